@@ -1,0 +1,102 @@
+package sandbox
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// mountKernelDirs fills /proc, /sys and /dev under root.
+func mountKernelDirs(root string) error {
+	proc := filepath.Join(root, "proc")
+	if err := mountFS("proc", proc, unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
+		return err
+	}
+	// These act on the whole machine, and ask only whether the writer is the host's root.
+	for _, name := range []string{"acpi", "bus", "fs", "irq", "scsi", "sys", "sysrq-trigger"} {
+		if path := filepath.Join(proc, name); exists(path) {
+			if err := bindReadOnly(path, path, false); err != nil {
+				return err
+			}
+		}
+	}
+	if exists("/sys") {
+		if err := bindReadOnly("/sys", filepath.Join(root, "sys"), true); err != nil {
+			return err
+		}
+	}
+	return mountDev(filepath.Join(root, "dev"))
+}
+
+func mountDev(dev string) error {
+	if err := mountFS("tmpfs", dev, unix.MS_NOSUID, "mode=755"); err != nil {
+		return err
+	}
+	// A read-only mount protects a device's mode and owner, and still lets data through.
+	for _, name := range []string{"full", "null", "random", "tty", "urandom", "zero"} {
+		if source := filepath.Join("/dev", name); exists(source) {
+			if err := bindReadOnly(source, filepath.Join(dev, name), false); err != nil {
+				return err
+			}
+		}
+	}
+	for name, link := range map[string]string{
+		"fd": "/proc/self/fd", "stdin": "fd/0", "stdout": "fd/1", "stderr": "fd/2", "ptmx": "pts/ptmx",
+	} {
+		if err := os.Symlink(link, filepath.Join(dev, name)); err != nil {
+			return err
+		}
+	}
+	if err := mountFS("tmpfs", filepath.Join(dev, "shm"), unix.MS_NOSUID|unix.MS_NODEV, "mode=1777"); err != nil {
+		return err
+	}
+	return mountFS("devpts", filepath.Join(dev, "pts"), unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=666")
+}
+
+func mountFS(kind, target string, flags uintptr, options string) error {
+	if err := makeMountPoint(target, true); err != nil {
+		return err
+	}
+	if err := unix.Mount(kind, target, kind, flags, options); err != nil {
+		return fmt.Errorf("mount %s: %w", kind, err)
+	}
+	return nil
+}
+
+func bind(source, target string) error {
+	if err := unix.Mount(source, target, "", unix.MS_BIND|unix.MS_REC, ""); err != nil {
+		return fmt.Errorf("bind %s: %w", source, err)
+	}
+	return nil
+}
+
+// bindReadOnly shows source and every mount beneath it at target, which it creates if need be.
+func bindReadOnly(source, target string, isDir bool) error {
+	if err := makeMountPoint(target, isDir); err != nil {
+		return err
+	}
+	if err := bind(source, target); err != nil {
+		return err
+	}
+	attr := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID}
+	if err := unix.MountSetattr(unix.AT_FDCWD, target, unix.AT_RECURSIVE, attr); err != nil {
+		// The cause is not wrapped: no caller may take it for a harmless one and leave the mount writable.
+		return fmt.Errorf("make %s read-only, which needs Linux 5.12: %s", source, err.Error())
+	}
+	return nil
+}
+
+func makeMountPoint(path string, isDir bool) error {
+	switch {
+	case exists(path):
+		return nil
+	case isDir:
+		return os.MkdirAll(path, 0o755)
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(path, nil, 0o644)
+}

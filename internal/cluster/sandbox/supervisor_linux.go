@@ -1,0 +1,188 @@
+package sandbox
+
+import (
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	supervisorName       = "tiphys-sandbox"
+	controlFD            = 3
+	exitSupervisorFailed = 128
+)
+
+// Taking over here rather than in main spares every container the initialisation of the Kubernetes
+// libraries. It also pins the supervisor to one thread, which dropPrivileges and Pdeathsig rely on.
+func init() {
+	if len(os.Args) == 1 && os.Args[0] == supervisorName {
+		syscall.Exit(supervise())
+	}
+}
+
+// supervise is the container's init: it starts the command, passes signals on, reaps orphans, and
+// returns the command's exit code.
+func supervise() int {
+	// No inherited descriptor may reach the command. Old kernels, unconfined, lack the second call.
+	unix.CloseOnExec(controlFD)
+	_ = unix.CloseRange(controlFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
+	control := os.NewFile(controlFD, "control")
+	requests := gob.NewDecoder(control)
+	var spec Spec
+	if requests.Decode(&spec) != nil {
+		return exitSupervisorFailed
+	}
+
+	signals := make(chan os.Signal, 8)
+	signal.Notify(signals, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2)
+	command, err := launch(spec)
+	var report startReport
+	if err != nil {
+		report.Error = err.Error()
+	}
+	_ = gob.NewEncoder(control).Encode(report) // If the parent is gone, serve finds out.
+	if command == nil {
+		return exitSupervisorFailed
+	}
+
+	go serve(requests, command)
+	go func() {
+		for sig := range signals {
+			_ = command.Signal(sig)
+		}
+	}()
+	code := reapUntil(command.Pid)
+	if spec.Unconfined {
+		killDescendants(command.Pid) // In a PID namespace, the kernel does this when we exit.
+	}
+	return code
+}
+
+// serve carries out the parent's requests, and kills the command when the parent is gone.
+func serve(requests *gob.Decoder, command *os.Process) {
+	for {
+		var req request
+		if requests.Decode(&req) != nil {
+			_ = command.Kill()
+			return
+		}
+		_ = command.Signal(req.Signal)
+	}
+}
+
+// launch prepares the container and starts its command, if it has one.
+func launch(spec Spec) (*os.Process, error) {
+	prepare := confine
+	if spec.Unconfined {
+		prepare = leaveUnconfined
+	}
+	if err := prepare(&spec); err != nil {
+		return nil, err
+	}
+	if len(spec.Args) == 0 {
+		return nil, nil
+	}
+	if err := os.MkdirAll(spec.WorkingDir, 0o755); err != nil {
+		return nil, fmt.Errorf("create the working directory: %w", err)
+	}
+	if err := os.Chdir(spec.WorkingDir); err != nil {
+		return nil, fmt.Errorf("enter the working directory: %w", err)
+	}
+	command, err := spawn(spec.Args, spec.Env)
+	if err == nil {
+		return command, nil
+	}
+	err = fmt.Errorf("cannot start %q: %w", spec.Args[0], errors.Unwrap(err))
+	if spec.Root == "/" && (errors.Is(err, exec.ErrNotFound) || errors.Is(err, os.ErrNotExist)) {
+		err = fmt.Errorf("%w (the host's programs stand in for the image, so it must be installed on this machine)", err)
+	}
+	return nil, err
+}
+
+func spawn(args, env []string) (*os.Process, error) {
+	path, _ := lookupEnv(env, "PATH")
+	if err := os.Setenv("PATH", path); err != nil {
+		return nil, err
+	}
+	program, err := exec.LookPath(args[0])
+	if err != nil && !errors.Is(err, exec.ErrDot) {
+		return nil, err
+	}
+	return os.StartProcess(program, args, &os.ProcAttr{
+		Env:   env,
+		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr},
+		Sys:   &syscall.SysProcAttr{Setpgid: true, Pdeathsig: unix.SIGKILL},
+	})
+}
+
+// reapUntil collects children until pid has ended, and returns its exit code.
+func reapUntil(pid int) int {
+	for {
+		var status syscall.WaitStatus
+		reaped, err := syscall.Wait4(-1, &status, 0, nil)
+		if reaped == pid {
+			return exitCode(status)
+		}
+		if err != nil && !errors.Is(err, unix.EINTR) {
+			return exitSupervisorFailed
+		}
+	}
+}
+
+// killDescendants ends the command's process group, then the processes that left it. Those become
+// our children as their parents die, because we are a subreaper.
+func killDescendants(group int) {
+	_ = unix.Kill(-group, unix.SIGKILL)
+	for {
+		var killed []int
+		for _, pid := range children() {
+			if unix.Kill(pid, unix.SIGKILL) == nil {
+				killed = append(killed, pid)
+			}
+		}
+		if len(killed) == 0 {
+			return
+		}
+		for _, pid := range killed {
+			_, _ = unix.Wait4(pid, nil, 0, nil) // If interrupted, the next round finds it again.
+		}
+	}
+}
+
+func children() []int {
+	var pids []int
+	files, _ := filepath.Glob("/proc/self/task/*/children")
+	for _, file := range files {
+		for field := range strings.FieldsSeq(readSetting(file)) {
+			if pid, err := strconv.Atoi(field); err == nil {
+				pids = append(pids, pid)
+			}
+		}
+	}
+	return pids
+}
+
+func lookupEnv(env []string, name string) (string, bool) {
+	for _, entry := range env {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return value, true
+		}
+	}
+	return "", false
+}
+
+func (s *Spec) defaultHome(dir string) {
+	if _, ok := lookupEnv(s.Env, "HOME"); !ok {
+		s.Env = append(s.Env, "HOME="+dir)
+	}
+}
