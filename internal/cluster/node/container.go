@@ -1,0 +1,191 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
+)
+
+const (
+	exitStartError = 128
+	maxHostname    = 63
+)
+
+type role int
+
+const (
+	roleInit role = iota
+	roleSidecar
+	roleMain
+)
+
+// A container goes from waiting to running to ended, once. The values that state points to are
+// shared with reported statuses, so they are replaced and never modified.
+type container struct {
+	spec    *corev1.Container
+	role    role
+	state   corev1.ContainerState
+	process *sandbox.Process
+}
+
+type exit struct {
+	container *container
+	state     corev1.ContainerStateTerminated
+}
+
+func containersOf(pod *corev1.Pod) []*container {
+	reason := "ContainerCreating"
+	if len(pod.Spec.InitContainers) > 0 {
+		reason = "PodInitializing"
+	}
+	var containers []*container
+	for i, spec := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		c := &container{spec: &spec, role: roleInit}
+		if i >= len(pod.Spec.InitContainers) {
+			c.role = roleMain
+		} else if ptr.Deref(spec.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways {
+			c.role = roleSidecar
+		}
+		c.wait(reason, "")
+		containers = append(containers, c)
+	}
+	return containers
+}
+
+func (c *container) waiting() bool   { return c.state.Waiting != nil }
+func (c *container) running() bool   { return c.state.Running != nil }
+func (c *container) ended() bool     { return c.state.Terminated != nil }
+func (c *container) succeeded() bool { return c.ended() && c.state.Terminated.ExitCode == 0 }
+
+func (c *container) letsNextStart() bool {
+	switch c.role {
+	case roleInit:
+		return c.succeeded()
+	case roleSidecar:
+		return !c.waiting()
+	}
+	return true
+}
+
+func (c *container) wait(reason, message string) {
+	c.state = corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason, Message: message}}
+}
+
+func (c *container) finish(state corev1.ContainerStateTerminated) {
+	c.state = corev1.ContainerState{Terminated: &state}
+}
+
+func (c *container) status() corev1.ContainerStatus {
+	ready := c.running()
+	if c.role == roleInit {
+		ready = c.succeeded()
+	}
+	return corev1.ContainerStatus{
+		Name: c.spec.Name, Image: c.spec.Image, State: c.state, Ready: ready, Started: ptr.To(c.running()),
+	}
+}
+
+// start leaves c running, ended because it cannot start, or waiting for an object that it refers to.
+func (r *podRun) start(ctx context.Context, c *container) {
+	refs := newReferences(r.api, r.bound)
+	if err := r.prepareVolumes(ctx, refs); err != nil {
+		c.wait("ContainerCreating", err.Error())
+		return
+	}
+	env, err := refs.environment(ctx, c.spec)
+	if err != nil {
+		c.wait("CreateContainerConfigError", err.Error())
+		return
+	}
+	now := metav1.Now()
+	if err := r.launch(c, env, now); err != nil {
+		c.finish(corev1.ContainerStateTerminated{
+			ExitCode: exitStartError, Reason: "StartError", Message: err.Error(), StartedAt: now, FinishedAt: metav1.Now(),
+		})
+		return
+	}
+	c.state = corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now}}
+}
+
+// launch starts c's process, whose end arrives on r.exits.
+func (r *podRun) launch(c *container, env environment, startedAt metav1.Time) error {
+	log, err := r.node.logs.create(r.dir.log(c.spec.Name))
+	if err != nil {
+		return err
+	}
+	spec, err := r.sandboxSpec(c.spec, env)
+	if err == nil {
+		c.process, err = sandbox.Start(spec, &log.stdout, &log.stderr)
+	}
+	if err != nil {
+		return errors.Join(err, log.close())
+	}
+	limit := messageLimit(len(r.containers))
+	go func() {
+		code := c.process.Wait()
+		state := corev1.ContainerStateTerminated{ExitCode: int32(code), Reason: "Completed", StartedAt: startedAt, FinishedAt: metav1.Now()}
+		if code != 0 {
+			state.Reason = "Error"
+		}
+		if err := log.close(); err != nil {
+			r.log.WithError(err).Warnf("The log of container %s is incomplete", c.spec.Name)
+		}
+		state.Message = terminationMessage(r.dir, c.spec, code, limit)
+		r.exits <- exit{c, state}
+	}()
+	return nil
+}
+
+func (r *podRun) sandboxSpec(c *corev1.Container, env environment) (sandbox.Spec, error) {
+	image := r.node.opts.Images[c.Image]
+	args := commandLine(c, image, env)
+	if len(args) == 0 {
+		return sandbox.Spec{}, fmt.Errorf("container %q needs a command: the host's programs stand in for the image %q, so its entrypoint is unknown", c.Name, c.Image)
+	}
+	mounts, err := r.volumeMounts(c, env)
+	if err != nil {
+		return sandbox.Spec{}, err
+	}
+	messageMount, err := createTerminationLog(r.dir, c)
+	if err != nil {
+		return sandbox.Spec{}, err
+	}
+	hostname := hostnameOf(r.bound)
+	return sandbox.Spec{
+		Args:       args,
+		Env:        env.list(environment{"PATH": r.node.programs.path, "HOSTNAME": hostname}),
+		WorkingDir: c.WorkingDir,
+		Hostname:   hostname,
+		Hide:       r.node.opts.Hide,
+		Mounts:     slices.Concat(r.node.programs.mounts, image.mounts(), mounts, []sandbox.Mount{messageMount}),
+		Scratch:    r.dir.scratch(c.Name),
+		Unconfined: r.node.opts.Unconfined,
+	}, nil
+}
+
+func commandLine(c *corev1.Container, image Image, env environment) []string {
+	var line []string
+	if len(c.Command) == 0 {
+		line = slices.Clone(image.Entrypoint)
+	}
+	for _, arg := range slices.Concat(c.Command, c.Args) {
+		line = append(line, env.expand(arg))
+	}
+	return line
+}
+
+func hostnameOf(pod *corev1.Pod) string {
+	name := pod.Spec.Hostname
+	if name == "" {
+		name = pod.Name
+	}
+	return strings.TrimRight(name[:min(len(name), maxHostname)], "-.")
+}

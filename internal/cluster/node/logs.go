@@ -1,0 +1,199 @@
+package node
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+// Logs streams a container's output. With opts.Follow, the stream ends when the container does.
+func (n *Node) Logs(ctx context.Context, pod *corev1.Pod, opts *corev1.PodLogOptions) (io.ReadCloser, error) {
+	name, err := chooseContainer(pod, opts)
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.Open(n.podDir(pod.UID).log(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, noLogError(pod, name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	pipe, out := io.Pipe()
+	go func() {
+		defer func() { _ = file.Close() }()
+		_ = out.CloseWithError(n.copyLog(ctx, out, file, opts))
+	}()
+	stream := &logReader{Reader: pipe, pipe: pipe, cancel: cancel}
+	if opts.LimitBytes != nil {
+		stream.Reader = io.LimitReader(pipe, *opts.LimitBytes)
+	}
+	return stream, nil
+}
+
+type logReader struct {
+	io.Reader
+	pipe   *io.PipeReader
+	cancel context.CancelFunc
+}
+
+func (r *logReader) Close() error {
+	r.cancel()
+	return r.pipe.Close()
+}
+
+func chooseContainer(pod *corev1.Pod, opts *corev1.PodLogOptions) (string, error) {
+	var names []string
+	for _, c := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
+		names = append(names, c.Name)
+	}
+	name := opts.Container
+	if name == "" && len(pod.Spec.Containers) == 1 {
+		name = names[0]
+	}
+	switch {
+	case name == "":
+		return "", badRequest("a container name must be specified for pod %s, choose one of: %v", pod.Name, names)
+	case !slices.Contains(names, name) || strings.Contains(name, "/"):
+		return "", badRequest("container %s is not valid for pod %s", name, pod.Name)
+	case opts.Previous:
+		return "", badRequest("previous terminated container %q in pod %q not found", name, pod.Name)
+	}
+	return name, nil
+}
+
+func noLogError(pod *corev1.Pod, name string) error {
+	reason := "ContainerCreating"
+	if state := storedState(pod, name); state.Waiting != nil {
+		reason = state.Waiting.Reason
+	} else if state.Terminated != nil {
+		return badRequest("container %q in pod %q is terminated", name, pod.Name)
+	}
+	return badRequest("container %q in pod %q is waiting to start: %s", name, pod.Name, reason)
+}
+
+func badRequest(format string, args ...any) error {
+	return apierrors.NewBadRequest(fmt.Sprintf(format, args...))
+}
+
+func (n *Node) copyLog(ctx context.Context, out io.Writer, file *os.File, opts *corev1.PodLogOptions) error {
+	if opts.TailLines != nil {
+		if err := seekToLastLines(file, *opts.TailLines); err != nil {
+			return err
+		}
+	}
+	printer := newLogPrinter(file, out)
+	printer.timestamps = opts.Timestamps
+	if opts.SinceSeconds != nil {
+		printer.since = time.Now().Add(-seconds(*opts.SinceSeconds)).UTC().Format(timeLayout)
+	} else if opts.SinceTime != nil {
+		printer.since = opts.SinceTime.UTC().Format(timeLayout)
+	}
+	for {
+		changed := n.logs.changed(file.Name()) // Before reading, so that no write goes unnoticed.
+		if err := printer.printAvailable(); err != nil || !opts.Follow || changed == nil {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// seekToLastLines positions file before its last n whole records.
+func seekToLastLines(file *os.File, n int64) error {
+	end, err := file.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	buffer := make([]byte, 32<<10)
+	for end > 0 {
+		start := max(0, end-int64(len(buffer)))
+		block := buffer[:end-start]
+		if _, err := file.ReadAt(block, start); err != nil {
+			return err
+		}
+		for i, b := range slices.Backward(block) {
+			if b != '\n' {
+				continue
+			}
+			if n == 0 {
+				_, err := file.Seek(start+int64(i)+1, io.SeekStart)
+				return err
+			}
+			n--
+		}
+		end = start
+	}
+	_, err = file.Seek(0, io.SeekStart)
+	return err
+}
+
+// A logPrinter turns records back into a container's output.
+type logPrinter struct {
+	in         *bufio.Reader
+	out        *bufio.Writer
+	timestamps bool
+	since      string // In timeLayout, which sorts as text.
+
+	record  []byte // As much of the next record as is written.
+	midLine bool
+}
+
+func newLogPrinter(in io.Reader, out io.Writer) *logPrinter {
+	return &logPrinter{in: bufio.NewReader(in), out: bufio.NewWriterSize(out, 32<<10)}
+}
+
+// printAvailable prints every record written so far.
+func (p *logPrinter) printAvailable() error {
+	for {
+		piece, err := p.in.ReadSlice('\n')
+		p.record = append(p.record, piece...)
+		switch {
+		case err == nil:
+			err = p.print(p.record)
+			p.record = p.record[:0]
+		case errors.Is(err, bufio.ErrBufferFull):
+			continue
+		case errors.Is(err, io.EOF):
+			return p.out.Flush()
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (p *logPrinter) print(record []byte) error {
+	const tagAt = len(timeLayout)
+	if len(record) <= tagAt+1 {
+		return fmt.Errorf("the log holds the damaged record %q", record)
+	}
+	stamp, tag, text := record[:tagAt], record[tagAt], record[tagAt+1:]
+	if string(stamp) < p.since {
+		return nil
+	}
+	if p.timestamps && !p.midLine {
+		if _, err := fmt.Fprintf(p.out, "%s ", stamp); err != nil {
+			return err
+		}
+	}
+	if p.midLine = tag == tagPartial; p.midLine {
+		text = text[:len(text)-1]
+	}
+	_, err := p.out.Write(text)
+	return err
+}

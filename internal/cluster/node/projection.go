@@ -1,0 +1,129 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+)
+
+type projectedFile struct {
+	path    string
+	content string
+	mode    *int32
+}
+
+// asProjection returns the projected volume that equals a volume of files, and nil for any other.
+func asProjection(source corev1.VolumeSource) *corev1.ProjectedVolumeSource {
+	var only corev1.VolumeProjection
+	var mode *int32
+	switch {
+	case source.ConfigMap != nil:
+		v := source.ConfigMap
+		only.ConfigMap = &corev1.ConfigMapProjection{LocalObjectReference: v.LocalObjectReference, Items: v.Items, Optional: v.Optional}
+		mode = v.DefaultMode
+	case source.Secret != nil:
+		v := source.Secret
+		only.Secret = &corev1.SecretProjection{Items: v.Items, Optional: v.Optional}
+		only.Secret.Name, mode = v.SecretName, v.DefaultMode
+	case source.DownwardAPI != nil:
+		only.DownwardAPI = &corev1.DownwardAPIProjection{Items: source.DownwardAPI.Items}
+		mode = source.DownwardAPI.DefaultMode
+	default:
+		return source.Projected
+	}
+	return &corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{only}, DefaultMode: mode}
+}
+
+// project writes a volume's files into dir.
+func (r *references) project(ctx context.Context, volume *corev1.ProjectedVolumeSource, dir string) error {
+	var files []projectedFile
+	for _, source := range volume.Sources {
+		more, err := r.files(ctx, source)
+		if err != nil {
+			return err
+		}
+		files = append(files, more...)
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	defaultMode := ptr.Deref(volume.DefaultMode, corev1.ProjectedVolumeSourceDefaultMode)
+	for _, file := range files {
+		if err := file.write(dir, defaultMode); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f projectedFile) write(dir string, defaultMode int32) error {
+	if !filepath.IsLocal(f.path) {
+		return fmt.Errorf("the path %q is not inside the volume", f.path)
+	}
+	path := filepath.Join(dir, f.path)
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	if err := os.WriteFile(path, []byte(f.content), 0o600); err != nil {
+		return err
+	}
+	return os.Chmod(path, fs.FileMode(ptr.Deref(f.mode, defaultMode)).Perm())
+}
+
+func (r *references) files(ctx context.Context, source corev1.VolumeProjection) ([]projectedFile, error) {
+	switch {
+	case source.ConfigMap != nil:
+		return r.objectFiles(ctx, configMapRef(source.ConfigMap.Name), source.ConfigMap.Items, source.ConfigMap.Optional)
+	case source.Secret != nil:
+		return r.objectFiles(ctx, secretRef(source.Secret.Name), source.Secret.Items, source.Secret.Optional)
+	case source.DownwardAPI != nil:
+		return r.downwardFiles(source.DownwardAPI.Items)
+	}
+	return nil, nil // Tokens and certificates: the cluster issues none.
+}
+
+func (r *references) objectFiles(ctx context.Context, ref objectRef, items []corev1.KeyToPath, optional *bool) ([]projectedFile, error) {
+	data, err := r.data(ctx, ref, optional)
+	if err != nil {
+		return nil, err
+	}
+	if len(items) == 0 {
+		for key := range data {
+			items = append(items, corev1.KeyToPath{Key: key, Path: key})
+		}
+	}
+	var files []projectedFile
+	for _, item := range items {
+		content, ok, err := r.key(ctx, ref, item.Key, optional)
+		if err != nil {
+			return nil, err
+		}
+		if ok {
+			files = append(files, projectedFile{item.Path, content, item.Mode})
+		}
+	}
+	return files, nil
+}
+
+func (r *references) downwardFiles(items []corev1.DownwardAPIVolumeFile) ([]projectedFile, error) {
+	var files []projectedFile
+	for _, item := range items {
+		var content string
+		var err error
+		if item.FieldRef != nil {
+			content, err = r.field(item.FieldRef.FieldPath)
+		} else if item.ResourceFieldRef != nil {
+			content, err = r.resourceField(item.ResourceFieldRef, "")
+		}
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, projectedFile{item.Path, content, item.Mode})
+	}
+	return files, nil
+}

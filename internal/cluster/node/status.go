@@ -1,0 +1,127 @@
+package node
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+)
+
+// What a kubelet says of a pod that its own shutdown cut short.
+const (
+	reasonShutdown  = "Terminated"
+	messageShutdown = "Pod was terminated in response to imminent node shutdown."
+)
+
+func isFinished(phase corev1.PodPhase) bool {
+	return phase == corev1.PodSucceeded || phase == corev1.PodFailed
+}
+
+func (r *podRun) status() corev1.PodStatus {
+	status := corev1.PodStatus{
+		Phase:     r.phase(),
+		Reason:    r.reason,
+		Message:   r.message,
+		StartTime: ptr.To(r.startTime),
+		HostIP:    address,
+		PodIP:     address,
+		PodIPs:    []corev1.PodIP{{IP: address}},
+	}
+	initialized, ready := true, true
+	for _, c := range r.containers {
+		initialized = initialized && c.letsNextStart()
+		if c.role == roleMain {
+			ready = ready && c.running()
+			status.ContainerStatuses = append(status.ContainerStatuses, c.status())
+		} else {
+			status.InitContainerStatuses = append(status.InitContainerStatuses, c.status())
+		}
+	}
+	notReady := notReadyReason(status.Phase)
+	r.setCondition(corev1.PodScheduled, true, "")
+	r.setCondition(corev1.PodInitialized, initialized, "ContainersNotInitialized")
+	r.setCondition(corev1.ContainersReady, ready, notReady)
+	r.setCondition(corev1.PodReady, ready, notReady)
+	status.Conditions = slices.Clone(r.conditions)
+	return status
+}
+
+func (r *podRun) phase() corev1.PodPhase {
+	anyMain := func(test func(*container) bool) bool {
+		return slices.ContainsFunc(r.containers, func(c *container) bool { return c.role == roleMain && test(c) })
+	}
+	switch over := r.stopping() && !r.anyRunning(); {
+	case !over && anyMain((*container).waiting):
+		return corev1.PodPending
+	case !over:
+		return corev1.PodRunning
+	case r.reason != "" || anyMain(func(c *container) bool { return !c.succeeded() }):
+		return corev1.PodFailed
+	}
+	return corev1.PodSucceeded
+}
+
+func notReadyReason(phase corev1.PodPhase) string {
+	switch phase {
+	case corev1.PodSucceeded:
+		return "PodCompleted"
+	case corev1.PodFailed:
+		return "PodFailed"
+	}
+	return "ContainersNotReady"
+}
+
+func (r *podRun) setCondition(kind corev1.PodConditionType, holds bool, reasonIfNot string) {
+	next := corev1.PodCondition{Type: kind, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()}
+	if !holds {
+		next.Status, next.Reason = corev1.ConditionFalse, reasonIfNot
+	}
+	i := slices.IndexFunc(r.conditions, func(c corev1.PodCondition) bool { return c.Type == kind })
+	if i < 0 {
+		r.conditions = append(r.conditions, next)
+		return
+	}
+	if r.conditions[i].Status == next.Status {
+		next.LastTransitionTime = r.conditions[i].LastTransitionTime
+	}
+	r.conditions[i] = next
+}
+
+// interruptedStatus is the outcome of a pod that an earlier run of the node started and did not
+// see to its end. The stored status may lag, so no container without an outcome counts as unstarted.
+func interruptedStatus(pod *corev1.Pod) corev1.PodStatus {
+	r := &podRun{
+		containers: containersOf(pod),
+		conditions: slices.Clone(pod.Status.Conditions),
+		startTime:  ptr.Deref(pod.Status.StartTime, pod.CreationTimestamp),
+	}
+	r.fail(reasonShutdown, messageShutdown, 0)
+	for _, c := range r.containers {
+		stored := storedState(pod, c.spec.Name)
+		if stored.Terminated != nil {
+			c.finish(*stored.Terminated)
+			continue
+		}
+		lost := corev1.ContainerStateTerminated{
+			ExitCode:   137,
+			Reason:     "ContainerStatusUnknown",
+			Message:    "The node stopped before the container's outcome was recorded",
+			FinishedAt: metav1.Now(),
+		}
+		if stored.Running != nil {
+			lost.StartedAt = stored.Running.StartedAt
+		}
+		c.finish(lost)
+	}
+	return r.status()
+}
+
+func storedState(pod *corev1.Pod, container string) corev1.ContainerState {
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if status.Name == container {
+			return status.State
+		}
+	}
+	return corev1.ContainerState{}
+}
