@@ -1,0 +1,113 @@
+// Package etcdstore runs a single-member etcd inside the process and offers it as
+// storage for an API server. It listens on nothing: calls go straight to the server,
+// so there is no socket to protect and no limit on the length of the directory's path.
+package etcdstore
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/etcd3"
+	"k8s.io/apiserver/pkg/storage/feature"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+	"k8s.io/utils/clock"
+)
+
+// Etcd is a running etcd.
+type Etcd struct {
+	server    *embed.Etcd
+	client    *clientv3.Client
+	compactor interface {
+		etcd3.Compactor
+		Stop()
+	}
+}
+
+// Start opens or creates the database in dir. Unless durable, it never calls fsync.
+func Start(ctx context.Context, dir string, durable bool) (*Etcd, error) {
+	server, err := embed.StartEtcd(newConfig(dir, durable))
+	if err != nil {
+		return nil, fmt.Errorf("start etcd in %s: %w", dir, err)
+	}
+	select {
+	case <-server.Server.ReadyNotify():
+	case <-server.Server.StopNotify():
+		server.Close()
+		return nil, errors.New("etcd stopped while starting")
+	case <-ctx.Done():
+		server.Close()
+		return nil, fmt.Errorf("wait for etcd: %w", ctx.Err())
+	}
+
+	e := &Etcd{server: server, client: v3client.New(server.Server)}
+	e.compactor = etcd3.NewCompactor(e.client, storagebackend.DefaultCompactInterval, clock.RealClock{}, func() {})
+	if err := e.detectFeatures(ctx, dir); err != nil {
+		e.Close()
+		return nil, fmt.Errorf("detect etcd's features: %w", err)
+	}
+	return e, nil
+}
+
+// Close stops etcd. Every storage made from it must have been destroyed.
+func (e *Etcd) Close() {
+	e.compactor.Stop()
+	_ = e.client.Close() // It only ever reports its own cancellation.
+	e.server.Close()
+}
+
+func newConfig(dir string, durable bool) *embed.Config {
+	cfg := embed.NewConfig()
+	cfg.Dir = dir
+	cfg.ListenClientUrls, cfg.ListenPeerUrls = nil, nil
+	cfg.UnsafeNoFsync = !durable
+	cfg.QuotaBackendBytes = 8 << 30
+	// A lone member has nobody to wait for, and no follower to keep log entries for.
+	cfg.TickMs, cfg.ElectionMs = 10, 50
+	cfg.SnapshotCount, cfg.SnapshotCatchUpEntries = 2000, 100
+	// Keeps idle watches fresh enough to survive a compaction.
+	cfg.WatchProgressNotifyInterval = 5 * time.Second
+
+	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "msg"})
+	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(zapcore.NewTee(
+		zapcore.NewCore(encoder, zapcore.AddSync(logWriter(logrus.DebugLevel)), zapcore.WarnLevel),
+		// etcd ends the process at these levels, which must not happen without a word.
+		zapcore.NewCore(encoder, zapcore.AddSync(logWriter(logrus.ErrorLevel)), zapcore.PanicLevel),
+	)))
+	return cfg
+}
+
+// detectFeatures lets the API server find out that this etcd reports watch progress,
+// which streaming lists need. Its own check skips a client that has no endpoints.
+func (e *Etcd) detectFeatures(ctx context.Context, name string) error {
+	checker := feature.DefaultFeatureSupportChecker
+	checker.CheckClient(e.client.Ctx(), namedClient{e.client, name}, storage.RequestWatchProgress)
+	return wait.PollUntilContextCancel(ctx, time.Millisecond, true, func(context.Context) (bool, error) {
+		return checker.Supports(storage.RequestWatchProgress), nil
+	})
+}
+
+type namedClient struct {
+	*clientv3.Client
+	name string
+}
+
+func (c namedClient) Endpoints() []string { return []string{c.name} }
+
+// logWriter logs each write at one level.
+type logWriter logrus.Level
+
+func (w logWriter) Write(line []byte) (int, error) {
+	logrus.WithField("component", "etcd").Log(logrus.Level(w), string(bytes.TrimSpace(line)))
+	return len(line), nil
+}

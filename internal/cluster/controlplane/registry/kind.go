@@ -1,0 +1,140 @@
+package registry
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"strings"
+	"time"
+
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/registry/generic"
+	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
+	"k8s.io/apiserver/pkg/registry/rest"
+	"k8s.io/apiserver/pkg/storage/names"
+)
+
+// object is a pointer to an API type.
+type object interface {
+	runtime.Object
+	metav1.Object
+}
+
+// kind declares how one API type behaves. Every function is optional.
+type kind[T object] struct {
+	gvr           schema.GroupVersionResource
+	example       T
+	exampleList   runtime.Object
+	shortNames    []string
+	categories    []string
+	clusterScoped bool
+	// createOnUpdate lets an update create an object that is missing.
+	createOnUpdate bool
+	// ttl is how long an object lasts after its last write; zero is forever.
+	ttl time.Duration
+
+	// setDefaults runs on everything decoded, from a request or from storage.
+	setDefaults   func(obj T)
+	prepareCreate func(obj T)
+	prepareUpdate func(obj, old T)
+	// validName defaults to the rule for DNS subdomains.
+	validName      apivalidation.ValidateNameFunc
+	validate       func(obj T) field.ErrorList
+	validateUpdate func(obj, old T) field.ErrorList
+	// copyStatus gives the kind a status subresource, which alone can change the status.
+	copyStatus func(to, from T)
+	// gracePeriod makes deletion graceful. requested is nil if the client named none.
+	gracePeriod func(obj T, requested *int64) int64
+	// fields returns the selectable fields besides the name and the namespace.
+	fields  func(obj T) fields.Set
+	columns []column[T]
+}
+
+func (k *kind[T]) name() string { return reflect.TypeFor[T]().Elem().Name() }
+
+func (k *kind[T]) newList() runtime.Object { return k.exampleList.DeepCopyObject() }
+
+func (k *kind[T]) resource() metav1.APIResource {
+	return metav1.APIResource{Group: k.gvr.Group, Version: k.gvr.Version, Name: k.gvr.Resource, Kind: k.name(), Namespaced: !k.clusterScoped}
+}
+
+func (k *kind[T]) register(scheme *runtime.Scheme) {
+	// The API server converts through an internal version. Ours is the same type.
+	scheme.AddKnownTypes(schema.GroupVersion{Group: k.gvr.Group, Version: runtime.APIVersionInternal}, k.example, k.exampleList)
+	if k.setDefaults != nil {
+		scheme.AddTypeDefaultingFunc(k.example, func(obj any) { k.setDefaults(obj.(T)) })
+	}
+	selectable := k.selectableFields(k.example)
+	utilruntime.Must(scheme.AddFieldLabelConversionFunc(k.gvr.GroupVersion().WithKind(k.name()),
+		func(label, value string) (string, string, error) {
+			if !selectable.Has(label) {
+				return "", "", fmt.Errorf("field label not supported: %s", label)
+			}
+			return label, value, nil
+		}))
+}
+
+func (k *kind[T]) selectableFields(obj T) fields.Set {
+	set := fields.Set{"metadata.name": obj.GetName(), "metadata.namespace": obj.GetNamespace()}
+	if k.fields != nil {
+		maps.Copy(set, k.fields(obj))
+	}
+	return set
+}
+
+func (k *kind[T]) attributes(obj runtime.Object) (labels.Set, fields.Set, error) {
+	typed, ok := obj.(T)
+	if !ok {
+		return nil, nil, fmt.Errorf("%T is not a %s", obj, k.name())
+	}
+	return typed.GetLabels(), k.selectableFields(typed), nil
+}
+
+func (k *kind[T]) storage(scheme *runtime.Scheme, options generic.RESTOptionsGetter) (map[string]rest.Storage, error) {
+	rules := strategy[T]{ObjectTyper: scheme, NameGenerator: names.SimpleNameGenerator, kind: k}
+	store := &genericregistry.Store{
+		NewFunc:                   k.example.DeepCopyObject,
+		NewListFunc:               k.newList,
+		DefaultQualifiedResource:  k.gvr.GroupResource(),
+		SingularQualifiedResource: schema.GroupResource{Group: k.gvr.Group, Resource: strings.ToLower(k.name())},
+		CreateStrategy:            rules,
+		UpdateStrategy:            rules,
+		DeleteStrategy:            rules,
+		ResetFieldsStrategy:       rules,
+		TableConvertor:            table[T](k.columns),
+	}
+	if k.gracePeriod != nil {
+		store.DeleteStrategy = gracefulStrategy[T]{rules}
+		store.ReturnDeletedObject = true
+	}
+	if k.ttl > 0 {
+		store.TTLFunc = func(runtime.Object, uint64, bool) (uint64, error) { return uint64(k.ttl.Seconds()), nil }
+	}
+	if err := store.CompleteWithOptions(&generic.StoreOptions{RESTOptions: options, AttrFunc: k.attributes}); err != nil {
+		return nil, err
+	}
+
+	byPath := map[string]rest.Storage{k.gvr.Resource: &resourceStorage{store, k.shortNames, k.categories}}
+	if k.copyStatus != nil {
+		status := *store
+		status.UpdateStrategy = statusStrategy[T]{rules}
+		status.ResetFieldsStrategy = statusStrategy[T]{rules}
+		byPath[k.gvr.Resource+"/status"] = &statusStorage{&status}
+	}
+	return byPath, nil
+}
+
+type resourceStorage struct {
+	*genericregistry.Store
+	shortNames, categories []string
+}
+
+func (s *resourceStorage) ShortNames() []string { return s.shortNames }
+func (s *resourceStorage) Categories() []string { return s.categories }

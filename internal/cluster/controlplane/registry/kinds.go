@@ -1,0 +1,173 @@
+package registry
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
+)
+
+// NamespaceFinalizer holds a deleted namespace until it is empty. Kubernetes keeps it in
+// the spec; in the metadata it needs no subresource of its own.
+const NamespaceFinalizer = string(corev1.FinalizerKubernetes)
+
+var namespaces = &kind[*corev1.Namespace]{
+	gvr:           corev1.SchemeGroupVersion.WithResource("namespaces"),
+	example:       &corev1.Namespace{},
+	exampleList:   &corev1.NamespaceList{},
+	shortNames:    []string{"ns"},
+	clusterScoped: true,
+	validName:     apivalidation.ValidateNamespaceName,
+	// Deriving the phase on every read makes it change in the same write as the deletion.
+	setDefaults: func(ns *corev1.Namespace) {
+		ns.Status.Phase = corev1.NamespaceActive
+		if ns.DeletionTimestamp != nil {
+			ns.Status.Phase = corev1.NamespaceTerminating
+		}
+	},
+	prepareCreate: prepareLiveNamespace,
+	prepareUpdate: func(ns, old *corev1.Namespace) {
+		if old.DeletionTimestamp == nil {
+			prepareLiveNamespace(ns)
+		}
+	},
+	fields: func(ns *corev1.Namespace) fields.Set { return fields.Set{"status.phase": string(ns.Status.Phase)} },
+	columns: []column[*corev1.Namespace]{
+		nameColumn[*corev1.Namespace](),
+		{name: "Status", cell: func(ns *corev1.Namespace) string { return string(ns.Status.Phase) }},
+		ageColumn[*corev1.Namespace](),
+	},
+}
+
+func prepareLiveNamespace(ns *corev1.Namespace) {
+	metav1.SetMetaDataLabel(&ns.ObjectMeta, corev1.LabelMetadataName, ns.Name)
+	if !slices.Contains(ns.Finalizers, NamespaceFinalizer) {
+		ns.Finalizers = append(ns.Finalizers, NamespaceFinalizer)
+	}
+}
+
+var serviceAccounts = &kind[*corev1.ServiceAccount]{
+	gvr:         corev1.SchemeGroupVersion.WithResource("serviceaccounts"),
+	example:     &corev1.ServiceAccount{},
+	exampleList: &corev1.ServiceAccountList{},
+	shortNames:  []string{"sa"},
+	columns:     []column[*corev1.ServiceAccount]{nameColumn[*corev1.ServiceAccount](), ageColumn[*corev1.ServiceAccount]()},
+}
+
+var events = &kind[*corev1.Event]{
+	gvr:            corev1.SchemeGroupVersion.WithResource("events"),
+	example:        &corev1.Event{},
+	exampleList:    &corev1.EventList{},
+	shortNames:     []string{"ev"},
+	createOnUpdate: true,
+	ttl:            time.Hour,
+	validName:      func(name string, _ bool) []string { return content.IsPathSegmentName(name) },
+	fields: func(e *corev1.Event) fields.Set {
+		return fields.Set{
+			"involvedObject.apiVersion":      e.InvolvedObject.APIVersion,
+			"involvedObject.fieldPath":       e.InvolvedObject.FieldPath,
+			"involvedObject.kind":            e.InvolvedObject.Kind,
+			"involvedObject.name":            e.InvolvedObject.Name,
+			"involvedObject.namespace":       e.InvolvedObject.Namespace,
+			"involvedObject.resourceVersion": e.InvolvedObject.ResourceVersion,
+			"involvedObject.uid":             string(e.InvolvedObject.UID),
+			"reason":                         e.Reason,
+			"reportingComponent":             e.ReportingController,
+			"source":                         cmp.Or(e.Source.Component, e.ReportingController),
+			"type":                           e.Type,
+		}
+	},
+	columns: []column[*corev1.Event]{
+		{name: "Last Seen", cell: func(e *corev1.Event) string { return age(cmp.Or(e.LastTimestamp, e.CreationTimestamp)) }},
+		{name: "Type", cell: func(e *corev1.Event) string { return e.Type }},
+		{name: "Reason", cell: func(e *corev1.Event) string { return e.Reason }},
+		{name: "Object", cell: func(e *corev1.Event) string {
+			return strings.ToLower(e.InvolvedObject.Kind) + "/" + e.InvolvedObject.Name
+		}},
+		{name: "Message", cell: func(e *corev1.Event) string { return strings.TrimSpace(e.Message) }},
+		{name: "Count", wide: true, cell: func(e *corev1.Event) string { return strconv.Itoa(int(max(e.Count, 1))) }},
+	},
+}
+
+type claim = corev1.PersistentVolumeClaim
+
+var volumeClaims = &kind[*claim]{
+	gvr:         corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims"),
+	example:     &claim{},
+	exampleList: &corev1.PersistentVolumeClaimList{},
+	shortNames:  []string{"pvc"},
+	setDefaults: func(c *claim) {
+		c.Spec.VolumeMode = cmp.Or(c.Spec.VolumeMode, ptr.To(corev1.PersistentVolumeFilesystem))
+	},
+	prepareCreate: func(c *claim) { c.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimPending} },
+	copyStatus:    func(to, from *claim) { to.Status = from.Status },
+	validate: func(c *claim) (errs field.ErrorList) {
+		if len(c.Spec.AccessModes) == 0 {
+			errs = append(errs, field.Required(field.NewPath("spec", "accessModes"), "at least 1 access mode is required"))
+		}
+		if c.Spec.Resources.Requests.Storage().Sign() <= 0 {
+			errs = append(errs, field.Required(field.NewPath("spec", "resources", "requests", "storage"), "must be greater than zero"))
+		}
+		return errs
+	},
+	columns: []column[*claim]{
+		nameColumn[*claim](),
+		{name: "Status", cell: func(c *claim) string { return string(c.Status.Phase) }},
+		{name: "Requested", cell: func(c *claim) string { return c.Spec.Resources.Requests.Storage().String() }},
+		ageColumn[*claim](),
+	},
+}
+
+var leases = &kind[*coordinationv1.Lease]{
+	gvr:            coordinationv1.SchemeGroupVersion.WithResource("leases"),
+	example:        &coordinationv1.Lease{},
+	exampleList:    &coordinationv1.LeaseList{},
+	createOnUpdate: true,
+	columns: []column[*coordinationv1.Lease]{
+		nameColumn[*coordinationv1.Lease](),
+		{name: "Holder", cell: func(l *coordinationv1.Lease) string { return ptr.Deref(l.Spec.HolderIdentity, "") }},
+		ageColumn[*coordinationv1.Lease](),
+	},
+}
+
+type budget = policyv1.PodDisruptionBudget
+
+var disruptionBudgets = &kind[*budget]{
+	gvr:           policyv1.SchemeGroupVersion.WithResource("poddisruptionbudgets"),
+	example:       &budget{},
+	exampleList:   &policyv1.PodDisruptionBudgetList{},
+	shortNames:    []string{"pdb"},
+	prepareCreate: func(b *budget) { b.Status = policyv1.PodDisruptionBudgetStatus{} },
+	copyStatus:    func(to, from *budget) { to.Status = from.Status },
+	validate: func(b *budget) field.ErrorList {
+		if b.Spec.MinAvailable != nil && b.Spec.MaxUnavailable != nil {
+			return field.ErrorList{field.Forbidden(field.NewPath("spec"), "minAvailable and maxUnavailable cannot be both set")}
+		}
+		return nil
+	},
+	columns: []column[*budget]{
+		nameColumn[*budget](),
+		{name: "Min Available", cell: func(b *budget) string { return budgetCell(b.Spec.MinAvailable) }},
+		{name: "Max Unavailable", cell: func(b *budget) string { return budgetCell(b.Spec.MaxUnavailable) }},
+		ageColumn[*budget](),
+	},
+}
+
+func budgetCell(value *intstr.IntOrString) string {
+	if value == nil {
+		return "N/A"
+	}
+	return value.String()
+}
