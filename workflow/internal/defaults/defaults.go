@@ -1,0 +1,80 @@
+// Package defaults lays a template over spec.templateDefaults.
+package defaults
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// Apply returns the strategic merge of template over defaults. Defaults for a kind of
+// template, such as container, apply only to a template of that kind.
+//
+// Neither argument is changed. The result shares its steps and tasks with template, and
+// is template itself if defaults is nil.
+func Apply(template, defaults *workflow.Template) (*workflow.Template, error) {
+	if defaults == nil {
+		return template, nil
+	}
+	merged, err := merge(mergeable(template, template), mergeable(defaults, template))
+	if err != nil {
+		return nil, fmt.Errorf("apply templateDefaults to template %q: %w", template.Name, err)
+	}
+	merged.Name, merged.Steps, merged.DAG = template.Name, template.Steps, template.DAG
+	merged.Data, merged.Plugin = template.Data, template.Plugin
+	if template.DAG != nil && defaults.DAG != nil {
+		dag := *template.DAG
+		dag.Target = cmp.Or(dag.Target, defaults.DAG.Target)
+		dag.FailFast = cmp.Or(dag.FailFast, defaults.DAG.FailFast)
+		merged.DAG = &dag
+	}
+	return merged, nil
+}
+
+// mergeable returns the part of t that is merged for a template of the same kind as kind.
+// Steps and tasks stay out: they can be large, and JSON would round their items' numbers.
+func mergeable(t, kind *workflow.Template) *workflow.Template {
+	part := *t
+	part.Steps, part.DAG, part.Data, part.Plugin = nil, nil, nil, nil
+	part.Container = onlyWith(t.Container, kind.Container)
+	part.Script = onlyWith(t.Script, kind.Script)
+	part.Suspend = onlyWith(t.Suspend, kind.Suspend)
+	part.ContainerSet = onlyWith(t.ContainerSet, kind.ContainerSet)
+	part.Resource = onlyWith(t.Resource, kind.Resource)
+	part.HTTP = onlyWith(t.HTTP, kind.HTTP)
+	return &part
+}
+
+func onlyWith[T any](body, required *T) *T {
+	if required == nil {
+		return nil
+	}
+	return body
+}
+
+func merge(over, under *workflow.Template) (merged *workflow.Template, err error) {
+	// strategicpatch reads keys such as "$retainKeys" as directives, and panics on malformed ones.
+	defer func() {
+		if r := recover(); r != nil {
+			merged, err = nil, fmt.Errorf("invalid merge directive: %v", r)
+		}
+	}()
+	base, err := json.Marshal(under)
+	if err != nil {
+		return nil, err
+	}
+	patch, err := json.Marshal(over)
+	if err != nil {
+		return nil, err
+	}
+	data, err := strategicpatch.StrategicMergePatch(base, patch, workflow.Template{})
+	if err != nil {
+		return nil, err
+	}
+	merged = new(workflow.Template)
+	return merged, json.Unmarshal(data, merged)
+}
