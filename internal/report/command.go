@@ -1,0 +1,163 @@
+package report
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"path"
+	"strconv"
+	"strings"
+)
+
+// Executable is the executor's file name. A binary that embeds the executor
+// knows by this name that it is to act as one.
+const Executable = "tiphys-exec"
+
+// Run is the command line of "tiphys-exec run". Every path is in it as plain
+// text, so that a node which cannot mount volumes can rewrite them.
+type Run struct {
+	TerminationLog string
+	// Limit is the size that the termination message must fit.
+	Limit int
+	// LogsOnError stands in for the policy FallbackToLogsOnError, which the
+	// kubelet applies only to an empty termination message.
+	LogsOnError bool
+	// Result asks for the command's standard output.
+	Result     bool
+	Parameters []Parameter
+	Command    []string
+}
+
+// Parameter is an output parameter and the file that holds its value.
+type Parameter struct{ Name, Path string }
+
+// Args returns the executor's arguments, from "run" on.
+func (r *Run) Args() []string {
+	args := make([]string, 0, 6+len(r.Parameters)+len(r.Command))
+	args = append(args, "run", "--termination-log="+r.TerminationLog, "--limit="+strconv.Itoa(r.Limit))
+	if r.LogsOnError {
+		args = append(args, "--logs-on-error")
+	}
+	if r.Result {
+		args = append(args, "--result")
+	}
+	for _, p := range r.Parameters {
+		args = append(args, "--parameter="+p.Name+"="+p.Path)
+	}
+	return append(append(args, "--"), r.Command...)
+}
+
+// ParseRun parses the arguments that follow "run".
+func ParseRun(args []string) (*Run, error) {
+	r := &Run{}
+	flags := newFlags()
+	flags.StringVar(&r.TerminationLog, "termination-log", "", "")
+	flags.IntVar(&r.Limit, "limit", MaxMessage, "")
+	flags.BoolVar(&r.LogsOnError, "logs-on-error", false, "")
+	flags.BoolVar(&r.Result, "result", false, "")
+	flags.Func("parameter", "", func(value string) error {
+		name, file, ok := strings.Cut(value, "=")
+		if !ok {
+			return errors.New("want NAME=PATH")
+		}
+		r.Parameters = append(r.Parameters, Parameter{Name: name, Path: file})
+		return nil
+	})
+	if err := flags.Parse(args); err != nil {
+		return nil, err
+	}
+	if r.TerminationLog == "" {
+		return nil, errors.New("--termination-log is required")
+	}
+	r.Command = flags.Args()
+	return r, nil
+}
+
+// Wanted returns what a container with this command is asked to report, or nil
+// if the command is not the executor's.
+func Wanted(command []string) *Run {
+	if len(command) < 2 || path.Base(command[0]) != Executable || command[1] != "run" {
+		return nil
+	}
+	r, _ := ParseRun(command[2:]) // nil if the executor would refuse it too
+	return r
+}
+
+// Init is the command line of "tiphys-exec init".
+type Init struct {
+	// Install is where the executor copies itself, if anywhere.
+	Install string
+	// Files are the paths to write. The content of Files[i] is in StageFile(i, ...).
+	Files []string
+}
+
+// Args returns the executor's arguments, from "init" on.
+func (i *Init) Args() []string {
+	args := []string{"init"}
+	if i.Install != "" {
+		args = append(args, "--install="+i.Install)
+	}
+	return append(args, i.Files...)
+}
+
+// ParseInit parses the arguments that follow "init".
+func ParseInit(args []string) (*Init, error) {
+	i := &Init{}
+	flags := newFlags()
+	flags.StringVar(&i.Install, "install", "", "")
+	if err := flags.Parse(args); err != nil {
+		return nil, err
+	}
+	i.Files = flags.Args()
+	return i, nil
+}
+
+func newFlags() *flag.FlagSet {
+	flags := flag.NewFlagSet(Executable, flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	return flags
+}
+
+const (
+	// stagedPiece is below the 128 KiB that Linux allows one variable.
+	stagedPiece = 120 << 10
+	// maxStaged is above the longest text that substitution can produce.
+	maxStaged = 16 << 20
+	// Most scripts are short, and compressing those would only slow the controller.
+	compressFilesAbove = 32 << 10
+)
+
+// Variable is an environment variable.
+type Variable struct{ Name, Value string }
+
+// StageFile returns the variables that carry the content of Init.Files[file].
+func StageFile(file int, content string) []Variable {
+	pieces := split(pack([]byte(content), compressFilesAbove), stagedPiece)
+	variables := make([]Variable, len(pieces))
+	for i, piece := range pieces {
+		variables[i] = Variable{Name: stagedName(file, i), Value: piece}
+	}
+	return variables
+}
+
+// StagedFile returns the content that StageFile put in the environment.
+func StagedFile(file int, getenv func(name string) string) ([]byte, error) {
+	var packed strings.Builder
+	for i := 0; ; i++ {
+		piece := getenv(stagedName(file, i))
+		if piece == "" {
+			break
+		}
+		packed.WriteString(piece)
+	}
+	content, err := unpack(packed.String(), maxStaged)
+	if err != nil {
+		return nil, fmt.Errorf("content in $%s: %w", stagedName(file, 0), err)
+	}
+	return content, nil
+}
+
+func stagedName(file, piece int) string {
+	return "TIPHYS_FILE_" + strconv.Itoa(file) + "_" + strconv.Itoa(piece)
+}
