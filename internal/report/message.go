@@ -63,9 +63,9 @@ func Encode(r *Report, message string, limit int) (termination string, frames []
 	sum, pieces := checksum(packed), split(packed, framePiece)
 
 	line := header(inline, sum, packed)
-	announcement := header(inLog, sum, strconv.Itoa(len(pieces)))
-	if len(line)+len(message) > limit && len(line) > len(announcement) {
-		line = announcement
+	// A long message is cut to half the room before it sends the report the slow way.
+	if len(line)+min(len(message), limit/2) > limit {
+		line = header(inLog, sum, strconv.Itoa(len(pieces)))
 		for i, piece := range pieces {
 			frames = append(frames, fmt.Sprintf("%s%s %d %s %s\n", frameMarker, sum, i, checksum(piece), piece))
 		}

@@ -1,0 +1,272 @@
+// Package steppod owns a step's pod, out and back: Build makes the pod that
+// runs a container or script template, and Assess reads the step's outcome from
+// it. Both are pure; image entrypoints and logs are asked for and passed in.
+package steppod
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+)
+
+const (
+	annotationDefaultContainer = "kubectl.kubernetes.io/default-container"
+	// annotationReport marks a pod whose main container must end with a report.
+	annotationReport = "tiphys.io/report"
+	// annotationScript holds the source of a script that needs no executor.
+	annotationScript = "tiphys.io/script"
+
+	// initContainer is the name of the executor's init container.
+	initContainer = "init"
+)
+
+// Request is all that a step's pod is made from.
+type Request struct {
+	// Workflow gives the metadata and the spec-level pod settings, not expanded.
+	Workflow *workflow.Workflow
+	Node     *workflow.Node
+	// Name is the pod's.
+	Name string
+	// Template has templateDefaults applied and is not expanded.
+	Template *workflow.Template
+	// Boundary is the enclosing steps or DAG template, if any. Its nodeSelector,
+	// affinity and tolerations rank between the template's and the workflow's.
+	Boundary *workflow.Template
+	Scope    tmpl.Scope
+	// CaptureResult says that something reads outputs.result.
+	CaptureResult bool
+	OnExit        bool
+	// Remaining is the time until the workflow's deadline, or 0 if none applies.
+	Remaining time.Duration
+	// AvoidHosts are values of kubernetes.io/hostname to keep the pod from.
+	AvoidHosts []string
+	Executor   Executor
+	// Entrypoints holds the images that have been looked up so far.
+	Entrypoints map[string]Entrypoint
+}
+
+// Executor says where tiphys-exec comes from.
+type Executor struct {
+	Image      string
+	PullPolicy corev1.PullPolicy
+}
+
+// Entrypoint is what an image runs by default, or why that is not known.
+type Entrypoint struct {
+	Entrypoint, Cmd []string
+	Err             error
+}
+
+// NeedEntrypoint is the error that asks the caller to look an image up, with
+// the pod's credentials, and call Build again.
+type NeedEntrypoint struct {
+	Image              string
+	ServiceAccountName string
+	PullSecrets        []string
+}
+
+func (e *NeedEntrypoint) Error() string {
+	return fmt.Sprintf("the entrypoint of image %q is not known yet", e.Image)
+}
+
+// Build returns the pod for a step. It changes nothing that r points to, but the
+// pod shares memory with it: copy the pod before editing its spec.
+func Build(r *Request) (*corev1.Pod, error) {
+	b := builder{Request: r, pod: &corev1.Pod{}}
+	for _, stage := range stages {
+		if err := stage(&b); err != nil {
+			return nil, err
+		}
+	}
+	return b.pod, nil
+}
+
+// stages first make the pod that the user described, then patch it, and only
+// then add what a patch must not undo and what depends on the final command.
+var stages = []func(*builder) error{
+	(*builder).setMetadata,
+	(*builder).setSettings,
+	(*builder).setDeadline,
+	(*builder).addMain,
+	(*builder).addUserContainers,
+	(*builder).applyPatches,
+	(*builder).attachVolumes,
+	(*builder).enforce,
+	(*builder).checkEnv,
+	(*builder).stageLongArguments,
+	(*builder).wrapMain,
+	(*builder).deliver,
+}
+
+// A builder holds a pod under construction. The pod, its maps of metadata and
+// its lists of containers and volumes are the builder's own; everything below
+// them may be the request's, and is replaced rather than edited.
+type builder struct {
+	*Request
+	pod *corev1.Pod
+
+	files       []stagedFile
+	wrapped     bool     // main runs under the executor
+	initPatches [][]byte // what podSpecPatch says about the executor's init container
+}
+
+// main returns the main container, or nil if a patch has removed it.
+func (b *builder) main() *corev1.Container {
+	return findContainer(b.pod.Spec.Containers, workflow.MainContainer)
+}
+
+func findContainer(containers []corev1.Container, name string) *corev1.Container {
+	for i := range containers {
+		if containers[i].Name == name {
+			return &containers[i]
+		}
+	}
+	return nil
+}
+
+// containers yields the pod's init containers, then the others.
+func (b *builder) containers(yield func(*corev1.Container) bool) {
+	for _, list := range [][]corev1.Container{b.pod.Spec.InitContainers, b.pod.Spec.Containers} {
+		for i := range list {
+			if !yield(&list[i]) {
+				return
+			}
+		}
+	}
+}
+
+// expand is tmpl.ExpandAll with the name of the field that holds v in its errors.
+func expand[T any](field string, v *T, scope tmpl.Scope) (*T, error) {
+	expanded, err := tmpl.ExpandAll(v, scope)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", field, err)
+	}
+	return expanded, nil
+}
+
+func (b *builder) setMetadata() error {
+	labels, annotations := map[string]string{}, map[string]string{}
+	for _, user := range []struct {
+		field    string
+		metadata *workflow.Metadata
+	}{{"podMetadata", b.Workflow.Spec.PodMetadata}, {"metadata", &b.Template.Metadata}} {
+		if user.metadata == nil {
+			continue
+		}
+		metadata, err := expand(user.field, user.metadata, b.Scope)
+		if err != nil {
+			return err
+		}
+		maps.Copy(labels, metadata.Labels)
+		maps.Copy(annotations, metadata.Annotations)
+	}
+
+	wf := b.Workflow
+	labels[workflow.LabelWorkflow] = wf.Name
+	labels[workflow.LabelCompleted] = "false"
+	setOrDelete(labels, workflow.LabelWorkflowUID, string(wf.UID))
+	setOrDelete(labels, workflow.LabelInstanceID, wf.Labels[workflow.LabelInstanceID])
+	delete(labels, workflow.LabelOnExit)
+	if b.OnExit {
+		labels[workflow.LabelOnExit] = "true"
+	}
+	annotations[workflow.AnnotationNodeID] = b.Node.ID
+	annotations[workflow.AnnotationNodeName] = b.Node.Name
+	annotations[annotationDefaultContainer] = workflow.MainContainer
+	setOrDelete(annotations, workflow.AnnotationRun, wf.Annotations[workflow.AnnotationRun])
+	delete(annotations, annotationReport)
+	delete(annotations, annotationScript)
+
+	b.pod.ObjectMeta = metav1.ObjectMeta{
+		Name:            b.Name,
+		Namespace:       wf.Namespace,
+		Labels:          labels,
+		Annotations:     annotations,
+		Finalizers:      []string{workflow.PodFinalizer},
+		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(wf, workflow.GroupVersion.WithKind(workflow.Kind))},
+	}
+	return nil
+}
+
+func setOrDelete(m map[string]string, key, value string) {
+	if value == "" {
+		delete(m, key)
+		return
+	}
+	m[key] = value
+}
+
+func (b *builder) addMain() error {
+	var main corev1.Container
+	switch t := b.Template; {
+	case t.Container != nil:
+		container, err := expand("container", t.Container, b.Scope)
+		if err != nil {
+			return err
+		}
+		main = *container
+	case t.Script != nil:
+		script, err := expand("script", t.Script, b.Scope)
+		if err != nil {
+			return err
+		}
+		main = script.Container
+		if t.Script.Source != "" {
+			main.Args = append(slices.Clip(main.Args), scriptPath)
+			b.files = append(b.files, stagedFile{name: scriptFile, content: script.Source})
+		}
+	default:
+		return errors.New("the template has neither a container nor a script")
+	}
+	main.Name = workflow.MainContainer
+	b.pod.Spec.Containers = []corev1.Container{main}
+	return nil
+}
+
+func (b *builder) addUserContainers() error {
+	if len(b.Template.Sidecars) > 0 {
+		return errors.New("sidecars: not supported")
+	}
+	for i := range b.Template.InitContainers {
+		user, err := expand(fmt.Sprintf("initContainers[%d]", i), &b.Template.InitContainers[i], b.Scope)
+		if err != nil {
+			return err
+		}
+		if user.Name == initContainer {
+			return fmt.Errorf("initContainers[%d].name: %q is reserved for the executor", i, initContainer)
+		}
+		container := user.Container
+		if user.MirrorVolumeMounts != nil && *user.MirrorVolumeMounts {
+			container.VolumeMounts = mirror(container.VolumeMounts, b.main().VolumeMounts)
+		}
+		b.pod.Spec.InitContainers = append(b.pod.Spec.InitContainers, container)
+	}
+	return nil
+}
+
+// enforce sets what the controller relies on, whatever a patch has said.
+func (b *builder) enforce() error {
+	if b.main() == nil {
+		return fmt.Errorf("podSpecPatch: it removes the container %q", workflow.MainContainer)
+	}
+	spec := &b.pod.Spec
+	spec.RestartPolicy = corev1.RestartPolicyNever
+	if b.Remaining != 0 {
+		seconds := max(1, int64((b.Remaining-1)/time.Second)+1)
+		if spec.ActiveDeadlineSeconds == nil || seconds < *spec.ActiveDeadlineSeconds {
+			spec.ActiveDeadlineSeconds = &seconds
+		}
+	}
+	if len(b.AvoidHosts) > 0 {
+		spec.Affinity = avoiding(spec.Affinity, b.AvoidHosts)
+	}
+	return nil
+}

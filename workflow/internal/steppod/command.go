@@ -1,0 +1,151 @@
+package steppod
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+)
+
+// maxExecString is the longest argument or NAME=value that Linux will exec:
+// 128 KiB with the final NUL.
+const maxExecString = 128<<10 - 1
+
+var (
+	shells = []string{"sh", "ash", "bash", "dash", "ksh", "zsh"}
+	// shellCommandFlag matches -c, alone or in a group such as -ec.
+	shellCommandFlag = regexp.MustCompile(`^-[a-zA-Z]*c[a-zA-Z]*$`)
+)
+
+// checkEnv refuses what would otherwise fail on the node as "argument list too long".
+func (b *builder) checkEnv() error {
+	for container := range b.containers {
+		for _, variable := range container.Env {
+			if len(variable.Name)+len("=")+len(variable.Value) > maxExecString {
+				return fmt.Errorf("container %q: env %s has %d bytes, and Linux limits a variable to 128 KiB; put the value in a script's source instead",
+					container.Name, variable.Name, len(variable.Value))
+			}
+		}
+	}
+	return nil
+}
+
+// stageLongArguments moves each argument that Linux would refuse into a file,
+// and passes "@" and its path, as Argo does. A shell's command is sourced instead.
+func (b *builder) stageLongArguments() error {
+	main := b.main()
+	tooLong := func(arg string) bool { return len(arg) > maxExecString }
+	if !slices.ContainsFunc(main.Command, tooLong) && !slices.ContainsFunc(main.Args, tooLong) {
+		return nil
+	}
+	argv, commands := slices.Concat(main.Command, main.Args), len(main.Command)
+	for i, arg := range argv {
+		if !tooLong(arg) {
+			continue
+		}
+		if i == 0 && commands > 0 {
+			return fmt.Errorf("command[0] has %d bytes, too many for the name of a program", len(arg))
+		}
+		// Files are numbered from the first argument after the program.
+		name := fmt.Sprintf("argo_arg_%d.txt", i-min(commands, 1))
+		file := stagedFile{name: name, content: arg, alsoAt: "/tmp/" + name}
+		b.files = append(b.files, file)
+		argv[i] = "@" + file.alsoAt
+		if i > 1 && slices.Contains(shells, path.Base(argv[0])) && shellCommandFlag.MatchString(argv[i-1]) {
+			argv[i] = ". " + file.alsoAt
+		}
+	}
+	main.Command, main.Args = argv[:commands:commands], argv[commands:]
+	return nil
+}
+
+// wrapMain puts the executor in front of main's command if the step has outputs.
+func (b *builder) wrapMain() error {
+	parameters, err := b.outputFiles()
+	if err != nil || len(parameters) == 0 && !b.CaptureResult {
+		return err
+	}
+	main := b.main()
+	command, err := b.commandOf(main)
+	if err != nil {
+		return err
+	}
+	run := report.Run{
+		TerminationLog: literal(cmp.Or(main.TerminationMessagePath, corev1.TerminationMessagePathDefault)),
+		Limit:          report.MessageLimit(1 + len(b.pod.Spec.InitContainers) + len(b.pod.Spec.Containers)),
+		LogsOnError:    main.TerminationMessagePolicy == corev1.TerminationMessageFallbackToLogsOnError,
+		Result:         b.CaptureResult,
+		Parameters:     parameters,
+		Command:        command,
+	}
+	main.Command = append([]string{executorPath}, run.Args()...)
+	if run.LogsOnError {
+		// The executor takes this over; the kubelet's fallback could quote the report's frames.
+		main.TerminationMessagePolicy = corev1.TerminationMessageReadFile
+	}
+	b.pod.Annotations[annotationReport] = "true"
+	b.wrapped = true
+	return nil
+}
+
+// outputFiles returns the output parameters that are read from files.
+func (b *builder) outputFiles() ([]report.Parameter, error) {
+	var files []report.Parameter
+	for _, p := range b.Template.Outputs.Parameters {
+		if p.ValueFrom == nil || p.ValueFrom.Path == "" {
+			continue
+		}
+		file, err := tmpl.Expand(p.ValueFrom.Path, b.Scope)
+		if err != nil {
+			return nil, fmt.Errorf("outputs.parameters.%s.valueFrom.path: %w", p.Name, err)
+		}
+		files = append(files, report.Parameter{Name: p.Name, Path: literal(file)})
+	}
+	if len(files) > report.MaxParameters {
+		return nil, fmt.Errorf("outputs.parameters: %d are read from files, and the limit is %d", len(files), report.MaxParameters)
+	}
+	return files, nil
+}
+
+// commandOf returns what the runtime would put before the container's args: its
+// command, else the image's entrypoint and, if there are no args, the image's cmd.
+func (b *builder) commandOf(container *corev1.Container) ([]string, error) {
+	if len(container.Command) > 0 {
+		return container.Command, nil
+	}
+	image, known := b.Entrypoints[container.Image]
+	if !known {
+		need := &NeedEntrypoint{Image: container.Image, ServiceAccountName: b.pod.Spec.ServiceAccountName}
+		for _, secret := range b.pod.Spec.ImagePullSecrets {
+			need.PullSecrets = append(need.PullSecrets, secret.Name)
+		}
+		return nil, need
+	}
+	if image.Err != nil {
+		return nil, fmt.Errorf("cannot look up the entrypoint of image %q; set the container's command, or list the image under the controller's images setting: %w",
+			container.Image, image.Err)
+	}
+	command := slices.Clone(image.Entrypoint)
+	if len(container.Args) == 0 {
+		command = append(command, image.Cmd...)
+		if len(command) == 0 {
+			return nil, fmt.Errorf("image %q has no entrypoint or cmd, and the container has no command or args", container.Image)
+		}
+	}
+	for i := range command {
+		command[i] = literal(command[i])
+	}
+	return command, nil
+}
+
+// literal protects text from the kubelet's expansion of $(VAR) and $$ in a command.
+func literal(text string) string {
+	return strings.ReplaceAll(text, "$", "$$")
+}

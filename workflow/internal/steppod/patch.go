@@ -1,0 +1,133 @@
+package steppod
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	"sigs.k8s.io/yaml"
+
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+)
+
+// argoContainers are in Argo's pods, so patches written for Argo name them. In
+// ours such an entry would add a container with no image.
+var argoContainers = []string{initContainer, "wait", "supervisor"}
+
+// object is one level of a patch, which has directives that no API type holds.
+type object = map[string]json.RawMessage
+
+func (b *builder) applyPatches() error {
+	if b.Workflow.Spec.PodSpecPatch == "" && b.Template.PodSpecPatch == "" {
+		return nil
+	}
+	// A patch may edit a declared volume, and may supply one that is missing.
+	if _, err := b.attachDeclaredVolumes(); err != nil {
+		return err
+	}
+	if err := b.applyPatch(b.Workflow.Spec.PodSpecPatch); err != nil {
+		return fmt.Errorf("spec.podSpecPatch: %w", err)
+	}
+	if err := b.applyPatch(b.Template.PodSpecPatch); err != nil {
+		return fmt.Errorf("podSpecPatch: %w", err)
+	}
+	return nil
+}
+
+func (b *builder) applyPatch(text string) error {
+	text, err := tmpl.Expand(text, b.Scope)
+	if err != nil {
+		return err
+	}
+	patch, err := parsePatch(text)
+	if err != nil || len(patch) == 0 {
+		return err
+	}
+	for _, list := range []string{"initContainers", "containers"} {
+		if err := b.setAsideArgoContainers(patch, list); err != nil {
+			return fmt.Errorf("%s: %w", list, err)
+		}
+	}
+	data, err := json.Marshal(patch)
+	if err != nil {
+		return err
+	}
+	return merge(&b.pod.Spec, data)
+}
+
+func parsePatch(text string) (object, error) {
+	data := []byte(text)
+	if !json.Valid(data) { // YAML lacks some of JSON's escapes
+		var err error
+		if data, err = yaml.YAMLToJSON(data); err != nil {
+			return nil, err
+		}
+	}
+	var patch object
+	if json.Unmarshal(data, &patch) != nil {
+		return nil, errors.New("want a map of a pod spec's fields")
+	}
+	// The decoder names a field of the wrong type; the merge would not.
+	return patch, json.Unmarshal(data, &corev1.PodSpec{})
+}
+
+// setAsideArgoContainers removes their entries from one list of the patch, and
+// keeps what applies to the executor's init container for when that is made.
+func (b *builder) setAsideArgoContainers(patch object, list string) error {
+	if patch[list] == nil {
+		return nil
+	}
+	var entries, kept []object
+	if err := json.Unmarshal(patch[list], &entries); err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		var name string
+		_ = json.Unmarshal(entry["name"], &name) // the merge reports an entry with no name
+		usersOwn := list == "initContainers" && findContainer(b.pod.Spec.InitContainers, name) != nil
+		switch {
+		case usersOwn || !slices.Contains(argoContainers, name):
+			kept = append(kept, entry)
+		case name == initContainer:
+			data, err := json.Marshal(struct {
+				Resources       json.RawMessage `json:"resources,omitempty"`
+				SecurityContext json.RawMessage `json:"securityContext,omitempty"`
+			}{entry["resources"], entry["securityContext"]})
+			if err != nil {
+				return err
+			}
+			b.initPatches = append(b.initPatches, data)
+		}
+	}
+	if len(kept) == len(entries) {
+		return nil
+	}
+	if len(kept) == 0 {
+		delete(patch, list)
+		return nil
+	}
+	var err error
+	patch[list], err = json.Marshal(kept)
+	return err
+}
+
+// merge replaces *target by a patched copy that shares no memory with it.
+func merge[T any](target *T, patch []byte) error {
+	original, err := json.Marshal(target)
+	if err != nil {
+		return err
+	}
+	var patched T
+	merged, err := strategicpatch.StrategicMergePatch(original, patch, patched)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(merged, &patched); err != nil {
+		return err
+	}
+	*target = patched
+	return nil
+}

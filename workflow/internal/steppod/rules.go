@@ -1,0 +1,212 @@
+package steppod
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// The kubelet's and the runtime's words and numbers.
+const (
+	reasonUnknown      = "ContainerStatusUnknown"
+	reasonOOMKilled    = "OOMKilled"
+	reasonInitializing = "PodInitializing"
+	deadlineMessage    = "Pod was active on the node longer than the specified deadline"
+
+	exitKilled     = 128 + 9
+	exitTerminated = 128 + 15
+)
+
+// facts are what the rules read.
+type facts struct {
+	pod  *corev1.Pod
+	main corev1.ContainerState
+	// failedInit is the init container that kept main from starting, if any.
+	failedInit *corev1.ContainerStatus
+}
+
+func gather(pod *corev1.Pod) facts {
+	f := facts{pod: pod}
+	for i := range pod.Status.ContainerStatuses {
+		if status := &pod.Status.ContainerStatuses[i]; status.Name == workflow.MainContainer {
+			f.main = status.State
+		}
+	}
+	// Native sidecars are listed here too. One that exits does not fail the pod,
+	// and those killed after a failure come before the container that failed.
+	mainRan := f.main.Running != nil || f.main.Terminated != nil && f.main.Terminated.Reason != reasonUnknown
+	if pod.Status.Phase == corev1.PodFailed && !mainRan {
+		for i := range pod.Status.InitContainerStatuses {
+			status := &pod.Status.InitContainerStatuses[i]
+			if end := status.State.Terminated; end != nil && end.ExitCode != 0 && end.Reason != reasonUnknown {
+				f.failedInit = status
+			}
+		}
+	}
+	return f
+}
+
+// lastToEnd returns the end of the container that decided the step, if it has ended.
+func (f *facts) lastToEnd() *corev1.ContainerStateTerminated {
+	if f.failedInit != nil {
+		return f.failedInit.State.Terminated
+	}
+	return f.main.Terminated
+}
+
+// A rule returns a phase and a message, or no phase if it does not apply.
+type rule func(*facts) (workflow.Phase, string)
+
+// The first rule that applies decides. Causes come before their symptoms, and
+// main's end counts before the pod's phase, which lags it and waits for sidecars.
+var rules = []rule{
+	failedByKubernetes,
+	endedByDeletion,
+	endedByDeadline,
+	initFailed,
+	mainEnded,
+	podEnded,
+	started,
+	unschedulable,
+	waiting,
+}
+
+// failedByKubernetes covers eviction, refusal by the node and the deadline.
+func failedByKubernetes(f *facts) (workflow.Phase, string) {
+	if status := &f.pod.Status; status.Phase == corev1.PodFailed && status.Message != "" {
+		return workflow.Failed, status.Message
+	}
+	return "", ""
+}
+
+// endedByDeletion leaves alone a step that ended by itself before its pod was
+// deleted, and one that is still using its grace period.
+func endedByDeletion(f *facts) (workflow.Phase, string) {
+	if f.pod.DeletionTimestamp == nil {
+		return "", ""
+	}
+	var deleted bool
+	switch end, phase := f.lastToEnd(), f.pod.Status.Phase; {
+	case end != nil:
+		deleted = end.ExitCode != 0 && (!isSet(end.FinishedAt) || !end.FinishedAt.Time.Before(deletionBegan(f.pod, end)))
+	case phase == corev1.PodFailed:
+		deleted = true
+	case phase == corev1.PodPending || phase == "":
+		deleted = f.main.Running == nil
+	}
+	if deleted {
+		return workflow.Error, "pod deleted"
+	}
+	return "", ""
+}
+
+// deletionBegan returns the earliest time at which the deletion can have ended a container.
+func deletionBegan(pod *corev1.Pod, end *corev1.ContainerStateTerminated) time.Time {
+	grace := ptr.Deref(pod.DeletionGracePeriodSeconds, 0)
+	signalled := end.ExitCode == exitTerminated || end.ExitCode == exitKilled && end.Reason != reasonOOMKilled
+	if grace == 0 && signalled {
+		// Once the containers are dead the kubelet deletes the pod again with no
+		// grace, which moves the timestamp to that moment, after their end.
+		grace = ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
+	}
+	return pod.DeletionTimestamp.Add(-time.Duration(grace) * time.Second)
+}
+
+// endedByDeadline gives the message that the kubelet has yet to write.
+func endedByDeadline(f *facts) (workflow.Phase, string) {
+	end, start, seconds := f.main.Terminated, f.pod.Status.StartTime, f.pod.Spec.ActiveDeadlineSeconds
+	if end == nil || end.ExitCode == 0 || start == nil || seconds == nil ||
+		end.FinishedAt.Time.Before(start.Add(time.Duration(*seconds)*time.Second)) {
+		return "", ""
+	}
+	return workflow.Failed, deadlineMessage
+}
+
+func initFailed(f *facts) (workflow.Phase, string) {
+	switch failed := f.failedInit; {
+	case failed == nil:
+		return "", ""
+	case failed.Name == initContainer:
+		return workflow.Error, describeExit(failed.Name, failed.State.Terminated)
+	default:
+		return workflow.Failed, describeExit(failed.Name, failed.State.Terminated)
+	}
+}
+
+func mainEnded(f *facts) (workflow.Phase, string) {
+	switch end := f.main.Terminated; {
+	case end == nil:
+		return "", ""
+	case end.ExitCode == 0:
+		return workflow.Succeeded, ""
+	default:
+		return workflow.Failed, describeExit(workflow.MainContainer, end)
+	}
+}
+
+// podEnded covers a pod that ended with nothing said about main.
+func podEnded(f *facts) (workflow.Phase, string) {
+	switch f.pod.Status.Phase {
+	case corev1.PodSucceeded:
+		return workflow.Succeeded, ""
+	case corev1.PodFailed:
+		return workflow.Failed, cmp.Or(f.pod.Status.Reason, "the pod failed and Kubernetes gave no reason")
+	default:
+		return "", ""
+	}
+}
+
+func started(f *facts) (workflow.Phase, string) {
+	if phase := f.pod.Status.Phase; f.main.Running != nil || phase == corev1.PodRunning || phase == corev1.PodUnknown {
+		return workflow.Running, ""
+	}
+	return "", ""
+}
+
+func unschedulable(f *facts) (workflow.Phase, string) {
+	for i := range f.pod.Status.Conditions {
+		if condition := &f.pod.Status.Conditions[i]; isUnschedulable(condition) {
+			return workflow.Pending, withDetail(condition.Reason, condition.Message)
+		}
+	}
+	return "", ""
+}
+
+func isUnschedulable(condition *corev1.PodCondition) bool {
+	return condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse && condition.Reason != ""
+}
+
+// waiting always applies. It prefers a container that is stuck to those that wait for it.
+func waiting(f *facts) (workflow.Phase, string) {
+	var message string
+	for status := range containerStatuses(f.pod) {
+		if wait := status.State.Waiting; wait != nil && wait.Reason != "" {
+			if message = withDetail(wait.Reason, wait.Message); wait.Reason != reasonInitializing {
+				break
+			}
+		}
+	}
+	return workflow.Pending, message
+}
+
+func describeExit(container string, end *corev1.ContainerStateTerminated) string {
+	summary := fmt.Sprintf("%s: %s (exit code %d)", container, cmp.Or(end.Reason, "Error"), end.ExitCode)
+	return withDetail(summary, report.Text(end.Message))
+}
+
+func withDetail(summary, detail string) string {
+	if detail == "" {
+		return summary
+	}
+	return summary + ": " + detail
+}
+
+// isSet also rules out 1970, which runtimes give for a container that never started.
+func isSet(t metav1.Time) bool { return t.Unix() > 0 }

@@ -1,0 +1,81 @@
+package steppod
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+)
+
+// attachVolumes gives the pod each volume that a container mounts, and no other:
+// an unused claim would still tie the pod to a node.
+func (b *builder) attachVolumes() error {
+	missing, err := b.attachDeclaredVolumes()
+	if err == nil && len(missing) > 0 {
+		return fmt.Errorf("volume %q is mounted, but neither the template nor the workflow declares it", missing[0])
+	}
+	return err
+}
+
+// attachDeclaredVolumes attaches what it can and returns the names of the rest.
+func (b *builder) attachDeclaredVolumes() (missing []string, err error) {
+	for _, name := range b.mountedVolumes() {
+		if slices.ContainsFunc(b.pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == name }) {
+			continue
+		}
+		declared := b.declaredVolume(name)
+		if declared == nil {
+			missing = append(missing, name)
+			continue
+		}
+		volume, err := expand("volume "+name, declared, b.Scope)
+		if err != nil {
+			return nil, err
+		}
+		b.pod.Spec.Volumes = append(b.pod.Spec.Volumes, *volume)
+	}
+	return missing, nil
+}
+
+func (b *builder) mountedVolumes() []string {
+	var names []string
+	for container := range b.containers {
+		for i := range container.VolumeMounts {
+			names = append(names, container.VolumeMounts[i].Name)
+		}
+		for _, device := range container.VolumeDevices {
+			names = append(names, device.Name)
+		}
+	}
+	return names
+}
+
+// declaredVolume prefers the template's. A name that this step cannot expand
+// belongs to a volume meant for another.
+func (b *builder) declaredVolume(name string) *corev1.Volume {
+	for _, volumes := range [][]corev1.Volume{b.Template.Volumes, b.Workflow.Spec.Volumes} {
+		for i := range volumes {
+			if expanded, err := tmpl.Expand(volumes[i].Name, b.Scope); err == nil && expanded == name {
+				return &volumes[i]
+			}
+		}
+	}
+	return nil
+}
+
+// mirror returns own and those of main's mounts whose paths are still free.
+func mirror(own, main []corev1.VolumeMount) []corev1.VolumeMount {
+	mounts := slices.Clip(own)
+	for _, mount := range main {
+		if !slices.ContainsFunc(own, func(m corev1.VolumeMount) bool { return m.MountPath == mount.MountPath }) {
+			mounts = append(mounts, mount)
+		}
+	}
+	return mounts
+}
+
+func addMount(container *corev1.Container, mount corev1.VolumeMount) {
+	container.VolumeMounts = append(slices.Clip(container.VolumeMounts), mount)
+}
