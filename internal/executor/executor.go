@@ -1,0 +1,65 @@
+// Package executor is tiphys-exec, the program that runs inside a step's pod.
+// "init" copies it and the step's files into shared volumes; "run" runs the
+// step's command and reports its outputs.
+//
+// It runs in images that we know nothing about, so it uses the standard library
+// alone. It has no network access or Kubernetes rights to rely on, and it takes
+// every path in the pod from its arguments.
+package executor
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/tiphys-io/tiphys/internal/report"
+)
+
+// The executor's own exit codes. The last three are the shell's.
+const (
+	exitFailure       = 1
+	exitUsage         = 2
+	exitNotExecutable = 126
+	exitNotFound      = 127
+	exitSignalBase    = 128
+)
+
+const usage = `usage:
+  tiphys-exec init [--install=PATH] [FILE]...
+  tiphys-exec run --termination-log=PATH [--limit=BYTES] [--logs-on-error]
+                  [--result] [--parameter=NAME=PATH]... -- COMMAND [ARG]...`
+
+// Main runs the executor with the arguments that follow the program's name, and
+// returns its exit code. It takes over the process's signals and children.
+func Main(args []string) int {
+	if len(args) == 0 {
+		return fail(exitUsage, fmt.Errorf("no command given\n%s", usage))
+	}
+	switch args[0] {
+	case "init":
+		request, err := report.ParseInit(args[1:])
+		if err != nil {
+			return fail(exitUsage, fmt.Errorf("%w\n%s", err, usage))
+		}
+		if err := initialize(request); err != nil {
+			return fail(exitFailure, err)
+		}
+		return 0
+	case "run":
+		request, err := report.ParseRun(args[1:])
+		if err != nil {
+			return fail(exitUsage, fmt.Errorf("%w\n%s", err, usage))
+		}
+		return run(request)
+	default:
+		return fail(exitUsage, fmt.Errorf("unknown command %q\n%s", args[0], usage))
+	}
+}
+
+func fail(code int, err error) int {
+	warn(err)
+	return code
+}
+
+func warn(err error) {
+	fmt.Fprintf(os.Stderr, "%s: %v\n", report.Executable, err)
+}
