@@ -36,6 +36,9 @@ type Etcd struct {
 
 // Start opens or creates the database in dir. Unless durable, it never calls fsync.
 func Start(ctx context.Context, dir string, durable bool) (*Etcd, error) {
+	if err := beginCreation(dir); err != nil {
+		return nil, fmt.Errorf("prepare etcd's directory: %w", err)
+	}
 	server, err := embed.StartEtcd(newConfig(dir, durable))
 	if err != nil {
 		return nil, fmt.Errorf("start etcd in %s: %w", dir, err)
@@ -52,6 +55,10 @@ func Start(ctx context.Context, dir string, durable bool) (*Etcd, error) {
 
 	e := &Etcd{server: server, client: v3client.New(server.Server)}
 	e.compactor = etcd3.NewCompactor(e.client, storagebackend.DefaultCompactInterval, clock.RealClock{}, func() {})
+	if err := endCreation(dir); err != nil {
+		e.Close()
+		return nil, fmt.Errorf("mark etcd's directory as complete: %w", err)
+	}
 	if err := e.detectFeatures(ctx, dir); err != nil {
 		e.Close()
 		return nil, fmt.Errorf("detect etcd's features: %w", err)

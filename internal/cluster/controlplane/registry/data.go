@@ -33,12 +33,10 @@ var configMaps = &kind[*corev1.ConfigMap]{
 }
 
 var secrets = &kind[*corev1.Secret]{
-	gvr:           corev1.SchemeGroupVersion.WithResource("secrets"),
-	example:       &corev1.Secret{},
-	exampleList:   &corev1.SecretList{},
-	setDefaults:   func(s *corev1.Secret) { s.Type = cmp.Or(s.Type, corev1.SecretTypeOpaque) },
-	prepareCreate: mergeStringData,
-	prepareUpdate: func(s, _ *corev1.Secret) { mergeStringData(s) },
+	gvr:         corev1.SchemeGroupVersion.WithResource("secrets"),
+	example:     &corev1.Secret{},
+	exampleList: &corev1.SecretList{},
+	setDefaults: setSecretDefaults,
 	validate: func(s *corev1.Secret) field.ErrorList {
 		return append(validateKeys("data", s.Data), validateDataSize(dataSize(s.Data))...)
 	},
@@ -54,7 +52,9 @@ var secrets = &kind[*corev1.Secret]{
 	},
 }
 
-func mergeStringData(s *corev1.Secret) {
+// setSecretDefaults merges stringData this early so that field ownership follows data.
+func setSecretDefaults(s *corev1.Secret) {
+	s.Type = cmp.Or(s.Type, corev1.SecretTypeOpaque)
 	for key, value := range s.StringData {
 		if s.Data == nil {
 			s.Data = map[string][]byte{}
