@@ -1,0 +1,156 @@
+package validate
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"reflect"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	kjson "sigs.k8s.io/json"
+
+	"github.com/tiphys-io/tiphys/internal/jsonfield"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// DecodeSpec decodes a stored spec, case-sensitively. The problems are values of
+// the wrong type. Unknown fields are listed apart, as they do not stop a run.
+func DecodeSpec(raw []byte) (spec workflow.Spec, problems, unknown Problems) {
+	if len(raw) > 0 {
+		problems, unknown = decode(raw, "spec", &spec)
+	}
+	return spec, problems, unknown
+}
+
+// Decode is DecodeSpec for a whole manifest. It ignores the status.
+func Decode(raw []byte) (wf *workflow.Workflow, problems, unknown Problems) {
+	var manifest struct {
+		metav1.TypeMeta `json:",inline"`
+		Metadata        metav1.ObjectMeta `json:"metadata"`
+		Spec            workflow.Spec     `json:"spec"`
+		Status          json.RawMessage   `json:"status"`
+	}
+	problems, unknown = decode(raw, "", &manifest)
+	return &workflow.Workflow{TypeMeta: manifest.TypeMeta, ObjectMeta: manifest.Metadata, Spec: manifest.Spec}, problems, unknown
+}
+
+func decode[T any](raw []byte, path string, into *T) (problems, unknown Problems) {
+	strict, err := kjson.UnmarshalStrict(raw, into, kjson.DisallowUnknownFields)
+	if err == nil && len(strict) == 0 {
+		return nil, nil
+	}
+	// The decoder stops at the first bad value and names no index, so look again, slowly.
+	var w walker
+	var tree any
+	decoder := json.NewDecoder(bytes.NewReader(raw))
+	decoder.UseNumber()
+	if decoder.Decode(&tree) == nil {
+		w.walk(path, tree, reflect.TypeFor[T]())
+	}
+	if err != nil && len(w.wrong.problems) == 0 {
+		w.wrong.add(path, "%v", err)
+	}
+	return w.wrong.problems, w.unknown.problems
+}
+
+// walker compares decoded JSON with the type that it is meant for.
+type walker struct {
+	wrong, unknown report
+}
+
+var unmarshaler = reflect.TypeFor[json.Unmarshaler]()
+
+func (w *walker) walk(path string, value any, t reflect.Type) {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	object, isObject := value.(map[string]any)
+	list, isList := value.([]any)
+	switch opaque := reflect.PointerTo(t).Implements(unmarshaler); {
+	case !opaque && isObject && t.Kind() == reflect.Struct:
+		w.walkStruct(path, object, jsonfield.Of(t))
+	case !opaque && isObject && t.Kind() == reflect.Map:
+		for _, key := range sortedKeys(object) {
+			w.walk(path+"."+key, object[key], t.Elem())
+		}
+	case !opaque && isList && t.Kind() == reflect.Slice:
+		for i, item := range list {
+			w.walk(index(path, i), item, t.Elem())
+		}
+	case !fits(value, t):
+		w.wrong.add(path, "want %s, not %s%s", describeType(t), describeValue(value), advise(value, t))
+	}
+}
+
+func (w *walker) walkStruct(path string, object map[string]any, fields map[string]reflect.Type) {
+	if path != "" {
+		path += "."
+	}
+	for _, key := range sortedKeys(object) {
+		if t, ok := fields[key]; ok {
+			w.walk(path+key, object[key], t)
+		} else {
+			w.unknown.add(path+key, "unknown field %q%s", key, w.unknown.hint(key, maps.Keys(fields)))
+		}
+	}
+}
+
+func fits(value any, t reflect.Type) bool {
+	data, err := json.Marshal(value)
+	return err == nil && kjson.UnmarshalCaseSensitivePreserveInts(data, reflect.New(t).Interface()) == nil
+}
+
+func describeType(t reflect.Type) string {
+	switch t {
+	case reflect.TypeFor[workflow.Text]():
+		return "a string, a number or a boolean"
+	case reflect.TypeFor[intstr.IntOrString]():
+		return "a 32-bit integer or a string"
+	case reflect.TypeFor[resource.Quantity]():
+		return "a quantity such as 500m or 2Gi"
+	case reflect.TypeFor[metav1.Time]():
+		return "a time such as 2006-01-02T15:04:05Z"
+	}
+	switch t.Kind() {
+	case reflect.String:
+		return "a string"
+	case reflect.Bool:
+		return "true or false"
+	case reflect.Slice:
+		return "a list"
+	case reflect.Struct, reflect.Map:
+		return "a map"
+	case reflect.Int32:
+		return "a 32-bit integer"
+	default:
+		return "an integer"
+	}
+}
+
+func describeValue(value any) string {
+	switch value := value.(type) {
+	case map[string]any:
+		return "a map"
+	case []any:
+		return "a list"
+	case string:
+		return fmt.Sprintf("the string %q", value)
+	default:
+		return fmt.Sprint(value)
+	}
+}
+
+// advise names the fix for the commonest slips.
+func advise(value any, t reflect.Type) string {
+	_, isObject := value.(map[string]any)
+	switch {
+	case t.Kind() == reflect.String:
+		return "; put it in quotes"
+	case isObject && t == reflect.TypeFor[[]workflow.Step]():
+		return `; steps is a list of groups, so start each group with "- -"`
+	}
+	return ""
+}

@@ -1,0 +1,225 @@
+package validate
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+)
+
+// names indexes a list of parameters.
+type names map[string]*workflow.Parameter
+
+func (c *checker) checkParameterNames(path string, parameters []workflow.Parameter) names {
+	if len(parameters) == 0 {
+		return nil
+	}
+	found := make(names, len(parameters))
+	for i := range parameters {
+		switch name := parameters[i].Name; {
+		case name == "":
+			c.add(index(path+".parameters", i)+".name", "is required")
+		case found[name] != nil:
+			c.add(index(path+".parameters", i)+".name", "%q is listed twice", name)
+		case !isWord(name, "-_"):
+			c.add(index(path+".parameters", i)+".name", "%q is not a valid name: use letters, digits, '-' and '_'", name)
+		}
+		found[parameters[i].Name] = &parameters[i]
+	}
+	return found
+}
+
+// checkArguments checks the values that a workflow, a step or a hook passes.
+func (c *checker) checkArguments(path string, arguments *workflow.Arguments, ofWorkflow bool) names {
+	refuse(c, path, arguments)
+	found := c.checkParameterNames(path, arguments.Parameters)
+	for i := range arguments.Parameters {
+		p, field := &arguments.Parameters[i], index(path+".parameters", i)
+		switch {
+		case p.Value != nil:
+			c.checkEnum(field, p)
+		case p.ValueFrom == nil && ofWorkflow:
+			c.add(field, "parameter %q has no value: set value, or pass -p %s=VALUE", p.Name, p.Name)
+		case p.ValueFrom == nil:
+			c.add(field, "parameter %q has no value: set value or valueFrom", p.Name)
+		}
+		if from := p.ValueFrom; from != nil {
+			c.checkValueFrom(field+".valueFrom", from)
+			if !onlyFrom(from, "configMapKeyRef", "supplied", "event") {
+				c.add(field+".valueFrom", "an argument takes valueFrom.configMapKeyRef; put variables and expressions in value")
+			}
+		}
+	}
+	return found
+}
+
+func (c *checker) checkEnum(path string, p *workflow.Parameter) {
+	switch {
+	case p.Enum == nil:
+	case len(p.Enum) == 0:
+		c.add(path+".enum", "must list at least one value")
+	case !slices.Contains(p.Enum, *p.Value) && !hasTag(string(*p.Value)):
+		c.add(path+".value", "%q is not one of %q", *p.Value, p.Enum)
+	}
+}
+
+// checkInputs reports the first few inputs of callee that a call leaves with no value.
+func (c *checker) checkInputs(path string, callee *template, arguments names) {
+	const most = 10
+	missing := 0
+	for _, name := range callee.required {
+		if arguments[name] != nil {
+			continue
+		}
+		advice := "pass an argument of that name, or give the input a default"
+		if path == "spec.entrypoint" {
+			advice = "add it to spec.arguments, or pass -p " + name + "=VALUE"
+		}
+		c.add(path, "input %q of %s has no value: %s%s", name, callee.title(), advice, c.misspeltArgument(name, callee, arguments))
+		if missing++; missing == most {
+			return
+		}
+	}
+}
+
+func (c *checker) misspeltArgument(input string, callee *template, arguments names) string {
+	if c.hints > maxHints {
+		return ""
+	}
+	for _, argument := range slices.Sorted(maps.Keys(arguments)) {
+		if callee.inputs[argument] != nil {
+			continue
+		}
+		if hint := c.hint(argument, slices.Values([]string{input})); hint != "" {
+			return ". The argument \"" + argument + "\" is unused" + hint
+		}
+	}
+	return ""
+}
+
+func (t *template) title() string {
+	if t.depth > 0 {
+		return "the inline template"
+	}
+	return "template \"" + t.Name + "\""
+}
+
+func (c *checker) checkOutputs(t *template, s *scope) {
+	path := t.path + ".outputs"
+	refuse(c, path, &t.Outputs)
+	for i := range t.Outputs.Parameters {
+		p, field := &t.Outputs.Parameters[i], index(path+".parameters", i)
+		switch {
+		case p.Value != nil && p.ValueFrom != nil:
+			c.add(field, "has both value and valueFrom; keep one")
+		case p.Value == nil && p.ValueFrom == nil:
+			c.add(field, "needs value or valueFrom")
+		case p.ValueFrom != nil:
+			c.checkOutputSource(field+".valueFrom", t, p.ValueFrom)
+			s.checkExpression(field+".valueFrom.expression", p.ValueFrom.Expression)
+		}
+		if !hasTag(p.GlobalName) && !isWord(p.GlobalName, "-_") {
+			c.add(field+".globalName", "%q is not a valid name: use letters, digits, '-' and '_'", p.GlobalName)
+		}
+		checkTags(s, field, p)
+	}
+}
+
+func (c *checker) checkOutputSource(path string, t *template, from *workflow.ValueFrom) {
+	c.checkValueFrom(path, from)
+	var kind string
+	var fits []string
+	switch {
+	case t.Container != nil || t.Script != nil:
+		kind, fits = "container or script", []string{"path"}
+	case t.composite():
+		kind, fits = "steps or dag", []string{"parameter", "expression"}
+	case t.Suspend != nil:
+		kind, fits = "suspend", []string{"supplied"}
+	default:
+		return
+	}
+	if !onlyFrom(from, fits...) {
+		c.add(path, "an output of a %s template takes exactly one source: %s", kind, strings.Join(fits, " or "))
+	}
+}
+
+func (c *checker) checkValueFrom(path string, from *workflow.ValueFrom) {
+	refuse(c, path, from)
+	if ref := from.ConfigMapKeyRef; ref != nil && (ref.Name == "" || ref.Key == "") {
+		c.add(path+".configMapKeyRef", "needs both name and key")
+	}
+}
+
+// onlyFrom reports whether from has exactly one source, and that is among allowed.
+func onlyFrom(from *workflow.ValueFrom, allowed ...string) bool {
+	count := 0
+	for source, set := range map[string]bool{
+		"path": from.Path != "", "parameter": from.Parameter != "", "expression": from.Expression != "",
+		"supplied": from.Supplied != nil, "configMapKeyRef": from.ConfigMapKeyRef != nil,
+		"jsonPath": from.JSONPath != "", "jqFilter": from.JQFilter != "", "event": from.Event != "",
+	} {
+		if set && !slices.Contains(allowed, source) {
+			return false
+		}
+		if set {
+			count++
+		}
+	}
+	return count == 1
+}
+
+// withParameters resolves a name that is given as one workflow parameter.
+func (c *checker) withParameters(text string) string {
+	if !hasTag(text) {
+		return text
+	}
+	variable, _ := tmpl.WholeTag(text)
+	if name, ok := strings.CutPrefix(variable, "workflow.parameters."); ok {
+		if p := c.parameters[name]; p != nil && p.Value != nil {
+			return string(*p.Value)
+		}
+	}
+	return text
+}
+
+// globals are the names under workflow.outputs.parameters.
+type globals struct {
+	names   names
+	dynamic bool // some globalName holds a tag, so any name may exist
+}
+
+func (c *checker) globalOutputs() *globals {
+	if c.globals == nil {
+		c.globals = &globals{names: names{}}
+		c.globals.gather(c.spec.TemplateDefaults)
+		for i := range c.spec.Templates {
+			c.globals.gather(&c.spec.Templates[i])
+		}
+	}
+	return c.globals
+}
+
+func (g *globals) gather(t *workflow.Template) {
+	if t == nil {
+		return
+	}
+	for i := range t.Outputs.Parameters {
+		if p := &t.Outputs.Parameters[i]; p.GlobalName != "" {
+			g.names[p.GlobalName] = p
+			g.dynamic = g.dynamic || hasTag(p.GlobalName)
+		}
+	}
+	for _, group := range t.Steps {
+		for i := range group {
+			g.gather(group[i].Inline)
+		}
+	}
+	if t.DAG != nil {
+		for i := range t.DAG.Tasks {
+			g.gather(t.DAG.Tasks[i].Inline)
+		}
+	}
+}

@@ -1,0 +1,185 @@
+package validate
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/defaults"
+)
+
+// template is a workflow's template with its defaults applied, and what callers
+// need to know of it without reading it again.
+type template struct {
+	*workflow.Template
+	path   string
+	depth  int // of inline nesting
+	called bool
+
+	inputs, outputs names
+	required        []string // inputs that a caller must supply
+	hasOnExitTask   bool
+}
+
+func (c *checker) indexTemplates() {
+	c.templates = make([]template, len(c.spec.Templates))
+	c.byName = make(map[string]*template, len(c.templates))
+	for i := range c.templates {
+		t := &c.templates[i]
+		*t = c.prepare(index("spec.templates", i), &c.spec.Templates[i])
+		name := c.spec.Templates[i].Name
+		c.checkName(t.path, name)
+		if first := c.byName[name]; first == nil {
+			c.byName[name] = t
+		} else if name != "" {
+			c.add(t.path+".name", "%q is also the name of %s", name, first.path)
+		}
+	}
+}
+
+func (c *checker) prepare(path string, written *workflow.Template) template {
+	merged, err := defaults.Apply(written, c.spec.TemplateDefaults)
+	if err != nil {
+		c.add(path, "cannot apply spec.templateDefaults: %v", err)
+		merged = written
+	}
+	t := template{
+		Template: merged,
+		path:     path,
+		inputs:   c.checkParameterNames(path+".inputs", merged.Inputs.Parameters),
+		outputs:  c.checkParameterNames(path+".outputs", merged.Outputs.Parameters),
+	}
+	for i := range t.Inputs.Parameters {
+		p := &t.Inputs.Parameters[i]
+		if p.Value == nil && p.Default == nil && p.ValueFrom == nil {
+			t.required = append(t.required, p.Name)
+		}
+	}
+	slices.Sort(t.required)
+	t.required = slices.Compact(t.required)
+	t.hasOnExitTask = t.DAG != nil && slices.ContainsFunc(t.DAG.Tasks, func(task workflow.Task) bool { return task.Name == "onExit" })
+	return t
+}
+
+// findTemplate resolves a call and queues its template to be checked. It
+// returns nil if there is none, or if the name is only known at run time.
+func (c *checker) findTemplate(path, name string) *template {
+	if name = c.withParameters(name); hasTag(name) {
+		return nil
+	}
+	t := c.byName[name]
+	switch {
+	case t == nil:
+		c.add(path, "there is no template %q%s", name, c.hint(name, maps.Keys(c.byName)))
+	case c.reachable && !t.called:
+		t.called = true
+		c.called = append(c.called, t)
+	}
+	return t
+}
+
+// checkTemplate checks t itself. An inline template also sees the variables of its caller.
+func (c *checker) checkTemplate(t *template, caller *scope) {
+	s := &scope{checker: c, template: t, caller: caller}
+	refuse(c, t.path, t.Template)
+	refuse(c, t.path+".inputs", &t.Inputs)
+	c.checkKind(t)
+	for i := range t.Inputs.Parameters {
+		if from := t.Inputs.Parameters[i].ValueFrom; from != nil {
+			c.checkValueFrom(index(t.path+".inputs.parameters", i)+".valueFrom", from)
+		}
+	}
+	c.checkAnnotations(t.path+".annotations", t.Annotations)
+	c.checkAnnotations(t.path+".metadata.annotations", t.Metadata.Annotations)
+	c.checkLimits(t)
+	c.checkRetry(t.path, t.RetryStrategy, s)
+	c.checkPodSettings(t.path, &t.PodSettings)
+
+	// Steps, tasks and outputs see other variables; metrics have a language of their own.
+	rest := *t.Template
+	rest.Steps, rest.DAG, rest.Outputs, rest.Metrics = nil, nil, workflow.Outputs{}, nil
+	checkTags(s, t.path, &rest)
+
+	switch {
+	case t.Container != nil:
+		c.checkContainers(t, t.path+".container", t.Container)
+	case t.Script != nil:
+		c.checkContainers(t, t.path+".script", &t.Script.Container)
+	case t.Steps != nil:
+		s.graph = c.checkSteps(*s)
+	case t.DAG != nil:
+		s.graph = c.checkDAG(*s)
+	}
+	c.checkOutputs(t, s)
+}
+
+func (c *checker) checkKind(t *template) {
+	var kinds []string
+	for _, kind := range []struct {
+		name string
+		set  bool
+	}{
+		{"container", t.Container != nil}, {"script", t.Script != nil}, {"steps", t.Steps != nil},
+		{"dag", t.DAG != nil}, {"suspend", t.Suspend != nil}, {"containerSet", t.ContainerSet != nil},
+		{"resource", t.Resource != nil}, {"http", t.HTTP != nil}, {"data", isPresent(t.Data)}, {"plugin", isPresent(t.Plugin)},
+	} {
+		if kind.set {
+			kinds = append(kinds, kind.name)
+		}
+	}
+	switch {
+	case len(kinds) == 0:
+		c.add(t.path, "needs one of container, script, steps, dag or suspend")
+	case len(kinds) > 1:
+		c.add(t.path, "has %s; a template is of one kind", strings.Join(kinds, " and "))
+	}
+}
+
+func (c *checker) checkContainers(t *template, path string, main *corev1.Container) {
+	if main.Image == "" {
+		c.add(path+".image", "is required")
+	}
+	for i := range t.InitContainers {
+		if t.InitContainers[i].Name == "" {
+			c.add(index(t.path+".initContainers", i)+".name", "is required")
+		}
+	}
+}
+
+// composite reports whether t calls other templates.
+func (t *template) composite() bool {
+	return t.Steps != nil || t.DAG != nil
+}
+
+// leaf reports whether t does work of its own, and so can have a result.
+func (t *template) leaf() bool {
+	return !t.composite() && t.Suspend == nil
+}
+
+const maxName = 128
+
+// checkName checks the name of a template, a step or a task.
+func (c *checker) checkName(path, name string) {
+	switch {
+	case name == "":
+		c.add(path+".name", "is required")
+	case len(name) > maxName:
+		c.add(path+".name", "has %d characters; the limit is %d", len(name), maxName)
+	case name[0] == '-' || !isWord(name, "-"):
+		c.add(path+".name", "%q is not a valid name: use letters, digits and '-', and do not start with '-'", name)
+	}
+}
+
+// isWord reports whether text has only ASCII letters, digits and bytes of extra.
+func isWord(text, extra string) bool {
+	for _, b := range []byte(text) {
+		alphanumeric := 'a' <= b && b <= 'z' || 'A' <= b && b <= 'Z' || '0' <= b && b <= '9'
+		if !alphanumeric && strings.IndexByte(extra, b) < 0 {
+			return false
+		}
+	}
+	return true
+}

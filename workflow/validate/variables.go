@@ -1,0 +1,230 @@
+package validate
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tiphys-io/tiphys/internal/nearmiss"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+)
+
+// Each function here judges the variables under one root. It takes the name
+// after the root, and returns why the variable has no value, or "".
+
+var (
+	workflowFields = []string{
+		"name", "namespace", "uid", "mainEntrypoint", "serviceAccountName", "priority", "duration", "scheduledTime",
+		"status", "failures", "creationTimestamp", "parameters", "outputs", "labels", "annotations",
+	}
+	memberFields    = []string{"id", "ip", "status", "exitCode", "startedAt", "finishedAt", "hostNodeName", "outputs"}
+	outputFields    = []string{"result", "parameters", "artifacts"}
+	inputFields     = []string{"parameters", "artifacts"}
+	lastRetryFields = []string{"exitCode", "status", "duration", "message"}
+	nameField       = []string{"name"}
+)
+
+// oneOf judges a segment that has a fixed set of values.
+func (s *scope) oneOf(segment string, known []string) string {
+	if slices.Contains(known, segment) {
+		return ""
+	}
+	return "no such variable" + s.hint(segment, slices.Values(known))
+}
+
+// declared judges the name of a parameter. A missing name is the whole collection.
+func (s *scope) declared(name string, among names, missing func() string) string {
+	if name == "" || among[name] != nil {
+		return ""
+	}
+	return fmt.Sprintf("%s %q%s", missing(), name, s.hint(name, maps.Keys(among)))
+}
+
+// whole judges a reference that stops at a collection, which only an expression can use.
+func whole(r reference) string {
+	if r.InExpression {
+		return ""
+	}
+	return "the name is incomplete"
+}
+
+func (s *scope) workflowVariable(r reference, name string) string {
+	field, rest, _ := strings.Cut(name, ".")
+	switch field {
+	case "labels", "annotations":
+		return ""
+	case "parameters":
+		if rest == "json" {
+			return ""
+		}
+		return s.declared(rest, s.parameters, func() string { return "spec.arguments has no parameter" })
+	case "outputs":
+		return s.globalVariable(r, rest)
+	case "creationTimestamp":
+		if _, ok := tmpl.Strftime(rest, time.Time{}); ok || rest == "" {
+			return ""
+		}
+		return s.oneOf(rest, []string{"s", "RFC3339"})
+	}
+	if rest != "" && slices.Contains(workflowFields, field) {
+		return "no such variable"
+	}
+	return s.oneOf(field, workflowFields)
+}
+
+func (s *scope) globalVariable(r reference, name string) string {
+	kind, rest, _ := strings.Cut(name, ".")
+	switch {
+	case kind != "" && kind != "parameters":
+		return s.oneOf(kind, inputFields)
+	case rest == "":
+		return whole(r)
+	case s.globalOutputs().dynamic:
+		return ""
+	}
+	return s.declared(rest, s.globalOutputs().names, func() string { return "no output has the globalName" })
+}
+
+func (s *scope) inputVariable(r reference, name string) string {
+	kind, rest, _ := strings.Cut(name, ".")
+	switch {
+	case kind == "artifacts" && len(s.template.Inputs.Artifacts) == 0 && !r.InExpression:
+		return s.template.title() + " has no input artifacts"
+	case kind != "parameters":
+		return s.oneOf(kind, inputFields)
+	}
+	return s.declared(rest, s.template.inputs, func() string { return s.template.title() + " has no input" })
+}
+
+func (s *scope) outputVariable(r reference, name string) string {
+	rest, isParameter := strings.CutPrefix(name, "parameters.")
+	output, isPath := strings.CutSuffix(rest, ".path")
+	if !isParameter || !isPath || !s.template.leaf() || r.InExpression {
+		return "" // other tools use this root too, as in Argo it is then plain text
+	}
+	return s.declared(output, s.template.outputs, func() string { return s.template.title() + " has no output" })
+}
+
+func (s *scope) podVariable(name string) string {
+	if name == "name" && !s.template.leaf() && !s.passed {
+		return s.template.title() + " has no pod"
+	}
+	return s.oneOf(name, nameField)
+}
+
+// nodeVariable refuses only a near miss: scripts use this root for other tools' templates.
+func (s *scope) nodeVariable(name string) string {
+	if nearmiss.Closest(name, slices.Values(nameField)) == "" {
+		return ""
+	}
+	return s.oneOf(name, nameField)
+}
+
+// retryVariable lets a pod template name the attempt whether or not it is
+// retried, because Argo leaves the tag as text there.
+func (s *scope) retryVariable(name string) string {
+	retried := s.template.RetryStrategy != nil || s.spec.RetryStrategy != nil
+	switch {
+	case !retried && !s.passed && !s.template.leaf():
+		return s.template.title() + " has no retryStrategy"
+	case name == "":
+		return ""
+	}
+	return s.oneOf(name, lastRetryFields)
+}
+
+func (s *scope) itemVariable(r reference, key string) string {
+	m := s.member
+	switch {
+	case m == nil && s.inHook:
+		return ""
+	case m == nil && key == "" && !r.InExpression && s.template.leaf():
+		return "" // plain text, as in an Ansible playbook
+	case m == nil:
+		return "only the step or task that loops has an item; pass it as an argument"
+	case !m.Loops():
+		return fmt.Sprintf("%s %q has no withItems, withParam or withSequence", s.graph.noun, m.Name)
+	case key == "" || r.InExpression || m.WithParam != "":
+		return ""
+	case m.WithSequence != nil:
+		return "the items of a sequence have no keys"
+	}
+	first, _, _ := strings.Cut(key, ".")
+	if keys := m.keys(); len(m.WithItems) > 0 && !keys[key] && !keys[first] && !strings.HasPrefix(key, "[") {
+		return fmt.Sprintf("no item has the key %q%s", key, s.hint(key, maps.Keys(keys)))
+	}
+	return ""
+}
+
+func (s *scope) memberVariable(r reference, root, name string) string {
+	g := s.graph
+	switch {
+	case name == "name":
+		return ""
+	case g == nil && !s.template.composite():
+		return fmt.Sprintf("%s has no %s; pass the value as an argument", s.template.title(), root)
+	case g == nil:
+		return "only the steps, tasks and outputs of a template can use this"
+	case g.root != root:
+		return fmt.Sprintf("%s has no %s; did you mean %q?", s.template.title(), root, g.root+"."+name)
+	}
+	name, field, _ := strings.Cut(name, ".")
+	producer := g.byName[name]
+	switch {
+	case producer == nil && g.dynamic:
+		return ""
+	case producer == nil:
+		return fmt.Sprintf("there is no %s %q%s", g.noun, name, s.hint(name, maps.Keys(g.byName)))
+	}
+	if fault := s.memberField(r, producer, field); fault != "" {
+		return fault
+	}
+	return s.order(r, producer)
+}
+
+// order judges whether producer has finished by the time that its variable is read.
+func (s *scope) order(r reference, producer *member) string {
+	switch user := s.member; {
+	case user == nil, user == producer && s.inHook:
+	case user == producer:
+		return fmt.Sprintf("a %s can use its own variables only in its hooks", s.graph.noun)
+	case s.graph.root == "tasks":
+		s.graph.uses = append(s.graph.uses, use{path: r.path, variable: r.Name, user: user.position, producer: producer.position})
+	case producer.position >= user.position:
+		return fmt.Sprintf("step %q is not in an earlier group than %q", producer.Name, user.Name)
+	}
+	return ""
+}
+
+func (s *scope) memberField(r reference, producer *member, name string) string {
+	field, rest, _ := strings.Cut(name, ".")
+	switch {
+	case name == "" || name == "outputs":
+		return whole(r)
+	case field != "outputs" && rest != "" && slices.Contains(memberFields, field):
+		return "no such variable"
+	case field != "outputs":
+		return s.oneOf(field, memberFields)
+	}
+	kind, output, _ := strings.Cut(rest, ".")
+	switch callee := producer.callee; {
+	case !slices.Contains(outputFields, kind):
+		return s.oneOf(kind, outputFields)
+	case callee == nil:
+		return ""
+	case kind == "result" && output != "":
+		return "a result is text and has no fields; read JSON with an expression and jsonpath"
+	case kind == "result" && !callee.leaf() && !r.InExpression:
+		return callee.title() + " has no result, as it is not a container or a script"
+	case kind == "artifacts" && len(callee.Outputs.Artifacts) == 0:
+		return callee.title() + " has no output artifacts"
+	case kind != "parameters":
+		return ""
+	case output == "" && !producer.Loops():
+		return whole(r)
+	default:
+		return s.declared(output, callee.outputs, func() string { return callee.title() + " has no output" })
+	}
+}
