@@ -1,6 +1,7 @@
 package validate
 
 import (
+	"bytes"
 	"encoding/json"
 	"regexp"
 	"strings"
@@ -22,6 +23,21 @@ func (c *checker) checkLoop(path string, step *workflow.Step) {
 	}
 	if step.WithSequence != nil {
 		c.checkSequence(path, step.WithSequence)
+	}
+}
+
+// checkItemTags checks the tags in the strings of withItems.
+func (s *scope) checkItemTags(path string, items []json.RawMessage) {
+	for i, item := range items {
+		if !bytes.Contains(item, []byte("{{")) {
+			continue
+		}
+		decoder := json.NewDecoder(bytes.NewReader(item))
+		for token, err := decoder.Token(); err == nil; token, err = decoder.Token() {
+			if text, ok := token.(string); ok {
+				s.checkText(index(path+".withItems", i), text)
+			}
+		}
 	}
 }
 

@@ -85,6 +85,7 @@ func (c *checker) checkMember(s scope) {
 	rest := *m.Step
 	rest.Inline, rest.Arguments, rest.Hooks = nil, workflow.Arguments{}, nil
 	checkTags(&s, m.path, &rest)
+	s.checkItemTags(m.path, m.WithItems)
 
 	s.passed = true
 	checkTags(&s, m.path+".arguments", &m.Arguments)
@@ -103,7 +104,7 @@ func (c *checker) checkMember(s scope) {
 func (c *checker) checkHandlers(path, onExit string, hooks map[string]workflow.Hook, s *scope) {
 	if onExit != "" {
 		if callee := c.findTemplate(path+".onExit", onExit); callee != nil {
-			c.checkInputs(path+".onExit", callee, c.parameters)
+			c.checkExitInputs(path+".onExit", callee)
 		}
 	}
 	for _, name := range sortedKeys(hooks) {
@@ -117,11 +118,12 @@ func (c *checker) checkHook(path string, isExit bool, hook workflow.Hook, s scop
 		c.add(path, "needs an expression: only the hook named %q runs without one", workflow.ExitHook)
 	}
 	arguments := c.checkArguments(path+".arguments", &hook.Arguments, false)
-	if isExit && len(arguments) == 0 {
-		arguments = c.parameters
-	}
 	if hook.Template != "" {
-		if callee := c.findTemplate(path+".template", hook.Template); callee != nil {
+		switch callee := c.findTemplate(path+".template", hook.Template); {
+		case callee == nil:
+		case isExit && len(arguments) == 0:
+			c.checkExitInputs(path, callee)
+		default:
 			c.checkInputs(path, callee, arguments)
 		}
 	} else if hook.TemplateRef == nil {
@@ -132,6 +134,14 @@ func (c *checker) checkHook(path string, isExit bool, hook workflow.Hook, s scop
 	// The expression is evaluated again and again, so it may watch any sibling.
 	s.member = nil
 	s.checkExpression(path+".expression", hook.Expression)
+}
+
+// checkExitInputs checks an exit handler with no arguments of its own, which gets the workflow's.
+func (c *checker) checkExitInputs(path string, callee *template) {
+	if !callee.exitChecked {
+		callee.exitChecked = true
+		c.checkInputs(path, callee, c.parameters)
+	}
 }
 
 // checkExitClash refuses a task whose node would have the name of its DAG's

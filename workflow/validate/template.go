@@ -1,6 +1,7 @@
 package validate
 
 import (
+	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
@@ -22,6 +23,7 @@ type template struct {
 	inputs, outputs names
 	required        []string // inputs that a caller must supply
 	hasOnExitTask   bool
+	exitChecked     bool // against spec.arguments, which are the same for every caller
 }
 
 func (c *checker) indexTemplates() {
@@ -41,11 +43,7 @@ func (c *checker) indexTemplates() {
 }
 
 func (c *checker) prepare(path string, written *workflow.Template) template {
-	merged, err := defaults.Apply(written, c.spec.TemplateDefaults)
-	if err != nil {
-		c.add(path, "cannot apply spec.templateDefaults: %v", err)
-		merged = written
-	}
+	merged := c.applyDefaults(path, written)
 	t := template{
 		Template: merged,
 		path:     path,
@@ -62,6 +60,30 @@ func (c *checker) prepare(path string, written *workflow.Template) template {
 	t.required = slices.Compact(t.required)
 	t.hasOnExitTask = t.DAG != nil && slices.ContainsFunc(t.DAG.Tasks, func(task workflow.Task) bool { return task.Name == "onExit" })
 	return t
+}
+
+// maxDefaultsWork bounds the size of spec.templateDefaults times the number of
+// templates, which a small workflow could otherwise make enormous.
+const maxDefaultsWork = 16 << 20
+
+func (c *checker) applyDefaults(path string, written *workflow.Template) *workflow.Template {
+	if c.spec.TemplateDefaults == nil || c.defaultsWork > maxDefaultsWork {
+		return written
+	}
+	if c.defaultsSize == 0 {
+		data, _ := json.Marshal(c.spec.TemplateDefaults) // Apply reports a failure
+		c.defaultsSize = len(data)
+	}
+	if c.defaultsWork += c.defaultsSize; c.defaultsWork > maxDefaultsWork {
+		c.add("spec.templateDefaults", "copied into every template, it comes to more than %d MiB", maxDefaultsWork>>20)
+		return written
+	}
+	merged, err := defaults.Apply(written, c.spec.TemplateDefaults)
+	if err != nil {
+		c.add(path, "cannot apply spec.templateDefaults: %v", err)
+		return written
+	}
+	return merged
 }
 
 // findTemplate resolves a call and queues its template to be checked. It

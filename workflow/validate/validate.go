@@ -54,6 +54,8 @@ type checker struct {
 	parameters names    // of spec.arguments
 	globals    *globals // gathered on first use
 
+	defaultsSize, defaultsWork int // in bytes of JSON
+
 	// reachable is false in templates that nothing calls. Their variables and
 	// features do not matter, because they never run.
 	reachable bool

@@ -132,6 +132,7 @@ func TestRefuses(t *testing.T) {
 		{run("{{=inputs.parameters.x}}"), "", arg, `no input "x"`},
 		{run("{{=1 +}}"), "", arg, ""},
 		{run("{{steps.a.status}}"), "", arg, "pass the value as an argument"},
+		{step("template: pod, withItems: [1, {k: '{{workflow.nmae}}'}]"), "", a + ".withItems[1]", `did you mean "name"?`},
 		{step(say("{{item}}")), "", a + value, "has no withItems"},
 		{step(say("{{item.kye}}") + ", withItems: [{key: 1}]"), "", a + value, `did you mean "key"?`},
 		{step(say("{{steps.a.status}}")), "", a + value, "only in its hooks"},
@@ -181,6 +182,17 @@ func TestInlineNestingIsBounded(t *testing.T) {
 	nest()
 	if problems := Workflow(wf); len(problems) != 1 || !strings.Contains(problems[0].Message, "nested more than") {
 		t.Errorf("past the limit: got %v", problems)
+	}
+}
+
+func TestDefaultsCannotMultiplyWithoutBound(t *testing.T) {
+	wf := build(t, pod, "")
+	wf.Spec.TemplateDefaults = &workflow.Template{Annotations: map[string]string{"a": strings.Repeat("x", 1<<20)}}
+	for i := range 1000 {
+		wf.Spec.Templates = append(wf.Spec.Templates, workflow.Template{Name: fmt.Sprint("t", i), Suspend: &workflow.Suspend{}})
+	}
+	if problems := Workflow(wf); len(problems) != 1 || problems[0].Field != "spec.templateDefaults" {
+		t.Errorf("got %v", problems)
 	}
 }
 

@@ -102,7 +102,7 @@ func (s *scope) outputVariable(r reference, name string) string {
 	rest, isParameter := strings.CutPrefix(name, "parameters.")
 	output, isPath := strings.CutSuffix(rest, ".path")
 	if !isParameter || !isPath || !s.template.leaf() || r.InExpression {
-		return "" // other tools use this root too, as in Argo it is then plain text
+		return "" // plain text: other tools use this root too
 	}
 	return s.declared(output, s.template.outputs, func() string { return s.template.title() + " has no output" })
 }

@@ -1,0 +1,53 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func TestLint(t *testing.T) {
+	const valid = `apiVersion: argoproj.io/v1alpha1
+kind: Workflow
+metadata: {generateName: w-}
+spec:
+  entrypoint: main
+  templates: [{name: main, container: {image: i}}]
+`
+	const needsValue = valid + "  arguments: {parameters: [{name: who}]}\n"
+	const configMap = "apiVersion: v1\nkind: ConfigMap\n"
+	for name, c := range map[string]struct {
+		args            []string
+		stdin, out, err string
+	}{
+		"a valid workflow": {args: []string{"-"}, stdin: valid, out: "no problems, 1 valid workflow\n"},
+		"every problem is printed": {
+			args:  []string{"-"},
+			stdin: strings.Replace(valid, "entrypoint: main", "entrypoint: mian\n  paralelism: 1", 1) + "---\n" + valid,
+			out: `<stdin>:5: spec.entrypoint: there is no template "mian"; did you mean "main"?` + "\n" +
+				`<stdin>:6: spec.paralelism: unknown field "paralelism"; did you mean "parallelism"?` + "\n",
+			err: "2 problems, 1 valid workflow",
+		},
+		"an argument with no value": {args: []string{"-"}, stdin: needsValue, out: "pass -p who=VALUE", err: "1 problem"},
+		"-p gives it one":           {args: []string{"-p", "who=a,b", "-"}, stdin: needsValue, out: "no problems"},
+		"-p with no value":          {args: []string{"-p", "who", "-"}, err: "want name=value"},
+		"other kinds are skipped":   {args: []string{"-"}, stdin: configMap + "---\n" + valid, out: "<stdin>:1: note: skipped ConfigMap\nno problems"},
+		"no workflow at all":        {args: []string{"-"}, stdin: configMap, err: "no workflow found"},
+		"a template":                {args: []string{"-"}, stdin: strings.Replace(valid, "Workflow", "WorkflowTemplate", 1), out: "not supported yet", err: "1 problem"},
+		"a missing file":            {args: []string{"missing.yaml", "-"}, stdin: valid, out: "missing.yaml: ", err: "1 problem, 1 valid workflow"},
+		"no path":                   {args: []string{}, err: "name a file"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var out strings.Builder
+			cmd := newLintCommand()
+			cmd.SetArgs(c.args)
+			cmd.SetIn(strings.NewReader(c.stdin))
+			cmd.SetOut(&out)
+			cmd.SetErr(&out)
+			err := cmd.Execute()
+			if (err == nil) != (c.err == "") || !strings.Contains(fmt.Sprint(err), c.err) || !strings.Contains(out.String(), c.out) {
+				t.Errorf("got error %v and output:\n%s", err, &out)
+			}
+		})
+	}
+}

@@ -1,0 +1,151 @@
+// Package source reads manifests as people save them, and ties each problem in
+// a workflow to its file and line. What makes a workflow valid is decided by
+// workflow/validate.
+package source
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Limits on one file. Kubernetes itself stores no object above 1.5 MiB.
+const (
+	maxFileSize = 4 << 20
+	maxDepth    = 1000
+	// These two count what aliases and merge keys expand to.
+	maxValues       = 1_000_000
+	maxExpandedSize = 16 << 20
+)
+
+// Problem is a fault in a file. Line and Field are zero where they do not apply.
+type Problem struct {
+	File    string
+	Line    int
+	Field   string
+	Message string
+}
+
+// Error returns "file:line: field: message".
+func (p Problem) Error() string {
+	text := p.File
+	if p.Line > 0 {
+		text += fmt.Sprintf(":%d", p.Line)
+	}
+	if p.Field != "" {
+		text += ": " + p.Field
+	}
+	return text + ": " + p.Message
+}
+
+// Problems is an error with one line for each problem.
+type Problems []Problem
+
+func (p Problems) Error() string {
+	lines := make([]string, len(p))
+	for i, problem := range p {
+		lines[i] = problem.Error()
+	}
+	return strings.Join(lines, "\n")
+}
+
+func problemAt(line int, format string, args ...any) error {
+	return Problem{Line: line, Message: fmt.Sprintf(format, args...)}
+}
+
+// Read returns the documents in a file, in the .yaml, .yml and .json files below
+// a directory, or in stdin if path is "-". An error is of type Problems, and
+// comes with the documents that could be read.
+func Read(path string, stdin io.Reader) ([]Document, error) {
+	var r reader
+	if path == "-" {
+		r.read("<stdin>", stdin)
+	} else if info, err := os.Stat(path); err == nil && info.IsDir() {
+		r.readDir(path)
+	} else {
+		r.readFile(path)
+	}
+	if r.problems != nil {
+		return r.documents, r.problems
+	}
+	return r.documents, nil
+}
+
+type reader struct {
+	documents []Document
+	problems  Problems
+}
+
+func (r *reader) fail(file string, err error) {
+	problem := Problem{Message: err.Error()}
+	if located, ok := errors.AsType[Problem](err); ok {
+		problem = located
+	} else if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		problem.Message = pathErr.Err.Error()
+	}
+	problem.File = file
+	r.problems = append(r.problems, problem)
+}
+
+// readDir skips hidden entries, which belong to editors and other tools, and
+// follows no link to a directory, so it cannot loop.
+func (r *reader) readDir(dir string) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		r.fail(dir, err)
+	}
+	for _, entry := range entries {
+		switch path := filepath.Join(dir, entry.Name()); {
+		case strings.HasPrefix(entry.Name(), "."):
+		case entry.IsDir():
+			r.readDir(path)
+		case slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))):
+			// Opening a pipe would block.
+			if info, err := os.Stat(path); err != nil || info.Mode().IsRegular() {
+				r.readFile(path)
+			}
+		}
+	}
+}
+
+func (r *reader) readFile(path string) {
+	file, err := os.Open(path)
+	if err != nil {
+		r.fail(path, err)
+		return
+	}
+	defer func() { _ = file.Close() }()
+	r.read(path, file)
+}
+
+func (r *reader) read(file string, from io.Reader) {
+	data, err := io.ReadAll(io.LimitReader(from, maxFileSize+1))
+	if len(data) > maxFileSize {
+		err = fmt.Errorf("the file is larger than %d MiB", maxFileSize>>20)
+	}
+	if err == nil {
+		data, err = cleanText(data)
+	}
+	if err != nil {
+		r.fail(file, err)
+		return
+	}
+	roots, err := parse(data)
+	var c converter
+	for _, root := range roots {
+		if err := r.addDocuments(file, &c, root, 0); err != nil {
+			r.fail(file, err)
+		}
+		if c.exhausted() {
+			break
+		}
+	}
+	if err != nil {
+		r.fail(file, err)
+	}
+}
