@@ -55,7 +55,8 @@ func (b *builder) stageLongArguments() error {
 		}
 		// Files are numbered from the first argument after the program.
 		name := fmt.Sprintf("argo_arg_%d.txt", i-min(commands, 1))
-		file := stagedFile{name: name, content: arg, alsoAt: "/tmp/" + name}
+		// The kubelet will not see this text, so its escape for "$" is undone here.
+		file := stagedFile{name: name, content: strings.ReplaceAll(arg, "$$", "$"), alsoAt: "/tmp/" + name}
 		b.files = append(b.files, file)
 		argv[i] = "@" + file.alsoAt
 		if i > 1 && slices.Contains(shells, path.Base(argv[0])) && shellCommandFlag.MatchString(argv[i-1]) {

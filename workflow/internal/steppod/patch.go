@@ -86,9 +86,11 @@ func (b *builder) setAsideArgoContainers(patch object, list string) error {
 	}
 	for _, entry := range entries {
 		var name string
-		_ = json.Unmarshal(entry["name"], &name) // the merge reports an entry with no name
+		_ = json.Unmarshal(entry["name"], &name) // left empty if there is none
 		usersOwn := list == "initContainers" && findContainer(b.pod.Spec.InitContainers, name) != nil
 		switch {
+		case name == "" && entry["$patch"] == nil:
+			return errors.New("an entry has no name")
 		case usersOwn || !slices.Contains(argoContainers, name):
 			kept = append(kept, entry)
 		case name == initContainer:
@@ -115,7 +117,13 @@ func (b *builder) setAsideArgoContainers(patch object, list string) error {
 }
 
 // merge replaces *target by a patched copy that shares no memory with it.
-func merge[T any](target *T, patch []byte) error {
+func merge[T any](target *T, patch []byte) (err error) {
+	// The library panics on some malformed directives, such as "$retainKeys: [{}]".
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("not a valid strategic merge patch: %v", cause)
+		}
+	}()
 	original, err := json.Marshal(target)
 	if err != nil {
 		return err
