@@ -25,8 +25,8 @@ type Outputs struct {
 // Parameter is a named string.
 type Parameter struct {
 	Name      string     `json:"name"`
-	Value     *Text      `json:"value,omitempty"`
 	Default   *Text      `json:"default,omitempty"`
+	Value     *Text      `json:"value,omitempty"`
 	ValueFrom *ValueFrom `json:"valueFrom,omitempty"`
 	// GlobalName also publishes an output as workflow.outputs.parameters.<GlobalName>.
 	GlobalName  string `json:"globalName,omitempty"`

@@ -1,0 +1,61 @@
+package engine
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// A memoized resubmit copies a finished workflow's nodes into a new one. Pods
+// that succeeded arrive as Skipped and keep their outputs; all else arrives as
+// Pending, whether or not its turn has come.
+
+// dormant reports whether a node was copied by a resubmit and has not begun in this run.
+func dormant(node *workflow.Node) bool {
+	if node.Phase != workflow.Pending {
+		return false
+	}
+	return node.StartedAt.IsZero() || !node.FinishedAt.IsZero()
+}
+
+// reused reports whether a node stands for a pod that succeeded before a resubmit.
+func reused(node *workflow.Node) bool {
+	return node.Phase == workflow.Skipped && strings.HasPrefix(node.Message, "original pod: ")
+}
+
+// outcome is a node's phase as its successors see it.
+func outcome(node *workflow.Node) workflow.Phase {
+	if reused(node) {
+		return workflow.Succeeded
+	}
+	return node.Phase
+}
+
+// dropDormant removes the copied nodes that this run never reached.
+func (g *graph) dropDormant() {
+	dropped := false
+	for id, node := range g.stored {
+		if g.nodes[id] != nil && dormant(node) && dormant(g.nodes[id]) {
+			g.edit(id)
+			delete(g.nodes, id)
+			dropped = true
+		}
+	}
+	if dropped {
+		g.pruneEdges()
+	}
+}
+
+// pruneEdges removes edges to nodes that do not exist, which a client's retry refuses.
+func (g *graph) pruneEdges() {
+	missing := func(id string) bool { return g.nodes[id] == nil }
+	for _, id := range slices.Sorted(maps.Keys(g.nodes)) {
+		if node := g.nodes[id]; slices.ContainsFunc(node.Children, missing) || slices.ContainsFunc(node.OutboundNodes, missing) {
+			node = g.edit(id)
+			node.Children = slices.DeleteFunc(slices.Clone(node.Children), missing)
+			node.OutboundNodes = slices.DeleteFunc(slices.Clone(node.OutboundNodes), missing)
+		}
+	}
+}

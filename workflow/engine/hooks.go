@@ -1,0 +1,121 @@
+package engine
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+)
+
+// hooked is a node and the hooks that watch it.
+type hooked struct {
+	nodeID string
+	hooks  map[string]workflow.Hook
+	// onExit is the short form of the exit hook: a template that gets the workflow's arguments.
+	onExit string
+	frame  *frame
+	scope  tmpl.Scope
+	// whileRunning is the scope as it was while the node ran, if no pass saw that.
+	whileRunning tmpl.Scope
+	// detachedExit makes the exit handler a root of the graph, as the workflow's is.
+	detachedExit bool
+}
+
+var hookFlag = &workflow.NodeFlag{Hooked: true}
+
+// runMemberHooks runs the hooks of a step's or task's node, and reports whether it and they are done.
+func (p *pass) runMemberHooks(c *call, scope tmpl.Scope, node *workflow.Node, hooks map[string]workflow.Hook) bool {
+	if len(hooks) == 0 && c.step.OnExit == "" {
+		return node.Phase.Settled()
+	}
+	h := &hooked{nodeID: node.ID, hooks: hooks, onExit: c.step.OnExit, frame: c.frame, scope: scope}
+	if p.ranUnseen(node) {
+		status := c.frame.layout.root + "." + c.step.Name + ".status"
+		h.whileRunning = overlay{tmpl.Vars{status: string(workflow.Running)}, scope}
+	}
+	_, done := p.runHooks(h)
+	return done
+}
+
+// ranUnseen reports whether a pod went from Pending to its end between two
+// passes. Whether a hook on Running fires must not depend on that race.
+func (p *pass) ranUnseen(node *workflow.Node) bool {
+	stored := p.stored[node.ID]
+	return stored != nil && stored.Phase == workflow.Pending && node.Phase.Finished() &&
+		node.Outputs != nil && node.Outputs.ExitCode != nil
+}
+
+// runHooks returns the exit handler's node, if any, and whether the watched node and all its hooks are done.
+func (p *pass) runHooks(h *hooked) (exit *workflow.Node, done bool) {
+	node := p.nodes[h.nodeID]
+	done = node.Phase.Settled()
+	for _, name := range slices.Sorted(maps.Keys(h.hooks)) {
+		if hook := h.hooks[name]; name != workflow.ExitHook {
+			_, over := p.runHook(h, p.hookCall(h, node.Name+".hooks."+name, hook), hook.Expression)
+			done = done && over
+		}
+	}
+	hook, hasExit := h.hooks[workflow.ExitHook]
+	if h.onExit != "" {
+		hook, hasExit = workflow.Hook{Template: h.onExit}, true
+	}
+	if !done || !hasExit || !node.Phase.Finished() && !h.detachedExit {
+		return nil, done
+	}
+	c := p.hookCall(h, node.Name+".onExit", hook)
+	c.onExit = true
+	if h.onExit != "" {
+		c.arguments = p.workflowArguments
+	}
+	if h.detachedExit {
+		c.parents = nil
+	}
+	h.whileRunning = nil
+	return p.runHook(h, c, hook.Expression)
+}
+
+func (p *pass) hookCall(h *hooked, name string, hook workflow.Hook) *call {
+	return &call{
+		name: name, frame: h.frame, parents: under(h.nodeID), flag: hookFlag,
+		onExit:   h.frame != nil && h.frame.call.onExit,
+		template: hook.Template, scope: h.scope,
+		arguments: func() []workflow.Parameter { return hook.Arguments.Parameters },
+	}
+}
+
+// runHook fires a hook if its time has come, and reports whether there is nothing to wait for.
+func (p *pass) runHook(h *hooked, c *call, expression string) (node *workflow.Node, over bool) {
+	if p.find(c.name) == nil {
+		if p.halted(c.onExit) {
+			return nil, true
+		}
+		fire, err := h.fires(expression)
+		if err != nil {
+			// A node that is still running may yet give the expression what it lacks.
+			if !p.nodes[h.nodeID].Phase.Settled() || !p.mayBegin(c) {
+				return nil, false
+			}
+			node = p.refuse(c, fmt.Errorf("expression: %w", err))
+			return node, node != nil
+		}
+		if !fire {
+			return nil, true
+		}
+	}
+	node = p.run(c)
+	return node, node != nil && node.Phase.Settled()
+}
+
+func (h *hooked) fires(expression string) (bool, error) {
+	if expression == "" {
+		return true, nil
+	}
+	if h.whileRunning != nil {
+		if fire, err := holds(expression, h.whileRunning); err == nil && fire {
+			return true, nil
+		}
+	}
+	return holds(expression, h.scope)
+}

@@ -1,0 +1,90 @@
+package engine
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+)
+
+// layout is the shape of a Steps or DAG template, the same for every call to it.
+type layout struct {
+	template *workflow.Template
+	// root is the first segment of the variables that name its members: "steps" or "tasks".
+	root    string
+	members map[string]member
+	// mentioned holds every variable that the template's text uses; see wantsResult.
+	mentioned map[string]bool
+	rules     map[string]*rule
+}
+
+// member is one step or task.
+type member struct {
+	step *workflow.Step
+	// group is what follows the frame's name in the name of a step's group: "[2]". Tasks have none.
+	group string
+}
+
+func newLayout(template *workflow.Template) *layout {
+	l := &layout{template: template, root: "steps", members: map[string]member{}}
+	for i, steps := range template.Steps {
+		group := groupSuffix(i)
+		for j := range steps {
+			l.members[steps[j].Name] = member{step: &steps[j], group: group}
+		}
+	}
+	if template.DAG != nil {
+		l.root = "tasks"
+		for i := range template.DAG.Tasks {
+			step := &template.DAG.Tasks[i].Step
+			l.members[step.Name] = member{step: step}
+		}
+	}
+	return l
+}
+
+func groupSuffix(index int) string { return "[" + strconv.Itoa(index) + "]" }
+
+// wantsResult reports whether the template reads a member's outputs.result.
+// Capturing it costs the step an executor, so it is done only on demand.
+func (l *layout) wantsResult(name string) bool {
+	if l.mentioned == nil {
+		l.findMentions()
+	}
+	// An expression may take a whole collection and index it later.
+	prefix := l.root + "." + name
+	return l.mentioned[prefix+".outputs.result"] || l.mentioned[prefix+".outputs"] || l.mentioned[prefix] || l.mentioned[l.root]
+}
+
+func (l *layout) findMentions() {
+	l.mentioned = map[string]bool{}
+	// Text that does not parse is reported where it is used.
+	note := func(references []tmpl.Reference, _ error) {
+		for _, reference := range references {
+			l.mentioned[reference.Name] = true
+		}
+	}
+	noteExpression := func(expression string) {
+		if strings.Contains(expression, l.root) {
+			note(tmpl.ExpressionReferences(expression))
+		}
+	}
+	noteSources := func(parameters []workflow.Parameter) {
+		for _, parameter := range parameters {
+			if parameter.ValueFrom != nil {
+				l.mentioned[parameter.ValueFrom.Parameter] = true
+				noteExpression(parameter.ValueFrom.Expression)
+			}
+		}
+	}
+	tmpl.Strings(l.template, func(_, text string) { note(tmpl.References(text)) })
+	noteSources(l.template.Outputs.Parameters)
+	for _, m := range l.members {
+		noteSources(m.step.Arguments.Parameters)
+		for _, hook := range m.step.Hooks {
+			noteExpression(hook.Expression)
+			noteSources(hook.Arguments.Parameters)
+		}
+	}
+}

@@ -1,0 +1,210 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+	"github.com/tiphys-io/tiphys/workflow/validate"
+)
+
+// maxGrowth bounds the memory that the new nodes of one pass may take.
+const maxGrowth = workflow.MaxNodesSize / 2
+
+// advance walks the graph until a walk moves nothing.
+func (p *pass) advance() {
+	if p.wf.Status.OffloadNodeStatusVersion != "" {
+		p.abort(workflow.Error, "status.offloadNodeStatusVersion: nodes offloaded to a database are not supported")
+		return
+	}
+	if p.wf.Status.Phase != workflow.Running && !p.start() {
+		return
+	}
+	for !p.wf.Status.Phase.Finished() {
+		moves := p.moves
+		p.round = round{}
+		p.detectHalt()
+		p.runWorkflow()
+		switch {
+		case p.overgrown():
+			p.graph = newGraph(p.wf.Name, p.stored, p.now)
+			p.abort(workflow.Error, fmt.Sprintf("the workflow is too large: it grew past %d nodes, or by more than %d MiB at once",
+				workflow.MaxNodes, maxGrowth>>20))
+		case p.moves != moves:
+			p.impatient = false
+		case p.waiting || p.wf.Status.Phase.Finished():
+			return
+		case p.late && !p.impatient:
+			p.impatient = true
+		default:
+			p.abort(workflow.Error, "the workflow cannot go on: no unfinished node waits for a pod, a timer or a person; were its spec or status edited?")
+		}
+	}
+}
+
+func (p *pass) overgrown() bool { return len(p.nodes) > workflow.MaxNodes || p.grown > maxGrowth }
+
+// start begins a run and reports whether the workflow is now Running.
+func (p *pass) start() bool {
+	if problems := validate.Workflow(p.wf); problems != nil {
+		p.reject(problems)
+		return false
+	}
+	switch err := p.globals.checkParameters(); {
+	case errors.Is(err, errBlocked):
+		return false
+	case err != nil:
+		p.abort(workflow.Error, err.Error())
+		return false
+	}
+	status := &p.wf.Status
+	if status.StartedAt.IsZero() {
+		status.StartedAt = p.now
+	}
+	p.pinArguments()
+	if err := p.applyWorkflowMetadata(); err != nil {
+		p.reject(err)
+		return false
+	}
+	p.starting = true
+	p.changed(Advanced)
+	status.Phase, status.Message, status.FinishedAt = workflow.Running, "", metav1.Time{}
+	status.Conditions = slices.DeleteFunc(slices.Clone(status.Conditions), func(c workflow.Condition) bool {
+		return c.Type == workflow.ConditionSpecError
+	})
+	// No two starts of one workflow are computed from the same version of it.
+	p.setAnnotation(workflow.AnnotationRun, p.wf.ResourceVersion)
+	p.setAnnotation(workflow.AnnotationPodNameFormat, cmp.Or(p.wf.Annotations[workflow.AnnotationPodNameFormat], "v2"))
+	p.pruneEdges()
+	return true
+}
+
+func (p *pass) reject(err error) {
+	p.setCondition(workflow.Condition{Type: workflow.ConditionSpecError, Status: metav1.ConditionTrue, Message: clip(err.Error())}, Advanced)
+	p.abort(workflow.Failed, "invalid spec: "+err.Error())
+}
+
+func (p *pass) applyWorkflowMetadata() error {
+	if p.wf.Spec.WorkflowMetadata == nil {
+		return nil
+	}
+	metadata, err := tmpl.ExpandAll(p.wf.Spec.WorkflowMetadata, p.globals)
+	if err != nil {
+		return fmt.Errorf("spec.workflowMetadata: %w", err)
+	}
+	labels := make(map[string]string)
+	maps.Copy(labels, metadata.Labels)
+	for _, key := range slices.Sorted(maps.Keys(metadata.LabelsFrom)) {
+		if labels[key], err = tmpl.Eval(metadata.LabelsFrom[key].Expression, p.globals); err != nil {
+			return fmt.Errorf("spec.workflowMetadata.labelsFrom.%s: %w", key, err)
+		}
+	}
+	// The API server would refuse the whole write, status and all, for one bad entry.
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		if faults := append(validation.IsQualifiedName(key), validation.IsValidLabelValue(labels[key])...); len(faults) > 0 {
+			return fmt.Errorf("spec.workflowMetadata: label %s=%q: %s", key, labels[key], faults[0])
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(metadata.Annotations)) {
+		if faults := validation.IsQualifiedName(strings.ToLower(key)); len(faults) > 0 {
+			return fmt.Errorf("spec.workflowMetadata: annotation %q: %s", key, faults[0])
+		}
+	}
+	for key, value := range labels {
+		p.setLabel(key, value)
+	}
+	for key, value := range metadata.Annotations {
+		p.setAnnotation(key, value)
+	}
+	return nil
+}
+
+// runWorkflow drives the entrypoint, then the workflow's hooks and exit handler.
+func (p *pass) runWorkflow() {
+	spec := &p.wf.Spec
+	root := p.run(&call{name: p.wf.Name, template: spec.Entrypoint, arguments: p.workflowArguments, scope: p.globals})
+	if root == nil {
+		if p.halt != nil {
+			p.abort(p.halt.phase, p.halt.message)
+		}
+		return
+	}
+	hooks := &hooked{nodeID: root.ID, hooks: spec.Hooks, onExit: spec.OnExit, scope: p.globals, detachedExit: true}
+	if p.ranUnseen(root) || p.starting && root.Phase.Finished() {
+		hooks.whileRunning = overlay{tmpl.Vars{"workflow.status": string(workflow.Running)}, p.globals}
+	}
+	exit, done := p.runHooks(hooks)
+	if !done || p.suspended() {
+		return
+	}
+	phase, message := workflowOutcome(root)
+	if phase == workflow.Succeeded && exit != nil && exit.Phase.Unsuccessful() {
+		phase, message = exit.Phase, exit.Message
+	}
+	if phase != workflow.Succeeded && spec.Shutdown != "" {
+		phase, message = workflow.Failed, stoppedMessage(spec.Shutdown)
+	}
+	p.complete(phase, message)
+}
+
+func workflowOutcome(root *workflow.Node) (workflow.Phase, string) {
+	switch {
+	case root.Type == workflow.NodeSkipped && root.Phase == workflow.Error:
+		return workflow.Error, "error in entry template execution: " + root.Message
+	case root.Phase.Unsuccessful():
+		return root.Phase, root.Message
+	case root.Phase.Settled():
+		return workflow.Succeeded, ""
+	}
+	return workflow.Running, ""
+}
+
+func (p *pass) abort(phase workflow.Phase, message string) {
+	if p.wf.Status.StartedAt.IsZero() {
+		p.wf.Status.StartedAt = p.now
+	}
+	p.endUnsettled("", phase, "the workflow was aborted")
+	p.complete(phase, message)
+}
+
+func (p *pass) complete(phase workflow.Phase, message string) {
+	p.dropDormant()
+	p.endUnsettled("", workflow.Error, "the workflow ended without this node")
+	status := &p.wf.Status
+	status.Phase, status.Message, status.FinishedAt = phase, clip(message), p.now
+	p.changed(Advanced)
+}
+
+// endUnsettled ends the unsettled nodes inside the node of that name, or all of them if it is empty.
+func (p *pass) endUnsettled(name string, phase workflow.Phase, message string) {
+	var ids []string
+	for id, node := range p.nodes {
+		rest, inside := strings.CutPrefix(node.Name, name)
+		inside = name == "" || inside && rest != "" && strings.ContainsRune(".[(", rune(rest[0]))
+		if inside && !node.Phase.Settled() && !dormant(node) {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	for _, id := range ids {
+		p.setPhase(id, phase, message)
+	}
+}
+
+// maxMessage keeps a message that quotes a user's value from swelling the status.
+const maxMessage = 2048
+
+func clip(message string) string {
+	if len(message) <= maxMessage {
+		return message
+	}
+	return strings.ToValidUTF8(message[:maxMessage], "") + "…"
+}

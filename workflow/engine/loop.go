@@ -1,0 +1,130 @@
+package engine
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+)
+
+const emptyLoopMessage = "Skipped, empty params"
+
+// openLoop returns a loop's items. If there is nothing to run it returns none,
+// and instead the one node that stands for the loop, as soon as that may be created.
+func (p *pass) openLoop(c *call, begun bool) (itemList, *workflow.Node) {
+	if !begun && !p.mayBegin(c) {
+		return nil, nil
+	}
+	items, err := listItems(c.step, c.scope)
+	switch {
+	case begun && err != nil:
+		return jsonItems{}, nil // the items that have begun must still be seen through
+	case begun || err == nil && items.Len() > 0:
+		return items, nil
+	case err == nil:
+		return nil, p.skip(c, workflow.Skipped, emptyLoopMessage)
+	}
+	// A `when` that needs no item may be there to guard against this very error.
+	if text, proceed, whenErr := when(c); whenErr == nil && !proceed && !strings.Contains(text, "{{") {
+		return nil, p.skip(c, workflow.Skipped, skippedMessage(text))
+	}
+	return nil, p.refuse(c, err)
+}
+
+// itemNodes returns the nodes of a loop by index, with nil for those that have not begun.
+//
+// An item is known by its index alone. Its name also holds its value, which an
+// expression may compute differently on the next pass.
+func (g *graph) itemNodes(groupID, loopName string) []*workflow.Node {
+	children := g.nodes[groupID].Children
+	var nodes []*workflow.Node
+	for _, id := range children {
+		node := g.nodes[id]
+		if node == nil || len(node.Name) <= len(loopName) || node.Name[len(loopName)] != '(' ||
+			!strings.HasPrefix(node.Name, loopName) || node.IsHook() || dormant(node) {
+			continue
+		}
+		digits, _, _ := strings.Cut(node.Name[len(loopName)+1:], ":")
+		index, err := strconv.Atoi(digits)
+		if err != nil || index < 0 || index >= workflow.MaxLoopItems {
+			continue
+		}
+		if index >= len(nodes) {
+			nodes = append(nodes, make([]*workflow.Node, index+1-len(nodes))...)
+		}
+		nodes[index] = node
+	}
+	return nodes
+}
+
+// runItems drives the items that have begun and begins the rest, in order, while there is room.
+func (p *pass) runItems(loop *call, items itemList, begun []*workflow.Node, hooks map[string]workflow.Hook, note func(standing)) {
+	hasHooks := len(hooks) > 0 || loop.step.OnExit != ""
+	full := false
+	for index := range max(items.Len(), len(begun)) {
+		var node *workflow.Node
+		if index < len(begun) {
+			node = begun[index]
+		}
+		switch {
+		case node == nil && full && index >= len(begun):
+			return
+		case node == nil && (full || index >= items.Len()):
+			continue
+		case node != nil && node.Phase.Settled() && !hasHooks:
+			p.publishSupplied(node)
+			note(standingOf(node))
+			continue
+		}
+		scope := &itemScope{Scope: loop.scope, items: items, index: index}
+		c := *loop
+		c.scope = scope
+		if node != nil {
+			c.name = node.Name
+		} else {
+			c.name = loop.name + "(" + strconv.Itoa(index) + ":" + scope.item().label + ")"
+		}
+		result := p.invoke(&c, hooks)
+		full = full || result.unborn
+		note(result)
+	}
+}
+
+// itemScope adds the item variables to a scope. The item is decoded only if it is used.
+type itemScope struct {
+	tmpl.Scope
+	items   itemList
+	index   int
+	decoded *item
+}
+
+func (s *itemScope) item() *item {
+	if s.decoded == nil {
+		s.decoded = s.items.At(s.index)
+	}
+	return s.decoded
+}
+
+func (s *itemScope) Lookup(name string) (string, tmpl.State) {
+	key, isField := strings.CutPrefix(name, "item.")
+	switch {
+	case name != "item" && !isField:
+		return s.Scope.Lookup(name)
+	case s.index >= s.items.Len():
+		return "", tmpl.Absent
+	case !isField:
+		return s.item().value, tmpl.Present
+	}
+	if value, ok := s.item().fields[key]; ok {
+		return value, tmpl.Present
+	}
+	return "", tmpl.Absent
+}
+
+func (s *itemScope) Children(prefix string) []string {
+	if prefix == "item" && s.index < s.items.Len() {
+		return s.item().keys()
+	}
+	return s.Scope.Children(prefix)
+}

@@ -1,0 +1,64 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+)
+
+// computeOutputs returns the outputs of a template that has no pod, or nil if it declares none.
+func (p *pass) computeOutputs(template *workflow.Template, scope tmpl.Scope) (*workflow.Outputs, error) {
+	if len(template.Outputs.Parameters) == 0 {
+		return nil, nil
+	}
+	outputs := &workflow.Outputs{}
+	for _, declared := range template.Outputs.Parameters {
+		value, err := p.valueOf(&declared, scope)
+		if err != nil {
+			return nil, fmt.Errorf("outputs.parameters.%s: %w", declared.Name, err)
+		}
+		outputs.Parameters = append(outputs.Parameters, newOutput(&declared, &value, scope))
+	}
+	return outputs, nil
+}
+
+func newOutput(declared *workflow.Parameter, value *string, scope tmpl.Scope) workflow.Parameter {
+	return workflow.Parameter{
+		Name: declared.Name, Value: (*workflow.Text)(value), GlobalName: expandLeniently(declared.GlobalName, scope),
+	}
+}
+
+// setOutputs records a node's outputs and publishes those that have a global name.
+func (p *pass) setOutputs(id string, outputs *workflow.Outputs) {
+	p.edit(id).Outputs = outputs
+	if outputs == nil {
+		return
+	}
+	for _, output := range outputs.Parameters {
+		if output.Value != nil {
+			p.grown += len(*output.Value)
+		}
+		p.publish(output)
+	}
+}
+
+func (p *pass) publish(output workflow.Parameter) {
+	if output.GlobalName == "" || output.Value == nil {
+		return
+	}
+	var global workflow.Outputs
+	if p.wf.Status.Outputs != nil {
+		global = *p.wf.Status.Outputs
+	}
+	global.Parameters = slices.Clone(global.Parameters)
+	if existing := workflow.FindParameter(global.Parameters, output.GlobalName); existing != nil {
+		existing.Value = output.Value
+	} else {
+		global.Parameters = append(global.Parameters, workflow.Parameter{Name: output.GlobalName, Value: output.Value})
+	}
+	p.wf.Status.Outputs = &global
+	p.changed(Advanced)
+	p.moves++ // a node may have been waiting for it
+}

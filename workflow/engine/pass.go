@@ -1,0 +1,151 @@
+package engine
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// pass is the working state of one Step.
+type pass struct {
+	in Input
+	// wf is a shallow copy of the input; its maps and slices are copied before they are changed.
+	wf *workflow.Workflow
+	*graph
+	templates *library
+	globals   *globals
+	// templateScope is every node's, and says that its template is the workflow's own.
+	templateScope string
+
+	halt *halt
+	// starting is set in the pass that starts a run, a client's retry included.
+	starting        bool
+	pinnedArguments bool
+	// impatient makes a missing global output an error: nothing is left that could produce it.
+	impatient bool
+	// withheld says why a variable that should have a value has none.
+	withheld map[string]error
+	// built keeps pods from one walk to the next.
+	built map[string]*corev1.Pod
+
+	round
+}
+
+// round is what one walk over the graph found. Only the last walk's counts.
+type round struct {
+	create      []*corev1.Pod
+	moreCreates bool
+	needs       Needs
+	wake        time.Time
+	// waiting is set when something outside will move the workflow: a pod, a timer, a fact or a person.
+	waiting bool
+	// late is set when a node is held back for a global output that does not exist yet.
+	late bool
+}
+
+func newPass(in Input) *pass {
+	wf := *in.Workflow
+	// Times are stored in whole seconds; keeping more would make a result depend on who reads it.
+	now := metav1.NewTime(in.Now.UTC().Truncate(time.Second))
+	p := &pass{in: in, wf: &wf, graph: newGraph(wf.Name, wf.Status.Nodes, now), templates: newLibrary(&wf.Spec)}
+	p.globals, p.templateScope = &globals{pass: p}, "local/"+wf.Name
+	return p
+}
+
+// due reports whether a time has come. If not, it asks to be woken then.
+func (p *pass) due(at time.Time) bool {
+	if !p.in.Now.Before(at) {
+		return true
+	}
+	if p.wake.IsZero() || at.Before(p.wake) {
+		p.wake = at
+	}
+	return false
+}
+
+// changed notes a change outside the nodes.
+func (p *pass) changed(change Change) { p.change = max(p.change, change) }
+
+func (p *pass) setLabel(key, value string) { p.setEntry(&p.wf.Labels, key, value) }
+
+func (p *pass) setAnnotation(key, value string) { p.setEntry(&p.wf.Annotations, key, value) }
+
+func (p *pass) setEntry(entries *map[string]string, key, value string) {
+	if current, ok := (*entries)[key]; ok && current == value {
+		return
+	}
+	updated := make(map[string]string, len(*entries)+1)
+	maps.Copy(updated, *entries)
+	updated[key] = value
+	*entries = updated
+	p.changed(Advanced)
+}
+
+func (p *pass) setCondition(condition workflow.Condition, change Change) {
+	conditions := p.wf.Status.Conditions
+	i := slices.IndexFunc(conditions, func(c workflow.Condition) bool { return c.Type == condition.Type })
+	switch {
+	case i < 0:
+		conditions = append(slices.Clip(conditions), condition)
+	case conditions[i] == condition:
+		return
+	default:
+		conditions = slices.Clone(conditions)
+		conditions[i] = condition
+	}
+	p.wf.Status.Conditions = conditions
+	p.changed(change)
+}
+
+func (p *pass) result() Result {
+	status := &p.wf.Status
+	if p.change != Unchanged {
+		p.summarize()
+	}
+	if status.Phase != "" {
+		p.setLabel(workflow.LabelPhase, string(status.Phase))
+		p.setLabel(workflow.LabelCompleted, boolText(status.Phase.Finished()))
+	}
+	if status.Phase.Finished() {
+		p.round = round{}
+	}
+	status.Nodes = p.nodes
+	result := Result{
+		Workflow: p.wf, Change: p.change, PinnedArguments: p.pinnedArguments, Transitions: p.transitions(),
+		Create: p.create, MoreCreates: p.moreCreates, Release: p.releasable(), Needs: p.needs, Wake: p.wake,
+	}
+	if p.change == Unchanged {
+		result.Workflow = p.in.Workflow
+	}
+	return result
+}
+
+func (p *pass) releasable() []*corev1.Pod {
+	var pods []*corev1.Pod
+	for _, pod := range p.in.Pods {
+		if Recorded(&p.wf.ObjectMeta, p.nodes, pod) {
+			pods = append(pods, pod)
+		}
+	}
+	slices.SortFunc(pods, func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
+	return pods
+}
+
+// Recorded reports whether a workflow with these nodes has no more use for one of its pods.
+func Recorded(wf *metav1.ObjectMeta, nodes workflow.Nodes, pod *corev1.Pod) bool {
+	node := nodes[pod.Annotations[workflow.AnnotationNodeID]]
+	return node == nil || node.Phase.Settled() || !workflow.SameRun(wf, pod)
+}
+
+func boolText(b bool) string {
+	if b {
+		return "true"
+	}
+	return "false"
+}

@@ -1,0 +1,186 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
+)
+
+const podDeletedMessage = "pod deleted"
+
+// runPod mirrors a node's pod, or asks for it. An outcome that exists is
+// recorded before any halt or timeout is considered, so none is lost to a race.
+func (p *pass) runPod(s *templateScope) {
+	id := s.node.ID
+	name := workflow.PodName(&p.wf.ObjectMeta, s.node)
+	pod := p.in.Pods[name]
+	if pod != nil && !workflow.SameRun(&p.wf.ObjectMeta, pod) {
+		pod = nil
+	}
+	if pod != nil {
+		if p.observe(s, pod); p.nodes[id].Phase.Settled() {
+			return
+		}
+	}
+	born := pod != nil || s.node.Phase == workflow.Running || p.in.Facts.Created[name]
+	if p.halted(s.call.onExit) {
+		message := p.halt.unbornMessage
+		if born {
+			message = p.halt.podMessage
+		}
+		p.finish(id, p.halt.phase, message)
+		return
+	}
+	deadline, expired := p.enforceLimits(s, pod)
+	switch {
+	case expired:
+	case pod != nil:
+		p.waiting = true
+	case born && p.in.Facts.Gone[name]:
+		p.finish(id, workflow.Error, podDeletedMessage)
+	case born: // absence from a cache proves nothing
+		p.needs.Pods = append(p.needs.Pods, name)
+		p.waiting = true
+	case !p.suspended():
+		p.request(s, name, deadline)
+	}
+}
+
+// observe copies a pod's state to its node.
+func (p *pass) observe(s *templateScope, pod *corev1.Pod) {
+	id := s.node.ID
+	var log *steppod.Log
+	if fact, ok := p.in.Facts.Logs[pod.Name]; ok {
+		log = (*steppod.Log)(&fact)
+	}
+	result := steppod.Assess(pod, log)
+	if pod.Spec.NodeName != s.node.HostNodeName {
+		p.edit(id).HostNodeName = pod.Spec.NodeName
+	}
+	switch {
+	case result.LogLines > 0:
+		p.needs.Logs = append(p.needs.Logs, LogNeed{Pod: pod.Name, Lines: result.LogLines})
+	case result.Phase.Finished():
+		p.record(s, &result)
+	case result.Phase == workflow.Running || s.node.Phase == workflow.Pending:
+		p.setPhase(id, result.Phase, clip(result.Message))
+	}
+}
+
+func (p *pass) record(s *templateScope, result *steppod.Outcome) {
+	id, phase, message := s.node.ID, result.Phase, result.Message
+	if result.ExitCode != nil || result.Reported {
+		outputs := &workflow.Outputs{ExitCode: result.ExitCode, Result: result.Result}
+		for _, declared := range s.template.Outputs.Parameters {
+			value, err := p.podOutput(&declared, result, s)
+			if err != nil && phase == workflow.Succeeded {
+				phase, message = workflow.Error, fmt.Sprintf("outputs.parameters.%s: %s", declared.Name, p.explain(err))
+			}
+			outputs.Parameters = append(outputs.Parameters, newOutput(&declared, value, s))
+		}
+		p.setOutputs(id, outputs)
+	}
+	node := p.finish(id, phase, message)
+	node.ResourcesDuration = result.ResourcesDuration
+	// The kubelet's clock is not ours, so its word is taken only within what we know.
+	if at := result.FinishedAt.UTC().Truncate(time.Second); !at.Before(node.StartedAt.Time) && at.Before(p.now.Time) {
+		node.FinishedAt.Time = at
+	}
+}
+
+func (p *pass) podOutput(declared *workflow.Parameter, result *steppod.Outcome, s *templateScope) (*string, error) {
+	if value, ok := result.Parameters[declared.Name]; ok {
+		return &value, nil
+	}
+	value, err := p.valueOf(declared, s)
+	if errors.Is(err, errNoValue) {
+		err = errors.New(cmp.Or(result.Unreadable[declared.Name], "the step did not report it"))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &value, nil
+}
+
+// request asks for a node's pod to be created.
+func (p *pass) request(s *templateScope, name string, deadline time.Time) {
+	id := s.node.ID
+	refusal, refused := p.in.Facts.CreateErrors[name]
+	if refusal.Permanent {
+		p.finish(id, workflow.Error, refusal.Message)
+		return
+	}
+	if p.in.MaxCreates > 0 && len(p.create) >= p.in.MaxCreates {
+		p.moreCreates, p.waiting = true, true
+		return
+	}
+	pod, err := p.build(s, name, deadline)
+	if need, ok := errors.AsType[*steppod.NeedEntrypoint](err); ok {
+		if !slices.ContainsFunc(p.needs.Entrypoints, func(n EntrypointNeed) bool { return n.Image == need.Image }) {
+			p.needs.Entrypoints = append(p.needs.Entrypoints, EntrypointNeed(*need))
+		}
+		p.waiting = true
+		return
+	}
+	if err != nil {
+		if !p.mustWait(err) {
+			p.fail(id, err)
+		}
+		return
+	}
+	if refused {
+		p.setPhase(id, workflow.Pending, clip(refusal.Message))
+	}
+	p.create = append(p.create, pod)
+	p.waiting = true
+}
+
+func (p *pass) build(s *templateScope, name string, deadline time.Time) (*corev1.Pod, error) {
+	if pod := p.built[name]; pod != nil {
+		return pod, nil
+	}
+	c := s.call
+	request := &steppod.Request{
+		Workflow: p.wf, Node: s.node, Name: name, Template: s.template, Scope: s, OnExit: c.onExit,
+		CaptureResult: c.step != nil && c.frame.layout.wantsResult(c.step.Name),
+		Executor:      steppod.Executor{Image: p.in.ExecutorImage, PullPolicy: p.in.ExecutorPullPolicy},
+		AvoidHosts:    c.avoidHosts(),
+	}
+	if len(p.in.Facts.Entrypoints) > 0 {
+		request.Entrypoints = make(map[string]steppod.Entrypoint, len(p.in.Facts.Entrypoints))
+		for image, entrypoint := range p.in.Facts.Entrypoints {
+			request.Entrypoints[image] = steppod.Entrypoint(entrypoint)
+		}
+	}
+	if !deadline.IsZero() {
+		request.Remaining = deadline.Sub(p.in.Now)
+	}
+	pod, err := steppod.Build(request)
+	if err != nil {
+		return nil, err
+	}
+	if p.built == nil {
+		p.built = map[string]*corev1.Pod{}
+	}
+	p.built[name] = pod
+	return pod, nil
+}
+
+// avoidHosts are those of the nearest enclosing attempt that has any.
+func (c *call) avoidHosts() []string {
+	for ; ; c = c.frame.call {
+		if c.attempt != nil && len(c.attempt.avoidHosts) > 0 {
+			return c.attempt.avoidHosts
+		}
+		if c.frame == nil {
+			return nil
+		}
+	}
+}

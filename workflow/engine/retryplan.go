@@ -1,0 +1,110 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+)
+
+// retryPlan is a retry strategy with its tags resolved.
+type retryPlan struct {
+	policy workflow.RetryPolicy
+	// limit is negative if there is none.
+	limit, factor                 int
+	backoff, ceiling, maxDuration time.Duration
+}
+
+func newRetryPlan(strategy *workflow.RetryStrategy, scope tmpl.Scope) (retryPlan, error) {
+	plan := retryPlan{policy: workflow.RetryOnFailure, limit: -1}
+	if strategy.Expression != "" {
+		plan.policy = workflow.RetryAlways
+	}
+	policy, err := tmpl.Expand(string(strategy.RetryPolicy), scope)
+	if err != nil {
+		return plan, fmt.Errorf("retryPolicy: %w", err)
+	}
+	plan.policy = cmp.Or(workflow.RetryPolicy(policy), plan.policy)
+	if strategy.Limit != nil {
+		if plan.limit, err = integer("limit", strategy.Limit, scope); err != nil {
+			return plan, err
+		}
+		plan.limit = max(plan.limit, 0)
+	}
+	if b := strategy.Backoff; b != nil {
+		var errs [4]error
+		plan.factor, errs[0] = integer("backoff.factor", b.Factor, scope)
+		plan.backoff, errs[1] = duration("backoff.duration", b.Duration, scope)
+		plan.ceiling, errs[2] = duration("backoff.cap", b.Cap, scope)
+		plan.maxDuration, errs[3] = duration("backoff.maxDuration", b.MaxDuration, scope)
+		err = cmp.Or(errs[:]...)
+	}
+	return plan, err
+}
+
+// transient matches the messages of faults in the cluster rather than in the step.
+var transient = regexp.MustCompile(`(?i)exceeded quota|too many requests|connection (refused|reset|timed out|closed)|` +
+	`i/o timeout|handshake timeout|service unavailable|etcdserver: (leader changed|request timed out)`)
+
+func (plan retryPlan) covers(attempt *workflow.Node) bool {
+	switch plan.policy {
+	case workflow.RetryAlways:
+		return true
+	case workflow.RetryOnFailure:
+		return attempt.Phase == workflow.Failed
+	case workflow.RetryOnError:
+		return attempt.Phase == workflow.Error
+	case workflow.RetryOnTransientError:
+		return transient.MatchString(attempt.Message)
+	}
+	return false
+}
+
+// wait is the pause that follows so many attempts.
+func (plan retryPlan) wait(attempts int) time.Duration {
+	if plan.backoff == 0 {
+		return 0
+	}
+	wait := float64(plan.backoff) * math.Pow(float64(max(plan.factor, 1)), float64(attempts-1))
+	return time.Duration(min(wait, float64(cmp.Or(plan.ceiling, seconds(math.MaxInt64)))))
+}
+
+// duration resolves a duration that may have tags in it. Empty is 0.
+func duration(field string, written workflow.Text, scope tmpl.Scope) (time.Duration, error) {
+	text, err := tmpl.Expand(string(written), scope)
+	if err != nil {
+		return 0, fmt.Errorf("%s: %w", field, err)
+	}
+	if text == "" {
+		return 0, nil
+	}
+	d, err := tmpl.Duration(text)
+	if err != nil {
+		return 0, fmt.Errorf("%s: %w", field, err)
+	}
+	return d, nil
+}
+
+// inWords gives the two largest units of a duration, as in "1 minute 30 seconds".
+func inWords(d time.Duration) string {
+	units := []struct {
+		name string
+		size time.Duration
+	}{{"day", 24 * time.Hour}, {"hour", time.Hour}, {"minute", time.Minute}, {"second", time.Second}}
+	var words []string
+	for _, unit := range units {
+		n := d / unit.size
+		d %= unit.size
+		if n == 1 {
+			words = append(words, "1 "+unit.name)
+		} else if n > 1 {
+			words = append(words, fmt.Sprintf("%d %ss", n, unit.name))
+		}
+	}
+	return cmp.Or(strings.Join(words[:min(len(words), 2)], " "), "0 seconds")
+}

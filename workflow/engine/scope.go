@@ -1,0 +1,168 @@
+package engine
+
+import (
+	"encoding/json"
+	"strings"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+)
+
+// overlay looks in top first, and in base for what top does not know.
+type overlay struct{ top, base tmpl.Scope }
+
+func (o overlay) Lookup(name string) (string, tmpl.State) {
+	if value, state := o.top.Lookup(name); state != tmpl.Unknown {
+		return value, state
+	}
+	return o.base.Lookup(name)
+}
+
+func (o overlay) Children(prefix string) []string {
+	if children := o.base.Children(prefix); children != nil {
+		return children
+	}
+	return o.top.Children(prefix)
+}
+
+// templateScope is one node's view of its template: all that a handler needs,
+// and the variables that the template's text may use.
+type templateScope struct {
+	pass     *pass
+	call     *call
+	template *workflow.Template
+	// node is as it was when the scope was made.
+	node   *workflow.Node
+	inputs *workflow.Arguments
+}
+
+func (s *templateScope) parameters() []workflow.Parameter {
+	if s.inputs == nil {
+		return nil
+	}
+	return s.inputs.Parameters
+}
+
+// outer is the scope around the template's text: that of the caller for an inline one.
+func (s *templateScope) outer() tmpl.Scope {
+	if s.call.inline != nil {
+		return s.call.scope
+	}
+	return s.pass.globals
+}
+
+func (s *templateScope) Lookup(name string) (string, tmpl.State) {
+	if key, ok := strings.CutPrefix(name, "inputs.parameters."); ok {
+		if value, state := parameterValue(s.parameters(), key); state == tmpl.Present || s.call.inline == nil {
+			return value, state
+		}
+	} else if name == "inputs.parameters" {
+		return marshal(s.parameters()), tmpl.Present
+	} else if key, ok := strings.CutPrefix(name, "outputs.parameters."); ok {
+		return s.outputPath(key)
+	}
+	return overlay{locals{s}, s.outer()}.Lookup(name)
+}
+
+func (s *templateScope) outputPath(key string) (string, tmpl.State) {
+	name, isPath := strings.CutSuffix(key, ".path")
+	output := workflow.FindParameter(s.template.Outputs.Parameters, name)
+	if !isPath || output == nil || output.ValueFrom == nil {
+		return "", tmpl.Absent
+	}
+	return expandLeniently(output.ValueFrom.Path, pathScope{s}), tmpl.Present
+}
+
+// pathScope is a template's scope without the paths of its outputs, so that no path is defined by itself.
+type pathScope struct{ *templateScope }
+
+func (s pathScope) Lookup(name string) (string, tmpl.State) {
+	if strings.HasPrefix(name, "outputs.") {
+		return "", tmpl.Absent
+	}
+	return s.templateScope.Lookup(name)
+}
+
+func (s *templateScope) Children(prefix string) []string {
+	switch prefix {
+	case "inputs", "outputs":
+		return []string{"parameters"}
+	case "inputs.parameters":
+		return parameterNames(s.parameters())
+	}
+	return overlay{locals{s}, s.outer()}.Children(prefix)
+}
+
+// locals are the variables that describe a node itself. The arguments of its call may use them too.
+type locals struct{ s *templateScope }
+
+func (l locals) Lookup(name string) (string, tmpl.State) {
+	c, node := l.s.call, l.s.node
+	switch {
+	case name == "node.name":
+		return node.Name, tmpl.Present
+	case name == "pod.name" && node.Type == workflow.NodePod:
+		return workflow.PodName(&l.s.pass.wf.ObjectMeta, node), tmpl.Present
+	case c.step != nil && name == c.frame.layout.root+".name":
+		name := c.shortName()
+		if c.attempt != nil {
+			name = name[:strings.LastIndexByte(name, '(')]
+		}
+		return name, tmpl.Present
+	case c.attempt != nil:
+		return c.attempt.variables.Lookup(name)
+	}
+	return "", tmpl.Unknown
+}
+
+func (l locals) Children(prefix string) []string {
+	switch {
+	case prefix == "node" || prefix == "pod" && l.s.node.Type == workflow.NodePod:
+		return []string{"name"}
+	case l.s.call.attempt != nil:
+		return l.s.call.attempt.variables.Children(prefix)
+	}
+	return nil
+}
+
+// namespace answers a lookup of a name that is at most a collection of variables.
+func namespace(ours bool) (string, tmpl.State) {
+	if ours {
+		return "", tmpl.Absent
+	}
+	return "", tmpl.Unknown
+}
+
+func optional(value *string) (string, tmpl.State) {
+	if value == nil {
+		return "", tmpl.Absent
+	}
+	return *value, tmpl.Present
+}
+
+func parameterValue(parameters []workflow.Parameter, name string) (string, tmpl.State) {
+	if parameter := workflow.FindParameter(parameters, name); parameter != nil {
+		return optional((*string)(parameter.Value))
+	}
+	return "", tmpl.Absent
+}
+
+func parameterNames(parameters []workflow.Parameter) []string {
+	names := make([]string, len(parameters))
+	for i := range parameters {
+		names[i] = parameters[i].Name
+	}
+	return names
+}
+
+// marshal renders a value as compact JSON and leaves <, > and & alone. It is
+// given only types that cannot fail to encode.
+func marshal[T any](value T) string {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		panic(err)
+	}
+	return strings.TrimSuffix(text.String(), "\n")
+}

@@ -1,0 +1,161 @@
+// Package engine decides what a workflow does next.
+//
+// Step is a pure function: it reads a workflow and facts about the world, and
+// returns a new workflow and actions as plain data. It does no I/O, reads no
+// clock and never changes its input.
+//
+// A call to a template passes through layers, outermost first: loop (loop.go),
+// condition and hooks (invoke.go, hooks.go), admission (admit.go) and retry
+// (retry.go). It ends in the one handler of its kind: pod.go, suspend.go,
+// steps.go or dag.go.
+package engine
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
+)
+
+// Input is all that Step may look at.
+type Input struct {
+	// Workflow has its nodes expanded.
+	Workflow *workflow.Workflow
+	// Pods are the workflow's pods that are not yet released, by name.
+	Pods  map[string]*corev1.Pod
+	Facts Facts
+	Now   time.Time
+
+	ExecutorImage      string
+	ExecutorPullPolicy corev1.PullPolicy
+	// MaxCreates caps Result.Create. Zero means no cap.
+	MaxCreates int
+}
+
+// Facts are what the caller has learned by acting, or because Needs asked.
+type Facts struct {
+	// Created names the pods that are known to have been created in this run.
+	// They are never created again, even if Pods lacks them.
+	Created map[string]bool
+	// Gone names the pods that a live read did not find.
+	Gone map[string]bool
+	// CreateErrors holds the last refusal of each pod that could not be created.
+	CreateErrors map[string]CreateError
+	// Logs holds the tails of pods' logs, by pod name.
+	Logs map[string]Log
+	// ConfigMaps holds maps of the workflow's namespace, by name.
+	ConfigMaps map[string]ConfigMap
+	// Entrypoints holds images' entrypoints, by image.
+	Entrypoints map[string]Entrypoint
+}
+
+// CreateError is the API server's refusal of a pod.
+type CreateError struct {
+	Message string
+	// Permanent ends the node. Otherwise it waits, and uses no retry.
+	Permanent bool
+}
+
+// Log is the tail of a main container's log, or the reason why it cannot be had.
+type Log struct {
+	Data []byte
+	Err  error
+}
+
+// ConfigMap is a ConfigMap, or the reason why it cannot be had. Both are nil if it does not exist.
+type ConfigMap struct {
+	Object *corev1.ConfigMap
+	Err    error
+}
+
+// Entrypoint is what an image runs, or the reason why that cannot be learned.
+type Entrypoint struct {
+	Entrypoint, Cmd []string
+	Err             error
+}
+
+// Result is a new state, and what to do once that state is stored.
+type Result struct {
+	// Workflow shares whatever did not change with the input.
+	Workflow *workflow.Workflow
+	Change   Change
+	// PinnedArguments is set when values in spec.arguments have changed and must be stored too.
+	PinnedArguments bool
+	// Transitions are the nodes whose phase changed, in order.
+	Transitions []Transition
+
+	// Create lists pods whose nodes are Pending. MoreCreates says that MaxCreates cut it short.
+	Create      []*corev1.Pod
+	MoreCreates bool
+	// Release lists the pods whose outcome Workflow records, or has no use for.
+	Release []*corev1.Pod
+
+	Needs Needs
+	// Wake is when to call Step again if nothing else happens. Zero means never.
+	Wake time.Time
+}
+
+// Change says how much a step changed.
+type Change int
+
+const (
+	// Unchanged means that there is nothing to store.
+	Unchanged Change = iota
+	// Cosmetic changes only keep onlookers informed, as when a pod starts
+	// running. No action depends on them, so storing them can wait.
+	Cosmetic
+	// Advanced means that work began or ended.
+	Advanced
+)
+
+// Transition is a node's change of phase. From is empty for a new node.
+type Transition struct {
+	From workflow.Phase
+	Node *workflow.Node
+}
+
+// Needs are facts that some node is waiting for. The result is valid without them.
+type Needs struct {
+	// Pods are to be read live, and put in Input.Pods or Facts.Gone.
+	Pods        []string
+	Logs        []LogNeed
+	ConfigMaps  []string
+	Entrypoints []EntrypointNeed
+}
+
+// LogNeed asks for the last lines that a pod's main container wrote.
+type LogNeed struct {
+	Pod   string
+	Lines int64
+}
+
+// EntrypointNeed asks what an image runs. The other fields say whose credentials may be used.
+type EntrypointNeed struct {
+	Image              string
+	ServiceAccountName string
+	PullSecrets        []string
+}
+
+// Step advances a workflow until nothing more can move. Given its own output
+// and the same facts, it changes nothing.
+func Step(in Input) Result {
+	p := newPass(in)
+	if !p.wf.Status.Phase.Finished() {
+		p.advance()
+	}
+	return p.result()
+}
+
+// Abort ends a workflow and each of its unfinished nodes with the given phase
+// and message, and runs no exit handler. It is for faults that Step cannot see
+// or cannot survive.
+func Abort(in Input, phase workflow.Phase, message string) Result {
+	p := newPass(in)
+	p.abort(phase, message)
+	return p.result()
+}
+
+// TrimPod drops, in place, all of a pod that the engine does not read.
+func TrimPod(pod *corev1.Pod) { steppod.Trim(pod) }

@@ -1,0 +1,158 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+)
+
+// errBlocked means that a fact is missing and has been asked for.
+var errBlocked = errors.New("waiting for a ConfigMap to be read")
+
+// errNoValue means that a parameter's source has nothing for it, so that a default may apply.
+var errNoValue = errors.New("no value")
+
+const globalOutputs = "workflow.outputs.parameters."
+
+// absentName returns the variable whose lack of a value caused err, or "".
+func absentName(err error) string {
+	if absent, ok := errors.AsType[*tmpl.AbsentError](err); ok {
+		return absent.Name
+	}
+	return ""
+}
+
+// mustWait tells "late" from "never". Only a fact that was asked for, or a global
+// output while other work is under way, can still arrive. Every other variable
+// belongs to a node that has settled.
+func (p *pass) mustWait(err error) bool {
+	name := absentName(err)
+	if errors.Is(err, errBlocked) || errors.Is(p.withheld[name], errBlocked) {
+		return true
+	}
+	if strings.HasPrefix(name, globalOutputs) && !p.impatient {
+		p.late = true
+		return true
+	}
+	return false
+}
+
+// withhold notes why a variable has no value. No default hides such a reason.
+func (p *pass) withhold(name string, reason error) (string, tmpl.State) {
+	if p.withheld == nil {
+		p.withheld = map[string]error{}
+	}
+	p.withheld[name] = reason
+	return "", tmpl.Absent
+}
+
+// explain words an error for a node's message.
+func (p *pass) explain(err error) string {
+	if reason := p.withheld[absentName(err)]; reason != nil {
+		return clip(fmt.Sprintf("%v: %v", err, reason))
+	}
+	return clip(err.Error())
+}
+
+// defaultApplies reports whether err says only that a value does not exist and never will.
+func (p *pass) defaultApplies(err error) bool {
+	name := absentName(err)
+	return !p.mustWait(err) && p.withheld[name] == nil && (name != "" || errors.Is(err, errNoValue))
+}
+
+// valueOf computes a parameter from its value or its valueFrom.
+func (p *pass) valueOf(parameter *workflow.Parameter, scope tmpl.Scope) (string, error) {
+	if parameter.Value != nil {
+		return tmpl.Expand(string(*parameter.Value), scope)
+	}
+	from := parameter.ValueFrom
+	if from == nil {
+		return "", errNoValue
+	}
+	value, err := p.valueFrom(from, scope)
+	if err != nil && from.Default != nil && (p.defaultApplies(err) || from.Expression != "" && !p.mustWait(err)) {
+		return tmpl.Expand(string(*from.Default), scope)
+	}
+	return value, err
+}
+
+func (p *pass) valueFrom(from *workflow.ValueFrom, scope tmpl.Scope) (string, error) {
+	switch {
+	case from.Expression != "":
+		return evaluate(from.Expression, scope)
+	case from.Parameter != "":
+		if value, state := scope.Lookup(from.Parameter); state == tmpl.Present {
+			return value, nil // a variable's name needs no braces here
+		} else if state == tmpl.Absent {
+			return "", &tmpl.AbsentError{Name: from.Parameter}
+		}
+		return tmpl.Expand(from.Parameter, scope)
+	case from.ConfigMapKeyRef != nil:
+		ref, err := tmpl.ExpandAll(from.ConfigMapKeyRef, scope)
+		if err != nil {
+			return "", err
+		}
+		value, err := p.configMapValue(ref)
+		if err != nil {
+			return "", err
+		}
+		return expandLeniently(value, p.globals), nil
+	}
+	return "", errNoValue
+}
+
+func (p *pass) configMapValue(ref *corev1.ConfigMapKeySelector) (string, error) {
+	fact, known := p.in.Facts.ConfigMaps[ref.Name]
+	switch {
+	case !known:
+		if !slices.Contains(p.needs.ConfigMaps, ref.Name) {
+			p.needs.ConfigMaps = append(p.needs.ConfigMaps, ref.Name)
+		}
+		p.waiting = true
+		return "", errBlocked
+	case fact.Err != nil:
+		return "", fmt.Errorf("reading ConfigMap %q: %w", ref.Name, fact.Err)
+	case fact.Object == nil:
+		return "", fmt.Errorf("%w: ConfigMap %q does not exist", errNoValue, ref.Name)
+	case fact.Object.Labels[workflow.LabelConfigMapType] != "Parameter":
+		// The label is the map's owner's consent: the controller reads it with its own rights.
+		return "", fmt.Errorf("%w: ConfigMap %q lacks the label %s=Parameter", errNoValue, ref.Name, workflow.LabelConfigMapType)
+	}
+	value, found := fact.Object.Data[ref.Key]
+	if !found {
+		return "", fmt.Errorf("%w: ConfigMap %q has no key %q", errNoValue, ref.Name, ref.Key)
+	}
+	return value, nil
+}
+
+// evaluate runs an expression field, which may itself hold tags.
+func evaluate(expression string, scope tmpl.Scope) (string, error) {
+	expression, err := tmpl.Expand(expression, scope)
+	if err != nil {
+		return "", err
+	}
+	return tmpl.Eval(expression, scope)
+}
+
+// holds runs an expression field that must yield a boolean.
+func holds(expression string, scope tmpl.Scope) (bool, error) {
+	expression, err := tmpl.Expand(expression, scope)
+	if err != nil {
+		return false, err
+	}
+	return tmpl.EvalBool(expression, scope)
+}
+
+// expandLeniently is for text that may or may not be meant as a template.
+func expandLeniently(text string, scope tmpl.Scope) string {
+	if expanded, err := tmpl.Expand(text, scope); err == nil {
+		return expanded
+	}
+	return text
+}
