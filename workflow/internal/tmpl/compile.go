@@ -11,6 +11,7 @@ import (
 	"github.com/expr-lang/expr/conf"
 	"github.com/expr-lang/expr/file"
 	"github.com/expr-lang/expr/parser"
+	"github.com/expr-lang/expr/parser/lexer"
 	"github.com/expr-lang/expr/vm"
 	"k8s.io/utils/lru"
 )
@@ -51,6 +52,9 @@ func compile(source string) (*program, error) {
 // build leaves out expr's optimizer, which evaluates constants where no meter sees it.
 func build(source string) (p *program, err error) {
 	defer recoverTo(&err)
+	if bracketDepth(source) > maxExpressionDepth {
+		return nil, fmt.Errorf("nested deeper than the limit of %d", maxExpressionDepth)
+	}
 	config := conf.CreateNew()
 	config.MaxNodes = maxExpressionNodes
 	config.Functions = hooks
@@ -76,6 +80,20 @@ func build(source string) (p *program, err error) {
 	}
 	p.code, err = compiler.Compile(tree, config)
 	return p, err
+}
+
+func bracketDepth(source string) int {
+	tokens, _ := lexer.Lex(file.NewSource(source)) // the parser reports what does not lex
+	depth, deepest := 0, 0
+	for _, token := range tokens {
+		if token.Is(lexer.Bracket, "(", "[", "{") {
+			depth++
+		} else if token.Is(lexer.Bracket) {
+			depth--
+		}
+		deepest = max(deepest, depth)
+	}
+	return deepest
 }
 
 // assignSlots gives the uses of one variable one slot, so that it is looked up once.

@@ -19,6 +19,8 @@ const (
 	// maxExpressionLength and maxExpressionNodes bound an expression's bytes and syntax tree.
 	maxExpressionLength = 64 << 10
 	maxExpressionNodes  = 5_000
+	// maxExpressionDepth bounds open brackets, for which the parser recurses but makes no node.
+	maxExpressionDepth = 1_000
 	// maxElements is the VM's memory budget: the elements of all ranges, lists and maps it builds.
 	maxElements = 1_000_000
 	// maxIterations bounds the calls of predicates, such as those of map and filter.

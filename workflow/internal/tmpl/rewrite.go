@@ -110,7 +110,6 @@ func (r *rewriter) member(node *ast.Node, n *ast.MemberNode) {
 		return
 	default:
 		parent.indexed = true
-		n.Optional = n.Optional || parent.optional
 	}
 	meterWith(hookPay, &n.Property)
 }
@@ -177,6 +176,10 @@ func meterWith(hook string, node *ast.Node) {
 	case *ast.StringNode:
 		if len(n.Value) <= 4*elementWeight {
 			return
+		}
+	case *ast.CallNode:
+		if callee, ok := n.Callee.(*ast.IdentifierNode); ok && callee.Value == hook {
+			return // a shared operand, met for the second time
 		}
 	}
 	replace(node, hook, *node)
