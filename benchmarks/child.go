@@ -1,0 +1,129 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/tiphys-io/tiphys/benchmarks/internal/load"
+	"github.com/tiphys-io/tiphys/benchmarks/internal/report"
+)
+
+// The harness runs itself in two roles, so that each trial has a fresh heap and
+// the API server's CPU time is its own. A child winds up when its standard input
+// closes, which works through any prefix and even if the parent is killed.
+const (
+	trialRole        = "internal-trial"
+	controlPlaneRole = "internal-control-plane"
+)
+
+// message is one line from a child. Any but a progress line is its answer.
+type message struct {
+	Progress   string        `json:"progress,omitempty"`
+	Kubeconfig string        `json:"kubeconfig,omitempty"`
+	Result     *report.Trial `json:"result,omitempty"`
+}
+
+type child struct {
+	role   string
+	cmd    *exec.Cmd
+	stdin  io.Closer
+	stdout *bufio.Scanner
+	// unwatch detaches the child from its context.
+	unwatch func() bool
+}
+
+// startChild runs this program in a role, behind a shell prefix if there is one.
+func startChild(ctx context.Context, prefix, role string, spec *load.Spec) (*child, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	cmd := exec.Command("sh", "-c", prefix+` "$@"`, "sh", self, role)
+	// Only the prefix may supply KUBECONFIG: the one in our environment was not asked for.
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "KUBECONFIG=") })
+	cmd.Stderr = os.Stderr
+	// Ctrl-C reaches the parent alone, which then stops things in order.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	stdin, err := cmd.StdinPipe()
+	if err != nil {
+		return nil, err
+	}
+	stdout, err := cmd.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	if err := cmd.Start(); err != nil {
+		return nil, fmt.Errorf("start %s: %w", role, err)
+	}
+	c := &child{role: role, cmd: cmd, stdin: stdin, stdout: bufio.NewScanner(stdout)}
+	c.unwatch = context.AfterFunc(ctx, func() { _ = stdin.Close() })
+	if spec != nil {
+		_ = json.NewEncoder(stdin).Encode(spec) // If the child is already gone, await and stop say why.
+	}
+	return c, nil
+}
+
+// await relays progress until the child answers. It skips what a prefix prints.
+func (c *child) await(progress func(string)) (message, error) {
+	for c.stdout.Scan() {
+		var m message
+		switch err := json.Unmarshal(c.stdout.Bytes(), &m); {
+		case err != nil || m == message{}:
+		case m.Progress != "":
+			progress(m.Progress)
+		default:
+			return m, nil
+		}
+	}
+	return message{}, errors.Join(fmt.Errorf("%s ended without an answer", c.role), c.stdout.Err())
+}
+
+func (c *child) stop() error {
+	c.unwatch()
+	_ = c.stdin.Close() // An interrupt may have closed it already.
+	if err := c.cmd.Wait(); err != nil {
+		_ = syscall.Kill(-c.cmd.Process.Pid, syscall.SIGKILL) // A trial that crashed leaves its controller.
+		return fmt.Errorf("%s: %w", c.role, err)
+	}
+	return nil
+}
+
+// tiedToParent returns a context that ends when standard input does.
+func tiedToParent(ctx context.Context) context.Context {
+	signal.Ignore(syscall.SIGPIPE) // Writing to a dead parent must not cut the clean-up short.
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		_, _ = io.Copy(io.Discard, os.Stdin) // A broken input means the same as a closed one.
+	}()
+	return ctx
+}
+
+func send(m message) error { return json.NewEncoder(os.Stdout).Encode(m) }
+
+// serveTrial runs the trial described on standard input.
+func serveTrial(ctx context.Context) error {
+	var spec load.Spec
+	if err := json.NewDecoder(os.Stdin).Decode(&spec); err != nil {
+		return fmt.Errorf("read the trial from standard input, which --cluster-exec must pass on: %w", err)
+	}
+	if spec.Kubeconfig == "" {
+		if spec.Kubeconfig = os.Getenv("KUBECONFIG"); spec.Kubeconfig == "" {
+			return errors.New("--cluster-exec did not set KUBECONFIG")
+		}
+	}
+	result := load.Run(tiedToParent(ctx), &spec, func(status string) {
+		_ = send(message{Progress: status}) // Sending the result reports a broken pipe.
+	})
+	return send(message{Result: result})
+}

@@ -1,0 +1,92 @@
+package load
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+const (
+	listPage = 2000
+	// maxProblems bounds the message of a trial in which everything went wrong.
+	maxProblems = 5
+)
+
+// unsuccessful is the failure of a workflow. The watch carries no status, so explain adds the message.
+type unsuccessful struct {
+	name  string
+	phase workflow.Phase
+}
+
+func (u *unsuccessful) Error() string { return fmt.Sprintf("workflow %s ended in %s", u.name, u.phase) }
+
+func explain(ctx context.Context, c *client, err error) error {
+	var failure *unsuccessful
+	if errors.As(err, &failure) {
+		if wf, getErr := get[workflow.Workflow](ctx, c, c.path("workflows/"+failure.name)); getErr == nil {
+			return fmt.Errorf("%w: %s", err, wf.Status.Message)
+		}
+	}
+	return err
+}
+
+// verify judges a finished trial against a live list of its pods.
+func (t *tracker) verify(live []metav1.PartialObjectMetadata, wantReleased bool) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var problems []error
+	for i := range live {
+		switch pod := &live[i].ObjectMeta; {
+		case t.pods[pod.UID] == nil:
+			problems = append(problems, fmt.Errorf("pod %s appeared after the last step", pod.Name))
+		case wantReleased && held(pod):
+			problems = append(problems, fmt.Errorf("pod %s still has its finalizer", pod.Name))
+		}
+	}
+	for _, b := range t.batches {
+		for _, j := range b.jobs {
+			if err := j.verify(); err != nil {
+				problems = append(problems, err)
+			}
+		}
+	}
+	if extra := len(problems) - maxProblems; extra > 0 {
+		problems = append(problems[:maxProblems], fmt.Errorf("and %d more", extra))
+	}
+	return errors.Join(problems...)
+}
+
+func (j *job) verify() error {
+	switch {
+	case j.created != j.steps:
+		return fmt.Errorf("workflow %s had %d pods for %d steps", j.name, j.created, j.steps)
+	case j.hold:
+		return nil
+	case j.phase != workflow.Succeeded:
+		return fmt.Errorf("workflow %s is %q, not Succeeded", j.name, j.phase)
+	case j.finished != j.steps:
+		return fmt.Errorf("workflow %s succeeded with %d of %d pods finished", j.name, j.finished, j.steps)
+	}
+	return nil
+}
+
+// livePods lists the namespace's pods with a consistent read.
+func (c *client) livePods(ctx context.Context) ([]metav1.PartialObjectMetadata, error) {
+	pods := c.metadata.Resource(corev1.SchemeGroupVersion.WithResource("pods")).Namespace(c.namespace)
+	var all []metav1.PartialObjectMetadata
+	for options := (metav1.ListOptions{Limit: listPage}); ; {
+		page, err := pods.List(ctx, options)
+		if err != nil {
+			return nil, fmt.Errorf("list pods: %w", err)
+		}
+		all = append(all, page.Items...)
+		if options.Continue = page.Continue; options.Continue == "" {
+			return all, nil
+		}
+	}
+}

@@ -1,0 +1,86 @@
+package load
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// story plays the events of one two-step workflow to a tracker.
+type story struct {
+	*tracker
+	job  *job
+	live []metav1.PartialObjectMetadata
+}
+
+func (s *story) create(step int, uid types.UID) *corev1.Pod {
+	pod := workload{}.pod(s.job, step, nil)
+	pod.UID = uid
+	s.observePod(pod, false)
+	return pod
+}
+
+func (s *story) runStep(step int, uid types.UID) {
+	pod := s.create(step, uid)
+	pod.Status.Phase = corev1.PodSucceeded
+	s.observePod(pod, false)
+	pod.Finalizers = nil
+	s.observePod(pod, false)
+	s.live = append(s.live, metav1.PartialObjectMetadata{ObjectMeta: pod.ObjectMeta})
+}
+
+func (s *story) succeed() {
+	s.runStep(0, "a")
+	s.runStep(1, "b")
+	s.observePhase(s.job.name, workflow.Succeeded)
+}
+
+func TestChecksPassOnlyACorrectRun(t *testing.T) {
+	for name, tc := range map[string]struct {
+		play func(*story)
+		want string
+	}{
+		"correct":                  {(*story).succeed, ""},
+		"step doubled, same name":  {func(s *story) { s.runStep(0, "x"); s.succeed() }, "under a second UID"},
+		"step doubled, other name": {func(s *story) { s.succeed(); s.runStep(2, "x") }, "one more than the 2 steps"},
+		"step doubled, unwatched":  {func(s *story) { s.succeed(); s.live[0].UID = "x" }, "appeared after the last step"},
+		"finalizer left": {func(s *story) {
+			s.succeed()
+			s.live[1].Finalizers = []string{workflow.PodFinalizer}
+		}, "still has its finalizer"},
+		"step skipped": {func(s *story) {
+			s.runStep(0, "a")
+			s.observePhase(s.job.name, workflow.Succeeded)
+		}, "1 pods for 2 steps"},
+		"success too early": {func(s *story) {
+			s.runStep(0, "a")
+			s.create(1, "b")
+			s.observePhase(s.job.name, workflow.Succeeded)
+		}, "1 of 2 pods finished"},
+		"release too early": {func(s *story) { s.observePod(s.create(0, "a"), true) }, "released before it finished"},
+		"no finalizer": {func(s *story) {
+			pod := workload{}.pod(s.job, 0, nil)
+			pod.Finalizers = nil
+			s.observePod(pod, false)
+		}, "without the finalizer"},
+		"workflow failed": {func(s *story) { s.observePhase(s.job.name, workflow.Failed) }, "ended in Failed"},
+		"workflow hangs":  {func(s *story) { s.runStep(0, "a"); s.runStep(1, "b") }, "not Succeeded"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var failure error
+			s := &story{tracker: newTracker(func(err error) { failure = errors.Join(failure, err) })}
+			s.job = s.expect("test", 1, shape{steps: 2}).jobs[0]
+			tc.play(s)
+			err := errors.Join(failure, s.verify(s.live, true))
+			if (err == nil) != (tc.want == "") || err != nil && !strings.Contains(err.Error(), tc.want) {
+				t.Errorf("verdict = %v, want %q", err, tc.want)
+			}
+		})
+	}
+}

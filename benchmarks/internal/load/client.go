@@ -1,0 +1,127 @@
+package load
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"strings"
+	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// acceptMetadata spares both sides the body of an object that was just written.
+const acceptMetadata = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+
+var workflowResource = workflow.GroupVersion.WithResource("workflows")
+
+// client talks to one namespace with no rate limit, in protobuf wherever the
+// server can, and keeps a tally of its own writes.
+type client struct {
+	namespace string
+	core      *coreclient.CoreV1Client
+	pods      coreclient.PodInterface
+	metadata  metadata.Interface
+	sent      *tally
+}
+
+func newClient(base *rest.Config, namespace string) (*client, error) {
+	c := &client{namespace: namespace, sent: &tally{writes: map[string]float64{}}}
+	config := rest.CopyConfig(base)
+	config.QPS = -1
+	config.UserAgent = "tiphys-benchmarks"
+	config.ContentType = runtime.ContentTypeProtobuf
+	config.DisableCompression = true
+	config.WarningHandler = rest.NoWarnings{}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return &countingTransport{next, c.sent} })
+	var err error
+	if c.core, err = coreclient.NewForConfig(config); err != nil {
+		return nil, err
+	}
+	if c.metadata, err = metadata.NewForConfig(config); err != nil {
+		return nil, err
+	}
+	c.pods = c.core.Pods(namespace)
+	return c, nil
+}
+
+func (c *client) workflows() metadata.ResourceInterface {
+	return c.metadata.Resource(workflowResource).Namespace(c.namespace)
+}
+
+// path returns the URL path of a resource in Argo's API group.
+func (c *client) path(resource string) string {
+	return fmt.Sprintf("/apis/%s/namespaces/%s/%s", workflow.GroupVersion, c.namespace, resource)
+}
+
+// write sends an object as JSON and returns its stored metadata.
+func (c *client) write(ctx context.Context, method, path string, object metav1.Object) (*metav1.ObjectMeta, error) {
+	body, err := json.Marshal(object)
+	if err != nil {
+		return nil, err
+	}
+	request := c.core.RESTClient().Verb(method).AbsPath(path).Body(body).
+		SetHeader("Content-Type", runtime.ContentTypeJSON).SetHeader("Accept", acceptMetadata)
+	var stored metav1.PartialObjectMetadata
+	if err := decode(request.Do(ctx), &stored); err != nil {
+		return nil, fmt.Errorf("%s %s: %w", method, path, err)
+	}
+	return &stored.ObjectMeta, nil
+}
+
+// get reads JSON from a path.
+func get[T any](ctx context.Context, c *client, path string) (*T, error) {
+	var value T
+	result := c.core.RESTClient().Get().AbsPath(path).SetHeader("Accept", runtime.ContentTypeJSON).Do(ctx)
+	if err := decode(result, &value); err != nil {
+		return nil, fmt.Errorf("GET %s: %w", path, err)
+	}
+	return &value, nil
+}
+
+func decode[T any](result rest.Result, into *T) error {
+	body, err := result.Raw()
+	if err != nil {
+		return result.Error() // Unlike Raw's error, this one carries the server's message.
+	}
+	return json.Unmarshal(body, into)
+}
+
+// tally counts writes the way the API server's metrics do, so that one can be subtracted from the other.
+type tally struct {
+	mu     sync.Mutex
+	writes map[string]float64
+	bytes  float64
+}
+
+func (t *tally) read() (writes map[string]float64, bytes float64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return maps.Clone(t.writes), t.bytes
+}
+
+type countingTransport struct {
+	next http.RoundTripper
+	*tally
+}
+
+func (t *countingTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	if _, tail, ok := strings.Cut(request.URL.Path, "/namespaces/"); ok && request.Method != http.MethodGet {
+		parts := strings.Split(tail, "/") // namespace, resource, name, subresource
+		t.mu.Lock()
+		t.bytes += float64(request.ContentLength)
+		if len(parts) == 2 || len(parts) == 3 {
+			t.writes[request.Method+" "+parts[1]]++
+		}
+		t.mu.Unlock()
+	}
+	return t.next.RoundTrip(request)
+}

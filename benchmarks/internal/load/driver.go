@@ -1,0 +1,160 @@
+package load
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// driver is how a scenario starts and deletes workflows.
+type driver interface {
+	submit(ctx context.Context, j *job) error
+	remove(ctx context.Context, j *job) error
+}
+
+// user submits workflows and leaves the rest to a controller.
+type user struct {
+	workload
+	client *client
+}
+
+func (u user) submit(ctx context.Context, j *job) error {
+	_, err := u.create(ctx, j)
+	return err
+}
+
+func (u user) create(ctx context.Context, j *job) (*metav1.ObjectMeta, error) {
+	return u.client.write(ctx, http.MethodPost, u.client.path("workflows"), u.workflow(j))
+}
+
+func (u user) remove(ctx context.Context, j *job) error {
+	return u.client.workflows().Delete(ctx, j.name, metav1.DeleteOptions{})
+}
+
+// standIn makes the writes of a perfect controller, with no controller. As the
+// floor it writes pods only. As the ledger it also keeps the Workflow, with the
+// fewest and smallest updates there can be.
+type standIn struct {
+	user   user
+	ledger bool
+	// client is not the user's, so these writes are counted as a controller's would be.
+	client            *client
+	tracker           *tracker
+	advance, releases *pool
+	runs              sync.Map // *job to *standInRun
+}
+
+type standInRun struct {
+	// stored is the Workflow's metadata after the last write, which precedes the pods that cause the next.
+	stored *metav1.ObjectMeta
+	owners []metav1.OwnerReference
+	// held is the pod of a job that is to be deleted while it runs.
+	held *metav1.ObjectMeta
+}
+
+func (s *standIn) run(j *job) *standInRun {
+	run, _ := s.runs.LoadOrStore(j, &standInRun{})
+	return run.(*standInRun)
+}
+
+func (s *standIn) submit(ctx context.Context, j *job) error {
+	if s.ledger {
+		stored, err := s.user.create(ctx, j)
+		if err != nil {
+			return err
+		}
+		run := s.run(j)
+		run.stored = stored
+		run.owners = []metav1.OwnerReference{*metav1.NewControllerRef(stored, workflow.GroupVersion.WithKind(workflow.Kind))}
+	}
+	if err := s.record(ctx, j, 0); err != nil {
+		return err
+	}
+	if j.chain || j.steps == 1 {
+		return s.createPod(ctx, j, 0)
+	}
+	return each(ctx, j.steps, func(ctx context.Context, i int) error { return s.createPod(ctx, j, i) })
+}
+
+func (s *standIn) remove(ctx context.Context, j *job) error {
+	if s.ledger {
+		if err := s.user.remove(ctx, j); err != nil {
+			return err
+		}
+	}
+	s.release(j, s.run(j).held)
+	return nil
+}
+
+// finished records a pod's outcome, releases the pod and starts the next step.
+func (s *standIn) finished(j *job, pod *corev1.Pod, nth int) {
+	if !j.chain && nth < j.steps {
+		s.release(j, &pod.ObjectMeta)
+		return
+	}
+	s.advance.add(j, func(ctx context.Context) error {
+		if err := s.record(ctx, j, nth); err != nil {
+			return err
+		}
+		s.release(j, &pod.ObjectMeta)
+		if nth == j.steps {
+			return nil
+		}
+		return s.createPod(ctx, j, nth)
+	})
+}
+
+// record notes that done steps have finished: in the Workflow, or for the floor in the tracker alone.
+func (s *standIn) record(ctx context.Context, j *job, done int) error {
+	phase := workflow.Running
+	if done == j.steps {
+		phase = workflow.Succeeded
+	}
+	if !s.ledger {
+		s.tracker.observePhase(j.name, phase)
+		return nil
+	}
+	run, wf := s.run(j), s.user.workflow(j)
+	wf.ResourceVersion = run.stored.ResourceVersion
+	wf.Labels = map[string]string{workflow.LabelPhase: string(phase), workflow.LabelCompleted: fmt.Sprint(done == j.steps)}
+	wf.Status = workflow.Status{Phase: phase, StartedAt: run.stored.CreationTimestamp, Progress: fmt.Sprintf("%d/%d", done, j.steps)}
+	var err error
+	run.stored, err = s.client.write(ctx, http.MethodPut, s.client.path("workflows/"+j.name), wf)
+	return err
+}
+
+func (s *standIn) createPod(ctx context.Context, j *job, n int) error {
+	run := s.run(j)
+	pod, err := s.client.pods.Create(ctx, s.user.pod(j, n, run.owners), metav1.CreateOptions{})
+	if err != nil {
+		return fmt.Errorf("create a pod for %s: %w", j.name, err)
+	}
+	if j.hold {
+		run.held = &metav1.ObjectMeta{Name: pod.Name, UID: pod.UID}
+	}
+	return nil
+}
+
+func (s *standIn) release(j *job, pod *metav1.ObjectMeta) {
+	name, uid := pod.Name, pod.UID
+	s.releases.add(j, func(ctx context.Context) error { return s.client.release(ctx, name, uid) })
+}
+
+// release sends a controller's patch: drop the one finalizer and label the pod, if it still has that UID.
+func (c *client) release(ctx context.Context, name string, uid types.UID) error {
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:"true"},"$deleteFromPrimitiveList/finalizers":[%q]}}`,
+		uid, workflow.LabelCompleted, workflow.PodFinalizer)
+	err := c.core.RESTClient().Patch(types.StrategicMergePatchType).Namespace(c.namespace).Resource("pods").Name(name).
+		Body(patch).Do(ctx).Error()
+	if err != nil {
+		return fmt.Errorf("release pod %s: %w", name, err)
+	}
+	return nil
+}

@@ -1,0 +1,113 @@
+package load
+
+import (
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+const (
+	// noScheduler keeps simulated pods off the real nodes of an existing cluster.
+	noScheduler = "tiphys-benchmarks"
+	stepName    = "step"
+	outputPath  = "/tmp/out"
+)
+
+// shape describes a workflow. It has one step, a chain of steps, or one loop.
+type shape struct {
+	steps int
+	chain bool
+	// hold keeps the pods Running until the workflow is deleted.
+	hold bool
+	// probe marks a workflow whose latency is the point. It skips the harness's own queues.
+	probe   bool
+	outputs bool
+}
+
+// job is one workflow of a trial.
+type job struct {
+	shape
+	name  string
+	batch *batch
+
+	// The tracker's lock guards these.
+	submitted         time.Time
+	phase             workflow.Phase
+	created, finished int
+}
+
+// workload turns jobs into API objects.
+type workload struct {
+	image     string
+	simulated bool
+}
+
+func (w workload) container(j *job) corev1.Container {
+	c := corev1.Container{Name: workflow.MainContainer, Image: w.image, ImagePullPolicy: corev1.PullIfNotPresent, Command: []string{"true"}}
+	if j.outputs {
+		c.Command = []string{"sh", "-c", "echo ok > " + outputPath}
+	}
+	return c
+}
+
+func (w workload) scheduler() string {
+	if w.simulated {
+		return noScheduler
+	}
+	return ""
+}
+
+func (w workload) workflow(j *job) *workflow.Workflow {
+	step := workflow.Template{Name: stepName, Container: ptr.To(w.container(j))}
+	if j.outputs {
+		step.Outputs.Parameters = []workflow.Parameter{{Name: "out", ValueFrom: &workflow.ValueFrom{Path: outputPath}}}
+	}
+	wf := &workflow.Workflow{
+		TypeMeta:   metav1.TypeMeta{APIVersion: workflow.GroupVersion.String(), Kind: workflow.Kind},
+		ObjectMeta: metav1.ObjectMeta{Name: j.name},
+		Spec:       workflow.Spec{Entrypoint: stepName, Templates: []workflow.Template{step}},
+	}
+	wf.Spec.SchedulerName = w.scheduler()
+	if j.steps > 1 {
+		wf.Spec.Entrypoint = "main"
+		wf.Spec.Templates = append(wf.Spec.Templates, workflow.Template{Name: "main", Steps: j.groups()})
+	}
+	return wf
+}
+
+func (s shape) groups() [][]workflow.Step {
+	if !s.chain {
+		loop := &workflow.Sequence{Count: ptr.To(intstr.FromString(strconv.Itoa(s.steps)))}
+		return [][]workflow.Step{{{Name: "item", Template: stepName, WithSequence: loop}}}
+	}
+	groups := make([][]workflow.Step, s.steps)
+	for i := range groups {
+		groups[i] = []workflow.Step{{Name: "s" + strconv.Itoa(i), Template: stepName}}
+	}
+	return groups
+}
+
+// pod returns the pod of a job's nth step, shaped like a controller's plain step.
+func (w workload) pod(j *job, n int, owners []metav1.OwnerReference) *corev1.Pod {
+	node := j.name + "[" + strconv.Itoa(n) + "]." + stepName
+	return &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Name:            j.name + "-" + stepName + "-" + strconv.Itoa(n),
+			Labels:          map[string]string{workflow.LabelWorkflow: j.name, workflow.LabelCompleted: "false"},
+			Annotations:     map[string]string{workflow.AnnotationNodeName: node, workflow.AnnotationNodeID: workflow.NodeID(j.name, node)},
+			Finalizers:      []string{workflow.PodFinalizer},
+			OwnerReferences: owners,
+		},
+		Spec: corev1.PodSpec{
+			RestartPolicy: corev1.RestartPolicyNever,
+			SchedulerName: w.scheduler(),
+			Containers:    []corev1.Container{w.container(j)},
+		},
+	}
+}

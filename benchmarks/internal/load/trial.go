@@ -1,0 +1,282 @@
+// Package load runs one trial: one contestant in one scenario, on a cluster that
+// is already up. It owns the load, the simulated kubelet, the controller's
+// process and the checks on what happened.
+package load
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/tiphys-io/tiphys/benchmarks/internal/report"
+)
+
+const (
+	setupLimit   = 3 * time.Minute
+	cleanupLimit = 5 * time.Minute
+)
+
+var errTimeLimit = errors.New("time limit reached")
+
+// Settings are the same for every trial of a benchmark.
+type Settings struct {
+	Tiphys, Argo, ArgoCRDs                  string
+	TiphysArgs                              []string
+	Image, ExecutorImage, ArgoExecutorImage string
+
+	QPS, Burst, WorkflowWorkers, PodCleanupWorkers int
+
+	// TimeLimit bounds the scenario, not its set-up.
+	TimeLimit  time.Duration
+	ProfileDir string
+}
+
+// Spec describes one trial.
+type Spec struct {
+	Settings
+	report.Case
+	Contestant report.Contestant
+	Run        int
+	Kubeconfig string
+	// SharedCluster is set if the cluster outlives the trial, which then keeps to a namespace and removes it.
+	SharedCluster bool
+	// RequeueTime is Argo's DEFAULT_REQUEUE_TIME.
+	RequeueTime string
+	// SkipRelease ends the trial without waiting for finalizers to come off.
+	SkipRelease bool
+}
+
+func (s *Spec) scenario() *Scenario { return Lookup(s.Scenario) }
+
+type trial struct {
+	spec       *Spec
+	client     *client
+	tracker    *tracker
+	driver     driver
+	controller *controller // nil for the floor and the ledger
+	// before is the reading that usage is measured from. The warm-up's pods precede it.
+	before        *reading
+	unmeteredPods int
+
+	mu     sync.Mutex // guards result while a scenario runs
+	result *report.Trial
+}
+
+// Run carries out a trial and calls progress once a second. What went wrong is in the result.
+func Run(ctx context.Context, spec *Spec, progress func(string)) *report.Trial {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	t := &trial{spec: spec, tracker: newTracker(fail), result: &report.Trial{
+		Case: spec.Case, Contestant: spec.Contestant, RequeueTime: spec.RequeueTime, Figures: map[report.Figure]float64{},
+	}}
+	var reporter wait.Group
+	reporter.StartWithContext(ctx, func(ctx context.Context) {
+		for sleep(ctx, time.Second) == nil {
+			progress(t.tracker.String())
+		}
+	})
+	if err := t.run(ctx); err != nil {
+		t.result.Error = err.Error()
+	}
+	fail(nil)
+	reporter.Wait()
+	return t.result
+}
+
+func (t *trial) run(ctx context.Context) (err error) {
+	if t.spec.scenario() == nil {
+		return fmt.Errorf("unknown scenario %q", t.spec.Scenario)
+	}
+	setup, cancel := context.WithTimeoutCause(ctx, setupLimit, fmt.Errorf("not ready after %s", setupLimit))
+	defer cancel()
+	config, err := t.connect(setup)
+	if err != nil {
+		return fmt.Errorf("prepare the cluster: %w", err)
+	}
+	defer func() { err = t.tearDown(ctx, err) }()
+	if err := t.start(ctx, setup, config); err != nil {
+		if setup.Err() != nil {
+			err = context.Cause(setup)
+		}
+		return fmt.Errorf("set up: %w", err)
+	}
+	return t.measure(ctx)
+}
+
+// connect installs the CRDs and creates the trial's namespace.
+func (t *trial) connect(ctx context.Context) (*rest.Config, error) {
+	if t.spec.Kubeconfig == "" {
+		return nil, errors.New("no kubeconfig")
+	}
+	config, err := clientcmd.BuildConfigFromFlags("", t.spec.Kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	if t.client, err = newClient(config, "tiphys-bench-"+rand.String(6)); err != nil {
+		return nil, err
+	}
+	server, err := get[version.Info](ctx, t.client, "/version")
+	if err != nil {
+		return nil, err
+	}
+	t.result.Kubernetes = server.GitVersion
+	crds, err := readCRDs(t.spec)
+	if err != nil {
+		return nil, err
+	}
+	if err := t.client.installCRDs(ctx, crds, !t.spec.SharedCluster); err != nil {
+		return nil, err
+	}
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: t.client.namespace}}
+	_, err = t.client.core.Namespaces().Create(ctx, namespace, metav1.CreateOptions{})
+	return config, err
+}
+
+// start brings up the kubelet and the contestant, which live as long as ctx, and
+// runs one workflow through them so that no trial pays for cold caches.
+func (t *trial) start(ctx, setup context.Context, config *rest.Config) error {
+	if err := t.client.furnish(setup, t.spec); err != nil {
+		return err
+	}
+	simulated := !t.spec.scenario().RealKubelet
+	if simulated {
+		t.tracker.onCreated = (&kubelet{t.client, newPool(ctx, t.tracker.fail)}).admit
+	}
+	if err := t.startContestant(ctx, setup, config, user{workload{t.spec.Image, simulated}, t.client}); err != nil {
+		return err
+	}
+	if err := t.tracker.follow(ctx, t.client); err != nil {
+		return err
+	}
+	warmUp := t.probe()
+	t.unmeteredPods = warmUp.steps
+	if err := t.complete(setup, warmUp); err != nil {
+		return err
+	}
+	return t.tracker.await(setup, warmUp.allReleased)
+}
+
+func (t *trial) startContestant(ctx, setup context.Context, config *rest.Config, u user) (err error) {
+	if who := t.spec.Contestant; who == report.Floor || who == report.Ledger {
+		s := &standIn{
+			user: u, ledger: who == report.Ledger, tracker: t.tracker,
+			advance: newPool(ctx, t.tracker.fail), releases: newPool(ctx, t.tracker.fail),
+		}
+		t.driver, t.tracker.onFinished = s, s.finished
+		s.client, err = newClient(config, t.client.namespace)
+		return err
+	}
+	t.driver = u
+	if t.controller, err = startController(t.spec, t.client.namespace, t.tracker.fail); err != nil {
+		return err
+	}
+	return t.controller.awaitReady(setup)
+}
+
+// measure runs the scenario between two readings, then checks the outcome.
+func (t *trial) measure(ctx context.Context) (err error) {
+	if t.before, err = t.read(ctx); err != nil {
+		return err
+	}
+	stopProfile := t.profileCPU(ctx)
+	switch err := t.runScenario(ctx); {
+	case errors.Is(err, errTimeLimit) && ctx.Err() == nil:
+		t.result.TimedOut = true
+		t.note("stopped at the time limit of %s with %s", t.spec.TimeLimit, t.tracker)
+	case err != nil:
+		return err
+	}
+	after, err := t.read(ctx)
+	if err != nil {
+		return err
+	}
+	t.recordUsage(t.before, after)
+	if err := errors.Join(stopProfile(), t.profileHeap(ctx, "heap")); err != nil {
+		return fmt.Errorf("profile: %w", err)
+	}
+	if t.result.TimedOut {
+		return nil
+	}
+	live, err := t.client.livePods(ctx)
+	if err != nil {
+		return err
+	}
+	return errors.Join(context.Cause(ctx), t.tracker.verify(live, !t.spec.SkipRelease))
+}
+
+func (t *trial) runScenario(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, t.spec.TimeLimit, errTimeLimit)
+	defer cancel()
+	if t.spec.untuned() {
+		t.note("at its default settings")
+	}
+	if err := t.spec.scenario().run(t, ctx, t.spec.Size); err != nil {
+		return err
+	}
+	if t.spec.SkipRelease {
+		t.note("did not wait for pods to be released; usage is counted until then")
+		return nil
+	}
+	return t.tracker.await(ctx, func() bool {
+		return !slices.ContainsFunc(t.tracker.batches, func(b *batch) bool { return !b.allReleased() })
+	})
+}
+
+// tearDown stops what the trial started, also after an interrupt, and adds what it can to the trial's error.
+func (t *trial) tearDown(ctx context.Context, err error) error {
+	t.tracker.fail(nil)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupLimit)
+	defer cancel()
+	err = explain(ctx, t.client, err)
+	if t.controller != nil {
+		if err != nil {
+			err = t.controller.withLog(err)
+		}
+		err = errors.Join(err, t.controller.stop())
+	}
+	if t.spec.SharedCluster {
+		err = errors.Join(err, t.client.removeNamespace(ctx))
+	}
+	return err
+}
+
+func (t *trial) set(f report.Figure, value float64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.result.Figures[f] = value
+}
+
+func (t *trial) setPercentiles(samples []float64, p50, p90, p99 report.Figure) {
+	t.set(p50, report.Percentile(samples, 50))
+	t.set(p90, report.Percentile(samples, 90))
+	t.set(p99, report.Percentile(samples, 99))
+}
+
+// timed records the time since start for a wait that has just ended with err,
+// and returns err. A wait that the time limit cut short gives a lower bound.
+func (t *trial) timed(f report.Figure, start time.Time, err error) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if errors.Is(err, errTimeLimit) {
+		t.result.AtLeast = append(t.result.AtLeast, f)
+	} else if err != nil {
+		return err
+	}
+	t.result.Figures[f] = time.Since(start).Seconds()
+	return err
+}
+
+func (t *trial) note(format string, args ...any) {
+	t.result.Notes = append(t.result.Notes, fmt.Sprintf(format, args...))
+}

@@ -1,0 +1,164 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/tiphys-io/tiphys/benchmarks/internal/load"
+	"github.com/tiphys-io/tiphys/benchmarks/internal/report"
+)
+
+type options struct {
+	settings      load.Settings
+	cluster       cluster
+	cases         []report.Case
+	contestants   []report.Contestant
+	runs          int
+	requeueTimes  []time.Duration
+	noWaitRelease []string
+
+	jsonPath, svgPath string
+	// reports are saved results to render in place of a run.
+	reports []string
+}
+
+func parseOptions(args []string) (*options, error) {
+	o := &options{}
+	flags := pflag.NewFlagSet("benchmarks", pflag.ContinueOnError)
+	flags.SortFlags = false
+	scenarios := flags.StringSlice("scenario", []string{"many", "chain", "fanout", "storm"}, "scenarios as NAME or NAME=SIZE, of "+scenarioList())
+	contestants := flags.StringSlice("contestant", nil, "of floor, ledger, tiphys and argo (default floor, ledger and each controller with a path)")
+	render := flags.Bool("report", false, "run nothing: merge and render the JSON files given as arguments")
+	o.addFlags(flags)
+	if err := flags.Parse(args); err != nil {
+		return nil, err
+	}
+	switch {
+	case *render && flags.NArg() == 0:
+		return nil, errors.New("--report needs at least one JSON file")
+	case *render:
+		o.reports = flags.Args()
+		return o, nil
+	case flags.NArg() > 0:
+		return nil, fmt.Errorf("unexpected argument %q", flags.Arg(0))
+	case flags.Changed("kubeconfig") && o.cluster.kubeconfig == "":
+		return nil, errors.New("--kubeconfig is empty")
+	}
+	return o, errors.Join(o.setCases(*scenarios), o.setContestants(*contestants), o.cluster.validate(), o.validate())
+}
+
+func (o *options) addFlags(flags *pflag.FlagSet) {
+	s := &o.settings
+	flags.IntVar(&o.runs, "runs", 3, "trials of each contestant in each scenario")
+	flags.DurationVar(&s.TimeLimit, "time-limit", 15*time.Minute, "limit for one trial, without its set-up")
+	flags.StringSliceVar(&o.noWaitRelease, "no-wait-release", nil, "do not wait for pods to be released by CONTESTANT or CONTESTANT:SCENARIO")
+	flags.StringVar(&o.jsonPath, "json", "", "write the results to this file, after each trial")
+	flags.StringVar(&o.svgPath, "svg", "", "write the chart to this file, after each trial")
+	flags.StringVar(&s.ProfileDir, "profile", "", "save Tiphys's CPU and heap profiles in this directory")
+
+	flags.StringVar(&s.Tiphys, "tiphys", "", "path to tiphys-controller")
+	flags.StringArrayVar(&s.TiphysArgs, "tiphys-arg", nil, "one more argument for tiphys-controller (repeatable)")
+	flags.StringVar(&s.Argo, "argo", "", "path to Argo's workflow-controller")
+	flags.StringVar(&s.ArgoCRDs, "argo-crds", "", "directory with Argo's minimal CRDs")
+	flags.DurationSliceVar(&o.requeueTimes, "argo-requeue", []time.Duration{time.Second, 100 * time.Millisecond, 10 * time.Millisecond},
+		"Argo's DEFAULT_REQUEUE_TIME; of several, one trial each picks the best for a scenario")
+	flags.IntVar(&s.QPS, "qps", 5000, "both controllers' --qps")
+	flags.IntVar(&s.Burst, "burst", 10000, "both controllers' --burst")
+	flags.IntVar(&s.WorkflowWorkers, "workflow-workers", 32, "both controllers' --workflow-workers")
+	flags.IntVar(&s.PodCleanupWorkers, "pod-cleanup-workers", 32, "both controllers' --pod-cleanup-workers")
+	flags.StringVar(&s.Image, "image", "busybox", "the steps' image")
+	flags.StringVar(&s.ExecutorImage, "executor-image", "", "Tiphys's --executor-image")
+	flags.StringVar(&s.ArgoExecutorImage, "argo-executor-image", "", "Argo's --executor-image")
+
+	flags.StringVar(&o.cluster.kubeconfig, "kubeconfig", "", "use this existing cluster, not a fresh embedded one; KUBECONFIG is never read unasked")
+	flags.StringVar(&o.cluster.up, "cluster-up", "", "shell command that starts a fresh cluster before each trial")
+	flags.StringVar(&o.cluster.exec, "cluster-exec", "", "shell prefix that runs a command with that cluster's KUBECONFIG")
+	flags.StringVar(&o.cluster.down, "cluster-down", "", "shell command that removes the cluster after each trial")
+}
+
+func scenarioList() string {
+	var names []string
+	for _, s := range load.Scenarios {
+		names = append(names, report.Case{Scenario: s.Name, Size: s.DefaultSize}.String())
+	}
+	return strings.Join(names, ", ")
+}
+
+func (o *options) setCases(words []string) error {
+	for _, word := range words {
+		name, size, sized := strings.Cut(word, "=")
+		scenario := load.Lookup(name)
+		if scenario == nil {
+			return fmt.Errorf("--scenario: %q is none of %s", name, scenarioList())
+		}
+		if scenario.RealKubelet && o.cluster.embedded() {
+			return fmt.Errorf("--scenario: %s needs a cluster with a kubelet: give --kubeconfig or --cluster-exec", name)
+		}
+		c := report.Case{Scenario: name, Size: scenario.DefaultSize}
+		if sized {
+			var err error
+			if c.Size, err = strconv.Atoi(size); err != nil || c.Size < 1 {
+				return fmt.Errorf("--scenario: the size in %q is not a positive whole number", word)
+			}
+		}
+		if !slices.Contains(o.cases, c) {
+			o.cases = append(o.cases, c)
+		}
+	}
+	if len(o.cases) == 0 {
+		return errors.New("--scenario is empty")
+	}
+	return nil
+}
+
+func (o *options) setContestants(names []string) error {
+	for _, name := range names {
+		if !slices.Contains(report.Contestants, report.Contestant(name)) {
+			return fmt.Errorf("--contestant: %q is none of %v", name, report.Contestants)
+		}
+	}
+	programs := map[report.Contestant]string{report.Tiphys: o.settings.Tiphys, report.Argo: o.settings.Argo}
+	for _, who := range report.Contestants {
+		program, isController := programs[who]
+		if wanted := slices.Contains(names, string(who)) || len(names) == 0 && (!isController || program != ""); !wanted {
+			continue
+		}
+		if _, err := exec.LookPath(program); isController && err != nil {
+			return fmt.Errorf("--%s must name the controller's binary: %w", who, err)
+		}
+		if _, err := os.ReadDir(o.settings.ArgoCRDs); who == report.Argo && err != nil {
+			return fmt.Errorf("--argo-crds must name the directory of Argo's CRDs: %w", err)
+		}
+		if who == report.Argo && o.cluster.embedded() {
+			return errors.New("--argo needs the authorization API, which the embedded control plane lacks: give --kubeconfig or --cluster-exec")
+		}
+		o.contestants = append(o.contestants, who)
+	}
+	return nil
+}
+
+func (o *options) validate() error {
+	s := &o.settings
+	if min(o.runs, s.QPS, s.Burst, s.WorkflowWorkers, s.PodCleanupWorkers) < 1 || s.TimeLimit <= 0 {
+		return errors.New("--runs, --time-limit, --qps, --burst and the numbers of workers must be positive")
+	}
+	for _, word := range o.noWaitRelease {
+		who, scenario, scoped := strings.Cut(word, ":")
+		if !slices.Contains(report.Contestants, report.Contestant(who)) || scoped && load.Lookup(scenario) == nil {
+			return fmt.Errorf("--no-wait-release: %q is not CONTESTANT or CONTESTANT:SCENARIO", word)
+		}
+	}
+	return nil
+}
+
+func (o *options) skipsRelease(who report.Contestant, c report.Case) bool {
+	return slices.Contains(o.noWaitRelease, string(who)) || slices.Contains(o.noWaitRelease, string(who)+":"+c.Scenario)
+}
