@@ -37,12 +37,16 @@ func (p *jsonParser) token() (json.Token, error) {
 	end := int(p.decoder.InputOffset())
 	p.line += bytes.Count(p.text[p.offset:end], []byte("\n"))
 	p.offset = end
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+	switch {
+	case err == nil:
+		return token, nil
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return nil, problemAt(p.line, "invalid JSON: the file ends in the middle of a value")
-	} else if err != nil {
+	case bytes.HasPrefix(p.text[end:], []byte("/")):
+		return nil, problemAt(p.line, "invalid JSON: comments are not allowed")
+	default:
 		return nil, problemAt(p.line, "invalid JSON: %v", err)
 	}
-	return token, nil
 }
 
 func (p *jsonParser) value(depth int) (*yaml.Node, error) {
@@ -50,7 +54,7 @@ func (p *jsonParser) value(depth int) (*yaml.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	if p.values++; p.values > maxValues {
+	if p.values++; p.values > maxValues { // values at the top level need no mark between them
 		return nil, tooMany(p.line)
 	}
 	node := &yaml.Node{Kind: yaml.ScalarNode, Line: p.line}

@@ -5,27 +5,42 @@ import (
 	"errors"
 	"io"
 	"regexp"
+	"sort"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
 
-var startsAsJSON = regexp.MustCompile(`^\s*(\[\s*)*\{\s*"`)
+var startsAsJSON = regexp.MustCompile(`^\s*(//|/\*|(\[\s*)*\{\s*["/])`)
 
 // parse returns the root of each document, up to the first syntax error.
 func parse(text []byte) ([]*yaml.Node, error) {
+	if countMarks(text) > maxMarks {
+		return nil, problemAt(0, "the file is too dense: more than %d of its characters are among %s", maxMarks, marks)
+	}
 	if !startsAsJSON.Match(text) {
 		return parseYAML(text)
 	}
 	roots, err := parseJSON(text)
 	if err != nil {
-		// It may be YAML in flow style, or JSON with comments or "---" between documents.
+		// It may be YAML in flow style, or JSON with "---" between documents.
 		if roots, err := parseYAML(text); err == nil {
 			return roots, nil
 		}
 	}
 	return roots, err
+}
+
+// marks are the characters that can start a value or a pair.
+const marks = ",:-?[{"
+
+func countMarks(text []byte) int {
+	n := 0
+	for _, mark := range []byte(marks) {
+		n += bytes.Count(text, []byte{mark})
+	}
+	return n
 }
 
 func parseYAML(text []byte) ([]*yaml.Node, error) {
@@ -53,7 +68,7 @@ var slips = []struct {
 	message string
 }{
 	{regexp.MustCompile("^```"), "this is a Markdown code fence; remove it"},
-	{regexp.MustCompile(`^\s*(//|/\*)`), "JSON has no comments, and those of YAML start with #"},
+	{regexp.MustCompile(`^\s*(//|/\*)`), "comments in YAML start with #"},
 	{regexp.MustCompile(`^[ -]*([\w.]+:)?\x{a0}`), "a no-break space (U+00A0) stands where YAML needs a plain space"},
 }
 
@@ -85,30 +100,31 @@ func explainSyntax(text []byte, err error) error {
 			return problemAt(at, "%s", slip.message)
 		}
 	}
-	if strings.Contains(message, "mapping values are not allowed") {
+	switch message {
+	case "mapping values are not allowed in this context":
 		message += `; check the indentation, and quote text that holds ": "`
-	} else if strings.HasPrefix(message, "did not find expected") {
-		return explainBlock(text, line, message)
+	case "found character that cannot start any token":
+		message += "; quote text that starts with @, % or `"
+	case "did not find expected key", "did not find expected '-' indicator":
+		line = firstFailure(text, line, message)
+		message += "; check the indentation and the quotes"
 	}
 	return problemAt(line, "invalid YAML: %s", message)
 }
 
-// explainBlock places an error for which the parser names only the enclosing
+// firstFailure places an error for which the parser names only the enclosing
 // block. The fault is on the first line at which the text so far fails alike.
-func explainBlock(text []byte, line int, message string) error {
-	if strings.HasSuffix(message, "key") || strings.HasSuffix(message, "'-' indicator") {
-		lines := bytes.SplitAfter(text, []byte("\n"))
-		for last := len(lines); line < last; {
-			middle := (line + last) / 2
-			if failsWith(bytes.Join(lines[:middle], nil), message) {
-				last = middle
-			} else {
-				line = middle + 1
-			}
-		}
-		message += "; check the indentation and the quotes"
+func firstFailure(text []byte, from int, message string) int {
+	if len(text) > 256<<10 { // each probe parses the text again
+		return from
 	}
-	return problemAt(line, "invalid YAML: %s", message)
+	var ends []int
+	end := 0
+	for line := range bytes.Lines(text) {
+		end += len(line)
+		ends = append(ends, end)
+	}
+	return max(from, 1+sort.Search(len(ends)-1, func(i int) bool { return failsWith(text[:ends[i]], message) }))
 }
 
 func failsWith(text []byte, message string) bool {

@@ -18,6 +18,8 @@ import (
 const (
 	maxFileSize = 4 << 20
 	maxDepth    = 1000
+	// maxMarks bounds the parser's tree, which it builds before we can count values.
+	maxMarks = 500_000
 	// These two count what aliases and merge keys expand to.
 	maxValues       = 1_000_000
 	maxExpandedSize = 16 << 20

@@ -136,7 +136,7 @@ func TestFaultsNameTheCauseAndTheLine(t *testing.T) {
 		{edit("image: i", "image: !a.Failed && b"), ":9: "},
 		{"```yaml\n" + clean, ":1: this is a Markdown code fence"},
 		{edit("entrypoint: ", "entrypoint:\u00a0"), ":5: a no-break space"},
-		{strings.Replace(cleanJSON, "\n", "\n// note\n", 1), "JSON"},
+		{strings.Replace(cleanJSON, "\n", "\n// note\n", 1), ":2: invalid JSON: comments are not allowed"},
 		{edit("v1alpha1", "v1"), ":1: apiVersion: want argoproj.io/v1alpha1"},
 		{edit("Workflow", "workflow"), `:2: kind: "workflow" is not a kind of workflow; did you mean "Workflow"?`},
 		{edit("Workflow", "CronWorkflow"), ":2: kind: CronWorkflow is not supported yet"},
@@ -145,6 +145,7 @@ func TestFaultsNameTheCauseAndTheLine(t *testing.T) {
 		{clean + "  workflowMetadata:\n    labels:\n      a: x\n      a.b/c: x y\n", ":16: spec.workflowMetadata.labels.a.b/c:"},
 
 		{strings.Repeat("#", maxFileSize+1), "larger than 4 MiB"},
+		{"[" + strings.Repeat("1,", maxMarks) + "]", "too dense"},
 		{strings.Repeat("[", 20_000), "nested more than"},
 		{strings.Repeat(`{"a":`, 20_000), "nested more than"},
 		{"a: &a [*a]", "contains itself"},
