@@ -147,6 +147,8 @@ func (c *client) allowTaskResults(ctx context.Context) error {
 // removeNamespace empties and deletes the namespace once its controller has
 // stopped. It does not count on a namespace controller, which a bare API server lacks.
 func (c *client) removeNamespace(ctx context.Context) error {
+	// Only a controller manager publishes this, and it also finishes namespaces off.
+	_, rootCAErr := c.core.ConfigMaps(c.namespace).Get(ctx, "kube-root-ca.crt", metav1.GetOptions{})
 	pods, listErr := c.livePods(ctx)
 	releaseErr := each(ctx, len(pods), func(ctx context.Context, i int) error {
 		if !held(&pods[i].ObjectMeta) {
@@ -162,10 +164,21 @@ func (c *client) removeNamespace(ctx context.Context) error {
 		ignoreNotFound(results.DeleteCollection(ctx, remove, all)),
 		c.pods.DeleteCollection(ctx, remove, all),
 		c.core.Namespaces().Delete(ctx, c.namespace, remove))
+	if err == nil && rootCAErr == nil {
+		err = c.awaitNamespaceGone(ctx)
+	}
 	if err != nil {
 		return fmt.Errorf("remove namespace %s: %w", c.namespace, err)
 	}
 	return nil
+}
+
+// awaitNamespaceGone keeps the namespace controller's deletions out of the next trial's figures.
+func (c *client) awaitNamespaceGone(ctx context.Context) error {
+	return wait.PollUntilContextCancel(ctx, setupPoll, true, func(ctx context.Context) (bool, error) {
+		_, err := c.core.Namespaces().Get(ctx, c.namespace, metav1.GetOptions{})
+		return apierrors.IsNotFound(err), ignoreNotFound(err)
+	})
 }
 
 func ignoreNotFound(err error) error {
