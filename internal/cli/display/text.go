@@ -1,0 +1,132 @@
+// Package display shows workflows to people: the tree of nodes, and a console with a
+// status line. It talks to no cluster.
+//
+// Names, messages and output come from whoever wrote the workflow or the step, so each
+// passes through Clean before it reaches a terminal.
+package display
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+const (
+	maxItemWidth = 24
+	maxNameWidth = 60
+)
+
+var (
+	colorSequence = regexp.MustCompile(`\x1b\[[0-9;]*m`)
+	itemOrGroup   = regexp.MustCompile(`\(\d+:[^)]*\)|\[\d+\]`)
+)
+
+// Clean makes text one line that a terminal can only print. Colours are dropped; other
+// control characters but the tab, and bytes that are not UTF-8, are spelt as in Go.
+func Clean(text string) string {
+	if strings.Contains(text, "\x1b") {
+		text = colorSequence.ReplaceAllString(text, "")
+	}
+	var out strings.Builder
+	out.Grow(len(text))
+	for text != "" {
+		r, size := utf8.DecodeRuneInString(text)
+		invalid := r == utf8.RuneError && size == 1
+		if invalid || unicode.IsControl(r) && r != '\t' || r >= utf8.RuneSelf && unicode.Is(unicode.Bidi_Control, r) {
+			out.WriteString(strings.Trim(strconv.QuoteToASCII(text[:size]), `"`))
+		} else {
+			out.WriteString(text[:size])
+		}
+		text = text[size:]
+	}
+	return out.String()
+}
+
+// StepName shortens a node's full name to the steps that lead to it: "wf[0].build[1].test"
+// becomes "build.test". The result is clean.
+func StepName(workflowName, nodeName string) string {
+	path, _ := strings.CutPrefix(nodeName, workflowName)
+	path = itemOrGroup.ReplaceAllStringFunc(path, func(part string) string {
+		if part[0] == '[' {
+			return ""
+		}
+		return clip(strings.TrimSuffix(part, ")"), maxItemWidth) + ")"
+	})
+	path, nested := strings.CutPrefix(path, ".")
+	if !nested {
+		path = workflowName + path
+	}
+	name := []rune(Clean(path))
+	if len(name) > maxNameWidth {
+		return "…" + string(name[len(name)-maxNameWidth+1:])
+	}
+	return string(name)
+}
+
+// clip cuts text to at most size characters.
+func clip(text string, size int) string {
+	if runes := []rune(text); len(runes) > size {
+		return string(runes[:size-1]) + "…"
+	}
+	return text
+}
+
+// Elapsed says how long something ran, or has run by now. It is empty if it never began.
+func Elapsed(started, finished metav1.Time, now time.Time) string {
+	if started.IsZero() {
+		return ""
+	}
+	if !finished.IsZero() {
+		now = finished.Time
+	}
+	return max(0, now.Sub(started.Time)).Truncate(time.Second).String()
+}
+
+// Style adds colour to text, or does not.
+type Style struct{ Color bool }
+
+// Parameters of the terminal's "select graphic rendition".
+const (
+	faint  = "2"
+	red    = "31"
+	green  = "32"
+	yellow = "33"
+	cyan   = "36"
+)
+
+func (s Style) paint(color, text string) string {
+	if !s.Color || text == "" {
+		return text
+	}
+	return "\x1b[" + color + "m" + text + "\x1b[0m"
+}
+
+// Faint plays text down.
+func (s Style) Faint(text string) string { return s.paint(faint, text) }
+
+// Step sets a step's name apart from its output.
+func (s Style) Step(name string) string { return s.paint(cyan, name) }
+
+// Mark returns the one character that stands for a phase.
+func (s Style) Mark(phase workflow.Phase) string {
+	switch phase {
+	case workflow.Succeeded:
+		return s.paint(green, "✔")
+	case workflow.Failed:
+		return s.paint(red, "✖")
+	case workflow.Error:
+		return s.paint(red, "!")
+	case workflow.Running:
+		return s.paint(yellow, "●")
+	case workflow.Skipped, workflow.Omitted:
+		return s.paint(faint, "○")
+	}
+	return s.paint(yellow, "◌")
+}
