@@ -2,6 +2,7 @@ package engine
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/tiphys-io/tiphys/workflow"
@@ -42,6 +43,24 @@ func (p *pass) detectHalt() {
 		}
 	} else if deadline := p.deadline(); !deadline.IsZero() && p.due(deadline) {
 		p.halt = newHalt(workflow.Failed, deadlineMessage)
+	}
+	p.haltIfTooDeep()
+}
+
+var tooDeepMessage = fmt.Sprintf("templates are nested more than %d deep; does a recursion never end?", workflow.MaxDepth)
+
+// noteTooDeep derives a halt from the node of a call that was nested too deeply, so
+// that it outlasts the pass. Failing that branch alone would let a recursion that forks run on.
+func (g *graph) noteTooDeep(node *workflow.Node) {
+	if g.tooDeep == nil {
+		g.tooDeep = newHalt(workflow.Error, tooDeepMessage)
+	}
+	g.tooDeep.final = g.tooDeep.final || strings.Contains(node.Name, exitSuffix)
+}
+
+func (p *pass) haltIfTooDeep() {
+	if p.tooDeep != nil && (p.halt == nil || !p.halt.final && p.tooDeep.final) {
+		p.halt = p.tooDeep
 	}
 }
 

@@ -33,18 +33,70 @@ func outcome(node *workflow.Node) workflow.Phase {
 	return node.Phase
 }
 
-// dropDormant removes the copied nodes that this run never reached.
+// dropDormant removes the copied nodes that this run never reached, and all inside them.
 func (g *graph) dropDormant() {
-	dropped := false
+	dropped := workflow.Nodes{}
 	for id, node := range g.stored {
-		if g.nodes[id] != nil && dormant(node) && dormant(g.nodes[id]) {
-			g.edit(id)
-			delete(g.nodes, id)
-			dropped = true
+		if dormant(node) && dormant(g.nodes[id]) {
+			dropped[id] = node
 		}
 	}
-	if dropped {
-		g.pruneEdges()
+	if len(dropped) == 0 {
+		return
+	}
+	for id, node := range g.nodes {
+		if dropped[node.BoundaryID] != nil {
+			dropped[id] = node
+		}
+	}
+	for id := range dropped {
+		g.edit(id)
+		delete(g.nodes, id)
+	}
+	g.bridge(dropped)
+	g.pruneEdges()
+}
+
+// bridge hangs the nodes that only dropped ones led to off the nearest that remain.
+func (g *graph) bridge(dropped workflow.Nodes) {
+	attached := map[string]bool{}
+	for _, node := range g.nodes {
+		for _, id := range node.Children {
+			attached[id] = g.nodes[id] != nil
+		}
+	}
+	for _, parent := range slices.Sorted(maps.Keys(g.nodes)) {
+		for queue := slices.Clone(g.nodes[parent].Children); len(queue) > 0; queue = queue[1:] {
+			id := queue[0]
+			if attached[id] {
+				continue
+			}
+			attached[id] = true
+			if node := dropped[id]; node != nil {
+				queue = append(queue, node.Children...)
+			} else {
+				edited := g.edit(parent)
+				edited.Children = append(edited.Children, id)
+			}
+		}
+	}
+}
+
+// closeSuperseded ends the attempts that a client's retry has reopened although a
+// later one exists. The client reopens all that enclose a failed pod, and only the last runs again.
+func (p *pass) closeSuperseded() {
+	const message = "superseded by a later attempt"
+	for _, id := range slices.Sorted(maps.Keys(p.nodes)) {
+		if p.nodes[id].Type != workflow.NodeRetry {
+			continue
+		}
+		attempts := p.children(p.nodes[id], (*workflow.Node).IsAttempt)
+		for _, attempt := range attempts[:max(len(attempts)-1, 0)] {
+			if node := p.nodes[attempt]; !node.Phase.Settled() {
+				p.endUnsettled(node.Name, workflow.Failed, message)
+				p.finish(attempt, workflow.Failed, message)
+			}
+		}
 	}
 }
 

@@ -91,7 +91,7 @@ func (p *pass) run(c *call) *workflow.Node {
 		return node
 	}
 	template, err := p.templates.resolve(node.TemplateName, c.inline)
-	if err == nil && p.nodeType(c, template) != node.Type {
+	if err == nil && (node.Type == "" || p.nodeType(c, template) != node.Type) {
 		err = fmt.Errorf("template %q no longer describes a %s node; was the spec edited?", node.TemplateName, node.Type)
 	}
 	if err != nil {
@@ -112,18 +112,16 @@ func (p *pass) begin(c *call) *workflow.Node {
 	}
 	node, err := p.prepare(c)
 	if err != nil {
-		return p.refuse(c, err)
+		node = p.refuse(c, err)
+		p.haltIfTooDeep()
+		return node
 	}
 	return p.add(node, c.parentIDs())
 }
 
 func (p *pass) prepare(c *call) (*workflow.Node, error) {
 	if c.depth() >= workflow.MaxDepth {
-		// Halting, rather than failing this branch alone, keeps a recursion that forks from running on.
-		message := fmt.Sprintf("templates are nested more than %d deep; does a recursion never end?", workflow.MaxDepth)
-		p.halt = newHalt(workflow.Error, message)
-		p.halt.final = c.onExit
-		return nil, errors.New(message)
+		return nil, errors.New(tooDeepMessage)
 	}
 	node := p.newNode(c, "", workflow.Running)
 	var err error

@@ -166,6 +166,17 @@ func (g *globals) checkParameters() error {
 	return blocked
 }
 
+// awaitConfigMaps asks for the ConfigMaps behind the workflow's parameters and reports
+// whether any is missing. A walk without them would take a parameter for one that has no value.
+func (g *globals) awaitConfigMaps() bool {
+	for _, parameter := range g.pass.wf.Spec.Arguments.Parameters {
+		if parameter.Value == nil && parameter.ValueFrom != nil {
+			_, _ = g.parameterValue(&parameter) // other errors are reported where the value is used
+		}
+	}
+	return len(g.pass.needs.ConfigMaps) > 0
+}
+
 // pinArguments replaces expressions in the workflow's parameters by their
 // values, so that one which is random or reads the clock means one thing.
 func (p *pass) pinArguments() {

@@ -28,6 +28,8 @@ type graph struct {
 
 	activePods int
 	failures   int
+	// tooDeep is the halt that a call nested too deeply has left behind, if any.
+	tooDeep    *halt
 	boundaries map[string]*census
 }
 
@@ -36,10 +38,26 @@ type census struct{ active, failed int }
 
 func newGraph(workflowName string, nodes workflow.Nodes, now metav1.Time) *graph {
 	g := &graph{workflowName: workflowName, now: now, stored: nodes, nodes: nodes, boundaries: map[string]*census{}}
-	for _, node := range nodes {
+	for id, node := range nodes {
+		if node == nil || node.ID != id {
+			return newGraph(workflowName, repaired(nodes), now)
+		}
 		g.count(node, +1)
 	}
 	return g
+}
+
+// repaired returns nodes whose IDs are their keys, which a hand edit may have broken.
+func repaired(nodes workflow.Nodes) workflow.Nodes {
+	sound := make(workflow.Nodes, len(nodes))
+	for id, node := range nodes {
+		if node != nil {
+			clone := *node
+			clone.ID = id
+			sound[id] = &clone
+		}
+	}
+	return sound
 }
 
 func (g *graph) census(boundaryID string) *census {
@@ -55,6 +73,9 @@ func (g *graph) count(node *workflow.Node, delta int) {
 	switch {
 	case node.Phase.Unsuccessful():
 		g.failures += delta
+		if node.Type == workflow.NodeSkipped && node.Message == tooDeepMessage {
+			g.noteTooDeep(node)
+		}
 		if !node.IsAttempt() && !node.IsHook() {
 			g.census(node.BoundaryID).failed += delta
 		}

@@ -23,6 +23,12 @@ type hooked struct {
 	detachedExit bool
 }
 
+// What follows a node's name in the names of its hooks.
+const (
+	exitSuffix = ".onExit"
+	hookInfix  = ".hooks."
+)
+
 var hookFlag = &workflow.NodeFlag{Hooked: true}
 
 // runMemberHooks runs the hooks of a step's or task's node, and reports whether it and they are done.
@@ -53,7 +59,7 @@ func (p *pass) runHooks(h *hooked) (exit *workflow.Node, done bool) {
 	done = node.Phase.Settled()
 	for _, name := range slices.Sorted(maps.Keys(h.hooks)) {
 		if hook := h.hooks[name]; name != workflow.ExitHook {
-			_, over := p.runHook(h, p.hookCall(h, node.Name+".hooks."+name, hook), hook.Expression)
+			_, over := p.runHook(h, p.hookCall(h, node.Name+hookInfix+name, hook), hook.Expression)
 			done = done && over
 		}
 	}
@@ -64,7 +70,7 @@ func (p *pass) runHooks(h *hooked) (exit *workflow.Node, done bool) {
 	if !done || !hasExit || !node.Phase.Finished() && !h.detachedExit {
 		return nil, done
 	}
-	c := p.hookCall(h, node.Name+".onExit", hook)
+	c := p.hookCall(h, node.Name+exitSuffix, hook)
 	c.onExit = true
 	if h.onExit != "" {
 		c.arguments = p.workflowArguments
@@ -91,7 +97,7 @@ func (p *pass) runHook(h *hooked, c *call, expression string) (node *workflow.No
 		if p.halted(c.onExit) {
 			return nil, true
 		}
-		fire, err := h.fires(expression)
+		fire, err := p.fires(h, c, expression)
 		if err != nil {
 			// A node that is still running may yet give the expression what it lacks.
 			if !p.nodes[h.nodeID].Phase.Settled() || !p.mayBegin(c) {
@@ -108,11 +114,12 @@ func (p *pass) runHook(h *hooked, c *call, expression string) (node *workflow.No
 	return node, node != nil && node.Phase.Settled()
 }
 
-func (h *hooked) fires(expression string) (bool, error) {
+func (p *pass) fires(h *hooked, c *call, expression string) (bool, error) {
 	if expression == "" {
 		return true, nil
 	}
-	if h.whileRunning != nil {
+	// No later pass will know what this one saw, so such a hook starts now or never.
+	if h.whileRunning != nil && p.mayBegin(c) && p.hasRoom(c) {
 		if fire, err := holds(expression, h.whileRunning); err == nil && fire {
 			return true, nil
 		}

@@ -28,6 +28,9 @@ func (p *pass) advance() {
 	if p.wf.Status.Phase != workflow.Running && !p.start() {
 		return
 	}
+	if !p.starting && p.globals.awaitConfigMaps() {
+		return
+	}
 	for !p.wf.Status.Phase.Finished() {
 		moves := p.moves
 		p.round = round{}
@@ -84,6 +87,7 @@ func (p *pass) start() bool {
 	p.setAnnotation(workflow.AnnotationRun, p.wf.ResourceVersion)
 	p.setAnnotation(workflow.AnnotationPodNameFormat, cmp.Or(p.wf.Annotations[workflow.AnnotationPodNameFormat], "v2"))
 	p.pruneEdges()
+	p.closeSuperseded()
 	return true
 }
 
@@ -189,6 +193,8 @@ func (p *pass) endUnsettled(name string, phase workflow.Phase, message string) {
 	for id, node := range p.nodes {
 		rest, inside := strings.CutPrefix(node.Name, name)
 		inside = name == "" || inside && rest != "" && strings.ContainsRune(".[(", rune(rest[0]))
+		// A node's own hooks watch it from outside, and run on.
+		inside = inside && (name == "" || !strings.HasPrefix(rest, hookInfix))
 		if inside && !node.Phase.Settled() && !dormant(node) {
 			ids = append(ids, id)
 		}

@@ -19,7 +19,7 @@ func (p *pass) openLoop(c *call, begun bool) (itemList, *workflow.Node) {
 	items, err := listItems(c.step, c.scope)
 	switch {
 	case begun && err != nil:
-		return jsonItems{}, nil // the items that have begun must still be seen through
+		return lostItems{err: err}, nil
 	case begun || err == nil && items.Len() > 0:
 		return items, nil
 	case err == nil:
@@ -30,6 +30,29 @@ func (p *pass) openLoop(c *call, begun bool) (itemList, *workflow.Node) {
 		return nil, p.skip(c, workflow.Skipped, skippedMessage(text))
 	}
 	return nil, p.refuse(c, err)
+}
+
+// lostItems is a list that can no longer be computed. The items that have begun are still seen through.
+type lostItems struct {
+	jsonItems
+	err error
+}
+
+// reportLost adds an item that says why the rest cannot run, so that they do not go missing silently.
+func (p *pass) reportLost(loop *call, begun []*workflow.Node, err error) standing {
+	if n := len(begun); n > 0 && begun[n-1].Type == workflow.NodeSkipped && begun[n-1].Phase == workflow.Error {
+		return standing{}
+	}
+	c := *loop
+	c.name = itemName(loop, len(begun), "?")
+	if !p.mayBegin(&c) {
+		return standing{unborn: true}
+	}
+	return standingOf(p.refuse(&c, err))
+}
+
+func itemName(loop *call, index int, label string) string {
+	return loop.name + "(" + strconv.Itoa(index) + ":" + label + ")"
 }
 
 // itemNodes returns the nodes of a loop by index, with nil for those that have not begun.
@@ -83,11 +106,14 @@ func (p *pass) runItems(loop *call, items itemList, begun []*workflow.Node, hook
 		if node != nil {
 			c.name = node.Name
 		} else {
-			c.name = loop.name + "(" + strconv.Itoa(index) + ":" + scope.item().label + ")"
+			c.name = itemName(loop, index, scope.item().label)
 		}
 		result := p.invoke(&c, hooks)
 		full = full || result.unborn
 		note(result)
+	}
+	if lost, ok := items.(lostItems); ok {
+		note(p.reportLost(loop, begun, lost.err))
 	}
 }
 

@@ -153,6 +153,9 @@ func (p *pass) build(s *templateScope, name string, deadline time.Time) (*corev1
 		Executor:      steppod.Executor{Image: p.in.ExecutorImage, PullPolicy: p.in.ExecutorPullPolicy},
 		AvoidHosts:    c.avoidHosts(),
 	}
+	if c.frame != nil {
+		request.Boundary = c.frame.template
+	}
 	if len(p.in.Facts.Entrypoints) > 0 {
 		request.Entrypoints = make(map[string]steppod.Entrypoint, len(p.in.Facts.Entrypoints))
 		for image, entrypoint := range p.in.Facts.Entrypoints {

@@ -22,7 +22,7 @@ type tally struct {
 }
 
 func (t *tally) add(node *workflow.Node) {
-	if !isLeaf(node.Type) {
+	if !isLeaf(node.Type) || dormant(node) {
 		return
 	}
 	done, total := parseProgress(node.Progress)
@@ -89,6 +89,9 @@ func (g *graph) walk(start *workflow.Node, visit func(*workflow.Node)) {
 
 // finish settles a node and fixes its totals. It has no successors yet, so they count only what it contains.
 func (g *graph) finish(id string, phase workflow.Phase, message string) *workflow.Node {
+	if node := g.nodes[id]; node.Phase.Settled() {
+		return node
+	}
 	node := g.setPhase(id, phase, clip(message))
 	if isLeaf(node.Type) {
 		node.Progress = finalProgress(node)

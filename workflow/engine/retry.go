@@ -143,8 +143,8 @@ func (r *retry) again() bool {
 		return false
 	}
 	wait := r.plan.wait(len(r.attempts))
-	if last.Type != workflow.NodePod && last.FinishedAt.Equal(&last.StartedAt) {
-		wait = max(wait, time.Second) // an attempt that needs no pod to fail must not spin
+	if ran := last.Outputs != nil && last.Outputs.ExitCode != nil; !ran && last.FinishedAt.Equal(&last.StartedAt) {
+		wait = max(wait, time.Second) // an attempt that fails without running anything must not spin
 	}
 	if p.due(last.FinishedAt.Add(wait)) || wait == 0 {
 		return true

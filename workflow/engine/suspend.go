@@ -76,14 +76,16 @@ func (p *pass) publishSupplied(node *workflow.Node) {
 	if node.Type != workflow.NodeSuspend {
 		return
 	}
-	if progress := finalProgress(node); progress != node.Progress {
+	progress := finalProgress(node)
+	justEnded := progress != node.Progress
+	if justEnded {
 		p.edit(node.ID).Progress = progress
 	}
 	if node.Outputs == nil {
 		return
 	}
 	for _, output := range node.Outputs.Parameters {
-		if _, state := p.globals.Lookup(globalOutputs + output.GlobalName); state != tmpl.Present {
+		if _, state := p.globals.Lookup(globalOutputs + output.GlobalName); justEnded || state != tmpl.Present {
 			p.publish(output)
 		}
 	}

@@ -1,0 +1,88 @@
+package clientedit
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+const (
+	labelResubmittedFrom = "workflows.argoproj.io/resubmitted-from-workflow"
+	labelCreator         = "workflows.argoproj.io/creator"
+)
+
+// ResubmitOptions describe the workflow that Resubmit makes.
+type ResubmitOptions struct {
+	// Name is the new workflow's. If it is empty, the API server generates one.
+	Name string
+	// Memoized reuses the pods that succeeded. It needs Name, since node IDs are made from it.
+	Memoized   bool
+	Parameters map[string]string
+}
+
+// Resubmit returns a new workflow with the same spec.
+func Resubmit(wf *workflow.Workflow, options ResubmitOptions, now time.Time) (*workflow.Workflow, error) {
+	switch {
+	case options.Memoized && !wf.Status.Phase.Unsuccessful():
+		return nil, errors.New("only a workflow that failed can be resubmitted with memoization")
+	case options.Memoized && options.Name == "":
+		return nil, errors.New("a memoized resubmit needs a name")
+	}
+	old := wf.DeepCopy()
+	next := &workflow.Workflow{TypeMeta: old.TypeMeta, Spec: old.Spec, ObjectMeta: metav1.ObjectMeta{
+		Name: options.Name, GenerateName: cmp.Or(old.GenerateName, old.Name+"-"), Namespace: old.Namespace,
+		Labels: map[string]string{}, Annotations: old.Annotations, OwnerReferences: old.OwnerReferences,
+	}}
+	maps.Copy(next.Labels, old.Labels)
+	maps.DeleteFunc(next.Labels, func(key, _ string) bool {
+		return key == workflow.LabelPhase || key == workflow.LabelCompleted || key == labelArchivingStatus || strings.HasPrefix(key, labelCreator)
+	})
+	next.Labels[labelResubmittedFrom] = old.Name
+	resetSpec(&next.Spec, options.Parameters)
+	if options.Memoized {
+		next.Status.Nodes = memoize(newGraph(old), next.Name, metav1.NewTime(now))
+	}
+	return next, nil
+}
+
+// memoize copies nodes for a workflow of another name. As Argo's CLI does, it
+// leaves the edges to the nodes that it drops.
+func memoize(g *graph, name string, now metav1.Time) workflow.Nodes {
+	rename := func(node *workflow.Node) string { return name + strings.TrimPrefix(node.Name, g.name) }
+	ids, taken := map[string]string{}, workflow.Nodes{}
+	for _, node := range sorted(g.nodes) {
+		_, id := taken.Find(name, rename(node))
+		ids[node.ID], taken[id] = id, &workflow.Node{Name: rename(node)}
+	}
+	translate := func(old []string) (translated []string) {
+		for _, id := range old {
+			translated = append(translated, cmp.Or(ids[id], id))
+		}
+		return translated
+	}
+	nodes := workflow.Nodes{}
+	for id, old := range g.nodes {
+		if g.inExitHandler(old) || old.Type == workflow.NodeSkipped && !g.leadsToSuccess(id) {
+			continue
+		}
+		node := *old
+		node.ID, node.Name, node.BoundaryID = ids[id], rename(old), ids[old.BoundaryID]
+		node.Children, node.OutboundNodes = translate(old.Children), translate(old.OutboundNodes)
+		node.Phase, node.Message, node.StartedAt, node.FinishedAt = workflow.Pending, "", now, now
+		switch {
+		case old.Type != workflow.NodePod:
+		case old.Phase.Unsuccessful():
+			node.StartedAt, node.FinishedAt = metav1.Time{}, metav1.Time{}
+		default:
+			node.Type, node.Phase, node.Message = workflow.NodeSkipped, workflow.Skipped, "original pod: "+id
+		}
+		nodes[node.ID] = &node
+	}
+	return nodes
+}

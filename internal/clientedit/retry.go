@@ -1,0 +1,135 @@
+package clientedit
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+const labelArchivingStatus = "workflows.argoproj.io/workflow-archiving-status"
+
+// RetryOptions widen what Retry runs again.
+type RetryOptions struct {
+	// Parameters replace entries of spec.arguments. All below a reopened group then runs again.
+	Parameters map[string]string
+	// Restart is a field selector for nodes to run again even though they succeeded.
+	Restart string
+}
+
+// Retry reopens a finished workflow at the pods that failed. It also returns
+// the names of the pods to delete, which the new run will use again.
+func Retry(wf *workflow.Workflow, options RetryOptions, now time.Time) (*workflow.Workflow, []string, error) {
+	switch phase := wf.Status.Phase; {
+	case phase == workflow.Succeeded && options.Restart == "":
+		return nil, nil, errors.New("the workflow succeeded; select the nodes to restart")
+	case !phase.Finished():
+		return nil, nil, errors.New("the workflow has not finished")
+	}
+	if err := CheckGraph(wf); err != nil {
+		return nil, nil, err
+	}
+	wf = wf.DeepCopy()
+	g := newGraph(wf)
+	restarts := slices.DeleteFunc(sorted(g.nodes), func(n *workflow.Node) bool { return !g.failedForGood(n) })
+	if options.Restart != "" {
+		selected, err := selectNodes(g.nodes, options.Restart)
+		if err != nil {
+			return nil, nil, err
+		}
+		if len(selected) == 0 {
+			return nil, nil, fmt.Errorf("no node matches %q", options.Restart)
+		}
+		restarts = append(restarts, selected...)
+	}
+	doomed := g.rewind(restarts, len(options.Parameters) > 0, metav1.NewTime(now))
+	pods := remove(wf, doomed)
+
+	delete(wf.Labels, workflow.LabelCompleted)
+	delete(wf.Labels, labelArchivingStatus)
+	resetSpec(&wf.Spec, options.Parameters)
+	status := &wf.Status
+	status.Phase, status.Message, status.StartedAt, status.FinishedAt = "", "", metav1.NewTime(now), metav1.Time{}
+	for i := range status.Conditions {
+		if status.Conditions[i].Type == workflow.ConditionCompleted {
+			status.Conditions[i].Status = metav1.ConditionFalse
+		}
+	}
+	return wf, pods, nil
+}
+
+// failedForGood reports whether a node is a failed pod after which nothing succeeded.
+func (g *graph) failedForGood(node *workflow.Node) bool {
+	if node.Type != workflow.NodePod || !node.Phase.Unsuccessful() {
+		return false
+	}
+	if owner := g.owner(node); node.IsAttempt() && owner != nil {
+		node = owner
+	}
+	return !g.leadsToSuccess(node.ID)
+}
+
+// rewind reopens what encloses the given nodes and returns the IDs of the nodes to remove.
+func (g *graph) rewind(restarts []*workflow.Node, wholeGroups bool, now metav1.Time) map[string]bool {
+	doomed, reopened := map[string]bool{}, map[string]bool{}
+	doom := func(id string) {
+		if !doomed[id] {
+			g.search(id, below, func(n *workflow.Node) bool { doomed[n.ID] = true; return false })
+		}
+	}
+	for _, node := range restarts {
+		doom(node.ID)
+		for owner := g.owner(node); owner != nil && !reopened[owner.ID]; owner = g.owner(owner) {
+			reopened[owner.ID] = true
+		}
+	}
+	for id, node := range g.nodes {
+		if g.inExitHandler(node) {
+			doomed[id] = true
+		}
+		if !reopened[id] {
+			continue
+		}
+		node.Phase, node.Message, node.StartedAt, node.FinishedAt = workflow.Running, "", now, metav1.Time{}
+		if wholeGroups && (node.Type == workflow.NodeStepGroup || node.Type == workflow.NodeTaskGroup) {
+			for _, child := range node.Children {
+				doom(child)
+			}
+		}
+	}
+	return doomed
+}
+
+// remove deletes nodes and the edges to them, and returns the names of their pods.
+func remove(wf *workflow.Workflow, doomed map[string]bool) []string {
+	var pods []string
+	isDoomed := func(id string) bool { return doomed[id] }
+	for id, node := range wf.Status.Nodes {
+		node.Children = slices.DeleteFunc(node.Children, isDoomed)
+		node.OutboundNodes = slices.DeleteFunc(node.OutboundNodes, isDoomed)
+		if doomed[id] {
+			delete(wf.Status.Nodes, id)
+			if node.Type == workflow.NodePod {
+				pods = append(pods, workflow.PodName(&wf.ObjectMeta, node))
+			}
+		}
+	}
+	slices.Sort(pods)
+	return pods
+}
+
+// resetSpec undoes what ended the last run, and applies new parameters.
+func resetSpec(spec *workflow.Spec, parameters map[string]string) {
+	spec.Shutdown = ""
+	if spec.ActiveDeadlineSeconds != nil && *spec.ActiveDeadlineSeconds == 0 {
+		spec.ActiveDeadlineSeconds = nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(parameters)) {
+		setParameter(&spec.Arguments.Parameters, name, parameters[name])
+	}
+}
