@@ -120,6 +120,7 @@ func (p *pass) result() Result {
 		Workflow: p.wf, Change: p.change, PinnedArguments: p.pinnedArguments, Transitions: p.transitions(),
 		Create: p.create, MoreCreates: p.moreCreates, Release: p.releasable(), Needs: p.needs, Wake: p.wake,
 	}
+	result.TimedOut = p.halt != nil && p.halt.message == deadlineMessage
 	if p.change == Unchanged {
 		result.Workflow = p.in.Workflow
 	}

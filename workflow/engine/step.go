@@ -83,6 +83,8 @@ type Result struct {
 	Change   Change
 	// PinnedArguments is set when values in spec.arguments have changed and must be stored too.
 	PinnedArguments bool
+	// TimedOut is set when the workflow is past its deadline.
+	TimedOut bool
 	// Transitions are the nodes whose phase changed, in order.
 	Transitions []Transition
 

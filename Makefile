@@ -1,0 +1,42 @@
+# Static binaries: the executor must run in any image, and the images have no libc.
+export CGO_ENABLED := 0
+
+GO    ?= go
+TAG   ?= dev
+BENCH ?=
+
+.DEFAULT_GOAL := help
+.PHONY: help run test build images lint generate bench clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+run: ## Run the bundled example, with no cluster
+	$(GO) build -o bin/ ./cmd/tiphys
+	bin/tiphys run --allow-unconfined examples/dag.yaml
+
+test: ## Run all tests, on embedded clusters
+	KUBECONFIG= TIPHYS_E2E_KUBECONFIG= $(GO) test ./...
+
+build: ## Build the binaries into bin/
+	$(GO) build -o bin/ ./cmd/...
+
+images: ## Write the controller's and the executor's images to dist/*.tar
+	GOOS=linux $(GO) build -ldflags='-s -w' -o dist/linux/ ./cmd/tiphys-controller ./cmd/tiphys-exec
+	$(GO) run ./hack/images -o dist/tiphys-controller.tar -tag tiphys-controller:$(TAG) dist/linux/tiphys-controller
+	$(GO) run ./hack/images -o dist/tiphys-exec.tar -tag tiphys-exec:$(TAG) dist/linux/tiphys-exec
+
+lint: ## Type-check and lint all code; needs golangci-lint
+	$(GO) build ./...
+	$(GO) vet ./...
+	golangci-lint run
+
+generate: ## Regenerate the deep-copy functions
+	$(GO) generate ./...
+
+bench: ## Run the load harness; pass its flags in BENCH (see benchmarks/README.md)
+	$(GO) build -o bin/ ./cmd/tiphys-controller ./benchmarks
+	bin/benchmarks --tiphys bin/tiphys-controller $(BENCH)
+
+clean: ## Remove what was built
+	rm -rf bin dist

@@ -1,0 +1,94 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/tiphys-io/tiphys/controller"
+)
+
+type flags struct {
+	options   controller.Options
+	rules     *clientcmd.ClientConfigLoadingRules
+	overrides clientcmd.ConfigOverrides
+
+	namespaced, pprof             bool
+	healthAddress, metricsAddress string
+	logLevel, logFormat           string
+}
+
+func addFlags(set *pflag.FlagSet) *flags {
+	f := &flags{options: controller.DefaultOptions(), rules: clientcmd.NewDefaultClientConfigLoadingRules()}
+	o := &f.options
+	set.StringVar(&f.rules.ExplicitPath, "kubeconfig", "", "path of a kubeconfig (default: $KUBECONFIG, ~/.kube/config, or the pod's own account)")
+	set.StringVar(&f.overrides.CurrentContext, "context", "", "kubeconfig context to use")
+	set.StringVarP(&f.overrides.Context.Namespace, "namespace", "n", "", "the controller's own namespace, for its config map and lease (default: the pod's, or the context's)")
+	set.BoolVar(&f.namespaced, "namespaced", false, "run the workflows of one namespace only")
+	set.StringVar(&o.ManagedNamespace, "managed-namespace", "", "that namespace, with --namespaced (default: the controller's own)")
+	set.StringVar(&o.ConfigMap, "configmap", o.ConfigMap, "name of the config map, which need not exist")
+
+	set.IntVar(&o.WorkflowWorkers, "workflow-workers", o.WorkflowWorkers, "workflows reconciled at once")
+	set.Float64Var(&o.QPS, "qps", o.QPS, "API calls a second for reconciling")
+	set.IntVar(&o.Burst, "burst", o.Burst, "API calls allowed at once above --qps")
+	set.IntVar(&o.PodCleanupWorkers, "pod-cleanup-workers", o.PodCleanupWorkers, "pods released at once")
+	set.Float64Var(&o.PodCleanupQPS, "pod-cleanup-qps", 0, "API calls a second for releasing pods, a budget of its own (default: as --qps)")
+	set.IntVar(&o.PodCleanupBurst, "pod-cleanup-burst", 0, "API calls allowed at once above --pod-cleanup-qps (default: as --burst)")
+
+	set.StringVar(&o.ExecutorImage, "executor-image", o.ExecutorImage, "image of tiphys-exec, for steps that have outputs")
+	set.StringVar((*string)(&o.ExecutorPullPolicy), "executor-image-pull-policy", "", "pull policy of that image")
+
+	set.StringVar(&f.healthAddress, "health-address", ":6060", "where to serve /healthz and /readyz; empty for nowhere")
+	set.StringVar(&f.metricsAddress, "metrics-address", ":9090", "where to serve /metrics; empty for nowhere")
+	set.BoolVar(&f.pprof, "pprof", false, "also serve /debug/pprof/ on the health address")
+	set.StringVar(&f.logLevel, "loglevel", "info", "debug, info, warn or error")
+	set.StringVar(&f.logFormat, "log-format", "text", "text or json")
+	return f
+}
+
+// readEnvironment gives each flag that was not passed the value of ARGO_<FLAG>, if that is set.
+func readEnvironment(set *pflag.FlagSet) (err error) {
+	set.VisitAll(func(flag *pflag.Flag) {
+		variable := "ARGO_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		if value, ok := os.LookupEnv(variable); ok && !flag.Changed {
+			if setErr := set.Set(flag.Name, value); setErr != nil {
+				err = errors.Join(err, fmt.Errorf("%s: %w", variable, setErr))
+			}
+		}
+	})
+	return err
+}
+
+// resolve finds the cluster and completes the options.
+func (f *flags) resolve() (*rest.Config, controller.Options, error) {
+	options := f.options
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(f.rules, &f.overrides)
+	config, err := loader.ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, options, errors.New("found no cluster: pass --kubeconfig, set KUBECONFIG, or run in a pod")
+	}
+	if err != nil {
+		return nil, options, fmt.Errorf("loading the kubeconfig: %w", err)
+	}
+	if options.Namespace, _, err = loader.Namespace(); err != nil {
+		return nil, options, fmt.Errorf("finding the controller's namespace: %w", err)
+	}
+	if f.namespaced {
+		options.ManagedNamespace = cmp.Or(options.ManagedNamespace, options.Namespace)
+	} else if options.ManagedNamespace != "" {
+		return nil, options, errors.New("--managed-namespace needs --namespaced")
+	}
+	disabled, err := strconv.ParseBool(cmp.Or(os.Getenv("LEADER_ELECTION_DISABLE"), "false"))
+	if err != nil {
+		return nil, options, fmt.Errorf("LEADER_ELECTION_DISABLE: want true or false, got %q", os.Getenv("LEADER_ELECTION_DISABLE"))
+	}
+	options.LeaderElection = !disabled
+	return config, options, nil
+}

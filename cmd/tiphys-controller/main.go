@@ -1,0 +1,71 @@
+// Command tiphys-controller runs argoproj.io/v1alpha1 workflows on a Kubernetes cluster.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/spf13/cobra"
+	_ "golang.org/x/crypto/x509roots/fallback" // the image has no CA bundle, and registries need one
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tiphys-io/tiphys/controller"
+	"github.com/tiphys-io/tiphys/internal/logging"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	if err := newCommand().ExecuteContext(ctx); err != nil {
+		fmt.Fprintln(os.Stderr, "tiphys-controller:", err)
+		os.Exit(1)
+	}
+}
+
+func newCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "tiphys-controller",
+		Short: "Run argoproj.io/v1alpha1 workflows on a Kubernetes cluster",
+		Long: "Run argoproj.io/v1alpha1 workflows on a Kubernetes cluster.\n\n" +
+			"Each flag may also be set in the environment, as ARGO_<FLAG>: ARGO_WORKFLOW_WORKERS=64.\n" +
+			"LEADER_ELECTION_DISABLE=true turns leader election off.",
+		Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
+	}
+	flags := addFlags(command.Flags())
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		if err := readEnvironment(command.Flags()); err != nil {
+			return err
+		}
+		return run(command.Context(), flags)
+	}
+	return command
+}
+
+func run(ctx context.Context, flags *flags) error {
+	if err := logging.Configure(flags.logLevel, flags.logFormat); err != nil {
+		return err
+	}
+	config, options, err := flags.resolve()
+	if err != nil {
+		return err
+	}
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	options.Registerer = registry
+	c, err := controller.New(config, options)
+	if err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		return serve(ctx, "--health-address", flags.healthAddress, healthHandler(c.Ready, flags.pprof))
+	})
+	group.Go(func() error { return serve(ctx, "--metrics-address", flags.metricsAddress, metricsHandler(registry)) })
+	group.Go(func() error { return c.Run(ctx) })
+	return group.Wait()
+}

@@ -1,0 +1,82 @@
+package controller
+
+import (
+	"context"
+	"errors"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	coordinationv1client "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/flowcontrol"
+
+	"github.com/tiphys-io/tiphys/controller/internal/stored"
+)
+
+// clients are grouped by rate budget, so that no kind of work can starve another.
+type clients struct {
+	// The workflow workers share one limiter.
+	core      corev1client.CoreV1Interface
+	workflows *stored.Client
+	// The pod-cleanup queue has its own, and the informers need none.
+	cleanupCore      corev1client.CoreV1Interface
+	cleanupWorkflows *stored.Client
+	// Events and the lease each have one caller, which makes one call at a time.
+	eventCore corev1client.CoreV1Interface
+	leases    coordinationv1client.CoordinationV1Interface
+}
+
+func newClients(base *rest.Config, options *Options) (*clients, error) {
+	unlimited := rest.CopyConfig(base)
+	unlimited.QPS, unlimited.RateLimiter, unlimited.Timeout = -1, nil, 0
+	unlimited.UserAgent = "tiphys-controller"
+	unlimited.DisableCompression = true // on a cluster's network it costs more than it saves
+	unlimited.ContentType = runtime.ContentTypeProtobuf
+	unlimited.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+
+	limited := rest.CopyConfig(unlimited)
+	limited.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(float32(options.QPS), options.Burst)
+
+	lease := rest.CopyConfig(unlimited)
+	lease.Timeout = renewDeadline / 2 // so that one hung call leaves time for another
+
+	var c clients
+	var errs [6]error
+	c.core, errs[0] = corev1client.NewForConfig(limited)
+	c.workflows, errs[1] = stored.NewClient(limited)
+	c.cleanupCore, errs[2] = corev1client.NewForConfig(unlimited)
+	c.cleanupWorkflows, errs[3] = stored.NewClient(unlimited)
+	c.eventCore, errs[4] = corev1client.NewForConfig(unlimited)
+	c.leases, errs[5] = coordinationv1client.NewForConfig(lease)
+	return &c, errors.Join(errs[:]...)
+}
+
+// owners tells the pod-cleanup queue about workflows.
+type owners struct {
+	cache  cache.Store
+	client *stored.Client
+}
+
+func (o owners) Cached(name cache.ObjectName) *metav1.ObjectMeta {
+	if obj := cachedWorkflow(o.cache, name); obj != nil {
+		return obj.Meta()
+	}
+	return nil
+}
+
+func (o owners) Live(ctx context.Context, name cache.ObjectName) (*metav1.ObjectMeta, error) {
+	meta, err := o.client.GetMeta(ctx, name)
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	return meta, err
+}
+
+func cachedWorkflow(store cache.Store, name cache.ObjectName) *stored.Object {
+	item, _, _ := store.GetByKey(name.String()) // an in-memory store has no errors
+	obj, _ := item.(*stored.Object)
+	return obj
+}

@@ -1,0 +1,123 @@
+// Package controller runs workflows on a Kubernetes API server.
+//
+// It owns the informers and the workers. A pass over a workflow gathers the
+// engine's inputs, commits the status that the engine returns, and only then
+// acts on it. What to do is the engine's decision; letting pods go is the
+// pod-cleanup queue's job.
+package controller
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/time/rate"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/clock"
+
+	"github.com/tiphys-io/tiphys/controller/internal/entrypoint"
+	"github.com/tiphys-io/tiphys/queue"
+)
+
+// Controller runs the workflows of a cluster, or of one namespace.
+type Controller struct {
+	options    Options
+	clients    *clients
+	informers  *informers
+	settings   *settings
+	metrics    *metrics
+	events     *events
+	workflows  *queue.Queue[cache.ObjectName]
+	cleanup    *queue.PodCleanup
+	reconciler *reconciler
+
+	// handlersSynced report whether each handler has seen the initial list.
+	handlersSynced []cache.InformerSynced
+	// A standby is ready once it has seen a leader, and a leader once its caches are filled.
+	sawLeader, leading, synced atomic.Bool
+}
+
+// New returns a controller that has not yet contacted the API server.
+func New(config *rest.Config, options Options) (*Controller, error) {
+	if err := options.check(); err != nil {
+		return nil, err
+	}
+	clients, err := newClients(config, &options)
+	if err != nil {
+		return nil, fmt.Errorf("creating API clients: %w", err)
+	}
+	informers, err := newInformers(clients, &options)
+	if err != nil {
+		return nil, err
+	}
+	c := &Controller{options: options, clients: clients, informers: informers, settings: newSettings(options.Log)}
+	c.metrics = newMetrics(options.Registerer, informers)
+	c.events = newEvents(c.settings)
+	c.workflows = queue.New[cache.ObjectName](queue.Config{
+		Name: "workflow", Workers: options.WorkflowWorkers, Log: options.Log, Metrics: c.metrics.queues,
+	})
+	c.cleanup = queue.NewPodCleanup(queue.PodCleanupConfig{
+		Config: queue.Config{Name: "pod_cleanup", Workers: options.PodCleanupWorkers, Log: options.Log, Metrics: c.metrics.queues},
+		Client: clients.cleanupCore,
+		Pods:   informers.pods.GetIndexer(),
+		Owners: owners{cache: informers.workflows.GetStore(), client: clients.cleanupWorkflows},
+		Budget: rate.NewLimiter(rate.Limit(cmp.Or(options.PodCleanupQPS, options.QPS)), cmp.Or(options.PodCleanupBurst, options.Burst)),
+		Released: func(path queue.Path) {
+			c.metrics.podsReleased.WithLabelValues(string(path)).Inc()
+		},
+	})
+	resolve := options.ResolveEntrypoint
+	if resolve == nil {
+		resolve = entrypoint.Registry(clients.core)
+	}
+	c.reconciler = &reconciler{
+		options: &c.options, clock: clock.RealClock{}, core: clients.core, client: clients.workflows,
+		workflows: informers.workflows.GetStore(), pods: informers.pods.GetIndexer(),
+		queue: c.workflows, cleanup: c.cleanup, entrypoints: entrypoint.NewCache(resolve),
+		settings: c.settings, events: c.events, metrics: c.metrics,
+	}
+	return c, c.addHandlers()
+}
+
+// Run runs workflows until ctx ends, or returns an error when it loses its lease. It may be called once.
+func (c *Controller) Run(ctx context.Context) error {
+	if !c.options.LeaderElection {
+		c.lead(ctx)
+		return nil
+	}
+	return c.elect(ctx)
+}
+
+// Ready reports whether the controller is working, or standing by for the lease.
+func (c *Controller) Ready() bool {
+	if c.leading.Load() {
+		return c.synced.Load()
+	}
+	return c.sawLeader.Load()
+}
+
+// lead does the work, and returns once all of it has stopped.
+//
+// The caches are filled only now, so nothing in them is older than the last leader's last write.
+func (c *Controller) lead(ctx context.Context) {
+	c.leading.Store(true)
+	defer c.synced.Store(false)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer c.events.start(c.clients.eventCore)()
+	for _, informer := range c.informers.all() {
+		running.Go(func() { informer.RunWithContext(ctx) })
+	}
+	running.Go(func() { c.settings.run(ctx, c.informers.configMap.GetStore()) })
+	if cache.WaitForCacheSync(ctx.Done(), c.handlersSynced...) {
+		c.settings.reload(c.informers.configMap.GetStore())
+		c.synced.Store(true)
+		c.options.Log.WithField("workflows", len(c.informers.workflows.GetStore().ListKeys())).Info("Caches are filled; running workflows")
+	}
+	// Even if ctx has ended these must run, to shut their queues down.
+	running.Go(func() { c.cleanup.Run(ctx) })
+	c.workflows.Run(ctx, c.reconciler.sync)
+}

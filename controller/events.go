@@ -1,0 +1,99 @@
+package controller
+
+import (
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/utils/ptr"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+// events tells of stored changes through Kubernetes events. They are sent in
+// the background and dropped under load, so nothing may depend on one.
+type events struct {
+	settings    *settings
+	broadcaster record.EventBroadcaster
+	recorder    record.EventRecorder
+}
+
+func newEvents(settings *settings) *events {
+	// By default, events about one object are throttled and merged, which would lose nodes.
+	broadcaster := record.NewBroadcaster(record.WithCorrelatorOptions(record.CorrelatorOptions{
+		KeyFunc:     func(e *corev1.Event) (string, string) { return eventKey(e), e.Message },
+		SpamKeyFunc: eventKey,
+	}))
+	recorder := broadcaster.NewRecorder(runtime.NewScheme(), corev1.EventSource{Component: "workflow-controller"})
+	return &events{settings: settings, broadcaster: broadcaster, recorder: recorder}
+}
+
+func eventKey(e *corev1.Event) string { return string(e.InvolvedObject.UID) + e.Reason + e.Message }
+
+// start begins sending. The function that it returns must come after the last call to committed.
+func (e *events) start(client corev1client.EventsGetter) (stop func()) {
+	e.broadcaster.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: client.Events("")})
+	return e.broadcaster.Shutdown
+}
+
+// committed reports the changes that a write has stored.
+func (e *events) committed(before *workflow.Workflow, result *engine.Result) {
+	wf, config := result.Workflow, e.settings.get()
+	about := &corev1.ObjectReference{
+		APIVersion: workflow.GroupVersion.String(), Kind: workflow.Kind,
+		Namespace: wf.Namespace, Name: wf.Name, UID: wf.UID, ResourceVersion: wf.ResourceVersion,
+	}
+	workflowEvents := ptr.Deref(config.WorkflowEvents.Enabled, true)
+	started := wf.Annotations[workflow.AnnotationRun] != before.Annotations[workflow.AnnotationRun]
+	if workflowEvents && started {
+		e.recorder.Event(about, corev1.EventTypeNormal, "WorkflowRunning", "Workflow Running")
+	}
+	if enabled := config.NodeEvents.Enabled; enabled == nil || *enabled {
+		for _, transition := range result.Transitions {
+			e.nodeChanged(about, transition, enabled != nil)
+		}
+	}
+	if workflowEvents && wf.Status.Phase.Finished() && !before.Status.Phase.Finished() {
+		e.finished(about, wf, result.TimedOut)
+	}
+}
+
+func (e *events) finished(about *corev1.ObjectReference, wf *workflow.Workflow, timedOut bool) {
+	if wf.Status.Phase == workflow.Succeeded {
+		e.recorder.Event(about, corev1.EventTypeNormal, "WorkflowSucceeded", "Workflow completed")
+		return
+	}
+	if timedOut {
+		e.recorder.Event(about, corev1.EventTypeWarning, "WorkflowTimedOut", "Workflow exceeded its deadline")
+	}
+	e.recorder.Event(about, corev1.EventTypeWarning, "WorkflowFailed", wf.Status.Message)
+}
+
+// nodeChanged reports a node that failed, or with all set, any that ran or finished.
+func (e *events) nodeChanged(about *corev1.ObjectReference, transition engine.Transition, all bool) {
+	node := transition.Node
+	emit := func(eventType string, phase workflow.Phase, message string) {
+		text := string(phase) + " node " + node.Name
+		if message != "" {
+			text += ": " + message
+		}
+		e.recorder.AnnotatedEventf(about, map[string]string{
+			workflow.AnnotationNodeID:               node.ID,
+			workflow.AnnotationNodeName:             node.Name,
+			"workflows.argoproj.io/node-type":       string(node.Type),
+			"workflows.argoproj.io/node-start-time": strconv.FormatInt(node.StartedAt.UnixNano(), 10),
+		}, eventType, "WorkflowNode"+string(phase), "%s", text)
+	}
+	if all && transition.From != workflow.Running && (node.Phase == workflow.Running || node.Phase.Finished()) {
+		emit(corev1.EventTypeNormal, workflow.Running, "")
+	}
+	switch {
+	case node.Phase.Unsuccessful():
+		emit(corev1.EventTypeWarning, node.Phase, node.Message)
+	case all && node.Phase == workflow.Succeeded:
+		emit(corev1.EventTypeNormal, node.Phase, node.Message)
+	}
+}

@@ -1,0 +1,201 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+const (
+	// maxRounds and maxReads bound the reading of one pass; the next pass does the rest.
+	maxRounds = 4
+	maxReads  = 64
+	// cachePatience is how long a pod that we created may be missing from a lagging cache before it is read live.
+	cachePatience = 30 * time.Second
+	// pollInterval is how often a pod that exists, but that the cache does not show, is read.
+	pollInterval = 5 * time.Second
+	// logPatience is how long a result in a log may be out of reach before it counts as lost.
+	logPatience = 10 * time.Minute
+	logTimeout  = 15 * time.Second
+	maxLogBytes = 16 << 20
+)
+
+// decide runs the engine, and again whenever it has fetched facts that the engine asked for.
+// The result is valid even if some could not be had; the error then makes the key back off.
+func (p *pass) decide(ctx context.Context) (engine.Result, error) {
+	p.input.Workflow = p.version.Workflow
+	switch v := p.version; {
+	case v.StatusErr != nil:
+		return engine.Abort(p.input, workflow.Error, "invalid "+v.StatusErr.Error()), nil
+	case v.SpecErr != nil && !v.Workflow.Status.Phase.Finished():
+		return engine.Abort(p.input, workflow.Failed, "invalid spec: "+v.SpecErr.Error()), nil
+	}
+	p.notePods()
+	defer func() { p.memory.facts.Gone = nil }()
+	for round := 1; ; round++ {
+		p.input.Facts = p.memory.facts
+		result := p.step()
+		learned, err := p.fetch(ctx, &result.Needs)
+		if learned && round == maxRounds {
+			p.retryAt(p.input.Now)
+		}
+		if !learned || round == maxRounds {
+			return result, err
+		}
+	}
+}
+
+// step confines a fault in the engine to the workflow that brought it out.
+func (p *pass) step() (result engine.Result) {
+	defer func() {
+		if r := recover(); r != nil {
+			p.log().WithField("stack", string(debug.Stack())).Errorf("The engine panicked: %v", r)
+			result = engine.Abort(p.input, workflow.Error, fmt.Sprintf("internal error, please report it: %v", r))
+		}
+	}()
+	return engine.Step(p.input)
+}
+
+// notePods remembers that the cached pods exist, so that none is created again if it vanishes.
+func (p *pass) notePods() {
+	m, wf := p.memory, p.version.Workflow
+	if wf.Status.Phase != workflow.Running {
+		m.forgetRun()
+		return
+	}
+	for name, pod := range p.input.Pods {
+		if workflow.SameRun(&wf.ObjectMeta, pod) {
+			put(&m.facts.Created, name, true)
+			delete(m.unseen, name)
+		}
+	}
+	if len(m.unseen) == 0 {
+		m.unseen = nil
+	}
+}
+
+// fetch gets what it can of the facts that the engine needs, and reports whether that was anything.
+func (p *pass) fetch(ctx context.Context, needs *engine.Needs) (learned bool, err error) {
+	reads := 0
+	note := func(got bool, readErr error) (more bool) {
+		learned, err = learned || got, errors.Join(err, readErr)
+		if got || readErr != nil {
+			reads++
+		}
+		return reads < maxReads && readErr == nil
+	}
+	for _, need := range needs.Entrypoints {
+		note(p.fetchEntrypoint(ctx, need), nil)
+	}
+	for _, name := range needs.ConfigMaps {
+		if !note(p.fetchConfigMap(ctx, name)) {
+			break
+		}
+	}
+	for _, name := range needs.Pods {
+		if !note(p.fetchPod(ctx, name)) {
+			break
+		}
+	}
+	for _, need := range needs.Logs {
+		if !note(p.fetchLog(ctx, need)) {
+			break
+		}
+	}
+	return learned, err
+}
+
+func (p *pass) fetchEntrypoint(ctx context.Context, need engine.EntrypointNeed) bool {
+	if image, ok := p.settings.get().Images[need.Image]; ok {
+		put(&p.memory.facts.Entrypoints, need.Image, engine.Entrypoint{Entrypoint: image.Entrypoint, Cmd: image.Cmd})
+		return true
+	}
+	queue, name := p.queue, p.name
+	answer, ok := p.entrypoints.Get(ctx, name.Namespace, need, name.Name, func() { queue.Add(name) })
+	if !ok {
+		p.incomplete = true
+		return false
+	}
+	put(&p.memory.facts.Entrypoints, need.Image, answer)
+	return true
+}
+
+func (p *pass) fetchConfigMap(ctx context.Context, name string) (bool, error) {
+	var fact engine.ConfigMap
+	if faults := validation.IsDNS1123Subdomain(name); len(faults) > 0 {
+		fact.Err = errors.New(faults[0])
+		put(&p.memory.facts.ConfigMaps, name, fact)
+		return true, nil
+	}
+	configMap, err := p.core.ConfigMaps(p.name.Namespace).Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case err == nil:
+		fact.Object = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Labels: configMap.Labels}, Data: configMap.Data}
+	case apierrors.IsForbidden(err):
+		fact.Err = err
+	case !apierrors.IsNotFound(err):
+		return false, fmt.Errorf("reading ConfigMap %q: %w", name, err)
+	}
+	put(&p.memory.facts.ConfigMaps, name, fact)
+	return true, nil
+}
+
+// fetchPod reads a pod that should exist and that the cache lacks, unless the cache is merely behind.
+func (p *pass) fetchPod(ctx context.Context, name string) (bool, error) {
+	m := p.memory
+	if created, ok := m.unseen[name]; ok && !atLeast(p.podsAsOf, created.resourceVersion) {
+		if deadline := created.at.Add(cachePatience); p.input.Now.Before(deadline) {
+			p.retryAt(deadline)
+			return false, nil
+		}
+	}
+	pod, err := p.core.Pods(p.name.Namespace).Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case err == nil && p.owns(pod):
+		engine.TrimPod(pod)
+		p.input.Pods[name] = pod
+		p.retryAt(p.input.Now.Add(pollInterval))
+	case err == nil || apierrors.IsNotFound(err):
+		put(&m.facts.Gone, name, true)
+	default:
+		return false, fmt.Errorf("reading pod %q: %w", name, err)
+	}
+	delete(m.unseen, name)
+	return true, nil
+}
+
+// owns reports whether a pod belongs to this run of this workflow.
+func (p *pass) owns(pod *corev1.Pod) bool {
+	return workflow.OwnerUID(pod) == p.memory.uid && workflow.SameRun(p.version.Object.Meta(), pod)
+}
+
+func (p *pass) fetchLog(ctx context.Context, need engine.LogNeed) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, logTimeout)
+	defer cancel()
+	m := p.memory
+	reply := p.core.Pods(p.name.Namespace).GetLogs(need.Pod, &corev1.PodLogOptions{
+		Container: workflow.MainContainer, TailLines: &need.Lines, LimitBytes: new(int64(maxLogBytes)),
+	}).Do(ctx)
+	data, _ := reply.Raw()
+	err := reply.Error()
+	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsBadRequest(err) {
+		if _, failedBefore := m.logFailures[need.Pod]; !failedBefore {
+			put(&m.logFailures, need.Pod, p.input.Now)
+		}
+		if p.input.Now.Sub(m.logFailures[need.Pod]) < logPatience {
+			return false, fmt.Errorf("reading the result of pod %q from its log: %w", need.Pod, err)
+		}
+	}
+	put(&m.facts.Logs, need.Pod, engine.Log{Data: data, Err: err})
+	return true, nil
+}

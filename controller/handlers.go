@@ -1,0 +1,83 @@
+package controller
+
+import (
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/indexes"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// The handlers in this file only enqueue keys. They do no I/O, read no cache and
+// loop over nothing, because every later event of their informer waits for them.
+
+func (c *Controller) addHandlers() error {
+	timer := func(resource string) prometheus.Observer { return c.metrics.handlerTime.WithLabelValues(resource) }
+	for informer, handler := range map[cache.SharedIndexInformer]cache.ResourceEventHandler{
+		c.informers.workflows: onEvent(timer("workflows"), c.workflowChanged),
+		c.informers.pods:      onEvent(timer("pods"), c.podChanged),
+		c.informers.configMap: onEvent(timer("configmaps"), func(_, _ *corev1.ConfigMap) { c.settings.changed() }),
+	} {
+		registration, err := informer.AddEventHandler(handler)
+		if err != nil {
+			return err
+		}
+		c.handlersSynced = append(c.handlersSynced, registration.HasSynced)
+	}
+	return nil
+}
+
+func (c *Controller) workflowChanged(before, after *stored.Object) {
+	// After a relist, a name that was reused looks like an update.
+	if before != nil && (after == nil || after.UID != before.UID) {
+		c.cleanup.WorkflowDeleted(before)
+	}
+	if after == nil {
+		c.workflows.Add(cache.MetaObjectToName(before))
+		return
+	}
+	name := cache.MetaObjectToName(after)
+	// A workflow that is first seen completed needs nothing: each of its pods is checked in its own right.
+	if before == nil && after.Completed() {
+		return
+	}
+	c.workflows.Add(name)
+	if after.Completed() || after.DeletionTimestamp != nil {
+		c.cleanup.CheckOwner(name, after.UID)
+	}
+}
+
+func (c *Controller) podChanged(before, after *corev1.Pod) {
+	if after == nil {
+		c.workflows.Add(indexes.WorkflowOf(before))
+		return
+	}
+	name := indexes.WorkflowOf(after)
+	c.workflows.Add(name)
+	c.cleanup.CheckOwner(name, workflow.OwnerUID(after))
+}
+
+// onEvent calls changed with nil for the side of an event that does not exist, and times it.
+func onEvent[T any](timer prometheus.Observer, changed func(before, after *T)) cache.ResourceEventHandler {
+	call := func(old, current any) {
+		start := time.Now()
+		if tombstone, ok := old.(cache.DeletedFinalStateUnknown); ok {
+			old = tombstone.Obj
+		}
+		before, _ := old.(*T)
+		after, _ := current.(*T)
+		if before != nil || after != nil {
+			changed(before, after)
+		}
+		timer.Observe(time.Since(start).Seconds())
+	}
+	return cache.ResourceEventHandlerFuncs{
+		AddFunc:    func(obj any) { call(nil, obj) },
+		UpdateFunc: call,
+		DeleteFunc: func(obj any) { call(obj, nil) },
+	}
+}

@@ -1,0 +1,166 @@
+package stored
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// metadataOnly asks the server to leave the spec and status out of its reply.
+const metadataOnly = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1," +
+	"application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+
+// Client reads and writes workflows.
+type Client struct{ rest rest.Interface }
+
+// NewClient returns a client that keeps to the config's rate limit.
+func NewClient(config *rest.Config) (*Client, error) {
+	config = metadata.ConfigFor(config)
+	config.GroupVersion, config.APIPath = &workflow.GroupVersion, "/apis"
+	config.AcceptContentTypes, config.ContentType = runtime.ContentTypeJSON, runtime.ContentTypeJSON
+	client, err := rest.RESTClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{rest: client}, nil
+}
+
+func named(request *rest.Request, name cache.ObjectName) *rest.Request {
+	return request.Namespace(name.Namespace).Resource(workflow.Resource).Name(name.Name)
+}
+
+func decodeReply[T any](result rest.Result) (*T, error) {
+	if err := result.Error(); err != nil {
+		return nil, err
+	}
+	body, _ := result.Raw() // its error is the one above, less the server's words
+	reply := new(T)
+	return reply, json.Unmarshal(body, reply)
+}
+
+// Get reads a workflow live, trimmed as the cache would have it.
+func (c *Client) Get(ctx context.Context, name cache.ObjectName) (*Object, error) {
+	obj, err := decodeReply[Object](named(c.rest.Get(), name).Do(ctx))
+	if err != nil {
+		return nil, err
+	}
+	obj.Trim()
+	return obj, nil
+}
+
+// GetMeta reads a workflow's metadata live.
+func (c *Client) GetMeta(ctx context.Context, name cache.ObjectName) (*metav1.ObjectMeta, error) {
+	var reply metav1.PartialObjectMetadata
+	if err := named(c.rest.Get(), name).SetHeader("Accept", metadataOnly).Do(ctx).Into(&reply); err != nil {
+		return nil, err
+	}
+	return &reply.ObjectMeta, nil
+}
+
+// Update stores a version, provided that the one it was made from is still the
+// current one, and gives it the metadata that the server returns.
+func (c *Client) Update(ctx context.Context, v *Version) error {
+	head, err := json.Marshal(&metav1.PartialObjectMetadata{
+		TypeMeta:   metav1.TypeMeta{APIVersion: workflow.GroupVersion.String(), Kind: workflow.Kind},
+		ObjectMeta: v.Object.ObjectMeta,
+	})
+	if err != nil {
+		return err
+	}
+	body := withField(withField(head, "spec", orEmpty(v.Object.Spec)), "status", v.Object.Status)
+	var reply metav1.PartialObjectMetadata
+	err = named(c.rest.Put(), cache.MetaObjectToName(v.Object)).
+		Param("fieldValidation", metav1.FieldValidationIgnore).
+		SetHeader("Accept", metadataOnly).SetHeader("Content-Type", runtime.ContentTypeJSON).
+		Body([]byte(body)).Do(ctx).Into(&reply)
+	if tooLarge(err) {
+		return fmt.Errorf("%w: the API server refused its %d KiB", ErrTooLarge, len(body)>>10)
+	}
+	if err != nil {
+		return err
+	}
+	reply.ManagedFields = nil
+	v.Object.ObjectMeta, v.Workflow.ObjectMeta = reply.ObjectMeta, reply.ObjectMeta
+	return nil
+}
+
+// tooLarge recognises the limits of the API server, of its etcd client and of etcd. Only the first has a code.
+func tooLarge(err error) bool {
+	return err != nil && (apierrors.IsRequestEntityTooLargeError(err) ||
+		strings.Contains(err.Error(), "request is too large") || strings.Contains(err.Error(), "message larger than max"))
+}
+
+// ListWatch feeds an informer with the workflows of a namespace, or of all if it is empty.
+func (c *Client) ListWatch(namespace, labelSelector string) *cache.ListWatch {
+	request := func(options metav1.ListOptions) *rest.Request {
+		options.LabelSelector = labelSelector
+		return c.rest.Get().Namespace(namespace).Resource(workflow.Resource).
+			SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+	}
+	return &cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			list, err := decodeReply[List](request(options).Do(ctx))
+			if err != nil {
+				return nil, err
+			}
+			for i := range list.Items {
+				list.Items[i].Trim() // now, so that the pages of a long list do not add up
+			}
+			return list, nil
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			options.Watch = true
+			body, err := request(options).Stream(ctx)
+			if err != nil {
+				return nil, err
+			}
+			reporter := apierrors.NewClientErrorReporter(500, "GET", "ClientWatchDecoding")
+			return watch.NewStreamWatcher(&eventDecoder{body: body, events: json.NewDecoder(body)}, reporter), nil
+		},
+	}
+}
+
+// eventDecoder decodes each watch event in one go. client-go's own decoder
+// scans an event's JSON five times over, and a workflow may be a megabyte.
+type eventDecoder struct {
+	body   io.Closer
+	events *json.Decoder
+}
+
+func (d *eventDecoder) Decode() (watch.EventType, runtime.Object, error) {
+	var event struct {
+		Type   watch.EventType `json:"type"`
+		Object struct {
+			Object
+			// These are set in an error event, whose object is a Status.
+			Code    int32                 `json:"code"`
+			Reason  metav1.StatusReason   `json:"reason"`
+			Message string                `json:"message"`
+			Details *metav1.StatusDetails `json:"details"`
+		} `json:"object"`
+	}
+	if err := d.events.Decode(&event); err != nil {
+		return "", nil, err
+	}
+	if e := &event.Object; event.Type == watch.Error {
+		return event.Type, &metav1.Status{Status: metav1.StatusFailure, Code: e.Code, Reason: e.Reason, Message: e.Message, Details: e.Details}, nil
+	}
+	if event.Type != watch.Bookmark {
+		event.Object.Trim()
+	}
+	return event.Type, &event.Object.Object, nil
+}
+
+func (d *eventDecoder) Close() { _ = d.body.Close() }

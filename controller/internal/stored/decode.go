@@ -1,0 +1,115 @@
+package stored
+
+import (
+	"encoding/json"
+	"fmt"
+
+	kjson "sigs.k8s.io/json"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/validate"
+)
+
+// Version is one stored version of a workflow, decoded.
+type Version struct {
+	Object   *Object
+	Workflow *workflow.Workflow
+	// SpecErr and StatusErr say why that part of Workflow is incomplete.
+	SpecErr, StatusErr error
+	// UnknownFields are the fields of the spec that mean nothing to Tiphys.
+	UnknownFields validate.Problems
+	// CompressedFrom is the length of the nodes' JSON if they are stored compressed, else 0.
+	CompressedFrom int
+
+	// foreignStatus and foreignNodes hold the status, less its nodes, and single
+	// nodes as they were stored, if they have fields that we do not know.
+	foreignStatus json.RawMessage
+	foreignNodes  map[string]foreignNode
+}
+
+type foreignNode struct {
+	decoded *workflow.Node
+	raw     json.RawMessage
+}
+
+// Decode never fails: what cannot be read is noted in the result.
+func Decode(obj *Object) *Version {
+	v := &Version{Object: obj, Workflow: &workflow.Workflow{ObjectMeta: obj.ObjectMeta}}
+	var problems validate.Problems
+	if v.Workflow.Spec, problems, v.UnknownFields = validate.DecodeSpec(orEmpty(obj.Spec)); problems != nil {
+		v.SpecErr = problems
+	}
+	if v.StatusErr = v.decodeStatus(); v.StatusErr != nil {
+		v.Workflow.Status = workflow.Status{}
+	}
+	return v
+}
+
+// Nodes decodes the workflow's nodes, compressed or not.
+func (o *Object) Nodes() (workflow.Nodes, error) {
+	v := &Version{Object: o, Workflow: &workflow.Workflow{}}
+	if err := v.decodeStatus(); err != nil {
+		return nil, err
+	}
+	return v.Workflow.Status.Nodes, nil
+}
+
+func orEmpty(object json.RawMessage) json.RawMessage {
+	if len(object) == 0 || string(object) == "null" {
+		return json.RawMessage("{}")
+	}
+	return object
+}
+
+func (v *Version) decodeStatus() error {
+	status := &v.Workflow.Status
+	unknown, err := kjson.UnmarshalStrict(orEmpty(v.Object.Status), status, kjson.DisallowUnknownFields)
+	if err == nil && len(unknown) > 0 {
+		err = v.keepForeignStatus()
+	}
+	if err != nil {
+		return fmt.Errorf("status: %w", err)
+	}
+	if status.CompressedNodes != "" && len(status.Nodes) == 0 {
+		nodes, err := workflow.Decompress(status.CompressedNodes)
+		if err != nil {
+			return err
+		}
+		v.CompressedFrom = len(nodes)
+		if unknown, err = kjson.UnmarshalStrict(nodes, &status.Nodes, kjson.DisallowUnknownFields); err == nil && len(unknown) > 0 {
+			err = v.keepForeignNodes(nodes)
+		}
+		if err != nil {
+			return fmt.Errorf("status.compressedNodes: %w", err)
+		}
+	}
+	status.CompressedNodes = ""
+	return status.Expand()
+}
+
+func (v *Version) keepForeignStatus() error {
+	var fields object
+	if err := json.Unmarshal(v.Object.Status, &fields); err != nil {
+		return err
+	}
+	nodes := orEmpty(fields["nodes"])
+	delete(fields, "nodes")
+	delete(fields, "compressedNodes")
+	var err error
+	if v.foreignStatus, err = json.Marshal(fields); err != nil {
+		return err
+	}
+	return v.keepForeignNodes(nodes)
+}
+
+func (v *Version) keepForeignNodes(nodes json.RawMessage) error {
+	var byID object
+	if err := json.Unmarshal(nodes, &byID); err != nil {
+		return err
+	}
+	v.foreignNodes = make(map[string]foreignNode, len(byID))
+	for id, raw := range byID {
+		v.foreignNodes[id] = foreignNode{decoded: v.Workflow.Status.Nodes[id], raw: raw}
+	}
+	return nil
+}

@@ -1,0 +1,161 @@
+package stored
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/klauspost/compress/gzip"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// CompressAbove is the size of workflow beyond which its nodes are stored compressed, as Argo's clients expect.
+const CompressAbove = 1 << 20
+
+// ErrTooLarge means that the API server cannot store the workflow.
+var ErrTooLarge = errors.New("the workflow is too large to store")
+
+// Next returns the version that follows v once the workflow has become next.
+// Only metadata and status are taken from it, and spec.arguments if asked.
+func (v *Version) Next(next *workflow.Workflow, arguments bool) (*Version, error) {
+	out := &Version{
+		Object:   &Object{ObjectMeta: next.ObjectMeta, Spec: v.Object.Spec},
+		Workflow: next, SpecErr: v.SpecErr, UnknownFields: v.UnknownFields,
+	}
+	var err error
+	if arguments {
+		before, after := workflow.Spec{Arguments: v.Workflow.Spec.Arguments}, workflow.Spec{Arguments: next.Spec.Arguments}
+		if out.Object.Spec, err = rebase(v.Object.Spec, before, after); err != nil {
+			return nil, err
+		}
+	}
+	head, err := out.encodeHead(v)
+	if err != nil {
+		return nil, err
+	}
+	nodes, err := out.encodeNodes(v)
+	if err != nil {
+		return nil, err
+	}
+	switch size := metadataSize(out.Object) + len(out.Object.Spec) + len(head) + len(nodes); {
+	case len(nodes) > workflow.MaxNodesSize:
+		return nil, fmt.Errorf("%w: its nodes take more than %d MiB before compression", ErrTooLarge, workflow.MaxNodesSize>>20)
+	case len(next.Status.Nodes) == 0:
+		out.Object.Status = head
+	case size <= CompressAbove:
+		out.Object.Status = withField(head, "nodes", nodes)
+	default:
+		compressed, err := compress(nodes)
+		if err != nil {
+			return nil, err
+		}
+		out.Object.Status, out.CompressedFrom = withField(head, "compressedNodes", compressed), len(nodes)
+	}
+	return out, nil
+}
+
+// Overwrite returns the version in which next's metadata and the fields of its
+// status that are set replace v's. It is for a status that cannot be decoded.
+func (v *Version) Overwrite(next *workflow.Workflow) (*Version, error) {
+	status, err := rebase(orEmpty(v.Object.Status), workflow.Status{}, next.Status)
+	if err != nil {
+		return nil, err
+	}
+	return &Version{Object: &Object{ObjectMeta: next.ObjectMeta, Spec: v.Object.Spec, Status: status}, Workflow: next}, nil
+}
+
+// encodeHead returns the JSON of the status without its nodes.
+func (v *Version) encodeHead(previous *Version) (json.RawMessage, error) {
+	before, after := previous.Workflow.Status, v.Workflow.Status
+	before.Nodes, after.Nodes = nil, nil
+	if previous.foreignStatus == nil {
+		return json.Marshal(&after)
+	}
+	var err error
+	v.foreignStatus, err = rebase(previous.foreignStatus, before, after)
+	return v.foreignStatus, err
+}
+
+// encodeNodes writes the nodes in the order of their names, which puts a loop's
+// items next to each other, where they compress best.
+func (v *Version) encodeNodes(previous *Version) ([]byte, error) {
+	nodes := v.Workflow.Status.Nodes
+	type entry struct {
+		id   string
+		node *workflow.Node
+	}
+	entries := make([]entry, 0, len(nodes))
+	for id, node := range nodes {
+		entries = append(entries, entry{id, node})
+	}
+	slices.SortFunc(entries, func(a, b entry) int {
+		return cmp.Or(cmp.Compare(len(a.node.Name), len(b.node.Name)), strings.Compare(a.node.Name, b.node.Name))
+	})
+	v.foreignNodes = maps.Clone(previous.foreignNodes)
+
+	var buffer bytes.Buffer
+	buffer.Grow(max(previous.CompressedFrom, len(previous.Object.Status)) + 1024)
+	encoder := json.NewEncoder(&buffer)
+	encoder.SetEscapeHTML(false)
+	separator := byte('{')
+	for _, e := range entries {
+		buffer.WriteByte(separator)
+		separator = ','
+		if err := encoder.Encode(e.id); err != nil {
+			return nil, err
+		}
+		buffer.Bytes()[buffer.Len()-1] = ':' // over the newline that ends each value
+		if foreign, ok := v.foreignNodes[e.id]; ok {
+			if foreign.decoded != e.node {
+				raw, err := rebase(foreign.raw, foreign.decoded, e.node)
+				if err != nil {
+					return nil, err
+				}
+				foreign = foreignNode{decoded: e.node, raw: raw}
+				v.foreignNodes[e.id] = foreign
+			}
+			buffer.Write(foreign.raw)
+			continue
+		}
+		if err := encoder.Encode(e.node); err != nil {
+			return nil, err
+		}
+		buffer.Truncate(buffer.Len() - 1)
+	}
+	buffer.WriteByte('}')
+	return buffer.Bytes(), nil
+}
+
+// compress returns a JSON string: the base64 of the gzip of data.
+func compress(data []byte) ([]byte, error) {
+	var packed bytes.Buffer
+	writer := gzip.NewWriter(&packed)
+	if _, err := writer.Write(data); err != nil {
+		return nil, err
+	}
+	if err := writer.Close(); err != nil {
+		return nil, err
+	}
+	return append(base64.StdEncoding.AppendEncode([]byte{'"'}, packed.Bytes()), '"'), nil
+}
+
+// withField adds a field to a compact JSON object without parsing either again.
+func withField(object json.RawMessage, name string, value []byte) json.RawMessage {
+	separator := ","
+	if len(object) == len("{}") {
+		separator = ""
+	}
+	return slices.Concat(object[:len(object)-1], []byte(separator+`"`+name+`":`), value, []byte("}"))
+}
+
+// metadataSize is a generous guess at the length of the metadata's JSON.
+func metadataSize(obj *Object) int {
+	return 2048 + obj.ObjectMeta.Size()
+}

@@ -1,0 +1,68 @@
+// Package stored reads and writes workflows as the API server holds them.
+//
+// A cached workflow keeps its spec and status as JSON. That is small, a
+// malformed one cannot break the list that it is in, and what Tiphys does not
+// know of them goes back as it came.
+package stored
+
+import (
+	"encoding/json"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// Object is one version of a workflow. Once cached, it is never changed.
+type Object struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+
+	Spec   json.RawMessage `json:"spec,omitempty"`
+	Status json.RawMessage `json:"status,omitempty"`
+}
+
+// List is a page of workflows.
+type List struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata"`
+
+	Items []Object `json:"items"`
+}
+
+// DeepCopyObject implements runtime.Object.
+func (o *Object) DeepCopyObject() runtime.Object { return o.deepCopy() }
+
+func (o *Object) deepCopy() *Object {
+	return &Object{TypeMeta: o.TypeMeta, ObjectMeta: *o.DeepCopy(), Spec: slices.Clone(o.Spec), Status: slices.Clone(o.Status)}
+}
+
+// DeepCopyObject implements runtime.Object.
+func (l *List) DeepCopyObject() runtime.Object {
+	clone := &List{TypeMeta: l.TypeMeta, ListMeta: *l.DeepCopy(), Items: make([]Object, len(l.Items))}
+	for i := range l.Items {
+		clone.Items[i] = *l.Items[i].deepCopy()
+	}
+	return clone
+}
+
+// Meta returns the workflow's metadata.
+func (o *Object) Meta() *metav1.ObjectMeta { return &o.ObjectMeta }
+
+// Completed reports whether the workflow is labelled as finished. Only a client's retry undoes that.
+func (o *Object) Completed() bool { return o.Labels[workflow.LabelCompleted] == "true" }
+
+// Trim drops what the controller does not use. A completed workflow shrinks to
+// a stub of fixed size, which must never be written back.
+func (o *Object) Trim() {
+	o.TypeMeta = metav1.TypeMeta{}
+	o.ManagedFields = nil // an update that leaves them out keeps them
+	if !o.Completed() {
+		return
+	}
+	o.Spec, o.Status, o.OwnerReferences = nil, nil, nil
+	o.Labels = map[string]string{workflow.LabelCompleted: "true"}
+	o.Annotations = map[string]string{workflow.AnnotationRun: o.Annotations[workflow.AnnotationRun]}
+}

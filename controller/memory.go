@@ -1,0 +1,128 @@
+package controller
+
+import (
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+// keepDecodedAbove is the size beyond which a workflow stays decoded between
+// passes. Below it, decoding again costs less than the memory would.
+const keepDecodedAbove = 4 << 10
+
+// memory is what passes over one workflow hand on to each other. Losing it
+// costs a few API calls and nothing else. Only the worker that holds the
+// workflow's key touches it.
+type memory struct {
+	uid types.UID
+	// latest is the version that we last wrote or read live, until the cache has it or a later one.
+	latest *stored.Object
+	// decoded is the last version that was decoded, if it is large.
+	decoded *stored.Version
+	// verified is set while no write of a controller can be missing from the version that we hold.
+	verified bool
+	// doubted is set after a write that failed or whose result is unknown.
+	doubted bool
+
+	// facts are those that last from one pass to the next.
+	facts engine.Facts
+	// unseen holds the pods that we created and the cache has yet to show.
+	unseen map[string]creation
+	// logFailures holds the time at which reading a pod's log first failed.
+	logFailures map[string]time.Time
+	// createFailures counts the passes in a row whose creates were refused, and createAfter is when to try again.
+	createFailures int
+	createAfter    time.Time
+
+	// done describes the inputs of the last pass, if it left nothing to do before wake.
+	done fingerprint
+	wake time.Time
+	pace pace
+}
+
+type creation struct {
+	resourceVersion string
+	at              time.Time
+}
+
+// fingerprint identifies a workflow's version and those of its pods.
+type fingerprint struct {
+	workflow string
+	pods     uint64
+}
+
+// current returns the newer of the cached version and the one that we hold.
+func (m *memory) current(cached *stored.Object) *stored.Object {
+	if m.latest != nil && !atLeast(cached.ResourceVersion, m.latest.ResourceVersion) {
+		return m.latest
+	}
+	m.latest = nil
+	return cached
+}
+
+// atLeast reports whether resource version a is known to be b or later.
+func atLeast(a, b string) bool {
+	order, err := resourceversion.CompareResourceVersion(a, b)
+	return a == b || err == nil && order > 0
+}
+
+// decode decodes each version of a large workflow at most once, and those that we wrote not at all.
+func (m *memory) decode(obj *stored.Object) *stored.Version {
+	if m.decoded != nil && m.decoded.Object.ResourceVersion == obj.ResourceVersion {
+		m.decoded.Object = obj // the same, and this way there is one copy of it
+		return m.decoded
+	}
+	version := stored.Decode(obj)
+	m.keep(version)
+	return version
+}
+
+func (m *memory) keep(version *stored.Version) {
+	m.decoded = nil
+	if len(version.Object.Spec)+len(version.Object.Status) > keepDecodedAbove {
+		m.decoded = version
+	}
+}
+
+// forgetRun drops what was known of the pods of an earlier run, whose names are about to be reused.
+func (m *memory) forgetRun() {
+	m.facts = engine.Facts{ConfigMaps: m.facts.ConfigMaps, Entrypoints: m.facts.Entrypoints}
+	m.unseen, m.logFailures, m.pace = nil, nil, pace{}
+}
+
+// memories holds the memory of each workflow that is under way.
+type memories struct {
+	mu     sync.Mutex
+	byName map[cache.ObjectName]*memory
+}
+
+func (s *memories) get(name cache.ObjectName, uid types.UID) *memory {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m := s.byName[name]
+	if m == nil || m.uid != uid {
+		m = &memory{uid: uid}
+		put(&s.byName, name, m)
+	}
+	return m
+}
+
+func (s *memories) forget(name cache.ObjectName) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.byName, name)
+}
+
+// put sets an entry of a map that may not have been made yet. Most never are.
+func put[K comparable, V any](m *map[K]V, key K, value V) {
+	if *m == nil {
+		*m = map[K]V{}
+	}
+	(*m)[key] = value
+}

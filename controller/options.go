@@ -1,0 +1,74 @@
+package controller
+
+import (
+	"context"
+	"errors"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+// Options configure a controller. Start from DefaultOptions.
+type Options struct {
+	// Namespace is the controller's own, where its config map and its lease are.
+	Namespace string
+	// ManagedNamespace is the only one whose workflows are run. Empty means all.
+	ManagedNamespace string
+	ConfigMap        string
+	LeaderElection   bool
+
+	WorkflowWorkers int
+	// QPS and Burst limit the API calls of the workflow workers together.
+	QPS   float64
+	Burst int
+
+	PodCleanupWorkers int
+	// PodCleanupQPS and PodCleanupBurst are a separate budget. Zero means as much as QPS and Burst.
+	PodCleanupQPS   float64
+	PodCleanupBurst int
+
+	ExecutorImage      string
+	ExecutorPullPolicy corev1.PullPolicy
+	// ResolveEntrypoint, if set, is asked in place of an image's registry.
+	ResolveEntrypoint func(ctx context.Context, namespace string, need engine.EntrypointNeed) engine.Entrypoint
+
+	Log logrus.FieldLogger
+	// Registerer receives the controller's metrics. It may be nil.
+	Registerer prometheus.Registerer
+}
+
+// DefaultOptions suit a busy cluster.
+func DefaultOptions() Options {
+	return Options{
+		Namespace:         "tiphys",
+		ConfigMap:         "workflow-controller-configmap",
+		WorkflowWorkers:   32,
+		QPS:               500,
+		Burst:             1000,
+		PodCleanupWorkers: 32,
+		ExecutorImage:     "tiphys-exec:dev",
+		Log:               logrus.StandardLogger(),
+	}
+}
+
+func (o *Options) check() error {
+	switch o.ExecutorPullPolicy {
+	case "", corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever:
+	default:
+		return errors.New("the executor's pull policy must be Always, IfNotPresent or Never")
+	}
+	switch {
+	case o.Namespace == "" || o.ConfigMap == "":
+		return errors.New("the controller's namespace and config map must be named")
+	case o.WorkflowWorkers < 1 || o.PodCleanupWorkers < 1:
+		return errors.New("there must be at least one workflow worker and one pod-cleanup worker")
+	case o.QPS <= 0 || o.Burst < 1 || o.PodCleanupQPS < 0 || o.PodCleanupBurst < 0:
+		return errors.New("QPS and burst must be positive")
+	case o.ExecutorImage == "":
+		return errors.New("the executor's image must be named")
+	}
+	return nil
+}

@@ -1,0 +1,163 @@
+package queue
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/lru"
+
+	"github.com/tiphys-io/tiphys/indexes"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// Path says how a pod came to be released.
+type Path string
+
+const (
+	// PathRecorded is the usual way: its workflow has stored its outcome.
+	PathRecorded Path = "recorded"
+	// PathIndex found it in the index, when its workflow was deleted.
+	PathIndex Path = "index"
+	// PathFallback found it in the status.nodes of a deleted workflow, when the index lacked it.
+	PathFallback Path = "fallback"
+	// PathOrphan found that its workflow is gone, being deleted or finished.
+	PathOrphan Path = "orphan"
+)
+
+// Owners reads the metadata of workflows. Both methods return nil for one that does not exist.
+type Owners interface {
+	Cached(name cache.ObjectName) *metav1.ObjectMeta
+	Live(ctx context.Context, name cache.ObjectName) (*metav1.ObjectMeta, error)
+}
+
+// DeletedWorkflow is the last known state of a workflow. A worker, not the
+// event handler, calls Nodes, which may have megabytes to decompress.
+type DeletedWorkflow interface {
+	Meta() *metav1.ObjectMeta
+	Nodes() (workflow.Nodes, error)
+}
+
+// PodCleanupConfig describes a pod-cleanup queue.
+type PodCleanupConfig struct {
+	Config
+	// Client should have no rate limit of its own.
+	Client corev1client.PodsGetter
+	// Pods is the cache of pods that are not yet released, with indexes.Pods.
+	Pods   cache.Indexer
+	Owners Owners
+	// Budget is spent once for each API call, and is shared with nothing else.
+	Budget *rate.Limiter
+	// Released, if set, is told of each pod whose finalizer has come off.
+	Released func(Path)
+}
+
+// PodCleanup takes our finalizer off pods, on workers and a rate budget of its own.
+// It does so because an outcome is stored or an owner is gone, never because time has passed.
+type PodCleanup struct {
+	config PodCleanupConfig
+	tasks  *Queue[task]
+	// parked maps the UID of a deleted workflow to its DeletedWorkflow, until a worker has read it.
+	parked sync.Map
+	// gone holds the UIDs of workflows known not to exist, to spare a live read for each pod event.
+	gone *lru.Cache
+	// claimed holds the UIDs of pods whose release is queued or done, to spare a
+	// second patch while the cache still shows the finalizer. Forgetting one is harmless.
+	claimed *lru.Cache
+}
+
+const (
+	remembered  = 1 << 15
+	callTimeout = 30 * time.Second
+)
+
+// task is the queue's key.
+type task struct {
+	kind taskKind
+	// workflow and owner identify the workflow, past or present.
+	workflow cache.ObjectName
+	owner    types.UID
+	release
+}
+
+type taskKind uint8
+
+const (
+	checkOwner taskKind = iota
+	resolveDeleted
+	releasePod
+)
+
+func (t task) String() string {
+	if t.kind == releasePod {
+		return fmt.Sprintf("release pod %s/%s", t.workflow.Namespace, t.pod)
+	}
+	return fmt.Sprintf("find the pods of workflow %s", t.workflow)
+}
+
+// NewPodCleanup returns an empty pod-cleanup queue.
+func NewPodCleanup(config PodCleanupConfig) *PodCleanup {
+	return &PodCleanup{config: config, tasks: New[task](config.Config), gone: lru.New(remembered), claimed: lru.New(remembered)}
+}
+
+// Run works through the queue until ctx ends.
+func (c *PodCleanup) Run(ctx context.Context) { c.tasks.Run(ctx, c.process) }
+
+// Release queues a pod whose outcome is stored. If it is still running, it is stopped too.
+func (c *PodCleanup) Release(pod *corev1.Pod) { c.enqueue(pod, PathRecorded, true) }
+
+// WorkflowDeleted queues the release of all the pods of a deleted workflow.
+func (c *PodCleanup) WorkflowDeleted(final DeletedWorkflow) {
+	meta := final.Meta()
+	c.parked.Store(meta.UID, final)
+	c.tasks.Add(task{kind: resolveDeleted, workflow: cache.MetaObjectToName(meta), owner: meta.UID})
+}
+
+// CheckOwner queues a look at whether a workflow still has a use for its pods.
+func (c *PodCleanup) CheckOwner(name cache.ObjectName, uid types.UID) {
+	c.tasks.Add(task{kind: checkOwner, workflow: name, owner: uid})
+}
+
+func (c *PodCleanup) process(ctx context.Context, t task) error {
+	switch t.kind {
+	case resolveDeleted:
+		return c.resolveDeleted(t)
+	case checkOwner:
+		return c.checkOwner(ctx, t)
+	default:
+		return c.releasePod(ctx, t)
+	}
+}
+
+func (c *PodCleanup) enqueue(pod *corev1.Pod, path Path, stop bool) {
+	if c.claim(pod.UID) {
+		c.tasks.Add(task{
+			kind: releasePod, workflow: indexes.WorkflowOf(pod), owner: workflow.OwnerUID(pod), release: planRelease(pod, path, stop),
+		})
+	}
+}
+
+func (c *PodCleanup) claim(uid types.UID) bool {
+	if _, taken := c.claimed.Get(uid); taken {
+		return false
+	}
+	c.claimed.Add(uid, nil)
+	return true
+}
+
+// call makes one API call within the budget.
+func (c *PodCleanup) call(ctx context.Context, request func(context.Context) error) error {
+	if err := c.config.Budget.Wait(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return request(ctx)
+}

@@ -1,0 +1,98 @@
+// Package queue holds the controller's work queues: a typed queue with its
+// workers and backoff, and the pod-cleanup queue built on it.
+//
+// Everything that an event handler may call here only enqueues a key.
+package queue
+
+import (
+	"context"
+	"fmt"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"k8s.io/client-go/util/workqueue"
+)
+
+// A failing key is retried after a delay that doubles between these bounds.
+const (
+	minBackoff = 20 * time.Millisecond
+	maxBackoff = time.Minute
+)
+
+// Config describes a queue.
+type Config struct {
+	// Name labels the queue's metrics and log lines.
+	Name    string
+	Workers int
+	Log     logrus.FieldLogger
+	// Metrics may be nil.
+	Metrics workqueue.MetricsProvider
+}
+
+// Queue hands each key to one worker at a time. New work is never delayed; only failures back off.
+type Queue[K comparable] struct {
+	config Config
+	keys   workqueue.TypedRateLimitingInterface[K]
+}
+
+// New returns an empty queue.
+func New[K comparable](config Config) *Queue[K] {
+	return &Queue[K]{
+		config: config,
+		keys: workqueue.NewTypedRateLimitingQueueWithConfig(
+			workqueue.NewTypedItemExponentialFailureRateLimiter[K](minBackoff, maxBackoff),
+			workqueue.TypedRateLimitingQueueConfig[K]{Name: config.Name, MetricsProvider: config.Metrics},
+		),
+	}
+}
+
+// Add enqueues a key, unless it is already waiting.
+func (q *Queue[K]) Add(key K) { q.keys.Add(key) }
+
+// AddAfter enqueues a key later. Of several delays for one key, only the earliest is kept.
+func (q *Queue[K]) AddAfter(key K, delay time.Duration) { q.keys.AddAfter(key, delay) }
+
+// Run calls process for each key until ctx ends, and returns once no call is under way.
+// A key whose call fails or panics is retried for as long as it does.
+func (q *Queue[K]) Run(ctx context.Context, process func(context.Context, K) error) {
+	var workers sync.WaitGroup
+	for range q.config.Workers {
+		workers.Go(func() {
+			for q.work(ctx, process) {
+			}
+		})
+	}
+	<-ctx.Done()
+	q.keys.ShutDown()
+	workers.Wait()
+}
+
+func (q *Queue[K]) work(ctx context.Context, process func(context.Context, K) error) bool {
+	key, shutDown := q.keys.Get()
+	if shutDown {
+		return false
+	}
+	defer q.keys.Done(key)
+	if ctx.Err() != nil {
+		return false // whoever runs next derives the backlog again from the cluster
+	}
+	switch err := guard(ctx, key, process); {
+	case err == nil:
+		q.keys.Forget(key)
+	case ctx.Err() == nil:
+		q.config.Log.WithFields(logrus.Fields{"queue": q.config.Name, "key": key}).WithError(err).Warn("Will retry")
+		q.keys.AddRateLimited(key)
+	}
+	return true
+}
+
+func guard[K comparable](ctx context.Context, key K, process func(context.Context, K) error) (err error) {
+	defer func() {
+		if r := recover(); r != nil {
+			err = fmt.Errorf("panic: %v\n%s", r, debug.Stack())
+		}
+	}()
+	return process(ctx, key)
+}

@@ -1,0 +1,104 @@
+package queue
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/indexes"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// resolveDeleted finds the pods of a deleted workflow: in the index, and then
+// in its nodes for those that the index has not heard of yet.
+func (c *PodCleanup) resolveDeleted(t task) error {
+	parked, _ := c.parked.Load(t.owner)
+	final, ok := parked.(DeletedWorkflow)
+	if !ok {
+		return nil
+	}
+	c.gone.Add(t.owner, nil)
+	pods, err := indexes.PodsOf(c.config.Pods, t.workflow, t.owner)
+	if err != nil {
+		return err
+	}
+	indexed := make(map[string]bool, len(pods))
+	for _, pod := range pods {
+		indexed[pod.Name] = true
+		c.enqueue(pod, PathIndex, false) // deleting them is the garbage collector's business
+	}
+	c.parked.Delete(t.owner)
+
+	nodes, err := final.Nodes()
+	if err != nil {
+		c.config.Log.WithField("workflow", t.workflow).WithError(err).
+			Warn("Cannot read the nodes of a deleted workflow; the orphan check will find any pod that the index missed")
+	}
+	for _, node := range nodes {
+		// A node has an exit code only if its pod has been through the cache, so the index did not miss that one.
+		if node.Type != workflow.NodePod || node.Outputs != nil && node.Outputs.ExitCode != nil {
+			continue
+		}
+		if name := workflow.PodName(final.Meta(), node); !indexed[name] {
+			c.tasks.Add(task{kind: releasePod, workflow: t.workflow, owner: t.owner, release: release{pod: name, path: PathFallback}})
+		}
+	}
+	return nil
+}
+
+// checkOwner releases the pods of a workflow that will record no more outcomes.
+func (c *PodCleanup) checkOwner(ctx context.Context, t task) error {
+	if _, parked := c.parked.Load(t.owner); parked || inUse(c.config.Owners.Cached(t.workflow), t) {
+		return nil // whatever ends its use is an event, and leads back here
+	}
+	// The pods are read before the owner, so that none is newer than what is said of it.
+	pods, err := indexes.PodsOf(c.config.Pods, t.workflow, t.owner)
+	if err != nil {
+		return err
+	}
+	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { _, taken := c.claimed.Get(pod.UID); return taken })
+	if len(pods) == 0 {
+		return nil
+	}
+	owner, err := c.confirmOwner(ctx, t, pods)
+	if err != nil || inUse(owner, t) {
+		return err
+	}
+	finished := owner != nil && owner.UID == t.owner && owner.DeletionTimestamp == nil
+	for _, pod := range pods {
+		c.enqueue(pod, PathOrphan, finished)
+	}
+	return nil
+}
+
+func inUse(owner *metav1.ObjectMeta, t task) bool {
+	return owner != nil && owner.UID == t.owner && owner.DeletionTimestamp == nil && owner.Labels[workflow.LabelCompleted] != "true"
+}
+
+// confirmOwner returns the workflow that has the owner's name, from the cache
+// where that cannot mislead, and else by one live read.
+func (c *PodCleanup) confirmOwner(ctx context.Context, t task, pods []*corev1.Pod) (*metav1.ObjectMeta, error) {
+	if _, gone := c.gone.Get(t.owner); gone {
+		return nil, nil
+	}
+	owner := c.config.Owners.Cached(t.workflow)
+	// A deletion is never taken back. An end is, by a retry, whose pods bear another stamp.
+	if owner != nil && owner.UID == t.owner && (owner.DeletionTimestamp != nil ||
+		!slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return !workflow.SameRun(owner, pod) })) {
+		return owner, nil
+	}
+	err := c.call(ctx, func(ctx context.Context) (err error) {
+		owner, err = c.config.Owners.Live(ctx, t.workflow)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("reading the workflow: %w", err)
+	}
+	if owner == nil || owner.UID != t.owner {
+		c.gone.Add(t.owner, nil)
+	}
+	return owner, nil
+}
