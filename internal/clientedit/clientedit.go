@@ -37,7 +37,7 @@ func Resume(wf *workflow.Workflow, now time.Time) (*workflow.Workflow, error) {
 			}
 			output.Value, output.ValueFrom = output.ValueFrom.Default, nil
 		}
-		node.Phase, node.FinishedAt = workflow.Succeeded, metav1.NewTime(now)
+		node.Phase, node.FinishedAt = workflow.Succeeded, stamp(now)
 	}
 	return wf, nil
 }
@@ -68,7 +68,7 @@ func SetNode(wf *workflow.Workflow, selector string, edit NodeEdit, now time.Tim
 			return nil, err
 		}
 		if edit.Phase != "" {
-			node.Phase, node.FinishedAt = edit.Phase, metav1.NewTime(now)
+			node.Phase, node.FinishedAt = edit.Phase, stamp(now)
 		}
 		if edit.Message != "" {
 			node.Message = edit.Message
@@ -134,8 +134,13 @@ func nodeFields(node *workflow.Node) fields.Set {
 }
 
 func sorted(nodes workflow.Nodes) []*workflow.Node {
-	return slices.SortedFunc(maps.Values(nodes), func(a, b *workflow.Node) int { return strings.Compare(a.Name, b.Name) })
+	list := slices.DeleteFunc(slices.Collect(maps.Values(nodes)), func(n *workflow.Node) bool { return n == nil })
+	slices.SortFunc(list, func(a, b *workflow.Node) int { return strings.Compare(a.Name, b.Name) })
+	return list
 }
+
+// stamp is a time as it will be stored, in whole seconds.
+func stamp(now time.Time) metav1.Time { return metav1.NewTime(now.UTC().Truncate(time.Second)) }
 
 func waiting(node *workflow.Node) bool {
 	return node.Type == workflow.NodeSuspend && node.Phase == workflow.Running

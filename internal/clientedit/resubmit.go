@@ -46,7 +46,7 @@ func Resubmit(wf *workflow.Workflow, options ResubmitOptions, now time.Time) (*w
 	next.Labels[labelResubmittedFrom] = old.Name
 	resetSpec(&next.Spec, options.Parameters)
 	if options.Memoized {
-		next.Status.Nodes = memoize(newGraph(old), next.Name, metav1.NewTime(now))
+		next.Status.Nodes = memoize(newGraph(old), next.Name, stamp(now))
 	}
 	return next, nil
 }

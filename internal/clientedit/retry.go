@@ -47,14 +47,14 @@ func Retry(wf *workflow.Workflow, options RetryOptions, now time.Time) (*workflo
 		}
 		restarts = append(restarts, selected...)
 	}
-	doomed := g.rewind(restarts, len(options.Parameters) > 0, metav1.NewTime(now))
+	doomed := g.rewind(restarts, len(options.Parameters) > 0, stamp(now))
 	pods := remove(wf, doomed)
 
 	delete(wf.Labels, workflow.LabelCompleted)
 	delete(wf.Labels, labelArchivingStatus)
 	resetSpec(&wf.Spec, options.Parameters)
 	status := &wf.Status
-	status.Phase, status.Message, status.StartedAt, status.FinishedAt = "", "", metav1.NewTime(now), metav1.Time{}
+	status.Phase, status.Message, status.StartedAt, status.FinishedAt = "", "", stamp(now), metav1.Time{}
 	for i := range status.Conditions {
 		if status.Conditions[i].Type == workflow.ConditionCompleted {
 			status.Conditions[i].Status = metav1.ConditionFalse

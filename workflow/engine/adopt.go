@@ -37,7 +37,7 @@ func outcome(node *workflow.Node) workflow.Phase {
 func (g *graph) dropDormant() {
 	dropped := workflow.Nodes{}
 	for id, node := range g.stored {
-		if dormant(node) && dormant(g.nodes[id]) {
+		if dormant(node) && g.nodes[id] != nil && dormant(g.nodes[id]) {
 			dropped[id] = node
 		}
 	}
@@ -77,24 +77,6 @@ func (g *graph) bridge(dropped workflow.Nodes) {
 			} else {
 				edited := g.edit(parent)
 				edited.Children = append(edited.Children, id)
-			}
-		}
-	}
-}
-
-// closeSuperseded ends the attempts that a client's retry has reopened although a
-// later one exists. The client reopens all that enclose a failed pod, and only the last runs again.
-func (p *pass) closeSuperseded() {
-	const message = "superseded by a later attempt"
-	for _, id := range slices.Sorted(maps.Keys(p.nodes)) {
-		if p.nodes[id].Type != workflow.NodeRetry {
-			continue
-		}
-		attempts := p.children(p.nodes[id], (*workflow.Node).IsAttempt)
-		for _, attempt := range attempts[:max(len(attempts)-1, 0)] {
-			if node := p.nodes[attempt]; !node.Phase.Settled() {
-				p.endUnsettled(node.Name, workflow.Failed, message)
-				p.finish(attempt, workflow.Failed, message)
 			}
 		}
 	}

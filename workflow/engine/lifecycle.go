@@ -86,8 +86,7 @@ func (p *pass) start() bool {
 	// No two starts of one workflow are computed from the same version of it.
 	p.setAnnotation(workflow.AnnotationRun, p.wf.ResourceVersion)
 	p.setAnnotation(workflow.AnnotationPodNameFormat, cmp.Or(p.wf.Annotations[workflow.AnnotationPodNameFormat], "v2"))
-	p.pruneEdges()
-	p.closeSuperseded()
+	p.adoptNodes()
 	return true
 }
 

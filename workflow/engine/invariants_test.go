@@ -1,0 +1,162 @@
+package engine_test
+
+import (
+	"encoding/json"
+	"reflect"
+	"strings"
+
+	"github.com/tiphys-io/tiphys/internal/clientedit"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+// checkedStep is Step, held to all that must be true of every step.
+func (w *world) checkedStep() engine.Result {
+	w.t.Helper()
+	before := w.in.Workflow.DeepCopy()
+	result := engine.Step(w.in)
+	if !reflect.DeepEqual(before, w.in.Workflow) {
+		w.t.Fatalf("Step changed its input")
+	}
+	w.checkIdempotent(result)
+	w.checkActions(result)
+	if result.Change != engine.Unchanged {
+		w.checkHistory(before, result.Workflow)
+		w.checkGraph(result.Workflow)
+		w.checkParallelism(result.Workflow)
+	}
+	return result
+}
+
+func (w *world) fatal(wf *workflow.Workflow, format string, args ...any) {
+	w.t.Helper()
+	w.t.Fatalf(format+"\n%s\nspec: %s", append(args, strings.Join(describe(wf), "\n"), w.encode(wf.Spec))...)
+}
+
+func (w *world) checkIdempotent(first engine.Result) {
+	if first.Change == engine.Unchanged {
+		return
+	}
+	var decoded workflow.Workflow
+	w.must(json.Unmarshal([]byte(w.encode(first.Workflow)), &decoded))
+	for _, wf := range []*workflow.Workflow{first.Workflow, &decoded} {
+		in := w.in
+		in.Workflow = wf
+		second := engine.Step(in)
+		if second.Change != engine.Unchanged {
+			w.fatal(wf, "a second step changes the workflow to\n%s\nfrom", strings.Join(describe(second.Workflow), "\n"))
+		}
+		if !second.Wake.Equal(first.Wake) || w.encode(second.Create) != w.encode(first.Create) {
+			w.fatal(wf, "a second step asks for %d pods and %v, the first for %d and %v", len(second.Create), second.Wake, len(first.Create), first.Wake)
+		}
+	}
+}
+
+func (w *world) checkActions(result engine.Result) {
+	wf := result.Workflow
+	for _, pod := range result.Create {
+		node := wf.Status.Nodes[pod.Annotations[workflow.AnnotationNodeID]]
+		if w.in.Facts.Created[pod.Name] || node == nil || node.Phase != workflow.Pending {
+			w.fatal(wf, "the pod of %s is requested, but exists or has no Pending node", nodeName(pod))
+		}
+	}
+	for _, pod := range result.Release {
+		node := wf.Status.Nodes[pod.Annotations[workflow.AnnotationNodeID]]
+		if workflow.SameRun(&wf.ObjectMeta, pod) && (node == nil || !node.Phase.Finished()) {
+			w.fatal(wf, "the pod of %s is released before it is recorded", nodeName(pod))
+		}
+	}
+	if wf.Status.Phase.Finished() && len(result.Release) != len(w.in.Pods) {
+		w.fatal(wf, "a finished workflow holds on to pods")
+	}
+}
+
+// checkHistory allows a settled node only to gain children.
+func (w *world) checkHistory(before, after *workflow.Workflow) {
+	for id, old := range before.Status.Nodes {
+		node := after.Status.Nodes[id]
+		mayReopen := before.Status.Phase == "" && old.Type != workflow.NodePod && old.Phase != workflow.Succeeded
+		if !old.Phase.Settled() || w.reopened && (node == nil || mayReopen) {
+			continue
+		}
+		if node == nil {
+			w.fatal(after, "%s is gone", old.Name)
+			return
+		}
+		want := *old
+		if want.Children = node.Children; w.reopened {
+			want.OutboundNodes = node.OutboundNodes
+		}
+		if old.Type == workflow.NodeSuspend { // a client ends it and leaves its progress to us
+			want.Progress = node.Progress
+		}
+		if !reflect.DeepEqual(&want, node) || !w.reopened && len(node.Children) < len(old.Children) {
+			w.fatal(after, "a settled node changed from %s to %s", w.encode(old), w.encode(node))
+		}
+	}
+}
+
+// inside reports whether a node is part of another's work. A node's own hooks are not.
+func inside(node, outer *workflow.Node) bool {
+	rest, ok := strings.CutPrefix(node.Name, outer.Name)
+	return ok && rest != "" && strings.ContainsAny(rest[:1], ".[(") && !strings.HasPrefix(rest, ".onExit") && !strings.HasPrefix(rest, ".hooks.")
+}
+
+// begun is false for a node that a memoized resubmit copied and the new run has not reached.
+func begun(node *workflow.Node) bool {
+	return node.Phase != workflow.Pending || !node.StartedAt.IsZero() && node.FinishedAt.IsZero()
+}
+
+func (w *world) checkGraph(wf *workflow.Workflow) {
+	if err := clientedit.CheckGraph(wf); err != nil && (!w.reopened || wf.Status.Phase.Finished()) {
+		w.fatal(wf, "a client could not retry this: %v", err)
+	}
+	for _, node := range wf.Status.Nodes {
+		if node.Phase.Settled() || !begun(node) && !wf.Status.Phase.Finished() {
+			continue
+		}
+		if wf.Status.Phase.Finished() {
+			w.fatal(wf, "the workflow finished before %s", node.Name)
+		}
+		for _, outer := range wf.Status.Nodes {
+			if outer.Phase.Settled() && inside(node, outer) {
+				w.fatal(wf, "%s finished before %s", outer.Name, node.Name)
+			}
+		}
+	}
+}
+
+func (w *world) checkParallelism(wf *workflow.Workflow) {
+	var pods int64
+	children := map[string]int64{}
+	for _, node := range wf.Status.Nodes {
+		switch {
+		case node.Phase.Settled() || !begun(node):
+		case node.Type == workflow.NodePod:
+			pods++
+			children[node.BoundaryID]++
+		case (node.Type == workflow.NodeSteps || node.Type == workflow.NodeDAG) && !w.reopened: // a client reopens them all at once
+			children[node.BoundaryID]++
+		}
+	}
+	if limit := wf.Spec.Parallelism; limit != nil && pods > *limit {
+		w.fatal(wf, "%d pods are active", pods)
+	}
+	for id, active := range children {
+		if boundary := wf.Status.Nodes[id]; boundary != nil {
+			if limit := templateOf(wf, boundary).Parallelism; limit != nil && active > *limit {
+				w.fatal(wf, "%d children of %s are active", active, boundary.Name)
+			}
+		}
+	}
+}
+
+// templateOf returns a node's template, or an empty one if that is inline.
+func templateOf(wf *workflow.Workflow, node *workflow.Node) *workflow.Template {
+	for i := range wf.Spec.Templates {
+		if wf.Spec.Templates[i].Name == node.TemplateName {
+			return &wf.Spec.Templates[i]
+		}
+	}
+	return &workflow.Template{}
+}

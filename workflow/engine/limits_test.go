@@ -1,0 +1,94 @@
+package engine_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+func TestRunawayWorkflowsEndSmallAndWithoutPods(t *testing.T) {
+	const billion = `arguments: {parameters: [{name: count, value: "1000000000"}]}` + "\n"
+	for name, test := range map[string]struct{ spec, want string }{
+		"count": {billion + `templates: [{name: main, steps: [[{name: a, template: ok, withSequence: {count: "{{workflow.parameters.count}}"}}]]}]`, "at most 100000 items"},
+		"range": {billion + `templates: [{name: main, dag: {tasks: [{name: a, template: ok, withSequence: {start: "-9223372036854775808", end: "{{workflow.parameters.count}}"}}]}}]`, "at most 100000 items"},
+		"loops in loops": {`templates:
+- {name: main, steps: [[{name: a, template: wide, withSequence: {count: 90000}}]]}
+- {name: wide, steps: [[{name: a, template: pause, withSequence: {count: 90000}}]]}`, "too large"},
+		"recursion":                    {`templates: [{name: main, steps: [[{name: a, template: main}]]}]`, "nested more than 100 deep"},
+		"recursion that forks":         {`templates: [{name: main, dag: {tasks: [{name: a, template: main}, {name: b, template: main}]}}]`, "nested more than 100 deep"},
+		"recursion that is excused":    {`templates: [{name: main, steps: [[{name: a, template: main, continueOn: {failed: true, error: true}, withItems: [1, 2]}]]}]`, "nested more than 100 deep"},
+		"recursion that is retried":    {`{retryStrategy: {retryPolicy: Always}, templates: [{name: main, steps: [[{name: a, template: main}]]}]}`, "nested more than 100 deep"},
+		"recursion in an exit handler": {`{onExit: main, templates: [{name: main, steps: [[{name: a, template: main, withItems: [1, 2], onExit: main}]]}]}`, "nested more than 100 deep"},
+		"a value that doubles": {`templates:
+- name: main
+  inputs: {parameters: [{name: v, default: x}]}
+  steps: [[{name: a, template: main, arguments: {parameters: [{name: v, value: "{{inputs.parameters.v}}{{inputs.parameters.v}}"}]}}]]`, "MiB"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			result := engine.Step(newWorld(t, parse(t, test.spec)).in)
+			status := result.Workflow.Status
+			found := strings.Contains(status.Message, test.want)
+			for _, node := range status.Nodes {
+				found = found || strings.Contains(node.Message, test.want)
+			}
+			if !status.Phase.Unsuccessful() || !found || len(status.Nodes) > 1000 || len(result.Create) > 0 {
+				t.Errorf("%s with %d nodes and %d pods: %s; want %q", status.Phase, len(status.Nodes), len(result.Create), status.Message, test.want)
+			}
+		})
+	}
+}
+
+func TestRecursionStaysHaltedWhileAnExitHandlerRuns(t *testing.T) {
+	w := newWorld(t, parse(t, `
+templates:
+- {name: main, dag: {tasks: [{name: a, template: down, onExit: ok}, {name: b, template: ok}]}}
+- {name: down, dag: {tasks: [{name: a, template: down}]}}`))
+	w.drain()
+	if other, _ := w.status().Nodes.Find("w", "w.b"); w.status().Phase != workflow.Error || other != nil {
+		t.Errorf("the workflow is %s, and the other task is %v", w.status().Phase, other)
+	}
+}
+
+func TestEndlessInstantRetriesTakeOneAttemptASecond(t *testing.T) {
+	w := newWorld(t, parse(t, `templates: [{name: main, retryStrategy: {}, steps: [[{name: a, template: ok, withParam: "{{workflow.name}}"}]]}]`))
+	for attempts := 1; attempts <= 3; attempts++ {
+		w.settle()
+		if got := len(w.status().Nodes["w"].Children); got != attempts || !w.last.Wake.After(w.in.Now) {
+			t.Fatalf("%d attempts and a wake-up at %v, want %d", got, w.last.Wake, attempts)
+		}
+		w.in.Now = w.last.Wake
+	}
+}
+
+func TestCreatesAreCapped(t *testing.T) {
+	w := newWorld(t, parse(t, `templates: [{name: main, steps: [[{name: a, template: ok, withSequence: {count: 5}}]]}]`))
+	w.in.MaxCreates = 2
+	if result := engine.Step(w.in); len(result.Create) != 2 || !result.MoreCreates {
+		t.Errorf("%d creates, more: %t", len(result.Create), result.MoreCreates)
+	}
+	if w.settle(); len(w.in.Pods) != 5 || w.last.MoreCreates {
+		t.Errorf("%d pods, more: %t", len(w.in.Pods), w.last.MoreCreates)
+	}
+}
+
+func TestAbortEndsEveryNodeAndReleasesEveryPod(t *testing.T) {
+	w := newWorld(t, parse(t, `{onExit: ok, templates: [{name: main, steps: [[{name: a, template: ok, withItems: [1, 2]}]]}]}`))
+	w.settle()
+	result := engine.Abort(w.in, workflow.Error, "too big")
+	w.checkGraph(result.Workflow)
+	if status := result.Workflow.Status; status.Phase != workflow.Error || status.Message != "too big" || len(result.Release) != 2 || len(result.Create) > 0 {
+		t.Errorf("%s (%s) releases %d pods and creates %d", status.Phase, status.Message, len(result.Release), len(result.Create))
+	}
+}
+
+func TestAPodThatStartsIsACosmeticChange(t *testing.T) {
+	w := newWorld(t, parse(t, `entrypoint: ok`))
+	w.settle()
+	w.start(w.livePods()[0], "host")
+	result := engine.Step(w.in)
+	if result.Change != engine.Cosmetic || len(result.Transitions) != 1 || result.Transitions[0].From != workflow.Pending {
+		t.Errorf("change %d, transitions %v", result.Change, result.Transitions)
+	}
+}
