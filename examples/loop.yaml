@@ -34,7 +34,8 @@ spec:
         # In a variable, a value stays text whatever characters it holds.
         env: [{name: TEXT, value: "{{inputs.parameters.text}}"}]
         source: |
-          echo "$TEXT" | tr a-z A-Z
+          # The results of a loop are gathered into a JSON list, so each must be JSON.
+          printf '"%s"' "$TEXT" | tr a-z A-Z
 
     - name: say
       inputs:

@@ -1,0 +1,68 @@
+package e2e
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/tiphys-io/tiphys/internal/cluster"
+	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
+	"github.com/tiphys-io/tiphys/internal/logging"
+)
+
+// config reaches the cluster under test.
+var config *rest.Config
+
+func TestMain(m *testing.M) {
+	run := runEmbedded
+	if kubeconfig() != "" {
+		run = runExternal
+	}
+	err := logging.Configure("error", "text")
+	if err == nil {
+		err = run(m)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "e2e:", err)
+		os.Exit(1)
+	}
+}
+
+func kubeconfig() string { return cmp.Or(os.Getenv("TIPHYS_E2E_KUBECONFIG"), os.Getenv("KUBECONFIG")) }
+
+func runExternal(m *testing.M) error {
+	// These rules name no default file, and this client config has no in-cluster fallback.
+	loaded, err := (&clientcmd.ClientConfigLoadingRules{Precedence: filepath.SplitList(kubeconfig())}).Load()
+	if err == nil {
+		config, err = clientcmd.NewDefaultClientConfig(*loaded, nil).ClientConfig()
+	}
+	if err != nil {
+		return fmt.Errorf("load %s: %w", kubeconfig(), err)
+	}
+	config.QPS = -1
+	m.Run()
+	return nil
+}
+
+func runEmbedded(m *testing.M) (err error) {
+	dir, err := os.MkdirTemp("", "tiphys-e2e-")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, sandbox.RemoveAll(dir)) }()
+	unconfined := os.Getenv("TIPHYS_E2E_UNCONFINED") == "1" || sandbox.Check() != nil
+	local, err := cluster.Start(context.Background(), cluster.Options{Dir: dir, Unconfined: unconfined})
+	if err != nil {
+		return err
+	}
+	config = local.Config()
+	m.Run()
+	return local.Close()
+}

@@ -1,0 +1,154 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// maxLine is where a line of output is broken, to bound memory.
+const maxLine = 1 << 20
+
+// stepOutput prints the log of each container of a workflow's pods, once and from its start.
+type stepOutput struct {
+	pods         corev1client.PodInterface
+	workflowName string
+	selector     string
+	console      *display.Console
+
+	mu      sync.Mutex
+	printed map[containerID]chan struct{} // closed at the end of the log
+}
+
+type containerID struct {
+	pod  types.UID
+	name string
+}
+
+func newStepOutput(pods corev1client.PodInterface, wf *workflow.Workflow, console *display.Console) *stepOutput {
+	return &stepOutput{
+		pods:         pods,
+		workflowName: wf.Name,
+		selector:     workflow.LabelWorkflowUID + "=" + string(wf.UID),
+		console:      console,
+		printed:      map[containerID]chan struct{}{},
+	}
+}
+
+// run follows containers as they start, until ctx ends.
+func (o *stepOutput) run(ctx context.Context) {
+	onPod := func(obj any) { o.follow(ctx, obj.(*corev1.Pod)) }
+	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+		ObjectType: &corev1.Pod{},
+		Handler:    cache.ResourceEventHandlerFuncs{AddFunc: onPod, UpdateFunc: func(_, obj any) { onPod(obj) }},
+		ListerWatcher: &cache.ListWatch{
+			ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+				opts.LabelSelector = o.selector
+				return o.pods.List(ctx, opts)
+			},
+			WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+				opts.LabelSelector = o.selector
+				return o.pods.Watch(ctx, opts)
+			},
+		},
+	})
+	informer.RunWithContext(ctx)
+}
+
+// catchUp returns once the output of a pod's finished containers is printed. It only
+// keeps lines in order: what it misses, finish prints.
+func (o *stepOutput) catchUp(ctx context.Context, podName string) {
+	if pod, err := o.pods.Get(ctx, podName, metav1.GetOptions{}); err == nil {
+		awaitAll(o.follow(ctx, pod))
+	}
+}
+
+// finish prints all that is left. No container may be running.
+func (o *stepOutput) finish(ctx context.Context) error {
+	pods, err := o.pods.List(ctx, metav1.ListOptions{LabelSelector: o.selector})
+	if err != nil {
+		return fmt.Errorf("read the steps' output: %w", err)
+	}
+	for i := range pods.Items {
+		awaitAll(o.follow(ctx, &pods.Items[i]))
+	}
+	return nil
+}
+
+func awaitAll(events []chan struct{}) {
+	for _, event := range events {
+		<-event
+	}
+}
+
+// follow starts to print each container that has started, and returns the ends of the
+// logs of those that have finished.
+func (o *stepOutput) follow(ctx context.Context, pod *corev1.Pod) (finished []chan struct{}) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if status.State.Running == nil && status.State.Terminated == nil {
+			continue
+		}
+		id := containerID{pod.UID, status.Name}
+		if o.printed[id] == nil {
+			done, earlier := make(chan struct{}), slices.Clone(finished)
+			o.printed[id] = done
+			go func() {
+				defer close(done)
+				awaitAll(earlier)
+				o.print(ctx, pod, status.Name)
+			}()
+		}
+		if status.State.Terminated != nil {
+			finished = append(finished, o.printed[id])
+		}
+	}
+	return finished
+}
+
+func (o *stepOutput) print(ctx context.Context, pod *corev1.Pod, container string) {
+	name := display.StepName(o.workflowName, pod.Annotations[workflow.AnnotationNodeName])
+	if container != workflow.MainContainer {
+		name += "/" + display.Clean(container)
+	}
+	err := o.copyLog(ctx, pod.Name, container, "  "+o.console.Step(name+" |")+" ")
+	// A container that never ran has no log, and a deleted pod's is gone.
+	if err != nil && ctx.Err() == nil && !apierrors.IsBadRequest(err) && !apierrors.IsNotFound(err) {
+		o.console.Print(fmt.Sprintf("%s %s: some output is missing: %s", o.console.Mark(workflow.Error), name, display.Clean(err.Error())))
+	}
+}
+
+func (o *stepOutput) copyLog(ctx context.Context, pod, container, prefix string) error {
+	log, err := o.pods.GetLogs(pod, &corev1.PodLogOptions{Container: container, Follow: true}).Stream(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = log.Close() }()
+	lines := bufio.NewScanner(log)
+	lines.Buffer(nil, maxLine)
+	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		return bufio.ScanLines(data, atEOF || len(data) >= maxLine)
+	})
+	for lines.Scan() {
+		if line := lines.Text(); !report.IsFrame(line) {
+			o.console.Print(prefix + display.Clean(line))
+		}
+	}
+	return lines.Err()
+}

@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tiphys-io/tiphys/internal/cluster"
+	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
+)
+
+type upOptions struct {
+	confinement
+	dir  string
+	port int
+}
+
+func newUpCommand() *cobra.Command {
+	var opts upOptions
+	cmd := &cobra.Command{
+		Use:   "up",
+		Short: "Keep a local cluster running, for kubectl and other clients",
+		Long: `Run an API server, the controller and a local node until interrupted. The server
+listens on loopback behind a token. Workflows and logs are kept in a directory,
+and are there again at the next start.`,
+		Example: `  tiphys up
+  export KUBECONFIG=~/.local/share/tiphys/cluster/kubeconfig   # in another shell
+  kubectl create -f examples/dag.yaml`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return opts.run(cmd) },
+	}
+	cmd.Flags().StringVar(&opts.dir, "dir", "", "data directory (default $XDG_DATA_HOME/tiphys/cluster, or ~/.local/share/tiphys/cluster)")
+	cmd.Flags().IntVar(&opts.port, "port", 0, "loopback port of the API server (default a free one)")
+	opts.addFlag(cmd)
+	return cmd
+}
+
+func (o *upOptions) run(cmd *cobra.Command) error {
+	if o.port < 0 || o.port > math.MaxUint16 {
+		return fmt.Errorf("--port %d: want a number from 0 to %d", o.port, math.MaxUint16)
+	}
+	dir, err := o.dataDir()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancelCause(cmd.Context())
+	defer cancel(nil)
+	defer catchSignals(cancel)()
+
+	notice, err := o.decide(sandbox.Check())
+	if err != nil {
+		return err
+	}
+	cmd.PrintErrln(notice)
+	local, err := cluster.Start(ctx, cluster.Options{Dir: dir, Port: o.port, Durable: true, Unconfined: o.unconfined})
+	if err != nil {
+		return causeOr(ctx, err)
+	}
+	cmd.PrintErrf("The cluster is up at %s until you press Ctrl-C. To use it:\n", local.Config().Host)
+	if _, err = fmt.Fprintf(cmd.OutOrStdout(), "export KUBECONFIG=%s\n", shellQuote(local.Kubeconfig())); err == nil {
+		select {
+		case <-ctx.Done():
+		case err = <-local.Failed():
+		}
+	}
+	return errors.Join(err, local.Close())
+}
+
+func (o *upOptions) dataDir() (string, error) {
+	if o.dir != "" {
+		return o.dir, nil
+	}
+	base := os.Getenv("XDG_DATA_HOME")
+	if !filepath.IsAbs(base) {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", fmt.Errorf("choose a data directory: %w; pass --dir", err)
+		}
+		base = filepath.Join(home, ".local", "share")
+	}
+	return filepath.Join(base, "tiphys", "cluster"), nil
+}
+
+// causeOr prefers the reason why ctx ended to the error that this caused.
+func causeOr(ctx context.Context, err error) error {
+	if cause := context.Cause(ctx); cause != nil {
+		return cause
+	}
+	return err
+}
+
+var plainWord = regexp.MustCompile(`^[\w./:@%+=,-]+$`)
+
+// shellQuote makes text one word of a command that the user may paste.
+func shellQuote(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}

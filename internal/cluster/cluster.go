@@ -1,0 +1,142 @@
+// Package cluster runs workflows with no Kubernetes: the embedded control plane, the
+// local node and the controller, as one thing inside the process.
+//
+// The program that imports it is also the executor and the supervisor of its steps.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/sirupsen/logrus"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/tiphys-io/tiphys/controller"
+	"github.com/tiphys-io/tiphys/internal/cluster/controlplane"
+	"github.com/tiphys-io/tiphys/internal/cluster/node"
+	_ "github.com/tiphys-io/tiphys/internal/cluster/takeover" // This binary stands in for the executor's image.
+	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+// The API server reports every request that its client abandons as an unhandled error,
+// and each shutdown abandons some. No user can act on those, so they are only warnings.
+func init() {
+	utilruntime.ErrorHandlers = []utilruntime.ErrorHandler{func(_ context.Context, err error, message string, details ...any) {
+		logrus.WithError(err).WithField("details", details).Warn(message)
+	}}
+}
+
+// Options configures a cluster.
+type Options struct {
+	// Dir holds all the data, and is hidden from confined steps.
+	Dir string
+	// Port is the loopback port of the API server; 0 picks a free one.
+	Port int
+	// Durable makes writes survive a crash of the machine.
+	Durable bool
+	// Unconfined runs steps as plain processes, for machines where sandbox.Check fails.
+	Unconfined bool
+}
+
+// Cluster is a running cluster.
+type Cluster struct {
+	plane                    *controlplane.ControlPlane
+	stopController, stopNode func()
+	failed                   chan error
+}
+
+// Start returns once workflows can be submitted. ctx bounds the start only: the
+// cluster runs until Close.
+func Start(ctx context.Context, opts Options) (*Cluster, error) {
+	settings := controller.DefaultOptions()
+	settings.ResolveEntrypoint = noEntrypoint
+
+	local, err := newNode(opts, settings.ExecutorImage)
+	if err != nil {
+		return nil, err
+	}
+	plane, err := controlplane.Start(ctx, controlplane.Options{Dir: opts.Dir, Port: opts.Port, Durable: opts.Durable, Logs: local})
+	if err != nil {
+		return nil, err
+	}
+	client, err := kubernetes.NewForConfig(plane.Config())
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("set up the node's client: %w", err), plane.Close())
+	}
+	workflows, err := controller.New(plane.Config(), settings)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("set up the controller: %w", err), plane.Close())
+	}
+	c := &Cluster{plane: plane, failed: make(chan error, 2)}
+	c.stopNode = c.background("node", func(ctx context.Context) error { return local.Run(ctx, client) })
+	c.stopController = c.background("controller", workflows.Run)
+	return c, nil
+}
+
+func newNode(opts Options, executorImage string) (*node.Node, error) {
+	if opts.Dir == "" {
+		return nil, errors.New("the cluster needs a data directory")
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, fmt.Errorf("find this program, which steps run as their executor: %w", err)
+	}
+	const executor = "/" + report.Executable
+	return node.New(node.Options{
+		Dir:        filepath.Join(opts.Dir, "node"),
+		Hide:       []string{opts.Dir},
+		Unconfined: opts.Unconfined,
+		Images: map[string]node.Image{
+			executorImage: {Programs: map[string]string{executor: self}, Entrypoint: []string{executor}},
+		},
+	})
+}
+
+// noEntrypoint agrees with the node, which has no images and takes args for the command.
+func noEntrypoint(context.Context, string, engine.EntrypointNeed) engine.Entrypoint {
+	return engine.Entrypoint{}
+}
+
+// background starts a part, and returns a function that stops it and waits for its end.
+func (c *Cluster) background(part string, run func(context.Context) error) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := run(ctx); err != nil && ctx.Err() == nil {
+			c.failed <- fmt.Errorf("the %s stopped: %w", part, err)
+		}
+	})
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+// Config returns a new client configuration with full rights.
+func (c *Cluster) Config() *rest.Config { return c.plane.Config() }
+
+// Kubeconfig returns the path of a kubeconfig file, which each start rewrites.
+func (c *Cluster) Kubeconfig() string { return c.plane.Kubeconfig() }
+
+// Failed delivers the error of a part that stopped by itself.
+func (c *Cluster) Failed() <-chan error { return c.failed }
+
+// Drain returns when no step's process is left. The API and the logs stay readable.
+func (c *Cluster) Drain() {
+	// The controller goes first, or it would answer the pods' deaths with retries.
+	c.stopController()
+	c.stopNode()
+}
+
+// Close drains and stops the cluster, whose data stays. It may be called more than once.
+func (c *Cluster) Close() error {
+	c.Drain()
+	return c.plane.Close()
+}
