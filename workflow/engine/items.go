@@ -34,7 +34,7 @@ func (i *item) keys() []string { return slices.Sorted(maps.Keys(i.fields)) }
 
 var errTooManyItems = fmt.Errorf("a loop may have at most %d items", workflow.MaxLoopItems)
 
-func listItems(step *workflow.Step, scope tmpl.Scope) (itemList, error) {
+func (p *pass) listItems(step *workflow.Step, scope tmpl.Scope) (itemList, error) {
 	var items itemList
 	var field string
 	var err error
@@ -44,7 +44,7 @@ func listItems(step *workflow.Step, scope tmpl.Scope) (itemList, error) {
 		items, err = newSequence(step.WithSequence, scope)
 	case step.WithParam != "":
 		field = "withParam"
-		items, err = paramItems(step.WithParam, scope)
+		items, err = p.paramItems(step.WithParam, scope)
 	default:
 		field = "withItems"
 		items, err = writtenItems(step.WithItems, scope)
@@ -75,20 +75,30 @@ func writtenItems(written []json.RawMessage, scope tmpl.Scope) (jsonItems, error
 	return items, nil
 }
 
-func paramItems(text string, scope tmpl.Scope) (jsonItems, error) {
+func (p *pass) paramItems(text string, scope tmpl.Scope) (jsonItems, error) {
 	text, err := tmpl.Expand(text, scope)
 	if err != nil {
 		return nil, err
 	}
-	var items jsonItems
+	items, parsed := p.lists[text]
+	if parsed {
+		return items, nil
+	}
 	if err := json.Unmarshal([]byte(text), &items); err != nil {
 		return nil, fmt.Errorf("%.200q is not a JSON list", text)
 	}
 	if len(items) > workflow.MaxLoopItems {
 		return nil, errTooManyItems
 	}
+	if p.lists == nil || len(p.lists) >= maxKeptLists {
+		p.lists = map[string]jsonItems{}
+	}
+	p.lists[text] = items
 	return items, nil
 }
+
+// maxKeptLists bounds the memory of a pass in which many loops each have a list of their own.
+const maxKeptLists = 8
 
 func (items jsonItems) Len() int { return len(items) }
 

@@ -16,7 +16,7 @@ func (p *pass) openLoop(c *call, begun bool) (itemList, *workflow.Node) {
 	if !begun && !p.mayBegin(c) {
 		return nil, nil
 	}
-	items, err := listItems(c.step, c.scope)
+	items, err := p.listItems(c.step, c.scope)
 	switch {
 	case begun && err != nil:
 		return lostItems{err: err}, nil

@@ -33,6 +33,8 @@ type pass struct {
 	withheld map[string]error
 	// built keeps pods from one walk to the next.
 	built map[string]*corev1.Pod
+	// lists does the same for parsed withParam values, by their text.
+	lists map[string]jsonItems
 
 	round
 }

@@ -21,12 +21,18 @@ type tally struct {
 	resources   workflow.ResourcesDuration
 }
 
+func (t *tally) addProgress(node *workflow.Node) {
+	if isLeaf(node.Type) && !dormant(node) {
+		done, total := parseProgress(node.Progress)
+		t.done, t.total = t.done+done, t.total+total
+	}
+}
+
 func (t *tally) add(node *workflow.Node) {
+	t.addProgress(node)
 	if !isLeaf(node.Type) || dormant(node) {
 		return
 	}
-	done, total := parseProgress(node.Progress)
-	t.done, t.total = t.done+done, t.total+total
 	for name, amount := range node.ResourcesDuration {
 		if t.resources == nil {
 			t.resources = workflow.ResourcesDuration{}
@@ -41,6 +47,9 @@ func formatProgress(done, total int) string { return strconv.Itoa(done) + "/" + 
 
 // parseProgress takes whatever is not a valid "N/M" for "0/1".
 func parseProgress(text string) (done, total int) {
+	if text == "1/1" {
+		return 1, 1
+	}
 	left, right, _ := strings.Cut(text, "/")
 	done, doneErr := strconv.Atoi(left)
 	total, totalErr := strconv.Atoi(right)
@@ -71,16 +80,19 @@ func finalProgress(node *workflow.Node) string {
 
 // walk visits each node that can be reached from start, once.
 func (g *graph) walk(start *workflow.Node, visit func(*workflow.Node)) {
-	seen := make(map[*workflow.Node]struct{}, len(start.Children)+1)
-	seen[start] = struct{}{}
+	seen := map[*workflow.Node]bool{start: true}
 	for stack := []*workflow.Node{start}; len(stack) > 0; {
 		node := stack[len(stack)-1]
 		stack = stack[:len(stack)-1]
 		visit(node)
+		isGroup := node.Type == workflow.NodeStepGroup || node.Type == workflow.NodeTaskGroup
 		for _, id := range node.Children {
-			child := g.nodes[id]
-			if _, visited := seen[child]; child != nil && !visited {
-				seen[child] = struct{}{}
+			switch child := g.nodes[id]; {
+			case child == nil:
+			case isGroup && len(child.Children) == 0 && isLeaf(child.Type):
+				visit(child) // an item has no other parent, so a wide loop need not be remembered
+			case !seen[child]:
+				seen[child] = true
 				stack = append(stack, child)
 			}
 		}
@@ -123,7 +135,7 @@ func (p *pass) summarize() {
 	}
 	for _, group := range groups {
 		var sum tally
-		p.walk(p.nodes[group.ID], sum.add)
+		p.walk(p.nodes[group.ID], sum.addProgress)
 		if sum.total > 0 && sum.progress() != group.Progress {
 			p.edit(group.ID).Progress = sum.progress()
 		}
