@@ -154,14 +154,14 @@ func (h *harness) run(want workflow.Phase, spec string) *workflow.Workflow {
 	return h.awaitEnd(want)
 }
 
-// awaitIdling returns once the step at path, which runs idle, has set its trap.
-func (h *harness) awaitIdling(path string) *workflow.Workflow {
+// awaitIdling returns once the entrypoint, which runs idle, has set its trap.
+func (h *harness) awaitIdling() *workflow.Workflow {
 	h.Helper()
-	wf := h.await(name+path+" runs", func(wf *workflow.Workflow) bool {
-		node := find(wf, path)
+	wf := h.await("the step runs", func(wf *workflow.Workflow) bool {
+		node := find(wf, "")
 		return node != nil && node.Phase == workflow.Running
 	})
-	h.eventually(name+path+" idles", func() bool { return h.log(wf, path) == "idling\n" })
+	h.eventually("the step idles", func() bool { return h.log(wf, "") == "idling\n" })
 	return wf
 }
 

@@ -44,7 +44,7 @@ func TestDeletingARunningWorkflowFreesItsPod(t *testing.T) {
 		t.Run(string(policy), func(t *testing.T) {
 			h := start(t)
 			h.submit(idleSpec)
-			pod := h.pod(h.awaitIdling(""), "")
+			pod := h.pod(h.awaitIdling(), "")
 			equal(h, "the running pod's finalizers", fmt.Sprint(pod.Finalizers), "[workflows.argoproj.io/status]")
 			equal(h, "the running pod's completed label", pod.Labels[workflow.LabelCompleted], "false")
 			letGo := h.hold(pod)
@@ -66,7 +66,7 @@ func TestDeletingARunningWorkflowFreesItsPod(t *testing.T) {
 func TestDeletedPodEndsItsStep(t *testing.T) {
 	h := start(t)
 	h.submit(idleSpec)
-	pod := h.pod(h.awaitIdling(""), "")
+	pod := h.pod(h.awaitIdling(), "")
 	h.must(h.kube.CoreV1().Pods(h.namespace).Delete(t.Context(), pod.Name, metav1.DeleteOptions{}))
 
 	equal(h, "the message", h.awaitEnd(workflow.Error).Status.Message, "pod deleted")
@@ -80,7 +80,7 @@ func TestShutdownStopsStepsAndKeepsTheirLogs(t *testing.T) {
 			h.submit(`
   onExit: last` + idleSpec + `
   - {name: last, container: {image: busybox, command: ["true"]}}`)
-			h.awaitIdling("")
+			h.awaitIdling()
 			h.patch(fmt.Sprintf(`{"spec": {"shutdown": %q}}`, strategy))
 			wf := h.awaitEnd(workflow.Failed)
 

@@ -33,6 +33,7 @@ type stepOutput struct {
 
 	mu      sync.Mutex
 	printed map[containerID]chan struct{} // closed at the end of the log
+	ended   map[string][]chan struct{}    // by pod name, once its main container has finished
 }
 
 type containerID struct {
@@ -47,6 +48,7 @@ func newStepOutput(pods corev1client.PodInterface, wf *workflow.Workflow, consol
 		selector:     workflow.LabelWorkflowUID + "=" + string(wf.UID),
 		console:      console,
 		printed:      map[containerID]chan struct{}{},
+		ended:        map[string][]chan struct{}{},
 	}
 }
 
@@ -73,9 +75,15 @@ func (o *stepOutput) run(ctx context.Context) {
 // catchUp returns once the output of a pod's finished containers is printed. It only
 // keeps lines in order: what it misses, finish prints.
 func (o *stepOutput) catchUp(ctx context.Context, podName string) {
-	if pod, err := o.pods.Get(ctx, podName, metav1.GetOptions{}); err == nil {
-		awaitAll(o.follow(ctx, pod))
+	o.mu.Lock()
+	logs, known := o.ended[podName]
+	o.mu.Unlock()
+	if !known { // The controller heard of the end before we did.
+		if pod, err := o.pods.Get(ctx, podName, metav1.GetOptions{}); err == nil {
+			logs = o.follow(ctx, pod)
+		}
 	}
+	awaitAll(logs)
 }
 
 // finish prints all that is left. No container may be running.
@@ -117,6 +125,9 @@ func (o *stepOutput) follow(ctx context.Context, pod *corev1.Pod) (finished []ch
 		}
 		if status.State.Terminated != nil {
 			finished = append(finished, o.printed[id])
+			if status.Name == workflow.MainContainer {
+				o.ended[pod.Name] = finished
+			}
 		}
 	}
 	return finished
