@@ -41,7 +41,7 @@ func newClients(base *rest.Config, options *Options) (*clients, error) {
 	limited.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(float32(options.QPS), options.Burst)
 
 	lease := rest.CopyConfig(unlimited)
-	lease.Timeout = renewDeadline / 2 // so that one hung call leaves time for another
+	lease.Timeout = defaultLeaseTiming.renewDeadline / 2 // so that one hung call leaves time for another
 
 	var c clients
 	var errs [6]error

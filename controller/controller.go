@@ -25,6 +25,7 @@ import (
 // Controller runs the workflows of a cluster, or of one namespace.
 type Controller struct {
 	options    Options
+	lease      leaseTiming
 	clients    *clients
 	informers  *informers
 	settings   *settings
@@ -53,7 +54,7 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Controller{options: options, clients: clients, informers: informers, settings: newSettings(options.Log)}
+	c := &Controller{options: options, lease: defaultLeaseTiming, clients: clients, informers: informers, settings: newSettings(options.Log)}
 	c.metrics = newMetrics(options.Registerer, informers)
 	c.events = newEvents(c.settings)
 	c.workflows = queue.New[cache.ObjectName](queue.Config{
@@ -107,6 +108,7 @@ func (c *Controller) lead(ctx context.Context) {
 	defer c.synced.Store(false)
 	var running sync.WaitGroup
 	defer running.Wait()
+	defer c.reconciler.entrypoints.Close()
 	defer c.events.start(c.clients.eventCore)()
 	for _, informer := range c.informers.all() {
 		running.Go(func() { informer.RunWithContext(ctx) })

@@ -95,7 +95,7 @@ func (p *pass) fetch(ctx context.Context, needs *engine.Needs) (learned bool, er
 		return reads < maxReads && readErr == nil
 	}
 	for _, need := range needs.Entrypoints {
-		note(p.fetchEntrypoint(ctx, need), nil)
+		note(p.fetchEntrypoint(need), nil)
 	}
 	for _, name := range needs.ConfigMaps {
 		if !note(p.fetchConfigMap(ctx, name)) {
@@ -115,13 +115,13 @@ func (p *pass) fetch(ctx context.Context, needs *engine.Needs) (learned bool, er
 	return learned, err
 }
 
-func (p *pass) fetchEntrypoint(ctx context.Context, need engine.EntrypointNeed) bool {
+func (p *pass) fetchEntrypoint(need engine.EntrypointNeed) bool {
 	if image, ok := p.settings.get().Images[need.Image]; ok {
 		put(&p.memory.facts.Entrypoints, need.Image, engine.Entrypoint{Entrypoint: image.Entrypoint, Cmd: image.Cmd})
 		return true
 	}
 	queue, name := p.queue, p.name
-	answer, ok := p.entrypoints.Get(ctx, name.Namespace, need, name.Name, func() { queue.Add(name) })
+	answer, ok := p.entrypoints.Get(name.Namespace, need, name.Name, func() { queue.Add(name) })
 	if !ok {
 		p.incomplete = true
 		return false

@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/tools/leaderelection"
@@ -16,11 +17,10 @@ import (
 // leaseName is Argo's, so that the two controllers exclude each other in one namespace.
 const leaseName = "workflow-controller"
 
-const (
-	leaseDuration = 15 * time.Second
-	renewDeadline = 10 * time.Second
-	retryPeriod   = 2 * time.Second
-)
+// leaseTiming must leave a leader that cannot renew the time to stop before its lease runs out.
+type leaseTiming struct{ duration, renewDeadline, retryPeriod time.Duration }
+
+var defaultLeaseTiming = leaseTiming{duration: 15 * time.Second, renewDeadline: 10 * time.Second, retryPeriod: 2 * time.Second}
 
 // elect leads while it holds the lease, and gives the lease up only after all work has stopped.
 func (c *Controller) elect(ctx context.Context) error {
@@ -28,19 +28,22 @@ func (c *Controller) elect(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("naming this candidate: %w", err)
 	}
+	lock := &resourcelock.LeaseLock{
+		LeaseMeta:  metav1.ObjectMeta{Namespace: c.options.Namespace, Name: leaseName},
+		Client:     c.clients.leases,
+		LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())},
+	}
 	elected := make(chan context.Context, 1)
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: &resourcelock.LeaseLock{
-			LeaseMeta:  metav1.ObjectMeta{Namespace: c.options.Namespace, Name: leaseName},
-			Client:     c.clients.leases,
-			LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())},
-		},
-		LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod,
-		ReleaseOnCancel: true,
+		Lock: lock, LeaseDuration: c.lease.duration, RenewDeadline: c.lease.renewDeadline, RetryPeriod: c.lease.retryPeriod,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(term context.Context) { elected <- term },
 			OnStoppedLeading: func() {},
-			OnNewLeader:      func(string) { c.sawLeader.Store(true) },
+			OnNewLeader: func(holder string) {
+				if holder != "" && holder != lock.Identity() {
+					c.sawLeader.Store(true)
+				}
+			},
 		},
 	})
 	if err != nil {
@@ -55,6 +58,9 @@ func (c *Controller) elect(ctx context.Context) error {
 	defer func() {
 		resign()
 		<-resigned
+		if err := release(context.WithoutCancel(ctx), lock); err != nil {
+			c.options.Log.WithError(err).Warn("Cannot give up the leader lease; it will expire")
+		}
 	}()
 
 	select {
@@ -70,4 +76,18 @@ func (c *Controller) elect(ctx context.Context) error {
 		return errors.New("lost the leader lease")
 	}
 	return nil
+}
+
+// release frees the lease if we hold it. The elector's ReleaseOnCancel would do so after a failed
+// renewal too, before it ends the term, and we would work on while another leads.
+func release(ctx context.Context, lock resourcelock.Interface) error {
+	record, _, err := lock.Get(ctx)
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	if err != nil || record.HolderIdentity != lock.Identity() {
+		return err
+	}
+	record.HolderIdentity, record.LeaseDurationSeconds = "", 1
+	return lock.Update(ctx, *record)
 }

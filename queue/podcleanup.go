@@ -71,6 +71,8 @@ type PodCleanup struct {
 	// claimed holds the UIDs of pods whose release is queued or done, to spare a
 	// second patch while the cache still shows the finalizer. Forgetting one is harmless.
 	claimed *lru.Cache
+	// claiming makes a claim atomic. No event handler takes it.
+	claiming sync.Mutex
 }
 
 const (
@@ -145,6 +147,8 @@ func (c *PodCleanup) enqueue(pod *corev1.Pod, path Path, stop bool) {
 }
 
 func (c *PodCleanup) claim(uid types.UID) bool {
+	c.claiming.Lock()
+	defer c.claiming.Unlock()
 	if _, taken := c.claimed.Get(uid); taken {
 		return false
 	}

@@ -82,7 +82,7 @@ func (q *Queue[K]) work(ctx context.Context, process func(context.Context, K) er
 	case err == nil:
 		q.keys.Forget(key)
 	case ctx.Err() == nil:
-		q.config.Log.WithFields(logrus.Fields{"queue": q.config.Name, "key": key}).WithError(err).Warn("Will retry")
+		q.config.Log.WithFields(logrus.Fields{"queue": q.config.Name, "key": fmt.Sprint(key)}).WithError(err).Warn("Will retry")
 		q.keys.AddRateLimited(key)
 	}
 	return true

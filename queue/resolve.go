@@ -31,6 +31,7 @@ func (c *PodCleanup) resolveDeleted(t task) error {
 		c.enqueue(pod, PathIndex, false) // deleting them is the garbage collector's business
 	}
 	c.parked.Delete(t.owner)
+	c.CheckOwner(t.workflow, t.owner) // the check of a pod that was cached just now has stood back for us
 
 	nodes, err := final.Nodes()
 	if err != nil {

@@ -30,6 +30,10 @@ type Cache struct {
 	resolve Resolver
 	answers *cache.LRUExpireCache
 	slots   chan struct{}
+	// A lookup is shared, so it ends with the cache rather than with whoever asked first.
+	lifetime context.Context
+	cancel   context.CancelFunc
+	lookups  sync.WaitGroup
 
 	mu      sync.Mutex
 	waiters map[question]map[string]func()
@@ -40,15 +44,22 @@ type question struct{ namespace, image, serviceAccount, pullSecrets string }
 
 // NewCache returns an empty cache.
 func NewCache(resolve Resolver) *Cache {
+	lifetime, cancel := context.WithCancel(context.Background())
 	return &Cache{
-		resolve: resolve, answers: cache.NewLRUExpireCache(cacheSize),
+		resolve: resolve, answers: cache.NewLRUExpireCache(cacheSize), lifetime: lifetime, cancel: cancel,
 		slots: make(chan struct{}, maxLookups), waiters: map[question]map[string]func(){},
 	}
 }
 
+// Close ends the lookups that are under way, and waits for them. It must come after the last call to Get.
+func (c *Cache) Close() {
+	c.cancel()
+	c.lookups.Wait()
+}
+
 // Get returns the answer if it is known. If not, it starts the lookup, and calls
 // ready, once for each distinct asker, when it is worth asking again.
-func (c *Cache) Get(ctx context.Context, namespace string, need engine.EntrypointNeed, asker string, ready func()) (engine.Entrypoint, bool) {
+func (c *Cache) Get(namespace string, need engine.EntrypointNeed, asker string, ready func()) (engine.Entrypoint, bool) {
 	q := question{namespace, need.Image, need.ServiceAccountName, strings.Join(need.PullSecrets, "/")}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -58,15 +69,15 @@ func (c *Cache) Get(ctx context.Context, namespace string, need engine.Entrypoin
 	}
 	if c.waiters[q] == nil {
 		c.waiters[q] = map[string]func(){}
-		go c.lookUp(context.WithoutCancel(ctx), q, need)
+		c.lookups.Go(func() { c.lookUp(q, need) })
 	}
 	c.waiters[q][asker] = ready
 	return engine.Entrypoint{}, false
 }
 
-func (c *Cache) lookUp(ctx context.Context, q question, need engine.EntrypointNeed) {
+func (c *Cache) lookUp(q question, need engine.EntrypointNeed) {
 	c.slots <- struct{}{}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(c.lifetime, timeout)
 	answer := c.resolve(ctx, q.namespace, need)
 	cancel()
 	<-c.slots

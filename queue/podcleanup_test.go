@@ -1,0 +1,255 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"testing"
+
+	"golang.org/x/time/rate"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/tiphys-io/tiphys/indexes"
+	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
+	"github.com/tiphys-io/tiphys/internal/cluster/controlplane"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+var plane *controlplane.ControlPlane
+
+func TestMain(m *testing.M) { os.Exit(clustertest.Main(m, controlplane.Options{}, &plane)) }
+
+const (
+	ownerUID types.UID = "owner"
+	budget             = 1000
+)
+
+// bench has real pods, and an index and a view of their workflow that lag as a test says.
+type bench struct {
+	*testing.T
+	*PodCleanup
+	name         cache.ObjectName
+	pods         corev1client.PodInterface
+	cached, live *metav1.ObjectMeta
+	liveReads    int
+	released     []Path
+}
+
+func newBench(t *testing.T) *bench {
+	b := &bench{T: t, name: cache.NewObjectName(clustertest.Namespace(t, plane.Config()), "wf")}
+	client, err := corev1client.NewForConfig(plane.Config())
+	b.must(err)
+	b.pods = client.Pods(b.name.Namespace)
+	b.PodCleanup = NewPodCleanup(PodCleanupConfig{
+		Config: testConfig(1), Client: client, Pods: cache.NewIndexer(cache.MetaNamespaceKeyFunc, indexes.Pods()), Owners: b,
+		Budget: rate.NewLimiter(1e-6, budget), Released: func(path Path) { b.released = append(b.released, path) },
+	})
+	t.Cleanup(b.tasks.keys.ShutDown)
+	return b
+}
+
+func (b *bench) Cached(cache.ObjectName) *metav1.ObjectMeta { return b.cached }
+
+func (b *bench) Live(context.Context, cache.ObjectName) (*metav1.ObjectMeta, error) {
+	b.liveReads++
+	return b.live, nil
+}
+
+func (b *bench) must(err error) {
+	b.Helper()
+	if err != nil {
+		b.Fatal(err)
+	}
+}
+
+// create makes a held pod of the run "1" that the index does not know of.
+func (b *bench) create(name string, owner types.UID, otherFinalizers ...string) *corev1.Pod {
+	pod, err := b.pods.Create(b.Context(), &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: name, Finalizers: append([]string{workflow.PodFinalizer}, otherFinalizers...),
+			Labels:      map[string]string{workflow.LabelWorkflow: "wf", workflow.LabelWorkflowUID: string(owner), workflow.LabelCompleted: "false"},
+			Annotations: map[string]string{workflow.AnnotationRun: "1"},
+		},
+		Spec: corev1.PodSpec{NodeName: "node-1", Containers: []corev1.Container{{Name: "main", Image: "busybox"}}},
+	}, metav1.CreateOptions{})
+	b.must(err)
+	return pod
+}
+
+func (b *bench) index(pod *corev1.Pod) { b.must(b.config.Pods.Add(pod)) }
+
+func (b *bench) get(name string) *corev1.Pod {
+	pod, err := b.pods.Get(b.Context(), name, metav1.GetOptions{})
+	b.must(err)
+	return pod
+}
+
+func (b *bench) destroy(name string) {
+	_, err := b.pods.Patch(b.Context(), name, types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})
+	b.must(errors.Join(err, b.pods.Delete(b.Context(), name, *metav1.NewDeleteOptions(0))))
+}
+
+// drain works through the queue, in which nothing may fail, and checks all that has been released.
+func (b *bench) drain(want ...Path) {
+	b.Helper()
+	for b.tasks.keys.Len() > 0 {
+		b.tasks.work(b.Context(), func(ctx context.Context, t task) error {
+			if err := b.process(ctx, t); err != nil {
+				b.Errorf("%s: %v", t, err)
+			}
+			return nil
+		})
+	}
+	if slices.Sort(b.released); !slices.Equal(b.released, want) {
+		b.Errorf("released by %v, want %v", b.released, want)
+	}
+}
+
+func (b *bench) held(name string) bool {
+	return slices.Contains(b.get(name).Finalizers, workflow.PodFinalizer)
+}
+
+type deleted struct {
+	name  cache.ObjectName
+	nodes workflow.Nodes
+	err   error
+}
+
+func (d deleted) Meta() *metav1.ObjectMeta {
+	return &metav1.ObjectMeta{Namespace: d.name.Namespace, Name: d.name.Name, UID: ownerUID}
+}
+
+func (d deleted) Nodes() (workflow.Nodes, error) { return d.nodes, d.err }
+
+func TestReleaseRemovesOurFinalizerAloneAndOnce(t *testing.T) {
+	b := newBench(t)
+	pod := b.create("pod", ownerUID, "example.com/a", "example.com/b")
+	for range 2 {
+		b.Release(pod)
+		b.drain(PathRecorded)
+	}
+	if pod = b.get("pod"); !slices.Equal(pod.Finalizers, []string{"example.com/a", "example.com/b"}) || pod.Labels[workflow.LabelCompleted] != "true" {
+		t.Errorf("finalizers %v, labels %v", pod.Finalizers, pod.Labels)
+	}
+}
+
+func TestReleaseSparesAPodThatTookTheName(t *testing.T) {
+	for _, host := range []string{"node-1", ""} {
+		b := newBench(t)
+		gone, replaced := b.create("gone", ownerUID), b.create("replaced", ownerUID)
+		b.destroy("gone")
+		b.destroy("replaced")
+		b.create("replaced", ownerUID)
+
+		gone.Spec.NodeName, replaced.Spec.NodeName = host, host
+		b.Release(gone)
+		b.Release(replaced)
+		b.drain()
+		if pod := b.get("replaced"); !b.held("replaced") || pod.DeletionTimestamp != nil || pod.Spec.ActiveDeadlineSeconds != nil {
+			t.Errorf("host %q: the new pod was touched: %v", host, pod)
+		}
+	}
+}
+
+func TestDeletionFallsBackToNodesOnlyForWhatTheIndexMisses(t *testing.T) {
+	b := newBench(t)
+	b.index(b.create("wf-work-1", ownerUID))
+	b.create("wf-work-2", ownerUID)
+	b.create("wf-work-3", "successor")
+	nodes := workflow.Nodes{"wf": {ID: "wf", Type: workflow.NodeSteps}}
+	for _, id := range []string{"wf-1", "wf-2", "wf-3", "wf-4"} { // the last has no pod
+		nodes[id] = &workflow.Node{ID: id, Type: workflow.NodePod, TemplateName: "work"}
+	}
+	b.WorkflowDeleted(deleted{name: b.name, nodes: nodes})
+	b.drain(PathFallback, PathIndex)
+	if b.held("wf-work-1") || b.held("wf-work-2") || !b.held("wf-work-3") {
+		t.Error("want the first two pods released, and the successor's held")
+	}
+	if spent := budget - int(b.config.Budget.Tokens()); spent != 5 {
+		t.Errorf("spent %d of the budget, want 3 reads and 2 patches", spent)
+	}
+}
+
+func TestOrphanCheckFindsWhatUnreadableNodesHid(t *testing.T) {
+	b := newBench(t)
+	late := b.create("late", ownerUID)
+	b.WorkflowDeleted(deleted{name: b.name, err: errors.New("corrupt")})
+	b.drain()
+
+	b.index(late)
+	b.CheckOwner(b.name, ownerUID)
+	b.drain(PathOrphan)
+	if b.liveReads > 0 {
+		t.Error("read a workflow that is known to be deleted")
+	}
+}
+
+// hookedIndex calls a function after each query.
+type hookedIndex struct {
+	cache.Indexer
+	after func()
+}
+
+func (h hookedIndex) ByIndex(index, key string) ([]any, error) {
+	defer h.after()
+	return h.Indexer.ByIndex(index, key)
+}
+
+func TestPodCachedWhileADeletionIsResolvedIsNotMissed(t *testing.T) {
+	b := newBench(t)
+	late := b.create("late", ownerUID)
+	var arrived bool
+	b.config.Pods = hookedIndex{b.config.Pods, func() {
+		if !arrived { // as its event, on another worker
+			arrived = true
+			b.index(late)
+			b.must(b.process(t.Context(), task{kind: checkOwner, workflow: b.name, owner: ownerUID}))
+		}
+	}}
+	b.WorkflowDeleted(deleted{name: b.name})
+	b.drain(PathOrphan)
+}
+
+func TestOrphanCheck(t *testing.T) {
+	finished := func(run string) *metav1.ObjectMeta {
+		return &metav1.ObjectMeta{
+			UID: ownerUID, Labels: map[string]string{workflow.LabelCompleted: "true"}, Annotations: map[string]string{workflow.AnnotationRun: run},
+		}
+	}
+	running, successor := &metav1.ObjectMeta{UID: ownerUID}, &metav1.ObjectMeta{UID: "successor"}
+	for name, test := range map[string]struct {
+		cached, live      *metav1.ObjectMeta
+		reads             int
+		released, stopped bool
+	}{
+		"running":                   {cached: running},
+		"not yet cached":            {live: running, reads: 1},
+		"cached as its predecessor": {cached: &metav1.ObjectMeta{UID: "predecessor"}, live: running, reads: 1},
+		"retried since":             {cached: finished("0"), live: running, reads: 1},
+		"absent":                    {reads: 1, released: true},
+		"replaced":                  {cached: successor, live: successor, reads: 1, released: true},
+		"being deleted":             {cached: &metav1.ObjectMeta{UID: ownerUID, DeletionTimestamp: new(metav1.Now())}, released: true},
+		"finished":                  {cached: finished("1"), released: true, stopped: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t)
+			b.cached, b.live = test.cached, test.live
+			b.index(b.create("a", ownerUID))
+			b.index(b.create("b", ownerUID))
+			var want []Path
+			if test.released {
+				want = []Path{PathOrphan, PathOrphan}
+			}
+			b.CheckOwner(b.name, ownerUID)
+			b.drain(want...)
+			if stopped := b.get("a").Spec.ActiveDeadlineSeconds != nil; b.liveReads != test.reads || b.held("a") == test.released || stopped != test.stopped {
+				t.Errorf("%d live reads, held %t, stopped %t", b.liveReads, b.held("a"), stopped)
+			}
+		})
+	}
+}
