@@ -84,9 +84,9 @@ func TestLargestResultArrivesWholeAndIsPassedOn(t *testing.T) {
 func TestValuesArriveByteForByte(t *testing.T) {
 	h := start(t)
 	const (
-		awkward = "\"double\" 'single' `back` \\n \\\\ \\\" <&> %s $HOME\n\n\tIásōn Ἀργώ 船 🚢 12345678901234567890123 end"
+		awkward = "\"double\" 'single' `back` \\n \\\\ \\\" <&> %s $HOME $$ $$$$\n\n\tIásōn Ἀργώ 船 🚢 12345678901234567890123 end"
 		// Kubernetes itself expands these in a command or a variable, so they take the other routes.
-		dollars = awkward + " $$ $$$$ $(PATH) $$(PATH)"
+		dollars = awkward + " $(PATH) $$(PATH)"
 	)
 	wf := h.run(workflow.Succeeded, `
   arguments:

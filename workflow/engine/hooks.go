@@ -13,7 +13,7 @@ import (
 type hooked struct {
 	nodeID string
 	hooks  map[string]workflow.Hook
-	// onExit is the short form of the exit hook: a template that gets the workflow's arguments.
+	// onExit is the short form of the exit hook. Like one that has no arguments, it gets the workflow's.
 	onExit string
 	frame  *frame
 	scope  tmpl.Scope
@@ -72,7 +72,7 @@ func (p *pass) runHooks(h *hooked) (exit *workflow.Node, done bool) {
 	}
 	c := p.hookCall(h, node.Name+exitSuffix, hook)
 	c.onExit = true
-	if h.onExit != "" {
+	if len(hook.Arguments.Parameters) == 0 {
 		c.arguments = p.workflowArguments
 	}
 	if h.detachedExit {

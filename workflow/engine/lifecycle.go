@@ -155,6 +155,9 @@ func (p *pass) runWorkflow() {
 	if phase != workflow.Succeeded && spec.Shutdown != "" {
 		phase, message = workflow.Failed, stoppedMessage(spec.Shutdown)
 	}
+	if phase != workflow.Succeeded && message == "" && p.halt != nil {
+		message = p.halt.message // a failed DAG has none of its own
+	}
 	p.complete(phase, message)
 }
 
