@@ -11,6 +11,10 @@ linters:
     - nilerr
     - unconvert
     - unparam
+  settings:
+    misspell:
+      # The tests of near-miss suggestions need these.
+      ignore-rules: [tempalte, nmae, suceeded]
 formatters:
   enable:
     - gofmt

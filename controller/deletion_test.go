@@ -24,7 +24,7 @@ func TestDeletedWorkflowsPodsAreFoundInTheIndex(t *testing.T) {
 
 	w.remove("wf")
 	c.released(queue.PathIndex, 3)
-	w.awaitRelease("wf")
+	w.awaitRelease()
 	if reads := c.seen("GET pods"); len(reads) > 0 {
 		t.Errorf("read %d pods that were in the index", len(reads))
 	}
@@ -42,7 +42,7 @@ func TestDeletedWorkflowsPodsAreFoundInItsNodesWhenTheIndexLags(t *testing.T) {
 
 			w.remove("wf")
 			c.released(queue.PathFallback, 2)
-			w.awaitRelease("wf")
+			w.awaitRelease()
 		})
 	}
 }

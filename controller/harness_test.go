@@ -166,9 +166,9 @@ func (w *world) awaitPods(name string, count int) (pods []corev1.Pod) {
 
 func held(pod corev1.Pod) bool { return slices.Contains(pod.Finalizers, workflow.PodFinalizer) }
 
-func (w *world) awaitRelease(name string) {
+func (w *world) awaitRelease() {
 	w.Helper()
-	w.await("the release of the pods of "+name, func() bool { return !slices.ContainsFunc(w.podsOf(name), held) })
+	w.await("the release of the pods of wf", func() bool { return !slices.ContainsFunc(w.podsOf("wf"), held) })
 }
 
 func (w *world) patchPod(name, patch string, subresource ...string) {

@@ -207,7 +207,7 @@ func TestRetryWaitsForTheOldPodAndIgnoresItsOutcome(t *testing.T) {
 	w.awaitNodeMessage("wf", "of an earlier run")
 
 	close(release)
-	w.awaitRelease("wf")
+	w.awaitRelease()
 	w.patchPod(old.Name, `{"metadata":{"finalizers":null}}`)
 	w.drive("wf")
 }
@@ -264,7 +264,7 @@ func TestStopExpiresScheduledPodsAndDeletesTheRest(t *testing.T) {
 
 	w.patch("wf", `{"spec":{"shutdown":"Stop"}}`)
 	w.ends("wf", workflow.Failed)
-	w.awaitRelease("wf")
+	w.awaitRelease()
 	left := w.awaitPods("wf", 1)[0]
 	if deadline := left.Spec.ActiveDeadlineSeconds; left.Name != scheduled || left.DeletionTimestamp != nil || deadline == nil || *deadline != 1 {
 		t.Errorf("left pod %s with deadline %v and deletion %v, want %s expired", left.Name, deadline, left.DeletionTimestamp, scheduled)

@@ -43,7 +43,7 @@ func TestOneStepCostsFourWrites(t *testing.T) {
 	w.exit("wf", 0)
 	w.ends("wf", workflow.Succeeded)
 	c.awaitCachedPods(0)
-	w.awaitRelease("wf")
+	w.awaitRelease()
 	c.reconcile("wf")
 	if calls := c.seen("GET", "POST", "PUT", "PATCH", "DELETE"); len(calls) > 4 {
 		t.Errorf("made %d calls: %v", len(calls), calls)
@@ -153,7 +153,7 @@ func TestWorkflowThatCannotFitEndsAndReleasesItsPods(t *testing.T) {
 				}
 			}
 			w.contains(w.ends("wf", workflow.Error).Status.Message, "too large to store", "split it")
-			w.awaitRelease("wf")
+			w.awaitRelease()
 		})
 	}
 }

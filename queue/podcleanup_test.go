@@ -24,10 +24,9 @@ var plane *controlplane.ControlPlane
 
 func TestMain(m *testing.M) { os.Exit(clustertest.Main(m, controlplane.Options{}, &plane)) }
 
-const (
-	ownerUID types.UID = "owner"
-	budget             = 1000
-)
+const ownerUID types.UID = "owner"
+
+const budget = 1000
 
 // bench has real pods, and an index and a view of their workflow that lag as a test says.
 type bench struct {

@@ -36,6 +36,7 @@ func planRelease(pod *corev1.Pod, path Path, stop bool) release {
 	r := release{pod: pod.Name, uid: pod.UID, path: path}
 	switch {
 	case !stop || pod.DeletionTimestamp != nil || atRest(pod):
+		r.stop = leaveAlone
 	case pod.Spec.NodeName == "":
 		r.stop = remove
 	default:
