@@ -1,6 +1,6 @@
 // Package executor is tiphys-exec, the program that runs inside a step's pod.
 // "init" copies it and the step's files into shared volumes; "run" runs the
-// step's command and reports its outputs.
+// step's command and reports its outputs; "drain" asks a run to shut down safely.
 //
 // It runs in images that we know nothing about, so it uses the standard library
 // alone. It has no network access or Kubernetes rights to rely on, and it takes
@@ -26,7 +26,9 @@ const (
 const usage = `usage:
   tiphys-exec init [--install=PATH] [FILE]...
   tiphys-exec run --termination-log=PATH [--limit=BYTES] [--logs-on-error]
-                  [--result] [--parameter=NAME=PATH]... -- COMMAND [ARG]...`
+                  [--result] [--parameter=NAME=PATH]...
+                  [--control=DIR [--shutdown-command=ARG]...] -- COMMAND [ARG]...
+  tiphys-exec drain --control=DIR [--kill]`
 
 // Main runs the executor with the arguments that follow the program's name, and
 // returns its exit code. It takes over the process's signals and children.
@@ -50,6 +52,15 @@ func Main(args []string) int {
 			return fail(exitUsage, fmt.Errorf("%w\n%s", err, usage))
 		}
 		return run(request)
+	case "drain":
+		request, err := report.ParseDrain(args[1:])
+		if err != nil {
+			return fail(exitUsage, fmt.Errorf("%w\n%s", err, usage))
+		}
+		if err := drain(request); err != nil {
+			return fail(exitFailure, fmt.Errorf("ask for a shutdown: %w", err))
+		}
+		return 0
 	default:
 		return fail(exitUsage, fmt.Errorf("unknown command %q\n%s", args[0], usage))
 	}

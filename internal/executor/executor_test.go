@@ -288,6 +288,10 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 		`unknown command "walk"`:        {"walk"},
 		"--termination-log is required": {"run", "--", "true"},
 		"want NAME=PATH":                {"run", "--parameter=x"},
+		"--control is required":         {"drain"},
+		`unexpected argument "kill"`:    {"drain", "--control=x", "kill"},
+		"needs --control":               {"run", "--termination-log=x", "--shutdown-command=x"},
+		"missing: no such file":         {"drain", "--control=" + filepath.Join(t.TempDir(), "missing")},
 		"content in $TIPHYS_FILE_0_0":   {"init", filepath.Join(t.TempDir(), "file")},
 	} {
 		if output, err := executor(t, args...).CombinedOutput(); err == nil || !strings.Contains(string(output), want) {

@@ -32,7 +32,7 @@ func run(request *report.Run) int {
 	if request.LogsOnError {
 		stdoutCopies, stderrCopies = append(stdoutCopies, logs), append(stderrCopies, logs)
 	}
-	code, err := execute(request.Command, signals, stdoutCopies, stderrCopies)
+	code, err := execute(request, signals, stdoutCopies, stderrCopies)
 
 	message := readMessage(request.TerminationLog)
 	switch {
@@ -43,18 +43,23 @@ func run(request *report.Run) int {
 		message = report.Tail(logs.String(), fallbackLogBytes)
 	}
 	termination, frames := report.Encode(collect(request, stdout.String()), message, request.Limit)
+	// A shutdown command writes straight to the log, and may have left a line open.
+	atLineStart := strings.HasSuffix(stdout.String(), "\n") && len(request.ShutdownCommand) == 0
 	// The controller notices a lost report, so the exit code can stay the command's.
-	if err := writeFrames(frames, strings.HasSuffix(stdout.String(), "\n")); err != nil {
+	if err := writeFrames(frames, atLineStart); err != nil {
 		warn(fmt.Errorf("write the step's outputs to its log: %w", err))
 	}
 	if err := os.WriteFile(request.TerminationLog, []byte(termination), 0o666); err != nil {
 		warn(fmt.Errorf("report the step's outputs: %w", err))
 	}
+	if request.Control != "" {
+		control(request.Control).awaitCallers()
+	}
 	return code
 }
 
-// execute runs a command to its end. With an error, the code says why it could not.
-func execute(command []string, signals <-chan os.Signal, stdoutCopies, stderrCopies []io.Writer) (int, error) {
+// execute runs the step's command to its end. With an error, the code is not a clean one.
+func execute(request *report.Run, signals <-chan os.Signal, stdoutCopies, stderrCopies []io.Writer) (int, error) {
 	stdout, err := tap(os.Stdout, stdoutCopies)
 	if err != nil {
 		return exitFailure, err
@@ -66,12 +71,17 @@ func execute(command []string, signals <-chan os.Signal, stdoutCopies, stderrCop
 	}
 	defer stderr.finish()
 
-	child, err := start(command, []*os.File{os.Stdin, stdout.input, stderr.input})
+	if request.Control != "" {
+		adoptOrphans()
+	}
+	child, err := start(request.Command, []*os.File{os.Stdin, stdout.input, stderr.input})
 	switch {
 	case errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist):
 		return exitNotFound, err
 	case err != nil:
 		return exitNotExecutable, err
+	case request.Control != "":
+		return supervise(request, child, signals)
 	}
 	go forward(signals, child)
 	return reap(child.Pid)
@@ -103,11 +113,15 @@ func cannotRun(name string, err error) error {
 // forward gives the child the signals that it would get as the container's first process.
 func forward(signals <-chan os.Signal, child *os.Process) {
 	for received := range signals {
-		switch received {
-		case syscall.SIGCHLD, syscall.SIGPIPE, syscall.SIGURG: // about this process; Go preempts with SIGURG
-		default:
-			_ = child.Signal(received) // fails only once the child is gone
-		}
+		relay(received, child)
+	}
+}
+
+func relay(received os.Signal, child *os.Process) {
+	switch received {
+	case syscall.SIGCHLD, syscall.SIGPIPE, syscall.SIGURG: // about this process; Go preempts with SIGURG
+	default:
+		_ = child.Signal(received) // fails only once the child is gone
 	}
 }
 
@@ -120,12 +134,17 @@ func reap(child int) (int, error) {
 		case errors.Is(err, syscall.EINTR):
 		case err != nil:
 			return exitFailure, fmt.Errorf("wait for the command: %w", err)
-		case pid == child && status.Signaled():
-			return exitSignalBase + int(status.Signal()), nil
 		case pid == child:
-			return status.ExitStatus(), nil
+			return exitCode(status), nil
 		}
 	}
+}
+
+func exitCode(status syscall.WaitStatus) int {
+	if status.Signaled() {
+		return exitSignalBase + int(status.Signal())
+	}
+	return status.ExitStatus()
 }
 
 // writeFrames uses one write for each frame, which a pipe keeps in one piece.

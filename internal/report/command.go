@@ -26,7 +26,12 @@ type Run struct {
 	// Result asks for the command's standard output.
 	Result     bool
 	Parameters []Parameter
-	Command    []string
+	// Control is a writable directory through which Drain reaches the executor.
+	// Setting it switches safe shutdown on.
+	Control string
+	// ShutdownCommand must succeed before a safe shutdown sends SIGTERM.
+	ShutdownCommand []string
+	Command         []string
 }
 
 // Parameter is an output parameter and the file that holds its value.
@@ -34,7 +39,7 @@ type Parameter struct{ Name, Path string }
 
 // Args returns the executor's arguments, from "run" on.
 func (r *Run) Args() []string {
-	args := make([]string, 0, 6+len(r.Parameters)+len(r.Command))
+	args := make([]string, 0, 7+len(r.Parameters)+len(r.ShutdownCommand)+len(r.Command))
 	args = append(args, "run", "--termination-log="+r.TerminationLog, "--limit="+strconv.Itoa(r.Limit))
 	if r.LogsOnError {
 		args = append(args, "--logs-on-error")
@@ -44,6 +49,12 @@ func (r *Run) Args() []string {
 	}
 	for _, p := range r.Parameters {
 		args = append(args, "--parameter="+p.Name+"="+p.Path)
+	}
+	if r.Control != "" {
+		args = append(args, "--control="+r.Control)
+	}
+	for _, arg := range r.ShutdownCommand {
+		args = append(args, "--shutdown-command="+arg)
 	}
 	return append(append(args, "--"), r.Command...)
 }
@@ -64,11 +75,19 @@ func ParseRun(args []string) (*Run, error) {
 		r.Parameters = append(r.Parameters, Parameter{Name: name, Path: file})
 		return nil
 	})
+	flags.StringVar(&r.Control, "control", "", "")
+	flags.Func("shutdown-command", "", func(arg string) error {
+		r.ShutdownCommand = append(r.ShutdownCommand, arg)
+		return nil
+	})
 	if err := flags.Parse(args); err != nil {
 		return nil, err
 	}
 	if r.TerminationLog == "" {
 		return nil, errors.New("--termination-log is required")
+	}
+	if r.Control == "" && len(r.ShutdownCommand) > 0 {
+		return nil, errors.New("--shutdown-command needs --control")
 	}
 	r.Command = flags.Args()
 	return r, nil
@@ -82,6 +101,42 @@ func Wanted(command []string) *Run {
 	}
 	r, _ := ParseRun(command[2:]) // nil if the executor would refuse it too
 	return r
+}
+
+// Drain is the command line of "tiphys-exec drain", which runs in the container
+// of a step and asks its executor to shut it down. It is safe to repeat, and
+// prints one line that says how far the shutdown has come.
+type Drain struct {
+	// Control is the step's Run.Control.
+	Control string
+	// Kill ends the step and its shutdown command at once.
+	Kill bool
+}
+
+// Args returns the executor's arguments, from "drain" on.
+func (d *Drain) Args() []string {
+	args := []string{"drain", "--control=" + d.Control}
+	if d.Kill {
+		args = append(args, "--kill")
+	}
+	return args
+}
+
+// ParseDrain parses the arguments that follow "drain".
+func ParseDrain(args []string) (*Drain, error) {
+	d := &Drain{}
+	flags := newFlags()
+	flags.StringVar(&d.Control, "control", "", "")
+	flags.BoolVar(&d.Kill, "kill", false, "")
+	switch err := flags.Parse(args); {
+	case err != nil:
+		return nil, err
+	case flags.NArg() > 0:
+		return nil, fmt.Errorf("unexpected argument %q", flags.Arg(0))
+	case d.Control == "":
+		return nil, errors.New("--control is required")
+	}
+	return d, nil
 }
 
 // Init is the command line of "tiphys-exec init".

@@ -126,6 +126,7 @@ func TestWantedReadsBackTheExecutorsArguments(t *testing.T) {
 	want := &Run{
 		TerminationLog: "/log", Limit: 99, LogsOnError: true, Result: true,
 		Parameters: []Parameter{{"a", "/tmp/x=y z"}}, Command: []string{"--result", "--", "x"},
+		Control: "/control", ShutdownCommand: []string{"stop", "", "--", "a=b, c\n"},
 	}
 	if got := Wanted(slices.Concat([]string{"/bin/" + Executable}, want.Args())); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)

@@ -1,0 +1,178 @@
+package executor
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/tiphys-io/tiphys/internal/report"
+)
+
+const (
+	// pollInterval is how often the control directory is read and a retry considered.
+	pollInterval = 100 * time.Millisecond
+
+	firstRetryDelay = time.Second
+	maxRetryDelay   = 30 * time.Second
+
+	exitKilled     = exitSignalBase + int(syscall.SIGKILL)
+	exitTerminated = exitSignalBase + int(syscall.SIGTERM)
+)
+
+// A supervisor runs an application that must shut down safely. One goroutine
+// starts, signals and reaps every child, so a process ID that it holds is never stale.
+type supervisor struct {
+	control         control
+	shutdownCommand []string
+
+	application *os.Process // nil once it has exited, with code
+	code        int
+	command     *os.Process // the shutdown command, while it runs
+
+	requested  bool
+	terminated bool   // the application has had its SIGTERM
+	failure    string // of the command's last run
+	retryDelay time.Duration
+	retryAt    time.Time
+}
+
+// supervise returns once the application and any shutdown command have ended.
+func supervise(request *report.Run, application *os.Process, signals <-chan os.Signal) (int, error) {
+	s := &supervisor{control: control(request.Control), shutdownCommand: request.ShutdownCommand, application: application}
+	poll := time.NewTicker(pollInterval)
+	defer poll.Stop()
+	for {
+		s.reap()
+		switch {
+		case s.application == nil && s.command == nil:
+			return s.outcome()
+		case s.control.requested(killRequest):
+			s.kill()
+			return exitKilled, errors.New("killed before the shutdown had finished")
+		case s.requested || s.control.requested(shutdownRequest):
+			s.advance()
+		}
+		select {
+		case <-poll.C:
+		case received := <-signals: // SIGCHLD among them
+			if received == syscall.SIGTERM {
+				s.requested = true
+			} else if s.application != nil {
+				relay(received, s.application)
+			}
+		}
+	}
+}
+
+// advance takes the next step of the shutdown, if one is due.
+func (s *supervisor) advance() {
+	switch {
+	case s.command != nil || s.terminated || time.Now().Before(s.retryAt):
+	case len(s.shutdownCommand) == 0:
+		s.terminate()
+	default:
+		s.startCommand()
+	}
+}
+
+// startCommand gives the command our own outputs, which bypass the step's result.
+func (s *supervisor) startCommand() {
+	if s.failure == "" {
+		s.control.publish(stateCommand)
+	}
+	input, err := os.Open(os.DevNull)
+	if err == nil {
+		s.command, err = start(s.shutdownCommand, []*os.File{input, os.Stdout, os.Stderr})
+		_ = input.Close()
+	}
+	if err != nil {
+		s.commandFailed(err.Error())
+	}
+}
+
+func (s *supervisor) commandEnded(code int) {
+	_ = s.command.Release()
+	s.command, s.failure = nil, ""
+	if code != 0 {
+		s.commandFailed(fmt.Sprintf("exit code %d", code))
+	} else if s.application != nil {
+		s.terminate()
+	}
+}
+
+func (s *supervisor) commandFailed(reason string) {
+	s.failure = reason
+	if s.application == nil {
+		return
+	}
+	s.retryDelay = min(max(2*s.retryDelay, firstRetryDelay), maxRetryDelay)
+	s.retryAt = time.Now().Add(s.retryDelay)
+	s.control.publish(fmt.Sprintf(stateRetrying, reason))
+	warn(fmt.Errorf("the shutdown command failed (%s); trying again in %s", reason, s.retryDelay))
+}
+
+func (s *supervisor) terminate() {
+	s.terminated = true
+	s.control.publish(stateTerminated)
+	if err := s.application.Signal(syscall.SIGTERM); err != nil {
+		warn(fmt.Errorf("send SIGTERM to the application: %w", err))
+	}
+}
+
+// reap collects the children that have ended, orphans included.
+func (s *supervisor) reap() {
+	for {
+		var status syscall.WaitStatus
+		switch pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG, nil); {
+		case pid <= 0: // none has ended, or none is left
+			return
+		case s.application != nil && pid == s.application.Pid:
+			s.application, s.code = nil, exitCode(status)
+		case s.command != nil && pid == s.command.Pid:
+			s.commandEnded(exitCode(status))
+		}
+	}
+}
+
+// kill ends every descendant, a generation at a time: the orphans of each become our children.
+func (s *supervisor) kill() {
+	var generation []int
+	for _, process := range []*os.Process{s.application, s.command} {
+		if process != nil {
+			generation = append(generation, process.Pid)
+		}
+	}
+	for killAndReap(generation) {
+		generation = children()
+	}
+}
+
+// killAndReap reports whether there was any child that we are allowed to kill.
+func killAndReap(pids []int) bool {
+	var killed []int
+	for _, pid := range pids {
+		if syscall.Kill(pid, syscall.SIGKILL) == nil {
+			killed = append(killed, pid)
+		}
+	}
+	// A blocking wait could hang on a process that is traced by one not yet killed.
+	time.Sleep(10 * time.Millisecond)
+	for _, pid := range killed {
+		_, _ = syscall.Wait4(pid, nil, syscall.WNOHANG, nil) // if it is slow to die, the next generation has it again
+	}
+	return len(killed) > 0
+}
+
+// outcome is the application's, unless it has gone with its shutdown command still failing.
+func (s *supervisor) outcome() (int, error) {
+	if s.failure == "" {
+		return s.code, nil
+	}
+	err := fmt.Errorf("the shutdown command failed (%s), and the application has exited with code %d", s.failure, s.code)
+	if s.code == 0 || s.code == exitTerminated {
+		return exitFailure, err
+	}
+	return s.code, err
+}
