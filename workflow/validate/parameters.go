@@ -132,7 +132,7 @@ func (c *checker) checkOutputSource(path string, t *template, from *workflow.Val
 	var kind string
 	var fits []string
 	switch {
-	case t.Container != nil || t.Script != nil:
+	case t.hasMain():
 		kind, fits = "container or script", []string{"path"}
 	case t.composite():
 		kind, fits = "steps or dag", []string{"parameter", "expression"}

@@ -16,9 +16,10 @@ import (
 // need to know of it without reading it again.
 type template struct {
 	*workflow.Template
-	path   string
-	depth  int // of inline nesting
-	called bool
+	written *workflow.Template // without the defaults
+	path    string
+	depth   int // of inline nesting
+	called  bool
 
 	inputs, outputs names
 	required        []string // inputs that a caller must supply
@@ -46,6 +47,7 @@ func (c *checker) prepare(path string, written *workflow.Template) template {
 	merged := c.applyDefaults(path, written)
 	t := template{
 		Template: merged,
+		written:  written,
 		path:     path,
 		inputs:   c.checkParameterNames(path+".inputs", merged.Inputs.Parameters),
 		outputs:  c.checkParameterNames(path+".outputs", merged.Outputs.Parameters),
@@ -114,8 +116,7 @@ func (c *checker) checkTemplate(t *template, caller *scope) {
 			c.checkValueFrom(index(t.path+".inputs.parameters", i)+".valueFrom", from)
 		}
 	}
-	c.checkAnnotations(t.path+".annotations", t.Annotations)
-	c.checkAnnotations(t.path+".metadata.annotations", t.Metadata.Annotations)
+	c.checkTemplateAnnotations(t)
 	c.checkLimits(t)
 	c.checkRetry(t.path, t.RetryStrategy, s)
 	c.checkPodSettings(t.path, &t.PodSettings)
@@ -123,6 +124,10 @@ func (c *checker) checkTemplate(t *template, caller *scope) {
 	// Steps, tasks and outputs see other variables; metrics have a language of their own.
 	rest := *t.Template
 	rest.Steps, rest.DAG, rest.Outputs, rest.Metrics = nil, nil, workflow.Outputs{}, nil
+	if _, ok := t.Metadata.Annotations[workflow.AnnotationShutdownCommand]; ok && !t.leaf() {
+		// It comes from the defaults, which mean it for the templates that have a pod.
+		rest.Metadata.Annotations = t.written.Metadata.Annotations
+	}
 	checkTags(s, t.path, &rest)
 
 	switch {
@@ -174,6 +179,11 @@ func (c *checker) checkContainers(t *template, path string, main *corev1.Contain
 // composite reports whether t calls other templates.
 func (t *template) composite() bool {
 	return t.Steps != nil || t.DAG != nil
+}
+
+// hasMain reports whether t's pod is built around one main container.
+func (t *template) hasMain() bool {
+	return t.Container != nil || t.Script != nil
 }
 
 // leaf reports whether t does work of its own, and so can have a result.

@@ -2,7 +2,6 @@ package validate
 
 import (
 	"reflect"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -48,9 +47,6 @@ var unsupported = []feature{
 	lacks("nodeSelector", "running Windows pods", func(p *workflow.PodSettings) bool {
 		return p.NodeSelector[corev1.LabelOSStable] == string(corev1.Windows)
 	}),
-
-	lacks("", "cleanup on deletion", annotationPrefix("tiphys.io/on-delete")),
-	lacks("", "graceful shutdown", annotationPrefix("tiphys.io/shutdown")),
 }
 
 type feature struct {
@@ -69,20 +65,8 @@ func refuse[T any](c *checker, path string, v *T) {
 	}
 	for _, f := range unsupported {
 		if used, ok := f.used.(func(*T) bool); ok && used(v) {
-			c.add(strings.TrimSuffix(path+"."+f.field, "."), "%s is not supported yet", f.name)
+			c.add(path+"."+f.field, "%s is not supported yet", f.name)
 		}
-	}
-}
-
-type annotationKey string
-
-func annotationPrefix(prefix string) func(*annotationKey) bool {
-	return func(key *annotationKey) bool { return strings.HasPrefix(string(*key), prefix) }
-}
-
-func (c *checker) checkAnnotations(path string, annotations map[string]string) {
-	for _, key := range sortedKeys(annotations) {
-		refuse(c, path+"."+key, new(annotationKey(key)))
 	}
 }
 

@@ -29,6 +29,7 @@ func Workflow(wf *workflow.Workflow) Problems {
 	}
 	c.indexTemplates()
 	c.checkSpec()
+	c.checkOnDelete(wf)
 
 	// Checking a template appends those that it is the first to call.
 	for i := 0; i < len(c.called); i++ {
@@ -56,6 +57,9 @@ type checker struct {
 
 	defaultsSize, defaultsWork int // in bytes of JSON
 
+	// faulted holds the annotations already refused, which many templates may inherit.
+	faulted map[string]bool
+
 	// reachable is false in templates that nothing calls. Their variables and
 	// features do not matter, because they never run.
 	reachable bool
@@ -72,7 +76,7 @@ func (c *checker) checkMetadata(wf *workflow.Workflow) {
 	default:
 		c.add("metadata", "name or generateName is required")
 	}
-	c.checkAnnotations("metadata.annotations", wf.Annotations)
+	c.checkAnnotations("metadata.annotations", wf.Annotations, onWorkflow)
 }
 
 func (c *checker) checkObjectName(path, name string, isPrefix bool) {
@@ -106,6 +110,7 @@ func (c *checker) checkSpec() {
 	c.checkRetry("spec", spec.RetryStrategy, s)
 	c.checkPodSettings("spec", &spec.PodSettings)
 	c.checkWorkflowMetadata("spec.workflowMetadata", spec.WorkflowMetadata, s)
+	c.checkSharedAnnotations()
 
 	// Arguments are data, and may well hold the text of another workflow.
 	rest := *spec
@@ -128,7 +133,7 @@ func (c *checker) checkWorkflowMetadata(path string, metadata *workflow.Workflow
 		}
 		s.checkExpression(field+".expression", expression)
 	}
-	c.checkAnnotations(path+".annotations", metadata.Annotations)
+	c.checkAnnotations(path+".annotations", metadata.Annotations, onWorkflow)
 }
 
 func (c *checker) checkLabel(path, key, value string) {

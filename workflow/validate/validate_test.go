@@ -148,7 +148,6 @@ func TestRefuses(t *testing.T) {
 		{step("templateRef: {name: t, template: t}"), "", a + ".templateRef", "not supported yet"},
 		{pod + ", outputs: {artifacts: [{name: a, path: /a}]}", "", main + ".outputs.artifacts", "not supported yet"},
 		{pod + ", nodeSelector: {kubernetes.io/os: windows}", "", main + ".nodeSelector", "Windows"},
-		{pod + ", annotations: {tiphys.io/shutdown-grace: 1m}", "", main + ".annotations.tiphys.io/shutdown-grace", "not supported yet"},
 	} {
 		problems := Workflow(build(t, c.main, c.spec))
 		if len(problems) != 1 || problems[0].Field != c.field || !strings.Contains(problems[0].Message, c.message) {

@@ -1,0 +1,63 @@
+package annotated
+
+import (
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// OnDelete is a workflow's cleanup on deletion.
+type OnDelete struct {
+	Template string
+	// Exec runs the template's command in the target's pod, not in a pod of its own.
+	Exec bool
+	// Target is a template. Without Exec, it serves where new pods are refused.
+	Target string
+	// Container is in the target's pod, and defaults to main.
+	Container string
+	// Timeout is zero for no limit.
+	Timeout time.Duration
+}
+
+// ParseOnDelete reads a workflow's annotations. It returns nil if they name no
+// cleanup template, whatever else they say. An error is an *Error.
+func ParseOnDelete(annotations map[string]string) (*OnDelete, error) {
+	name, present := annotations[workflow.AnnotationOnDelete]
+	if !present {
+		return nil, nil
+	}
+	if name == "" || hasTag(name) {
+		return nil, fault(workflow.AnnotationOnDelete, "must be the name of a template%s", hint(name))
+	}
+	o := &OnDelete{Template: name}
+	var err error
+	if o.Exec, err = choose(annotations, workflow.AnnotationOnDeleteMode, workflow.OnDeleteInPod, workflow.OnDeleteByExec); err != nil {
+		return nil, err
+	}
+	if o.Target, o.Container, err = target(annotations); err != nil {
+		return nil, err
+	}
+	if o.Exec && o.Target == "" {
+		return nil, fault(workflow.AnnotationOnDeleteMode, "%s needs %s, the template in whose pod the cleanup runs",
+			workflow.OnDeleteByExec, workflow.AnnotationOnDeleteTarget)
+	}
+	if o.Timeout, err = timeout(annotations, workflow.AnnotationOnDeleteTimeout); err != nil {
+		return nil, err
+	}
+	return o, nil
+}
+
+func target(annotations map[string]string) (template, container string, err error) {
+	value, present := annotations[workflow.AnnotationOnDeleteTarget]
+	template, container, named := strings.Cut(value, "/")
+	if !named {
+		container = workflow.MainContainer
+	}
+	if present && (template == "" || hasTag(template) || named && len(validation.IsDNS1123Label(container)) > 0) {
+		return "", "", fault(workflow.AnnotationOnDeleteTarget, "%.80q is not <template> or <template>/<container>%s", value, hint(value))
+	}
+	return template, container, nil
+}

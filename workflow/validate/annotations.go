@@ -1,0 +1,144 @@
+package validate
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/tiphys-io/tiphys/internal/nearmiss"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/annotated"
+)
+
+const annotationPrefix = "tiphys.io/"
+
+// A place is where an annotation has an effect, in the words of a message.
+type place string
+
+const (
+	nowhere    place = ""
+	onWorkflow place = "the workflow's metadata.annotations"
+	onPod      place = "the metadata.annotations of a container or script template, or for all steps in spec.podMetadata or spec.templateDefaults"
+)
+
+var (
+	// shutdownOptions mean nothing without workflow.AnnotationShutdown.
+	shutdownOptions = []string{workflow.AnnotationShutdownCommand, workflow.AnnotationShutdownTimeout, workflow.AnnotationShutdownOnTimeout}
+
+	places = map[string]place{
+		workflow.AnnotationSuspended:         onWorkflow,
+		workflow.AnnotationOnDelete:          onWorkflow,
+		workflow.AnnotationOnDeleteMode:      onWorkflow,
+		workflow.AnnotationOnDeleteTarget:    onWorkflow,
+		workflow.AnnotationOnDeleteTimeout:   onWorkflow,
+		workflow.AnnotationForceDelete:       onWorkflow,
+		workflow.AnnotationShutdown:          onPod,
+		workflow.AnnotationShutdownCommand:   onPod,
+		workflow.AnnotationShutdownTimeout:   onPod,
+		workflow.AnnotationShutdownOnTimeout: onPod,
+	}
+)
+
+// checkAnnotations refuses the keys that would silently do nothing here.
+func (c *checker) checkAnnotations(path string, annotations map[string]string, here place) {
+	for _, key := range sortedKeys(annotations) {
+		switch home, known := places[key]; {
+		case !known:
+			c.checkUnknownKey(path, key)
+		case home != here:
+			c.add(path+"."+key, "has no effect here; it belongs in %s", home)
+		}
+	}
+}
+
+// checkUnknownKey refuses only what looks like an attempt at a key in places.
+func (c *checker) checkUnknownKey(path, key string) {
+	name, ours := strings.CutPrefix(key, annotationPrefix)
+	if !ours || hasTag(name) {
+		return
+	}
+	// The prefix is left out, or it would make any two short names look alike.
+	var known []string
+	for _, candidate := range sortedKeys(places) {
+		known = append(known, strings.TrimPrefix(candidate, annotationPrefix))
+	}
+	if closest := nearmiss.Closest(name, slices.Values(known)); closest != "" {
+		c.add(path+"."+key, "unknown annotation; did you mean %q?", annotationPrefix+closest)
+		return
+	}
+	for _, family := range []string{"on-delete", "shutdown", "suspend"} {
+		if strings.HasPrefix(name, family) {
+			related := slices.DeleteFunc(known, func(k string) bool { return !strings.HasPrefix(k, family) })
+			c.add(path+"."+key, "unknown annotation; after %s comes %s", annotationPrefix, strings.Join(related, " or "))
+			return
+		}
+	}
+}
+
+const (
+	podMetadataPath      = "spec.podMetadata.annotations"
+	defaultsMetadataPath = "spec.templateDefaults.metadata.annotations"
+)
+
+// checkSharedAnnotations checks once the keys that every template inherits.
+func (c *checker) checkSharedAnnotations() {
+	if metadata := c.spec.PodMetadata; metadata != nil {
+		c.checkAnnotations(podMetadataPath, metadata.Annotations, onPod)
+	}
+	if defaults := c.spec.TemplateDefaults; defaults != nil {
+		c.checkAnnotations("spec.templateDefaults.annotations", defaults.Annotations, nowhere)
+		c.checkAnnotations(defaultsMetadataPath, defaults.Metadata.Annotations, onPod)
+	}
+}
+
+func (c *checker) checkTemplateAnnotations(t *template) {
+	here := nowhere
+	if t.hasMain() {
+		here = onPod
+		c.checkShutdown(t)
+	}
+	c.checkAnnotations(t.path+".annotations", t.written.Annotations, nowhere)
+	c.checkAnnotations(t.path+".metadata.annotations", t.written.Metadata.Annotations, here)
+}
+
+// checkShutdown judges the annotations that t's pod would have.
+func (c *checker) checkShutdown(t *template) {
+	merged := t.Metadata.Annotations
+	if shared := c.spec.PodMetadata; shared != nil {
+		merged = map[string]string{}
+		for _, layer := range []map[string]string{shared.Annotations, t.Metadata.Annotations} {
+			for _, key := range append([]string{workflow.AnnotationShutdown}, shutdownOptions...) {
+				if value, ok := layer[key]; ok {
+					merged[key] = value
+				}
+			}
+		}
+	}
+	shutdown, err := annotated.ParseShutdown(merged)
+	if bad := (*annotated.Error)(nil); errors.As(err, &bad) {
+		c.refuseOnPod(t, bad.Key, bad.Message)
+		return
+	}
+	for _, key := range shutdownOptions {
+		if _, ok := merged[key]; ok && shutdown == nil {
+			c.refuseOnPod(t, key, "needs "+workflow.AnnotationShutdown+": "+workflow.ShutdownWait+", which "+t.title()+" lacks")
+		}
+	}
+}
+
+// refuseOnPod reports an annotation of t's pod where it was written, and only once.
+func (c *checker) refuseOnPod(t *template, key, message string) {
+	path := podMetadataPath
+	if _, own := t.written.Metadata.Annotations[key]; own {
+		path = t.path + ".metadata.annotations"
+	} else if _, inherited := t.Metadata.Annotations[key]; inherited {
+		path = defaultsMetadataPath
+	}
+	if c.faulted == nil {
+		c.faulted = map[string]bool{}
+	}
+	if field := path + "." + key; !c.faulted[field] {
+		c.faulted[field] = true
+		c.add(field, "%s", message)
+	}
+}

@@ -1,0 +1,146 @@
+package validate
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/annotated"
+)
+
+// checkOnDelete checks the cleanup on deletion, and makes its templates reachable.
+func (c *checker) checkOnDelete(wf *workflow.Workflow) {
+	onDelete, err := annotated.ParseOnDelete(c.startingAnnotations(wf))
+	if bad := (*annotated.Error)(nil); errors.As(err, &bad) {
+		c.add(c.annotationField(bad.Key), "%s", bad.Message)
+	}
+	if onDelete == nil {
+		return
+	}
+	field := c.annotationField(workflow.AnnotationOnDelete)
+	if cleanup := c.findTemplate(field, onDelete.Template); cleanup != nil {
+		c.checkExitInputs(field, cleanup)
+		if onDelete.Target != "" && !cleanup.hasCommand() {
+			c.add(field, "%s must be a container or a script with a command, to run in the pod of %s", cleanup.title(), workflow.AnnotationOnDeleteTarget)
+		} else if holder := c.findEndlessSuspend(cleanup); holder != nil {
+			c.add(field, "the deletion would never end: %s has a suspend with no duration", holder.title())
+		}
+	}
+	if onDelete.Target != "" {
+		c.checkCleanupTarget(c.annotationField(workflow.AnnotationOnDeleteTarget), onDelete)
+	}
+}
+
+// startingAnnotations returns wf's on-delete annotations as they will be once
+// spec.workflowMetadata is applied, less those that are only known then.
+func (c *checker) startingAnnotations(wf *workflow.Workflow) map[string]string {
+	if c.spec.WorkflowMetadata == nil {
+		return wf.Annotations
+	}
+	merged := map[string]string{}
+	maps.Copy(merged, wf.Annotations)
+	var unknown []string
+	for key, value := range c.spec.WorkflowMetadata.Annotations {
+		if !strings.HasPrefix(key, workflow.AnnotationOnDelete) {
+			continue
+		}
+		if merged[key] = c.withParameters(value); hasTag(merged[key]) {
+			unknown = append(unknown, key)
+		}
+	}
+	for _, key := range unknown {
+		delete(merged, key)
+		if key == workflow.AnnotationOnDeleteTarget && merged[workflow.AnnotationOnDeleteMode] == workflow.OnDeleteByExec {
+			delete(merged, workflow.AnnotationOnDeleteMode) // it will have its target
+		}
+	}
+	return merged
+}
+
+// annotationField returns where the workflow's annotation key was written.
+func (c *checker) annotationField(key string) string {
+	if metadata := c.spec.WorkflowMetadata; metadata != nil {
+		if _, ok := metadata.Annotations[key]; ok {
+			return "spec.workflowMetadata.annotations." + key
+		}
+	}
+	return "metadata.annotations." + key
+}
+
+func (t *template) hasCommand() bool {
+	return t.Container != nil && len(t.Container.Command) > 0 || t.Script != nil && len(t.Script.Command) > 0
+}
+
+func (c *checker) checkCleanupTarget(field string, onDelete *annotated.OnDelete) {
+	target := c.findTemplate(field, onDelete.Target)
+	switch {
+	case target == nil:
+	case !target.hasMain():
+		c.add(field, "%s has no pod to run the cleanup in; name a container or a script", target.title())
+	case target.PodSpecPatch != "" || c.spec.PodSpecPatch != "": // a patch may add any container
+	default:
+		if running := target.runningContainers(); !slices.Contains(running, onDelete.Container) {
+			c.add(field, "%s keeps no container %q running%s", target.title(), onDelete.Container, c.hint(onDelete.Container, slices.Values(running)))
+		}
+	}
+}
+
+// runningContainers names main and the containers that run beside it.
+func (t *template) runningContainers() []string {
+	running := []string{workflow.MainContainer}
+	for i := range t.Sidecars {
+		running = append(running, t.Sidecars[i].Name)
+	}
+	for i := range t.InitContainers {
+		if policy := t.InitContainers[i].RestartPolicy; policy != nil && *policy == corev1.ContainerRestartPolicyAlways {
+			running = append(running, t.InitContainers[i].Name)
+		}
+	}
+	return running
+}
+
+// findEndlessSuspend returns the first template that start can reach which waits
+// for a person, itself or in an inline template.
+func (c *checker) findEndlessSuspend(start *template) *template {
+	if defaults := c.spec.TemplateDefaults; defaults != nil && defaults.Suspend != nil && defaults.Suspend.Duration != "" {
+		return nil
+	}
+	queue, seen := []*template{start}, map[*template]bool{start: true}
+	call := func(name string) {
+		if t := c.byName[c.withParameters(name)]; t != nil && name != "" && !seen[t] {
+			seen[t], queue = true, append(queue, t)
+		}
+	}
+	for i := 0; i < len(queue); i++ {
+		if t := queue[i]; suspendsForEver(t.Template, call) {
+			return t
+		}
+	}
+	return nil
+}
+
+// suspendsForEver looks at t and its inline templates, and gives call the names of the others.
+func suspendsForEver(t *workflow.Template, call func(name string)) bool {
+	steps := slices.Concat(t.Steps...)
+	if t.DAG != nil {
+		for i := range t.DAG.Tasks {
+			steps = append(steps, t.DAG.Tasks[i].Step)
+		}
+	}
+	for i := range steps {
+		step := &steps[i]
+		if step.Inline != nil && suspendsForEver(step.Inline, call) {
+			return true
+		}
+		call(step.Template)
+		call(step.OnExit)
+		for _, name := range sortedKeys(step.Hooks) {
+			call(step.Hooks[name].Template)
+		}
+	}
+	return t.Suspend != nil && t.Suspend.Duration == ""
+}
