@@ -30,8 +30,9 @@ func TestEveryInstalledCRDIsEmbedded(t *testing.T) {
 
 func TestEachTreeGrantsOnlyWhatItPromises(t *testing.T) {
 	for dir, mentions := range map[string]map[string]bool{
-		"base":                      {"ClusterRole": true, "secrets": false, "serviceaccounts": false, "--namespaced": false},
+		"base":                      {"ClusterRole": true, "secrets": false, "serviceaccounts": false, "--namespaced": false, "pods/exec": true, "poddisruptionbudgets": true},
 		"overlays/namespaced":       {"ClusterRole": false, "secrets": false, "pods/log": true, "--namespaced": true},
+		"overlays/on-delete":        {"secrets": true, "serviceaccounts": false},
 		"overlays/private-registry": {"secrets": true, "serviceaccounts": true},
 	} {
 		out := kustomize(t, dir)

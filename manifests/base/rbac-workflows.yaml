@@ -18,6 +18,15 @@ rules:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
+  # A safe shutdown, and a cleanup in a live pod, run a command in a step's container.
+  # Opening the stream over WebSocket is a get, and over SPDY a create.
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [create, get]
+  # A budget keeps the steps that shut down safely from being evicted.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch, create, delete]
   # Parameters may take their values from config maps.
   - apiGroups: [""]
     resources: [configmaps]
