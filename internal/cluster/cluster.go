@@ -62,7 +62,7 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	plane, err := controlplane.Start(ctx, controlplane.Options{Dir: opts.Dir, Port: opts.Port, Durable: opts.Durable, Logs: local})
+	plane, err := controlplane.Start(ctx, controlplane.Options{Dir: opts.Dir, Port: opts.Port, Durable: opts.Durable, Logs: local, Exec: local})
 	if err != nil {
 		return nil, err
 	}

@@ -6,13 +6,18 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/informers"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/metadata/metadatainformer"
 	"k8s.io/utils/ptr"
 )
 
@@ -40,6 +45,40 @@ func TestInformersFollowSelectors(t *testing.T) {
 
 	if _, err := f.pods.List(f.ctx, metav1.ListOptions{FieldSelector: "spec.unknown=1"}); !apierrors.IsBadRequest(err) {
 		t.Errorf("unknown field selector: %v, want BadRequest", err)
+	}
+}
+
+func TestMetadataInformersFollowLabelSelectors(t *testing.T) {
+	f := newFixture(t)
+	create := func(name, watched string) {
+		meta, opts := metav1.ObjectMeta{Name: name, Labels: map[string]string{"watched": watched}}, metav1.CreateOptions{}
+		f.create(&corev1.Pod{ObjectMeta: meta, Spec: newPod(name).Spec})
+		_, err := f.client.CoreV1().Secrets(f.namespace).Create(f.ctx, &corev1.Secret{ObjectMeta: meta}, opts)
+		f.check(err)
+		_, err = f.client.CoreV1().ConfigMaps(f.namespace).Create(f.ctx, &corev1.ConfigMap{ObjectMeta: meta}, opts)
+		f.check(err)
+		_, err = f.client.PolicyV1().PodDisruptionBudgets(f.namespace).Create(f.ctx, &policyv1.PodDisruptionBudget{ObjectMeta: meta}, opts)
+		f.check(err)
+	}
+	create("a", "true")
+	create("b", "false")
+	client, core := metadata.NewForConfigOrDie(shared.Config()), corev1.SchemeGroupVersion
+	factory := metadatainformer.NewFilteredSharedInformerFactory(client, 0, f.namespace, func(o *metav1.ListOptions) { o.LabelSelector = "watched=true" })
+	t.Cleanup(factory.Shutdown)
+	for _, resource := range []schema.GroupVersionResource{
+		core.WithResource("pods"), core.WithResource("secrets"), core.WithResource("configmaps"),
+		policyv1.SchemeGroupVersion.WithResource("poddisruptionbudgets"),
+	} {
+		store, objects := factory.ForResource(resource).Informer().GetStore(), client.Resource(resource).Namespace(f.namespace)
+		holdsOnly := func(name string) func() bool {
+			return func() bool { return slices.Equal(store.ListKeys(), []string{f.namespace + "/" + name}) }
+		}
+		factory.Start(f.ctx.Done())
+		f.eventually(resource.Resource+" are listed", holdsOnly("a"))
+		f.check(objects.Delete(f.ctx, "a", metav1.DeleteOptions{}))
+		_, err := objects.Patch(f.ctx, "b", types.MergePatchType, []byte(`{"metadata":{"labels":{"watched":"true"}}}`), metav1.PatchOptions{})
+		f.check(err)
+		f.eventually(resource.Resource+" are watched", holdsOnly("b"))
 	}
 }
 
@@ -118,6 +157,17 @@ func TestSecretsMergeStringDataAndCheckKeys(t *testing.T) {
 	}
 }
 
+func TestASecretsTypeCannotChange(t *testing.T) {
+	f := newFixture(t)
+	secrets := f.client.CoreV1().Secrets(f.namespace)
+	secret, err := secrets.Create(f.ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, metav1.CreateOptions{})
+	f.check(err)
+	secret.Type = "example.com/other"
+	if _, err := secrets.Update(f.ctx, secret, metav1.UpdateOptions{}); !apierrors.IsInvalid(err) || !strings.Contains(err.Error(), "immutable") {
+		t.Errorf("got %v, want Invalid", err)
+	}
+}
+
 func TestEventsAreSelectedByTheirObject(t *testing.T) {
 	f := newFixture(t)
 	events := f.client.CoreV1().Events(f.namespace)
@@ -131,6 +181,39 @@ func TestEventsAreSelectedByTheirObject(t *testing.T) {
 	if len(list.Items) != 1 || list.Items[0].Name != "b" {
 		t.Errorf("events = %v", list.Items)
 	}
+}
+
+func TestTerminatingNamespaceWaitsForAWorkflowThatCanStillChange(t *testing.T) {
+	f := newFixture(t)
+	namespaces := f.client.CoreV1().Namespaces()
+	f.createWorkflow("a")
+	_, err := f.workflows.Patch(f.ctx, "a", types.MergePatchType, []byte(`{"metadata":{"finalizers":["`+holdFinalizer+`"]}}`), metav1.PatchOptions{})
+	f.check(err)
+	f.check(namespaces.Delete(f.ctx, f.namespace, metav1.DeleteOptions{}))
+	var workflow *unstructured.Unstructured
+	f.eventually("the workflow is being deleted", func() bool {
+		workflow, err = f.workflows.Get(f.ctx, "a", metav1.GetOptions{})
+		f.check(err)
+		return workflow.GetDeletionTimestamp() != nil
+	})
+
+	_, err = f.pods.Create(f.ctx, newPod("probe"), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	if !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+		t.Errorf("dry run in a terminating namespace: %v", err)
+	}
+	workflow.Object["status"] = map[string]any{"phase": "Failed"}
+	workflow, err = f.workflows.Update(f.ctx, workflow, metav1.UpdateOptions{})
+	f.check(err)
+	_, err = namespaces.Get(f.ctx, f.namespace, metav1.GetOptions{})
+	f.check(err)
+
+	workflow.SetFinalizers(nil)
+	_, err = f.workflows.Update(f.ctx, workflow, metav1.UpdateOptions{})
+	f.check(err)
+	f.eventually("the namespace is gone", func() bool {
+		_, err := namespaces.Get(f.ctx, f.namespace, metav1.GetOptions{})
+		return apierrors.IsNotFound(err)
+	})
 }
 
 func TestDeletingANamespaceEmptiesIt(t *testing.T) {

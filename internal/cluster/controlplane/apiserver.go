@@ -43,7 +43,7 @@ type apiServer struct {
 	requests  waitgroup.SafeWaitGroup
 }
 
-func newAPIServer(etcd *etcdstore.Etcd, loopback *rest.Config, logs LogSource) (*apiServer, error) {
+func newAPIServer(etcd *etcdstore.Etcd, loopback *rest.Config, logs LogSource, runner CommandRunner) (*apiServer, error) {
 	client, err := kubernetes.NewForConfig(loopback)
 	if err != nil {
 		return nil, fmt.Errorf("create the loopback client: %w", err)
@@ -75,7 +75,7 @@ func newAPIServer(etcd *etcdstore.Etcd, loopback *rest.Config, logs LogSource) (
 	if s.CustomResourceDefinitions, err = config.Complete().New(genericapiserver.NewEmptyDelegate()); err != nil {
 		return nil, fmt.Errorf("create the API server: %w", err)
 	}
-	if err := registry.Install(s.GenericAPIServer, etcd.RESTOptions, logs); err != nil {
+	if err := registry.Install(s.GenericAPIServer, etcd.RESTOptions, logs, runner); err != nil {
 		s.GenericAPIServer.Destroy()
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func newGenericConfig(loopback *rest.Config) *genericapiserver.RecommendedConfig
 	c.EffectiveVersion = newServerVersion()
 	c.MergedResourceConfig = apiserver.DefaultAPIResourceConfigSource()
 	c.EnableProfiling = false
-	c.LongRunningFunc = filters.BasicLongRunningRequestCheck(sets.NewString("watch"), sets.NewString("log"))
+	c.LongRunningFunc = filters.BasicLongRunningRequestCheck(sets.NewString("watch"), sets.NewString("log", "exec"))
 
 	c.Authentication.Authenticator = authenticatorfactory.NewFromTokens(map[string]*user.DefaultInfo{
 		loopback.BearerToken: {Name: "tiphys", Groups: []string{user.SystemPrivilegedGroup}},

@@ -37,6 +37,8 @@ type Options struct {
 	Durable bool
 	// Logs serves pods/log. It may be nil.
 	Logs LogSource
+	// Exec serves pods/exec. It may be nil.
+	Exec CommandRunner
 	// DisableGC leaves dependents alone when their owners go, and so never completes a
 	// foreground or orphaning deletion.
 	DisableGC bool
@@ -46,6 +48,14 @@ type Options struct {
 // pod's containers. An API status error reaches the client as it is.
 type LogSource interface {
 	Logs(ctx context.Context, pod *corev1.Pod, opts *corev1.PodLogOptions) (io.ReadCloser, error)
+}
+
+// CommandRunner runs commands in containers. It is only asked about containers that the pod has.
+type CommandRunner interface {
+	// CheckRunning is called before the connection is upgraded, and refuses it with an error.
+	CheckRunning(pod *corev1.Pod, container string) error
+	// Exec returns the command's exit code, or an error when ctx ends. Any stream may be nil.
+	Exec(ctx context.Context, pod *corev1.Pod, opts *corev1.PodExecOptions, stdin io.Reader, stdout, stderr io.Writer) (int, error)
 }
 
 // ControlPlane is a running control plane.
@@ -92,7 +102,7 @@ func (c *ControlPlane) start(ctx context.Context, opts Options) error {
 		return fmt.Errorf("open the API server's port: %w", err)
 	}
 	c.config = creds.clientConfig(listener.Addr())
-	server, err := newAPIServer(etcd, c.Config(), opts.Logs)
+	server, err := newAPIServer(etcd, c.Config(), opts.Logs, opts.Exec)
 	if err != nil {
 		return errors.Join(err, listener.Close())
 	}

@@ -129,8 +129,10 @@ func (r *podRun) launch(c *container, env environment, startedAt metav1.Time) er
 		return errors.Join(err, log.close())
 	}
 	limit := messageLimit(len(r.containers))
+	r.setProcess(c.spec.Name, c.process)
 	go func() {
 		code := c.process.Wait()
+		r.setProcess(c.spec.Name, nil)
 		state := corev1.ContainerStateTerminated{ExitCode: int32(code), Reason: "Completed", StartedAt: startedAt, FinishedAt: metav1.Now()}
 		if code != 0 {
 			state.Reason = "Error"

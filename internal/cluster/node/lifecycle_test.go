@@ -128,6 +128,17 @@ func TestGracefulDeletionRecordsTheOutcomeThenRemovesEverything(t *testing.T) {
 	})
 }
 
+func TestSecondDeletionCutsTheGracePeriodShort(t *testing.T) {
+	c := anyCluster(t)
+	pod := newPod("p", shell("main", `trap "echo term" TERM; echo up; while :; do sleep 1000 & wait || :; done`))
+	pod.Finalizers = []string{"example.com/hold"}
+	pod = c.runUntilOutput(pod)
+	must(t, c.pods.Delete(t.Context(), "p", *metav1.NewDeleteOptions(3600)))
+	c.eventually("SIGTERM has arrived", func() bool { return c.logs(pod, corev1.PodLogOptions{}) == "up\nterm\n" })
+	must(t, c.pods.Delete(t.Context(), "p", *metav1.NewDeleteOptions(1)))
+	expect(t, "exit code", outcome(t, c.await("p", finished), "main").ExitCode, 137)
+}
+
 func TestReusedNameIsANewPod(t *testing.T) {
 	c := anyCluster(t)
 	old := c.runUntilOutput(newPod("p", shell("main", ignoresTerm)))

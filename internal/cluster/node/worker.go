@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,6 +17,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
 )
 
 const (
@@ -34,6 +37,9 @@ type worker struct {
 	podChanged        chan struct{}
 	dependencyChanged chan struct{}
 	gone              chan struct{} // Closed when the pod has left the API server.
+
+	mu        sync.Mutex
+	processes map[string]*sandbox.Process // Those that run, by container name.
 }
 
 func newWorker(n *Node, client kubernetes.Interface, pod *corev1.Pod) *worker {
@@ -45,6 +51,7 @@ func newWorker(n *Node, client kubernetes.Interface, pod *corev1.Pod) *worker {
 		podChanged:        make(chan struct{}, 1),
 		dependencyChanged: make(chan struct{}, 1),
 		gone:              make(chan struct{}),
+		processes:         map[string]*sandbox.Process{},
 	}
 	w.pod.Store(pod)
 	return w

@@ -31,6 +31,7 @@ type (
 type Process struct {
 	supervisor *exec.Cmd
 	control    *os.File
+	execs      *os.File
 
 	mu       sync.Mutex
 	requests *gob.Encoder
@@ -42,25 +43,29 @@ func start(spec Spec, stdout, stderr io.Writer) (*Process, error) {
 	if !spec.Unconfined {
 		addNamespaces(attr)
 	}
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	ours, theirs, err := socketPair(unix.SOCK_STREAM | unix.SOCK_NONBLOCK)
 	if err != nil {
 		return nil, fmt.Errorf("create the control socket: %w", err)
 	}
-	ours, theirs := os.NewFile(uintptr(fds[0]), "control"), os.NewFile(uintptr(fds[1]), "control")
-	p := &Process{control: ours, requests: gob.NewEncoder(ours), supervisor: &exec.Cmd{
+	ourExecs, theirExecs, err := socketPair(unix.SOCK_SEQPACKET)
+	if err != nil {
+		closeAll(ours, theirs)
+		return nil, fmt.Errorf("create the exec socket: %w", err)
+	}
+	p := &Process{control: ours, execs: ourExecs, requests: gob.NewEncoder(ours), supervisor: &exec.Cmd{
 		Path:        "/proc/self/exe",
 		Args:        []string{supervisorName},
 		Env:         []string{"GOMAXPROCS=1"},
 		Stdout:      stdout,
 		Stderr:      stderr,
-		ExtraFiles:  []*os.File{theirs},
+		ExtraFiles:  []*os.File{theirs, theirExecs},
 		SysProcAttr: attr,
 		WaitDelay:   drainTimeout,
 	}}
 	err = p.supervisor.Start()
-	_ = theirs.Close()
+	closeAll(theirs, theirExecs)
 	if err != nil {
-		_ = ours.Close()
+		closeAll(ours, ourExecs)
 		if spec.Unconfined {
 			return nil, fmt.Errorf("start the container's supervisor: %w", err)
 		}
@@ -72,6 +77,20 @@ func start(spec Spec, stdout, stderr io.Writer) (*Process, error) {
 		return nil, err
 	}
 	return p, nil
+}
+
+func socketPair(kind int) (ours, theirs *os.File, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, kind|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	return os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket"), nil
+}
+
+func closeAll(files ...*os.File) {
+	for _, f := range files {
+		_ = f.Close() // Pipes and sockets have nothing to flush, and nil is harmless.
+	}
 }
 
 func (p *Process) handshake(spec Spec) error {
@@ -99,7 +118,7 @@ func (p *Process) Signal(sig syscall.Signal) {
 // container's other processes are dead and its output is delivered. Call it exactly once.
 func (p *Process) Wait() int {
 	_ = p.supervisor.Wait() // ProcessState tells the outcome.
-	_ = p.control.Close()
+	closeAll(p.control, p.execs)
 	if p.supervisor.ProcessState == nil {
 		return exitSupervisorFailed
 	}

@@ -3,6 +3,7 @@
 package sandbox
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"runtime"
@@ -18,6 +19,11 @@ func start(Spec, io.Writer, io.Writer) (*Process, error) {
 
 // Signal does nothing on this system.
 func (*Process) Signal(syscall.Signal) {}
+
+// Exec finds no container on this system.
+func (*Process) Exec(context.Context, []string, io.Reader, io.Writer, io.Writer) (int, error) {
+	return 0, ErrEnded
+}
 
 // Wait reports a failure on this system.
 func (*Process) Wait() int { return 1 }

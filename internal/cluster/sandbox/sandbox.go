@@ -14,6 +14,9 @@ import (
 	"path/filepath"
 )
 
+// ErrEnded is returned by Exec for a container that no longer runs.
+var ErrEnded = errors.New("the container has ended")
+
 // Spec describes one container.
 type Spec struct {
 	// Args is the command. A bare program name is looked up in the PATH of Env.

@@ -19,6 +19,7 @@ import (
 const (
 	supervisorName       = "tiphys-sandbox"
 	controlFD            = 3
+	execFD               = 4
 	exitSupervisorFailed = 128
 )
 
@@ -33,8 +34,9 @@ func init() {
 // supervise is the container's init: it starts the command, passes signals on, reaps orphans, and
 // returns the command's exit code.
 func supervise() int {
-	// No inherited descriptor may reach the command. Old kernels, unconfined, lack the second call.
+	// No inherited descriptor may reach the command. Old kernels, unconfined, lack the last call.
 	unix.CloseOnExec(controlFD)
+	unix.CloseOnExec(execFD)
 	_ = unix.CloseRange(controlFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
 	control := os.NewFile(controlFD, "control")
 	requests := gob.NewDecoder(control)
@@ -45,7 +47,7 @@ func supervise() int {
 
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2)
-	command, err := launch(spec)
+	command, err := launch(&spec)
 	var report startReport
 	if err != nil {
 		report.Error = err.Error()
@@ -61,7 +63,7 @@ func supervise() int {
 			_ = command.Signal(sig)
 		}
 	}()
-	code := reapUntil(command.Pid)
+	code := runUntil(command.Pid, &spec)
 	if spec.Unconfined {
 		killDescendants(command.Pid) // In a PID namespace, the kernel does this when we exit.
 	}
@@ -81,12 +83,12 @@ func serve(requests *gob.Decoder, command *os.Process) {
 }
 
 // launch prepares the container and starts its command, if it has one.
-func launch(spec Spec) (*os.Process, error) {
+func launch(spec *Spec) (*os.Process, error) {
 	prepare := confine
 	if spec.Unconfined {
 		prepare = leaveUnconfined
 	}
-	if err := prepare(&spec); err != nil {
+	if err := prepare(spec); err != nil {
 		return nil, err
 	}
 	if len(spec.Args) == 0 {
@@ -98,18 +100,24 @@ func launch(spec Spec) (*os.Process, error) {
 	if err := os.Chdir(spec.WorkingDir); err != nil {
 		return nil, fmt.Errorf("enter the working directory: %w", err)
 	}
-	command, err := spawn(spec.Args, spec.Env)
+	return spawn(spec, spec.Args, []*os.File{os.Stdin, os.Stdout, os.Stderr})
+}
+
+// spawn starts a process in the container. Only the main thread may call it, as no other has
+// dropped its privileges.
+func spawn(spec *Spec, args []string, stdio []*os.File) (*os.Process, error) {
+	process, err := startProgram(args, spec.Env, stdio)
 	if err == nil {
-		return command, nil
+		return process, nil
 	}
-	err = fmt.Errorf("cannot start %q: %w", spec.Args[0], errors.Unwrap(err))
+	err = fmt.Errorf("cannot start %q: %w", args[0], errors.Unwrap(err))
 	if spec.Root == "/" && (errors.Is(err, exec.ErrNotFound) || errors.Is(err, os.ErrNotExist)) {
 		err = fmt.Errorf("%w (the host's programs stand in for the image, so it must be installed on this machine)", err)
 	}
 	return nil, err
 }
 
-func spawn(args, env []string) (*os.Process, error) {
+func startProgram(args, env []string, stdio []*os.File) (*os.Process, error) {
 	path, _ := lookupEnv(env, "PATH")
 	if err := os.Setenv("PATH", path); err != nil {
 		return nil, err
@@ -120,22 +128,49 @@ func spawn(args, env []string) (*os.Process, error) {
 	}
 	return os.StartProcess(program, args, &os.ProcAttr{
 		Env:   env,
-		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr},
+		Files: stdio,
 		Sys:   &syscall.SysProcAttr{Setpgid: true, Pdeathsig: unix.SIGKILL},
 	})
 }
 
-// reapUntil collects children until pid has ended, and returns its exit code.
-func reapUntil(pid int) int {
+// runUntil starts guests and collects children until pid has ended, and returns its exit code.
+func runUntil(pid int, spec *Spec) int {
+	childEnded := make(chan os.Signal, 1)
+	signal.Notify(childEnded, unix.SIGCHLD)
+	arrivals := make(chan *guest)
+	go receiveGuests(arrivals)
+	guests := map[int]*guest{}
+	for {
+		ended := reap()
+		for child, code := range ended {
+			if g, ok := guests[child]; ok {
+				g.finish(code)
+				delete(guests, child)
+			}
+		}
+		if code, ok := ended[pid]; ok {
+			return code
+		}
+		select {
+		case <-childEnded:
+		case g := <-arrivals:
+			if child, ok := g.start(spec); ok {
+				guests[child] = g
+			}
+		}
+	}
+}
+
+// reap collects the children that have ended, and returns their exit codes by process ID.
+func reap() map[int]int {
+	codes := map[int]int{}
 	for {
 		var status syscall.WaitStatus
-		reaped, err := syscall.Wait4(-1, &status, 0, nil)
-		if reaped == pid {
-			return exitCode(status)
+		pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG, nil) // Fails only if there is no child.
+		if pid <= 0 {
+			return codes
 		}
-		if err != nil && !errors.Is(err, unix.EINTR) {
-			return exitSupervisorFailed
-		}
+		codes[pid] = exitCode(status)
 	}
 }
 

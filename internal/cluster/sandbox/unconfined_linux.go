@@ -11,7 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// leaveUnconfined adapts spec to run on the host, where nothing can be mounted.
+// leaveUnconfined adapts spec to run on the host, where nothing can be mounted. It leaves
+// spec.Mounts fit to serve as a rewriter.
 func leaveUnconfined(spec *Spec) error {
 	// Where this is refused, the process group is all that killDescendants reaches.
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -20,9 +21,8 @@ func leaveUnconfined(spec *Spec) error {
 	if err != nil {
 		return err
 	}
-	for i, arg := range spec.Args {
-		spec.Args[i] = mounts.rewrite(arg)
-	}
+	spec.Mounts = mounts
+	mounts.rewriteAll(spec.Args)
 	for i, entry := range spec.Env {
 		name, value, _ := strings.Cut(entry, "=")
 		spec.Env[i] = name + "=" + mounts.rewrite(value)
@@ -86,6 +86,12 @@ func (r rewriter) rewrite(text string) string {
 		i++
 	}
 	return out.String()
+}
+
+func (r rewriter) rewriteAll(args []string) {
+	for i, arg := range args {
+		args[i] = r.rewrite(arg)
+	}
 }
 
 func (r rewriter) match(text string) (Mount, bool) {

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -41,7 +42,8 @@ var secrets = &kind[*corev1.Secret]{
 		return append(validateKeys("data", s.Data), validateDataSize(dataSize(s.Data))...)
 	},
 	validateUpdate: func(s, old *corev1.Secret) field.ErrorList {
-		return validateFrozen(s.Immutable, old.Immutable, equality.Semantic.DeepEqual(s.Data, old.Data))
+		return append(apivalidation.ValidateImmutableField(s.Type, old.Type, field.NewPath("type")),
+			validateFrozen(s.Immutable, old.Immutable, equality.Semantic.DeepEqual(s.Data, old.Data))...)
 	},
 	fields: func(s *corev1.Secret) fields.Set { return fields.Set{"type": string(s.Type)} },
 	columns: []column[*corev1.Secret]{

@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	generated "k8s.io/apiextensions-apiserver/pkg/generated/openapi"
 	"k8s.io/kube-openapi/pkg/common"
 	"k8s.io/kube-openapi/pkg/util"
@@ -18,6 +19,7 @@ func OpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenAPID
 	for _, k := range kinds {
 		b.define(reflect.TypeOf(k.newList()).Elem())
 	}
+	b.define(reflect.TypeFor[corev1.PodExecOptions]())
 	return b.definitions
 }
 

@@ -53,19 +53,28 @@ func (l *podLogs) Get(ctx context.Context, name string, options runtime.Object) 
 	return &logStream{source: l.source, pod: pod, opts: opts}, nil
 }
 
-func completeLogOptions(pod *corev1.Pod, opts *corev1.PodLogOptions) error {
-	if opts.Container == "" && len(pod.Spec.Containers) == 1 {
-		opts.Container = pod.Spec.Containers[0].Name
+// chooseContainer checks name, which may be empty for a pod with one container.
+func chooseContainer(pod *corev1.Pod, name string) (string, error) {
+	if name == "" && len(pod.Spec.Containers) == 1 {
+		return pod.Spec.Containers[0].Name, nil
 	}
 	var names []string
 	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		names = append(names, c.Name)
 	}
 	switch {
-	case opts.Container == "":
-		return fmt.Errorf("a container name must be specified for pod %s, choose one of: %v", pod.Name, names)
-	case !slices.Contains(names, opts.Container):
-		return fmt.Errorf("container %s is not valid for pod %s", opts.Container, pod.Name)
+	case name == "":
+		return "", fmt.Errorf("a container name must be specified for pod %s, choose one of: %v", pod.Name, names)
+	case !slices.Contains(names, name):
+		return "", fmt.Errorf("container %s is not valid for pod %s", name, pod.Name)
+	}
+	return name, nil
+}
+
+func completeLogOptions(pod *corev1.Pod, opts *corev1.PodLogOptions) (err error) {
+	switch opts.Container, err = chooseContainer(pod, opts.Container); {
+	case err != nil:
+		return err
 	case opts.TailLines != nil && *opts.TailLines < 0:
 		return errors.New("tailLines must not be negative")
 	case opts.LimitBytes != nil && *opts.LimitBytes < 1:

@@ -48,8 +48,8 @@ func Resources() []metav1.APIResource {
 }
 
 // Install adds the kinds to server, keeping them in the storage that open returns for a
-// codec. logs may be nil.
-func Install(server *genericapiserver.GenericAPIServer, open func(runtime.Codec) generic.RESTOptionsGetter, logs LogSource) error {
+// codec. logs and runner may be nil.
+func Install(server *genericapiserver.GenericAPIServer, open func(runtime.Codec) generic.RESTOptionsGetter, logs LogSource, runner CommandRunner) error {
 	scheme := newScheme()
 	codecs := serializer.NewCodecFactory(scheme)
 	for _, gv := range groupVersions {
@@ -62,6 +62,7 @@ func Install(server *genericapiserver.GenericAPIServer, open func(runtime.Codec)
 		info.VersionedResourcesStorageMap[gv.Version] = storage
 		if gv.Group == corev1.GroupName {
 			storage["pods/log"] = &podLogs{pods: storage["pods"].(rest.Getter), source: logs}
+			storage["pods/exec"] = &podExec{pods: storage["pods"].(rest.Getter), runner: runner}
 			err = server.InstallLegacyAPIGroup(genericapiserver.DefaultLegacyAPIPrefix, &info)
 		} else {
 			err = server.InstallAPIGroup(&info)
@@ -98,6 +99,7 @@ func newScheme() *runtime.Scheme {
 	utilruntime.Must(coordinationv1.AddToScheme(scheme))
 	utilruntime.Must(policyv1.AddToScheme(scheme))
 	utilruntime.Must(addLogOptionsConversion(scheme))
+	utilruntime.Must(addExecOptionsConversion(scheme))
 	for _, k := range kinds {
 		k.register(scheme)
 	}

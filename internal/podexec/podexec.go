@@ -1,0 +1,186 @@
+// Package podexec runs a command in a container through pods/exec, for which it needs the verb create.
+//
+// It exists because client-go's executors take a status stream that closes empty for exit code 0,
+// which is how a broken connection looks. Here only the runtime's own word counts. That rules out
+// WebSocket too: the server translates it with one of those executors, and so reports success
+// when its own connection to the runtime breaks. SPDY is passed through from end to end.
+package podexec
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/remotecommand"
+	"k8s.io/client-go/kubernetes/scheme"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/streaming/pkg/httpstream"
+	"k8s.io/streaming/pkg/httpstream/spdy"
+)
+
+const (
+	keptOutput    = 1 << 10
+	maxStatusSize = 64 << 10
+
+	// pingPeriod keeps proxies and the runtime from closing the connection of a silent command.
+	pingPeriod = 5 * time.Second
+)
+
+// Client runs commands. It is safe for concurrent use.
+type Client struct {
+	core      rest.Interface // Only builds URLs.
+	transport http.RoundTripper
+}
+
+// Result is how a command ended.
+type Result struct {
+	ExitCode int
+	// Stdout and Stderr are the last 1 KiB of each, which need not be valid UTF-8.
+	Stdout, Stderr string
+}
+
+// New returns a client that ignores config's timeout and rate limit.
+func New(config *rest.Config) (*Client, error) {
+	config = rest.CopyConfig(config)
+	config.Timeout = 0
+	config.NextProtos = []string{"http/1.1"} // HTTP/2 cannot upgrade.
+	transport, err := rest.TransportFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("set up the transport for pods/exec: %w", err)
+	}
+	core, err := corev1client.NewForConfigAndClient(config, &http.Client{Transport: transport})
+	if err != nil {
+		return nil, fmt.Errorf("set up the client for pods/exec: %w", err)
+	}
+	return &Client{core: core.RESTClient(), transport: transport}, nil
+}
+
+// Run returns when the command has ended, with whatever exit code. An error means that it could not
+// be run or that its end is unknown: it may still be running, also after ctx has ended. A refusal
+// by the server wraps an API status error.
+func (c *Client) Run(ctx context.Context, namespace, pod, container string, command []string, stdin string) (Result, error) {
+	opts := &corev1.PodExecOptions{Container: container, Command: command, Stdin: stdin != "", Stdout: true, Stderr: true}
+	result, err := c.run(ctx, namespace, pod, opts, stdin)
+	if err != nil {
+		return Result{}, fmt.Errorf("exec in container %q of pod %s/%s: %w", container, namespace, pod, err)
+	}
+	return result, nil
+}
+
+func (c *Client) run(ctx context.Context, namespace, pod string, opts *corev1.PodExecOptions, stdin string) (Result, error) {
+	request := c.core.Post().Namespace(namespace).Resource("pods").Name(pod).SubResource("exec").VersionedParams(opts, scheme.ParameterCodec)
+	if err := request.Error(); err != nil {
+		return Result{}, err
+	}
+	conn, err := c.upgrade(ctx, request.URL())
+	if err != nil {
+		return Result{}, err
+	}
+	defer func() { _ = conn.Close() }()
+
+	// Opening a stream can outlast its connection, so ctx is watched from outside.
+	var result Result
+	done := make(chan error, 1)
+	go func() {
+		streams, err := spdy.NewClientConnectionWithPings(conn, pingPeriod)
+		if err == nil {
+			defer func() { _ = streams.Close() }() // It can block on unread input until conn is closed.
+			result, err = converse(streams, stdin)
+		}
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return result, err
+	case <-ctx.Done():
+		return Result{}, ctx.Err()
+	}
+}
+
+// converse opens the streams, the last of which starts the command, and reads them to their ends.
+func converse(conn httpstream.Connection, stdin string) (Result, error) {
+	kinds := []string{corev1.StreamTypeError, corev1.StreamTypeStdout, corev1.StreamTypeStderr}
+	if stdin != "" {
+		kinds = append(kinds, corev1.StreamTypeStdin)
+	}
+	streams := map[string]httpstream.Stream{}
+	for _, kind := range kinds {
+		headers := http.Header{}
+		headers.Set(corev1.StreamType, kind)
+		stream, err := conn.CreateStream(headers)
+		if err != nil {
+			return Result{}, fmt.Errorf("open the %s stream: %w", kind, err)
+		}
+		streams[kind] = stream
+	}
+	if input, ok := streams[corev1.StreamTypeStdin]; ok {
+		go send(input, stdin)
+	}
+
+	var result Result
+	var output sync.WaitGroup
+	output.Go(func() { result.Stdout = tail(streams[corev1.StreamTypeStdout], keptOutput) })
+	output.Go(func() { result.Stderr = tail(streams[corev1.StreamTypeStderr], keptOutput) })
+	status := tail(streams[corev1.StreamTypeError], maxStatusSize)
+	output.Wait()
+	var err error
+	result.ExitCode, err = exitCode(status)
+	return result, err
+}
+
+// send stops at an error: the command need not read its input, and the status tells the rest.
+func send(stream io.WriteCloser, text string) {
+	const frameSize = 32 << 10
+	for ; text != ""; text = text[min(len(text), frameSize):] {
+		if _, err := io.WriteString(stream, text[:min(len(text), frameSize)]); err != nil {
+			return
+		}
+	}
+	_ = stream.Close()
+}
+
+// tail reads a stream to its end, which is also how one breaks, and returns its last bytes.
+func tail(stream io.Reader, limit int) string {
+	var kept []byte
+	for chunk := make([]byte, 32<<10); ; {
+		n, err := stream.Read(chunk)
+		kept = append(kept, chunk[:n]...)
+		kept = kept[max(0, len(kept)-limit):]
+		if err != nil {
+			return string(kept)
+		}
+	}
+}
+
+func exitCode(message string) (int, error) {
+	if message == "" {
+		return 0, errors.New("the connection closed before the command's end was reported")
+	}
+	var status metav1.Status
+	if err := json.Unmarshal([]byte(message), &status); err != nil {
+		return 0, fmt.Errorf("read the report of the command's end: %w", err)
+	}
+	if status.Status == metav1.StatusSuccess {
+		return 0, nil
+	}
+	if status.Reason == remotecommand.NonZeroExitCodeReason && status.Details != nil {
+		for _, cause := range status.Details.Causes {
+			if code, err := strconv.Atoi(cause.Message); cause.Type == remotecommand.ExitCodeCauseType && err == nil && code != 0 {
+				return code, nil
+			}
+		}
+	}
+	if status.Message == "" {
+		return 0, fmt.Errorf("the command's end was reported as %q", message)
+	}
+	return 0, errors.New(status.Message)
+}
