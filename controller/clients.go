@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/util/flowcontrol"
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/internal/podexec"
 )
 
 // clients are grouped by rate budget, so that no kind of work can starve another.
@@ -27,6 +28,9 @@ type clients struct {
 	// Events and the lease each have one caller, which makes one call at a time.
 	eventCore corev1client.CoreV1Interface
 	leases    coordinationv1client.CoordinationV1Interface
+	exec      *podexec.Client
+	// detachedAPI has one more limiter, for clones and all else that is detached.
+	detachedAPI *rest.Config
 }
 
 func newClients(base *rest.Config, options *Options) (*clients, error) {
@@ -44,7 +48,10 @@ func newClients(base *rest.Config, options *Options) (*clients, error) {
 	lease.Timeout = defaultLeaseTiming.renewDeadline / 2 // so that one hung call leaves time for another
 
 	var c clients
-	var errs [6]error
+	c.detachedAPI = rest.CopyConfig(unlimited)
+	c.detachedAPI.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(float32(options.QPS), options.Burst)
+	var errs [7]error
+	c.exec, errs[6] = podexec.New(unlimited)
 	c.core, errs[0] = corev1client.NewForConfig(limited)
 	c.workflows, errs[1] = stored.NewClient(limited)
 	c.cleanupCore, errs[2] = corev1client.NewForConfig(unlimited)

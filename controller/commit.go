@@ -40,6 +40,9 @@ func (p *pass) commit(ctx context.Context, result *engine.Result) (bool, error) 
 	m.facts.Logs = nil
 	maps.DeleteFunc(m.facts.Entrypoints, func(_ string, e engine.Entrypoint) bool { return e.Err != nil })
 	p.report(before, result)
+	if result.Workflow.DeletionTimestamp != nil && result.Workflow.Status.Phase != before.Status.Phase {
+		p.retryAt(p.input.Now) // if that was an abort, the cleanup is still to be looked at
+	}
 	return true, nil
 }
 
@@ -67,9 +70,11 @@ func (p *pass) writeEnd(ctx context.Context, result *engine.Result, cause error)
 	if errors.Is(cause, stored.ErrTooLarge) {
 		message = cause.Error() + "; split it into several workflows, or pass smaller parameters"
 	}
-	*result = engine.Abort(p.input, workflow.Error, message)
-	if err := p.write(ctx, result); !errors.Is(err, stored.ErrTooLarge) {
-		return err
+	if !p.input.Workflow.Status.Phase.Finished() { // else it is a cleanup that needs the room
+		*result = engine.Abort(p.input, workflow.Error, message)
+		if err := p.write(ctx, result); !errors.Is(err, stored.ErrTooLarge) {
+			return err
+		}
 	}
 	bare, input := *p.input.Workflow, p.input
 	bare.Status.Nodes, bare.Status.Outputs = nil, nil
@@ -83,6 +88,7 @@ func (p *pass) report(before *workflow.Workflow, result *engine.Result) {
 	p.metrics.statusWrites.WithLabelValues("ok").Inc()
 	p.metrics.statusBytes.Add(float64(len(p.version.Object.Status)))
 	p.events.committed(before, result)
+	p.reportConditions(before, result.Workflow)
 	if before.Status.Phase == "" && p.version.UnknownFields != nil {
 		p.log().WithField("fields", p.version.UnknownFields.Error()).Warn("The spec has unknown fields; they are kept and have no effect")
 	}

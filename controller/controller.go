@@ -18,7 +18,9 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
 
+	"github.com/tiphys-io/tiphys/controller/internal/detached"
 	"github.com/tiphys-io/tiphys/controller/internal/entrypoint"
+	"github.com/tiphys-io/tiphys/controller/internal/execs"
 	"github.com/tiphys-io/tiphys/queue"
 )
 
@@ -33,6 +35,7 @@ type Controller struct {
 	events     *events
 	workflows  *queue.Queue[cache.ObjectName]
 	cleanup    *queue.PodCleanup
+	keeper     *detached.Keeper
 	reconciler *reconciler
 
 	// handlersSynced report whether each handler has seen the initial list.
@@ -55,7 +58,8 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 		return nil, err
 	}
 	c := &Controller{options: options, lease: defaultLeaseTiming, clients: clients, informers: informers, settings: newSettings(options.Log)}
-	c.metrics = newMetrics(options.Registerer, informers)
+	memories := &memories{}
+	c.metrics = newMetrics(options.Registerer, informers, memories)
 	c.events = newEvents(c.settings)
 	c.workflows = queue.New[cache.ObjectName](queue.Config{
 		Name: "workflow", Workers: options.WorkflowWorkers, Log: options.Log, Metrics: c.metrics.queues,
@@ -70,6 +74,14 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 			c.metrics.podsReleased.WithLabelValues(string(path)).Inc()
 		},
 	})
+	c.keeper, err = detached.New(detached.Config{
+		Config: queue.Config{Name: "detached", Workers: options.PodCleanupWorkers, Log: options.Log, Metrics: c.metrics.queues},
+		API:    clients.detachedAPI, Namespace: options.ManagedNamespace,
+		Owners: owners{cache: informers.workflows.GetStore(), client: clients.cleanupWorkflows},
+	})
+	if err != nil {
+		return nil, err
+	}
 	resolve := options.ResolveEntrypoint
 	if resolve == nil {
 		resolve = entrypoint.Registry(clients.core)
@@ -78,6 +90,7 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 		options: &c.options, clock: clock.RealClock{}, core: clients.core, client: clients.workflows,
 		workflows: informers.workflows.GetStore(), pods: informers.pods.GetIndexer(),
 		queue: c.workflows, cleanup: c.cleanup, entrypoints: entrypoint.NewCache(resolve),
+		keeper: c.keeper, execs: execs.New(clients.exec, c.workflows.Add), memories: memories,
 		settings: c.settings, events: c.events, metrics: c.metrics,
 	}
 	return c, c.addHandlers()
@@ -109,6 +122,8 @@ func (c *Controller) lead(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer c.reconciler.entrypoints.Close()
+	defer c.reconciler.execs.Close()
+	running.Go(func() { c.keeper.Watch(ctx) })
 	defer c.events.start(c.clients.eventCore)()
 	for _, informer := range c.informers.all() {
 		running.Go(func() { informer.RunWithContext(ctx) })
@@ -121,5 +136,6 @@ func (c *Controller) lead(ctx context.Context) {
 	}
 	// Even if ctx has ended these must run, to shut their queues down.
 	running.Go(func() { c.cleanup.Run(ctx) })
+	running.Go(func() { c.keeper.Run(ctx) })
 	c.workflows.Run(ctx, c.reconciler.sync)
 }

@@ -33,6 +33,8 @@ type createOutcome struct {
 	// resourceVersion is set if the pod now exists.
 	resourceVersion string
 	refusal         *engine.CreateError
+	// terminating is set if the refusal was the namespace's.
+	terminating bool
 }
 
 // createPods creates pods whose nodes are stored as Pending, and returns how many now exist.
@@ -62,6 +64,9 @@ func (p *pass) createPods(ctx context.Context, pods []*corev1.Pod, advanced bool
 			p.retryAt(now.Add(cachePatience)) // in case the cache never shows it
 		case outcome.refusal != nil:
 			put(&m.facts.CreateErrors, name, *outcome.refusal)
+			if outcome.terminating {
+				m.facts.Namespace = engine.NamespaceTerminating
+			}
 			waits = waits || !outcome.refusal.Permanent
 			p.retryAt(now) // to put it in the status
 		}
@@ -96,12 +101,16 @@ func (p *pass) createAll(ctx context.Context, pods []*corev1.Pod) []createOutcom
 }
 
 func (p *pass) create(ctx context.Context, pod *corev1.Pod) createOutcome {
+	pod, err := p.withClones(ctx, pod)
+	if err != nil {
+		return createOutcome{refusal: &engine.CreateError{Message: err.Error()}}
+	}
 	created, err := p.core.Pods(p.name.Namespace).Create(ctx, pod, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
 		created, err = p.adopt(ctx, pod.Name)
 	} else if err != nil && permanent(err) {
 		p.metrics.podsCreated.WithLabelValues("refused").Inc()
-		return createOutcome{refusal: &engine.CreateError{Message: err.Error(), Permanent: true}}
+		return createOutcome{refusal: &engine.CreateError{Message: err.Error(), Permanent: true}, terminating: terminating(err)}
 	}
 	if err != nil {
 		p.metrics.podsCreated.WithLabelValues("postponed").Inc()
@@ -130,6 +139,10 @@ func (p *pass) adopt(ctx context.Context, name string) (*corev1.Pod, error) {
 		}
 	}
 	return nil, fmt.Errorf("waiting for pod %q of an earlier run to be deleted", name)
+}
+
+func terminating(err error) bool {
+	return apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
 }
 
 // passingRefusals are the words of Forbidden errors that say nothing against the pod itself.

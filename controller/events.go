@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"fmt"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
@@ -39,13 +40,29 @@ func (e *events) start(client corev1client.EventsGetter) (stop func()) {
 	return e.broadcaster.Shutdown
 }
 
-// committed reports the changes that a write has stored.
-func (e *events) committed(before *workflow.Workflow, result *engine.Result) {
-	wf, config := result.Workflow, e.settings.get()
-	about := &corev1.ObjectReference{
+func referenceTo(wf *workflow.Workflow) *corev1.ObjectReference {
+	return &corev1.ObjectReference{
 		APIVersion: workflow.GroupVersion.String(), Kind: workflow.Kind,
 		Namespace: wf.Namespace, Name: wf.Name, UID: wf.UID, ResourceVersion: wf.ResourceVersion,
 	}
+}
+
+func (e *events) suspended(wf *workflow.Workflow, now suspension) {
+	switch {
+	case !ptr.Deref(e.settings.get().WorkflowEvents.Enabled, true):
+	case !now.on:
+		e.recorder.Event(referenceTo(wf), corev1.EventTypeNormal, "WorkflowResumed", "Workflow resumed")
+	case now.reason == "":
+		e.recorder.Event(referenceTo(wf), corev1.EventTypeNormal, "WorkflowSuspended", "Workflow suspended")
+	default:
+		e.recorder.Event(referenceTo(wf), corev1.EventTypeNormal, "WorkflowSuspended", fmt.Sprintf("Workflow suspended: %.1000s", now.reason))
+	}
+}
+
+// committed reports the changes that a write has stored.
+func (e *events) committed(before *workflow.Workflow, result *engine.Result) {
+	wf, config := result.Workflow, e.settings.get()
+	about := referenceTo(wf)
 	workflowEvents := ptr.Deref(config.WorkflowEvents.Enabled, true)
 	started := wf.Annotations[workflow.AnnotationRun] != before.Annotations[workflow.AnnotationRun]
 	if workflowEvents && started {

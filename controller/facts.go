@@ -41,7 +41,8 @@ func (p *pass) decide(ctx context.Context) (engine.Result, error) {
 		return engine.Abort(p.input, workflow.Failed, "invalid spec: "+v.SpecErr.Error()), nil
 	}
 	p.notePods()
-	defer func() { p.memory.facts.Gone = nil }()
+	defer func() { p.memory.facts.AllPods = nil }()
+	p.memory.facts.Execs = p.execs.Results(p.name, p.memory.uid)
 	for round := 1; ; round++ {
 		p.input.Facts = p.memory.facts
 		result := p.step()
@@ -50,6 +51,7 @@ func (p *pass) decide(ctx context.Context) (engine.Result, error) {
 			p.retryAt(p.input.Now)
 		}
 		if !learned || round == maxRounds {
+			p.poll(result.Needs.AllPods)
 			return result, err
 		}
 	}
@@ -69,7 +71,7 @@ func (p *pass) step() (result engine.Result) {
 // notePods remembers that the cached pods exist, so that none is created again if it vanishes.
 func (p *pass) notePods() {
 	m, wf := p.memory, p.version.Workflow
-	if wf.Status.Phase != workflow.Running {
+	if wf.Status.Phase != workflow.Running && !wf.Status.Phase.Finished() {
 		m.forgetRun()
 		return
 	}
@@ -93,6 +95,12 @@ func (p *pass) fetch(ctx context.Context, needs *engine.Needs) (learned bool, er
 			reads++
 		}
 		return reads < maxReads && readErr == nil
+	}
+	if needs.Namespace {
+		note(p.fetchNamespace(ctx))
+	}
+	if needs.AllPods && p.memory.facts.AllPods == nil {
+		note(p.fetchAllPods(ctx))
 	}
 	for _, need := range needs.Entrypoints {
 		note(p.fetchEntrypoint(need), nil)
@@ -137,7 +145,14 @@ func (p *pass) fetchConfigMap(ctx context.Context, name string) (bool, error) {
 		put(&p.memory.facts.ConfigMaps, name, fact)
 		return true, nil
 	}
-	configMap, err := p.core.ConfigMaps(p.name.Namespace).Get(ctx, name, metav1.GetOptions{})
+	source := name
+	if _, cleansUp := p.version.Object.Annotations[workflow.AnnotationOnDelete]; cleansUp && p.version.Object.DeletionTimestamp != nil {
+		var err error
+		if source, err = p.keeper.Resolve(ctx, p.owner(), engine.Reference{Kind: engine.KindConfigMap, Name: name}); err != nil {
+			return false, err
+		}
+	}
+	configMap, err := p.core.ConfigMaps(p.name.Namespace).Get(ctx, source, metav1.GetOptions{})
 	switch {
 	case err == nil:
 		fact.Object = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Labels: configMap.Labels}, Data: configMap.Data}

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tiphys-io/tiphys/controller/internal/detached"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -36,13 +37,16 @@ func (c *Controller) workflowChanged(before, after *stored.Object) {
 	if before != nil && (after == nil || after.UID != before.UID) {
 		c.cleanup.WorkflowDeleted(before)
 	}
+	if before != nil && (after == nil || workflow.IsHeld(before.Meta()) || after.UID != before.UID) {
+		c.keeper.Check(detached.Owner{Name: cache.MetaObjectToName(before), UID: before.UID})
+	}
 	if after == nil {
 		c.workflows.Add(cache.MetaObjectToName(before))
 		return
 	}
 	name := cache.MetaObjectToName(after)
-	// A workflow that is first seen completed needs nothing: each of its pods is checked in its own right.
-	if before == nil && after.Completed() {
+	// A workflow that is first seen idle needs nothing: each of its pods is checked in its own right.
+	if before == nil && after.Idle() {
 		return
 	}
 	c.workflows.Add(name)

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -40,10 +41,26 @@ type memory struct {
 	createFailures int
 	createAfter    time.Time
 
+	// polls counts the passes in a row that had to list the workflow's pods.
+	polls int
+
+	// prepared holds the clones and the budget that exist, or were refused.
+	prepared map[engine.Reference]bool
+	// released is set once our finalizers are off the deleted workflow.
+	released bool
+	// suspension is what was last reported. suspended is the one field that others read.
+	suspension suspension
+	suspended  atomic.Bool
+
 	// done describes the inputs of the last pass, if it left nothing to do before wake.
 	done fingerprint
 	wake time.Time
 	pace pace
+}
+
+type suspension struct {
+	on     bool
+	reason string
 }
 
 type creation struct {
@@ -117,6 +134,17 @@ func (s *memories) forget(name cache.ObjectName) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.byName, name)
+}
+
+func (s *memories) countSuspended() (n float64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, m := range s.byName {
+		if m.suspended.Load() {
+			n++
+		}
+	}
+	return n
 }
 
 // put sets an entry of a map that may not have been made yet. Most never are.

@@ -24,9 +24,11 @@ type metrics struct {
 	statusWrites *prometheus.CounterVec
 	statusBytes  prometheus.Counter
 	finished     *prometheus.CounterVec
+
+	lifecycleFailures *prometheus.CounterVec
 }
 
-func newMetrics(registerer prometheus.Registerer, informers *informers) *metrics {
+func newMetrics(registerer prometheus.Registerer, informers *informers, memories *memories) *metrics {
 	f := factory{promauto.With(registerer)}
 	m := &metrics{
 		queues: &queueMetrics{
@@ -45,6 +47,8 @@ func newMetrics(registerer prometheus.Registerer, informers *informers) *metrics
 		statusBytes:  f.counter("status_written_bytes_total", "Bytes of status written.").WithLabelValues(),
 		finished:     f.counter("workflows_finished_total", "Workflows that this process saw to their end.", "phase"),
 	}
+	m.lifecycleFailures = f.counter("lifecycle_failures_total", "Shutdowns and cleanups that went wrong, by the reason of their event.", "reason")
+	f.NewGaugeFunc(prometheus.GaugeOpts{Namespace: metricNamespace, Name: "workflows_suspended", Help: "Workflows that are suspended."}, memories.countSuspended)
 	for _, path := range []queue.Path{queue.PathRecorded, queue.PathIndex, queue.PathFallback, queue.PathOrphan} {
 		m.podsReleased.WithLabelValues(string(path))
 	}

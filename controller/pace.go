@@ -48,7 +48,7 @@ func (p *pace) nextWrite(result *engine.Result, othersUnderWay bool, now time.Ti
 			p.cosmeticSince = now
 		}
 		return p.cosmeticSince.Add(max(cosmeticDelay, p.rest))
-	case othersUnderWay && !result.Workflow.Status.Phase.Finished():
+	case othersUnderWay && !result.Workflow.Status.Phase.Finished() && result.Workflow.DeletionTimestamp == nil:
 		return p.wroteAt.Add(p.rest)
 	}
 	return now

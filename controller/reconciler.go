@@ -14,7 +14,9 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
 
+	"github.com/tiphys-io/tiphys/controller/internal/detached"
 	"github.com/tiphys-io/tiphys/controller/internal/entrypoint"
+	"github.com/tiphys-io/tiphys/controller/internal/execs"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/queue"
@@ -36,10 +38,12 @@ type reconciler struct {
 	queue       *queue.Queue[cache.ObjectName]
 	cleanup     *queue.PodCleanup
 	entrypoints *entrypoint.Cache
+	keeper      *detached.Keeper
+	execs       *execs.Runner
 	settings    *settings
 	events      *events
 	metrics     *metrics
-	memories    memories
+	memories    *memories
 }
 
 // pass is one attempt to move one workflow on.
@@ -62,7 +66,7 @@ type pass struct {
 func (r *reconciler) sync(ctx context.Context, name cache.ObjectName) error {
 	cached := cachedWorkflow(r.workflows, name)
 	if cached == nil {
-		r.memories.forget(name)
+		r.forget(name)
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
@@ -75,6 +79,11 @@ func (r *reconciler) sync(ctx context.Context, name cache.ObjectName) error {
 	return err
 }
 
+func (r *reconciler) forget(name cache.ObjectName) {
+	r.memories.forget(name)
+	r.execs.Sync(name, "", nil)
+}
+
 func (p *pass) run(ctx context.Context, cached *stored.Object) error {
 	m := p.memory
 	if m.doubted {
@@ -83,11 +92,14 @@ func (p *pass) run(ctx context.Context, cached *stored.Object) error {
 		}
 	}
 	obj := m.current(cached)
-	if obj.Completed() || obj.DeletionTimestamp != nil { // its pods are the cleanup queue's now
-		if obj == cached {
-			p.memories.forget(p.name)
-		}
+	switch {
+	case obj.Idle() && obj == cached: // its pods are the cleanup queue's now
+		p.forget(p.name)
 		return nil
+	case obj.Idle() || m.released:
+		return nil
+	case workflow.IsForced(obj.Meta()):
+		return p.force(ctx, obj)
 	}
 	if next := m.pace.nextPass(); p.clock.Now().Before(next) {
 		p.wakeAt(next)
@@ -103,8 +115,16 @@ func (p *pass) run(ctx context.Context, cached *stored.Object) error {
 	}
 	m.done = fingerprint{}
 	p.version = m.decode(obj)
+	if p.version.StatusErr != nil && obj.Completed() {
+		return nil // it has been told so, and if it is held, force is the way out
+	}
+	p.reportSuspension()
 	result, factsErr := p.decide(ctx)
-	if err := errors.Join(p.apply(ctx, &result), factsErr); err != nil {
+	prepareErr := p.prepare(ctx, &result)
+	if prepareErr != nil && len(result.Workflow.Finalizers) > len(obj.Finalizers) {
+		return prepareErr
+	}
+	if err := errors.Join(p.apply(ctx, &result), factsErr, prepareErr); err != nil {
 		return err
 	}
 	if !p.incomplete {
@@ -137,15 +157,17 @@ func (p *pass) gather(obj *stored.Object) (fingerprint, error) {
 // apply commits a result, unless that can wait, and then acts on whatever is stored.
 func (p *pass) apply(ctx context.Context, result *engine.Result) error {
 	p.wakeAt(result.Wake)
+	deferred := false
 	if result.Change != engine.Unchanged {
 		if due := p.memory.pace.nextWrite(result, p.othersUnderWay(result), p.input.Now); due.After(p.input.Now) {
 			p.retryAt(due)
+			deferred = true
 		} else if stored, err := p.commit(ctx, result); !stored {
 			return err
 		}
 	}
 	create, release := p.backed(result)
-	if len(create)+len(release) > 0 && !p.memory.verified {
+	if (len(create)+len(release)+len(result.Exec)+len(result.Delete) > 0 || result.LetGo) && !p.memory.verified {
 		// After a restart, the last leader may have stored more than our cache shows.
 		p.memory.doubted = true
 		p.retryAt(p.input.Now)
@@ -160,7 +182,11 @@ func (p *pass) apply(ctx context.Context, result *engine.Result) error {
 		p.memory.pace.passedAt = time.Time{}
 		p.retryAt(p.input.Now)
 	}
-	return nil
+	p.runCommands(result)
+	if deferred {
+		return nil
+	}
+	return p.windUp(ctx, result)
 }
 
 func (p *pass) othersUnderWay(result *engine.Result) bool {

@@ -75,8 +75,15 @@ func (c *PodCleanup) checkOwner(ctx context.Context, t task) error {
 	return nil
 }
 
+// inUse is also true of a deleted workflow that we hold: the outcomes of its draining and cleanup pods count.
 func inUse(owner *metav1.ObjectMeta, t task) bool {
-	return owner != nil && owner.UID == t.owner && owner.DeletionTimestamp == nil && owner.Labels[workflow.LabelCompleted] != "true"
+	switch {
+	case owner == nil || owner.UID != t.owner:
+		return false
+	case owner.DeletionTimestamp != nil:
+		return workflow.IsHeld(owner)
+	}
+	return owner.Labels[workflow.LabelCompleted] != "true"
 }
 
 // confirmOwner returns the workflow that has the owner's name, from the cache

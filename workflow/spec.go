@@ -143,8 +143,3 @@ type TTLStrategy struct {
 type VolumeClaimGC struct {
 	Strategy string `json:"strategy,omitempty"`
 }
-
-// IsSuspended reports whether the workflow is paused: nothing new may start.
-func (w *Workflow) IsSuspended() bool {
-	return w.Spec.Suspend != nil && *w.Spec.Suspend
-}

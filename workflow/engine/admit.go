@@ -10,6 +10,7 @@ import (
 
 const (
 	deadlineMessage = "Step exceeded its deadline"
+	deletedMessage  = "the workflow was deleted"
 	failFastMessage = "template has failed or errored children and failFast enabled"
 )
 
@@ -33,7 +34,10 @@ func stoppedMessage(strategy workflow.ShutdownStrategy) string {
 
 func (p *pass) detectHalt() {
 	spec := &p.wf.Spec
-	if spec.Shutdown != "" {
+	if p.deleting() {
+		p.halt = newHalt(workflow.Failed, deletedMessage)
+		p.halt.final = true
+	} else if spec.Shutdown != "" {
 		p.halt = &halt{
 			phase:         workflow.Failed,
 			message:       stoppedMessage(spec.Shutdown),
@@ -55,7 +59,7 @@ func (g *graph) noteTooDeep(node *workflow.Node) {
 	if g.tooDeep == nil {
 		g.tooDeep = newHalt(workflow.Error, tooDeepMessage)
 	}
-	g.tooDeep.final = g.tooDeep.final || strings.Contains(node.Name, exitSuffix)
+	g.tooDeep.final = g.tooDeep.final || strings.Contains(node.Name, exitSuffix) || g.inCleanup(node)
 }
 
 func (p *pass) haltIfTooDeep() {
@@ -84,7 +88,7 @@ func (p *pass) halted(onExit bool) bool {
 
 // suspended reports whether a person must act before anything new happens.
 func (p *pass) suspended() bool {
-	if p.halt != nil || !p.wf.IsSuspended() {
+	if p.halt != nil || p.deleting() || !p.wf.IsSuspended() {
 		return false
 	}
 	p.waiting = true
@@ -115,7 +119,8 @@ func (p *pass) mayBegin(c *call) bool {
 
 // hasRoom reports whether parallelism lets the call start.
 func (p *pass) hasRoom(c *call) bool {
-	if limit := p.wf.Spec.Parallelism; limit != nil && int64(p.activePods) >= *limit {
+	// A cleanup's target may be holding the only slot.
+	if limit := p.wf.Spec.Parallelism; limit != nil && !p.cleaning() && int64(p.activePods) >= *limit {
 		return false
 	}
 	if c.frame == nil || c.frame.template.Parallelism == nil {

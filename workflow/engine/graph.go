@@ -31,6 +31,8 @@ type graph struct {
 	// tooDeep is the halt that a call nested too deeply has left behind, if any.
 	tooDeep    *halt
 	boundaries map[string]*census
+	// drains holds the IDs of the nodes that are shutting down, or failed to.
+	drains map[string]bool
 }
 
 // census counts the direct children of a Steps or DAG node.
@@ -70,6 +72,7 @@ func (g *graph) census(boundaryID string) *census {
 }
 
 func (g *graph) count(node *workflow.Node, delta int) {
+	g.countDrain(node, delta)
 	switch {
 	case node.Phase.Unsuccessful():
 		g.failures += delta
@@ -155,6 +158,13 @@ func estimateSize(node *workflow.Node) int {
 		}
 	}
 	return size
+}
+
+// remove deletes a node that nothing outside its own tree points to.
+func (g *graph) remove(id string) {
+	g.count(g.nodes[id], -1)
+	g.edit(id)
+	delete(g.nodes, id)
 }
 
 // setPhase moves an unsettled node on. A settled node never changes its phase.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
@@ -96,6 +97,9 @@ func (p *pass) runHook(h *hooked, c *call, expression string) (node *workflow.No
 	if p.find(c.name) == nil {
 		if p.halted(c.onExit) {
 			return nil, true
+		}
+		if strings.HasSuffix(c.name, exitSuffix) && p.heldByFailedDrain() != "" {
+			return nil, false
 		}
 		fire, err := p.fires(h, c, expression)
 		if err != nil {

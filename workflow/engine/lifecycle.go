@@ -21,35 +21,57 @@ const maxGrowth = workflow.MaxNodesSize / 2
 
 // advance walks the graph until a walk moves nothing.
 func (p *pass) advance() {
-	if p.wf.Status.OffloadNodeStatusVersion != "" {
+	switch status := &p.wf.Status; {
+	case status.Phase.Finished():
+	case status.OffloadNodeStatusVersion != "":
 		p.abort(workflow.Error, "status.offloadNodeStatusVersion: nodes offloaded to a database are not supported")
+	case status.Phase != workflow.Running && !p.start() && !status.Phase.Finished():
 		return
 	}
-	if p.wf.Status.Phase != workflow.Running && !p.start() {
+	if p.over() || !p.starting && p.globals.awaitConfigMaps() {
 		return
 	}
-	if !p.starting && p.globals.awaitConfigMaps() {
-		return
-	}
-	for !p.wf.Status.Phase.Finished() {
+	for !p.over() {
 		moves := p.moves
-		p.round = round{}
-		p.detectHalt()
-		p.runWorkflow()
+		p.walkOnce()
 		switch {
 		case p.overgrown():
 			p.graph = newGraph(p.wf.Name, p.stored, p.now)
-			p.abort(workflow.Error, fmt.Sprintf("the workflow is too large: it grew past %d nodes, or by more than %d MiB at once",
+			p.giveUp(fmt.Sprintf("the workflow is too large: it grew past %d nodes, or by more than %d MiB at once",
 				workflow.MaxNodes, maxGrowth>>20))
 		case p.moves != moves:
 			p.impatient = false
-		case p.waiting || p.wf.Status.Phase.Finished():
+		case p.waiting || p.over():
 			return
 		case p.late && !p.impatient:
 			p.impatient = true
 		default:
-			p.abort(workflow.Error, "the workflow cannot go on: no unfinished node waits for a pod, a timer or a person; were its spec or status edited?")
+			p.giveUp("the workflow cannot go on: no unfinished node waits for a pod, a timer or a person; were its spec or status edited?")
 		}
+	}
+}
+
+// over reports whether there is nothing left to walk.
+func (p *pass) over() bool { return p.wf.Status.Phase.Finished() && !p.cleanupDue() }
+
+func (p *pass) walkOnce() {
+	p.round = round{}
+	p.cleanup = p.newCleanup()
+	if !p.wf.Status.Phase.Finished() {
+		p.detectHalt()
+		p.runWorkflow()
+	}
+	if p.cleanup != nil {
+		p.cleanup.run()
+	}
+}
+
+// giveUp ends the workflow, or if that has ended, its cleanup.
+func (p *pass) giveUp(message string) {
+	if p.wf.Status.Phase.Finished() {
+		p.abandonCleanup(message)
+	} else {
+		p.abort(workflow.Error, message)
 	}
 }
 
@@ -187,14 +209,16 @@ func (p *pass) complete(phase workflow.Phase, message string) {
 	status := &p.wf.Status
 	status.Phase, status.Message, status.FinishedAt = phase, clip(message), p.now
 	p.changed(Advanced)
+	p.round = round{}
+	p.moves++ // a cleanup may follow
 }
 
-// endUnsettled ends the unsettled nodes inside the node of that name, or all of them if it is empty.
+// endUnsettled ends the unsettled nodes inside the node of that name, or if it is empty, all but a cleanup's.
 func (p *pass) endUnsettled(name string, phase workflow.Phase, message string) {
 	var ids []string
 	for id, node := range p.nodes {
 		rest, inside := strings.CutPrefix(node.Name, name)
-		inside = name == "" || inside && rest != "" && strings.ContainsRune(".[(", rune(rest[0]))
+		inside = name == "" && !p.inCleanup(node) || name != "" && inside && rest != "" && strings.ContainsRune(".[(", rune(rest[0]))
 		// A node's own hooks watch it from outside, and run on.
 		inside = inside && (name == "" || !strings.HasPrefix(rest, hookInfix))
 		if inside && !node.Phase.Settled() && !dormant(node) {

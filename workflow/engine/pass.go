@@ -36,6 +36,13 @@ type pass struct {
 	// lists does the same for parsed withParam values, by their text.
 	lists map[string]jsonItems
 
+	// clone, budget and letGo are for the Result.
+	clone         []Reference
+	budget, letGo bool
+	deletions     []Deletion
+	// mapsRead, if not nil, collects the names of the ConfigMaps that parameters are read from.
+	mapsRead map[string]bool
+
 	round
 }
 
@@ -43,12 +50,16 @@ type pass struct {
 type round struct {
 	create      []*corev1.Pod
 	moreCreates bool
+	execs       []Exec
+	kills       []Deletion
 	needs       Needs
 	wake        time.Time
 	// waiting is set when something outside will move the workflow: a pod, a timer, a fact or a person.
 	waiting bool
 	// late is set when a node is held back for a global output that does not exist yet.
 	late bool
+	// cleanup is set if the workflow has been deleted and its cleanup is still to succeed.
+	cleanup *cleanup
 }
 
 func newPass(in Input) *pass {
@@ -105,6 +116,15 @@ func (p *pass) setCondition(condition workflow.Condition, change Change) {
 	p.changed(change)
 }
 
+// noteCondition makes a condition true if there is a message, and else false if it is there at all.
+func (p *pass) noteCondition(conditionType workflow.ConditionType, message string) {
+	if message != "" {
+		p.setCondition(workflow.Condition{Type: conditionType, Status: metav1.ConditionTrue, Message: clip(message)}, Advanced)
+	} else if p.wf.Status.FindCondition(conditionType) != nil {
+		p.setCondition(workflow.Condition{Type: conditionType, Status: metav1.ConditionFalse}, Advanced)
+	}
+}
+
 func (p *pass) result() Result {
 	status := &p.wf.Status
 	if p.change != Unchanged {
@@ -114,13 +134,11 @@ func (p *pass) result() Result {
 		p.setLabel(workflow.LabelPhase, string(status.Phase))
 		p.setLabel(workflow.LabelCompleted, boolText(status.Phase.Finished()))
 	}
-	if status.Phase.Finished() {
-		p.round = round{}
-	}
 	status.Nodes = p.nodes
 	result := Result{
 		Workflow: p.wf, Change: p.change, PinnedArguments: p.pinnedArguments, Transitions: p.transitions(),
 		Create: p.create, MoreCreates: p.moreCreates, Release: p.releasable(), Needs: p.needs, Wake: p.wake,
+		Exec: p.execs, Delete: append(p.deletions, p.kills...), Clone: p.clone, Budget: p.budget, LetGo: p.letGo,
 	}
 	result.TimedOut = p.halt != nil && p.halt.message == deadlineMessage
 	if p.change == Unchanged {

@@ -24,49 +24,65 @@ func (p *pass) runPod(s *templateScope) {
 	if pod != nil && !workflow.SameRun(&p.wf.ObjectMeta, pod) {
 		pod = nil
 	}
+	born := pod != nil || s.node.Phase == workflow.Running || p.in.Facts.Created[name]
+	if p.runDrain(s, name, pod) || p.cleaning() && p.cleanup.runByExec(s, born) {
+		return
+	}
 	if pod != nil {
 		if p.observe(s, pod); p.nodes[id].Phase.Settled() {
 			return
 		}
 	}
-	born := pod != nil || s.node.Phase == workflow.Running || p.in.Facts.Created[name]
-	if p.halted(s.call.onExit) {
+	if born && pod == nil && p.in.Facts.Gone[name] && !p.halted(s.call.onExit) {
+		p.finish(id, workflow.Error, podDeletedMessage)
+		return
+	}
+	if born && pod == nil && !p.in.Facts.Gone[name] { // absence from a cache proves nothing
+		p.needs.Pods = append(p.needs.Pods, name)
+		p.waiting = true
+		if workflow.IsHeld(&p.wf.ObjectMeta) {
+			return // how to stop it depends on what it is doing
+		}
+	}
+	if p.halted(s.call.onExit) && !p.cleanup.spares(id, pod) {
 		message := p.halt.unbornMessage
 		if born {
 			message = p.halt.podMessage
 		}
-		p.finish(id, p.halt.phase, message)
+		p.cut(id, pod, p.halt.phase, message)
 		return
 	}
 	deadline, expired := p.enforceLimits(s, pod)
 	switch {
 	case expired:
-	case pod != nil:
-		p.waiting = true
-	case born && p.in.Facts.Gone[name]:
-		p.finish(id, workflow.Error, podDeletedMessage)
-	case born: // absence from a cache proves nothing
-		p.needs.Pods = append(p.needs.Pods, name)
+	case born:
 		p.waiting = true
 	case !p.suspended():
 		p.request(s, name, deadline)
 	}
 }
 
-// observe copies a pod's state to its node.
-func (p *pass) observe(s *templateScope, pod *corev1.Pod) {
-	id := s.node.ID
+// assess reads a pod, and asks for its log if the outcome is in there.
+func (p *pass) assess(pod *corev1.Pod) steppod.Outcome {
 	var log *steppod.Log
 	if fact, ok := p.in.Facts.Logs[pod.Name]; ok {
 		log = (*steppod.Log)(&fact)
 	}
 	result := steppod.Assess(pod, log)
+	if result.LogLines > 0 {
+		p.needs.Logs = append(p.needs.Logs, LogNeed{Pod: pod.Name, Lines: result.LogLines})
+	}
+	return result
+}
+
+// observe copies a pod's state to its node.
+func (p *pass) observe(s *templateScope, pod *corev1.Pod) {
+	id, result := s.node.ID, p.assess(pod)
 	if pod.Spec.NodeName != s.node.HostNodeName {
 		p.edit(id).HostNodeName = pod.Spec.NodeName
 	}
 	switch {
 	case result.LogLines > 0:
-		p.needs.Logs = append(p.needs.Logs, LogNeed{Pod: pod.Name, Lines: result.LogLines})
 	case result.Phase.Finished():
 		p.record(s, &result)
 	case result.Phase == workflow.Running || s.node.Phase == workflow.Pending:
@@ -78,7 +94,11 @@ func (p *pass) record(s *templateScope, result *steppod.Outcome) {
 	id, phase, message := s.node.ID, result.Phase, result.Message
 	if result.ExitCode != nil || result.Reported {
 		outputs := &workflow.Outputs{ExitCode: result.ExitCode, Result: result.Result}
-		for _, declared := range s.template.Outputs.Parameters {
+		declaredOutputs := s.template.Outputs.Parameters
+		if p.cleaning() && p.cleanup.config.Exec {
+			declaredOutputs = nil // only its command ran
+		}
+		for _, declared := range declaredOutputs {
 			value, err := p.podOutput(&declared, result, s)
 			if err != nil && phase == workflow.Succeeded {
 				phase, message = workflow.Error, fmt.Sprintf("outputs.parameters.%s: %s", declared.Name, p.explain(err))
@@ -152,6 +172,9 @@ func (p *pass) build(s *templateScope, name string, deadline time.Time) (*corev1
 		CaptureResult: c.step != nil && c.frame.layout.wantsResult(c.step.Name),
 		Executor:      steppod.Executor{Image: p.in.ExecutorImage, PullPolicy: p.in.ExecutorPullPolicy},
 		AvoidHosts:    c.avoidHosts(),
+	}
+	if err := p.placeInLifecycle(request, s); err != nil {
+		return nil, err
 	}
 	if c.frame != nil {
 		request.Boundary = c.frame.template

@@ -7,7 +7,8 @@
 // A call to a template passes through layers, outermost first: loop (loop.go),
 // condition and hooks (invoke.go, hooks.go), admission (admit.go) and retry
 // (retry.go). It ends in the one handler of its kind: pod.go, suspend.go,
-// steps.go or dag.go.
+// steps.go or dag.go. Safe shutdown (drain.go) and cleanup on deletion
+// (cleanup.go) hold the workflow with finalizers (hold.go).
 package engine
 
 import (
@@ -49,6 +50,48 @@ type Facts struct {
 	ConfigMaps map[string]ConfigMap
 	// Entrypoints holds images' entrypoints, by image.
 	Entrypoints map[string]Entrypoint
+	// Execs holds the last result of each command in Result.Exec, by its Key.
+	Execs map[string]ExecResult
+	// AllPods is a live list of the workflow's pods, released or not. It is nil unless just made.
+	AllPods []*corev1.Pod
+	// Namespace says whether the workflow's namespace still takes new pods.
+	Namespace NamespaceState
+}
+
+// NamespaceState is what is known of a namespace.
+type NamespaceState int
+
+// A namespace that is terminating refuses all that is created in it.
+const (
+	NamespaceUnknown NamespaceState = iota
+	NamespaceActive
+	NamespaceTerminating
+)
+
+// Exec is a command to run in a container. It is asked for on every step until it is no longer wanted.
+type Exec struct {
+	// Key identifies the command from one step to the next.
+	Key string
+	// NodeID is the node that must be stored as Running, with a message that tells of the command, before it runs.
+	NodeID         string
+	Pod, Container string
+	Command        []string
+	Stdin          string
+	// Repeat asks for the command to be run again and again, at growing intervals. Otherwise it runs once.
+	Repeat bool
+}
+
+// ExecResult is how a command ended. If Err is set, that is not known.
+type ExecResult struct {
+	ExitCode       int
+	Stdout, Stderr string
+	Err            error
+}
+
+// Deletion is a pod without an owner reference that is to go. Kill cuts its grace period short.
+type Deletion struct {
+	Pod  string
+	Kill bool
 }
 
 // CreateError is the API server's refusal of a pod.
@@ -93,6 +136,16 @@ type Result struct {
 	MoreCreates bool
 	// Release lists the pods whose outcome Workflow records, or has no use for.
 	Release []*corev1.Pod
+	Exec    []Exec
+	Delete  []Deletion
+
+	// Clone and Budget say what must be kept ready for the workflow's end: copies
+	// of these objects, and a disruption budget. Unlike the other actions, they come before the write.
+	Clone  []Reference
+	Budget bool
+	// LetGo says that a deleted workflow waits for nothing more. What is
+	// detached from it is to be removed, and then our finalizers.
+	LetGo bool
 
 	Needs Needs
 	// Wake is when to call Step again if nothing else happens. Zero means never.
@@ -125,6 +178,9 @@ type Needs struct {
 	Logs        []LogNeed
 	ConfigMaps  []string
 	Entrypoints []EntrypointNeed
+	// AllPods is asked for again and again while the engine waits for a released pod to end or to go.
+	AllPods   bool
+	Namespace bool
 }
 
 // LogNeed asks for the last lines that a pod's main container wrote.
@@ -144,9 +200,10 @@ type EntrypointNeed struct {
 // and the same facts, it changes nothing.
 func Step(in Input) Result {
 	p := newPass(in)
-	if !p.wf.Status.Phase.Finished() {
+	if !p.wf.Status.Phase.Finished() || p.deleting() {
 		p.advance()
 	}
+	p.hold()
 	return p.result()
 }
 

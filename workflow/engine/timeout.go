@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
 )
 
 // A kubelet is given this long to report what it did to a pod, with the exit
@@ -15,6 +16,8 @@ const (
 	deadlineSlack = 5 * time.Second
 	deletionSlack = 30 * time.Second
 )
+
+const podDeadlineMessage = "Pod was active on the node longer than the specified deadline"
 
 // enforceLimits ends a pod's node if one of its times is up on our own clock.
 // Otherwise it returns the time by which a new pod must be done, or zero.
@@ -28,7 +31,7 @@ func (p *pass) enforceLimits(s *templateScope, pod *corev1.Pod) (deadline time.T
 	}
 	limit := func(at time.Time, phase workflow.Phase, message string) {
 		if !expired && p.due(at) {
-			p.finish(node.ID, phase, message)
+			p.cut(node.ID, pod, phase, message)
 			expired = true
 		}
 	}
@@ -51,12 +54,21 @@ func (p *pass) enforceLimits(s *templateScope, pod *corev1.Pod) (deadline time.T
 		limit(attempt.deadline, workflow.Failed, maxDurationMessage)
 		lower(attempt.deadline)
 	}
-	if pod != nil && pod.Spec.ActiveDeadlineSeconds != nil && pod.Status.StartTime != nil {
-		limit(pod.Status.StartTime.Add(seconds(*pod.Spec.ActiveDeadlineSeconds)+deadlineSlack), workflow.Failed,
-			"Pod was active on the node longer than the specified deadline")
+	if pod != nil && pod.Status.StartTime != nil {
+		if pod.Spec.ActiveDeadlineSeconds != nil {
+			limit(pod.Status.StartTime.Add(seconds(*pod.Spec.ActiveDeadlineSeconds)+deadlineSlack), workflow.Failed, podDeadlineMessage)
+		} else if own := steppod.OwnDeadline(pod); own > 0 {
+			limit(pod.Status.StartTime.Add(seconds(own)), workflow.Failed, podDeadlineMessage)
+		}
 	}
-	if pod != nil && pod.DeletionTimestamp != nil {
-		limit(pod.DeletionTimestamp.Add(deletionSlack), workflow.Error, podDeletedMessage)
+	if !expired && p.longDeleted(pod) {
+		p.finish(node.ID, workflow.Error, podDeletedMessage)
+		expired = true
 	}
 	return deadline, expired
+}
+
+// longDeleted reports whether a pod's kubelet should by now have reported its deletion.
+func (p *pass) longDeleted(pod *corev1.Pod) bool {
+	return pod != nil && pod.DeletionTimestamp != nil && p.due(pod.DeletionTimestamp.Add(deletionSlack))
 }

@@ -108,6 +108,9 @@ func (p *pass) valueFrom(from *workflow.ValueFrom, scope tmpl.Scope) (string, er
 }
 
 func (p *pass) configMapValue(ref *corev1.ConfigMapKeySelector) (string, error) {
+	if p.mapsRead != nil {
+		p.mapsRead[ref.Name] = true
+	}
 	fact, known := p.in.Facts.ConfigMaps[ref.Name]
 	switch {
 	case !known:

@@ -79,7 +79,7 @@ func (c *Client) Update(ctx context.Context, v *Version) error {
 	if err != nil {
 		return err
 	}
-	body := withField(withField(head, "spec", orEmpty(v.Object.Spec)), "status", v.Object.Status)
+	body := withField(withField(head, "spec", orEmpty(v.Object.Spec)), "status", orEmpty(v.Object.Status))
 	var reply metav1.PartialObjectMetadata
 	err = named(c.rest.Put(), cache.MetaObjectToName(v.Object)).
 		Param("fieldValidation", metav1.FieldValidationIgnore).

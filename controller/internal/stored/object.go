@@ -54,15 +54,28 @@ func (o *Object) Meta() *metav1.ObjectMeta { return &o.ObjectMeta }
 // Completed reports whether the workflow is labelled as finished. Only a client's retry undoes that.
 func (o *Object) Completed() bool { return o.Labels[workflow.LabelCompleted] == "true" }
 
-// Trim drops what the controller does not use. A completed workflow shrinks to
+// Idle reports whether the controller has nothing to do for the workflow until a client acts.
+func (o *Object) Idle() bool {
+	if o.DeletionTimestamp != nil {
+		return !workflow.IsHeld(o.Meta())
+	}
+	_, wantsCleanup := o.Annotations[workflow.AnnotationOnDelete]
+	return o.Completed() && wantsCleanup == slices.Contains(o.Finalizers, workflow.OnDeleteFinalizer)
+}
+
+// Trim drops what the controller does not use. A completed, idle workflow shrinks to
 // a stub of fixed size, which must never be written back.
 func (o *Object) Trim() {
 	o.TypeMeta = metav1.TypeMeta{}
 	o.ManagedFields = nil // an update that leaves them out keeps them
-	if !o.Completed() {
+	if !o.Completed() || !o.Idle() {
 		return
 	}
 	o.Spec, o.Status, o.OwnerReferences = nil, nil, nil
 	o.Labels = map[string]string{workflow.LabelCompleted: "true"}
-	o.Annotations = map[string]string{workflow.AnnotationRun: o.Annotations[workflow.AnnotationRun]}
+	annotations := map[string]string{workflow.AnnotationRun: o.Annotations[workflow.AnnotationRun]}
+	if template, ok := o.Annotations[workflow.AnnotationOnDelete]; ok {
+		annotations[workflow.AnnotationOnDelete] = template
+	}
+	o.Annotations = annotations
 }

@@ -49,6 +49,9 @@ type Request struct {
 	// AvoidHosts are values of kubernetes.io/hostname to keep the pod from.
 	AvoidHosts []string
 	Executor   Executor
+	// Detached is the value of workflow.LabelDetached, if the pod is to have no owner reference.
+	Detached string
+	StandIn  *StandIn
 	// Entrypoints holds the images that have been looked up so far.
 	Entrypoints map[string]Entrypoint
 }
@@ -98,7 +101,10 @@ var stages = []func(*builder) error{
 	(*builder).addMain,
 	(*builder).addUserContainers,
 	(*builder).applyPatches,
+	(*builder).standIn,
 	(*builder).attachVolumes,
+	(*builder).protect,
+	(*builder).detach,
 	(*builder).enforce,
 	(*builder).checkEnv,
 	(*builder).stageLongArguments,
@@ -116,6 +122,9 @@ type builder struct {
 	files       []stagedFile
 	wrapped     bool     // main runs under the executor
 	initPatches [][]byte // what podSpecPatch says about the executor's init container
+
+	protected       bool // the step shuts down safely
+	shutdownCommand []string
 }
 
 // main returns the main container, or nil if a patch has removed it.
@@ -184,6 +193,7 @@ func (b *builder) setMetadata() error {
 	setOrDelete(annotations, workflow.AnnotationRun, wf.Annotations[workflow.AnnotationRun])
 	delete(annotations, annotationReport)
 	delete(annotations, annotationScript)
+	delete(annotations, annotationDeadline)
 
 	b.pod.ObjectMeta = metav1.ObjectMeta{
 		Name:            b.Name,
@@ -259,7 +269,7 @@ func (b *builder) enforce() error {
 	}
 	spec := &b.pod.Spec
 	spec.RestartPolicy = corev1.RestartPolicyNever
-	if b.Remaining != 0 {
+	if b.Remaining != 0 && !b.protected {
 		seconds := max(1, int64((b.Remaining-1)/time.Second)+1)
 		if spec.ActiveDeadlineSeconds == nil || seconds < *spec.ActiveDeadlineSeconds {
 			spec.ActiveDeadlineSeconds = &seconds

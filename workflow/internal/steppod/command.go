@@ -67,10 +67,10 @@ func (b *builder) stageLongArguments() error {
 	return nil
 }
 
-// wrapMain puts the executor in front of main's command if the step has outputs.
+// wrapMain puts the executor in front of main's command if the step has outputs or shuts down safely.
 func (b *builder) wrapMain() error {
 	parameters, err := b.outputFiles()
-	if err != nil || len(parameters) == 0 && !b.CaptureResult {
+	if err != nil || len(parameters) == 0 && !b.CaptureResult && !b.protected {
 		return err
 	}
 	main := b.main()
@@ -86,6 +86,9 @@ func (b *builder) wrapMain() error {
 		Parameters:     parameters,
 		Command:        command,
 	}
+	if b.protected {
+		run.Control, run.ShutdownCommand = executorDir, b.shutdownCommand
+	}
 	main.Command = append([]string{executorPath}, run.Args()...)
 	if run.LogsOnError {
 		// The executor takes this over; the kubelet's fallback could quote the report's frames.
@@ -98,6 +101,9 @@ func (b *builder) wrapMain() error {
 
 // outputFiles returns the output parameters that are read from files.
 func (b *builder) outputFiles() ([]report.Parameter, error) {
+	if b.StandIn != nil {
+		return nil, nil
+	}
 	var files []report.Parameter
 	for _, p := range b.Template.Outputs.Parameters {
 		if p.ValueFrom == nil || p.ValueFrom.Path == "" {

@@ -12,9 +12,12 @@ import (
 var (
 	keptLabels = []string{
 		workflow.LabelWorkflow, workflow.LabelWorkflowUID, workflow.LabelCompleted,
-		workflow.LabelOnExit, workflow.LabelInstanceID,
+		workflow.LabelOnExit, workflow.LabelInstanceID, workflow.LabelDetached,
 	}
-	keptAnnotations = []string{workflow.AnnotationNodeID, workflow.AnnotationRun, annotationReport}
+	keptAnnotations = []string{
+		workflow.AnnotationNodeID, workflow.AnnotationRun, annotationReport, annotationDeadline,
+		workflow.AnnotationShutdown, workflow.AnnotationShutdownTimeout, workflow.AnnotationShutdownOnTimeout,
+	}
 )
 
 // Trim drops from a pod all that Assess, the engine and pod cleanup do not read,

@@ -1,0 +1,214 @@
+// Package detached owns the objects that must outlive a foreground deletion of
+// their workflow: some pods, clones of ConfigMaps and Secrets, and disruption
+// budgets. They have a label in place of an owner reference, so Kubernetes'
+// garbage collector leaves them alone, and this package stands in for it.
+package detached
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	policyv1client "k8s.io/client-go/kubernetes/typed/policy/v1"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/metadata/metadatainformer"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/tiphys-io/tiphys/queue"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+var (
+	pods       = corev1.SchemeGroupVersion.WithResource("pods")
+	budgets    = policyv1.SchemeGroupVersion.WithResource("poddisruptionbudgets")
+	secrets    = corev1.SchemeGroupVersion.WithResource("secrets")
+	configMaps = corev1.SchemeGroupVersion.WithResource("configmaps")
+)
+
+const (
+	// The indexes: by the workflow's UID, and clones by their original's namespace and name.
+	byOwner    = "owner"
+	byOriginal = "original"
+
+	taskTimeout = time.Minute
+)
+
+// Config describes a keeper.
+type Config struct {
+	queue.Config
+	// API carries the keeper's rate limit.
+	API *rest.Config
+	// Namespace is the one to watch, or empty for all.
+	Namespace string
+	Owners    queue.Owners
+}
+
+// Keeper makes, refreshes and removes detached objects.
+type Keeper struct {
+	config    Config
+	core      corev1client.CoreV1Interface
+	policy    policyv1client.PolicyV1Interface
+	metadata  metadata.Interface
+	informers map[schema.GroupVersionResource]cache.SharedIndexInformer
+	tasks     *queue.Queue[task]
+}
+
+// task is a look at all that a workflow has detached from it or, if original is set, at the clones of one object.
+type task struct {
+	owner    Owner
+	original engine.Reference
+}
+
+func (t task) String() string {
+	if t.original.Name != "" {
+		return fmt.Sprintf("refresh the clones of %s %s/%s", t.original.Kind, t.owner.Name.Namespace, t.original.Name)
+	}
+	return fmt.Sprintf("sweep after workflow %s", t.owner.Name)
+}
+
+// Owner identifies a workflow, past or present.
+type Owner struct {
+	Name cache.ObjectName
+	UID  types.UID
+}
+
+func (o Owner) labels(purpose string) map[string]string {
+	return map[string]string{workflow.LabelWorkflow: o.Name.Name, workflow.LabelWorkflowUID: string(o.UID), workflow.LabelDetached: purpose}
+}
+
+// ownerOf returns the workflow that an object is detached from, if it is.
+func ownerOf(obj *metav1.PartialObjectMetadata) (Owner, bool) {
+	owner := Owner{cache.NewObjectName(obj.Namespace, obj.Labels[workflow.LabelWorkflow]), types.UID(obj.Labels[workflow.LabelWorkflowUID])}
+	return owner, obj.Labels[workflow.LabelDetached] != "" && owner.UID != "" && owner.Name.Name != ""
+}
+
+// New returns a keeper that has not yet contacted the API server.
+func New(config Config) (*Keeper, error) {
+	k := &Keeper{config: config, tasks: queue.New[task](config.Config), informers: map[schema.GroupVersionResource]cache.SharedIndexInformer{}}
+	var errs [3]error
+	k.core, errs[0] = corev1client.NewForConfig(config.API)
+	k.policy, errs[1] = policyv1client.NewForConfig(config.API)
+	k.metadata, errs[2] = metadata.NewForConfig(config.API)
+	if err := errors.Join(errs[:]...); err != nil {
+		return nil, err
+	}
+	// All ConfigMaps and Secrets are watched, by name alone, since any may be an original.
+	return k, errors.Join(
+		k.watch(pods, workflow.LabelDetached, ""), k.watch(budgets, workflow.LabelDetached, ""),
+		k.watch(secrets, "", engine.KindSecret), k.watch(configMaps, "", engine.KindConfigMap))
+}
+
+func (k *Keeper) watch(resource schema.GroupVersionResource, selector string, kind engine.ReferenceKind) error {
+	informer := metadatainformer.NewFilteredMetadataInformer(k.metadata, resource, k.config.Namespace, 0,
+		cache.Indexers{byOwner: indexByOwner, byOriginal: indexByOriginal},
+		func(options *metav1.ListOptions) { options.LabelSelector = selector }).Informer()
+	k.informers[resource] = informer
+	changed := func(item any) {
+		if obj, ok := item.(*metav1.PartialObjectMetadata); ok {
+			k.enqueue(obj, kind)
+		}
+	}
+	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: changed, UpdateFunc: func(_, item any) { changed(item) }})
+	return errors.Join(err, informer.SetTransform(trim), informer.SetWatchErrorHandlerWithContext(
+		func(ctx context.Context, reflector *cache.Reflector, err error) {
+			// The rights to ConfigMaps and Secrets are optional. Asking again now and then notices when they are granted.
+			if kind == "" || !apierrors.IsForbidden(err) {
+				cache.DefaultWatchErrorHandler(ctx, reflector, err)
+			}
+		}))
+}
+
+// enqueue is the event handler.
+func (k *Keeper) enqueue(obj *metav1.PartialObjectMetadata, kind engine.ReferenceKind) {
+	original := obj.Name
+	if owner, ok := ownerOf(obj); ok {
+		k.Check(owner)
+		original = obj.Annotations[annotationOriginal]
+	}
+	if kind != "" && original != "" {
+		k.tasks.Add(task{owner: Owner{Name: cache.ObjectName{Namespace: obj.Namespace}}, original: engine.Reference{Kind: kind, Name: original}})
+	}
+}
+
+// Check queues a look at whether a workflow still needs what is detached from it.
+func (k *Keeper) Check(owner Owner) { k.tasks.Add(task{owner: owner}) }
+
+// Watch fills the caches until ctx ends. Nothing waits for them: an object that they show late is dealt with late.
+func (k *Keeper) Watch(ctx context.Context) {
+	var running sync.WaitGroup
+	for _, informer := range k.informers {
+		running.Go(func() { informer.RunWithContext(ctx) })
+	}
+	running.Wait()
+}
+
+// Run works through the queue until ctx ends. The cache of owners must be filled.
+func (k *Keeper) Run(ctx context.Context) {
+	k.tasks.Run(ctx, func(ctx context.Context, t task) error {
+		ctx, cancel := context.WithTimeout(ctx, taskTimeout)
+		defer cancel()
+		if t.original.Name != "" {
+			return k.refresh(ctx, t.owner.Name.Namespace, t.original)
+		}
+		return k.sweep(ctx, t.owner)
+	})
+}
+
+func (k *Keeper) cached(resource schema.GroupVersionResource, namespace, name string) *metav1.PartialObjectMetadata {
+	item, _, _ := k.informers[resource].GetStore().GetByKey(namespace + "/" + name) // an in-memory store has no errors
+	obj, _ := item.(*metav1.PartialObjectMetadata)
+	return obj
+}
+
+func (k *Keeper) indexed(resource schema.GroupVersionResource, index, key string) []*metav1.PartialObjectMetadata {
+	items, _ := k.informers[resource].GetIndexer().ByIndex(index, key) // fails only for an index that does not exist
+	objects := make([]*metav1.PartialObjectMetadata, len(items))
+	for i, item := range items {
+		objects[i] = item.(*metav1.PartialObjectMetadata)
+	}
+	return objects
+}
+
+func (o Owner) key() string { return o.Name.String() + "/" + string(o.UID) }
+
+func indexByOwner(item any) ([]string, error) {
+	if owner, ok := ownerOf(item.(*metav1.PartialObjectMetadata)); ok {
+		return []string{owner.key()}, nil
+	}
+	return nil, nil
+}
+
+func indexByOriginal(item any) ([]string, error) {
+	if obj := item.(*metav1.PartialObjectMetadata); obj.Annotations[annotationOriginal] != "" {
+		return []string{obj.Namespace + "/" + obj.Annotations[annotationOriginal]}, nil
+	}
+	return nil, nil
+}
+
+// trim also keeps a Secret's last-applied annotation, which holds its data, out of memory.
+func trim(item any) (any, error) {
+	obj, ok := item.(*metav1.PartialObjectMetadata)
+	if !ok {
+		return item, nil
+	}
+	meta := metav1.ObjectMeta{Namespace: obj.Namespace, Name: obj.Name, ResourceVersion: obj.ResourceVersion}
+	if owner, ok := ownerOf(obj); ok {
+		meta.UID, meta.DeletionGracePeriodSeconds = obj.UID, obj.DeletionGracePeriodSeconds
+		meta.Labels = owner.labels(obj.Labels[workflow.LabelDetached])
+		if original := obj.Annotations[annotationOriginal]; original != "" {
+			meta.Annotations = map[string]string{annotationOriginal: original, annotationVersion: obj.Annotations[annotationVersion]}
+		}
+	}
+	return &metav1.PartialObjectMetadata{ObjectMeta: meta}, nil
+}

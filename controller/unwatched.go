@@ -1,0 +1,64 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+// These facts are about what the controller does not watch. Only a workflow's shutdown and deletion need them.
+
+// Released pods are listed at an interval that doubles between these bounds.
+const (
+	minPoll = 100 * time.Millisecond
+	maxPoll = 5 * time.Second
+)
+
+func (p *pass) fetchAllPods(ctx context.Context) (bool, error) {
+	list, err := p.core.Pods(p.name.Namespace).List(ctx, metav1.ListOptions{LabelSelector: workflow.LabelWorkflowUID + "=" + string(p.memory.uid)})
+	if err != nil {
+		return false, fmt.Errorf("listing the workflow's pods: %w", err)
+	}
+	pods := make([]*corev1.Pod, len(list.Items))
+	for i := range list.Items {
+		pods[i] = &list.Items[i]
+	}
+	p.memory.facts.AllPods = pods
+	return true, nil
+}
+
+// poll arranges another pass while the engine waits for a change that no event will announce.
+func (p *pass) poll(waiting bool) {
+	if !waiting {
+		p.memory.polls = 0
+		return
+	}
+	p.retryAt(p.input.Now.Add(min(minPoll<<min(p.memory.polls, 10), maxPoll)))
+	p.memory.polls++
+}
+
+// fetchNamespace learns whether the namespace takes pods by pretending to create
+// one, which needs no right to read namespaces. Any other refusal says that it does.
+func (p *pass) fetchNamespace(ctx context.Context) (bool, error) {
+	probe := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{GenerateName: "tiphys-probe-"},
+		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: workflow.MainContainer, Image: p.options.ExecutorImage}}},
+	}
+	_, err := p.core.Pods(p.name.Namespace).Create(ctx, probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	switch {
+	case terminating(err):
+		p.memory.facts.Namespace = engine.NamespaceTerminating
+	case err == nil || permanent(err) || apierrors.IsForbidden(err):
+		p.memory.facts.Namespace = engine.NamespaceActive
+	default:
+		return false, fmt.Errorf("probing the namespace: %w", err)
+	}
+	return true, nil
+}

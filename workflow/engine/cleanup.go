@@ -1,0 +1,247 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/annotated"
+)
+
+// cleanupInfix is followed by the number of the try. No step's name can hold its colon.
+const cleanupInfix = ".onDelete:"
+
+// A failed cleanup is tried again after a delay that doubles between these bounds.
+const (
+	minCleanupBackoff = 2 * time.Second
+	maxCleanupBackoff = 5 * time.Minute
+)
+
+const terminatingMessage = "the namespace is being deleted and takes no new pod, and there is no live pod to run the cleanup in"
+
+// cleanup is one walk over the cleanup of a deleted workflow.
+type cleanup struct {
+	pass   *pass
+	config annotated.OnDelete
+	// invalid says what is wrong with the annotations, which may have been edited since the start.
+	invalid error
+	// targets are the running pods that the halt has spared, so that the cleanup can run in one.
+	targets []*corev1.Pod
+	// active is set while the cleanup's own nodes are being driven.
+	active bool
+}
+
+func (p *pass) deleting() bool { return p.wf.DeletionTimestamp != nil }
+
+func (p *pass) cleaning() bool { return p.cleanup != nil && p.cleanup.active }
+
+func (g *graph) inCleanup(node *workflow.Node) bool {
+	return strings.HasPrefix(strings.TrimPrefix(node.Name, g.workflowName), cleanupInfix)
+}
+
+func (g *graph) tryName(try int) string { return g.workflowName + cleanupInfix + strconv.Itoa(try) }
+
+// tryOf returns the number of the try that a node belongs to, or 0.
+func (g *graph) tryOf(node *workflow.Node) int {
+	if !g.inCleanup(node) {
+		return 0
+	}
+	digits := node.Name[len(g.workflowName)+len(cleanupInfix):]
+	if end := strings.IndexAny(digits, ".[("); end >= 0 {
+		digits = digits[:end]
+	}
+	try, _ := strconv.Atoi(digits)
+	return try
+}
+
+// lastTry returns the root node of the latest try, if any, and its number.
+func (g *graph) lastTry() (*workflow.Node, int) {
+	last := 0
+	for _, node := range g.nodes {
+		last = max(last, g.tryOf(node))
+	}
+	return g.find(g.tryName(last)), last
+}
+
+// cleanupDue reports whether the workflow has been deleted and still owes its cleanup.
+func (p *pass) cleanupDue() bool {
+	if !p.deleting() || !slices.Contains(p.wf.Finalizers, workflow.OnDeleteFinalizer) || !wantsCleanup(p.wf) ||
+		p.wf.Status.FindCondition(workflow.ConditionCleanupAbandoned) != nil {
+		return false
+	}
+	last, _ := p.lastTry()
+	return last == nil || last.Phase != workflow.Succeeded
+}
+
+func wantsCleanup(wf *workflow.Workflow) bool {
+	_, present := wf.Annotations[workflow.AnnotationOnDelete]
+	return present
+}
+
+func (p *pass) newCleanup() *cleanup {
+	if !p.cleanupDue() {
+		return nil
+	}
+	config, err := annotated.ParseOnDelete(p.wf.Annotations)
+	return &cleanup{pass: p, config: ptr.Deref(config, annotated.OnDelete{}), invalid: err}
+}
+
+// run gives up, waits, or drives the current try.
+func (c *cleanup) run() {
+	p := c.pass
+	switch {
+	case c.invalid != nil:
+		p.noteCondition(workflow.ConditionCleanupFailed, c.invalid.Error())
+		if c.probeNamespace(); c.terminating() {
+			p.abandonCleanup(terminatingMessage)
+		}
+		p.waiting = true // for a person
+		return
+	case c.config.Timeout > 0 && p.due(p.wf.DeletionTimestamp.Add(c.config.Timeout)):
+		p.abandonCleanup(fmt.Sprintf("the cleanup did not succeed within its %s of %s", workflow.AnnotationOnDeleteTimeout, c.config.Timeout))
+		return
+	}
+	last, try := p.lastTry()
+	if last == nil || last.Phase.Settled() {
+		if obstacle := c.obstacle(last, try); obstacle != "" {
+			p.noteCondition(workflow.ConditionCleanupPending, obstacle)
+			p.waiting = true
+			return
+		}
+		if c.terminating() && len(c.targets) == 0 {
+			p.abandonCleanup(terminatingMessage)
+			return
+		}
+		c.forgetTriesBefore(try)
+		try++
+	}
+	c.drive(try)
+}
+
+func (c *cleanup) terminating() bool { return c.pass.in.Facts.Namespace == NamespaceTerminating }
+
+// probeNamespace reports whether the namespace's state is known, and asks for it if not.
+func (c *cleanup) probeNamespace() bool {
+	known := c.pass.in.Facts.Namespace != NamespaceUnknown
+	c.pass.needs.Namespace = !known
+	return known
+}
+
+// obstacle says what the next try has to wait for, if anything.
+func (c *cleanup) obstacle(last *workflow.Node, try int) string {
+	p := c.pass
+	if last != nil {
+		backoff := min(minCleanupBackoff<<min(max(try-1, 0), 16), maxCleanupBackoff)
+		if c.terminating() && len(c.targets) == 0 || p.due(last.FinishedAt.Add(backoff)) {
+			return ""
+		}
+		return fmt.Sprintf("waiting %s to try the cleanup again", inWords(backoff))
+	}
+	if p.activePods > len(c.targets) || c.config.Target != "" && !c.config.Exec && !c.probeNamespace() {
+		return "waiting for the running steps to stop"
+	}
+	if pod := p.heldByFailedDrain(); pod != "" {
+		return fmt.Sprintf("waiting for pod %s, which did not shut down cleanly, to be deleted", pod)
+	}
+	if c.stepsLinger() {
+		return "waiting for the running steps to stop"
+	}
+	return ""
+}
+
+// stepsLinger reports whether a step that was told to stop may still be running.
+// It could yet create the very thing that the cleanup removes.
+func (c *cleanup) stepsLinger() bool {
+	p := c.pass
+	cutShort := func(node *workflow.Node) bool {
+		return node != nil && node.Type == workflow.NodePod && node.Phase.Unsuccessful() && (node.Outputs == nil || node.Outputs.ExitCode == nil)
+	}
+	var lingers bool
+	if p.in.Facts.AllPods == nil {
+		lingers = slices.ContainsFunc(slices.Collect(maps.Values(p.nodes)), cutShort)
+	}
+	for _, pod := range p.in.Facts.AllPods {
+		node := p.nodes[pod.Annotations[workflow.AnnotationNodeID]]
+		if cutShort(node) && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
+			grace := ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
+			lingers = !p.due(node.FinishedAt.Add(seconds(grace)+deletionSlack)) || lingers
+		}
+	}
+	p.needs.AllPods = p.needs.AllPods || lingers
+	return lingers
+}
+
+// drive runs a try. The halt that ends the workflow's own steps does not apply to it.
+func (c *cleanup) drive(try int) {
+	p := c.pass
+	halt := p.halt
+	p.halt, c.active = nil, true
+	node := p.run(&call{
+		name: p.tryName(try), flag: hookFlag, onExit: true,
+		template: c.config.Template, arguments: p.workflowArguments, scope: p.globals,
+	})
+	p.halt, c.active = halt, false
+	switch {
+	case c.terminating() && len(p.create) > 0:
+		p.abandonCleanup(terminatingMessage)
+	case node == nil || !node.Phase.Settled():
+		p.noteCondition(workflow.ConditionCleanupPending, "waiting for the cleanup to finish"+c.cause(try, workflow.Pending))
+	case node.Phase == workflow.Succeeded:
+		p.noteCondition(workflow.ConditionCleanupFailed, "")
+	default:
+		cause := cmp.Or(c.cause(try, workflow.Failed), c.cause(try, workflow.Error), ": "+node.Message)
+		p.noteCondition(workflow.ConditionCleanupFailed, fmt.Sprintf("try %d of template %q failed%s", try, c.config.Template, cause))
+	}
+}
+
+// cause quotes, after a colon, the last of a try's steps that is in a phase and has something to say.
+func (c *cleanup) cause(try int, phase workflow.Phase) string {
+	var last *workflow.Node
+	for _, node := range c.pass.nodes {
+		if node.Phase == phase && node.Message != "" && (isLeaf(node.Type) || node.Type == workflow.NodeSkipped) &&
+			c.pass.tryOf(node) == try && (last == nil || node.Name > last.Name) {
+			last = node
+		}
+	}
+	if last == nil {
+		return ""
+	}
+	return ": " + last.Message
+}
+
+// forgetTriesBefore keeps a cleanup that fails for days from filling the status, or the namespace with pods.
+func (c *cleanup) forgetTriesBefore(try int) {
+	p := c.pass
+	for _, id := range slices.Sorted(maps.Keys(p.nodes)) {
+		if node := p.nodes[id]; p.inCleanup(node) && p.tryOf(node) < try {
+			if node.Type == workflow.NodePod {
+				p.deletions = append(p.deletions, Deletion{Pod: workflow.PodName(&p.wf.ObjectMeta, node)})
+			}
+			p.remove(id)
+		}
+	}
+}
+
+// abandonCleanup stores the decision, so that it is reported before the workflow goes and is never taken back.
+func (p *pass) abandonCleanup(message string) {
+	p.noteCondition(workflow.ConditionCleanupAbandoned, message)
+	p.endCleanup()
+	p.round = round{}
+	p.moves++
+}
+
+func (p *pass) endCleanup() {
+	for _, id := range slices.Sorted(maps.Keys(p.nodes)) {
+		if node := p.nodes[id]; p.inCleanup(node) && !node.Phase.Settled() {
+			p.setPhase(id, workflow.Failed, "the cleanup was given up")
+		}
+	}
+}

@@ -1,0 +1,60 @@
+package engine
+
+import (
+	"slices"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/annotated"
+	"github.com/tiphys-io/tiphys/workflow/validate"
+)
+
+// hold keeps our finalizers in step with the annotations, and says when a deleted workflow may go.
+func (p *pass) hold() {
+	status := &p.wf.Status
+	p.noteDrains()
+	switch {
+	case p.deleting():
+		p.holdDeleted()
+	case status.Phase == "" || status.FindCondition(workflow.ConditionSpecError) != nil:
+	default:
+		if status.Phase == workflow.Running && annotated.WaitsForShutdown(&p.wf.Spec) {
+			p.setFinalizer(workflow.ShutdownFinalizer, true)
+			p.budget = true
+		}
+		p.holdForCleanup()
+	}
+}
+
+func (p *pass) holdForCleanup() {
+	wanted, problem := wantsCleanup(p.wf), ""
+	if wanted && !p.starting && !slices.Contains(p.wf.Finalizers, workflow.OnDeleteFinalizer) {
+		if problems := validate.Workflow(p.wf); problems != nil { // the annotation came after the start
+			wanted, problem = false, "no cleanup will run on deletion: "+problems.Error()
+		}
+	}
+	p.noteCondition(workflow.ConditionCleanupFailed, problem)
+	if p.setFinalizer(workflow.OnDeleteFinalizer, wanted); wanted {
+		p.clone = p.originals()
+	}
+}
+
+func (p *pass) holdDeleted() {
+	if p.cleanupDue() {
+		return
+	}
+	p.endCleanup() // in case its annotation was removed
+	p.noteCondition(workflow.ConditionCleanupPending, "")
+	p.letGo = workflow.IsHeld(&p.wf.ObjectMeta) && p.wf.Status.Phase.Finished() && p.heldByFailedDrain() == ""
+}
+
+func (p *pass) setFinalizer(finalizer string, present bool) {
+	switch has := slices.Contains(p.wf.Finalizers, finalizer); {
+	case has == present:
+		return
+	case present:
+		p.wf.Finalizers = append(slices.Clip(p.wf.Finalizers), finalizer)
+	default:
+		p.wf.Finalizers = slices.DeleteFunc(slices.Clone(p.wf.Finalizers), func(f string) bool { return f == finalizer })
+	}
+	p.changed(Advanced)
+}

@@ -1,0 +1,152 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/annotated"
+	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+)
+
+// Reference names a ConfigMap or a Secret in the workflow's namespace.
+type Reference struct {
+	Kind ReferenceKind
+	Name string
+}
+
+// ReferenceKind is the kind of object that a Reference names.
+type ReferenceKind string
+
+// The kinds that a cleanup's pod may use.
+const (
+	KindConfigMap ReferenceKind = "ConfigMap"
+	KindSecret    ReferenceKind = "Secret"
+)
+
+// VisitReferences calls visit for each place where a pod names a ConfigMap or a Secret.
+func VisitReferences(spec *corev1.PodSpec, visit func(kind ReferenceKind, name *string)) {
+	for i := range spec.ImagePullSecrets {
+		visit(KindSecret, &spec.ImagePullSecrets[i].Name)
+	}
+	for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
+		for _, variable := range container.Env {
+			if from := variable.ValueFrom; from != nil && from.ConfigMapKeyRef != nil {
+				visit(KindConfigMap, &from.ConfigMapKeyRef.Name)
+			} else if from != nil && from.SecretKeyRef != nil {
+				visit(KindSecret, &from.SecretKeyRef.Name)
+			}
+		}
+		for _, from := range container.EnvFrom {
+			if from.ConfigMapRef != nil {
+				visit(KindConfigMap, &from.ConfigMapRef.Name)
+			} else if from.SecretRef != nil {
+				visit(KindSecret, &from.SecretRef.Name)
+			}
+		}
+	}
+	for _, volume := range spec.Volumes {
+		switch {
+		case volume.ConfigMap != nil:
+			visit(KindConfigMap, &volume.ConfigMap.Name)
+		case volume.Secret != nil:
+			visit(KindSecret, &volume.Secret.SecretName)
+		case volume.Projected != nil:
+			for _, source := range volume.Projected.Sources {
+				if source.ConfigMap != nil {
+					visit(KindConfigMap, &source.ConfigMap.Name)
+				} else if source.Secret != nil {
+					visit(KindSecret, &source.Secret.Name)
+				}
+			}
+		}
+	}
+}
+
+// maxRehearsals bounds the templates that are looked at for one cleanup, which may be recursive.
+const maxRehearsals = 128
+
+// rehearsal finds what a cleanup will use by building its pods ahead of time.
+type rehearsal struct {
+	pass  *pass
+	found map[Reference]bool
+	left  int
+}
+
+// originals returns the objects that the cleanup would use if it ran now.
+func (p *pass) originals() []Reference {
+	config, _ := annotated.ParseOnDelete(p.wf.Annotations) // what is wrong is reported at the deletion
+	if config == nil {
+		return nil
+	}
+	defer func(saved round) { p.round, p.mapsRead = saved, nil }(p.round)
+	p.mapsRead = map[string]bool{}
+	r := &rehearsal{pass: p, found: map[Reference]bool{}, left: maxRehearsals}
+	r.call(config.Template, nil, p.workflowArguments(), p.globals)
+	if config.Exec {
+		if scope, err := p.targetScope(config.Target, rehearsedNode()); err == nil {
+			r.build(scope)
+		}
+	}
+	for name := range p.mapsRead {
+		r.note(KindConfigMap, &name)
+	}
+	return slices.SortedFunc(maps.Keys(r.found), func(a, b Reference) int {
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), strings.Compare(a.Name, b.Name))
+	})
+}
+
+func rehearsedNode() *workflow.Node { return &workflow.Node{Type: workflow.NodePod} }
+
+func (r *rehearsal) call(name string, inline *workflow.Template, arguments []workflow.Parameter, caller tmpl.Scope) {
+	template, err := r.pass.templates.resolve(expandLeniently(name, caller), inline)
+	if r.left--; err != nil || r.left < 0 {
+		return
+	}
+	scope := &templateScope{pass: r.pass, template: template, node: rehearsedNode(), call: &call{
+		inline: inline, scope: blanks{caller}, arguments: func() []workflow.Parameter { return arguments },
+	}}
+	_ = r.pass.bind(scope) // what stays unbound is blank
+	if template.Container != nil || template.Script != nil {
+		r.build(scope)
+	}
+	members := r.pass.templates.layout(template).members
+	for _, name := range slices.Sorted(maps.Keys(members)) {
+		step := members[name].step
+		r.call(step.Template, step.Inline, step.Arguments.Parameters, scope)
+		if step.OnExit != "" {
+			r.call(step.OnExit, nil, r.pass.workflowArguments(), scope)
+		}
+		for _, name := range slices.Sorted(maps.Keys(step.Hooks)) {
+			r.call(step.Hooks[name].Template, nil, step.Hooks[name].Arguments.Parameters, scope)
+		}
+	}
+}
+
+func (r *rehearsal) build(s *templateScope) {
+	request := &steppod.Request{
+		Workflow: r.pass.wf, Node: s.node, Template: s.template, Scope: blanks{s}, Detached: workflow.DetachedForCleanup,
+	}
+	pod, err := steppod.Build(request)
+	if need, ok := errors.AsType[*steppod.NeedEntrypoint](err); ok {
+		request.Entrypoints = map[string]steppod.Entrypoint{need.Image: {Entrypoint: []string{"unknown"}}}
+		pod, err = steppod.Build(request)
+	}
+	if err == nil {
+		VisitReferences(&pod.Spec, r.note)
+	}
+}
+
+// note skips a name that still has a tag or a blank in it.
+func (r *rehearsal) note(kind ReferenceKind, name *string) {
+	if len(validation.IsDNS1123Subdomain(*name)) == 0 {
+		r.found[Reference{kind, *name}] = true
+	}
+}
