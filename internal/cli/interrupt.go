@@ -15,9 +15,9 @@ func (i interruption) Error() string { return i.signal.String() }
 // exitCode is what a shell reports for a process that the signal killed.
 func (i interruption) exitCode() int { return 128 + int(i.signal) }
 
-// catchSignals turns the signals that would end the process into a call of cancel, so
-// that it can clean up first. A write to a closed pipe then fails instead of killing it.
-func catchSignals(cancel context.CancelCauseFunc) (release func()) {
+// catchSignals turns the signals that would end the process into calls of cancels, one each and
+// in order, so that it can clean up first. A write to a closed pipe then fails instead of killing it.
+func catchSignals(cancels ...context.CancelCauseFunc) (release func()) {
 	fatal, ignored := make(chan os.Signal, 1), make(chan os.Signal, 1)
 	signal.Notify(fatal, syscall.SIGINT, syscall.SIGTERM)
 	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
@@ -26,8 +26,10 @@ func catchSignals(cancel context.CancelCauseFunc) (release func()) {
 	// Steps would inherit signal.Ignore. SIGPIPE cannot cancel, as sockets raise it too.
 	signal.Notify(ignored, syscall.SIGPIPE)
 	go func() {
-		if received, ok := (<-fatal).(syscall.Signal); ok {
-			cancel(interruption{received})
+		for _, cancel := range cancels {
+			if received, ok := (<-fatal).(syscall.Signal); ok {
+				cancel(interruption{received})
+			}
 		}
 	}()
 	return func() {

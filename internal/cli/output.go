@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
@@ -55,9 +56,13 @@ func newStepOutput(pods corev1client.PodInterface, wf *workflow.Workflow, consol
 // run follows containers as they start, until ctx ends.
 func (o *stepOutput) run(ctx context.Context) {
 	onPod := func(obj any) { o.follow(ctx, obj.(*corev1.Pod)) }
+	onNewPod := func(obj any) {
+		o.retain(ctx, obj.(*corev1.Pod))
+		onPod(obj)
+	}
 	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 		ObjectType: &corev1.Pod{},
-		Handler:    cache.ResourceEventHandlerFuncs{AddFunc: onPod, UpdateFunc: func(_, obj any) { onPod(obj) }},
+		Handler:    cache.ResourceEventHandlerFuncs{AddFunc: onNewPod, UpdateFunc: func(_, obj any) { onPod(obj) }},
 		ListerWatcher: &cache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
 				opts.LabelSelector = o.selector
@@ -70,6 +75,16 @@ func (o *stepOutput) run(ctx context.Context) {
 		},
 	})
 	informer.RunWithContext(ctx)
+}
+
+// retain keeps a cleanup's pod, and so its log, which the controller would remove as soon
+// as it has succeeded. The finalizer goes with the cluster.
+func (o *stepOutput) retain(ctx context.Context, pod *corev1.Pod) {
+	if pod.Labels[workflow.LabelDetached] == workflow.DetachedForCleanup {
+		const patch = `{"metadata": {"finalizers": ["tiphys.io/output"]}}`
+		// Without it, the log is still read unless the removal wins the race.
+		_, _ = o.pods.Patch(ctx, pod.Name, types.StrategicMergePatchType, []byte(patch), metav1.PatchOptions{})
+	}
 }
 
 // catchUp returns once the output of a pod's finished containers is printed. It only
@@ -93,8 +108,12 @@ func (o *stepOutput) finish(ctx context.Context) error {
 		return fmt.Errorf("read the steps' output: %w", err)
 	}
 	for i := range pods.Items {
-		awaitAll(o.follow(ctx, &pods.Items[i]))
+		o.follow(ctx, &pods.Items[i])
 	}
+	o.mu.Lock()
+	logs := slices.Collect(maps.Values(o.printed)) // Those of deleted pods are among them.
+	o.mu.Unlock()
+	awaitAll(logs)
 	return nil
 }
 

@@ -27,6 +27,7 @@ type progress struct {
 	latest    atomic.Pointer[workflow.Workflow]
 	shown     map[string]stepState // by node ID
 	suspended bool
+	holds     news
 }
 
 type stepState struct {
@@ -60,9 +61,10 @@ func (p *progress) update(wf *workflow.Workflow) {
 		p.shown[node.ID] = stateOf(node)
 	}
 	if wf.IsSuspended() && !p.suspended && !wf.Status.Phase.Finished() {
-		p.explainResume(wf, "The workflow", `{"spec":{"suspend":null}}`)
+		p.explainSuspension(wf)
 	}
 	p.suspended = wf.IsSuspended()
+	p.reportHolds(wf)
 	p.latest.Store(wf)
 	p.showStatus()
 }
@@ -85,7 +87,7 @@ func (p *progress) report(wf *workflow.Workflow, node *workflow.Node) {
 		}
 		say(node.Phase, string(node.Phase)+" after "+cmp.Or(display.Elapsed(node.StartedAt, node.FinishedAt, time.Now()), "0s"))
 	case node.Type == workflow.NodeSuspend && !endsByItself(wf, node):
-		p.explainResume(wf, name, fmt.Sprintf(`{"status":{"nodes":{%q:{"phase":"Succeeded"}}}}`, node.ID))
+		p.explainSuspendStep(wf, name, fmt.Sprintf(`{"status":{"nodes":{%q:{"phase":"Succeeded"}}}}`, node.ID))
 	case state.message != "":
 		say(workflow.Pending, "is waiting")
 	case !seen && !p.console.Live:
@@ -100,8 +102,46 @@ func endsByItself(wf *workflow.Workflow, node *workflow.Node) bool {
 	})
 }
 
-func (p *progress) explainResume(wf *workflow.Workflow, what, patch string) {
-	flags := "--kubeconfig " + shellQuote(p.kubeconfig) + " -n " + wf.Namespace
+// flags returns what a command in another shell needs to reach the workflow.
+func (p *progress) flags(wf *workflow.Workflow) string {
+	return (&remote{kubeconfig: p.kubeconfig, namespace: wf.Namespace}).flags()
+}
+
+func (p *progress) explainSuspension(wf *workflow.Workflow) {
+	line := "The workflow is suspended"
+	if reason := wf.SuspendReason(); reason != "" {
+		line += ": " + reason
+	}
+	p.console.Print(
+		p.console.Mark(workflow.Pending)+" "+display.Clean(line),
+		"  To resume, run this in another shell:",
+		display.Clean("    tiphys resume "+p.flags(wf)+" "+wf.Name),
+	)
+}
+
+// reportHolds tells of a failed shutdown, which waits for a person. The rest shows in the steps' own lines.
+func (p *progress) reportHolds(wf *workflow.Workflow) {
+	var lines []string
+	if wf.Status.FindCondition(workflow.ConditionDrainFailed) != nil {
+		lines = slices.Concat(display.Holds(wf), display.WaysOut(wf, p.flags(wf)))
+	}
+	for _, line := range p.holds.filter(lines) {
+		p.console.Print(p.console.Mark(workflow.Pending) + " " + line)
+	}
+}
+
+// news remembers the lines that described the last state.
+type news struct{ last []string }
+
+// filter returns the lines that did not describe the last state.
+func (n *news) filter(lines []string) []string {
+	fresh := slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return slices.Contains(n.last, line) })
+	n.last = lines
+	return fresh
+}
+
+func (p *progress) explainSuspendStep(wf *workflow.Workflow, what, patch string) {
+	flags := p.flags(wf)
 	p.console.Print(
 		p.console.Mark(workflow.Pending)+" "+what+" is suspended. To resume, run one of these in another shell:",
 		display.Clean("    argo "+flags+" resume "+wf.Name),

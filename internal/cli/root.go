@@ -41,7 +41,7 @@ func newRootCommand() *cobra.Command {
 	var level string
 	root := &cobra.Command{
 		Use:               "tiphys",
-		Short:             "Check and run Argo workflows",
+		Short:             "Check, run and manage Argo workflows",
 		Version:           version(),
 		SilenceUsage:      true,
 		SilenceErrors:     true,
@@ -51,7 +51,8 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(newRunCommand(), newUpCommand(), newLintCommand())
+	root.AddCommand(newRunCommand(), newUpCommand(), newLintCommand(),
+		newListCommand(), newGetCommand(), newSuspendCommand(), newResumeCommand(), newDeleteCommand())
 	return root
 }
 

@@ -11,10 +11,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
-	"github.com/tiphys-io/tiphys/internal/client"
 	"github.com/tiphys-io/tiphys/internal/cluster"
 	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
 	"github.com/tiphys-io/tiphys/internal/source"
@@ -34,7 +32,8 @@ func newRunCommand() *cobra.Command {
 		Short: "Run a workflow on this machine, with no cluster",
 		Long: `Run the workflow in a file on a throwaway local cluster, show its progress and its
 steps' output, and exit 0 only if it succeeds. ConfigMaps, Secrets and
-PersistentVolumeClaims in the same file are created first.
+PersistentVolumeClaims in the same file are created first. A workflow with a
+cleanup on deletion is deleted at its end, or at the first Ctrl-C.
 
 No image is pulled: this machine's programs stand in for every image.`,
 		Example: `  tiphys run examples/dag.yaml
@@ -67,17 +66,19 @@ func (o *runOptions) run(cmd *cobra.Command, path string) error {
 		return err
 	}
 
-	ctx, cancel := context.WithCancelCause(cmd.Context())
-	defer cancel(nil)
+	ctx, giveUp := context.WithCancelCause(cmd.Context())
+	defer giveUp(nil)
+	interrupted, interrupt := context.WithCancelCause(ctx)
+	defer interrupt(nil)
 	out := cmd.OutOrStdout()
 	if o.output != "" {
 		out = cmd.ErrOrStderr()
 	}
-	console := display.NewConsole(out, func(err error) { cancel(writeFailure(err)) })
-	release := catchSignals(cancel)
-	wf, err := o.runInTempDir(ctx, s, console, cmd.ErrOrStderr())
+	console := display.NewConsole(out, func(err error) { interrupt(writeFailure(err)) })
+	release := catchSignals(interrupt, giveUp)
+	wf, err := o.runInTempDir(ctx, interrupted, s, console, cmd.ErrOrStderr())
 	release() // Nothing is left to clean up, and a reader that has stalled must not hold us.
-	if err != nil {
+	if wf == nil {
 		if console.Live {
 			console.Close()
 		}
@@ -86,12 +87,12 @@ func (o *runOptions) run(cmd *cobra.Command, path string) error {
 
 	console.Print(append([]string{""}, display.Tree(wf, time.Now(), console.Style)...)...)
 	if o.output != "" {
-		err = printJSON(cmd.OutOrStdout(), wf)
+		err = errors.Join(err, printJSON(cmd.OutOrStdout(), wf))
 	}
 	if err == nil && wf.Status.Phase != workflow.Succeeded {
 		err = errReported
 	}
-	return causeOr(ctx, err)
+	return causeOr(interrupted, err)
 }
 
 func writeFailure(err error) error {
@@ -110,10 +111,10 @@ func printJSON(out io.Writer, wf *workflow.Workflow) error {
 }
 
 // runInTempDir leaves no process and no file, however it returns.
-func (o *runOptions) runInTempDir(ctx context.Context, s *submission, console *display.Console, notes io.Writer) (_ *workflow.Workflow, err error) {
+func (o *runOptions) runInTempDir(ctx, interrupted context.Context, s *submission, console *display.Console, notes io.Writer) (_ *workflow.Workflow, err error) {
 	notice, err := o.decide(sandbox.Check())
 	if err != nil {
-		return nil, causeOr(ctx, err)
+		return nil, causeOr(interrupted, err)
 	}
 	_, _ = fmt.Fprintln(notes, notice)
 	dir, err := os.MkdirTemp("", "tiphys-run-")
@@ -126,62 +127,15 @@ func (o *runOptions) runInTempDir(ctx context.Context, s *submission, console *d
 		}
 	}()
 	console.SetStatus(console.Faint("Starting the local cluster"))
-	local, err := cluster.Start(ctx, cluster.Options{Dir: dir, Unconfined: o.unconfined})
+	local, err := cluster.Start(interrupted, cluster.Options{Dir: dir, Unconfined: o.unconfined})
 	if err != nil {
-		return nil, causeOr(ctx, err)
+		return nil, causeOr(interrupted, err)
 	}
 	defer func() { err = errors.Join(err, local.Close()) }()
 
-	// Printing can block for good on a full pipe, so an interruption does not wait for it.
-	type result struct {
-		wf  *workflow.Workflow
-		err error
-	}
-	done := make(chan result, 1)
-	go func() {
-		wf, err := execute(ctx, local, s, console)
-		done <- result{wf, err}
-	}()
-	select {
-	case r := <-done:
-		return r.wf, causeOr(ctx, r.err)
-	case err := <-local.Failed():
-		return nil, err
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
-}
-
-// execute submits the workflow, and returns once it has finished and all its output is printed.
-func execute(ctx context.Context, local *cluster.Cluster, s *submission, console *display.Console) (*workflow.Workflow, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	core, err := corev1client.NewForConfig(local.Config())
+	e, err := newExecution(interrupted, local, s, console)
 	if err != nil {
-		return nil, err
+		return nil, causeOr(interrupted, err)
 	}
-	workflows, err := client.New(local.Config(), s.namespace)
-	if err != nil {
-		return nil, err
-	}
-	wf, err := s.submit(ctx, core, workflows)
-	if err != nil {
-		return nil, err
-	}
-
-	output := newStepOutput(core.Pods(s.namespace), wf, console)
-	go output.run(ctx)
-	progress := newProgress(console, local.Kubeconfig(), func(pod string) { output.catchUp(ctx, pod) })
-	stopClock := progress.startClock()
-	defer stopClock()
-	wf, err = workflows.Watch(ctx, wf.Name, func(wf *workflow.Workflow) bool {
-		progress.update(wf)
-		return wf.Status.Phase.Finished()
-	})
-	if err != nil {
-		return nil, fmt.Errorf("follow the workflow: %w", err)
-	}
-	// A step that was stopped may still be running, and its log ends only when it does.
-	local.Drain()
-	return wf, output.finish(ctx)
+	return e.wait(ctx, interrupted)
 }

@@ -1,5 +1,5 @@
 // Package client is a typed client for Workflows, for the CLI and for tests. Every
-// workflow that it returns has its kind set and its nodes expanded.
+// workflow that it decodes has its kind set and its nodes expanded.
 package client
 
 import (
@@ -23,7 +23,7 @@ type Workflows struct {
 	typed *gentype.ClientWithList[*workflow.Workflow, *workflow.WorkflowList]
 }
 
-// New returns a client for a namespace.
+// New returns a client for a namespace, or with "" one that lists them all.
 func New(config *rest.Config, namespace string) (*Workflows, error) {
 	scheme := runtime.NewScheme()
 	if err := workflow.AddToScheme(scheme); err != nil {

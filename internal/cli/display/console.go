@@ -32,9 +32,17 @@ type Console struct {
 
 // NewConsole returns a console on out. If a write fails, it calls broken and falls silent.
 func NewConsole(out io.Writer, broken func(error)) *Console {
+	return &Console{Style: StyleFor(out), Live: isTerminal(out), out: out, broken: broken}
+}
+
+// StyleFor returns the style that suits out.
+func StyleFor(out io.Writer) Style {
+	return Style{Color: isTerminal(out) && os.Getenv("NO_COLOR") == ""}
+}
+
+func isTerminal(out io.Writer) bool {
 	file, ok := out.(*os.File)
-	live := ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
-	return &Console{Style: Style{Color: live && os.Getenv("NO_COLOR") == ""}, Live: live, out: out, broken: broken}
+	return ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
 }
 
 // Print writes lines, which must be clean, with nothing between them.

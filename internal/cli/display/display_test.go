@@ -155,3 +155,33 @@ func TestConsoleReportsABrokenOutputOnce(t *testing.T) {
 		t.Errorf("got %v", failures)
 	}
 }
+
+func TestCleanupComesAfterTheExitHandler(t *testing.T) {
+	g := graph{}
+	g.add("wf", workflow.NodePod, workflow.Succeeded, "")
+	g.add("wf.onExit", workflow.NodePod, workflow.Succeeded, "").NodeFlag = &workflow.NodeFlag{Hooked: true}
+	g.add("wf.onDelete:9", workflow.NodePod, workflow.Failed, "")
+	g.add("wf.onDelete:10", workflow.NodePod, workflow.Succeeded, "")
+	g.check(t, `
+✔ wf           2s
+✔ onExit       2s
+✖ onDelete:9   2s
+✔ onDelete:10  2s`)
+}
+
+func TestWaysOutFitWhatHoldsTheWorkflow(t *testing.T) {
+	for held, c := range map[workflow.ConditionType]struct{ want, unwanted string }{
+		workflow.ConditionDraining:      {"To kill the steps", "delete its pod"},
+		workflow.ConditionDrainFailed:   {"kubectl delete pod -n sea", "give up the cleanup"},
+		workflow.ConditionCleanupFailed: {"remove the annotation tiphys.io/on-delete, or: tiphys delete --force -n sea wf", "kill"},
+	} {
+		wf := &workflow.Workflow{
+			ObjectMeta: metav1.ObjectMeta{Name: "wf", DeletionTimestamp: new(metav1.NewTime(epoch)), Finalizers: []string{workflow.OnDeleteFinalizer}},
+			Status:     workflow.Status{Conditions: []workflow.Condition{{Type: held, Status: metav1.ConditionTrue, Message: "why\a"}}},
+		}
+		got := strings.Join(Header(wf, epoch, "-n sea"), "\n")
+		if !strings.Contains(got, string(held)+`: why\a`) || !strings.Contains(got, c.want) || strings.Contains(got, c.unwanted) {
+			t.Errorf("with %s, want %q and not %q in:\n%s", held, c.want, c.unwanted, got)
+		}
+	}
+}

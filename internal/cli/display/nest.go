@@ -61,7 +61,7 @@ func Ordered(nodes workflow.Nodes, keep func(*workflow.Node) bool) []*workflow.N
 }
 
 // depths returns the length of the longest path to each node. An exit handler that no
-// edge leads to runs after everything else, and starts that deep.
+// edge leads to runs after everything else, and starts that deep. A cleanup comes later still.
 func depths(nodes workflow.Nodes) map[string]int {
 	unvisited := make(map[string]int, len(nodes))
 	for _, node := range nodes {
@@ -74,7 +74,9 @@ func depths(nodes workflow.Nodes) map[string]int {
 	for id, node := range nodes {
 		if unvisited[id] == 0 {
 			ready = append(ready, id)
-			if node.IsHook() {
+			if strings.Contains(node.Name, ".onDelete:") {
+				depth[id] = 2 * len(nodes)
+			} else if node.IsHook() {
 				depth[id] = len(nodes)
 			}
 		}

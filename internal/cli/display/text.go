@@ -1,5 +1,5 @@
-// Package display shows workflows to people: the tree of nodes, and a console with a
-// status line. It talks to no cluster.
+// Package display shows workflows to people: a table, the tree of nodes, and a console
+// with a status line. It talks to no cluster.
 //
 // Names, messages and output come from whoever wrote the workflow or the step, so each
 // passes through Clean before it reaches a terminal.

@@ -25,15 +25,20 @@ const (
 // Tree returns a workflow's nodes as lines of a tree, and then a line with its outcome.
 // The nodes must be expanded.
 func Tree(wf *workflow.Workflow, now time.Time, style Style) []string {
-	t := tree{inside: nest(wf.Status.Nodes), now: now, style: style}
-	for _, root := range t.inside[nil] {
-		t.add(root, "", "")
-	}
-	lines := t.lines()
+	lines := Nodes(wf, now, style)
 	if len(lines) > 0 {
 		lines = append(lines, "")
 	}
 	return append(lines, outcome(wf, now))
+}
+
+// Nodes is Tree without the outcome.
+func Nodes(wf *workflow.Workflow, now time.Time, style Style) []string {
+	t := tree{inside: nest(wf.Status.Nodes), now: now, style: style}
+	for _, root := range t.inside[nil] {
+		t.add(root, "", "")
+	}
+	return t.lines()
 }
 
 func outcome(wf *workflow.Workflow, now time.Time) string {

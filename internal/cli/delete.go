@@ -1,0 +1,128 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/client"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// maxWatches bounds how many deletions are followed at once.
+const maxWatches = 50
+
+var cascades = map[string]metav1.DeletionPropagation{
+	"background": metav1.DeletePropagationBackground,
+	"foreground": metav1.DeletePropagationForeground,
+}
+
+type deleteOptions struct {
+	remote
+	cascade     string
+	force, wait bool
+}
+
+func newDeleteCommand() *cobra.Command {
+	var opts deleteOptions
+	cmd := &cobra.Command{
+		Use:   "delete NAME...|--all|-l SELECTOR",
+		Short: "Delete workflows",
+		Long: `Delete workflows, and say what each waits for until it is gone: its steps'
+shutdown, its cleanup, or another finalizer. Ctrl-C ends only the wait.`,
+		Example: `  tiphys delete nightly
+  tiphys delete --force nightly`,
+		Args: opts.checkSelection,
+		RunE: opts.run,
+	}
+	opts.addFlags(cmd)
+	cmd.Flags().BoolVar(&opts.force, "force", false, "give up the cleanup, and kill steps that are shutting down")
+	cmd.Flags().StringVar(&opts.cascade, "cascade", "background", "background, or foreground to keep the workflow until what it owns is gone")
+	cmd.Flags().BoolVar(&opts.wait, "wait", true, "return only when the workflows are gone")
+	return cmd
+}
+
+func (o *deleteOptions) run(cmd *cobra.Command, names []string) error {
+	if cascades[o.cascade] == "" {
+		return fmt.Errorf("--cascade %q: want background or foreground", o.cascade)
+	}
+	b, err := o.connect(cmd)
+	if err != nil {
+		return err
+	}
+	var awaited []*workflow.Workflow
+	b.change(names, func(wf *workflow.Workflow) (string, error) {
+		held, err := o.remove(b, wf)
+		switch {
+		case apierrors.IsNotFound(err) || err == nil && held == nil:
+			return "deleted", nil
+		case err != nil:
+			return "", err
+		case !o.wait:
+			return "is being deleted", nil
+		}
+		awaited = append(awaited, held.Summary)
+		return "", nil
+	})
+	b.awaitDeletions(awaited)
+	return b.result()
+}
+
+func (o *deleteOptions) remove(b *batch, wf *workflow.Workflow) (held *client.Stored, err error) {
+	if o.force {
+		if err := b.edit(wf, annotation(workflow.AnnotationForceDelete, new(string(wf.UID)))); err != nil {
+			return nil, err
+		}
+	}
+	return b.workflows.Remove(b.cmd.Context(), &wf.ObjectMeta, cascades[o.cascade])
+}
+
+func (b *batch) awaitDeletions(held []*workflow.Workflow) {
+	var printing sync.Mutex
+	var watches errgroup.Group
+	watches.SetLimit(maxWatches)
+	for _, wf := range held {
+		watches.Go(func() error {
+			var told news
+			tell := func(wf *workflow.Workflow) {
+				printing.Lock()
+				defer printing.Unlock()
+				for _, line := range told.filter(b.obstacles(wf)) {
+					b.note(wf.Name + ": " + line)
+				}
+			}
+			tell(wf)
+			err := b.workflows.Follow(b.cmd.Context(), &wf.ObjectMeta, func(next *client.Stored) bool {
+				tell(next.Summary)
+				return false
+			})
+			printing.Lock()
+			defer printing.Unlock()
+			if err != nil {
+				b.check(fmt.Errorf("%s: wait for the deletion: %w", wf.Name, err))
+			} else {
+				b.print(display.Clean(namePrefix + wf.Name + " deleted"))
+			}
+			return nil
+		})
+	}
+	_ = watches.Wait() // Each has reported its own failure.
+}
+
+// obstacles says what a deleted workflow waits for, and once something has failed, the ways out.
+func (b *batch) obstacles(wf *workflow.Workflow) []string {
+	lines := display.Holds(wf)
+	if wf.Status.FindCondition(workflow.ConditionCleanupFailed) != nil || wf.Status.FindCondition(workflow.ConditionDrainFailed) != nil {
+		lines = append(lines, display.WaysOut(wf, b.flags())...)
+	}
+	if len(wf.Finalizers) > 0 && (len(lines) == 0 || !workflow.IsHeld(&wf.ObjectMeta)) {
+		lines = append(lines, "waiting for the finalizers "+strings.Join(wf.Finalizers, ", "))
+	}
+	return lines
+}

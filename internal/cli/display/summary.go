@@ -1,0 +1,142 @@
+package display
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// maxCellWidth keeps one long reason or message from stretching a whole table.
+const maxCellWidth = 80
+
+// A Table shows workflows, one to a row.
+type Table struct {
+	// Namespaces adds a first column with the namespace.
+	Namespaces bool
+	Now        time.Time
+
+	rows [][]string
+}
+
+// Add appends a workflow's row.
+func (t *Table) Add(wf *workflow.Workflow) {
+	cell := func(text string) string { return clip(strings.ReplaceAll(Clean(text), "\t", " "), maxCellWidth) }
+	t.rows = append(t.rows, []string{
+		Clean(wf.Namespace), Clean(wf.Name), cell(state(wf)), strconv.FormatBool(wf.IsSuspended()), cell(wf.Status.Progress),
+		age(wf, t.Now), cell(wf.SuspendReason()), cell(wf.Status.Message),
+	})
+}
+
+// Lines returns the headings and the rows, or nothing if there is no row.
+func (t *Table) Lines() []string {
+	if len(t.rows) == 0 {
+		return nil
+	}
+	rows := append([][]string{{"NAMESPACE", "NAME", "STATUS", "SUSPENDED", "PROGRESS", "AGE", "REASON", "MESSAGE"}}, t.rows...)
+	if !t.Namespaces {
+		for i := range rows {
+			rows[i] = rows[i][1:]
+		}
+	}
+	return align(rows)
+}
+
+func align(rows [][]string) []string {
+	widths := make([]int, len(rows[0]))
+	for _, row := range rows {
+		for i, cell := range row {
+			widths[i] = max(widths[i], utf8.RuneCountInString(cell))
+		}
+	}
+	lines := make([]string, len(rows))
+	for n, row := range rows {
+		for i, cell := range row {
+			lines[n] += cell + strings.Repeat(" ", widths[i]-utf8.RuneCountInString(cell)+3)
+		}
+		lines[n] = strings.TrimRight(lines[n], " ")
+	}
+	return lines
+}
+
+func state(wf *workflow.Workflow) string {
+	if wf.DeletionTimestamp != nil {
+		return "Terminating"
+	}
+	return string(cmp.Or(wf.Status.Phase, workflow.Pending))
+}
+
+func age(wf *workflow.Workflow, now time.Time) string {
+	return duration.HumanDuration(max(0, now.Sub(wf.CreationTimestamp.Time)))
+}
+
+// Header returns a workflow's state, what it waits for and the ways out. The commands
+// that it suggests carry flags.
+func Header(wf *workflow.Workflow, now time.Time, flags string) []string {
+	var rows [][]string
+	add := func(label, value string) {
+		if value != "" {
+			rows = append(rows, []string{label, Clean(value)})
+		}
+	}
+	add("NAME", wf.Name)
+	add("NAMESPACE", wf.Namespace)
+	add("STATUS", state(wf))
+	add("SUSPENDED", strconv.FormatBool(wf.IsSuspended()))
+	add("REASON", wf.SuspendReason())
+	add("PROGRESS", wf.Status.Progress)
+	add("AGE", age(wf, now))
+	add("MESSAGE", wf.Status.Message)
+	if wf.DeletionTimestamp != nil {
+		add("FINALIZERS", strings.Join(wf.Finalizers, ", "))
+	}
+	lines := align(rows)
+	if waits := slices.Concat(Holds(wf), WaysOut(wf, flags)); len(waits) > 0 {
+		lines = slices.Concat(lines, []string{""}, waits)
+	}
+	return lines
+}
+
+// Holds returns a line for each condition about a workflow's shutdown or cleanup.
+func Holds(wf *workflow.Workflow) []string {
+	var lines []string
+	for _, kind := range []workflow.ConditionType{
+		workflow.ConditionDraining, workflow.ConditionDrainFailed,
+		workflow.ConditionCleanupPending, workflow.ConditionCleanupFailed, workflow.ConditionCleanupAbandoned,
+	} {
+		if condition := wf.Status.FindCondition(kind); condition != nil {
+			lines = append(lines, Clean(string(kind)+": "+condition.Message))
+		}
+	}
+	return lines
+}
+
+// WaysOut returns a line for each thing that a person can do to end a workflow's wait.
+func WaysOut(wf *workflow.Workflow, flags string) []string {
+	var lines []string
+	add := func(format string) { lines = append(lines, Clean(fmt.Sprintf(format, flags+" "+wf.Name))) }
+	deleted := wf.DeletionTimestamp != nil
+	if wf.IsSuspended() && !deleted && !wf.Status.Phase.Finished() {
+		add("To resume: tiphys resume %s")
+	}
+	if workflow.IsForced(&wf.ObjectMeta) {
+		return lines
+	}
+	drainFailed := wf.Status.FindCondition(workflow.ConditionDrainFailed) != nil
+	if drainFailed {
+		lines = append(lines, Clean("To go on without that step, delete its pod: kubectl delete pod "+flags+" POD"))
+	}
+	if drainFailed || wf.Status.FindCondition(workflow.ConditionDraining) != nil {
+		add("To kill the steps and delete the workflow, with no cleanup: tiphys delete --force %s")
+	} else if deleted && slices.Contains(wf.Finalizers, workflow.OnDeleteFinalizer) {
+		add("To give up the cleanup, remove the annotation " + workflow.AnnotationOnDelete + ", or: tiphys delete --force %s")
+	}
+	return lines
+}

@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/client"
+	"github.com/tiphys-io/tiphys/internal/cluster"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// An execution is the life of one workflow on a throwaway cluster. No later chance comes
+// to run its cleanup, so that life includes its deletion.
+type execution struct {
+	local     *cluster.Cluster
+	console   *display.Console
+	pods      corev1client.PodInterface
+	workflows *client.Workflows
+	submitted *workflow.Workflow
+}
+
+// A cleanupError matters more than an interruption, as something has leaked.
+type cleanupError struct{ reason string }
+
+func (e cleanupError) Error() string { return "the cleanup did not succeed: " + e.reason }
+
+func newExecution(ctx context.Context, local *cluster.Cluster, s *submission, console *display.Console) (*execution, error) {
+	core, err := corev1client.NewForConfig(local.Config())
+	if err != nil {
+		return nil, err
+	}
+	e := &execution{local: local, console: console, pods: core.Pods(s.namespace)}
+	if e.workflows, err = client.New(local.Config(), s.namespace); err != nil {
+		return nil, err
+	}
+	if e.submitted, err = s.submit(ctx, core, e.workflows); err != nil {
+		return nil, err
+	}
+	return e, nil
+}
+
+// wait returns the workflow's last state, unless it is interrupted. An interruption deletes
+// the workflow and waits for whatever holds it, and the end of ctx waits for nothing.
+func (e *execution) wait(ctx, interrupted context.Context) (*workflow.Workflow, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	// Printing can block for good on a full pipe, so this goroutine does none.
+	var wf *workflow.Workflow
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		wf, err = e.follow(ctx)
+		done <- err
+	}()
+	for interruption := interrupted.Done(); ; interruption = nil {
+		select {
+		case err := <-done:
+			if interrupted.Err() == nil {
+				return wf, err
+			} else if _, leaked := errors.AsType[cleanupError](err); leaked {
+				return nil, err
+			}
+			return nil, context.Cause(interrupted)
+		case err := <-e.local.Failed():
+			return nil, err
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-interruption:
+			if held, err := e.remove(ctx); err != nil || !held {
+				return nil, context.Cause(interrupted)
+			}
+			go e.console.Print(e.console.Mark(workflow.Pending) + " Waiting for the workflow's shutdown and cleanup. Press Ctrl-C again to give up.")
+		}
+	}
+}
+
+func (e *execution) remove(ctx context.Context) (held bool, err error) {
+	left, err := e.workflows.Remove(ctx, &e.submitted.ObjectMeta, metav1.DeletePropagationBackground)
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	return left != nil, err
+}
+
+// follow returns once the workflow is over and all its output is printed.
+func (e *execution) follow(ctx context.Context) (*workflow.Workflow, error) {
+	output := newStepOutput(e.pods, e.submitted, e.console)
+	go output.run(ctx)
+	progress := newProgress(e.console, e.local.Kubeconfig(), func(pod string) { output.catchUp(ctx, pod) })
+	stopClock := progress.startClock()
+	defer stopClock()
+
+	var wf *workflow.Workflow
+	var failure error
+	err := e.workflows.Follow(ctx, &e.submitted.ObjectMeta, func(stored *client.Stored) (over bool) {
+		if wf, failure = stored.Decode(); failure == nil {
+			progress.update(wf)
+			over, failure = e.advance(ctx, wf)
+		}
+		return over || failure != nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("follow the workflow: %w", err)
+	}
+	if failure == nil && (wf == nil || !wf.Status.Phase.Finished()) {
+		failure = errors.New("the workflow was deleted before it finished")
+	}
+	// A step that was stopped may still be running, and its log ends only when it does.
+	e.local.Drain()
+	return wf, errors.Join(failure, output.finish(ctx))
+}
+
+// advance deletes a finished workflow that has a cleanup, and gives that cleanup one try.
+func (e *execution) advance(ctx context.Context, wf *workflow.Workflow) (over bool, err error) {
+	switch {
+	case wf.DeletionTimestamp != nil:
+		for _, kind := range []workflow.ConditionType{workflow.ConditionCleanupFailed, workflow.ConditionCleanupAbandoned} {
+			if condition := wf.Status.FindCondition(kind); condition != nil {
+				return true, cleanupError{condition.Message}
+			}
+		}
+	case !wf.Status.Phase.Finished():
+	case !slices.Contains(wf.Finalizers, workflow.OnDeleteFinalizer):
+		return true, nil
+	default:
+		if _, err := e.remove(ctx); err != nil {
+			return true, fmt.Errorf("delete the workflow to run its cleanup: %w", err)
+		}
+	}
+	return false, nil
+}

@@ -1,0 +1,117 @@
+package cli
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+func newSuspendCommand() *cobra.Command {
+	var opts remote
+	var reason string
+	cmd := &cobra.Command{
+		Use:   "suspend NAME...|--all|-l SELECTOR",
+		Short: "Pause workflows, and say why",
+		Long: `Set the annotation ` + workflow.AnnotationSuspended + `, and nothing else. Steps that are
+running go on, and nothing new starts.`,
+		Example: `  tiphys suspend nightly -m "waiting for the schema change"
+  tiphys suspend -l team=data`,
+		Args: opts.checkSelection,
+		RunE: func(cmd *cobra.Command, names []string) error {
+			value := cmp.Or(reason, "true")
+			if !suspends(value) {
+				return fmt.Errorf(`--message %q would be read as "not suspended"; give another reason`, reason)
+			}
+			b, err := opts.connect(cmd)
+			if err != nil {
+				return err
+			}
+			b.change(names, func(wf *workflow.Workflow) (string, error) {
+				current, annotated := wf.Annotations[workflow.AnnotationSuspended]
+				switch finished := wf.Status.Phase.Finished(); {
+				case finished && len(names) > 0:
+					return "", fmt.Errorf("cannot suspend a workflow that has finished (%s)", wf.Status.Phase)
+				case finished:
+					return "", nil
+				case annotated && suspends(current) && !cmd.Flags().Changed("message"):
+					return "is already suspended", nil
+				}
+				return "suspended", b.edit(wf, annotation(workflow.AnnotationSuspended, &value))
+			})
+			return b.result()
+		},
+	}
+	opts.addFlags(cmd)
+	cmd.Flags().StringVarP(&reason, "message", "m", "", "the reason (default the one already given, if any)")
+	return cmd
+}
+
+// suspends reports whether a value of the annotation suspends a workflow by itself.
+func suspends(value string) bool {
+	wf := workflow.Workflow{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{workflow.AnnotationSuspended: value}}}
+	return wf.IsSuspended()
+}
+
+func newResumeCommand() *cobra.Command {
+	var opts remote
+	cmd := &cobra.Command{
+		Use:   "resume NAME...|--all|-l SELECTOR",
+		Short: "Let suspended workflows go on",
+		Long:  `Clear the annotation ` + workflow.AnnotationSuspended + ` and spec.suspend. This does not end a suspend step.`,
+		Args:  opts.checkSelection,
+		RunE: func(cmd *cobra.Command, names []string) error {
+			b, err := opts.connect(cmd)
+			if err != nil {
+				return err
+			}
+			b.change(names, func(wf *workflow.Workflow) (string, error) {
+				switch {
+				case wf.IsSuspended():
+					return "resumed", b.edit(wf, resumption(wf))
+				case len(names) > 0:
+					return "is not suspended", nil
+				}
+				return "", nil
+			})
+			return b.result()
+		},
+	}
+	opts.addFlags(cmd)
+	return cmd
+}
+
+// A mergePatch removes what it sets to nil.
+type mergePatch struct {
+	Metadata struct {
+		Annotations map[string]*string `json:"annotations"`
+	} `json:"metadata"`
+	Spec map[string]*bool `json:"spec,omitempty"`
+}
+
+func annotation(key string, value *string) *mergePatch {
+	patch := &mergePatch{}
+	patch.Metadata.Annotations = map[string]*string{key: value}
+	return patch
+}
+
+// resumption leaves "suspend: false" alone, whose removal a GitOps tool would see as drift.
+func resumption(wf *workflow.Workflow) *mergePatch {
+	patch := annotation(workflow.AnnotationSuspended, nil)
+	if wf.Spec.Suspend != nil && *wf.Spec.Suspend {
+		patch.Spec = map[string]*bool{"suspend": nil}
+	}
+	return patch
+}
+
+func (b *batch) edit(wf *workflow.Workflow, patch *mergePatch) error {
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return err
+	}
+	return b.workflows.Edit(b.cmd.Context(), wf.Name, body)
+}
