@@ -1,28 +1,47 @@
 package e2e
 
 import (
-	"context"
 	"path/filepath"
 	"testing"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/tiphys-io/tiphys/internal/source"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// lastWords holds a step of each example and what it prints.
-var lastWords = map[string]struct{ step, log string }{
-	"dag.yaml":     {".report", "150 rowers in three watches pull 1000 strokes a minute\n"},
-	"hello.yaml":   {"", "Hello, world!\n"},
-	"loop.yaml":    {"[2].logbook", `visited ["IOLCUS","LEMNOS","COLCHIS"]` + "\n"},
-	"outputs.yaml": {"[1].sail", "hoist the sail\n"},
-	"retry.yaml":   {".onExit", "the passage Succeeded\n"},
+// examples holds what to do with each example once it is submitted.
+var examples = map[string]func(*harness){
+	"dag.yaml":     printsLast(".report", "150 rowers in three watches pull 1000 strokes a minute\n"),
+	"hello.yaml":   printsLast("", "Hello, world!\n"),
+	"loop.yaml":    printsLast("[2].logbook", `visited ["IOLCUS","LEMNOS","COLCHIS"]`+"\n"),
+	"outputs.yaml": printsLast("[1].sail", "hoist the sail\n"),
+	"retry.yaml":   printsLast(".onExit", "the passage Succeeded\n"),
+	"suspended.yaml": func(h *harness) {
+		h.awaitEvent("WorkflowSuspended", "waiting for the tide")
+		h.annotate(workflow.AnnotationSuspended, "")
+		printsLast("", "the ship is afloat\n")(h)
+	},
+	"on-delete.yaml": func(h *harness) {
+		printsLast("", "moored at Iolcus\n")(h)
+		h.awaitCleanedUp(h.remove(h.current(), background))
+	},
+	"shutdown.yaml": func(h *harness) {
+		h.awaitLine("", "rowing")
+		h.patch(stop)
+		h.contains("the log", h.log(h.awaitEnd(workflow.Failed), ""), "easy, all\nshipping the oars\noars stowed\n")
+	},
+}
+
+func printsLast(step, log string) func(*harness) {
+	return func(h *harness) { equal(h, "the log", h.log(h.awaitEnd(workflow.Succeeded), step), log) }
 }
 
 func TestExamples(t *testing.T) {
 	t.Parallel()
 	documents, err := source.Read("../examples", nil)
-	if err != nil || len(documents) != len(lastWords) {
-		t.Fatalf("read %d examples, want the %d in lastWords: %v", len(documents), len(lastWords), err)
+	if err != nil || len(documents) != len(examples) {
+		t.Fatalf("read %d examples, want %d: %v", len(documents), len(examples), err)
 	}
 	for _, document := range documents {
 		file := filepath.Base(document.File)
@@ -30,15 +49,11 @@ func TestExamples(t *testing.T) {
 			h := start(t)
 			_, manifest, err := document.Workflow(nil)
 			h.must(err)
-			wf, err := h.workflows.Create(t.Context(), manifest)
-			h.must(err)
-			ctx, cancel := context.WithTimeout(t.Context(), patience)
-			defer cancel()
-			wf, err = h.workflows.Watch(ctx, wf.Name, func(wf *workflow.Workflow) bool { return wf.Status.Phase.Finished() })
-			h.must(err)
-
-			equal(h, "the phase", wf.Status.Phase, workflow.Succeeded)
-			equal(h, "the log", h.log(wf, lastWords[file].step), lastWords[file].log)
+			var wf unstructured.Unstructured
+			h.must(wf.UnmarshalJSON(manifest))
+			wf.SetName(name)
+			h.create(&wf)
+			examples[file](h)
 		})
 	}
 }

@@ -55,7 +55,9 @@ func start(t *testing.T) *harness {
 		if t.Failed() {
 			h.describe()
 		}
-		h.must(namespaces.Delete(context.Background(), h.namespace, metav1.DeleteOptions{}))
+		if err := namespaces.Delete(context.Background(), h.namespace, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
+			h.must(err)
+		}
 	})
 	h.awaitAdmission()
 	return h
@@ -86,6 +88,7 @@ func (h *harness) describe() {
 	}
 	for i := range list.Items {
 		h.Log("\n" + strings.Join(display.Tree(&list.Items[i], time.Now(), display.Style{}), "\n"))
+		h.Log("finalizers:", list.Items[i].Finalizers, "conditions:", conditions(&list.Items[i]))
 	}
 }
 
