@@ -39,9 +39,13 @@ func (p *pass) commit(ctx context.Context, result *engine.Result) (bool, error) 
 	// These are in the status now, or belong to a question that must be asked afresh.
 	m.facts.Logs = nil
 	maps.DeleteFunc(m.facts.Entrypoints, func(_ string, e engine.Entrypoint) bool { return e.Err != nil })
+	if newCondition(before, result.Workflow, workflow.ConditionCleanupFailed) != nil && before.DeletionTimestamp != nil {
+		m.facts.ConfigMaps = nil // someone may mend one before the next try
+	}
 	p.report(before, result)
-	if result.Workflow.DeletionTimestamp != nil && result.Workflow.Status.Phase != before.Status.Phase {
-		p.retryAt(p.input.Now) // if that was an abort, the cleanup is still to be looked at
+	if before.DeletionTimestamp != nil && !result.LetGo &&
+		(result.Workflow.Status.Phase != before.Status.Phase || newCondition(before, result.Workflow, workflow.ConditionCleanupAbandoned) != nil) {
+		p.retryAt(p.input.Now) // if that was an abort, what holds the workflow is still to be looked at
 	}
 	return true, nil
 }
@@ -75,6 +79,10 @@ func (p *pass) writeEnd(ctx context.Context, result *engine.Result, cause error)
 		if err := p.write(ctx, result); !errors.Is(err, stored.ErrTooLarge) {
 			return err
 		}
+	}
+	if wf := p.input.Workflow; wf.Status.Phase.Finished() && wf.DeletionTimestamp != nil && len(wf.Status.Nodes) == 0 {
+		*result = engine.Abandon(p.input, message) // there is no more room to make
+		return p.write(ctx, result)
 	}
 	bare, input := *p.input.Workflow, p.input
 	bare.Status.Nodes, bare.Status.Outputs = nil, nil

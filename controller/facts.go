@@ -51,7 +51,7 @@ func (p *pass) decide(ctx context.Context) (engine.Result, error) {
 			p.retryAt(p.input.Now)
 		}
 		if !learned || round == maxRounds {
-			p.poll(result.Needs.AllPods)
+			p.poll(result.Needs.AllPods || result.Needs.Namespace)
 			return result, err
 		}
 	}
@@ -62,7 +62,12 @@ func (p *pass) step() (result engine.Result) {
 	defer func() {
 		if r := recover(); r != nil {
 			p.log().WithField("stack", string(debug.Stack())).Errorf("The engine panicked: %v", r)
-			result = engine.Abort(p.input, workflow.Error, fmt.Sprintf("internal error, please report it: %v", r))
+			message := fmt.Sprintf("internal error, please report it: %v", r)
+			if p.input.Workflow.Status.Phase.Finished() {
+				result = engine.Abandon(p.input, message)
+			} else {
+				result = engine.Abort(p.input, workflow.Error, message)
+			}
 		}
 	}()
 	return engine.Step(p.input)
@@ -96,7 +101,7 @@ func (p *pass) fetch(ctx context.Context, needs *engine.Needs) (learned bool, er
 		}
 		return reads < maxReads && readErr == nil
 	}
-	if needs.Namespace {
+	if needs.Namespace && !p.probed {
 		note(p.fetchNamespace(ctx))
 	}
 	if needs.AllPods && p.memory.facts.AllPods == nil {

@@ -105,6 +105,29 @@ func (p *pass) force(ctx context.Context, obj *stored.Object) error {
 	return err
 }
 
+// windUpUnreadable is for a workflow that has been ended because its status cannot be decoded. If it is
+// deleted, its cleanup cannot run. It waits for a person to mend or force it, but not at a namespace's expense.
+func (p *pass) windUpUnreadable(ctx context.Context, obj *stored.Object) error {
+	if obj.DeletionTimestamp == nil {
+		return nil
+	}
+	_, owesCleanup := obj.Annotations[workflow.AnnotationOnDelete]
+	if owesCleanup = owesCleanup && slices.Contains(obj.Finalizers, workflow.OnDeleteFinalizer); owesCleanup {
+		if _, err := p.fetchNamespace(ctx); err != nil {
+			return err
+		}
+		if p.memory.facts.Namespace != engine.NamespaceTerminating {
+			p.poll(true)
+			return nil
+		}
+	}
+	done, err := p.letGo(ctx, obj) // the keeper removes what is detached
+	if done && owesCleanup {
+		p.warn(p.version.Workflow, string(workflow.ConditionCleanupAbandoned), "the namespace is being deleted, and the workflow has an invalid "+p.version.StatusErr.Error())
+	}
+	return err
+}
+
 // letGo removes our finalizers from that very version of the workflow.
 func (p *pass) letGo(ctx context.Context, obj *stored.Object) (done bool, err error) {
 	next := *obj
@@ -138,21 +161,30 @@ func (p *pass) reportConditions(before, after *workflow.Workflow) {
 	for _, conditionType := range []workflow.ConditionType{
 		workflow.ConditionDrainFailed, workflow.ConditionCleanupFailed, workflow.ConditionCleanupAbandoned,
 	} {
-		was, is := before.Status.FindCondition(conditionType), after.Status.FindCondition(conditionType)
-		if is != nil && (was == nil || *was != *is) {
-			p.warn(after, string(conditionType), is.Message)
+		if condition := newCondition(before, after, conditionType); condition != nil {
+			p.warn(after, string(conditionType), condition.Message)
 		}
 	}
+}
+
+// newCondition returns the condition of that type if it has become true or changed its message.
+func newCondition(before, after *workflow.Workflow, conditionType workflow.ConditionType) *workflow.Condition {
+	was, is := before.Status.FindCondition(conditionType), after.Status.FindCondition(conditionType)
+	if is != nil && was != nil && *was == *is {
+		return nil
+	}
+	return is
 }
 
 // reportSuspension tells of a suspension that this process has not told of. None is stored, so a restart tells again.
 func (p *pass) reportSuspension() {
 	m, wf := p.memory, p.version.Workflow
 	now := suspension{on: wf.IsSuspended(), reason: wf.SuspendReason()}
-	if now != m.suspension && !wf.Status.Phase.Finished() {
+	matters := !wf.Status.Phase.Finished() && wf.DeletionTimestamp == nil
+	m.suspended.Store(now.on && matters)
+	if now != m.suspension && matters {
 		m.suspension = now
 		p.events.suspended(wf, now)
-		m.suspended.Store(now.on)
 	}
 }
 

@@ -60,6 +60,8 @@ type pass struct {
 	wake time.Time
 	// incomplete is set if the same inputs could give the next pass something to do.
 	incomplete bool
+	// probed is set once this pass has asked for the namespace's state.
+	probed bool
 }
 
 // sync is the workflow queue's worker function.
@@ -116,7 +118,7 @@ func (p *pass) run(ctx context.Context, cached *stored.Object) error {
 	m.done = fingerprint{}
 	p.version = m.decode(obj)
 	if p.version.StatusErr != nil && obj.Completed() {
-		return nil // it has been told so, and if it is held, force is the way out
+		return p.windUpUnreadable(ctx, obj)
 	}
 	p.reportSuspension()
 	result, factsErr := p.decide(ctx)

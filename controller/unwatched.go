@@ -15,7 +15,7 @@ import (
 
 // These facts are about what the controller does not watch. Only a workflow's shutdown and deletion need them.
 
-// Released pods are listed at an interval that doubles between these bounds.
+// They are read at an interval that doubles between these bounds.
 const (
 	minPoll = 100 * time.Millisecond
 	maxPoll = 5 * time.Second
@@ -47,6 +47,7 @@ func (p *pass) poll(waiting bool) {
 // fetchNamespace learns whether the namespace takes pods by pretending to create
 // one, which needs no right to read namespaces. Any other refusal says that it does.
 func (p *pass) fetchNamespace(ctx context.Context) (bool, error) {
+	p.probed = true
 	probe := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: "tiphys-probe-"},
 		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: workflow.MainContainer, Image: p.options.ExecutorImage}}},

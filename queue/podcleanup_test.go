@@ -252,3 +252,20 @@ func TestOrphanCheck(t *testing.T) {
 		})
 	}
 }
+
+func TestCleanupPodIsKeptWhileTheCacheLacksItsWorkflowsDeletion(t *testing.T) {
+	b := newBench(t)
+	b.cached = &metav1.ObjectMeta{UID: ownerUID, Labels: map[string]string{workflow.LabelCompleted: "true"}, Finalizers: []string{workflow.OnDeleteFinalizer}}
+	b.live = b.cached.DeepCopy()
+	b.live.DeletionTimestamp = new(metav1.Now())
+	pod := b.create("cleanup", ownerUID)
+	pod.Labels[workflow.LabelDetached] = workflow.DetachedForCleanup
+	b.index(pod)
+	b.CheckOwner(b.name, ownerUID)
+	b.drain()
+
+	b.cached = b.live.DeepCopy()
+	b.cached.Finalizers = []string{metav1.FinalizerDeleteDependents}
+	b.CheckOwner(b.name, ownerUID)
+	b.drain(PathOrphan)
+}

@@ -91,25 +91,36 @@ func (p *pass) newCleanup() *cleanup {
 		return nil
 	}
 	config, err := annotated.ParseOnDelete(p.wf.Annotations)
+	if timeout, ok := p.wf.Annotations[workflow.AnnotationOnDeleteTimeout]; err != nil && ok {
+		// The timeout is a way out even if the other annotations make no sense.
+		config, _ = annotated.ParseOnDelete(map[string]string{workflow.AnnotationOnDelete: "any", workflow.AnnotationOnDeleteTimeout: timeout})
+	}
 	return &cleanup{pass: p, config: ptr.Deref(config, annotated.OnDelete{}), invalid: err}
 }
 
 // run gives up, waits, or drives the current try.
 func (c *cleanup) run() {
 	p := c.pass
+	c.dropStoppedTargets()
+	last, try := p.lastTry()
 	switch {
+	case c.config.Timeout > 0 && p.due(p.wf.DeletionTimestamp.Add(c.config.Timeout)):
+		if c.invalid == nil && last != nil && !last.Phase.Settled() {
+			c.drive(try) // it may have succeeded while nobody looked
+		}
+		if p.cleanupDue() {
+			p.abandonCleanup(fmt.Sprintf("the cleanup did not succeed within its %s of %s", workflow.AnnotationOnDeleteTimeout, c.config.Timeout))
+		}
+		return
 	case c.invalid != nil:
 		p.noteCondition(workflow.ConditionCleanupFailed, c.invalid.Error())
-		if c.probeNamespace(); c.terminating() {
+		// This waits for a person. No refused pod would tell of the namespace's deletion meanwhile.
+		p.waiting, p.needs.Namespace = true, true
+		if c.terminating() {
 			p.abandonCleanup(terminatingMessage)
 		}
-		p.waiting = true // for a person
-		return
-	case c.config.Timeout > 0 && p.due(p.wf.DeletionTimestamp.Add(c.config.Timeout)):
-		p.abandonCleanup(fmt.Sprintf("the cleanup did not succeed within its %s of %s", workflow.AnnotationOnDeleteTimeout, c.config.Timeout))
 		return
 	}
-	last, try := p.lastTry()
 	if last == nil || last.Phase.Settled() {
 		if obstacle := c.obstacle(last, try); obstacle != "" {
 			p.noteCondition(workflow.ConditionCleanupPending, obstacle)
@@ -138,13 +149,13 @@ func (c *cleanup) probeNamespace() bool {
 // obstacle says what the next try has to wait for, if anything.
 func (c *cleanup) obstacle(last *workflow.Node, try int) string {
 	p := c.pass
-	if last != nil {
+	if hopeless := c.terminating() && len(c.targets) == 0; last != nil && !hopeless {
 		backoff := min(minCleanupBackoff<<min(max(try-1, 0), 16), maxCleanupBackoff)
-		if c.terminating() && len(c.targets) == 0 || p.due(last.FinishedAt.Add(backoff)) {
-			return ""
+		if !p.due(last.FinishedAt.Add(backoff)) {
+			return fmt.Sprintf("waiting %s to try the cleanup again", inWords(backoff))
 		}
-		return fmt.Sprintf("waiting %s to try the cleanup again", inWords(backoff))
 	}
+	// A later try waits too: a target may have begun to stop since the last, or that one's pod been cut short.
 	if p.activePods > len(c.targets) || c.config.Target != "" && !c.config.Exec && !c.probeNamespace() {
 		return "waiting for the running steps to stop"
 	}
@@ -182,17 +193,19 @@ func (c *cleanup) stepsLinger() bool {
 // drive runs a try. The halt that ends the workflow's own steps does not apply to it.
 func (c *cleanup) drive(try int) {
 	p := c.pass
-	halt := p.halt
-	p.halt, c.active = nil, true
+	halt, waiting := p.halt, p.waiting
+	p.halt, p.waiting, c.active = nil, false, true
 	node := p.run(&call{
 		name: p.tryName(try), flag: hookFlag, onExit: true,
 		template: c.config.Template, arguments: p.workflowArguments, scope: p.globals,
 	})
 	p.halt, c.active = halt, false
-	switch {
-	case c.terminating() && len(p.create) > 0:
+	// A spared target runs until the cleanup is done, so it is no reason to hope for a global output.
+	p.waiting = p.waiting || waiting && !p.late
+	switch unsettled := node == nil || !node.Phase.Settled(); {
+	case c.terminating() && (len(p.create) > 0 || unsettled && p.activePods == 0): // a retry's backoff would lead nowhere
 		p.abandonCleanup(terminatingMessage)
-	case node == nil || !node.Phase.Settled():
+	case unsettled:
 		p.noteCondition(workflow.ConditionCleanupPending, "waiting for the cleanup to finish"+c.cause(try, workflow.Pending))
 	case node.Phase == workflow.Succeeded:
 		p.noteCondition(workflow.ConditionCleanupFailed, "")

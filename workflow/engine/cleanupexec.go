@@ -35,6 +35,15 @@ func (c *cleanup) spares(id string, pod *corev1.Pod) bool {
 	return true
 }
 
+// dropStoppedTargets leaves out those that were spared the halt, but not their own timeout.
+func (c *cleanup) dropStoppedTargets() {
+	c.targets = slices.DeleteFunc(c.targets, func(pod *corev1.Pod) bool {
+		id := pod.Annotations[workflow.AnnotationNodeID]
+		node := c.pass.nodes[id]
+		return node == nil || node.Phase.Settled() || c.pass.drains[id]
+	})
+}
+
 // runByExec runs a cleanup's node inside a target, and reports whether it does.
 func (c *cleanup) runByExec(s *templateScope, born bool) bool {
 	p, id := c.pass, s.node.ID

@@ -31,7 +31,7 @@ type drain struct {
 const (
 	drainingPrefix    = "shutting down since "
 	drainFailedPrefix = "shutdown failed, begun "
-	overduePrefix     = "overdue: "
+	overduePrefix     = "overdue"
 )
 
 var drainMessage = regexp.MustCompile(`(?s)^(` + drainingPrefix + `|` + drainFailedPrefix + `)(\S+) \((.*?)\)(?:: (.*))?$`)
@@ -143,7 +143,7 @@ func (p *pass) pressDrain(id string, d drain, pod *corev1.Pod) {
 	p.execs = append(p.execs, exec)
 	p.waiting = true
 
-	d.detail = strings.TrimPrefix(d.detail, overduePrefix)
+	d.detail = strings.TrimPrefix(strings.TrimPrefix(d.detail, overduePrefix), ": ")
 	switch answer, ok := p.in.Facts.Execs[exec.Key]; {
 	case !ok:
 	case answer.Err != nil:
@@ -151,8 +151,9 @@ func (p *pass) pressDrain(id string, d drain, pod *corev1.Pod) {
 	default:
 		d.detail = strings.TrimSpace(answer.Stdout + answer.Stderr)
 	}
+	d.detail = strings.ToValidUTF8(d.detail, "") // or it would differ from what is stored, on every pass
 	if overdue {
-		d.detail = overduePrefix + d.detail
+		d.detail = strings.TrimSuffix(overduePrefix+": "+d.detail, ": ")
 	}
 	p.setPhase(id, workflow.Running, d.String())
 }

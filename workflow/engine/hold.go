@@ -15,7 +15,8 @@ func (p *pass) hold() {
 	switch {
 	case p.deleting():
 		p.holdDeleted()
-	case status.Phase == "" || status.FindCondition(workflow.ConditionSpecError) != nil:
+	case status.Phase == "":
+	case p.refusedAtStart() && wantsCleanup(p.wf): // nothing ran, and the cleanup could not either
 	default:
 		if status.Phase == workflow.Running && annotated.WaitsForShutdown(&p.wf.Spec) {
 			p.setFinalizer(workflow.ShutdownFinalizer, true)
@@ -23,6 +24,12 @@ func (p *pass) hold() {
 		}
 		p.holdForCleanup()
 	}
+}
+
+func (p *pass) refusedAtStart() bool {
+	status := &p.wf.Status
+	return status.FindCondition(workflow.ConditionSpecError) != nil ||
+		status.Phase.Finished() && len(p.nodes) == 0 && p.wf.Annotations[workflow.AnnotationRun] == ""
 }
 
 func (p *pass) holdForCleanup() {

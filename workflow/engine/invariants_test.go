@@ -3,7 +3,10 @@ package engine_test
 import (
 	"encoding/json"
 	"reflect"
+	"slices"
 	"strings"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tiphys-io/tiphys/internal/clientedit"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -20,6 +23,7 @@ func (w *world) checkedStep() engine.Result {
 	}
 	w.checkIdempotent(result)
 	w.checkActions(result)
+	w.checkHolds(result)
 	if result.Change != engine.Unchanged {
 		w.checkHistory(before, result.Workflow)
 		w.checkGraph(result.Workflow)
@@ -66,8 +70,30 @@ func (w *world) checkActions(result engine.Result) {
 			w.fatal(wf, "the pod of %s is released before it is recorded", nodeName(pod))
 		}
 	}
-	if wf.Status.Phase.Finished() && len(result.Release) != len(w.in.Pods) {
+	if wf.Status.Phase.Finished() && (wf.DeletionTimestamp == nil || result.LetGo) && len(result.Release) != len(w.in.Pods) {
 		w.fatal(wf, "a finished workflow holds on to pods")
+	}
+}
+
+func inCleanup(nodeName string) bool { return strings.Contains(nodeName, ".onDelete:") }
+
+func (w *world) checkHolds(result engine.Result) {
+	wf := result.Workflow
+	cleanupBegins := slices.ContainsFunc(result.Create, func(pod *corev1.Pod) bool { return inCleanup(nodeName(pod)) })
+	for _, node := range wf.Status.Nodes {
+		if !node.Phase.Settled() && (result.LetGo || cleanupBegins && node.Type == workflow.NodePod && !inCleanup(node.Name)) {
+			w.fatal(wf, "the deletion goes on before %s has ended", node.Name)
+		}
+	}
+	for _, pod := range result.Release {
+		if pod.Labels[workflow.LabelDetached] == workflow.DetachedForShutdown && pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil {
+			w.fatal(wf, "%s is stopped, not shut down", nodeName(pod))
+		}
+	}
+	for _, pod := range result.Create {
+		if pod.Labels[workflow.LabelDetached] != "" && !workflow.IsHeld(&wf.ObjectMeta) {
+			w.fatal(wf, "the pod of %s is detached from a workflow that has no finalizer", nodeName(pod))
+		}
 	}
 }
 
@@ -76,7 +102,7 @@ func (w *world) checkHistory(before, after *workflow.Workflow) {
 	for id, old := range before.Status.Nodes {
 		node := after.Status.Nodes[id]
 		mayReopen := before.Status.Phase == "" && old.Type != workflow.NodePod && old.Phase != workflow.Succeeded
-		if !old.Phase.Settled() || w.reopened && (node == nil || mayReopen) {
+		if !old.Phase.Settled() || w.reopened && (node == nil || mayReopen) || node == nil && inCleanup(old.Name) {
 			continue
 		}
 		if node == nil {
@@ -108,18 +134,18 @@ func begun(node *workflow.Node) bool {
 }
 
 func (w *world) checkGraph(wf *workflow.Workflow) {
-	if err := clientedit.CheckGraph(wf); err != nil && (!w.reopened || wf.Status.Phase.Finished()) {
+	if err := clientedit.CheckGraph(wf); err != nil && wf.DeletionTimestamp == nil && (!w.reopened || wf.Status.Phase.Finished()) {
 		w.fatal(wf, "a client could not retry this: %v", err)
 	}
 	for _, node := range wf.Status.Nodes {
 		if node.Phase.Settled() || !begun(node) && !wf.Status.Phase.Finished() {
 			continue
 		}
-		if wf.Status.Phase.Finished() {
+		if wf.Status.Phase.Finished() && !inCleanup(node.Name) {
 			w.fatal(wf, "the workflow finished before %s", node.Name)
 		}
 		for _, outer := range wf.Status.Nodes {
-			if outer.Phase.Settled() && inside(node, outer) {
+			if outer.Phase.Settled() && inside(node, outer) && inCleanup(node.Name) == inCleanup(outer.Name) {
 				w.fatal(wf, "%s finished before %s", outer.Name, node.Name)
 			}
 		}
@@ -131,7 +157,7 @@ func (w *world) checkParallelism(wf *workflow.Workflow) {
 	children := map[string]int64{}
 	for _, node := range wf.Status.Nodes {
 		switch {
-		case node.Phase.Settled() || !begun(node):
+		case node.Phase.Settled() || !begun(node) || inCleanup(node.Name):
 		case node.Type == workflow.NodePod:
 			pods++
 			children[node.BoundaryID]++

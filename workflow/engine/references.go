@@ -86,7 +86,12 @@ func (p *pass) originals() []Reference {
 	if config == nil {
 		return nil
 	}
-	defer func(saved round) { p.round, p.mapsRead = saved, nil }(p.round)
+	defer func(saved round) {
+		if p.wf.Status.Phase.Finished() { // until then, a step may yet write a ConfigMap that is read only once
+			saved.needs.ConfigMaps = p.needs.ConfigMaps
+		}
+		p.round, p.mapsRead = saved, nil
+	}(p.round)
 	p.mapsRead = map[string]bool{}
 	r := &rehearsal{pass: p, found: map[Reference]bool{}, left: maxRehearsals}
 	r.call(config.Template, nil, p.workflowArguments(), p.globals)

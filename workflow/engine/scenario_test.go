@@ -105,6 +105,7 @@ func (s *story) tell(input string) string {
 			s.output = append(s.output, line)
 		}
 	}
+	s.output = append(s.output, describeHolds(&s.last)...)
 	if s.shown = lines; !s.last.Wake.IsZero() {
 		s.output = append(s.output, "wake in "+s.last.Wake.Sub(s.in.Now).String())
 	}
@@ -132,6 +133,14 @@ func (s *story) command(verb string, args []string) {
 		s.configMaps[args[0]] = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Data: pairs(args[2:])}
 	case "restart":
 		s.forget()
+	case "annotate":
+		s.annotate(strings.Join(args, " "))
+	case "delete":
+		s.edit(func(wf *workflow.Workflow) { wf.DeletionTimestamp = new(metav1.NewTime(s.in.Now)) })
+	case "namespace":
+		s.terminating, s.refusal = true, &engine.CreateError{Permanent: true, Message: "the namespace is being terminated"}
+	case "exec":
+		s.answer(s.past[args[0]], args[1], args[2:])
 	case "graph":
 		s.output = append(s.output, describeEdges(s.in.Workflow)...)
 	case "metadata":
@@ -171,7 +180,7 @@ func (s *story) podCommand(created *corev1.Pod, verb, text string) {
 	if created == nil {
 		s.t.Fatalf("no such pod to which %q could happen, in\n%s", verb, strings.Join(describe(s.in.Workflow), "\n"))
 	}
-	switch pod := s.in.Pods[created.Name]; verb {
+	switch pod := s.findPod(created.Name); verb {
 	case "runs":
 		s.start(pod, text)
 	case "succeeds":
@@ -186,13 +195,17 @@ func (s *story) podCommand(created *corev1.Pod, verb, text string) {
 		s.must(yaml.UnmarshalStrict([]byte(text), &pod.Status))
 	case "vanishes":
 		delete(s.in.Pods, pod.Name)
+		delete(s.released, pod.Name)
 	case "terminates":
 		pod.DeletionTimestamp = new(metav1.NewTime(s.in.Now))
 	case "lingers":
 		s.in.Pods[created.Name] = created
 	case "shows":
 		spec := &created.Spec
-		fields := map[string]any{"argv": argv(created), "affinity": spec.Affinity, "deadline": spec.ActiveDeadlineSeconds, "nodeSelector": spec.NodeSelector}
+		fields := map[string]any{
+			"argv": argv(created), "affinity": spec.Affinity, "deadline": spec.ActiveDeadlineSeconds, "nodeSelector": spec.NodeSelector,
+			"image": spec.Containers[0].Image, "detached": created.Labels[workflow.LabelDetached],
+		}
 		s.output = append(s.output, nodeName(created)+" "+text+": "+s.encode(fields[text]))
 	default:
 		s.t.Fatalf("unknown pod command %q", verb)

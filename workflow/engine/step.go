@@ -179,7 +179,8 @@ type Needs struct {
 	ConfigMaps  []string
 	Entrypoints []EntrypointNeed
 	// AllPods is asked for again and again while the engine waits for a released pod to end or to go.
-	AllPods   bool
+	AllPods bool
+	// Namespace is too, while nothing else would show that it has begun to terminate.
 	Namespace bool
 }
 
@@ -213,6 +214,15 @@ func Step(in Input) Result {
 func Abort(in Input, phase workflow.Phase, message string) Result {
 	p := newPass(in)
 	p.abort(phase, message)
+	return p.result()
+}
+
+// Abandon is Abort for a workflow that has ended: it gives up the cleanup, if one is due.
+func Abandon(in Input, message string) Result {
+	p := newPass(in)
+	if p.cleanupDue() {
+		p.abandonCleanup(message)
+	}
 	return p.result()
 }
 

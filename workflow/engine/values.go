@@ -117,6 +117,9 @@ func (p *pass) configMapValue(ref *corev1.ConfigMapKeySelector) (string, error) 
 		if !slices.Contains(p.needs.ConfigMaps, ref.Name) {
 			p.needs.ConfigMaps = append(p.needs.ConfigMaps, ref.Name)
 		}
+		if p.mapsRead != nil {
+			return "", nil // a rehearsal goes on with a blank, to find the rest
+		}
 		p.waiting = true
 		return "", errBlocked
 	case fact.Err != nil:

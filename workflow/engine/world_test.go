@@ -36,18 +36,24 @@ type world struct {
 	logs       map[string][]byte
 	// refusal is the API server's answer to every create, if it is not nil.
 	refusal *engine.CreateError
+	// released holds the pods that exist and that the engine no longer sees.
+	released    map[string]*corev1.Pod
+	terminating bool
+	// execs are the commands under way, by key.
+	execs map[string]engine.Exec
 
 	// unchecked turns the invariants off, for huge or damaged workflows.
 	unchecked bool
 	// reopened is set after a client's retry or resubmit.
 	reopened bool
-	// onAction is told of each create and release.
+	// onAction is told of each thing that is done to a pod.
 	onAction func(verb string, pod *corev1.Pod)
 }
 
 func newWorld(t tester, wf *workflow.Workflow) *world {
 	w := &world{t: t, configMaps: map[string]*corev1.ConfigMap{}, logs: map[string][]byte{}, onAction: func(string, *corev1.Pod) {}}
 	w.in = engine.Input{Now: epoch, ExecutorImage: "exec", Pods: map[string]*corev1.Pod{}}
+	w.released = map[string]*corev1.Pod{}
 	wf.UID, wf.CreationTimestamp = "1234", metav1.NewTime(epoch)
 	w.store(wf)
 	w.forget()
@@ -59,7 +65,9 @@ func (w *world) forget() {
 	w.in.Facts = engine.Facts{
 		Created: map[string]bool{}, Gone: map[string]bool{}, CreateErrors: map[string]engine.CreateError{},
 		Logs: map[string]engine.Log{}, ConfigMaps: map[string]engine.ConfigMap{}, Entrypoints: map[string]engine.Entrypoint{},
+		Execs: map[string]engine.ExecResult{},
 	}
+	w.execs = nil
 }
 
 func (w *world) must(err error) {
@@ -98,11 +106,7 @@ func (w *world) edit(change func(*workflow.Workflow)) {
 func (w *world) settle() {
 	w.t.Helper()
 	for range 1000 {
-		if w.unchecked {
-			w.last = engine.Step(w.in)
-		} else {
-			w.last = w.checkedStep()
-		}
+		w.decide()
 		if w.last.Change != engine.Unchanged {
 			w.store(w.last.Workflow)
 		}
@@ -113,13 +117,34 @@ func (w *world) settle() {
 	w.t.Fatalf("the engine never comes to rest")
 }
 
+// decide steps, and again if the engine asks for a fact that holds for one pass only.
+func (w *world) decide() {
+	defer func() { w.in.Facts.AllPods = nil }()
+	for again := true; again; again = w.look() {
+		if w.unchecked {
+			w.last = engine.Step(w.in)
+		} else {
+			w.last = w.checkedStep()
+		}
+	}
+}
+
 // act carries out the last result, and reports whether the engine has yet to see what came of it.
 func (w *world) act() (news bool) {
 	for _, pod := range w.last.Release {
 		w.onAction("release", pod)
 		delete(w.in.Pods, pod.Name)
+		if pod.Spec.NodeName != "" || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+			w.released[pod.Name] = pod
+		}
+		news = news || w.last.Needs.AllPods
 	}
+	w.runCommands()
+	news = w.deletePods() || news
 	for _, pod := range w.last.Create {
+		if w.terminating {
+			w.in.Facts.Namespace = engine.NamespaceTerminating
+		}
 		if w.refusal != nil {
 			news = news || w.in.Facts.CreateErrors[pod.Name] != *w.refusal
 			w.in.Facts.CreateErrors[pod.Name] = *w.refusal
@@ -127,6 +152,7 @@ func (w *world) act() (news bool) {
 		}
 		w.onAction("create", pod)
 		delete(w.in.Facts.CreateErrors, pod.Name)
+		delete(w.released, pod.Name)
 		w.in.Pods[pod.Name], w.in.Facts.Created[pod.Name], news = pod.DeepCopy(), true, true
 	}
 	return news

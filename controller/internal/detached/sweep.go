@@ -17,6 +17,8 @@ import (
 // killGrace is the shortest grace period that leaves the kubelet to confirm that the pod has ended.
 const killGrace = 1
 
+var errNotFilled = errors.New("the cache of detached pods is not filled yet")
+
 // object is a detached object.
 type object struct {
 	resource schema.GroupVersionResource
@@ -50,6 +52,8 @@ func fateOf(obj object, owner Owner, wf *metav1.ObjectMeta) fate {
 	}
 	_, wantsCleanup := wf.Annotations[workflow.AnnotationOnDelete]
 	switch purpose := obj.Labels[workflow.LabelDetached]; {
+	case wf.Labels[workflow.LabelCompleted] == "":
+		return keep // clones come before the first write, which may bring the annotation with it
 	case obj.resource == budgets && wf.Labels[workflow.LabelCompleted] == "true":
 		return remove
 	case purpose == workflow.DetachedForCleanup && !wantsCleanup:
@@ -91,7 +95,7 @@ func (k *Keeper) sweep(ctx context.Context, owner Owner) error {
 // With kill, pods get no time to shut down.
 func (k *Keeper) RemoveAll(ctx context.Context, owner Owner, kill bool) error {
 	if kill && !k.informers[pods].HasSynced() {
-		return errors.New("the cache of detached pods is not filled yet")
+		return errNotFilled
 	}
 	var errs []error
 	for _, obj := range k.objectsOf(owner) {
@@ -102,6 +106,9 @@ func (k *Keeper) RemoveAll(ctx context.Context, owner Owner, kill bool) error {
 
 // RemovePod deletes one of a workflow's detached pods, if the cache shows it.
 func (k *Keeper) RemovePod(ctx context.Context, owner Owner, name string, kill bool) error {
+	if kill && !k.informers[pods].HasSynced() {
+		return errNotFilled
+	}
 	pod := k.cached(pods, owner.Name.Namespace, name)
 	if pod == nil {
 		return nil
