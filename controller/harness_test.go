@@ -31,7 +31,7 @@ import (
 var sharedPlane *controlplane.ControlPlane
 
 func TestMain(m *testing.M) {
-	os.Exit(clustertest.Main(m, controlplane.Options{DisableGC: true}, &sharedPlane))
+	os.Exit(clustertest.Main(m, controlplane.Options{DisableGC: true, Logs: containers, Exec: containers}, &sharedPlane))
 }
 
 const patience = 25 * time.Second
@@ -103,10 +103,11 @@ func (w *world) await(what string, done func() bool) {
 	}
 }
 
-// submit takes the YAML of a spec, and perhaps of a status.
-func (w *world) submit(name, body string) {
+// submit takes the YAML of a spec, and perhaps of a status. An annotation is "key: value".
+func (w *world) submit(name, body string, annotations ...string) {
 	w.Helper()
-	manifest, err := yaml.YAMLToJSON([]byte("apiVersion: argoproj.io/v1alpha1\nkind: Workflow\nmetadata: {name: " + name + "}" + body))
+	metadata := fmt.Sprintf("{name: %s, annotations: {%s}}", name, strings.Join(annotations, ", "))
+	manifest, err := yaml.YAMLToJSON([]byte("apiVersion: argoproj.io/v1alpha1\nkind: Workflow\nmetadata: " + metadata + body))
 	w.must(err)
 	w.must(w.core.RESTClient().Post().AbsPath(w.path()).SetHeader("Content-Type", "application/json").Body(manifest).Do(w.Context()).Error())
 }

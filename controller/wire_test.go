@@ -28,7 +28,7 @@ type wire struct {
 	epoch int
 }
 
-// call's kind is a method and a resource, such as "POST pods". Watches have the method WATCH, and lists LIST.
+// call's kind is a method and a resource or subresource, such as "POST pods". Watches have the method WATCH, and lists LIST.
 type call struct {
 	kind, name string
 	// pod is the body of a pod's creation.
@@ -83,6 +83,9 @@ func describe(request *http.Request) (*call, error) {
 	_, path, _ := strings.Cut(request.URL.Path, "/namespaces/")
 	_, path, _ = strings.Cut(path, "/")
 	resource, name, _ := strings.Cut(path, "/")
+	if pod, subresource, ok := strings.Cut(name, "/"); ok {
+		resource, name = subresource, pod
+	}
 	method := request.Method
 	if request.URL.Query().Get("watch") == "true" {
 		method = "WATCH"

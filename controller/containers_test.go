@@ -1,0 +1,110 @@
+package controller
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"io"
+	"strings"
+	"sync"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// containers serves pods/log and pods/exec as each world's test has said.
+var containers = &kubelet{}
+
+type kubelet struct{ logs, commands sync.Map }
+
+// command plays a process, and returns its output and exit code.
+type command func(ctx context.Context, argv []string) (string, int)
+
+func (w *world) onExec(run command) { containers.commands.Store(w.namespace, run) }
+
+func (w *world) setLog(text string) { containers.logs.Store(w.namespace, text) }
+
+func (k *kubelet) Logs(_ context.Context, pod *corev1.Pod, _ *corev1.PodLogOptions) (io.ReadCloser, error) {
+	text, ok := k.logs.Load(pod.Namespace)
+	if !ok {
+		return nil, errors.New("the kubelet cannot be reached")
+	}
+	return io.NopCloser(strings.NewReader(text.(string))), nil
+}
+
+func (k *kubelet) CheckRunning(pod *corev1.Pod, _ string) error {
+	if _, ok := k.commands.Load(pod.Namespace); !ok {
+		return errors.New("the kubelet cannot be reached")
+	}
+	return nil
+}
+
+func (k *kubelet) Exec(ctx context.Context, pod *corev1.Pod, opts *corev1.PodExecOptions, _ io.Reader, stdout, _ io.Writer) (int, error) {
+	run, _ := k.commands.Load(pod.Namespace)
+	output, code := run.(command)(ctx, opts.Command)
+	_, err := io.WriteString(stdout, output)
+	return code, errors.Join(ctx.Err(), err)
+}
+
+// rootPod returns the pod of a workflow wf that has one step.
+func (w *world) rootPod() *corev1.Pod {
+	w.Helper()
+	pod, err := w.pods.Get(w.Context(), "wf", metav1.GetOptions{})
+	w.must(err)
+	return pod
+}
+
+// run reports, as a scheduler and a kubelet would, that the one pod of wf is running.
+func (w *world) run() {
+	w.Helper()
+	w.awaitPods("wf", 1)
+	w.patchPod("wf", `{"spec":{"nodeName":"node-1"}}`)
+	w.patchPod("wf", `{"status":{"phase":"Running","containerStatuses":[{"name":"main","state":{"running":{}}}]}}`, "status")
+	w.await("the node to be running", func() bool { return w.get("wf").Status.Nodes["wf"].Phase == workflow.Running })
+}
+
+// endWithLargeOutput ends the one pod of wf with a value that does not fit its termination message.
+func (w *world) endWithLargeOutput() (value, log string) {
+	w.Helper()
+	w.submit("wf", oneStep+"\n    outputs: {parameters: [{name: big, valueFrom: {path: /big}}]}")
+	run := report.Wanted(w.awaitPods("wf", 1)[0].Spec.Containers[0].Command)
+	for len(value) < 8*run.Limit {
+		value += rand.Text()
+	}
+	message, frames := report.Encode(&report.Report{Parameters: map[string]string{"big": value}}, "", run.Limit)
+	quoted, err := json.Marshal(message)
+	w.must(err)
+	w.patchPod("wf", `{"status":{"phase":"Succeeded","containerStatuses":[{"name":"main","state":{"terminated":{"message":`+string(quoted)+`}}}]}}`, "status")
+	return value, strings.Join(frames, "")
+}
+
+func TestResultInALogIsReadBeforeThePodIsReleased(t *testing.T) {
+	w := newWorld(t)
+	c := w.start()
+	value, log := w.endWithLargeOutput()
+	c.awaitCalls("GET log", 3) // each of them fails
+	c.awaitIdle("pod_cleanup")
+	if phase := w.get("wf").Status.Phase; phase != workflow.Running || !held(*w.rootPod()) {
+		t.Fatalf("with its result unread, the workflow is %s and its pod held: %t", phase, held(*w.rootPod()))
+	}
+
+	w.setLog("the step's own last line\n" + log)
+	if got := *w.ends("wf", workflow.Succeeded).Status.Nodes["wf"].Outputs.Parameters[0].Value; string(got) != value {
+		t.Errorf("got %d bytes that are not the %d reported", len(got), len(value))
+	}
+	w.awaitRelease()
+}
+
+func TestResultMissingFromTheLogIsAnError(t *testing.T) {
+	w := newWorld(t)
+	w.start()
+	w.setLog("rotated away\n")
+	w.endWithLargeOutput()
+	w.contains(w.ends("wf", workflow.Error).Status.Message, "the report of its outputs was lost")
+	w.awaitRelease()
+}
