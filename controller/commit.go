@@ -56,7 +56,7 @@ func (p *pass) write(ctx context.Context, result *engine.Result) error {
 	if p.version.StatusErr != nil {
 		next, err = p.version.Overwrite(result.Workflow)
 	} else {
-		next, err = p.version.Next(result.Workflow, result.PinnedArguments)
+		next, err = p.version.Next(result.Workflow, result.SpecChanged)
 	}
 	if err != nil {
 		return err

@@ -40,6 +40,10 @@ type Controller struct {
 
 	// handlersSynced report whether each handler has seen the initial list.
 	handlersSynced []cache.InformerSynced
+	// watchers fill caches. Once those are synced each of preparations is called, and then the
+	// services and the workers start. All run only while the controller leads.
+	watchers, services []func(ctx context.Context)
+	preparations       []func(ctx context.Context)
 	// A standby is ready once it has seen a leader, and a leader once its caches are filled.
 	sawLeader, leading, synced atomic.Bool
 }
@@ -93,7 +97,12 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 		keeper: c.keeper, execs: execs.New(clients.exec, c.workflows.Add), memories: memories,
 		settings: c.settings, events: c.events, metrics: c.metrics,
 	}
-	return c, c.addHandlers()
+	for _, add := range []func() error{c.addHandlers, c.addLocks, c.addCron, c.addHousekeeping, c.addArtifactGC} {
+		if err := add(); err != nil {
+			return nil, err
+		}
+	}
+	return c, nil
 }
 
 // Run runs workflows until ctx ends, or returns an error when it loses its lease. It may be called once.
@@ -129,13 +138,22 @@ func (c *Controller) lead(ctx context.Context) {
 		running.Go(func() { informer.RunWithContext(ctx) })
 	}
 	running.Go(func() { c.settings.run(ctx, c.informers.configMap.GetStore()) })
+	for _, watcher := range c.watchers {
+		running.Go(func() { watcher(ctx) })
+	}
 	if cache.WaitForCacheSync(ctx.Done(), c.handlersSynced...) {
 		c.settings.reload(c.informers.configMap.GetStore())
+		for _, prepare := range c.preparations {
+			prepare(ctx)
+		}
 		c.synced.Store(true)
 		c.options.Log.WithField("workflows", len(c.informers.workflows.GetStore().ListKeys())).Info("Caches are filled; running workflows")
 	}
 	// Even if ctx has ended these must run, to shut their queues down.
 	running.Go(func() { c.cleanup.Run(ctx) })
 	running.Go(func() { c.keeper.Run(ctx) })
+	for _, service := range c.services {
+		running.Go(func() { service(ctx) })
+	}
 	c.workflows.Run(ctx, c.reconciler.sync)
 }

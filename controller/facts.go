@@ -204,7 +204,7 @@ func (p *pass) fetchLog(ctx context.Context, need engine.LogNeed) (bool, error) 
 	defer cancel()
 	m := p.memory
 	reply := p.core.Pods(p.name.Namespace).GetLogs(need.Pod, &corev1.PodLogOptions{
-		Container: workflow.MainContainer, TailLines: &need.Lines, LimitBytes: new(int64(maxLogBytes)),
+		Container: need.Container, TailLines: &need.Lines, LimitBytes: new(int64(maxLogBytes)),
 	}).Do(ctx)
 	data, _ := reply.Raw()
 	err := reply.Error()

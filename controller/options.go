@@ -32,12 +32,26 @@ type Options struct {
 
 	ExecutorImage      string
 	ExecutorPullPolicy corev1.PullPolicy
+	// AgentImage moves artifacts and runs resource and HTTP steps. It has the executor's pull policy.
+	AgentImage string
+	// Store is the built-in store, if there is one.
+	Store Store
 	// ResolveEntrypoint, if set, is asked in place of an image's registry.
 	ResolveEntrypoint func(ctx context.Context, namespace string, need engine.EntrypointNeed) engine.Entrypoint
 
 	Log logrus.FieldLogger
 	// Registerer receives the controller's metrics. It may be nil.
 	Registerer prometheus.Registerer
+}
+
+// Store is what the controller needs of the built-in store.
+type Store interface {
+	// Endpoint returns where pods reach it, and the PEM that vouches for it if one is needed.
+	Endpoint() (url, ca string)
+	// Latest returns the version of a package that was uploaded last, or "" if it has none.
+	Latest(ctx context.Context, namespace, name string) (string, error)
+	// DeleteArtifact removes the file or the directory at a key, if there is one. It never removes a package.
+	DeleteArtifact(ctx context.Context, namespace, key string) error
 }
 
 // DefaultOptions suit a busy cluster.
@@ -50,6 +64,7 @@ func DefaultOptions() Options {
 		Burst:             1000,
 		PodCleanupWorkers: 32,
 		ExecutorImage:     "tiphys-exec:dev",
+		AgentImage:        "tiphys-agent:dev",
 		Log:               logrus.StandardLogger(),
 	}
 }

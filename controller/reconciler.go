@@ -146,7 +146,7 @@ func (p *pass) gather(obj *stored.Object) (fingerprint, error) {
 	}
 	p.input = engine.Input{
 		Pods: make(map[string]*corev1.Pod, len(pods)), Now: p.clock.Now(), MaxCreates: maxCreates,
-		ExecutorImage: p.options.ExecutorImage, ExecutorPullPolicy: p.options.ExecutorPullPolicy,
+		Settings: engine.Settings{ExecutorImage: p.options.ExecutorImage, PullPolicy: p.options.ExecutorPullPolicy},
 	}
 	seen := fingerprint{workflow: obj.ResourceVersion, pods: uint64(len(p.memory.unseen))}
 	for _, pod := range pods {

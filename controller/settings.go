@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/controller/internal/config"
+	"github.com/tiphys-io/tiphys/workflow"
 )
 
 // settings is the last good reading of the controller's config map, which need not exist.
@@ -17,6 +18,8 @@ type settings struct {
 	log     logrus.FieldLogger
 	current atomic.Pointer[config.Config]
 	dirty   chan struct{}
+	// listeners are called after each good reading. They are added before the controller runs, and must not block.
+	listeners []func()
 
 	mu sync.Mutex
 	// read is the version of the map that was last read, well or not.
@@ -30,6 +33,14 @@ func newSettings(log logrus.FieldLogger) *settings {
 }
 
 func (s *settings) get() *config.Config { return s.current.Load() }
+
+// instanceSelector is the label selector of the objects that are this controller's.
+func (s *settings) instanceSelector() string {
+	if id := s.get().InstanceID; id != "" {
+		return workflow.LabelInstanceID + "=" + id
+	}
+	return "!" + workflow.LabelInstanceID
+}
 
 // changed asks for a reload, and never blocks.
 func (s *settings) changed() {
@@ -70,5 +81,8 @@ func (s *settings) reload(store cache.Store) {
 		s.log.WithField("keys", ignored).Warn("The config map has keys that Tiphys does not act on")
 	}
 	s.current.Store(parsed)
+	for _, listener := range s.listeners {
+		listener()
+	}
 	s.log.Info("Loaded the configuration")
 }

@@ -40,7 +40,7 @@ func (c *PodCleanup) resolveDeleted(t task) error {
 	}
 	for _, node := range nodes {
 		// A node has an exit code only if its pod has been through the cache, so the index did not miss that one.
-		if node.Type != workflow.NodePod || node.Outputs != nil && node.Outputs.ExitCode != nil {
+		if !node.Type.HasPod() || node.Outputs != nil && node.Outputs.ExitCode != nil {
 			continue
 		}
 		if name := workflow.PodName(final.Meta(), node); !indexed[name] {

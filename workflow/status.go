@@ -16,6 +16,16 @@ type Status struct {
 	ResourcesDuration ResourcesDuration `json:"resourcesDuration,omitempty"`
 	Conditions        []Condition       `json:"conditions,omitempty"`
 	Outputs           *Outputs          `json:"outputs,omitempty"`
+	// EstimatedDuration is in seconds, as a node's is.
+	EstimatedDuration int64 `json:"estimatedDuration,omitempty"`
+
+	// StoredTemplates holds the referenced templates as they were at first use.
+	StoredTemplates map[string]Template `json:"storedTemplates,omitempty"`
+	// StoredSpec is what a workflow with a workflowTemplateRef runs; see EffectiveSpec.
+	StoredSpec             *Spec                  `json:"storedWorkflowTemplateSpec,omitempty"`
+	Synchronization        *SynchronizationStatus `json:"synchronization,omitempty"`
+	PersistentVolumeClaims []corev1.Volume        `json:"persistentVolumeClaims,omitempty"`
+	ArtifactRepositoryRef  *RepositoryStatus      `json:"artifactRepositoryRef,omitempty"`
 
 	// Nodes is keyed by node ID. A large workflow stores CompressedNodes instead; see Expand.
 	Nodes           Nodes  `json:"nodes,omitempty"`
@@ -66,6 +76,9 @@ const (
 	ConditionCompleted  ConditionType = "Completed"
 	ConditionPodRunning ConditionType = "PodRunning"
 	ConditionSpecError  ConditionType = "SpecError"
+
+	ConditionMetricsError    ConditionType = "MetricsError"
+	ConditionArtifactGCError ConditionType = "ArtifactGCError"
 )
 
 // Nodes maps node IDs to nodes.
@@ -92,6 +105,16 @@ type Node struct {
 	Progress          string            `json:"progress,omitempty"`
 	ResourcesDuration ResourcesDuration `json:"resourcesDuration,omitempty"`
 	HostNodeName      string            `json:"hostNodeName,omitempty"`
+	EstimatedDuration int64             `json:"estimatedDuration,omitempty"`
+
+	// Daemoned is true while a daemon is ready, which lets its successors start. Only a daemon has a PodIP.
+	Daemoned *bool  `json:"daemoned,omitempty"`
+	PodIP    string `json:"podIP,omitempty"`
+
+	Memoization     *MemoizationStatus `json:"memoizationStatus,omitempty"`
+	Synchronization *NodeLockStatus    `json:"synchronizationStatus,omitempty"`
+	// TaskResultSynced is false on a node that Argo's controller finished before its outputs arrived.
+	TaskResultSynced *bool `json:"taskResultSynced,omitempty"`
 
 	Inputs  *Arguments `json:"inputs,omitempty"`
 	Outputs *Outputs   `json:"outputs,omitempty"`
@@ -108,6 +131,8 @@ type NodeType string
 // NodeSkipped is the type of a node that never ran, whatever its phase.
 const (
 	NodePod       NodeType = "Pod"
+	NodeContainer NodeType = "Container"
+	NodeHTTP      NodeType = "HTTP"
 	NodeSteps     NodeType = "Steps"
 	NodeStepGroup NodeType = "StepGroup"
 	NodeDAG       NodeType = "DAG"
@@ -116,6 +141,16 @@ const (
 	NodeSuspend   NodeType = "Suspend"
 	NodeSkipped   NodeType = "Skipped"
 )
+
+// HasPod reports whether each node of this type runs in a pod of its own.
+func (t NodeType) HasPod() bool { return t == NodePod || t == NodeHTTP }
+
+// MemoizationStatus says whether a node's outputs came from a cache.
+type MemoizationStatus struct {
+	Hit       bool   `json:"hit"`
+	Key       string `json:"key"`
+	CacheName string `json:"cacheName"`
+}
 
 // NodeFlag says why a node exists.
 type NodeFlag struct {

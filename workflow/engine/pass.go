@@ -136,7 +136,7 @@ func (p *pass) result() Result {
 	}
 	status.Nodes = p.nodes
 	result := Result{
-		Workflow: p.wf, Change: p.change, PinnedArguments: p.pinnedArguments, Transitions: p.transitions(),
+		Workflow: p.wf, Change: p.change, SpecChanged: p.pinnedArguments, Transitions: p.transitions(),
 		Create: p.create, MoreCreates: p.moreCreates, Release: p.releasable(), Needs: p.needs, Wake: p.wake,
 		Exec: p.execs, Delete: append(p.deletions, p.kills...), Clone: p.clone, Budget: p.budget, LetGo: p.letGo,
 	}

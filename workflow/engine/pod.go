@@ -70,7 +70,7 @@ func (p *pass) assess(pod *corev1.Pod) steppod.Outcome {
 	}
 	result := steppod.Assess(pod, log)
 	if result.LogLines > 0 {
-		p.needs.Logs = append(p.needs.Logs, LogNeed{Pod: pod.Name, Lines: result.LogLines})
+		p.needs.Logs = append(p.needs.Logs, LogNeed{Pod: pod.Name, Container: cmp.Or(result.LogContainer, workflow.MainContainer), Lines: result.LogLines})
 	}
 	return result
 }
@@ -170,7 +170,7 @@ func (p *pass) build(s *templateScope, name string, deadline time.Time) (*corev1
 	request := &steppod.Request{
 		Workflow: p.wf, Node: s.node, Name: name, Template: s.template, Scope: s, OnExit: c.onExit,
 		CaptureResult: c.step != nil && c.frame.layout.wantsResult(c.step.Name),
-		Executor:      steppod.Executor{Image: p.in.ExecutorImage, PullPolicy: p.in.ExecutorPullPolicy},
+		Executor:      steppod.Executor{Image: p.in.Settings.ExecutorImage, PullPolicy: p.in.Settings.PullPolicy},
 		AvoidHosts:    c.avoidHosts(),
 	}
 	if err := p.placeInLifecycle(request, s); err != nil {

@@ -16,7 +16,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
-// Reference names a ConfigMap or a Secret in the workflow's namespace.
+// Reference names an object in the workflow's namespace.
 type Reference struct {
 	Kind ReferenceKind
 	Name string
@@ -25,10 +25,12 @@ type Reference struct {
 // ReferenceKind is the kind of object that a Reference names.
 type ReferenceKind string
 
-// The kinds that a cleanup's pod may use.
+// A cleanup's pod may use the first two kinds. The workflow brings the others with it.
 const (
 	KindConfigMap ReferenceKind = "ConfigMap"
 	KindSecret    ReferenceKind = "Secret"
+	KindVolume    ReferenceKind = "PersistentVolumeClaim"
+	KindBudget    ReferenceKind = "PodDisruptionBudget"
 )
 
 // VisitReferences calls visit for each place where a pod names a ConfigMap or a Secret.

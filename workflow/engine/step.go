@@ -15,6 +15,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
@@ -29,8 +30,7 @@ type Input struct {
 	Facts Facts
 	Now   time.Time
 
-	ExecutorImage      string
-	ExecutorPullPolicy corev1.PullPolicy
+	Settings Settings
 	// MaxCreates caps Result.Create. Zero means no cap.
 	MaxCreates int
 }
@@ -56,6 +56,24 @@ type Facts struct {
 	AllPods []*corev1.Pod
 	// Namespace says whether the workflow's namespace still takes new pods.
 	Namespace NamespaceState
+
+	// Templates holds template resources: those of the workflow's namespace, and the cluster's.
+	Templates map[workflow.WorkflowTemplateRef]TemplateResource
+	// Repository is the workflow's artifact repository. It is never asked for: the
+	// caller supplies it for as long as status.artifactRepositoryRef is unset.
+	Repository Repository
+	// Packages holds the newest version of packages in the workflow's namespace, by name.
+	Packages map[string]Package
+	// Grants holds the answers to Needs.Claims, by node ID, or "" for the workflow's own. They hold for one pass.
+	Grants map[string]Grant
+	// Memos holds entries of memoization caches. They hold for one pass.
+	Memos map[MemoKey]Memo
+	// Provided says what came of making each object in Result.Volumes and Result.Disruption: nil, or the API server's refusal.
+	Provided map[Reference]*CreateError
+	// Baseline is an earlier run to estimate durations from. It is nil until it has been looked for.
+	Baseline *Baseline
+	// TaskResults holds what Argo's executor has reported, by node ID. They hold for one pass.
+	TaskResults map[string]TaskResult
 }
 
 // NamespaceState is what is known of a namespace.
@@ -124,8 +142,8 @@ type Result struct {
 	// Workflow shares whatever did not change with the input.
 	Workflow *workflow.Workflow
 	Change   Change
-	// PinnedArguments is set when values in spec.arguments have changed and must be stored too.
-	PinnedArguments bool
+	// SpecChanged is set when the spec must be stored too: it has taken on defaults, or its arguments were pinned.
+	SpecChanged bool
 	// TimedOut is set when the workflow is past its deadline.
 	TimedOut bool
 	// Transitions are the nodes whose phase changed, in order.
@@ -146,6 +164,19 @@ type Result struct {
 	// LetGo says that a deleted workflow waits for nothing more. What is
 	// detached from it is to be removed, and then our finalizers.
 	LetGo bool
+
+	// Volumes and Disruption are the workflow's claims and its podDisruptionBudget. They are
+	// listed, and no step starts, until Facts.Provided has them. Nothing is written before that.
+	Volumes    []*corev1.PersistentVolumeClaim
+	Disruption *policyv1.PodDisruptionBudget
+	// Discard names the claims and the budget that are no longer needed, and Remember the entries to
+	// add to memoization caches. These come before the write too, since they are listed only once.
+	Discard  []Reference
+	Remember []Memory
+	// Claims are all that wait for locks once Workflow is stored. Those that hold any are in its status.
+	Claims []Claim
+	// Samples are for custom metrics, once Workflow is stored.
+	Samples []Sample
 
 	Needs Needs
 	// Wake is when to call Step again if nothing else happens. Zero means never.
@@ -182,12 +213,20 @@ type Needs struct {
 	AllPods bool
 	// Namespace is too, while nothing else would show that it has begun to terminate.
 	Namespace bool
+
+	Templates []workflow.WorkflowTemplateRef
+	Packages  []string
+	// Claims are in the order in which the workflow would like them granted.
+	Claims      []Claim
+	Memos       []MemoKey
+	Baseline    bool
+	TaskResults []string
 }
 
-// LogNeed asks for the last lines that a pod's main container wrote.
+// LogNeed asks for the last lines that one of a pod's containers wrote.
 type LogNeed struct {
-	Pod   string
-	Lines int64
+	Pod, Container string
+	Lines          int64
 }
 
 // EntrypointNeed asks what an image runs. The other fields say whose credentials may be used.

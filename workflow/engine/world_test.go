@@ -52,7 +52,7 @@ type world struct {
 
 func newWorld(t tester, wf *workflow.Workflow) *world {
 	w := &world{t: t, configMaps: map[string]*corev1.ConfigMap{}, logs: map[string][]byte{}, onAction: func(string, *corev1.Pod) {}}
-	w.in = engine.Input{Now: epoch, ExecutorImage: "exec", Pods: map[string]*corev1.Pod{}}
+	w.in = engine.Input{Now: epoch, Settings: engine.Settings{ExecutorImage: "exec", AgentImage: "agent"}, Pods: map[string]*corev1.Pod{}}
 	w.released = map[string]*corev1.Pod{}
 	wf.UID, wf.CreationTimestamp = "1234", metav1.NewTime(epoch)
 	w.store(wf)

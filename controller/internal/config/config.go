@@ -8,6 +8,8 @@ import (
 	"maps"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 )
 
@@ -17,6 +19,25 @@ type Config struct {
 	Images         map[string]Image `json:"images,omitempty"`
 	NodeEvents     Events           `json:"nodeEvents,omitzero"`
 	WorkflowEvents Events           `json:"workflowEvents,omitzero"`
+
+	InstanceID string `json:"instanceID,omitempty"`
+	// Parallelism and NamespaceParallelism limit the workflows that run at once. Zero means no limit.
+	Parallelism          int `json:"parallelism,omitempty"`
+	NamespaceParallelism int `json:"namespaceParallelism,omitempty"`
+
+	RetentionPolicy          *Retention       `json:"retentionPolicy,omitempty"`
+	PodGCGracePeriodSeconds  *int64           `json:"podGCGracePeriodSeconds,omitempty"`
+	PodGCDeleteDelayDuration *metav1.Duration `json:"podGCDeleteDelayDuration,omitempty"`
+
+	// Executor holds defaults for the containers that Tiphys adds to a pod.
+	Executor *corev1.Container `json:"executor,omitempty"`
+}
+
+// Retention says how many finished workflows are kept, by their phase.
+type Retention struct {
+	Completed int `json:"completed,omitempty"`
+	Failed    int `json:"failed,omitempty"`
+	Errored   int `json:"errored,omitempty"`
 }
 
 // Image is what an image runs.
@@ -38,7 +59,12 @@ func Parse(data map[string]string) (config *Config, ignored []string, err error)
 		return nil, nil, err
 	}
 	config = &Config{}
-	targets := map[string]any{"images": &config.Images, "nodeEvents": &config.NodeEvents, "workflowEvents": &config.WorkflowEvents}
+	targets := map[string]any{
+		"images": &config.Images, "nodeEvents": &config.NodeEvents, "workflowEvents": &config.WorkflowEvents,
+		"instanceID": &config.InstanceID, "parallelism": &config.Parallelism, "namespaceParallelism": &config.NamespaceParallelism,
+		"retentionPolicy": &config.RetentionPolicy, "podGCGracePeriodSeconds": &config.PodGCGracePeriodSeconds,
+		"podGCDeleteDelayDuration": &config.PodGCDeleteDelayDuration, "executor": &config.Executor,
+	}
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		target, known := targets[key]
 		if !known {

@@ -35,6 +35,27 @@ type Outcome struct {
 	// LogLines, if positive, says that the outcome is not known until so many of
 	// the last lines of main's log are passed in. Phase is Running until then.
 	LogLines int64
+	// LogContainer, if set, is the container whose log that is.
+	LogContainer string
+
+	// Artifacts holds the output artifacts and logs that were saved, by name, each with its key if it has one.
+	Artifacts map[string]string
+	// Ready says that all the containers of a running daemon are, and PodIP where it is.
+	Ready bool
+	PodIP string
+	// Members holds the containers of a container set, by name.
+	Members map[string]Member
+	// Foreign says that Argo's controller made the pod, so that its outputs are in a WorkflowTaskResult.
+	Foreign bool
+}
+
+// Member is how far one container of a set has come.
+type Member struct {
+	// Phase is Pending while it waits for those that it depends on.
+	Phase      workflow.Phase
+	Message    string
+	ExitCode   *string
+	FinishedAt time.Time
 }
 
 // Assess returns the outcome of a pod, which may have been trimmed. log is nil

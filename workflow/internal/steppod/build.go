@@ -49,6 +49,15 @@ type Request struct {
 	// AvoidHosts are values of kubernetes.io/hostname to keep the pod from.
 	AvoidHosts []string
 	Executor   Executor
+	// MainContainer holds defaults for the step's main containers, or is nil.
+	MainContainer *corev1.Container
+	// Volumes stand for the workflow's volumeClaimTemplates. Like its other volumes, they are attached if mounted.
+	Volumes []corev1.Volume
+	// Inputs are loaded before the step starts and Outputs saved after it. All are expanded and
+	// located in full. An optional input that has no source is left out.
+	Inputs, Outputs []workflow.Artifact
+	// Logs says where to archive the log of each main container, by the container's name.
+	Logs map[string]workflow.Artifact
 	// Detached is the value of workflow.LabelDetached, if the pod is to have no owner reference.
 	Detached string
 	StandIn  *StandIn
@@ -56,10 +65,15 @@ type Request struct {
 	Entrypoints map[string]Entrypoint
 }
 
-// Executor says where tiphys-exec comes from.
+// Executor describes the containers that Tiphys adds to a pod.
 type Executor struct {
-	Image      string
-	PullPolicy corev1.PullPolicy
+	// Image has tiphys-exec, and AgentImage has tiphys-agent.
+	Image, AgentImage string
+	PullPolicy        corev1.PullPolicy
+	// Defaults holds their resources, security context and environment, or is nil.
+	Defaults *corev1.Container
+	// StoreURL is where the built-in store is, or "". StoreCA is the PEM that vouches for it, if needed.
+	StoreURL, StoreCA string
 }
 
 // Entrypoint is what an image runs by default, or why that is not known.

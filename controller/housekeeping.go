@@ -1,0 +1,3 @@
+package controller
+
+func (c *Controller) addHousekeeping() error { return nil }

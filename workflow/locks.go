@@ -1,0 +1,60 @@
+package workflow
+
+// SynchronizationStatus lists the locks that a workflow and its nodes hold or wait for.
+//
+// A lock is "<namespace>/ConfigMap/<map>/<key>" or "<namespace>/Mutex/<name>".
+// A holder is "<namespace>/<workflow>", followed by "/<node ID>" if it is a node.
+type SynchronizationStatus struct {
+	Semaphore *SemaphoreStatus `json:"semaphore,omitempty"`
+	Mutex     *MutexStatus     `json:"mutex,omitempty"`
+}
+
+// SemaphoreStatus is the part about semaphores.
+type SemaphoreStatus struct {
+	Holding []SemaphoreHolders `json:"holding,omitempty"`
+	Waiting []SemaphoreHolders `json:"waiting,omitempty"`
+}
+
+// SemaphoreHolders is a semaphore and those who hold it.
+type SemaphoreHolders struct {
+	Semaphore string   `json:"semaphore,omitempty"`
+	Holders   []string `json:"holders,omitempty"`
+}
+
+// MutexStatus is the part about mutexes.
+type MutexStatus struct {
+	Holding []MutexHolder `json:"holding,omitempty"`
+	Waiting []MutexHolder `json:"waiting,omitempty"`
+}
+
+// MutexHolder is a mutex and the one who holds it.
+type MutexHolder struct {
+	Mutex  string `json:"mutex,omitempty"`
+	Holder string `json:"holder,omitempty"`
+}
+
+// NodeLockStatus names the lock that a node waits for.
+type NodeLockStatus struct {
+	Waiting string `json:"waiting,omitempty"`
+}
+
+// Holding is one slot of one lock.
+type Holding struct{ Lock, Holder string }
+
+// Holdings lists the slots that are held. The status may be nil.
+func (s *SynchronizationStatus) Holdings() []Holding {
+	var held []Holding
+	if s != nil && s.Semaphore != nil {
+		for _, semaphore := range s.Semaphore.Holding {
+			for _, holder := range semaphore.Holders {
+				held = append(held, Holding{semaphore.Semaphore, holder})
+			}
+		}
+	}
+	if s != nil && s.Mutex != nil {
+		for _, mutex := range s.Mutex.Holding {
+			held = append(held, Holding{mutex.Mutex, mutex.Holder})
+		}
+	}
+	return held
+}
