@@ -21,10 +21,11 @@ test: ## Run all tests, on embedded clusters
 build: ## Build the binaries into bin/
 	$(GO) build -o bin/ ./cmd/...
 
-images: ## Write the controller's and the executor's images to dist/*.tar
-	GOOS=linux $(GO) build -ldflags='-s -w' -o dist/linux/ ./cmd/tiphys-controller ./cmd/tiphys-exec
+images: ## Write the controller's, the executor's and the agent's images to dist/*.tar
+	GOOS=linux $(GO) build -ldflags='-s -w' -o dist/linux/ ./cmd/tiphys-controller ./cmd/tiphys-exec ./cmd/tiphys-agent
 	$(GO) run ./hack/images -o dist/tiphys-controller.tar -tag tiphys-controller:$(TAG) dist/linux/tiphys-controller
 	$(GO) run ./hack/images -o dist/tiphys-exec.tar -tag tiphys-exec:$(TAG) dist/linux/tiphys-exec
+	$(GO) run ./hack/images -o dist/tiphys-agent.tar -tag tiphys-agent:$(TAG) dist/linux/tiphys-agent
 
 lint: ## Type-check and lint all code; needs golangci-lint
 	$(GO) build ./...

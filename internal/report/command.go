@@ -14,6 +14,9 @@ import (
 // knows by this name that it is to act as one.
 const Executable = "tiphys-exec"
 
+// AgentExecutable is the agent's file name, at the root of its image.
+const AgentExecutable = "tiphys-agent"
+
 // Run is the command line of "tiphys-exec run". Every path is in it as plain
 // text, so that a node which cannot mount volumes can rewrite them.
 type Run struct {

@@ -47,6 +47,10 @@ type Outcome struct {
 	Members map[string]Member
 	// Foreign says that Argo's controller made the pod, so that its outputs are in a WorkflowTaskResult.
 	Foreign bool
+	// Overdue, if set, replaces this outcome from OverdueAt on. A container was killed,
+	// and those that wait for it may never learn of that.
+	Overdue   *Outcome
+	OverdueAt time.Time
 }
 
 // Member is how far one container of a set has come.
