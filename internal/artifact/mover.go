@@ -24,15 +24,17 @@ type Mover struct {
 	Namespace string
 	// Scratch is a writable directory for what cannot be streamed.
 	Scratch string
+	// Warn, if set, is told of each failure that will be retried.
+	Warn func(error)
 }
 
 // Load puts an artifact at dest, unpacked and with its mode.
-func (m *Mover) Load(ctx context.Context, a *workflow.Artifact, dest string) error {
+func (m *Mover) Load(ctx context.Context, a *workflow.Artifact, volume, path string) error {
 	return errors.ErrUnsupported
 }
 
 // Save packs the file or directory at src and stores it at the artifact's location.
-func (m *Mover) Save(ctx context.Context, a *workflow.Artifact, src string) error {
+func (m *Mover) Save(ctx context.Context, a *workflow.Artifact, volume, path string) error {
 	return errors.ErrUnsupported
 }
 
