@@ -1,0 +1,87 @@
+package client
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/tiphys-io/tiphys/internal/store/api"
+)
+
+// The kinds of failure, for errors.Is. An error of the caller's own reader or context is of none of them.
+var (
+	// ErrNotFound is the store's own word that there is no such object, never a proxy's.
+	ErrNotFound = errors.New("not found")
+	// ErrConflict is a version that exists with other content.
+	ErrConflict = errors.New("conflict")
+	// ErrRefused will happen again: a bad name, no right, a size or quota limit, a full disk.
+	ErrRefused = errors.New("refused")
+	// ErrCorrupt is content that does not match the checksum that it was stored with.
+	ErrCorrupt = errors.New("corrupt")
+	// ErrTransient is worth another try, from the start of the stream.
+	ErrTransient = errors.New("transient")
+)
+
+// kindError adds a kind to an error without adding to its message.
+type kindError struct{ kind, cause error }
+
+func (e *kindError) Error() string   { return e.cause.Error() }
+func (e *kindError) Unwrap() []error { return []error{e.kind, e.cause} }
+
+// classify gives an *api.Error its kind.
+func classify(err error) error {
+	failure, ok := errors.AsType[*api.Error](err)
+	if !ok {
+		return err
+	}
+	switch failure.Reason {
+	case api.NotFound:
+		return &kindError{ErrNotFound, err}
+	case api.Conflict:
+		return &kindError{ErrConflict, err}
+	case api.Corrupt:
+		return &kindError{ErrCorrupt, err}
+	case api.Interrupted, api.Unavailable:
+		return &kindError{ErrTransient, err}
+	}
+	return &kindError{ErrRefused, err}
+}
+
+// failure reads an unsuccessful reply, which may be that of a proxy on the way.
+func failure(response *http.Response) error {
+	body, _ := io.ReadAll(io.LimitReader(response.Body, 16<<10)) // the status is enough to go on
+	var reply struct {
+		api.Error
+
+		// Status is the message of the API server's kind of error.
+		Status string `json:"message"`
+	}
+	if json.Unmarshal(body, &reply) == nil && reply.Message != "" {
+		return classify(&reply.Error)
+	}
+	if reply.Status == "" {
+		reply.Status = strings.TrimSpace(string(body))
+	}
+	kind := ErrRefused
+	if code := response.StatusCode; code >= 500 || code == http.StatusTooManyRequests || code == http.StatusRequestTimeout {
+		kind = ErrTransient
+	}
+	return &kindError{kind, fmt.Errorf("on the way to the store: %s: %.300s", response.Status, reply.Status)}
+}
+
+// broken describes a connection that failed.
+func broken(ctx context.Context, doing string, err error) error {
+	if ctx.Err() != nil {
+		return fmt.Errorf("%s: %w", doing, context.Cause(ctx))
+	}
+	kind := ErrTransient
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		kind = ErrRefused
+	}
+	return &kindError{kind, fmt.Errorf("%s: %w", doing, err)}
+}
