@@ -135,10 +135,14 @@ func (c *checker) refuseOnPod(t *template, key, message string) {
 		path = defaultsMetadataPath
 	}
 	if c.faulted == nil {
-		c.faulted = map[string]bool{}
+		c.faulted = map[Problem]bool{}
 	}
-	if field := path + "." + key; !c.faulted[field] {
-		c.faulted[field] = true
-		c.add(field, "%s", message)
+	problem := Problem{Field: path + "." + key}
+	if strings.HasPrefix(path, t.path) {
+		problem.In = c.in
+	}
+	if !c.faulted[problem] {
+		c.faulted[problem] = true
+		c.addIn(problem.In, problem.Field, "%s", message)
 	}
 }

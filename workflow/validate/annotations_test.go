@@ -74,7 +74,7 @@ func TestBadCleanupIsRefused(t *testing.T) {
 		{"~on-delete: main, ~on-delete-target: ecoh", command, "", target, `did you mean "echo"?`},
 		{"~on-delete: main, ~on-delete-target: wait", command, "", target, "has no pod"},
 		{"~on-delete: main, ~on-delete-target: pod/mian", command, "", target, `did you mean "main"?`},
-		{"~on-delete: main, ~on-delete-target: extra", command + "}\n- {name: extra, daemon: true, " + pod, "", "spec.templates[1].daemon", "not supported"},
+		{"~on-delete: main, ~on-delete-target: extra", command + "}\n- {name: extra, nodeSelector: {kubernetes.io/os: windows}, " + pod, "", "spec.templates[1].nodeSelector", "not supported"},
 
 		{"~on-delete: wait", pod, "", onDelete, `"wait" has a suspend with no duration`},
 		{"~on-delete: extra", plus("dag: {tasks: [{name: a, template: wait}]}"), "", onDelete, `"wait" has a suspend`},

@@ -18,8 +18,8 @@ func TestDecodeSpecKeepsBareValuesAsText(t *testing.T) {
 func TestDecodeSpecListsUnknownFieldsAndDecodesTheRest(t *testing.T) {
 	spec, problems, unknown := DecodeSpec([]byte(`{"entryPoint":"x","templates":[{"name":"a"},{"dag":{"tasks":[{"tempalte":"a"}]}}]}`))
 	want := Problems{
-		{"spec.entryPoint", `unknown field "entryPoint"; did you mean "entrypoint"?`},
-		{"spec.templates[1].dag.tasks[0].tempalte", `unknown field "tempalte"; did you mean "template"?`},
+		{Field: "spec.entryPoint", Message: `unknown field "entryPoint"; did you mean "entrypoint"?`},
+		{Field: "spec.templates[1].dag.tasks[0].tempalte", Message: `unknown field "tempalte"; did you mean "template"?`},
 	}
 	if problems != nil || !slices.Equal(unknown, want) || spec.Entrypoint != "" || len(spec.Templates) != 2 {
 		t.Errorf("got %+v, %v, %v", spec, problems, unknown)
@@ -30,10 +30,10 @@ func TestDecodeSpecPlacesEveryWrongType(t *testing.T) {
 	_, problems, _ := DecodeSpec([]byte(`{"parallelism":"2","templates":[{"steps":[{"name":"a"}]},
 		{"container":{"args":["x",1],"resources":{"limits":{"cpu":"lots"}}}}]}`))
 	want := Problems{
-		{"spec.parallelism", `want an integer, not the string "2"`},
-		{"spec.templates[0].steps[0]", `want a list, not a map; steps is a list of groups, so start each group with "- -"`},
-		{"spec.templates[1].container.args[1]", "want a string, not 1; put it in quotes"},
-		{"spec.templates[1].container.resources.limits.cpu", `want a quantity such as 500m or 2Gi, not the string "lots"`},
+		{Field: "spec.parallelism", Message: `want an integer, not the string "2"`},
+		{Field: "spec.templates[0].steps[0]", Message: `want a list, not a map; steps is a list of groups, so start each group with "- -"`},
+		{Field: "spec.templates[1].container.args[1]", Message: "want a string, not 1; put it in quotes"},
+		{Field: "spec.templates[1].container.resources.limits.cpu", Message: `want a quantity such as 500m or 2Gi, not the string "lots"`},
 	}
 	if !slices.Equal(problems, want) {
 		t.Errorf("got %q", []Problem(problems))

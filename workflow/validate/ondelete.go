@@ -13,8 +13,8 @@ import (
 )
 
 // checkOnDelete checks the cleanup on deletion, and makes its templates reachable.
-func (c *checker) checkOnDelete(wf *workflow.Workflow) {
-	onDelete, err := annotated.ParseOnDelete(c.startingAnnotations(wf))
+func (c *checker) checkOnDelete(annotations map[string]string) {
+	onDelete, err := annotated.ParseOnDelete(c.startingAnnotations(annotations))
 	if bad := (*annotated.Error)(nil); errors.As(err, &bad) {
 		c.add(c.annotationField(bad.Key), "%s", bad.Message)
 	}
@@ -35,14 +35,14 @@ func (c *checker) checkOnDelete(wf *workflow.Workflow) {
 	}
 }
 
-// startingAnnotations returns wf's on-delete annotations as they will be once
+// startingAnnotations returns the on-delete annotations as they will be once
 // spec.workflowMetadata is applied, less those that are only known then.
-func (c *checker) startingAnnotations(wf *workflow.Workflow) map[string]string {
+func (c *checker) startingAnnotations(annotations map[string]string) map[string]string {
 	if c.spec.WorkflowMetadata == nil {
-		return wf.Annotations
+		return annotations
 	}
 	merged := map[string]string{}
-	maps.Copy(merged, wf.Annotations)
+	maps.Copy(merged, annotations)
 	var unknown []string
 	for key, value := range c.spec.WorkflowMetadata.Annotations {
 		if !strings.HasPrefix(key, workflow.AnnotationOnDelete) {
@@ -110,13 +110,14 @@ func (c *checker) findEndlessSuspend(start *template) *template {
 		return nil
 	}
 	queue, seen := []*template{start}, map[*template]bool{start: true}
-	call := func(name string) {
-		if t := c.byName[c.withParameters(name)]; t != nil && name != "" && !seen[t] {
-			seen[t], queue = true, append(queue, t)
-		}
-	}
 	for i := 0; i < len(queue); i++ {
-		if t := queue[i]; suspendsForEver(t.Template, call) {
+		t := queue[i]
+		call := func(name string, ref *workflow.TemplateRef) {
+			if callee := c.peek(t.library, name, ref); callee != nil && !seen[callee] {
+				seen[callee], queue = true, append(queue, callee)
+			}
+		}
+		if suspendsForEver(t.Template, call) {
 			return t
 		}
 	}
@@ -124,22 +125,15 @@ func (c *checker) findEndlessSuspend(start *template) *template {
 }
 
 // suspendsForEver looks at t and its inline templates, and gives call the names of the others.
-func suspendsForEver(t *workflow.Template, call func(name string)) bool {
-	steps := slices.Concat(t.Steps...)
-	if t.DAG != nil {
-		for i := range t.DAG.Tasks {
-			steps = append(steps, t.DAG.Tasks[i].Step)
-		}
-	}
-	for i := range steps {
-		step := &steps[i]
+func suspendsForEver(t *workflow.Template, call func(name string, ref *workflow.TemplateRef)) bool {
+	for step := range stepsOf(t) {
 		if step.Inline != nil && suspendsForEver(step.Inline, call) {
 			return true
 		}
-		call(step.Template)
-		call(step.OnExit)
+		call(step.Template, step.TemplateRef)
+		call(step.OnExit, nil)
 		for _, name := range sortedKeys(step.Hooks) {
-			call(step.Hooks[name].Template)
+			call(step.Hooks[name].Template, step.Hooks[name].TemplateRef)
 		}
 	}
 	return t.Suspend != nil && t.Suspend.Duration == ""

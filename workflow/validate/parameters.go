@@ -33,13 +33,13 @@ func (c *checker) checkParameterNames(path string, parameters []workflow.Paramet
 
 // checkArguments checks the values that a workflow, a step or a hook passes.
 func (c *checker) checkArguments(path string, arguments *workflow.Arguments, ofWorkflow bool) names {
-	refuse(c, path, arguments)
 	found := c.checkParameterNames(path, arguments.Parameters)
 	for i := range arguments.Parameters {
 		p, field := &arguments.Parameters[i], index(path+".parameters", i)
 		switch {
 		case p.Value != nil:
 			c.checkEnum(field, p)
+		case ofWorkflow && c.partial:
 		case p.ValueFrom == nil && ofWorkflow:
 			c.add(field, "parameter %q has no value: set value, or pass -p %s=VALUE", p.Name, p.Name)
 		case p.ValueFrom == nil:
@@ -103,12 +103,14 @@ func (t *template) title() string {
 	if t.depth > 0 {
 		return "the inline template"
 	}
+	if t.library.ref.Name != "" {
+		return "template \"" + t.Name + "\" of " + describe(t.library.ref)
+	}
 	return "template \"" + t.Name + "\""
 }
 
 func (c *checker) checkOutputs(t *template, s *scope) {
 	path := t.path + ".outputs"
-	refuse(c, path, &t.Outputs)
 	for i := range t.Outputs.Parameters {
 		p, field := &t.Outputs.Parameters[i], index(path+".parameters", i)
 		switch {
@@ -173,7 +175,7 @@ func onlyFrom(from *workflow.ValueFrom, allowed ...string) bool {
 
 // withParameters resolves a name that is given as one workflow parameter.
 func (c *checker) withParameters(text string) string {
-	if !hasTag(text) {
+	if !hasTag(text) || c.partial {
 		return text
 	}
 	variable, _ := tmpl.WholeTag(text)
@@ -188,12 +190,12 @@ func (c *checker) withParameters(text string) string {
 // globals are the names under workflow.outputs.parameters.
 type globals struct {
 	names   names
-	dynamic bool // some globalName holds a tag, so any name may exist
+	dynamic bool // some globalName holds a tag or is in another resource, so any name may exist
 }
 
 func (c *checker) globalOutputs() *globals {
 	if c.globals == nil {
-		c.globals = &globals{names: names{}}
+		c.globals = &globals{names: names{}, dynamic: c.partial || hooksRefer(c.spec.Hooks)}
 		c.globals.gather(c.spec.TemplateDefaults)
 		for i := range c.spec.Templates {
 			c.globals.gather(&c.spec.Templates[i])
@@ -212,14 +214,17 @@ func (g *globals) gather(t *workflow.Template) {
 			g.dynamic = g.dynamic || hasTag(p.GlobalName)
 		}
 	}
-	for _, group := range t.Steps {
-		for i := range group {
-			g.gather(group[i].Inline)
+	for step := range stepsOf(t) {
+		g.dynamic = g.dynamic || step.TemplateRef != nil || hooksRefer(step.Hooks)
+		g.gather(step.Inline)
+	}
+}
+
+func hooksRefer(hooks map[string]workflow.Hook) bool {
+	for _, hook := range hooks {
+		if hook.TemplateRef != nil {
+			return true
 		}
 	}
-	if t.DAG != nil {
-		for i := range t.DAG.Tasks {
-			g.gather(t.DAG.Tasks[i].Inline)
-		}
-	}
+	return false
 }

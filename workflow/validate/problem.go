@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/tiphys-io/tiphys/internal/nearmiss"
+	"github.com/tiphys-io/tiphys/workflow"
 )
 
 // Problem is one reason why a workflow cannot run.
@@ -14,13 +15,19 @@ type Problem struct {
 	// Field is a path such as spec.templates[2].steps[0][1].template.
 	Field   string
 	Message string
+	// In is the template resource that has the field, or zero for the object that was checked.
+	In workflow.WorkflowTemplateRef
 }
 
 func (p Problem) String() string {
-	if p.Field == "" {
-		return p.Message
+	text := p.Message
+	if p.Field != "" {
+		text = p.Field + ": " + text
 	}
-	return p.Field + ": " + p.Message
+	if p.In.Name != "" {
+		text = describe(p.In) + ": " + text
+	}
+	return text
 }
 
 // Problems is an error that is short enough for a status message.
@@ -49,12 +56,17 @@ const (
 type report struct {
 	problems Problems
 	hints    int
+	in       workflow.WorkflowTemplateRef // of the fields that are being checked
 }
 
 func (r *report) add(field, format string, args ...any) {
+	r.addIn(r.in, field, format, args...)
+}
+
+func (r *report) addIn(in workflow.WorkflowTemplateRef, field, format string, args ...any) {
 	switch n := len(r.problems); {
 	case n < maxProblems:
-		problem := Problem{Field: field, Message: shorten(fmt.Sprintf(format, args...))}
+		problem := Problem{Field: field, Message: shorten(fmt.Sprintf(format, args...)), In: in}
 		if n == 0 || r.problems[n-1] != problem {
 			r.problems = append(r.problems, problem)
 		}

@@ -1,6 +1,10 @@
 package validate
 
-import "github.com/tiphys-io/tiphys/workflow"
+import (
+	"iter"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
 
 // graph is the steps or the tasks of one template.
 type graph struct {
@@ -56,14 +60,16 @@ func (c *checker) findCallee(m *member, depth int) *template {
 		c.add(m.path, "takes only one of template, inline and templateRef")
 	case m.Template != "":
 		return c.findTemplate(m.path+".template", m.Template)
+	case m.TemplateRef != nil:
+		return c.findReferenced(m.path+".templateRef", m.TemplateRef)
 	case m.Inline != nil && depth >= workflow.MaxDepth:
 		c.add(m.path+".inline", "inline templates are nested more than %d deep", workflow.MaxDepth)
 	case m.Inline != nil:
 		inline := c.prepare(m.path+".inline", m.Inline)
 		inline.depth = depth + 1
 		return &inline
-	case m.TemplateRef == nil:
-		c.add(m.path, "needs template or inline")
+	default:
+		c.add(m.path, "needs template, templateRef or inline")
 	}
 	return nil
 }
@@ -78,7 +84,6 @@ func (c *checker) checkMembers(g *graph, s scope) {
 
 func (c *checker) checkMember(s scope) {
 	m := s.member
-	refuse(c, m.path, m.Step)
 	c.checkLoop(m.path, m.Step)
 	arguments := c.checkArguments(m.path+".arguments", &m.Arguments, false)
 
@@ -113,21 +118,16 @@ func (c *checker) checkHandlers(path, onExit string, hooks map[string]workflow.H
 }
 
 func (c *checker) checkHook(path string, isExit bool, hook workflow.Hook, s scope) {
-	refuse(c, path, &hook)
 	if !isExit && hook.Expression == "" {
 		c.add(path, "needs an expression: only the hook named %q runs without one", workflow.ExitHook)
 	}
 	arguments := c.checkArguments(path+".arguments", &hook.Arguments, false)
-	if hook.Template != "" {
-		switch callee := c.findTemplate(path+".template", hook.Template); {
-		case callee == nil:
-		case isExit && len(arguments) == 0:
-			c.checkExitInputs(path, callee)
-		default:
-			c.checkInputs(path, callee, arguments)
-		}
-	} else if hook.TemplateRef == nil {
-		c.add(path+".template", "is required")
+	switch callee := c.findHookCallee(path, &hook); {
+	case callee == nil:
+	case isExit && len(arguments) == 0:
+		c.checkExitInputs(path, callee)
+	default:
+		c.checkInputs(path, callee, arguments)
 	}
 	checkTags(&s, path, &hook)
 
@@ -136,9 +136,20 @@ func (c *checker) checkHook(path string, isExit bool, hook workflow.Hook, s scop
 	s.checkExpression(path+".expression", hook.Expression)
 }
 
+func (c *checker) findHookCallee(path string, hook *workflow.Hook) *template {
+	switch {
+	case hook.TemplateRef != nil:
+		return c.findReferenced(path+".templateRef", hook.TemplateRef)
+	case hook.Template != "":
+		return c.findTemplate(path+".template", hook.Template)
+	}
+	c.add(path+".template", "is required")
+	return nil
+}
+
 // checkExitInputs checks an exit handler with no arguments of its own, which gets the workflow's.
 func (c *checker) checkExitInputs(path string, callee *template) {
-	if !callee.exitChecked {
+	if !callee.exitChecked && !c.partial {
 		callee.exitChecked = true
 		c.checkInputs(path, callee, c.parameters)
 	}
@@ -166,4 +177,22 @@ func count(conditions ...bool) int {
 		}
 	}
 	return n
+}
+
+// stepsOf lists the steps or the tasks of t.
+func stepsOf(t *workflow.Template) iter.Seq[*workflow.Step] {
+	return func(yield func(*workflow.Step) bool) {
+		for _, group := range t.Steps {
+			for i := range group {
+				if !yield(&group[i]) {
+					return
+				}
+			}
+		}
+		for i := 0; t.DAG != nil && i < len(t.DAG.Tasks); i++ {
+			if !yield(&t.DAG.Tasks[i].Step) {
+				return
+			}
+		}
+	}
 }

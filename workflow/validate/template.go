@@ -2,7 +2,6 @@ package validate
 
 import (
 	"encoding/json"
-	"maps"
 	"slices"
 	"strings"
 
@@ -17,6 +16,7 @@ import (
 type template struct {
 	*workflow.Template
 	written *workflow.Template // without the defaults
+	library *library
 	path    string
 	depth   int // of inline nesting
 	called  bool
@@ -27,27 +27,12 @@ type template struct {
 	exitChecked     bool // against spec.arguments, which are the same for every caller
 }
 
-func (c *checker) indexTemplates() {
-	c.templates = make([]template, len(c.spec.Templates))
-	c.byName = make(map[string]*template, len(c.templates))
-	for i := range c.templates {
-		t := &c.templates[i]
-		*t = c.prepare(index("spec.templates", i), &c.spec.Templates[i])
-		name := c.spec.Templates[i].Name
-		c.checkName(t.path, name)
-		if first := c.byName[name]; first == nil {
-			c.byName[name] = t
-		} else if name != "" {
-			c.add(t.path+".name", "%q is also the name of %s", name, first.path)
-		}
-	}
-}
-
 func (c *checker) prepare(path string, written *workflow.Template) template {
 	merged := c.applyDefaults(path, written)
 	t := template{
 		Template: merged,
 		written:  written,
+		library:  c.library,
 		path:     path,
 		inputs:   c.checkParameterNames(path+".inputs", merged.Inputs.Parameters),
 		outputs:  c.checkParameterNames(path+".outputs", merged.Outputs.Parameters),
@@ -88,28 +73,10 @@ func (c *checker) applyDefaults(path string, written *workflow.Template) *workfl
 	return merged
 }
 
-// findTemplate resolves a call and queues its template to be checked. It
-// returns nil if there is none, or if the name is only known at run time.
-func (c *checker) findTemplate(path, name string) *template {
-	if name = c.withParameters(name); hasTag(name) {
-		return nil
-	}
-	t := c.byName[name]
-	switch {
-	case t == nil:
-		c.add(path, "there is no template %q%s", name, c.hint(name, maps.Keys(c.byName)))
-	case c.reachable && !t.called:
-		t.called = true
-		c.called = append(c.called, t)
-	}
-	return t
-}
-
 // checkTemplate checks t itself. An inline template also sees the variables of its caller.
 func (c *checker) checkTemplate(t *template, caller *scope) {
 	s := &scope{checker: c, template: t, caller: caller}
 	refuse(c, t.path, t.Template)
-	refuse(c, t.path+".inputs", &t.Inputs)
 	c.checkKind(t)
 	for i := range t.Inputs.Parameters {
 		if from := t.Inputs.Parameters[i].ValueFrom; from != nil {
@@ -159,7 +126,7 @@ func (c *checker) checkKind(t *template) {
 	}
 	switch {
 	case len(kinds) == 0:
-		c.add(t.path, "needs one of container, script, steps, dag or suspend")
+		c.add(t.path, "needs one of container, script, containerSet, resource, http, steps, dag or suspend")
 	case len(kinds) > 1:
 		c.add(t.path, "has %s; a template is of one kind", strings.Join(kinds, " and "))
 	}

@@ -1,5 +1,5 @@
 // Package validate decides whether a workflow can run, for the controller and
-// for tiphys lint alike. It reads nothing but the workflow.
+// for tiphys lint alike. It reads nothing but what it is given.
 //
 // A false refusal is worse than a miss: whatever depends on a value that is
 // only known at run time is accepted here and left to the engine.
@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tiphys-io/tiphys/workflow"
@@ -19,38 +20,72 @@ import (
 // maxWorkflowName is the longest label value, which the name becomes on each pod.
 const maxWorkflowName = 63
 
-// Workflow returns the reasons why wf cannot run, or nil. It does not change wf.
+// Workflow is WithResources where no template resource can be known.
 func Workflow(wf *workflow.Workflow) Problems {
-	c := &checker{spec: &wf.Spec, reachable: true}
-	c.checkMetadata(wf)
-	refuse(c, "spec", c.spec)
-	if c.spec.WorkflowTemplateRef != nil {
-		return c.problems // the rest of the spec is in another object
+	return WithResources(wf, nil)
+}
+
+// WithResources returns the reasons why wf cannot run, or nil. It follows the
+// references that can run, and changes neither wf nor what they lead to.
+func WithResources(wf *workflow.Workflow, resources Resources) Problems {
+	c := &checker{spec: wf.EffectiveSpec(), resources: resources, reachable: true}
+	c.checkMetadata(&wf.ObjectMeta)
+	if wf.Spec.WorkflowTemplateRef != nil && wf.Status.StoredSpec == nil {
+		c.checkBasedOnTemplate(wf)
+	} else {
+		c.checkAll(wf.Annotations)
 	}
-	c.indexTemplates()
+	return c.problems
+}
+
+// Template returns the reasons why no workflow could run all of a template resource,
+// or nil. It accepts what a workflow may yet supply, such as an entrypoint or parameters.
+func Template(resource *workflow.WorkflowTemplate, resources Resources) Problems {
+	c := &checker{spec: &resource.Spec, resources: resources, reachable: true, partial: true}
+	c.checkMetadata(&resource.ObjectMeta)
+	c.checkAll(nil)
+	return c.problems
+}
+
+func (c *checker) checkAll(annotations map[string]string) {
+	refuse(c, "spec", c.spec)
+	own := c.indexTemplates()
 	c.checkSpec()
-	c.checkOnDelete(wf)
+	c.checkOnDelete(annotations)
+	if c.partial {
+		for i := range own {
+			c.reach(&own[i])
+		}
+	}
 
 	// Checking a template appends those that it is the first to call.
 	for i := 0; i < len(c.called); i++ {
+		c.enter(c.called[i].library)
 		c.checkTemplate(c.called[i], nil)
 	}
+	if c.spec.WorkflowTemplateRef != nil {
+		return // the other templates are for other workflows
+	}
 	c.reachable = false
-	for i := range c.templates {
-		if t := &c.templates[i]; !t.called {
+	for i := range own {
+		if t := &own[i]; !t.called {
+			c.enter(t.library)
 			c.checkTemplate(t, nil)
 		}
 	}
-	return c.problems
 }
 
 // checker holds the state of one validation.
 type checker struct {
 	report
 	spec *workflow.Spec
+	// partial is set for a template resource, which its workflows complete.
+	partial bool
 
-	templates  []template
-	byName     map[string]*template
+	resources Resources
+	libraries map[workflow.WorkflowTemplateRef]*library
+	library   *library // in which a plain template name is looked up
+
 	called     []*template
 	parameters names    // of spec.arguments
 	globals    *globals // gathered on first use
@@ -58,14 +93,14 @@ type checker struct {
 	defaultsSize, defaultsWork int // in bytes of JSON
 
 	// faulted holds the annotations already refused, which many templates may inherit.
-	faulted map[string]bool
+	faulted map[Problem]bool
 
 	// reachable is false in templates that nothing calls. Their variables and
 	// features do not matter, because they never run.
 	reachable bool
 }
 
-func (c *checker) checkMetadata(wf *workflow.Workflow) {
+func (c *checker) checkMetadata(wf *metav1.ObjectMeta) {
 	switch {
 	case len(wf.Name) > maxWorkflowName:
 		c.add("metadata.name", "has %d characters; the limit is %d", len(wf.Name), maxWorkflowName)
@@ -76,7 +111,11 @@ func (c *checker) checkMetadata(wf *workflow.Workflow) {
 	default:
 		c.add("metadata", "name or generateName is required")
 	}
-	c.checkAnnotations("metadata.annotations", wf.Annotations, onWorkflow)
+	if c.partial {
+		c.checkAnnotations("metadata.annotations", wf.Annotations, nowhere)
+	} else {
+		c.checkAnnotations("metadata.annotations", wf.Annotations, onWorkflow)
+	}
 }
 
 func (c *checker) checkObjectName(path, name string, isPrefix bool) {
@@ -90,12 +129,7 @@ func (c *checker) checkSpec() {
 	c.parameters = c.checkArguments("spec.arguments", &spec.Arguments, true)
 	s := &scope{checker: c}
 
-	if spec.Entrypoint == "" {
-		c.add("spec.entrypoint", "is required: name the template to start with")
-	} else if entry := c.findTemplate("spec.entrypoint", spec.Entrypoint); entry != nil {
-		c.checkInputs("spec.entrypoint", entry, c.parameters)
-		c.checkExitClash("spec", entry, spec.OnExit, spec.Hooks)
-	}
+	c.checkEntrypoint()
 	c.checkHandlers("spec", spec.OnExit, spec.Hooks, s)
 
 	switch spec.Shutdown {
@@ -116,6 +150,20 @@ func (c *checker) checkSpec() {
 	rest := *spec
 	rest.Arguments, rest.Templates, rest.TemplateDefaults, rest.Hooks, rest.Metrics = workflow.Arguments{}, nil, nil, nil, nil
 	checkTags(s, "spec", &rest)
+}
+
+func (c *checker) checkEntrypoint() {
+	const field = "spec.entrypoint"
+	if c.spec.Entrypoint == "" {
+		if !c.partial {
+			c.add(field, "is required: name the template to start with")
+		}
+		return
+	}
+	if entry := c.findTemplate(field, c.spec.Entrypoint); entry != nil && !c.partial {
+		c.checkInputs(field, entry, c.parameters)
+		c.checkExitClash("spec", entry, c.spec.OnExit, c.spec.Hooks)
+	}
 }
 
 func (c *checker) checkWorkflowMetadata(path string, metadata *workflow.WorkflowMetadata, s *scope) {

@@ -11,8 +11,8 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// library is appended to the templates of every case.
-const library = `
+// common is appended to the templates of every case.
+const common = `
 - {name: pod, container: {image: i}}
 - name: echo
   inputs: {parameters: [{name: message}]}
@@ -24,7 +24,7 @@ const library = `
 // build makes a workflow from the fields of its entry template and more fields of its spec.
 func build(t testing.TB, main, spec string) *workflow.Workflow {
 	t.Helper()
-	text := fmt.Sprintf("%s\nentrypoint: main\ntemplates:\n- {name: main, %s}%s", spec, main, library)
+	text := fmt.Sprintf("%s\nentrypoint: main\ntemplates:\n- {name: main, %s}%s", spec, main, common)
 	wf := &workflow.Workflow{}
 	wf.Name = "test"
 	if err := yaml.UnmarshalStrict([]byte(text), &wf.Spec); err != nil {
@@ -96,7 +96,7 @@ func TestRefuses(t *testing.T) {
 		{pod + "}\n- {name: main, " + pod, "", "spec.templates[1].name", "also the name of spec.templates[0]"},
 		{"steps: [[{name: a_b, template: pod}]]", "", a + ".name", "not a valid name"},
 		{step("template: ecoh"), "", a + ".template", `did you mean "echo"?`},
-		{step("when: x"), "", a, "needs template or inline"},
+		{step("when: x"), "", a, "needs template, templateRef or inline"},
 		{step("template: echo, arguments: {parameters: [{name: mesage, value: x}]}"), "", a, `did you mean "message"?`},
 		{pod + ", inputs: {parameters: [{name: x}]}", "", "spec.entrypoint", "-p x=VALUE"},
 		{pod, "arguments: {parameters: [{name: p}]}", "spec.arguments.parameters[0]", "-p p=VALUE"},
@@ -142,11 +142,8 @@ func TestRefuses(t *testing.T) {
 		{after("template: wait", say("{{steps.a.outputs.result}}")), "", b + value, "has no result"},
 		{after("template: pod", say("{{tasks.a.status}}")), "", b + value, `did you mean "steps.a.status"?`},
 
-		{pod, "ttlStrategy: {secondsAfterSuccess: 0}", "spec.ttlStrategy", "ttlStrategy is not supported yet"},
-		{pod, "workflowTemplateRef: {name: t}", "spec.workflowTemplateRef", "not supported yet"},
-		{"resource: {action: get}", "", main + ".resource", "not supported yet"},
-		{step("templateRef: {name: t, template: t}"), "", a + ".templateRef", "not supported yet"},
-		{pod + ", outputs: {artifacts: [{name: a, path: /a}]}", "", main + ".outputs.artifacts", "not supported yet"},
+		{"data: {source: {}}", "", main + ".data", "not supported yet"},
+		{"plugin: {a: {}}", "", main + ".plugin", "not supported yet"},
 		{pod + ", nodeSelector: {kubernetes.io/os: windows}", "", main + ".nodeSelector", "Windows"},
 	} {
 		problems := Workflow(build(t, c.main, c.spec))

@@ -56,7 +56,7 @@ func (s *scope) workflowVariable(r reference, name string) string {
 	case "labels", "annotations":
 		return ""
 	case "parameters":
-		if rest == "json" {
+		if rest == "json" || s.partial {
 			return ""
 		}
 		return s.declared(rest, s.parameters, func() string { return "spec.arguments has no parameter" })
@@ -125,7 +125,7 @@ func (s *scope) nodeVariable(name string) string {
 // retryVariable lets a pod template name the attempt whether or not it is
 // retried, because Argo leaves the tag as text there.
 func (s *scope) retryVariable(name string) string {
-	retried := s.template.RetryStrategy != nil || s.spec.RetryStrategy != nil
+	retried := s.template.RetryStrategy != nil || s.spec.RetryStrategy != nil || s.partial
 	switch {
 	case !retried && !s.passed && !s.template.leaf():
 		return s.template.title() + " has no retryStrategy"

@@ -1,4 +1,5 @@
-// Package defaults lays a template over spec.templateDefaults.
+// Package defaults lays one part of a workflow over another: a template over
+// spec.templateDefaults, and a spec over a template resource's or the controller's.
 package defaults
 
 import (
@@ -56,7 +57,8 @@ func onlyWith[T any](body, required *T) *T {
 	return body
 }
 
-func merge(over, under *workflow.Template) (merged *workflow.Template, err error) {
+// merge is Kubernetes' strategic merge. It rounds large numbers in raw JSON, so callers keep that out.
+func merge[T any](over, under *T) (merged *T, err error) {
 	// strategicpatch reads keys such as "$retainKeys" as directives, and panics on malformed ones.
 	defer func() {
 		if r := recover(); r != nil {
@@ -71,10 +73,10 @@ func merge(over, under *workflow.Template) (merged *workflow.Template, err error
 	if err != nil {
 		return nil, err
 	}
-	data, err := strategicpatch.StrategicMergePatch(base, patch, workflow.Template{})
+	merged = new(T)
+	data, err := strategicpatch.StrategicMergePatch(base, patch, *merged)
 	if err != nil {
 		return nil, err
 	}
-	merged = new(workflow.Template)
 	return merged, json.Unmarshal(data, merged)
 }

@@ -1,0 +1,102 @@
+package validate
+
+import (
+	"encoding/json"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/defaults"
+)
+
+// checkBasedOnTemplate checks a workflow whose workflowTemplateRef is not yet merged in.
+func (c *checker) checkBasedOnTemplate(wf *workflow.Workflow) {
+	const field = "spec.workflowTemplateRef"
+	ref := *wf.Spec.WorkflowTemplateRef
+	if ref.Name == "" {
+		c.add(field+".name", "is required")
+		return
+	}
+	resource, err := c.resources.find(ref)
+	if err != nil {
+		c.add(field+".name", "%v", err)
+	}
+	if resource == nil || err != nil {
+		refuse(c, "spec", c.spec)
+		return
+	}
+	if c.spec, err = defaults.MergeSpec(&wf.Spec, &resource.Spec); err != nil {
+		c.add(field, "%v", err)
+		return
+	}
+	// A templateRef may lead back to this resource, which is not asked for again.
+	others := c.resources
+	c.resources = func(wanted workflow.WorkflowTemplateRef) (*workflow.WorkflowTemplate, error) {
+		if wanted == ref {
+			return resource, nil
+		}
+		return others(wanted)
+	}
+	c.checkAll(wf.Annotations)
+	if c.problems != nil {
+		traceProblems(c.problems, c.spec, &wf.Spec, &resource.Spec)
+	}
+}
+
+// traceProblems moves each problem of a merged spec to where its field was written.
+func traceProblems(problems Problems, merged, own, base *workflow.Spec) {
+	ref, ownFields, baseFields := *own.WorkflowTemplateRef, fieldsOf(own), fieldsOf(base)
+	for i := range problems {
+		p := &problems[i]
+		if p.In.Name != "" {
+			continue
+		}
+		if match := namedItem.FindStringSubmatch(p.Field); match != nil {
+			list := match[1]
+			position, _ := strconv.Atoi(match[2]) // index wrote it
+			name := namesIn(merged, list)[position]
+			if position = slices.Index(namesIn(own, list), name); position < 0 {
+				p.In, position = ref, slices.Index(namesIn(base, list), name)
+			}
+			p.Field = index(list, position) + p.Field[len(match[0]):]
+		} else if rest, ok := strings.CutPrefix(p.Field, "spec."); ok {
+			top := rest[:strings.IndexAny(rest+".", ".[")]
+			if ownFields[top] == nil && baseFields[top] != nil {
+				p.In = ref
+			}
+		}
+	}
+}
+
+// namedItem matches an item of the lists that merge by name, which changes their indices.
+var namedItem = regexp.MustCompile(`^(spec\.templates|spec\.arguments\.parameters|spec\.arguments\.artifacts)\[(\d+)]`)
+
+func namesIn(spec *workflow.Spec, list string) []string {
+	var found []string
+	switch list {
+	case "spec.templates":
+		for i := range spec.Templates {
+			found = append(found, spec.Templates[i].Name)
+		}
+	case "spec.arguments.parameters":
+		for i := range spec.Arguments.Parameters {
+			found = append(found, spec.Arguments.Parameters[i].Name)
+		}
+	default:
+		for i := range spec.Arguments.Artifacts {
+			found = append(found, spec.Arguments.Artifacts[i].Name)
+		}
+	}
+	return found
+}
+
+// fieldsOf returns the fields that spec sets, or none if it cannot be encoded.
+func fieldsOf(spec *workflow.Spec) map[string]json.RawMessage {
+	var fields map[string]json.RawMessage
+	if data, err := json.Marshal(spec); err != nil || json.Unmarshal(data, &fields) != nil {
+		return nil
+	}
+	return fields
+}
