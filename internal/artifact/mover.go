@@ -5,6 +5,7 @@ package artifact
 import (
 	"context"
 	"errors"
+	"io/fs"
 
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -29,12 +30,12 @@ type Mover struct {
 }
 
 // Load puts an artifact at dest, unpacked and with its mode.
-func (m *Mover) Load(ctx context.Context, a *workflow.Artifact, volume, path string) error {
+func (m *Mover) Load(ctx context.Context, a *workflow.Artifact, dest string) error {
 	return errors.ErrUnsupported
 }
 
 // Save packs the file or directory at src and stores it at the artifact's location.
-func (m *Mover) Save(ctx context.Context, a *workflow.Artifact, volume, path string) error {
+func (m *Mover) Save(ctx context.Context, a *workflow.Artifact, fsys fs.FS, name string) error {
 	return errors.ErrUnsupported
 }
 

@@ -12,19 +12,16 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
 const (
-	// StoreAudience is the audience of the tokens that pods show to the built-in store.
-	StoreAudience = "tiphys-store"
-	// StoreTokenFile is where a container with Mount finds that token.
-	StoreTokenFile = dir + "/" + tokenName
 	// KnownHostsKey is the key, in the Secret of a git artifact's SSH key, that may list trusted hosts.
 	KnownHostsKey = "known_hosts"
 
 	volumeName = "tiphys-access"
-	dir        = "/var/run/tiphys-access"
+	mountPath  = "/var/run/tiphys-access"
 	tokenName  = "store-token"
 	// tokenSeconds is the shortest life that Kubernetes allows. The kubelet renews the file.
 	tokenSeconds = 600
@@ -34,26 +31,38 @@ const (
 var ErrNoSecret = errors.New("no such Secret or key")
 
 // Volume returns the volume with the credentials of the locations, and false if they need none.
-// Every Secret is optional, so that a missing one fails the step by name rather than keeping its pod Pending.
 func Volume(locations ...*workflow.ArtifactLocation) (corev1.Volume, bool) {
-	var sources []corev1.VolumeProjection
-	if slices.ContainsFunc(locations, func(l *workflow.ArtifactLocation) bool { return l.Plugin != nil }) {
-		sources = append(sources, corev1.VolumeProjection{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{
-			Audience: StoreAudience, ExpirationSeconds: new(int64(tokenSeconds)), Path: tokenName,
-		}})
-	}
-	byName := map[string]*corev1.SecretProjection{}
+	var selectors []*corev1.SecretKeySelector
 	for _, location := range locations {
-		for _, selector := range secrets(location) {
-			secret := byName[selector.Name]
-			if secret == nil {
-				secret = &corev1.SecretProjection{LocalObjectReference: selector.LocalObjectReference, Optional: new(true)}
-				byName[selector.Name] = secret
-				sources = append(sources, corev1.VolumeProjection{Secret: secret})
-			}
-			if item := (corev1.KeyToPath{Key: selector.Key, Path: secretPath(selector.Name, selector.Key)}); !slices.Contains(secret.Items, item) {
-				secret.Items = append(secret.Items, item)
-			}
+		selectors = append(selectors, secrets(location)...)
+	}
+	volume, needed := SecretVolume(selectors...)
+	if !slices.ContainsFunc(locations, func(l *workflow.ArtifactLocation) bool { return l.Plugin != nil }) {
+		return volume, needed
+	}
+	volume.Projected.Sources = append(volume.Projected.Sources, corev1.VolumeProjection{
+		ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Audience: api.Audience, ExpirationSeconds: new(int64(tokenSeconds)), Path: tokenName},
+	})
+	return volume, true
+}
+
+// SecretVolume returns the volume with those keys, and false if there are none. Each is
+// optional, so that a missing one fails the step by name rather than keeping its pod Pending.
+func SecretVolume(selectors ...*corev1.SecretKeySelector) (corev1.Volume, bool) {
+	var sources []corev1.VolumeProjection
+	byName := map[string]*corev1.SecretProjection{}
+	for _, selector := range selectors {
+		if selector == nil || selector.Name == "" || selector.Key == "" {
+			continue
+		}
+		secret := byName[selector.Name]
+		if secret == nil {
+			secret = &corev1.SecretProjection{LocalObjectReference: selector.LocalObjectReference, Optional: new(true)}
+			byName[selector.Name] = secret
+			sources = append(sources, corev1.VolumeProjection{Secret: secret})
+		}
+		if item := (corev1.KeyToPath{Key: selector.Key, Path: secretPath(selector.Name, selector.Key)}); !slices.Contains(secret.Items, item) {
+			secret.Items = append(secret.Items, item)
 		}
 	}
 	return corev1.Volume{Name: volumeName, VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{Sources: sources}}}, len(sources) > 0
@@ -61,12 +70,18 @@ func Volume(locations ...*workflow.ArtifactLocation) (corev1.Volume, bool) {
 
 // Mount returns the mount of Volume. It belongs in the agent's containers and in no other.
 func Mount() corev1.VolumeMount {
-	return corev1.VolumeMount{Name: volumeName, MountPath: dir, ReadOnly: true}
+	return corev1.VolumeMount{Name: volumeName, MountPath: mountPath, ReadOnly: true}
 }
 
-// ReadSecret returns the value of a Secret's key in a container with Mount.
-func ReadSecret(name, key string) ([]byte, error) {
-	value, err := os.ReadFile(path.Join(dir, secretPath(name, key)))
+// Dir is where a container finds the volume: Mount's path, as its arguments give it.
+type Dir string
+
+// StoreTokenFile returns the path of the token for the built-in store.
+func (d Dir) StoreTokenFile() string { return path.Join(string(d), tokenName) }
+
+// ReadSecret returns the value of a Secret's key.
+func (d Dir) ReadSecret(name, key string) ([]byte, error) {
+	value, err := os.ReadFile(path.Join(string(d), secretPath(name, key)))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, ErrNoSecret
 	}
@@ -75,7 +90,7 @@ func ReadSecret(name, key string) ([]byte, error) {
 
 func secretPath(name, key string) string { return fmt.Sprintf("secrets/%s/%s", name, key) }
 
-// secrets lists the keys that the location's driver may read.
+// secrets lists the keys that the location's driver may read. Entries may be nil.
 func secrets(l *workflow.ArtifactLocation) []*corev1.SecretKeySelector {
 	var all []*corev1.SecretKeySelector
 	if s3 := l.S3; s3 != nil {
@@ -96,5 +111,5 @@ func secrets(l *workflow.ArtifactLocation) []*corev1.SecretKeySelector {
 			auth.ClientCert.ClientCertSecret, auth.ClientCert.ClientKeySecret,
 			auth.OAuth2.ClientIDSecret, auth.OAuth2.ClientSecretSecret, auth.OAuth2.TokenURLSecret)
 	}
-	return slices.DeleteFunc(all, func(s *corev1.SecretKeySelector) bool { return s == nil || s.Name == "" || s.Key == "" })
+	return all
 }
