@@ -22,6 +22,9 @@ type Object struct {
 
 	Spec   json.RawMessage `json:"spec,omitempty"`
 	Status json.RawMessage `json:"status,omitempty"`
+
+	// Summary is set by Trim if the workflow has completed, and is never changed.
+	Summary *Summary `json:"-"`
 }
 
 // List is a page of workflows.
@@ -36,7 +39,7 @@ type List struct {
 func (o *Object) DeepCopyObject() runtime.Object { return o.deepCopy() }
 
 func (o *Object) deepCopy() *Object {
-	return &Object{TypeMeta: o.TypeMeta, ObjectMeta: *o.DeepCopy(), Spec: slices.Clone(o.Spec), Status: slices.Clone(o.Status)}
+	return &Object{TypeMeta: o.TypeMeta, ObjectMeta: *o.DeepCopy(), Spec: slices.Clone(o.Spec), Status: slices.Clone(o.Status), Summary: o.Summary}
 }
 
 // DeepCopyObject implements runtime.Object.
@@ -57,7 +60,9 @@ func (o *Object) Completed() bool { return o.Labels[workflow.LabelCompleted] == 
 // Idle reports whether the controller has nothing to do for the workflow until a client acts.
 func (o *Object) Idle() bool {
 	if o.DeletionTimestamp != nil {
-		return !workflow.IsHeld(o.Meta())
+		// Artifacts are collected only from a workflow that has been brought to an end.
+		mustEnd := !o.Completed() && slices.Contains(o.Finalizers, workflow.ArtifactGCFinalizer)
+		return !workflow.IsHeld(o.Meta()) && !mustEnd
 	}
 	_, wantsCleanup := o.Annotations[workflow.AnnotationOnDelete]
 	return o.Completed() && wantsCleanup == slices.Contains(o.Finalizers, workflow.OnDeleteFinalizer)
@@ -68,14 +73,30 @@ func (o *Object) Idle() bool {
 func (o *Object) Trim() {
 	o.TypeMeta = metav1.TypeMeta{}
 	o.ManagedFields = nil // an update that leaves them out keeps them
-	if !o.Completed() || !o.Idle() {
+	if !o.Completed() {
 		return
 	}
-	o.Spec, o.Status, o.OwnerReferences = nil, nil, nil
-	o.Labels = map[string]string{workflow.LabelCompleted: "true"}
-	annotations := map[string]string{workflow.AnnotationRun: o.Annotations[workflow.AnnotationRun]}
-	if template, ok := o.Annotations[workflow.AnnotationOnDelete]; ok {
-		annotations[workflow.AnnotationOnDelete] = template
+	if o.Summary == nil {
+		o.Summary = o.summarize()
 	}
-	o.Annotations = annotations
+	if !o.Idle() {
+		return
+	}
+	var owners []metav1.OwnerReference
+	if i := o.cronOwnerIndex(); i >= 0 {
+		owners = append(owners, o.OwnerReferences[i])
+	}
+	o.Spec, o.Status, o.OwnerReferences = nil, nil, owners
+	o.Labels = only(o.Labels, workflow.LabelCompleted, workflow.LabelTemplate, workflow.LabelClusterTemplate, workflow.LabelCron)
+	o.Annotations = only(o.Annotations, workflow.AnnotationRun, workflow.AnnotationOnDelete)
+}
+
+func only(values map[string]string, keys ...string) map[string]string {
+	kept := map[string]string{}
+	for _, key := range keys {
+		if value, ok := values[key]; ok {
+			kept[key] = value
+		}
+	}
+	return kept
 }

@@ -1,0 +1,87 @@
+package stored
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// labelArchiving is "Pending" on a workflow that Argo's controller has yet to copy to its database.
+const labelArchiving = "workflows.argoproj.io/workflow-archiving-status"
+
+// Summary is what is kept of a completed workflow's spec and status.
+type Summary struct {
+	Phase                 workflow.Phase
+	StartedAt, FinishedAt time.Time
+	// ExpiresAt is when its ttlStrategy has it deleted, or zero.
+	ExpiresAt time.Time
+	// Unarchived is set if deleting it would lose what Argo meant to archive.
+	Unarchived bool
+
+	podGC *workflow.PodGC
+}
+
+// summarize skips over the nodes without decoding them. What cannot be read counts as absent.
+func (o *Object) summarize() *Summary {
+	text := func(field string) string { return gjson.GetBytes(o.Status, field).Str }
+	s := &Summary{Phase: workflow.Phase(text("phase")), Unarchived: o.Labels[labelArchiving] == "Pending"}
+	s.StartedAt, _ = time.Parse(time.RFC3339, text("startedAt"))
+	s.FinishedAt, _ = time.Parse(time.RFC3339, text("finishedAt"))
+	spec := o.effectiveSpec()
+	s.podGC = specField[workflow.PodGC](spec, "podGC")
+	if ttl, limited := specField[workflow.TTLStrategy](spec, "ttlStrategy").After(s.Phase); limited && !s.FinishedAt.IsZero() {
+		s.ExpiresAt = s.FinishedAt.Add(ttl)
+	}
+	return s
+}
+
+// effectiveSpec is Workflow.EffectiveSpec for a workflow that is not decoded.
+func (o *Object) effectiveSpec() []byte {
+	if gjson.GetBytes(o.Spec, "workflowTemplateRef").IsObject() {
+		if stored := gjson.GetBytes(o.Status, "storedWorkflowTemplateSpec"); stored.IsObject() {
+			return []byte(stored.Raw)
+		}
+	}
+	return o.Spec
+}
+
+func specField[T any](spec []byte, name string) *T {
+	field := gjson.GetBytes(spec, name)
+	if !field.IsObject() {
+		return nil
+	}
+	value := new(T)
+	if json.Unmarshal([]byte(field.Raw), value) != nil {
+		return nil
+	}
+	return value
+}
+
+// PodGC returns the workflow's pod GC policy, or nil. It must not be changed.
+func (o *Object) PodGC() *workflow.PodGC {
+	if o.Summary != nil {
+		return o.Summary.podGC
+	}
+	return specField[workflow.PodGC](o.effectiveSpec(), "podGC")
+}
+
+// CronOwner returns the name and UID of the CronWorkflow that owns the workflow, or empty ones.
+func (o *Object) CronOwner() (string, types.UID) {
+	if i := o.cronOwnerIndex(); i >= 0 {
+		return o.OwnerReferences[i].Name, o.OwnerReferences[i].UID
+	}
+	return "", ""
+}
+
+func (o *Object) cronOwnerIndex() int {
+	return slices.IndexFunc(o.OwnerReferences, func(owner metav1.OwnerReference) bool {
+		return owner.Kind == workflow.CronKind && strings.HasPrefix(owner.APIVersion, workflow.GroupVersion.Group+"/")
+	})
+}

@@ -1,0 +1,85 @@
+// Package schedule holds the rules of a CronWorkflow: whether its own fields are
+// valid, when its slots fall, and what it does next. Like the engine, it has no
+// client and is told the time.
+package schedule
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/tiphys-io/tiphys/internal/nearmiss"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+	"github.com/tiphys-io/tiphys/workflow/validate"
+)
+
+// maxName leaves room for "-" and a slot's ten digits in a workflow's name.
+const maxName = 52
+
+// Check returns the reasons why a CronWorkflow cannot run, or nil. It does not
+// look into spec.workflowSpec: validate the result of Workflow for that.
+func Check(cron *workflow.CronWorkflow) validate.Problems {
+	_, problems := parseTimetable(cron)
+	add := func(path, format string, args ...any) {
+		problems = append(problems, validate.Problem{Field: path, Message: fmt.Sprintf(format, args...)})
+	}
+	if len(cron.Name) > maxName {
+		add("metadata.name", "has %d characters; the limit is %d, as each workflow adds its time to it", len(cron.Name), maxName)
+	}
+	spec := &cron.Spec
+	switch spec.ConcurrencyPolicy {
+	case "", workflow.ConcurrencyAllow, workflow.ConcurrencyForbid, workflow.ConcurrencyReplace:
+	default:
+		add("spec.concurrencyPolicy", "%q is not Allow, Forbid or Replace", spec.ConcurrencyPolicy)
+	}
+	if spec.StartingDeadlineSeconds != nil && *spec.StartingDeadlineSeconds < 0 {
+		add("spec.startingDeadlineSeconds", "must not be negative")
+	}
+	if err := checkVariables(tmpl.References(spec.When)); err != nil {
+		add("spec.when", "%v", err)
+	}
+	if stop := spec.StopStrategy; stop != nil && strings.TrimSpace(stop.Expression) == "" {
+		add(stopField, "is required")
+	} else if stop != nil {
+		if err := checkVariables(tmpl.ExpressionReferences(stop.Expression)); err != nil {
+			add(stopField, "%v", err)
+		}
+	}
+	return append(problems, checkMetadata(spec.WorkflowMetadata)...)
+}
+
+const stopField = "spec.stopStrategy.expression"
+
+func checkVariables(references []tmpl.Reference, err error) error {
+	for _, reference := range references {
+		name := reference.Name
+		if name != root && !slices.Contains(variableNames, name) && !strings.HasPrefix(name, labels+".") && !strings.HasPrefix(name, annotations+".") {
+			return fmt.Errorf("unknown variable %q%s", name, nearmiss.Hint(name, slices.Values(variableNames)))
+		}
+	}
+	return err
+}
+
+// checkMetadata finds what the API server would refuse at every slot.
+func checkMetadata(meta *metav1.ObjectMeta) (problems validate.Problems) {
+	if meta == nil {
+		return nil
+	}
+	path := field.NewPath("spec", "workflowMetadata")
+	for _, err := range slices.Concat(
+		metavalidation.ValidateLabels(meta.Labels, path.Child("labels")),
+		apivalidation.ValidateAnnotations(meta.Annotations, path.Child("annotations")),
+		apivalidation.ValidateFinalizers(meta.Finalizers, path.Child("finalizers")),
+	) {
+		problems = append(problems, validate.Problem{Field: err.Field, Message: err.ErrorBody()})
+	}
+	// The order of a map must not change the message of a condition.
+	slices.SortFunc(problems, func(a, b validate.Problem) int { return strings.Compare(a.String(), b.String()) })
+	return problems
+}

@@ -1,0 +1,116 @@
+package schedule
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// Child is a workflow that a CronWorkflow owns.
+type Child struct {
+	Name            string
+	UID             types.UID
+	ResourceVersion string
+	// Phase and FinishedAt are set once it has completed.
+	Phase      workflow.Phase
+	FinishedAt time.Time
+	Deleting   bool
+}
+
+// inherited are the labels that a workflow takes from its CronWorkflow.
+var inherited = []string{
+	"workflows.argoproj.io/creator", "workflows.argoproj.io/creator-email", "workflows.argoproj.io/creator-preferred-username",
+	workflow.LabelInstanceID,
+}
+
+// Workflow returns the workflow of one slot. Its spec shares memory with the CronWorkflow's.
+func Workflow(cron *workflow.CronWorkflow, slot time.Time) *workflow.Workflow {
+	meta := metav1.ObjectMeta{
+		Name: childName(cron, slot), Namespace: cron.Namespace,
+		Labels: map[string]string{}, Annotations: map[string]string{},
+		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(cron, workflow.GroupVersion.WithKind(workflow.CronKind))},
+	}
+	for _, key := range inherited {
+		if value, ok := cron.Labels[key]; ok {
+			meta.Labels[key] = value
+		}
+	}
+	if extra := cron.Spec.WorkflowMetadata; extra != nil {
+		maps.Copy(meta.Labels, extra.Labels)
+		maps.Copy(meta.Annotations, extra.Annotations)
+		meta.Finalizers = slices.Clone(extra.Finalizers)
+	}
+	meta.Labels[workflow.LabelCron] = cron.Name
+	meta.Annotations[workflow.AnnotationScheduledTime] = slot.In(time.Local).Format(time.RFC3339)
+	return &workflow.Workflow{
+		TypeMeta:   metav1.TypeMeta{APIVersion: workflow.GroupVersion.String(), Kind: workflow.Kind},
+		ObjectMeta: meta, Spec: cron.Spec.WorkflowSpec,
+	}
+}
+
+func childName(cron *workflow.CronWorkflow, slot time.Time) string {
+	return cron.Name + "-" + strconv.FormatInt(slot.Unix(), 10)
+}
+
+// Claimed returns the slot that the status has claimed but shows no workflow for, if there is one.
+func Claimed(cron *workflow.CronWorkflow) (slot time.Time, ok bool) {
+	last := cron.Status.LastScheduledTime
+	if last == nil {
+		return time.Time{}, false
+	}
+	return last.Time, slices.ContainsFunc(cron.Status.Active, func(entry corev1.ObjectReference) bool {
+		return entry.UID == "" && entry.Name == childName(cron, last.Time)
+	})
+}
+
+// Lists reports whether a workflow is among the active ones, and so is yet to be counted.
+func Lists(status *workflow.CronStatus, name string, uid types.UID) bool {
+	return slices.ContainsFunc(status.Active, func(entry corev1.ObjectReference) bool { return refersTo(entry, name, uid) })
+}
+
+func refersTo(entry corev1.ObjectReference, name string, uid types.UID) bool {
+	return entry.Name == name && (entry.UID == "" || entry.UID == uid)
+}
+
+func reference(cron *workflow.CronWorkflow, child Child) corev1.ObjectReference {
+	return corev1.ObjectReference{
+		APIVersion: workflow.GroupVersion.String(), Kind: workflow.Kind,
+		Namespace: cron.Namespace, Name: child.Name, UID: child.UID, ResourceVersion: child.ResourceVersion,
+	}
+}
+
+// The history that is kept where the spec sets no limit.
+const (
+	defaultSuccesses = 3
+	defaultFailures  = 1
+)
+
+// surplus returns the completed workflows that the history has no room for.
+func surplus(spec *workflow.CronSpec, children []Child) (oldest []Child) {
+	room := func(limit *int32, otherwise int32) int32 {
+		if limit == nil || *limit < 0 {
+			return otherwise
+		}
+		return *limit
+	}
+	bySuccess := map[bool]int32{true: room(spec.SuccessfulJobsHistoryLimit, defaultSuccesses), false: room(spec.FailedJobsHistoryLimit, defaultFailures)}
+	newestFirst := func(a, b Child) int { return cmp.Or(b.FinishedAt.Compare(a.FinishedAt), cmp.Compare(b.Name, a.Name)) }
+	for _, child := range slices.SortedFunc(slices.Values(children), newestFirst) {
+		switch success := child.Phase == workflow.Succeeded; {
+		case !child.Phase.Finished() || child.Deleting:
+		case bySuccess[success] > 0:
+			bySuccess[success]--
+		default:
+			oldest = append(oldest, child)
+		}
+	}
+	return oldest
+}
