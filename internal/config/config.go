@@ -1,0 +1,118 @@
+// Package config reads Argo's workflow-controller-configmap: what Tiphys takes
+// from it, and what it has to say about the rest. It does no I/O, so the
+// controller and `tiphys check` reach the same verdict on a map.
+package config
+
+import (
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// Config is one reading of the config map. The zero value holds the defaults.
+type Config struct {
+	// InstanceID and Namespace say which workflows are this controller's.
+	InstanceID, Namespace string
+	// Parallelism and NamespaceParallelism limit the workflows that run at once. Zero means no limit.
+	Parallelism, NamespaceParallelism int
+	// ResourceRateLimit limits the creation of pods. Zero means no limit.
+	ResourceRateLimit RateLimit
+	// InitialDelay is how long a new workflow is left alone.
+	InitialDelay metav1.Duration
+
+	WorkflowDefaults     *workflow.Workflow
+	WorkflowRestrictions Restrictions
+	// ArtifactRepository may name no location, and only ask for logs to be archived.
+	ArtifactRepository *workflow.Repository
+
+	// Executor holds the resources, environment and security context of the containers that Tiphys adds to a pod.
+	Executor           *corev1.Container
+	ExecutorPullPolicy corev1.PullPolicy
+	// MainContainer holds defaults for a step's own container.
+	MainContainer *corev1.Container
+	// Images supplies the entrypoints of images, which spares asking their registry.
+	Images map[string]Image
+
+	RetentionPolicy          *Retention
+	PodGCGracePeriodSeconds  *int64
+	PodGCDeleteDelayDuration *metav1.Duration
+
+	NodeEvents, WorkflowEvents Events
+	// MetricsTTL is how long a series of a custom metric outlives its last sample. Zero means for ever.
+	MetricsTTL time.Duration
+}
+
+// LeaseName is Argo's, so that two controllers for the same workflows exclude each other in one namespace.
+func (c *Config) LeaseName() string {
+	if c.InstanceID == "" {
+		return "workflow-controller"
+	}
+	return "workflow-controller-" + c.InstanceID
+}
+
+// RateLimit is a token bucket: Limit a second, and Burst at once.
+type RateLimit struct {
+	Limit float64 `json:"limit"`
+	Burst int     `json:"burst"`
+}
+
+// Restrictions confine what a workflow may be.
+type Restrictions struct {
+	// TemplateReferencing is "", "Strict" or "Secure".
+	TemplateReferencing string `json:"templateReferencing,omitempty"`
+}
+
+// Retention says how many finished workflows are kept, by their phase.
+type Retention struct {
+	Completed int `json:"completed,omitempty"`
+	Failed    int `json:"failed,omitempty"`
+	Errored   int `json:"errored,omitempty"`
+}
+
+// Image is what an image runs.
+type Image struct {
+	Entrypoint []string `json:"entrypoint,omitempty"`
+	Cmd        []string `json:"cmd,omitempty"`
+}
+
+// Events switches a class of Kubernetes events.
+type Events struct {
+	Enabled *bool `json:"enabled,omitempty"`
+}
+
+// Finding is a setting that Tiphys does not act on.
+type Finding struct {
+	// Key may go on to name a field, as in "executor.image".
+	Key, Reason string
+	// Blocking says that running without it would lose data or break a limit.
+	Blocking bool
+}
+
+func (f Finding) String() string { return f.Key + ": " + f.Reason }
+
+// longDuration is a Go duration, or whole days, such as "7d".
+type longDuration time.Duration
+
+func (d *longDuration) UnmarshalJSON(data []byte) error {
+	var text string
+	if err := json.Unmarshal(data, &text); err != nil || text == "" {
+		return err
+	}
+	if days, err := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); err == nil && strings.HasSuffix(text, "d") {
+		*d = longDuration(time.Duration(days) * 24 * time.Hour)
+		return nil
+	}
+	parsed, err := time.ParseDuration(text)
+	if err != nil || parsed < 0 {
+		return fmt.Errorf("%q is not a duration such as 10m or 7d", text)
+	}
+	*d = longDuration(parsed)
+	return nil
+}

@@ -1,0 +1,244 @@
+package config
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/yaml"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/validate"
+)
+
+// keys has a reader for each key that Argo knows.
+var keys = map[string]func(*reading) error{
+	"instanceID":           func(r *reading) error { return readName(r, &r.config.InstanceID, validation.IsValidLabelValue) },
+	"namespace":            func(r *reading) error { return readName(r, &r.config.Namespace, validation.IsDNS1123Label) },
+	"parallelism":          func(r *reading) error { return readCount(r, &r.config.Parallelism) },
+	"namespaceParallelism": func(r *reading) error { return readCount(r, &r.config.NamespaceParallelism) },
+	"resourceRateLimit":    readRateLimit,
+	"initialDelay":         func(r *reading) error { return exactly(r, &r.config.InitialDelay) },
+
+	"workflowDefaults":     readDefaults,
+	"workflowRestrictions": readRestrictions,
+	"artifactRepository":   readRepository,
+	"executor":             readExecutor,
+	"mainContainer":        func(r *reading) error { return tolerantly(r, &r.config.MainContainer) },
+	"images":               func(r *reading) error { return tolerantly(r, &r.config.Images) },
+
+	"retentionPolicy":          readRetention,
+	"podGCGracePeriodSeconds":  readGracePeriod,
+	"podGCDeleteDelayDuration": func(r *reading) error { return exactly(r, &r.config.PodGCDeleteDelayDuration) },
+	"nodeEvents":               readNodeEvents,
+	"workflowEvents":           func(r *reading) error { return tolerantly(r, &r.config.WorkflowEvents) },
+	"metricsConfig":            readMetrics,
+
+	"persistence":     blocking("there is no SQL archive or offload, so a finished workflow would be lost when it is deleted"),
+	"synchronization": blocking("there are no database locks, so a limit that is shared through the database would not hold"),
+
+	"artifactDrivers":         unsupported("there are no artifact plugins"),
+	"disableAgentPodCreation": unsupported("each HTTP step runs in a pod of its own"),
+	"failedPodRestart":        unsupported("a pod that fails before it starts is not made again; use a retryStrategy"),
+	"initlessPod":             unsupported("Tiphys lays its pods out in its own way"),
+	"kubeConfig":              unsupported("steps report their results without the API server"),
+	"podSpecLogStrategy":      unsupported("pod specs are not logged, as they may hold secrets"),
+	"telemetryConfig":         unsupported("all metrics are served at --metrics-address"),
+
+	"columns": forTheServer, "links": forTheServer, "navColor": forTheServer, "sso": forTheServer,
+}
+
+func forTheServer(*reading) error { return nil }
+
+func blocking(reason string) func(*reading) error {
+	return func(r *reading) error {
+		r.findings = append(r.findings, Finding{Key: r.key, Reason: reason, Blocking: true})
+		return nil
+	}
+}
+
+// unsupported is quiet about a feature that is switched off.
+func unsupported(reason string) func(*reading) error {
+	return func(r *reading) error {
+		var on bool
+		var feature struct {
+			Enabled *bool `json:"enabled"`
+		}
+		off := yaml.Unmarshal(r.value, &on) == nil && !on ||
+			yaml.Unmarshal(r.value, &feature) == nil && feature.Enabled != nil && !*feature.Enabled
+		if !off {
+			r.note("", reason)
+		}
+		return nil
+	}
+}
+
+func readName(r *reading, into *string, check func(string) []string) error {
+	if err := exactly(r, into); err != nil || *into == "" {
+		return err
+	}
+	if faults := check(*into); len(faults) > 0 {
+		return errors.New(faults[0])
+	}
+	return nil
+}
+
+var errNegative = errors.New("must not be negative")
+
+func readCount[T int | int64](r *reading, into *T) error {
+	if err := exactly(r, into); err != nil {
+		return err
+	}
+	if *into < 0 {
+		return errNegative
+	}
+	return nil
+}
+
+func readGracePeriod(r *reading) error {
+	r.config.PodGCGracePeriodSeconds = new(int64)
+	return readCount(r, r.config.PodGCGracePeriodSeconds)
+}
+
+func readRetention(r *reading) error {
+	policy := &Retention{}
+	if err := exactly(r, policy); err != nil {
+		return err
+	}
+	if min(policy.Completed, policy.Failed, policy.Errored) < 0 {
+		return errNegative
+	}
+	r.config.RetentionPolicy = policy
+	return nil
+}
+
+func readRateLimit(r *reading) error {
+	limit := &r.config.ResourceRateLimit
+	if err := exactly(r, limit); err != nil {
+		return err
+	}
+	if limit.Limit <= 0 || limit.Burst < 1 {
+		return errors.New("limit and burst must both be positive, or no pod could be created")
+	}
+	return nil
+}
+
+func readRestrictions(r *reading) error {
+	if err := exactly(r, &r.config.WorkflowRestrictions); err != nil {
+		return err
+	}
+	if mode := r.config.WorkflowRestrictions.TemplateReferencing; mode != "" && mode != "Strict" && mode != "Secure" {
+		return fmt.Errorf("templateReferencing is %q, and must be Strict or Secure", mode)
+	}
+	return nil
+}
+
+func readDefaults(r *reading) error {
+	raw, err := yaml.YAMLToJSON(r.value)
+	if err != nil {
+		return err
+	}
+	defaults, problems, unknown := validate.Decode(raw)
+	if problems != nil {
+		// Argo takes a bare number or boolean here for the text that a field wants.
+		if defaults = (&workflow.Workflow{}); yaml.Unmarshal(r.value, defaults) != nil {
+			return problems
+		}
+	}
+	for _, problem := range unknown {
+		r.note(problem.Field, problem.Message)
+	}
+	r.config.WorkflowDefaults = defaults
+	return nil
+}
+
+func readRepository(r *reading) error {
+	repository := &workflow.Repository{}
+	if err := tolerantly(r, repository); err != nil {
+		return err
+	}
+	if _, err := repository.Location(); err != nil && Located(repository) {
+		r.note("", err.Error())
+	}
+	r.config.ArtifactRepository = repository
+	return nil
+}
+
+// ParseRepository reads an entry of a ConfigMap of artifact repositories.
+func ParseRepository(text string) (*workflow.Repository, error) {
+	repository := &workflow.Repository{}
+	if err := yaml.Unmarshal([]byte(text), repository); err != nil {
+		return nil, cause(err)
+	}
+	return repository, nil
+}
+
+// Located reports whether a repository, which may be nil, names a place of any kind.
+func Located(r *workflow.Repository) bool {
+	return r != nil && (r.S3 != nil || r.Plugin != nil || r.Artifactory != nil || r.HDFS != nil || r.OSS != nil || r.GCS != nil || r.Azure != nil)
+}
+
+// readExecutor keeps what suits any helper container. The rest was written for Argo's program.
+func readExecutor(r *reading) error {
+	var given corev1.Container
+	var fields map[string]json.RawMessage
+	if err := cmp.Or(yaml.Unmarshal(r.value, &given), yaml.Unmarshal(r.value, &fields)); err != nil {
+		return cause(err)
+	}
+	switch given.ImagePullPolicy {
+	case "", corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever:
+	default:
+		return fmt.Errorf("imagePullPolicy is %q, and must be Always, IfNotPresent or Never", given.ImagePullPolicy)
+	}
+	for _, field := range slices.Sorted(maps.Keys(fields)) {
+		switch field {
+		case "name", "imagePullPolicy", "resources", "env", "envFrom", "securityContext":
+		case "image":
+			r.note(field, "it is Argo's; Tiphys takes its own from --executor-image and --agent-image")
+		default:
+			r.note(field, "only resources, env, envFrom, securityContext and imagePullPolicy apply to Tiphys's containers")
+		}
+	}
+	r.config.ExecutorPullPolicy = given.ImagePullPolicy
+	r.config.Executor = &corev1.Container{Resources: given.Resources, Env: given.Env, EnvFrom: given.EnvFrom, SecurityContext: given.SecurityContext}
+	return nil
+}
+
+func readNodeEvents(r *reading) error {
+	var given struct {
+		Enabled   *bool `json:"enabled"`
+		SendAsPod bool  `json:"sendAsPod"`
+	}
+	err := tolerantly(r, &given)
+	if given.SendAsPod {
+		r.note("sendAsPod", "a node's events are about its workflow")
+	}
+	r.config.NodeEvents.Enabled = given.Enabled
+	return err
+}
+
+func readMetrics(r *reading) error {
+	var given struct {
+		TTL       longDuration               `json:"metricsTTL"`
+		Enabled   *bool                      `json:"enabled"`
+		Path      string                     `json:"path"`
+		Port      int                        `json:"port"`
+		Secure    bool                       `json:"secure"`
+		Modifiers map[string]json.RawMessage `json:"modifiers"`
+	}
+	err := yaml.Unmarshal(r.value, &given)
+	if given.Enabled != nil && !*given.Enabled || given.Path != "" && given.Path != "/metrics" || given.Port != 0 && given.Port != 9090 || given.Secure {
+		r.note("", "enabled, path, port and secure have no effect: /metrics is served over plain HTTP at --metrics-address")
+	}
+	if len(given.Modifiers) > 0 {
+		r.note("modifiers", "drop or relabel metrics where they are scraped")
+	}
+	r.config.MetricsTTL = time.Duration(given.TTL)
+	return cause(err)
+}
