@@ -1,0 +1,118 @@
+package action
+
+import (
+	"context"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/utils/ptr"
+)
+
+const (
+	// pollInterval is for a service account that may get an object and not watch it.
+	pollInterval = 5 * time.Second
+	// watchSeconds bounds the harm of a watch that has silently stopped delivering.
+	watchSeconds = 600
+)
+
+// A verdict says whether a wait is over. It is given nil once the object is gone.
+type verdict func(*object) (done bool, err error)
+
+// follow shows judge each state of an object until it is done or fails. It outlasts any outage.
+func (s *session) follow(ctx context.Context, t *target, judge verdict) error {
+	f := follower{session: s, target: t, judge: judge, polling: s.flags.Subresource == "scale"}
+	delay := newBackoff()
+	for {
+		began := time.Now()
+		err := f.round(ctx)
+		switch {
+		case f.done:
+			return err
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		// A server that has just started, or a token that is being renewed, can give Unauthorized.
+		case err != nil && !transient(err) && !apierrors.IsUnauthorized(err):
+			return err
+		case err != nil:
+			s.logf("still waiting for %s: %v", t, err)
+		}
+		if time.Since(began) > time.Minute {
+			delay = newBackoff()
+		}
+		pause := delay()
+		if f.polling && err == nil {
+			pause = min(pause, pollInterval)
+		}
+		sleep(ctx, pause) // The next round notices if ctx has ended.
+	}
+}
+
+type follower struct {
+	*session
+	target *target
+	judge  verdict
+	// polling is set where no watch is to be had: it is forbidden, or would deliver another kind of object.
+	polling bool
+	done    bool
+}
+
+// round reads the object and follows it for the length of one watch. The watch is opened first, so
+// that no change can fall between the two, and this needs no right to list.
+func (f *follower) round(ctx context.Context) error {
+	changes, err := f.watch(ctx)
+	if err != nil {
+		return err
+	}
+	defer changes.Stop()
+	current, err := f.read(ctx, f.target)
+	if apierrors.IsNotFound(err) {
+		return f.show(nil)
+	}
+	if err != nil {
+		return err
+	}
+	if err := f.show(current); f.done {
+		return err
+	}
+	for event := range changes.ResultChan() {
+		obj, ok := event.Object.(*object)
+		if event.Type == watch.Error || !ok {
+			return nil // The next round reads afresh, and meets the error again if it lasts.
+		}
+		if order, err := resourceversion.CompareResourceVersion(obj.GetResourceVersion(), current.GetResourceVersion()); err == nil && order <= 0 {
+			continue
+		}
+		if event.Type == watch.Deleted {
+			obj = nil
+		}
+		if err := f.show(obj); f.done {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *follower) watch(ctx context.Context) (watch.Interface, error) {
+	if !f.polling {
+		changes, err := f.target.api.Watch(ctx, metav1.ListOptions{
+			FieldSelector:  fields.OneTermEqualSelector("metadata.name", f.target.name).String(),
+			TimeoutSeconds: ptr.To[int64](watchSeconds),
+		})
+		if !apierrors.IsForbidden(err) && !apierrors.IsMethodNotSupported(err) {
+			return changes, err
+		}
+		f.logf("reading %s every %s, since it cannot be watched: %v", f.target, pollInterval, err)
+		f.polling = true
+	}
+	return watch.NewEmptyWatch(), nil
+}
+
+func (f *follower) show(obj *object) error {
+	done, err := f.judge(obj)
+	f.done = done || err != nil
+	return err
+}

@@ -1,0 +1,148 @@
+package action
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/tiphys-io/tiphys/internal/artifact/access"
+	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+const (
+	// maxBody bounds the response, which a condition needs in memory.
+	maxBody      = 16 << 20
+	maxRedirects = 10
+)
+
+// HTTP makes a step's request, once. Whenever a response came it returns a report with the body
+// as the result, even with an error.
+func HTTP(ctx context.Context, step *workflow.HTTPRequest, secrets access.Dir) (*report.Report, error) {
+	c := httpCall{step: step}
+	outputs, err := c.run(ctx, secrets)
+	return outputs, c.redact(err)
+}
+
+type httpCall struct {
+	step    *workflow.HTTPRequest
+	secrets []workflow.HTTPHeader // The headers that came from Secrets, with their values.
+}
+
+func (c *httpCall) run(ctx context.Context, secrets access.Dir) (*report.Report, error) {
+	judge, err := newResponseCheck(c.step)
+	if err != nil {
+		return nil, err
+	}
+	if seconds := ptr.Deref(c.step.TimeoutSeconds, 0); seconds > 0 {
+		var cancel context.CancelFunc
+		limit := time.Duration(min(seconds, math.MaxInt32)) * time.Second
+		ctx, cancel = context.WithTimeoutCause(ctx, limit, fmt.Errorf("no complete response within timeoutSeconds (%d)", seconds))
+		defer cancel()
+	}
+	request, err := c.request(ctx, secrets)
+	if err != nil {
+		return nil, err
+	}
+	response, err := c.client().Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	var body strings.Builder
+	if _, err := io.Copy(&body, io.LimitReader(response.Body, maxBody+1)); err != nil {
+		return nil, fmt.Errorf("read the response, which has status %d: %w", response.StatusCode, err)
+	}
+	if body.Len() > maxBody {
+		return nil, fmt.Errorf("the response, which has status %d, is larger than %d MiB: fetch it as an artifact", response.StatusCode, maxBody>>20)
+	}
+	return &report.Report{Result: ptr.To(resultOf(body.String()))}, judge(response, body.String())
+}
+
+func (c *httpCall) request(ctx context.Context, secrets access.Dir) (*http.Request, error) {
+	body := []byte(c.step.Body)
+	if c.step.BodyFrom != nil {
+		body = c.step.BodyFrom.Bytes
+	}
+	request, err := http.NewRequestWithContext(ctx, c.step.Method, c.step.URL, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	for _, header := range c.step.Headers {
+		if from := header.ValueFrom; from != nil && from.SecretKeyRef != nil {
+			ref := from.SecretKeyRef
+			value, err := secrets.ReadSecret(ref.Name, ref.Key)
+			if errors.Is(err, access.ErrNoSecret) && ptr.Deref(ref.Optional, false) {
+				continue
+			}
+			if err != nil {
+				return nil, fmt.Errorf("header %s: read key %q of Secret %q: %w", header.Name, ref.Key, ref.Name, err)
+			}
+			header.Value = strings.TrimSpace(string(value)) // A Secret made from a file ends in a newline.
+			c.secrets = append(c.secrets, header)
+		}
+		if strings.EqualFold(header.Name, "Host") {
+			request.Host = header.Value
+		} else {
+			request.Header.Add(header.Name, header.Value)
+		}
+	}
+	return request, nil
+}
+
+func (c *httpCall) client() *http.Client {
+	return &http.Client{
+		Transport: &http.Transport{
+			Proxy:             http.ProxyFromEnvironment,
+			ForceAttemptHTTP2: true,
+			DisableKeepAlives: true,
+			TLSClientConfig:   &tls.Config{InsecureSkipVerify: c.step.InsecureSkipVerify},
+		},
+		CheckRedirect: c.redirect,
+	}
+}
+
+// redirect keeps secret headers to the scheme, host and port that the step names.
+func (c *httpCall) redirect(next *http.Request, via []*http.Request) error {
+	if len(via) > maxRedirects {
+		return fmt.Errorf("more than %d redirects", maxRedirects)
+	}
+	first := via[0].URL
+	upgraded := first.Scheme == "http" && next.URL.Scheme == "https"
+	if next.URL.Host != first.Host || next.URL.Scheme != first.Scheme && !upgraded {
+		for _, header := range c.secrets {
+			next.Header.Del(header.Name)
+		}
+	}
+	return nil
+}
+
+// redact is for errors that quote the server, which may have echoed a header.
+func (c *httpCall) redact(err error) error {
+	for _, header := range c.secrets {
+		if err != nil && header.Value != "" && strings.Contains(err.Error(), header.Value) {
+			err = errors.New(strings.ReplaceAll(err.Error(), header.Value, "[secret]"))
+		}
+	}
+	return err
+}
+
+// resultOf keeps the end of a long body, as is done with any step's result.
+func resultOf(body string) string {
+	body = strings.ToValidUTF8(body, string(utf8.RuneError))
+	start := max(0, len(body)-report.MaxValue)
+	for start < len(body) && !utf8.RuneStart(body[start]) {
+		start++
+	}
+	return body[start:]
+}
