@@ -11,7 +11,6 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/util/flowcontrol"
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/podexec"
@@ -33,23 +32,24 @@ type clients struct {
 	detachedAPI *rest.Config
 }
 
-func newClients(base *rest.Config, options *Options) (*clients, error) {
+func newClients(base *rest.Config, options *Options, metrics *requestMetrics) (*clients, error) {
 	unlimited := rest.CopyConfig(base)
 	unlimited.QPS, unlimited.RateLimiter, unlimited.Timeout = -1, nil, 0
 	unlimited.UserAgent = "tiphys-controller"
 	unlimited.DisableCompression = true // on a cluster's network it costs more than it saves
 	unlimited.ContentType = runtime.ContentTypeProtobuf
 	unlimited.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	unlimited.Wrap(metrics.wrap)
 
 	limited := rest.CopyConfig(unlimited)
-	limited.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(float32(options.QPS), options.Burst)
+	limited.RateLimiter = metrics.limiter(options.QPS, options.Burst)
 
 	lease := rest.CopyConfig(unlimited)
 	lease.Timeout = defaultLeaseTiming.renewDeadline / 2 // so that one hung call leaves time for another
 
 	var c clients
 	c.detachedAPI = rest.CopyConfig(unlimited)
-	c.detachedAPI.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(float32(options.QPS), options.Burst)
+	c.detachedAPI.RateLimiter = metrics.limiter(options.QPS, options.Burst)
 	var errs [7]error
 	c.exec, errs[6] = podexec.New(unlimited)
 	c.core, errs[0] = corev1client.NewForConfig(limited)

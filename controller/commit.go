@@ -95,6 +95,7 @@ func (p *pass) writeEnd(ctx context.Context, result *engine.Result, cause error)
 func (p *pass) report(before *workflow.Workflow, result *engine.Result) {
 	p.metrics.statusWrites.WithLabelValues("ok").Inc()
 	p.metrics.statusBytes.Add(float64(len(p.version.Object.Status)))
+	p.metrics.committed(before, result.Workflow)
 	p.events.committed(before, result)
 	p.reportConditions(before, result.Workflow)
 	if before.Status.Phase == "" && p.version.UnknownFields != nil {

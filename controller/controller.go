@@ -53,18 +53,30 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 	if err := options.check(); err != nil {
 		return nil, err
 	}
-	clients, err := newClients(config, &options)
-	if err != nil {
+	c := &Controller{options: options, lease: defaultLeaseTiming, metrics: newMetrics(options.Registerer)}
+	c.settings = newSettings(&c.options)
+	c.events = newEvents(c.settings)
+	c.settings.warn = c.events.configWarning
+	var err error
+	if c.clients, err = newClients(config, &options, c.metrics.requests); err != nil {
 		return nil, fmt.Errorf("creating API clients: %w", err)
 	}
-	informers, err := newInformers(clients, &options)
-	if err != nil {
+	if c.informers, err = c.newInformers(); err != nil {
 		return nil, err
 	}
-	c := &Controller{options: options, lease: defaultLeaseTiming, clients: clients, informers: informers, settings: newSettings(options.Log)}
-	memories := &memories{}
-	c.metrics = newMetrics(options.Registerer, informers, memories)
-	c.events = newEvents(c.settings)
+	for _, add := range []func() error{
+		c.addQueues, c.addReconciler, c.addHandlers, c.addGauges,
+		c.addLocks, c.addCron, c.addHousekeeping, c.addArtifactGC,
+	} {
+		if err := add(); err != nil {
+			return nil, err
+		}
+	}
+	return c, nil
+}
+
+func (c *Controller) addQueues() (err error) {
+	options, clients, informers := &c.options, c.clients, c.informers
 	c.workflows = queue.New[cache.ObjectName](queue.Config{
 		Name: "workflow", Workers: options.WorkflowWorkers, Log: options.Log, Metrics: c.metrics.queues,
 	})
@@ -80,13 +92,15 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 	})
 	c.keeper, err = detached.New(detached.Config{
 		Config: queue.Config{Name: "detached", Workers: options.PodCleanupWorkers, Log: options.Log, Metrics: c.metrics.queues},
-		API:    clients.detachedAPI, Namespace: options.ManagedNamespace,
+		API:    clients.detachedAPI, Namespace: func() string { return options.ManagedNamespace },
 		Owners: owners{cache: informers.workflows.GetStore(), client: clients.cleanupWorkflows},
 	})
-	if err != nil {
-		return nil, err
-	}
-	resolve := options.ResolveEntrypoint
+	return err
+}
+
+func (c *Controller) addReconciler() error {
+	clients, informers := c.clients, c.informers
+	resolve := c.options.ResolveEntrypoint
 	if resolve == nil {
 		resolve = entrypoint.Registry(clients.core)
 	}
@@ -94,19 +108,30 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 		options: &c.options, clock: clock.RealClock{}, core: clients.core, client: clients.workflows,
 		workflows: informers.workflows.GetStore(), pods: informers.pods.GetIndexer(),
 		queue: c.workflows, cleanup: c.cleanup, entrypoints: entrypoint.NewCache(resolve),
-		keeper: c.keeper, execs: execs.New(clients.exec, c.workflows.Add), memories: memories,
+		keeper: c.keeper, execs: execs.New(clients.exec, c.workflows.Add), memories: &memories{},
 		settings: c.settings, events: c.events, metrics: c.metrics,
 	}
-	for _, add := range []func() error{c.addHandlers, c.addLocks, c.addCron, c.addHousekeeping, c.addArtifactGC} {
-		if err := add(); err != nil {
-			return nil, err
-		}
-	}
-	return c, nil
+	c.settings.listeners = append(c.settings.listeners, func() { c.reconciler.podLimiter() })
+	return nil
 }
 
-// Run runs workflows until ctx ends, or returns an error when it loses its lease. It may be called once.
+// Run runs workflows until ctx ends. It returns an error if the config map is
+// unusable at the start, or when it loses its lease. It may be called once.
 func (c *Controller) Run(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+	// The config map comes first, even on a standby: it names the lease, and says what to watch.
+	configMap := c.informers.configMap
+	running.Go(func() { configMap.RunWithContext(ctx) })
+	if !cache.WaitFor(ctx, "", configMap.HasSyncedChecker()) {
+		return nil
+	}
+	if err := c.settings.load(configMap.GetStore()); err != nil {
+		return err
+	}
+	running.Go(func() { c.settings.follow(ctx, configMap.GetStore()) })
 	if !c.options.LeaderElection {
 		c.lead(ctx)
 		return nil
@@ -134,15 +159,12 @@ func (c *Controller) lead(ctx context.Context) {
 	defer c.reconciler.execs.Close()
 	running.Go(func() { c.keeper.Watch(ctx) })
 	defer c.events.start(c.clients.eventCore)()
-	for _, informer := range c.informers.all() {
-		running.Go(func() { informer.RunWithContext(ctx) })
-	}
-	running.Go(func() { c.settings.run(ctx, c.informers.configMap.GetStore()) })
+	running.Go(func() { c.informers.workflows.RunWithContext(ctx) })
+	running.Go(func() { c.informers.pods.RunWithContext(ctx) })
 	for _, watcher := range c.watchers {
 		running.Go(func() { watcher(ctx) })
 	}
 	if cache.WaitForCacheSync(ctx.Done(), c.handlersSynced...) {
-		c.settings.reload(c.informers.configMap.GetStore())
 		for _, prepare := range c.preparations {
 			prepare(ctx)
 		}

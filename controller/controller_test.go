@@ -27,10 +27,11 @@ func TestStandbyIsReadyDoesNothingAndTakesOver(t *testing.T) {
 	w.submit("wf", threeSteps)
 	w.awaitPods("wf", 1)
 	leader.awaitIdle("workflow")
-	if calls := standby.seen(""); len(calls) != len(standby.seen("GET leases")) {
-		t.Errorf("the standby did more than read the lease: %v", calls)
+	if calls := standby.seen(""); len(calls) != len(standby.seen("GET leases", "WATCH configmaps", "LIST configmaps")) {
+		t.Errorf("the standby did more than read the lease and its config map: %v", calls)
 	}
 
+	const leaseName = "workflow-controller"
 	leases := standby.clients.leases.Leases(w.namespace)
 	before, err := leases.Get(t.Context(), leaseName, metav1.GetOptions{})
 	w.must(err)

@@ -52,6 +52,9 @@ func (p *pass) createPods(ctx context.Context, pods []*corev1.Pod, advanced bool
 	refused := func(pod *corev1.Pod) int { return len(m.facts.CreateErrors[pod.Name].Message) }
 	slices.SortStableFunc(pods, func(a, b *corev1.Pod) int { return cmp.Compare(min(refused(a), 1), min(refused(b), 1)) })
 
+	if pods = pods[:p.allowance(len(pods))]; len(pods) == 0 {
+		return 0
+	}
 	outcomes := p.createAll(ctx, pods)
 	now, waits := p.clock.Now(), false
 	for i, outcome := range outcomes {

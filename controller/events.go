@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
@@ -36,8 +37,25 @@ func eventKey(e *corev1.Event) string { return string(e.InvolvedObject.UID) + e.
 
 // start begins sending. The function that it returns must come after the last call to committed.
 func (e *events) start(client corev1client.EventsGetter) (stop func()) {
-	e.broadcaster.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: client.Events("")})
+	e.broadcaster.StartRecordingToSink(eventSink{&corev1client.EventSinkImpl{Interface: client.Events("")}})
 	return e.broadcaster.Shutdown
+}
+
+// eventSink drops without a word what is meant for a namespace that is going or has gone.
+type eventSink struct{ record.EventSink }
+
+func (s eventSink) Create(event *corev1.Event) (*corev1.Event, error) {
+	created, err := s.EventSink.Create(event)
+	if apierrors.IsNotFound(err) || terminating(err) {
+		return event, nil
+	}
+	return created, err
+}
+
+func (e *events) configWarning(configMap *corev1.ConfigMap, reason, message string) {
+	e.recorder.Event(&corev1.ObjectReference{
+		APIVersion: "v1", Kind: "ConfigMap", Namespace: configMap.Namespace, Name: configMap.Name, UID: configMap.UID,
+	}, corev1.EventTypeWarning, reason, message)
 }
 
 func referenceTo(wf *workflow.Workflow) *corev1.ObjectReference {

@@ -62,6 +62,7 @@ func (p *pass) step() (result engine.Result) {
 	defer func() {
 		if r := recover(); r != nil {
 			p.log().WithField("stack", string(debug.Stack())).Errorf("The engine panicked: %v", r)
+			p.metrics.errors.WithLabelValues("OperationPanic").Inc()
 			message := fmt.Sprintf("internal error, please report it: %v", r)
 			if p.input.Workflow.Status.Phase.Finished() {
 				result = engine.Abandon(p.input, message)

@@ -60,6 +60,10 @@ func (c *Controller) podChanged(before, after *corev1.Pod) {
 		c.workflows.Add(indexes.WorkflowOf(before))
 		return
 	}
+	// A pod that is first seen past Pending was counted by whoever led before.
+	if phase := after.Status.Phase; before == nil && phase == corev1.PodPending || before != nil && before.Status.Phase != phase {
+		c.metrics.podPhases.WithLabelValues(string(phase), after.Namespace).Inc()
+	}
 	name := indexes.WorkflowOf(after)
 	c.workflows.Add(name)
 	c.cleanup.CheckOwner(name, workflow.OwnerUID(after))

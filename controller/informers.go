@@ -3,11 +3,14 @@ package controller
 import (
 	"context"
 	"errors"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
@@ -16,31 +19,30 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
-// Objects with an instance ID are another controller's. A released pod drops out of the watch, and so of memory.
-const (
-	workflowSelector = "!" + workflow.LabelInstanceID
-	podSelector      = workflowSelector + "," + workflow.LabelWorkflow + "," + workflow.LabelCompleted + "=false"
-)
+// A released pod drops out of the watch, and so of memory.
+const podSelector = workflow.LabelWorkflow + "," + workflow.LabelCompleted + "=false"
 
 // informers never resync: nothing depends on seeing an object twice.
 type informers struct {
 	workflows, pods, configMap cache.SharedIndexInformer
 }
 
-func newInformers(clients *clients, options *Options) (*informers, error) {
-	core := clients.cleanupCore.RESTClient()
-	pods := cache.NewFilteredListWatchFromClient(core, "pods", options.ManagedNamespace, func(o *metav1.ListOptions) {
-		o.LabelSelector = podSelector
+func (c *Controller) newInformers() (*informers, error) {
+	core := c.clients.cleanupCore.RESTClient()
+	pods := c.listWatch(func(namespace, instanceSelector string) *cache.ListWatch {
+		return cache.NewFilteredListWatchFromClient(core, "pods", namespace, func(o *metav1.ListOptions) {
+			o.LabelSelector = instanceSelector + "," + podSelector
+		})
 	})
-	configMap := cache.NewListWatchFromClient(core, "configmaps", options.Namespace, fields.OneTermEqualSelector("metadata.name", options.ConfigMap))
+	configMap := cache.NewListWatchFromClient(core, "configmaps", c.options.Namespace, fields.OneTermEqualSelector("metadata.name", c.options.ConfigMap))
 	i := &informers{
-		workflows: cache.NewSharedIndexInformer(clients.cleanupWorkflows.ListWatch(options.ManagedNamespace, workflowSelector), &stored.Object{}, 0, nil),
+		workflows: cache.NewSharedIndexInformer(c.listWatch(c.clients.cleanupWorkflows.ListWatch), &stored.Object{}, 0, nil),
 		pods:      cache.NewSharedIndexInformer(pods, &corev1.Pod{}, 0, indexes.Pods()),
 		configMap: cache.NewSharedIndexInformer(configMap, &corev1.ConfigMap{}, 0, nil),
 	}
 	explain := func(ctx context.Context, reflector *cache.Reflector, err error) {
 		if apierrors.IsNotFound(err) {
-			options.Log.Error("The Workflow CRD is not installed; waiting for it (kubectl apply -k manifests/crds)")
+			c.options.Log.Error("The Workflow CRD is not installed; waiting for it (kubectl apply -k manifests/crds)")
 			return
 		}
 		cache.DefaultWatchErrorHandler(ctx, reflector, err)
@@ -48,8 +50,18 @@ func newInformers(clients *clients, options *Options) (*informers, error) {
 	return i, errors.Join(i.pods.SetTransform(trimPod), i.workflows.SetWatchErrorHandlerWithContext(explain))
 }
 
-func (i *informers) all() []cache.SharedIndexInformer {
-	return []cache.SharedIndexInformer{i.workflows, i.pods, i.configMap}
+// listWatch puts off building a ListWatch until its first use, by when the config map
+// has said which namespace (empty for all) and which instance are this controller's.
+func (c *Controller) listWatch(build func(namespace, instanceSelector string) *cache.ListWatch) *cache.ListWatch {
+	built := sync.OnceValue(func() *cache.ListWatch { return build(c.options.ManagedNamespace, c.settings.instanceSelector()) })
+	return &cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			return built().ListWithContext(ctx, options)
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			return built().WatchWithContext(ctx, options)
+		},
+	}
 }
 
 func trimPod(obj any) (any, error) {

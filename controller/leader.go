@@ -10,12 +10,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 )
-
-// leaseName is Argo's, so that the two controllers exclude each other in one namespace.
-const leaseName = "workflow-controller"
 
 // leaseTiming must leave a leader that cannot renew the time to stop before its lease runs out.
 type leaseTiming struct{ duration, renewDeadline, retryPeriod time.Duration }
@@ -24,6 +22,10 @@ var defaultLeaseTiming = leaseTiming{duration: 15 * time.Second, renewDeadline: 
 
 // elect leads while it holds the lease, and gives the lease up only after all work has stopped.
 func (c *Controller) elect(ctx context.Context) error {
+	leaseName := c.settings.get().LeaseName()
+	if faults := validation.IsDNS1123Subdomain(leaseName); len(faults) > 0 {
+		return fmt.Errorf("the config map's instanceID makes %q the name of the lease: %s", leaseName, faults[0])
+	}
 	host, err := os.Hostname()
 	if err != nil {
 		return fmt.Errorf("naming this candidate: %w", err)

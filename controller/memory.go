@@ -1,6 +1,8 @@
 package controller
 
 import (
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -40,6 +42,7 @@ type memory struct {
 	// createFailures counts the passes in a row whose creates were refused, and createAfter is when to try again.
 	createFailures int
 	createAfter    time.Time
+	turn           turn
 
 	// polls counts the passes in a row that had to list the workflow's pods.
 	polls int
@@ -48,9 +51,10 @@ type memory struct {
 	prepared map[engine.Reference]bool
 	// released is set once our finalizers are off the deleted workflow.
 	released bool
-	// suspension is what was last reported. suspended is the one field that others read.
+	// suspension is what was last reported.
 	suspension suspension
-	suspended  atomic.Bool
+	// These two are for the metrics, and the only fields that others read.
+	suspended, podRunning atomic.Bool
 
 	// done describes the inputs of the last pass, if it left nothing to do before wake.
 	done fingerprint
@@ -136,13 +140,18 @@ func (s *memories) forget(name cache.ObjectName) {
 	delete(s.byName, name)
 }
 
-func (s *memories) countSuspended() (n float64) {
+func (s *memories) names() []cache.ObjectName {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.byName))
+}
+
+// count may look only at a memory's atomic fields.
+func (s *memories) count(match func(*memory) bool) (n float64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, m := range s.byName {
-		if m.suspended.Load() {
-			n++
-		}
+		n += oneIf(match(m))
 	}
 	return n
 }

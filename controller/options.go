@@ -15,10 +15,12 @@ import (
 type Options struct {
 	// Namespace is the controller's own, where its config map and its lease are.
 	Namespace string
-	// ManagedNamespace is the only one whose workflows are run. Empty means all.
+	// ManagedNamespace is the only one whose workflows are run. Empty leaves that to the config map, and then means all.
 	ManagedNamespace string
 	ConfigMap        string
 	LeaderElection   bool
+	// WaivedConfigKeys are keys of the config map to run without, although that loses data or lifts a limit.
+	WaivedConfigKeys []string
 
 	WorkflowWorkers int
 	// QPS and Burst limit the API calls of the workflow workers together.
@@ -82,8 +84,8 @@ func (o *Options) check() error {
 		return errors.New("there must be at least one workflow worker and one pod-cleanup worker")
 	case o.QPS <= 0 || o.Burst < 1 || o.PodCleanupQPS < 0 || o.PodCleanupBurst < 0:
 		return errors.New("QPS and burst must be positive")
-	case o.ExecutorImage == "":
-		return errors.New("the executor's image must be named")
+	case o.ExecutorImage == "" || o.AgentImage == "":
+		return errors.New("the executor's image and the agent's must be named")
 	}
 	return nil
 }

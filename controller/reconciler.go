@@ -44,6 +44,7 @@ type reconciler struct {
 	events      *events
 	metrics     *metrics
 	memories    *memories
+	throttle    throttle
 }
 
 // pass is one attempt to move one workflow on.
@@ -74,7 +75,12 @@ func (r *reconciler) sync(ctx context.Context, name cache.ObjectName) error {
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
 	p := &pass{reconciler: r, name: name, memory: r.memories.get(name, cached.UID)}
+	start := r.clock.Now()
 	err := p.run(ctx, cached)
+	if p.version != nil {
+		r.metrics.passTime.Observe(r.clock.Since(start).Seconds())
+		p.memory.podRunning.Store(p.version.Workflow.Status.FindCondition(workflow.ConditionPodRunning) != nil)
+	}
 	if !p.wake.IsZero() {
 		r.queue.AddAfter(name, p.wake.Sub(r.clock.Now()))
 	}
@@ -103,7 +109,7 @@ func (p *pass) run(ctx context.Context, cached *stored.Object) error {
 	case workflow.IsForced(obj.Meta()):
 		return p.force(ctx, obj)
 	}
-	if next := m.pace.nextPass(); p.clock.Now().Before(next) {
+	if next := p.notBefore(obj); p.clock.Now().Before(next) {
 		p.wakeAt(next)
 		return nil
 	}
@@ -135,6 +141,14 @@ func (p *pass) run(ctx context.Context, cached *stored.Object) error {
 	return nil
 }
 
+// notBefore is the earliest time for a pass: a large workflow rests, and a new one waits out the config map's initialDelay.
+func (p *pass) notBefore(obj *stored.Object) time.Time {
+	if delay := p.settings.get().InitialDelay.Duration; delay > 0 && obj.Labels[workflow.LabelPhase] == "" && obj.DeletionTimestamp == nil {
+		return obj.CreationTimestamp.Add(delay)
+	}
+	return p.memory.pace.nextPass()
+}
+
 var fingerprintSeed = maphash.MakeSeed()
 
 // gather reads the workflow's pods from the cache.
@@ -146,7 +160,7 @@ func (p *pass) gather(obj *stored.Object) (fingerprint, error) {
 	}
 	p.input = engine.Input{
 		Pods: make(map[string]*corev1.Pod, len(pods)), Now: p.clock.Now(), MaxCreates: maxCreates,
-		Settings: engine.Settings{ExecutorImage: p.options.ExecutorImage, PullPolicy: p.options.ExecutorPullPolicy},
+		Settings: p.settings.forEngine(),
 	}
 	seen := fingerprint{workflow: obj.ResourceVersion, pods: uint64(len(p.memory.unseen))}
 	for _, pod := range pods {

@@ -40,20 +40,24 @@ func TestConfigMapIsFollowed(t *testing.T) {
 	}
 	runs("absent", "/from-registry")
 
-	w.configure(map[string]string{"images": "tool: {entrypoint: [/first]}", "sso": "{}"})
+	w.configure(map[string]string{"images": "tool: {entrypoint: [/first]}", "kubeConfig": "secretName: a"})
 	loads("/first")
 	runs("appeared", "/first")
-	c.awaitLog("sso")
+	c.awaitLog("kubeConfig")
 
 	w.configure(map[string]string{"config": "images: {tool: {entrypoint: [/second]}}"})
 	loads("/second")
 	runs("changed", "/second")
 
 	w.configure(map[string]string{"images": "[not, a, map]"})
-	c.awaitLog(`key "images"`)
+	c.awaitLog(`"images"`)
 	runs("invalid", "/second")
 
 	w.must(w.core.ConfigMaps(w.namespace).Delete(t.Context(), DefaultOptions().ConfigMap, metav1.DeleteOptions{}))
+	c.awaitLog("was deleted")
+	runs("deleted", "/second")
+
+	w.configure(nil)
 	loads()
 }
 

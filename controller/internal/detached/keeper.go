@@ -15,12 +15,13 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	policyv1client "k8s.io/client-go/kubernetes/typed/policy/v1"
 	"k8s.io/client-go/metadata"
-	"k8s.io/client-go/metadata/metadatainformer"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
@@ -49,8 +50,8 @@ type Config struct {
 	queue.Config
 	// API carries the keeper's rate limit.
 	API *rest.Config
-	// Namespace is the one to watch, or empty for all.
-	Namespace string
+	// Namespace returns the one to watch, or "" for all. It is not called before Watch.
+	Namespace func() string
 	Owners    queue.Owners
 }
 
@@ -110,9 +111,16 @@ func New(config Config) (*Keeper, error) {
 }
 
 func (k *Keeper) watch(resource schema.GroupVersionResource, selector string, kind engine.ReferenceKind) error {
-	informer := metadatainformer.NewFilteredMetadataInformer(k.metadata, resource, k.config.Namespace, 0,
-		cache.Indexers{byOwner: indexByOwner, byOriginal: indexByOriginal},
-		func(options *metav1.ListOptions) { options.LabelSelector = selector }).Informer()
+	informer := cache.NewSharedIndexInformer(&cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			options.LabelSelector = selector
+			return k.metadata.Resource(resource).Namespace(k.config.Namespace()).List(ctx, options)
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			options.LabelSelector = selector
+			return k.metadata.Resource(resource).Namespace(k.config.Namespace()).Watch(ctx, options)
+		},
+	}, &metav1.PartialObjectMetadata{}, 0, cache.Indexers{byOwner: indexByOwner, byOriginal: indexByOriginal})
 	k.informers[resource] = informer
 	changed := func(item any) {
 		if obj, ok := item.(*metav1.PartialObjectMetadata); ok {
