@@ -44,7 +44,7 @@ func TestSoundAnnotationsAreAccepted(t *testing.T) {
 		{annotations: "~on-delete: echo", main: pod, spec: "arguments: {parameters: [{name: message, value: x}]}"},
 		{annotations: "~on-delete-mode: exec, ~on-delete-target: gone, ~on-delete-timeout: 5m", main: pod},
 		{annotations: byExec + "~on-delete-target: echo", main: plus(command)},
-		{annotations: byExec + "~on-delete-target: extra/side", main: plus(command + ", initContainers: [{name: side, restartPolicy: Always}]")},
+		{annotations: byExec + "~on-delete-target: extra/side", main: plus(command + ", initContainers: [{name: side, image: i, restartPolicy: Always}]")},
 		{annotations: byExec + "~on-delete-target: pod/side", main: plus(command), spec: "podSpecPatch: '{containers: [{name: side}]}'"},
 		{annotations: byExec, main: plus(command), spec: "workflowMetadata: {annotations: {~on-delete-target: '{{workflow.name}}'}}"},
 		{annotations: "~on-delete: gone", main: pod, spec: parameterP + "\nworkflowMetadata: {annotations: {~on-delete: '{{workflow.parameters.p}}'}}"},

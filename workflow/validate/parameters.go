@@ -1,6 +1,7 @@
 package validate
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -18,21 +19,40 @@ func (c *checker) checkParameterNames(path string, parameters []workflow.Paramet
 	}
 	found := make(names, len(parameters))
 	for i := range parameters {
-		switch name := parameters[i].Name; {
-		case name == "":
-			c.add(index(path+".parameters", i)+".name", "is required")
-		case found[name] != nil:
-			c.add(index(path+".parameters", i)+".name", "%q is listed twice", name)
-		case !isWord(name, "-_"):
-			c.add(index(path+".parameters", i)+".name", "%q is not a valid name: use letters, digits, '-' and '_'", name)
+		name := parameters[i].Name
+		if fault := nameFault(name, found[name] != nil); fault != "" {
+			c.add(index(path+".parameters", i)+".name", "%s", fault)
 		}
-		found[parameters[i].Name] = &parameters[i]
+		found[name] = &parameters[i]
 	}
 	return found
 }
 
+// nameFault returns what is wrong with the name of a parameter or an artifact, or "".
+func nameFault(name string, repeated bool) string {
+	switch {
+	case name == "":
+		return "is required"
+	case repeated:
+		return fmt.Sprintf("%q is listed twice", name)
+	case !isWord(name, "-_"):
+		return fmt.Sprintf("%q is not a valid name: use letters, digits, '-' and '_'", name)
+	}
+	return ""
+}
+
+func (c *checker) checkGlobalName(path, name string) {
+	if name == "" || hasTag(name) {
+		return
+	}
+	if fault := nameFault(name, false); fault != "" {
+		c.add(path+".globalName", "%s", fault)
+	}
+}
+
 // checkArguments checks the values that a workflow, a step or a hook passes.
 func (c *checker) checkArguments(path string, arguments *workflow.Arguments, ofWorkflow bool) names {
+	c.checkArtifactArguments(path, arguments.Artifacts, ofWorkflow)
 	found := c.checkParameterNames(path, arguments.Parameters)
 	for i := range arguments.Parameters {
 		p, field := &arguments.Parameters[i], index(path+".parameters", i)
@@ -66,7 +86,8 @@ func (c *checker) checkEnum(path string, p *workflow.Parameter) {
 }
 
 // checkInputs reports the first few inputs of callee that a call leaves with no value.
-func (c *checker) checkInputs(path string, callee *template, arguments names) {
+func (c *checker) checkInputs(path string, callee *template, arguments names, artifacts []workflow.Artifact) {
+	c.checkArtifactInputs(path, callee, artifacts)
 	const most = 10
 	missing := 0
 	for _, name := range callee.required {
@@ -122,9 +143,7 @@ func (c *checker) checkOutputs(t *template, s *scope) {
 			c.checkOutputSource(field+".valueFrom", t, p.ValueFrom)
 			s.checkExpression(field+".valueFrom.expression", p.ValueFrom.Expression)
 		}
-		if !hasTag(p.GlobalName) && !isWord(p.GlobalName, "-_") {
-			c.add(field+".globalName", "%q is not a valid name: use letters, digits, '-' and '_'", p.GlobalName)
-		}
+		c.checkGlobalName(field, p.GlobalName)
 		checkTags(s, field, p)
 	}
 }
@@ -136,6 +155,13 @@ func (c *checker) checkOutputSource(path string, t *template, from *workflow.Val
 	switch {
 	case t.hasMain():
 		kind, fits = "container or script", []string{"path"}
+	case t.ContainerSet != nil:
+		kind, fits = "containerSet", []string{"path"}
+	case t.Resource != nil && t.Resource.Action == "delete":
+		c.add(path, "the action delete leaves no object to take an output from")
+		return
+	case t.Resource != nil:
+		kind, fits = "resource", []string{"jsonPath", "jqFilter"}
 	case t.composite():
 		kind, fits = "steps or dag", []string{"parameter", "expression"}
 	case t.Suspend != nil:
@@ -185,46 +211,4 @@ func (c *checker) withParameters(text string) string {
 		}
 	}
 	return text
-}
-
-// globals are the names under workflow.outputs.parameters.
-type globals struct {
-	names   names
-	dynamic bool // some globalName holds a tag or is in another resource, so any name may exist
-}
-
-func (c *checker) globalOutputs() *globals {
-	if c.globals == nil {
-		c.globals = &globals{names: names{}, dynamic: c.partial || hooksRefer(c.spec.Hooks)}
-		c.globals.gather(c.spec.TemplateDefaults)
-		for i := range c.spec.Templates {
-			c.globals.gather(&c.spec.Templates[i])
-		}
-	}
-	return c.globals
-}
-
-func (g *globals) gather(t *workflow.Template) {
-	if t == nil {
-		return
-	}
-	for i := range t.Outputs.Parameters {
-		if p := &t.Outputs.Parameters[i]; p.GlobalName != "" {
-			g.names[p.GlobalName] = p
-			g.dynamic = g.dynamic || hasTag(p.GlobalName)
-		}
-	}
-	for step := range stepsOf(t) {
-		g.dynamic = g.dynamic || step.TemplateRef != nil || hooksRefer(step.Hooks)
-		g.gather(step.Inline)
-	}
-}
-
-func hooksRefer(hooks map[string]workflow.Hook) bool {
-	for _, hook := range hooks {
-		if hook.TemplateRef != nil {
-			return true
-		}
-	}
-	return false
 }

@@ -3,6 +3,8 @@ package validate
 import (
 	"slices"
 	"strconv"
+	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/yaml"
@@ -27,9 +29,13 @@ func (c *checker) checkParallelism(path string, parallelism *int64) {
 	}
 }
 
-var retryPolicies = []string{
-	string(workflow.RetryAlways), string(workflow.RetryOnFailure),
-	string(workflow.RetryOnError), string(workflow.RetryOnTransientError),
+// checkChoice checks a field that is empty or has one of a few values.
+func (c *checker) checkChoice(path, field, value string, choices ...string) {
+	if value == "" || hasTag(value) || slices.Contains(choices, value) {
+		return
+	}
+	last := len(choices) - 1
+	c.add(path+"."+field, "%q is not %s or %s%s", value, strings.Join(choices[:last], ", "), choices[last], c.hint(value, slices.Values(choices)))
 }
 
 func (c *checker) checkRetry(path string, retry *workflow.RetryStrategy, s *scope) {
@@ -37,9 +43,8 @@ func (c *checker) checkRetry(path string, retry *workflow.RetryStrategy, s *scop
 		return
 	}
 	path += ".retryStrategy"
-	if policy := string(retry.RetryPolicy); policy != "" && !hasTag(policy) && !slices.Contains(retryPolicies, policy) {
-		c.add(path+".retryPolicy", "%q is not Always, OnFailure, OnError or OnTransientError%s", policy, c.hint(policy, slices.Values(retryPolicies)))
-	}
+	c.checkChoice(path, "retryPolicy", string(retry.RetryPolicy),
+		string(workflow.RetryAlways), string(workflow.RetryOnFailure), string(workflow.RetryOnError), string(workflow.RetryOnTransientError))
 	c.checkCount(path, "limit", retry.Limit)
 	s.checkExpression(path+".expression", retry.Expression)
 	if backoff := retry.Backoff; backoff != nil {
@@ -52,7 +57,11 @@ func (c *checker) checkRetry(path string, retry *workflow.RetryStrategy, s *scop
 
 func (c *checker) checkPodSettings(path string, settings *workflow.PodSettings) {
 	refuse(c, path, settings)
-	if patch := settings.PodSpecPatch; patch != "" && !hasTag(patch) {
+	c.checkPodSpecPatch(path, settings.PodSpecPatch)
+}
+
+func (c *checker) checkPodSpecPatch(path, patch string) {
+	if patch != "" && !hasTag(patch) {
 		switch data, err := yaml.YAMLToJSON([]byte(patch)); {
 		case err != nil:
 			c.add(path+".podSpecPatch", "is neither YAML nor JSON: %v", err)
@@ -68,6 +77,16 @@ func (c *checker) checkDuration(path, field string, text workflow.Text) {
 	}
 	if _, err := tmpl.Duration(string(text)); err != nil {
 		c.add(path+"."+field, "%q is not a duration: use a number of seconds, or units as in 90s, 5m or 1h30m", text)
+	}
+}
+
+// checkUnitDuration checks a duration that cannot be a bare number.
+func (c *checker) checkUnitDuration(path, field, text string) {
+	if text == "" || hasTag(text) {
+		return
+	}
+	if _, err := time.ParseDuration(text); err != nil {
+		c.add(path+"."+field, "%q is not a duration: use units, as in 90s, 5m or 1h30m", text)
 	}
 }
 

@@ -94,8 +94,9 @@ func (c *checker) checkMember(s scope) {
 
 	s.passed = true
 	checkTags(&s, m.path+".arguments", &m.Arguments)
+	s.checkArgumentExpressions(m.path, m.Arguments.Artifacts)
 	if m.callee != nil {
-		c.checkInputs(m.path, m.callee, arguments)
+		c.checkInputs(m.path, m.callee, arguments, m.Arguments.Artifacts)
 		c.checkExitClash(m.path, m.callee, m.OnExit, m.Hooks)
 		if m.Inline != nil {
 			c.checkTemplate(m.callee, &s)
@@ -124,12 +125,13 @@ func (c *checker) checkHook(path string, isExit bool, hook workflow.Hook, s scop
 	arguments := c.checkArguments(path+".arguments", &hook.Arguments, false)
 	switch callee := c.findHookCallee(path, &hook); {
 	case callee == nil:
-	case isExit && len(arguments) == 0:
+	case isExit && len(arguments)+len(hook.Arguments.Artifacts) == 0:
 		c.checkExitInputs(path, callee)
 	default:
-		c.checkInputs(path, callee, arguments)
+		c.checkInputs(path, callee, arguments, hook.Arguments.Artifacts)
 	}
 	checkTags(&s, path, &hook)
+	s.checkArgumentExpressions(path, hook.Arguments.Artifacts)
 
 	// The expression is evaluated again and again, so it may watch any sibling.
 	s.member = nil
@@ -151,7 +153,7 @@ func (c *checker) findHookCallee(path string, hook *workflow.Hook) *template {
 func (c *checker) checkExitInputs(path string, callee *template) {
 	if !callee.exitChecked && !c.partial {
 		callee.exitChecked = true
-		c.checkInputs(path, callee, c.parameters)
+		c.checkInputs(path, callee, c.parameters, c.spec.Arguments.Artifacts)
 	}
 }
 

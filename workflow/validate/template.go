@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/defaults"
 )
@@ -21,10 +19,11 @@ type template struct {
 	depth   int // of inline nesting
 	called  bool
 
-	inputs, outputs names
-	required        []string // inputs that a caller must supply
-	hasOnExitTask   bool
-	exitChecked     bool // against spec.arguments, which are the same for every caller
+	inputs, outputs   names
+	required          []string // inputs that a caller must supply
+	requiredArtifacts []string
+	hasOnExitTask     bool
+	exitChecked       bool // against spec.arguments, which are the same for every caller
 }
 
 func (c *checker) prepare(path string, written *workflow.Template) template {
@@ -45,6 +44,11 @@ func (c *checker) prepare(path string, written *workflow.Template) template {
 	}
 	slices.Sort(t.required)
 	t.required = slices.Compact(t.required)
+	for i := range t.Inputs.Artifacts {
+		if a := &t.Inputs.Artifacts[i]; !a.Optional && a.Kind() == "" && a.From == "" {
+			t.requiredArtifacts = append(t.requiredArtifacts, a.Name)
+		}
+	}
 	t.hasOnExitTask = t.DAG != nil && slices.ContainsFunc(t.DAG.Tasks, func(task workflow.Task) bool { return task.Name == "onExit" })
 	return t
 }
@@ -83,31 +87,39 @@ func (c *checker) checkTemplate(t *template, caller *scope) {
 			c.checkValueFrom(index(t.path+".inputs.parameters", i)+".valueFrom", from)
 		}
 	}
+	c.checkInputArtifacts(t)
+	c.checkArchiveLocation(t)
 	c.checkTemplateAnnotations(t)
 	c.checkLimits(t)
 	c.checkRetry(t.path, t.RetryStrategy, s)
 	c.checkPodSettings(t.path, &t.PodSettings)
+	c.checkSynchronization(t.path, t.Synchronization)
+	c.checkMemoize(t.path, t.Memoize)
+	c.checkMetrics(t.path, t.Metrics)
 
 	// Steps, tasks and outputs see other variables; metrics have a language of their own.
 	rest := *t.Template
 	rest.Steps, rest.DAG, rest.Outputs, rest.Metrics = nil, nil, workflow.Outputs{}, nil
-	if _, ok := t.Metadata.Annotations[workflow.AnnotationShutdownCommand]; ok && !t.leaf() {
+	if _, ok := t.Metadata.Annotations[workflow.AnnotationShutdownCommand]; ok && !t.hasMain() {
 		// It comes from the defaults, which mean it for the templates that have a pod.
 		rest.Metadata.Annotations = t.written.Metadata.Annotations
 	}
 	checkTags(s, t.path, &rest)
 
 	switch {
-	case t.Container != nil:
-		c.checkContainers(t, t.path+".container", t.Container)
-	case t.Script != nil:
-		c.checkContainers(t, t.path+".script", &t.Script.Container)
+	case t.hasMain() || t.ContainerSet != nil:
+		c.checkContainers(t)
+	case t.Resource != nil:
+		c.checkResource(t)
+	case t.HTTP != nil:
+		c.checkHTTP(t, s)
 	case t.Steps != nil:
 		s.graph = c.checkSteps(*s)
 	case t.DAG != nil:
 		s.graph = c.checkDAG(*s)
 	}
 	c.checkOutputs(t, s)
+	c.checkOutputArtifacts(t, s)
 }
 
 func (c *checker) checkKind(t *template) {
@@ -132,17 +144,6 @@ func (c *checker) checkKind(t *template) {
 	}
 }
 
-func (c *checker) checkContainers(t *template, path string, main *corev1.Container) {
-	if main.Image == "" {
-		c.add(path+".image", "is required")
-	}
-	for i := range t.InitContainers {
-		if t.InitContainers[i].Name == "" {
-			c.add(index(t.path+".initContainers", i)+".name", "is required")
-		}
-	}
-}
-
 // composite reports whether t calls other templates.
 func (t *template) composite() bool {
 	return t.Steps != nil || t.DAG != nil
@@ -151,6 +152,15 @@ func (t *template) composite() bool {
 // hasMain reports whether t's pod is built around one main container.
 func (t *template) hasMain() bool {
 	return t.Container != nil || t.Script != nil
+}
+
+// hasFiles reports whether t's pod can have artifacts at a path.
+func (t *template) hasFiles() bool {
+	return t.hasMain() || t.ContainerSet != nil || t.Resource != nil
+}
+
+func (t *template) isDaemon() bool {
+	return t.Daemon != nil && *t.Daemon
 }
 
 // leaf reports whether t does work of its own, and so can have a result.

@@ -13,6 +13,15 @@ var unsupported = []feature{
 	lacks("data", "the data template", func(t *workflow.Template) bool { return isPresent(t.Data) }),
 	lacks("plugin", "the plugin template", func(t *workflow.Template) bool { return isPresent(t.Plugin) }),
 
+	lacks("database", "a lock in a database", func(s *workflow.Semaphore) bool { return s.Database != nil }),
+	lacks("database", "a lock in a database", func(m *workflow.Mutex) bool { return m.Database }),
+
+	lacks("artifactory", "the artifactory location", func(l *workflow.ArtifactLocation) bool { return isPresent(l.Artifactory) }),
+	lacks("azure", "the azure location", func(l *workflow.ArtifactLocation) bool { return isPresent(l.Azure) }),
+	lacks("gcs", "the gcs location", func(l *workflow.ArtifactLocation) bool { return isPresent(l.GCS) }),
+	lacks("hdfs", "the hdfs location", func(l *workflow.ArtifactLocation) bool { return isPresent(l.HDFS) }),
+	lacks("oss", "the oss location", func(l *workflow.ArtifactLocation) bool { return isPresent(l.OSS) }),
+
 	lacks("event", "valueFrom.event", func(v *workflow.ValueFrom) bool { return v.Event != "" }),
 
 	lacks("nodeSelector", "running Windows pods", func(p *workflow.PodSettings) bool {

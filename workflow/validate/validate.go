@@ -145,6 +145,9 @@ func (c *checker) checkSpec() {
 	c.checkPodSettings("spec", &spec.PodSettings)
 	c.checkWorkflowMetadata("spec.workflowMetadata", spec.WorkflowMetadata, s)
 	c.checkSharedAnnotations()
+	c.checkSynchronization("spec", spec.Synchronization)
+	c.checkMetrics("spec", spec.Metrics)
+	c.checkHousekeeping()
 
 	// Arguments are data, and may well hold the text of another workflow.
 	rest := *spec
@@ -161,7 +164,7 @@ func (c *checker) checkEntrypoint() {
 		return
 	}
 	if entry := c.findTemplate(field, c.spec.Entrypoint); entry != nil && !c.partial {
-		c.checkInputs(field, entry, c.parameters)
+		c.checkInputs(field, entry, c.parameters, c.spec.Arguments.Artifacts)
 		c.checkExitClash("spec", entry, c.spec.OnExit, c.spec.Hooks)
 	}
 }

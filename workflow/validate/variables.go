@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tiphys-io/tiphys/internal/nearmiss"
+	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
@@ -40,6 +41,18 @@ func (s *scope) declared(name string, among names, missing func() string) string
 		return ""
 	}
 	return fmt.Sprintf("%s %q%s", missing(), name, s.hint(name, maps.Keys(among)))
+}
+
+// declaredArtifact is declared for an artifact, whose name may be followed by one of its fields.
+func (s *scope) declaredArtifact(name string, among []workflow.Artifact, missing string) string {
+	if name, _, _ = strings.Cut(name, "."); name == "" || workflow.FindArtifact(among, name) != nil {
+		return ""
+	}
+	known := make([]string, len(among))
+	for i := range among {
+		known[i] = among[i].Name
+	}
+	return fmt.Sprintf("%s %q%s", missing, name, s.hint(name, slices.Values(known)))
 }
 
 // whole judges a reference that stops at a collection, which only an expression can use.
@@ -77,12 +90,14 @@ func (s *scope) workflowVariable(r reference, name string) string {
 func (s *scope) globalVariable(r reference, name string) string {
 	kind, rest, _ := strings.Cut(name, ".")
 	switch {
-	case kind != "" && kind != "parameters":
+	case kind != "" && !slices.Contains(inputFields, kind):
 		return s.oneOf(kind, inputFields)
 	case rest == "":
 		return whole(r)
 	case s.globalOutputs().dynamic:
 		return ""
+	case kind == "artifacts":
+		return s.declaredArtifact(rest, s.globalOutputs().artifacts, "no output artifact has the globalName")
 	}
 	return s.declared(rest, s.globalOutputs().names, func() string { return "no output has the globalName" })
 }
@@ -90,8 +105,8 @@ func (s *scope) globalVariable(r reference, name string) string {
 func (s *scope) inputVariable(r reference, name string) string {
 	kind, rest, _ := strings.Cut(name, ".")
 	switch {
-	case kind == "artifacts" && len(s.template.Inputs.Artifacts) == 0 && !r.InExpression:
-		return s.template.title() + " has no input artifacts"
+	case kind == "artifacts":
+		return s.declaredArtifact(rest, s.template.Inputs.Artifacts, s.template.title()+" has no input artifact")
 	case kind != "parameters":
 		return s.oneOf(kind, inputFields)
 	}
@@ -99,12 +114,16 @@ func (s *scope) inputVariable(r reference, name string) string {
 }
 
 func (s *scope) outputVariable(r reference, name string) string {
-	rest, isParameter := strings.CutPrefix(name, "parameters.")
+	kind, rest, _ := strings.Cut(name, ".")
 	output, isPath := strings.CutSuffix(rest, ".path")
-	if !isParameter || !isPath || !s.template.leaf() || r.InExpression {
-		return "" // plain text: other tools use this root too
+	switch {
+	case !isPath || !s.template.leaf() || r.InExpression:
+	case kind == "parameters":
+		return s.declared(output, s.template.outputs, func() string { return s.template.title() + " has no output" })
+	case kind == "artifacts":
+		return s.declaredArtifact(output, s.template.Outputs.Artifacts, s.template.title()+" has no output artifact")
 	}
-	return s.declared(output, s.template.outputs, func() string { return s.template.title() + " has no output" })
+	return "" // plain text: other tools use this root too
 }
 
 func (s *scope) podVariable(name string) string {
@@ -205,6 +224,8 @@ func (s *scope) memberField(r reference, producer *member, name string) string {
 		return whole(r)
 	case field != "outputs" && rest != "" && slices.Contains(memberFields, field):
 		return "no such variable"
+	case field == "ip" && producer.callee != nil && !producer.callee.isDaemon() && !r.InExpression:
+		return producer.callee.title() + " is not a daemon, so it has no address"
 	case field != "outputs":
 		return s.oneOf(field, memberFields)
 	}
@@ -217,9 +238,11 @@ func (s *scope) memberField(r reference, producer *member, name string) string {
 	case kind == "result" && output != "":
 		return "a result is text and has no fields; read JSON with an expression and jsonpath"
 	case kind == "result" && !callee.leaf() && !r.InExpression:
-		return callee.title() + " has no result, as it is not a container or a script"
-	case kind == "artifacts" && len(callee.Outputs.Artifacts) == 0:
-		return callee.title() + " has no output artifacts"
+		return callee.title() + " has no result, as it runs nothing itself"
+	case kind == "result" && callee.ContainerSet != nil && !callee.setMayHaveMain() && !r.InExpression:
+		return callee.title() + " has no result, as it has no container named main"
+	case kind == "artifacts" && !strings.HasSuffix(output, "-logs"): // archived logs are not declared
+		return s.declaredArtifact(output, callee.Outputs.Artifacts, callee.title()+" has no output artifact")
 	case kind != "parameters":
 		return ""
 	case output == "" && !producer.Loops():

@@ -1,0 +1,144 @@
+package validate
+
+import (
+	"compress/gzip"
+	"path"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// checkArtifacts checks what any list of artifacts must obey, and then gives each to more.
+func (c *checker) checkArtifacts(parent, list string, artifacts []workflow.Artifact, more func(field string, a *workflow.Artifact)) {
+	if len(artifacts) == 0 {
+		return
+	}
+	seen := make(map[string]bool, len(artifacts))
+	for i := range artifacts {
+		a, field := &artifacts[i], index(parent+list, i)
+		if fault := nameFault(a.Name, seen[a.Name]); fault != "" {
+			c.add(field+".name", "%s", fault)
+		}
+		seen[a.Name] = true
+		if a.From != "" && a.FromExpression != "" {
+			c.add(field, "has both from and fromExpression; keep one")
+		}
+		if a.Mode != nil && (*a.Mode < 0 || *a.Mode > 0o7777) {
+			c.add(field+".mode", "%d is not a file mode: write it in octal, as in 0755", *a.Mode)
+		}
+		c.checkArchive(field, a.Archive)
+		c.checkArtifactGC(field, a.ArtifactGC)
+		c.checkLocation(field, &a.ArtifactLocation)
+		more(field, a)
+	}
+}
+
+func (c *checker) checkArchive(path string, archive *workflow.ArchiveStrategy) {
+	if archive == nil {
+		return
+	}
+	if count(archive.Tar != nil, archive.Zip != nil, archive.None != nil) > 1 {
+		c.add(path+".archive", "takes only one of tar, zip and none")
+	}
+	if tar := archive.Tar; tar != nil && tar.CompressionLevel != nil {
+		if level := *tar.CompressionLevel; level < gzip.HuffmanOnly || level > gzip.BestCompression {
+			c.add(path+".archive.tar.compressionLevel", "%d is not a level of gzip: use 0 to 9", level)
+		}
+	}
+}
+
+func (c *checker) checkArtifactGC(path string, gc *workflow.ArtifactGC) {
+	if gc != nil {
+		c.checkChoice(path, "artifactGC.strategy", gc.Strategy, workflow.ArtifactGCOnCompletion, workflow.ArtifactGCOnDeletion, workflow.ArtifactGCNever)
+	}
+}
+
+// checkArtifactArguments checks the artifacts that a workflow, a step or a hook passes.
+func (c *checker) checkArtifactArguments(path string, artifacts []workflow.Artifact, ofWorkflow bool) {
+	c.checkArtifacts(path, ".artifacts", artifacts, func(field string, a *workflow.Artifact) {
+		switch {
+		case a.Kind() != "":
+			c.checkSource(field, &a.ArtifactLocation)
+		case a.From != "" || a.FromExpression != "" || a.Optional, ofWorkflow && c.partial:
+		default:
+			c.add(field, "artifact %q has no source: set from, fromExpression or a location such as s3, http, git or raw", a.Name)
+		}
+	})
+}
+
+func (c *checker) checkInputArtifacts(t *template) {
+	var taken []string
+	c.checkArtifacts(t.path, ".inputs.artifacts", t.Inputs.Artifacts, func(field string, a *workflow.Artifact) {
+		if a.From != "" {
+			c.add(field+".from", "has no effect on an input; set it on the argument of the step or task")
+		}
+		c.checkSource(field, &a.ArtifactLocation)
+		if !t.hasFiles() {
+			return
+		}
+		place := path.Clean(a.Path)
+		switch mount := t.mountAt(place); {
+		case a.Path == "":
+			c.add(field+".path", "is required: say where the step finds the artifact")
+		case mount != nil:
+			c.add(field+".path", "the volume %q is mounted at %q; choose a path inside it", mount.Name, a.Path)
+		case slices.Contains(taken, place):
+			c.add(field+".path", "%q is also the path of another input", a.Path)
+		}
+		taken = append(taken, place)
+	})
+}
+
+// mountAt returns the main container's mount at a clean path, or nil.
+func (t *template) mountAt(place string) *corev1.VolumeMount {
+	var mounts []corev1.VolumeMount
+	switch {
+	case t.Container != nil:
+		mounts = t.Container.VolumeMounts
+	case t.Script != nil:
+		mounts = t.Script.VolumeMounts
+	case t.ContainerSet != nil:
+		mounts = t.ContainerSet.VolumeMounts
+	}
+	for i := range mounts {
+		if path.Clean(mounts[i].MountPath) == place {
+			return &mounts[i]
+		}
+	}
+	return nil
+}
+
+func (c *checker) checkOutputArtifacts(t *template, s *scope) {
+	c.checkArtifacts(t.path, ".outputs.artifacts", t.Outputs.Artifacts, func(field string, a *workflow.Artifact) {
+		switch {
+		case t.hasFiles() && a.Path == "":
+			c.add(field+".path", "is required: say where the step leaves the artifact")
+		case t.hasFiles():
+			c.checkDestination(field, &a.ArtifactLocation)
+		case t.composite() && a.Path != "" && a.From == "" && a.FromExpression == "":
+			c.add(field+".path", "a steps or dag template has no files; take the artifact from one of its members with from or fromExpression")
+		}
+		c.checkGlobalName(field, a.GlobalName)
+		checkTags(s, field, a)
+		s.checkExpression(field+".fromExpression", a.FromExpression)
+	})
+}
+
+// checkArtifactInputs reports the first artifact of callee that a call leaves with no source.
+func (c *checker) checkArtifactInputs(path string, callee *template, arguments []workflow.Artifact) {
+	for _, name := range callee.requiredArtifacts {
+		if workflow.FindArtifact(arguments, name) == nil {
+			c.add(path, "input artifact %q of %s has no source: pass an argument of that name, or give the input a location or optional: true", name, callee.title())
+			return
+		}
+	}
+}
+
+// checkArgumentExpressions checks the fromExpression of each artifact that is passed.
+func (s *scope) checkArgumentExpressions(path string, artifacts []workflow.Artifact) {
+	for i := range artifacts {
+		s.checkExpression(index(path+".arguments.artifacts", i)+".fromExpression", artifacts[i].FromExpression)
+	}
+}

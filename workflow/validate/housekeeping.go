@@ -1,0 +1,67 @@
+package validate
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// checkHousekeeping checks what the controller creates beside a workflow's pods, and what it deletes after them.
+func (c *checker) checkHousekeeping() {
+	spec := c.spec
+	if gc := spec.PodGC; gc != nil {
+		c.checkChoice("spec.podGC", "strategy", gc.Strategy, "OnPodCompletion", "OnPodSuccess", "OnWorkflowCompletion", "OnWorkflowSuccess")
+		c.checkSelector("spec.podGC.labelSelector", gc.LabelSelector)
+		c.checkUnitDuration("spec.podGC", "deleteDelayDuration", gc.DeleteDelayDuration)
+	}
+	if ttl := spec.TTLStrategy; ttl != nil {
+		c.checkSeconds("spec.ttlStrategy.secondsAfterCompletion", ttl.SecondsAfterCompletion)
+		c.checkSeconds("spec.ttlStrategy.secondsAfterSuccess", ttl.SecondsAfterSuccess)
+		c.checkSeconds("spec.ttlStrategy.secondsAfterFailure", ttl.SecondsAfterFailure)
+	}
+	if gc := spec.ArtifactGC; gc != nil {
+		c.checkArtifactGC("spec", &gc.ArtifactGC)
+		c.checkPodSpecPatch("spec.artifactGC", gc.PodSpecPatch)
+	}
+	if budget := spec.PodDisruptionBudget; budget != nil {
+		if budget.MinAvailable != nil && budget.MaxUnavailable != nil {
+			c.add("spec.podDisruptionBudget", "has both minAvailable and maxUnavailable; keep one")
+		}
+		c.checkSelector("spec.podDisruptionBudget.selector", budget.Selector)
+	}
+	c.checkVolumeClaims(spec)
+}
+
+func (c *checker) checkSeconds(path string, seconds *int32) {
+	if seconds != nil && *seconds < 0 {
+		c.add(path, "must not be negative")
+	}
+}
+
+func (c *checker) checkSelector(path string, selector *metav1.LabelSelector) {
+	if selector == nil || hasTag(selector.String()) {
+		return
+	}
+	if _, err := metav1.LabelSelectorAsSelector(selector); err != nil {
+		c.add(path, "%v", err)
+	}
+}
+
+func (c *checker) checkVolumeClaims(spec *workflow.Spec) {
+	if gc := spec.VolumeClaimGC; gc != nil {
+		c.checkChoice("spec.volumeClaimGC", "strategy", gc.Strategy, "OnWorkflowSuccess", "OnWorkflowCompletion")
+	}
+	seen := map[string]bool{}
+	for i := range spec.VolumeClaimTemplates {
+		name, field := spec.VolumeClaimTemplates[i].Name, index("spec.volumeClaimTemplates", i)+".metadata.name"
+		switch {
+		case name == "":
+			c.add(field, "is required: steps mount the volume by this name")
+		case seen[name]:
+			c.add(field, "%q is listed twice", name)
+		case !hasTag(name):
+			c.checkObjectName(field, name, false)
+		}
+		seen[name] = true
+	}
+}

@@ -1,0 +1,119 @@
+package validate
+
+import (
+	"net/url"
+
+	storeapi "github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// checkLocation checks a location that is read, written or both.
+func (c *checker) checkLocation(path string, l *workflow.ArtifactLocation) {
+	refuse(c, path, l)
+	if count(l.S3 != nil, l.Git != nil, l.HTTP != nil, l.Raw != nil, l.Plugin != nil) > 1 {
+		c.add(path, "takes only one of s3, git, http, raw and plugin")
+	}
+	switch {
+	case l.Git != nil && l.Git.Repo == "":
+		c.add(path+".git.repo", "is required")
+	case l.HTTP != nil:
+		c.checkURL(path+".http.url", l.HTTP.URL)
+		c.checkHeaders(path+".http.headers", l.HTTP.Headers)
+	case l.Plugin != nil:
+		c.checkPlugin(path+".plugin", l.Plugin)
+	}
+}
+
+func (c *checker) checkPlugin(path string, plugin *workflow.PluginArtifact) {
+	if name := plugin.Name; name != workflow.StoreName {
+		if name != "" && !hasTag(name) && c.reachable {
+			c.add(path+".name", "the artifact plugin %q is not supported yet; the built-in store is %q", name, workflow.StoreName)
+		}
+		return
+	}
+	if hasTag(plugin.Configuration) {
+		return
+	}
+	isPackage, err := plugin.IsPackage()
+	if err != nil {
+		c.add(path, "%v", err)
+	}
+	if isPackage && !hasTag(plugin.Key) {
+		if _, err := parsePackage(plugin.Key); err != nil {
+			c.add(path+".key", "%v", err)
+		}
+	}
+}
+
+// parsePackage reads a key, which means the same in every namespace.
+func parsePackage(key string) (storeapi.Ref, error) {
+	return storeapi.ParseRef("default", key)
+}
+
+// namesPackage reports whether l is sure to be a package of the built-in store.
+func namesPackage(l *workflow.ArtifactLocation) bool {
+	if l.Plugin == nil || l.Plugin.Name != workflow.StoreName {
+		return false
+	}
+	isPackage, _ := l.Plugin.IsPackage() // checkPlugin reports a failure
+	return isPackage
+}
+
+// checkSource checks a location that an artifact is read from.
+func (c *checker) checkSource(path string, l *workflow.ArtifactLocation) {
+	if l.Plugin != nil && l.Plugin.Key == "" && l.Plugin.Name == workflow.StoreName && !namesPackage(l) {
+		c.add(path+".plugin.key", "is required")
+	}
+}
+
+// checkDestination checks a location that an artifact is written to.
+func (c *checker) checkDestination(path string, l *workflow.ArtifactLocation) {
+	switch {
+	case l.Git != nil || l.Raw != nil:
+		c.add(path+"."+l.Kind(), "can only be read; an output goes to s3, http or the built-in store")
+	case namesPackage(l):
+		if ref, err := parsePackage(l.Plugin.Key); err == nil && ref.Version == storeapi.Latest {
+			c.add(path+".plugin.key", "publishing a package takes a version, as in %s@1.0.0", ref.Name)
+		}
+	}
+}
+
+func (c *checker) checkArchiveLocation(t *template) {
+	if t.ArchiveLocation == nil || !t.leaf() {
+		return
+	}
+	path := t.path + ".archiveLocation"
+	c.checkLocation(path, t.ArchiveLocation)
+	if namesPackage(t.ArchiveLocation) {
+		c.add(path+".plugin", "is a folder for all of a step's outputs, so it cannot be a package")
+	}
+}
+
+// checkURL does not quote the URL, which may hold a password.
+func (c *checker) checkURL(path, text string) {
+	if hasTag(text) {
+		return
+	}
+	if text == "" {
+		c.add(path, "is required")
+	} else if u, err := url.Parse(text); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		c.add(path, "is not a URL that starts with http:// or https://")
+	}
+}
+
+func (c *checker) checkHeaders(path string, headers []workflow.HTTPHeader) {
+	for i, header := range headers {
+		switch {
+		case header.Name == "":
+			c.add(index(path, i)+".name", "is required")
+		case !hasTag(header.Name) && !isWord(header.Name, httpToken):
+			c.add(index(path, i)+".name", "%q is not the name of a header", header.Name)
+		}
+		if from := header.ValueFrom; from != nil && from.SecretKeyRef != nil && (from.SecretKeyRef.Name == "" || from.SecretKeyRef.Key == "") {
+			c.add(index(path, i)+".valueFrom.secretKeyRef", "needs both name and key")
+		}
+	}
+}
+
+// httpToken is what HTTP allows in a method or a header's name, beside letters and digits.
+const httpToken = "!#$%&'*+-.^_`|~"

@@ -1,0 +1,97 @@
+package validate
+
+import (
+	"strings"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// These are the features through which a workflow shares something with others: locks, caches and metrics.
+
+func (c *checker) checkSynchronization(path string, locks *workflow.Synchronization) {
+	if locks == nil {
+		return
+	}
+	for i := range locks.Semaphores {
+		semaphore, field := &locks.Semaphores[i], index(path+".synchronization.semaphores", i)
+		refuse(c, field, semaphore)
+		if ref := semaphore.ConfigMapKeyRef; semaphore.Database == nil && (ref == nil || ref.Name == "" || ref.Key == "") {
+			c.add(field+".configMapKeyRef", "needs both name and key")
+		}
+	}
+	for i := range locks.Mutexes {
+		mutex, field := &locks.Mutexes[i], index(path+".synchronization.mutexes", i)
+		refuse(c, field, mutex)
+		if mutex.Name == "" {
+			c.add(field+".name", "is required")
+		}
+	}
+}
+
+func (c *checker) checkMemoize(path string, memoize *workflow.Memoize) {
+	if memoize == nil {
+		return
+	}
+	path += ".memoize"
+	switch key := memoize.Key; {
+	case key == "":
+		c.add(path+".key", "is required")
+	case !hasTag(key) && (key[0] == '-' || !isWord(key, "-")):
+		c.add(path+".key", "%q is not a valid key: use letters, digits and '-', and do not start with '-'", key)
+	}
+	if cache := memoize.Cache; cache == nil || cache.ConfigMap == nil || cache.ConfigMap.Name == "" {
+		c.add(path+".cache.configMap.name", "is required")
+	} else if !hasTag(cache.ConfigMap.Name) {
+		c.checkObjectName(path+".cache.configMap.name", cache.ConfigMap.Name, false)
+	}
+	c.checkUnitDuration(path, "maxAge", memoize.MaxAge)
+}
+
+// checkMetrics leaves their tags alone: one that has no value costs the sample, not the workflow.
+func (c *checker) checkMetrics(path string, metrics *workflow.Metrics) {
+	if metrics == nil {
+		return
+	}
+	for i := range metrics.Prometheus {
+		metric, field := &metrics.Prometheus[i], index(path+".metrics.prometheus", i)
+		c.checkMetricName(field+".name", metric.Name)
+		if metric.Help == "" {
+			c.add(field+".help", "is required")
+		}
+		for j, label := range metric.Labels {
+			c.checkMetricName(index(field+".labels", j)+".key", label.Key)
+		}
+		c.checkMetricValue(field, metric)
+	}
+}
+
+func (c *checker) checkMetricName(path, name string) {
+	switch {
+	case name == "":
+		c.add(path, "is required")
+	case !hasTag(name) && (!isWord(name, "_") || '0' <= name[0] && name[0] <= '9'):
+		c.add(path, "%q is not a valid name: use letters, digits and '_', and do not start with a digit", name)
+	}
+}
+
+func (c *checker) checkMetricValue(path string, metric *workflow.Metric) {
+	var value string
+	switch {
+	case count(metric.Gauge != nil, metric.Counter != nil, metric.Histogram != nil) != 1:
+		c.add(path, "takes exactly one of gauge, counter and histogram")
+		return
+	case metric.Counter != nil:
+		path, value = path+".counter", metric.Counter.Value
+	case metric.Histogram != nil:
+		path, value = path+".histogram", metric.Histogram.Value
+	default:
+		path, value = path+".gauge", metric.Gauge.Value
+		c.checkChoice(path, "operation", metric.Gauge.Operation, "Set", "Add", "Sub")
+		if realtime := metric.Gauge.Realtime; realtime != nil && *realtime && strings.Contains(value, "resourcesDuration.") {
+			c.add(path+".value", "resourcesDuration is only known at the end, so it cannot be realtime")
+		}
+	}
+	if value == "" {
+		c.add(path+".value", "is required")
+	}
+}
