@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/nearmiss"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/defaults"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 	"github.com/tiphys-io/tiphys/workflow/validate"
 )
@@ -22,8 +24,7 @@ import (
 // maxName leaves room for "-" and a slot's ten digits in a workflow's name.
 const maxName = 52
 
-// Check returns the reasons why a CronWorkflow cannot run, or nil. It does not
-// look into spec.workflowSpec: validate the result of Workflow for that.
+// Check returns the reasons why a CronWorkflow cannot run, or nil. It leaves spec.workflowSpec to CheckWorkflow.
 func Check(cron *workflow.CronWorkflow) validate.Problems {
 	_, problems := parseTimetable(cron)
 	add := func(path, format string, args ...any) {
@@ -52,6 +53,32 @@ func Check(cron *workflow.CronWorkflow) validate.Problems {
 		}
 	}
 	return append(problems, checkMetadata(spec.WorkflowMetadata)...)
+}
+
+// CheckWorkflow returns the reasons why a CronWorkflow's workflows could not run, or nil,
+// with the fields named as in the CronWorkflow. The controller's defaults and the resources may be nil.
+func CheckWorkflow(cron *workflow.CronWorkflow, under *workflow.Workflow, resources validate.Resources) validate.Problems {
+	wf := Workflow(cron, time.Time{})
+	wf.Name = "cron" // Check judges the real one
+	if under != nil && wf.Spec.WorkflowTemplateRef == nil {
+		spec, err := defaults.MergeSpec(&wf.Spec, &under.Spec)
+		if err != nil {
+			return validate.Problems{{Field: "spec.workflowSpec", Message: err.Error()}}
+		}
+		wf.Spec = *spec
+	}
+	problems := validate.WithResources(wf, resources)
+	for i := range problems {
+		if problems[i].In.Name != "" {
+			continue
+		}
+		if rest, ok := strings.CutPrefix(problems[i].Field, "spec"); ok {
+			problems[i].Field = "spec.workflowSpec" + rest
+		} else if rest, ok := strings.CutPrefix(problems[i].Field, "metadata"); ok {
+			problems[i].Field = "spec.workflowMetadata" + rest
+		}
+	}
+	return problems
 }
 
 const stopField = "spec.stopStrategy.expression"

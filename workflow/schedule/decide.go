@@ -3,6 +3,7 @@ package schedule
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,8 +16,10 @@ import (
 // Input is all that a decision depends on. Decide changes none of it.
 type Input struct {
 	Cron *workflow.CronWorkflow
-	// Invalid is what is wrong with the spec beyond what Check finds, or nil.
+	// Invalid says why the spec could not be decoded, or is nil.
 	Invalid error
+	// Defaults are the controller's workflowDefaults, or nil.
+	Defaults *workflow.Workflow
 	// Children are the workflows that it owns. An active one that is missing here is taken to be deleted.
 	Children []Child
 	// Failure is set if the workflow of the claimed slot could not be created.
@@ -59,8 +62,9 @@ func Decide(in Input) Decision {
 	cron.ObjectMeta, cron.Status = *in.Cron.ObjectMeta.DeepCopy(), *in.Cron.Status.DeepCopy()
 	d := Decision{Cron: &cron, Cursor: Cursor{schedules: fingerprint(&cron.Spec), seen: in.Now, declined: in.Cursor.declined}}
 	d.account(in.Children, in.Failure)
-	if err := d.checkSpec(in.Invalid); err != nil {
+	if err := d.checkSpec(in); err != nil {
 		d.setCondition(workflow.ConditionSpecError, err.Error())
+		d.Cursor = Cursor{} // nothing wakes it, so the slots until it is mended count as missed
 	} else {
 		d.clearCondition(workflow.ConditionSpecError)
 		d.Surplus = surplus(&cron.Spec, in.Children)
@@ -98,7 +102,9 @@ func (d *Decision) account(children []Child, failure *Failure) {
 		}
 	}
 	status.Active = active
-	if failure != nil {
+	// Only a slot's first passing failure is stored: each write brings another try, which would defeat the backoff.
+	told := func(c workflow.Condition) bool { return strings.HasPrefix(c.Message, slotMessage(slot, "")) }
+	if failure != nil && (failure.Permanent || !slices.ContainsFunc(status.Conditions, told)) {
 		d.setCondition(workflow.ConditionSubmissionError, slotMessage(slot, failure.Message))
 	}
 	for _, child := range children { // submitted by a client, or retried
@@ -109,11 +115,14 @@ func (d *Decision) account(children []Child, failure *Failure) {
 }
 
 // checkSpec also applies the stop strategy, which can only be found faulty by trying it.
-func (d *Decision) checkSpec(invalid error) error {
-	if invalid != nil {
-		return invalid
+func (d *Decision) checkSpec(in Input) error {
+	if in.Invalid != nil {
+		return in.Invalid
 	}
 	if problems := Check(d.Cron); problems != nil {
+		return problems
+	}
+	if problems := CheckWorkflow(d.Cron, in.Defaults, nil); problems != nil {
 		return problems
 	}
 	stop, err := scope{d.Cron}.shouldStop()
@@ -130,6 +139,7 @@ func (d *Decision) checkSpec(invalid error) error {
 func (d *Decision) schedule(in Input) {
 	cron := d.Cron
 	if cron.IsStopped() {
+		d.Cursor = Cursor{}
 		return
 	}
 	// A suspended CronWorkflow wakes too, so that its cursor passes each slot.
@@ -140,7 +150,15 @@ func (d *Decision) schedule(in Input) {
 		return
 	}
 	slot := slots.latest(floor(in), in.Now)
-	if slot.IsZero() || cron.IsSuspended() || !d.wanted(slot) {
+	if slot.IsZero() {
+		return
+	}
+	// Argo's controller creates a workflow first and records its slot afterwards, unless it is stopped in between.
+	if slices.ContainsFunc(in.Children, func(child Child) bool { return child.Name == childName(cron, slot) }) {
+		d.take(slot)
+		return
+	}
+	if cron.IsSuspended() || !d.wanted(slot) {
 		return
 	}
 	if cron.Spec.ConcurrencyPolicy == workflow.ConcurrencyForbid && len(cron.Status.Active) > 0 {
@@ -149,9 +167,13 @@ func (d *Decision) schedule(in Input) {
 		}
 		return
 	}
-	cron.Status.LastScheduledTime = &metav1.Time{Time: slot}
+	d.take(slot)
 	cron.Status.Active = append(cron.Status.Active, reference(cron, Child{Name: childName(cron, slot)}))
-	metav1.SetMetaDataAnnotation(&cron.ObjectMeta, workflow.AnnotationLastUsedSchedule, d.Cursor.schedules)
+}
+
+func (d *Decision) take(slot time.Time) {
+	d.Cron.Status.LastScheduledTime = &metav1.Time{Time: slot}
+	metav1.SetMetaDataAnnotation(&d.Cron.ObjectMeta, workflow.AnnotationLastUsedSchedule, d.Cursor.schedules)
 }
 
 // floor returns the time up to which slots are past running.

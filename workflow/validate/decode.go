@@ -25,6 +25,14 @@ func DecodeSpec(raw []byte) (spec workflow.Spec, problems, unknown Problems) {
 	return spec, problems, unknown
 }
 
+// DecodeCronSpec is DecodeSpec for the spec of a CronWorkflow.
+func DecodeCronSpec(raw []byte) (spec workflow.CronSpec, problems, unknown Problems) {
+	if len(raw) > 0 {
+		problems, unknown = decode(raw, "spec", &spec)
+	}
+	return spec, problems, unknown
+}
+
 // Decode is DecodeSpec for a whole manifest. It ignores the status.
 func Decode(raw []byte) (wf *workflow.Workflow, problems, unknown Problems) {
 	var manifest struct {

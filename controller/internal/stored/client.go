@@ -10,10 +10,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
 
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -22,7 +24,7 @@ import (
 const metadataOnly = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1," +
 	"application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
-// Client reads and writes workflows.
+// Client reads and writes workflows and CronWorkflows.
 type Client struct{ rest rest.Interface }
 
 // NewClient returns a client that keeps to the config's rate limit.
@@ -72,17 +74,52 @@ func (c *Client) GetMeta(ctx context.Context, name cache.ObjectName) (*metav1.Ob
 // Update stores a version, provided that the one it was made from is still the
 // current one, and gives it the metadata that the server returns.
 func (c *Client) Update(ctx context.Context, v *Version) error {
+	if err := write(ctx, named(c.rest.Put(), cache.MetaObjectToName(v.Object)), workflow.Kind, v.Object); err != nil {
+		return err
+	}
+	v.Workflow.ObjectMeta = v.Object.ObjectMeta
+	return nil
+}
+
+// Create stores a new workflow, and gives it the metadata that the server returns.
+func (c *Client) Create(ctx context.Context, obj *Object) error {
+	return write(ctx, c.rest.Post().Namespace(obj.Namespace).Resource(workflow.Resource), workflow.Kind, obj)
+}
+
+// Terminate does what `argo terminate` does, provided that the workflow has that UID.
+func (c *Client) Terminate(ctx context.Context, name cache.ObjectName, uid types.UID) error {
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"shutdown":%q}}`, uid, workflow.ShutdownTerminate)
+	return named(c.rest.Patch(types.MergePatchType), name).SetHeader("Accept", metadataOnly).Body(patch).Do(ctx).Error()
+}
+
+// Delete deletes that very version of a workflow, and so none that has since been
+// retried or replaced. It reports whether it did; if not, an event is on its way.
+func (c *Client) Delete(ctx context.Context, obj *Object) (bool, error) {
+	options, err := json.Marshal(&metav1.DeleteOptions{
+		Preconditions:     &metav1.Preconditions{UID: &obj.UID, ResourceVersion: &obj.ResourceVersion},
+		PropagationPolicy: ptr.To(metav1.DeletePropagationBackground),
+	})
+	if err != nil {
+		return false, err
+	}
+	err = named(c.rest.Delete(), cache.MetaObjectToName(obj)).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(options).Do(ctx).Error()
+	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func write(ctx context.Context, request *rest.Request, kind string, obj *Object) error {
 	head, err := json.Marshal(&metav1.PartialObjectMetadata{
-		TypeMeta:   metav1.TypeMeta{APIVersion: workflow.GroupVersion.String(), Kind: workflow.Kind},
-		ObjectMeta: v.Object.ObjectMeta,
+		TypeMeta:   metav1.TypeMeta{APIVersion: workflow.GroupVersion.String(), Kind: kind},
+		ObjectMeta: obj.ObjectMeta,
 	})
 	if err != nil {
 		return err
 	}
-	body := withField(withField(head, "spec", orEmpty(v.Object.Spec)), "status", orEmpty(v.Object.Status))
+	body := withField(withField(head, "spec", orEmpty(obj.Spec)), "status", orEmpty(obj.Status))
 	var reply metav1.PartialObjectMetadata
-	err = named(c.rest.Put(), cache.MetaObjectToName(v.Object)).
-		Param("fieldValidation", metav1.FieldValidationIgnore).
+	err = request.Param("fieldValidation", metav1.FieldValidationIgnore).
 		SetHeader("Accept", metadataOnly).SetHeader("Content-Type", runtime.ContentTypeJSON).
 		Body([]byte(body)).Do(ctx).Into(&reply)
 	if tooLarge(err) {
@@ -92,7 +129,7 @@ func (c *Client) Update(ctx context.Context, v *Version) error {
 		return err
 	}
 	reply.ManagedFields = nil
-	v.Object.ObjectMeta, v.Workflow.ObjectMeta = reply.ObjectMeta, reply.ObjectMeta
+	obj.ObjectMeta = reply.ObjectMeta
 	return nil
 }
 
@@ -104,9 +141,13 @@ func tooLarge(err error) bool {
 
 // ListWatch feeds an informer with the workflows of a namespace, or of all if it is empty.
 func (c *Client) ListWatch(namespace, labelSelector string) *cache.ListWatch {
+	return c.listWatch(workflow.Resource, namespace, labelSelector, (*Object).Trim)
+}
+
+func (c *Client) listWatch(resource, namespace, labelSelector string, trim func(*Object)) *cache.ListWatch {
 	request := func(options metav1.ListOptions) *rest.Request {
 		options.LabelSelector = labelSelector
-		return c.rest.Get().Namespace(namespace).Resource(workflow.Resource).
+		return c.rest.Get().Namespace(namespace).Resource(resource).
 			SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
 	}
 	return &cache.ListWatch{
@@ -116,7 +157,7 @@ func (c *Client) ListWatch(namespace, labelSelector string) *cache.ListWatch {
 				return nil, err
 			}
 			for i := range list.Items {
-				list.Items[i].Trim() // now, so that the pages of a long list do not add up
+				trim(&list.Items[i]) // now, so that the pages of a long list do not add up
 			}
 			return list, nil
 		},
@@ -127,7 +168,7 @@ func (c *Client) ListWatch(namespace, labelSelector string) *cache.ListWatch {
 				return nil, err
 			}
 			reporter := apierrors.NewClientErrorReporter(500, "GET", "ClientWatchDecoding")
-			return watch.NewStreamWatcher(&eventDecoder{body: body, events: json.NewDecoder(body)}, reporter), nil
+			return watch.NewStreamWatcher(&eventDecoder{body: body, events: json.NewDecoder(body), trim: trim}, reporter), nil
 		},
 	}
 }
@@ -137,6 +178,7 @@ func (c *Client) ListWatch(namespace, labelSelector string) *cache.ListWatch {
 type eventDecoder struct {
 	body   io.Closer
 	events *json.Decoder
+	trim   func(*Object)
 }
 
 func (d *eventDecoder) Decode() (watch.EventType, runtime.Object, error) {
@@ -158,7 +200,7 @@ func (d *eventDecoder) Decode() (watch.EventType, runtime.Object, error) {
 		return event.Type, &metav1.Status{Status: metav1.StatusFailure, Code: e.Code, Reason: e.Reason, Message: e.Message, Details: e.Details}, nil
 	}
 	if event.Type != watch.Bookmark {
-		event.Object.Trim()
+		d.trim(&event.Object.Object)
 	}
 	return event.Type, &event.Object.Object, nil
 }

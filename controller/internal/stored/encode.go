@@ -23,16 +23,15 @@ const CompressAbove = 1 << 20
 var ErrTooLarge = errors.New("the workflow is too large to store")
 
 // Next returns the version that follows v once the workflow has become next.
-// Only metadata and status are taken from it, and spec.arguments if asked.
-func (v *Version) Next(next *workflow.Workflow, arguments bool) (*Version, error) {
+// Only metadata and status are taken from it, and the spec if asked.
+func (v *Version) Next(next *workflow.Workflow, spec bool) (*Version, error) {
 	out := &Version{
 		Object:   &Object{ObjectMeta: next.ObjectMeta, Spec: v.Object.Spec},
 		Workflow: next, SpecErr: v.SpecErr, UnknownFields: v.UnknownFields,
 	}
 	var err error
-	if arguments {
-		before, after := workflow.Spec{Arguments: v.Workflow.Spec.Arguments}, workflow.Spec{Arguments: next.Spec.Arguments}
-		if out.Object.Spec, err = rebase(v.Object.Spec, before, after); err != nil {
+	if spec {
+		if out.Object.Spec, err = rebase(v.Object.Spec, v.Workflow.Spec, next.Spec); err != nil {
 			return nil, err
 		}
 	}

@@ -1,4 +1,4 @@
-// Package stored reads and writes workflows as the API server holds them.
+// Package stored reads and writes workflows and CronWorkflows as the API server holds them.
 //
 // A cached workflow keeps its spec and status as JSON. That is small, a
 // malformed one cannot break the list that it is in, and what Tiphys does not
@@ -25,6 +25,8 @@ type Object struct {
 
 	// Summary is set by Trim if the workflow has completed, and is never changed.
 	Summary *Summary `json:"-"`
+	// PodGC is set by Trim if the workflow has a strategy for pod GC, and is never changed.
+	PodGC *workflow.PodGC `json:"-"`
 }
 
 // List is a page of workflows.
@@ -39,7 +41,9 @@ type List struct {
 func (o *Object) DeepCopyObject() runtime.Object { return o.deepCopy() }
 
 func (o *Object) deepCopy() *Object {
-	return &Object{TypeMeta: o.TypeMeta, ObjectMeta: *o.DeepCopy(), Spec: slices.Clone(o.Spec), Status: slices.Clone(o.Status), Summary: o.Summary}
+	clone := *o
+	clone.ObjectMeta, clone.Spec, clone.Status = *o.DeepCopy(), slices.Clone(o.Spec), slices.Clone(o.Status)
+	return &clone
 }
 
 // DeepCopyObject implements runtime.Object.
@@ -68,11 +72,20 @@ func (o *Object) Idle() bool {
 	return o.Completed() && wantsCleanup == slices.Contains(o.Finalizers, workflow.OnDeleteFinalizer)
 }
 
+// Disposable reports whether housekeeping may delete the workflow. One that is not
+// idle still lacks the finalizer that makes its cleanup run.
+func (o *Object) Disposable() bool {
+	return o.Summary != nil && !o.Summary.Unarchived && o.DeletionTimestamp == nil && o.Idle()
+}
+
 // Trim drops what the controller does not use. A completed, idle workflow shrinks to
 // a stub of fixed size, which must never be written back.
 func (o *Object) Trim() {
 	o.TypeMeta = metav1.TypeMeta{}
 	o.ManagedFields = nil // an update that leaves them out keeps them
+	if o.PodGC == nil {
+		o.PodGC = o.readPodGC()
+	}
 	if !o.Completed() {
 		return
 	}

@@ -107,7 +107,7 @@ func TestWatchEventsAreDecodedAndTrimmed(t *testing.T) {
 		{"type":"MODIFIED","object":{"metadata":{"name":"a","labels":{"workflows.argoproj.io/completed":"true"},
 			"annotations":{"tiphys.io/run":"5","note":"long"}},"spec":{},"status":{}}}
 		{"type":"ERROR","object":{"kind":"Status","metadata":{},"status":"Failure","reason":"Expired","code":410}}`))
-	events := watch.NewStreamWatcher(&eventDecoder{body: body, events: json.NewDecoder(body)}, nil)
+	events := watch.NewStreamWatcher(&eventDecoder{body: body, events: json.NewDecoder(body), trim: (*Object).Trim}, nil)
 	defer events.Stop()
 
 	if obj := (<-events.ResultChan()).Object.(*Object); string(obj.Spec) != "7" || obj.ManagedFields != nil {

@@ -1,6 +1,7 @@
 package stored
 
 import (
+	"bytes"
 	"encoding/json"
 	"slices"
 	"strings"
@@ -24,8 +25,6 @@ type Summary struct {
 	ExpiresAt time.Time
 	// Unarchived is set if deleting it would lose what Argo meant to archive.
 	Unarchived bool
-
-	podGC *workflow.PodGC
 }
 
 // summarize skips over the nodes without decoding them. What cannot be read counts as absent.
@@ -34,9 +33,7 @@ func (o *Object) summarize() *Summary {
 	s := &Summary{Phase: workflow.Phase(text("phase")), Unarchived: o.Labels[labelArchiving] == "Pending"}
 	s.StartedAt, _ = time.Parse(time.RFC3339, text("startedAt"))
 	s.FinishedAt, _ = time.Parse(time.RFC3339, text("finishedAt"))
-	spec := o.effectiveSpec()
-	s.podGC = specField[workflow.PodGC](spec, "podGC")
-	if ttl, limited := specField[workflow.TTLStrategy](spec, "ttlStrategy").After(s.Phase); limited && !s.FinishedAt.IsZero() {
+	if ttl, limited := specField[workflow.TTLStrategy](o.effectiveSpec(), "ttlStrategy").After(s.Phase); limited && !s.FinishedAt.IsZero() {
 		s.ExpiresAt = s.FinishedAt.Add(ttl)
 	}
 	return s
@@ -64,12 +61,16 @@ func specField[T any](spec []byte, name string) *T {
 	return value
 }
 
-// PodGC returns the workflow's pod GC policy, or nil. It must not be changed.
-func (o *Object) PodGC() *workflow.PodGC {
-	if o.Summary != nil {
-		return o.Summary.podGC
+// readPodGC runs for each version of each workflow, so it first looks for the field's name alone.
+func (o *Object) readPodGC() *workflow.PodGC {
+	tail := []byte(`GC"`) // its first byte is rare, which makes the search fast
+	if !bytes.Contains(o.Spec, tail) && !bytes.Contains(o.Status, tail) {
+		return nil
 	}
-	return specField[workflow.PodGC](o.effectiveSpec(), "podGC")
+	if policy := specField[workflow.PodGC](o.effectiveSpec(), "podGC"); policy != nil && policy.Strategy != "" {
+		return policy
+	}
+	return nil
 }
 
 // CronOwner returns the name and UID of the CronWorkflow that owns the workflow, or empty ones.

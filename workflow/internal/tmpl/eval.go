@@ -164,6 +164,11 @@ func (r *run) value(name string, s *slot, depth int) (any, error) {
 	case s.children != nil:
 		return r.collect(name, s, depth)
 	case s.state == Present:
+		if scope, ok := r.scope.(typed); ok {
+			if value, ok := scope.Value(name); ok {
+				return value, nil
+			}
+		}
 		return s.text, nil
 	case s.state == Absent:
 		r.absent = name

@@ -30,6 +30,12 @@ type Scope interface {
 	Children(prefix string) []string
 }
 
+// typed is a Scope in which some variables are not text to an expression, but numbers or times.
+type typed interface {
+	// Value is asked only about a variable that is Present.
+	Value(name string) (value any, ok bool)
+}
+
 // Vars is a Scope in which every name is Present or Unknown.
 type Vars map[string]string
 
