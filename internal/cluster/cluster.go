@@ -1,7 +1,7 @@
 // Package cluster runs workflows with no Kubernetes: the embedded control plane, the
 // local node and the controller, as one thing inside the process.
 //
-// The program that imports it is also the executor and the supervisor of its steps.
+// The program that imports it is also the executor, the agent and the supervisor of its steps.
 package cluster
 
 import (
@@ -14,13 +14,13 @@ import (
 
 	"github.com/sirupsen/logrus"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"github.com/tiphys-io/tiphys/controller"
 	"github.com/tiphys-io/tiphys/internal/cluster/controlplane"
 	"github.com/tiphys-io/tiphys/internal/cluster/node"
-	_ "github.com/tiphys-io/tiphys/internal/cluster/takeover" // This binary stands in for the executor's image.
+	_ "github.com/tiphys-io/tiphys/internal/cluster/takeover"         // This binary stands in for the executor's image.
+	_ "github.com/tiphys-io/tiphys/internal/cluster/takeover/asagent" // And for the agent's.
 	"github.com/tiphys-io/tiphys/internal/report"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -58,29 +58,27 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	settings := controller.DefaultOptions()
 	settings.ResolveEntrypoint = noEntrypoint
 
-	local, err := newNode(opts, settings.ExecutorImage)
+	local, err := newNode(opts, settings)
 	if err != nil {
 		return nil, err
 	}
-	plane, err := controlplane.Start(ctx, controlplane.Options{Dir: opts.Dir, Port: opts.Port, Durable: opts.Durable, Logs: local, Exec: local})
+	plane, err := controlplane.Start(ctx, controlplane.Options{
+		Dir: opts.Dir, Port: opts.Port, Durable: opts.Durable, Logs: local, Exec: local, OpenNamespaces: true,
+	})
 	if err != nil {
 		return nil, err
-	}
-	client, err := kubernetes.NewForConfig(plane.Config())
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("set up the node's client: %w", err), plane.Close())
 	}
 	workflows, err := controller.New(plane.Config(), settings)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("set up the controller: %w", err), plane.Close())
 	}
 	c := &Cluster{plane: plane, failed: make(chan error, 2)}
-	c.stopNode = c.background("node", func(ctx context.Context) error { return local.Run(ctx, client) })
+	c.stopNode = c.background("node", func(ctx context.Context) error { return local.Run(ctx, plane.Config()) })
 	c.stopController = c.background("controller", workflows.Run)
 	return c, nil
 }
 
-func newNode(opts Options, executorImage string) (*node.Node, error) {
+func newNode(opts Options, settings controller.Options) (*node.Node, error) {
 	if opts.Dir == "" {
 		return nil, errors.New("the cluster needs a data directory")
 	}
@@ -88,13 +86,16 @@ func newNode(opts Options, executorImage string) (*node.Node, error) {
 	if err != nil {
 		return nil, fmt.Errorf("find this program, which steps run as their executor: %w", err)
 	}
-	const executor = "/" + report.Executable
+	image := func(program string) node.Image {
+		return node.Image{Programs: map[string]string{"/" + program: self}, Entrypoint: []string{"/" + program}}
+	}
 	return node.New(node.Options{
 		Dir:        filepath.Join(opts.Dir, "node"),
 		Hide:       []string{opts.Dir},
 		Unconfined: opts.Unconfined,
 		Images: map[string]node.Image{
-			executorImage: {Programs: map[string]string{executor: self}, Entrypoint: []string{executor}},
+			settings.ExecutorImage: image(report.Executable),
+			settings.AgentImage:    image(report.AgentExecutable),
 		},
 	})
 }

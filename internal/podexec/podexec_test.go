@@ -56,7 +56,7 @@ func newCluster(t *testing.T, unconfined bool) cluster {
 	api := kubernetes.NewForConfigOrDie(plane.Config())
 	var running sync.WaitGroup
 	running.Go(func() {
-		if err := local.Run(t.Context(), api); err != nil {
+		if err := local.Run(t.Context(), plane.Config()); err != nil {
 			t.Error(err)
 		}
 	})

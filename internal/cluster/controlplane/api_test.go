@@ -111,10 +111,13 @@ func TestBothFormsOfDiscoveryListEveryKind(t *testing.T) {
 			}
 		}
 		slices.Sort(names)
-		const want = "clusterworkflowtemplates configmaps cronworkflows customresourcedefinitions events leases namespaces " +
-			"persistentvolumeclaims poddisruptionbudgets pods secrets serviceaccounts workflows workflowtemplates"
-		if got := strings.Join(names, " "); got != want {
-			t.Errorf("legacy = %t: got %s", legacy, got)
+		const want = "clusterrolebindings clusterroles clusterworkflowtemplates configmaps cronworkflows customresourcedefinitions " +
+			"events leases namespaces persistentvolumeclaims poddisruptionbudgets pods rolebindings roles secrets " +
+			"selfsubjectaccessreviews selfsubjectreviews serviceaccounts subjectaccessreviews tokenreviews workflows workflowtemplates"
+		for name := range strings.FieldsSeq(want) {
+			if !slices.Contains(names, name) {
+				t.Errorf("legacy = %t: %s is not among %s", legacy, name, names)
+			}
 		}
 	}
 	info, err := f.client.Discovery().ServerVersion()

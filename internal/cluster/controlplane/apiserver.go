@@ -19,9 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/waitgroup"
 	"k8s.io/apiserver/pkg/admission/plugin/namespace/lifecycle"
-	"k8s.io/apiserver/pkg/authentication/authenticatorfactory"
-	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/apiserver/pkg/authorization/authorizerfactory"
+	"k8s.io/apiserver/pkg/authentication/request/bearertoken"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/openapi"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/filters"
@@ -32,6 +31,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tiphys-io/tiphys/internal/cluster/controlplane/etcdstore"
+	"github.com/tiphys-io/tiphys/internal/cluster/controlplane/identity"
 	"github.com/tiphys-io/tiphys/internal/cluster/controlplane/registry"
 )
 
@@ -39,16 +39,18 @@ import (
 type apiServer struct {
 	*apiserver.CustomResourceDefinitions
 	client    kubernetes.Interface
+	authority *identity.Authority
 	informers informers.SharedInformerFactory
 	requests  waitgroup.SafeWaitGroup
 }
 
-func newAPIServer(etcd *etcdstore.Etcd, loopback *rest.Config, logs LogSource, runner CommandRunner) (*apiServer, error) {
+func newAPIServer(etcd *etcdstore.Etcd, loopback *rest.Config, opts Options) (*apiServer, error) {
 	client, err := kubernetes.NewForConfig(loopback)
 	if err != nil {
 		return nil, fmt.Errorf("create the loopback client: %w", err)
 	}
 	s := &apiServer{client: client, informers: informers.NewSharedInformerFactory(client, 0)}
+	s.authority = identity.New(client, loopback.BearerToken, opts.OpenNamespaces)
 
 	admission, err := lifecycle.NewLifecycle(sets.New(systemNamespaces...))
 	if err != nil {
@@ -58,6 +60,8 @@ func newAPIServer(etcd *etcdstore.Etcd, loopback *rest.Config, logs LogSource, r
 	admission.SetExternalKubeInformerFactory(s.informers)
 
 	generic := newGenericConfig(loopback)
+	generic.Authentication.Authenticator = bearertoken.New(s.authority)
+	generic.Authorization.Authorizer = authorizer.AuthorizerFunc(s.authority.Authorize)
 	generic.AdmissionControl = admission
 	generic.RESTOptionsGetter = etcd.RESTOptions(apiserver.Codecs.LegacyCodec(apiextensionsv1.SchemeGroupVersion))
 	generic.BuildHandlerChainFunc = func(api http.Handler, c *genericapiserver.Config) http.Handler {
@@ -75,7 +79,7 @@ func newAPIServer(etcd *etcdstore.Etcd, loopback *rest.Config, logs LogSource, r
 	if s.CustomResourceDefinitions, err = config.Complete().New(genericapiserver.NewEmptyDelegate()); err != nil {
 		return nil, fmt.Errorf("create the API server: %w", err)
 	}
-	if err := registry.Install(s.GenericAPIServer, etcd.RESTOptions, logs, runner); err != nil {
+	if err := registry.Install(s.GenericAPIServer, etcd.RESTOptions, s.authority, opts.Logs, opts.Exec); err != nil {
 		s.GenericAPIServer.Destroy()
 		return nil, err
 	}
@@ -91,11 +95,6 @@ func newGenericConfig(loopback *rest.Config) *genericapiserver.RecommendedConfig
 	c.MergedResourceConfig = apiserver.DefaultAPIResourceConfigSource()
 	c.EnableProfiling = false
 	c.LongRunningFunc = filters.BasicLongRunningRequestCheck(sets.NewString("watch"), sets.NewString("log", "exec"))
-
-	c.Authentication.Authenticator = authenticatorfactory.NewFromTokens(map[string]*user.DefaultInfo{
-		loopback.BearerToken: {Name: "tiphys", Groups: []string{user.SystemPrivilegedGroup}},
-	}, nil)
-	c.Authorization.Authorizer = authorizerfactory.NewAlwaysAllowAuthorizer()
 
 	// kubectl needs version 2 to validate a List; field management needs version 3.
 	namer := openapi.NewDefinitionNamer(apiserver.Scheme, clientscheme.Scheme)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apiextensionsclient "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
@@ -28,7 +29,7 @@ var systemNamespaces = []string{metav1.NamespaceDefault, "tiphys"}
 
 type definition = apiextensionsv1.CustomResourceDefinition
 
-// bootstrap creates the namespaces and the CRDs, and waits until they can be used.
+// bootstrap creates the namespaces, a role and the CRDs, and waits until they can be used.
 func bootstrap(ctx context.Context, s *apiServer) ([]*definition, error) {
 	for _, name := range systemNamespaces {
 		namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}
@@ -36,6 +37,10 @@ func bootstrap(ctx context.Context, s *apiServer) ([]*definition, error) {
 		if err != nil && !apierrors.IsAlreadyExists(err) {
 			return nil, fmt.Errorf("create namespace %s: %w", name, err)
 		}
+	}
+
+	if _, err := s.client.RbacV1().ClusterRoles().Create(ctx, clusterAdmin(), metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+		return nil, fmt.Errorf("create the role cluster-admin: %w", err)
 	}
 
 	crds, err := embeddedCRDs()
@@ -63,6 +68,14 @@ func bootstrap(ctx context.Context, s *apiServer) ([]*definition, error) {
 		return nil, fmt.Errorf("wait for the API server: %w", err)
 	}
 	return crds, nil
+}
+
+func clusterAdmin() *rbacv1.ClusterRole {
+	all := []string{"*"}
+	return &rbacv1.ClusterRole{
+		ObjectMeta: metav1.ObjectMeta{Name: "cluster-admin"},
+		Rules:      []rbacv1.PolicyRule{{Verbs: all, APIGroups: all, Resources: all}},
+	}
 }
 
 func embeddedCRDs() ([]*definition, error) {

@@ -2,7 +2,8 @@
 // an API server for the workflow CRDs and the core kinds that workflows use, garbage
 // collection and namespace termination. It has no scheduler and runs no pods.
 //
-// It serves TLS on loopback, and the one bearer token that it accepts may do anything.
+// It serves TLS on loopback, to the kubeconfig's token, which may do anything, and to service
+// accounts, which RBAC governs.
 // The Kubernetes libraries log through klog, whose routing is left to the program.
 package controlplane
 
@@ -19,10 +20,12 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
 	"github.com/tiphys-io/tiphys/internal/cluster/controlplane/collector"
 	"github.com/tiphys-io/tiphys/internal/cluster/controlplane/etcdstore"
+	"github.com/tiphys-io/tiphys/internal/cluster/controlplane/identity"
 )
 
 const startTimeout = 2 * time.Minute
@@ -42,6 +45,8 @@ type Options struct {
 	// DisableGC leaves dependents alone when their owners go, and so never completes a
 	// foreground or orphaning deletion.
 	DisableGC bool
+	// OpenNamespaces gives each service account every right in its own namespace.
+	OpenNamespaces bool
 }
 
 // LogSource streams the output of a container. opts.Container always names one of the
@@ -62,6 +67,7 @@ type CommandRunner interface {
 type ControlPlane struct {
 	config     *rest.Config
 	kubeconfig string
+	authority  *identity.Authority
 
 	closers   []func() error // run in reverse
 	closeOnce sync.Once
@@ -102,10 +108,11 @@ func (c *ControlPlane) start(ctx context.Context, opts Options) error {
 		return fmt.Errorf("open the API server's port: %w", err)
 	}
 	c.config = creds.clientConfig(listener.Addr())
-	server, err := newAPIServer(etcd, c.Config(), opts.Logs, opts.Exec)
+	server, err := newAPIServer(etcd, c.Config(), opts)
 	if err != nil {
 		return errors.Join(err, listener.Close())
 	}
+	c.authority = server.authority
 	c.onClose(server.serve(listener, creds.certificate))
 
 	crds, err := bootstrap(ctx, server)
@@ -116,7 +123,7 @@ func (c *ControlPlane) start(ctx context.Context, opts Options) error {
 		return err
 	}
 	c.kubeconfig = filepath.Join(dir, "kubeconfig")
-	return writeKubeconfig(c.kubeconfig, c.config)
+	return writeKubeconfig(c.kubeconfig, c.config, nil)
 }
 
 func (c *ControlPlane) startCollectors(resources []collector.Resource, disableGC bool) error {
@@ -160,6 +167,17 @@ func (c *ControlPlane) Config() *rest.Config { return rest.CopyConfig(c.config) 
 // Kubeconfig returns the path of a kubeconfig file that only its owner can read. Each
 // start rewrites it with new credentials.
 func (c *ControlPlane) Kubeconfig() string { return c.kubeconfig }
+
+// Token returns a credential that stands for the kubeconfig's user before one audience alone.
+func (c *ControlPlane) Token(audience string) (string, error) {
+	return c.authority.AdminToken(audience)
+}
+
+// Advertise rewrites the kubeconfig with one extension of its cluster, given as JSON.
+func (c *ControlPlane) Advertise(name string, value []byte) error {
+	extension := &runtime.Unknown{Raw: value, ContentType: runtime.ContentTypeJSON}
+	return writeKubeconfig(c.kubeconfig, c.config, map[string]runtime.Object{name: extension})
+}
 
 // Close cuts every connection, stops the control plane and unlocks its directory, whose
 // data stays. It may be called more than once.

@@ -12,6 +12,7 @@ import (
 	"net"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -61,11 +62,11 @@ func (c credentials) clientConfig(addr net.Addr) *rest.Config {
 	}
 }
 
-func writeKubeconfig(path string, config *rest.Config) error {
+func writeKubeconfig(path string, config *rest.Config, extensions map[string]runtime.Object) error {
 	const name = "tiphys"
 	content, err := clientcmd.Write(clientcmdapi.Config{
 		Clusters: map[string]*clientcmdapi.Cluster{
-			name: {Server: config.Host, CertificateAuthorityData: config.CAData, DisableCompression: true},
+			name: {Server: config.Host, CertificateAuthorityData: config.CAData, DisableCompression: true, Extensions: extensions},
 		},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: config.BearerToken}},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name, Namespace: "default"}},

@@ -53,7 +53,7 @@ func TestStockKubectlWorks(t *testing.T) {
 		{args: "create -f -", stdin: "apiVersion: v1\nkind: ConfigMap\ndta: {}", want: `unknown field "dta"`, fails: true},
 		{args: "get wf", want: `NAME +STATUS +PROGRESS +AGE +MESSAGE\nhello +Succeeded +1/1`},
 		{args: "get pods", want: `NAME +READY +STATUS +RESTARTS +AGE\nstep +0/1 +Pending +0`},
-		{args: "get cm,secrets,sa,pvc,leases,pdb,ev,wftmpl,cwft,cwf", want: `(?s)token +Opaque +1.*work +Pending +1Gi.*leader +me.*budget +50%`},
+		{args: "get cm,secrets,sa,pvc,leases,pdb,ev,wftmpl,cwft,cwf", want: `(?s)token +Opaque +1.*work +Bound +1Gi.*leader +me.*budget +50%`},
 		{args: "describe pod step", want: `Image: +busybox`},
 		{args: "describe wf hello", want: `Entrypoint: +main`},
 		{args: "explain pod.spec.activeDeadlineSeconds", want: `duration in seconds`},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -33,6 +34,7 @@ type container struct {
 	spec    *corev1.Container
 	role    role
 	state   corev1.ContainerState
+	health  health
 	process *sandbox.Process
 }
 
@@ -63,6 +65,7 @@ func containersOf(pod *corev1.Pod) []*container {
 func (c *container) waiting() bool   { return c.state.Waiting != nil }
 func (c *container) running() bool   { return c.state.Running != nil }
 func (c *container) ended() bool     { return c.state.Terminated != nil }
+func (c *container) ready() bool     { return c.running() && c.health.ready }
 func (c *container) succeeded() bool { return c.ended() && c.state.Terminated.ExitCode == 0 }
 
 func (c *container) letsNextStart() bool {
@@ -70,7 +73,7 @@ func (c *container) letsNextStart() bool {
 	case roleInit:
 		return c.succeeded()
 	case roleSidecar:
-		return !c.waiting()
+		return c.ended() || c.health.started
 	}
 	return true
 }
@@ -84,12 +87,12 @@ func (c *container) finish(state corev1.ContainerStateTerminated) {
 }
 
 func (c *container) status() corev1.ContainerStatus {
-	ready := c.running()
+	ready := c.ready()
 	if c.role == roleInit {
 		ready = c.succeeded()
 	}
 	return corev1.ContainerStatus{
-		Name: c.spec.Name, Image: c.spec.Image, State: c.state, Ready: ready, Started: ptr.To(c.running()),
+		Name: c.spec.Name, Image: c.spec.Image, State: c.state, Ready: ready, Started: ptr.To(c.running() && c.health.started),
 	}
 }
 
@@ -130,8 +133,10 @@ func (r *podRun) launch(c *container, env environment, startedAt metav1.Time) er
 	}
 	limit := messageLimit(len(r.containers))
 	r.setProcess(c.spec.Name, c.process)
+	stopProbes := r.startProbes(c)
 	go func() {
 		code := c.process.Wait()
+		stopProbes()
 		r.setProcess(c.spec.Name, nil)
 		state := corev1.ContainerStateTerminated{ExitCode: int32(code), Reason: "Completed", StartedAt: startedAt, FinishedAt: metav1.Now()}
 		if code != 0 {
@@ -161,9 +166,11 @@ func (r *podRun) sandboxSpec(c *corev1.Container, env environment) (sandbox.Spec
 		return sandbox.Spec{}, err
 	}
 	hostname := hostnameOf(r.bound)
+	defaults := environment{"PATH": r.node.programs.path, "HOSTNAME": hostname}
+	maps.Copy(defaults, r.node.access.env)
 	return sandbox.Spec{
 		Args:       args,
-		Env:        env.list(environment{"PATH": r.node.programs.path, "HOSTNAME": hostname}),
+		Env:        env.list(defaults),
 		WorkingDir: c.WorkingDir,
 		Hostname:   hostname,
 		Hide:       r.node.opts.Hide,

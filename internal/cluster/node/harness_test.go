@@ -28,6 +28,7 @@ var checkSandbox = sync.OnceValue(sandbox.Check)
 type cluster struct {
 	t      *testing.T
 	opts   Options
+	config *rest.Config
 	client kubernetes.Interface
 	pods   typedcorev1.PodInterface
 	node   *Node
@@ -46,7 +47,7 @@ func newCluster(t *testing.T, opts Options) *cluster {
 	must(t, err)
 
 	opts.Dir = filepath.Join(dir, "node")
-	c := &cluster{t: t, opts: opts, client: client, pods: client.CoreV1().Pods(namespace)}
+	c := &cluster{t: t, opts: opts, config: config, client: client, pods: client.CoreV1().Pods(namespace)}
 	c.startNode()
 	t.Cleanup(func() { c.stop() })
 	return c
@@ -75,7 +76,7 @@ func (c *cluster) startNode() {
 	must(c.t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
-	go func() { done <- node.Run(ctx, c.client) }()
+	go func() { done <- node.Run(ctx, c.config) }()
 	c.node, c.stop = node, sync.OnceFunc(func() {
 		cancel()
 		must(c.t, <-done)

@@ -20,6 +20,7 @@ func (d podDir) logs() string                { return filepath.Join(string(d), "
 func (d podDir) log(container string) string { return filepath.Join(d.logs(), container) }
 
 func (d podDir) runtime() string           { return filepath.Join(string(d), "run") }
+func (d podDir) account() string           { return filepath.Join(d.runtime(), "account") }
 func (d podDir) volume(name string) string { return filepath.Join(d.runtime(), "volumes", name) }
 
 func (d podDir) scratch(container string) string {

@@ -1,6 +1,6 @@
 // Package node is the kubelet and the scheduler of the embedded cluster. It runs each pod once, as
 // sandboxed processes of this machine, and reports the status that a kubelet would. It pulls no
-// images and talks to nothing but the API server.
+// images and talks to nothing but the API server and what pods ask it to probe.
 package node
 
 import (
@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
@@ -57,6 +58,7 @@ type Image struct {
 type Node struct {
 	opts     Options
 	programs hostPrograms
+	access   apiAccess // Set by Run, before any pod.
 	logs     logStore
 	slots    chan struct{} // Holds one element for each running pod.
 
@@ -100,7 +102,14 @@ func New(opts Options) (*Node, error) {
 
 // Run runs pods until ctx ends, and returns when every process is gone. If the API server is still
 // up by then, the pods that were cut short are marked Failed; otherwise the next Run does that.
-func (n *Node) Run(ctx context.Context, client kubernetes.Interface) error {
+func (n *Node) Run(ctx context.Context, config *rest.Config) error {
+	client, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return fmt.Errorf("set up the node's client: %w", err)
+	}
+	if n.access, err = newAPIAccess(config, n.opts.Unconfined); err != nil {
+		return err
+	}
 	var tasks sync.WaitGroup
 	onPod := func(obj any) {
 		if w := n.dispatch(obj.(*corev1.Pod), client); w != nil {

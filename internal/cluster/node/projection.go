@@ -49,10 +49,13 @@ func (r *references) project(ctx context.Context, volume *corev1.ProjectedVolume
 		}
 		files = append(files, more...)
 	}
+	return writeFiles(dir, ptr.Deref(volume.DefaultMode, corev1.ProjectedVolumeSourceDefaultMode), files)
+}
+
+func writeFiles(dir string, defaultMode int32, files []projectedFile) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	defaultMode := ptr.Deref(volume.DefaultMode, corev1.ProjectedVolumeSourceDefaultMode)
 	for _, file := range files {
 		if err := file.write(dir, defaultMode); err != nil {
 			return err
@@ -83,8 +86,11 @@ func (r *references) files(ctx context.Context, source corev1.VolumeProjection) 
 		return r.objectFiles(ctx, secretRef(source.Secret.Name), source.Secret.Items, source.Secret.Optional)
 	case source.DownwardAPI != nil:
 		return r.downwardFiles(source.DownwardAPI.Items)
+	case source.ServiceAccountToken != nil:
+		token, err := r.tokenFile(ctx, source.ServiceAccountToken)
+		return []projectedFile{token}, err
 	}
-	return nil, nil // Tokens and certificates: the cluster issues none.
+	return nil, nil // Certificates: the cluster issues none.
 }
 
 func (r *references) objectFiles(ctx context.Context, ref objectRef, items []corev1.KeyToPath, optional *bool) ([]projectedFile, error) {

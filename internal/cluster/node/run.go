@@ -21,7 +21,9 @@ type podRun struct {
 	bound      *corev1.Pod
 	containers []*container // Init containers first.
 	volumes    map[string]volume
+	hasAccount bool // The service account's files are written.
 	exits      chan exit
+	probed     chan probeResult
 
 	startTime       metav1.Time
 	conditions      []corev1.PodCondition
@@ -39,6 +41,7 @@ func newPodRun(w *worker, pod *corev1.Pod) *podRun {
 		containers: containersOf(pod),
 		volumes:    map[string]volume{},
 		exits:      make(chan exit),
+		probed:     make(chan probeResult),
 		startTime:  ptr.Deref(pod.Status.StartTime, metav1.Now()),
 	}
 	if err := checkSupported(pod); err != nil {
@@ -187,6 +190,8 @@ func (r *podRun) await(ctx context.Context) {
 	select {
 	case e := <-r.exits:
 		e.container.finish(e.state)
+	case p := <-r.probed:
+		p.container.health = p.health
 	case <-r.podChanged:
 	case <-dependencyChanged:
 	case <-timer:

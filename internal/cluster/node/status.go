@@ -32,9 +32,10 @@ func (r *podRun) status() corev1.PodStatus {
 	for _, c := range r.containers {
 		initialized = initialized && c.letsNextStart()
 		if c.role == roleMain {
-			ready = ready && c.running()
+			ready = ready && c.ready()
 			status.ContainerStatuses = append(status.ContainerStatuses, c.status())
 		} else {
+			ready = ready && (c.role == roleInit || c.ready())
 			status.InitContainerStatuses = append(status.InitContainerStatuses, c.status())
 		}
 	}

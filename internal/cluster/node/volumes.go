@@ -91,7 +91,7 @@ func (r *podRun) prepareVolumes(ctx context.Context, refs *references) error {
 			r.volumes[mount.Name] = v
 		}
 	}
-	return nil
+	return r.prepareAccount(ctx, refs)
 }
 
 func (r *podRun) prepareVolume(ctx context.Context, refs *references, name string) (volume, error) {
@@ -127,7 +127,7 @@ func (r *podRun) volumeMounts(c *corev1.Container, env environment) ([]sandbox.M
 		}
 		mounts = append(mounts, sandbox.Mount{Source: source, Target: mount.MountPath, ReadOnly: v.readOnly || mount.ReadOnly})
 	}
-	return mounts, nil
+	return append(mounts, r.accountMounts(c)...), nil
 }
 
 // subPath returns sub's place in dir, where it creates a directory if there is nothing. A path or

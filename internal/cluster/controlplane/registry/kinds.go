@@ -10,7 +10,6 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -73,7 +72,7 @@ var events = &kind[*corev1.Event]{
 	shortNames:     []string{"ev"},
 	createOnUpdate: true,
 	ttl:            time.Hour,
-	validName:      func(name string, _ bool) []string { return content.IsPathSegmentName(name) },
+	validName:      pathSegmentName,
 	fields: func(e *corev1.Event) fields.Set {
 		return fields.Set{
 			"involvedObject.apiVersion":      e.InvolvedObject.APIVersion,
@@ -111,8 +110,11 @@ var volumeClaims = &kind[*claim]{
 	setDefaults: func(c *claim) {
 		c.Spec.VolumeMode = cmp.Or(c.Spec.VolumeMode, ptr.To(corev1.PersistentVolumeFilesystem))
 	},
-	prepareCreate: func(c *claim) { c.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimPending} },
-	copyStatus:    func(to, from *claim) { to.Status = from.Status },
+	// The node makes a directory for any claim, so there is nothing to wait for.
+	prepareCreate: func(c *claim) {
+		c.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, AccessModes: c.Spec.AccessModes, Capacity: c.Spec.Resources.Requests}
+	},
+	copyStatus: func(to, from *claim) { to.Status = from.Status },
 	validate: func(c *claim) (errs field.ErrorList) {
 		if len(c.Spec.AccessModes) == 0 {
 			errs = append(errs, field.Required(field.NewPath("spec", "accessModes"), "at least 1 access mode is required"))

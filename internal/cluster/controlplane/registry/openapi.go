@@ -19,6 +19,11 @@ func OpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenAPID
 	for _, k := range kinds {
 		b.define(reflect.TypeOf(k.newList()).Elem())
 	}
+	for _, examples := range questions {
+		for _, example := range examples {
+			b.define(reflect.TypeOf(example).Elem())
+		}
+	}
 	b.define(reflect.TypeFor[corev1.PodExecOptions]())
 	return b.definitions
 }

@@ -5,10 +5,14 @@ package registry
 
 import (
 	"fmt"
+	"maps"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -18,14 +22,18 @@ import (
 	"k8s.io/apiserver/pkg/registry/generic"
 	"k8s.io/apiserver/pkg/registry/rest"
 	genericapiserver "k8s.io/apiserver/pkg/server"
+
+	"github.com/tiphys-io/tiphys/internal/cluster/controlplane/identity"
 )
 
 var (
 	groupVersions = []schema.GroupVersion{
 		corev1.SchemeGroupVersion, coordinationv1.SchemeGroupVersion, policyv1.SchemeGroupVersion,
+		rbacv1.SchemeGroupVersion, authenticationv1.SchemeGroupVersion, authorizationv1.SchemeGroupVersion,
 	}
 	kinds = []servedKind{
 		namespaces, pods, configMaps, secrets, serviceAccounts, events, volumeClaims, leases, disruptionBudgets,
+		roles, roleBindings, clusterRoles, clusterRoleBindings,
 	}
 )
 
@@ -38,7 +46,7 @@ type servedKind interface {
 	storage(*runtime.Scheme, generic.RESTOptionsGetter) (map[string]rest.Storage, error)
 }
 
-// Resources describes what Install serves, without subresources.
+// Resources describes the kinds that Install stores, without subresources.
 func Resources() []metav1.APIResource {
 	resources := make([]metav1.APIResource, len(kinds))
 	for i, k := range kinds {
@@ -49,8 +57,8 @@ func Resources() []metav1.APIResource {
 
 // Install adds the kinds to server, keeping them in the storage that open returns for a
 // codec. logs and runner may be nil.
-func Install(server *genericapiserver.GenericAPIServer, open func(runtime.Codec) generic.RESTOptionsGetter, logs LogSource, runner CommandRunner) error {
-	scheme := newScheme()
+func Install(server *genericapiserver.GenericAPIServer, open func(runtime.Codec) generic.RESTOptionsGetter, authority *identity.Authority, logs LogSource, runner CommandRunner) error {
+	scheme, reviews := newScheme(), reviewStorage(authority)
 	codecs := serializer.NewCodecFactory(scheme)
 	for _, gv := range groupVersions {
 		codec := codecs.CodecForVersions(protobuf.NewSerializer(scheme, scheme), codecs.UniversalDeserializer(), gv, runtime.InternalGroupVersioner)
@@ -58,9 +66,11 @@ func Install(server *genericapiserver.GenericAPIServer, open func(runtime.Codec)
 		if err != nil {
 			return err
 		}
+		maps.Copy(storage, reviews[gv.Group])
 		info := genericapiserver.NewDefaultAPIGroupInfo(gv.Group, scheme, runtime.NewParameterCodec(scheme), codecs)
 		info.VersionedResourcesStorageMap[gv.Version] = storage
 		if gv.Group == corev1.GroupName {
+			storage["serviceaccounts/token"] = accountTokens{authority}
 			storage["pods/log"] = &podLogs{pods: storage["pods"].(rest.Getter), source: logs}
 			storage["pods/exec"] = &podExec{pods: storage["pods"].(rest.Getter), runner: runner}
 			err = server.InstallLegacyAPIGroup(genericapiserver.DefaultLegacyAPIPrefix, &info)
@@ -98,10 +108,16 @@ func newScheme() *runtime.Scheme {
 	utilruntime.Must(corev1.AddToScheme(scheme))
 	utilruntime.Must(coordinationv1.AddToScheme(scheme))
 	utilruntime.Must(policyv1.AddToScheme(scheme))
+	utilruntime.Must(rbacv1.AddToScheme(scheme))
+	utilruntime.Must(authenticationv1.AddToScheme(scheme))
+	utilruntime.Must(authorizationv1.AddToScheme(scheme))
 	utilruntime.Must(addLogOptionsConversion(scheme))
 	utilruntime.Must(addExecOptionsConversion(scheme))
 	for _, k := range kinds {
 		k.register(scheme)
+	}
+	for group, examples := range questions {
+		scheme.AddKnownTypes(schema.GroupVersion{Group: group, Version: runtime.APIVersionInternal}, examples...)
 	}
 	return scheme
 }
