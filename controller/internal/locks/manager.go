@@ -1,0 +1,140 @@
+// Package locks decides who holds each mutex, each slot of a semaphore and each
+// place under the limits on running workflows.
+//
+// It does no I/O and reads no clock. The stored workflows are the record of who
+// holds what; the manager adds only the queues, and the grants that are on their
+// way into a status. So it can be rebuilt from the workflows at any time.
+package locks
+
+import (
+	"sync"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+// Workflow identifies a workflow and gives its place in every queue.
+type Workflow struct {
+	Name     cache.ObjectName
+	UID      types.UID
+	Priority int32
+	// Created is in seconds. Within one, the name decides, so that the order is the same after a restart.
+	Created int64
+}
+
+// State is what is stored of a workflow, and what a pass has decided on the basis of that.
+type State struct {
+	Workflow
+	// Version is the stored resource version. Running and Held describe it.
+	Version string
+	Running bool
+	// Held is keyed by node ID, or "" for the workflow itself.
+	Held map[string]Holding
+	// Taken names those whose grants the pass has put to use, whether or not that is stored.
+	Taken []string
+	// Claims are all that wait.
+	Claims []engine.Claim
+}
+
+// Holding is the locks of one workflow or node.
+type Holding struct {
+	Locks []string
+	// Encloses says that the holder may be unable to finish while another node of its workflow waits.
+	Encloses bool
+}
+
+// Reply answers a claim.
+type Reply struct {
+	Granted bool
+	// Lock stands in the way, and has that Size. It is "" if a limit on running workflows does.
+	Lock string
+	Size Size
+	// Own says that Lock is a mutex that the node's own workflow holds.
+	Own bool
+}
+
+// Manager is safe for concurrent use.
+type Manager struct {
+	sizes Sizes
+	wake  func(cache.ObjectName)
+
+	mu     sync.Mutex
+	owners map[cache.ObjectName]*owner
+	pools
+	queues
+	// ticks numbers claimants, wakes and calls.
+	ticks uint64
+	// asking is the tick of the Ask under way, whose claims are answered without a wake.
+	asking uint64
+}
+
+// New returns a manager that calls wake when a workflow should ask again.
+// Neither wake nor sizes may block or call the manager.
+func New(sizes Sizes, wake func(cache.ObjectName)) *Manager {
+	return &Manager{sizes: sizes, wake: wake, owners: map[cache.ObjectName]*owner{}, pools: newPools(), queues: newQueues()}
+}
+
+// Ask queues the claims that are new and answers all of them. A grant is kept for
+// the claimant until Settle shows that it is stored or no longer wanted.
+func (m *Manager) Ask(wf Workflow, claims []engine.Claim) []Reply {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	o := m.owner(wf)
+	m.asking = m.tick()
+	claimants := make([]*claimant, len(claims))
+	for i, claim := range claims {
+		claimants[i] = m.claimant(o, claim.NodeID)
+		claimants[i].named = m.asking
+		m.claim(claimants[i], claim.Locks)
+	}
+	m.dispatch()
+	m.asking = 0
+	replies := make([]Reply, len(claims))
+	for i, c := range claimants {
+		replies[i] = c.reply()
+	}
+	return replies
+}
+
+// Settle brings the manager in line with the states. Nothing is granted until it
+// has taken in all of them, so one call with every workflow rebuilds it.
+func (m *Manager) Settle(states ...State) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for i := range states {
+		m.settle(m.owner(states[i].Workflow), &states[i])
+	}
+	m.dispatch()
+}
+
+// Forget gives back all that a workflow holds, and withdraws its claims.
+func (m *Manager) Forget(name cache.ObjectName) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if o := m.owners[name]; o != nil {
+		m.evict(o)
+		m.dispatch()
+	}
+}
+
+// Wakes returns a number that changes whenever the workflow is woken.
+func (m *Manager) Wakes(name cache.ObjectName) uint64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if o := m.owners[name]; o != nil {
+		return o.wokenAt
+	}
+	return 0
+}
+
+func (m *Manager) rouse(o *owner) {
+	o.wokenAt = m.tick()
+	m.wake(o.Name)
+}
+
+func (m *Manager) tick() uint64 {
+	m.ticks++
+	return m.ticks
+}

@@ -1,0 +1,210 @@
+package locks
+
+import (
+	"cmp"
+	"slices"
+)
+
+// owner is a workflow that runs, holds or waits. All that run are counted, since a limit may be set at any time.
+type owner struct {
+	Workflow
+	// claimants is nil for a workflow that has never claimed or held a lock.
+	claimants map[string]*claimant
+	waiting   int
+	wokenAt   uint64
+	// running is what is stored. admitted says that the workflow is counted at the gates.
+	running, admitted bool
+}
+
+// claimant is a workflow or one of its nodes.
+type claimant struct {
+	owner *owner
+	node  string
+	// arrived orders the claimants of one workflow. named is the last call that listed its claim.
+	arrived, named uint64
+
+	wants []string
+	// line is set while it waits, and told is what it was last told that it waits for.
+	line *line
+	told *pool
+
+	// promised is set once wants is granted. pinned is the version over which a write may have
+	// recorded that. Such a write can land late, so the promise stands until that version is replaced.
+	promised bool
+	pinned   string
+	stored   Holding
+	// held has the locks that are stored or promised.
+	held []*pool
+}
+
+// ahead orders every queue.
+func ahead(a, b *claimant) bool {
+	if a.owner == b.owner {
+		return a.arrived < b.arrived
+	}
+	x, y := a.owner, b.owner
+	return cmp.Or(cmp.Compare(y.Priority, x.Priority), cmp.Compare(x.Created, y.Created),
+		cmp.Compare(x.Name.Namespace, y.Name.Namespace), cmp.Compare(x.Name.Name, y.Name.Name)) < 0
+}
+
+func (m *Manager) owner(wf Workflow) *owner {
+	o := m.owners[wf.Name]
+	if o != nil && o.UID != wf.UID {
+		m.evict(o)
+		o = nil
+	}
+	if o == nil {
+		o = &owner{Workflow: wf}
+		m.owners[wf.Name] = o
+	}
+	if o.Workflow != wf {
+		m.reorder(o, wf)
+	}
+	return o
+}
+
+// reorder moves a workflow whose priority has changed. No key may change while it is in a queue.
+func (m *Manager) reorder(o *owner, wf Workflow) {
+	var waiters []*claimant
+	for _, c := range o.claimants {
+		if c.line != nil {
+			m.withdraw(c)
+			waiters = append(waiters, c)
+		}
+	}
+	o.Workflow = wf
+	for _, c := range waiters {
+		m.enqueue(c)
+	}
+}
+
+func (m *Manager) claimant(o *owner, node string) *claimant {
+	c := o.claimants[node]
+	if c == nil {
+		if o.claimants == nil {
+			o.claimants = map[string]*claimant{}
+		}
+		c = &claimant{owner: o, node: node, arrived: m.tick()}
+		o.claimants[node] = c
+	}
+	return c
+}
+
+// claim queues a claimant, unless it already waits for those very locks or has been promised them.
+func (m *Manager) claim(c *claimant, locks []string) {
+	if (c.promised || c.line != nil) && slices.Equal(c.wants, locks) {
+		return
+	}
+	m.withdraw(c)
+	c.wants, c.promised = locks, false
+	m.hold(c)
+	m.enqueue(c)
+}
+
+func (m *Manager) settle(o *owner, s *State) {
+	now := m.tick()
+	for _, claim := range s.Claims {
+		m.claimant(o, claim.NodeID).named = now
+	}
+	for node := range s.Held {
+		m.claimant(o, node)
+	}
+	for _, node := range s.Taken {
+		if c := o.claimants[node]; c != nil && c.promised {
+			c.pinned = s.Version
+		}
+	}
+	if self := o.claimants[""]; self != nil && o.running != s.Running {
+		m.withdraw(self) // if it still waits, it is for other things
+	}
+	o.running = s.Running
+	for node, c := range o.claimants {
+		claims := c.named == now
+		if !claims || !slices.Equal(c.stored.Locks, s.Held[node].Locks) {
+			m.withdraw(c)
+		}
+		c.stored = s.Held[node]
+		c.promised = c.promised && (claims || c.pinned == s.Version)
+		m.hold(c)
+		if !claims && !c.promised && len(c.held) == 0 {
+			delete(o.claimants, node)
+		}
+	}
+	for _, claim := range s.Claims {
+		m.claim(o.claimants[claim.NodeID], claim.Locks)
+	}
+	m.admit(o)
+	if !o.admitted && len(o.claimants) == 0 {
+		delete(m.owners, o.Name)
+	}
+}
+
+func (m *Manager) evict(o *owner) {
+	for _, c := range o.claimants {
+		c.promised = false
+	}
+	m.settle(o, &State{})
+}
+
+// hold makes the pools agree with what a claimant has stored or been promised, even beyond their size.
+func (m *Manager) hold(c *claimant) {
+	names := c.stored.Locks
+	if c.promised {
+		names = slices.Concat(names, c.wants)
+	}
+	c.held = slices.DeleteFunc(c.held, func(p *pool) bool {
+		if slices.Contains(names, p.name) {
+			return false
+		}
+		delete(p.holders, c)
+		m.give(p)
+		return true
+	})
+	for _, name := range names {
+		if p := m.lock(name); !p.holders[c] {
+			p.holders[c] = true
+			p.used++
+			c.held = append(c.held, p)
+		}
+	}
+	if c.node == "" {
+		m.admit(c.owner)
+	}
+}
+
+// admit counts a workflow at the gates for as long as it runs or has been told that it may.
+func (m *Manager) admit(o *owner) {
+	self := o.claimants[""]
+	admitted := o.running || self != nil && self.promised
+	if admitted == o.admitted {
+		return
+	}
+	o.admitted = admitted
+	for _, gate := range m.gatesOf(o.Name.Namespace) {
+		if admitted {
+			gate.used++
+		} else {
+			m.give(gate)
+		}
+	}
+}
+
+// reply repeats itself for as long as it stays true, since each new answer costs a write.
+func (c *claimant) reply() Reply {
+	if c.line == nil {
+		return Reply{Granted: true}
+	}
+	for _, p := range c.line.locks() {
+		own := p.mutex && c.node != "" && p.holders[c.owner.claimants[""]]
+		if own || !p.size.usable() {
+			return Reply{Lock: p.name, Size: p.size, Own: own}
+		}
+	}
+	if c.told == nil || c.told.free() > 0 {
+		c.told = cmp.Or(c.line.firstFull(), c.line.parkedAt)
+	}
+	if c.told.gate {
+		return Reply{}
+	}
+	return Reply{Lock: c.told.name, Size: c.told.size}
+}

@@ -1,0 +1,188 @@
+package locks
+
+import (
+	"math"
+	"strings"
+)
+
+// Size is what is known of the number of a lock's slots. The zero value says that nothing is yet.
+type Size struct {
+	Known bool
+	Slots int
+	// Problem says why a semaphore has no slots at all.
+	Problem string
+}
+
+func (s Size) usable() bool { return s.Known && s.Problem == "" }
+
+// Sizes follows the semaphores that are in use, and reports each change to Manager.Resize.
+type Sizes interface {
+	// Retain says that a semaphore has come into use, and returns its size so far.
+	Retain(lock string) Size
+	Release(lock string)
+}
+
+// The kinds of lock, as their names give them.
+const (
+	KindMutex     = "Mutex"
+	KindConfigMap = "ConfigMap"
+)
+
+// Split takes a lock's name apart. For a semaphore, the rest is "<map>/<key>".
+func Split(lock string) (namespace, kind, rest string) {
+	namespace, rest, _ = strings.Cut(lock, "/")
+	kind, rest, _ = strings.Cut(rest, "/")
+	return namespace, kind, rest
+}
+
+// pool is a number of slots: a lock, or a gate, which limits the workflows that run in a namespace or in all.
+type pool struct {
+	// name is a lock's, a namespace's, or "" for the gate that all workflows pass.
+	name        string
+	gate, mutex bool
+	size        Size
+	used        int
+	// holders is nil for a gate.
+	holders map[*claimant]bool
+	// lines are all that need the pool. parked has the heads of those that it stopped last,
+	// and rivals has the heads of those that need another lock too.
+	lines          map[*line]bool
+	parked, rivals *queue
+}
+
+// free is negative after a shrink.
+func (p *pool) free() int { return p.size.Slots - p.used }
+
+// stuck reports whether a pool is full and could stay so for as long as others are made to wait.
+func (p *pool) stuck() bool {
+	if p.free() > 0 {
+		return false
+	}
+	for c := range p.holders {
+		if !c.stored.Encloses || c.owner.waiting == 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// pools are those that someone holds or waits for.
+type pools struct {
+	locks, gates map[string]*pool
+	// total and perNamespace are the limits on running workflows, which byNamespace overrides. Zero means none.
+	total, perNamespace int
+	byNamespace         map[string]int
+}
+
+func newPools() pools { return pools{locks: map[string]*pool{}, gates: map[string]*pool{}} }
+
+func (m *Manager) newPool(name string) *pool {
+	return &pool{name: name, lines: map[*line]bool{}, parked: m.newQueue(), rivals: m.newQueue()}
+}
+
+func (m *Manager) lock(name string) *pool {
+	p := m.locks[name]
+	if p == nil {
+		_, kind, _ := Split(name)
+		p = m.newPool(name)
+		p.holders, p.mutex, p.size = map[*claimant]bool{}, kind == KindMutex, Size{Known: true, Slots: 1}
+		if !p.mutex {
+			p.size = m.sizes.Retain(name)
+		}
+		m.locks[name] = p
+	}
+	return p
+}
+
+func (m *Manager) gatesOf(namespace string) [2]*pool { return [2]*pool{m.gate(namespace), m.gate("")} }
+
+func (m *Manager) gate(name string) *pool {
+	p := m.gates[name]
+	if p == nil {
+		p = m.newPool(name)
+		p.gate, p.size = true, Size{Known: true, Slots: m.limit(name)}
+		m.gates[name] = p
+	}
+	return p
+}
+
+func (m *Manager) limit(gate string) int {
+	limit, labelled := m.byNamespace[gate]
+	if gate == "" {
+		limit = m.total
+	} else if !labelled {
+		limit = m.perNamespace
+	}
+	if limit <= 0 {
+		return math.MaxInt
+	}
+	return limit
+}
+
+func (m *Manager) give(p *pool) {
+	p.used--
+	m.touched = append(m.touched, p)
+}
+
+// discard drops a pool that is out of use. It may have been dropped already.
+func (m *Manager) discard(p *pool) {
+	switch {
+	case p.used > 0 || len(p.lines) > 0:
+	case p.gate:
+		delete(m.gates, p.name)
+	case m.locks[p.name] == p:
+		delete(m.locks, p.name)
+		if !p.mutex {
+			m.sizes.Release(p.name)
+		}
+	}
+}
+
+// Resize sets the size of a semaphore. Those who hold more than it now has keep their slots.
+func (m *Manager) Resize(lock string, size Size) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	p := m.locks[lock]
+	if p == nil || p.size == size {
+		return
+	}
+	if size.Problem != p.size.Problem { // its waiters have something else to say
+		for l := range p.lines {
+			l.waiters.Ascend(func(c *claimant) bool { m.rouse(c.owner); return true })
+		}
+	}
+	p.size = size
+	m.touched = append(m.touched, p)
+	m.dispatch()
+}
+
+// SetParallelism limits the workflows that run in all, and in each namespace. Zero means no limit.
+func (m *Manager) SetParallelism(total, perNamespace int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.total, m.perNamespace = total, perNamespace
+	m.resizeGates()
+}
+
+// SetNamespaceLimits gives namespaces limits of their own, in place of the one for each.
+func (m *Manager) SetNamespaceLimits(limits map[string]int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.byNamespace = limits
+	m.resizeGates()
+}
+
+func (m *Manager) resizeGates() {
+	for name, gate := range m.gates {
+		gate.size.Slots = m.limit(name)
+		m.touched = append(m.touched, gate)
+	}
+	m.dispatch()
+}
+
+// Limited reports whether any limit applies to the workflows of a namespace.
+func (m *Manager) Limited(namespace string) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return min(m.limit(""), m.limit(namespace)) < math.MaxInt
+}
