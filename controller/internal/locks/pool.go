@@ -15,9 +15,9 @@ type Size struct {
 
 func (s Size) usable() bool { return s.Known && s.Problem == "" }
 
-// Sizes follows the semaphores that are in use, and reports each change to Manager.Resize.
+// Sizes follows the semaphores that are in use, and calls Manager.Resize after each change.
 type Sizes interface {
-	// Retain says that a semaphore has come into use, and returns its size so far.
+	// Retain says that a semaphore is in use, and returns its size so far. One Release undoes any number of calls.
 	Retain(lock string) Size
 	Release(lock string)
 }
@@ -138,15 +138,16 @@ func (m *Manager) discard(p *pool) {
 	}
 }
 
-// Resize sets the size of a semaphore. Those who hold more than it now has keep their slots.
-func (m *Manager) Resize(lock string, size Size) {
+// Resize reads the size of a semaphore again. Those who hold more than it now has keep their slots.
+func (m *Manager) Resize(lock string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p := m.locks[lock]
-	if p == nil || p.size == size {
+	if p == nil {
 		return
 	}
-	if size.Problem != p.size.Problem { // its waiters have something else to say
+	size := m.sizes.Retain(lock)
+	if size.Known != p.size.Known || size.Problem != p.size.Problem { // its waiters have something else to say
 		for l := range p.lines {
 			l.waiters.Ascend(func(c *claimant) bool { m.rouse(c.owner); return true })
 		}

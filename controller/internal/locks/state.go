@@ -1,0 +1,68 @@
+package locks
+
+import (
+	"slices"
+	"strings"
+
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+// Identify gives a workflow's place in the queues.
+func Identify(wf *workflow.Workflow) Workflow {
+	id := Workflow{Name: cache.NewObjectName(wf.Namespace, wf.Name), UID: wf.UID, Created: wf.CreationTimestamp.Unix()}
+	if priority := wf.EffectiveSpec().Priority; priority != nil {
+		id.Priority = *priority
+	}
+	return id
+}
+
+// StateOf describes a stored workflow, and the next version that a pass has made of it. The two may be the same.
+func StateOf(stored, next *workflow.Workflow, claims []engine.Claim) State {
+	s := State{
+		Workflow: Identify(next), Version: stored.ResourceVersion,
+		Running: stored.Status.Phase == workflow.Running, Held: holdings(stored), Claims: claims,
+	}
+	if !s.Running && next.Status.Phase == workflow.Running {
+		s.Taken = append(s.Taken, "")
+	}
+	if next.Status.Synchronization != stored.Status.Synchronization {
+		for node, holding := range holdings(next) {
+			if !slices.Equal(holding.Locks, s.Held[node].Locks) {
+				s.Taken = append(s.Taken, node)
+			}
+		}
+	}
+	return s
+}
+
+func holdings(wf *workflow.Workflow) map[string]Holding {
+	slots := wf.Status.Synchronization.Holdings()
+	if len(slots) == 0 {
+		return nil
+	}
+	held := map[string]Holding{}
+	for _, slot := range slots {
+		if id, ok := holderNode(wf, slot.Holder); ok {
+			node := wf.Status.Nodes[id]
+			held[id] = Holding{Locks: append(held[id].Locks, slot.Lock), Encloses: node == nil || !node.Type.HasPod()}
+		}
+	}
+	return held
+}
+
+// holderNode returns the node that a holder names, or "" for the workflow, and whether it is this workflow's at all.
+// Before v3.6, Argo wrote only the workflow's name or the node's ID.
+func holderNode(wf *workflow.Workflow, holder string) (node string, ok bool) {
+	namespace, rest, qualified := strings.Cut(holder, "/")
+	switch {
+	case qualified:
+		name, node, _ := strings.Cut(rest, "/")
+		return node, namespace == wf.Namespace && name == wf.Name
+	case holder == wf.Name:
+		return "", true
+	}
+	return holder, holder != ""
+}
