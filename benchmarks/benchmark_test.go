@@ -44,6 +44,21 @@ func TestStandInsPassTheChecksWithTheirKnownWrites(t *testing.T) {
 	}
 }
 
+func TestSemaphoreScenarioReportsHowBusyItsSlotsWere(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "results.json")
+	if err := run(t.Context(), []string{"--runs=1", "--scenario=semaphore=20", "--pod-time=50ms", "--contestant=ledger", "--json", path}); err != nil {
+		t.Fatal(err)
+	}
+	saved, err := report.Load(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	// Two slots take ten pods each, one after another.
+	if figures := saved.Trials[0].Figures; figures[report.SlotsBusy] <= 0 || figures[report.SlotsBusy] >= 100 || figures[report.Complete] < 0.5 {
+		t.Errorf("figures = %v, want a share between 0 and 100 and at least 0.5 s", figures)
+	}
+}
+
 func TestTimeLimitGivesALowerBoundAndFailsTheRun(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "results.json")
 	err := run(t.Context(), []string{"--runs=1", "--scenario=many=4", "--contestant=floor", "--time-limit=1ns", "--json", path})

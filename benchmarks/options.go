@@ -59,6 +59,7 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 	s := &o.settings
 	flags.IntVar(&o.runs, "runs", 3, "trials of each contestant in each scenario")
 	flags.DurationVar(&s.TimeLimit, "time-limit", 15*time.Minute, "limit for one trial, without its set-up")
+	flags.DurationVar(&s.PodTime, "pod-time", 7*time.Second, "how long each pod runs in the semaphore scenario")
 	flags.StringSliceVar(&o.noWaitRelease, "no-wait-release", nil, "do not wait for pods to be released by CONTESTANT or CONTESTANT:SCENARIO")
 	flags.StringVar(&o.jsonPath, "json", "", "write the results to this file, after each trial")
 	flags.StringVar(&o.svgPath, "svg", "", "write the chart to this file, after each trial")
@@ -147,8 +148,8 @@ func (o *options) setContestants(names []string) error {
 
 func (o *options) validate() error {
 	s := &o.settings
-	if min(o.runs, s.QPS, s.Burst, s.WorkflowWorkers, s.PodCleanupWorkers) < 1 || s.TimeLimit <= 0 {
-		return errors.New("--runs, --time-limit, --qps, --burst and the numbers of workers must be positive")
+	if min(o.runs, s.QPS, s.Burst, s.WorkflowWorkers, s.PodCleanupWorkers) < 1 || min(s.TimeLimit, s.PodTime) <= 0 {
+		return errors.New("--runs, --time-limit, --pod-time, --qps, --burst and the numbers of workers must be positive")
 	}
 	for _, word := range o.noWaitRelease {
 		who, scenario, scoped := strings.Cut(word, ":")

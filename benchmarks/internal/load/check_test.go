@@ -69,8 +69,10 @@ func TestChecksPassOnlyACorrectRun(t *testing.T) {
 			pod.Finalizers = nil
 			s.observePod(pod, false)
 		}, "without the finalizer"},
-		"workflow failed": {func(s *story) { s.observePhase(s.job.name, workflow.Failed) }, "ended in Failed"},
-		"workflow hangs":  {func(s *story) { s.runStep(0, "a"); s.runStep(1, "b") }, "not Succeeded"},
+		"semaphore respected": {func(s *story) { s.job.slots = 1; s.succeed() }, ""},
+		"semaphore exceeded":  {func(s *story) { s.job.slots = 1; s.create(0, "a"); s.create(1, "b") }, "semaphore was exceeded"},
+		"workflow failed":     {func(s *story) { s.observePhase(s.job.name, workflow.Failed) }, "ended in Failed"},
+		"workflow hangs":      {func(s *story) { s.runStep(0, "a"); s.runStep(1, "b") }, "not Succeeded"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var failure error

@@ -49,6 +49,7 @@ type standIn struct {
 	tracker           *tracker
 	advance, releases *pool
 	runs              sync.Map // *job to *standInRun
+	semaphore         turnstile
 }
 
 type standInRun struct {
@@ -74,6 +75,13 @@ func (s *standIn) submit(ctx context.Context, j *job) error {
 		run.stored = stored
 		run.owners = []metav1.OwnerReference{*metav1.NewControllerRef(stored, workflow.GroupVersion.WithKind(workflow.Kind))}
 	}
+	if j.slots > 0 && !s.semaphore.enter(j) {
+		return nil
+	}
+	return s.start(ctx, j)
+}
+
+func (s *standIn) start(ctx context.Context, j *job) error {
 	if err := s.record(ctx, j, 0); err != nil {
 		return err
 	}
@@ -104,10 +112,15 @@ func (s *standIn) finished(j *job, pod *corev1.Pod, nth int) {
 			return err
 		}
 		s.release(j, &pod.ObjectMeta)
-		if nth == j.steps {
-			return nil
+		if nth < j.steps {
+			return s.createPod(ctx, j, nth)
 		}
-		return s.createPod(ctx, j, nth)
+		if j.slots > 0 {
+			if next := s.semaphore.leave(); next != nil {
+				return s.start(ctx, next)
+			}
+		}
+		return nil
 	})
 }
 

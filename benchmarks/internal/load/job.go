@@ -28,6 +28,9 @@ type shape struct {
 	// probe marks a workflow whose latency is the point. It skips the harness's own queues.
 	probe   bool
 	outputs bool
+	// slots, if set, is the size of the semaphore that the workflow must hold, and podTime is how long its pod runs.
+	slots   int
+	podTime time.Duration
 }
 
 // job is one workflow of a trial.
@@ -37,9 +40,9 @@ type job struct {
 	batch *batch
 
 	// The tracker's lock guards these.
-	submitted         time.Time
-	phase             workflow.Phase
-	created, finished int
+	submitted, podSeen time.Time
+	phase              workflow.Phase
+	created, finished  int
 }
 
 // workload turns jobs into API objects.
@@ -74,6 +77,9 @@ func (w workload) workflow(j *job) *workflow.Workflow {
 		Spec:       workflow.Spec{Entrypoint: stepName, Templates: []workflow.Template{step}},
 	}
 	wf.Spec.SchedulerName = w.scheduler()
+	if j.slots > 0 {
+		wf.Spec.Synchronization = synchronization()
+	}
 	if j.steps > 1 {
 		wf.Spec.Entrypoint = "main"
 		wf.Spec.Templates = append(wf.Spec.Templates, workflow.Template{Name: "main", Steps: j.groups()})

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,23 +20,36 @@ const (
 	labelOutputsReported = "workflows.argoproj.io/report-outputs-completed"
 )
 
-// kubelet stands in for every node. It gives each pod one status write:
-// Succeeded, or Running for a pod that is to be held.
+// kubelet stands in for every node. It gives each pod one status write: Succeeded, or
+// Running for a pod that is to be held. A pod that runs for a set time gets both.
 type kubelet struct {
 	client *client
 	pool   *pool
 }
 
 func (k *kubelet) admit(j *job, pod *corev1.Pod) {
+	k.report(j, pod, j.hold || j.podTime > 0)
+}
+
+func (k *kubelet) report(j *job, pod *corev1.Pod, running bool) {
+	end := time.Now().Add(j.podTime)
 	k.pool.add(j, func(ctx context.Context) error {
-		if err := k.run(ctx, pod, j.hold); err != nil {
+		var updated *corev1.Pod
+		if running && !j.hold {
+			updated = &corev1.Pod{}
+		}
+		if err := k.run(ctx, pod, running, updated); err != nil {
 			return fmt.Errorf("simulated kubelet: pod %s: %w", pod.Name, err)
+		}
+		if updated != nil {
+			time.AfterFunc(time.Until(end), func() { k.report(j, updated, false) })
 		}
 		return nil
 	})
 }
 
-func (k *kubelet) run(ctx context.Context, pod *corev1.Pod, hold bool) error {
+// run decodes the reply into updated, unless that is nil.
+func (k *kubelet) run(ctx context.Context, pod *corev1.Pod, hold bool, updated *corev1.Pod) error {
 	if !hold && slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == argoWaitContainer }) {
 		if err := k.reportResult(ctx, pod); err != nil {
 			return err
@@ -46,8 +60,12 @@ func (k *kubelet) run(ctx context.Context, pod *corev1.Pod, hold bool) error {
 		update := *pod
 		update.ManagedFields = nil
 		update.Status = podStatus(pod, hold)
-		err := k.client.core.RESTClient().Put().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).
-			SubResource("status").Body(&update).Do(ctx).Error()
+		reply := k.client.core.RESTClient().Put().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).
+			SubResource("status").Body(&update).Do(ctx)
+		err := reply.Error()
+		if err == nil && updated != nil {
+			return reply.Into(updated)
+		}
 		if !apierrors.IsConflict(err) {
 			return err
 		}

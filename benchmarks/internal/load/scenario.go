@@ -40,6 +40,7 @@ var Scenarios = []Scenario{
 	{Name: "storm", DefaultSize: 1000, TuneBy: report.Behind, run: (*trial).storm},
 	{Name: "scale", DefaultSize: 20000, TuneBy: report.Running, run: (*trial).scale},
 	{Name: "beside", DefaultSize: 5000, TuneBy: report.BesideP50, run: (*trial).beside},
+	{Name: "semaphore", DefaultSize: 2000, TuneBy: report.Complete, run: (*trial).semaphore},
 	{Name: "sequence", DefaultSize: 10, TuneBy: report.Complete, RealKubelet: true, run: single(shape{chain: true})},
 	{Name: "sequence-outputs", DefaultSize: 10, TuneBy: report.Complete, RealKubelet: true, run: single(shape{chain: true, outputs: true})},
 	{Name: "parallel", DefaultSize: 50, TuneBy: report.Complete, RealKubelet: true, run: single(shape{})},

@@ -22,8 +22,8 @@ type batch struct {
 	jobs  []*job
 	steps int
 
-	completed                  int
-	created, running, released int
+	completed                            int
+	created, running, finished, released int
 	// latencies holds the seconds from submission to completion of each workflow.
 	latencies []float64
 }
@@ -160,6 +160,7 @@ func (t *tracker) observePod(pod *corev1.Pod, deleted bool) {
 	case phase == corev1.PodSucceeded && !record.finished:
 		record.finished = true
 		j.finished++
+		j.batch.finished++
 		t.onFinished(j, pod, j.finished)
 	case phase == corev1.PodFailed && !j.hold:
 		t.fail(fmt.Errorf("pod %s failed: %s", pod.Name, pod.Status.Message))
@@ -185,8 +186,11 @@ func (t *tracker) admit(pod *metav1.ObjectMeta) *podRecord {
 		t.fail(fmt.Errorf("a step ran twice: pod %s is one more than the %d steps of workflow %s", pod.Name, j.steps, j.name))
 	case !held(pod):
 		t.fail(fmt.Errorf("pod %s was created without the finalizer", pod.Name))
+	case j.slots > 0 && j.batch.created-j.batch.finished == j.slots:
+		t.fail(fmt.Errorf("the semaphore was exceeded: pod %s was created while %d others had not finished", pod.Name, j.slots))
 	default:
 		record := &podRecord{job: j}
+		j.podSeen = time.Now()
 		t.pods[pod.UID], t.podNames[pod.Name] = record, true
 		j.created++
 		j.batch.created++

@@ -40,6 +40,8 @@ type Settings struct {
 	// TimeLimit bounds the scenario, not its set-up.
 	TimeLimit  time.Duration
 	ProfileDir string
+	// PodTime is how long a pod runs in the semaphore scenario.
+	PodTime time.Duration
 }
 
 // Spec describes one trial.

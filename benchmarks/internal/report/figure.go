@@ -24,6 +24,8 @@ const (
 	BesideP50     Figure = "besideP50Seconds"
 	BesideP90     Figure = "besideP90Seconds"
 	BesideP99     Figure = "besideP99Seconds"
+	SlotsBusy     Figure = "slotsBusyPercent"
+	SlotsIdle     Figure = "slotsIdlePercent"
 	WritesPerPod  Figure = "perPodWrites"
 	BytesPerPod   Figure = "perPodBytes"
 	ControllerCPU Figure = "controllerCPUSeconds"
@@ -58,6 +60,8 @@ var rows = []row{
 	{BesideP50, "small workflow beside p50", seconds, true},
 	{BesideP90, "small workflow beside p90", seconds, false},
 	{BesideP99, "small workflow beside p99", seconds, false},
+	{SlotsBusy, "slots busy behind a queue", percent, false},
+	{SlotsIdle, "slots idle behind a queue", percent, true},
 	{WritesPerPod, "API writes per pod", digits, false},
 	{BytesPerPod, "bytes written per pod", size, false},
 	{PerWorkflow, "memory per workflow", size, true},
@@ -80,6 +84,8 @@ func digits(v float64) string {
 	}
 	return strconv.FormatFloat(v, 'f', decimals, 64)
 }
+
+func percent(v float64) string { return digits(v) + " %" }
 
 func seconds(v float64) string {
 	switch {

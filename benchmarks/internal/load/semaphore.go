@@ -1,0 +1,117 @@
+package load
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/benchmarks/internal/report"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+const (
+	semaphoreMap, semaphoreKey = "semaphores", "slots"
+	workflowsPerSlot           = 10
+)
+
+func synchronization() *workflow.Synchronization {
+	key := &corev1.ConfigMapKeySelector{LocalObjectReference: corev1.LocalObjectReference{Name: semaphoreMap}, Key: semaphoreKey}
+	return &workflow.Synchronization{Semaphores: []workflow.Semaphore{{ConfigMapKeyRef: key}}}
+}
+
+// semaphore queues one-step workflows behind a semaphore. The tracker checks that it is never exceeded.
+func (t *trial) semaphore(ctx context.Context, size int) error {
+	s := shape{steps: 1, slots: max(1, size/workflowsPerSlot), podTime: t.spec.PodTime}
+	sizes := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: semaphoreMap}, Data: map[string]string{semaphoreKey: strconv.Itoa(s.slots)}}
+	if _, err := t.client.core.ConfigMaps(t.client.namespace).Create(ctx, sizes, metav1.CreateOptions{}); err != nil {
+		return fmt.Errorf("create the semaphore: %w", err)
+	}
+	t.note("%d slots, and pods that run for %s", s.slots, s.podTime)
+	b := t.tracker.expect("queued", size, s)
+	start := time.Now()
+	err := t.timed(report.Complete, start, t.complete(ctx, b))
+	if err != nil && !errors.Is(err, errTimeLimit) {
+		return err
+	}
+	var busy float64
+	var queued bool
+	t.tracker.locked(func() { busy, queued = busyShare(b.jobs, time.Now()) })
+	if queued {
+		t.set(report.SlotsBusy, 100*busy)
+		t.set(report.SlotsIdle, 100*(1-busy))
+	}
+	if err != nil {
+		return err
+	}
+	return t.timeRelease(ctx, b, start, 0)
+}
+
+// busyShare is the share of slot time that pods used while there was a queue, if there ever was one.
+// A pod counts for its set time and no longer, so a harness that is late to end it cannot raise the share.
+func busyShare(jobs []*job, now time.Time) (share float64, queued bool) {
+	var submissions []time.Time
+	var until time.Time
+	for _, j := range jobs {
+		if !j.submitted.IsZero() {
+			submissions = append(submissions, j.submitted)
+		}
+		if j.podSeen.IsZero() {
+			until = now
+		} else if j.podSeen.After(until) {
+			until = j.podSeen
+		}
+	}
+	slots := jobs[0].slots
+	if len(submissions) <= slots {
+		return 0, false
+	}
+	slices.SortFunc(submissions, time.Time.Compare)
+	from := submissions[slots]
+	window := until.Sub(from)
+	var busy time.Duration
+	for _, j := range jobs {
+		if !j.podSeen.IsZero() {
+			begin := j.podSeen.Sub(from)
+			busy += max(0, min(begin+j.podTime, window)-max(begin, 0))
+		}
+	}
+	return busy.Seconds() / (window.Seconds() * float64(slots)), window > 0
+}
+
+// turnstile is the stand-ins' semaphore. It makes no write.
+type turnstile struct {
+	mu      sync.Mutex
+	inside  int
+	waiting []*job
+}
+
+// enter reports whether a job may start, and queues it if not.
+func (t *turnstile) enter(j *job) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.inside == j.slots {
+		t.waiting = append(t.waiting, j)
+		return false
+	}
+	t.inside++
+	return true
+}
+
+// leave returns the job that takes over the slot, or nil.
+func (t *turnstile) leave() (next *job) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.waiting) == 0 {
+		t.inside--
+		return nil
+	}
+	next, t.waiting = t.waiting[0], t.waiting[1:]
+	return next
+}
