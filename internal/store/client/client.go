@@ -106,7 +106,10 @@ func (c *Client) send(ctx context.Context, call call) (*http.Response, error) {
 	if err := api.CheckNamespace(call.namespace); err != nil {
 		return nil, classify(err)
 	}
-	address := c.base + "/v1/namespaces/" + call.namespace + "/" + call.path
+	return c.sendTo(ctx, c.base+"/v1/namespaces/"+call.namespace+"/"+call.path, call)
+}
+
+func (c *Client) sendTo(ctx context.Context, address string, call call) (*http.Response, error) {
 	if len(call.query) > 0 {
 		address += "?" + call.query.Encode()
 	}
@@ -153,6 +156,15 @@ func fetch[T any](ctx context.Context, c *Client, call call) (reply T, err error
 func (c *Client) remove(ctx context.Context, call call) error {
 	call.method = http.MethodDelete
 	response, err := c.send(ctx, call)
+	if err != nil {
+		return err
+	}
+	return response.Body.Close()
+}
+
+// Logout ends the login whose token the client has.
+func (c *Client) Logout(ctx context.Context) error {
+	response, err := c.sendTo(ctx, c.base+"/v1/login", call{method: http.MethodDelete})
 	if err != nil {
 		return err
 	}

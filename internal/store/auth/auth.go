@@ -1,0 +1,154 @@
+// Package auth asks Kubernetes who calls the store and what they may do. The store
+// keeps no users, keys or rules of its own.
+package auth
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	authnv1 "k8s.io/api/authentication/v1"
+	authzv1 "k8s.io/api/authorization/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
+
+	"github.com/tiphys-io/tiphys/internal/store/api"
+)
+
+// Group and the two resources are what RBAC rules name. No API serves them.
+const (
+	Group     = "tiphys.io"
+	Packages  = "packages"
+	Artifacts = "artifacts"
+)
+
+// A yes is remembered for this long. A no never is, so a new right counts at once.
+const (
+	rememberFor = 10 * time.Second
+	remembered  = 4096
+)
+
+// Action is what a request would do. Name is a package's, if it is about one.
+type Action struct{ Verb, Resource, Namespace, Name string }
+
+// Caller is someone whom Kubernetes knows.
+type Caller struct {
+	user authnv1.UserInfo
+	// home is the namespace that a pod's token is confined to. It is empty for other tokens.
+	home string
+	// token is the credential's hash.
+	token [sha256.Size]byte
+}
+
+// Name returns the name under which Kubernetes knows the caller.
+func (c *Caller) Name() string { return c.user.Username }
+
+// Guard is safe for concurrent use.
+type Guard struct {
+	client           kubernetes.Interface
+	clock            clock.PassiveClock
+	callers, allowed *cache.LRUExpireCache
+}
+
+// New returns a guard with a rate budget of its own, so that callers cannot starve the controller.
+func New(config *rest.Config, clock clock.PassiveClock) (*Guard, error) {
+	config = rest.CopyConfig(config)
+	config.QPS, config.Burst, config.RateLimiter = 500, 1000, nil
+	config.Timeout = 30 * time.Second
+	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON
+	client, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return nil, fmt.Errorf("set up the store's client for reviews: %w", err)
+	}
+	return &Guard{
+		client: client, clock: clock,
+		callers: cache.NewLRUExpireCacheWithClock(remembered, clock), allowed: cache.NewLRUExpireCacheWithClock(remembered, clock),
+	}, nil
+}
+
+// Authenticate accepts a pod's token, a login, or any token that the API server accepts.
+func (g *Guard) Authenticate(ctx context.Context, token string) (*Caller, error) {
+	if token == "" {
+		return nil, api.Errorf(api.Unauthenticated, "the store needs a token, in the header Authorization or %s", api.HeaderToken)
+	}
+	key := sha256.Sum256([]byte(token))
+	if caller, ok := g.callers.Get(key); ok {
+		return caller.(*Caller), nil
+	}
+	identify := g.review
+	if strings.HasPrefix(token, api.LoginPrefix) {
+		identify = g.readLogin
+	}
+	caller, err := identify(ctx, token)
+	if err != nil {
+		return nil, err
+	}
+	if caller.Name() == "" || caller.Name() == "system:anonymous" {
+		return nil, api.Errorf(api.Unauthenticated, "the store serves nobody who is anonymous")
+	}
+	caller.token = key
+	g.callers.Add(key, caller, rememberFor)
+	return caller, nil
+}
+
+func (g *Guard) review(ctx context.Context, token string) (*Caller, error) {
+	for _, audiences := range [][]string{{api.Audience}, nil} {
+		review, err := g.client.AuthenticationV1().TokenReviews().Create(ctx,
+			&authnv1.TokenReview{Spec: authnv1.TokenReviewSpec{Token: token, Audiences: audiences}}, metav1.CreateOptions{})
+		if err != nil {
+			return nil, fmt.Errorf("ask Kubernetes whose the token is: %w", err)
+		}
+		if !review.Status.Authenticated {
+			continue
+		}
+		caller := &Caller{user: review.Status.User}
+		if account, ok := strings.CutPrefix(caller.Name(), "system:serviceaccount:"); ok && slices.Contains(review.Status.Audiences, api.Audience) {
+			caller.home, _, _ = strings.Cut(account, ":")
+		}
+		return caller, nil
+	}
+	return nil, api.Errorf(api.Unauthenticated, "Kubernetes does not accept the token: it may have expired, or its pod may be gone")
+}
+
+// Authorize lets a pod do a step's work in its own namespace and nothing in another. RBAC decides the rest.
+func (g *Guard) Authorize(ctx context.Context, caller *Caller, action Action) error {
+	if caller.home != "" && caller.home != action.Namespace {
+		return api.Errorf(api.Forbidden, "the token of %s reaches only namespace %s, not %s", caller.Name(), caller.home, action.Namespace)
+	}
+	if caller.home != "" && (action.Resource == Artifacts || slices.Contains([]string{"get", "list", "create"}, action.Verb)) {
+		return nil
+	}
+	key := struct {
+		token [sha256.Size]byte
+		Action
+	}{caller.token, action}
+	if _, ok := g.allowed.Get(key); ok {
+		return nil
+	}
+	spec := authzv1.SubjectAccessReviewSpec{
+		User: caller.Name(), UID: caller.user.UID, Groups: caller.user.Groups, Extra: map[string]authzv1.ExtraValue{},
+		ResourceAttributes: &authzv1.ResourceAttributes{
+			Group: Group, Resource: action.Resource, Verb: action.Verb, Namespace: action.Namespace, Name: action.Name,
+		},
+	}
+	for name, values := range caller.user.Extra {
+		spec.Extra[name] = authzv1.ExtraValue(values)
+	}
+	review, err := g.client.AuthorizationV1().SubjectAccessReviews().Create(ctx, &authzv1.SubjectAccessReview{Spec: spec}, metav1.CreateOptions{})
+	if err != nil {
+		return fmt.Errorf("ask Kubernetes what %s may do: %w", caller.Name(), err)
+	}
+	if !review.Status.Allowed {
+		return api.Errorf(api.Forbidden, "%s may not %s %s.%s in namespace %s: the cluster roles tiphys-store-reader and tiphys-store-writer have the rights to bind",
+			caller.Name(), action.Verb, action.Resource, Group, action.Namespace)
+	}
+	g.allowed.Add(key, true, rememberFor)
+	return nil
+}

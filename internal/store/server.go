@@ -1,0 +1,174 @@
+// Package store is the built-in store: versioned packages and plain artifacts, served over
+// HTTP to whomever Kubernetes vouches for. It never looks inside what it keeps.
+package store
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"k8s.io/apimachinery/pkg/util/waitgroup"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
+
+	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/store/auth"
+	"github.com/tiphys-io/tiphys/internal/store/provider"
+)
+
+// Options configure a store.
+type Options struct {
+	// Either Dir or S3 keeps the content.
+	Dir string
+	S3  provider.S3
+	// Volatile does not wait for the disk, for a directory that need not survive a crash of the machine.
+	Volatile bool
+
+	// MaxSize limits one package or artifact, and Quota all those of a namespace, in bytes. Zero is no limit.
+	MaxSize, Quota int64
+
+	// Address is where to listen, unless there is a Listener, which the store then owns.
+	Address  string
+	Listener net.Listener
+	// URL is where pods reach the store. If it is empty, that is the listener's address.
+	URL string
+	// TLSDir, if set, holds tls.crt, tls.key and perhaps ca.crt, as a mounted Secret does.
+	TLSDir string
+
+	// Cluster reviews tokens and rights.
+	Cluster *rest.Config
+	// Log is the standard logger if it is nil.
+	Log logrus.FieldLogger
+}
+
+// Server is a running store. It is a controller.Store.
+type Server struct {
+	catalog *catalog
+	guard   *auth.Guard
+	keys    *keyPair
+	url     string
+	log     logrus.FieldLogger
+
+	requests waitgroup.SafeWaitGroup
+	failed   chan error
+	close    func() error
+}
+
+// Start returns once the store listens. ctx bounds the start only: it serves until Close.
+func Start(ctx context.Context, options Options) (_ *Server, err error) {
+	listener := options.Listener
+	if listener == nil {
+		if listener, err = net.Listen("tcp", cmp.Or(options.Address, "127.0.0.1:0")); err != nil {
+			return nil, fmt.Errorf("the store's address: %w", err)
+		}
+	}
+	defer func() {
+		if err != nil {
+			_ = listener.Close()
+		}
+	}()
+	s := &Server{log: options.Log, failed: make(chan error, 1)}
+	if s.log == nil {
+		s.log = logrus.StandardLogger()
+	}
+	if options.Cluster == nil {
+		return nil, errors.New("the store needs a cluster to review its callers")
+	}
+	if s.guard, err = auth.New(options.Cluster, clock.RealClock{}); err != nil {
+		return nil, err
+	}
+	scheme := "http://"
+	if options.TLSDir != "" {
+		if s.keys, err = loadKeyPair(options.TLSDir, s.log); err != nil {
+			return nil, err
+		}
+		// HTTP/2 is not offered: it is slower for bulk, and gains nothing here.
+		scheme, listener = "https://", tls.NewListener(listener, &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: s.keys.certificate})
+	}
+	s.url = cmp.Or(options.URL, scheme+listener.Addr().String())
+	files, err := openProvider(ctx, options, s.log)
+	if err != nil {
+		return nil, err
+	}
+	s.catalog = newCatalog(files, options, s.log)
+	s.serve(listener)
+	return s, nil
+}
+
+func openProvider(ctx context.Context, options Options, log logrus.FieldLogger) (provider.Provider, error) {
+	switch {
+	case (options.Dir == "") == (options.S3.URL == ""):
+		return nil, errors.New("the store needs either a directory or a bucket")
+	case options.Dir != "":
+		return provider.OpenDir(ctx, options.Dir, !options.Volatile)
+	}
+	return provider.OpenS3(ctx, options.S3, log)
+}
+
+func (s *Server) serve(listener net.Listener) {
+	httpLog := s.log.WithField("component", "store").WriterLevel(logrus.DebugLevel)
+	ctx, cancel := context.WithCancel(context.Background())
+	server := &http.Server{
+		Handler: s.routes(), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 128 << 10,
+		BaseContext: func(net.Listener) context.Context { return ctx }, ErrorLog: log.New(httpLog, "", 0),
+	}
+	var serving sync.WaitGroup
+	serving.Go(func() {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			s.failed <- fmt.Errorf("the store stopped: %w", err)
+		}
+	})
+	s.close = sync.OnceValue(func() error {
+		_ = server.Close() // the listener is gone either way
+		cancel()
+		serving.Wait()
+		s.requests.Wait()
+		return errors.Join(s.catalog.files.Close(), httpLog.Close())
+	})
+}
+
+// Failed delivers the error if the store stops by itself.
+func (s *Server) Failed() <-chan error { return s.failed }
+
+// Close cuts off the transfers under way and unlocks the directory. It may be called more than once.
+func (s *Server) Close() error { return s.close() }
+
+// Endpoint returns where pods reach the store, and the PEM that vouches for it if one is needed.
+func (s *Server) Endpoint() (url, ca string) {
+	if s.keys == nil {
+		return s.url, ""
+	}
+	return s.url, s.keys.current().ca
+}
+
+// Latest returns the version of a package that was uploaded last, or "" if it has none.
+func (s *Server) Latest(ctx context.Context, namespace, name string) (string, error) {
+	if err := cmp.Or(api.CheckNamespace(namespace), api.CheckName(name)); err != nil {
+		return "", err
+	}
+	versions, err := s.catalog.versions(ctx, namespace, name)
+	if err != nil || len(versions) == 0 {
+		return "", err
+	}
+	return versions[0].Version, nil
+}
+
+// DeleteArtifact removes the file or the directory at a key, if there is one. It never removes a package.
+func (s *Server) DeleteArtifact(ctx context.Context, namespace, key string) error {
+	key = directory(key)
+	if err := cmp.Or(api.CheckNamespace(namespace), api.CheckKey(key)); err != nil {
+		return err
+	}
+	if err := s.catalog.deleteArtifact(ctx, namespace, key); err != nil {
+		return err
+	}
+	return s.catalog.deleteArtifacts(ctx, namespace, key)
+}

@@ -1,0 +1,67 @@
+package store
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+)
+
+// keysFreshFor is how long a renewed certificate may go unnoticed.
+const keysFreshFor = 10 * time.Second
+
+// keyPair follows the files of a mounted TLS Secret.
+type keyPair struct {
+	dir string
+	log logrus.FieldLogger
+
+	mu   sync.Mutex
+	keys *keys
+	read time.Time
+}
+
+type keys struct {
+	certificate tls.Certificate
+	ca          string
+}
+
+func loadKeyPair(dir string, log logrus.FieldLogger) (*keyPair, error) {
+	keys, err := readKeys(dir)
+	return &keyPair{dir: dir, log: log, keys: keys, read: time.Now()}, err
+}
+
+func readKeys(dir string) (*keys, error) {
+	certificate, err := tls.LoadX509KeyPair(filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key"))
+	if err != nil {
+		return nil, fmt.Errorf("the store's certificate in %s: %w", dir, err)
+	}
+	ca, err := os.ReadFile(filepath.Join(dir, "ca.crt"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("the store's CA: %w", err)
+	}
+	return &keys{certificate: certificate, ca: string(ca)}, nil
+}
+
+func (k *keyPair) current() *keys {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if time.Since(k.read) > keysFreshFor {
+		k.read = time.Now()
+		if keys, err := readKeys(k.dir); err != nil {
+			k.log.WithError(err).Warn("Keeping the store's last good certificate")
+		} else {
+			k.keys = keys
+		}
+	}
+	return k.keys
+}
+
+func (k *keyPair) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	return &k.current().certificate, nil
+}
