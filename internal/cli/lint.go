@@ -1,26 +1,31 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/source"
+	"github.com/tiphys-io/tiphys/workflow"
 )
 
 func newLintCommand() *cobra.Command {
 	var parameters []string
 	cmd := &cobra.Command{
 		Use:   "lint FILE|DIR|-...",
-		Short: "Check workflows without running them",
-		Long: `Check workflows with the controller's own validator, and print each problem as
-file:line: field: message. A directory is searched for .yaml, .yml and .json
-files, and "-" reads standard input. No cluster is needed.`,
+		Short: "Check workflows, templates and cron workflows without running them",
+		Long: `Check workflows, templates and cron workflows with the controller's own validator,
+and print each problem as file:line: field: message. References are followed to
+the templates and ConfigMaps among the files. A directory is searched for .yaml,
+.yml and .json files, and "-" reads standard input. No cluster is needed.`,
 		Example: `  tiphys lint workflows/
-  tiphys lint -p message=hello hello.yaml
+  tiphys lint -p message=hello hello.yaml templates/
   kubectl get workflows -o yaml | tiphys lint -`,
 		Args: func(_ *cobra.Command, paths []string) error {
 			if len(paths) == 0 {
@@ -34,10 +39,10 @@ files, and "-" reads standard input. No cluster is needed.`,
 			if err != nil {
 				return err
 			}
-			l := linter{out: cmd.OutOrStdout(), notes: cmd.ErrOrStderr(), overrides: overrides}
-			for _, path := range paths {
-				l.lint(path, cmd.InOrStdin())
-			}
+			l := linter{out: cmd.OutOrStdout(), notes: cmd.ErrOrStderr(), valid: map[string]int{}}
+			documents, problems := source.Read(cmd.InOrStdin(), paths...)
+			l.report(problems)
+			l.lint(documents, overrides)
 			return l.summarize(paths)
 		},
 	}
@@ -47,48 +52,93 @@ files, and "-" reads standard input. No cluster is needed.`,
 
 type linter struct {
 	out, notes io.Writer
-	overrides  []source.Parameter
 
-	valid, problems int
+	valid    map[string]int // by kind
+	problems int
 }
 
-func (l *linter) lint(path string, stdin io.Reader) {
-	documents, err := source.Read(path, stdin)
-	l.report(err)
-	for _, d := range documents {
-		if !d.IsArgo() {
-			what := d.Kind
-			if what == "" {
-				what = "a document with no kind"
+func (l *linter) lint(documents []source.Document, overrides []source.Parameter) {
+	set := source.NewSet(documents)
+	set.Overrides = overrides
+	verdicts := make([]*source.Verdict, len(documents))
+	// A template's own fault is told once, and not again for each of its users.
+	own := map[source.Problem]bool{}
+	place := func(p source.Problem) source.Problem {
+		return source.Problem{File: p.File, Line: p.Line, Field: p.Field}
+	}
+	for i := range documents {
+		if documents[i].IsArgo() {
+			verdicts[i] = set.Check(&documents[i])
+			for _, problem := range verdicts[i].Problems {
+				own[place(problem)] = own[place(problem)] || problem.User == ""
 			}
-			_, _ = fmt.Fprintf(l.notes, "%s:%d: note: skipped %s\n", d.File, d.Line, what)
-		} else if _, _, err := d.Workflow(l.overrides); err != nil {
-			l.report(err)
-		} else {
-			l.valid++
 		}
+	}
+	for i, verdict := range verdicts {
+		d := &documents[i]
+		if verdict == nil {
+			companion, problems := d.Companion()
+			if l.report(problems); companion == nil && problems == nil {
+				noteSkipped(l.notes, d)
+			}
+			continue
+		}
+		for _, unchecked := range verdict.Unchecked {
+			note(l.notes, unchecked)
+		}
+		faults := verdict.Faults()
+		if len(faults) == 0 {
+			l.valid[d.Kind]++
+		}
+		l.report(slices.DeleteFunc(faults, func(p source.Problem) bool { return p.User != "" && own[place(p)] }))
 	}
 }
 
-func (l *linter) report(err error) {
-	if err != nil {
-		problems, _ := errors.AsType[source.Problems](err)
-		l.problems += max(len(problems), 1)
-		_, _ = fmt.Fprintln(l.out, err)
+func note(notes io.Writer, about source.Problem) {
+	_, _ = fmt.Fprintln(notes, display.Clean(about.Place()+": note: "+about.Text()))
+}
+
+func noteSkipped(notes io.Writer, d *source.Document) {
+	note(notes, d.Problem("", "skipped %s", cmp.Or(d.Kind, "a document with no kind")))
+}
+
+func (l *linter) report(problems source.Problems) {
+	l.problems += len(problems)
+	for _, problem := range problems {
+		_, _ = fmt.Fprintln(l.out, display.Clean(problem.Error()))
 	}
 }
 
 // summarize prints the summary, or returns it as the error if the lint failed.
 func (l *linter) summarize(paths []string) error {
-	valid := lintCount(l.valid, "valid workflow")
+	valid := tally(l.valid, "valid ")
 	switch {
 	case l.problems > 0:
 		return fmt.Errorf("%s, %s", lintCount(l.problems, "problem"), valid)
-	case l.valid == 0:
+	case len(l.valid) == 0:
 		return fmt.Errorf("no workflow found in %s", strings.Join(paths, ", "))
 	}
 	_, err := fmt.Fprintf(l.out, "no problems, %s\n", valid)
 	return err
+}
+
+// tally puts counts by kind into words, as in "2 workflows, 1 template".
+func tally(byKind map[string]int, adjective string) string {
+	var parts []string
+	for _, class := range []struct {
+		noun string
+		n    int
+	}{
+		{"workflow", byKind[workflow.Kind]},
+		{"template", byKind[workflow.TemplateKind] + byKind[workflow.ClusterTemplateKind]},
+		{"cron workflow", byKind[workflow.CronKind]},
+		{"config map", byKind["ConfigMap"]},
+	} {
+		if class.n > 0 {
+			parts = append(parts, lintCount(class.n, adjective+class.noun))
+		}
+	}
+	return cmp.Or(strings.Join(parts, ", "), lintCount(0, adjective+"workflow"))
 }
 
 func lintCount(n int, noun string) string {

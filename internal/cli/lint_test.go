@@ -15,7 +15,7 @@ spec:
   templates: [{name: main, container: {image: i}}]
 `
 	const needsValue = valid + "  arguments: {parameters: [{name: who}]}\n"
-	const configMap = "apiVersion: v1\nkind: ConfigMap\n"
+	const service = "apiVersion: v1\nkind: Service\n"
 	for name, c := range map[string]struct {
 		args            []string
 		stdin, out, err string
@@ -31,9 +31,9 @@ spec:
 		"an argument with no value": {args: []string{"-"}, stdin: needsValue, out: "pass -p who=VALUE", err: "1 problem"},
 		"-p gives it one":           {args: []string{"-p", "who=a,b", "-"}, stdin: needsValue, out: "no problems"},
 		"-p with no value":          {args: []string{"-p", "who", "-"}, err: "want name=value"},
-		"other kinds are skipped":   {args: []string{"-"}, stdin: configMap + "---\n" + valid, out: "<stdin>:1: note: skipped ConfigMap\nno problems"},
-		"no workflow at all":        {args: []string{"-"}, stdin: configMap, err: "no workflow found"},
-		"a template":                {args: []string{"-"}, stdin: strings.Replace(valid, "Workflow", "WorkflowTemplate", 1), out: "not supported yet", err: "1 problem"},
+		"other kinds are skipped":   {args: []string{"-"}, stdin: service + "---\n" + valid, out: "<stdin>:1: note: skipped Service\nno problems"},
+		"no workflow at all":        {args: []string{"-"}, stdin: service, err: "no workflow found"},
+		"a template":                {args: []string{"-"}, stdin: strings.Replace(valid, "Workflow", "WorkflowTemplate", 1), out: "no problems, 1 valid template\n"},
 		"a missing file":            {args: []string{"missing.yaml", "-"}, stdin: valid, out: "missing.yaml: ", err: "1 problem, 1 valid workflow"},
 		"no path":                   {args: []string{}, err: "name a file"},
 	} {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
@@ -59,27 +60,45 @@ func (r *remote) connect(cmd *cobra.Command) (*batch, error) {
 	if _, err := labels.Parse(r.selector); err != nil {
 		return nil, fmt.Errorf("--selector %q: %w", r.selector, err)
 	}
+	config, namespace, err := r.load()
+	if err != nil {
+		return nil, err
+	}
+	r.namespace = namespace
+	if r.allNamespaces {
+		r.namespace = ""
+	}
+	workflows, err := client.New(config, r.namespace)
+	return &batch{remote: r, cmd: cmd, workflows: workflows}, err
+}
+
+// load finds the cluster, and the namespace that -n or else the context names.
+func (r *remote) load() (config *rest.Config, namespace string, err error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = r.kubeconfig
 	overrides := &clientcmd.ConfigOverrides{CurrentContext: r.context}
 	overrides.Context.Namespace = r.namespace
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
-	config, err := loader.ClientConfig()
+	config, err = loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("no cluster is configured: set KUBECONFIG or pass --kubeconfig; tiphys up starts a local one")
+		return nil, "", errors.New("no cluster is configured: set KUBECONFIG or pass --kubeconfig; tiphys up starts a local one")
 	}
 	if err == nil {
-		r.namespace, _, err = loader.Namespace()
+		namespace, _, err = loader.Namespace()
 	}
 	if err != nil {
-		return nil, fmt.Errorf("load the kubeconfig: %w", err)
-	}
-	if r.allNamespaces {
-		r.namespace = ""
+		return nil, "", fmt.Errorf("load the kubeconfig: %w", err)
 	}
 	config.QPS = -1 // Writes go one at a time, so the server sets the pace.
-	workflows, err := client.New(config, r.namespace)
-	return &batch{remote: r, cmd: cmd, workflows: workflows}, err
+	return config, namespace, nil
+}
+
+// addClusterFlags is for a command that takes every namespace unless it is given one.
+func (r *remote) addClusterFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&r.kubeconfig, "kubeconfig", "", "kubeconfig file (default $KUBECONFIG, or ~/.kube/config)")
+	flags.StringVar(&r.context, "context", "", "kubeconfig context (default the current one)")
+	flags.StringVarP(&r.namespace, "namespace", "n", "", "namespace (default all)")
 }
 
 // flags returns what a suggested command needs to reach the same place.

@@ -28,24 +28,26 @@ type runOptions struct {
 func newRunCommand() *cobra.Command {
 	var opts runOptions
 	cmd := &cobra.Command{
-		Use:   "run FILE|-",
+		Use:   "run FILE|DIR|-...",
 		Short: "Run a workflow on this machine, with no cluster",
-		Long: `Run the workflow in a file on a throwaway local cluster, show its progress and its
-steps' output, and exit 0 only if it succeeds. ConfigMaps, Secrets and
-PersistentVolumeClaims in the same file are created first. A workflow with a
-cleanup on deletion is deleted at its end, or at the first Ctrl-C.
+		Long: `Run the workflow at the first path on a throwaway local cluster, show its progress
+and its steps' output, and exit 0 only if it succeeds. The WorkflowTemplates,
+ClusterWorkflowTemplates, ConfigMaps, Secrets, PersistentVolumeClaims, service
+accounts and roles at all the paths are created first. A workflow with a cleanup
+on deletion is deleted at its end, or at the first Ctrl-C.
 
 No image is pulled: this machine's programs stand in for every image.`,
 		Example: `  tiphys run examples/dag.yaml
   tiphys run -p who=Argonauts examples/hello.yaml
+  tiphys run nightly.yaml templates/
   tiphys run -o json examples/dag.yaml | jq .status.phase`,
 		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return errors.New(`name one file, or "-" for standard input`)
+			if len(args) == 0 {
+				return errors.New(`name a file, a directory, or "-" for standard input`)
 			}
 			return nil
 		},
-		RunE: func(cmd *cobra.Command, args []string) error { return opts.run(cmd, args[0]) },
+		RunE: opts.run,
 	}
 	cmd.Flags().StringArrayVarP(&opts.parameters, "parameter", "p", nil, "set a workflow parameter, as name=value (repeatable)")
 	cmd.Flags().StringVarP(&opts.output, "output", "o", "", "json prints the final Workflow on stdout, and all else on stderr")
@@ -53,7 +55,7 @@ No image is pulled: this machine's programs stand in for every image.`,
 	return cmd
 }
 
-func (o *runOptions) run(cmd *cobra.Command, path string) error {
+func (o *runOptions) run(cmd *cobra.Command, paths []string) error {
 	if o.output != "" && o.output != "json" {
 		return fmt.Errorf("--output %q: the only format is json", o.output)
 	}
@@ -61,7 +63,7 @@ func (o *runOptions) run(cmd *cobra.Command, path string) error {
 	if err != nil {
 		return err
 	}
-	s, err := readSubmission(path, cmd.InOrStdin(), cmd.ErrOrStderr(), overrides)
+	s, err := readSubmission(paths, cmd.InOrStdin(), cmd.ErrOrStderr(), overrides)
 	if err != nil {
 		return err
 	}

@@ -1,29 +1,27 @@
 package cli
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
-	"os"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/client"
 	"github.com/tiphys-io/tiphys/internal/source"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// A submission is what a file asks to run: one workflow and the objects that it reads.
+// A submission is what some files ask to run: one workflow and the objects that it reads.
 type submission struct {
 	document   *source.Document
 	namespace  string
@@ -31,60 +29,143 @@ type submission struct {
 	companions []companion
 }
 
+// A companion is created before the workflow.
 type companion struct {
-	document *source.Document
-	resource string
-	object   object
+	document  *source.Document
+	resource  schema.GroupVersionResource
+	namespace string // "" for a cluster's own
+	manifest  []byte
 }
 
-type object interface {
-	metav1.Object
-	runtime.Object
-}
-
-// readSubmission reports every problem in the file at once, and on notes what it skips.
-func readSubmission(path string, stdin io.Reader, notes io.Writer, overrides []source.Parameter) (*submission, error) {
-	if info, err := os.Stat(path); path != "-" && err == nil && info.IsDir() {
-		return nil, fmt.Errorf("%s is a directory; name one file", path)
-	}
-	documents, err := source.Read(path, stdin)
-	problems := []error{err}
+// readSubmission takes the workflow from the first path, and what it may need from all of them.
+// It reports every problem at once, and on notes what it skips.
+func readSubmission(paths []string, stdin io.Reader, notes io.Writer, overrides []source.Parameter) (*submission, error) {
+	documents, problems := source.Read(stdin, paths...)
 	s := &submission{}
 	for i := range documents {
-		d := &documents[i]
-		if d.IsArgo() {
-			problems = append(problems, s.setWorkflow(d, overrides))
-		} else if resource, empty := companionType(d); empty != nil {
-			problems = append(problems, s.addCompanion(d, resource, empty))
-		} else {
-			note := fmt.Sprintf("%s:%d: note: skipped %s", d.File, d.Line, cmp.Or(d.Kind, "a document with no kind"))
-			_, _ = fmt.Fprintln(notes, display.Clean(note))
+		switch d := &documents[i]; {
+		case !d.IsArgo() || d.IsTemplate() || d.Kind == workflow.CronKind || d.Argument > 0:
+		case s.document == nil:
+			s.document = d
+		default:
+			second := d.Problem("", "this is a second workflow, after the one at %s; name the file of the one to run first", s.document.Place())
+			return nil, append(problems, second)
 		}
 	}
-	if err := errors.Join(problems...); err != nil {
-		return nil, err
+	if s.document == nil && problems == nil {
+		return nil, fmt.Errorf("no workflow found in %s%s", paths[0], adviseOnKind(documents))
+	} else if s.document == nil {
+		return nil, problems
 	}
-	if s.document == nil {
-		return nil, fmt.Errorf("no workflow found in %s", path)
+	s.namespace = cmp.Or(s.document.Namespace, sharedNamespace(documents), metav1.NamespaceDefault)
+	problems = slices.Concat(problems, s.setWorkflow(documents, overrides), s.addCompanions(documents, notes))
+	if len(problems) > 0 {
+		return nil, problems
 	}
 	return s, nil
 }
 
-func problemIn(d *source.Document, format string, args ...any) error {
-	return source.Problem{File: d.File, Line: d.Line, Message: fmt.Sprintf(format, args...)}
+func adviseOnKind(documents []source.Document) string {
+	switch i := slices.IndexFunc(documents, func(d source.Document) bool { return d.IsArgo() }); {
+	case i < 0:
+		return ""
+	case documents[i].Argument > 0:
+		return "; name the workflow's file first"
+	case documents[i].IsTemplate():
+		return fmt.Sprintf("; to run the %s %q, add a Workflow with a workflowTemplateRef to it", documents[i].Kind, documents[i].Name)
+	}
+	return "; a CronWorkflow needs a cluster that stays, such as that of tiphys up"
 }
 
-func (s *submission) setWorkflow(d *source.Document, overrides []source.Parameter) error {
-	wf, manifest, err := d.Workflow(overrides)
+// sharedNamespace returns the namespace that the WorkflowTemplates name, if they name just one.
+func sharedNamespace(documents []source.Document) (shared string) {
+	for i := range documents {
+		if d := &documents[i]; d.Kind == workflow.TemplateKind && d.Namespace != "" {
+			if shared != "" && shared != d.Namespace {
+				return ""
+			}
+			shared = d.Namespace
+		}
+	}
+	return shared
+}
+
+// setWorkflow also adds the template resources. One that the workflow is not seen to
+// use may still be named at run time, so it is left out only if it is faulty.
+func (s *submission) setWorkflow(documents []source.Document, overrides []source.Parameter) source.Problems {
+	set := source.NewSet(documents)
+	set.Overrides, set.Namespace = overrides, s.namespace
+	set.Complete = []string{workflow.TemplateKind, workflow.ClusterTemplateKind}
+	verdict := set.Check(s.document)
+	problems := verdict.Faults()
+	for _, d := range verdict.Uses {
+		problems = append(problems, set.Check(d).Unknown...)
+	}
+	if len(problems) > 0 {
+		return problems
+	}
+	var err error
+	if s.manifest, err = asNew(verdict.Manifest, &verdict.Workflow.ObjectMeta); err != nil {
+		return source.Problems{s.document.Problem("", "%v", err)}
+	}
+	for i := range documents {
+		if d := &documents[i]; d.IsTemplate() && (slices.Contains(verdict.Uses, d) || set.Check(d).Problems == nil) {
+			problems = append(problems, s.addTemplate(d)...)
+		}
+	}
+	return problems
+}
+
+func (s *submission) addTemplate(d *source.Document) source.Problems {
+	c := companion{document: d, resource: workflow.GroupVersion.WithResource(workflow.ClusterTemplateResource)}
+	if d.Kind == workflow.TemplateKind {
+		c.resource.Resource, c.namespace = workflow.TemplateResource, cmp.Or(d.Namespace, s.namespace)
+	}
+	var head metav1.PartialObjectMetadata
+	err := json.Unmarshal(d.JSON, &head)
+	if err == nil {
+		c.manifest, err = asNew(d.JSON, &head.ObjectMeta)
+	}
 	if err != nil {
-		return err
+		return source.Problems{d.Problem("", "%v", err)}
 	}
-	if s.document != nil {
-		return problemIn(d, "this is a second workflow, after the one at line %d; run takes one", s.document.Line)
+	return s.add(c)
+}
+
+func (s *submission) addCompanions(documents []source.Document, notes io.Writer) (problems source.Problems) {
+	for i := range documents {
+		d := &documents[i]
+		found, faults := d.Companion()
+		if problems = append(problems, faults...); found == nil {
+			// Other workflows are expected where templates are kept.
+			if faults == nil && d != s.document && !d.IsTemplate() && (d.Argument == 0 || !d.IsArgo()) {
+				noteSkipped(notes, d)
+			}
+			continue
+		}
+		found.Object.SetResourceVersion("")
+		found.Object.SetOwnerReferences(nil) // The owner is not here, so the object would be collected.
+		manifest, err := json.Marshal(found.Object)
+		if err != nil {
+			return append(problems, d.Problem("", "%v", err))
+		}
+		c := companion{document: d, resource: found.Resource, manifest: manifest}
+		if !found.ClusterScoped {
+			c.namespace = cmp.Or(d.Namespace, s.namespace)
+		}
+		problems = append(problems, s.add(c)...)
 	}
-	s.document, s.namespace = d, cmp.Or(wf.Namespace, metav1.NamespaceDefault)
-	s.manifest, err = asNew(manifest, &wf.ObjectMeta)
-	return err
+	return problems
+}
+
+func (s *submission) add(c companion) source.Problems {
+	for _, first := range s.companions {
+		if d := c.document; first.resource == c.resource && first.namespace == c.namespace && first.document.Name == d.Name && d.Name != "" {
+			return source.Problems{d.Problem("metadata.name", "%s %q is also defined at %s", d.Kind, d.Name, first.document.Place())}
+		}
+	}
+	s.companions = append(s.companions, c)
+	return nil
 }
 
 // asNew drops what another cluster recorded, so that an exported workflow runs afresh.
@@ -105,60 +186,39 @@ func asNew(manifest []byte, old *metav1.ObjectMeta) ([]byte, error) {
 	return json.Marshal(fields)
 }
 
-func companionType(d *source.Document) (resource string, empty object) {
-	switch d.Kind {
-	case "ConfigMap":
-		return "configmaps", &corev1.ConfigMap{}
-	case "Secret":
-		return "secrets", &corev1.Secret{}
-	case "PersistentVolumeClaim":
-		return "persistentvolumeclaims", &corev1.PersistentVolumeClaim{}
-	}
-	return "", nil
-}
-
-func (s *submission) addCompanion(d *source.Document, resource string, into object) error {
-	decoder := json.NewDecoder(bytes.NewReader(d.JSON))
-	decoder.DisallowUnknownFields()
-	err := decoder.Decode(into)
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		message := fmt.Sprintf("want %s, not %s", wrong.Type, wrong.Value)
-		return source.Problem{File: d.File, Line: d.LineOf(wrong.Field), Field: wrong.Field, Message: message}
-	}
-	switch {
-	case err != nil:
-		return problemIn(d, "%s: %v", d.Kind, err)
-	case d.APIVersion != "v1":
-		return problemIn(d, "apiVersion: want v1, not %q", d.APIVersion)
-	case into.GetName() == "":
-		return problemIn(d, "metadata.name: is required")
-	}
-	into.SetResourceVersion("")
-	into.SetOwnerReferences(nil) // The owner is not here, so the object would be collected.
-	s.companions = append(s.companions, companion{document: d, resource: resource, object: into})
-	return nil
-}
-
 // submit creates the namespaces, the companions and then the workflow.
 func (s *submission) submit(ctx context.Context, core corev1client.CoreV1Interface, workflows *client.Workflows) (*workflow.Workflow, error) {
 	if err := ensureNamespace(ctx, core, s.namespace); err != nil {
-		return nil, problemIn(s.document, "%v", err)
+		return nil, s.document.Problem("", "%v", err)
 	}
 	for _, c := range s.companions {
-		namespace := cmp.Or(c.object.GetNamespace(), s.namespace)
-		err := ensureNamespace(ctx, core, namespace)
-		if err == nil {
-			err = core.RESTClient().Post().Namespace(namespace).Resource(c.resource).Body(c.object).Do(ctx).Error()
-		}
-		if err != nil {
-			return nil, problemIn(c.document, "%v", err)
+		if err := c.create(ctx, core); err != nil {
+			return nil, c.document.Problem("", "%v", err)
 		}
 	}
 	wf, err := workflows.Create(ctx, s.manifest)
 	if err != nil {
-		return nil, problemIn(s.document, "%v", err)
+		return nil, s.document.Problem("", "%v", err)
 	}
 	return wf, nil
+}
+
+func (c *companion) create(ctx context.Context, core corev1client.CoreV1Interface) error {
+	if c.namespace != "" {
+		if err := ensureNamespace(ctx, core, c.namespace); err != nil {
+			return err
+		}
+	}
+	root := "/apis"
+	if c.resource.Group == "" {
+		root = "/api"
+	}
+	err := core.RESTClient().Post().AbsPath(root, c.resource.Group, c.resource.Version).NamespaceIfScoped(c.namespace, c.namespace != "").
+		Resource(c.resource.Resource).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(c.manifest).Do(ctx).Error()
+	if apierrors.IsAlreadyExists(err) && c.document.Kind == "ServiceAccount" {
+		return nil // each namespace comes with its default one
+	}
+	return err
 }
 
 func ensureNamespace(ctx context.Context, core corev1client.CoreV1Interface, name string) error {

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"fmt"
 	"reflect"
 	"slices"
 	"strconv"
@@ -11,15 +12,34 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// Document is one object in a file.
+// Document is one object in a file or, with no lines, in a cluster.
 type Document struct {
 	File string
 	Line int
+	// Argument is the index of the path that led to the file.
+	Argument int
 	// APIVersion and Kind are empty if the document is not a Kubernetes object.
 	APIVersion, Kind string
+	Namespace, Name  string
 	JSON             []byte
 
 	root *yaml.Node
+}
+
+// types decide what the unquoted values of each kind mean.
+var types = map[string]reflect.Type{
+	workflow.Kind:                reflect.TypeFor[workflow.Workflow](),
+	workflow.TemplateKind:        reflect.TypeFor[workflow.WorkflowTemplate](),
+	workflow.ClusterTemplateKind: reflect.TypeFor[workflow.WorkflowTemplate](),
+	workflow.CronKind:            reflect.TypeFor[workflow.CronWorkflow](),
+}
+
+// Place returns "file:line", or the name of an object in a cluster.
+func (d *Document) Place() string { return Problem{File: d.File, Line: d.Line}.Place() }
+
+// Problem returns a problem at one of the document's fields, or with "" at its start.
+func (d *Document) Problem(field, format string, args ...any) Problem {
+	return Problem{File: d.File, Line: d.LineOf(field), Field: field, Message: fmt.Sprintf(format, args...)}
 }
 
 // addDocuments adds the object at root, or the objects that it lists.
@@ -35,7 +55,7 @@ func (r *reader) addDocuments(file string, c *converter, root *yaml.Node, depth 
 			return err
 		}
 	}
-	d := Document{File: file, Line: root.Line, APIVersion: textOf(root, "apiVersion"), Kind: textOf(root, "kind"), root: root}
+	d := Document{File: file, Line: root.Line, Argument: r.argument, APIVersion: textOf(root, "apiVersion"), Kind: textOf(root, "kind"), root: root}
 	if items := d.items(); items != nil {
 		for _, item := range items.Content {
 			if err := r.addDocuments(file, c, item, depth+1); err != nil {
@@ -44,12 +64,10 @@ func (r *reader) addDocuments(file string, c *converter, root *yaml.Node, depth 
 		}
 		return nil
 	}
-	var t reflect.Type
-	if d.Kind == workflow.Kind {
-		t = reflect.TypeFor[workflow.Workflow]()
-	}
+	metadata := child(root, "metadata")
+	d.Namespace, d.Name = textOf(metadata, "namespace"), textOf(metadata, "name")
 	var err error
-	if d.JSON, err = c.toJSON(root, t); err != nil {
+	if d.JSON, err = c.toJSON(root, types[d.Kind]); err != nil {
 		return err
 	}
 	r.documents = append(r.documents, d)
@@ -81,7 +99,7 @@ func child(node *yaml.Node, key string) *yaml.Node {
 }
 
 func textOf(node *yaml.Node, key string) string {
-	if value := child(node, key); value != nil {
+	if value := child(node, key); value != nil && value.ShortTag() != "!!null" {
 		return value.Value
 	}
 	return ""
@@ -91,7 +109,7 @@ func textOf(node *yaml.Node, key string) string {
 // file does not have that field, of the nearest one that encloses it.
 func (d *Document) LineOf(field string) int {
 	line := d.Line
-	for node := d.root; field != ""; {
+	for node := d.root; node != nil && field != ""; {
 		var at *yaml.Node
 		if at, node, field = descend(node, strings.TrimPrefix(field, ".")); at == nil {
 			break

@@ -1,6 +1,6 @@
 // Package source reads manifests as people save them, and ties each problem in
-// a workflow to its file and line. What makes a workflow valid is decided by
-// workflow/validate.
+// them to its file and line. What makes an object valid is decided by
+// workflow/validate and workflow/schedule.
 package source
 
 import (
@@ -31,18 +31,31 @@ type Problem struct {
 	Line    int
 	Field   string
 	Message string
+	// User is the place of the object that was checked, if the fault lies in a template resource that it uses.
+	User string
 }
 
 // Error returns "file:line: field: message".
-func (p Problem) Error() string {
-	text := p.File
+func (p Problem) Error() string { return p.Place() + ": " + p.Text() }
+
+// Place returns "file:line".
+func (p Problem) Place() string {
 	if p.Line > 0 {
-		text += fmt.Sprintf(":%d", p.Line)
+		return fmt.Sprintf("%s:%d", p.File, p.Line)
 	}
+	return p.File
+}
+
+// Text returns "field: message".
+func (p Problem) Text() string {
+	text := p.Message
 	if p.Field != "" {
-		text += ": " + p.Field
+		text = p.Field + ": " + text
 	}
-	return text + ": " + p.Message
+	if p.User != "" {
+		text += " (when used by " + p.User + ")"
+	}
+	return text
 }
 
 // Problems is an error with one line for each problem.
@@ -60,27 +73,29 @@ func problemAt(line int, format string, args ...any) error {
 	return Problem{Line: line, Message: fmt.Sprintf(format, args...)}
 }
 
-// Read returns the documents in a file, in the .yaml, .yml and .json files below
-// a directory, or in stdin if path is "-". An error is of type Problems, and
-// comes with the documents that could be read.
-func Read(path string, stdin io.Reader) ([]Document, error) {
-	var r reader
-	if path == "-" {
-		r.read("<stdin>", stdin)
-	} else if info, err := os.Stat(path); err == nil && info.IsDir() {
-		r.readDir(path)
-	} else {
-		r.readFile(path)
+// Read returns the documents at each path: those in a file, in the .yaml, .yml and
+// .json files below a directory, or in stdin for "-". A file that is reached twice
+// is read once. The problems come with the documents that could be read.
+func Read(stdin io.Reader, paths ...string) ([]Document, Problems) {
+	r := reader{seen: map[string]bool{}}
+	for i, path := range paths {
+		r.argument = i
+		if path == "-" {
+			r.read("<stdin>", stdin)
+		} else if info, err := os.Stat(path); err == nil && info.IsDir() {
+			r.readDir(path)
+		} else {
+			r.readFile(path)
+		}
 	}
-	if r.problems != nil {
-		return r.documents, r.problems
-	}
-	return r.documents, nil
+	return r.documents, r.problems
 }
 
 type reader struct {
 	documents []Document
 	problems  Problems
+	argument  int
+	seen      map[string]bool // by absolute path
 }
 
 func (r *reader) fail(file string, err error) {
@@ -116,6 +131,12 @@ func (r *reader) readDir(dir string) {
 }
 
 func (r *reader) readFile(path string) {
+	if absolute, err := filepath.Abs(path); err == nil {
+		if r.seen[absolute] {
+			return
+		}
+		r.seen[absolute] = true
+	}
 	file, err := os.Open(path)
 	if err != nil {
 		r.fail(path, err)

@@ -37,14 +37,18 @@ const cleanJSON = `{
 }`
 
 func load(text string, overrides ...Parameter) (*workflow.Workflow, []byte, error) {
-	documents, err := Read("-", strings.NewReader(text))
-	if err != nil {
-		return nil, nil, err
+	documents, problems := Read(strings.NewReader(text), "-")
+	if problems != nil {
+		return nil, nil, problems
 	}
 	if len(documents) != 1 {
 		return nil, nil, fmt.Errorf("read %d documents", len(documents))
 	}
-	return documents[0].Workflow(overrides)
+	verdict := (&Set{Overrides: overrides}).Check(&documents[0])
+	if faults := verdict.Faults(); len(faults) > 0 {
+		return nil, nil, faults
+	}
+	return verdict.Workflow, verdict.Manifest, nil
 }
 
 func mustLoad(t *testing.T, text string) *workflow.Workflow {
@@ -139,7 +143,6 @@ func TestFaultsNameTheCauseAndTheLine(t *testing.T) {
 		{strings.Replace(cleanJSON, "\n", "\n// note\n", 1), ":2: invalid JSON: comments are not allowed"},
 		{edit("v1alpha1", "v1"), ":1: apiVersion: want argoproj.io/v1alpha1"},
 		{edit("Workflow", "workflow"), `:2: kind: "workflow" is not a kind of workflow; did you mean "Workflow"?`},
-		{edit("Workflow", "CronWorkflow"), ":2: kind: CronWorkflow is not supported yet"},
 		{edit("source", "sorce"), `:10: spec.templates[0].script.sorce: unknown field "sorce"; did you mean "source"?`},
 		{edit("      image: i\n", ""), ":8: spec.templates[0].script.image: is required"},
 		{clean + "  workflowMetadata:\n    labels:\n      a: x\n      a.b/c: x y\n", ":16: spec.workflowMetadata.labels.a.b/c:"},
@@ -172,7 +175,7 @@ func TestIsArgo(t *testing.T) {
 		"{apiVersion: tinkerbell.org/v1alpha1, kind: Workflow}":  false,
 		"[1, 2]": false,
 	} {
-		documents, err := Read("-", strings.NewReader(text))
+		documents, err := Read(strings.NewReader(text), "-")
 		if err != nil || len(documents) != 1 || documents[0].IsArgo() != want {
 			t.Errorf("%s: want IsArgo %t; error %v", text, want, err)
 		}
@@ -205,7 +208,7 @@ func TestDirectoryIsReadInOrderPastABadFile(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	documents, err := Read(dir, nil)
+	documents, err := Read(nil, dir, filepath.Join(dir, "d.JSON"))
 	var got []string
 	for _, d := range documents {
 		got = append(got, fmt.Sprintf("%s:%d", filepath.Base(d.File), d.Line))
@@ -226,13 +229,15 @@ func FuzzRead(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		documents, _ := Read("-", strings.NewReader(text))
-		for _, d := range documents {
+		documents, _ := Read(strings.NewReader(text), "-")
+		set := NewSet(documents)
+		set.Overrides = []Parameter{{Name: "p"}}
+		for i, d := range documents {
 			if !json.Valid(d.JSON) {
 				t.Fatalf("invalid JSON: %s", d.JSON)
 			}
-			if wf, _, err := d.Workflow([]Parameter{{Name: "p"}}); (wf == nil) == (err == nil) {
-				t.Fatalf("got %v and %v", wf, err)
+			if verdict := set.Check(&documents[i]); verdict.Workflow == nil && verdict.Problems == nil && !d.IsTemplate() {
+				t.Fatal("got neither a workflow nor a problem")
 			}
 		}
 	})

@@ -16,7 +16,6 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/nearmiss"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/internal/defaults"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 	"github.com/tiphys-io/tiphys/workflow/validate"
 )
@@ -60,14 +59,7 @@ func Check(cron *workflow.CronWorkflow) validate.Problems {
 func CheckWorkflow(cron *workflow.CronWorkflow, under *workflow.Workflow, resources validate.Resources) validate.Problems {
 	wf := Workflow(cron, time.Time{})
 	wf.Name = "cron" // Check judges the real one
-	if under != nil && wf.Spec.WorkflowTemplateRef == nil {
-		spec, err := defaults.MergeSpec(&wf.Spec, &under.Spec)
-		if err != nil {
-			return validate.Problems{{Field: "spec.workflowSpec", Message: err.Error()}}
-		}
-		wf.Spec = *spec
-	}
-	problems := validate.WithResources(wf, resources)
+	problems := validate.WithDefaults(wf, under, resources)
 	for i := range problems {
 		if problems[i].In.Name != "" {
 			continue

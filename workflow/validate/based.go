@@ -11,6 +11,32 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/internal/defaults"
 )
 
+// WithDefaults is WithResources for a workflow that has yet to be given the
+// controller's workflowDefaults, which may be nil.
+func WithDefaults(wf *workflow.Workflow, under *workflow.Workflow, resources Resources) Problems {
+	if under == nil {
+		return WithResources(wf, resources)
+	}
+	if base := wf.Spec.WorkflowTemplateRef; base != nil {
+		return WithResources(wf, func(ref workflow.WorkflowTemplateRef) (*workflow.WorkflowTemplate, error) {
+			resource, err := resources.find(ref)
+			if ref != *base || resource == nil || err != nil {
+				return resource, err
+			}
+			spec, err := defaults.MergeSpec(&resource.Spec, &under.Spec)
+			if err != nil {
+				return nil, err
+			}
+			return &workflow.WorkflowTemplate{ObjectMeta: resource.ObjectMeta, Spec: *spec}, nil
+		})
+	}
+	spec, err := defaults.MergeSpec(&wf.Spec, &under.Spec)
+	if err != nil {
+		return Problems{{Field: "spec", Message: "cannot apply workflowDefaults: " + err.Error()}}
+	}
+	return WithResources(&workflow.Workflow{ObjectMeta: wf.ObjectMeta, Spec: *spec}, resources)
+}
+
 // checkBasedOnTemplate checks a workflow whose workflowTemplateRef is not yet merged in.
 func (c *checker) checkBasedOnTemplate(wf *workflow.Workflow) {
 	const field = "spec.workflowTemplateRef"

@@ -45,6 +45,18 @@ func Decode(raw []byte) (wf *workflow.Workflow, problems, unknown Problems) {
 	return &workflow.Workflow{TypeMeta: manifest.TypeMeta, ObjectMeta: manifest.Metadata, Spec: manifest.Spec}, problems, unknown
 }
 
+// DecodeCron is Decode for a CronWorkflow.
+func DecodeCron(raw []byte) (cron *workflow.CronWorkflow, problems, unknown Problems) {
+	var manifest struct {
+		metav1.TypeMeta `json:",inline"`
+		Metadata        metav1.ObjectMeta `json:"metadata"`
+		Spec            workflow.CronSpec `json:"spec"`
+		Status          json.RawMessage   `json:"status"`
+	}
+	problems, unknown = decode(raw, "", &manifest)
+	return &workflow.CronWorkflow{TypeMeta: manifest.TypeMeta, ObjectMeta: manifest.Metadata, Spec: manifest.Spec}, problems, unknown
+}
+
 func decode[T any](raw []byte, path string, into *T) (problems, unknown Problems) {
 	strict, err := kjson.UnmarshalStrict(raw, into, kjson.DisallowUnknownFields)
 	if err == nil && len(strict) == 0 {

@@ -100,16 +100,29 @@ type checker struct {
 	reachable bool
 }
 
-func (c *checker) checkMetadata(wf *metav1.ObjectMeta) {
+// Name returns the reasons why the API server would refuse an object's name, or nil.
+func Name(meta *metav1.ObjectMeta) Problems {
+	var c checker
+	c.checkOwnName(meta)
+	return c.problems
+}
+
+func (c *checker) checkOwnName(meta *metav1.ObjectMeta) {
 	switch {
-	case len(wf.Name) > maxWorkflowName:
-		c.add("metadata.name", "has %d characters; the limit is %d", len(wf.Name), maxWorkflowName)
-	case wf.Name != "":
-		c.checkObjectName("metadata.name", wf.Name, false)
-	case wf.GenerateName != "":
-		c.checkObjectName("metadata.generateName", wf.GenerateName, true)
+	case meta.Name != "":
+		c.checkObjectName("metadata.name", meta.Name, false)
+	case meta.GenerateName != "":
+		c.checkObjectName("metadata.generateName", meta.GenerateName, true)
 	default:
 		c.add("metadata", "name or generateName is required")
+	}
+}
+
+func (c *checker) checkMetadata(wf *metav1.ObjectMeta) {
+	if len(wf.Name) > maxWorkflowName {
+		c.add("metadata.name", "has %d characters; the limit is %d", len(wf.Name), maxWorkflowName)
+	} else {
+		c.checkOwnName(wf)
 	}
 	if c.partial {
 		c.checkAnnotations("metadata.annotations", wf.Annotations, nowhere)

@@ -1,0 +1,193 @@
+package source
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/schedule"
+	"github.com/tiphys-io/tiphys/workflow/validate"
+)
+
+// A Verdict is what Set.Check has to say of one document. Each list is in line order.
+type Verdict struct {
+	// Problems keep it from running. One that lies in a template resource has that as its place.
+	Problems Problems
+	// Unknown are the fields that the controller would ignore.
+	Unknown Problems
+	// Unchecked are the references that lead out of the set.
+	Unchecked Problems
+	// Uses are the template resources that it reaches.
+	Uses []*Document
+
+	// Workflow has the metadata of a workflow or a CronWorkflow, and the spec that it would run. It may be nil.
+	Workflow *workflow.Workflow
+	// Manifest is the JSON with the overrides applied.
+	Manifest []byte
+}
+
+// Faults returns the problems and the unknown fields, which in a file are mistakes too.
+func (v *Verdict) Faults() Problems { return inLineOrder(slices.Concat(v.Unknown, v.Problems)) }
+
+func inLineOrder(problems Problems) Problems {
+	slices.SortStableFunc(problems, func(a, b Problem) int { return cmp.Or(strings.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line)) })
+	return problems
+}
+
+// Check judges a document of which IsArgo is true as a new object, whatever its status.
+func (s *Set) Check(d *Document) *Verdict { return s.CheckStarted(d, nil) }
+
+// CheckStarted is Check for a workflow that has started. It has had its defaults, and
+// keeps the templates in its status whatever has become of their resources.
+func (s *Set) CheckStarted(d *Document, status *workflow.Status) *Verdict {
+	c := &check{set: s, document: d, status: status, used: map[workflow.WorkflowTemplateRef]*Document{}}
+	c.Manifest = d.JSON
+	switch c.Problems = d.checkType(); {
+	case c.Problems != nil:
+	case d.Kind == workflow.Kind:
+		c.checkWorkflow()
+	case d.Kind == workflow.CronKind:
+		c.checkCron()
+	default:
+		c.checkTemplate()
+	}
+	c.Problems, c.Unknown = inLineOrder(c.Problems), inLineOrder(c.Unknown)
+	return &c.Verdict
+}
+
+// check is a verdict in the making.
+type check struct {
+	Verdict
+	set      *Set
+	document *Document
+	status   *workflow.Status
+	used     map[workflow.WorkflowTemplateRef]*Document
+}
+
+// decoded reports whether the object is whole. One that is not would seem to have more faults.
+func (c *check) decoded(wrong, unknown validate.Problems) bool {
+	c.Unknown = c.locate(unknown)
+	c.add(wrong)
+	return wrong == nil
+}
+
+func (c *check) add(problems validate.Problems) {
+	c.Problems = append(c.Problems, c.locate(problems)...)
+}
+
+func (c *check) locate(problems validate.Problems) (located Problems) {
+	for _, p := range problems {
+		switch in := c.used[p.In]; {
+		case p.In.Name == "" || in == c.document:
+			located = append(located, c.document.Problem(p.Field, "%s", p.Message))
+		case in == nil || c.status != nil:
+			located = append(located, c.document.Problem("", "%s", p))
+		default:
+			problem := in.Problem(p.Field, "%s", p.Message)
+			problem.User = c.document.Place()
+			located = append(located, problem)
+		}
+	}
+	return located
+}
+
+func (c *check) checkWorkflow() {
+	c.Manifest = withOverrides(c.Manifest, c.set.Overrides, "spec")
+	wf, wrong, unknown := validate.Decode(c.Manifest)
+	if !c.decoded(wrong, unknown) {
+		return
+	}
+	c.Workflow = wf
+	if c.status != nil {
+		wf.Status.StoredSpec = c.status.StoredSpec
+		c.add(validate.WithResources(wf, c.resource))
+		return
+	}
+	c.add(validate.WithDefaults(wf, c.set.Defaults, c.resource))
+	c.checkConfigMaps("spec", &wf.Spec)
+}
+
+func (c *check) checkTemplate() {
+	t := c.set.decodeTemplate(c.document)
+	if !c.decoded(t.wrong, t.unknown) {
+		return
+	}
+	// Its own calls by templateRef find its faults a second time.
+	problems := validate.Template(t.resource, c.resource)
+	c.add(slices.DeleteFunc(problems, func(p validate.Problem) bool { return p.In.Name != "" && c.used[p.In] == c.document }))
+	c.checkConfigMaps("spec", &t.resource.Spec)
+}
+
+func (c *check) checkCron() {
+	c.Manifest = withOverrides(c.Manifest, c.set.Overrides, "spec", "workflowSpec")
+	cron, wrong, unknown := validate.DecodeCron(c.Manifest)
+	if !c.decoded(wrong, unknown) {
+		return
+	}
+	c.Workflow = &workflow.Workflow{ObjectMeta: cron.ObjectMeta, Spec: cron.Spec.WorkflowSpec}
+	c.add(validate.Name(&cron.ObjectMeta))
+	c.add(schedule.Check(cron))
+	c.add(schedule.CheckWorkflow(cron, c.set.Defaults, c.resource))
+	c.checkConfigMaps("spec.workflowSpec", &cron.Spec.WorkflowSpec)
+}
+
+// resource is a validate.Resources.
+func (c *check) resource(ref workflow.WorkflowTemplateRef) (*workflow.WorkflowTemplate, error) {
+	name, namespace := objectName{ref.Kind(), ref.Name}, c.set.namespaceOf(c.document)
+	if c.document.Kind == workflow.ClusterTemplateKind && !ref.ClusterScope {
+		return nil, nil // it is sought in the namespace of each workflow
+	}
+	frozen := c.frozen(ref)
+	d := c.set.find(c.document, namespace, name)
+	switch {
+	case d == nil && frozen != nil:
+		return &workflow.WorkflowTemplate{Spec: workflow.Spec{Templates: frozen}}, nil
+	case d == nil && slices.Contains(c.set.Complete, name.kind):
+		return nil, c.set.absence(namespace, name)
+	case d == nil:
+		c.Unchecked = append(c.Unchecked, c.document.Problem("", "calls are not followed: %v", c.set.absence(namespace, name)))
+		return nil, nil
+	}
+	c.used[ref] = d
+	if d != c.document {
+		c.Uses = append(c.Uses, d)
+	}
+	t := c.set.decodeTemplate(d)
+	if t.wrong != nil {
+		first := d.Problem(t.wrong[0].Field, "%s", t.wrong[0].Message)
+		return nil, fmt.Errorf("%s %q cannot be read: %w", name.kind, name.name, first)
+	}
+	if frozen == nil {
+		return t.resource, nil
+	}
+	resource := *t.resource
+	resource.Spec.Templates = slices.Clone(resource.Spec.Templates)
+	for _, template := range frozen {
+		if i := slices.IndexFunc(resource.Spec.Templates, func(t workflow.Template) bool { return t.Name == template.Name }); i >= 0 {
+			resource.Spec.Templates[i] = template
+		} else {
+			resource.Spec.Templates = append(resource.Spec.Templates, template)
+		}
+	}
+	return &resource, nil
+}
+
+// frozen returns the templates of a resource that a started workflow has stored.
+func (c *check) frozen(ref workflow.WorkflowTemplateRef) (templates []workflow.Template) {
+	if c.status == nil {
+		return nil
+	}
+	prefix := "namespaced/" + ref.Name + "/"
+	if ref.ClusterScope {
+		prefix = "cluster/" + ref.Name + "/"
+	}
+	for key, template := range c.status.StoredTemplates {
+		if key == prefix+template.Name {
+			templates = append(templates, template)
+		}
+	}
+	slices.SortFunc(templates, func(a, b workflow.Template) int { return strings.Compare(a.Name, b.Name) })
+	return templates
+}

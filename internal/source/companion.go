@@ -1,0 +1,69 @@
+package source
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"reflect"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// A Companion is one of Kubernetes' own objects that workflows need beside them.
+type Companion struct {
+	Object        metav1.Object
+	Resource      schema.GroupVersionResource
+	ClusterScoped bool
+}
+
+var companions = map[string]Companion{
+	"ConfigMap":             {&corev1.ConfigMap{}, corev1.SchemeGroupVersion.WithResource("configmaps"), false},
+	"Secret":                {&corev1.Secret{}, corev1.SchemeGroupVersion.WithResource("secrets"), false},
+	"PersistentVolumeClaim": {&corev1.PersistentVolumeClaim{}, corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims"), false},
+	"ServiceAccount":        {&corev1.ServiceAccount{}, corev1.SchemeGroupVersion.WithResource("serviceaccounts"), false},
+	"Role":                  {&rbacv1.Role{}, rbacv1.SchemeGroupVersion.WithResource("roles"), false},
+	"RoleBinding":           {&rbacv1.RoleBinding{}, rbacv1.SchemeGroupVersion.WithResource("rolebindings"), false},
+	"ClusterRole":           {&rbacv1.ClusterRole{}, rbacv1.SchemeGroupVersion.WithResource("clusterroles"), true},
+	"ClusterRoleBinding":    {&rbacv1.ClusterRoleBinding{}, rbacv1.SchemeGroupVersion.WithResource("clusterrolebindings"), true},
+}
+
+// Companion decodes the document. It returns neither result for any other kind.
+func (d *Document) Companion() (*Companion, Problems) {
+	c, known := companions[d.Kind]
+	if group, _, _ := strings.Cut(d.APIVersion, "/"); !known || strings.Contains(group, ".") && group != c.Resource.Group {
+		return nil, nil // other API groups have their own Role and Secret
+	}
+	c.Object = reflect.New(reflect.TypeOf(c.Object).Elem()).Interface().(metav1.Object)
+	decoder := json.NewDecoder(bytes.NewReader(d.JSON))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(c.Object)
+	version := c.Resource.GroupVersion().String()
+	switch wrong, mistyped := errors.AsType[*json.UnmarshalTypeError](err); {
+	case d.APIVersion != version:
+		return nil, Problems{d.Problem("apiVersion", "want %s, not %q", version, d.APIVersion)}
+	case mistyped && wrong.Type.Kind() == reflect.String:
+		return nil, Problems{d.Problem(wrong.Field, "want a string, not a %s; put it in quotes", wrong.Value)}
+	case mistyped:
+		return nil, Problems{d.Problem(wrong.Field, "want %s, not %s", wrong.Type, wrong.Value)}
+	case err != nil:
+		return nil, Problems{d.Problem("", "%s: %v", d.Kind, err)}
+	case d.Name == "":
+		return nil, Problems{d.Problem("metadata.name", "is required")}
+	}
+	return &c, nil
+}
+
+// ConfigMap returns nil unless the document is a sound ConfigMap.
+func (d *Document) ConfigMap() *corev1.ConfigMap {
+	if d.Kind != "ConfigMap" {
+		return nil
+	}
+	if c, _ := d.Companion(); c != nil {
+		return c.Object.(*corev1.ConfigMap)
+	}
+	return nil
+}
