@@ -101,7 +101,11 @@ func (c *Controller) workflowsByPhase() map[string]float64 {
 		counts[string(phase)] = 0
 	}
 	for _, item := range c.informers.workflows.GetStore().List() {
-		phase := cmp.Or(item.(*stored.Object).Labels[workflow.LabelPhase], string(workflow.Pending))
+		obj := item.(*stored.Object)
+		phase := cmp.Or(obj.Labels[workflow.LabelPhase], string(workflow.Pending))
+		if obj.Summary != nil {
+			phase = string(obj.Summary.Phase)
+		}
 		if _, known := counts[phase]; known {
 			counts[phase]++
 		}

@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	coordinationv1client "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	policyv1client "k8s.io/client-go/kubernetes/typed/policy/v1"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
@@ -19,11 +21,14 @@ import (
 // clients are grouped by rate budget, so that no kind of work can starve another.
 type clients struct {
 	// The workflow workers share one limiter.
-	core      corev1client.CoreV1Interface
-	workflows *stored.Client
+	core       corev1client.CoreV1Interface
+	workflows  *stored.Client
+	policy     policyv1client.PolicyV1Interface
+	limitedAPI *rest.Config
 	// The pod-cleanup queue has its own, and the informers need none.
 	cleanupCore      corev1client.CoreV1Interface
 	cleanupWorkflows *stored.Client
+	metadata         metadata.Interface
 	// Events and the lease each have one caller, which makes one call at a time.
 	eventCore corev1client.CoreV1Interface
 	leases    coordinationv1client.CoordinationV1Interface
@@ -47,7 +52,7 @@ func newClients(base *rest.Config, options *Options, metrics *requestMetrics) (*
 	lease := rest.CopyConfig(unlimited)
 	lease.Timeout = defaultLeaseTiming.renewDeadline / 2 // so that one hung call leaves time for another
 
-	var c clients
+	c := clients{limitedAPI: limited}
 	c.detachedAPI = rest.CopyConfig(unlimited)
 	c.detachedAPI.RateLimiter = metrics.limiter(options.QPS, options.Burst)
 	var errs [7]error
@@ -58,7 +63,10 @@ func newClients(base *rest.Config, options *Options, metrics *requestMetrics) (*
 	c.cleanupWorkflows, errs[3] = stored.NewClient(unlimited)
 	c.eventCore, errs[4] = corev1client.NewForConfig(unlimited)
 	c.leases, errs[5] = coordinationv1client.NewForConfig(lease)
-	return &c, errors.Join(errs[:]...)
+	var policyErr, metadataErr error
+	c.policy, policyErr = policyv1client.NewForConfig(limited)
+	c.metadata, metadataErr = metadata.NewForConfig(unlimited)
+	return &c, errors.Join(append(errs[:], policyErr, metadataErr)...)
 }
 
 // owners tells the pod-cleanup queue about workflows.

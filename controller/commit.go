@@ -16,6 +16,10 @@ import (
 // commit stores a result and reports whether that is known to have worked. A
 // result that can never be stored is replaced by the workflow's end.
 func (p *pass) commit(ctx context.Context, result *engine.Result) (bool, error) {
+	// Once the result is stored, nothing would list these again.
+	if err := errors.Join(p.remember(ctx, result), p.discard(ctx, result)); err != nil {
+		return false, err
+	}
 	before := p.version.Workflow
 	err := p.write(ctx, result)
 	if errors.Is(err, stored.ErrTooLarge) || apierrors.IsInvalid(err) {
@@ -96,6 +100,7 @@ func (p *pass) report(before *workflow.Workflow, result *engine.Result) {
 	p.metrics.statusWrites.WithLabelValues("ok").Inc()
 	p.metrics.statusBytes.Add(float64(len(p.version.Object.Status)))
 	p.metrics.committed(before, result.Workflow)
+	p.recordSamples(result)
 	p.events.committed(before, result)
 	p.reportConditions(before, result.Workflow)
 	if before.Status.Phase == "" && p.version.UnknownFields != nil {

@@ -17,10 +17,14 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
+	"k8s.io/utils/lru"
 
 	"github.com/tiphys-io/tiphys/controller/internal/detached"
 	"github.com/tiphys-io/tiphys/controller/internal/entrypoint"
 	"github.com/tiphys-io/tiphys/controller/internal/execs"
+	"github.com/tiphys-io/tiphys/controller/internal/memo"
+	"github.com/tiphys-io/tiphys/controller/internal/owned"
+	"github.com/tiphys-io/tiphys/controller/internal/templates"
 	"github.com/tiphys-io/tiphys/queue"
 )
 
@@ -53,6 +57,9 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 	if err := options.check(); err != nil {
 		return nil, err
 	}
+	if options.Registerer != nil {
+		options.Registerer = nameKeeper{options.Registerer, map[string]bool{}}
+	}
 	c := &Controller{options: options, lease: defaultLeaseTiming, metrics: newMetrics(options.Registerer)}
 	c.settings = newSettings(&c.options)
 	c.events = newEvents(c.settings)
@@ -65,7 +72,7 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 		return nil, err
 	}
 	for _, add := range []func() error{
-		c.addQueues, c.addReconciler, c.addHandlers, c.addGauges,
+		c.addQueues, c.addReconciler, c.addHandlers, c.addGauges, c.addTaskResults,
 		c.addLocks, c.addCron, c.addHousekeeping, c.addArtifactGC,
 	} {
 		if err := add(); err != nil {
@@ -93,7 +100,8 @@ func (c *Controller) addQueues() (err error) {
 	c.keeper, err = detached.New(detached.Config{
 		Config: queue.Config{Name: "detached", Workers: options.PodCleanupWorkers, Log: options.Log, Metrics: c.metrics.queues},
 		API:    clients.detachedAPI, Namespace: func() string { return options.ManagedNamespace },
-		Owners: owners{cache: informers.workflows.GetStore(), client: clients.cleanupWorkflows},
+		Instance: func() string { return c.settings.get().InstanceID },
+		Owners:   owners{cache: informers.workflows.GetStore(), client: clients.cleanupWorkflows},
 	})
 	return err
 }
@@ -104,12 +112,21 @@ func (c *Controller) addReconciler() error {
 	if resolve == nil {
 		resolve = entrypoint.Registry(clients.core)
 	}
+	library, err := templates.New(clients.limitedAPI, func() string { return c.options.ManagedNamespace })
+	if err != nil {
+		return err
+	}
+	c.watchers = append(c.watchers, library.Watch, informers.repositories.RunWithContext)
+	c.handlersSynced = append(c.handlersSynced, informers.repositories.HasSynced)
 	c.reconciler = &reconciler{
 		options: &c.options, clock: clock.RealClock{}, core: clients.core, client: clients.workflows,
-		workflows: informers.workflows.GetStore(), pods: informers.pods.GetIndexer(),
+		workflows: informers.workflows.GetIndexer(), pods: informers.pods.GetIndexer(),
 		queue: c.workflows, cleanup: c.cleanup, entrypoints: entrypoint.NewCache(resolve),
 		keeper: c.keeper, execs: execs.New(clients.exec, c.workflows.Add), memories: &memories{},
-		settings: c.settings, events: c.events, metrics: c.metrics,
+		settings: c.settings, events: c.events, metrics: c.metrics, custom: c.newCustomMetrics(),
+		library: library, repositories: informers.repositories.GetStore(), baselines: lru.New(maxBaselines),
+		caches: memo.New(clients.core.ConfigMaps(c.options.Namespace), c.options.ConfigMap, repositoriesMap),
+		owned:  owned.Objects{Claims: clients.core, Budgets: clients.policy},
 	}
 	c.settings.listeners = append(c.settings.listeners, func() { c.reconciler.podLimiter() })
 	return nil

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,8 +18,8 @@ import (
 )
 
 const (
-	// maxRounds and maxReads bound the reading of one pass; the next pass does the rest.
-	maxRounds = 4
+	// maxRounds bounds the steps of one pass, and maxReads the reading between two; the next pass does the rest.
+	maxRounds = 12
 	maxReads  = 64
 	// cachePatience is how long a pod that we created may be missing from a lagging cache before it is read live.
 	cachePatience = 30 * time.Second
@@ -28,6 +29,8 @@ const (
 	logPatience = 10 * time.Minute
 	logTimeout  = 15 * time.Second
 	maxLogBytes = 16 << 20
+	// storePatience is how long the store may fail to name a package's latest version before the step is told.
+	storePatience = time.Minute
 )
 
 // decide runs the engine, and again whenever it has fetched facts that the engine asked for.
@@ -41,18 +44,22 @@ func (p *pass) decide(ctx context.Context) (engine.Result, error) {
 		return engine.Abort(p.input, workflow.Failed, "invalid spec: "+v.SpecErr.Error()), nil
 	}
 	p.notePods()
-	defer func() { p.memory.facts.AllPods = nil }()
+	defer p.memory.forgetPassing()
 	p.memory.facts.Execs = p.execs.Results(p.name, p.memory.uid)
+	var refused error
 	for round := 1; ; round++ {
 		p.input.Facts = p.memory.facts
 		result := p.step()
-		learned, err := p.fetch(ctx, &result.Needs)
-		if learned && round == maxRounds {
+		if round == maxRounds { // the templates are kept, so that the next pass gets further along a chain of references
 			p.retryAt(p.input.Now)
+			return result, refused
 		}
-		if !learned || round == maxRounds {
+		provided, refusal := p.provide(ctx, &result)
+		refused = errors.Join(refused, refusal)
+		if learned, err := p.fetch(ctx, &result); !learned && !provided {
+			p.memory.facts.Templates = nil
 			p.poll(result.Needs.AllPods || result.Needs.Namespace)
-			return result, err
+			return result, errors.Join(refused, err)
 		}
 	}
 }
@@ -93,8 +100,8 @@ func (p *pass) notePods() {
 }
 
 // fetch gets what it can of the facts that the engine needs, and reports whether that was anything.
-func (p *pass) fetch(ctx context.Context, needs *engine.Needs) (learned bool, err error) {
-	reads := 0
+func (p *pass) fetch(ctx context.Context, result *engine.Result) (learned bool, err error) {
+	needs, facts, reads := &result.Needs, &p.memory.facts, 0
 	note := func(got bool, readErr error) (more bool) {
 		learned, err = learned || got, errors.Join(err, readErr)
 		if got || readErr != nil {
@@ -105,8 +112,33 @@ func (p *pass) fetch(ctx context.Context, needs *engine.Needs) (learned bool, er
 	if needs.Namespace && !p.probed {
 		note(p.fetchNamespace(ctx))
 	}
-	if needs.AllPods && p.memory.facts.AllPods == nil {
+	if needs.AllPods && facts.AllPods == nil {
 		note(p.fetchAllPods(ctx))
+	}
+	if needs.Repository != nil && facts.Repository == nil {
+		note(p.fetchRepository(ctx, *needs.Repository))
+	}
+	if needs.Baseline && facts.Baseline == nil {
+		note(p.fetchBaseline(ctx, result.Workflow), nil)
+	}
+	if len(needs.Claims) > 0 {
+		note(p.fetchGrants(ctx, result))
+	}
+	if len(needs.Memos) > 0 {
+		note(p.fetchMemos(ctx, result))
+	}
+	if len(needs.TaskResults) > 0 {
+		note(p.fetchTaskResults(ctx, needs.TaskResults))
+	}
+	for _, ref := range needs.Templates {
+		if !note(p.fetchTemplate(ctx, ref)) {
+			break
+		}
+	}
+	for _, name := range needs.Packages {
+		if !note(p.fetchPackage(ctx, name)) {
+			break
+		}
 	}
 	for _, need := range needs.Entrypoints {
 		note(p.fetchEntrypoint(need), nil)
@@ -127,6 +159,40 @@ func (p *pass) fetch(ctx context.Context, needs *engine.Needs) (learned bool, er
 		}
 	}
 	return learned, err
+}
+
+func (p *pass) fetchGrants(ctx context.Context, result *engine.Result) (learned bool, err error) {
+	grants, err := p.locks.answer(ctx, p.version, result)
+	for node, grant := range grants {
+		_, known := p.memory.facts.Grants[node]
+		learned = learned || !known
+		put(&p.memory.facts.Grants, node, grant)
+	}
+	return learned, err
+}
+
+func (p *pass) fetchTemplate(ctx context.Context, ref workflow.WorkflowTemplateRef) (bool, error) {
+	resource, err := p.library.Get(ctx, p.name.Namespace, ref)
+	if err == nil {
+		put(&p.memory.facts.Templates, ref, resource)
+	}
+	return err == nil, err
+}
+
+func (p *pass) fetchPackage(ctx context.Context, name string) (bool, error) {
+	m := p.memory
+	if p.options.Store == nil {
+		put(&m.facts.Packages, name, engine.Package{Err: errors.New("there is no built-in store: install manifests/overlays/store")})
+		return true, nil
+	}
+	version, err := p.options.Store.Latest(ctx, p.name.Namespace, name)
+	if err == nil {
+		m.storeFailingSince = time.Time{}
+	} else if m.storeFailingSince = cmp.Or(m.storeFailingSince, p.input.Now); p.input.Now.Sub(m.storeFailingSince) < storePatience {
+		return false, fmt.Errorf("finding the latest version of package %q: %w", name, err)
+	}
+	put(&m.facts.Packages, name, engine.Package{Version: version, Err: err})
+	return true, nil
 }
 
 func (p *pass) fetchEntrypoint(need engine.EntrypointNeed) bool {

@@ -25,6 +25,8 @@ const podSelector = workflow.LabelWorkflow + "," + workflow.LabelCompleted + "=f
 // informers never resync: nothing depends on seeing an object twice.
 type informers struct {
 	workflows, pods, configMap cache.SharedIndexInformer
+	// repositories has each namespace's ConfigMap of artifact repositories.
+	repositories cache.SharedIndexInformer
 }
 
 func (c *Controller) newInformers() (*informers, error) {
@@ -35,10 +37,14 @@ func (c *Controller) newInformers() (*informers, error) {
 		})
 	})
 	configMap := cache.NewListWatchFromClient(core, "configmaps", c.options.Namespace, fields.OneTermEqualSelector("metadata.name", c.options.ConfigMap))
+	repositories := c.listWatch(func(namespace, _ string) *cache.ListWatch {
+		return cache.NewListWatchFromClient(core, "configmaps", namespace, fields.OneTermEqualSelector("metadata.name", repositoriesMap))
+	})
 	i := &informers{
-		workflows: cache.NewSharedIndexInformer(c.listWatch(c.clients.cleanupWorkflows.ListWatch), &stored.Object{}, 0, nil),
-		pods:      cache.NewSharedIndexInformer(pods, &corev1.Pod{}, 0, indexes.Pods()),
-		configMap: cache.NewSharedIndexInformer(configMap, &corev1.ConfigMap{}, 0, nil),
+		workflows:    cache.NewSharedIndexInformer(c.listWatch(c.clients.cleanupWorkflows.ListWatch), &stored.Object{}, 0, cache.Indexers{byOrigin: indexByOrigin}),
+		pods:         cache.NewSharedIndexInformer(pods, &corev1.Pod{}, 0, indexes.Pods()),
+		configMap:    cache.NewSharedIndexInformer(configMap, &corev1.ConfigMap{}, 0, nil),
+		repositories: cache.NewSharedIndexInformer(repositories, &corev1.ConfigMap{}, 0, nil),
 	}
 	explain := func(ctx context.Context, reflector *cache.Reflector, err error) {
 		if apierrors.IsNotFound(err) {

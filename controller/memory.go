@@ -39,6 +39,8 @@ type memory struct {
 	unseen map[string]creation
 	// logFailures holds the time at which reading a pod's log first failed.
 	logFailures map[string]time.Time
+	// storeFailingSince is when the store first failed to say what a package's latest version is.
+	storeFailingSince time.Time
 	// createFailures counts the passes in a row whose creates were refused, and createAfter is when to try again.
 	createFailures int
 	createAfter    time.Time
@@ -51,6 +53,8 @@ type memory struct {
 	prepared map[engine.Reference]bool
 	// released is set once our finalizers are off the deleted workflow.
 	released bool
+	// hasClocks is set while the workflow may have realtime metrics, and refusedMetric once it has been told of a bad one.
+	hasClocks, refusedMetric bool
 	// suspension is what was last reported.
 	suspension suspension
 	// These two are for the metrics, and the only fields that others read.
@@ -72,10 +76,10 @@ type creation struct {
 	at              time.Time
 }
 
-// fingerprint identifies a workflow's version and those of its pods.
+// fingerprint identifies a workflow's version, those of its pods, and the last time that a lock woke it.
 type fingerprint struct {
-	workflow string
-	pods     uint64
+	workflow    string
+	pods, wakes uint64
 }
 
 // current returns the newer of the cached version and the one that we hold.
@@ -113,8 +117,18 @@ func (m *memory) keep(version *stored.Version) {
 
 // forgetRun drops what was known of the pods of an earlier run, whose names are about to be reused.
 func (m *memory) forgetRun() {
-	m.facts = engine.Facts{ConfigMaps: m.facts.ConfigMaps, Entrypoints: m.facts.Entrypoints}
+	m.facts = engine.Facts{ConfigMaps: m.facts.ConfigMaps, Entrypoints: m.facts.Entrypoints, Templates: m.facts.Templates}
 	m.unseen, m.logFailures, m.pace = nil, nil, pace{}
+}
+
+// forgetPassing drops the facts that hold for one pass.
+func (m *memory) forgetPassing() {
+	f := &m.facts
+	f.AllPods, f.Repository, f.Grants, f.Memos, f.TaskResults = nil, nil, nil, nil, nil
+	maps.DeleteFunc(f.Packages, func(_ string, p engine.Package) bool { return p.Version == "" })
+	maps.DeleteFunc(f.Provided, func(_ engine.Reference, refusal *engine.CreateError) bool {
+		return refusal != nil && !refusal.Permanent
+	})
 }
 
 // memories holds the memory of each workflow that is under way.
@@ -123,15 +137,16 @@ type memories struct {
 	byName map[cache.ObjectName]*memory
 }
 
-func (s *memories) get(name cache.ObjectName, uid types.UID) *memory {
+// get also reports whether an earlier workflow of that name was remembered until now.
+func (s *memories) get(name cache.ObjectName, uid types.UID) (m *memory, replaced bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	m := s.byName[name]
-	if m == nil || m.uid != uid {
+	if m = s.byName[name]; m == nil || m.uid != uid {
+		replaced = m != nil
 		m = &memory{uid: uid}
 		put(&s.byName, name, m)
 	}
-	return m
+	return m, replaced
 }
 
 func (s *memories) forget(name cache.ObjectName) {

@@ -13,11 +13,16 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
+	"k8s.io/utils/lru"
 
+	"github.com/tiphys-io/tiphys/controller/internal/custom"
 	"github.com/tiphys-io/tiphys/controller/internal/detached"
 	"github.com/tiphys-io/tiphys/controller/internal/entrypoint"
 	"github.com/tiphys-io/tiphys/controller/internal/execs"
+	"github.com/tiphys-io/tiphys/controller/internal/memo"
+	"github.com/tiphys-io/tiphys/controller/internal/owned"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/controller/internal/templates"
 	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -33,7 +38,7 @@ type reconciler struct {
 	clock       clock.PassiveClock
 	core        corev1client.CoreV1Interface
 	client      *stored.Client
-	workflows   cache.Store
+	workflows   cache.Indexer
 	pods        cache.Indexer
 	queue       *queue.Queue[cache.ObjectName]
 	cleanup     *queue.PodCleanup
@@ -45,6 +50,17 @@ type reconciler struct {
 	metrics     *metrics
 	memories    *memories
 	throttle    throttle
+	locks       locker
+	custom      *custom.Collector
+
+	library      *templates.Library
+	repositories cache.Store
+	caches       *memo.Caches
+	owned        owned.Objects
+	// baselines holds a knownBaseline for each origin.
+	baselines *lru.Cache
+	// watchTaskResults may be called any number of times.
+	watchTaskResults func()
 }
 
 // pass is one attempt to move one workflow on.
@@ -74,7 +90,11 @@ func (r *reconciler) sync(ctx context.Context, name cache.ObjectName) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
-	p := &pass{reconciler: r, name: name, memory: r.memories.get(name, cached.UID)}
+	memory, replaced := r.memories.get(name, cached.UID)
+	if replaced {
+		r.giveBack(name)
+	}
+	p := &pass{reconciler: r, name: name, memory: memory}
 	start := r.clock.Now()
 	err := p.run(ctx, cached)
 	if p.version != nil {
@@ -90,6 +110,13 @@ func (r *reconciler) sync(ctx context.Context, name cache.ObjectName) error {
 func (r *reconciler) forget(name cache.ObjectName) {
 	r.memories.forget(name)
 	r.execs.Sync(name, "", nil)
+	r.giveBack(name)
+}
+
+// giveBack ends a workflow's share in what workflows have in common.
+func (r *reconciler) giveBack(name cache.ObjectName) {
+	r.locks.forget(name)
+	_ = r.custom.SetClocks(name, nil) // with no samples there is none to refuse
 }
 
 func (p *pass) run(ctx context.Context, cached *stored.Object) error {
@@ -105,6 +132,7 @@ func (p *pass) run(ctx context.Context, cached *stored.Object) error {
 		p.forget(p.name)
 		return nil
 	case obj.Idle() || m.released:
+		p.giveBack(p.name)
 		return nil
 	case workflow.IsForced(obj.Meta()):
 		return p.force(ctx, obj)
@@ -128,6 +156,10 @@ func (p *pass) run(ctx context.Context, cached *stored.Object) error {
 	}
 	p.reportSuspension()
 	result, factsErr := p.decide(ctx)
+	defer func() {
+		p.locks.settle(p.version, &result)
+		p.setClocks(&result)
+	}()
 	prepareErr := p.prepare(ctx, &result)
 	if prepareErr != nil && len(result.Workflow.Finalizers) > len(obj.Finalizers) {
 		return prepareErr
@@ -136,7 +168,8 @@ func (p *pass) run(ctx context.Context, cached *stored.Object) error {
 		return err
 	}
 	if !p.incomplete {
-		m.done, m.wake = fingerprint{workflow: p.version.Object.ResourceVersion, pods: seen.pods}, p.wake
+		seen.workflow = p.version.Object.ResourceVersion
+		m.done, m.wake = seen, p.wake
 	}
 	return nil
 }
@@ -162,7 +195,8 @@ func (p *pass) gather(obj *stored.Object) (fingerprint, error) {
 		Pods: make(map[string]*corev1.Pod, len(pods)), Now: p.clock.Now(), MaxCreates: maxCreates,
 		Settings: p.settings.forEngine(),
 	}
-	seen := fingerprint{workflow: obj.ResourceVersion, pods: uint64(len(p.memory.unseen))}
+	seen := fingerprint{workflow: obj.ResourceVersion, pods: uint64(len(p.memory.unseen)), wakes: p.locks.wakes(p.name)}
+	p.input.Settings.Limited = p.locks.limited(p.name.Namespace) // after wakes, so that a change in between brings another pass
 	for _, pod := range pods {
 		p.input.Pods[pod.Name] = pod
 		seen.pods += maphash.String(fingerprintSeed, pod.ResourceVersion)
@@ -214,7 +248,8 @@ func (p *pass) backed(result *engine.Result) (create, release []*corev1.Pod) {
 	wf := p.version.Workflow
 	for _, pod := range result.Create {
 		node := wf.Status.Nodes[pod.Annotations[workflow.AnnotationNodeID]]
-		if node != nil && node.Phase == workflow.Pending && !node.StartedAt.IsZero() && workflow.SameRun(&wf.ObjectMeta, pod) {
+		// A node that is stored as waiting for a lock is Pending too, but nothing yet says that it holds it.
+		if node != nil && node.Phase == workflow.Pending && node.Synchronization == nil && !node.StartedAt.IsZero() && workflow.SameRun(&wf.ObjectMeta, pod) {
 			create = append(create, pod)
 		}
 	}

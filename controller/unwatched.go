@@ -22,13 +22,15 @@ const (
 )
 
 func (p *pass) fetchAllPods(ctx context.Context) (bool, error) {
-	list, err := p.core.Pods(p.name.Namespace).List(ctx, metav1.ListOptions{LabelSelector: workflow.LabelWorkflowUID + "=" + string(p.memory.uid)})
+	list, err := p.core.Pods(p.name.Namespace).List(ctx, metav1.ListOptions{LabelSelector: workflow.LabelWorkflow + "=" + p.name.Name})
 	if err != nil {
 		return false, fmt.Errorf("listing the workflow's pods: %w", err)
 	}
-	pods := make([]*corev1.Pod, len(list.Items))
+	pods := make([]*corev1.Pod, 0, len(list.Items))
 	for i := range list.Items {
-		pods[i] = &list.Items[i]
+		if pod := &list.Items[i]; workflow.OwnerUID(pod) == p.memory.uid { // Argo's pods have no label with the UID
+			pods = append(pods, pod)
+		}
 	}
 	p.memory.facts.AllPods = pods
 	return true, nil

@@ -52,7 +52,9 @@ type Config struct {
 	API *rest.Config
 	// Namespace returns the one to watch, or "" for all. It is not called before Watch.
 	Namespace func() string
-	Owners    queue.Owners
+	// Instance returns the controller's instance ID. What another instance's workflow has detached is left alone.
+	Instance func() string
+	Owners   queue.Owners
 }
 
 // Keeper makes, refreshes and removes detached objects.

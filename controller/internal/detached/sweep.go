@@ -79,6 +79,9 @@ func (k *Keeper) sweep(ctx context.Context, owner Owner) error {
 			if wf, err = k.config.Owners.Live(ctx, owner.Name); err != nil {
 				return fmt.Errorf("reading the workflow: %w", err)
 			}
+			if wf != nil && wf.UID == owner.UID && wf.Labels[workflow.LabelInstanceID] != k.config.Instance() {
+				return nil
+			}
 			confirmed = true
 		}
 		switch fateOf(obj, owner, wf) {

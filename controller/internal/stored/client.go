@@ -62,6 +62,11 @@ func (c *Client) Get(ctx context.Context, name cache.ObjectName) (*Object, error
 	return obj, nil
 }
 
+// GetWhole reads a workflow live, with its spec and status even if it has completed.
+func (c *Client) GetWhole(ctx context.Context, name cache.ObjectName) (*Object, error) {
+	return decodeReply[Object](named(c.rest.Get(), name).Do(ctx))
+}
+
 // GetMeta reads a workflow's metadata live.
 func (c *Client) GetMeta(ctx context.Context, name cache.ObjectName) (*metav1.ObjectMeta, error) {
 	var reply metav1.PartialObjectMetadata

@@ -1,0 +1,118 @@
+package controller
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+const (
+	// byOrigin is the index of workflows that have succeeded, by what they were made from.
+	byOrigin = "origin"
+	// baselineLife is how long a baseline serves before a later one is looked for, so that a burst of workflows costs one read.
+	baselineLife = 30 * time.Second
+	maxBaselines = 256
+)
+
+// originLabels go from the most telling to the least.
+var originLabels = []string{workflow.LabelCron, workflow.LabelTemplate, workflow.LabelClusterTemplate}
+
+func origins(namespace string, labels map[string]string) (keys []string) {
+	for _, label := range originLabels {
+		if name := labels[label]; name != "" {
+			keys = append(keys, namespace+"/"+label+"="+name)
+		}
+	}
+	return keys
+}
+
+func indexByOrigin(item any) ([]string, error) {
+	if obj, ok := item.(*stored.Object); ok && obj.Summary != nil && obj.Summary.Phase == workflow.Succeeded {
+		return origins(obj.Namespace, obj.Labels), nil
+	}
+	return nil, nil
+}
+
+// knownBaseline is shared by the workflows of one origin, and never changed.
+type knownBaseline struct {
+	*engine.Baseline
+	source    types.UID
+	checkedAt time.Time
+}
+
+// fetchBaseline always answers: no workflow waits for an estimate.
+func (p *pass) fetchBaseline(ctx context.Context, wf *workflow.Workflow) bool {
+	keys := origins(wf.Namespace, wf.Labels)
+	if ref := wf.Spec.WorkflowTemplateRef; ref != nil { // it is labelled only once it starts
+		label := workflow.LabelTemplate
+		if ref.ClusterScope {
+			label = workflow.LabelClusterTemplate
+		}
+		keys = append(keys, origins(wf.Namespace, map[string]string{label: ref.Name})...)
+	}
+	p.memory.facts.Baseline = &engine.Baseline{}
+	for _, origin := range keys {
+		if baseline := p.baselineOf(ctx, origin); baseline != nil {
+			p.memory.facts.Baseline = baseline
+			break
+		}
+	}
+	return true
+}
+
+func (p *pass) baselineOf(ctx context.Context, origin string) *engine.Baseline {
+	item, _ := p.baselines.Get(origin)
+	known, _ := item.(knownBaseline)
+	if p.input.Now.Sub(known.checkedAt) < baselineLife {
+		return known.Baseline
+	}
+	var last *stored.Object
+	runs, _ := p.workflows.ByIndex(byOrigin, origin) // fails only for an index that does not exist
+	for _, run := range runs {
+		if obj := run.(*stored.Object); last == nil || obj.Summary.FinishedAt.After(last.Summary.FinishedAt) {
+			last = obj
+		}
+	}
+	if last == nil {
+		return known.Baseline // it outlasts the run that it came from
+	}
+	if last.UID != known.source {
+		known = knownBaseline{Baseline: p.readBaseline(ctx, last), source: last.UID}
+	}
+	known.checkedAt = p.input.Now
+	p.baselines.Add(origin, known)
+	return known.Baseline
+}
+
+// readBaseline makes do without the nodes, which the cache lacks, if they cannot be read.
+func (p *pass) readBaseline(ctx context.Context, run *stored.Object) *engine.Baseline {
+	baseline := &engine.Baseline{Seconds: secondsBetween(run.Summary.StartedAt, run.Summary.FinishedAt)}
+	whole, err := p.client.GetWhole(ctx, cache.MetaObjectToName(run))
+	var nodes workflow.Nodes
+	if err == nil && whole.UID == run.UID {
+		nodes, err = whole.Nodes()
+	}
+	if err != nil {
+		p.log().WithError(err).WithField("baseline", run.Name).Debug("Cannot estimate the durations of nodes")
+	}
+	for _, node := range nodes {
+		if seconds := secondsBetween(node.StartedAt.Time, node.FinishedAt.Time); seconds > 0 {
+			put(&baseline.Nodes, strings.TrimPrefix(node.Name, run.Name), seconds)
+		}
+	}
+	return baseline
+}
+
+func secondsBetween(start, end time.Time) int64 {
+	if start.IsZero() || end.Before(start) {
+		return 0
+	}
+	return int64(end.Sub(start) / time.Second)
+}

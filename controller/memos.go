@@ -1,0 +1,51 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/tiphys-io/tiphys/controller/internal/memo"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+// fetchMemos reads each cache once. What the result itself is about to add counts as there.
+func (p *pass) fetchMemos(ctx context.Context, result *engine.Result) (learned bool, err error) {
+	facts := &p.memory.facts
+	wanted := map[string][]string{}
+	for _, key := range result.Needs.Memos {
+		if i := slices.IndexFunc(result.Remember, func(m engine.Memory) bool { return m.MemoKey == key }); i >= 0 {
+			put(&facts.Memos, key, engine.Memo{Outputs: result.Remember[i].Outputs, CreatedAt: p.input.Now})
+			learned = true
+		} else {
+			wanted[key.Cache] = append(wanted[key.Cache], key.Key)
+		}
+	}
+	for cache, keys := range wanted {
+		memos, err := p.caches.Load(ctx, cache, keys, p.input.Now)
+		if err != nil {
+			return learned, err
+		}
+		for key, found := range memos {
+			put(&facts.Memos, engine.MemoKey{Cache: cache, Key: key}, found)
+		}
+		learned = true
+	}
+	return learned, nil
+}
+
+// remember saves outputs in their caches. A step whose outputs can never be saved has succeeded all the same.
+func (p *pass) remember(ctx context.Context, result *engine.Result) error {
+	byCache := map[string][]engine.Memory{}
+	for _, memory := range result.Remember {
+		byCache[memory.Cache] = append(byCache[memory.Cache], memory)
+	}
+	for cache, memories := range byCache {
+		if err := p.caches.Save(ctx, cache, memories, p.input.Now); errors.Is(err, memo.ErrUnusable) {
+			p.warn(result.Workflow, "MemoizationFailed", err.Error())
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}

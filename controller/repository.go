@@ -1,0 +1,105 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/tiphys-io/tiphys/internal/config"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+const (
+	// repositoriesMap is the ConfigMap that holds a namespace's artifact repositories.
+	repositoriesMap = "artifact-repositories"
+	// annotationDefaultRepository names the key to use when a workflow names none.
+	annotationDefaultRepository = "workflows.argoproj.io/default-artifact-repository"
+)
+
+func (p *pass) fetchRepository(ctx context.Context, ref workflow.ArtifactRepositoryRef) (bool, error) {
+	var found *engine.Repository
+	if ref.ConfigMap == "" || ref.ConfigMap == repositoriesMap {
+		item, _, _ := p.repositories.GetByKey(p.name.Namespace + "/" + repositoriesMap) // an in-memory store has no errors
+		if configMap, ok := item.(*corev1.ConfigMap); ok {
+			found = repositoryIn(configMap, ref.Key)
+		}
+	}
+	switch {
+	case found != nil:
+	case ref == workflow.ArtifactRepositoryRef{}:
+		found = p.defaultRepository()
+	default:
+		var err error
+		if found, err = p.readRepository(ctx, ref); err != nil {
+			return false, err
+		}
+	}
+	p.memory.facts.Repository = found
+	return true, nil
+}
+
+// defaultRepository is the config map's, or else the built-in store.
+func (p *pass) defaultRepository() *engine.Repository {
+	repository := p.settings.get().ArtifactRepository
+	if !config.Located(repository) && p.options.Store != nil {
+		repository = &workflow.Repository{
+			ArchiveLogs: cmp.Or(repository, &workflow.Repository{}).ArchiveLogs, Plugin: &workflow.PluginRepository{Name: workflow.StoreName},
+		}
+	}
+	if repository == nil {
+		return &engine.Repository{}
+	}
+	return &engine.Repository{Status: &workflow.RepositoryStatus{Default: true, Repository: repository}}
+}
+
+// readRepository looks live in the workflow's namespace, and then in the controller's.
+func (p *pass) readRepository(ctx context.Context, ref workflow.ArtifactRepositoryRef) (*engine.Repository, error) {
+	name := cmp.Or(ref.ConfigMap, repositoriesMap)
+	if faults := validation.IsDNS1123Subdomain(name); len(faults) > 0 {
+		return &engine.Repository{Err: fmt.Errorf("%q is not the name of a ConfigMap: %s", name, faults[0])}, nil
+	}
+	namespaces := slices.Compact([]string{p.name.Namespace, p.options.Namespace})
+	for _, namespace := range namespaces {
+		configMap, err := p.core.ConfigMaps(namespace).Get(ctx, name, metav1.GetOptions{})
+		switch {
+		case err == nil:
+			if found := repositoryIn(configMap, ref.Key); found != nil {
+				return found, nil
+			}
+		case apierrors.IsForbidden(err):
+			return &engine.Repository{Err: err}, nil
+		case !apierrors.IsNotFound(err):
+			return nil, fmt.Errorf("reading the artifact repositories in ConfigMap %s/%s: %w", namespace, name, err)
+		}
+	}
+	key := fmt.Sprintf("the key %q", ref.Key)
+	if ref.Key == "" {
+		key = "a key that its annotation " + annotationDefaultRepository + " names"
+	}
+	return &engine.Repository{Err: fmt.Errorf("no ConfigMap %q with %s is in namespace %s", name, key, strings.Join(namespaces, " or "))}, nil
+}
+
+// repositoryIn returns nil if the map lacks the key. An empty key means the map's default.
+func repositoryIn(configMap *corev1.ConfigMap, key string) *engine.Repository {
+	key = cmp.Or(key, configMap.Annotations[annotationDefaultRepository])
+	text, ok := configMap.Data[key]
+	if !ok {
+		return nil
+	}
+	repository, err := config.ParseRepository(text)
+	if err != nil {
+		return &engine.Repository{Err: fmt.Errorf("key %q of ConfigMap %s/%s: %w", key, configMap.Namespace, configMap.Name, err)}
+	}
+	return &engine.Repository{Status: &workflow.RepositoryStatus{
+		ArtifactRepositoryRef: workflow.ArtifactRepositoryRef{ConfigMap: configMap.Name, Key: key},
+		Namespace:             configMap.Namespace, Repository: repository,
+	}}
+}
