@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -124,18 +125,18 @@ func (p *pass) fetch(ctx context.Context, result *engine.Result) (learned bool, 
 	if len(needs.Claims) > 0 {
 		note(p.fetchGrants(ctx, result))
 	}
-	if len(needs.Memos) > 0 {
-		note(p.fetchMemos(ctx, result))
+	if keys := unanswered(needs.Memos, facts.Memos); len(keys) > 0 {
+		note(p.fetchMemos(ctx, keys, result.Remember))
 	}
-	if len(needs.TaskResults) > 0 {
-		note(p.fetchTaskResults(ctx, needs.TaskResults))
+	if nodeIDs := unanswered(needs.TaskResults, facts.TaskResults); len(nodeIDs) > 0 {
+		note(p.fetchTaskResults(ctx, nodeIDs))
 	}
-	for _, ref := range needs.Templates {
+	for _, ref := range unanswered(needs.Templates, facts.Templates) {
 		if !note(p.fetchTemplate(ctx, ref)) {
 			break
 		}
 	}
-	for _, name := range needs.Packages {
+	for _, name := range unanswered(needs.Packages, facts.Packages) {
 		if !note(p.fetchPackage(ctx, name)) {
 			break
 		}
@@ -159,6 +160,11 @@ func (p *pass) fetch(ctx context.Context, result *engine.Result) (learned bool, 
 		}
 	}
 	return learned, err
+}
+
+// unanswered leaves out what the engine goes on waiting for although it has this pass's answer.
+func unanswered[K comparable, V any](needs []K, answers map[K]V) []K {
+	return slices.DeleteFunc(slices.Clone(needs), func(need K) bool { _, ok := answers[need]; return ok })
 }
 
 func (p *pass) fetchGrants(ctx context.Context, result *engine.Result) (learned bool, err error) {

@@ -9,13 +9,13 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
-// fetchMemos reads each cache once. What the result itself is about to add counts as there.
-func (p *pass) fetchMemos(ctx context.Context, result *engine.Result) (learned bool, err error) {
+// fetchMemos reads each cache once. What the pass is about to add counts as there.
+func (p *pass) fetchMemos(ctx context.Context, keys []engine.MemoKey, pending []engine.Memory) (learned bool, err error) {
 	facts := &p.memory.facts
 	wanted := map[string][]string{}
-	for _, key := range result.Needs.Memos {
-		if i := slices.IndexFunc(result.Remember, func(m engine.Memory) bool { return m.MemoKey == key }); i >= 0 {
-			put(&facts.Memos, key, engine.Memo{Outputs: result.Remember[i].Outputs, CreatedAt: p.input.Now})
+	for _, key := range keys {
+		if i := slices.IndexFunc(pending, func(m engine.Memory) bool { return m.MemoKey == key }); i >= 0 {
+			put(&facts.Memos, key, engine.Memo{Outputs: pending[i].Outputs, CreatedAt: p.input.Now})
 			learned = true
 		} else {
 			wanted[key.Cache] = append(wanted[key.Cache], key.Key)

@@ -8,6 +8,7 @@ resources:
   - serviceaccount.yaml
   - rbac-own-namespace.yaml
   - rbac-workflows.yaml
+  - rbac-cluster.yaml
   - deployment.yaml
 labels:
   - pairs:

@@ -1,4 +1,4 @@
-# What the controller needs in its own namespace: its settings and its leader lease.
+# What the controller needs in its own namespace: its settings, the memoization caches and its leader lease.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -8,14 +8,14 @@ rules:
     resources: [configmaps]
     resourceNames: [workflow-controller-configmap]
     verbs: [list, watch]
-  # RBAC cannot restrict a create by name.
+  # Workflows choose the names of their caches, and of the maps of artifact repositories that they share.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, create, update]
+  # The lease's name depends on the config map's instanceID.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [create]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [workflow-controller]
-    verbs: [get, update]
+    verbs: [get, create, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

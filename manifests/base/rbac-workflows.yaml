@@ -11,6 +11,10 @@ rules:
   - apiGroups: [argoproj.io]
     resources: [workflows/finalizers]
     verbs: [update]
+  # Pods that Argo's controller made report their outputs in task results.
+  - apiGroups: [argoproj.io]
+    resources: [workflowtemplates, workflowtaskresults]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, create, patch, delete]
@@ -19,18 +23,21 @@ rules:
     resources: [pods/log]
     verbs: [get]
   # A safe shutdown, and a cleanup in a live pod, run a command in a step's container.
-  # Opening the stream over WebSocket is a get, and over SPDY a create.
   - apiGroups: [""]
     resources: [pods/exec]
-    verbs: [create, get]
-  # A budget keeps the steps that shut down safely from being evicted.
+    verbs: [create]
+  # A budget keeps the steps that shut down safely from being evicted, and a workflow may ask for one of its own.
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
-    verbs: [list, watch, create, delete]
-  # Parameters may take their values from config maps.
+    verbs: [get, list, watch, create, delete]
+  # These are a workflow's volumeClaimTemplates. The patch lets a claim go while finished pods still name it.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, create, patch, delete]
+  # Config maps hold the values of parameters, the sizes of semaphores and artifact repositories.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]

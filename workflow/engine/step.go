@@ -59,9 +59,8 @@ type Facts struct {
 
 	// Templates holds template resources: those of the workflow's namespace, and the cluster's.
 	Templates map[workflow.WorkflowTemplateRef]TemplateResource
-	// Repository is the workflow's artifact repository. It is never asked for: the
-	// caller supplies it for as long as status.artifactRepositoryRef is unset.
-	Repository Repository
+	// Repository is the workflow's artifact repository. It is nil until it has been asked for, and holds for one pass.
+	Repository *Repository
 	// Packages holds the newest version of packages in the workflow's namespace, by name.
 	Packages map[string]Package
 	// Grants holds the answers to Needs.Claims, by node ID, or "" for the workflow's own. They hold for one pass.
@@ -216,6 +215,8 @@ type Needs struct {
 
 	Templates []workflow.WorkflowTemplateRef
 	Packages  []string
+	// Repository asks for the artifact repository. A zero reference means the default.
+	Repository *workflow.ArtifactRepositoryRef
 	// Claims are in the order in which the workflow would like them granted.
 	Claims      []Claim
 	Memos       []MemoKey

@@ -11,6 +11,18 @@ patches:
       - op: add
         path: /spec/template/spec/containers/0/args/-
         value: --namespaced
+  - patch: |-
+      $patch: delete
+      apiVersion: rbac.authorization.k8s.io/v1
+      kind: ClusterRole
+      metadata:
+        name: tiphys-cluster
+  - patch: |-
+      $patch: delete
+      apiVersion: rbac.authorization.k8s.io/v1
+      kind: ClusterRoleBinding
+      metadata:
+        name: tiphys-cluster
   # The same rules as in base, confined to one namespace.
   - target:
       kind: ClusterRole
