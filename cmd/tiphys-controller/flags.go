@@ -13,10 +13,12 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/tiphys-io/tiphys/controller"
+	"github.com/tiphys-io/tiphys/internal/store"
 )
 
 type flags struct {
 	options   controller.Options
+	store     store.Options
 	rules     *clientcmd.ClientConfigLoadingRules
 	overrides clientcmd.ConfigOverrides
 
@@ -34,6 +36,7 @@ func addFlags(set *pflag.FlagSet) *flags {
 	set.BoolVar(&f.namespaced, "namespaced", false, "run the workflows of one namespace only")
 	set.StringVar(&o.ManagedNamespace, "managed-namespace", "", "that namespace, with --namespaced (default: the controller's own)")
 	set.StringVar(&o.ConfigMap, "configmap", o.ConfigMap, "name of the config map, which need not exist")
+	set.StringSliceVar(&o.WaivedConfigKeys, "waive-config-keys", nil, "keys of the config map to run without, such as persistence")
 
 	set.IntVar(&o.WorkflowWorkers, "workflow-workers", o.WorkflowWorkers, "workflows reconciled at once")
 	set.Float64Var(&o.QPS, "qps", o.QPS, "API calls a second for reconciling")
@@ -43,7 +46,10 @@ func addFlags(set *pflag.FlagSet) *flags {
 	set.IntVar(&o.PodCleanupBurst, "pod-cleanup-burst", 0, "API calls allowed at once above --pod-cleanup-qps (default: as --burst)")
 
 	set.StringVar(&o.ExecutorImage, "executor-image", o.ExecutorImage, "image of tiphys-exec, for steps that have outputs")
-	set.StringVar((*string)(&o.ExecutorPullPolicy), "executor-image-pull-policy", "", "pull policy of that image")
+	set.StringVar(&o.AgentImage, "agent-image", o.AgentImage, "image of tiphys-agent, for artifacts and for resource and HTTP steps")
+	set.StringVar((*string)(&o.ExecutorPullPolicy), "executor-image-pull-policy", "", "pull policy of those two images")
+
+	addStoreFlags(set, &f.store)
 
 	set.StringVar(&f.healthAddress, "health-address", ":6060", "where to serve /healthz and /readyz; empty for nowhere")
 	set.StringVar(&f.metricsAddress, "metrics-address", ":9090", "where to serve /metrics; empty for nowhere")

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/controller"
 	"github.com/tiphys-io/tiphys/internal/logging"
+	"github.com/tiphys-io/tiphys/internal/store"
 )
 
 func main() {
@@ -35,7 +36,9 @@ func newCommand() *cobra.Command {
 			"Each flag may also be set in the environment, as ARGO_<FLAG>: ARGO_WORKFLOW_WORKERS=64.\n" +
 			"LEADER_ELECTION_DISABLE=true turns leader election off.",
 		Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
+	command.AddCommand(newClaimVolumeCommand())
 	flags := addFlags(command.Flags())
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		if err := readEnvironment(command.Flags()); err != nil {
@@ -54,6 +57,21 @@ func run(ctx context.Context, flags *flags) error {
 	if err != nil {
 		return err
 	}
+	storeOptions, err := flags.resolveStore(config, options.Namespace)
+	if err != nil {
+		return err
+	}
+	// Every replica serves the store, whether it leads or not.
+	var storeFailed <-chan error
+	if storeOptions != nil {
+		server, err := store.Start(ctx, *storeOptions)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = server.Close() }() // all that was published is on disk already
+		options.Store, storeFailed = server, server.Failed()
+		options.Log.WithField("url", storeOptions.URL).Info("Serving the store")
+	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	options.Registerer = registry
@@ -67,5 +85,13 @@ func run(ctx context.Context, flags *flags) error {
 	})
 	group.Go(func() error { return serve(ctx, "--metrics-address", flags.metricsAddress, metricsHandler(registry)) })
 	group.Go(func() error { return c.Run(ctx) })
+	group.Go(func() error {
+		select {
+		case err := <-storeFailed:
+			return err
+		case <-ctx.Done():
+			return nil
+		}
+	})
 	return group.Wait()
 }

@@ -1,19 +1,8 @@
-# Lets the controller clone the Secrets and ConfigMaps that a cleanup on deletion uses,
-# so that the cleanup still works when they are deleted along with the workflow.
-# RBAC cannot confine this to the clones: the controller can then read, change and
-# delete every Secret and ConfigMap in the cluster, service account tokens included.
+# The controller, with the right to clone the Secrets and ConfigMaps that a cleanup on
+# deletion uses. That opens all of them to it: see the component.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - ../../base
-patches:
-  - target:
-      kind: ClusterRole
-      name: tiphys-workflows
-    patch: |-
-      - op: add
-        path: /rules/-
-        value:
-          apiGroups: [""]
-          resources: [secrets, configmaps]
-          verbs: [get, list, watch, create, update, delete]
+components:
+  - ../../components/on-delete

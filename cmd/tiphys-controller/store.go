@@ -1,0 +1,73 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/client-go/rest"
+
+	"github.com/tiphys-io/tiphys/internal/store"
+)
+
+// byteSize is a flag's value, written as a Kubernetes quantity.
+type byteSize int64
+
+func (b *byteSize) Type() string { return "size" }
+
+func (b *byteSize) String() string {
+	return resource.NewQuantity(int64(*b), resource.BinarySI).String()
+}
+
+func (b *byteSize) Set(text string) error {
+	quantity, err := resource.ParseQuantity(text)
+	if err != nil || quantity.Sign() < 0 || quantity.CmpInt64(quantity.Value()) != 0 {
+		return fmt.Errorf("want a whole number of bytes such as 500Mi or 10Gi, not %q", text)
+	}
+	*b = byteSize(quantity.Value())
+	return nil
+}
+
+func addStoreFlags(set *pflag.FlagSet, o *store.Options) {
+	o.MaxSize, o.Quota = 10<<30, 100<<30
+	set.StringVar(&o.Dir, "packages-dir", "", "host the built-in store, in this directory")
+	set.StringVar(&o.S3.URL, "packages-s3", "", "host the built-in store, in this bucket: http[s]://host[:port]/bucket[/prefix]")
+	set.StringVar(&o.S3.Region, "packages-s3-region", "", "region of that bucket (default: ask the service)")
+	set.StringVar(&o.Address, "store-address", ":2747", "where to serve the store")
+	set.StringVar(&o.URL, "store-url", "", "where pods reach the store (default: the Service tiphys-store in the controller's namespace, at the port of --store-address)")
+	set.StringVar(&o.TLSDir, "store-tls-dir", "", "serve the store over TLS, with the tls.crt, tls.key and perhaps ca.crt in this directory")
+	set.Var((*byteSize)(&o.MaxSize), "store-max-size", "largest package or artifact; 0 for no limit")
+	set.Var((*byteSize)(&o.Quota), "store-namespace-quota", "most that one namespace may store; 0 for no limit")
+}
+
+// resolveStore completes the store's options, or returns nil if none is wanted.
+func (f *flags) resolveStore(config *rest.Config, namespace string) (*store.Options, error) {
+	options := f.store
+	switch {
+	case options.Dir != "" && options.S3.URL != "":
+		return nil, errors.New("pass --packages-dir or --packages-s3, not both")
+	case options.Dir != "" || options.S3.URL != "":
+	case options.URL != "" || options.TLSDir != "" || options.S3.Region != "":
+		return nil, errors.New("the store's flags need --packages-dir or --packages-s3")
+	default:
+		return nil, nil
+	}
+	_, port, err := net.SplitHostPort(options.Address)
+	if err != nil {
+		return nil, fmt.Errorf("--store-address: %w", err)
+	}
+	scheme := "http"
+	if options.TLSDir != "" {
+		scheme = "https"
+	}
+	options.Cluster = config
+	options.URL = cmp.Or(options.URL, scheme+"://tiphys-store."+namespace+".svc:"+port)
+	if address, err := url.Parse(options.URL); err != nil || address.Host == "" || address.Scheme != "https" && address.Scheme != scheme {
+		return nil, fmt.Errorf("--store-url %q: want %s://host[:port]", options.URL, scheme)
+	}
+	return &options, nil
+}
