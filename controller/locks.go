@@ -3,35 +3,139 @@ package controller
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
 
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tiphys-io/tiphys/controller/internal/limits"
+	"github.com/tiphys-io/tiphys/controller/internal/locks"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
-// locker is what a pass sees of locks and admission. addLocks fills it in.
-type locker struct{}
+// postponed is Argo's message for a workflow that a limit on running workflows keeps waiting.
+const postponed = "Workflow processing has been postponed because too many workflows are already running"
 
-func (c *Controller) addLocks() error { return nil }
+// locker is what a pass sees of locks and admission. addLocks fills it in.
+type locker struct {
+	manager    *locks.Manager
+	semaphores *limits.Semaphores
+}
+
+func (c *Controller) addLocks() error {
+	l := &c.reconciler.locks
+	l.semaphores = limits.NewSemaphores(c.clients.cleanupCore, func(lock string) { l.manager.Resize(lock) })
+	l.manager = locks.New(l.semaphores, c.workflows.Add)
+
+	var namespacesRead atomic.Bool
+	c.handlersSynced = append(c.handlersSynced, namespacesRead.Load)
+	c.watchers = append(c.watchers, func(ctx context.Context) {
+		limits.FollowNamespaces(ctx, c.clients.cleanupCore, c.options.Log, func(byNamespace map[string]int) {
+			l.manager.SetNamespaceLimits(byNamespace)
+			namespacesRead.Store(true)
+		})
+	}, func(ctx context.Context) {
+		<-ctx.Done()
+		l.semaphores.Close()
+	})
+
+	var configuring sync.Mutex // so that an older reading cannot overtake a newer one
+	configure := func() {
+		configuring.Lock()
+		defer configuring.Unlock()
+		current := c.settings.get()
+		l.manager.SetParallelism(current.Parallelism, current.NamespaceParallelism)
+	}
+	c.settings.listeners = append(c.settings.listeners, configure)
+	c.preparations = append(c.preparations, func(context.Context) {
+		configure()
+		c.reconciler.restoreLocks()
+	})
+	if c.options.Registerer == nil {
+		return nil
+	}
+	return c.options.Registerer.Register(lockMetrics{l.manager})
+}
 
 // limited reports whether a workflow of that namespace needs a grant to start.
-func (l *locker) limited(string) bool { return false }
+func (l *locker) limited(namespace string) bool { return l.manager.Limited(namespace) }
 
 // wakes changes whenever the workflow is woken for a lock, which changes no cached input.
-func (l *locker) wakes(cache.ObjectName) uint64 { return 0 }
+func (l *locker) wakes(name cache.ObjectName) uint64 { return l.manager.Wakes(name) }
 
-// answer answers the result's Needs.Claims. The workflow is woken for any that it leaves out.
-func (l *locker) answer(_ context.Context, _ *stored.Version, result *engine.Result) (map[string]engine.Grant, error) {
-	grants := map[string]engine.Grant{}
-	for _, claim := range result.Needs.Claims {
-		grants[claim.NodeID] = engine.Grant{Err: errors.New("locks are not supported")}
+// answer answers the result's Needs.Claims. The workflow is woken for any that it leaves out,
+// unless there is an error. The grants are valid even then.
+func (l *locker) answer(ctx context.Context, version *stored.Version, result *engine.Result) (map[string]engine.Grant, error) {
+	claims := result.Needs.Claims
+	grants := make(map[string]engine.Grant, len(claims))
+	var live map[string]locks.Size
+	for i, reply := range l.manager.Ask(locks.Identify(result.Workflow), claims) {
+		node := claims[i].NodeID
+		if !reply.Granted && reply.Lock != "" && !reply.Size.Known {
+			continue
+		}
+		grant := explain(reply)
+		// A new claim on a semaphore that is not there is a mistake in the workflow. For those
+		// that already wait it is a bad edit of the ConfigMap, which must not cost them their place.
+		if reply.Size.Problem != "" && !queued(version.Workflow, node) {
+			size, read := live[reply.Lock]
+			if !read {
+				var err error
+				if size, err = l.semaphores.Live(ctx, reply.Lock); err != nil {
+					return grants, err
+				}
+				put(&live, reply.Lock, size)
+			}
+			if size.Problem != "" {
+				grant = engine.Grant{Lock: reply.Lock, Err: fmt.Errorf("semaphore %s: %s", reply.Lock, size.Problem)}
+			}
+		}
+		grants[node] = grant
 	}
 	return grants, nil
 }
 
+// explain names no holders: they change with every grant, and to keep up would cost a write for each waiter.
+func explain(reply locks.Reply) engine.Grant {
+	grant := engine.Grant{Granted: reply.Granted, Lock: reply.Lock}
+	switch {
+	case reply.Granted:
+	case reply.Own:
+		grant.Err = errors.New("mutex " + reply.Lock + " is held by the workflow itself, so its step could never have it")
+	case reply.Lock == "":
+		grant.Message = postponed
+	case reply.Size.Problem != "":
+		grant.Message = fmt.Sprintf("Waiting for %s lock. %s", reply.Lock, reply.Size.Problem)
+	default:
+		grant.Message = fmt.Sprintf("Waiting for %s lock. Lock status: 0/%d", reply.Lock, reply.Size.Slots)
+	}
+	return grant
+}
+
+// queued reports whether a node, or the workflow if the ID is "", is stored as waiting for its turn.
+func queued(wf *workflow.Workflow, id string) bool {
+	if id == "" {
+		return wf.Status.Phase == workflow.Pending
+	}
+	return awaitedLock(wf.Status.Nodes[id]) != ""
+}
+
+func awaitedLock(node *workflow.Node) string {
+	if node == nil || node.Synchronization == nil || node.Phase.Finished() {
+		return ""
+	}
+	return node.Synchronization.Waiting
+}
+
 // settle is told what is stored and what the pass has decided, whether or not that could be written.
-func (l *locker) settle(*stored.Version, *engine.Result) {}
+func (l *locker) settle(version *stored.Version, result *engine.Result) {
+	// A claim that has had no answer keeps its place too, or nothing would wake the workflow.
+	l.manager.Settle(locks.StateOf(version.Workflow, result.Workflow, slices.Concat(result.Claims, result.Needs.Claims)))
+}
 
 // forget gives back all that a workflow holds or waits for.
-func (l *locker) forget(cache.ObjectName) {}
+func (l *locker) forget(name cache.ObjectName) { l.manager.Forget(name) }
