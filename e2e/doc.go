@@ -8,5 +8,6 @@
 //	TIPHYS_E2E_UNCONFINED=1            run the embedded cluster's steps without namespaces
 //
 // It never reads ~/.kube/config unasked. Each test makes and deletes a namespace, and
-// steps use only the image busybox. The controller needs the rights of manifests/overlays/on-delete.
+// steps use only the image busybox. The controller needs the rights of manifests/overlays/on-delete,
+// and the store of manifests/overlays/store.
 package e2e

@@ -39,7 +39,7 @@ func printsLast(step, log string) func(*harness) {
 
 func TestExamples(t *testing.T) {
 	t.Parallel()
-	documents, err := source.Read("../examples", nil)
+	documents, err := source.Read(nil, "../examples")
 	if err != nil || len(documents) != len(examples) {
 		t.Fatalf("read %d examples, want %d: %v", len(documents), len(examples), err)
 	}
@@ -47,10 +47,8 @@ func TestExamples(t *testing.T) {
 		file := filepath.Base(document.File)
 		t.Run(file, func(t *testing.T) {
 			h := start(t)
-			_, manifest, err := document.Workflow(nil)
-			h.must(err)
 			var wf unstructured.Unstructured
-			h.must(wf.UnmarshalJSON(manifest))
+			h.must(wf.UnmarshalJSON(document.JSON))
 			wf.SetName(name)
 			h.create(&wf)
 			examples[file](h)

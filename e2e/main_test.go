@@ -15,15 +15,21 @@ import (
 	"github.com/tiphys-io/tiphys/internal/cluster"
 	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
 	"github.com/tiphys-io/tiphys/internal/logging"
+	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/store/connect"
 )
 
-// config reaches the cluster under test.
-var config *rest.Config
+var (
+	// config reaches the cluster under test.
+	config *rest.Config
+	// storeAccess is the direct way to its store, if the kubeconfig has one.
+	storeAccess *api.Access
+)
 
 func TestMain(m *testing.M) {
 	run := runEmbedded
 	if kubeconfig() != "" {
-		run = runExternal
+		run = func(m *testing.M) error { return useCluster(m, kubeconfig()) }
 	}
 	err := logging.Configure("error", "text")
 	if err == nil {
@@ -37,14 +43,19 @@ func TestMain(m *testing.M) {
 
 func kubeconfig() string { return cmp.Or(os.Getenv("TIPHYS_E2E_KUBECONFIG"), os.Getenv("KUBECONFIG")) }
 
-func runExternal(m *testing.M) error {
+// useCluster runs the tests against the current context of a list of kubeconfig files.
+func useCluster(m *testing.M, files string) error {
 	// These rules name no default file, and this client config has no in-cluster fallback.
-	loaded, err := (&clientcmd.ClientConfigLoadingRules{Precedence: filepath.SplitList(kubeconfig())}).Load()
-	if err == nil {
-		config, err = clientcmd.NewDefaultClientConfig(*loaded, nil).ClientConfig()
+	loaded, err := (&clientcmd.ClientConfigLoadingRules{Precedence: filepath.SplitList(files)}).Load()
+	if err != nil {
+		return fmt.Errorf("load %s: %w", files, err)
+	}
+	config, err = clientcmd.NewDefaultClientConfig(*loaded, nil).ClientConfig()
+	if current := loaded.Contexts[loaded.CurrentContext]; err == nil && current != nil {
+		storeAccess, err = connect.AccessIn(loaded.Clusters[current.Cluster])
 	}
 	if err != nil {
-		return fmt.Errorf("load %s: %w", kubeconfig(), err)
+		return fmt.Errorf("load %s: %w", files, err)
 	}
 	config.QPS = -1
 	m.Run()
@@ -62,7 +73,5 @@ func runEmbedded(m *testing.M) (err error) {
 	if err != nil {
 		return err
 	}
-	config = local.Config()
-	m.Run()
-	return local.Close()
+	return errors.Join(useCluster(m, local.Kubeconfig()), local.Close())
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 	"strings"
 	"sync"
 
@@ -18,6 +19,9 @@ import (
 	"k8s.io/client-go/discovery/cached/memory"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/restmapper"
+
+	storeclient "github.com/tiphys-io/tiphys/internal/store/client"
+	"github.com/tiphys-io/tiphys/internal/store/connect"
 )
 
 var kindMapper = sync.OnceValue(func() meta.RESTMapper {
@@ -62,6 +66,15 @@ func (h *harness) createObjects(manifests string) (created []*unstructured.Unstr
 			})
 		}
 	}
+}
+
+// storeClient reaches the cluster's store as the kubeconfig's user.
+func (h *harness) storeClient() *storeclient.Client {
+	h.Helper()
+	session, err := connect.Open(h.Context(), connect.Options{Config: config, Access: storeAccess, Namespace: os.Getenv("TIPHYS_E2E_CONTROLLER_NAMESPACE")})
+	h.must(err)
+	h.Cleanup(session.Close)
+	return session.Client
 }
 
 // grantAll gives the namespace's default service account every right over some resources of a group.

@@ -31,6 +31,8 @@ type stepOutput struct {
 	workflowName string
 	selector     string
 	console      *display.Console
+	// collected is set if pod GC may apply, which a referenced template can ask for too.
+	collected bool
 
 	mu      sync.Mutex
 	printed map[containerID]chan struct{} // closed at the end of the log
@@ -48,6 +50,7 @@ func newStepOutput(pods corev1client.PodInterface, wf *workflow.Workflow, consol
 		workflowName: wf.Name,
 		selector:     workflow.LabelWorkflowUID + "=" + string(wf.UID),
 		console:      console,
+		collected:    wf.Spec.PodGC != nil || wf.Spec.WorkflowTemplateRef != nil,
 		printed:      map[containerID]chan struct{}{},
 		ended:        map[string][]chan struct{}{},
 	}
@@ -77,10 +80,10 @@ func (o *stepOutput) run(ctx context.Context) {
 	informer.RunWithContext(ctx)
 }
 
-// retain keeps a cleanup's pod, and so its log, which the controller would remove as soon
-// as it has succeeded. The finalizer goes with the cluster.
+// retain keeps a pod, and so its log, that the controller would remove as soon as it has
+// ended: a cleanup's, or one under pod GC. The finalizer goes with the cluster.
 func (o *stepOutput) retain(ctx context.Context, pod *corev1.Pod) {
-	if pod.Labels[workflow.LabelDetached] == workflow.DetachedForCleanup {
+	if o.collected || pod.Labels[workflow.LabelDetached] == workflow.DetachedForCleanup {
 		const patch = `{"metadata": {"finalizers": ["tiphys.io/output"]}}`
 		// Without it, the log is still read unless the removal wins the race.
 		_, _ = o.pods.Patch(ctx, pod.Name, types.StrategicMergePatchType, []byte(patch), metav1.PatchOptions{})

@@ -27,9 +27,9 @@ func newUpCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Keep a local cluster running, for kubectl and other clients",
-		Long: `Run an API server, the controller and a local node until interrupted. The server
-listens on loopback behind a token. Workflows and logs are kept in a directory,
-and are there again at the next start.`,
+		Long: `Run an API server, the controller, the store and a local node until interrupted.
+They listen on loopback behind tokens. Workflows, logs and packages are kept in a
+directory, and are there again at the next start.`,
 		Example: `  tiphys up
   export KUBECONFIG=~/.local/share/tiphys/cluster/kubeconfig   # in another shell
   kubectl create -f examples/dag.yaml`,

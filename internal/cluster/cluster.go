@@ -1,5 +1,5 @@
 // Package cluster runs workflows with no Kubernetes: the embedded control plane, the
-// local node and the controller, as one thing inside the process.
+// local node, the store and the controller, as one thing inside the process.
 //
 // The program that imports it is also the executor, the agent and the supervisor of its steps.
 package cluster
@@ -22,6 +22,7 @@ import (
 	_ "github.com/tiphys-io/tiphys/internal/cluster/takeover"         // This binary stands in for the executor's image.
 	_ "github.com/tiphys-io/tiphys/internal/cluster/takeover/asagent" // And for the agent's.
 	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/store"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
@@ -47,9 +48,10 @@ type Options struct {
 
 // Cluster is a running cluster.
 type Cluster struct {
-	plane                    *controlplane.ControlPlane
-	stopController, stopNode func()
-	failed                   chan error
+	plane                                    *controlplane.ControlPlane
+	store                                    *store.Server
+	stopController, stopNode, stopStoreWatch func()
+	failed                                   chan error
 }
 
 // Start returns once workflows can be submitted. ctx bounds the start only: the
@@ -68,11 +70,24 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
+	packages, err := startStore(ctx, opts, plane)
+	if err != nil {
+		return nil, errors.Join(err, plane.Close())
+	}
+	settings.Store = packages
 	workflows, err := controller.New(plane.Config(), settings)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("set up the controller: %w", err), plane.Close())
+		return nil, errors.Join(fmt.Errorf("set up the controller: %w", err), packages.Close(), plane.Close())
 	}
-	c := &Cluster{plane: plane, failed: make(chan error, 2)}
+	c := &Cluster{plane: plane, store: packages, failed: make(chan error, 3)}
+	c.stopStoreWatch = c.background("store", func(ctx context.Context) error {
+		select {
+		case err := <-packages.Failed():
+			return err
+		case <-ctx.Done():
+			return nil
+		}
+	})
 	c.stopNode = c.background("node", func(ctx context.Context) error { return local.Run(ctx, plane.Config()) })
 	c.stopController = c.background("controller", workflows.Run)
 	return c, nil
@@ -123,7 +138,7 @@ func (c *Cluster) background(part string, run func(context.Context) error) (stop
 // Config returns a new client configuration with full rights.
 func (c *Cluster) Config() *rest.Config { return c.plane.Config() }
 
-// Kubeconfig returns the path of a kubeconfig file, which each start rewrites.
+// Kubeconfig returns the path of a kubeconfig file, which each start rewrites. It leads to the store too.
 func (c *Cluster) Kubeconfig() string { return c.plane.Kubeconfig() }
 
 // Failed delivers the error of a part that stopped by itself.
@@ -139,5 +154,6 @@ func (c *Cluster) Drain() {
 // Close drains and stops the cluster, whose data stays. It may be called more than once.
 func (c *Cluster) Close() error {
 	c.Drain()
-	return c.plane.Close()
+	c.stopStoreWatch()
+	return errors.Join(c.store.Close(), c.plane.Close())
 }
