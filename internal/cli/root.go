@@ -52,7 +52,8 @@ func newRootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 	root.AddCommand(newRunCommand(), newUpCommand(), newLintCommand(),
-		newListCommand(), newGetCommand(), newSuspendCommand(), newResumeCommand(), newDeleteCommand())
+		newListCommand(), newGetCommand(), newSuspendCommand(), newResumeCommand(), newDeleteCommand(),
+		newCheckCommand(), newReleaseCommand())
 	return root
 }
 

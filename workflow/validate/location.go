@@ -27,7 +27,7 @@ func (c *checker) checkLocation(path string, l *workflow.ArtifactLocation) {
 func (c *checker) checkPlugin(path string, plugin *workflow.PluginArtifact) {
 	if name := plugin.Name; name != workflow.StoreName {
 		if name != "" && !hasTag(name) && c.reachable {
-			c.add(path+".name", "the artifact plugin %q is not supported yet; the built-in store is %q", name, workflow.StoreName)
+			c.add(path+".name", "the artifact plugin %q %s; the built-in store is %q", name, NotSupported, workflow.StoreName)
 		}
 		return
 	}

@@ -6,6 +6,9 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
+// NotSupported is in the message of each problem that is a feature which Tiphys lacks.
+const NotSupported = "is not supported yet"
+
 // unsupported lists every feature that Tiphys lacks. To switch one on, delete its rows.
 var unsupported = []feature{
 	lacks("executorPlugins", "executorPlugins", func(s *workflow.Spec) bool { return len(s.ExecutorPlugins) > 0 }),
@@ -45,7 +48,7 @@ func refuse[T any](c *checker, path string, v *T) {
 	}
 	for _, f := range unsupported {
 		if used, ok := f.used.(func(*T) bool); ok && used(v) {
-			c.add(path+"."+f.field, "%s is not supported yet", f.name)
+			c.add(path+"."+f.field, "%s %s", f.name, NotSupported)
 		}
 	}
 }

@@ -1,0 +1,156 @@
+package preflight
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/tiphys-io/tiphys/internal/source"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// pageSize bounds one response to a list. A workflow can be over a megabyte.
+const pageSize = 200
+
+// A collection is the objects of one kind.
+type collection struct {
+	version        schema.GroupVersion
+	kind, resource string
+}
+
+var (
+	configMaps       = collection{schema.GroupVersion{Version: "v1"}, "ConfigMap", "configmaps"}
+	workflows        = collection{workflow.GroupVersion, workflow.Kind, workflow.Resource}
+	crons            = collection{workflow.GroupVersion, workflow.CronKind, workflow.CronResource}
+	templates        = collection{workflow.GroupVersion, workflow.TemplateKind, workflow.TemplateResource}
+	clusterTemplates = collection{workflow.GroupVersion, workflow.ClusterTemplateKind, workflow.ClusterTemplateResource}
+)
+
+// Cluster checks one namespace of a cluster, or with "" all that the controller would
+// manage, and tells each finding. Only the templates are held in memory together.
+func Cluster(ctx context.Context, config *rest.Config, namespace string, options Options, tell func(Finding)) (Summary, error) {
+	core, err := corev1client.NewForConfig(config)
+	if err != nil {
+		return Summary{}, err
+	}
+	s := &clusterSurvey{survey: newSurvey(options, tell), api: core.RESTClient()}
+	if err := s.readConfig(ctx); err != nil {
+		return s.Summary, err
+	}
+	namespace = cmp.Or(namespace, s.config.Namespace)
+	if err := s.tolerate(configMaps, s.each(ctx, configMaps, namespace, named(repositoriesName), s.checkRepositories)); err != nil {
+		return s.Summary, err
+	}
+	if err := s.readTemplates(ctx, namespace); err != nil {
+		return s.Summary, err
+	}
+	if err := s.each(ctx, crons, namespace, metav1.ListOptions{}, s.check); err != nil {
+		return s.Summary, err
+	}
+	err = s.each(ctx, workflows, namespace, metav1.ListOptions{LabelSelector: workflow.LabelCompleted + "!=true"}, s.check)
+	return s.Summary, err
+}
+
+type clusterSurvey struct {
+	*survey
+	api rest.Interface
+}
+
+func named(name string) metav1.ListOptions {
+	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
+}
+
+func (s *clusterSurvey) readConfig(ctx context.Context) error {
+	err := s.each(ctx, configMaps, s.Namespace, named(s.ConfigMap), s.checkConfig)
+	if err == nil && s.Checked[configMaps.kind] == 0 {
+		s.warn(configMaps.place(s.Namespace, s.ConfigMap), "does not exist, so the defaults are assumed; --controller-namespace and --configmap name another")
+	}
+	return err
+}
+
+func (s *clusterSurvey) readTemplates(ctx context.Context, namespace string) error {
+	var documents []source.Document
+	keep := func(d *source.Document) { documents = append(documents, *d) }
+	if err := s.each(ctx, templates, namespace, metav1.ListOptions{}, keep); err != nil {
+		return err
+	}
+	complete := []string{templates.kind}
+	if err := s.each(ctx, clusterTemplates, "", metav1.ListOptions{}, keep); err == nil {
+		complete = append(complete, clusterTemplates.kind)
+	} else if err := s.tolerate(clusterTemplates, err); err != nil {
+		return err
+	}
+	s.set = source.NewSet(documents)
+	s.set.Complete, s.set.Defaults = complete, s.config.WorkflowDefaults
+	for i := range documents {
+		s.check(&documents[i])
+	}
+	return nil
+}
+
+// tolerate makes a warning of what someone who administers one namespace may not read.
+func (s *clusterSurvey) tolerate(c collection, err error) error {
+	if !apierrors.IsForbidden(err) {
+		return err
+	}
+	s.warn(c.resource, "not checked: "+errors.Unwrap(err).Error())
+	return nil
+}
+
+func (s *clusterSurvey) warn(place, message string) {
+	s.tell(Finding{Problem: source.Problem{File: place, Message: message}, Warning: true})
+}
+
+func (c collection) place(namespace, name string) string {
+	return strings.ToLower(c.kind) + " " + path.Join(namespace, name)
+}
+
+// each visits the objects as they are stored, since they may not fit our types. A kind that is not installed has none.
+func (s *clusterSurvey) each(ctx context.Context, c collection, namespace string, options metav1.ListOptions, visit func(*source.Document)) error {
+	root := "/apis"
+	if c.version.Group == "" {
+		root = "/api"
+	}
+	for options.Limit = pageSize; ; {
+		result := s.api.Get().AbsPath(root, c.version.String()).NamespaceIfScoped(namespace, namespace != "").Resource(c.resource).
+			VersionedParams(&options, metav1.ParameterCodec).SetHeader("Accept", runtime.ContentTypeJSON).Do(ctx)
+		if err := result.Error(); apierrors.IsNotFound(err) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("list %s: %w", c.resource, err)
+		}
+		data, _ := result.Raw() // Error has told of any failure
+		var page struct {
+			Metadata metav1.ListMeta   `json:"metadata"`
+			Items    []json.RawMessage `json:"items"`
+		}
+		if err := json.Unmarshal(data, &page); err != nil {
+			return fmt.Errorf("list %s: %w", c.resource, err)
+		}
+		for _, item := range page.Items {
+			var head metav1.PartialObjectMetadata
+			if err := json.Unmarshal(item, &head); err != nil {
+				return fmt.Errorf("list %s: %w", c.resource, err)
+			}
+			visit(&source.Document{
+				File: c.place(head.Namespace, head.Name), APIVersion: c.version.String(), Kind: c.kind,
+				Namespace: head.Namespace, Name: head.Name, JSON: item,
+			})
+		}
+		if options.Continue = page.Metadata.Continue; options.Continue == "" {
+			return nil
+		}
+	}
+}

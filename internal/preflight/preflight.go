@@ -1,0 +1,150 @@
+// Package preflight says beforehand what Tiphys would not run of an installation
+// of Argo Workflows, in files or in a cluster. It only reads.
+package preflight
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/internal/config"
+	"github.com/tiphys-io/tiphys/internal/source"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// Options describe the controller that would be installed.
+type Options struct {
+	// Namespace and ConfigMap name its config map.
+	Namespace, ConfigMap string
+	// Waived are the keys that it is told to start without.
+	Waived []string
+}
+
+// A Finding is something that would not run or, if it is a warning, would run differently.
+type Finding struct {
+	source.Problem
+	Warning bool
+}
+
+func (f Finding) String() string {
+	if f.Warning {
+		return f.Place() + ": warning: " + f.Text()
+	}
+	return f.Place() + ": error: " + f.Text()
+}
+
+// Summary counts objects by kind.
+type Summary struct {
+	Checked, Failed map[string]int
+	// Others are left to a controller with another instance ID or namespace.
+	Others int
+}
+
+// survey is one check under way.
+type survey struct {
+	Options
+	Summary
+	tell   func(Finding)
+	config *config.Config
+	set    *source.Set
+}
+
+func newSurvey(options Options, tell func(Finding)) *survey {
+	return &survey{Options: options, tell: tell, config: &config.Config{}, Summary: Summary{Checked: map[string]int{}, Failed: map[string]int{}}}
+}
+
+// Files checks documents that were read from files, and tells each finding.
+func Files(documents []source.Document, options Options, tell func(Finding)) Summary {
+	s := newSurvey(options, tell)
+	for i := range documents {
+		switch d := &documents[i]; {
+		case d.Kind != "ConfigMap":
+		case d.Name == s.ConfigMap:
+			s.checkConfig(d)
+		case d.Name == repositoriesName:
+			s.checkRepositories(d)
+		}
+	}
+	s.set = source.NewSet(documents)
+	s.set.Defaults = s.config.WorkflowDefaults
+	for i := range documents {
+		if d := &documents[i]; d.IsArgo() {
+			s.check(d)
+		}
+	}
+	return s.Summary
+}
+
+func (s *survey) record(d *source.Document, problems, warnings source.Problems) {
+	if s.Checked[d.Kind]++; len(problems) > 0 {
+		s.Failed[d.Kind]++
+	}
+	for _, problem := range problems {
+		s.tell(Finding{Problem: problem})
+	}
+	for _, warning := range warnings {
+		s.tell(Finding{Problem: warning, Warning: true})
+	}
+}
+
+func (s *survey) check(d *source.Document) {
+	var head struct {
+		Metadata metav1.ObjectMeta `json:"metadata"`
+		Status   json.RawMessage   `json:"status"`
+	}
+	_ = json.Unmarshal(d.JSON, &head) // Check reports what does not fit
+	if !d.IsTemplate() && !s.manages(&head.Metadata) {
+		s.Others++
+		return
+	}
+	var status *workflow.Status
+	if d.Kind == workflow.Kind {
+		if head.Metadata.Labels[workflow.LabelCompleted] == "true" {
+			return
+		}
+		var err error
+		if status, err = statusIfStarted(head.Status); err != nil {
+			s.record(d, source.Problems{d.Problem("", "the status cannot be read: %v", err)}, nil)
+			return
+		}
+	}
+	verdict := s.set.CheckStarted(d, status)
+	problems := verdict.Problems
+	switch wf, restriction := verdict.Workflow, s.config.WorkflowRestrictions.TemplateReferencing; {
+	case wf == nil:
+	case status != nil:
+		problems = append(problems, obstacles(d, wf, status)...)
+	case restriction != "" && wf.Spec.WorkflowTemplateRef == nil:
+		problems = append(problems, d.Problem("", "has no workflowTemplateRef, which workflowRestrictions (%s) requires", restriction))
+	}
+	s.record(d, problems, slices.Concat(verdict.Unknown, verdict.Unchecked))
+}
+
+// manages reports whether the controller would act on a workflow or a CronWorkflow.
+// One that was never stored may get its label and its namespace when it is submitted.
+func (s *survey) manages(meta *metav1.ObjectMeta) bool {
+	id, labelled := meta.Labels[workflow.LabelInstanceID]
+	if id != s.config.InstanceID && (labelled || meta.UID != "") {
+		return false
+	}
+	return s.config.Namespace == "" || meta.Namespace == "" || meta.Namespace == s.config.Namespace
+}
+
+func statusIfStarted(raw json.RawMessage) (*workflow.Status, error) {
+	if len(raw) == 0 {
+		return nil, nil
+	}
+	status := &workflow.Status{}
+	if err := json.Unmarshal(raw, status); err != nil {
+		return nil, err
+	}
+	if err := status.Expand(); err != nil {
+		return nil, fmt.Errorf("expand the nodes: %w", err)
+	}
+	if status.Phase == "" {
+		return nil, nil
+	}
+	return status, nil
+}

@@ -1,0 +1,79 @@
+package preflight
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/tiphys-io/tiphys/internal/config"
+	"github.com/tiphys-io/tiphys/internal/source"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/validate"
+)
+
+// repositoriesName is the ConfigMap that gives a namespace artifact repositories of its own.
+const repositoriesName = "artifact-repositories"
+
+// checkConfig reads the controller's config map as the controller would, and puts it in force.
+func (s *survey) checkConfig(d *source.Document) {
+	configMap := d.ConfigMap()
+	if configMap == nil {
+		_, problems := d.Companion()
+		s.record(d, problems, nil)
+		return
+	}
+	parsed, findings, err := config.Parse(configMap.Data)
+	if err != nil {
+		s.record(d, source.Problems{d.Problem("data", "the controller would not start: %v", err)}, nil)
+		return
+	}
+	s.config = parsed
+	var problems, warnings source.Problems
+	repositoryFault := unsupportedRepository(parsed.ArtifactRepository)
+	for _, f := range findings {
+		switch field := "data." + f.Key; {
+		case f.Blocking && !slices.Contains(s.Waived, f.Key):
+			problems = append(problems, d.Problem(field, "the controller would not start: %s; remove it, or accept that with --waive-config-keys=%s", f.Reason, f.Key))
+		case repositoryFault != nil && f.Reason == repositoryFault.Error():
+			problems = append(problems, d.Problem(field, "%s", f.Reason))
+		default:
+			warnings = append(warnings, d.Problem(field, "%s", f.Reason))
+		}
+	}
+	if defaults := parsed.WorkflowDefaults; defaults != nil {
+		resource := &workflow.WorkflowTemplate{Spec: defaults.Spec}
+		resource.Name = "defaults"
+		for _, p := range validate.Template(resource, nil) {
+			// Whatever else is amiss, a workflow may put right.
+			if strings.Contains(p.Message, validate.NotSupported) {
+				problems = append(problems, d.Problem("data.workflowDefaults."+p.Field, "%s", p.Message))
+			}
+		}
+	}
+	s.record(d, problems, warnings)
+}
+
+func (s *survey) checkRepositories(d *source.Document) {
+	_, problems := d.Companion()
+	if configMap := d.ConfigMap(); configMap != nil {
+		for _, key := range slices.Sorted(maps.Keys(configMap.Data)) {
+			repository, err := config.ParseRepository(configMap.Data[key])
+			if err == nil {
+				err = unsupportedRepository(repository)
+			}
+			if err != nil {
+				problems = append(problems, d.Problem("data."+key, "%v", err))
+			}
+		}
+	}
+	s.record(d, problems, nil)
+}
+
+// unsupportedRepository accepts one that names no place, as the built-in store may stand in.
+func unsupportedRepository(repository *workflow.Repository) error {
+	if !config.Located(repository) {
+		return nil
+	}
+	_, err := repository.Location()
+	return err
+}

@@ -1,0 +1,25 @@
+# The controller in Argo's namespace, where it reads Argo's config map and caches and
+# stands for Argo's Lease, so that only one of the two acts. See docs/migrating.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: argo
+resources:
+  - ../../base
+# The CRDs and the namespace stay Argo's: applying this does not change them, and deleting it does not take them along.
+patches:
+  - target:
+      kind: CustomResourceDefinition
+    patch: |-
+      $patch: delete
+      apiVersion: apiextensions.k8s.io/v1
+      kind: CustomResourceDefinition
+      metadata:
+        name: any
+  - target:
+      kind: Namespace
+    patch: |-
+      $patch: delete
+      apiVersion: v1
+      kind: Namespace
+      metadata:
+        name: any
