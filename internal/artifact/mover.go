@@ -5,7 +5,9 @@ package artifact
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
+	"time"
 
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -15,31 +17,97 @@ var ErrNotFound = errors.New("not found")
 
 // Mover moves artifacts that are expanded and located in full. It is safe for concurrent use.
 type Mover struct {
-	// Secret returns the value of a Secret's key, or access.ErrNoSecret. In a pod it is access.ReadSecret.
+	// Secret returns the value of a Secret's key, or access.ErrNoSecret. In a pod it is access.Dir.ReadSecret.
 	Secret func(name, key string) ([]byte, error)
 	// StoreURL is where the built-in store is, and StoreCA the PEM that vouches for it if one is needed.
 	StoreURL, StoreCA string
-	// StoreTokenFile is read for each request. In a pod it is access.StoreTokenFile.
+	// StoreTokenFile is read for each request. In a pod it is access.Dir.StoreTokenFile.
 	StoreTokenFile string
 	// Namespace is the workflow's.
 	Namespace string
 	// Scratch is a writable directory for what cannot be streamed.
 	Scratch string
-	// Warn, if set, is told of each failure that will be retried.
+	// Patience is the most time that is spent waiting between the tries of one request. Zero means two minutes.
+	Patience time.Duration
+	// Warn, if set, is told of each failure that will be retried. It may be called concurrently.
 	Warn func(error)
 }
 
-// Load puts an artifact at dest, unpacked and with its mode.
+// A driver reaches one location. It retries what is transient, since only it knows how little must be done again.
+type driver interface {
+	// String names the location, without any credential.
+	String() string
+	load(ctx context.Context, into *arrival) error
+	save(ctx context.Context, from *departure) error
+	remove(ctx context.Context) error
+}
+
+// inputOnly completes the driver of a kind that can only be read.
+type inputOnly struct{}
+
+func (inputOnly) save(context.Context, *departure) error {
+	return errors.New("this kind of location is for inputs only")
+}
+
+func (inputOnly) remove(context.Context) error {
+	return errors.New("this kind of location cannot be deleted")
+}
+
+// Load puts an artifact at dest, unpacked and with its mode. Nothing appears there until all
+// of it has arrived. A directory is merged into one that is there, which may be a mount point.
 func (m *Mover) Load(ctx context.Context, a *workflow.Artifact, dest string) error {
-	return errors.ErrUnsupported
+	return m.with(&a.ArtifactLocation, func(d driver) error {
+		into, err := newArrival(a, dest)
+		if err != nil {
+			return err
+		}
+		defer into.discard()
+		if err := d.load(ctx, into); err != nil {
+			return err
+		}
+		return into.place()
+	})
 }
 
-// Save packs the file or directory at src and stores it at the artifact's location.
+// Save packs the file or directory of that name and stores it at the artifact's location.
 func (m *Mover) Save(ctx context.Context, a *workflow.Artifact, fsys fs.FS, name string) error {
-	return errors.ErrUnsupported
+	from, err := newDeparture(a, fsys, name)
+	if err != nil {
+		return err
+	}
+	return m.with(&a.ArtifactLocation, func(d driver) error { return d.save(ctx, from) })
 }
 
-// Delete removes the file or directory at a location, if there is one.
+// Delete removes the file at a key, or all that is below a key that ends in a slash. There need be none.
 func (m *Mover) Delete(ctx context.Context, l *workflow.ArtifactLocation) error {
-	return errors.ErrUnsupported
+	return m.with(l, func(d driver) error { return d.remove(ctx) })
+}
+
+func (m *Mover) with(l *workflow.ArtifactLocation, use func(driver) error) error {
+	d, err := m.driverFor(l)
+	if err != nil {
+		return err
+	}
+	if err := use(d); err != nil {
+		return fmt.Errorf("%s: %w", d, err)
+	}
+	return nil
+}
+
+func (m *Mover) driverFor(l *workflow.ArtifactLocation) (driver, error) {
+	switch {
+	case l.S3 != nil:
+		return m.s3Driver(l.S3)
+	case l.Plugin != nil:
+		return m.storeDriver(l.Plugin)
+	case l.HTTP != nil:
+		return m.httpDriver(l.HTTP)
+	case l.Git != nil:
+		return m.gitDriver(l.Git)
+	case l.Raw != nil:
+		return raw{data: l.Raw.Data}, nil
+	case l.Kind() == "":
+		return nil, errors.New("the artifact has no location")
+	}
+	return nil, fmt.Errorf("artifacts of kind %s are not supported: use s3, http, git, raw or the built-in store", l.Kind())
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -88,6 +89,14 @@ func (d Dir) ReadSecret(name, key string) ([]byte, error) {
 	return value, err
 }
 
+// StoreKey returns a workflow's key as the built-in store has it: clean, and with no slash at either end.
+func StoreKey(key string) string {
+	if key = path.Clean(strings.TrimLeft(key, "/")); key == "." {
+		return ""
+	}
+	return key
+}
+
 func secretPath(name, key string) string { return fmt.Sprintf("secrets/%s/%s", name, key) }
 
 // secrets lists the keys that the location's driver may read. Entries may be nil.
@@ -105,8 +114,15 @@ func secrets(l *workflow.ArtifactLocation) []*corev1.SecretKeySelector {
 			all = append(all, &corev1.SecretKeySelector{LocalObjectReference: key.LocalObjectReference, Key: KnownHostsKey})
 		}
 	}
-	if l.HTTP != nil && l.HTTP.Auth != nil {
-		auth := l.HTTP.Auth
+	if l.HTTP == nil {
+		return all
+	}
+	for _, header := range l.HTTP.Headers {
+		if header.ValueFrom != nil {
+			all = append(all, header.ValueFrom.SecretKeyRef)
+		}
+	}
+	if auth := l.HTTP.Auth; auth != nil {
 		all = append(all, auth.BasicAuth.UsernameSecret, auth.BasicAuth.PasswordSecret,
 			auth.ClientCert.ClientCertSecret, auth.ClientCert.ClientKeySecret,
 			auth.OAuth2.ClientIDSecret, auth.OAuth2.ClientSecretSecret, auth.OAuth2.TokenURLSecret)

@@ -2,12 +2,63 @@
 package sweep
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tiphys-io/tiphys/internal/artifact"
+	"github.com/tiphys-io/tiphys/internal/artifact/access"
+	"github.com/tiphys-io/tiphys/internal/artifact/worklist"
 )
 
 // Command is the subcommand's name.
-const Command = "delete-artifacts"
+const Command = worklist.Command
 
-// Run deletes the artifacts that the arguments describe.
-func Run(ctx context.Context, args []string) error { return errors.ErrUnsupported }
+const (
+	keysAtOnce = 8
+	// patience is short, since the controller tries again with another pod.
+	patience = 10 * time.Second
+)
+
+// Run deletes the artifacts that the arguments after Command describe. One that resists does not keep the others.
+func Run(ctx context.Context, args []string) error {
+	call, err := worklist.ParseCall(args)
+	if err != nil {
+		return err
+	}
+	mover := &artifact.Mover{Secret: access.Dir(call.Access).ReadSecret, Patience: patience}
+	errs := make([]error, len(call.List.Keys))
+	var group errgroup.Group
+	group.SetLimit(keysAtOnce)
+	for i, key := range call.List.Keys {
+		group.Go(func() error {
+			errs[i] = mover.Delete(ctx, new(call.List.Bucket.WithKey(key)))
+			return errs[i]
+		})
+	}
+	if group.Wait() == nil {
+		return nil
+	}
+	var report worklist.Report
+	for i, err := range errs {
+		if err == nil {
+			report.Deleted = append(report.Deleted, i)
+			continue
+		}
+		fmt.Fprintln(os.Stderr, err)
+		report.Cause = cmp.Or(report.Cause, err.Error())
+	}
+	report.Cause = strings.ToValidUTF8(report.Cause[:min(len(report.Cause), worklist.MaxCause)], "")
+	message, err := json.Marshal(report)
+	if err == nil {
+		err = os.WriteFile(call.TerminationLog, message, 0o644)
+	}
+	return errors.Join(fmt.Errorf("%d of %d keys were not deleted", len(errs)-len(report.Deleted), len(errs)), err)
+}

@@ -1,0 +1,139 @@
+package archive
+
+import (
+	"archive/tar"
+	"archive/zip"
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/klauspost/compress/gzip"
+)
+
+const (
+	// maxSniffed is far more than the first header of any real archive takes.
+	maxSniffed    = 2 << 20
+	maxLinkTarget = 4096
+)
+
+var gzipMagic = []byte{0x1f, 0x8b}
+
+// SniffTar reports whether r holds a gzipped tar archive, and returns a reader of all of r.
+// If r fails it must go on failing, so that the caller sees the error.
+func SniffTar(r io.Reader) (bool, io.Reader) {
+	var seen bytes.Buffer
+	plain, err := gzip.NewReader(io.TeeReader(io.LimitReader(r, maxSniffed), &seen))
+	if err == nil {
+		_, err = tar.NewReader(plain).Next()
+	}
+	return err == nil, io.MultiReader(&seen, r)
+}
+
+// ExtractTar unpacks a tar archive, gzipped or not, into a new directory. It reads r
+// to its end, where checksums are. Devices and pipes are left out.
+func ExtractTar(r io.Reader, dir string) error {
+	buffered := bufio.NewReaderSize(r, bufferSize)
+	var plain io.Reader = buffered
+	if magic, _ := buffered.Peek(len(gzipMagic)); bytes.Equal(magic, gzipMagic) {
+		var err error
+		if plain, err = gzip.NewReader(buffered); err != nil {
+			return err
+		}
+	}
+	if err := Fill(dir, func(tree *Tree) error { return tree.addTar(tar.NewReader(plain)) }); err != nil {
+		return err
+	}
+	// ErrHeader is padding after the compressed stream, whose own checksum was right.
+	if _, err := io.Copy(io.Discard, plain); err != nil && !errors.Is(err, gzip.ErrHeader) {
+		return err
+	}
+	_, err := io.Copy(io.Discard, buffered)
+	return err
+}
+
+func (t *Tree) addTar(archive *tar.Reader) error {
+	for {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		e := entry{name: header.Name, mode: fs.FileMode(header.Mode).Perm(), modified: header.ModTime}
+		switch header.Typeflag {
+		case tar.TypeReg, tar.TypeGNUSparse:
+		case tar.TypeDir:
+			e.mode |= fs.ModeDir
+		case tar.TypeSymlink:
+			e.mode, e.link = fs.ModeSymlink, header.Linkname
+		case tar.TypeLink:
+			e.link = header.Linkname
+		default:
+			continue
+		}
+		if err := t.add(e, archive); err != nil {
+			return fmt.Errorf("entry %.200q: %w", header.Name, err)
+		}
+	}
+}
+
+// ExtractZip unpacks the zip archive in a file into a new directory.
+func ExtractZip(file, dir string) error {
+	archive, err := zip.OpenReader(file)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = archive.Close() }()
+	return Fill(dir, func(tree *Tree) error {
+		for _, member := range archive.File {
+			if err := tree.addZipped(member); err != nil {
+				return fmt.Errorf("entry %.200q: %w", member.Name, err)
+			}
+		}
+		return nil
+	})
+}
+
+func (t *Tree) addZipped(member *zip.File) error {
+	content, err := member.Open()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = content.Close() }()
+	e := entry{name: member.Name, mode: member.Mode(), modified: member.Modified}
+	switch e.mode.Type() {
+	case fs.ModeDir:
+		e.mode |= 0o755 // an archive made on Windows does not let it be entered
+	case 0:
+		if e.mode.Perm() == 0 {
+			e.mode = 0o644
+		}
+	case fs.ModeSymlink:
+		target, err := io.ReadAll(io.LimitReader(content, maxLinkTarget))
+		if err != nil {
+			return err
+		}
+		e.link = string(target)
+	default:
+		return nil
+	}
+	return t.add(e, content)
+}
+
+// Unwrap returns what an archive that was unpacked into dir stands for: its top-level entry if it has just one, or else dir.
+func Unwrap(dir string) (string, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil || len(entries) != 1 {
+		return dir, err
+	}
+	if entries[0].Type() == fs.ModeSymlink {
+		return "", fmt.Errorf("the archive holds nothing but the symbolic link %.200q", entries[0].Name())
+	}
+	return filepath.Join(dir, entries[0].Name()), nil
+}

@@ -1,0 +1,205 @@
+package artifact
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/tiphys-io/tiphys/internal/artifact/archive"
+	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// An arrival gathers an input in a hidden directory on its destination's file system, and then moves it into place.
+type arrival struct {
+	artifact    *workflow.Artifact
+	dest, stage string
+	// content is the file or directory in the stage that is to become dest.
+	content string
+}
+
+func newArrival(a *workflow.Artifact, dest string) (*arrival, error) {
+	dest = filepath.Clean(dest)
+	parent := filepath.Dir(dest)
+	if isDirectory(dest) {
+		parent = dest
+	}
+	if err := os.MkdirAll(parent, 0o755); err != nil {
+		return nil, err
+	}
+	stage, err := os.MkdirTemp(parent, ".tiphys-")
+	return &arrival{artifact: a, dest: dest, stage: stage}, err
+}
+
+// isDirectory does not follow a link.
+func isDirectory(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && info.IsDir()
+}
+
+func (a *arrival) discard() { _ = os.RemoveAll(a.stage) }
+
+// restart drops what an earlier try left, and returns the path at which to make the content.
+func (a *arrival) restart() (string, error) {
+	a.content = filepath.Join(a.stage, "content")
+	return a.content, os.RemoveAll(a.content)
+}
+
+// formatOf returns the format that a strategy names, or "".
+func formatOf(strategy *workflow.ArchiveStrategy) api.Format {
+	switch {
+	case strategy == nil:
+	case strategy.None != nil:
+		return api.FormatFile
+	case strategy.Tar != nil:
+		return api.FormatTar
+	case strategy.Zip != nil:
+		return api.FormatZip
+	}
+	return ""
+}
+
+// receive takes an artifact that is kept as one file. The artifact's own `archive` says what
+// to do with it, or else the format that it was stored with, or else its first bytes.
+func (a *arrival) receive(r io.Reader, stored api.Format) error {
+	dir, err := a.restart()
+	if err != nil {
+		return err
+	}
+	source := &stickyReader{reader: r}
+	r = source
+	format := cmp.Or(formatOf(a.artifact.Archive), stored)
+	if format == "" {
+		var isTar bool
+		if isTar, r = archive.SniffTar(r); isTar {
+			format = api.FormatTar
+		}
+	}
+	switch format {
+	case api.FormatTar:
+		err = archive.ExtractTar(r, dir)
+	case api.FormatZip:
+		if err = a.write("archive", r); err == nil {
+			err = archive.ExtractZip(filepath.Join(a.stage, "archive"), dir)
+		}
+	default:
+		return a.write(filepath.Base(dir), r)
+	}
+	if failure := source.failure(); failure != nil {
+		return failure
+	}
+	if err == nil {
+		a.content, err = archive.Unwrap(dir)
+	}
+	if err != nil {
+		return fmt.Errorf("unpacking it as a %s archive: %w", format, err)
+	}
+	return nil
+}
+
+func (a *arrival) write(name string, r io.Reader) error {
+	return archive.Fill(a.stage, func(tree *archive.Tree) error { return tree.WriteFile(name, r) })
+}
+
+// narrow keeps only one file or directory of what has arrived.
+func (a *arrival) narrow(subPath string) error {
+	if !filepath.IsLocal(subPath) {
+		return fmt.Errorf("subPath %q leads outside the artifact", subPath)
+	}
+	base, err := filepath.EvalSymlinks(a.content)
+	if err != nil {
+		return err
+	}
+	target, err := filepath.EvalSymlinks(filepath.Join(base, subPath))
+	if missing(err) {
+		return fmt.Errorf("subPath %q: %w", subPath, ErrNotFound)
+	}
+	if err != nil {
+		return err
+	}
+	if relative, _ := filepath.Rel(base, target); !filepath.IsLocal(relative) {
+		return fmt.Errorf("subPath %q leads outside the artifact", subPath)
+	}
+	a.content = target
+	return nil
+}
+
+func (a *arrival) place() error {
+	if err := move(a.content, a.dest); err != nil {
+		return err
+	}
+	a.discard() // before a mode can forbid it
+	if a.artifact.Mode == nil {
+		return nil
+	}
+	return chmod(a.dest, fs.FileMode(*a.artifact.Mode).Perm(), a.artifact.RecurseMode)
+}
+
+// move replaces files and links, but never a directory, and follows no link.
+func move(from, to string) error {
+	fromDirectory, toDirectory := isDirectory(from), isDirectory(to)
+	switch {
+	case toDirectory && !fromDirectory:
+		return fmt.Errorf("a file cannot take the place of the directory %s", to)
+	case !toDirectory:
+		if fromDirectory {
+			if err := os.Remove(to); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
+		return os.Rename(from, to)
+	}
+	entries, err := os.ReadDir(from)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if err := move(filepath.Join(from, entry.Name()), filepath.Join(to, entry.Name())); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// chmod passes over links, and changes a directory after its content, which the mode may put out of reach.
+func chmod(path string, mode fs.FileMode, recurse bool) error {
+	if recurse && isDirectory(path) {
+		entries, err := os.ReadDir(path)
+		if err != nil {
+			return err
+		}
+		for _, entry := range entries {
+			if entry.Type() == fs.ModeSymlink {
+				continue
+			}
+			if err := chmod(filepath.Join(path, entry.Name()), mode, true); err != nil {
+				return err
+			}
+		}
+	}
+	return os.Chmod(path, mode)
+}
+
+// stickyReader repeats its first error, so that a broken download is never taken for a malformed archive.
+type stickyReader struct {
+	reader io.Reader
+	err    error
+}
+
+func (s *stickyReader) Read(p []byte) (n int, err error) {
+	if s.err == nil {
+		n, s.err = s.reader.Read(p)
+	}
+	return n, s.err
+}
+
+func (s *stickyReader) failure() error {
+	if errors.Is(s.err, io.EOF) {
+		return nil
+	}
+	return s.err
+}

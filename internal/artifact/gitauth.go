@@ -1,0 +1,69 @@
+package artifact
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/go-git/go-git/v5/plumbing/transport"
+	githttp "github.com/go-git/go-git/v5/plumbing/transport/http"
+	gitssh "github.com/go-git/go-git/v5/plumbing/transport/ssh"
+	"golang.org/x/crypto/ssh"
+
+	"github.com/tiphys-io/tiphys/internal/artifact/access"
+)
+
+// authenticate may write to dir. It returns nil for a repository that needs no credentials.
+func (c *checkout) authenticate(dir string) (transport.AuthMethod, error) {
+	l, keys := c.location, &secrets{read: c.mover.Secret}
+	if c.endpoint.Protocol != "ssh" {
+		user, password := keys.line("git.usernameSecret", l.UsernameSecret), keys.line("git.passwordSecret", l.PasswordSecret)
+		if user == "" && password == "" {
+			return nil, keys.err
+		}
+		return &githttp.BasicAuth{Username: user, Password: password}, keys.err
+	}
+	key := keys.exact("git.sshPrivateKeySecret", l.SSHPrivateKeySecret)
+	if key == "" {
+		return nil, cmp.Or(keys.err, errors.New("an SSH URL needs git.sshPrivateKeySecret"))
+	}
+	signer, err := ssh.ParsePrivateKey([]byte(key))
+	if err != nil {
+		return nil, fmt.Errorf("git.sshPrivateKeySecret: %w", err)
+	}
+	auth := &gitssh.PublicKeys{User: cmp.Or(c.endpoint.User, "git"), Signer: signer}
+	if l.InsecureIgnoreHostKey {
+		auth.HostKeyCallback = ssh.InsecureIgnoreHostKey()
+		return auth, nil
+	}
+	return auth, c.trustKnownHosts(auth, dir)
+}
+
+// trustKnownHosts takes the hosts from the key's Secret, or else from the usual files.
+func (c *checkout) trustKnownHosts(auth *gitssh.PublicKeys, dir string) error {
+	var files []string
+	secret := c.location.SSHPrivateKeySecret.Name
+	listed, err := c.mover.Secret(secret, access.KnownHostsKey)
+	if err == nil {
+		files = []string{filepath.Join(dir, access.KnownHostsKey)}
+		err = os.WriteFile(files[0], listed, 0o600)
+	}
+	if err != nil && !errors.Is(err, access.ErrNoSecret) {
+		return err
+	}
+	advice := fmt.Sprintf("list the server in the key %s of Secret %q, or set git.insecureIgnoreHostKey", access.KnownHostsKey, secret)
+	known, err := gitssh.NewKnownHostsDb(files...)
+	if err != nil {
+		return fmt.Errorf("%s: %w", advice, err)
+	}
+	auth.HostKeyCallback = known.HostKeyCallback()
+	auth.HostKeyAlgorithms = known.HostKeyAlgorithms(net.JoinHostPort(c.endpoint.Host, strconv.Itoa(cmp.Or(c.endpoint.Port, gitssh.DefaultPort))))
+	if len(auth.HostKeyAlgorithms) == 0 {
+		return errors.New("the server's host key is not known: " + advice)
+	}
+	return nil
+}

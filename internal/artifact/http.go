@@ -1,0 +1,209 @@
+package artifact
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/clientcredentials"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+const maxRedirects = 10
+
+// web is the driver of a URL.
+type web struct {
+	mover    *Mover
+	location *workflow.HTTPArtifact
+	url      *url.URL
+	client   *http.Client
+	// private headers go to the URL's own origin alone, wherever that redirects to.
+	public, private http.Header
+	oauth           *clientcredentials.Config
+}
+
+// redirectError is a redirect that is not followed.
+type redirectError string
+
+func (e redirectError) Error() string { return string(e) }
+
+func (m *Mover) httpDriver(l *workflow.HTTPArtifact) (driver, error) {
+	address, err := url.Parse(l.URL)
+	if err != nil || address.Host == "" || address.Scheme != "http" && address.Scheme != "https" {
+		return nil, errors.New("http.url is not of the form http[s]://host/path")
+	}
+	w, keys := &web{mover: m, location: l, url: address, public: http.Header{}, private: http.Header{}}, &secrets{read: m.Secret}
+	for _, header := range l.Headers {
+		set, value := w.public, header.Value
+		if header.ValueFrom != nil {
+			set, value = w.private, keys.line("http.headers."+header.Name, header.ValueFrom.SecretKeyRef)
+		}
+		if !httpguts.ValidHeaderFieldName(header.Name) || !httpguts.ValidHeaderFieldValue(value) {
+			return nil, fmt.Errorf("http.headers: %q has a character that a header cannot hold", header.Name)
+		}
+		set.Add(header.Name, value)
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if l.Auth != nil {
+		err = w.authenticate(l.Auth, keys, config)
+	}
+	w.client = &http.Client{Transport: newTransport(config), CheckRedirect: w.checkRedirect}
+	return w, cmp.Or(keys.err, err)
+}
+
+func (w *web) authenticate(auth *workflow.HTTPAuth, keys *secrets, config *tls.Config) error {
+	user, password := keys.line("http.auth.basicAuth.usernameSecret", auth.BasicAuth.UsernameSecret), keys.line("http.auth.basicAuth.passwordSecret", auth.BasicAuth.PasswordSecret)
+	if user != "" || password != "" {
+		(&http.Request{Header: w.private}).SetBasicAuth(user, password)
+	}
+	if grant := auth.OAuth2; grant.ClientIDSecret != nil || grant.TokenURLSecret != nil {
+		w.oauth = &clientcredentials.Config{
+			ClientID:     keys.line("http.auth.oauth2.clientIDSecret", grant.ClientIDSecret),
+			ClientSecret: keys.line("http.auth.oauth2.clientSecretSecret", grant.ClientSecretSecret),
+			TokenURL:     keys.line("http.auth.oauth2.tokenURLSecret", grant.TokenURLSecret),
+			Scopes:       grant.Scopes, EndpointParams: url.Values{},
+		}
+		for _, parameter := range grant.EndpointParams {
+			w.oauth.EndpointParams.Add(parameter.Key, parameter.Value)
+		}
+		if !strings.HasPrefix(w.oauth.TokenURL, "http://") && !strings.HasPrefix(w.oauth.TokenURL, "https://") {
+			return errors.New("http.auth.oauth2.tokenURLSecret does not hold an http[s] URL")
+		}
+	}
+	if pair := auth.ClientCert; pair.ClientCertSecret != nil || pair.ClientKeySecret != nil {
+		certificate, err := tls.X509KeyPair(
+			[]byte(keys.exact("http.auth.clientCert.clientCertSecret", pair.ClientCertSecret)),
+			[]byte(keys.exact("http.auth.clientCert.clientKeySecret", pair.ClientKeySecret)))
+		if err != nil {
+			return fmt.Errorf("http.auth.clientCert: %w", err)
+		}
+		config.Certificates = []tls.Certificate{certificate}
+	}
+	return nil
+}
+
+// String leaves out the query, which may hold a signature.
+func (w *web) String() string { return w.url.Scheme + "://" + w.url.Host + w.url.EscapedPath() }
+
+func (w *web) checkRedirect(next *http.Request, earlier []*http.Request) error {
+	switch {
+	case len(earlier) >= maxRedirects:
+		return redirectError("too many redirects")
+	case next.Method != earlier[0].Method: // a GET would succeed, and store nothing
+		return redirectError("the upload was redirected with " + next.Response.Status)
+	case next.URL.Scheme != w.url.Scheme || next.URL.Host != w.url.Host:
+		next.Header.Del("Authorization")
+		next.Header.Del("Referer")
+		for name := range w.private {
+			next.Header.Del(name)
+		}
+	}
+	return nil
+}
+
+func (w *web) request(ctx context.Context, method string, body io.Reader) (*http.Request, error) {
+	request, err := http.NewRequestWithContext(ctx, method, w.url.String(), body)
+	if err != nil {
+		return nil, err
+	}
+	request.Header, request.Host = w.public.Clone(), w.public.Get("Host")
+	maps.Copy(request.Header, w.private)
+	if w.oauth == nil {
+		return request, nil
+	}
+	token, err := w.oauth.Token(context.WithValue(ctx, oauth2.HTTPClient, &http.Client{Transport: w.client.Transport}))
+	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok && transientStatus(refusal.Response.StatusCode) {
+		err = transientError{err}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("getting an OAuth 2 token: %w", networkError(err))
+	}
+	token.SetAuthHeader(request)
+	return request, nil
+}
+
+// do has use read the body of a successful response.
+func (w *web) do(request *http.Request, use func(io.Reader) error) error {
+	response, err := w.client.Do(request)
+	if err != nil {
+		return networkError(err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	err = fmt.Errorf("the server answered %s", response.Status)
+	switch code := response.StatusCode; {
+	case code/100 == 2:
+		return use(transientBody{response.Body})
+	case code == http.StatusNotFound && request.Method == http.MethodGet:
+		return ErrNotFound
+	case code == http.StatusLengthRequired:
+		return fmt.Errorf("%w: set http.saveStreamViaFile", err)
+	case transientStatus(code):
+		return transientError{err}
+	}
+	return err
+}
+
+func (w *web) load(ctx context.Context, into *arrival) error {
+	return w.mover.retry(ctx, func() error {
+		request, err := w.request(ctx, http.MethodGet, nil)
+		if err != nil {
+			return err
+		}
+		return w.do(request, func(r io.Reader) error { return into.receive(r, "") })
+	})
+}
+
+func (w *web) save(ctx context.Context, from *departure) error {
+	content, err := from.packed(from.asked)
+	if err != nil {
+		return err
+	}
+	if content.size < 0 && w.location.SaveStreamViaFile {
+		file, err := os.CreateTemp(w.mover.Scratch, "upload-")
+		if err != nil {
+			return err
+		}
+		defer func() { _, _ = file.Close(), os.Remove(file.Name()) }()
+		if content, err = spool(content, file); err != nil {
+			return err
+		}
+	}
+	return w.mover.retry(ctx, func() error {
+		return content.send(func(r io.Reader) error {
+			if content.size == 0 {
+				r = http.NoBody
+			}
+			request, err := w.request(ctx, http.MethodPut, r)
+			if err != nil {
+				return err
+			}
+			request.ContentLength, request.GetBody = content.size, content.open
+			return w.do(request, func(io.Reader) error { return nil })
+		})
+	})
+}
+
+// spool writes a payload to a file, which tells its size.
+func spool(content payload, file *os.File) (payload, error) {
+	var size int64
+	err := content.send(func(r io.Reader) (err error) {
+		size, err = io.Copy(file, r)
+		return err
+	})
+	return payload{size: size, open: func() (io.ReadCloser, error) { return io.NopCloser(io.NewSectionReader(file, 0, size)), nil }}, err
+}
+
+func (w *web) remove(context.Context) error {
+	return errors.New("this kind of location cannot be deleted")
+}

@@ -1,0 +1,196 @@
+package artifact
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/encrypt"
+	"github.com/minio/minio-go/v7/pkg/sse"
+	"k8s.io/utils/ptr"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// s3Bucket is a bucket of an S3-compatible service.
+type s3Bucket struct {
+	mover    *Mover
+	location *workflow.S3Artifact
+	core     *minio.Core
+	// The encryption of each object is either derived from customerKey, or shared.
+	customerKey string
+	shared      encrypt.ServerSide
+
+	// heavy is held for what takes much memory, so that the files of a directory do not add up.
+	heavy sync.Mutex
+	// creation guards exists.
+	creation sync.Mutex
+	exists   bool
+}
+
+var addressingStyles = map[string]minio.BucketLookupType{
+	"": minio.BucketLookupAuto, "path": minio.BucketLookupPath, "virtual-hosted": minio.BucketLookupDNS,
+}
+
+func (m *Mover) s3Driver(l *workflow.S3Artifact) (driver, error) {
+	if l.Endpoint == "" || l.Bucket == "" || l.Key == "" {
+		return nil, errors.New("s3 needs an endpoint, a bucket and a key")
+	}
+	lookup, known := addressingStyles[l.AddressingStyle]
+	if !known {
+		return nil, fmt.Errorf("s3.addressingStyle %q is not path or virtual-hosted", l.AddressingStyle)
+	}
+	b, keys := &s3Bucket{mover: m, location: l}, &secrets{read: m.Secret}
+	creds, err := s3Credentials(l, keys)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.chooseEncryption(keys); err != nil {
+		return nil, err
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if ca := keys.exact("s3.caSecret", l.CASecret); ca != "" {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM([]byte(ca)) {
+			return nil, errors.New("s3.caSecret holds no PEM certificate")
+		}
+	}
+	if keys.err != nil {
+		return nil, keys.err
+	}
+	transport := newTransport(config)
+	transport.DisableCompression = true // an object with a Content-Encoding arrives as it was stored
+	b.core, err = minio.NewCore(l.Endpoint, &minio.Options{
+		Creds: creds, Secure: !ptr.Deref(l.Insecure, false), Transport: transport, Region: l.Region, BucketLookup: lookup,
+		MaxRetries: 2, // the library needs a second try to follow a bucket to its region
+	})
+	if err != nil {
+		return nil, fmt.Errorf("s3.endpoint %q is not of the form host[:port]: %w", l.Endpoint, err)
+	}
+	return &keyed{mover: m, bucket: b, name: fmt.Sprintf("s3://%s/%s at %s", l.Bucket, l.Key, l.Endpoint), key: l.Key}, nil
+}
+
+func (b *s3Bucket) chooseEncryption(keys *secrets) (err error) {
+	options := b.location.EncryptionOptions
+	if options == nil || !options.EnableEncryption {
+		return nil
+	}
+	b.customerKey = keys.exact("s3.encryptionOptions.serverSideCustomerKeySecret", options.ServerSideCustomerKeySecret)
+	switch {
+	case b.customerKey != "" && options.KMSKeyID != "":
+		return errors.New("s3.encryptionOptions: kmsKeyId and serverSideCustomerKeySecret exclude each other")
+	case b.customerKey != "" && ptr.Deref(b.location.Insecure, false):
+		return errors.New("s3.encryptionOptions: a customer's key is never sent over an insecure connection")
+	case options.KMSKeyID == "":
+		b.shared = encrypt.NewSSE()
+	case options.KMSEncryptionContext == "":
+		b.shared, err = encrypt.NewSSEKMS(options.KMSKeyID, nil)
+	case !json.Valid([]byte(options.KMSEncryptionContext)):
+		return errors.New("s3.encryptionOptions.kmsEncryptionContext is not JSON")
+	default:
+		b.shared, err = encrypt.NewSSEKMS(options.KMSKeyID, json.RawMessage(options.KMSEncryptionContext))
+	}
+	return err
+}
+
+// encryption derives an object's key as Argo does, so that each reads what the other wrote. That takes 64 MiB.
+func (b *s3Bucket) encryption(key string) encrypt.ServerSide {
+	if b.customerKey == "" {
+		return b.shared
+	}
+	b.heavy.Lock()
+	defer b.heavy.Unlock()
+	return encrypt.DefaultPBKDF([]byte(b.customerKey), []byte(b.location.Bucket+key))
+}
+
+func s3Code(err error) string {
+	reply, _ := errors.AsType[minio.ErrorResponse](err)
+	return reply.Code
+}
+
+func s3Error(err error) error {
+	reply, replied := errors.AsType[minio.ErrorResponse](err)
+	if !replied {
+		return networkError(err)
+	}
+	err = fmt.Errorf("%s: %w", reply.Code, err)
+	switch reply.Code {
+	case "RequestTimeout", "SlowDown", "InternalError", "OperationAborted", "BadDigest", "Throttling", "ThrottlingException", "RequestLimitExceeded":
+		return transientError{err}
+	}
+	if transientStatus(reply.StatusCode) {
+		return transientError{err}
+	}
+	return err
+}
+
+func (b *s3Bucket) get(ctx context.Context, key string) (io.ReadCloser, error) {
+	body, _, _, err := b.core.GetObject(ctx, b.location.Bucket, key, minio.GetObjectOptions{ServerSideEncryption: b.encryption(key)})
+	if s3Code(err) == minio.NoSuchKey {
+		return nil, ErrNotFound
+	}
+	if err != nil {
+		return nil, s3Error(err)
+	}
+	return transientBody{body}, nil
+}
+
+func (b *s3Bucket) list(ctx context.Context, prefix string) ([]string, error) {
+	var keys []string
+	for object := range b.core.ListObjectsIter(ctx, b.location.Bucket, minio.ListObjectsOptions{Prefix: prefix, Recursive: true}) {
+		if object.Err != nil {
+			return nil, fmt.Errorf("listing the keys below it: %w", s3Error(object.Err))
+		}
+		keys = append(keys, object.Key)
+	}
+	return keys, context.Cause(ctx) // a listing that is cancelled just ends
+}
+
+func (b *s3Bucket) remove(ctx context.Context, key string) error {
+	err := b.core.RemoveObject(ctx, b.location.Bucket, key, minio.RemoveObjectOptions{})
+	if s3Code(err) == minio.NoSuchKey {
+		return nil
+	}
+	return s3Error(err)
+}
+
+// create makes the bucket if the location asks for that. It looks first, since who may write need not be allowed to create.
+func (b *s3Bucket) create(ctx context.Context) error {
+	l := b.location
+	b.creation.Lock()
+	defer b.creation.Unlock()
+	if l.CreateBucketIfNotPresent == nil || b.exists {
+		return nil
+	}
+	if b.exists, _ = b.core.BucketExists(ctx, l.Bucket); b.exists {
+		return nil
+	}
+	err := b.call(ctx, func() error {
+		return b.core.MakeBucket(ctx, l.Bucket, minio.MakeBucketOptions{Region: l.Region, ObjectLocking: l.CreateBucketIfNotPresent.ObjectLocking})
+	})
+	switch code := s3Code(err); {
+	case code == minio.BucketAlreadyOwnedByYou || code == minio.BucketAlreadyExists:
+		err = nil
+	case err == nil && b.shared != nil:
+		config := sse.NewConfigurationSSES3()
+		if id := l.EncryptionOptions.KMSKeyID; id != "" {
+			config = sse.NewConfigurationSSEKMS(id)
+		}
+		err = b.call(ctx, func() error { return b.core.SetBucketEncryption(ctx, l.Bucket, config) })
+	}
+	if err != nil {
+		return fmt.Errorf("creating the bucket: %w", err)
+	}
+	b.exists = true
+	return nil
+}
+
+func (b *s3Bucket) call(ctx context.Context, request func() error) error {
+	return b.mover.retry(ctx, func() error { return s3Error(request()) })
+}
