@@ -22,6 +22,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/detached"
 	"github.com/tiphys-io/tiphys/controller/internal/entrypoint"
 	"github.com/tiphys-io/tiphys/controller/internal/execs"
+	"github.com/tiphys-io/tiphys/controller/internal/housekeeping"
 	"github.com/tiphys-io/tiphys/controller/internal/memo"
 	"github.com/tiphys-io/tiphys/controller/internal/owned"
 	"github.com/tiphys-io/tiphys/controller/internal/templates"
@@ -73,7 +74,7 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 	}
 	for _, add := range []func() error{
 		c.addQueues, c.addReconciler, c.addHandlers, c.addGauges, c.addTaskResults,
-		c.addLocks, c.addCron, c.addHousekeeping, c.addArtifactGC,
+		c.addLocks, c.addHousekeeping, c.addArtifactGC,
 	} {
 		if err := add(); err != nil {
 			return nil, err
@@ -88,11 +89,12 @@ func (c *Controller) addQueues() (err error) {
 		Name: "workflow", Workers: options.WorkflowWorkers, Log: options.Log, Metrics: c.metrics.queues,
 	})
 	c.cleanup = queue.NewPodCleanup(queue.PodCleanupConfig{
-		Config: queue.Config{Name: "pod_cleanup", Workers: options.PodCleanupWorkers, Log: options.Log, Metrics: c.metrics.queues},
-		Client: clients.cleanupCore,
-		Pods:   informers.pods.GetIndexer(),
-		Owners: owners{cache: informers.workflows.GetStore(), client: clients.cleanupWorkflows},
-		Budget: rate.NewLimiter(rate.Limit(cmp.Or(options.PodCleanupQPS, options.QPS)), cmp.Or(options.PodCleanupBurst, options.Burst)),
+		Config:    queue.Config{Name: "pod_cleanup", Workers: options.PodCleanupWorkers, Log: options.Log, Metrics: c.metrics.queues},
+		Client:    clients.cleanupCore,
+		Pods:      informers.pods.GetIndexer(),
+		Owners:    owners{cache: informers.workflows.GetStore(), client: clients.cleanupWorkflows},
+		Budget:    rate.NewLimiter(rate.Limit(cmp.Or(options.PodCleanupQPS, options.QPS)), cmp.Or(options.PodCleanupBurst, options.Burst)),
+		Collected: housekeeping.Collected(informers.workflows.GetStore()),
 		Released: func(path queue.Path) {
 			c.metrics.podsReleased.WithLabelValues(string(path)).Inc()
 		},

@@ -55,6 +55,8 @@ type PodCleanupConfig struct {
 	Owners Owners
 	// Budget is spent once for each API call, and is shared with nothing else.
 	Budget *rate.Limiter
+	// Collected, if set, reports whether a workflow's pods are to be marked for pod GC as they are released.
+	Collected func(name cache.ObjectName, uid types.UID) bool
 	// Released, if set, is told of each pod whose finalizer has come off.
 	Released func(Path)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -74,8 +75,9 @@ func (c *PodCleanup) releasePod(ctx context.Context, t task) error {
 			return c.unlessGone(ctx, t, fmt.Errorf("deleting the pod: %w", err))
 		}
 	}
+	patch := t.patch(c.config.Collected != nil && c.config.Collected(t.workflow, t.owner))
 	err := c.call(ctx, func(ctx context.Context) error {
-		_, err := pods.Patch(ctx, t.pod, types.StrategicMergePatchType, t.patch(), metav1.PatchOptions{FieldValidation: metav1.FieldValidationIgnore})
+		_, err := pods.Patch(ctx, t.pod, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldValidation: metav1.FieldValidationIgnore})
 		return err
 	})
 	if err != nil {
@@ -88,13 +90,16 @@ func (c *PodCleanup) releasePod(ctx context.Context, t task) error {
 }
 
 // patch removes our finalizer alone. The UID is immutable, which makes naming it a precondition.
-func (r release) patch() []byte {
-	var spec string
+func (r release) patch(collected bool) []byte {
+	var label, spec string
+	if collected {
+		label = fmt.Sprintf(`,%q:"%d"`, workflow.LabelPodGC, time.Now().UnixMilli())
+	}
 	if r.stop == expire {
 		spec = `,"spec":{"activeDeadlineSeconds":1}`
 	}
-	return fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:"true"},"$deleteFromPrimitiveList/finalizers":[%q]}%s}`,
-		r.uid, workflow.LabelCompleted, workflow.PodFinalizer, spec)
+	return fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:"true"%s},"$deleteFromPrimitiveList/finalizers":[%q]}%s}`,
+		r.uid, workflow.LabelCompleted, label, workflow.PodFinalizer, spec)
 }
 
 // unlessGone returns err if the pod that it is about still exists.

@@ -1,0 +1,171 @@
+// Package cron carries out what package schedule decides for each CronWorkflow.
+//
+// A slot is first claimed, by a conditional write of the status, and only then
+// given its workflow, whose name is fixed. So no slot has two, and a claim that
+// a crash left behind is honoured by the next controller.
+package cron
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/queue"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/schedule"
+)
+
+// Config describes a runner.
+type Config struct {
+	queue.Config
+	Client *stored.Client
+	Crons  cache.SharedInformer
+	// Workflows is the cache of workflows, with Indexes.
+	Workflows cache.Indexer
+	// Defaults returns the controller's workflowDefaults, or nil.
+	Defaults func() *workflow.Workflow
+	Observer Observer
+	// Counted is told, perhaps more than once, of a completed workflow that Awaits no longer holds back.
+	Counted func(*stored.Object)
+}
+
+// Observer is told what a runner has done.
+type Observer interface {
+	Created(cron *workflow.CronWorkflow, name string)
+	// Limited says that the concurrency policy held back a slot or ended a workflow.
+	Limited(cron *workflow.CronWorkflow)
+	Failed(cron *workflow.CronWorkflow, condition workflow.Condition)
+	Deleted(obj *stored.Object)
+}
+
+// Runner runs CronWorkflows.
+type Runner struct {
+	config Config
+	queue  *queue.Queue[cache.ObjectName]
+
+	mu       sync.Mutex
+	memories map[cache.ObjectName]memory
+}
+
+// memory is what one pass over a CronWorkflow hands on to the next.
+type memory struct {
+	// latest is the newest version that a pass has seen, which the cache may yet lack.
+	latest *stored.Object
+	cursor schedule.Cursor
+}
+
+const byCron = "cron"
+
+// Indexes returns the index of workflows that a runner needs.
+func Indexes() cache.Indexers {
+	return cache.Indexers{byCron: func(item any) ([]string, error) {
+		obj, ok := item.(*stored.Object)
+		if !ok {
+			return nil, fmt.Errorf("index %s: got a %T, not a workflow", byCron, item)
+		}
+		if name := ownerOf(obj); name.Name != "" {
+			return []string{name.String()}, nil
+		}
+		return nil, nil
+	}}
+}
+
+// New returns a runner with an empty queue.
+func New(config Config) *Runner {
+	return &Runner{config: config, queue: queue.New[cache.ObjectName](config.Config), memories: map[cache.ObjectName]memory{}}
+}
+
+// Run works until ctx ends. It starts once the cache of CronWorkflows is filled.
+func (r *Runner) Run(ctx context.Context) {
+	cache.WaitFor(ctx, "", r.config.Crons.HasSyncedChecker())
+	r.queue.Run(ctx, r.sync)
+}
+
+// CronChanged is the event handler for CronWorkflows. One of its arguments may be nil.
+func (r *Runner) CronChanged(before, after *stored.Object) {
+	if after == nil {
+		after = before
+	}
+	r.queue.Add(cache.MetaObjectToName(after))
+}
+
+// WorkflowChanged is the event handler for workflows. One of its arguments may be nil.
+func (r *Runner) WorkflowChanged(before, after *stored.Object) {
+	was, is := ownerOf(before), ownerOf(after)
+	if was == is && (is.Name == "" || before.UID == after.UID && !before.Completed() && !after.Completed()) {
+		return // a running workflow's progress is of no concern
+	}
+	for _, name := range [...]cache.ObjectName{was, is} {
+		if name.Name != "" {
+			r.queue.Add(name)
+		}
+	}
+}
+
+// ownerOf returns the name of a workflow's CronWorkflow, or zero. The workflow may be nil.
+func ownerOf(obj *stored.Object) cache.ObjectName {
+	if obj != nil {
+		if name, _ := obj.CronOwner(); name != "" {
+			return cache.NewObjectName(obj.Namespace, name)
+		}
+	}
+	return cache.ObjectName{}
+}
+
+// CheckAll queues every CronWorkflow, for when the defaults have changed.
+func (r *Runner) CheckAll() {
+	for _, item := range r.config.Crons.GetStore().List() {
+		r.CronChanged(nil, item.(*stored.Object))
+	}
+}
+
+// Awaits reports whether a workflow's CronWorkflow may have yet to count it.
+// Were it deleted now, the count would be wrong, or its slot would run again.
+func (r *Runner) Awaits(obj *stored.Object) bool {
+	name, uid := obj.CronOwner()
+	if name == "" {
+		return false
+	}
+	if !r.config.Crons.HasSynced() {
+		return true
+	}
+	cron := r.recall(cache.NewObjectName(obj.Namespace, name)).latest
+	if cron == nil || cron.UID != uid {
+		return false
+	}
+	status := cron.CronStatus()
+	return schedule.Lists(&status, obj.Name, obj.UID)
+}
+
+// recall returns a CronWorkflow's memory, brought up to date by the cache. It is zero for one that has gone.
+func (r *Runner) recall(name cache.ObjectName) memory {
+	item, _, _ := r.config.Crons.GetStore().GetByKey(name.String()) // an in-memory store has no errors
+	cached, _ := item.(*stored.Object)
+	if cached == nil || cached.DeletionTimestamp != nil {
+		return memory{}
+	}
+	r.mu.Lock()
+	m := r.memories[name]
+	r.mu.Unlock()
+	if m.latest == nil || m.latest.UID != cached.UID {
+		return memory{latest: cached}
+	}
+	if order, err := resourceversion.CompareResourceVersion(cached.ResourceVersion, m.latest.ResourceVersion); err != nil || order >= 0 {
+		m.latest = cached
+	}
+	return m
+}
+
+func (r *Runner) remember(name cache.ObjectName, m memory) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if m.latest == nil {
+		delete(r.memories, name)
+	} else {
+		r.memories[name] = m
+	}
+}
