@@ -53,8 +53,20 @@ type batch struct {
 	*remote
 	cmd       *cobra.Command
 	workflows *client.Workflows
-	failed    bool
+	// kind is what each and change work on.
+	kind   kind
+	failed bool
 }
+
+// A kind is workflows or CronWorkflows.
+type kind struct {
+	*client.Objects
+	prefix, plural string
+}
+
+func workflowKind(c *client.Workflows) kind { return kind{c.Objects, namePrefix, "workflows"} }
+
+func cronKind(c *client.Workflows) kind { return kind{c.Crons(), "cron" + namePrefix, "CronWorkflows"} }
 
 func (r *remote) connect(cmd *cobra.Command) (*batch, error) {
 	if _, err := labels.Parse(r.selector); err != nil {
@@ -69,7 +81,10 @@ func (r *remote) connect(cmd *cobra.Command) (*batch, error) {
 		r.namespace = ""
 	}
 	workflows, err := client.New(config, r.namespace)
-	return &batch{remote: r, cmd: cmd, workflows: workflows}, err
+	if err != nil {
+		return nil, err
+	}
+	return &batch{remote: r, cmd: cmd, workflows: workflows, kind: workflowKind(workflows)}, nil
 }
 
 // load finds the cluster, and the namespace that -n or else the context names.
@@ -116,7 +131,7 @@ func (r *remote) flags() string {
 // each visits the named workflows, or with no names the selected ones.
 func (b *batch) each(names []string, visit func(*client.Stored)) {
 	for _, name := range names {
-		if stored, err := b.workflows.Read(b.cmd.Context(), strings.TrimPrefix(name, namePrefix)); b.check(err) {
+		if stored, err := b.kind.Read(b.cmd.Context(), strings.TrimPrefix(name, b.kind.prefix)); b.check(err) {
 			visit(stored)
 		}
 	}
@@ -124,16 +139,16 @@ func (b *batch) each(names []string, visit func(*client.Stored)) {
 		return
 	}
 	found := false
-	err := b.workflows.Each(b.cmd.Context(), b.selector, func(stored *client.Stored) {
+	err := b.kind.Each(b.cmd.Context(), b.selector, func(stored *client.Stored) {
 		found = true
 		visit(stored)
 	})
 	switch {
 	case !b.check(err) || found:
 	case b.allNamespaces:
-		b.note("No workflows found.")
+		b.note("No " + b.kind.plural + " found.")
 	default:
-		b.note("No workflows found in namespace " + b.namespace + ".")
+		b.note("No " + b.kind.plural + " found in namespace " + b.namespace + ".")
 	}
 }
 
@@ -147,7 +162,7 @@ func (b *batch) change(names []string, act func(*workflow.Workflow) (outcome str
 		if err != nil {
 			b.check(fmt.Errorf("%s: %w", wf.Name, err))
 		} else if outcome != "" {
-			b.print(display.Clean(namePrefix + wf.Name + " " + outcome))
+			b.print(display.Clean(b.kind.prefix + wf.Name + " " + outcome))
 		}
 	}
 }

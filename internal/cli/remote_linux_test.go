@@ -21,6 +21,7 @@ type site struct {
 	*testing.T
 	kubeconfig, namespace string
 	workflows             *client.Workflows
+	api                   rest.Interface
 }
 
 func newSite(t *testing.T, config *rest.Config, kubeconfig, namespace string) *site {
@@ -30,7 +31,7 @@ func newSite(t *testing.T, config *rest.Config, kubeconfig, namespace string) *s
 	must(t, ensureNamespace(t.Context(), core, namespace))
 	workflows, err := client.New(config, namespace)
 	must(t, err)
-	return &site{T: t, kubeconfig: kubeconfig, namespace: namespace, workflows: workflows}
+	return &site{T: t, kubeconfig: kubeconfig, namespace: namespace, workflows: workflows, api: core.RESTClient()}
 }
 
 // create takes the inside of the metadata, in flow style, and a spec as manifestOf does.
@@ -80,6 +81,7 @@ func TestCommandsOnACluster(t *testing.T) {
 	config.QPS = -1
 	for namespace, test := range map[string]func(*site){
 		"suspend-and-resume":     suspendAndResume,
+		"suspend-crons":          suspendCrons,
 		"going-on-after-failure": goingOnAfterFailure,
 		"odd-workflows":          oddWorkflows,
 		"several-pages":          severalPages,
@@ -89,6 +91,31 @@ func TestCommandsOnACluster(t *testing.T) {
 		t.Run(namespace, func(t *testing.T) { test(newSite(t, config, kubeconfig, namespace)) })
 	}
 	up.signal(syscall.SIGINT).exits(0)
+}
+
+func suspendCrons(s *site) {
+	s.create("name: a", waitingSpec)
+	for name, suspend := range map[string]bool{"a": false, "b": true} {
+		manifest := fmt.Appendf(nil, `{"apiVersion": "argoproj.io/v1alpha1", "kind": "CronWorkflow", "metadata": {"name": %q}, "spec": {"suspend": %t}}`, name, suspend)
+		must(s.T, s.api.Post().AbsPath("/apis/argoproj.io/v1alpha1/namespaces", s.namespace, workflow.CronResource).
+			SetHeader("Content-Type", "application/json").Body(manifest).Do(s.Context()).Error())
+	}
+	cron := func(name string) *workflow.Workflow {
+		stored, err := s.workflows.Crons().Read(s.Context(), name)
+		must(s.T, err)
+		return stored.Summary
+	}
+
+	inOrder(s.T, s.succeeds("suspend", "cron/a", "-m", "low tide"), "cronworkflow.argoproj.io/a suspended\n")
+	if cron("a").SuspendReason() != "low tide" || s.read("a").IsSuspended() {
+		s.Errorf("the CronWorkflow has %v, and the workflow %v", cron("a").Annotations, s.read("a").Annotations)
+	}
+	inOrder(s.T, s.succeeds("suspend", "cwf/a", "a"), "cronworkflow.argoproj.io/a is already suspended\n", "workflow.argoproj.io/a suspended\n")
+	inOrder(s.T, s.succeeds("resume", "--cron", "--all"), "cronworkflow.argoproj.io/a resumed\n", "cronworkflow.argoproj.io/b resumed\n")
+	if cron("a").IsSuspended() || cron("b").IsSuspended() || !s.read("a").IsSuspended() {
+		s.Error("resuming the CronWorkflows missed one, or took the workflow too")
+	}
+	inOrder(s.T, s.start("resume", "cron/c").exits(1).stderr.String(), `cronworkflows.argoproj.io "c" not found`)
 }
 
 func suspendAndResume(s *site) {

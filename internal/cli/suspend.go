@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -11,16 +13,41 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
+const cronFlagUsage = "take CronWorkflows in place of workflows"
+
+// cronNames are what may come before the slash in the name of a CronWorkflow.
+var cronNames = []string{"cron", "cwf", "cronwf", "cronworkflow", "cronworkflows", "cronworkflow.argoproj.io"}
+
+// changeEither is change for workflows and CronWorkflows alike.
+func (b *batch) changeEither(names []string, crons bool, act func(*workflow.Workflow) (string, error)) {
+	usual := workflowKind(b.workflows)
+	if crons {
+		usual = cronKind(b.workflows)
+	}
+	if b.kind = usual; len(names) == 0 {
+		b.change(nil, act)
+	}
+	for _, name := range names {
+		b.kind = usual
+		if prefix, rest, ok := strings.Cut(name, "/"); ok && slices.Contains(cronNames, prefix) {
+			b.kind, name = cronKind(b.workflows), rest
+		}
+		b.change([]string{name}, act)
+	}
+}
+
 func newSuspendCommand() *cobra.Command {
 	var opts remote
+	var crons bool
 	var reason string
 	cmd := &cobra.Command{
-		Use:   "suspend NAME...|--all|-l SELECTOR",
-		Short: "Pause workflows, and say why",
+		Use:   "suspend [cron/]NAME...|--all|-l SELECTOR",
+		Short: "Pause workflows or CronWorkflows, and say why",
 		Long: `Set the annotation ` + workflow.AnnotationSuspended + `, and nothing else. Steps that are
-running go on, and nothing new starts.`,
+running go on, and nothing new starts. A CronWorkflow skips its slots.`,
 		Example: `  tiphys suspend nightly -m "waiting for the schema change"
-  tiphys suspend -l team=data`,
+  tiphys suspend -l team=data
+  tiphys suspend cron/backup -m "the disk is being replaced"`,
 		Args: opts.checkSelection,
 		RunE: func(cmd *cobra.Command, names []string) error {
 			value := cmp.Or(reason, "true")
@@ -31,7 +58,7 @@ running go on, and nothing new starts.`,
 			if err != nil {
 				return err
 			}
-			b.change(names, func(wf *workflow.Workflow) (string, error) {
+			b.changeEither(names, crons, func(wf *workflow.Workflow) (string, error) {
 				current, annotated := wf.Annotations[workflow.AnnotationSuspended]
 				switch finished := wf.Status.Phase.Finished(); {
 				case finished && len(names) > 0:
@@ -47,6 +74,7 @@ running go on, and nothing new starts.`,
 		},
 	}
 	opts.addFlags(cmd)
+	cmd.Flags().BoolVar(&crons, "cron", false, cronFlagUsage)
 	cmd.Flags().StringVarP(&reason, "message", "m", "", "the reason (default the one already given, if any)")
 	return cmd
 }
@@ -59,9 +87,10 @@ func suspends(value string) bool {
 
 func newResumeCommand() *cobra.Command {
 	var opts remote
+	var crons bool
 	cmd := &cobra.Command{
-		Use:   "resume NAME...|--all|-l SELECTOR",
-		Short: "Let suspended workflows go on",
+		Use:   "resume [cron/]NAME...|--all|-l SELECTOR",
+		Short: "Let suspended workflows or CronWorkflows go on",
 		Long:  `Clear the annotation ` + workflow.AnnotationSuspended + ` and spec.suspend. This does not end a suspend step.`,
 		Args:  opts.checkSelection,
 		RunE: func(cmd *cobra.Command, names []string) error {
@@ -69,7 +98,7 @@ func newResumeCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			b.change(names, func(wf *workflow.Workflow) (string, error) {
+			b.changeEither(names, crons, func(wf *workflow.Workflow) (string, error) {
 				switch {
 				case wf.IsSuspended():
 					return "resumed", b.edit(wf, resumption(wf))
@@ -82,6 +111,7 @@ func newResumeCommand() *cobra.Command {
 		},
 	}
 	opts.addFlags(cmd)
+	cmd.Flags().BoolVar(&crons, "cron", false, cronFlagUsage)
 	return cmd
 }
 
@@ -113,5 +143,5 @@ func (b *batch) edit(wf *workflow.Workflow, patch *mergePatch) error {
 	if err != nil {
 		return err
 	}
-	return b.workflows.Edit(b.cmd.Context(), wf.Name, body)
+	return b.kind.Edit(b.cmd.Context(), wf.Name, body)
 }

@@ -20,6 +20,7 @@ import (
 
 // Workflows reads and writes the workflows of one namespace.
 type Workflows struct {
+	*Objects
 	typed *gentype.ClientWithList[*workflow.Workflow, *workflow.WorkflowList]
 }
 
@@ -37,7 +38,8 @@ func New(config *rest.Config, namespace string) (*Workflows, error) {
 	if err != nil {
 		return nil, fmt.Errorf("set up the workflow client: %w", err)
 	}
-	return &Workflows{gentype.NewClientWithList(workflow.Resource, api, runtime.NewParameterCodec(scheme), namespace,
+	objects := &Objects{api: api, namespace: namespace, resource: workflow.Resource}
+	return &Workflows{objects, gentype.NewClientWithList(workflow.Resource, api, runtime.NewParameterCodec(scheme), namespace,
 		func() *workflow.Workflow { return &workflow.Workflow{} },
 		func() *workflow.WorkflowList { return &workflow.WorkflowList{} },
 	)}, nil

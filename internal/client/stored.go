@@ -66,9 +66,19 @@ func (s *Stored) Decode() (*workflow.Workflow, error) {
 	return expanded(wf, nil)
 }
 
-func (c *Workflows) scope(request *rest.Request) *rest.Request {
-	namespace := c.typed.GetNamespace()
-	return request.NamespaceIfScoped(namespace, namespace != metav1.NamespaceAll).Resource(workflow.Resource)
+// Objects reads and edits the workflows, or the CronWorkflows, of a namespace as they are stored.
+type Objects struct {
+	api                 rest.Interface
+	namespace, resource string
+}
+
+// Crons returns the CronWorkflows of the same namespace. What a Summary holds, they have under the same names.
+func (c *Workflows) Crons() *Objects {
+	return &Objects{api: c.api, namespace: c.namespace, resource: workflow.CronResource}
+}
+
+func (c *Objects) scope(request *rest.Request) *rest.Request {
+	return request.NamespaceIfScoped(c.namespace, c.namespace != metav1.NamespaceAll).Resource(c.resource)
 }
 
 // send differs from DoRaw in that its error has the server's own message.
@@ -81,8 +91,8 @@ func send(ctx context.Context, request *rest.Request) ([]byte, error) {
 }
 
 // Read returns one workflow as it is stored.
-func (c *Workflows) Read(ctx context.Context, name string) (*Stored, error) {
-	data, err := send(ctx, c.scope(c.typed.GetClient().Get()).Name(name))
+func (c *Objects) Read(ctx context.Context, name string) (*Stored, error) {
+	data, err := send(ctx, c.scope(c.api.Get()).Name(name))
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +100,7 @@ func (c *Workflows) Read(ctx context.Context, name string) (*Stored, error) {
 }
 
 // Each visits the workflows that match a label selector, fetching a page at a time.
-func (c *Workflows) Each(ctx context.Context, selector string, visit func(*Stored)) error {
+func (c *Objects) Each(ctx context.Context, selector string, visit func(*Stored)) error {
 	for opts := (metav1.ListOptions{LabelSelector: selector, Limit: pageSize}); ; {
 		page, err := c.page(ctx, &opts, visit)
 		if err != nil || page.Continue == "" {
@@ -100,8 +110,8 @@ func (c *Workflows) Each(ctx context.Context, selector string, visit func(*Store
 	}
 }
 
-func (c *Workflows) page(ctx context.Context, opts *metav1.ListOptions, visit func(*Stored)) (*metav1.ListMeta, error) {
-	data, err := send(ctx, c.scope(c.typed.GetClient().Get()).VersionedParams(opts, metav1.ParameterCodec))
+func (c *Objects) page(ctx context.Context, opts *metav1.ListOptions, visit func(*Stored)) (*metav1.ListMeta, error) {
+	data, err := send(ctx, c.scope(c.api.Get()).VersionedParams(opts, metav1.ParameterCodec))
 	if err != nil {
 		return nil, err
 	}
@@ -123,8 +133,8 @@ func (c *Workflows) page(ctx context.Context, opts *metav1.ListOptions, visit fu
 }
 
 // Edit is Patch for a workflow that may not fit our types.
-func (c *Workflows) Edit(ctx context.Context, name string, patch []byte) error {
-	_, err := send(ctx, c.scope(c.typed.GetClient().Patch(types.MergePatchType)).Name(name).Body(patch))
+func (c *Objects) Edit(ctx context.Context, name string, patch []byte) error {
+	_, err := send(ctx, c.scope(c.api.Patch(types.MergePatchType)).Name(name).Body(patch))
 	return err
 }
 
@@ -135,7 +145,7 @@ func (c *Workflows) Remove(ctx context.Context, wf *metav1.ObjectMeta, cascade m
 	if err != nil {
 		return nil, err
 	}
-	data, err := send(ctx, c.scope(c.typed.GetClient().Delete()).Name(wf.Name).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body))
+	data, err := send(ctx, c.scope(c.api.Delete()).Name(wf.Name).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body))
 	if err != nil {
 		return nil, err
 	}
@@ -169,7 +179,7 @@ func (c *Workflows) Follow(ctx context.Context, from *metav1.ObjectMeta, done fu
 
 // stream returns false and no error when only a fresh read can tell what happened next.
 func (c *Workflows) stream(ctx context.Context, opts *metav1.ListOptions, done func(*Stored) bool) (over bool, err error) {
-	body, err := c.scope(c.typed.GetClient().Get()).VersionedParams(opts, metav1.ParameterCodec).Stream(ctx)
+	body, err := c.scope(c.api.Get()).VersionedParams(opts, metav1.ParameterCodec).Stream(ctx)
 	if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
 		return false, nil
 	} else if err != nil {

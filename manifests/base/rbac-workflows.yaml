@@ -41,6 +41,18 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  # A CronWorkflow's status is written in place.
+  - apiGroups: [argoproj.io]
+    resources: [cronworkflows]
+    verbs: [get, list, watch, update]
+  # Lets a workflow's owner reference set blockOwnerDeletion.
+  - apiGroups: [argoproj.io]
+    resources: [cronworkflows/finalizers]
+    verbs: [update]
+  # A CronWorkflow creates workflows, and patches them to replace them. TTLs and history limits delete them.
+  - apiGroups: [argoproj.io]
+    resources: [workflows]
+    verbs: [create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
