@@ -242,7 +242,9 @@ func TestPodGCTakesARetrysPodsAndThoseThatWereStillMarked(t *testing.T) {
 	w := newWorld(t)
 	c := w.start()
 	w.submit("wf", collected("strategy: OnWorkflowCompletion, deleteDelayDuration: 1h"))
-	w.endFirstSteps()
+	for _, step := range []string{"bad", "good", "plain"} {
+		w.endStep(step, 0)
+	}
 	w.endStep("last", 1)
 	w.awaitPodsLeft("bad* good* last* plain*")
 	w.retryByHand()
