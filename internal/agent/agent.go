@@ -1,15 +1,123 @@
 // Package agent is tiphys-agent, the program that moves a step's artifacts and runs resource and HTTP steps.
+//
+// It holds credentials that the step's own containers must not get. Whatever those
+// can write, it reads only through an os.Root, so that no link leads it elsewhere.
 package agent
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"io"
 	"os"
+	"os/signal"
+	"strings"
+	"syscall"
 
+	"github.com/tiphys-io/tiphys/internal/agent/task"
+	"github.com/tiphys-io/tiphys/internal/artifact"
+	"github.com/tiphys-io/tiphys/internal/artifact/access"
+	"github.com/tiphys-io/tiphys/internal/peers"
 	"github.com/tiphys-io/tiphys/internal/report"
 )
 
+const (
+	exitFailure    = 1
+	exitUsage      = 2
+	exitTerminated = 128 + int(syscall.SIGTERM)
+)
+
+const usage = `usage: tiphys-agent load|save|act --termination-log=PATH --scratch=DIR [--limit=BYTES]
+                    [--access=DIR] [--inputs=DIR] [--peers=DIR --name=CONTAINER] [MOUNT]...
+The task is in the environment.`
+
+// An agent does the task of one container.
+type agent struct {
+	*task.Command
+	task  *task.Task
+	mover *artifact.Mover
+	pod   *peers.Pod // nil unless the pod's containers share a directory
+	log   io.Writer
+}
+
 // Main runs the agent with the arguments that follow the program's name, and returns its exit code.
 func Main(args []string) int {
-	fmt.Fprintf(os.Stderr, "%s: unknown command %q\n", report.AgentExecutable, args)
-	return 2
+	command, err := task.ParseCommand(args)
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v\n%s\n", report.AgentExecutable, err, usage)
+		return exitUsage
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+
+	a := &agent{Command: command, log: os.Stdout}
+	outputs, err := a.run(ctx)
+	code, message := 0, ""
+	if err != nil {
+		code, message = exitFailure, strings.ReplaceAll(err.Error(), "\n", "; ")
+		if ctx.Err() != nil && a.Verb != task.Save {
+			code = exitTerminated
+		}
+		a.logf("error: %s", message)
+	}
+	if err := a.report(outputs, message); err != nil {
+		a.logf("error: report the outcome: %v", err) // the controller notices a lost report
+	}
+	if a.pod != nil {
+		if err := a.pod.Announce(code); err != nil {
+			a.logf("error: tell the other containers of the end: %v", err)
+		}
+	}
+	return code
+}
+
+// run may return outputs along with an error.
+func (a *agent) run(ctx context.Context) (_ *report.Report, err error) {
+	if a.Peers != "" {
+		if a.pod, err = peers.Join(a.Peers, a.Name); err != nil {
+			return nil, err
+		}
+	}
+	if a.task, err = task.Read(a.Command, os.Getenv); err != nil {
+		return nil, err
+	}
+	// The root file system is read-only.
+	if err := errors.Join(os.Setenv("HOME", a.Scratch), os.Setenv("TMPDIR", a.Scratch)); err != nil {
+		return nil, err
+	}
+	credentials := access.Dir(a.Access)
+	a.mover = &artifact.Mover{
+		Secret: credentials.ReadSecret, StoreTokenFile: credentials.StoreTokenFile(),
+		StoreURL: a.task.StoreURL, StoreCA: a.task.StoreCA, Namespace: a.task.Namespace, Scratch: a.Scratch,
+		Warn: func(err error) { a.logf("warning: %v", err) },
+	}
+	switch a.Verb {
+	case task.Load:
+		return nil, a.load(ctx)
+	case task.Save:
+		return a.save(ctx)
+	default:
+		return a.act(ctx)
+	}
+}
+
+func (a *agent) report(outputs *report.Report, message string) error {
+	if outputs == nil {
+		outputs = &report.Report{}
+	}
+	// The start of an error names its place, and Encode would keep the end.
+	if room := a.Limit / 2; len(message) > room {
+		message = strings.ToValidUTF8(message[:max(0, room-len("..."))], "") + "..."
+	}
+	termination, frames := report.Encode(outputs, message, a.Limit)
+	for _, frame := range frames {
+		if _, err := os.Stdout.WriteString(frame); err != nil {
+			return err
+		}
+	}
+	return os.WriteFile(a.TerminationLog, []byte(termination), 0o666)
+}
+
+func (a *agent) logf(format string, args ...any) {
+	_, _ = fmt.Fprintf(a.log, format+"\n", args...) // a lost line is no reason to stop
 }

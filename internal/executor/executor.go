@@ -1,6 +1,7 @@
 // Package executor is tiphys-exec, the program that runs inside a step's pod.
 // "init" copies it and the step's files into shared volumes; "run" runs the
-// step's command and reports its outputs; "drain" asks a run to shut down safely.
+// step's command in step with the pod's other containers, reports its outputs and
+// hands its artifacts to the agent; "drain" asks a run to shut down safely.
 //
 // It runs in images that we know nothing about, so it uses the standard library
 // alone. It has no network access or Kubernetes rights to rely on, and it takes
@@ -27,7 +28,12 @@ const usage = `usage:
   tiphys-exec init [--install=PATH] [FILE]...
   tiphys-exec run --termination-log=PATH [--limit=BYTES] [--logs-on-error]
                   [--result] [--parameter=NAME=PATH]...
-                  [--control=DIR [--shutdown-command=ARG]...] -- COMMAND [ARG]...
+                  [--control=DIR [--shutdown-command=ARG]...]
+                  [--attempts=N --retry-delay=TIME] [--place=FROM --at=TO]... [--own=PATH]...
+                  [--peers=DIR --name=CONTAINER [--after=CONTAINER]... [--member=CONTAINER]...
+                   [--serves=CONTAINER]... [--outlast] [--grace=TIME] [--linger] [--keep-log]
+                   [--reader=CONTAINER] [--artifact=PATH [--on=MOUNT]]...]
+                  -- COMMAND [ARG]...
   tiphys-exec drain --control=DIR [--kill]`
 
 // Main runs the executor with the arguments that follow the program's name, and

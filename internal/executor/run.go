@@ -9,57 +9,145 @@ import (
 	"os/exec"
 	"os/signal"
 	"strings"
+	"sync/atomic"
 	"syscall"
+	"time"
 
+	"github.com/tiphys-io/tiphys/internal/peers"
 	"github.com/tiphys-io/tiphys/internal/report"
 )
 
 // fallbackLogBytes is as much log as the kubelet would quote for FallbackToLogsOnError.
 const fallbackLogBytes = 2 << 10
 
+// A runner takes one container from its start to its report.
+type runner struct {
+	*report.Run
+	// signals stay caught to the end, so that a late one cannot cut the report short.
+	signals chan os.Signal
+	pod     *peers.Pod // nil in a pod of one container
+
+	stdout, logs *tail     // of the last attempt
+	keptLog      io.Writer // nil unless the log is archived
+
+	stopping  atomic.Bool // nothing more is to start
+	dismissed atomic.Bool // the other containers' progress calls for the command to end
+}
+
 // run reports whatever became of the command, and returns its exit code.
 func run(request *report.Run) int {
-	// Signals stay caught to the end, so that a late one cannot cut the report short.
-	signals := make(chan os.Signal, 32)
-	signal.Notify(signals)
+	r := &runner{Run: request, signals: make(chan os.Signal, 32), stdout: newTail(0), logs: newTail(0)}
+	signal.Notify(r.signals)
 
-	// One byte more than a result, for the newline that is trimmed.
-	stdout, logs := newTail(report.MaxValue+1), newTail(fallbackLogBytes)
-	var stdoutCopies, stderrCopies []io.Writer
-	if request.Result {
-		stdoutCopies = append(stdoutCopies, stdout)
-	}
-	if request.LogsOnError {
-		stdoutCopies, stderrCopies = append(stdoutCopies, logs), append(stderrCopies, logs)
-	}
-	code, err := execute(request, signals, stdoutCopies, stderrCopies)
-
-	message := readMessage(request.TerminationLog)
+	code, err := r.work()
+	message := readMessage(r.TerminationLog)
 	switch {
 	case err != nil:
 		warn(err)
 		message = err.Error()
 	case code != 0 && message == "":
-		message = report.Tail(logs.String(), fallbackLogBytes)
+		message = report.Tail(r.logs.String(), fallbackLogBytes)
 	}
-	termination, frames := report.Encode(collect(request, stdout.String()), message, request.Limit)
-	// A shutdown command writes straight to the log, and may have left a line open.
-	atLineStart := strings.HasSuffix(stdout.String(), "\n") && len(request.ShutdownCommand) == 0
-	// The controller notices a lost report, so the exit code can stay the command's.
-	if err := writeFrames(frames, atLineStart); err != nil {
-		warn(fmt.Errorf("write the step's outputs to its log: %w", err))
+	if r.pod != nil {
+		r.announce(code)
 	}
-	if err := os.WriteFile(request.TerminationLog, []byte(termination), 0o666); err != nil {
-		warn(fmt.Errorf("report the step's outputs: %w", err))
+	r.report(message)
+	if r.pod != nil {
+		r.handOver()
 	}
-	if request.Control != "" {
-		control(request.Control).awaitCallers()
+	if r.Control != "" {
+		control(r.Control).awaitCallers()
 	}
 	return code
 }
 
-// execute runs the step's command to its end. With an error, the code is not a clean one.
-func execute(request *report.Run, signals <-chan os.Signal, stdoutCopies, stderrCopies []io.Writer) (int, error) {
+// work does all that decides the exit code. With an error, the code is not a clean one.
+func (r *runner) work() (int, error) {
+	if r.Peers != "" {
+		if err := r.join(); err != nil {
+			return exitFailure, err
+		}
+		if wanted, code, err := r.awaitTurn(); !wanted {
+			return code, err
+		}
+	}
+	if err := prepareInputs(r.Run); err != nil {
+		return exitFailure, err
+	}
+	for attempt := 1; ; attempt++ {
+		code, err := r.execute()
+		if code == 0 || err != nil || attempt >= r.Attempts || r.stopping.Load() {
+			return code, err
+		}
+		warn(fmt.Errorf("attempt %d of %d exited with code %d; trying again in %s", attempt, r.Attempts, code, r.RetryDelay))
+		again := time.Now().Add(r.RetryDelay)
+		if !r.idle(func() bool { return !time.Now().Before(again) }) {
+			return code, nil
+		}
+	}
+}
+
+// idle waits, while no command runs, until done is true. It returns false if it is told to stop first.
+func (r *runner) idle(done func() bool) bool {
+	for {
+		for len(r.signals) > 0 {
+			r.admit(<-r.signals)
+		}
+		if c := control(r.Control); c != "" && (c.requested(shutdownRequest) || c.requested(killRequest)) {
+			r.stopping.Store(true)
+		}
+		if stopping := r.stopping.Load(); stopping || done() {
+			return !stopping
+		}
+		time.Sleep(peers.Interval)
+	}
+}
+
+// admit takes note of a signal, and reports whether it is meant for the command.
+func (r *runner) admit(received os.Signal) bool {
+	if received != syscall.SIGTERM {
+		return true
+	}
+	if r.Outlast && !r.dismissed.Load() {
+		r.pod.Stopping()
+		return false
+	}
+	r.stopping.Store(true)
+	return true
+}
+
+func (r *runner) report(message string) {
+	termination, frames := report.Encode(collect(r.Run, r.stdout.String()), message, r.Limit)
+	// A shutdown command writes straight to the log, and may have left a line open.
+	atLineStart := strings.HasSuffix(r.stdout.String(), "\n") && len(r.ShutdownCommand) == 0
+	// The controller notices a lost report, so the exit code can stay the command's.
+	if err := writeFrames(frames, atLineStart); err != nil {
+		warn(fmt.Errorf("write the step's outputs to its log: %w", err))
+	}
+	if err := os.WriteFile(r.TerminationLog, []byte(termination), 0o666); err != nil {
+		warn(fmt.Errorf("report the step's outputs: %w", err))
+	}
+}
+
+// copies returns where the command's two outputs go besides ours.
+func (r *runner) copies() (stdout, stderr []io.Writer) {
+	// One byte more than a result, for the newline that is trimmed.
+	r.stdout, r.logs = newTail(report.MaxValue+1), newTail(fallbackLogBytes)
+	if r.Result {
+		stdout = append(stdout, r.stdout)
+	}
+	if r.LogsOnError {
+		stdout, stderr = append(stdout, r.logs), append(stderr, r.logs)
+	}
+	if r.keptLog != nil {
+		stdout, stderr = append(stdout, r.keptLog), append(stderr, r.keptLog)
+	}
+	return stdout, stderr
+}
+
+// execute runs the step's command once, to its end.
+func (r *runner) execute() (int, error) {
+	stdoutCopies, stderrCopies := r.copies()
 	stdout, err := tap(os.Stdout, stdoutCopies)
 	if err != nil {
 		return exitFailure, err
@@ -71,19 +159,21 @@ func execute(request *report.Run, signals <-chan os.Signal, stdoutCopies, stderr
 	}
 	defer stderr.finish()
 
-	if request.Control != "" {
+	if r.Control != "" {
 		adoptOrphans()
 	}
-	child, err := start(request.Command, []*os.File{os.Stdin, stdout.input, stderr.input})
+	child, err := start(r.Command, []*os.File{os.Stdin, stdout.input, stderr.input})
 	switch {
 	case errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist):
 		return exitNotFound, err
 	case err != nil:
 		return exitNotExecutable, err
-	case request.Control != "":
-		return supervise(request, child, signals)
+	case r.Control != "":
+		return r.supervise(child)
 	}
-	go forward(signals, child)
+	ended := make(chan struct{})
+	go r.forward(child, ended)
+	defer func() { ended <- struct{}{} }()
 	return reap(child.Pid)
 }
 
@@ -111,9 +201,16 @@ func cannotRun(name string, err error) error {
 }
 
 // forward gives the child the signals that it would get as the container's first process.
-func forward(signals <-chan os.Signal, child *os.Process) {
-	for received := range signals {
-		relay(received, child)
+func (r *runner) forward(child *os.Process, ended <-chan struct{}) {
+	for {
+		select {
+		case <-ended:
+			return
+		case received := <-r.signals:
+			if r.admit(received) {
+				relay(received, child)
+			}
+		}
 	}
 }
 

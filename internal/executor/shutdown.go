@@ -6,8 +6,6 @@ import (
 	"os"
 	"syscall"
 	"time"
-
-	"github.com/tiphys-io/tiphys/internal/report"
 )
 
 const (
@@ -39,8 +37,8 @@ type supervisor struct {
 }
 
 // supervise returns once the application and any shutdown command have ended.
-func supervise(request *report.Run, application *os.Process, signals <-chan os.Signal) (int, error) {
-	s := &supervisor{control: control(request.Control), shutdownCommand: request.ShutdownCommand, application: application}
+func (r *runner) supervise(application *os.Process) (int, error) {
+	s := &supervisor{control: control(r.Control), shutdownCommand: r.ShutdownCommand, application: application}
 	poll := time.NewTicker(pollInterval)
 	defer poll.Stop()
 	for {
@@ -56,9 +54,10 @@ func supervise(request *report.Run, application *os.Process, signals <-chan os.S
 		}
 		select {
 		case <-poll.C:
-		case received := <-signals: // SIGCHLD among them
+		case received := <-r.signals: // SIGCHLD among them
 			if received == syscall.SIGTERM {
 				s.requested = true
+				r.stopping.Store(true)
 			} else if s.application != nil {
 				relay(received, s.application)
 			}

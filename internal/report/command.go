@@ -8,6 +8,7 @@ import (
 	"path"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // Executable is the executor's file name. A binary that embeds the executor
@@ -34,8 +35,22 @@ type Run struct {
 	Control string
 	// ShutdownCommand must succeed before a safe shutdown sends SIGTERM.
 	ShutdownCommand []string
-	Command         []string
+	// Attempts is how often a failing command runs in all, with RetryDelay in between. 0 means 1.
+	Attempts   int
+	RetryDelay time.Duration
+	// Place lists input artifacts to copy before the command starts, if the agent had to leave them elsewhere.
+	Place []Move
+	// Own lists paths that a command which runs as root must own, as git demands of a checkout.
+	Own []string
+	Company
+	Command []string
 }
+
+// ExitSkipped is the exit code, as in Argo, of a member of a container set whose dependency failed.
+const ExitSkipped = 64
+
+// Move is a file or directory and the place where it belongs.
+type Move struct{ From, To string }
 
 // Parameter is an output parameter and the file that holds its value.
 type Parameter struct{ Name, Path string }
@@ -56,9 +71,14 @@ func (r *Run) Args() []string {
 	if r.Control != "" {
 		args = append(args, "--control="+r.Control)
 	}
-	for _, arg := range r.ShutdownCommand {
-		args = append(args, "--shutdown-command="+arg)
+	args = appendEach(args, "--shutdown-command=", r.ShutdownCommand)
+	if r.Attempts > 1 {
+		args = append(args, "--attempts="+strconv.Itoa(r.Attempts), "--retry-delay="+r.RetryDelay.String())
 	}
+	for _, move := range r.Place {
+		args = append(args, "--place="+move.From, "--at="+move.To)
+	}
+	args = r.appendArgs(appendEach(args, "--own=", r.Own))
 	return append(append(args, "--"), r.Command...)
 }
 
@@ -79,10 +99,22 @@ func ParseRun(args []string) (*Run, error) {
 		return nil
 	})
 	flags.StringVar(&r.Control, "control", "", "")
-	flags.Func("shutdown-command", "", func(arg string) error {
-		r.ShutdownCommand = append(r.ShutdownCommand, arg)
+	listVar(flags, &r.ShutdownCommand, "shutdown-command")
+	flags.IntVar(&r.Attempts, "attempts", 0, "")
+	flags.DurationVar(&r.RetryDelay, "retry-delay", 0, "")
+	flags.Func("place", "", func(from string) error {
+		r.Place = append(r.Place, Move{From: from})
 		return nil
 	})
+	flags.Func("at", "", func(to string) error {
+		if len(r.Place) == 0 {
+			return errors.New("it must follow --place")
+		}
+		r.Place[len(r.Place)-1].To = to
+		return nil
+	})
+	listVar(flags, &r.Own, "own")
+	r.addFlags(flags)
 	if err := flags.Parse(args); err != nil {
 		return nil, err
 	}
@@ -93,7 +125,7 @@ func ParseRun(args []string) (*Run, error) {
 		return nil, errors.New("--shutdown-command needs --control")
 	}
 	r.Command = flags.Args()
-	return r, nil
+	return r, r.check()
 }
 
 // Wanted returns what a container with this command is asked to report, or nil
@@ -102,7 +134,10 @@ func Wanted(command []string) *Run {
 	if len(command) < 2 || path.Base(command[0]) != Executable || command[1] != "run" {
 		return nil
 	}
-	r, _ := ParseRun(command[2:]) // nil if the executor would refuse it too
+	r, err := ParseRun(command[2:])
+	if err != nil { // the executor would refuse it too
+		return nil
+	}
 	return r
 }
 
@@ -175,6 +210,21 @@ func newFlags() *flag.FlagSet {
 	flags := flag.NewFlagSet(Executable, flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	return flags
+}
+
+// listVar defines a flag that may be repeated.
+func listVar(flags *flag.FlagSet, list *[]string, name string) {
+	flags.Func(name, "", func(value string) error {
+		*list = append(*list, value)
+		return nil
+	})
+}
+
+func appendEach(args []string, prefix string, values []string) []string {
+	for _, value := range values {
+		args = append(args, prefix+value)
+	}
+	return args
 }
 
 const (

@@ -39,6 +39,8 @@ type Report struct {
 	Parameters map[string]string
 	// Unreadable maps each parameter that has no value to the reason.
 	Unreadable map[string]string
+	// Saved says, of each artifact that the agent was given, whether it was stored.
+	Saved []bool
 }
 
 // A payload is a list of records: a kind, then a name and a value, each behind
@@ -47,6 +49,7 @@ const (
 	kindResult     = 'r'
 	kindParameter  = 'p'
 	kindUnreadable = 'u'
+	kindSaved      = 's'
 )
 
 var errMalformed = errors.New("it is malformed")
@@ -67,6 +70,15 @@ func (r *Report) marshal() []byte {
 	for _, name := range slices.Sorted(maps.Keys(r.Unreadable)) {
 		add(kindUnreadable, name, r.Unreadable[name])
 	}
+	if len(r.Saved) > 0 {
+		flags := make([]byte, len(r.Saved))
+		for i, saved := range r.Saved {
+			if saved {
+				flags[i] = 1
+			}
+		}
+		add(kindSaved, "", string(flags))
+	}
 	return payload
 }
 
@@ -85,6 +97,11 @@ func unmarshal(payload []byte) (*Report, error) {
 			put(&r.Parameters, name, value)
 		case kindUnreadable:
 			put(&r.Unreadable, name, value)
+		case kindSaved:
+			r.Saved = make([]bool, len(value))
+			for i := range r.Saved {
+				r.Saved[i] = value[i] == 1
+			}
 		default:
 			return nil, errMalformed
 		}

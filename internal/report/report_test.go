@@ -35,7 +35,7 @@ func TestReportsArriveWholeByTheShortestRoute(t *testing.T) {
 	}{
 		"nothing":      {&Report{}, false},
 		"empty result": {&Report{Result: new("")}, false},
-		"every kind":   {&Report{new("a\n\"é\x00"), map[string]string{"p": ""}, map[string]string{"q": "gone"}}, false},
+		"every kind":   {&Report{new("a\n\"é\x00"), map[string]string{"p": ""}, map[string]string{"q": "gone"}, []bool{true, false}}, false},
 		"repetitive":   {&Report{Result: new(strings.Repeat("ab", MaxValue/2))}, false},
 		"random":       {&Report{Result: new(noise(MaxValue))}, true},
 		"largest":      {largest, true},

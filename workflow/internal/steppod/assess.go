@@ -2,6 +2,7 @@ package steppod
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -65,37 +66,97 @@ type Member struct {
 // Assess returns the outcome of a pod, which may have been trimmed. log is nil
 // unless an earlier outcome asked for it.
 func Assess(pod *corev1.Pod, log *Log) Outcome {
-	f := gather(pod)
-	var outcome Outcome
-	for _, rule := range rules {
-		if outcome.Phase, outcome.Message = rule(&f); outcome.Phase != "" {
-			break
-		}
-	}
-	if !outcome.Phase.Finished() {
+	l := layoutOf(pod)
+	f := gather(pod, l, false)
+	outcome := f.outcome(log)
+	if outcome.Phase != workflow.Running || outcome.LogLines > 0 {
 		return outcome
 	}
-	if pod.Annotations[annotationReport] != "" {
-		switch err := outcome.readReport(f.main.Terminated, log); {
-		case outcome.LogLines > 0:
-			return Outcome{Phase: workflow.Running, LogLines: outcome.LogLines}
-		case err != nil && outcome.Phase == workflow.Succeeded:
-			outcome.Phase = workflow.Error
-			outcome.Message = "the step exited with code 0, but the report of its outputs was lost: " + err.Error()
+	if l.Daemon && f.running {
+		outcome.Ready, outcome.PodIP = isReady(pod), pod.Status.PodIP
+	}
+	if at, ok := f.overdueAt(); ok {
+		f = gather(pod, l, true)
+		overdue := f.outcome(log)
+		if overdue.LogLines > 0 {
+			return overdue
 		}
+		outcome.Overdue, outcome.OverdueAt = &overdue, at
 	}
-	outcome.ExitCode = f.exitCode()
-	if last := f.lastToEnd(); last != nil && isSet(last.FinishedAt) {
-		outcome.FinishedAt = last.FinishedAt.Time
-	}
-	outcome.ResourcesDuration = resourcesDuration(pod)
 	return outcome
 }
 
+func (f *facts) outcome(log *Log) Outcome {
+	outcome := Outcome{Foreign: isForeign(f.pod)}
+	for _, rule := range rules {
+		if outcome.Phase, outcome.Message = rule(f); outcome.Phase != "" {
+			break
+		}
+	}
+	if outcome.Phase.Finished() {
+		if f.pod.Annotations[annotationReport] != "" {
+			err := outcome.readReport(f, log)
+			if outcome.LogLines > 0 {
+				return Outcome{Phase: workflow.Running, LogLines: outcome.LogLines}
+			}
+			outcome.noteLoss("outputs", err)
+		}
+		if saver := f.layout.Saver; saver != "" && saver != workflow.MainContainer {
+			outcome.noteLoss("artifacts", outcome.readSaver(f))
+		}
+		outcome.ExitCode, outcome.FinishedAt, outcome.ResourcesDuration = f.exitCode(), f.finishedAt(), resourcesDuration(f.pod)
+	}
+	outcome.Members = f.members(&outcome)
+	return outcome
+}
+
+func (o *Outcome) noteLoss(what string, err error) {
+	if err != nil && o.Phase == workflow.Succeeded {
+		o.Phase, o.Message = workflow.Error, fmt.Sprintf("the step exited with code 0, but the report of its %s was lost: %v", what, err)
+	}
+}
+
+// readSaver fills in the artifacts that the container after main has stored.
+func (o *Outcome) readSaver(f *facts) error {
+	end := stateOf(f.pod, f.layout.Saver).Terminated
+	switch {
+	case end == nil && (!o.Foreign || f.pod.Status.Phase != corev1.PodSucceeded):
+		return fmt.Errorf("the pod ended before container %q did", f.layout.Saver)
+	case o.Foreign:
+		return nil
+	}
+	envelope, err := report.Find(end.Message)
+	if err != nil {
+		return err
+	}
+	saver, err := envelope.Open(nil)
+	if err == nil {
+		o.noteSaved(f.layout.Saves, saver.Saved)
+	}
+	return err
+}
+
+func (o *Outcome) noteSaved(saves []save, saved []bool) {
+	for i := range min(len(saves), len(saved)) {
+		if !saved[i] {
+			continue
+		}
+		if o.Artifacts == nil {
+			o.Artifacts = map[string]string{}
+		}
+		o.Artifacts[saves[i].Name] = saves[i].Key
+	}
+}
+
+func isReady(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil &&
+		!slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return !s.Ready && s.State.Terminated == nil })
+}
+
 // readReport fills in the outputs, or LogLines if they are in a log not yet read.
-func (o *Outcome) readReport(main *corev1.ContainerStateTerminated, log *Log) error {
+func (o *Outcome) readReport(f *facts, log *Log) error {
 	var message string
-	if main != nil {
+	if main := f.main.Terminated; main != nil {
 		message = main.Message
 	}
 	envelope, err := report.Find(message)
@@ -118,6 +179,9 @@ func (o *Outcome) readReport(main *corev1.ContainerStateTerminated, log *Log) er
 		return err
 	}
 	o.Reported, o.Parameters, o.Unreadable = true, outputs.Parameters, outputs.Unreadable
+	if f.layout.Saver == workflow.MainContainer {
+		o.noteSaved(f.layout.Saves, outputs.Saved)
+	}
 	if outputs.Result != nil {
 		// A status holds only UTF-8, and a value must be the same before and after it is stored.
 		o.Result = new(strings.ToValidUTF8(*outputs.Result, "\uFFFD"))
@@ -129,7 +193,7 @@ func (f *facts) exitCode() *string {
 	switch {
 	case f.main.Terminated != nil:
 		return new(strconv.Itoa(int(f.main.Terminated.ExitCode)))
-	case f.pod.Status.Phase == corev1.PodSucceeded:
+	case f.pod.Status.Phase == corev1.PodSucceeded && f.layout.hasMain():
 		return new("0")
 	}
 	return nil

@@ -1,10 +1,10 @@
 // Package steppod owns a step's pod, out and back: Build makes the pod that
-// runs a container or script template, and Assess reads the step's outcome from
+// runs a template, and Assess reads the step's outcome from
 // it. Both are pure; image entrypoints and logs are asked for and passed in.
 package steppod
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tiphys-io/tiphys/internal/report"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
@@ -24,8 +25,10 @@ const (
 	// annotationScript holds the source of a script that needs no executor.
 	annotationScript = "tiphys.io/script"
 
-	// initContainer is the name of the executor's init container.
+	// The containers that Tiphys adds: the executor's, and the agent's before and after the step.
 	initContainer = "init"
+	loadContainer = "tiphys-load"
+	waitContainer = "wait"
 )
 
 // Request is all that a step's pod is made from.
@@ -122,8 +125,12 @@ var stages = []func(*builder) error{
 	(*builder).enforce,
 	(*builder).checkEnv,
 	(*builder).stageLongArguments,
-	(*builder).wrapMain,
+	(*builder).addLoader,
+	(*builder).addSaver,
+	(*builder).wrap,
+	(*builder).instructAgents,
 	(*builder).deliver,
+	(*builder).recordLayout,
 }
 
 // A builder holds a pod under construction. The pod, its maps of metadata and
@@ -133,17 +140,31 @@ type builder struct {
 	*Request
 	pod *corev1.Pod
 
-	files       []stagedFile
-	wrapped     bool     // main runs under the executor
-	initPatches [][]byte // what podSpecPatch says about the executor's init container
+	layout layout
+	// mirrors names the init containers and sidecars that have main's mounts.
+	mirrors []string
+	// grace is how long a sidecar or a member has to end when the executor stops it.
+	grace time.Duration
+
+	files   []stagedFile
+	wrapped []string   // the containers that run under the executor
+	primary report.Run // what is asked so far of the executor in the container that has the inputs and outputs
+	agents  []*agentContainer
+	// patches holds what podSpecPatch says about Argo's containers, by their names.
+	patches map[string][][]byte
 
 	protected       bool // the step shuts down safely
 	shutdownCommand []string
 }
 
-// main returns the main container, or nil if a patch has removed it.
+// container returns the container of that name, init containers aside, or nil.
+func (b *builder) container(name string) *corev1.Container {
+	return findContainer(b.pod.Spec.Containers, name)
+}
+
+// main returns the container called main or, in a container set that has none, the first.
 func (b *builder) main() *corev1.Container {
-	return findContainer(b.pod.Spec.Containers, workflow.MainContainer)
+	return cmp.Or(b.container(workflow.MainContainer), b.container(b.layout.mains()[0]))
 }
 
 func findContainer(containers []corev1.Container, name string) *corev1.Container {
@@ -208,6 +229,7 @@ func (b *builder) setMetadata() error {
 	delete(annotations, annotationReport)
 	delete(annotations, annotationScript)
 	delete(annotations, annotationDeadline)
+	delete(annotations, annotationLayout)
 
 	b.pod.ObjectMeta = metav1.ObjectMeta{
 		Name:            b.Name,
@@ -228,59 +250,14 @@ func setOrDelete(m map[string]string, key, value string) {
 	m[key] = value
 }
 
-func (b *builder) addMain() error {
-	var main corev1.Container
-	switch t := b.Template; {
-	case t.Container != nil:
-		container, err := expand("container", t.Container, b.Scope)
-		if err != nil {
-			return err
-		}
-		main = *container
-	case t.Script != nil:
-		script, err := expand("script", t.Script, b.Scope)
-		if err != nil {
-			return err
-		}
-		main = script.Container
-		if t.Script.Source != "" {
-			main.Args = append(slices.Clip(main.Args), scriptPath)
-			b.files = append(b.files, stagedFile{name: scriptFile, content: script.Source})
-		}
-	default:
-		return errors.New("the template has neither a container nor a script")
-	}
-	main.Name = workflow.MainContainer
-	b.pod.Spec.Containers = []corev1.Container{main}
-	return nil
-}
-
-func (b *builder) addUserContainers() error {
-	if len(b.Template.Sidecars) > 0 {
-		return errors.New("sidecars: not supported")
-	}
-	for i := range b.Template.InitContainers {
-		user, err := expand(fmt.Sprintf("initContainers[%d]", i), &b.Template.InitContainers[i], b.Scope)
-		if err != nil {
-			return err
-		}
-		if user.Name == initContainer {
-			return fmt.Errorf("initContainers[%d].name: %q is reserved for the executor", i, initContainer)
-		}
-		container := user.Container
-		if user.MirrorVolumeMounts != nil && *user.MirrorVolumeMounts {
-			container.VolumeMounts = mirror(container.VolumeMounts, b.main().VolumeMounts)
-		}
-		b.pod.Spec.InitContainers = append(b.pod.Spec.InitContainers, container)
-	}
-	return nil
-}
-
 // enforce sets what the controller relies on, whatever a patch has said.
 func (b *builder) enforce() error {
-	if b.main() == nil {
-		return fmt.Errorf("podSpecPatch: it removes the container %q", workflow.MainContainer)
+	for _, name := range b.layout.mains() {
+		if b.container(name) == nil {
+			return fmt.Errorf("podSpecPatch: it removes the container %q", name)
+		}
 	}
+	b.layout.Sidecars = slices.DeleteFunc(b.layout.Sidecars, func(name string) bool { return b.container(name) == nil })
 	spec := &b.pod.Spec
 	spec.RestartPolicy = corev1.RestartPolicyNever
 	if b.Remaining != 0 && !b.protected {

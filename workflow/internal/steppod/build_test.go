@@ -212,19 +212,18 @@ containers: [{name: main, image: i, volumeMounts: [{name: b, mountPath: /b}, {na
 
 func TestBuildErrorsNameTheCause(t *testing.T) {
 	for want, template := range map[string]string{
-		"neither a container nor a script": "suspend: {}",
-		`volume "v" is mounted`:            "container: {volumeMounts: [{name: v}]}",
-		"container: args[0]":               `container: {args: ["{{absent}}"]}`,
-		`activeDeadlineSeconds: "soon"`:    plain + "\nactiveDeadlineSeconds: soon",
-		`"init" is reserved`:               plain + "\ninitContainers: [{name: init}]",
-		"sidecars: not supported":          plain + "\nsidecars: [{name: db}]",
-		"podSpecPatch: yaml":               plain + "\npodSpecPatch: '{'",
-		"podSpecPatch: want a map":         plain + "\npodSpecPatch: text",
-		"PodSpec.hostNetwork":              plain + "\npodSpecPatch: 'hostNetwork: 3'",
-		"an entry has no name":             plain + "\npodSpecPatch: 'containers: [{image: x}]'",
-		`removes the container "main"`:     plain + "\npodSpecPatch: 'containers: [{name: main, $patch: delete}]'",
-		"a script's source":                "container: {env: [{name: BIG, value: " + strings.Repeat("x", 128<<10) + "}]}",
-		"a pod can carry 1024 KiB":         `script: {source: "` + noise(2<<20) + `"}`,
+		"nothing that runs in a pod":    "suspend: {}",
+		`volume "v" is mounted`:         "container: {volumeMounts: [{name: v}]}",
+		"container: args[0]":            `container: {args: ["{{absent}}"]}`,
+		`activeDeadlineSeconds: "soon"`: plain + "\nactiveDeadlineSeconds: soon",
+		`"init" is reserved`:            plain + "\ninitContainers: [{name: init}]",
+		"podSpecPatch: yaml":            plain + "\npodSpecPatch: '{'",
+		"podSpecPatch: want a map":      plain + "\npodSpecPatch: text",
+		"PodSpec.hostNetwork":           plain + "\npodSpecPatch: 'hostNetwork: 3'",
+		"an entry has no name":          plain + "\npodSpecPatch: 'containers: [{image: x}]'",
+		`removes the container "main"`:  plain + "\npodSpecPatch: 'containers: [{name: main, $patch: delete}]'",
+		"a script's source":             "container: {env: [{name: BIG, value: " + strings.Repeat("x", 128<<10) + "}]}",
+		"a pod can carry 1024 KiB":      `script: {source: "` + noise(2<<20) + `"}`,
 	} {
 		if _, err := Build(request(t, "", template)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("error %v, want one with %q", err, want)

@@ -1,7 +1,6 @@
 package steppod
 
 import (
-	"cmp"
 	"fmt"
 	"path"
 	"regexp"
@@ -11,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
@@ -40,7 +40,15 @@ func (b *builder) checkEnv() error {
 // stageLongArguments moves each argument that Linux would refuse into a file,
 // and passes "@" and its path, as Argo does. A shell's command is sourced instead.
 func (b *builder) stageLongArguments() error {
-	main := b.main()
+	for _, name := range b.layout.mains() {
+		if err := b.stageLongArgumentsOf(b.container(name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *builder) stageLongArgumentsOf(main *corev1.Container) error {
 	tooLong := func(arg string) bool { return len(arg) > maxExecString }
 	if !slices.ContainsFunc(main.Command, tooLong) && !slices.ContainsFunc(main.Args, tooLong) {
 		return nil
@@ -56,7 +64,10 @@ func (b *builder) stageLongArguments() error {
 		// Files are numbered from the first argument after the program.
 		name := fmt.Sprintf("argo_arg_%d.txt", i-min(commands, 1))
 		// The kubelet will not see this text, so its escape for "$" is undone here.
-		file := stagedFile{name: name, content: strings.ReplaceAll(arg, "$$", "$"), alsoAt: "/tmp/" + name}
+		file := stagedFile{container: main.Name, name: name, content: strings.ReplaceAll(arg, "$$", "$"), alsoAt: "/tmp/" + name}
+		if main.Name != workflow.MainContainer {
+			file.name = main.Name + "." + name
+		}
 		b.files = append(b.files, file)
 		argv[i] = "@" + file.alsoAt
 		if i > 1 && slices.Contains(shells, path.Base(argv[0])) && shellCommandFlag.MatchString(argv[i-1]) {
@@ -67,41 +78,9 @@ func (b *builder) stageLongArguments() error {
 	return nil
 }
 
-// wrapMain puts the executor in front of main's command if the step has outputs or shuts down safely.
-func (b *builder) wrapMain() error {
-	parameters, err := b.outputFiles()
-	if err != nil || len(parameters) == 0 && !b.CaptureResult && !b.protected {
-		return err
-	}
-	main := b.main()
-	command, err := b.commandOf(main)
-	if err != nil {
-		return err
-	}
-	run := report.Run{
-		TerminationLog: literal(cmp.Or(main.TerminationMessagePath, corev1.TerminationMessagePathDefault)),
-		Limit:          report.MessageLimit(1 + len(b.pod.Spec.InitContainers) + len(b.pod.Spec.Containers)),
-		LogsOnError:    main.TerminationMessagePolicy == corev1.TerminationMessageFallbackToLogsOnError,
-		Result:         b.CaptureResult,
-		Parameters:     parameters,
-		Command:        command,
-	}
-	if b.protected {
-		run.Control, run.ShutdownCommand = executorDir, b.shutdownCommand
-	}
-	main.Command = append([]string{executorPath}, run.Args()...)
-	if run.LogsOnError {
-		// The executor takes this over; the kubelet's fallback could quote the report's frames.
-		main.TerminationMessagePolicy = corev1.TerminationMessageReadFile
-	}
-	b.pod.Annotations[annotationReport] = "true"
-	b.wrapped = true
-	return nil
-}
-
 // outputFiles returns the output parameters that are read from files.
 func (b *builder) outputFiles() ([]report.Parameter, error) {
-	if b.StandIn != nil {
+	if b.StandIn != nil || b.acts() {
 		return nil, nil
 	}
 	var files []report.Parameter

@@ -3,10 +3,13 @@ package steppod
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/tiphys-io/tiphys/internal/report"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -47,10 +50,11 @@ func (b *builder) standIn() error {
 	for _, arg := range b.StandIn.Command {
 		main.Command = append(main.Command, literal(arg))
 	}
-	b.files = nil
+	b.files, b.layout, b.agents, b.primary = nil, layout{}, nil, report.Run{}
+	b.pod.Annotations[annotationDefaultContainer] = workflow.MainContainer
 	if b.StandIn.Source != "" {
 		main.Args = []string{scriptPath}
-		b.files = []stagedFile{{name: scriptFile, content: b.StandIn.Source}}
+		b.files = []stagedFile{{container: workflow.MainContainer, name: scriptFile, content: b.StandIn.Source}}
 	}
 	spec.Containers, spec.ActiveDeadlineSeconds = []corev1.Container{main}, nil
 	return nil
@@ -58,7 +62,8 @@ func (b *builder) standIn() error {
 
 // protect takes the pod out of the kubelet's hands if its step shuts down safely.
 func (b *builder) protect() error {
-	if b.Detached == workflow.DetachedForCleanup || b.pod.Annotations[workflow.AnnotationShutdown] == "" {
+	b.grace = time.Duration(min(ptr.Deref(b.pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds), math.MaxInt32)) * time.Second
+	if b.Detached == workflow.DetachedForCleanup || b.acts() || b.pod.Annotations[workflow.AnnotationShutdown] == "" {
 		return nil
 	}
 	// The command is parsed as written, so that no value can break its JSON.
@@ -122,7 +127,18 @@ func OwnDeadline(pod *corev1.Pod) int64 {
 	return seconds
 }
 
-// DrainCommand is what to run in the main container to begin its shutdown, or to end it.
+// DrainContainer returns the container in which to run DrainCommand, or "" if the step's own have all ended.
+// The request reaches every member of a container set.
+func DrainContainer(pod *corev1.Pod) string {
+	for _, name := range layoutOf(pod).mains() {
+		if stateOf(pod, name).Terminated == nil {
+			return name
+		}
+	}
+	return ""
+}
+
+// DrainCommand is what to run in DrainContainer to begin its shutdown, or to end it.
 func DrainCommand(kill bool) []string {
 	drain := report.Drain{Control: executorDir, Kill: kill}
 	return append([]string{executorPath}, drain.Args()...)

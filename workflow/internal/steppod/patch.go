@@ -15,7 +15,7 @@ import (
 
 // argoContainers are in Argo's pods, so patches written for Argo name them. In
 // ours such an entry would add a container with no image.
-var argoContainers = []string{initContainer, "wait", "supervisor"}
+var argoContainers = []string{initContainer, waitContainer, supervisorContainer}
 
 // object is one level of a patch, which has directives that no API type holds.
 type object = map[string]json.RawMessage
@@ -33,6 +33,9 @@ func (b *builder) applyPatches() error {
 	}
 	if err := b.applyPatch(b.Template.PodSpecPatch); err != nil {
 		return fmt.Errorf("podSpecPatch: %w", err)
+	}
+	if b.acts() {
+		b.reconcileActor()
 	}
 	return nil
 }
@@ -75,7 +78,7 @@ func parsePatch(text string) (object, error) {
 }
 
 // setAsideArgoContainers removes their entries from one list of the patch, and
-// keeps what applies to the executor's init container for when that is made.
+// keeps what applies to our own containers for when those are made.
 func (b *builder) setAsideArgoContainers(patch object, list string) error {
 	if patch[list] == nil {
 		return nil
@@ -93,7 +96,7 @@ func (b *builder) setAsideArgoContainers(patch object, list string) error {
 			return errors.New("an entry has no name")
 		case usersOwn || !slices.Contains(argoContainers, name):
 			kept = append(kept, entry)
-		case name == initContainer:
+		case name != supervisorContainer:
 			data, err := json.Marshal(struct {
 				Resources       json.RawMessage `json:"resources,omitempty"`
 				SecurityContext json.RawMessage `json:"securityContext,omitempty"`
@@ -101,7 +104,10 @@ func (b *builder) setAsideArgoContainers(patch object, list string) error {
 			if err != nil {
 				return err
 			}
-			b.initPatches = append(b.initPatches, data)
+			if b.patches == nil {
+				b.patches = map[string][][]byte{}
+			}
+			b.patches[name] = append(b.patches[name], data)
 		}
 	}
 	if len(kept) == len(entries) {

@@ -18,60 +18,25 @@ const (
 	reasonUnknown      = "ContainerStatusUnknown"
 	reasonOOMKilled    = "OOMKilled"
 	reasonInitializing = "PodInitializing"
+	reasonCreating     = "ContainerCreating"
 	deadlineMessage    = "Pod was active on the node longer than the specified deadline"
 
 	exitKilled     = 128 + 9
 	exitTerminated = 128 + 15
 )
 
-// facts are what the rules read.
-type facts struct {
-	pod  *corev1.Pod
-	main corev1.ContainerState
-	// failedInit is the init container that kept main from starting, if any.
-	failedInit *corev1.ContainerStatus
-}
-
-func gather(pod *corev1.Pod) facts {
-	f := facts{pod: pod}
-	for i := range pod.Status.ContainerStatuses {
-		if status := &pod.Status.ContainerStatuses[i]; status.Name == workflow.MainContainer {
-			f.main = status.State
-		}
-	}
-	// Native sidecars are listed here too. One that exits does not fail the pod,
-	// and those killed after a failure come before the container that failed.
-	mainRan := f.main.Running != nil || f.main.Terminated != nil && f.main.Terminated.Reason != reasonUnknown
-	if pod.Status.Phase == corev1.PodFailed && !mainRan {
-		for i := range pod.Status.InitContainerStatuses {
-			status := &pod.Status.InitContainerStatuses[i]
-			if end := status.State.Terminated; end != nil && end.ExitCode != 0 && end.Reason != reasonUnknown {
-				f.failedInit = status
-			}
-		}
-	}
-	return f
-}
-
-// lastToEnd returns the end of the container that decided the step, if it has ended.
-func (f *facts) lastToEnd() *corev1.ContainerStateTerminated {
-	if f.failedInit != nil {
-		return f.failedInit.State.Terminated
-	}
-	return f.main.Terminated
-}
-
 // A rule returns a phase and a message, or no phase if it does not apply.
 type rule func(*facts) (workflow.Phase, string)
 
 // The first rule that applies decides. Causes come before their symptoms, and
-// main's end counts before the pod's phase, which lags it and waits for sidecars.
+// the containers' ends count before the pod's phase, which lags them and waits for injected sidecars.
 var rules = []rule{
 	failedByKubernetes,
+	finishing,
 	endedByDeletion,
 	endedByDeadline,
 	initFailed,
-	mainEnded,
+	workEnded,
 	podEnded,
 	started,
 	unschedulable,
@@ -82,6 +47,14 @@ var rules = []rule{
 func failedByKubernetes(f *facts) (workflow.Phase, string) {
 	if status := &f.pod.Status; status.Phase == corev1.PodFailed && status.Message != "" {
 		return workflow.Failed, status.Message
+	}
+	return "", ""
+}
+
+// finishing holds a step open while its artifacts are saved and its sidecars stop.
+func finishing(f *facts) (workflow.Phase, string) {
+	if f.finishing {
+		return workflow.Running, f.stuck()
 	}
 	return "", ""
 }
@@ -99,7 +72,7 @@ func endedByDeletion(f *facts) (workflow.Phase, string) {
 	case phase == corev1.PodFailed:
 		deleted = true
 	case phase == corev1.PodPending || phase == "":
-		deleted = f.main.Running == nil
+		deleted = !f.running
 	}
 	if deleted {
 		return workflow.Error, "pod deleted"
@@ -121,7 +94,7 @@ func deletionBegan(pod *corev1.Pod, end *corev1.ContainerStateTerminated) time.T
 
 // endedByDeadline gives the message that the kubelet has yet to write.
 func endedByDeadline(f *facts) (workflow.Phase, string) {
-	end, start, seconds := f.main.Terminated, f.pod.Status.StartTime, f.pod.Spec.ActiveDeadlineSeconds
+	end, start, seconds := f.decider.end, f.pod.Status.StartTime, f.pod.Spec.ActiveDeadlineSeconds
 	if end == nil || end.ExitCode == 0 || start == nil || seconds == nil ||
 		end.FinishedAt.Time.Before(start.Add(time.Duration(*seconds)*time.Second)) {
 		return "", ""
@@ -133,21 +106,25 @@ func initFailed(f *facts) (workflow.Phase, string) {
 	switch failed := f.failedInit; {
 	case failed == nil:
 		return "", ""
-	case failed.Name == initContainer:
+	case failed.Name == initContainer || failed.Name == loadContainer:
 		return workflow.Error, describeExit(failed.Name, failed.State.Terminated)
 	default:
 		return workflow.Failed, describeExit(failed.Name, failed.State.Terminated)
 	}
 }
 
-func mainEnded(f *facts) (workflow.Phase, string) {
-	switch end := f.main.Terminated; {
+func workEnded(f *facts) (workflow.Phase, string) {
+	switch name, end := f.decider.name, f.decider.end; {
 	case end == nil:
 		return "", ""
 	case end.ExitCode == 0:
 		return workflow.Succeeded, ""
+	case f.layout.HTTP && name == workflow.MainContainer && end.ExitCode == 1 && report.Text(end.Message) != "":
+		return workflow.Failed, report.Text(end.Message)
+	case name == f.layout.Saver && name != workflow.MainContainer:
+		return workflow.Error, describeExit(name, end)
 	default:
-		return workflow.Failed, describeExit(workflow.MainContainer, end)
+		return workflow.Failed, describeExit(name, end)
 	}
 }
 
@@ -164,8 +141,8 @@ func podEnded(f *facts) (workflow.Phase, string) {
 }
 
 func started(f *facts) (workflow.Phase, string) {
-	if phase := f.pod.Status.Phase; f.main.Running != nil || phase == corev1.PodRunning || phase == corev1.PodUnknown {
-		return workflow.Running, ""
+	if phase := f.pod.Status.Phase; f.running || phase == corev1.PodRunning || phase == corev1.PodUnknown {
+		return workflow.Running, f.stuck()
 	}
 	return "", ""
 }

@@ -15,7 +15,7 @@ var (
 		workflow.LabelOnExit, workflow.LabelInstanceID, workflow.LabelDetached,
 	}
 	keptAnnotations = []string{
-		workflow.AnnotationNodeID, workflow.AnnotationRun, annotationReport, annotationDeadline,
+		workflow.AnnotationNodeID, workflow.AnnotationRun, annotationReport, annotationDeadline, annotationLayout,
 		workflow.AnnotationShutdown, workflow.AnnotationShutdownTimeout, workflow.AnnotationShutdownOnTimeout,
 	}
 )
@@ -25,6 +25,19 @@ var (
 // deleting from the old ones would free nothing. Trimming twice changes nothing.
 func Trim(pod *corev1.Pod) {
 	meta, spec, status := &pod.ObjectMeta, &pod.Spec, &pod.Status
+	annotations, l := pick(meta.Annotations, keptAnnotations), layoutOf(pod)
+	if isForeign(pod) { // its layout is in the part of its spec that goes
+		if text := l.String(); text != "" {
+			if annotations == nil {
+				annotations = map[string]string{}
+			}
+			annotations[annotationLayout] = text
+		}
+	}
+	var podIP string
+	if l.Daemon {
+		podIP = status.PodIP
+	}
 	*pod = corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:                       meta.Name,
@@ -37,7 +50,7 @@ func Trim(pod *corev1.Pod) {
 			Finalizers:                 meta.Finalizers,
 			OwnerReferences:            trimOwners(meta.OwnerReferences),
 			Labels:                     pick(meta.Labels, keptLabels),
-			Annotations:                pick(meta.Annotations, keptAnnotations),
+			Annotations:                annotations,
 		},
 		Spec: corev1.PodSpec{
 			NodeName:                      spec.NodeName,
@@ -51,10 +64,11 @@ func Trim(pod *corev1.Pod) {
 			Phase:                 status.Phase,
 			Reason:                status.Reason,
 			Message:               status.Message,
+			PodIP:                 podIP,
 			StartTime:             status.StartTime,
 			Conditions:            trimConditions(status.Conditions),
-			InitContainerStatuses: trimStatuses(status.InitContainerStatuses),
-			ContainerStatuses:     trimStatuses(status.ContainerStatuses),
+			InitContainerStatuses: trimStatuses(status.InitContainerStatuses, false),
+			ContainerStatuses:     trimStatuses(status.ContainerStatuses, l.Daemon),
 		},
 	}
 }
@@ -105,13 +119,13 @@ func trimConditions(conditions []corev1.PodCondition) []corev1.PodCondition {
 	return nil
 }
 
-func trimStatuses(statuses []corev1.ContainerStatus) []corev1.ContainerStatus {
+func trimStatuses(statuses []corev1.ContainerStatus, readiness bool) []corev1.ContainerStatus {
 	if len(statuses) == 0 {
 		return nil
 	}
 	kept := make([]corev1.ContainerStatus, len(statuses))
 	for i := range statuses {
-		kept[i] = corev1.ContainerStatus{Name: statuses[i].Name, State: statuses[i].State}
+		kept[i] = corev1.ContainerStatus{Name: statuses[i].Name, State: statuses[i].State, Ready: readiness && statuses[i].Ready}
 		if end := kept[i].State.Terminated; end != nil && end.ContainerID != "" {
 			trimmed := *end
 			trimmed.ContainerID = ""

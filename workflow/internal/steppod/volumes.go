@@ -2,7 +2,9 @@ package steppod
 
 import (
 	"fmt"
+	"path"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -22,7 +24,7 @@ func (b *builder) attachVolumes() error {
 // attachDeclaredVolumes attaches what it can and returns the names of the rest.
 func (b *builder) attachDeclaredVolumes() (missing []string, err error) {
 	for _, name := range b.mountedVolumes() {
-		if slices.ContainsFunc(b.pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == name }) {
+		if b.volume(name) != nil {
 			continue
 		}
 		declared := b.declaredVolume(name)
@@ -55,7 +57,7 @@ func (b *builder) mountedVolumes() []string {
 // declaredVolume prefers the template's. A name that this step cannot expand
 // belongs to a volume meant for another.
 func (b *builder) declaredVolume(name string) *corev1.Volume {
-	for _, volumes := range [][]corev1.Volume{b.Template.Volumes, b.Workflow.Spec.Volumes} {
+	for _, volumes := range [][]corev1.Volume{b.Template.Volumes, b.Workflow.Spec.Volumes, b.Volumes} {
 		for i := range volumes {
 			if expanded, err := tmpl.Expand(volumes[i].Name, b.Scope); err == nil && expanded == name {
 				return &volumes[i]
@@ -78,4 +80,37 @@ func mirror(own, main []corev1.VolumeMount) []corev1.VolumeMount {
 
 func addMount(container *corev1.Container, mount corev1.VolumeMount) {
 	container.VolumeMounts = append(slices.Clip(container.VolumeMounts), mount)
+}
+
+// addEmptyDir adds a volume of ours, unless the pod has it already.
+func (b *builder) addEmptyDir(name string) {
+	if b.volume(name) == nil {
+		b.pod.Spec.Volumes = append(b.pod.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
+	}
+}
+
+func (b *builder) volume(name string) *corev1.Volume {
+	if i := slices.IndexFunc(b.pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == name }); i >= 0 {
+		return &b.pod.Spec.Volumes[i]
+	}
+	return nil
+}
+
+// holder returns the innermost of the mounts that holds a path, and the path below it.
+func holder(mounts []corev1.VolumeMount, file string) (mount *corev1.VolumeMount, relative string) {
+	for i := range mounts {
+		if rest, ok := below(mounts[i].MountPath, file); ok && (mount == nil || rest == "." || relative != "." && len(rest) < len(relative)) {
+			mount, relative = &mounts[i], rest
+		}
+	}
+	return mount, relative
+}
+
+// below returns file's path from dir, if it is in there. As for a mount, a relative path starts at the root.
+func below(dir, file string) (string, bool) {
+	dir, file = path.Join("/", dir), path.Join("/", file)
+	if dir == file {
+		return ".", true
+	}
+	return strings.CutPrefix(file, strings.TrimSuffix(dir, "/")+"/")
 }

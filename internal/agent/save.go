@@ -1,0 +1,99 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"github.com/tiphys-io/tiphys/internal/agent/task"
+	"github.com/tiphys-io/tiphys/internal/artifact"
+	"github.com/tiphys-io/tiphys/internal/peers"
+	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// errAbsent is the one failure that an optional output is excused.
+var errAbsent = errors.New("does not exist")
+
+// save stores all that it can, however the step has ended. A stop does not
+// interrupt it: the step is being stopped too, and the grace period is there to be used.
+func (a *agent) save(stopping context.Context) (*report.Report, error) {
+	for !a.pod.Left(a.task.Await) {
+		if stopping.Err() != nil {
+			a.pod.Stopping()
+		}
+		time.Sleep(peers.Interval)
+	}
+	ctx := context.WithoutCancel(stopping)
+	outputs, logs := a.task.Outputs, a.task.Logs
+	saved, failures := make([]bool, len(outputs)+len(logs)), make([]error, len(outputs)+len(logs))
+	// Logs go first, since they are small and most wanted when time is short.
+	for i := range logs {
+		name, at := peers.LogName(logs[i].Container), len(outputs)+i
+		if _, err := fs.Lstat(a.pod.FS(), name); errors.Is(err, fs.ErrNotExist) {
+			continue // the container never started
+		}
+		failures[at] = a.saveLog(ctx, &logs[i], a.pod.FS(), name)
+		saved[at] = failures[at] == nil
+	}
+	for i := range outputs {
+		output := &outputs[i]
+		switch err := a.saveOutput(ctx, i, output); {
+		case err == nil:
+			saved[i] = true
+			a.logf("saved %s from %s", output.Name, output.Path)
+		case output.Optional && errors.Is(err, errAbsent):
+			a.logf("skipped %s, which is optional: %v", output.Name, err)
+		default:
+			failures[i] = fmt.Errorf("outputs.artifacts.%s: %w", output.Name, err)
+		}
+	}
+	return &report.Report{Saved: saved}, errors.Join(failures...)
+}
+
+func (a *agent) saveLog(ctx context.Context, log *task.Log, fsys fs.FS, name string) error {
+	if log.Archive == nil {
+		log.Archive = &workflow.ArchiveStrategy{None: &workflow.Empty{}}
+	}
+	if err := a.mover.Save(ctx, &log.Artifact, fsys, name); err != nil {
+		return fmt.Errorf("archive the log of container %q: %w", log.Container, err)
+	}
+	return nil
+}
+
+func (a *agent) saveOutput(ctx context.Context, index int, output *task.Item) error {
+	switch staging := a.pod.Staging(index); {
+	case staging == peers.Missing:
+		return fmt.Errorf("%s %w", output.Path, errAbsent)
+	case staging == peers.Copied:
+		modes, err := a.pod.Modes(index)
+		if err != nil {
+			return err
+		}
+		return a.mover.Save(ctx, &output.Artifact, withModes(a.pod.FS(), modes), peers.CopyName(index, output.Path))
+	case output.Volume != nil && (staging == peers.InPlace || staging == ""): // a volume outlives a container that is killed
+		return a.saveFromVolume(ctx, output)
+	case staging == "":
+		return fmt.Errorf("%s %w any more: its container was killed", output.Path, errAbsent)
+	default:
+		return errors.New(string(staging))
+	}
+}
+
+func (a *agent) saveFromVolume(ctx context.Context, output *task.Item) error {
+	root, err := os.OpenRoot(a.Mounts[output.Volume.Mount])
+	if err != nil {
+		return err
+	}
+	defer func() { _ = root.Close() }()
+	err = a.mover.Save(ctx, &output.Artifact, root.FS(), output.Volume.Path)
+	if errors.Is(err, artifact.ErrNotFound) {
+		if _, statErr := root.Stat(output.Volume.Path); statErr != nil {
+			return fmt.Errorf("%s %w", output.Path, errAbsent)
+		}
+	}
+	return err
+}

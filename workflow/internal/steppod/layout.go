@@ -1,0 +1,79 @@
+package steppod
+
+import (
+	"encoding/json"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// annotationLayout holds the layout of a pod that is more than a main container.
+const annotationLayout = "tiphys.io/layout"
+
+// A layout tells Assess what a pod's containers are for. Any that it does not name was injected.
+type layout struct {
+	// Members are the main containers of a container set.
+	Members  []member `json:"members,omitempty"`
+	Sidecars []string `json:"sidecars,omitempty"`
+	// Saver is the container that stores Saves, which are in the order of its report.
+	Saver  string `json:"saver,omitempty"`
+	Saves  []save `json:"saves,omitempty"`
+	Daemon bool   `json:"daemon,omitempty"`
+	// HTTP says that the step is a request, whose failure is not described as a container's.
+	HTTP bool `json:"http,omitempty"`
+}
+
+type member struct {
+	Name  string   `json:"name"`
+	After []string `json:"after,omitempty"`
+}
+
+type save struct {
+	Name string `json:"name"`
+	Key  string `json:"key,omitempty"`
+}
+
+var onlyMain = []string{workflow.MainContainer}
+
+// mains returns the containers that do the step's work. There is at least one.
+func (l layout) mains() []string {
+	if len(l.Members) == 0 {
+		return onlyMain
+	}
+	names := make([]string, len(l.Members))
+	for i := range l.Members {
+		names[i] = l.Members[i].Name
+	}
+	return names
+}
+
+func (l layout) hasMain() bool { return slices.Contains(l.mains(), workflow.MainContainer) }
+
+// String returns the annotation's value, or "" for a plain pod.
+func (l layout) String() string {
+	if len(l.Members)+len(l.Sidecars) == 0 && l.Saver == "" && !l.Daemon && !l.HTTP {
+		return ""
+	}
+	data, _ := json.Marshal(l) // it holds only text
+	return string(data)
+}
+
+func (b *builder) recordLayout() error {
+	setOrDelete(b.pod.Annotations, annotationLayout, b.layout.String())
+	return nil
+}
+
+func layoutOf(pod *corev1.Pod) layout {
+	text, recorded := pod.Annotations[annotationLayout]
+	switch {
+	case recorded:
+		var l layout
+		_ = json.Unmarshal([]byte(text), &l) // if someone has spoilt it, main decides
+		return l
+	case isForeign(pod):
+		return foreignLayout(pod)
+	}
+	return layout{}
+}

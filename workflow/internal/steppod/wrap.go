@@ -1,0 +1,124 @@
+package steppod
+
+import (
+	"cmp"
+	"errors"
+	"path"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// accompanied reports whether the pod's containers need to know of each other.
+func (b *builder) accompanied() bool {
+	return len(b.layout.Members) > 1 || len(b.layout.Sidecars) > 0 || b.layout.Saver == waitContainer
+}
+
+// messageLimit allows for the executor's init container, which is added last if at all.
+func (b *builder) messageLimit() int {
+	return report.MessageLimit(1 + len(b.pod.Spec.InitContainers) + len(b.pod.Spec.Containers))
+}
+
+// wrap puts the executor in front of each command that needs it.
+func (b *builder) wrap() error {
+	if !b.acts() {
+		if err := b.wrapMains(); err != nil {
+			return err
+		}
+	}
+	for _, name := range b.layout.Sidecars {
+		run := report.Run{Company: report.Company{Serves: b.layout.mains(), Outlast: b.protected, Grace: b.grace}}
+		if err := b.wrapContainer(name, run); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *builder) wrapMains() (err error) {
+	primary := &b.primary
+	if primary.Parameters, err = b.outputFiles(); err != nil {
+		return err
+	}
+	primary.Result, primary.ShutdownCommand = b.CaptureResult, b.shutdownCommand
+	if !b.layout.hasMain() && (primary.Result || len(primary.Parameters)+len(primary.Artifacts) > 0) {
+		return errors.New("containerSet: outputs come from the container called main, and there is none")
+	}
+	attempts, delay, err := b.memberRetries()
+	if err != nil {
+		return err
+	}
+	if !primary.Result && len(primary.Parameters)+len(primary.Place)+len(primary.Own) == 0 && attempts < 2 && !b.protected && !b.accompanied() {
+		return nil
+	}
+	mains := b.layout.mains()
+	primary.Linger = b.othersMayWriteOutputs()
+	for _, name := range mains {
+		var run report.Run
+		if name == b.main().Name {
+			run = *primary
+		}
+		run.Attempts, run.RetryDelay, run.After = attempts, delay, b.layout.after(name)
+		if len(mains) > 1 {
+			run.Members, run.Grace = slices.DeleteFunc(slices.Clone(mains), func(other string) bool { return other == name }), b.grace
+		}
+		if _, archived := b.Logs[name]; archived && b.layout.Saver == waitContainer {
+			run.KeepLog = true
+		}
+		if b.protected {
+			run.Control = executorDir
+		}
+		if err := b.wrapContainer(name, run); err != nil {
+			return err
+		}
+	}
+	if b.layout.hasMain() {
+		b.pod.Annotations[annotationReport] = "true"
+	}
+	return nil
+}
+
+// othersMayWriteOutputs reports whether an output is on a volume, in a set of which main need not be the last to end.
+func (b *builder) othersMayWriteOutputs() bool {
+	if len(b.layout.before(workflow.MainContainer)) == len(b.layout.mains())-1 {
+		return false
+	}
+	main := b.main()
+	shared := func(file string) bool {
+		if !path.IsAbs(file) {
+			return len(main.VolumeMounts) > 0 // the image may choose the working directory
+		}
+		return slices.ContainsFunc(main.VolumeMounts, func(m corev1.VolumeMount) bool {
+			_, within := below(literal(m.MountPath), file)
+			_, around := below(file, literal(m.MountPath))
+			return within || around
+		})
+	}
+	return slices.ContainsFunc(b.primary.Parameters, func(p report.Parameter) bool { return shared(p.Path) }) ||
+		slices.ContainsFunc(b.primary.Artifacts, func(o report.Output) bool { return shared(o.Path) })
+}
+
+func (b *builder) wrapContainer(name string, run report.Run) (err error) {
+	container := b.container(name)
+	if run.Command, err = b.commandOf(container); err != nil {
+		return err
+	}
+	run.TerminationLog, run.Limit = terminationLog(container), b.messageLimit()
+	if b.accompanied() {
+		run.Peers, run.Name = executorDir, name
+	}
+	if container.TerminationMessagePolicy == corev1.TerminationMessageFallbackToLogsOnError {
+		// The executor takes this over; the kubelet's fallback could quote the report's frames.
+		run.LogsOnError, container.TerminationMessagePolicy = true, corev1.TerminationMessageReadFile
+	}
+	container.Command = append([]string{executorPath}, run.Args()...)
+	b.wrapped = append(b.wrapped, name)
+	return nil
+}
+
+func terminationLog(container *corev1.Container) string {
+	return literal(cmp.Or(container.TerminationMessagePath, corev1.TerminationMessagePathDefault))
+}
