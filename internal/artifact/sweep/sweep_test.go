@@ -1,0 +1,66 @@
+package sweep
+
+import (
+	"encoding/json"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/tiphys-io/tiphys/internal/artifact/access"
+	"github.com/tiphys-io/tiphys/internal/artifact/s3test"
+	"github.com/tiphys-io/tiphys/internal/artifact/worklist"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+func TestSweepDeletesWhatItCanAndReportsTheRest(t *testing.T) {
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	server, dir := s3test.Start(t, false), t.TempDir()
+	for _, key := range []string{"locked", "$(file)", "dir/a", "dir/b", "other"} {
+		server.Put(key, "x")
+	}
+	key := &corev1.SecretKeySelector{LocalObjectReference: corev1.LocalObjectReference{Name: "s"}, Key: "k"}
+	call := worklist.Call{Access: dir, TerminationLog: dir + "/log", List: worklist.List{
+		Keys: []string{"locked", "$(file)", "dir/", "absent"},
+		Bucket: workflow.ArtifactLocation{S3: &workflow.S3Artifact{
+			Endpoint: server.Endpoint(), Bucket: s3test.Bucket, Insecure: new(true), AccessKeySecret: key, SecretKeySecret: key,
+		}},
+	}}
+	volume, _ := access.Volume(&call.List.Bucket)
+	must(os.MkdirAll(dir+"/secrets/s", 0o700))
+	must(os.WriteFile(dir+"/"+volume.Projected.Sources[0].Secret.Items[0].Path, []byte(s3test.AccessKey), 0o600))
+	args, err := call.Args()
+	must(err)
+
+	server.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
+		locked := strings.HasSuffix(r.URL.Path, "/locked")
+		if locked {
+			s3test.Refuse(w, http.StatusForbidden, "AccessDenied")
+		}
+		return locked
+	})
+	if err := Run(t.Context(), args[1:]); err == nil {
+		t.Fatal("no error")
+	}
+	message, err := os.ReadFile(call.TerminationLog)
+	must(err)
+	var report worklist.Report
+	must(json.Unmarshal(message, &report))
+	if !slices.Equal(report.Deleted, []int{1, 2, 3}) || !strings.Contains(report.Cause, "bucket/locked") || !strings.Contains(report.Cause, "AccessDenied") {
+		t.Errorf("the report is %s", message)
+	}
+
+	server.Intercept(nil)
+	must(Run(t.Context(), args[1:]))
+	if left := server.Keys(); !slices.Equal(left, []string{"other"}) {
+		t.Errorf("the bucket holds %v", left)
+	}
+}
