@@ -47,8 +47,8 @@ func Main(args []string) int {
 		fmt.Fprintf(os.Stderr, "%s: %v\n%s\n", report.AgentExecutable, err, usage)
 		return exitUsage
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
-	defer stop()
+	// Signals stay caught to the end, so that a late one cannot change the exit code.
+	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 
 	a := &agent{Command: command, log: os.Stdout}
 	outputs, err := a.run(ctx)
