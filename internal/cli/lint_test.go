@@ -15,6 +15,8 @@ spec:
   templates: [{name: main, container: {image: i}}]
 `
 	const needsValue = valid + "  arguments: {parameters: [{name: who}]}\n"
+	const based = "apiVersion: argoproj.io/v1alpha1\nkind: Workflow\nmetadata: {name: w}\nspec: {workflowTemplateRef: {name: t}}\n"
+	template := strings.NewReplacer("Workflow", "WorkflowTemplate", "generateName: w-", "name: t").Replace(valid)
 	const service = "apiVersion: v1\nkind: Service\n"
 	for name, c := range map[string]struct {
 		args            []string
@@ -28,14 +30,20 @@ spec:
 				`<stdin>:6: spec.paralelism: unknown field "paralelism"; did you mean "parallelism"?` + "\n",
 			err: "2 problems, 1 valid workflow",
 		},
-		"an argument with no value": {args: []string{"-"}, stdin: needsValue, out: "pass -p who=VALUE", err: "1 problem"},
-		"-p gives it one":           {args: []string{"-p", "who=a,b", "-"}, stdin: needsValue, out: "no problems"},
-		"-p with no value":          {args: []string{"-p", "who", "-"}, err: "want name=value"},
-		"other kinds are skipped":   {args: []string{"-"}, stdin: service + "---\n" + valid, out: "<stdin>:1: note: skipped Service\nno problems"},
-		"no workflow at all":        {args: []string{"-"}, stdin: service, err: "no workflow found"},
-		"a template":                {args: []string{"-"}, stdin: strings.Replace(valid, "Workflow", "WorkflowTemplate", 1), out: "no problems, 1 valid template\n"},
-		"a missing file":            {args: []string{"missing.yaml", "-"}, stdin: valid, out: "missing.yaml: ", err: "1 problem, 1 valid workflow"},
-		"no path":                   {args: []string{}, err: "name a file"},
+		"an argument with no value":    {args: []string{"-"}, stdin: needsValue, out: "pass -p who=VALUE", err: "1 problem"},
+		"-p gives it one":              {args: []string{"-p", "who=a,b", "-"}, stdin: needsValue, out: "no problems"},
+		"-p with no value":             {args: []string{"-p", "who", "-"}, err: "want name=value"},
+		"other kinds are skipped":      {args: []string{"-"}, stdin: service + "---\n" + valid, out: "<stdin>:1: note: skipped Service\nno problems"},
+		"no workflow at all":           {args: []string{"-"}, stdin: service, err: "no workflow found"},
+		"a template":                   {args: []string{"-"}, stdin: template, out: "no problems, 1 valid template\n"},
+		"a template that is elsewhere": {args: []string{"-"}, stdin: based, out: `<stdin>:1: note: calls are not followed: there is no WorkflowTemplate "t"`},
+		"a template's fault is told once": {
+			args: []string{"-"}, stdin: based + "---\n" + strings.Replace(template, "image: i", "args: []", 1),
+			out: "<stdin>:11: spec.templates[0].container.image: is required\n", err: "1 problem, 0 valid workflows",
+		},
+		"a bad Secret":   {args: []string{"-"}, stdin: valid + "---\n{apiVersion: v1, kind: Secret, stringData: {a: 1}}", out: "<stdin>:8: stringData", err: "1 problem"},
+		"a missing file": {args: []string{"missing.yaml", "-"}, stdin: valid, out: "missing.yaml: ", err: "1 problem, 1 valid workflow"},
+		"no path":        {args: []string{}, err: "name a file"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var out strings.Builder

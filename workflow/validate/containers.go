@@ -11,8 +11,14 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// reservedContainers are the names of the containers that the controller adds to a pod.
-var reservedContainers = []string{"init", "wait", "tiphys-load"}
+// The names of the containers that Tiphys or Argo adds to a pod.
+var (
+	reservedInitContainers = []string{"init", "tiphys-load"}
+	reservedContainers     = []string{"init", "tiphys-load", "wait", "supervisor"}
+)
+
+// maxSetContainers leaves each container's termination message room for its report.
+const maxSetContainers = 100
 
 // checkContainers checks a template whose pod runs the user's containers.
 func (c *checker) checkContainers(t *template) {
@@ -32,21 +38,21 @@ func (c *checker) checkContainers(t *template) {
 		taken[workflow.MainContainer] = "the step's own container"
 	}
 	for i := range t.InitContainers {
-		c.checkContainer(t, index(t.path+".initContainers", i), &t.InitContainers[i].Container, taken)
+		c.checkContainer(t, index(t.path+".initContainers", i), &t.InitContainers[i].Container, taken, reservedInitContainers)
 	}
 	for i := range t.Sidecars {
-		c.checkContainer(t, index(t.path+".sidecars", i), &t.Sidecars[i].Container, taken)
+		c.checkContainer(t, index(t.path+".sidecars", i), &t.Sidecars[i].Container, taken, reservedContainers)
 	}
 }
 
 // checkContainer checks a container that has a name of its own, and adds that to taken.
-func (c *checker) checkContainer(t *template, path string, container *corev1.Container, taken map[string]string) {
+func (c *checker) checkContainer(t *template, path string, container *corev1.Container, taken map[string]string, reserved []string) {
 	switch name := container.Name; {
 	case name == "":
 		c.add(path+".name", "is required")
 	case taken[name] != "":
 		c.add(path+".name", "%q is also the name of %s", name, taken[name])
-	case slices.Contains(reservedContainers, name):
+	case slices.Contains(reserved, name):
 		c.add(path+".name", "%q is the name of a container that the controller adds; choose another", name)
 	case !hasTag(name) && len(validation.IsDNS1123Label(name)) > 0:
 		c.add(path+".name", "%q is not a valid name: use at most 63 lower-case letters and digits, with '-' between them", name)
@@ -60,12 +66,12 @@ func (c *checker) checkContainer(t *template, path string, container *corev1.Con
 
 func (c *checker) checkContainerSet(t *template, taken map[string]string) {
 	set, path := t.ContainerSet, t.path+".containerSet"
-	if len(set.Containers) == 0 {
-		c.add(path+".containers", "must list at least one container")
+	if n := len(set.Containers); n == 0 || n > maxSetContainers {
+		c.add(path+".containers", "has %d containers; a set takes from 1 to %d", n, maxSetContainers)
 		return
 	}
 	for i := range set.Containers {
-		c.checkContainer(t, index(path+".containers", i), &set.Containers[i].Container, taken)
+		c.checkContainer(t, index(path+".containers", i), &set.Containers[i].Container, taken, reservedContainers)
 	}
 	if !t.setMayHaveMain() && len(t.Inputs.Artifacts)+len(t.Outputs.Parameters)+len(t.Outputs.Artifacts) > 0 {
 		c.add(path+".containers", "needs a container named %q, which has the template's input artifacts and outputs", workflow.MainContainer)

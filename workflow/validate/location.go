@@ -2,6 +2,7 @@ package validate
 
 import (
 	"net/url"
+	"strings"
 
 	storeapi "github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -45,9 +46,10 @@ func (c *checker) checkPlugin(path string, plugin *workflow.PluginArtifact) {
 	}
 }
 
-// parsePackage reads a key, which means the same in every namespace.
+// parsePackage reads a key, which means the same in every namespace. It may go on to a path inside the package.
 func parsePackage(key string) (storeapi.Ref, error) {
-	return storeapi.ParseRef("default", key)
+	ref, _, _ := strings.Cut(key, "/")
+	return storeapi.ParseRef("default", ref)
 }
 
 // namesPackage reports whether l is sure to be a package of the built-in store.
@@ -71,6 +73,8 @@ func (c *checker) checkDestination(path string, l *workflow.ArtifactLocation) {
 	switch {
 	case l.Git != nil || l.Raw != nil:
 		c.add(path+"."+l.Kind(), "can only be read; an output goes to s3, http or the built-in store")
+	case namesPackage(l) && !hasTag(l.Plugin.Key) && strings.Contains(l.Plugin.Key, "/"):
+		c.add(path+".plugin.key", "a package is published whole, in the workflow's namespace, so the key is name@version with no '/'")
 	case namesPackage(l):
 		if ref, err := parsePackage(l.Plugin.Key); err == nil && ref.Version == storeapi.Latest {
 			c.add(path+".plugin.key", "publishing a package takes a version, as in %s@1.0.0", ref.Name)
