@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/yaml"
 
@@ -69,6 +70,8 @@ type world struct {
 	core      corev1client.CoreV1Interface
 	pods      corev1client.PodInterface
 	workflows *client.Workflows
+	// credentials are those of the controllers that start from now on.
+	credentials *rest.Config
 }
 
 func newWorld(t *testing.T) *world {
@@ -77,7 +80,7 @@ func newWorld(t *testing.T) *world {
 }
 
 func worldOn(t *testing.T, plane *controlplane.ControlPlane) *world {
-	w := &world{T: t, plane: plane, namespace: clustertest.Namespace(t, plane.Config())}
+	w := &world{T: t, plane: plane, credentials: plane.Config(), namespace: clustertest.Namespace(t, plane.Config())}
 	var err error
 	w.core, err = corev1client.NewForConfig(plane.Config())
 	w.must(err)
@@ -244,7 +247,7 @@ func (w *world) prepare(changes ...func(*Options)) *instance {
 	for _, change := range changes {
 		change(&options)
 	}
-	config := w.plane.Config()
+	config := rest.CopyConfig(w.credentials)
 	config.Wrap(c.wrap)
 	var err error
 	c.Controller, err = New(config, options)

@@ -29,6 +29,7 @@ spec:
           imagePullPolicy: IfNotPresent
           args:
             - --executor-image=tiphys-exec:dev
+            - --agent-image=tiphys-agent:dev
           env:
             - name: POD_NAMESPACE
               valueFrom:

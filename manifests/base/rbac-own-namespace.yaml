@@ -9,9 +9,10 @@ rules:
     resourceNames: [workflow-controller-configmap]
     verbs: [list, watch]
   # Workflows choose the names of their caches, and of the maps of artifact repositories that they share.
+  # These rights also let a cleanup on deletion clone config maps here, and the clones must be deleted.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, create, update]
+    verbs: [get, create, update, delete]
   # The lease's name depends on the config map's instanceID.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -4,9 +4,10 @@ kind: ClusterRole
 metadata:
   name: tiphys-workflows
 rules:
+  # A CronWorkflow creates workflows, and patches them to replace them. TTLs and history limits delete them.
   - apiGroups: [argoproj.io]
     resources: [workflows]
-    verbs: [get, list, watch, update]
+    verbs: [get, list, watch, create, update, patch, delete]
   # Lets a pod's owner reference set blockOwnerDeletion.
   - apiGroups: [argoproj.io]
     resources: [workflows/finalizers]
@@ -49,10 +50,6 @@ rules:
   - apiGroups: [argoproj.io]
     resources: [cronworkflows/finalizers]
     verbs: [update]
-  # A CronWorkflow creates workflows, and patches them to replace them. TTLs and history limits delete them.
-  - apiGroups: [argoproj.io]
-    resources: [workflows]
-    verbs: [create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -1,0 +1,112 @@
+package controller
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// shelf is a store that knows one package, and fails for another.
+type shelf struct{ Store }
+
+func (shelf) Endpoint() (url, ca string) { return "http://store.invalid", "" }
+
+func (shelf) Latest(_ context.Context, _, name string) (string, error) {
+	if name == "broken" {
+		return "", errors.New("the disk has failed")
+	}
+	return map[string]string{"model": "1.2"}[name], nil
+}
+
+func withShelf(o *Options) { o.Store = shelf{} }
+
+func (c *instance) newPass() *pass {
+	return &pass{reconciler: c.reconciler, name: c.world.key("wf"), memory: &memory{}}
+}
+
+// repository returns the JSON of the answer, or its error.
+func (c *instance) repository(ref workflow.ArtifactRepositoryRef) string {
+	c.world.Helper()
+	p := c.newPass()
+	_, err := p.fetchRepository(c.world.Context(), ref)
+	c.world.must(err)
+	if err := p.memory.facts.Repository.Err; err != nil {
+		return err.Error()
+	}
+	status, err := json.Marshal(p.memory.facts.Repository.Status)
+	c.world.must(err)
+	return string(status)
+}
+
+func (w *world) addRepositories(namespace, name, defaultKey string, data map[string]string) {
+	w.Helper()
+	_, err := w.core.ConfigMaps(namespace).Create(w.Context(), &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{annotationDefaultRepository: defaultKey}}, Data: data,
+	}, metav1.CreateOptions{})
+	w.must(err)
+}
+
+func TestDefaultRepositoryIsTheNearestAndCostsNoCall(t *testing.T) {
+	w := installedWorld(t)
+	bare := w.start()
+	if got := bare.repository(workflow.ArtifactRepositoryRef{}); got != "null" {
+		t.Errorf("with nothing configured the repository is %s", got)
+	}
+	c := w.start(withShelf)
+	becomes := func(want string) {
+		t.Helper()
+		w.await("the repository "+want, func() bool { return c.repository(workflow.ArtifactRepositoryRef{}) == want })
+	}
+	becomes(`{"default":true,"artifactRepository":{"plugin":{"name":"packages"}}}`)
+	w.configure(map[string]string{"artifactRepository": "archiveLogs: true"})
+	becomes(`{"default":true,"artifactRepository":{"archiveLogs":true,"plugin":{"name":"packages"}}}`)
+	w.configure(map[string]string{"artifactRepository": "s3: {bucket: all}"})
+	becomes(`{"default":true,"artifactRepository":{"s3":{"bucket":"all"}}}`)
+	w.addRepositories(w.namespace, repositoriesMap, "v1", map[string]string{"v1": "s3: {bucket: team}"})
+	becomes(`{"configMap":"artifact-repositories","key":"v1","namespace":"` + w.namespace + `","artifactRepository":{"s3":{"bucket":"team"}}}`)
+	if calls := c.seen("GET"); len(calls) > 0 {
+		t.Errorf("made the calls %v", calls)
+	}
+}
+
+func TestNamedRepositoryIsSoughtInBothNamespaces(t *testing.T) {
+	w := newWorld(t)
+	home := clustertest.Namespace(t, w.plane.Config())
+	w.addRepositories(w.namespace, "buckets", "a", map[string]string{"a": "s3: {bucket: own}", "bad": "s3: [1]"})
+	w.addRepositories(home, "buckets", "", map[string]string{"a": "s3: {bucket: hidden}", "b": "s3: {bucket: shared}"})
+	c := w.start(withShelf, func(o *Options) { o.Namespace = home })
+	for ref, words := range map[workflow.ArtifactRepositoryRef][]string{
+		{ConfigMap: "buckets"}:             {`"key":"a"`, `"own"`},
+		{ConfigMap: "buckets", Key: "b"}:   {home, `"shared"`},
+		{ConfigMap: "buckets", Key: "bad"}: {`key "bad" of ConfigMap ` + w.namespace + "/buckets", "array"},
+		{ConfigMap: "buckets", Key: "c"}:   {`no ConfigMap "buckets" with the key "c"`, w.namespace, home},
+		{Key: "a"}:                         {`no ConfigMap "artifact-repositories"`},
+		{ConfigMap: "a/b"}:                 {"not the name of a ConfigMap"},
+	} {
+		w.contains(c.repository(ref), words...)
+	}
+}
+
+func TestFailingStoreIsRetriedAndThenReported(t *testing.T) {
+	w := newWorld(t)
+	p := w.prepare(withShelf).newPass()
+	p.input.Now = time.Now()
+	if _, err := p.fetchPackage(t.Context(), "model"); err != nil || p.memory.facts.Packages["model"].Version != "1.2" {
+		t.Errorf("got %+v, %v", p.memory.facts.Packages, err)
+	}
+	if learned, err := p.fetchPackage(t.Context(), "broken"); learned || err == nil {
+		t.Errorf("the first failure gave %t, %v", learned, err)
+	}
+	p.input.Now = p.input.Now.Add(storePatience)
+	if _, err := p.fetchPackage(t.Context(), "broken"); err != nil || p.memory.facts.Packages["broken"].Err == nil {
+		t.Errorf("a lasting failure gave %+v, %v", p.memory.facts.Packages, err)
+	}
+}
