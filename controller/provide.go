@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"github.com/tiphys-io/tiphys/controller/internal/owned"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -42,7 +40,7 @@ func (p *pass) provide(ctx context.Context, result *engine.Result) (learned bool
 // we may not remove is left to go with the workflow, which must still be able to end.
 func (p *pass) discard(ctx context.Context, result *engine.Result) error {
 	for _, ref := range result.Discard {
-		if err := p.owned.Discard(ctx, p.version.Object.Meta(), ref); apierrors.IsForbidden(err) {
+		if err := p.owned.Discard(ctx, p.version.Object.Meta(), ref); err != nil && permanent(err) {
 			p.warn(result.Workflow, "DiscardFailed", err.Error())
 		} else if err != nil {
 			return err

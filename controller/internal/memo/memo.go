@@ -173,7 +173,7 @@ func classify(cache string, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsRequestEntityTooLargeError(err):
+	case apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err):
 		return fmt.Errorf("%w %q: %w", ErrUnusable, cache, err)
 	}
 	return fmt.Errorf("memoization cache %q: %w", cache, err)
