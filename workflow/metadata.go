@@ -42,6 +42,8 @@ const (
 	// workflow's UID and its pods' names, so the controller stamps the workflow at
 	// each start and copies the stamp to the pods of that run.
 	AnnotationRun = tiphysPrefix + "run"
+	// AnnotationPackages holds the versions that `latest` stands for in a workflow.
+	AnnotationPackages = tiphysPrefix + "packages"
 )
 
 // PodFinalizer holds a pod until its outcome is stored in its workflow.

@@ -22,10 +22,9 @@ type call struct {
 	// onExit is set inside an exit handler.
 	onExit bool
 
-	template  string
-	inline    *workflow.Template
-	arguments func() []workflow.Parameter
-	// scope resolves the variables in template and arguments.
+	target    target
+	arguments func() workflow.Arguments
+	// scope resolves the variables in target and arguments.
 	scope tmpl.Scope
 
 	// step is the step or task that makes the call, nil for an entrypoint or a hook.
@@ -45,9 +44,12 @@ type attempt struct {
 // handler moves an unsettled node of one type as far as it can go.
 type handler func(p *pass, scope *templateScope)
 
-func handlerFor(nodeType workflow.NodeType) handler {
-	switch nodeType {
-	case workflow.NodePod:
+func handlerFor(node *workflow.Node) handler {
+	if isHit(node) {
+		return (*pass).runHit
+	}
+	switch node.Type {
+	case workflow.NodePod, workflow.NodeHTTP:
 		return (*pass).runPod
 	case workflow.NodeSuspend:
 		return (*pass).runSuspend
@@ -63,11 +65,18 @@ func handlerFor(nodeType workflow.NodeType) handler {
 
 // nodeType returns the type of the node that a call creates, or "" if there is no handler for it.
 func (p *pass) nodeType(c *call, template *workflow.Template) workflow.NodeType {
-	switch {
-	case c.attempt == nil && p.retryStrategy(template) != nil:
+	if c.attempt == nil && p.retryStrategy(template) != nil {
 		return workflow.NodeRetry
-	case template.Container != nil || template.Script != nil:
+	}
+	return bodyType(template)
+}
+
+func bodyType(template *workflow.Template) workflow.NodeType {
+	switch {
+	case template.Container != nil || template.Script != nil || template.ContainerSet != nil || template.Resource != nil:
 		return workflow.NodePod
+	case template.HTTP != nil:
+		return workflow.NodeHTTP
 	case template.Suspend != nil:
 		return workflow.NodeSuspend
 	case template.DAG != nil:
@@ -90,19 +99,27 @@ func (p *pass) run(c *call) *workflow.Node {
 		p.publishSupplied(node)
 		return node
 	}
-	template, err := p.templates.resolve(node.TemplateName, c.inline)
-	if err == nil && (node.Type == "" || p.nodeType(c, template) != node.Type) {
-		err = fmt.Errorf("template %q no longer describes a %s node; was the spec edited?", node.TemplateName, node.Type)
+	template, home, err := p.templates.resolve(c.origin(), c.target.as(node))
+	if err == nil && (node.Type == "" || p.nodeType(c, template) != node.Type && !isHit(node)) {
+		err = fmt.Errorf("template %q no longer describes a %s node; was the spec edited?", template.Name, node.Type)
 	}
-	if err != nil {
+	switch {
+	case errors.Is(err, errBlocked):
+		return node
+	case err != nil:
 		return p.fail(node.ID, err)
 	}
-	scope := &templateScope{pass: p, call: c, template: template, node: node, inputs: node.Inputs}
+	scope := &templateScope{pass: p, call: c, template: template, origin: home, node: node, inputs: node.Inputs}
 	if p.starting && p.stored[node.ID] != nil && !dormant(p.stored[node.ID]) {
 		p.rebind(scope)
 	}
-	handlerFor(node.Type)(p, scope)
-	return p.nodes[node.ID]
+	if p.acquire(scope) {
+		handlerFor(scope.node)(p, scope)
+	}
+	node = p.nodes[node.ID]
+	p.remember(node)
+	p.measureNode(scope, node)
+	return node
 }
 
 // begin creates the call's node, with its inputs bound, or one that says why that cannot be done.
@@ -125,21 +142,26 @@ func (p *pass) prepare(c *call) (*workflow.Node, error) {
 	}
 	node := p.newNode(c, "", workflow.Running)
 	var err error
-	if node.TemplateName, err = tmpl.Expand(c.template, c.scope); err != nil {
+	if node.TemplateName, err = tmpl.Expand(c.target.name, c.scope); err != nil {
 		return nil, fmt.Errorf("template: %w", err)
 	}
-	template, err := p.templates.resolve(node.TemplateName, c.inline)
+	if c.target.ref != nil {
+		if node.TemplateRef, err = tmpl.ExpandAll(c.target.ref, c.scope); err != nil {
+			return nil, fmt.Errorf("templateRef: %w", err)
+		}
+	}
+	template, home, err := p.templates.resolve(c.origin(), c.target.as(node))
 	if err != nil {
 		return nil, err
 	}
-	if node.Type = p.nodeType(c, template); node.Type == "" {
-		return nil, fmt.Errorf("template %q is of a kind that is not supported", node.TemplateName)
+	if node.Type = p.nodeType(c, template); bodyType(template) == "" {
+		return nil, fmt.Errorf("template %q is of a kind that is not supported", template.Name)
 	}
-	if node.Type == workflow.NodePod {
+	if node.Type.HasPod() {
 		node.Phase = workflow.Pending
 	}
 	_, node.ID = p.nodes.Find(p.wf.Name, c.name)
-	scope := &templateScope{pass: p, call: c, template: template, node: node}
+	scope := &templateScope{pass: p, call: c, template: template, origin: home, node: node}
 	if err := p.bind(scope); err != nil {
 		return nil, err
 	}
@@ -150,7 +172,13 @@ func (p *pass) prepare(c *call) (*workflow.Node, error) {
 			return nil, fmt.Errorf("annotation %s: %w", workflow.AnnotationDisplayName, err)
 		}
 	}
-	return node, nil
+	if err = p.markLocked(scope); err == nil && node.Synchronization == nil {
+		err = p.recall(scope, node)
+	}
+	if err == nil && !isHit(node) {
+		p.holdForArtifacts(scope)
+	}
+	return node, err
 }
 
 // refuse records that the call cannot be made. If the error may yet go away, it returns nil instead.
@@ -179,7 +207,7 @@ func (p *pass) fail(id string, err error) *workflow.Node {
 func (p *pass) newNode(c *call, nodeType workflow.NodeType, phase workflow.Phase) *workflow.Node {
 	node := &workflow.Node{
 		Name: c.name, DisplayName: c.shortName(), Type: nodeType, Phase: phase,
-		TemplateName: c.template, TemplateScope: p.templateScope, NodeFlag: c.flag,
+		TemplateName: c.target.name, TemplateRef: c.target.ref, TemplateScope: p.scopeName(c.origin()), NodeFlag: c.flag,
 	}
 	if c.frame != nil {
 		node.BoundaryID = c.frame.nodeID
@@ -204,6 +232,14 @@ func (c *call) parentIDs() []string {
 		return nil
 	}
 	return c.parents()
+}
+
+// origin is where the caller's template came from.
+func (c *call) origin() origin {
+	if c.frame == nil {
+		return origin{}
+	}
+	return c.frame.origin
 }
 
 func (c *call) depth() int {

@@ -156,7 +156,7 @@ func (c *cleanup) obstacle(last *workflow.Node, try int) string {
 		}
 	}
 	// A later try waits too: a target may have begun to stop since the last, or that one's pod been cut short.
-	if p.activePods > len(c.targets) || c.config.Target != "" && !c.config.Exec && !c.probeNamespace() {
+	if p.activePods+p.servingPods > len(c.targets) || c.config.Target != "" && !c.config.Exec && !c.probeNamespace() {
 		return "waiting for the running steps to stop"
 	}
 	if pod := p.heldByFailedDrain(); pod != "" {
@@ -173,7 +173,8 @@ func (c *cleanup) obstacle(last *workflow.Node, try int) string {
 func (c *cleanup) stepsLinger() bool {
 	p := c.pass
 	cutShort := func(node *workflow.Node) bool {
-		return node != nil && node.Type == workflow.NodePod && node.Phase.Unsuccessful() && (node.Outputs == nil || node.Outputs.ExitCode == nil)
+		return node != nil && node.Type.HasPod() && (node.Phase.Unsuccessful() || node.Phase.Settled() && node.Daemoned != nil) &&
+			(node.Outputs == nil || node.Outputs.ExitCode == nil)
 	}
 	var lingers bool
 	if p.in.Facts.AllPods == nil {
@@ -197,7 +198,7 @@ func (c *cleanup) drive(try int) {
 	p.halt, p.waiting, c.active = nil, false, true
 	node := p.run(&call{
 		name: p.tryName(try), flag: hookFlag, onExit: true,
-		template: c.config.Template, arguments: p.workflowArguments, scope: p.globals,
+		target: target{name: c.config.Template}, arguments: p.workflowArguments, scope: p.globals,
 	})
 	p.halt, c.active = halt, false
 	// A spared target runs until the cleanup is done, so it is no reason to hope for a global output.
@@ -235,7 +236,7 @@ func (c *cleanup) forgetTriesBefore(try int) {
 	p := c.pass
 	for _, id := range slices.Sorted(maps.Keys(p.nodes)) {
 		if node := p.nodes[id]; p.inCleanup(node) && p.tryOf(node) < try {
-			if node.Type == workflow.NodePod {
+			if node.Type.HasPod() {
 				p.deletions = append(p.deletions, Deletion{Pod: workflow.PodName(&p.wf.ObjectMeta, node)})
 			}
 			p.remove(id)

@@ -140,7 +140,7 @@ func (p *pass) placeInLifecycle(request *steppod.Request, s *templateScope) erro
 
 // targetScope gives the target template the inputs that it last ran with, or else the workflow's arguments.
 func (p *pass) targetScope(name string, node *workflow.Node) (*templateScope, error) {
-	template, err := p.templates.resolve(name, nil)
+	template, _, err := p.templates.resolve(origin{}, target{name: name})
 	if err != nil {
 		return nil, err
 	}

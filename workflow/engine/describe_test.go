@@ -14,16 +14,25 @@ func describe(wf *workflow.Workflow) []string {
 	status := &wf.Status
 	head := fmt.Sprintf("workflow %s %s", status.Phase, status.Progress)
 	if status.Outputs != nil {
-		head += describeParameters("global", status.Outputs.Parameters)
+		head += describeParameters("global", status.Outputs.Parameters) + describeArtifacts("global", status.Outputs.Artifacts)
 	}
 	lines := []string{head + describeMessage(wf, status.Message)}
 	for _, node := range sortedNodes(wf) {
 		line := fmt.Sprintf("  %s %s %s", node.Name, node.Type, node.Phase)
 		if node.Inputs != nil {
-			line += describeParameters("in", node.Inputs.Parameters)
+			line += describeParameters("in", node.Inputs.Parameters) + describeArtifacts("in", node.Inputs.Artifacts)
 		}
 		if node.Outputs != nil && node.Type != workflow.NodePod { // a pod's are its input, echoed
 			line += describeParameters("out", node.Outputs.Parameters)
+		}
+		if node.Outputs != nil {
+			line += describeArtifacts("out", node.Outputs.Artifacts)
+		}
+		if node.Daemoned != nil && *node.Daemoned {
+			line += " serving at " + node.PodIP
+		}
+		if node.Memoization != nil && node.Memoization.Hit {
+			line += " from the cache"
 		}
 		lines = append(lines, line+describeMessage(wf, node.Message))
 	}

@@ -80,7 +80,7 @@ func (p *pass) cut(id string, pod *corev1.Pod, phase workflow.Phase, message str
 		p.finish(id, phase, message)
 		return
 	}
-	p.setPhase(id, workflow.Running, drain{since: p.now.Time, cause: message}.String())
+	p.setPhase(id, workflow.Running, drain{since: p.now.Time, cause: cmp.Or(message, retiredCause)}.String())
 	p.changed(Advanced)
 	p.moves++
 }
@@ -122,6 +122,9 @@ func (p *pass) endDrain(s *templateScope, d drain, result *steppod.Outcome) {
 		message = d.String()
 	}
 	result.Phase, result.Message = workflow.Failed, message
+	if message == retiredCause {
+		result.Phase, result.Message = workflow.Succeeded, ""
+	}
 	p.record(s, result)
 }
 
@@ -137,10 +140,12 @@ func (p *pass) pressDrain(id string, d drain, pod *corev1.Pod) {
 		}
 	}
 	exec := Exec{
-		Key: fmt.Sprintf("drain %s %t", id, kill), NodeID: id, Pod: pod.Name, Container: workflow.MainContainer,
+		Key: fmt.Sprintf("drain %s %t", id, kill), NodeID: id, Pod: pod.Name, Container: steppod.DrainContainer(pod),
 		Command: steppod.DrainCommand(kill), Repeat: true,
 	}
-	p.execs = append(p.execs, exec)
+	if exec.Container != "" { // else only its artifacts are still being saved
+		p.execs = append(p.execs, exec)
+	}
 	p.waiting = true
 
 	d.detail = strings.TrimPrefix(strings.TrimPrefix(d.detail, overduePrefix), ": ")

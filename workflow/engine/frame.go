@@ -20,6 +20,9 @@ type frame struct {
 	depth  int
 	// gathered keeps the outputs of settled loops, which are costly to compute.
 	gathered map[string]string
+	// lostDaemon is one that failed after its successors were let in, and daemonHooks is set while a daemon's hooks run.
+	lostDaemon  *workflow.Node
+	daemonHooks bool
 }
 
 func (p *pass) newFrame(s *templateScope) *frame {
@@ -33,8 +36,8 @@ func (f *frame) nodeName(m member) string { return f.call.name + m.group + "." +
 func (f *frame) newCall(step *workflow.Step, parents func() []string) *call {
 	return &call{
 		name: f.nodeName(f.layout.members[step.Name]), frame: f, parents: parents, onExit: f.call.onExit,
-		template: step.Template, inline: step.Inline, step: step, scope: f,
-		arguments: func() []workflow.Parameter { return step.Arguments.Parameters },
+		target: stepTarget(step), step: step, scope: f,
+		arguments: func() workflow.Arguments { return step.Arguments },
 	}
 }
 
@@ -61,7 +64,7 @@ func (f *frame) Lookup(name string) (string, tmpl.State) {
 	return f.nodeVariable(m, field, node)
 }
 
-var memberFields = []string{"id", "status", "exitCode", "startedAt", "finishedAt", "hostNodeName", "outputs"}
+var memberFields = []string{"id", "ip", "status", "exitCode", "startedAt", "finishedAt", "hostNodeName", "outputs"}
 
 func (f *frame) Children(prefix string) []string {
 	if prefix == f.layout.root {
@@ -74,7 +77,11 @@ func (f *frame) Children(prefix string) []string {
 	case field == "":
 		return memberFields
 	case field == "outputs":
-		return []string{"result", "parameters"}
+		return []string{"result", "parameters", "artifacts"}
+	case field == "outputs.artifacts":
+		if node := f.pass.find(f.nodeName(m)); node != nil && node.Outputs != nil {
+			return artifactNames(node.Outputs.Artifacts)
+		}
 	case field == "outputs.parameters":
 		return parameterNames(f.declaredOutputs(m, f.pass.find(f.nodeName(m))))
 	}
@@ -83,11 +90,11 @@ func (f *frame) Children(prefix string) []string {
 
 // declaredOutputs returns the output parameters of a member's template.
 func (f *frame) declaredOutputs(m member, node *workflow.Node) []workflow.Parameter {
-	name := m.step.Template
+	t := stepTarget(m.step)
 	if node != nil {
-		name = node.TemplateName
+		t = t.as(node)
 	}
-	template, err := f.pass.templates.resolve(name, m.step.Inline)
+	template, _, err := f.pass.templates.resolve(f.origin, t)
 	if err != nil {
 		return nil
 	}
@@ -106,6 +113,11 @@ func (f *frame) nodeVariable(m member, field string, node *workflow.Node) (strin
 	switch field {
 	case "id":
 		return node.ID, tmpl.Present
+	case "ip":
+		if node.PodIP == "" {
+			return "", tmpl.Absent
+		}
+		return node.PodIP, tmpl.Present
 	case "status":
 		return string(outcome(node)), tmpl.Present
 	case "startedAt":
@@ -118,6 +130,9 @@ func (f *frame) nodeVariable(m member, field string, node *workflow.Node) (strin
 		return optional(outputs.ExitCode)
 	case "outputs.result":
 		return optional(outputs.Result)
+	}
+	if name, ok := strings.CutPrefix(field, "outputs.artifacts."); ok {
+		return artifactValue(outputs.Artifacts, name)
 	}
 	name, ok := strings.CutPrefix(field, "outputs.parameters.")
 	if !ok {
@@ -158,6 +173,13 @@ func (s selfScope) Lookup(name string) (string, tmpl.State) {
 // succeed ends the frame well, unless its outputs cannot be computed.
 func (f *frame) succeed(exits func() []string) {
 	p := f.pass
+	if f.lostDaemon != nil {
+		f.fail(workflow.Failed, f.lostMessage(), exits)
+		return
+	}
+	if !f.retire() {
+		return
+	}
 	outputs, err := p.computeOutputs(f.template, f)
 	if err != nil && p.mustWait(err) && !p.halted(f.call.onExit) {
 		return
@@ -175,6 +197,8 @@ func (f *frame) succeed(exits func() []string) {
 func (f *frame) fail(phase workflow.Phase, message string, exits func() []string) {
 	p := f.pass
 	switch halted := p.halted(f.call.onExit); {
+	case !f.retire():
+		return
 	case p.failingFast(f) && !halted:
 		p.finish(f.nodeID, workflow.Failed, failFastMessage)
 		return

@@ -52,6 +52,9 @@ func (g *globals) Lookup(name string) (string, tmpl.State) {
 		if key, ok := strings.CutPrefix(key, "parameters."); ok && wf.Status.Outputs != nil {
 			return parameterValue(wf.Status.Outputs.Parameters, key)
 		}
+		if key, ok := strings.CutPrefix(key, "artifacts."); ok && wf.Status.Outputs != nil {
+			return artifactValue(wf.Status.Outputs.Artifacts, key)
+		}
 		return "", tmpl.Absent
 	}
 	return g.scalar(rest)
@@ -100,7 +103,11 @@ func (g *globals) Children(prefix string) []string {
 	case "workflow.annotations":
 		return slices.Sorted(maps.Keys(wf.Annotations))
 	case "workflow.outputs":
-		return []string{"parameters"}
+		return []string{"parameters", "artifacts"}
+	case "workflow.outputs.artifacts":
+		if wf.Status.Outputs != nil {
+			return artifactNames(wf.Status.Outputs.Artifacts)
+		}
 	case "workflow.outputs.parameters":
 		if wf.Status.Outputs != nil {
 			return parameterNames(wf.Status.Outputs.Parameters)
@@ -188,7 +195,7 @@ func (p *pass) pinArguments() {
 		if value := workflow.Text(expandLeniently(string(*written), p.globals)); value != *written {
 			p.wf.Spec.Arguments.Parameters = slices.Clone(p.wf.Spec.Arguments.Parameters)
 			p.wf.Spec.Arguments.Parameters[i].Value = &value
-			p.pinnedArguments = true
+			p.specChanged = true
 		}
 	}
 }

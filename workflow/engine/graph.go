@@ -26,17 +26,22 @@ type graph struct {
 	// grown estimates the bytes that new nodes take.
 	grown int
 
-	activePods int
-	failures   int
+	// activePods leaves out the daemons that are ready, which servingPods counts.
+	activePods, servingPods int
+	failures                int
 	// tooDeep is the halt that a call nested too deeply has left behind, if any.
 	tooDeep    *halt
 	boundaries map[string]*census
 	// drains holds the IDs of the nodes that are shutting down, or failed to.
 	drains map[string]bool
+	// unsynced holds the IDs of the settled nodes whose outputs Argo's controller had yet to read.
+	unsynced map[string]bool
+	// waiters counts the nodes that wait for each lock.
+	waiters map[string]int
 }
 
-// census counts the direct children of a Steps or DAG node.
-type census struct{ active, failed int }
+// census counts the direct children of a Steps or DAG node. Of the daemons that have ever been ready, some are serving.
+type census struct{ active, failed, daemons, serving int }
 
 func newGraph(workflowName string, nodes workflow.Nodes, now metav1.Time) *graph {
 	g := &graph{workflowName: workflowName, now: now, stored: nodes, nodes: nodes, boundaries: map[string]*census{}}
@@ -73,6 +78,14 @@ func (g *graph) census(boundaryID string) *census {
 
 func (g *graph) count(node *workflow.Node, delta int) {
 	g.countDrain(node, delta)
+	if node.Daemoned != nil {
+		g.census(node.BoundaryID).daemons += delta
+	}
+	if unsynced(node) {
+		if put(&g.unsynced, node.ID, true); delta < 0 {
+			delete(g.unsynced, node.ID)
+		}
+	}
 	switch {
 	case node.Phase.Unsuccessful():
 		g.failures += delta
@@ -83,7 +96,17 @@ func (g *graph) count(node *workflow.Node, delta int) {
 			g.census(node.BoundaryID).failed += delta
 		}
 	case node.Phase.Settled() || dormant(node):
-	case node.Type == workflow.NodePod:
+	case node.Synchronization != nil:
+		lock := node.Synchronization.Waiting
+		if put(&g.waiters, lock, g.waiters[lock]+delta); g.waiters[lock] == 0 {
+			delete(g.waiters, lock)
+		}
+	case serving(node):
+		g.census(node.BoundaryID).serving += delta
+		if node.Type.HasPod() {
+			g.servingPods += delta
+		}
+	case node.Type.HasPod():
 		g.activePods += delta
 		g.census(node.BoundaryID).active += delta
 	case node.Type == workflow.NodeSteps || node.Type == workflow.NodeDAG:
@@ -111,7 +134,7 @@ func (g *graph) put(node *workflow.Node) {
 	g.nodes[node.ID] = node
 }
 
-// edit returns a node that may be changed in place. Its phase changes only through setPhase.
+// edit returns a node that may be changed in place. Its phase changes only through setPhase or alter.
 func (g *graph) edit(id string) *workflow.Node {
 	g.change = max(g.change, Cosmetic)
 	node := g.nodes[id]
@@ -122,6 +145,15 @@ func (g *graph) edit(id string) *workflow.Node {
 	clone.Children = slices.Clip(clone.Children)
 	g.put(&clone)
 	return &clone
+}
+
+// alter changes a node in ways that the counts depend on.
+func (g *graph) alter(id string, change func(*workflow.Node)) *workflow.Node {
+	g.count(g.nodes[id], -1)
+	node := g.edit(id)
+	change(node)
+	g.count(node, +1)
+	return node
 }
 
 // add gives a node its ID and start time, and makes it the child of each of parents.
@@ -156,6 +188,11 @@ func estimateSize(node *workflow.Node) int {
 				size += len(*parameter.Value)
 			}
 		}
+		for _, artifact := range node.Inputs.Artifacts {
+			if size += 200; artifact.Raw != nil {
+				size += len(artifact.Raw.Data)
+			}
+		}
 	}
 	return size
 }
@@ -176,12 +213,15 @@ func (g *graph) setPhase(id string, phase workflow.Phase, message string) *workf
 	g.count(node, -1)
 	node = g.edit(id)
 	node.Phase, node.Message = phase, message
-	g.count(node, +1)
 	if phase.Settled() {
-		node.FinishedAt = g.now
+		node.FinishedAt, node.Synchronization, node.TaskResultSynced = g.now, nil, nil
+		if node.Daemoned != nil {
+			node.Daemoned = new(false)
+		}
 		g.change = Advanced
 		g.moves++
 	}
+	g.count(node, +1)
 	return node
 }
 
@@ -215,6 +255,8 @@ func (g *graph) innerExits(node *workflow.Node) []string {
 	switch node.Type {
 	case workflow.NodeSteps, workflow.NodeDAG:
 		return node.OutboundNodes
+	case workflow.NodePod:
+		return g.lastMembers(node)
 	case workflow.NodeRetry:
 		return g.children(node, func(*workflow.Node) bool { return true })
 	case workflow.NodeTaskGroup:

@@ -15,7 +15,7 @@ func (p *pass) hold() {
 	switch {
 	case p.deleting():
 		p.holdDeleted()
-	case status.Phase == "":
+	case status.Phase == "" || status.Phase == workflow.Pending:
 	case p.refusedAtStart() && wantsCleanup(p.wf): // nothing ran, and the cleanup could not either
 	default:
 		if status.Phase == workflow.Running && annotated.WaitsForShutdown(&p.wf.Spec) {

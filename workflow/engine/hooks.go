@@ -35,7 +35,7 @@ var hookFlag = &workflow.NodeFlag{Hooked: true}
 // runMemberHooks runs the hooks of a step's or task's node, and reports whether it and they are done.
 func (p *pass) runMemberHooks(c *call, scope tmpl.Scope, node *workflow.Node, hooks map[string]workflow.Hook) bool {
 	if len(hooks) == 0 && c.step.OnExit == "" {
-		return node.Phase.Settled()
+		return passable(node)
 	}
 	h := &hooked{nodeID: node.ID, hooks: hooks, onExit: c.step.OnExit, frame: c.frame, scope: scope}
 	if p.ranUnseen(node) {
@@ -57,7 +57,7 @@ func (p *pass) ranUnseen(node *workflow.Node) bool {
 // runHooks returns the exit handler's node, if any, and whether the watched node and all its hooks are done.
 func (p *pass) runHooks(h *hooked) (exit *workflow.Node, done bool) {
 	node := p.nodes[h.nodeID]
-	done = node.Phase.Settled()
+	done = node.Phase.Settled() || h.frame != nil && serving(node)
 	for _, name := range slices.Sorted(maps.Keys(h.hooks)) {
 		if hook := h.hooks[name]; name != workflow.ExitHook {
 			_, over := p.runHook(h, p.hookCall(h, node.Name+hookInfix+name, hook), hook.Expression)
@@ -73,7 +73,7 @@ func (p *pass) runHooks(h *hooked) (exit *workflow.Node, done bool) {
 	}
 	c := p.hookCall(h, node.Name+exitSuffix, hook)
 	c.onExit = true
-	if len(hook.Arguments.Parameters) == 0 {
+	if len(hook.Arguments.Parameters)+len(hook.Arguments.Artifacts) == 0 {
 		c.arguments = p.workflowArguments
 	}
 	if h.detachedExit {
@@ -86,9 +86,9 @@ func (p *pass) runHooks(h *hooked) (exit *workflow.Node, done bool) {
 func (p *pass) hookCall(h *hooked, name string, hook workflow.Hook) *call {
 	return &call{
 		name: name, frame: h.frame, parents: under(h.nodeID), flag: hookFlag,
-		onExit:   h.frame != nil && h.frame.call.onExit,
-		template: hook.Template, scope: h.scope,
-		arguments: func() []workflow.Parameter { return hook.Arguments.Parameters },
+		onExit: h.frame != nil && h.frame.call.onExit,
+		target: hookTarget(&hook), scope: h.scope,
+		arguments: func() workflow.Arguments { return hook.Arguments },
 	}
 }
 

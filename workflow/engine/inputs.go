@@ -13,10 +13,18 @@ import (
 // bind gives each of the template's inputs its value. From then on the node's
 // stored inputs are the truth, so no expression is evaluated twice.
 func (p *pass) bind(s *templateScope) error {
-	declared := s.template.Inputs.Parameters
-	if len(declared) == 0 {
+	if len(s.template.Inputs.Parameters)+len(s.template.Inputs.Artifacts) == 0 {
 		return nil
 	}
+	arguments, callerScope := s.call.arguments(), overlay{s.call.scope, locals{s}}
+	if err := p.bindParameters(s, arguments.Parameters, callerScope); err != nil {
+		return err
+	}
+	return p.bindArtifacts(s, arguments.Artifacts, callerScope)
+}
+
+func (p *pass) bindParameters(s *templateScope, arguments []workflow.Parameter, callerScope tmpl.Scope) error {
+	declared := s.template.Inputs.Parameters
 	inputs := slices.Clone(declared)
 	for i := range inputs {
 		inputs[i].Value = nil
@@ -24,8 +32,6 @@ func (p *pass) bind(s *templateScope) error {
 	s.inputs = &workflow.Arguments{Parameters: inputs}
 
 	// Arguments come first, since the inputs that fall back may refer to them.
-	arguments := s.call.arguments()
-	callerScope := overlay{s.call.scope, locals{s}}
 	for i := range inputs {
 		if argument := workflow.FindParameter(arguments, inputs[i].Name); argument != nil {
 			value, err := p.valueOf(argument, callerScope)
@@ -62,7 +68,8 @@ func (p *pass) rebind(s *templateScope) {
 		s.inputs = stored
 		return
 	}
-	p.edit(s.node.ID).Inputs = s.inputs
+	s.node = p.edit(s.node.ID)
+	s.node.Inputs = s.inputs
 }
 
 // mayOmit reports whether an argument that has no value gives way to the input's own.
@@ -105,8 +112,8 @@ func bindLate(value string, s *templateScope) string {
 	return value
 }
 
-// workflowArguments passes each of the workflow's parameters on under its own name.
-func (p *pass) workflowArguments() []workflow.Parameter {
+// workflowArguments passes each of the workflow's arguments on under its own name.
+func (p *pass) workflowArguments() workflow.Arguments {
 	arguments := make([]workflow.Parameter, len(p.wf.Spec.Arguments.Parameters))
 	for i, parameter := range p.wf.Spec.Arguments.Parameters {
 		arguments[i] = workflow.Parameter{
@@ -114,5 +121,5 @@ func (p *pass) workflowArguments() []workflow.Parameter {
 			ValueFrom: &workflow.ValueFrom{Parameter: "workflow.parameters." + parameter.Name},
 		}
 	}
-	return arguments
+	return workflow.Arguments{Parameters: arguments, Artifacts: p.wf.Spec.Arguments.Artifacts}
 }

@@ -24,6 +24,7 @@ func (w *world) checkedStep() engine.Result {
 	w.checkIdempotent(result)
 	w.checkActions(result)
 	w.checkHolds(result)
+	w.checkLocks(result.Workflow)
 	if result.Change != engine.Unchanged {
 		w.checkHistory(before, result.Workflow)
 		w.checkGraph(result.Workflow)
@@ -60,8 +61,8 @@ func (w *world) checkActions(result engine.Result) {
 	wf := result.Workflow
 	for _, pod := range result.Create {
 		node := wf.Status.Nodes[pod.Annotations[workflow.AnnotationNodeID]]
-		if w.in.Facts.Created[pod.Name] || node == nil || node.Phase != workflow.Pending {
-			w.fatal(wf, "the pod of %s is requested, but exists or has no Pending node", nodeName(pod))
+		if w.in.Facts.Created[pod.Name] || node == nil || node.Phase != workflow.Pending || node.Synchronization != nil {
+			w.fatal(wf, "the pod of %s is requested, but exists, or has no Pending node, or lacks a lock", nodeName(pod))
 		}
 	}
 	for _, pod := range result.Release {
@@ -102,7 +103,8 @@ func (w *world) checkHistory(before, after *workflow.Workflow) {
 	for id, old := range before.Status.Nodes {
 		node := after.Status.Nodes[id]
 		mayReopen := before.Status.Phase == "" && old.Type != workflow.NodePod && old.Phase != workflow.Succeeded
-		if !old.Phase.Settled() || w.reopened && (node == nil || mayReopen) || node == nil && inCleanup(old.Name) {
+		if !old.Phase.Settled() || w.reopened && (node == nil || mayReopen) || node == nil && inCleanup(old.Name) ||
+			old.TaskResultSynced != nil && !*old.TaskResultSynced {
 			continue
 		}
 		if node == nil {
@@ -145,6 +147,10 @@ func (w *world) checkGraph(wf *workflow.Workflow) {
 			w.fatal(wf, "the workflow finished before %s", node.Name)
 		}
 		for _, outer := range wf.Status.Nodes {
+			isGroup := outer.Type == workflow.NodeStepGroup || outer.Type == workflow.NodeTaskGroup
+			if isGroup && ofDaemon(wf, node) { // it outlives its group, but not its Steps or DAG
+				continue
+			}
 			if outer.Phase.Settled() && inside(node, outer) && inCleanup(node.Name) == inCleanup(outer.Name) {
 				w.fatal(wf, "%s finished before %s", outer.Name, node.Name)
 			}
@@ -152,12 +158,22 @@ func (w *world) checkGraph(wf *workflow.Workflow) {
 	}
 }
 
+// ofDaemon reports whether a node is a daemon, or one of a daemon's attempts or hooks.
+func ofDaemon(wf *workflow.Workflow, node *workflow.Node) bool {
+	for _, daemon := range wf.Status.Nodes {
+		if daemon.Daemoned != nil && strings.HasPrefix(node.Name, daemon.Name) {
+			return true
+		}
+	}
+	return false
+}
+
 func (w *world) checkParallelism(wf *workflow.Workflow) {
 	var pods int64
 	children := map[string]int64{}
 	for _, node := range wf.Status.Nodes {
 		switch {
-		case node.Phase.Settled() || !begun(node) || inCleanup(node.Name):
+		case node.Phase.Settled() || !begun(node) || inCleanup(node.Name) || node.Synchronization != nil || node.Daemoned != nil:
 		case node.Type == workflow.NodePod:
 			pods++
 			children[node.BoundaryID]++

@@ -37,7 +37,7 @@ func standingOf(node *workflow.Node) standing {
 	case node.Phase.Unsuccessful():
 		return standing{failed: node}
 	}
-	return standing{busy: !node.Phase.Settled()}
+	return standing{busy: !passable(node)}
 }
 
 // invoke runs one call of a step or task, if its `when` holds, and then the given hooks.
@@ -51,6 +51,9 @@ func (p *pass) invoke(c *call, hooks map[string]workflow.Hook) standing {
 	result := standingOf(node)
 	if node != nil && !p.runMemberHooks(c, selfScope{c.scope, c, node.ID}, node, hooks) {
 		result.busy = true
+	}
+	if node != nil && node.Daemoned != nil {
+		c.frame.noteDaemon(c.step, node, result)
 	}
 	return result
 }

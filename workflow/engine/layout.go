@@ -70,7 +70,10 @@ func (l *layout) findMentions() {
 			note(tmpl.ExpressionReferences(expression))
 		}
 	}
-	noteSources := func(parameters []workflow.Parameter) {
+	noteSources := func(parameters []workflow.Parameter, artifacts []workflow.Artifact) {
+		for _, artifact := range artifacts {
+			noteExpression(artifact.FromExpression)
+		}
 		for _, parameter := range parameters {
 			if parameter.ValueFrom != nil {
 				l.mentioned[parameter.ValueFrom.Parameter] = true
@@ -79,12 +82,12 @@ func (l *layout) findMentions() {
 		}
 	}
 	tmpl.Strings(l.template, func(_, text string) { note(tmpl.References(text)) })
-	noteSources(l.template.Outputs.Parameters)
+	noteSources(l.template.Outputs.Parameters, l.template.Outputs.Artifacts)
 	for _, m := range l.members {
-		noteSources(m.step.Arguments.Parameters)
+		noteSources(m.step.Arguments.Parameters, m.step.Arguments.Artifacts)
 		for _, hook := range m.step.Hooks {
 			noteExpression(hook.Expression)
-			noteSources(hook.Arguments.Parameters)
+			noteSources(hook.Arguments.Parameters, hook.Arguments.Artifacts)
 		}
 	}
 }

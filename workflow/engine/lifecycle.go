@@ -1,19 +1,12 @@
 package engine
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
-
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
-	"github.com/tiphys-io/tiphys/workflow/validate"
 )
 
 // maxGrowth bounds the memory that the new nodes of one pass may take.
@@ -28,7 +21,7 @@ func (p *pass) advance() {
 	case status.Phase != workflow.Running && !p.start() && !status.Phase.Finished():
 		return
 	}
-	if p.over() || !p.starting && p.globals.awaitConfigMaps() {
+	if p.checkUnchanged(); len(p.needs.Templates) > 0 || p.over() || !p.starting && p.globals.awaitConfigMaps() || p.awaitTaskResults() {
 		return
 	}
 	for !p.over() {
@@ -77,85 +70,10 @@ func (p *pass) giveUp(message string) {
 
 func (p *pass) overgrown() bool { return len(p.nodes) > workflow.MaxNodes || p.grown > maxGrowth }
 
-// start begins a run and reports whether the workflow is now Running.
-func (p *pass) start() bool {
-	if problems := validate.Workflow(p.wf); problems != nil {
-		p.reject(problems)
-		return false
-	}
-	switch err := p.globals.checkParameters(); {
-	case errors.Is(err, errBlocked):
-		return false
-	case err != nil:
-		p.abort(workflow.Error, err.Error())
-		return false
-	}
-	status := &p.wf.Status
-	if status.StartedAt.IsZero() {
-		status.StartedAt = p.now
-	}
-	p.pinArguments()
-	if err := p.applyWorkflowMetadata(); err != nil {
-		p.reject(err)
-		return false
-	}
-	p.starting = true
-	p.changed(Advanced)
-	status.Phase, status.Message, status.FinishedAt = workflow.Running, "", metav1.Time{}
-	status.Conditions = slices.DeleteFunc(slices.Clone(status.Conditions), func(c workflow.Condition) bool {
-		return c.Type == workflow.ConditionSpecError
-	})
-	// No two starts of one workflow are computed from the same version of it.
-	p.setAnnotation(workflow.AnnotationRun, p.wf.ResourceVersion)
-	p.setAnnotation(workflow.AnnotationPodNameFormat, cmp.Or(p.wf.Annotations[workflow.AnnotationPodNameFormat], "v2"))
-	p.adoptNodes()
-	return true
-}
-
-func (p *pass) reject(err error) {
-	p.setCondition(workflow.Condition{Type: workflow.ConditionSpecError, Status: metav1.ConditionTrue, Message: clip(err.Error())}, Advanced)
-	p.abort(workflow.Failed, "invalid spec: "+err.Error())
-}
-
-func (p *pass) applyWorkflowMetadata() error {
-	if p.wf.Spec.WorkflowMetadata == nil {
-		return nil
-	}
-	metadata, err := tmpl.ExpandAll(p.wf.Spec.WorkflowMetadata, p.globals)
-	if err != nil {
-		return fmt.Errorf("spec.workflowMetadata: %w", err)
-	}
-	labels := make(map[string]string)
-	maps.Copy(labels, metadata.Labels)
-	for _, key := range slices.Sorted(maps.Keys(metadata.LabelsFrom)) {
-		if labels[key], err = tmpl.Eval(metadata.LabelsFrom[key].Expression, p.globals); err != nil {
-			return fmt.Errorf("spec.workflowMetadata.labelsFrom.%s: %w", key, err)
-		}
-	}
-	// The API server would refuse the whole write, status and all, for one bad entry.
-	for _, key := range slices.Sorted(maps.Keys(labels)) {
-		if faults := append(validation.IsQualifiedName(key), validation.IsValidLabelValue(labels[key])...); len(faults) > 0 {
-			return fmt.Errorf("spec.workflowMetadata: label %s=%q: %s", key, labels[key], faults[0])
-		}
-	}
-	for _, key := range slices.Sorted(maps.Keys(metadata.Annotations)) {
-		if faults := validation.IsQualifiedName(strings.ToLower(key)); len(faults) > 0 {
-			return fmt.Errorf("spec.workflowMetadata: annotation %q: %s", key, faults[0])
-		}
-	}
-	for key, value := range labels {
-		p.setLabel(key, value)
-	}
-	for key, value := range metadata.Annotations {
-		p.setAnnotation(key, value)
-	}
-	return nil
-}
-
 // runWorkflow drives the entrypoint, then the workflow's hooks and exit handler.
 func (p *pass) runWorkflow() {
 	spec := &p.wf.Spec
-	root := p.run(&call{name: p.wf.Name, template: spec.Entrypoint, arguments: p.workflowArguments, scope: p.globals})
+	root := p.run(&call{name: p.wf.Name, target: target{name: spec.Entrypoint}, arguments: p.workflowArguments, scope: p.globals})
 	if root == nil {
 		if p.halt != nil {
 			p.abort(p.halt.phase, p.halt.message)
@@ -208,6 +126,7 @@ func (p *pass) complete(phase workflow.Phase, message string) {
 	p.endUnsettled("", workflow.Error, "the workflow ended without this node")
 	status := &p.wf.Status
 	status.Phase, status.Message, status.FinishedAt = phase, clip(message), p.now
+	p.discardBelongings()
 	p.changed(Advanced)
 	p.round = round{}
 	p.moves++ // a cleanup may follow

@@ -95,7 +95,7 @@ func (p *pass) runItems(loop *call, items itemList, begun []*workflow.Node, hook
 			return
 		case node == nil && (full || index >= items.Len()):
 			continue
-		case node != nil && node.Phase.Settled() && !hasHooks:
+		case node != nil && node.Phase.Settled() && !hasHooks && node.Daemoned == nil:
 			p.publishSupplied(node)
 			note(standingOf(node))
 			continue

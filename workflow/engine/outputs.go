@@ -4,16 +4,22 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 // computeOutputs returns the outputs of a template that has no pod, or nil if it declares none.
 func (p *pass) computeOutputs(template *workflow.Template, scope tmpl.Scope) (*workflow.Outputs, error) {
-	if len(template.Outputs.Parameters) == 0 {
+	if len(template.Outputs.Parameters)+len(template.Outputs.Artifacts) == 0 {
 		return nil, nil
 	}
-	outputs := &workflow.Outputs{}
+	artifacts, err := p.passOn(template.Outputs.Artifacts, scope)
+	if err != nil {
+		return nil, err
+	}
+	outputs := &workflow.Outputs{Artifacts: artifacts}
 	for _, declared := range template.Outputs.Parameters {
 		value, err := p.valueOf(&declared, scope)
 		if err != nil {
@@ -42,23 +48,38 @@ func (p *pass) setOutputs(id string, outputs *workflow.Outputs) {
 		}
 		p.publish(output)
 	}
+	for _, artifact := range outputs.Artifacts {
+		p.publishArtifact(artifact)
+	}
+}
+
+func (p *pass) publishArtifact(artifact workflow.Artifact) {
+	if artifact.GlobalName == "" {
+		return
+	}
+	global := p.editGlobals()
+	global.Artifacts = append(
+		slices.DeleteFunc(slices.Clone(global.Artifacts), func(a workflow.Artifact) bool { return a.Name == artifact.GlobalName }),
+		workflow.Artifact{Name: artifact.GlobalName, Archive: artifact.Archive, ArtifactLocation: artifact.ArtifactLocation})
+}
+
+// editGlobals returns the global outputs, whose lists may then be replaced.
+func (p *pass) editGlobals() *workflow.Outputs {
+	p.wf.Status.Outputs = new(ptr.Deref(p.wf.Status.Outputs, workflow.Outputs{}))
+	p.changed(Advanced)
+	p.moves++ // a node may have been waiting for them
+	return p.wf.Status.Outputs
 }
 
 func (p *pass) publish(output workflow.Parameter) {
 	if output.GlobalName == "" || output.Value == nil {
 		return
 	}
-	var global workflow.Outputs
-	if p.wf.Status.Outputs != nil {
-		global = *p.wf.Status.Outputs
-	}
+	global := p.editGlobals()
 	global.Parameters = slices.Clone(global.Parameters)
 	if existing := workflow.FindParameter(global.Parameters, output.GlobalName); existing != nil {
 		existing.Value = output.Value
 	} else {
 		global.Parameters = append(global.Parameters, workflow.Parameter{Name: output.GlobalName, Value: output.Value})
 	}
-	p.wf.Status.Outputs = &global
-	p.changed(Advanced)
-	p.moves++ // a node may have been waiting for it
 }

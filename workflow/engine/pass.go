@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
@@ -20,13 +21,13 @@ type pass struct {
 	*graph
 	templates *library
 	globals   *globals
-	// templateScope is every node's, and says that its template is the workflow's own.
-	templateScope string
+	// localScope is the templateScope of a node that one of the workflow's own templates calls.
+	localScope string
 
 	halt *halt
 	// starting is set in the pass that starts a run, a client's retry included.
-	starting        bool
-	pinnedArguments bool
+	starting    bool
+	specChanged bool
 	// impatient makes a missing global output an error: nothing is left that could produce it.
 	impatient bool
 	// withheld says why a variable that should have a value has none.
@@ -36,10 +37,22 @@ type pass struct {
 	// lists does the same for parsed withParam values, by their text.
 	lists map[string]jsonItems
 
-	// clone, budget and letGo are for the Result.
-	clone         []Reference
-	budget, letGo bool
-	deletions     []Deletion
+	// taken are the locks that this pass was granted, and holders the IDs of all that hold any, once asked for.
+	taken   []workflow.Holding
+	holders map[string]bool
+	// awaited is the lock that the workflow itself waits for, or "", if this pass has learned that.
+	awaited *string
+	// retiring holds the IDs of the frames that wait only for their daemons to end.
+	retiring map[string]bool
+
+	// These are for the Result.
+	clone, discard []Reference
+	budget, letGo  bool
+	deletions      []Deletion
+	newVolumes     []*corev1.PersistentVolumeClaim
+	newBudget      *policyv1.PodDisruptionBudget
+	memories       []Memory
+	samples        []Sample
 	// mapsRead, if not nil, collects the names of the ConfigMaps that parameters are read from.
 	mapsRead map[string]bool
 
@@ -52,6 +65,8 @@ type round struct {
 	moreCreates bool
 	execs       []Exec
 	kills       []Deletion
+	claims      []Claim
+	clocks      []Sample
 	needs       Needs
 	wake        time.Time
 	// waiting is set when something outside will move the workflow: a pod, a timer, a fact or a person.
@@ -66,8 +81,9 @@ func newPass(in Input) *pass {
 	wf := *in.Workflow
 	// Times are stored in whole seconds; keeping more would make a result depend on who reads it.
 	now := metav1.NewTime(in.Now.UTC().Truncate(time.Second))
-	p := &pass{in: in, wf: &wf, graph: newGraph(wf.Name, wf.Status.Nodes, now), templates: newLibrary(&wf.Spec)}
-	p.globals, p.templateScope = &globals{pass: p}, "local/"+wf.Name
+	p := &pass{in: in, wf: &wf, graph: newGraph(wf.Name, wf.Status.Nodes, now)}
+	p.globals = &globals{pass: p}
+	p.useSpec(wf.EffectiveSpec())
 	return p
 }
 
@@ -127,18 +143,18 @@ func (p *pass) noteCondition(conditionType workflow.ConditionType, message strin
 
 func (p *pass) result() Result {
 	status := &p.wf.Status
-	if p.change != Unchanged {
-		p.summarize()
-	}
+	p.noteLocks()
 	if status.Phase != "" {
 		p.setLabel(workflow.LabelPhase, string(status.Phase))
 		p.setLabel(workflow.LabelCompleted, boolText(status.Phase.Finished()))
 	}
 	status.Nodes = p.nodes
 	result := Result{
-		Workflow: p.wf, Change: p.change, SpecChanged: p.pinnedArguments, Transitions: p.transitions(),
+		Workflow: p.wf, Change: p.change, SpecChanged: p.storeSpec(), Transitions: p.transitions(),
 		Create: p.create, MoreCreates: p.moreCreates, Release: p.releasable(), Needs: p.needs, Wake: p.wake,
 		Exec: p.execs, Delete: append(p.deletions, p.kills...), Clone: p.clone, Budget: p.budget, LetGo: p.letGo,
+		Volumes: p.newVolumes, Disruption: p.newBudget, Discard: p.discard, Remember: p.memories,
+		Claims: p.claims, Samples: append(p.samples, p.clocks...),
 	}
 	result.TimedOut = p.halt != nil && p.halt.message == deadlineMessage
 	if p.change == Unchanged {
@@ -162,6 +178,14 @@ func (p *pass) releasable() []*corev1.Pod {
 func Recorded(wf *metav1.ObjectMeta, nodes workflow.Nodes, pod *corev1.Pod) bool {
 	node := nodes[pod.Annotations[workflow.AnnotationNodeID]]
 	return node == nil || node.Phase.Settled() || !workflow.SameRun(wf, pod)
+}
+
+// put sets an entry of a map that may be nil.
+func put[K comparable, V any](m *map[K]V, key K, value V) {
+	if *m == nil {
+		*m = map[K]V{}
+	}
+	(*m)[key] = value
 }
 
 func boolText(b bool) string {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,18 +19,25 @@ const podDeletedMessage = "pod deleted"
 // runPod mirrors a node's pod, or asks for it. An outcome that exists is
 // recorded before any halt or timeout is considered, so none is lost to a race.
 func (p *pass) runPod(s *templateScope) {
-	id := s.node.ID
 	name := workflow.PodName(&p.wf.ObjectMeta, s.node)
 	pod := p.in.Pods[name]
 	if pod != nil && !workflow.SameRun(&p.wf.ObjectMeta, pod) {
 		pod = nil
 	}
 	born := pod != nil || s.node.Phase == workflow.Running || p.in.Facts.Created[name]
+	p.addMembers(s)
+	if p.followPod(s, name, pod, born); born {
+		p.listUnreported(s)
+	}
+}
+
+func (p *pass) followPod(s *templateScope, name string, pod *corev1.Pod, born bool) {
+	id := s.node.ID
 	if p.runDrain(s, name, pod) || p.cleaning() && p.cleanup.runByExec(s, born) {
 		return
 	}
 	if pod != nil {
-		if p.observe(s, pod); p.nodes[id].Phase.Settled() {
+		if known := p.observe(s, pod); !known || p.nodes[id].Phase.Settled() {
 			return
 		}
 	}
@@ -52,9 +60,14 @@ func (p *pass) runPod(s *templateScope) {
 		p.cut(id, pod, p.halt.phase, message)
 		return
 	}
+	if p.retired(s) {
+		p.cut(id, pod, workflow.Succeeded, "")
+		return
+	}
 	deadline, expired := p.enforceLimits(s, pod)
 	switch {
 	case expired:
+	case serving(p.nodes[id]): // it would be waited for in vain
 	case born:
 		p.waiting = true
 	case !p.suspended():
@@ -69,14 +82,18 @@ func (p *pass) assess(pod *corev1.Pod) steppod.Outcome {
 		log = (*steppod.Log)(&fact)
 	}
 	result := steppod.Assess(pod, log)
+	if result.Overdue != nil && p.due(result.OverdueAt) {
+		result = *result.Overdue
+	}
 	if result.LogLines > 0 {
-		p.needs.Logs = append(p.needs.Logs, LogNeed{Pod: pod.Name, Container: cmp.Or(result.LogContainer, workflow.MainContainer), Lines: result.LogLines})
+		p.needs.Logs = append(p.needs.Logs, LogNeed{Pod: pod.Name, Container: workflow.MainContainer, Lines: result.LogLines})
+		p.waiting = true
 	}
 	return result
 }
 
-// observe copies a pod's state to its node.
-func (p *pass) observe(s *templateScope, pod *corev1.Pod) {
+// observe copies a pod's state to its node. It returns false if the pod has ended and its outputs are being read.
+func (p *pass) observe(s *templateScope, pod *corev1.Pod) bool {
 	id, result := s.node.ID, p.assess(pod)
 	if pod.Spec.NodeName != s.node.HostNodeName {
 		p.edit(id).HostNodeName = pod.Spec.NodeName
@@ -84,16 +101,32 @@ func (p *pass) observe(s *templateScope, pod *corev1.Pod) {
 	switch {
 	case result.LogLines > 0:
 	case result.Phase.Finished():
+		if result.Foreign && !p.completeForeign(id, &result) {
+			return false
+		}
+		if isDaemon(s.template) && result.Phase == workflow.Succeeded {
+			result.Phase, result.Message = workflow.Failed, "the daemon exited while it was still needed"
+		}
 		p.record(s, &result)
 	case result.Phase == workflow.Running || s.node.Phase == workflow.Pending:
+		p.observeMembers(id, result.Members)
 		p.setPhase(id, result.Phase, clip(result.Message))
+		if result.Ready && isDaemon(s.template) {
+			p.markServing(id, result.PodIP)
+		}
 	}
+	return true
 }
 
 func (p *pass) record(s *templateScope, result *steppod.Outcome) {
 	id, phase, message := s.node.ID, result.Phase, result.Message
-	if result.ExitCode != nil || result.Reported {
+	p.observeMembers(id, result.Members)
+	if result.ExitCode != nil || result.Reported || len(result.Artifacts) > 0 {
 		outputs := &workflow.Outputs{ExitCode: result.ExitCode, Result: result.Result}
+		var err error
+		if outputs.Artifacts, err = p.podArtifacts(s, result); err != nil && phase == workflow.Succeeded {
+			phase, message = workflow.Error, p.explain(err)
+		}
 		declaredOutputs := s.template.Outputs.Parameters
 		if p.cleaning() && p.cleanup.config.Exec {
 			declaredOutputs = nil // only its command ran
@@ -109,10 +142,28 @@ func (p *pass) record(s *templateScope, result *steppod.Outcome) {
 	}
 	node := p.finish(id, phase, message)
 	node.ResourcesDuration = result.ResourcesDuration
-	// The kubelet's clock is not ours, so its word is taken only within what we know.
-	if at := result.FinishedAt.UTC().Truncate(time.Second); !at.Before(node.StartedAt.Time) && at.Before(p.now.Time) {
+	p.backdate(node, result.FinishedAt)
+}
+
+// backdate takes the kubelet's word for when a node ended, within what we know: its clock is not ours.
+func (p *pass) backdate(node *workflow.Node, at time.Time) {
+	if at = at.UTC().Truncate(time.Second); !at.Before(node.StartedAt.Time) && at.Before(p.now.Time) {
 		node.FinishedAt.Time = at
 	}
+}
+
+func (p *pass) podArtifacts(s *templateScope, result *steppod.Outcome) ([]workflow.Artifact, error) {
+	if result.Foreign {
+		outputs, err := p.taskOutputs(s.node.ID)
+		return outputs.Artifacts, err
+	}
+	if len(result.Artifacts) == 0 {
+		return nil, nil
+	}
+	return p.savedArtifacts(s, func(a *workflow.Artifact) (string, bool) {
+		key, saved := result.Artifacts[a.Name]
+		return key, saved
+	})
 }
 
 func (p *pass) podOutput(declared *workflow.Parameter, result *steppod.Outcome, s *templateScope) (*string, error) {
@@ -167,11 +218,10 @@ func (p *pass) build(s *templateScope, name string, deadline time.Time) (*corev1
 		return pod, nil
 	}
 	c := s.call
-	request := &steppod.Request{
-		Workflow: p.wf, Node: s.node, Name: name, Template: s.template, Scope: s, OnExit: c.onExit,
-		CaptureResult: c.step != nil && c.frame.layout.wantsResult(c.step.Name),
-		Executor:      steppod.Executor{Image: p.in.Settings.ExecutorImage, PullPolicy: p.in.Settings.PullPolicy},
-		AvoidHosts:    c.avoidHosts(),
+	request := p.newRequest(s)
+	request.Name, request.OnExit, request.CaptureResult, request.AvoidHosts = name, c.onExit, wantsResult(s), c.avoidHosts()
+	if err := p.planTransfers(request, s); err != nil {
+		return nil, err
 	}
 	if err := p.placeInLifecycle(request, s); err != nil {
 		return nil, err
@@ -192,11 +242,27 @@ func (p *pass) build(s *templateScope, name string, deadline time.Time) (*corev1
 	if err != nil {
 		return nil, err
 	}
-	if p.built == nil {
-		p.built = map[string]*corev1.Pod{}
-	}
-	p.built[name] = pod
+	put(&p.built, name, pod)
 	return pod, nil
+}
+
+func (p *pass) newRequest(s *templateScope) *steppod.Request {
+	settings := &p.in.Settings
+	return &steppod.Request{
+		Workflow: p.wf, Node: s.node, Template: s.template, Scope: s,
+		MainContainer: settings.MainContainer, Volumes: p.wf.Status.PersistentVolumeClaims,
+		Executor: steppod.Executor{
+			Image: settings.ExecutorImage, AgentImage: settings.AgentImage, PullPolicy: settings.PullPolicy,
+			Defaults: settings.Executor, StoreURL: settings.StoreURL, StoreCA: settings.StoreCA,
+		},
+	}
+}
+
+// wantsResult reports whether anything reads a step's outputs.result. Whoever finds it in a cache may.
+func wantsResult(s *templateScope) bool {
+	c := s.call
+	return s.template.Memoize != nil || c.step != nil && c.frame.layout.wantsResult(c.step.Name) ||
+		s.template.Metrics != nil && strings.Contains(marshal(s.template.Metrics), "outputs.result")
 }
 
 // avoidHosts are those of the nearest enclosing attempt that has any.

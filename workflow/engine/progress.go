@@ -12,7 +12,7 @@ import (
 
 // isLeaf reports whether nodes of a type do work of their own, and so count towards progress.
 func isLeaf(nodeType workflow.NodeType) bool {
-	return nodeType == workflow.NodePod || nodeType == workflow.NodeSuspend
+	return nodeType.HasPod() || nodeType == workflow.NodeSuspend || nodeType == workflow.NodeContainer
 }
 
 // tally sums the progress and resource use of leaves.
@@ -107,6 +107,7 @@ func (g *graph) finish(id string, phase workflow.Phase, message string) *workflo
 	node := g.setPhase(id, phase, clip(message))
 	if isLeaf(node.Type) {
 		node.Progress = finalProgress(node)
+		g.endMembers(node)
 		return node
 	}
 	var sum tally
@@ -127,7 +128,7 @@ func (p *pass) summarize() {
 		all.add(node)
 		switch {
 		case node.Phase != workflow.Running:
-		case node.Type == workflow.NodePod:
+		case node.Type.HasPod():
 			podRunning = metav1.ConditionTrue
 		case !isLeaf(node.Type):
 			groups = append(groups, node)

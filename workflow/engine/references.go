@@ -96,7 +96,7 @@ func (p *pass) originals() []Reference {
 	}(p.round)
 	p.mapsRead = map[string]bool{}
 	r := &rehearsal{pass: p, found: map[Reference]bool{}, left: maxRehearsals}
-	r.call(config.Template, nil, p.workflowArguments(), p.globals)
+	r.call(origin{}, target{name: config.Template}, p.workflowArguments(), p.globals)
 	if config.Exec {
 		if scope, err := p.targetScope(config.Target, rehearsedNode()); err == nil {
 			r.build(scope)
@@ -112,42 +112,49 @@ func (p *pass) originals() []Reference {
 
 func rehearsedNode() *workflow.Node { return &workflow.Node{Type: workflow.NodePod} }
 
-func (r *rehearsal) call(name string, inline *workflow.Template, arguments []workflow.Parameter, caller tmpl.Scope) {
-	template, err := r.pass.templates.resolve(expandLeniently(name, caller), inline)
+func (p *pass) rehearsing() bool { return p.mapsRead != nil }
+
+func (r *rehearsal) call(from origin, t target, arguments workflow.Arguments, caller tmpl.Scope) {
+	t.name = expandLeniently(t.name, caller)
+	template, home, err := r.pass.templates.resolve(from, t)
 	if r.left--; err != nil || r.left < 0 {
 		return
 	}
-	scope := &templateScope{pass: r.pass, template: template, node: rehearsedNode(), call: &call{
-		inline: inline, scope: blanks{caller}, arguments: func() []workflow.Parameter { return arguments },
+	scope := &templateScope{pass: r.pass, template: template, origin: home, node: rehearsedNode(), call: &call{
+		target: t, scope: blanks{caller}, arguments: func() workflow.Arguments { return arguments },
 	}}
 	_ = r.pass.bind(scope) // what stays unbound is blank
-	if template.Container != nil || template.Script != nil {
+	if bodyType(template).HasPod() {
 		r.build(scope)
 	}
 	members := r.pass.templates.layout(template).members
 	for _, name := range slices.Sorted(maps.Keys(members)) {
 		step := members[name].step
-		r.call(step.Template, step.Inline, step.Arguments.Parameters, scope)
+		r.call(home, stepTarget(step), step.Arguments, scope)
 		if step.OnExit != "" {
-			r.call(step.OnExit, nil, r.pass.workflowArguments(), scope)
+			r.call(home, target{name: step.OnExit}, r.pass.workflowArguments(), scope)
 		}
 		for _, name := range slices.Sorted(maps.Keys(step.Hooks)) {
-			r.call(step.Hooks[name].Template, nil, step.Hooks[name].Arguments.Parameters, scope)
+			hook := step.Hooks[name]
+			r.call(home, hookTarget(&hook), hook.Arguments, scope)
 		}
 	}
 }
 
 func (r *rehearsal) build(s *templateScope) {
-	request := &steppod.Request{
-		Workflow: r.pass.wf, Node: s.node, Template: s.template, Scope: blanks{s}, Detached: workflow.DetachedForCleanup,
-	}
-	pod, err := steppod.Build(request)
-	if need, ok := errors.AsType[*steppod.NeedEntrypoint](err); ok {
-		request.Entrypoints = map[string]steppod.Entrypoint{need.Image: {Entrypoint: []string{"unknown"}}}
-		pod, err = steppod.Build(request)
-	}
-	if err == nil {
-		VisitReferences(&pod.Spec, r.note)
+	request := r.pass.newRequest(s)
+	request.Scope, request.Detached = blanks{s}, workflow.DetachedForCleanup
+	_ = r.pass.planTransfers(request, s) // the rest of the pod is still worth knowing
+	for {
+		pod, err := steppod.Build(request)
+		need, again := errors.AsType[*steppod.NeedEntrypoint](err)
+		if !again {
+			if err == nil {
+				VisitReferences(&pod.Spec, r.note)
+			}
+			return
+		}
+		put(&request.Entrypoints, need.Image, steppod.Entrypoint{Entrypoint: []string{"unknown"}})
 	}
 }
 

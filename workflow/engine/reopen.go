@@ -44,7 +44,7 @@ func (p *pass) reopenCutShort() {
 }
 
 func cutShort(node *workflow.Node) bool {
-	if node.Phase != workflow.Failed || node.Type == workflow.NodePod {
+	if node.Phase != workflow.Failed || node.Type.HasPod() || node.Type == workflow.NodeContainer {
 		return false
 	}
 	switch node.Message {
@@ -71,11 +71,10 @@ func (g *graph) enclosing(node *workflow.Node) []*workflow.Node {
 const maxEnclosingName = 16 << 10
 
 func (g *graph) reopen(id string) {
-	g.count(g.nodes[id], -1)
-	node := g.edit(id)
-	node.Phase, node.Message, node.StartedAt, node.FinishedAt = workflow.Running, "", g.now, metav1.Time{}
-	node.OutboundNodes = nil
-	g.count(node, +1)
+	g.alter(id, func(node *workflow.Node) {
+		node.Phase, node.Message, node.StartedAt, node.FinishedAt = workflow.Running, "", g.now, metav1.Time{}
+		node.OutboundNodes = nil
+	})
 }
 
 // dropOmitted removes the omitted tasks of running DAGs that nothing came of, so that their

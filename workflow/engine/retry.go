@@ -40,6 +40,9 @@ func (p *pass) runRetry(s *templateScope) {
 	for {
 		if n := len(r.attempts); n > 0 {
 			r.attempts[n-1] = p.run(r.attemptCall(n - 1))
+			if last := r.attempts[n-1]; serving(last) {
+				p.markServing(s.node.ID, last.PodIP) // and it stays so while a later attempt starts
+			}
 			if !r.attempts[n-1].Phase.Settled() || !r.again() {
 				return
 			}
@@ -79,7 +82,7 @@ func (r *retry) findAttempts() {
 func (r *retry) attemptCall(n int) *call {
 	c := *r.call
 	c.name, c.parents, c.flag = r.attemptName(n), under(r.node.ID), attemptFlag
-	c.template = r.node.TemplateName
+	c.target = c.target.as(r.node)
 	c.attempt = &attempt{variables: retryVariables(r.attempts[:n])}
 	if r.plan.maxDuration > 0 {
 		c.attempt.deadline = r.firstStart().Add(r.plan.maxDuration)
@@ -102,7 +105,7 @@ func (r *retry) failedHosts(attempts []*workflow.Node) []string {
 	var hosts []string
 	for _, attempt := range attempts {
 		r.pass.walk(attempt, func(node *workflow.Node) {
-			if node.Type == workflow.NodePod && node.Phase.Unsuccessful() && node.HostNodeName != "" {
+			if node.Type.HasPod() && node.Phase.Unsuccessful() && node.HostNodeName != "" {
 				hosts = append(hosts, node.HostNodeName)
 			}
 		})
@@ -162,7 +165,7 @@ func (r *retry) verdict(last *workflow.Node) (message string, stop bool, err err
 		return "", true, nil
 	case p.halted(r.call.onExit):
 		return p.halt.message, true, nil
-	case last.Type == workflow.NodeSkipped || !r.plan.covers(last):
+	case last.Type == workflow.NodeSkipped || p.retiring[last.BoundaryID] || !r.plan.covers(last):
 		return last.Message, true, nil // what could not be set up would fare no better next time
 	case r.plan.limit >= 0 && len(r.attempts) > r.plan.limit:
 		return "No more retries left", true, nil

@@ -77,7 +77,9 @@ func (d *dag) resulted(task string, result depends.Result) bool {
 	node := d.taskNode(task)
 	switch phase := outcome(node); result {
 	case depends.Bare:
-		return phase == workflow.Succeeded || phase == workflow.Skipped
+		return phase == workflow.Succeeded || phase == workflow.Skipped || serving(node)
+	case depends.Daemoned:
+		return serving(node)
 	case depends.Succeeded:
 		return phase == workflow.Succeeded
 	case depends.Failed:

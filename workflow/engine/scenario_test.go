@@ -92,6 +92,7 @@ func (s *story) tell(input string) string {
 			s.output = append(s.output, verb+" "+nodeName(pod))
 		}
 	}
+	s.onNote = func(note string) { s.output = append(s.output, note) }
 	for line := range strings.Lines(commands) {
 		if words := strings.Fields(line); words[0] != "#" {
 			quiet = words[0] == "run"
@@ -105,7 +106,7 @@ func (s *story) tell(input string) string {
 			s.output = append(s.output, line)
 		}
 	}
-	s.output = append(s.output, describeHolds(&s.last)...)
+	s.output = slices.Concat(s.output, describeLocks(s.in.Workflow), describeHolds(&s.last))
 	if s.shown = lines; !s.last.Wake.IsZero() {
 		s.output = append(s.output, "wake in "+s.last.Wake.Sub(s.in.Now).String())
 	}
@@ -147,7 +148,9 @@ func (s *story) command(verb string, args []string) {
 		wf := s.in.Workflow
 		s.output = append(s.output, s.encode(wf.Labels), s.encode(wf.Annotations), s.encode(wf.Status.Conditions), s.encode(wf.Status.ResourcesDuration))
 	default:
-		s.clientCommand(verb, args)
+		if !s.platformCommand(verb, args) {
+			s.clientCommand(verb, args)
+		}
 	}
 }
 
@@ -189,6 +192,12 @@ func (s *story) podCommand(created *corev1.Pod, verb, text string) {
 		code, err := strconv.Atoi(text)
 		s.must(err)
 		s.exit(pod, code, "")
+	case "changes-hands":
+		disown(pod)
+	case "serves":
+		s.start(pod, "host")
+		pod.Status.PodIP, pod.Status.ContainerStatuses[0].Ready = text, true
+		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 	case "waits":
 		setMain(pod, corev1.PodPending, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: text}})
 	case "status":

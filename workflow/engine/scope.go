@@ -31,6 +31,7 @@ type templateScope struct {
 	pass     *pass
 	call     *call
 	template *workflow.Template
+	origin   origin
 	// node is as it was when the scope was made.
 	node   *workflow.Node
 	inputs *workflow.Arguments
@@ -43,9 +44,16 @@ func (s *templateScope) parameters() []workflow.Parameter {
 	return s.inputs.Parameters
 }
 
+func (s *templateScope) artifacts() []workflow.Artifact {
+	if s.inputs == nil {
+		return nil
+	}
+	return s.inputs.Artifacts
+}
+
 // outer is the scope around the template's text: that of the caller for an inline one.
 func (s *templateScope) outer() tmpl.Scope {
-	if s.call.inline != nil {
+	if s.call.target.inline != nil {
 		return s.call.scope
 	}
 	return s.pass.globals
@@ -53,13 +61,19 @@ func (s *templateScope) outer() tmpl.Scope {
 
 func (s *templateScope) Lookup(name string) (string, tmpl.State) {
 	if key, ok := strings.CutPrefix(name, "inputs.parameters."); ok {
-		if value, state := parameterValue(s.parameters(), key); state == tmpl.Present || s.call.inline == nil {
+		if value, state := parameterValue(s.parameters(), key); state == tmpl.Present || s.call.target.inline == nil {
 			return value, state
 		}
 	} else if name == "inputs.parameters" {
 		return marshal(s.parameters()), tmpl.Present
 	} else if key, ok := strings.CutPrefix(name, "outputs.parameters."); ok {
 		return s.outputPath(key)
+	} else if key, ok := strings.CutPrefix(name, "outputs.artifacts."); ok {
+		return s.artifactPath(s.template.Outputs.Artifacts, key)
+	} else if key, ok := strings.CutPrefix(name, "inputs.artifacts."); ok {
+		if value, state := s.inputArtifact(key); state == tmpl.Present || s.call.target.inline == nil {
+			return value, state
+		}
 	}
 	return overlay{locals{s}, s.outer()}.Lookup(name)
 }
@@ -73,11 +87,31 @@ func (s *templateScope) outputPath(key string) (string, tmpl.State) {
 	return expandLeniently(output.ValueFrom.Path, pathScope{s}), tmpl.Present
 }
 
-// pathScope is a template's scope without the paths of its outputs, so that no path is defined by itself.
+func (s *templateScope) inputArtifact(key string) (string, tmpl.State) {
+	name, isPath := strings.CutSuffix(key, ".path")
+	if !isPath {
+		return artifactValue(s.artifacts(), name)
+	}
+	if bound := workflow.FindArtifact(s.artifacts(), name); bound != nil {
+		return bound.Path, tmpl.Present
+	}
+	return s.artifactPath(s.template.Inputs.Artifacts, key)
+}
+
+func (s *templateScope) artifactPath(declared []workflow.Artifact, key string) (string, tmpl.State) {
+	name, isPath := strings.CutSuffix(key, ".path")
+	artifact := workflow.FindArtifact(declared, name)
+	if !isPath || artifact == nil {
+		return "", tmpl.Absent
+	}
+	return expandLeniently(artifact.Path, pathScope{s}), tmpl.Present
+}
+
+// pathScope is a template's scope without the paths of its outputs and artifacts, so that no path is defined by itself.
 type pathScope struct{ *templateScope }
 
 func (s pathScope) Lookup(name string) (string, tmpl.State) {
-	if strings.HasPrefix(name, "outputs.") {
+	if strings.HasPrefix(name, "outputs.") || strings.HasPrefix(name, "inputs.artifacts.") {
 		return "", tmpl.Absent
 	}
 	return s.templateScope.Lookup(name)
@@ -86,7 +120,9 @@ func (s pathScope) Lookup(name string) (string, tmpl.State) {
 func (s *templateScope) Children(prefix string) []string {
 	switch prefix {
 	case "inputs", "outputs":
-		return []string{"parameters"}
+		return []string{"parameters", "artifacts"}
+	case "inputs.artifacts":
+		return artifactNames(s.artifacts())
 	case "inputs.parameters":
 		return parameterNames(s.parameters())
 	}
@@ -101,7 +137,7 @@ func (l locals) Lookup(name string) (string, tmpl.State) {
 	switch {
 	case name == "node.name":
 		return node.Name, tmpl.Present
-	case name == "pod.name" && node.Type == workflow.NodePod:
+	case name == "pod.name" && node.Type.HasPod():
 		return workflow.PodName(&l.s.pass.wf.ObjectMeta, node), tmpl.Present
 	case c.step != nil && name == c.frame.layout.root+".name":
 		name := c.shortName()
@@ -117,7 +153,7 @@ func (l locals) Lookup(name string) (string, tmpl.State) {
 
 func (l locals) Children(prefix string) []string {
 	switch {
-	case prefix == "node" || prefix == "pod" && l.s.node.Type == workflow.NodePod:
+	case prefix == "node" || prefix == "pod" && l.s.node.Type.HasPod():
 		return []string{"name"}
 	case l.s.call.attempt != nil:
 		return l.s.call.attempt.variables.Children(prefix)

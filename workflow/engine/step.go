@@ -5,9 +5,10 @@
 // clock and never changes its input.
 //
 // A call to a template passes through layers, outermost first: loop (loop.go),
-// condition and hooks (invoke.go, hooks.go), admission (admit.go) and retry
-// (retry.go). It ends in the one handler of its kind: pod.go, suspend.go,
-// steps.go or dag.go. Safe shutdown (drain.go) and cleanup on deletion
+// condition and hooks (invoke.go, hooks.go), admission (admit.go), locks
+// (locks.go), memoization (memoize.go) and retry (retry.go). It ends in the
+// one handler of its kind: pod.go, suspend.go, steps.go or dag.go.
+// Safe shutdown (drain.go) and cleanup on deletion
 // (cleanup.go) hold the workflow with finalizers (hold.go).
 package engine
 
@@ -245,6 +246,11 @@ func Step(in Input) Result {
 		p.advance()
 	}
 	p.hold()
+	p.estimate()
+	if p.change != Unchanged {
+		p.summarize()
+	}
+	p.measureWorkflow()
 	return p.result()
 }
 
@@ -254,6 +260,7 @@ func Step(in Input) Result {
 func Abort(in Input, phase workflow.Phase, message string) Result {
 	p := newPass(in)
 	p.abort(phase, message)
+	p.summarize()
 	return p.result()
 }
 
@@ -262,6 +269,7 @@ func Abandon(in Input, message string) Result {
 	p := newPass(in)
 	if p.cleanupDue() {
 		p.abandonCleanup(message)
+		p.summarize()
 	}
 	return p.result()
 }

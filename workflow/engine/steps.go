@@ -20,6 +20,9 @@ func (p *pass) runSteps(s *templateScope) {
 		c := &call{name: f.call.name + groupSuffix(i), frame: f, onExit: f.call.onExit}
 		group := p.find(c.name)
 		if group == nil {
+			if f.lostDaemon != nil {
+				break
+			}
 			if !p.mayBegin(c) {
 				if p.closed(f) {
 					f.fail(workflow.Failed, f.closedMessage(), exits)
@@ -34,6 +37,8 @@ func (p *pass) runSteps(s *templateScope) {
 		}
 		if !group.Phase.Settled() {
 			group = p.runGroup(f, group.ID, steps)
+		} else if p.census(f.nodeID).daemons > 0 {
+			p.tendDaemons(f, group.ID, steps)
 		}
 		if last = group; group.Phase.Unsuccessful() {
 			f.fail(workflow.Failed, group.Message, exits)
@@ -43,6 +48,15 @@ func (p *pass) runSteps(s *templateScope) {
 		}
 	}
 	f.succeed(exits)
+}
+
+// tendDaemons drives the daemons that have outlived their group.
+func (p *pass) tendDaemons(f *frame, groupID string, steps []workflow.Step) {
+	for i := range steps {
+		if c := f.newCall(&steps[i], under(groupID)); p.leftDaemons(c, groupID) {
+			p.runStep(c, groupID)
+		}
+	}
 }
 
 func (p *pass) runGroup(f *frame, groupID string, steps []workflow.Step) *workflow.Node {

@@ -85,7 +85,7 @@ func (p *pass) publishSupplied(node *workflow.Node) {
 		return
 	}
 	for _, output := range node.Outputs.Parameters {
-		if _, state := p.globals.Lookup(globalOutputs + output.GlobalName); justEnded || state != tmpl.Present {
+		if _, state := p.globals.Lookup(globalOutputs + "parameters." + output.GlobalName); justEnded || state != tmpl.Present {
 			p.publish(output)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 // runTaskGroup runs a task's items under a node of their own.
 func (p *pass) runTaskGroup(c *call) *workflow.Node {
 	group := p.find(c.name)
-	if group != nil && group.Phase.Settled() {
+	if group != nil && group.Phase.Settled() && !p.leftDaemons(c, group.ID) {
 		return group
 	}
 	items, standIn := p.openLoop(c, group != nil)

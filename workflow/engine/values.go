@@ -13,12 +13,21 @@ import (
 )
 
 // errBlocked means that a fact is missing and has been asked for.
-var errBlocked = errors.New("waiting for a ConfigMap to be read")
+var errBlocked = errors.New("waiting for the cluster to be read")
+
+// ask adds to one of the lists in Needs, and returns errBlocked.
+func ask[T comparable](p *pass, list *[]T, need T) error {
+	if !slices.Contains(*list, need) {
+		*list = append(*list, need)
+	}
+	p.waiting = true
+	return errBlocked
+}
 
 // errNoValue means that a parameter's source has nothing for it, so that a default may apply.
 var errNoValue = errors.New("no value")
 
-const globalOutputs = "workflow.outputs.parameters."
+const globalOutputs = "workflow.outputs."
 
 // absentName returns the variable whose lack of a value caused err, or "".
 func absentName(err error) string {
@@ -108,20 +117,16 @@ func (p *pass) valueFrom(from *workflow.ValueFrom, scope tmpl.Scope) (string, er
 }
 
 func (p *pass) configMapValue(ref *corev1.ConfigMapKeySelector) (string, error) {
-	if p.mapsRead != nil {
+	if p.rehearsing() {
 		p.mapsRead[ref.Name] = true
 	}
 	fact, known := p.in.Facts.ConfigMaps[ref.Name]
 	switch {
 	case !known:
-		if !slices.Contains(p.needs.ConfigMaps, ref.Name) {
-			p.needs.ConfigMaps = append(p.needs.ConfigMaps, ref.Name)
+		if err := ask(p, &p.needs.ConfigMaps, ref.Name); !p.rehearsing() {
+			return "", err
 		}
-		if p.mapsRead != nil {
-			return "", nil // a rehearsal goes on with a blank, to find the rest
-		}
-		p.waiting = true
-		return "", errBlocked
+		return "", nil // a rehearsal goes on with a blank, to find the rest
 	case fact.Err != nil:
 		return "", fmt.Errorf("reading ConfigMap %q: %w", ref.Name, fact.Err)
 	case fact.Object == nil:

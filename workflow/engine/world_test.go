@@ -42,18 +42,23 @@ type world struct {
 	// execs are the commands under way, by key.
 	execs map[string]engine.Exec
 
+	platform
+
 	// unchecked turns the invariants off, for huge or damaged workflows.
 	unchecked bool
 	// reopened is set after a client's retry or resubmit.
 	reopened bool
 	// onAction is told of each thing that is done to a pod.
 	onAction func(verb string, pod *corev1.Pod)
+	// onNote is told of the other actions that come with a write.
+	onNote func(string)
 }
 
 func newWorld(t tester, wf *workflow.Workflow) *world {
 	w := &world{t: t, configMaps: map[string]*corev1.ConfigMap{}, logs: map[string][]byte{}, onAction: func(string, *corev1.Pod) {}}
 	w.in = engine.Input{Now: epoch, Settings: engine.Settings{ExecutorImage: "exec", AgentImage: "agent"}, Pods: map[string]*corev1.Pod{}}
-	w.released = map[string]*corev1.Pod{}
+	w.in.Settings.StoreURL = "http://store"
+	w.released, w.platform, w.onNote = map[string]*corev1.Pod{}, newPlatform(), func(string) {}
 	wf.UID, wf.CreationTimestamp = "1234", metav1.NewTime(epoch)
 	w.store(wf)
 	w.forget()
@@ -68,6 +73,7 @@ func (w *world) forget() {
 		Execs: map[string]engine.ExecResult{},
 	}
 	w.execs = nil
+	w.forgetPassing()
 }
 
 func (w *world) must(err error) {
@@ -107,10 +113,12 @@ func (w *world) settle() {
 	w.t.Helper()
 	for range 1000 {
 		w.decide()
+		freed := false
 		if w.last.Change != engine.Unchanged {
+			freed = w.keep()
 			w.store(w.last.Workflow)
 		}
-		if acted, learned := w.act(), w.learn(); !acted && !learned {
+		if acted, learned := w.act(), w.learn(); !acted && !learned && !freed {
 			return
 		}
 	}
@@ -119,8 +127,8 @@ func (w *world) settle() {
 
 // decide steps, and again if the engine asks for a fact that holds for one pass only.
 func (w *world) decide() {
-	defer func() { w.in.Facts.AllPods = nil }()
-	for again := true; again; again = w.look() {
+	defer w.forgetPassing()
+	for again := true; again; again = w.consult() || w.look() {
 		if w.unchecked {
 			w.last = engine.Step(w.in)
 		} else {
@@ -221,6 +229,7 @@ func (w *world) exit(pod *corev1.Pod, code int, value string) {
 		phase = corev1.PodFailed
 	}
 	setMain(pod, phase, corev1.ContainerState{Terminated: end})
+	finishOthers(pod, *end)
 }
 
 // argv is the user's command as the kubelet would run it.

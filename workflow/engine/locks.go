@@ -1,0 +1,282 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+)
+
+const mutexInfix = "/Mutex/"
+
+func hasLocks(s *workflow.Synchronization) bool {
+	return s != nil && len(s.Mutexes)+len(s.Semaphores) > 0
+}
+
+// lockNames returns the sorted names of the locks, which may be nil.
+func (p *pass) lockNames(written *workflow.Synchronization, scope tmpl.Scope) ([]string, error) {
+	if written == nil {
+		return nil, nil
+	}
+	locks, err := tmpl.ExpandAll(written, scope)
+	if err != nil {
+		return nil, fmt.Errorf("synchronization: %w", err)
+	}
+	var names []string
+	for _, mutex := range locks.Mutexes {
+		if mutex.Name == "" {
+			return nil, errors.New("synchronization: a mutex has no name")
+		}
+		names = append(names, cmp.Or(mutex.Namespace, p.wf.Namespace)+mutexInfix+mutex.Name)
+	}
+	for _, semaphore := range locks.Semaphores {
+		ref := semaphore.ConfigMapKeyRef
+		if ref == nil || ref.Name == "" || ref.Key == "" {
+			return nil, errors.New("synchronization: a semaphore needs a configMapKeyRef with a name and a key")
+		}
+		names = append(names, cmp.Or(semaphore.Namespace, p.wf.Namespace)+"/ConfigMap/"+ref.Name+"/"+ref.Key)
+	}
+	slices.Sort(names)
+	return slices.Compact(names), nil
+}
+
+// claim returns the answer to a claim, or asks for one.
+func (p *pass) claim(c Claim) (grant Grant, answered bool) {
+	if grant, answered = p.in.Facts.Grants[c.NodeID]; !answered {
+		p.needs.Claims = append(p.needs.Claims, c)
+	}
+	if !grant.Granted && grant.Err == nil {
+		p.claims, p.waiting = append(p.claims, c), true
+	}
+	return grant, answered
+}
+
+func (p *pass) take(c Claim) {
+	holder := p.wf.Namespace + "/" + p.wf.Name
+	if c.NodeID != "" {
+		holder += "/" + c.NodeID
+	}
+	for _, lock := range c.Locks {
+		p.taken = append(p.taken, workflow.Holding{Lock: lock, Holder: holder})
+	}
+	if p.holders != nil {
+		p.holders[c.NodeID] = true
+	}
+}
+
+// holderNode returns the ID of the node that a holder names, or "" for the workflow.
+// Before v3.6, Argo wrote the workflow's name or the node's ID alone.
+func (p *pass) holderNode(holder string) string {
+	switch parts := strings.Split(holder, "/"); {
+	case len(parts) == 3:
+		return parts[2]
+	case len(parts) == 1 && holder != p.wf.Name:
+		return holder
+	}
+	return ""
+}
+
+func (p *pass) holdsLocks(id string) bool {
+	if p.holders == nil {
+		p.holders = map[string]bool{}
+		for _, holding := range slices.Concat(p.wf.Status.Synchronization.Holdings(), p.taken) {
+			p.holders[p.holderNode(holding.Holder)] = true
+		}
+	}
+	return p.holders[id]
+}
+
+// awaitTurn holds a workflow back until it has its own locks and a place among those that may run.
+func (p *pass) awaitTurn() error {
+	locks, err := p.lockNames(p.wf.Spec.Synchronization, p.globals)
+	if err != nil || len(locks) == 0 && !p.in.Settings.Limited {
+		return err
+	}
+	switch shutdown := p.wf.Spec.Shutdown; {
+	case p.deleting():
+		p.abort(workflow.Failed, deletedMessage)
+		return errors.New(deletedMessage)
+	case shutdown != "":
+		p.abort(workflow.Failed, stoppedMessage(shutdown))
+		return errors.New(stoppedMessage(shutdown))
+	case p.wf.IsSuspended():
+		p.awaited = new("")
+		return postponed("Waiting to be resumed before it asks for its turn")
+	}
+	c := Claim{Locks: locks}
+	switch grant, answered := p.claim(c); {
+	case !answered:
+		return errBlocked
+	case grant.Err != nil:
+		return grant.Err
+	case !grant.Granted:
+		p.awaited = &grant.Lock
+		return postponed(grant.Message)
+	}
+	p.take(c)
+	return nil
+}
+
+// markLocked makes a new node wait for its template's locks. The attempts of a Retry node share that node's.
+func (p *pass) markLocked(s *templateScope) error {
+	if s.call.attempt != nil || !hasLocks(s.template.Synchronization) {
+		return nil
+	}
+	locks, err := p.lockNames(s.template.Synchronization, s)
+	if err == nil {
+		s.node.Phase, s.node.Synchronization = workflow.Pending, &workflow.NodeLockStatus{Waiting: locks[0]}
+	}
+	return err
+}
+
+// acquire reports whether a node has all the locks that it needs. If not, it waits or has ended.
+func (p *pass) acquire(s *templateScope) bool {
+	id := s.node.ID
+	// A node that a client's retry has reopened runs, yet has given its locks back.
+	if s.node.Synchronization == nil &&
+		(s.call.attempt != nil || !hasLocks(s.template.Synchronization) || s.node.Type.HasPod() || p.holdsLocks(id)) {
+		return true
+	}
+	if p.giveUpWaiting(s) || p.suspended() || !p.hasRoom(s.call) && s.node.Synchronization != nil {
+		return false
+	}
+	locks, err := p.lockNames(s.template.Synchronization, s)
+	c, grant := Claim{NodeID: id, Locks: locks}, Grant{Granted: true}
+	if answered := true; err == nil && len(locks) > 0 {
+		if grant, answered = p.claim(c); !answered {
+			return false
+		}
+		err = grant.Err
+	}
+	if err == nil && grant.Granted {
+		err = p.enter(s, c)
+	}
+	switch {
+	case err != nil && !p.mustWait(err):
+		p.fail(id, err)
+	case err == nil && !grant.Granted:
+		p.await(s.node, grant)
+	}
+	return err == nil && grant.Granted
+}
+
+// giveUpWaiting ends a node that has no more reason to wait, and reports whether it did.
+func (p *pass) giveUpWaiting(s *templateScope) bool {
+	end := func(phase workflow.Phase, message string) bool {
+		if !isLeaf(s.node.Type) {
+			p.endUnsettled(s.node.Name, phase, message)
+		}
+		p.finish(s.node.ID, phase, message)
+		return true
+	}
+	switch halted := p.halted(s.call.onExit); {
+	case halted && s.node.Type.HasPod():
+		return end(p.halt.phase, p.halt.unbornMessage)
+	case halted:
+		return end(p.halt.phase, p.halt.message)
+	case s.call.flag == nil && p.failingFast(s.call.frame):
+		return end(workflow.Failed, failFastMessage)
+	case s.node.Type.HasPod():
+		_, expired := p.enforceLimits(s, nil)
+		return expired
+	}
+	return false
+}
+
+func (p *pass) await(node *workflow.Node, grant Grant) {
+	if node.Synchronization == nil || node.Synchronization.Waiting != grant.Lock {
+		p.alter(node.ID, func(n *workflow.Node) { n.Synchronization = &workflow.NodeLockStatus{Waiting: grant.Lock} })
+	}
+	p.setPhase(node.ID, workflow.Pending, grant.Message)
+}
+
+// enter lets a node that was granted its locks begin. Its cache is read only now,
+// so that of several with one key, the first does the work for all.
+func (p *pass) enter(s *templateScope, c Claim) error {
+	entered := *s.node
+	if len(entered.Children) == 0 {
+		if err := p.recall(s, &entered); err != nil {
+			return err
+		}
+	}
+	entered.Synchronization, entered.Message = nil, ""
+	if !entered.Type.HasPod() {
+		entered.Phase = workflow.Running
+	}
+	if entered.Type == workflow.NodeSuspend {
+		entered.StartedAt = p.now
+	}
+	entered.Children = slices.Clip(entered.Children)
+	s.node = p.alter(entered.ID, func(n *workflow.Node) { *n = entered })
+	p.take(c)
+	p.changed(Advanced)
+	p.moves++
+	return nil
+}
+
+// noteLocks brings status.synchronization up to date. Dropping a holding from it is what gives a lock back.
+func (p *pass) noteLocks() {
+	status := &p.wf.Status
+	if status.Synchronization == nil && len(p.taken) == 0 && len(p.waiters) == 0 && p.awaited == nil ||
+		status.Phase != workflow.Running && !status.Phase.Finished() && p.awaited == nil {
+		return
+	}
+	held := slices.DeleteFunc(slices.Concat(status.Synchronization.Holdings(), p.taken), func(h workflow.Holding) bool {
+		if id := p.holderNode(h.Holder); id != "" {
+			return p.nodes[id] == nil || p.nodes[id].Phase.Settled()
+		}
+		return status.Phase != workflow.Running
+	})
+	awaited := slices.Sorted(maps.Keys(p.waiters))
+	if p.awaited != nil && *p.awaited != "" {
+		awaited = []string{*p.awaited}
+	}
+	if next := lockStatus(held, awaited); marshal(next) != marshal(status.Synchronization) {
+		status.Synchronization = next
+		p.changed(Advanced)
+	}
+}
+
+func lockStatus(held []workflow.Holding, awaited []string) *workflow.SynchronizationStatus {
+	slices.SortFunc(held, func(a, b workflow.Holding) int {
+		return cmp.Or(strings.Compare(a.Lock, b.Lock), strings.Compare(a.Holder, b.Holder))
+	})
+	isMutex := func(lock string) bool {
+		return strings.HasPrefix(lock[max(strings.IndexByte(lock, '/'), 0):], mutexInfix)
+	}
+	var mutexes workflow.MutexStatus
+	var semaphores workflow.SemaphoreStatus
+	for _, h := range slices.Compact(held) {
+		switch last := len(semaphores.Holding) - 1; {
+		case isMutex(h.Lock):
+			mutexes.Holding = append(mutexes.Holding, workflow.MutexHolder{Mutex: h.Lock, Holder: h.Holder})
+		case last >= 0 && semaphores.Holding[last].Semaphore == h.Lock:
+			semaphores.Holding[last].Holders = append(semaphores.Holding[last].Holders, h.Holder)
+		default:
+			semaphores.Holding = append(semaphores.Holding, workflow.SemaphoreHolders{Semaphore: h.Lock, Holders: []string{h.Holder}})
+		}
+	}
+	for _, lock := range awaited {
+		if isMutex(lock) {
+			mutexes.Waiting = append(mutexes.Waiting, workflow.MutexHolder{Mutex: lock})
+		} else {
+			semaphores.Waiting = append(semaphores.Waiting, workflow.SemaphoreHolders{Semaphore: lock})
+		}
+	}
+	var status workflow.SynchronizationStatus
+	if len(mutexes.Holding)+len(mutexes.Waiting) > 0 {
+		status.Mutex = &mutexes
+	}
+	if len(semaphores.Holding)+len(semaphores.Waiting) > 0 {
+		status.Semaphore = &semaphores
+	}
+	if status == (workflow.SynchronizationStatus{}) {
+		return nil
+	}
+	return &status
+}

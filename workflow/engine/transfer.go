@@ -1,0 +1,191 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path"
+	"reflect"
+	"slices"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+)
+
+const defaultKeyFormat = "{{workflow.name}}/{{pod.name}}"
+
+// repository returns the workflow's artifact repository, or nil.
+func (p *pass) repository() *workflow.Repository {
+	if status := p.wf.Status.ArtifactRepositoryRef; status != nil {
+		return status.Repository
+	}
+	return nil
+}
+
+// planTransfers says what a step's pod loads and saves, and where.
+func (p *pass) planTransfers(request *steppod.Request, s *templateScope) (err error) {
+	for _, input := range s.artifacts() {
+		if input.Kind() == "" {
+			continue
+		}
+		if input.ArtifactLocation, err = input.In(p.repository()); err != nil {
+			return fmt.Errorf("inputs.artifacts.%s: %w", input.Name, err)
+		}
+		request.Inputs = append(request.Inputs, input)
+	}
+	request.Outputs, request.Logs, err = p.planSaves(s)
+	return err
+}
+
+// planSaves locates a step's output artifacts, and the logs to archive by their containers' names.
+func (p *pass) planSaves(s *templateScope) (outputs []workflow.Artifact, logs map[string]workflow.Artifact, err error) {
+	for i := range s.template.Outputs.Artifacts {
+		output, err := tmpl.ExpandAll(&s.template.Outputs.Artifacts[i], s)
+		if err == nil {
+			outputs = append(outputs, *output)
+			outputs[i].ArtifactLocation, err = p.locate(s, output.ArtifactLocation, output.Name+extension(output.Archive))
+		}
+		if err != nil {
+			return nil, nil, fmt.Errorf("outputs.artifacts.%s: %w", s.template.Outputs.Artifacts[i].Name, err)
+		}
+	}
+	if !p.archivesLogs(s.template) {
+		return outputs, nil, nil
+	}
+	for _, container := range mainContainers(s) {
+		location, err := p.locate(s, workflow.ArtifactLocation{}, container+".log")
+		if err != nil {
+			return nil, nil, fmt.Errorf("archiveLogs: %w", err)
+		}
+		put(&logs, container, workflow.Artifact{Name: container + "-logs", ArtifactLocation: location})
+	}
+	return outputs, logs, nil
+}
+
+func extension(archive *workflow.ArchiveStrategy) string {
+	switch {
+	case archive != nil && archive.None != nil:
+		return ""
+	case archive != nil && archive.Zip != nil:
+		return ".zip"
+	}
+	return ".tgz"
+}
+
+// archivesLogs lets a repository insist. Otherwise the template outranks the workflow.
+func (p *pass) archivesLogs(template *workflow.Template) bool {
+	if template.HTTP != nil {
+		return false
+	}
+	if repository := p.repository(); repository != nil && ptr.Deref(repository.ArchiveLogs, false) {
+		return true
+	}
+	if location := template.ArchiveLocation; location != nil && location.ArchiveLogs != nil {
+		return *location.ArchiveLogs
+	}
+	return ptr.Deref(p.wf.Spec.ArchiveLogs, false)
+}
+
+// locate completes a location. What it leaves open comes from the template's archiveLocation, then from the repository.
+func (p *pass) locate(s *templateScope, location workflow.ArtifactLocation, file string) (workflow.ArtifactLocation, error) {
+	if keyed := location.S3 != nil || location.Plugin != nil; location.Key() != "" || location.Kind() != "" && !keyed {
+		return location.In(p.repository())
+	}
+	folder, err := tmpl.ExpandAll(cmp.Or(s.template.ArchiveLocation, &workflow.ArtifactLocation{}), s)
+	if err != nil {
+		return location, fmt.Errorf("archiveLocation: %w", err)
+	}
+	prefix := folder.Key()
+	if location.Kind() == "" {
+		location = *folder
+		location.ArchiveLogs = nil
+	}
+	switch {
+	case location.HTTP != nil:
+		return within(location, file)
+	case location.Kind() == "":
+		location, err = p.repository().Location()
+	default:
+		location, err = location.In(p.repository())
+	}
+	if err == nil && prefix == "" {
+		if prefix, err = tmpl.Expand(keyFormat(p.repository()), s); err != nil {
+			err = fmt.Errorf("the repository's keyFormat: %w", err)
+		}
+	}
+	return location.WithKey(path.Join(prefix, file)), err
+}
+
+func keyFormat(repository *workflow.Repository) string {
+	switch {
+	case repository == nil:
+	case repository.S3 != nil:
+		return cmp.Or(repository.S3.KeyFormat, path.Join(repository.S3.KeyPrefix, defaultKeyFormat))
+	case repository.Plugin != nil:
+		return cmp.Or(repository.Plugin.KeyFormat, defaultKeyFormat)
+	}
+	return defaultKeyFormat
+}
+
+// savedArtifacts returns, as a node records them, those of a step's artifacts for which saved says yes.
+// A key that saved returns is the one that the pod was given, which a tag may not yield twice.
+func (p *pass) savedArtifacts(s *templateScope, saved func(*workflow.Artifact) (key string, ok bool)) ([]workflow.Artifact, error) {
+	outputs, logs, err := p.planSaves(s)
+	for _, container := range slices.Sorted(maps.Keys(logs)) {
+		outputs = append(outputs, logs[container])
+	}
+	root, _ := p.repository().Location() // with none, no location is in it
+	var recorded []workflow.Artifact
+	for _, output := range outputs {
+		key, ok := saved(&output)
+		if !ok {
+			continue
+		}
+		key = cmp.Or(key, output.Key())
+		if output.S3 != nil && reflect.DeepEqual(output.WithKey(""), root) { // clients complete it from the status
+			output.ArtifactLocation = workflow.ArtifactLocation{S3: &workflow.S3Artifact{}}
+		}
+		output.ArtifactLocation = output.WithKey(key)
+		recorded = append(recorded, output)
+	}
+	return recorded, err
+}
+
+// collected reports whether garbage collection will delete an artifact with these settings, which may be nil.
+func (p *pass) collected(own *workflow.ArtifactGC, scope tmpl.Scope) bool {
+	var strategy string
+	if own != nil {
+		strategy = expandLeniently(own.Strategy, scope)
+	}
+	if common := p.wf.Spec.ArtifactGC; strategy == "" && common != nil {
+		strategy = common.Strategy
+	}
+	return strategy == workflow.ArtifactGCOnCompletion || strategy == workflow.ArtifactGCOnDeletion
+}
+
+// holdForArtifacts adds the finalizer in the same write as the first node whose pod may save something to collect.
+func (p *pass) holdForArtifacts(s *templateScope) {
+	if !bodyType(s.template).HasPod() || p.deleting() {
+		return
+	}
+	collects := slices.ContainsFunc(s.template.Outputs.Artifacts, func(a workflow.Artifact) bool { return p.collected(a.ArtifactGC, s) })
+	if collects || p.archivesLogs(s.template) && p.collected(nil, s) {
+		p.setFinalizer(workflow.ArtifactGCFinalizer, true)
+	}
+}
+
+// listUnreported records what a step that was cut short may yet save as it ends, so that it is collected too.
+func (p *pass) listUnreported(s *templateScope) {
+	node := p.nodes[s.node.ID]
+	if !node.Phase.Settled() || node.Outputs != nil || !slices.Contains(p.wf.Finalizers, workflow.ArtifactGCFinalizer) {
+		return
+	}
+	// What cannot be planned was never given to a pod.
+	artifacts, _ := p.savedArtifacts(s, func(a *workflow.Artifact) (string, bool) { return "", p.collected(a.ArtifactGC, s) })
+	if len(artifacts) > 0 {
+		p.edit(node.ID).Outputs = &workflow.Outputs{Artifacts: artifacts}
+	}
+}
