@@ -32,9 +32,10 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch, create, delete]
   # These are a workflow's volumeClaimTemplates. The patch lets a claim go while finished pods still name it.
+  # Those that a cleanup on deletion needs have no owner reference, and are watched instead.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [get, create, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   # Config maps hold the values of parameters, the sizes of semaphores and artifact repositories.
   - apiGroups: [""]
     resources: [configmaps]

@@ -1,6 +1,6 @@
 // Package detached owns the objects that must outlive a foreground deletion of
-// their workflow: some pods, clones of ConfigMaps and Secrets, and disruption
-// budgets. They have a label in place of an owner reference, so Kubernetes'
+// their workflow: some pods and volume claims, clones of ConfigMaps and Secrets,
+// and disruption budgets. They have a label in place of an owner reference, so Kubernetes'
 // garbage collector leaves them alone, and this package stands in for it.
 package detached
 
@@ -32,6 +32,7 @@ import (
 
 var (
 	pods       = corev1.SchemeGroupVersion.WithResource("pods")
+	claims     = corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims")
 	budgets    = policyv1.SchemeGroupVersion.WithResource("poddisruptionbudgets")
 	secrets    = corev1.SchemeGroupVersion.WithResource("secrets")
 	configMaps = corev1.SchemeGroupVersion.WithResource("configmaps")
@@ -108,7 +109,7 @@ func New(config Config) (*Keeper, error) {
 	}
 	// All ConfigMaps and Secrets are watched, by name alone, since any may be an original.
 	return k, errors.Join(
-		k.watch(pods, workflow.LabelDetached, ""), k.watch(budgets, workflow.LabelDetached, ""),
+		k.watch(pods, workflow.LabelDetached, ""), k.watch(claims, workflow.LabelDetached, ""), k.watch(budgets, workflow.LabelDetached, ""),
 		k.watch(secrets, "", engine.KindSecret), k.watch(configMaps, "", engine.KindConfigMap))
 }
 

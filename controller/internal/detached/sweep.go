@@ -41,7 +41,7 @@ type fate int
 const (
 	keep fate = iota
 	remove
-	// attach gives a pod back its owner reference.
+	// attach gives a pod or a claim its owner reference.
 	attach
 )
 
@@ -56,10 +56,14 @@ func fateOf(obj object, owner Owner, wf *metav1.ObjectMeta) fate {
 		return keep // clones come before the first write, which may bring the annotation with it
 	case obj.resource == budgets && wf.Labels[workflow.LabelCompleted] == "true":
 		return remove
-	case purpose == workflow.DetachedForCleanup && !wantsCleanup:
+	case wantsCleanup:
+		return keep
+	case obj.resource == claims || purpose == workflow.DetachedTarget: // the workflow's own steps use these
+		if wf.DeletionTimestamp == nil {
+			return attach
+		}
+	case purpose == workflow.DetachedForCleanup:
 		return remove
-	case purpose == workflow.DetachedTarget && !wantsCleanup && wf.DeletionTimestamp == nil:
-		return attach
 	}
 	return keep
 }
@@ -134,7 +138,7 @@ func (k *Keeper) remove(ctx context.Context, obj object, kill bool) error {
 	return nil
 }
 
-func (k *Keeper) attach(ctx context.Context, pod object, wf *metav1.ObjectMeta) error {
+func (k *Keeper) attach(ctx context.Context, obj object, wf *metav1.ObjectMeta) error {
 	var patch struct {
 		Metadata struct {
 			UID             types.UID               `json:"uid"`
@@ -142,16 +146,16 @@ func (k *Keeper) attach(ctx context.Context, pod object, wf *metav1.ObjectMeta) 
 			OwnerReferences []metav1.OwnerReference `json:"ownerReferences"`
 		} `json:"metadata"`
 	}
-	patch.Metadata.UID = pod.UID
+	patch.Metadata.UID = obj.UID
 	patch.Metadata.Labels = map[string]*string{workflow.LabelDetached: nil}
 	patch.Metadata.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(wf, workflow.GroupVersion.WithKind(workflow.Kind))}
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return err
 	}
-	_, err = k.metadata.Resource(pods).Namespace(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{})
+	_, err = k.metadata.Resource(obj.resource).Namespace(obj.Namespace).Patch(ctx, obj.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
-		return fmt.Errorf("giving pod %s back its owner: %w", pod.Name, err)
+		return fmt.Errorf("giving %s/%s its owner: %w", obj.resource.Resource, obj.Name, err)
 	}
 	return nil
 }

@@ -2,7 +2,7 @@
 // that a workflow's spec asks for.
 //
 // Their names come from a spec and a status that users write, so an object is
-// adopted or removed only if its owner reference is to that very workflow.
+// adopted or removed only if it is marked as that very workflow's.
 package owned
 
 import (
@@ -114,12 +114,15 @@ func remove[T metav1.Object](ctx context.Context, client api[T], wf *metav1.Obje
 	return obj, nil
 }
 
-// ownerOf returns the zero reference if no workflow owns the object.
+// ownerOf returns the zero reference if no workflow owns the object. A claim that a cleanup needs has labels in place of one.
 func ownerOf(obj metav1.Object) metav1.OwnerReference {
 	for _, owner := range obj.GetOwnerReferences() {
 		if owner.Kind == workflow.Kind && owner.APIVersion == workflow.GroupVersion.String() {
 			return owner
 		}
+	}
+	if labels := obj.GetLabels(); labels[workflow.LabelDetached] != "" {
+		return metav1.OwnerReference{Name: labels[workflow.LabelWorkflow], UID: types.UID(labels[workflow.LabelWorkflowUID])}
 	}
 	return metav1.OwnerReference{}
 }
