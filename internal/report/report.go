@@ -71,13 +71,7 @@ func (r *Report) marshal() []byte {
 		add(kindUnreadable, name, r.Unreadable[name])
 	}
 	if len(r.Saved) > 0 {
-		flags := make([]byte, len(r.Saved))
-		for i, saved := range r.Saved {
-			if saved {
-				flags[i] = 1
-			}
-		}
-		add(kindSaved, "", string(flags))
+		add(kindSaved, "", packBits(r.Saved))
 	}
 	return payload
 }
@@ -98,16 +92,35 @@ func unmarshal(payload []byte) (*Report, error) {
 		case kindUnreadable:
 			put(&r.Unreadable, name, value)
 		case kindSaved:
-			r.Saved = make([]bool, len(value))
-			for i := range r.Saved {
-				r.Saved[i] = value[i] == 1
-			}
+			r.Saved = unpackBits(value)
 		default:
 			return nil, errMalformed
 		}
 		payload = rest
 	}
 	return r, nil
+}
+
+// packBits is compact because the agent's report must fit its share of a large pod's
+// termination messages. The highest bit that is set marks the end.
+func packBits(bits []bool) string {
+	packed := make([]byte, len(bits)/8+1)
+	for i, set := range append(slices.Clip(bits), true) {
+		if set {
+			packed[i/8] |= 1 << (i % 8)
+		}
+	}
+	return string(packed)
+}
+
+func unpackBits(packed string) []bool {
+	bits, end := make([]bool, 8*len(packed)), 0
+	for i := range bits {
+		if bits[i] = packed[i/8]&(1<<(i%8)) != 0; bits[i] {
+			end = i
+		}
+	}
+	return bits[:end]
 }
 
 func cutField(data []byte) (field string, rest []byte, ok bool) {

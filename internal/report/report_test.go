@@ -160,3 +160,20 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+func TestAgentsReportFitsInTheLargestPod(t *testing.T) {
+	for _, count := range []int{1, 7, 8, 9, 200} {
+		saved := make([]bool, count)
+		for i := range saved {
+			saved[i] = i%3 == 1
+		}
+		termination, frames := Encode(&Report{Saved: saved}, "", MessageLimit(103))
+		envelope, err := Find(termination)
+		if err != nil || len(frames) > 0 {
+			t.Fatalf("%d artifacts: %d frames, error %v", count, len(frames), err)
+		}
+		if got, err := envelope.Open(nil); err != nil || !slices.Equal(got.Saved, saved) {
+			t.Errorf("%d artifacts: %+v, error %v", count, got, err)
+		}
+	}
+}

@@ -36,8 +36,6 @@ type Outcome struct {
 	// LogLines, if positive, says that the outcome is not known until so many of
 	// the last lines of main's log are passed in. Phase is Running until then.
 	LogLines int64
-	// LogContainer, if set, is the container whose log that is.
-	LogContainer string
 
 	// Artifacts holds the output artifacts and logs that were saved, by name, each with its key if it has one.
 	Artifacts map[string]string

@@ -138,7 +138,9 @@ func TestMembersKnowTheirPlace(t *testing.T) {
 	own := build(t, request(t, "", diamond+"\noutputs: {parameters: [{name: p, valueFrom: {path: /tmp/p}}]}"))
 	same(t, "main waits to read its own", runOf(t, own, "main").Linger, false)
 
-	alone := build(t, request(t, "", "containerSet: {containers: [{name: only, image: i}]}"))
+	r := request(t, "", "containerSet: {containers: [{name: only, image: i}]}")
+	r.CaptureResult = true // as for any memoized step
+	alone := build(t, r)
 	same(t, "a set of one", order(alone)+alone.Annotations[annotationDefaultContainer], "[] [only]only")
 	checkOutcomes(t, alone, map[string]podCase{"no main": {phase: corev1.PodSucceeded, containers: statuses{exited("only", 0, 0, "")}, want: "Succeeded|| only:Succeeded"}})
 }

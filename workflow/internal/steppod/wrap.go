@@ -43,8 +43,8 @@ func (b *builder) wrapMains() (err error) {
 	if primary.Parameters, err = b.outputFiles(); err != nil {
 		return err
 	}
-	primary.Result, primary.ShutdownCommand = b.CaptureResult, b.shutdownCommand
-	if !b.layout.hasMain() && (primary.Result || len(primary.Parameters)+len(primary.Artifacts) > 0) {
+	primary.Result, primary.ShutdownCommand = b.CaptureResult && b.layout.hasMain(), b.shutdownCommand
+	if !b.layout.hasMain() && len(primary.Parameters)+len(primary.Artifacts) > 0 {
 		return errors.New("containerSet: outputs come from the container called main, and there is none")
 	}
 	attempts, delay, err := b.memberRetries()
