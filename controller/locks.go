@@ -117,11 +117,13 @@ func explain(reply locks.Reply) engine.Grant {
 }
 
 // queued reports whether a node, or the workflow if the ID is "", is stored as waiting for its turn.
+// One with no message was stored before its claim had an answer.
 func queued(wf *workflow.Workflow, id string) bool {
 	if id == "" {
-		return wf.Status.Phase == workflow.Pending
+		return wf.Status.Phase == workflow.Pending && wf.Status.Message != ""
 	}
-	return awaitedLock(wf.Status.Nodes[id]) != ""
+	node := wf.Status.Nodes[id]
+	return awaitedLock(node) != "" && node.Message != ""
 }
 
 func awaitedLock(node *workflow.Node) string {
