@@ -1,0 +1,113 @@
+// Package artifactgc deletes the output artifacts of workflows that have completed
+// or been deleted, and then removes the finalizer that the engine added for it.
+//
+// It asks the built-in store directly. Any other repository is reached only from a
+// pod in the workflow's namespace. All its state is in the workflow and in those pods.
+package artifactgc
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/clock"
+
+	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/queue"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+const (
+	passTimeout = 10 * time.Minute
+	// editDelay keeps a failure whose words vary from being written, and so seen, and so tried, without a pause.
+	editDelay = time.Second
+)
+
+// Store is the built-in store.
+type Store interface {
+	DeleteArtifact(ctx context.Context, namespace, key string) error
+}
+
+// Config describes a collector.
+type Config struct {
+	queue.Config
+
+	Core   corev1client.PodsGetter
+	Client *stored.Client
+	// Workflows is the informer's cache.
+	Workflows cache.Store
+	// Store is nil if the controller hosts none.
+	Store    Store
+	Settings func() engine.Settings
+	Clock    clock.PassiveClock
+	// Warn tells of a failure, once it is stored.
+	Warn func(wf *workflow.Workflow, reason, message string)
+}
+
+// Collector collects artifacts.
+type Collector struct {
+	config  Config
+	names   *queue.Queue[cache.ObjectName]
+	watches watches
+}
+
+// New returns a collector that has not yet contacted the API server.
+func New(config Config) *Collector {
+	c := &Collector{config: config, names: queue.New[cache.ObjectName](config.Config)}
+	c.watches = watches{core: config.Core, names: c.names, cancels: map[cache.ObjectName]context.CancelFunc{}}
+	return c
+}
+
+func holds(obj *stored.Object) bool {
+	return obj != nil && slices.Contains(obj.Finalizers, workflow.ArtifactGCFinalizer)
+}
+
+func over(obj *stored.Object) bool {
+	return holds(obj) && (obj.Completed() || obj.DeletionTimestamp != nil)
+}
+
+// WorkflowChanged is the event handler. Either side may be nil.
+func (c *Collector) WorkflowChanged(before, after *stored.Object) {
+	switch was, is := over(before), over(after); {
+	case was && is && before.Completed() == after.Completed() && before.DeletionTimestamp.Equal(after.DeletionTimestamp) &&
+		len(before.Finalizers) == len(after.Finalizers):
+		c.names.AddAfter(cache.MetaObjectToName(after), editDelay)
+	case is:
+		c.names.Add(cache.MetaObjectToName(after))
+	case was:
+		c.names.Add(cache.MetaObjectToName(before))
+	}
+}
+
+// Run works until ctx ends. The cache of workflows must be filled.
+func (c *Collector) Run(ctx context.Context) {
+	defer c.watches.running.Wait()
+	c.names.Run(ctx, c.sync)
+}
+
+func (c *Collector) sync(life context.Context, name cache.ObjectName) error {
+	c.watches.stop(name)
+	item, _, _ := c.config.Workflows.GetByKey(name.String()) // an in-memory store has no errors
+	if cached, _ := item.(*stored.Object); !holds(cached) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(life, passTimeout)
+	defer cancel()
+	obj, err := c.config.Client.GetWhole(ctx, name) // the cache has only a stub
+	if apierrors.IsNotFound(err) || err == nil && !holds(obj) {
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("reading the workflow: %w", err)
+	}
+	obj.ManagedFields = nil // an update that leaves them out keeps them
+	p := &pass{Collector: c, name: name, object: obj, pods: c.config.Core.Pods(name.Namespace), now: c.config.Clock.Now()}
+	err = p.run(ctx)
+	c.watches.start(life, name, p.awaited)
+	return err
+}

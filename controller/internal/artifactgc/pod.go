@@ -1,0 +1,123 @@
+package artifactgc
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	"sigs.k8s.io/yaml"
+
+	"github.com/tiphys-io/tiphys/internal/artifact/access"
+	"github.com/tiphys-io/tiphys/internal/artifact/worklist"
+	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+// Argo marks its own such pods so, and expects it of those that it finds.
+const (
+	labelComponent     = "workflows.argoproj.io/component"
+	component          = "artifact-gc"
+	annotationStrategy = "workflows.argoproj.io/artifact-gc-strategy"
+)
+
+// maxNamePrefix leaves room for the rest of a pod's name in 253 bytes.
+const maxNamePrefix = 220
+
+// buildPod names the pod after its work and its run, so that whoever finds it knows what its result means.
+func buildPod(wf *workflow.Workflow, b *batch, settings engine.Settings) (*corev1.Pod, error) {
+	call := worklist.Call{Access: access.Mount().MountPath, TerminationLog: corev1.TerminationMessagePathDefault, List: b.list}
+	args, err := call.Args()
+	if err != nil {
+		return nil, err
+	}
+	patch := workflowPolicy(wf).PodSpecPatch
+	spec, err := patched(podSpec(wf, b, args, settings), patch)
+	if err != nil {
+		return nil, fmt.Errorf("spec.artifactGC.podSpecPatch: %w", err)
+	}
+	if b.policy.ServiceAccountName != "" {
+		spec.ServiceAccountName = b.policy.ServiceAccountName
+	}
+
+	strategy, occasion := workflow.ArtifactGCOnCompletion, "wfcomp"
+	if wf.DeletionTimestamp != nil {
+		strategy, occasion = workflow.ArtifactGCOnDeletion, "wfdel"
+	}
+	sum := sha256.Sum256([]byte(encode([]string{string(wf.UID), wf.Annotations[workflow.AnnotationRun], encode(b.list), encode(b.policy), patch})))
+	prefix := strings.TrimRight(wf.Name[:min(len(wf.Name), maxNamePrefix)], ".-")
+
+	labels, annotations := maps.Clone(b.policy.PodMetadata.Labels), maps.Clone(b.policy.PodMetadata.Annotations)
+	labels[workflow.LabelWorkflow], labels[workflow.LabelWorkflowUID], labels[labelComponent] = wf.Name, string(wf.UID), component
+	delete(labels, workflow.LabelCompleted) // with it, the pod would be taken for a step's
+	annotations[annotationStrategy] = strategy
+	return &corev1.Pod{Spec: *spec, ObjectMeta: metav1.ObjectMeta{
+		Name: fmt.Sprintf("%s-artgc-%s-%x", prefix, occasion, sum[:6]), Labels: labels, Annotations: annotations,
+		// It does not block its owner's deletion, which waits for it in any case.
+		OwnerReferences: []metav1.OwnerReference{{APIVersion: workflow.GroupVersion.String(), Kind: workflow.Kind, Name: wf.Name, UID: wf.UID}},
+	}}, nil
+}
+
+// podSpec meets the restricted Pod Security Standard.
+func podSpec(wf *workflow.Workflow, b *batch, args []string, settings engine.Settings) *corev1.PodSpec {
+	main := corev1.Container{
+		Name: workflow.MainContainer, Image: settings.AgentImage, ImagePullPolicy: settings.PullPolicy,
+		Command:                  append([]string{"/" + report.AgentExecutable}, args...),
+		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+		Resources: corev1.ResourceRequirements{
+			Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: resource.MustParse("32Mi")},
+			Limits:   corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("500m"), corev1.ResourceMemory: resource.MustParse("256Mi")},
+		},
+		SecurityContext: &corev1.SecurityContext{
+			AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
+			Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+		},
+	}
+	if executor := settings.Executor; executor != nil { // for proxies and regions
+		main.Env, main.EnvFrom = executor.Env, executor.EnvFrom
+	}
+	spec := &corev1.PodSpec{
+		RestartPolicy:                corev1.RestartPolicyNever,
+		ActiveDeadlineSeconds:        new(int64(podTimeout / time.Second)),
+		AutomountServiceAccountToken: new(false),
+		ImagePullSecrets:             wf.EffectiveSpec().ImagePullSecrets,
+		SecurityContext: &corev1.PodSecurityContext{
+			RunAsNonRoot: new(true), SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+		},
+	}
+	if volume, needed := access.Volume(&b.list.Bucket); needed {
+		spec.Volumes, main.VolumeMounts = []corev1.Volume{volume}, []corev1.VolumeMount{access.Mount()}
+	}
+	spec.Containers = []corev1.Container{main}
+	return spec
+}
+
+func patched(spec *corev1.PodSpec, text string) (result *corev1.PodSpec, err error) {
+	if strings.TrimSpace(text) == "" {
+		return spec, nil
+	}
+	defer func() { // the library panics on some malformed directives
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("not a valid strategic merge patch: %v", cause)
+		}
+	}()
+	patch := []byte(text)
+	if !json.Valid(patch) { // YAML lacks some of JSON's escapes
+		if patch, err = yaml.YAMLToJSON(patch); err != nil {
+			return nil, err
+		}
+	}
+	merged, err := strategicpatch.StrategicMergePatch([]byte(encode(spec)), patch, corev1.PodSpec{})
+	if err != nil {
+		return nil, err
+	}
+	result = &corev1.PodSpec{}
+	return result, json.Unmarshal(merged, result)
+}

@@ -1,0 +1,147 @@
+package artifactgc
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// item is an output artifact that is due.
+type item struct {
+	// nodeID and index find it in the node's outputs.
+	nodeID string
+	index  int
+	// label names it to a person.
+	label    string
+	location workflow.ArtifactLocation
+	// loose is set if it may be a directory whose files have keys of their own.
+	loose bool
+	// policy is the artifact's, over the workflow's.
+	policy workflow.ArtifactGC
+}
+
+// survey is what there is to collect in a workflow that has completed.
+type survey struct {
+	inStore, inBuckets []item
+	// failures are about what is due and cannot be reached.
+	failures []string
+	// later says that something waits for the workflow's deletion.
+	later bool
+}
+
+// takeSurvey lists the artifacts in a stable order.
+func takeSurvey(wf *workflow.Workflow) *survey {
+	s, defaults := &survey{}, workflowPolicy(wf).ArtifactGC
+	for _, id := range slices.Sorted(maps.Keys(wf.Status.Nodes)) {
+		// Other nodes only pass on what a pod made, and a cache hit's outputs are another workflow's.
+		node := wf.Status.Nodes[id]
+		if node.Type != workflow.NodePod || node.Outputs == nil || node.Memoization != nil && node.Memoization.Hit {
+			continue
+		}
+		for i := range node.Outputs.Artifacts {
+			a := &node.Outputs.Artifacts[i]
+			switch policy := merge(defaults, a.ArtifactGC); {
+			case a.Deleted || !collectable(&a.ArtifactLocation):
+			case policy.Strategy == workflow.ArtifactGCOnDeletion && wf.DeletionTimestamp == nil:
+				s.later = true
+			case policy.Strategy == workflow.ArtifactGCOnDeletion || policy.Strategy == workflow.ArtifactGCOnCompletion:
+				found := item{nodeID: id, index: i, label: fmt.Sprintf("artifact %q of %s", a.Name, node.Name), policy: policy}
+				found.loose = a.Archive != nil && a.Archive.None != nil
+				var err error
+				found.location, err = locate(wf, node, &a.ArtifactLocation)
+				s.add(found, err)
+			}
+		}
+	}
+	return s
+}
+
+func (s *survey) add(found item, err error) {
+	switch l := &found.location; {
+	case err != nil:
+	case l.S3 != nil:
+		s.inBuckets = append(s.inBuckets, found)
+	case l.Plugin != nil && l.Plugin.Name == workflow.StoreName:
+		s.inStore = append(s.inStore, found)
+	default:
+		err = fmt.Errorf("locations of kind %s are not supported", l.Kind())
+	}
+	if err != nil {
+		s.failures = append(s.failures, fmt.Sprintf("cannot delete %s: %v", found.label, err))
+	}
+}
+
+// collectable is false of packages, and of the kinds that know no deletion.
+func collectable(l *workflow.ArtifactLocation) bool {
+	if l.Plugin != nil && cmp.Or(l.Plugin.Name, workflow.StoreName) == workflow.StoreName {
+		isPackage, err := l.Plugin.IsPackage()
+		return err == nil && !isPackage
+	}
+	return l.Kind() != "" && l.HTTP == nil && l.Git == nil && l.Raw == nil
+}
+
+// workflowPolicy also heeds a forceFinalizerRemoval that was set after a template's spec was stored.
+func workflowPolicy(wf *workflow.Workflow) workflow.WorkflowArtifactGC {
+	var policy workflow.WorkflowArtifactGC
+	if effective := wf.EffectiveSpec().ArtifactGC; effective != nil {
+		policy = *effective
+	}
+	if own := wf.Spec.ArtifactGC; own != nil && own.ForceFinalizerRemoval {
+		policy.ForceFinalizerRemoval = true
+	}
+	return policy
+}
+
+// merge always gives the result metadata of its own.
+func merge(defaults workflow.ArtifactGC, own *workflow.ArtifactGC) workflow.ArtifactGC {
+	merged := workflow.ArtifactGC{PodMetadata: &workflow.Metadata{Labels: map[string]string{}, Annotations: map[string]string{}}}
+	for _, layer := range []*workflow.ArtifactGC{&defaults, own} {
+		if layer == nil {
+			continue
+		}
+		merged.Strategy = cmp.Or(layer.Strategy, merged.Strategy)
+		merged.ServiceAccountName = cmp.Or(layer.ServiceAccountName, merged.ServiceAccountName)
+		if layer.PodMetadata != nil {
+			maps.Copy(merged.PodMetadata.Labels, layer.PodMetadata.Labels)
+			maps.Copy(merged.PodMetadata.Annotations, layer.PodMetadata.Annotations)
+		}
+	}
+	return merged
+}
+
+// locate completes a key-only location. Argo's executor records one even if the template names a bucket of its own.
+func locate(wf *workflow.Workflow, node *workflow.Node, l *workflow.ArtifactLocation) (workflow.ArtifactLocation, error) {
+	if !l.KeyOnly() {
+		return *l, nil
+	}
+	if own := archiveLocation(wf, node); own != nil && (own.S3 != nil || own.Plugin != nil) && !own.KeyOnly() {
+		return own.WithKey(l.Key()), nil
+	}
+	var repository *workflow.Repository
+	if settled := wf.Status.ArtifactRepositoryRef; settled != nil {
+		repository = settled.Repository
+	}
+	return l.In(repository)
+}
+
+func archiveLocation(wf *workflow.Workflow, node *workflow.Node) *workflow.ArtifactLocation {
+	scope, name := node.TemplateScope, node.TemplateName
+	if ref := node.TemplateRef; ref != nil {
+		if scope, name = "namespaced/"+ref.Name, ref.Template; ref.ClusterScope {
+			scope = "cluster/" + ref.Name
+		}
+	}
+	if template, isStored := wf.Status.StoredTemplates[scope+"/"+name]; isStored {
+		return template.ArchiveLocation
+	}
+	templates := wf.EffectiveSpec().Templates
+	for i := range templates {
+		if templates[i].Name == name {
+			return templates[i].ArchiveLocation
+		}
+	}
+	return nil
+}

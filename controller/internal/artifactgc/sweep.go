@@ -1,0 +1,141 @@
+package artifactgc
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/internal/artifact/worklist"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// podTimeout is how long a pod has from its creation, whether or not it is ever scheduled.
+const podTimeout = 15 * time.Minute
+
+// sweep takes a batch one step further: it starts its pod, waits for it, or takes its result.
+func (p *pass) sweep(ctx context.Context, b *batch) error {
+	// Kubernetes would delete or orphan the pod at once. It removes these finalizers when it has dealt with the other dependents.
+	if f := p.object.Finalizers; p.deleting() && (slices.Contains(f, metav1.FinalizerDeleteDependents) || slices.Contains(f, metav1.FinalizerOrphanDependents)) {
+		p.waiting = "waiting for Kubernetes to deal with the workflow's dependents"
+		return nil
+	}
+	wanted, err := buildPod(p.version.Workflow, b, p.config.Settings())
+	if err != nil {
+		p.fail(err.Error())
+		return nil
+	}
+	list, err := p.pods.List(ctx, named(wanted.Name)) // unlike a get, it gives a version to watch from
+	if err != nil {
+		return fmt.Errorf("reading pod %s: %w", wanted.Name, err)
+	}
+	if len(list.Items) == 0 {
+		return p.createPod(ctx, wanted)
+	}
+	return p.assess(ctx, b, &list.Items[0], list.ResourceVersion)
+}
+
+func (p *pass) createPod(ctx context.Context, wanted *corev1.Pod) error {
+	pod, err := p.pods.Create(ctx, wanted, metav1.CreateOptions{})
+	switch {
+	case apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err):
+		p.fail("cannot create the pod that deletes artifacts: " + err.Error())
+	case err != nil:
+		return fmt.Errorf("creating pod %s: %w", wanted.Name, err)
+	default:
+		p.awaitPod(pod, pod.ResourceVersion)
+	}
+	return nil
+}
+
+func (p *pass) awaitPod(pod *corev1.Pod, since string) {
+	p.waiting = fmt.Sprintf("waiting for pod %s to delete artifacts", pod.Name)
+	p.awaited = append(p.awaited, awaited{name: pod.Name, since: since, ended: func(pod *corev1.Pod) bool { return exit(pod) != nil || stopped(pod) }})
+	p.names.AddAfter(p.name, pod.CreationTimestamp.Add(podTimeout).Sub(p.now))
+}
+
+// exit looks at the container, since an injected sidecar may keep the pod running.
+func exit(pod *corev1.Pod) *corev1.ContainerStateTerminated {
+	for _, status := range pod.Status.ContainerStatuses {
+		if status.Name == workflow.MainContainer {
+			return status.State.Terminated
+		}
+	}
+	return nil
+}
+
+func (p *pass) assess(ctx context.Context, b *batch, pod *corev1.Pod, since string) error {
+	end, failedAt := exit(pod), pod.CreationTimestamp.Time
+	var report worklist.Report
+	switch overdue := p.now.Sub(failedAt) >= podTimeout; {
+	case end != nil && end.ExitCode == 0:
+		p.deleted, p.spent, p.more = append(p.deleted, b.items...), append(p.spent, pod), p.more || b.full
+		return nil
+	case pod.DeletionTimestamp != nil && !overdue: // no failure of its own: another takes its place
+		p.awaitPod(pod, since)
+		return nil
+	case end != nil:
+		if json.Unmarshal([]byte(end.Message), &report) != nil || report.Cause == "" {
+			report = worklist.Report{Cause: strings.TrimSpace(fmt.Sprintf("exit code %d %s %s", end.ExitCode, end.Reason, end.Message))}
+		}
+	case stopped(pod):
+		report.Cause = cmp.Or(pod.Status.Message, pod.Status.Reason, "it did not run")
+	case overdue:
+		report.Cause = fmt.Sprintf("it is still %s after %s", pod.Status.Phase, podTimeout)
+	default:
+		p.awaitPod(pod, since)
+		return nil
+	}
+	if gone := b.among(report.Deleted); len(gone) > 0 { // the rest is another list, and so another pod's
+		p.deleted, p.spent, p.more = append(p.deleted, gone...), append(p.spent, pod), true
+		return nil
+	}
+	// The pod is kept for its log. Deleting it is how a person asks for another try at once.
+	p.failures = append(p.failures, fmt.Sprintf("pod %s failed to delete artifacts: %s", pod.Name, report.Cause))
+	p.awaited = append(p.awaited, awaited{name: pod.Name, since: since, ended: func(*corev1.Pod) bool { return false }})
+	if end != nil && end.FinishedAt.After(failedAt) {
+		failedAt = end.FinishedAt.Time
+	}
+	if left := failedAt.Add(p.retryDelay(failedAt)).Sub(p.now); left > 0 {
+		p.names.AddAfter(p.name, left)
+		return nil
+	}
+	return p.deletePod(ctx, pod)
+}
+
+func (p *pass) deletePod(ctx context.Context, pod *corev1.Pod) error {
+	err := p.pods.Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
+	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+		return fmt.Errorf("deleting pod %s: %w", pod.Name, err)
+	}
+	return nil
+}
+
+// cancelPods is for a workflow that a client has retried: its steps may write the same keys again.
+func (p *pass) cancelPods(ctx context.Context) error {
+	list, err := p.pods.List(ctx, metav1.ListOptions{LabelSelector: workflow.LabelWorkflowUID + "=" + string(p.object.UID) + "," + labelComponent + "=" + component})
+	if err != nil {
+		return fmt.Errorf("listing the pods that delete artifacts: %w", err)
+	}
+	for i := range list.Items {
+		err = errors.Join(err, p.deletePod(ctx, &list.Items[i]))
+	}
+	return err
+}
+
+// namespaceIsTerminating asks by a dry run, which needs no right to read namespaces.
+func (p *pass) namespaceIsTerminating(ctx context.Context) bool {
+	_, err := p.pods.Create(ctx, &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{GenerateName: "tiphys-probe-"},
+		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: workflow.MainContainer, Image: p.config.Settings().AgentImage}}},
+	}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	return apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
+}
