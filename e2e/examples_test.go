@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/tiphys-io/tiphys/internal/source"
+	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -21,6 +22,12 @@ var examples = map[string]func(*harness){
 		h.awaitEvent("WorkflowSuspended", "waiting for the tide")
 		h.annotate(workflow.AnnotationSuspended, "")
 		printsLast("", "the ship is afloat\n")(h)
+	},
+	"packages.yaml": func(h *harness) {
+		printsLast("[2].sail", "from Iolcus to Colchis\n")(h)
+		chart, err := h.storeClient().GetMetadata(h.Context(), api.Ref{Namespace: h.namespace, Name: "chart", Version: "1.0.0"})
+		h.must(err)
+		equal(h, "the package's size", chart.Size, int64(len("Iolcus\nLemnos\nColchis\n")))
 	},
 	"on-delete.yaml": func(h *harness) {
 		printsLast("", "moored at Iolcus\n")(h)
