@@ -53,7 +53,7 @@ func newRootCommand() *cobra.Command {
 	})
 	root.AddCommand(newRunCommand(), newUpCommand(), newLintCommand(),
 		newListCommand(), newGetCommand(), newSuspendCommand(), newResumeCommand(), newDeleteCommand(),
-		newCheckCommand(), newReleaseCommand())
+		newPackageCommand(), newCheckCommand(), newReleaseCommand())
 	return root
 }
 

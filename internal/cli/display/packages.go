@@ -1,0 +1,81 @@
+package display
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/tiphys-io/tiphys/internal/store/api"
+)
+
+const (
+	maxDescriptionWidth = 60
+	meterInterval       = 100 * time.Millisecond
+)
+
+// alignClean is align for cells that are not clean yet.
+func alignClean(rows [][]string) []string {
+	for _, row := range rows {
+		for i, cell := range row {
+			row[i] = Clean(cell)
+		}
+	}
+	return align(rows)
+}
+
+// Packages returns a table of versions.
+func Packages(packages []api.Package, now time.Time) []string {
+	rows := [][]string{{"NAME", "VERSION", "SIZE", "AGE", "DESCRIPTION"}}
+	for _, p := range packages {
+		rows = append(rows, []string{p.Name, p.Version, api.FormatSize(p.Size), duration.HumanDuration(max(0, now.Sub(p.Created))), clip(p.Description, maxDescriptionWidth)})
+	}
+	return alignClean(rows)
+}
+
+// Package describes one version in full.
+func Package(p api.Package) []string {
+	rows := [][]string{
+		{"Package:", p.String()}, {"Description:", p.Description}, {"Contact:", p.Contact},
+		{"Size:", fmt.Sprintf("%s (%d bytes)", api.FormatSize(p.Size), p.Size)}, {"SHA-256:", p.SHA256}, {"Format:", string(p.Format)},
+		{"Uploader:", p.Uploader}, {"Created:", p.Created.Format(time.RFC3339)}, {"Updated:", p.Updated.Format(time.RFC3339)},
+	}
+	label := "Properties:"
+	for _, name := range slices.Sorted(maps.Keys(p.Properties)) {
+		rows, label = append(rows, []string{label, name + "=" + p.Properties[name]}), ""
+	}
+	return alignClean(slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" }))
+}
+
+// Meter counts the bytes that are written to it, and on a terminal shows how far a transfer is.
+type Meter struct {
+	console      *Console
+	label        string
+	now          func() time.Time
+	began, shown time.Time
+	done, total  int64
+}
+
+// NewMeter takes a total of zero as unknown.
+func NewMeter(out io.Writer, label string, total int64, now func() time.Time) *Meter {
+	return &Meter{console: NewConsole(out, func(error) {}), label: Clean(label), total: total, now: now, began: now(), shown: now()}
+}
+
+func (m *Meter) Write(p []byte) (int, error) {
+	m.done += int64(len(p))
+	if now := m.now(); now.Sub(m.shown) >= meterInterval {
+		m.shown = now
+		amount := api.FormatSize(m.done)
+		if m.total > 0 {
+			amount = fmt.Sprintf("%d%%, %s of %s", m.done*100/m.total, amount, api.FormatSize(m.total))
+		}
+		m.console.SetStatus(fmt.Sprintf("%s: %s, %s/s", m.label, amount, api.FormatSize(int64(float64(m.done)/now.Sub(m.began).Seconds()))))
+	}
+	return len(p), nil
+}
+
+// Close removes the line.
+func (m *Meter) Close() { m.console.Close() }
