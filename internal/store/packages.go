@@ -24,16 +24,19 @@ func noPackage(ref api.Ref) error {
 	return api.Errorf(api.NotFound, "package %s does not exist", ref)
 }
 
-// packagesIn returns the versions below a directory by name, and then the latest first.
+// latestFirst orders the records of versions by name, and then from the newest to the oldest.
+func latestFirst(a, b *record) int {
+	p, q := a.Package, b.Package
+	return cmp.Or(cmp.Compare(p.Name, q.Name), q.Created.Compare(p.Created), cmp.Compare(q.Version, p.Version))
+}
+
 func (c *catalog) packagesIn(ctx context.Context, dir string) ([]api.Package, error) {
 	records, err := c.readAll(ctx, dir)
+	slices.SortFunc(records, latestFirst)
 	packages := make([]api.Package, len(records))
 	for i, r := range records {
 		packages[i] = *r.Package
 	}
-	slices.SortFunc(packages, func(a, b api.Package) int {
-		return cmp.Or(cmp.Compare(a.Name, b.Name), b.Created.Compare(a.Created), cmp.Compare(b.Version, a.Version))
-	})
 	return packages, err
 }
 
@@ -50,11 +53,11 @@ func (c *catalog) packages(ctx context.Context, namespace string) ([]api.Package
 // findPackage reads a version, which may be api.Latest.
 func (c *catalog) findPackage(ctx context.Context, ref api.Ref) (*record, error) {
 	if ref.Version == api.Latest {
-		versions, err := c.versions(ctx, ref.Namespace, ref.Name)
-		if err != nil || len(versions) == 0 {
+		records, err := c.readAll(ctx, packageDir(ref.Namespace, ref.Name))
+		if err != nil || len(records) == 0 {
 			return nil, cmp.Or(err, noPackage(ref))
 		}
-		ref.Version = versions[0].Version
+		return slices.MinFunc(records, latestFirst), nil
 	}
 	r, err := c.read(ctx, versionStem(ref))
 	if r == nil {
@@ -69,7 +72,10 @@ func (c *catalog) putPackage(ctx context.Context, p api.Package, body *upload) (
 	if err != nil {
 		return p, false, err
 	}
-	existing, err := c.read(ctx, versionStem(p.Ref))
+	// Outside a change, it could find a record that is not on disk yet.
+	settled, end := c.change(ctx, packageDir(p.Namespace, p.Name))
+	existing, err := c.read(settled, versionStem(p.Ref))
+	end()
 	if err != nil {
 		return p, false, err
 	}

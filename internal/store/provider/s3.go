@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
 	"time"
 
@@ -38,7 +39,7 @@ type bucket struct {
 	name, prefix string
 }
 
-// OpenS3 checks a bucket, which must exist. Credentials are sought where AWS's SDKs seek them.
+// OpenS3 checks a bucket, which must exist.
 func OpenS3(ctx context.Context, where S3, log logrus.FieldLogger) (Provider, error) {
 	address, err := url.Parse(where.URL)
 	if err != nil || address.Scheme != "http" && address.Scheme != "https" || address.Host == "" ||
@@ -47,10 +48,10 @@ func OpenS3(ctx context.Context, where S3, log logrus.FieldLogger) (Provider, er
 	}
 	b := &bucket{}
 	b.name, b.prefix, _ = strings.Cut(strings.Trim(address.Path, "/")+"/", "/")
-	b.core, err = minio.NewCore(address.Host, &minio.Options{
-		Secure: address.Scheme == "https", Region: where.Region, MaxRetries: 4,
-		Creds: credentials.NewChainCredentials([]credentials.Provider{&credentials.EnvAWS{}, &credentials.FileAWSCredentials{}, &credentials.IAM{}}),
-	})
+	keys, err := findCredentials()
+	if err == nil {
+		b.core, err = minio.NewCore(address.Host, &minio.Options{Secure: address.Scheme == "https", Region: where.Region, Creds: keys, MaxRetries: 4})
+	}
 	if err == nil {
 		err = b.prepare(ctx, log)
 	}
@@ -58,6 +59,25 @@ func OpenS3(ctx context.Context, where S3, log logrus.FieldLogger) (Provider, er
 		return nil, fmt.Errorf("the store's bucket %s: %w", where.URL, err)
 	}
 	return b, nil
+}
+
+// findCredentials prefers keys in the environment to the pod's or the node's identity. The
+// library's chain would hide why an identity failed, and go on anonymously.
+func findCredentials() (*credentials.Credentials, error) {
+	keys := credentials.NewEnvAWS()
+	if value, err := keys.GetWithContext(nil); err == nil && !value.SignerType.IsAnonymous() {
+		return keys, nil
+	}
+	const none = "no credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give the controller a workload identity"
+	ofPod := os.Getenv("AWS_WEB_IDENTITY_TOKEN_FILE") + os.Getenv("AWS_CONTAINER_CREDENTIALS_FULL_URI") + os.Getenv("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI")
+	if ofPod == "" && strings.EqualFold(os.Getenv("AWS_EC2_METADATA_DISABLED"), "true") {
+		return nil, errors.New(none)
+	}
+	keys = credentials.New(&credentials.IAM{Client: &http.Client{Timeout: 10 * time.Second}})
+	if _, err := keys.GetWithContext(nil); err != nil {
+		return nil, fmt.Errorf("%s: %w", none, err)
+	}
+	return keys, nil
 }
 
 func (b *bucket) prepare(ctx context.Context, log logrus.FieldLogger) error {
