@@ -1,0 +1,119 @@
+package store_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/tiphys-io/tiphys/internal/store"
+	"github.com/tiphys-io/tiphys/internal/store/client"
+)
+
+func TestAnyTextIsAKey(t *testing.T) {
+	keys := []string{"A", "a", "a/b", "a/b/c", `..\..\x`, "...", "%2e%2e/%2F", "q?x=1&y#z", "line\r\nbreak", "日本語/ü ü", "x.json", "x~y.blob", strings.Repeat("n", 1024)}
+	slices.Sort(keys)
+	eachProvider(t, store.Options{}, func(h *harness) {
+		for _, key := range keys {
+			must(h, h.tryPut(key, "of "+key))
+		}
+		if got := h.keys(""); !slices.Equal(got, keys) {
+			h.Errorf("the keys are %q", got)
+		}
+		for _, key := range keys {
+			if got, err := h.get(key); got != "of "+key || err != nil {
+				h.Errorf("%q holds %q (%v)", key, got, err)
+			}
+			must(h, h.admin.DeleteArtifact(h.Context(), namespace, key))
+		}
+		h.hasFiles(0)
+	})
+}
+
+func TestPrefixesAreDirectories(t *testing.T) {
+	eachProvider(t, store.Options{}, func(h *harness) {
+		// The second is deeper than the store mirrors.
+		for _, top := range []string{"run/", strings.Repeat("d/", 12)} {
+			for _, key := range []string{"out", "out/a", "out/sub/b", "output/c"} {
+				must(h, h.tryPut(top+key, key))
+			}
+			for _, prefix := range []string{"out", "out/"} {
+				if got := h.keys(top + prefix); !slices.Equal(got, []string{top + "out/a", top + "out/sub/b"}) {
+					h.Errorf("below %s are %q", top+prefix, got)
+				}
+			}
+			_, err := h.get(top + "output")
+			fails(h, err, client.ErrNotFound, "output")
+			must(h, h.admin.DeleteArtifacts(h.Context(), namespace, top+"out/sub"))
+			if got := h.keys(top); len(got) != 3 {
+				h.Errorf("after one was deleted there are %q", got)
+			}
+			must(h, h.DeleteArtifact(h.Context(), namespace, top+"out"))
+			if got := h.keys(top); !slices.Equal(got, []string{top + "output/c"}) {
+				h.Errorf("after a file and its directory were deleted there are %q", got)
+			}
+		}
+	})
+}
+
+func TestDeletingArtifactsSparesPackagesAndTheRest(t *testing.T) {
+	h := onDisk(t, store.Options{})
+	h.upload("model@1", "weights")
+	must(t, h.tryPut("kept", "x"))
+	for _, key := range []string{"model@1", "model", "packages", "packages/model"} {
+		must(t, h.DeleteArtifact(t.Context(), namespace, key))
+	}
+	for _, everything := range []string{"", "/"} {
+		fails(t, h.admin.DeleteArtifacts(t.Context(), namespace, everything), client.ErrRefused, "not valid")
+		if h.DeleteArtifact(t.Context(), namespace, everything) == nil {
+			t.Errorf("the controller may delete the key %q", everything)
+		}
+	}
+	h.hasFiles(4)
+}
+
+func TestReadersSeeAWholeArtifactWhileItIsReplaced(t *testing.T) {
+	eachProvider(t, store.Options{}, func(h *harness) {
+		must(h, h.tryPut("run/out", strings.Repeat("0", 9000)))
+		var working sync.WaitGroup
+		for worker := range 4 {
+			working.Go(func() {
+				for range 20 {
+					if err := h.tryPut("run/out", strings.Repeat(fmt.Sprint(worker), 9000)); err != nil {
+						h.Error(err)
+					}
+					// A reader that loses to many writers in a row is asked to try again.
+					got, err := h.get("run/out")
+					if err != nil {
+						fails(h, err, client.ErrTransient, "keeps being replaced")
+					} else if got != strings.Repeat(got[:1], 9000) {
+						h.Errorf("read a mixture of %d bytes", len(got))
+					}
+				}
+			})
+		}
+		working.Wait()
+		h.hasFiles(2)
+	})
+}
+
+func TestDirectoryIsNotPrunedUnderAnUpload(t *testing.T) {
+	h := onDisk(t, store.Options{Dir: t.TempDir()})
+	var working sync.WaitGroup
+	for worker := range 4 {
+		working.Go(func() {
+			key := fmt.Sprint("run/pod/", worker)
+			for range 10 {
+				if err := h.tryPut(key, "x"); err != nil {
+					t.Error(err)
+				}
+				if err := h.admin.DeleteArtifact(t.Context(), namespace, key); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	working.Wait()
+	h.hasFiles(0)
+}
