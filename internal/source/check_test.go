@@ -37,7 +37,7 @@ func TestCheckFollowsReferences(t *testing.T) {
 		"the nearest wins":        {based, map[string]string{"a/t.yaml": library("", faulty), "b/t.yaml": library("", sound)}, ""},
 		"another namespace": {based, map[string]string{"t.yaml": library(", namespace: two", sound)},
 			`b/main.yaml:5: spec.workflowTemplateRef.name: there is no WorkflowTemplate "library" in namespace "one", only in "two"`},
-		"a near miss":       {based, map[string]string{"t.yaml": object("WorkflowTemplate", "name: libary", sound)}, `did you mean "libary"?`},
+		"a near miss":       {based, map[string]string{"t.yaml": object("WorkflowTemplate", "name: librory", sound)}, `did you mean "librory"?`},
 		"the other scope":   {based, map[string]string{"t.yaml": object("ClusterWorkflowTemplate", "name: library", sound)}, "set clusterScope: true"},
 		"a fault in it":     {based, map[string]string{"t.yaml": library("", faulty)}, "t.yaml:5: spec.templates[0].container.image: is required (when used by b/main.yaml:1)"},
 		"a wrong type":      {based, map[string]string{"t.yaml": library("", "templates: 1")}, "cannot be read: t.yaml:5: spec.templates: want a list"},
