@@ -157,3 +157,10 @@ func TestDefaultsMayCompleteTheWorkflow(t *testing.T) {
 		t.Errorf("got %v without the defaults, and %v with them", without, with)
 	}
 }
+
+func TestPodGCTakesNoTags(t *testing.T) {
+	cron := cronOf(t, `workflowSpec: {podGC: {strategy: OnPodSuccess, deleteDelayDuration: "{{workflow.name}}"}}`)
+	if got := CheckWorkflow(cron, nil, nil).Error(); !strings.Contains(got, "spec.workflowSpec.podGC: tags are not supported") {
+		t.Errorf("got %q", got)
+	}
+}

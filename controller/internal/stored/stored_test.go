@@ -121,3 +121,33 @@ func TestWatchEventsAreDecodedAndTrimmed(t *testing.T) {
 		t.Errorf("an expiry came as %v", err)
 	}
 }
+
+func TestDefaultsThatASpecTakesOnAreStoredAndOutlastItsEnd(t *testing.T) {
+	v := edited(t, decoded(t, `{"novel":1,"templates":[{"name":"main","novel":"in-template"}]}`, ""), func(wf *workflow.Workflow) {
+		wf.Spec.PodGC = &workflow.PodGC{Strategy: workflow.PodGCOnPodSuccess}
+		wf.Spec.Templates = append(wf.Spec.Templates, workflow.Template{Name: "added"})
+		wf.Labels = map[string]string{workflow.LabelCompleted: "true"}
+	})
+	expect(t, v.Object.Spec, `"novel":1`, "in-template", "added")
+	v.Object.Trim()
+	if v.Object.Trim(); v.Object.Spec != nil || v.Object.PodGC == nil {
+		t.Errorf("the stub is %+v", v.Object)
+	}
+}
+
+func TestPodGCOfAWorkflowBasedOnATemplateIsInItsStatus(t *testing.T) {
+	obj := &Object{
+		Spec:   json.RawMessage(`{"workflowTemplateRef":{"name":"t"}}`),
+		Status: json.RawMessage(`{"storedWorkflowTemplateSpec":{"podGC":{"strategy":"OnPodSuccess"}}}`),
+	}
+	if obj.Trim(); obj.PodGC == nil || obj.PodGC.Strategy != workflow.PodGCOnPodSuccess {
+		t.Errorf("got %+v", obj.PodGC)
+	}
+}
+
+func TestUnreadableFieldOfACronStatusSpoilsNoOther(t *testing.T) {
+	status := (&Object{Status: json.RawMessage(`{"active":7,"lastScheduledTime":"yesterday","succeeded":3}`)}).CronStatus()
+	if status.Succeeded != 3 || status.LastScheduledTime != nil || len(status.Active) > 0 {
+		t.Errorf("got %+v", status)
+	}
+}
