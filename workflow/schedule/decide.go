@@ -92,7 +92,7 @@ func (d *Decision) account(children []Child, failure *Failure) {
 		switch {
 		case i < 0 && isClaim && failure != nil && failure.Permanent:
 			status.Failed++
-		case i < 0 && !isClaim:
+		case i < 0 && (!isClaim || d.Cron.IsSuspended()):
 		case i < 0 || !children[i].Phase.Finished():
 			active = append(active, entry)
 		case children[i].Phase == workflow.Succeeded:

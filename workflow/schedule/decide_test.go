@@ -213,6 +213,15 @@ func TestSlotsPassWhileSuspended(t *testing.T) {
 	}
 }
 
+func TestSuspensionWithdrawsAClaim(t *testing.T) {
+	s := begin(t, "")
+	s.decide(0)
+	s.Cron.Spec.Suspend = true
+	s.look(1)
+	s.expectRuns()
+	s.expectCounts(0, 0, 0)
+}
+
 func TestWhenCanKeepARepeatedTimeFromRunningTwice(t *testing.T) {
 	// now() is the real clock, by which every slot of this story is long past.
 	for seconds, want := range map[string][]int{"3600": {0, 60}, "1e12": {0}} {
