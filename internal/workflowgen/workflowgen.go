@@ -39,6 +39,31 @@ func Workflow() *rapid.Generator[*workflow.Workflow] {
 	})
 }
 
+// Decorated generates the same workflows, with locks, caches and daemons on some templates. None can deadlock.
+func Decorated() *rapid.Generator[*workflow.Workflow] {
+	return rapid.Custom(func(t *rapid.T) *workflow.Workflow {
+		g, wf := &generator{t: t}, Workflow().Draw(t, "plain")
+		for i := range wf.Spec.Templates {
+			template := &wf.Spec.Templates[i]
+			if template.Container != nil && g.oneIn(4, "daemon") {
+				template.Daemon = new(true)
+				continue
+			}
+			if lock := template.Name; g.oneIn(3, "locked") {
+				if template.Steps == nil && template.DAG == nil {
+					lock = g.pick("lock", "a", "b")
+				}
+				template.Synchronization = &workflow.Synchronization{Mutexes: []workflow.Mutex{{Name: lock}}}
+			}
+			if g.oneIn(5, "memoized") {
+				cache := &corev1.ConfigMapKeySelector{LocalObjectReference: corev1.LocalObjectReference{Name: "cache"}}
+				template.Memoize = &workflow.Memoize{Key: template.Name, Cache: &workflow.Cache{ConfigMap: cache}}
+			}
+		}
+		return wf
+	})
+}
+
 type generator struct {
 	t         *rapid.T
 	templates []workflow.Template

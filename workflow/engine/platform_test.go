@@ -125,6 +125,13 @@ func (w *world) keep() bool {
 }
 
 func (w *world) checkLocks(wf *workflow.Workflow) {
+	for _, node := range wf.Status.Nodes {
+		locks := templateOf(wf, node).Synchronization
+		if node.Type == workflow.NodePod && locks != nil && !node.IsAttempt() && !node.Phase.Settled() && node.Synchronization == nil &&
+			!slices.ContainsFunc(wf.Status.Synchronization.Holdings(), func(h workflow.Holding) bool { return strings.HasSuffix(h.Holder, "/"+node.ID) }) {
+			w.fatal(wf, "%s runs without its lock", node.Name)
+		}
+	}
 	for _, holding := range wf.Status.Synchronization.Holdings() {
 		_, id, _ := strings.Cut(strings.TrimPrefix(holding.Holder, wf.Namespace+"/"), "/")
 		if node := wf.Status.Nodes[id]; id == "" && wf.Status.Phase != workflow.Running || id != "" && (node == nil || node.Phase.Settled()) {

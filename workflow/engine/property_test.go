@@ -37,6 +37,19 @@ func TestGeneratedWorkflowsEndSoundly(t *testing.T) {
 	})
 }
 
+func TestGeneratedWorkflowsWithLocksCachesAndDaemonsEndSoundly(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := newWorld(t, workflowgen.Decorated().Draw(t, "workflow"))
+		w.play(t, 1000)
+		w.checkEnd()
+		if w.status().Phase.Unsuccessful() {
+			w.retry(clientedit.RetryOptions{})
+			w.play(t, 1000)
+			w.checkEnd()
+		}
+	})
+}
+
 func TestGeneratedWorkflowsEndSoundlyWhenRunAgain(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := newWorld(t, workflowgen.Workflow().Draw(t, "workflow"))
@@ -191,7 +204,7 @@ func (w *world) playPod(t *rapid.T) {
 	pod := pods[rapid.IntRange(0, len(pods)-1).Draw(t, "pod")]
 	switch rapid.IntRange(0, 1000).Draw(t, "outcome") % 11 {
 	case 5, 6:
-		w.start(pod, "host")
+		w.serve(pod, "10.0.0.1")
 	case 7, 8:
 		w.exit(pod, 1, "[]")
 	case 9:

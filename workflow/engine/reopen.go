@@ -19,6 +19,7 @@ func (p *pass) adoptNodes() {
 		return
 	}
 	p.reopenCutShort()
+	p.dropUnprepared()
 	p.closeSuperseded()
 	p.dropOmitted()
 	p.pruneEdges()
@@ -28,19 +29,44 @@ func (p *pass) adoptNodes() {
 // allowed to go on. They hold no failed pod, so the client has left them alone.
 func (p *pass) reopenCutShort() {
 	for _, id := range slices.Sorted(maps.Keys(p.nodes)) {
-		if !cutShort(p.nodes[id]) {
-			continue
-		}
-		chain := append(p.enclosing(p.nodes[id]), p.nodes[id])
-		if slices.ContainsFunc(chain, func(n *workflow.Node) bool { return n.Phase == workflow.Succeeded || n.IsHook() }) {
-			continue
-		}
-		for _, node := range chain {
-			if node.Phase.Unsuccessful() {
-				p.reopen(node.ID)
-			}
+		if node := p.nodes[id]; cutShort(node) {
+			p.reopenAll(append(p.enclosing(node), node))
 		}
 	}
+}
+
+// reopenAll reopens a chain of nodes, each inside the one before, unless its failure was got over or is a hook's.
+func (p *pass) reopenAll(chain []*workflow.Node) bool {
+	if slices.ContainsFunc(chain, func(n *workflow.Node) bool { return n.Phase == workflow.Succeeded || n.IsHook() }) {
+		return false
+	}
+	for _, node := range chain {
+		if node.Phase.Unsuccessful() {
+			p.reopen(node.ID)
+		}
+	}
+	return true
+}
+
+// dropUnprepared removes the calls that could not be set up and that nothing came of, so
+// that they are tried again: a missing package or template may be there by now.
+func (p *pass) dropUnprepared() {
+	for _, id := range slices.Sorted(maps.Keys(p.nodes)) {
+		node := p.nodes[id]
+		if node.Type == workflow.NodeSkipped && node.Phase == workflow.Error && node.Message != tooDeepMessage &&
+			!node.IsHook() && p.barren(node) && p.reopenAll(p.enclosing(node)) {
+			p.remove(id)
+		}
+	}
+}
+
+// barren reports whether all that follows a node was omitted.
+func (g *graph) barren(node *workflow.Node) bool {
+	barren := true
+	g.walk(node, func(next *workflow.Node) {
+		barren = barren && (next == node || next.Phase == workflow.Omitted)
+	})
+	return barren
 }
 
 func cutShort(node *workflow.Node) bool {
@@ -82,14 +108,7 @@ func (g *graph) reopen(id string) {
 func (g *graph) dropOmitted() {
 	var ids []string
 	for id, node := range g.nodes {
-		if dag := g.nodes[node.BoundaryID]; node.Phase != workflow.Omitted || dag == nil || dag.Phase.Settled() {
-			continue
-		}
-		barren := true
-		g.walk(node, func(next *workflow.Node) {
-			barren = barren && next.Phase == workflow.Omitted
-		})
-		if barren {
+		if dag := g.nodes[node.BoundaryID]; node.Phase == workflow.Omitted && dag != nil && !dag.Phase.Settled() && g.barren(node) {
 			ids = append(ids, id)
 		}
 	}

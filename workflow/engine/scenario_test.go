@@ -195,9 +195,7 @@ func (s *story) podCommand(created *corev1.Pod, verb, text string) {
 	case "changes-hands":
 		disown(pod)
 	case "serves":
-		s.start(pod, "host")
-		pod.Status.PodIP, pod.Status.ContainerStatuses[0].Ready = text, true
-		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+		s.serve(pod, text)
 	case "waits":
 		setMain(pod, corev1.PodPending, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: text}})
 	case "status":

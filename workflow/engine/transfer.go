@@ -31,7 +31,12 @@ func (p *pass) planTransfers(request *steppod.Request, s *templateScope) (err er
 		if input.Kind() == "" {
 			continue
 		}
-		if input.ArtifactLocation, err = input.In(p.repository()); err != nil {
+		if declared := workflow.FindArtifact(s.template.Inputs.Artifacts, input.Name); declared != nil && declared.KeyOnly() {
+			input.ArtifactLocation, err = p.locate(s, input.ArtifactLocation, input.Name)
+		} else { // a key that another step recorded is the repository's
+			input.ArtifactLocation, err = input.In(p.repository())
+		}
+		if err != nil {
 			return fmt.Errorf("inputs.artifacts.%s: %w", input.Name, err)
 		}
 		request.Inputs = append(request.Inputs, input)
@@ -90,16 +95,17 @@ func (p *pass) archivesLogs(template *workflow.Template) bool {
 }
 
 // locate completes a location. What it leaves open comes from the template's archiveLocation, then from the repository.
+// file is the name that it gets if it has no key.
 func (p *pass) locate(s *templateScope, location workflow.ArtifactLocation, file string) (workflow.ArtifactLocation, error) {
-	if keyed := location.S3 != nil || location.Plugin != nil; location.Key() != "" || location.Kind() != "" && !keyed {
-		return location.In(p.repository())
+	if keyed := location.S3 != nil || location.Plugin != nil; location.Kind() != "" && !keyed {
+		return location, nil
 	}
 	folder, err := tmpl.ExpandAll(cmp.Or(s.template.ArchiveLocation, &workflow.ArtifactLocation{}), s)
 	if err != nil {
 		return location, fmt.Errorf("archiveLocation: %w", err)
 	}
-	prefix := folder.Key()
-	if location.Kind() == "" {
+	key := location.Key()
+	if location.Kind() == "" || location.KeyOnly() && (folder.S3 != nil || folder.Plugin != nil) {
 		location = *folder
 		location.ArchiveLogs = nil
 	}
@@ -111,12 +117,16 @@ func (p *pass) locate(s *templateScope, location workflow.ArtifactLocation, file
 	default:
 		location, err = location.In(p.repository())
 	}
-	if err == nil && prefix == "" {
+	if err != nil || key != "" {
+		return location.WithKey(key), err
+	}
+	prefix := folder.Key()
+	if prefix == "" {
 		if prefix, err = tmpl.Expand(keyFormat(p.repository()), s); err != nil {
-			err = fmt.Errorf("the repository's keyFormat: %w", err)
+			return location, fmt.Errorf("the repository's keyFormat: %w", err)
 		}
 	}
-	return location.WithKey(path.Join(prefix, file)), err
+	return location.WithKey(path.Join(prefix, file)), nil
 }
 
 func keyFormat(repository *workflow.Repository) string {
@@ -145,7 +155,7 @@ func (p *pass) savedArtifacts(s *templateScope, saved func(*workflow.Artifact) (
 			continue
 		}
 		key = cmp.Or(key, output.Key())
-		if output.S3 != nil && reflect.DeepEqual(output.WithKey(""), root) { // clients complete it from the status
+		if output.S3 != nil && cmp.Or(s.template.ArchiveLocation, &workflow.ArtifactLocation{}).Kind() == "" && reflect.DeepEqual(output.WithKey(""), root) { // clients complete it from the status
 			output.ArtifactLocation = workflow.ArtifactLocation{S3: &workflow.S3Artifact{}}
 		}
 		output.ArtifactLocation = output.WithKey(key)

@@ -205,6 +205,12 @@ func (w *world) start(pod *corev1.Pod, host string) {
 	setMain(pod, corev1.PodRunning, corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now}})
 }
 
+// serve starts a pod and makes it ready.
+func (w *world) serve(pod *corev1.Pod, ip string) {
+	w.start(pod, "host")
+	pod.Status.PodIP, pod.Status.ContainerStatuses[0].Ready = ip, true
+}
+
 // exit ends a pod. Each output that it was asked for has the given value.
 func (w *world) exit(pod *corev1.Pod, code int, value string) {
 	now := metav1.NewTime(w.in.Now)
