@@ -217,6 +217,22 @@ func TestSuspendedWaiterLetsOthersPass(t *testing.T) {
 	w.drive("wf")
 }
 
+func TestRetriedWorkflowQueuesAgain(t *testing.T) {
+	w := newWorld(t)
+	c := w.start()
+	w.submit("wf", behindMutex)
+	w.exit(w.awaitPods("wf", 1)[0].Name, 1)
+	w.awaitRelease()
+	w.submit("holder", behindMutex)
+	w.awaitPods("holder", 1)
+	w.retryByHand()
+	w.awaitQueued("Mutex/door", "wf")
+	w.awaitPods("wf", 0)
+	c.onlyRunning("holder")
+	w.drive("holder")
+	w.drive("wf")
+}
+
 func TestLostRepliesNeverExceedASemaphoreOfSteps(t *testing.T) {
 	w := newWorld(t)
 	w.setSlots("2")
