@@ -37,13 +37,14 @@ type Server struct {
 	mu        sync.Mutex
 	buckets   map[string]map[string][]byte
 	uploads   map[string]map[int][]byte
+	ages      map[string]time.Duration
 	started   int
 	intercept func(http.ResponseWriter, *http.Request) bool
 }
 
 // Start serves plain HTTP, or HTTPS with the certificate of httptest.
 func Start(t testing.TB, secure bool) *Server {
-	s := &Server{buckets: map[string]map[string][]byte{Bucket: {}}, uploads: map[string]map[int][]byte{}}
+	s := &Server{buckets: map[string]map[string][]byte{Bucket: {}}, uploads: map[string]map[int][]byte{}, ages: map[string]time.Duration{}}
 	if s.Server = httptest.NewUnstartedServer(http.HandlerFunc(s.serve)); secure {
 		s.StartTLS()
 	} else {
@@ -68,6 +69,13 @@ func (s *Server) Put(key, content string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.buckets[Bucket][key] = []byte(content)
+}
+
+// Backdate makes listings say that a key was written so long ago.
+func (s *Server) Backdate(key string, age time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ages[key] = age
 }
 
 // Keys lists Bucket in order.
@@ -112,10 +120,12 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	case query.Has("location"):
 		_, _ = io.WriteString(w, "<LocationConstraint/>")
 	case query.Has("list-type"):
-		list(w, objects, query)
+		s.list(w, objects, query)
 	case key == "":
 	case query.Has("uploads") || query.Has("uploadId"):
 		s.multipart(w, r, objects, key, body)
+	case r.Method == http.MethodPut && !meetsConditions(r, objects[key]):
+		Refuse(w, http.StatusPreconditionFailed, "PreconditionFailed")
 	case r.Method == http.MethodPut:
 		objects[key] = body
 	case r.Method == http.MethodDelete:
@@ -129,10 +139,19 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func list(w http.ResponseWriter, objects map[string][]byte, query url.Values) {
+// meetsConditions takes an object that is nil as absent.
+func meetsConditions(r *http.Request, object []byte) bool {
+	if match := r.Header.Get("If-Match"); match != "" {
+		return object != nil && match == fmt.Sprintf(`"%x"`, md5.Sum(object))
+	}
+	return object == nil || r.Header.Get("If-None-Match") != "*"
+}
+
+func (s *Server) list(w http.ResponseWriter, objects map[string][]byte, query url.Values) {
 	type object struct {
-		Key  string
-		Size int
+		Key          string
+		Size         int
+		LastModified time.Time
 	}
 	var page struct {
 		XMLName               xml.Name `xml:"ListBucketResult"`
@@ -147,7 +166,7 @@ func list(w http.ResponseWriter, objects map[string][]byte, query url.Values) {
 		if page.IsTruncated = len(page.Contents) == pageSize; page.IsTruncated {
 			break
 		}
-		page.Contents, page.NextContinuationToken = append(page.Contents, object{key, len(objects[key])}), key
+		page.Contents, page.NextContinuationToken = append(page.Contents, object{key, len(objects[key]), time.Now().Add(-s.ages[key])}), key
 	}
 	_ = xml.NewEncoder(w).Encode(page)
 }
