@@ -255,3 +255,27 @@ func TestPodGCTakesARetrysPodsAndThoseThatWereStillMarked(t *testing.T) {
 	w.endStep("last", 0)
 	w.awaitPodsLeft("")
 }
+
+func TestPoliciesFromTheDefaultsOrATemplateApply(t *testing.T) {
+	const policies = "\n  podGC: {strategy: OnPodCompletion, deleteDelayDuration: 0s}\n  ttlStrategy: {secondsAfterCompletion: 0}"
+	const byReference = "\nspec: {workflowTemplateRef: {name: t}}"
+	for name, test := range map[string]struct{ defaults, template, own string }{
+		"defaults":                  {policies, oneStep, oneStep},
+		"template":                  {" {}", oneStep + policies, byReference},
+		"defaults under a template": {policies, oneStep, byReference},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.configure(map[string]string{"workflowDefaults": "spec:" + test.defaults})
+			w.postYAML(w.path()+"/../workflowtemplates", "kind: WorkflowTemplate\nmetadata: {name: t}"+test.template)
+			w.start()
+			w.submit("wf", test.own)
+			w.awaitPods("wf", 1)
+			w.patch("wf", `{"metadata":{"labels":{"workflows.argoproj.io/workflow-archiving-status":"Pending"}}}`) // holds the TTL back
+			w.exit("wf", 0)
+			w.awaitPods("wf", 0)
+			w.patch("wf", `{"metadata":{"labels":{"workflows.argoproj.io/workflow-archiving-status":null}}}`)
+			w.awaitGone()
+		})
+	}
+}
