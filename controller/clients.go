@@ -10,7 +10,6 @@ import (
 	coordinationv1client "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	policyv1client "k8s.io/client-go/kubernetes/typed/policy/v1"
-	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
@@ -28,7 +27,6 @@ type clients struct {
 	// The pod-cleanup queue has its own, and the informers need none.
 	cleanupCore      corev1client.CoreV1Interface
 	cleanupWorkflows *stored.Client
-	metadata         metadata.Interface
 	// Events and the lease each have one caller, which makes one call at a time.
 	eventCore corev1client.CoreV1Interface
 	leases    coordinationv1client.CoordinationV1Interface
@@ -55,7 +53,7 @@ func newClients(base *rest.Config, options *Options, metrics *requestMetrics) (*
 	c := clients{limitedAPI: limited}
 	c.detachedAPI = rest.CopyConfig(unlimited)
 	c.detachedAPI.RateLimiter = metrics.limiter(options.QPS, options.Burst)
-	var errs [7]error
+	var errs [8]error
 	c.exec, errs[6] = podexec.New(unlimited)
 	c.core, errs[0] = corev1client.NewForConfig(limited)
 	c.workflows, errs[1] = stored.NewClient(limited)
@@ -63,10 +61,8 @@ func newClients(base *rest.Config, options *Options, metrics *requestMetrics) (*
 	c.cleanupWorkflows, errs[3] = stored.NewClient(unlimited)
 	c.eventCore, errs[4] = corev1client.NewForConfig(unlimited)
 	c.leases, errs[5] = coordinationv1client.NewForConfig(lease)
-	var policyErr, metadataErr error
-	c.policy, policyErr = policyv1client.NewForConfig(limited)
-	c.metadata, metadataErr = metadata.NewForConfig(unlimited)
-	return &c, errors.Join(append(errs[:], policyErr, metadataErr)...)
+	c.policy, errs[7] = policyv1client.NewForConfig(limited)
+	return &c, errors.Join(errs[:]...)
 }
 
 // owners tells the pod-cleanup queue about workflows.

@@ -73,7 +73,7 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 		return nil, err
 	}
 	for _, add := range []func() error{
-		c.addQueues, c.addReconciler, c.addHandlers, c.addGauges, c.addTaskResults,
+		c.addQueues, c.addReconciler, c.addHandlers, c.addGauges,
 		c.addLocks, c.addHousekeeping, c.addArtifactGC,
 	} {
 		if err := add(); err != nil {

@@ -126,7 +126,7 @@ func (p *pass) fetch(ctx context.Context, result *engine.Result) (learned bool, 
 		note(p.fetchGrants(ctx, result))
 	}
 	if keys := unanswered(needs.Memos, facts.Memos); len(keys) > 0 {
-		note(p.fetchMemos(ctx, keys, result.Remember))
+		note(p.fetchMemos(ctx, keys))
 	}
 	if nodeIDs := unanswered(needs.TaskResults, facts.TaskResults); len(nodeIDs) > 0 {
 		note(p.fetchTaskResults(ctx, nodeIDs))

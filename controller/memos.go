@@ -3,23 +3,17 @@ package controller
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/tiphys-io/tiphys/controller/internal/memo"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
-// fetchMemos reads each cache once. What the pass is about to add counts as there.
-func (p *pass) fetchMemos(ctx context.Context, keys []engine.MemoKey, pending []engine.Memory) (learned bool, err error) {
+// fetchMemos reads each cache once.
+func (p *pass) fetchMemos(ctx context.Context, keys []engine.MemoKey) (learned bool, err error) {
 	facts := &p.memory.facts
 	wanted := map[string][]string{}
 	for _, key := range keys {
-		if i := slices.IndexFunc(pending, func(m engine.Memory) bool { return m.MemoKey == key }); i >= 0 {
-			put(&facts.Memos, key, engine.Memo{Outputs: pending[i].Outputs, CreatedAt: p.input.Now})
-			learned = true
-		} else {
-			wanted[key.Cache] = append(wanted[key.Cache], key.Key)
-		}
+		wanted[key.Cache] = append(wanted[key.Cache], key.Key)
 	}
 	for cache, keys := range wanted {
 		memos, err := p.caches.Load(ctx, cache, keys, p.input.Now)

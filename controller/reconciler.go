@@ -59,8 +59,6 @@ type reconciler struct {
 	owned        owned.Objects
 	// baselines holds a knownBaseline for each origin.
 	baselines *lru.Cache
-	// watchTaskResults may be called any number of times.
-	watchTaskResults func()
 }
 
 // pass is one attempt to move one workflow on.

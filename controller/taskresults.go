@@ -3,25 +3,21 @@ package controller
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
-// Argo's executor reports through WorkflowTaskResults. Only pods that Argo's controller made have one,
-// so they are not watched until one is needed, and a cluster that never had Argo needs no CRD for them.
+// Argo's executor reports through WorkflowTaskResults. The engine asks for one only when its writer
+// has ended, so they need no watch, and a cluster that never had Argo needs no CRD for them.
 
 const (
 	taskResultResource = "workflowtaskresults"
@@ -36,59 +32,8 @@ type taskResult struct {
 	Outputs           *workflow.Outputs `json:"outputs"`
 }
 
-func (c *Controller) addTaskResults() error {
-	results := c.clients.metadata.Resource(workflow.GroupVersion.WithResource(taskResultResource))
-	informer := cache.NewSharedIndexInformer(c.listWatch(func(namespace, instanceSelector string) *cache.ListWatch {
-		selector := instanceSelector + "," + workflow.LabelWorkflow
-		return &cache.ListWatch{
-			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-				options.LabelSelector = selector
-				return results.Namespace(namespace).List(ctx, options)
-			},
-			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-				options.LabelSelector = selector
-				return results.Namespace(namespace).Watch(ctx, options)
-			},
-		}
-	}), &metav1.PartialObjectMetadata{}, 0, nil)
-
-	// The first list wakes every workflow that has a result, so none is missed between a read and the watch.
-	needed := make(chan struct{})
-	c.reconciler.watchTaskResults = sync.OnceFunc(func() { close(needed) })
-	c.watchers = append(c.watchers, func(ctx context.Context) {
-		select {
-		case <-needed:
-			informer.RunWithContext(ctx)
-		case <-ctx.Done():
-		}
-	})
-	_, err := informer.AddEventHandler(onEvent(c.metrics.handlerTime.WithLabelValues(taskResultResource), func(_, after *metav1.PartialObjectMetadata) {
-		if after != nil {
-			c.workflows.Add(cache.NewObjectName(after.Namespace, after.Labels[workflow.LabelWorkflow]))
-		}
-	}))
-	return errors.Join(err, informer.SetTransform(trimTaskResult),
-		informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, reflector *cache.Reflector, err error) {
-			if !apierrors.IsNotFound(err) {
-				cache.DefaultWatchErrorHandler(ctx, reflector, err)
-			}
-		}))
-}
-
-func trimTaskResult(item any) (any, error) {
-	if obj, ok := item.(*metav1.PartialObjectMetadata); ok {
-		obj.ObjectMeta = metav1.ObjectMeta{
-			Namespace: obj.Namespace, Name: obj.Name, ResourceVersion: obj.ResourceVersion,
-			Labels: map[string]string{workflow.LabelWorkflow: obj.Labels[workflow.LabelWorkflow]},
-		}
-	}
-	return item, nil
-}
-
 // fetchTaskResults reads live: a cache could still show as unfinished the result of a pod that has ended.
 func (p *pass) fetchTaskResults(ctx context.Context, nodeIDs []string) (bool, error) {
-	p.watchTaskResults()
-	p.incomplete = true // a new result changes no cached input
 	results, err := p.readTaskResults(ctx, nodeIDs)
 	if err != nil {
 		return false, fmt.Errorf("reading WorkflowTaskResults: %w", err)

@@ -12,10 +12,13 @@ rules:
   - apiGroups: [argoproj.io]
     resources: [workflows/finalizers]
     verbs: [update]
-  # Pods that Argo's controller made report their outputs in task results.
   - apiGroups: [argoproj.io]
-    resources: [workflowtemplates, workflowtaskresults]
+    resources: [workflowtemplates]
     verbs: [get, list, watch]
+  # Pods that Argo's controller made report their outputs in these.
+  - apiGroups: [argoproj.io]
+    resources: [workflowtaskresults]
+    verbs: [get, list]
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, create, patch, delete]

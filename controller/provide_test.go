@@ -1,0 +1,105 @@
+package controller
+
+import (
+	"errors"
+	"net/http"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+const (
+	claimSpec = "{accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}"
+	withClaim = "\n  volumeClaimTemplates: [{metadata: {name: data}, spec: " + claimSpec + "}]"
+)
+
+func TestClaimAndBudgetLastAsLongAsTheWorkflow(t *testing.T) {
+	w := installedWorld(t)
+	claim, budget := w.in("/api/v1", "persistentvolumeclaims/wf-data"), w.in("/apis/policy/v1", "poddisruptionbudgets/wf")
+	first := w.start()
+	first.inject("POST persistentvolumeclaims", everyOther(loseReply))
+	w.submit("wf", oneStep+withClaim+"\n  podDisruptionBudget: {minAvailable: 9}")
+	w.awaitPods("wf", 1)
+	if !w.exists(claim) || !w.exists(budget) {
+		t.Fatalf("a pod runs with claim %t and budget %t", w.exists(claim), w.exists(budget))
+	}
+	w.must(w.send(http.MethodPatch, claim, "metadata: {finalizers: [kubernetes.io/pvc-protection]}"))
+	first.stop()
+
+	w.start().inject("PATCH persistentvolumeclaims", everyOther(unavailable))
+	w.drive("wf")
+	if w.exists(claim) || w.exists(budget) {
+		t.Errorf("the workflow has ended with claim %t and budget %t", w.exists(claim), w.exists(budget))
+	}
+}
+
+func TestClaimWaitsForQuota(t *testing.T) {
+	w := installedWorld(t)
+	c := w.start()
+	c.inject("POST persistentvolumeclaims", refuse(apierrors.NewForbidden(corev1.Resource("persistentvolumeclaims"), "wf-data", errors.New("exceeded quota"))))
+	w.submit("wf", oneStep+withClaim)
+	c.awaitCalls("POST persistentvolumeclaims", 3)
+	w.createdOnce(0, c)
+	c.inject("POST persistentvolumeclaims", nil)
+	w.drive("wf")
+}
+
+func TestAnothersClaimIsNeitherUsedNorDeleted(t *testing.T) {
+	w := installedWorld(t)
+	claims := w.in("/api/v1", "persistentvolumeclaims")
+	w.must(w.send(http.MethodPost, claims, "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: wf-data}, spec: "+claimSpec+"}"))
+	c := w.start()
+	w.submit("wf", oneStep+withClaim)
+	w.contains(w.ends("wf", workflow.Error).Status.Message, "wf-data", "not this workflow's")
+
+	wf := &metav1.ObjectMeta{Namespace: w.namespace, Name: "wf", UID: w.get("wf").UID}
+	w.must(c.reconciler.owned.Discard(t.Context(), wf, engine.Reference{Kind: engine.KindVolume, Name: "wf-data"}))
+	if !w.exists(claims + "/wf-data") {
+		t.Error("the claim was deleted")
+	}
+}
+
+const cleansUp = "tiphys.io/on-delete: work"
+
+func TestClaimOfAWorkflowWithACleanupLastsUntilThatIsOver(t *testing.T) {
+	w := installedWorld(t)
+	claim := w.in("/api/v1", "persistentvolumeclaims/wf-data")
+	c := w.start()
+	c.inject("POST persistentvolumeclaims", everyOther(loseReply))
+	w.submit("wf", oneStep+withClaim, cleansUp)
+	w.drive("wf")
+	w.awaitPods("wf", 0)
+	w.remove("wf")
+	cleanup := w.awaitPods("wf", 1)[0]
+	if !w.exists(claim) {
+		t.Fatal("the cleanup runs without the claim")
+	}
+	w.exit(cleanup.Name, 0)
+	w.await("the workflow and its claim to go", func() bool { return !w.exists(w.path()+"/wf") && !w.exists(claim) })
+}
+
+func TestDetachedClaimFollowsItsWorkflowWithoutAPass(t *testing.T) {
+	w := installedWorld(t)
+	first := w.start()
+	for _, name := range []string{"stripped", "relented"} {
+		w.submit(name, oneStep+withClaim, cleansUp)
+		w.awaitPods(name, 1)
+	}
+	first.stop()
+	w.patch("stripped", `{"metadata":{"finalizers":null}}`)
+	w.remove("stripped")
+	w.patch("relented", `{"metadata":{"annotations":{"tiphys.io/on-delete":null}}}`)
+
+	w.start()
+	w.await("the deleted workflow's claim to go", func() bool { return !w.exists(w.in("/api/v1", "persistentvolumeclaims/stripped-data")) })
+	w.await("the running workflow's claim to get its owner", func() bool {
+		claim, err := w.core.PersistentVolumeClaims(w.namespace).Get(t.Context(), "relented-data", metav1.GetOptions{})
+		w.must(err)
+		return len(claim.OwnerReferences) == 1 && claim.DeletionTimestamp == nil
+	})
+}
