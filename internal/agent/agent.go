@@ -17,6 +17,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/agent/task"
 	"github.com/tiphys-io/tiphys/internal/artifact"
 	"github.com/tiphys-io/tiphys/internal/artifact/access"
+	"github.com/tiphys-io/tiphys/internal/artifact/sweep"
 	"github.com/tiphys-io/tiphys/internal/peers"
 	"github.com/tiphys-io/tiphys/internal/report"
 )
@@ -42,6 +43,9 @@ type agent struct {
 
 // Main runs the agent with the arguments that follow the program's name, and returns its exit code.
 func Main(args []string) int {
+	if len(args) > 0 && args[0] == sweep.Command {
+		return sweep.Main(args[1:])
+	}
 	command, err := task.ParseCommand(args)
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\n%s\n", report.AgentExecutable, err, usage)

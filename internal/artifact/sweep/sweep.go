@@ -8,7 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -27,8 +29,20 @@ const (
 	patience = 10 * time.Second
 )
 
-// Run deletes the artifacts that the arguments after Command describe. One that resists does not keep the others.
-func Run(ctx context.Context, args []string) error {
+// Main deletes the artifacts that the arguments after Command describe, and returns an exit code.
+func Main(args []string) int {
+	// A pod that is stopped still reports how far it got.
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+	if err := run(ctx, args); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	return 0
+}
+
+// run goes on past a key that resists.
+func run(ctx context.Context, args []string) error {
 	call, err := worklist.ParseCall(args)
 	if err != nil {
 		return err

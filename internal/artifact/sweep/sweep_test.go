@@ -47,7 +47,7 @@ func TestSweepDeletesWhatItCanAndReportsTheRest(t *testing.T) {
 		}
 		return locked
 	})
-	if err := Run(t.Context(), args[1:]); err == nil {
+	if err := run(t.Context(), args[1:]); err == nil {
 		t.Fatal("no error")
 	}
 	message, err := os.ReadFile(call.TerminationLog)
@@ -59,7 +59,7 @@ func TestSweepDeletesWhatItCanAndReportsTheRest(t *testing.T) {
 	}
 
 	server.Intercept(nil)
-	must(Run(t.Context(), args[1:]))
+	must(run(t.Context(), args[1:]))
 	if left := server.Keys(); !slices.Equal(left, []string{"other"}) {
 		t.Errorf("the bucket holds %v", left)
 	}
