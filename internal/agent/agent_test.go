@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -48,6 +49,8 @@ type pod struct {
 	*testing.T
 	shared, work, volume, inputs, access string
 	url                                  string
+	// users holds the user of each program, if not the test's own.
+	users map[string]uint32
 
 	mu     sync.Mutex
 	stored map[string]string
@@ -154,6 +157,11 @@ func (p *pod) launch(program string, args func(terminationLog string) []string, 
 	c.Env = append(os.Environ(), "VOLUME="+p.volume)
 	for _, variable := range env {
 		c.Env = append(c.Env, variable.Name+"="+variable.Value)
+	}
+	if user, other := p.users[program]; other {
+		// The binary's directory is closed to others.
+		c.Path, c.SysProcAttr = "/proc/self/exe", &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: user, Gid: user}}
+		p.must(os.Chmod(filepath.Dir(c.terminationLog), 0o777))
 	}
 	p.must(c.Start())
 	p.Cleanup(func() { _ = c.Wait() })
@@ -292,6 +300,30 @@ func TestSaveAfterAFailure(t *testing.T) {
 	same(p, "the archive", p.list("tree"), []string{"tree/:750:", "tree/key:600:k", "tree/link:777:/nowhere", "tree/text:644:t"})
 	same(p, "the file from the volume", p.repository()["shared"], "shared")
 	same(p, "the log", slices.Sorted(slices.Values(strings.Fields(p.repository()["main-logs"]))), []string{"said", "warned"})
+}
+
+func TestAgentAndStepAreDifferentUsers(t *testing.T) {
+	p := newPod(t)
+	// Only root can give a file away, and only to users that its namespace has.
+	if runtime.GOOS != "linux" || os.Chown(p.volume, 1000, 1000) != nil || os.Chown(p.inputs, 65532, 65532) != nil {
+		t.Skip("needs to be root on Linux")
+	}
+	p.users = map[string]uint32{report.AgentExecutable: 65532, report.Executable: 1000}
+	for dir, mode := range map[string]os.FileMode{filepath.Dir(p.work): 0o755, p.access: 0o755, p.volume: 0o755, p.shared: 0o777, p.work: 0o777} {
+		p.must(os.Chmod(dir, mode))
+	}
+	p.put("in", "content")
+	input := p.item("in", p.volume+"/in")
+	input.Volume.Fallback = true
+	p.agent(task.Load, task.Task{Inputs: []task.Item{input}}).end(0)
+	same(p, "what is left for the executor", p.read(p.inputs, task.InputName(0)), "content")
+
+	outputs := []task.Item{packed(p.item("own", "own")), packed(p.item("private", p.volume+"/private")), p.item("open", p.volume+"/open")}
+	wait := p.agent(task.Save, task.Task{Outputs: outputs, Logs: p.mainLog()})
+	p.main(outputs, `umask 077; mkdir own; printf a >own/key; cd "$VOLUME"; printf b >private; printf c >open; chmod 644 open; echo said`).end(0)
+	wait.end(0)
+	same(p, "the archives", slices.Concat(p.list("own"), p.list("private")), []string{"own/:700:", "own/key:600:a", "private:600:b"})
+	same(p, "the open file and the log", p.repository()["open"]+p.repository()["main-logs"], "csaid\n")
 }
 
 func TestSaveOutlivesAStop(t *testing.T) {
