@@ -36,7 +36,7 @@ type stepOutput struct {
 
 	mu      sync.Mutex
 	printed map[containerID]chan struct{} // closed at the end of the log
-	ended   map[string][]chan struct{}    // by pod name, once its main container has finished
+	ended   map[string][]chan struct{}    // by pod name, once the pod has finished
 }
 
 type containerID struct {
@@ -147,10 +147,10 @@ func (o *stepOutput) follow(ctx context.Context, pod *corev1.Pod) (finished []ch
 		}
 		if status.State.Terminated != nil {
 			finished = append(finished, o.printed[id])
-			if status.Name == workflow.MainContainer {
-				o.ended[pod.Name] = finished
-			}
 		}
+	}
+	if phase := pod.Status.Phase; phase == corev1.PodSucceeded || phase == corev1.PodFailed {
+		o.ended[pod.Name] = finished
 	}
 	return finished
 }

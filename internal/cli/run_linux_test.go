@@ -38,6 +38,18 @@ func TestRunShowsOutputInOrderAndThenTheTree(t *testing.T) {
 	}
 }
 
+func TestRunPassesPackagesAndFilesBetweenSteps(t *testing.T) {
+	t.Parallel()
+	p := command(t, "", "run", "--allow-unconfined", "../../examples/packages.yaml").start().exits(0)
+	inOrder(t, p.stdout.String(), "saved chart", "✔ survey Succeeded", "sail | from Iolcus to Colchis\n")
+}
+
+func TestRunShowsTheOutputOfCollectedPods(t *testing.T) {
+	t.Parallel()
+	p := runSpec(t, "\n  podGC: {strategy: OnPodCompletion, deleteDelayDuration: 0s}"+shellSpec("seq 20000")).start().exits(0)
+	inOrder(t, p.stdout.String(), "wf | 1\n", "wf | 20000\n")
+}
+
 func TestRunFailsWithItsWorkflowAndPrintsEscapesAsText(t *testing.T) {
 	t.Parallel()
 	p := runSpec(t, shellSpec(`printf '\033]0;title\007no newline'; printf '\033[2Jwhy' > /dev/termination-log; exit 3`)).start().exits(1)
