@@ -209,15 +209,19 @@ func (w *world) createStepPod(wf *workflow.Workflow, finalizers ...string) {
 }
 
 func TestStepThatMayStillUploadIsWaitedFor(t *testing.T) {
+	t.Parallel()
 	for name, end := range map[string]func(*world){
 		"until it stops":   func(w *world) { w.setStatus("step", `{"phase":"Failed"}`) },
 		"but not for ever": func(w *world) { w.skip(stepTimeout) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
-			w.createStepPod(w.submit(onDeletion, strings.Replace(step("a", inStore("k", "")), "Succeeded", "Failed", 1)))
+			w.createStepPod(w.submit(onDeletion, strings.Replace(step("a", inStore("k", "")), "Succeeded", "Failed", 1)), "test.example/hold")
 			w.remove(background)
 			w.awaitCondition(conditionPending, "waiting for pod step to stop")
+			if pod, err := w.pods.Get(t.Context(), "step", metav1.GetOptions{}); err != nil || pod.DeletionTimestamp == nil {
+				t.Errorf("nothing stops the pod (%v)", err)
+			}
 			w.storeLost()
 			end(w)
 			w.awaitGone()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -27,6 +28,9 @@ const (
 	// maxDeletedDelay is the bound when nothing else would tell that the namespace has come to wait for the workflow.
 	maxDeletedDelay = 5 * time.Minute
 )
+
+// atOnce is the grace period of our own pods, which have nothing to finish.
+var atOnce = new(int64(0))
 
 // A pass is one look at one workflow.
 type pass struct {
@@ -79,7 +83,7 @@ func (p *pass) run(ctx context.Context) error {
 		return errors.Join(err, commitErr)
 	}
 	for _, pod := range p.spent {
-		err = errors.Join(err, p.deletePod(ctx, pod))
+		err = errors.Join(err, p.deletePod(ctx, pod, atOnce))
 	}
 	if p.more && err == nil {
 		p.names.Add(p.name)
@@ -120,15 +124,23 @@ func (p *pass) awaitSteps(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("listing the workflow's pods: %w", err)
 	}
-	for i := range list.Items {
-		if pod := &list.Items[i]; workflow.OwnerUID(pod) == wf.UID {
-			p.waiting = fmt.Sprintf("waiting for pod %s to stop, since it may still upload", pod.Name)
-			p.awaited = append(p.awaited, awaited{name: pod.Name, since: list.ResourceVersion, ended: stopped})
-			p.names.AddAfter(p.name, left)
-			break
+	running := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return workflow.OwnerUID(&pod) != wf.UID })
+	if len(running) == 0 {
+		return nil
+	}
+	p.waiting = fmt.Sprintf("waiting for pod %s to stop, since it may still upload", running[0].Name)
+	p.awaited = append(p.awaited, awaited{name: running[0].Name, since: list.ResourceVersion, ended: stopped})
+	p.names.AddAfter(p.name, left)
+	if !p.deleting() || slices.Contains(wf.Finalizers, metav1.FinalizerOrphanDependents) {
+		return nil
+	}
+	// Kubernetes would delete them only once the workflow has gone, which waits for them.
+	for i := range running {
+		if pod := &running[i]; pod.DeletionTimestamp == nil && metav1.IsControlledBy(pod, wf) {
+			err = errors.Join(err, p.deletePod(ctx, pod, nil))
 		}
 	}
-	return nil
+	return err
 }
 
 func stopped(pod *corev1.Pod) bool {

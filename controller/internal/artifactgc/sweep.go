@@ -108,11 +108,11 @@ func (p *pass) assess(ctx context.Context, b *batch, pod *corev1.Pod, since stri
 		p.names.AddAfter(p.name, left)
 		return nil
 	}
-	return p.deletePod(ctx, pod)
+	return p.deletePod(ctx, pod, atOnce)
 }
 
-func (p *pass) deletePod(ctx context.Context, pod *corev1.Pod) error {
-	err := p.pods.Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
+func (p *pass) deletePod(ctx context.Context, pod *corev1.Pod, grace *int64) error {
+	err := p.pods.Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: grace, Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
 	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
 		return fmt.Errorf("deleting pod %s: %w", pod.Name, err)
 	}
@@ -126,7 +126,7 @@ func (p *pass) cancelPods(ctx context.Context) error {
 		return fmt.Errorf("listing the pods that delete artifacts: %w", err)
 	}
 	for i := range list.Items {
-		err = errors.Join(err, p.deletePod(ctx, &list.Items[i]))
+		err = errors.Join(err, p.deletePod(ctx, &list.Items[i], atOnce))
 	}
 	return err
 }
