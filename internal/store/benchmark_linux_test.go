@@ -85,11 +85,26 @@ func copyAndHash(b *testing.B, source string, dest io.Writer) [sha256.Size]byte 
 	return [sha256.Size]byte(hash.Sum(nil))
 }
 
+// copyLocally times a copy that hashes, and apart from that the wait for the disk.
+func copyLocally(b *testing.B, source, dest string, sync bool) (sum [sha256.Size]byte, copying, syncing time.Duration) {
+	began := time.Now()
+	file, err := os.Create(dest)
+	must(b, err)
+	sum = copyAndHash(b, source, file)
+	copying = time.Since(began)
+	if sync {
+		err = file.Sync()
+	}
+	must(b, errors.Join(err, file.Close()))
+	return sum, copying, time.Since(began) - copying
+}
+
 // BenchmarkTransfer moves 1 GiB of noise into a durable store and out again, between two
-// processes, beside a local copy that hashes it and does not wait for the disk.
+// processes, and compares that with copying and hashing it there and back. The store waits
+// for the disk on the way in: of-synced has the local copy wait too, and of-local does not.
 func BenchmarkTransfer(b *testing.B) {
 	dir := b.TempDir()
-	source, copied := filepath.Join(dir, "source"), filepath.Join(dir, "copy")
+	source, kept, copied := filepath.Join(dir, "source"), filepath.Join(dir, "kept"), filepath.Join(dir, "copy")
 	file, err := os.Create(source)
 	must(b, err)
 	_, err = io.CopyN(file, rand.NewChaCha8([32]byte{}), benchmarkSize)
@@ -106,15 +121,12 @@ func BenchmarkTransfer(b *testing.B) {
 			serverIdle, _ := server.memory(b)
 			moverIdle, _ := mover.memory(b)
 
-			var local, in, out time.Duration
+			var local, syncing, in, out time.Duration
 			for b.Loop() {
-				began := time.Now()
-				file, err := os.Create(copied)
-				must(b, err)
-				want := copyAndHash(b, source, file)
-				must(b, file.Close())
-				local += time.Since(began)
-				must(b, os.Remove(copied))
+				want, there, synced := copyLocally(b, source, kept, true)
+				_, back, _ := copyLocally(b, kept, copied, false)
+				local, syncing = local+there+back, syncing+synced
+				must(b, errors.Join(os.Remove(kept), os.Remove(copied)))
 
 				in += mover.order(b, "save")
 				out += mover.order(b, "load")
@@ -129,8 +141,9 @@ func BenchmarkTransfer(b *testing.B) {
 			_, moverPeak := mover.memory(b)
 			megabytes := float64(b.N) * benchmarkSize / 1e6
 			for unit, value := range map[string]float64{
-				"ns/op": 0, "local-MB/s": megabytes / local.Seconds(), "in-MB/s": megabytes / in.Seconds(), "out-MB/s": megabytes / out.Seconds(),
-				"of-local": 2 * local.Seconds() / (in + out).Seconds(), "store-added-MB": serverPeak - serverIdle, "mover-added-MB": moverPeak - moverIdle,
+				"ns/op": 0, "local-MB/s": 2 * megabytes / local.Seconds(), "in-MB/s": megabytes / in.Seconds(), "out-MB/s": megabytes / out.Seconds(),
+				"of-local": local.Seconds() / (in + out).Seconds(), "of-synced": (local + syncing).Seconds() / (in + out).Seconds(),
+				"store-added-MB": serverPeak - serverIdle, "mover-added-MB": moverPeak - moverIdle,
 			} {
 				b.ReportMetric(value, unit)
 			}
