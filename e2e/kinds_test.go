@@ -169,3 +169,23 @@ func TestContainerSetEndsAtItsFirstFailure(t *testing.T) {
 	equal(h, "the dependent's phase", h.node(wf, ".next").Phase, workflow.Error)
 	h.contains("the dependent's message", h.node(wf, ".next").Message, `not run, because container "bad" exited with code 3`)
 }
+
+func TestContainerSetShutsDownSafelyAfterMainHasEnded(t *testing.T) {
+	h := start(t)
+	h.submit(`
+  templates:` + h.annotatedMain(annotations{workflow.AnnotationShutdown: workflow.ShutdownWait}) + workVolume + `
+    podSpecPatch: '{"terminationGracePeriodSeconds": 1}'
+    containerSet:
+      ` + mountsWork + `
+      containers:
+      - {name: main, ` + h.sh(`true`) + `}
+      - {name: db, dependencies: [main], ` + h.sh(`trap 'sleep 3; echo saved; exit 0' TERM; echo serving; sleep 600 & wait`) + `}`)
+	pod := h.pod(h.await("the second member runs", func(wf *workflow.Workflow) bool {
+		node := find(wf, ".db")
+		return node != nil && node.Phase == workflow.Running
+	}), "")
+	h.eventually("it serves", func() bool { return h.containerLog(pod, "db") != "" })
+	h.patch(stop)
+	h.awaitEnd(workflow.Failed)
+	equal(h, "the log", h.containerLog(pod, "db"), "serving\nsaved\n")
+}

@@ -18,7 +18,7 @@ type place string
 const (
 	nowhere    place = ""
 	onWorkflow place = "the workflow's metadata.annotations, or in spec.workflowMetadata"
-	onPod      place = "the metadata.annotations of a container or script template, or for all steps in spec.podMetadata or spec.templateDefaults"
+	onPod      place = "the metadata.annotations of a container or script template or a container set, or for all steps in spec.podMetadata or spec.templateDefaults"
 )
 
 var (
@@ -93,27 +93,12 @@ func (c *checker) checkSharedAnnotations() {
 
 func (c *checker) checkTemplateAnnotations(t *template) {
 	here := nowhere
-	if t.hasMain() {
+	if t.hasMain() || t.ContainerSet != nil {
 		here = onPod
 		c.checkShutdown(t)
-	} else if t.ContainerSet != nil {
-		c.refuseInheritedShutdown(t)
 	}
 	c.checkAnnotations(t.path+".annotations", t.written.Annotations, nowhere)
 	c.checkAnnotations(t.path+".metadata.annotations", t.written.Metadata.Annotations, here)
-}
-
-// refuseInheritedShutdown keeps a container set from seeming to shut down safely like the steps around it.
-func (c *checker) refuseInheritedShutdown(t *template) {
-	const key = workflow.AnnotationShutdown
-	_, own := t.written.Metadata.Annotations[key]
-	_, inherited := t.Metadata.Annotations[key]
-	if shared := c.spec.PodMetadata; shared != nil && !inherited {
-		_, inherited = shared.Annotations[key]
-	}
-	if inherited && !own && c.reachable {
-		c.refuseOnPod(t, key, "cannot apply to "+t.title()+", which is a containerSet; set it on the other templates")
-	}
 }
 
 // checkShutdown judges the annotations that t's pod would have.
