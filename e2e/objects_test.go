@@ -41,15 +41,15 @@ func (h *harness) objectsOf(apiVersion, kind string) dynamic.ResourceInterface {
 	return all.Namespace(h.namespace)
 }
 
-// createObjects creates each YAML document, and returns the objects as stored. One with no
-// namespace is deleted when the test ends, and needs a name of its own, such as the test's namespace.
-func (h *harness) createObjects(manifests string) (created []*unstructured.Unstructured) {
+// createObjects creates each YAML document. One with no namespace is deleted when
+// the test ends, and needs a name of its own, such as the test's namespace.
+func (h *harness) createObjects(manifests string) {
 	h.Helper()
 	for documents := yaml.NewYAMLToJSONDecoder(strings.NewReader(manifests)); ; {
 		obj := &unstructured.Unstructured{}
 		err := documents.Decode(obj)
 		if errors.Is(err, io.EOF) {
-			return created
+			return
 		}
 		if h.must(err); obj.Object == nil {
 			continue
@@ -57,7 +57,6 @@ func (h *harness) createObjects(manifests string) (created []*unstructured.Unstr
 		objects := h.objectsOf(obj.GetAPIVersion(), obj.GetKind())
 		obj, err = objects.Create(h.Context(), obj, metav1.CreateOptions{})
 		h.must(err)
-		created = append(created, obj)
 		if obj.GetNamespace() == "" {
 			h.Cleanup(func() {
 				if err := objects.Delete(context.Background(), obj.GetName(), metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {

@@ -147,7 +147,8 @@ func (p *pass) acquire(s *templateScope) bool {
 	}
 	locks, err := p.lockNames(s.template.Synchronization, s)
 	c, grant := Claim{NodeID: id, Locks: locks}, Grant{Granted: true}
-	if answered := true; err == nil && len(locks) > 0 {
+	if err == nil && len(locks) > 0 {
+		var answered bool
 		if grant, answered = p.claim(c); !answered {
 			return false
 		}

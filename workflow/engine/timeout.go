@@ -29,9 +29,9 @@ func (p *pass) enforceLimits(s *templateScope, pod *corev1.Pod) (deadline time.T
 		p.fail(node.ID, err)
 		return time.Time{}, true
 	}
-	limit := func(at time.Time, phase workflow.Phase, message string) {
+	limit := func(at time.Time, message string) {
 		if !expired && p.due(at) {
-			p.cut(node.ID, pod, phase, message)
+			p.cut(node.ID, pod, workflow.Failed, message)
 			expired = true
 		}
 	}
@@ -44,21 +44,21 @@ func (p *pass) enforceLimits(s *templateScope, pod *corev1.Pod) (deadline time.T
 		deadline = p.deadline()
 	}
 	if timeout > 0 {
-		limit(node.StartedAt.Add(timeout), workflow.Failed, "timeout")
+		limit(node.StartedAt.Add(timeout), "timeout")
 		lower(node.StartedAt.Add(timeout))
 	}
 	if pendingTimeout > 0 && node.Phase == workflow.Pending {
-		limit(node.StartedAt.Add(pendingTimeout), workflow.Failed, "timeout")
+		limit(node.StartedAt.Add(pendingTimeout), "timeout")
 	}
 	if attempt := s.call.attempt; attempt != nil && !attempt.deadline.IsZero() {
-		limit(attempt.deadline, workflow.Failed, maxDurationMessage)
+		limit(attempt.deadline, maxDurationMessage)
 		lower(attempt.deadline)
 	}
 	if pod != nil && pod.Status.StartTime != nil {
 		if pod.Spec.ActiveDeadlineSeconds != nil {
-			limit(pod.Status.StartTime.Add(seconds(*pod.Spec.ActiveDeadlineSeconds)+deadlineSlack), workflow.Failed, podDeadlineMessage)
+			limit(pod.Status.StartTime.Add(seconds(*pod.Spec.ActiveDeadlineSeconds)+deadlineSlack), podDeadlineMessage)
 		} else if own := steppod.OwnDeadline(pod); own > 0 {
-			limit(pod.Status.StartTime.Add(seconds(own)), workflow.Failed, podDeadlineMessage)
+			limit(pod.Status.StartTime.Add(seconds(own)), podDeadlineMessage)
 		}
 	}
 	if !expired && p.longDeleted(pod) {

@@ -98,7 +98,7 @@ func (s *scope) resolveLocal(r reference) string {
 	}
 	switch root {
 	case "inputs":
-		return s.inputVariable(r, rest)
+		return s.inputVariable(rest)
 	case "outputs":
 		return s.outputVariable(r, rest)
 	case "steps", "tasks":

@@ -102,7 +102,7 @@ func (s *scope) globalVariable(r reference, name string) string {
 	return s.declared(rest, s.globalOutputs().names, func() string { return "no output has the globalName" })
 }
 
-func (s *scope) inputVariable(r reference, name string) string {
+func (s *scope) inputVariable(name string) string {
 	kind, rest, _ := strings.Cut(name, ".")
 	switch {
 	case kind == "artifacts":

@@ -51,8 +51,8 @@ func (r *rig) ask(name, node string, locks ...string) Reply {
 	return r.Ask(named(name), []engine.Claim{{NodeID: node, Locks: locks}})[0]
 }
 
-func holding(name, node string, locks ...string) State {
-	return State{Workflow: named(name), Version: "2", Running: true, Held: map[string]Holding{node: {Locks: locks, Encloses: node == ""}}}
+func holding(name string, locks ...string) State {
+	return State{Workflow: named(name), Version: "2", Running: true, Held: map[string]Holding{"": {Locks: locks, Encloses: true}}}
 }
 
 func (r *rig) wantWoken(t *testing.T, names ...string) {
@@ -88,7 +88,7 @@ func TestGrantThatIsNotTakenGoesToTheNext(t *testing.T) {
 
 func TestClaimOfSeveralLocksIsNotStarved(t *testing.T) {
 	r := newRig()
-	r.Settle(holding("a", "", alpha), holding("b", "", beta))
+	r.Settle(holding("a", alpha), holding("b", beta))
 	r.ask("c", "", alpha, beta)
 	r.ask("d", "", alpha)
 	r.Forget(named("a").Name)
@@ -99,7 +99,7 @@ func TestClaimOfSeveralLocksIsNotStarved(t *testing.T) {
 
 func TestKeptSlotIsLentToBreakADeadlock(t *testing.T) {
 	r := newRig()
-	r.Settle(holding("z", "", alpha))
+	r.Settle(holding("z", alpha))
 	r.ask("a", "", alpha, beta)
 	if reply := r.ask("z", "step", beta); !reply.Granted {
 		t.Errorf("beta is kept for a workflow that waits for this one: %+v", reply)
@@ -108,7 +108,7 @@ func TestKeptSlotIsLentToBreakADeadlock(t *testing.T) {
 
 func TestNodeIsToldOfAMutexThatItsWorkflowHolds(t *testing.T) {
 	r := newRig()
-	r.Settle(holding("a", "", alpha))
+	r.Settle(holding("a", alpha))
 	if own, other := r.ask("a", "step", alpha), r.ask("b", "step", alpha); !own.Own || other.Own {
 		t.Errorf("replies = %+v and %+v, want only the first to be its own", own, other)
 	}
@@ -130,7 +130,7 @@ func TestWaitersAreWokenOnlyWhenTheyHaveSomethingNewToSay(t *testing.T) {
 
 func TestReusedNameGivesBackWhatItsPredecessorHeld(t *testing.T) {
 	r := newRig()
-	r.Settle(holding("a", "", alpha))
+	r.Settle(holding("a", alpha))
 	r.ask("b", "", alpha)
 	r.Settle(State{Workflow: Workflow{Name: named("a").Name, UID: "another"}})
 	r.wantWoken(t, "b")

@@ -121,13 +121,12 @@ func (m *model) applyLimits() {
 	m.resize(allLocks[2], m.limits[allLocks[2]])
 }
 
-func (m *model) add(t *rapid.T, wants ...engine.Claim) *subject {
+func (m *model) add(t *rapid.T, wants ...engine.Claim) {
 	m.made++
 	s := &subject{Workflow: named(strconv.Itoa(m.made)), wants: wants, due: true, stored: record{held: map[string]bool{}, done: map[string]bool{}}}
 	s.Name.Namespace = rapid.SampledFrom(namespaces).Draw(t, "namespace")
 	s.Priority, s.Created = rapid.Int32Range(-1, 1).Draw(t, "priority"), int64(m.made)
 	m.subjects = append(m.subjects, s)
-	return s
 }
 
 // submit gives nodes only locks that come after their workflow's, so that any deadlock is the manager's fault.

@@ -38,8 +38,7 @@ func foreignLayout(pod *corev1.Pod) layout {
 			wrapped = append(wrapped, c.Name)
 		}
 	}
-	switch template := argoTemplate(pod); {
-	case template == nil:
+	if template := argoTemplate(pod); template == nil {
 		// It was too large for the environment. Only the engine heeds readiness, and it knows a daemon.
 		l.Daemon = true
 		if !slices.Contains(wrapped, workflow.MainContainer) {
@@ -47,7 +46,7 @@ func foreignLayout(pod *corev1.Pod) layout {
 				l.Members = append(l.Members, member{Name: name})
 			}
 		}
-	default:
+	} else {
 		l.Daemon = template.Daemon
 		for _, c := range template.ContainerSet.Containers {
 			l.Members = append(l.Members, member{Name: c.Name, After: c.Dependencies})
