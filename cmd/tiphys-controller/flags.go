@@ -45,7 +45,7 @@ func addFlags(set *pflag.FlagSet) *flags {
 	set.Float64Var(&o.PodCleanupQPS, "pod-cleanup-qps", 0, "API calls a second for releasing pods, a budget of its own (default: as --qps)")
 	set.IntVar(&o.PodCleanupBurst, "pod-cleanup-burst", 0, "API calls allowed at once above --pod-cleanup-qps (default: as --burst)")
 
-	set.StringVar(&o.ExecutorImage, "executor-image", o.ExecutorImage, "image of tiphys-exec, for steps that have outputs")
+	set.StringVar(&o.ExecutorImage, "executor-image", o.ExecutorImage, "image of tiphys-exec, for steps that have outputs, several containers or a safe shutdown")
 	set.StringVar(&o.AgentImage, "agent-image", o.AgentImage, "image of tiphys-agent, for artifacts and for resource and HTTP steps")
 	set.StringVar((*string)(&o.ExecutorPullPolicy), "executor-image-pull-policy", "", "pull policy of those two images")
 

@@ -189,7 +189,7 @@ func (s *story) show(names []string) {
 		node, _ := wf.Status.Nodes.Find(wf.Name, name)
 		fields := map[string]any{
 			"deadline": wf.Spec.ActiveDeadlineSeconds, "stored": slices.Sorted(maps.Keys(wf.Status.StoredTemplates)), "volumes": wf.Status.PersistentVolumeClaims,
-			"labels": wf.Labels, "conditions": wf.Status.Conditions, "estimate": wf.Status.EstimatedDuration,
+			"labels": wf.Labels, "conditions": wf.Status.Conditions, "estimate": wf.Status.EstimatedDuration, "podGC": wf.Spec.PodGC,
 		}
 		if node != nil {
 			fields[name] = node

@@ -28,6 +28,7 @@ var startStages = []func(*pass) error{
 	(*pass).mergeSpec,
 	(*pass).pinRepository,
 	(*pass).checkSpec,
+	(*pass).pinPolicies,
 	(*pass).applyWorkflowMetadata,
 	(*pass).awaitTurn,
 	(*pass).provide,

@@ -13,9 +13,6 @@ func (c *checker) checkHousekeeping() {
 		c.checkChoice("spec.podGC", "strategy", gc.Strategy, "OnPodCompletion", "OnPodSuccess", "OnWorkflowCompletion", "OnWorkflowSuccess")
 		c.checkSelector("spec.podGC.labelSelector", gc.LabelSelector)
 		c.checkUnitDuration("spec.podGC", "deleteDelayDuration", gc.DeleteDelayDuration)
-		if hasTag(gc.Strategy) || hasTag(gc.DeleteDelayDuration) || hasTag(gc.LabelSelector.String()) {
-			c.add("spec.podGC", "tags are not supported here: write the values out")
-		}
 	}
 	if ttl := spec.TTLStrategy; ttl != nil {
 		c.checkSeconds("spec.ttlStrategy.secondsAfterCompletion", ttl.SecondsAfterCompletion)
