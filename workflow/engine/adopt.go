@@ -33,6 +33,24 @@ func outcome(node *workflow.Node) workflow.Phase {
 	return node.Phase
 }
 
+// republish restores the global outputs of the reused nodes, which a resubmit does not copy.
+// Nor does it keep their times, so of several with one global name, the last by node name wins.
+func (p *pass) republish() {
+	if p.wf.Status.Outputs != nil {
+		return
+	}
+	nodes := slices.DeleteFunc(slices.Collect(maps.Values(p.nodes)), func(n *workflow.Node) bool { return !reused(n) || n.Outputs == nil })
+	slices.SortFunc(nodes, func(a, b *workflow.Node) int { return strings.Compare(a.Name, b.Name) })
+	for _, node := range nodes {
+		for _, output := range node.Outputs.Parameters {
+			p.publish(output)
+		}
+		for _, artifact := range node.Outputs.Artifacts {
+			p.publishArtifact(artifact)
+		}
+	}
+}
+
 // dropDormant removes the copied nodes that this run never reached, and all inside them.
 func (g *graph) dropDormant() {
 	dropped := workflow.Nodes{}

@@ -198,7 +198,7 @@ func (p *pass) skip(c *call, phase workflow.Phase, message string) *workflow.Nod
 
 // fail ends a node, and all inside it, with an error.
 func (p *pass) fail(id string, err error) *workflow.Node {
-	if node := p.nodes[id]; !isLeaf(node.Type) {
+	if node := p.nodes[id]; !isLeaf(node.Type) && len(node.Children) > 0 {
 		p.endUnsettled(node.Name, workflow.Error, "an enclosing node failed")
 	}
 	return p.finish(id, workflow.Error, p.explain(err))

@@ -18,12 +18,22 @@ func (p *pass) hold() {
 	case status.Phase == "" || status.Phase == workflow.Pending:
 	case p.refusedAtStart() && wantsCleanup(p.wf): // nothing ran, and the cleanup could not either
 	default:
-		if status.Phase == workflow.Running && annotated.WaitsForShutdown(&p.wf.Spec) {
+		if status.Phase == workflow.Running && p.waitsForShutdown() {
 			p.setFinalizer(workflow.ShutdownFinalizer, true)
 			p.budget = true
 		}
 		p.holdForCleanup()
 	}
+}
+
+// waitsForShutdown reports whether any step may shut down safely, be its template the workflow's own or a resource's.
+func (p *pass) waitsForShutdown() bool {
+	for _, template := range p.wf.Status.StoredTemplates {
+		if annotated.WaitsForShutdown(&workflow.Spec{Templates: []workflow.Template{template}}) {
+			return true
+		}
+	}
+	return annotated.WaitsForShutdown(&p.wf.Spec)
 }
 
 func (p *pass) refusedAtStart() bool {

@@ -70,6 +70,11 @@ func (p *pass) rebind(s *templateScope) {
 	}
 	s.node = p.edit(s.node.ID)
 	s.node.Inputs = s.inputs
+	if status := s.node.Memoization; status != nil && !status.Hit && s.template.Memoize != nil {
+		if key, _, err := memoKey(s); err != nil || key != (MemoKey{Cache: status.CacheName, Key: status.Key}) {
+			s.node.Memoization = nil // its outputs may come of both sets of inputs, and so belong under neither key
+		}
+	}
 }
 
 // mayOmit reports whether an argument that has no value gives way to the input's own.

@@ -113,11 +113,13 @@ func workflowOutcome(root *workflow.Node) (workflow.Phase, string) {
 	return workflow.Running, ""
 }
 
+const abortedMessage = "the workflow was aborted"
+
 func (p *pass) abort(phase workflow.Phase, message string) {
 	if p.wf.Status.StartedAt.IsZero() {
 		p.wf.Status.StartedAt = p.now
 	}
-	p.endUnsettled("", phase, "the workflow was aborted")
+	p.endUnsettled("", phase, abortedMessage)
 	p.complete(phase, message)
 }
 

@@ -73,6 +73,23 @@ func TestCreatesAreCapped(t *testing.T) {
 	}
 }
 
+func TestALoopAsksForManyCacheEntriesAtOnce(t *testing.T) {
+	w := newWorld(t, parse(t, `
+templates:
+- {name: main, steps: [[{name: a, template: cached, withSequence: {count: 200}, arguments: {parameters: [{name: v, value: "{{item}}"}]}}]]}
+- name: cached
+  inputs: {parameters: [{name: v}]}
+  memoize: {key: "k{{inputs.parameters.v}}", cache: {configMap: {name: cache}}}
+  container: {image: busybox, command: [exit, "0"]}`))
+	reads := 0
+	for w.last = engine.Step(w.in); w.consult(); w.last = engine.Step(w.in) {
+		reads++
+	}
+	if reads > 4 || len(w.last.Create) != 200 {
+		t.Errorf("%d pods after %d reads of the cache", len(w.last.Create), reads)
+	}
+}
+
 func TestAbortEndsEveryNodeAndReleasesEveryPod(t *testing.T) {
 	w := newWorld(t, parse(t, `{onExit: ok, templates: [{name: main, steps: [[{name: a, template: ok, withItems: [1, 2]}]]}]}`))
 	w.settle()

@@ -169,7 +169,7 @@ func (p *pass) acquire(s *templateScope) bool {
 // giveUpWaiting ends a node that has no more reason to wait, and reports whether it did.
 func (p *pass) giveUpWaiting(s *templateScope) bool {
 	end := func(phase workflow.Phase, message string) bool {
-		if !isLeaf(s.node.Type) {
+		if !isLeaf(s.node.Type) && len(s.node.Children) > 0 {
 			p.endUnsettled(s.node.Name, phase, message)
 		}
 		p.finish(s.node.ID, phase, message)
@@ -200,7 +200,7 @@ func (p *pass) await(node *workflow.Node, grant Grant) {
 // so that of several with one key, the first does the work for all.
 func (p *pass) enter(s *templateScope, c Claim) error {
 	entered := *s.node
-	if len(entered.Children) == 0 {
+	if begun := p.children(s.node, func(child *workflow.Node) bool { return !child.IsHook() }); len(begun) == 0 {
 		if err := p.recall(s, &entered); err != nil {
 			return err
 		}

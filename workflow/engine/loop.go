@@ -10,6 +10,9 @@ import (
 
 const emptyLoopMessage = "Skipped, empty params"
 
+// maxMemoNeeds bounds how far a loop looks ahead for the keys of its items.
+const maxMemoNeeds = 64
+
 // openLoop returns a loop's items. If there is nothing to run it returns none,
 // and instead the one node that stands for the loop, as soon as that may be created.
 func (p *pass) openLoop(c *call, begun bool) (itemList, *workflow.Node) {
@@ -108,8 +111,10 @@ func (p *pass) runItems(loop *call, items itemList, begun []*workflow.Node, hook
 		} else {
 			c.name = itemName(loop, index, scope.item().label)
 		}
+		asked := len(p.needs.Memos)
 		result := p.invoke(&c, hooks)
-		full = full || result.unborn
+		// An item that only waits for its cache entry lets the next ask too, so that one read answers many.
+		full = full || result.unborn && (len(p.needs.Memos) == asked || len(p.needs.Memos) >= maxMemoNeeds)
 		note(result)
 	}
 	if lost, ok := items.(lostItems); ok {

@@ -60,7 +60,7 @@ func (p *pass) followPod(s *templateScope, name string, pod *corev1.Pod, born bo
 		p.cut(id, pod, p.halt.phase, message)
 		return
 	}
-	if p.retired(s) {
+	if p.retired(s) && !p.halted(s.call.onExit) { // one that the halt has spared is the cleanup's target
 		p.cut(id, pod, workflow.Succeeded, "")
 		return
 	}

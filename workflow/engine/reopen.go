@@ -18,6 +18,7 @@ func (p *pass) adoptNodes() {
 	if len(p.nodes) == 0 {
 		return
 	}
+	p.republish()
 	p.reopenCutShort()
 	p.dropUnprepared()
 	p.closeSuperseded()
@@ -53,11 +54,21 @@ func (p *pass) reopenAll(chain []*workflow.Node) bool {
 func (p *pass) dropUnprepared() {
 	for _, id := range slices.Sorted(maps.Keys(p.nodes)) {
 		node := p.nodes[id]
-		if node.Type == workflow.NodeSkipped && node.Phase == workflow.Error && node.Message != tooDeepMessage &&
-			!node.IsHook() && p.barren(node) && p.reopenAll(p.enclosing(node)) {
+		if unprepared(node) && !node.IsHook() && p.barren(node) && p.reopenAll(p.enclosing(node)) {
 			p.remove(id)
 		}
 	}
+}
+
+// unprepared reports whether a barren node ended before it could begin, as one does that never gets its locks.
+func unprepared(node *workflow.Node) bool {
+	switch node.Type {
+	case workflow.NodeSkipped:
+		return node.Phase == workflow.Error && node.Message != tooDeepMessage
+	case workflow.NodeSteps, workflow.NodeDAG, workflow.NodeRetry:
+		return !node.IsAttempt() && (node.Phase == workflow.Error || node.Message == failFastMessage)
+	}
+	return node.Type == workflow.NodeSuspend && node.Message == failFastMessage
 }
 
 // barren reports whether all that follows a node was omitted.
@@ -70,11 +81,11 @@ func (g *graph) barren(node *workflow.Node) bool {
 }
 
 func cutShort(node *workflow.Node) bool {
-	if node.Phase != workflow.Failed || node.Type.HasPod() || node.Type == workflow.NodeContainer {
+	if !node.Phase.Unsuccessful() || node.Type.HasPod() || node.Type == workflow.NodeContainer {
 		return false
 	}
 	switch node.Message {
-	case deadlineMessage, stoppedMessage(workflow.ShutdownStop), stoppedMessage(workflow.ShutdownTerminate):
+	case abortedMessage, deadlineMessage, stoppedMessage(workflow.ShutdownStop), stoppedMessage(workflow.ShutdownTerminate):
 		return true
 	}
 	return node.Message == failFastMessage && node.Type == workflow.NodeTaskGroup

@@ -46,7 +46,8 @@ func (p *pass) mergeSpec() error {
 	if err := p.checkRestrictions(); err != nil {
 		return err
 	}
-	fresh := status.Phase == "" && len(p.nodes) == 0
+	// Argo's controller postpones a workflow before it gives it the defaults.
+	fresh := (status.Phase == "" || status.Phase == workflow.Pending) && len(p.nodes) == 0
 	if p.based() && status.StoredSpec != nil || !p.based() && (!fresh || p.in.Settings.Defaults == nil) {
 		return nil
 	}
@@ -153,8 +154,9 @@ func (p *pass) checkRestrictions() error {
 }
 
 // checkUnchanged ends a Secure workflow whose template resource is no longer what it started with.
+// One that is deleted is ending already, and its steps may be shutting down safely.
 func (p *pass) checkUnchanged() {
-	if p.in.Settings.TemplateReferencing != ReferencingSecure || !p.based() || p.starting || p.wf.Status.Phase.Finished() {
+	if p.in.Settings.TemplateReferencing != ReferencingSecure || !p.based() || p.starting || p.wf.Status.Phase.Finished() || p.deleting() {
 		return
 	}
 	switch spec, err := p.mergedSpec(); {
