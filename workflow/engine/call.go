@@ -100,6 +100,9 @@ func (p *pass) run(c *call) *workflow.Node {
 		return node
 	}
 	template, home, err := p.templates.resolve(c.origin(), c.target.as(node))
+	if err == nil && p.nodeType(c, template) == workflow.NodeRetry {
+		node = p.retype(node, template)
+	}
 	if err == nil && (node.Type == "" || p.nodeType(c, template) != node.Type && !isHit(node)) {
 		err = fmt.Errorf("template %q no longer describes a %s node; was the spec edited?", template.Name, node.Type)
 	}

@@ -139,7 +139,7 @@ func (p *pass) acquire(s *templateScope) bool {
 	id := s.node.ID
 	// A node that a client's retry has reopened runs, yet has given its locks back.
 	if s.node.Synchronization == nil &&
-		(s.call.attempt != nil || !hasLocks(s.template.Synchronization) || s.node.Type.HasPod() || p.holdsLocks(id)) {
+		(s.call.attempt != nil || !hasLocks(s.template.Synchronization) || s.node.Type.HasPod() || serving(s.node) || p.holdsLocks(id)) {
 		return true
 	}
 	if p.giveUpWaiting(s) || p.suspended() || !p.hasRoom(s.call) && s.node.Synchronization != nil {
@@ -229,7 +229,7 @@ func (p *pass) noteLocks() {
 	}
 	held := slices.DeleteFunc(slices.Concat(status.Synchronization.Holdings(), p.taken), func(h workflow.Holding) bool {
 		if id := p.holderNode(h.Holder); id != "" {
-			return p.nodes[id] == nil || p.nodes[id].Phase.Settled()
+			return p.nodes[id] == nil || passable(p.nodes[id]) // a daemon would keep them from the steps that it serves
 		}
 		return status.Phase != workflow.Running
 	})

@@ -127,7 +127,7 @@ func (w *world) keep() bool {
 func (w *world) checkLocks(wf *workflow.Workflow) {
 	for _, node := range wf.Status.Nodes {
 		locks := templateOf(wf, node).Synchronization
-		if node.Type == workflow.NodePod && locks != nil && !node.IsAttempt() && !node.Phase.Settled() && node.Synchronization == nil &&
+		if node.Type == workflow.NodePod && locks != nil && !node.IsAttempt() && !node.Phase.Settled() && node.Synchronization == nil && node.Daemoned == nil &&
 			!slices.ContainsFunc(wf.Status.Synchronization.Holdings(), func(h workflow.Holding) bool { return strings.HasSuffix(h.Holder, "/"+node.ID) }) {
 			w.fatal(wf, "%s runs without its lock", node.Name)
 		}

@@ -57,3 +57,16 @@ func (p *pass) awaitTaskResults() bool {
 	}
 	return len(p.needs.TaskResults) > 0
 }
+
+// retype makes a Retry node of one that acts as such. Under spec.retryStrategy, Argo's
+// controller gives a node the type of its body if it waited for a lock or is memoized.
+func (p *pass) retype(node *workflow.Node, template *workflow.Template) *workflow.Node {
+	if node.Type != bodyType(template) || node.Synchronization == nil && p.find(node.Name+"(0)") == nil {
+		return node
+	}
+	return p.alter(node.ID, func(n *workflow.Node) {
+		if n.Type = workflow.NodeRetry; n.Synchronization == nil {
+			n.Phase = workflow.Running
+		}
+	})
+}
