@@ -64,6 +64,14 @@ func TestChecksPassOnlyACorrectRun(t *testing.T) {
 			s.observePhase(s.job.name, workflow.Succeeded)
 		}, "1 of 2 pods finished"},
 		"release too early": {func(s *story) { s.observePod(s.create(0, "a"), true) }, "released before it finished"},
+		"release when the containers have ended": {func(s *story) {
+			pod := s.create(0, "a").DeepCopy()
+			pod.Status.Phase = corev1.PodRunning
+			pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{}}}}
+			s.observePod(pod, true)
+			s.runStep(1, "b")
+			s.observePhase(s.job.name, workflow.Succeeded)
+		}, ""},
 		"no finalizer": {func(s *story) {
 			pod := workload{}.pod(s.job, 0, nil)
 			pod.Finalizers = nil

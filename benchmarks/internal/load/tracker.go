@@ -139,6 +139,14 @@ func (t *tracker) observePhase(name string, phase workflow.Phase) {
 	j.phase = phase
 }
 
+// succeeded goes by the containers too, for every contestant: a real kubelet reports their end before the pod's.
+func succeeded(pod *corev1.Pod) bool {
+	statuses := pod.Status.ContainerStatuses
+	return pod.Status.Phase == corev1.PodSucceeded || len(statuses) > 0 && !slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool {
+		return s.State.Terminated == nil || s.State.Terminated.ExitCode != 0
+	})
+}
+
 // observePod takes a version of a pod, or its deletion.
 func (t *tracker) observePod(pod *corev1.Pod, deleted bool) {
 	t.mu.Lock()
@@ -154,14 +162,14 @@ func (t *tracker) observePod(pod *corev1.Pod, deleted bool) {
 	}
 	j := record.job
 	switch phase := pod.Status.Phase; {
-	case phase == corev1.PodRunning && !record.running:
-		record.running = true
-		j.batch.running++
-	case phase == corev1.PodSucceeded && !record.finished:
+	case succeeded(pod) && !record.finished:
 		record.finished = true
 		j.finished++
 		j.batch.finished++
 		t.onFinished(j, pod, j.finished)
+	case phase == corev1.PodRunning && !record.running:
+		record.running = true
+		j.batch.running++
 	case phase == corev1.PodFailed && !j.hold:
 		t.fail(fmt.Errorf("pod %s failed: %s", pod.Name, pod.Status.Message))
 	}
