@@ -158,9 +158,9 @@ func TestDefaultsMayCompleteTheWorkflow(t *testing.T) {
 	}
 }
 
-func TestPodGCTakesNoTags(t *testing.T) {
-	cron := cronOf(t, `workflowSpec: {podGC: {strategy: OnPodSuccess, deleteDelayDuration: "{{workflow.name}}"}}`)
-	if got := CheckWorkflow(cron, nil, nil).Error(); !strings.Contains(got, "spec.workflowSpec.podGC: tags are not supported") {
+func TestTheWorkflowsPodGCIsChecked(t *testing.T) {
+	cron := cronOf(t, `workflowSpec: {podGC: {strategy: OnPodSuccess, deleteDelayDuration: soon}}`)
+	if got := CheckWorkflow(cron, nil, nil).Error(); !strings.Contains(got, "spec.workflowSpec.podGC.deleteDelayDuration") {
 		t.Errorf("got %q", got)
 	}
 }
