@@ -27,10 +27,11 @@ images: ## Write the controller's, the executor's and the agent's images to dist
 	$(GO) run ./hack/images -o dist/tiphys-exec.tar -tag tiphys-exec:$(TAG) dist/linux/tiphys-exec
 	$(GO) run ./hack/images -o dist/tiphys-agent.tar -tag tiphys-agent:$(TAG) dist/linux/tiphys-agent
 
+# The linter's cache holds findings by absolute path, so checkouts must not share one.
 lint: ## Type-check and lint all code; needs golangci-lint
 	$(GO) build ./...
 	$(GO) vet ./...
-	golangci-lint run
+	GOLANGCI_LINT_CACHE=$(CURDIR)/bin/lint-cache golangci-lint run
 
 generate: ## Regenerate the deep-copy functions
 	$(GO) generate ./...
