@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -62,6 +63,9 @@ func addFlags(set *pflag.FlagSet) *flags {
 // readEnvironment gives each flag that was not passed the value of ARGO_<FLAG>, if that is set.
 func readEnvironment(set *pflag.FlagSet) (err error) {
 	set.VisitAll(func(flag *pflag.Flag) {
+		if flag.Annotations[cobra.FlagSetByCobraAnnotation] != nil {
+			return // ARGO_VERSION is a common variable, and has nothing to do with --version
+		}
 		variable := "ARGO_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
 		if value, ok := os.LookupEnv(variable); ok && !flag.Changed {
 			if setErr := set.Set(flag.Name, value); setErr != nil {

@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tiphys-io/tiphys/controller"
+	"github.com/tiphys-io/tiphys/internal/version"
 )
 
 func must(t *testing.T, err error) {
@@ -96,4 +97,19 @@ func TestBadSettingsAreNamed(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestVersionIsAFlagAndNoVariable(t *testing.T) {
+	t.Setenv("ARGO_VERSION", "v4.1.2")
+	command := newCommand()
+	var out strings.Builder
+	command.SetOut(&out)
+	command.SetArgs([]string{"--version"})
+	must(t, command.Execute())
+	if want := "tiphys-controller version " + version.String() + "\n"; out.String() != want {
+		t.Errorf("got %q, want %q", &out, want)
+	}
+	command = newCommand()
+	command.InitDefaultVersionFlag()
+	must(t, readEnvironment(command.Flags()))
 }

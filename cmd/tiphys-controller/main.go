@@ -17,6 +17,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller"
 	"github.com/tiphys-io/tiphys/internal/logging"
 	"github.com/tiphys-io/tiphys/internal/store"
+	"github.com/tiphys-io/tiphys/internal/version"
 )
 
 func main() {
@@ -35,7 +36,7 @@ func newCommand() *cobra.Command {
 		Long: "Run argoproj.io/v1alpha1 workflows on a Kubernetes cluster.\n\n" +
 			"Each flag may also be set in the environment, as ARGO_<FLAG>: ARGO_WORKFLOW_WORKERS=64.\n" +
 			"LEADER_ELECTION_DISABLE=true turns leader election off.",
-		Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
+		Version: version.String(), Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
 	command.AddCommand(newClaimVolumeCommand())
@@ -57,6 +58,7 @@ func run(ctx context.Context, flags *flags) error {
 	if err != nil {
 		return err
 	}
+	options.Log.WithField("version", version.String()).Info("Starting")
 	storeOptions, err := flags.resolveStore(config, options.Namespace)
 	if err != nil {
 		return err
