@@ -9,6 +9,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -104,7 +105,7 @@ func (p *pass) readBaseline(ctx context.Context, run *stored.Object) *engine.Bas
 	}
 	for _, node := range nodes {
 		if seconds := secondsBetween(node.StartedAt.Time, node.FinishedAt.Time); seconds > 0 {
-			put(&baseline.Nodes, strings.TrimPrefix(node.Name, run.Name), seconds)
+			lazymap.Set(&baseline.Nodes, strings.TrimPrefix(node.Name, run.Name), seconds)
 		}
 	}
 	return baseline

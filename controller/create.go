@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -61,12 +62,12 @@ func (p *pass) createPods(ctx context.Context, pods []*corev1.Pod, advanced bool
 		switch name := pods[i].Name; {
 		case outcome.resourceVersion != "":
 			created++
-			put(&m.facts.Created, name, true)
-			put(&m.unseen, name, creation{resourceVersion: outcome.resourceVersion, at: now})
+			lazymap.Set(&m.facts.Created, name, true)
+			lazymap.Set(&m.unseen, name, creation{resourceVersion: outcome.resourceVersion, at: now})
 			delete(m.facts.CreateErrors, name)
 			p.retryAt(now.Add(cachePatience)) // in case the cache never shows it
 		case outcome.refusal != nil:
-			put(&m.facts.CreateErrors, name, *outcome.refusal)
+			lazymap.Set(&m.facts.CreateErrors, name, *outcome.refusal)
 			if outcome.terminating {
 				m.facts.Namespace = engine.NamespaceTerminating
 			}

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -91,7 +92,7 @@ func (p *pass) notePods() {
 	}
 	for name, pod := range p.input.Pods {
 		if workflow.SameRun(&wf.ObjectMeta, pod) {
-			put(&m.facts.Created, name, true)
+			lazymap.Set(&m.facts.Created, name, true)
 			delete(m.unseen, name)
 		}
 	}
@@ -172,7 +173,7 @@ func (p *pass) fetchGrants(ctx context.Context, result *engine.Result) (learned 
 	for node, grant := range grants {
 		_, known := p.memory.facts.Grants[node]
 		learned = learned || !known
-		put(&p.memory.facts.Grants, node, grant)
+		lazymap.Set(&p.memory.facts.Grants, node, grant)
 	}
 	return learned, err
 }
@@ -180,7 +181,7 @@ func (p *pass) fetchGrants(ctx context.Context, result *engine.Result) (learned 
 func (p *pass) fetchTemplate(ctx context.Context, ref workflow.WorkflowTemplateRef) (bool, error) {
 	resource, err := p.library.Get(ctx, p.name.Namespace, ref)
 	if err == nil {
-		put(&p.memory.facts.Templates, ref, resource)
+		lazymap.Set(&p.memory.facts.Templates, ref, resource)
 	}
 	return err == nil, err
 }
@@ -188,7 +189,7 @@ func (p *pass) fetchTemplate(ctx context.Context, ref workflow.WorkflowTemplateR
 func (p *pass) fetchPackage(ctx context.Context, name string) (bool, error) {
 	m := p.memory
 	if p.options.Store == nil {
-		put(&m.facts.Packages, name, engine.Package{Err: errors.New("there is no built-in store: install manifests/overlays/store")})
+		lazymap.Set(&m.facts.Packages, name, engine.Package{Err: errors.New("there is no built-in store: install manifests/overlays/store")})
 		return true, nil
 	}
 	version, err := p.options.Store.Latest(ctx, p.name.Namespace, name)
@@ -197,13 +198,13 @@ func (p *pass) fetchPackage(ctx context.Context, name string) (bool, error) {
 	} else if m.storeFailingSince = cmp.Or(m.storeFailingSince, p.input.Now); p.input.Now.Sub(m.storeFailingSince) < storePatience {
 		return false, fmt.Errorf("finding the latest version of package %q: %w", name, err)
 	}
-	put(&m.facts.Packages, name, engine.Package{Version: version, Err: err})
+	lazymap.Set(&m.facts.Packages, name, engine.Package{Version: version, Err: err})
 	return true, nil
 }
 
 func (p *pass) fetchEntrypoint(need engine.EntrypointNeed) bool {
 	if image, ok := p.settings.get().Images[need.Image]; ok {
-		put(&p.memory.facts.Entrypoints, need.Image, engine.Entrypoint{Entrypoint: image.Entrypoint, Cmd: image.Cmd})
+		lazymap.Set(&p.memory.facts.Entrypoints, need.Image, engine.Entrypoint{Entrypoint: image.Entrypoint, Cmd: image.Cmd})
 		return true
 	}
 	queue, name := p.queue, p.name
@@ -212,7 +213,7 @@ func (p *pass) fetchEntrypoint(need engine.EntrypointNeed) bool {
 		p.incomplete = true
 		return false
 	}
-	put(&p.memory.facts.Entrypoints, need.Image, answer)
+	lazymap.Set(&p.memory.facts.Entrypoints, need.Image, answer)
 	return true
 }
 
@@ -220,7 +221,7 @@ func (p *pass) fetchConfigMap(ctx context.Context, name string) (bool, error) {
 	var fact engine.ConfigMap
 	if faults := validation.IsDNS1123Subdomain(name); len(faults) > 0 {
 		fact.Err = errors.New(faults[0])
-		put(&p.memory.facts.ConfigMaps, name, fact)
+		lazymap.Set(&p.memory.facts.ConfigMaps, name, fact)
 		return true, nil
 	}
 	source := name
@@ -239,7 +240,7 @@ func (p *pass) fetchConfigMap(ctx context.Context, name string) (bool, error) {
 	case !apierrors.IsNotFound(err):
 		return false, fmt.Errorf("reading ConfigMap %q: %w", name, err)
 	}
-	put(&p.memory.facts.ConfigMaps, name, fact)
+	lazymap.Set(&p.memory.facts.ConfigMaps, name, fact)
 	return true, nil
 }
 
@@ -259,7 +260,7 @@ func (p *pass) fetchPod(ctx context.Context, name string) (bool, error) {
 		p.input.Pods[name] = pod
 		p.retryAt(p.input.Now.Add(pollInterval))
 	case err == nil || apierrors.IsNotFound(err):
-		put(&m.facts.Gone, name, true)
+		lazymap.Set(&m.facts.Gone, name, true)
 	default:
 		return false, fmt.Errorf("reading pod %q: %w", name, err)
 	}
@@ -277,18 +278,18 @@ func (p *pass) fetchLog(ctx context.Context, need engine.LogNeed) (bool, error) 
 	defer cancel()
 	m := p.memory
 	reply := p.core.Pods(p.name.Namespace).GetLogs(need.Pod, &corev1.PodLogOptions{
-		Container: need.Container, TailLines: &need.Lines, LimitBytes: new(int64(maxLogBytes)),
+		Container: workflow.MainContainer, TailLines: &need.Lines, LimitBytes: new(int64(maxLogBytes)),
 	}).Do(ctx)
 	data, _ := reply.Raw()
 	err := reply.Error()
 	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsBadRequest(err) {
 		if _, failedBefore := m.logFailures[need.Pod]; !failedBefore {
-			put(&m.logFailures, need.Pod, p.input.Now)
+			lazymap.Set(&m.logFailures, need.Pod, p.input.Now)
 		}
 		if p.input.Now.Sub(m.logFailures[need.Pod]) < logPatience {
 			return false, fmt.Errorf("reading the result of pod %q from its log: %w", need.Pod, err)
 		}
 	}
-	put(&m.facts.Logs, need.Pod, engine.Log{Data: data, Err: err})
+	lazymap.Set(&m.facts.Logs, need.Pod, engine.Log{Data: data, Err: err})
 	return true, nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/controller/internal/detached"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -38,7 +39,7 @@ func (p *pass) prepare(ctx context.Context, result *engine.Result) error {
 			errs = append(errs, err)
 			return
 		}
-		put(&m.prepared, key, true)
+		lazymap.Set(&m.prepared, key, true)
 		if err != nil {
 			p.warn(result.Workflow, reason, consequence+": "+err.Error())
 		}

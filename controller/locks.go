@@ -13,6 +13,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/limits"
 	"github.com/tiphys-io/tiphys/controller/internal/locks"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -88,7 +89,7 @@ func (l *locker) answer(ctx context.Context, version *stored.Version, result *en
 				if size, err = l.semaphores.Live(ctx, reply.Lock); err != nil {
 					return grants, err
 				}
-				put(&live, reply.Lock, size)
+				lazymap.Set(&live, reply.Lock, size)
 			}
 			if size.Problem != "" {
 				grant = engine.Grant{Lock: reply.Lock, Err: fmt.Errorf("semaphore %s: %s", reply.Lock, size.Problem)}

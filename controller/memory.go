@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
@@ -144,7 +145,7 @@ func (s *memories) get(name cache.ObjectName, uid types.UID) (m *memory, replace
 	if m = s.byName[name]; m == nil || m.uid != uid {
 		replaced = m != nil
 		m = &memory{uid: uid}
-		put(&s.byName, name, m)
+		lazymap.Set(&s.byName, name, m)
 	}
 	return m, replaced
 }
@@ -169,12 +170,4 @@ func (s *memories) count(match func(*memory) bool) (n float64) {
 		n += oneIf(match(m))
 	}
 	return n
-}
-
-// put sets an entry of a map that may not have been made yet. Most never are.
-func put[K comparable, V any](m *map[K]V, key K, value V) {
-	if *m == nil {
-		*m = map[K]V{}
-	}
-	(*m)[key] = value
 }

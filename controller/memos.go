@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/tiphys-io/tiphys/controller/internal/memo"
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
@@ -21,7 +22,7 @@ func (p *pass) fetchMemos(ctx context.Context, keys []engine.MemoKey) (learned b
 			return learned, err
 		}
 		for key, found := range memos {
-			put(&facts.Memos, engine.MemoKey{Cache: cache, Key: key}, found)
+			lazymap.Set(&facts.Memos, engine.MemoKey{Cache: cache, Key: key}, found)
 		}
 		learned = true
 	}

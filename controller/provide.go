@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/tiphys-io/tiphys/controller/internal/owned"
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
@@ -24,7 +25,7 @@ func (p *pass) provide(ctx context.Context, result *engine.Result) (learned bool
 				err = errors.Join(err, fmt.Errorf("creating %s %q: %w", ref.Kind, ref.Name, cause))
 			}
 		}
-		put(&facts.Provided, ref, refusal)
+		lazymap.Set(&facts.Provided, ref, refusal)
 		learned = true
 	}
 	for _, claim := range result.Volumes {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -21,8 +22,6 @@ import (
 
 const (
 	taskResultResource = "workflowtaskresults"
-	// labelReported is "false" while the executor has more to say.
-	labelReported = "workflows.argoproj.io/report-outputs-completed"
 	// listTaskResultsAbove is how many are read one by one.
 	listTaskResultsAbove = 8
 )
@@ -40,14 +39,14 @@ func (p *pass) fetchTaskResults(ctx context.Context, nodeIDs []string) (bool, er
 	}
 	facts := &p.memory.facts
 	for _, id := range nodeIDs {
-		put(&facts.TaskResults, id, engine.TaskResult{})
+		lazymap.Set(&facts.TaskResults, id, engine.TaskResult{})
 	}
 	for _, raw := range results {
 		var result taskResult
 		if err := json.Unmarshal(raw, &result); err != nil {
 			p.log().WithError(err).WithField("node", result.Name).Warn("Ignoring a WorkflowTaskResult that cannot be read")
 		} else if !ownedByAnother(result.OwnerReferences, p.memory.uid) {
-			facts.TaskResults[result.Name] = engine.TaskResult{Outputs: result.Outputs, Complete: result.Labels[labelReported] != "false"}
+			facts.TaskResults[result.Name] = engine.TaskResult{Outputs: result.Outputs}
 		}
 	}
 	return true, nil

@@ -12,6 +12,9 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
+// labelReported is "false" while Argo's executor has more to say.
+const labelReported = "workflows.argoproj.io/report-outputs-completed"
+
 // taskResultCRD is as Argo leaves it behind.
 const taskResultCRD = `
 apiVersion: apiextensions.k8s.io/v1
@@ -95,16 +98,16 @@ func TestManyTaskResultsAreReadAtOnce(t *testing.T) {
 	for i := range listTaskResultsAbove + 1 {
 		nodeIDs = append(nodeIDs, fmt.Sprint("wf-", i))
 	}
-	const labels = "labels: {workflows.argoproj.io/workflow: wf, " + labelReported + ": 'true'}"
+	const labels = "labels: {workflows.argoproj.io/workflow: wf}"
 	w.add("WorkflowTaskResult", "{name: wf-0, "+labels+"}", "\noutputs: {result: good}")
 	w.add("WorkflowTaskResult", "{name: wf-1, "+labels+"}", "\noutputs: [malformed]")
-	w.add("WorkflowTaskResult", "{name: wf-2, "+labels+", ownerReferences: [{apiVersion: argoproj.io/v1alpha1, kind: Workflow, name: wf, uid: earlier}]}", "")
+	w.add("WorkflowTaskResult", "{name: wf-2, "+labels+", ownerReferences: [{apiVersion: argoproj.io/v1alpha1, kind: Workflow, name: wf, uid: earlier}]}", "\noutputs: {result: stale}")
 	c := w.prepare()
 	p := c.newPass()
 	_, err := p.fetchTaskResults(t.Context(), nodeIDs)
 	w.must(err)
 	for _, id := range nodeIDs {
-		if result, answered := p.memory.facts.TaskResults[id]; !answered || result.Complete != (id == "wf-0") {
+		if result, answered := p.memory.facts.TaskResults[id]; !answered || (result.Outputs != nil) != (id == "wf-0") {
 			t.Errorf("%s: answered %t with %+v", id, answered, result)
 		}
 	}
@@ -119,7 +122,7 @@ func TestWithoutTheirCRDThereAreNoTaskResults(t *testing.T) {
 	absent := refuse(apierrors.NewGenericServerResponse(http.StatusNotFound, "get", workflow.GroupVersion.WithResource(taskResultResource).GroupResource(), "", "", 0, true))
 	c.inject("GET "+taskResultResource, absent)
 	p := c.newPass()
-	if learned, err := p.fetchTaskResults(t.Context(), []string{"wf"}); !learned || err != nil || p.memory.facts.TaskResults["wf"].Complete {
+	if learned, err := p.fetchTaskResults(t.Context(), []string{"wf"}); !learned || err != nil || p.memory.facts.TaskResults["wf"].Outputs != nil {
 		t.Errorf("got %t, %v, %+v", learned, err, p.memory.facts.TaskResults)
 	}
 }

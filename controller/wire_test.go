@@ -15,6 +15,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 )
 
 // wire stands between a controller and the API server. It records calls and injects faults.
@@ -110,7 +112,7 @@ func describe(request *http.Request) (*call, error) {
 func (w *wire) inject(kind string, f fault) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	put(&w.faults, kind, f)
+	lazymap.Set(&w.faults, kind, f)
 }
 
 // seen returns the calls whose kind begins with one of the prefixes.
@@ -132,7 +134,7 @@ func (w *wire) withhold(resource string) (resume func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	gate := make(chan struct{})
-	put(&w.gates, resource, gate)
+	lazymap.Set(&w.gates, resource, gate)
 	return func() { close(gate) }
 }
 

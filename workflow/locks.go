@@ -1,5 +1,7 @@
 package workflow
 
+import "strings"
+
 // SynchronizationStatus lists the locks that a workflow and its nodes hold or wait for.
 //
 // A lock is "<namespace>/ConfigMap/<map>/<key>" or "<namespace>/Mutex/<name>".
@@ -40,6 +42,20 @@ type NodeLockStatus struct {
 
 // Holding is one slot of one lock.
 type Holding struct{ Lock, Holder string }
+
+// Node returns the ID of the node that has the slot, or "" for the workflow itself, and whether the
+// holder is part of wf at all. Before v3.6, Argo wrote only the workflow's name or the node's ID.
+func (h Holding) Node(wf *Workflow) (id string, own bool) {
+	namespace, rest, qualified := strings.Cut(h.Holder, "/")
+	switch {
+	case qualified:
+		name, id, _ := strings.Cut(rest, "/")
+		return id, namespace == wf.Namespace && name == wf.Name
+	case h.Holder == wf.Name:
+		return "", true
+	}
+	return h.Holder, h.Holder != ""
+}
 
 // Holdings lists the slots that are held. The status may be nil.
 func (s *SynchronizationStatus) Holdings() []Holding {

@@ -17,6 +17,8 @@ import (
 	"io"
 	"maps"
 	"slices"
+
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 )
 
 // Limits on what one step may report.
@@ -88,9 +90,9 @@ func unmarshal(payload []byte) (*Report, error) {
 		case kindResult:
 			r.Result = &value
 		case kindParameter:
-			put(&r.Parameters, name, value)
+			lazymap.Set(&r.Parameters, name, value)
 		case kindUnreadable:
-			put(&r.Unreadable, name, value)
+			lazymap.Set(&r.Unreadable, name, value)
 		case kindSaved:
 			r.Saved = unpackBits(value)
 		default:
@@ -130,13 +132,6 @@ func cutField(data []byte) (field string, rest []byte, ok bool) {
 	}
 	end := n + int(size)
 	return string(data[n:end]), data[end:], true
-}
-
-func put(m *map[string]string, name, value string) {
-	if *m == nil {
-		*m = map[string]string{}
-	}
-	(*m)[name] = value
 }
 
 // The first character of packed text says how the rest was made.

@@ -9,6 +9,8 @@ import (
 	"path"
 	"strings"
 
+	"github.com/tiphys-io/tiphys/internal/lazymap"
+	storeapi "github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
@@ -114,8 +116,6 @@ func (p *pass) passOn(declared []workflow.Artifact, scope tmpl.Scope) ([]workflo
 	return outputs, nil
 }
 
-const latestVersion = "latest"
-
 // pins are the versions that `latest` stands for. The UID keeps them from applying to a resubmitted copy.
 type pins struct {
 	UID      string            `json:"uid"`
@@ -132,7 +132,7 @@ func (p *pass) pinPackage(location workflow.ArtifactLocation) (workflow.Artifact
 	}
 	ref, subPath, _ := strings.Cut(location.Key(), "/")
 	name, version, versioned := strings.Cut(ref, "@")
-	if versioned && version != latestVersion {
+	if versioned && version != storeapi.Latest {
 		return location, nil
 	}
 	var pinned pins
@@ -148,7 +148,7 @@ func (p *pass) pinPackage(location workflow.ArtifactLocation) (workflow.Artifact
 		case fact.Version == "":
 			return location, fmt.Errorf("%w: there is no package %q in namespace %q", errNoValue, name, p.wf.Namespace)
 		default:
-			put(&pinned.Versions, name, fact.Version)
+			lazymap.Set(&pinned.Versions, name, fact.Version)
 			p.setAnnotation(workflow.AnnotationPackages, marshal(pinned))
 		}
 	}

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/utils/ptr"
 
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -58,7 +59,7 @@ func (f *frame) retire() bool {
 	p := f.pass
 	live := p.census(f.nodeID).serving > 0
 	if live && !p.retiring[f.nodeID] {
-		put(&p.retiring, f.nodeID, true)
+		lazymap.Set(&p.retiring, f.nodeID, true)
 		p.moves++
 	}
 	return !live && !f.daemonHooks

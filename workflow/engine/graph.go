@@ -6,6 +6,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -82,7 +83,7 @@ func (g *graph) count(node *workflow.Node, delta int) {
 		g.census(node.BoundaryID).daemons += delta
 	}
 	if unsynced(node) {
-		if put(&g.unsynced, node.ID, true); delta < 0 {
+		if lazymap.Set(&g.unsynced, node.ID, true); delta < 0 {
 			delete(g.unsynced, node.ID)
 		}
 	}
@@ -98,7 +99,7 @@ func (g *graph) count(node *workflow.Node, delta int) {
 	case node.Phase.Settled() || dormant(node):
 	case node.Synchronization != nil:
 		lock := node.Synchronization.Waiting
-		if put(&g.waiters, lock, g.waiters[lock]+delta); g.waiters[lock] == 0 {
+		if lazymap.Set(&g.waiters, lock, g.waiters[lock]+delta); g.waiters[lock] == 0 {
 			delete(g.waiters, lock)
 		}
 	case serving(node):

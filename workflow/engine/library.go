@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/defaults"
 )
@@ -116,7 +117,7 @@ func (l *library) referenced(home origin, name string) (*workflow.Template, erro
 	if !found {
 		return nil, fmt.Errorf("%s %q has no template %q", home.Kind(), home.Name, name)
 	}
-	put(&l.frozen, key, &template)
+	lazymap.Set(&l.frozen, key, &template)
 	return &template, nil
 }
 
@@ -151,7 +152,7 @@ func (l *library) freeze(home origin, name string) {
 	if !l.ownsStored {
 		status.StoredTemplates, l.ownsStored = maps.Clone(status.StoredTemplates), true
 	}
-	put(&status.StoredTemplates, key, resource.Spec.Templates[i])
+	lazymap.Set(&status.StoredTemplates, key, resource.Spec.Templates[i])
 	l.pass.changed(Advanced)
 	l.freezeCalls(home, &resource.Spec.Templates[i])
 }

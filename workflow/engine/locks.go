@@ -69,23 +69,13 @@ func (p *pass) take(c Claim) {
 	}
 }
 
-// holderNode returns the ID of the node that a holder names, or "" for the workflow.
-// Before v3.6, Argo wrote the workflow's name or the node's ID alone.
-func (p *pass) holderNode(holder string) string {
-	switch parts := strings.Split(holder, "/"); {
-	case len(parts) == 3:
-		return parts[2]
-	case len(parts) == 1 && holder != p.wf.Name:
-		return holder
-	}
-	return ""
-}
-
 func (p *pass) holdsLocks(id string) bool {
 	if p.holders == nil {
 		p.holders = map[string]bool{}
 		for _, holding := range slices.Concat(p.wf.Status.Synchronization.Holdings(), p.taken) {
-			p.holders[p.holderNode(holding.Holder)] = true
+			if node, own := holding.Node(p.wf); own {
+				p.holders[node] = true
+			}
 		}
 	}
 	return p.holders[id]
@@ -228,7 +218,10 @@ func (p *pass) noteLocks() {
 		return
 	}
 	held := slices.DeleteFunc(slices.Concat(status.Synchronization.Holdings(), p.taken), func(h workflow.Holding) bool {
-		if id := p.holderNode(h.Holder); id != "" {
+		switch id, own := h.Node(p.wf); {
+		case !own:
+			return true // copied from another workflow's status, so no slot stands behind it
+		case id != "":
 			return p.nodes[id] == nil || passable(p.nodes[id]) // a daemon would keep them from the steps that it serves
 		}
 		return status.Phase != workflow.Running

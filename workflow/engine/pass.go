@@ -180,14 +180,6 @@ func Recorded(wf *metav1.ObjectMeta, nodes workflow.Nodes, pod *corev1.Pod) bool
 	return node == nil || node.Phase.Settled() || !workflow.SameRun(wf, pod)
 }
 
-// put sets an entry of a map that may be nil.
-func put[K comparable, V any](m *map[K]V, key K, value V) {
-	if *m == nil {
-		*m = map[K]V{}
-	}
-	(*m)[key] = value
-}
-
 func boolText(b bool) string {
 	if b {
 		return "true"

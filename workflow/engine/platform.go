@@ -61,9 +61,8 @@ type Claim struct {
 // Grant answers a claim.
 type Grant struct {
 	Granted bool
-	// Lock is one that stands in the way, if any does, and Message tells of it. Holders are some of those who have it.
+	// Lock is one that stands in the way, if any does, and Message tells of it.
 	Lock, Message string
-	Holders       []string
 	// Err says that the claim can never be granted.
 	Err error
 }
@@ -95,8 +94,6 @@ type Baseline struct {
 // TaskResult is what Argo's executor has said of a pod that Argo's controller made. It is empty if it has said nothing.
 type TaskResult struct {
 	Outputs *workflow.Outputs
-	// Complete says that no more is to come.
-	Complete bool
 }
 
 // Sample is one value of a custom metric.

@@ -22,7 +22,9 @@ type platform struct {
 	repository *workflow.RepositoryStatus
 	packages   map[string]string
 	// slots is how many of each lock's slots other workflows leave to this one. The default is one.
-	slots       map[string]int
+	slots map[string]int
+	// granted holds the locks of each grant in Facts.Grants.
+	granted     map[string][]string
 	memos       map[engine.MemoKey]engine.Memo
 	taskResults map[string]engine.TaskResult
 	baseline    engine.Baseline
@@ -42,6 +44,7 @@ func (w *world) forgetPassing() {
 	facts.AllPods, facts.Repository, facts.Baseline = nil, &engine.Repository{Status: w.repository}, nil
 	facts.Templates, facts.Packages = map[workflow.WorkflowTemplateRef]engine.TemplateResource{}, map[string]engine.Package{}
 	facts.Grants, facts.Memos = map[string]engine.Grant{}, map[engine.MemoKey]engine.Memo{}
+	w.granted = map[string][]string{}
 	facts.Provided, facts.TaskResults = map[engine.Reference]*engine.CreateError{}, map[string]engine.TaskResult{}
 }
 
@@ -88,21 +91,24 @@ func (w *world) grant(claims []engine.Claim) {
 	for _, holding := range w.status().Synchronization.Holdings() {
 		used[holding.Lock]++
 	}
-	for _, grant := range w.in.Facts.Grants {
-		for _, lock := range grant.Holders { // here, the locks that it was granted
+	for _, locks := range w.granted {
+		for _, lock := range locks {
 			used[lock]++
 		}
 	}
 	for _, claim := range claims {
-		grant := engine.Grant{Granted: true, Holders: claim.Locks}
+		grant := engine.Grant{Granted: true}
 		if i := slices.IndexFunc(claim.Locks, func(lock string) bool { return used[lock] >= w.size(lock) }); i >= 0 {
 			grant = engine.Grant{Lock: claim.Locks[i], Message: "Waiting for " + claim.Locks[i]}
 			if w.size(grant.Lock) < 0 {
 				grant.Err = errors.New("there is no semaphore " + grant.Lock)
 			}
 		}
-		for _, lock := range grant.Holders {
-			used[lock]++
+		if grant.Granted {
+			w.granted[claim.NodeID] = claim.Locks
+			for _, lock := range claim.Locks {
+				used[lock]++
+			}
 		}
 		w.in.Facts.Grants[claim.NodeID] = grant
 	}
@@ -169,7 +175,7 @@ func (s *story) platformCommand(verb string, args []string) bool {
 			s.unprovided = &engine.CreateError{Permanent: args[0] == "permanently", Message: strings.Join(args[1:], " ")}
 		}
 	case "taskresult":
-		result := engine.TaskResult{Complete: true}
+		var result engine.TaskResult
 		decode(args[1:], &result.Outputs)
 		s.taskResults[workflow.NodeID(s.in.Workflow.Name, args[0])] = result
 	case "edit":

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
 )
@@ -86,7 +87,7 @@ func (p *pass) assess(pod *corev1.Pod) steppod.Outcome {
 		result = *result.Overdue
 	}
 	if result.LogLines > 0 {
-		p.needs.Logs = append(p.needs.Logs, LogNeed{Pod: pod.Name, Container: workflow.MainContainer, Lines: result.LogLines})
+		p.needs.Logs = append(p.needs.Logs, LogNeed{Pod: pod.Name, Lines: result.LogLines})
 		p.waiting = true
 	}
 	return result
@@ -242,7 +243,7 @@ func (p *pass) build(s *templateScope, name string, deadline time.Time) (*corev1
 	if err != nil {
 		return nil, err
 	}
-	put(&p.built, name, pod)
+	lazymap.Set(&p.built, name, pod)
 	return pod, nil
 }
 

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/annotated"
 	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
@@ -154,7 +155,7 @@ func (r *rehearsal) build(s *templateScope) {
 			}
 			return
 		}
-		put(&request.Entrypoints, need.Image, steppod.Entrypoint{Entrypoint: []string{"unknown"}})
+		lazymap.Set(&request.Entrypoints, need.Image, steppod.Entrypoint{Entrypoint: []string{"unknown"}})
 	}
 }
 

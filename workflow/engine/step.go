@@ -225,10 +225,10 @@ type Needs struct {
 	TaskResults []string
 }
 
-// LogNeed asks for the last lines that one of a pod's containers wrote.
+// LogNeed asks for the last lines that a pod's main container wrote.
 type LogNeed struct {
-	Pod, Container string
-	Lines          int64
+	Pod   string
+	Lines int64
 }
 
 // EntrypointNeed asks what an image runs. The other fields say whose credentials may be used.

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/utils/ptr"
 
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
 )
@@ -28,7 +29,7 @@ func (p *pass) completeForeign(id string, result *steppod.Outcome) bool {
 	result.Result, result.Reported = outputs.Result, outputs.Result != nil || len(outputs.Parameters)+len(outputs.Artifacts) > 0
 	for _, parameter := range outputs.Parameters {
 		if parameter.Value != nil {
-			put(&result.Parameters, parameter.Name, string(*parameter.Value))
+			lazymap.Set(&result.Parameters, parameter.Name, string(*parameter.Value))
 		}
 	}
 	return err == nil

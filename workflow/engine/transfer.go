@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/utils/ptr"
 
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
@@ -65,7 +66,7 @@ func (p *pass) planSaves(s *templateScope) (outputs []workflow.Artifact, logs ma
 		if err != nil {
 			return nil, nil, fmt.Errorf("archiveLogs: %w", err)
 		}
-		put(&logs, container, workflow.Artifact{Name: container + "-logs", ArtifactLocation: location})
+		lazymap.Set(&logs, container, workflow.Artifact{Name: container + "-logs", ArtifactLocation: location})
 	}
 	return outputs, logs, nil
 }

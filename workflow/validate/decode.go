@@ -19,42 +19,40 @@ import (
 // DecodeSpec decodes a stored spec, case-sensitively. The problems are values of
 // the wrong type. Unknown fields are listed apart, as they do not stop a run.
 func DecodeSpec(raw []byte) (spec workflow.Spec, problems, unknown Problems) {
-	if len(raw) > 0 {
-		problems, unknown = decode(raw, "spec", &spec)
-	}
-	return spec, problems, unknown
+	return decodeSpec[workflow.Spec](raw)
 }
 
 // DecodeCronSpec is DecodeSpec for the spec of a CronWorkflow.
 func DecodeCronSpec(raw []byte) (spec workflow.CronSpec, problems, unknown Problems) {
+	return decodeSpec[workflow.CronSpec](raw)
+}
+
+func decodeSpec[S any](raw []byte) (spec S, problems, unknown Problems) {
 	if len(raw) > 0 {
 		problems, unknown = decode(raw, "spec", &spec)
 	}
 	return spec, problems, unknown
 }
 
+type manifest[S any] struct {
+	metav1.TypeMeta `json:",inline"`
+	Metadata        metav1.ObjectMeta `json:"metadata"`
+	Spec            S                 `json:"spec"`
+	Status          json.RawMessage   `json:"status"`
+}
+
 // Decode is DecodeSpec for a whole manifest. It ignores the status.
 func Decode(raw []byte) (wf *workflow.Workflow, problems, unknown Problems) {
-	var manifest struct {
-		metav1.TypeMeta `json:",inline"`
-		Metadata        metav1.ObjectMeta `json:"metadata"`
-		Spec            workflow.Spec     `json:"spec"`
-		Status          json.RawMessage   `json:"status"`
-	}
-	problems, unknown = decode(raw, "", &manifest)
-	return &workflow.Workflow{TypeMeta: manifest.TypeMeta, ObjectMeta: manifest.Metadata, Spec: manifest.Spec}, problems, unknown
+	var m manifest[workflow.Spec]
+	problems, unknown = decode(raw, "", &m)
+	return &workflow.Workflow{TypeMeta: m.TypeMeta, ObjectMeta: m.Metadata, Spec: m.Spec}, problems, unknown
 }
 
 // DecodeCron is Decode for a CronWorkflow.
 func DecodeCron(raw []byte) (cron *workflow.CronWorkflow, problems, unknown Problems) {
-	var manifest struct {
-		metav1.TypeMeta `json:",inline"`
-		Metadata        metav1.ObjectMeta `json:"metadata"`
-		Spec            workflow.CronSpec `json:"spec"`
-		Status          json.RawMessage   `json:"status"`
-	}
-	problems, unknown = decode(raw, "", &manifest)
-	return &workflow.CronWorkflow{TypeMeta: manifest.TypeMeta, ObjectMeta: manifest.Metadata, Spec: manifest.Spec}, problems, unknown
+	var m manifest[workflow.CronSpec]
+	problems, unknown = decode(raw, "", &m)
+	return &workflow.CronWorkflow{TypeMeta: m.TypeMeta, ObjectMeta: m.Metadata, Spec: m.Spec}, problems, unknown
 }
 
 func decode[T any](raw []byte, path string, into *T) (problems, unknown Problems) {

@@ -7,7 +7,7 @@ import (
 )
 
 // NotSupported is in the message of each problem that is a feature which Tiphys lacks.
-const NotSupported = "is not supported yet"
+const NotSupported = "is not supported"
 
 // unsupported lists every feature that Tiphys lacks. To switch one on, delete its rows.
 var unsupported = []feature{

@@ -2,7 +2,6 @@ package locks
 
 import (
 	"slices"
-	"strings"
 
 	"k8s.io/client-go/tools/cache"
 
@@ -45,24 +44,10 @@ func holdings(wf *workflow.Workflow) map[string]Holding {
 	}
 	held := map[string]Holding{}
 	for _, slot := range slots {
-		if id, ok := holderNode(wf, slot.Holder); ok {
+		if id, ok := slot.Node(wf); ok {
 			node := wf.Status.Nodes[id]
 			held[id] = Holding{Locks: append(held[id].Locks, slot.Lock), Encloses: node == nil || !node.Type.HasPod()}
 		}
 	}
 	return held
-}
-
-// holderNode returns the node that a holder names, or "" for the workflow, and whether it is this workflow's at all.
-// Before v3.6, Argo wrote only the workflow's name or the node's ID.
-func holderNode(wf *workflow.Workflow, holder string) (node string, ok bool) {
-	namespace, rest, qualified := strings.Cut(holder, "/")
-	switch {
-	case qualified:
-		name, node, _ := strings.Cut(rest, "/")
-		return node, namespace == wf.Namespace && name == wf.Name
-	case holder == wf.Name:
-		return "", true
-	}
-	return holder, holder != ""
 }
