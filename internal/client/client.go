@@ -5,6 +5,7 @@ package client
 import (
 	"context"
 	"fmt"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -48,8 +49,7 @@ func New(config *rest.Config, namespace string) (*Workflows, error) {
 // Create submits a manifest as JSON, so that fields which our types lack survive.
 func (c *Workflows) Create(ctx context.Context, manifest []byte) (*workflow.Workflow, error) {
 	wf := &workflow.Workflow{}
-	err := c.typed.GetClient().Post().Namespace(c.typed.GetNamespace()).Resource(workflow.Resource).
-		SetHeader("Content-Type", runtime.ContentTypeJSON).Body(manifest).Do(ctx).Into(wf)
+	err := c.post().SetHeader("Content-Type", runtime.ContentTypeJSON).Body(manifest).Do(ctx).Into(wf)
 	return expanded(wf, err)
 }
 
@@ -98,8 +98,12 @@ func (c *Workflows) Watch(ctx context.Context, name string, done func(*workflow.
 		if wf, err = c.watchFrom(ctx, wf, done); wf != nil || err != nil {
 			return wf, err
 		}
+		time.Sleep(rewatchPause)
 	}
 }
+
+// rewatchPause keeps a watch that ends at once from spinning.
+const rewatchPause = 100 * time.Millisecond
 
 // watchFrom returns nil when only a fresh read can tell what happened next.
 func (c *Workflows) watchFrom(ctx context.Context, from *workflow.Workflow, done func(*workflow.Workflow) bool) (*workflow.Workflow, error) {

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,11 +10,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 	kjson "sigs.k8s.io/json"
 
@@ -27,8 +25,8 @@ const pageSize = 200
 // the rest may not fit our types, and it must still be possible to list and delete it.
 type Stored struct {
 	JSON json.RawMessage
-	// Summary has the metadata, spec.suspend, and the status's phase, progress,
-	// message and conditions. A field of the wrong type is left empty.
+	// Summary has the metadata, spec.suspend and spec.shutdown, and the status's phase, times,
+	// progress, message, conditions and locks. A field of the wrong type is left empty.
 	Summary *workflow.Workflow
 }
 
@@ -36,13 +34,17 @@ func parseStored(data []byte) (*Stored, error) {
 	var head struct {
 		Metadata metav1.ObjectMeta `json:"metadata"`
 		Spec     struct {
-			Suspend *bool `json:"suspend"`
+			Suspend  *bool                     `json:"suspend"`
+			Shutdown workflow.ShutdownStrategy `json:"shutdown"`
 		} `json:"spec"`
 		Status struct {
-			Phase      workflow.Phase       `json:"phase"`
-			Progress   string               `json:"progress"`
-			Message    string               `json:"message"`
-			Conditions []workflow.Condition `json:"conditions"`
+			Phase           workflow.Phase                  `json:"phase"`
+			Progress        string                          `json:"progress"`
+			Message         string                          `json:"message"`
+			Conditions      []workflow.Condition            `json:"conditions"`
+			Synchronization *workflow.SynchronizationStatus `json:"synchronization"`
+			StartedAt       string                          `json:"startedAt"`
+			FinishedAt      string                          `json:"finishedAt"`
 		} `json:"status"`
 	}
 	err := kjson.UnmarshalCaseSensitivePreserveInts(data, &head)
@@ -52,9 +54,17 @@ func parseStored(data []byte) (*Stored, error) {
 	status := &head.Status
 	return &Stored{JSON: data, Summary: &workflow.Workflow{
 		ObjectMeta: head.Metadata,
-		Spec:       workflow.Spec{Suspend: head.Spec.Suspend},
-		Status:     workflow.Status{Phase: status.Phase, Progress: status.Progress, Message: status.Message, Conditions: status.Conditions},
+		Spec:       workflow.Spec{Suspend: head.Spec.Suspend, Shutdown: head.Spec.Shutdown},
+		Status: workflow.Status{
+			Phase: status.Phase, Progress: status.Progress, Message: status.Message, Conditions: status.Conditions,
+			Synchronization: status.Synchronization, StartedAt: timeOrZero(status.StartedAt), FinishedAt: timeOrZero(status.FinishedAt),
+		},
 	}}, nil
+}
+
+func timeOrZero(text string) metav1.Time {
+	parsed, _ := time.Parse(time.RFC3339, text) // Decode reports it.
+	return metav1.NewTime(parsed)
 }
 
 // Decode returns the whole workflow.
@@ -66,10 +76,31 @@ func (s *Stored) Decode() (*workflow.Workflow, error) {
 	return expanded(wf, nil)
 }
 
-// Objects reads and edits the workflows, or the CronWorkflows, of a namespace as they are stored.
+// Objects reads and edits the workflows, or the objects of another of Argo's kinds, of a namespace as they are stored.
 type Objects struct {
 	api                 rest.Interface
 	namespace, resource string
+	// accept is the media type of lists, if they are not to hold whole objects.
+	accept string
+}
+
+// In returns the objects of the same kind in another namespace, or with "" in all.
+func (c *Objects) In(namespace string) *Objects {
+	return &Objects{api: c.api, namespace: namespace, resource: c.resource, accept: c.accept}
+}
+
+// Metadata returns the same objects, whose lists then carry nothing but metadata.
+func (c *Objects) Metadata() *Objects {
+	const accept = runtime.ContentTypeJSON + ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1," + runtime.ContentTypeJSON
+	return &Objects{api: c.api, namespace: c.namespace, resource: c.resource, accept: accept}
+}
+
+// Templates returns the WorkflowTemplates of the same namespace, or the ClusterWorkflowTemplates.
+func (c *Workflows) Templates(clusterScope bool) *Objects {
+	if clusterScope {
+		return &Objects{api: c.api, resource: workflow.ClusterTemplateResource}
+	}
+	return &Objects{api: c.api, namespace: c.namespace, resource: workflow.TemplateResource}
 }
 
 // Crons returns the CronWorkflows of the same namespace. What a Summary holds, they have under the same names.
@@ -103,6 +134,10 @@ func (c *Objects) Read(ctx context.Context, name string) (*Stored, error) {
 func (c *Objects) Each(ctx context.Context, selector string, visit func(*Stored)) error {
 	for opts := (metav1.ListOptions{LabelSelector: selector, Limit: pageSize}); ; {
 		page, err := c.page(ctx, &opts, visit)
+		// A list that has outlived its snapshot can go on from a later one.
+		if status, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsResourceExpired(err) && status.ErrStatus.Continue != "" {
+			page, err = &status.ErrStatus.ListMeta, nil
+		}
 		if err != nil || page.Continue == "" {
 			return err
 		}
@@ -111,7 +146,8 @@ func (c *Objects) Each(ctx context.Context, selector string, visit func(*Stored)
 }
 
 func (c *Objects) page(ctx context.Context, opts *metav1.ListOptions, visit func(*Stored)) (*metav1.ListMeta, error) {
-	data, err := send(ctx, c.scope(c.api.Get()).VersionedParams(opts, metav1.ParameterCodec))
+	request := c.scope(c.api.Get()).VersionedParams(opts, metav1.ParameterCodec)
+	data, err := send(ctx, request.SetHeader("Accept", cmp.Or(c.accept, runtime.ContentTypeJSON)))
 	if err != nil {
 		return nil, err
 	}
@@ -140,7 +176,7 @@ func (c *Objects) Edit(ctx context.Context, name string, patch []byte) error {
 
 // Remove deletes that very workflow, and not another that has taken its name. It returns
 // the workflow if finalizers hold it, and nil if it is gone.
-func (c *Workflows) Remove(ctx context.Context, wf *metav1.ObjectMeta, cascade metav1.DeletionPropagation) (held *Stored, err error) {
+func (c *Objects) Remove(ctx context.Context, wf *metav1.ObjectMeta, cascade metav1.DeletionPropagation) (held *Stored, err error) {
 	body, err := json.Marshal(metav1.DeleteOptions{PropagationPolicy: &cascade, Preconditions: &metav1.Preconditions{UID: &wf.UID}})
 	if err != nil {
 		return nil, err
@@ -154,49 +190,4 @@ func (c *Workflows) Remove(ctx context.Context, wf *metav1.ObjectMeta, cascade m
 		return nil, err
 	}
 	return held, nil
-}
-
-// Follow shows done the states of a workflow that come after from, the last one included,
-// until it returns true or the workflow is gone. Only a broken watch skips or repeats states.
-func (c *Workflows) Follow(ctx context.Context, from *metav1.ObjectMeta, done func(*Stored) bool) error {
-	selector, version := fields.OneTermEqualSelector("metadata.name", from.Name).String(), from.ResourceVersion
-	return wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
-		over, err := c.stream(ctx, &metav1.ListOptions{Watch: true, FieldSelector: selector, ResourceVersion: version}, done)
-		if over || err != nil {
-			return over, err
-		}
-		over = true
-		page, err := c.page(ctx, &metav1.ListOptions{FieldSelector: selector}, func(current *Stored) {
-			over = current.Summary.UID != from.UID || done(current)
-		})
-		if err != nil {
-			return false, err
-		}
-		version = page.ResourceVersion
-		return over, nil
-	})
-}
-
-// stream returns false and no error when only a fresh read can tell what happened next.
-func (c *Workflows) stream(ctx context.Context, opts *metav1.ListOptions, done func(*Stored) bool) (over bool, err error) {
-	body, err := c.scope(c.api.Get()).VersionedParams(opts, metav1.ParameterCodec).Stream(ctx)
-	if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
-		return false, nil
-	} else if err != nil {
-		return false, err
-	}
-	defer func() { _ = body.Close() }()
-	for events := json.NewDecoder(body); ; {
-		var event metav1.WatchEvent
-		if events.Decode(&event) != nil || event.Type == string(watch.Error) {
-			return false, ctx.Err()
-		}
-		stored, err := parseStored(event.Object.Raw)
-		if err != nil {
-			return false, err
-		}
-		if done(stored) || event.Type == string(watch.Deleted) {
-			return true, nil
-		}
-	}
 }

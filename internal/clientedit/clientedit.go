@@ -27,19 +27,33 @@ func Resume(wf *workflow.Workflow, now time.Time) (*workflow.Workflow, error) {
 		if !waiting(node) {
 			continue
 		}
-		for i := range outputs(node) {
-			output := &node.Outputs.Parameters[i]
-			if !awaited(output) {
-				continue
-			}
-			if output.ValueFrom.Default == nil {
-				return nil, fmt.Errorf("node %s: output %q has not been set and has no default", node.DisplayName, output.Name)
-			}
-			output.Value, output.ValueFrom = output.ValueFrom.Default, nil
+		if err := takeDefaults(node); err != nil {
+			return nil, err
 		}
 		node.Phase, node.FinishedAt = workflow.Succeeded, stamp(now)
 	}
 	return wf, nil
+}
+
+// A MissingOutput keeps a Suspend node from succeeding.
+type MissingOutput struct{ Node, Output string }
+
+func (e MissingOutput) Error() string {
+	return fmt.Sprintf("node %s: output %q has not been set and has no default", e.Node, e.Output)
+}
+
+func takeDefaults(node *workflow.Node) error {
+	for i := range outputs(node) {
+		output := &node.Outputs.Parameters[i]
+		if !awaited(output) {
+			continue
+		}
+		if output.ValueFrom.Default == nil {
+			return MissingOutput{node.DisplayName, output.Name}
+		}
+		output.Value, output.ValueFrom = output.ValueFrom.Default, nil
+	}
+	return nil
 }
 
 // NodeEdit is what SetNode changes. Empty fields change nothing.
@@ -56,7 +70,7 @@ func SetNode(wf *workflow.Workflow, selector string, edit NodeEdit, now time.Tim
 		return nil, fmt.Errorf("phase %q: want Succeeded, Failed or Error", edit.Phase)
 	}
 	wf = wf.DeepCopy()
-	nodes, err := selectNodes(wf.Status.Nodes, selector)
+	nodes, err := Select(wf.Status.Nodes, selector)
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +118,8 @@ func setParameter(parameters *[]workflow.Parameter, name, value string) {
 	}
 }
 
-func selectNodes(nodes workflow.Nodes, selector string) ([]*workflow.Node, error) {
+// Select returns the nodes that match a field selector, by name.
+func Select(nodes workflow.Nodes, selector string) ([]*workflow.Node, error) {
 	if selector == "" {
 		return nil, errors.New("a node selector is needed")
 	}

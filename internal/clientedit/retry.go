@@ -20,13 +20,17 @@ type RetryOptions struct {
 	Parameters map[string]string
 	// Restart is a field selector for nodes to run again even though they succeeded.
 	Restart string
+	// RestartIDs are more such nodes.
+	RestartIDs []string
+	// AskAgain also runs again the suspend steps that were rejected, which Argo's CLI leaves failed.
+	AskAgain bool
 }
 
 // Retry reopens a finished workflow at the pods that failed. It also returns
 // the names of the pods to delete, which the new run will use again.
 func Retry(wf *workflow.Workflow, options RetryOptions, now time.Time) (*workflow.Workflow, []string, error) {
 	switch phase := wf.Status.Phase; {
-	case phase == workflow.Succeeded && options.Restart == "":
+	case phase == workflow.Succeeded && options.Restart == "" && len(options.RestartIDs) == 0:
 		return nil, nil, errors.New("the workflow succeeded; select the nodes to restart")
 	case !phase.Finished():
 		return nil, nil, errors.New("the workflow has not finished")
@@ -36,9 +40,20 @@ func Retry(wf *workflow.Workflow, options RetryOptions, now time.Time) (*workflo
 	}
 	wf = wf.DeepCopy()
 	g := newGraph(wf)
-	restarts := slices.DeleteFunc(sorted(g.nodes), func(n *workflow.Node) bool { return !g.failedForGood(n) })
+	restartable := func(n *workflow.Node) bool {
+		return n.Type.HasPod() || options.AskAgain && n.Type == workflow.NodeSuspend
+	}
+	restarts := slices.DeleteFunc(sorted(g.nodes), func(n *workflow.Node) bool {
+		return !restartable(n) || !g.failedForGood(n)
+	})
+	for _, id := range options.RestartIDs {
+		if g.nodes[id] == nil {
+			return nil, nil, fmt.Errorf("no node has the ID %q", id)
+		}
+		restarts = append(restarts, g.nodes[id])
+	}
 	if options.Restart != "" {
-		selected, err := selectNodes(g.nodes, options.Restart)
+		selected, err := Select(g.nodes, options.Restart)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -54,6 +69,9 @@ func Retry(wf *workflow.Workflow, options RetryOptions, now time.Time) (*workflo
 	delete(wf.Labels, labelArchivingStatus)
 	resetSpec(&wf.Spec, options.Parameters)
 	status := &wf.Status
+	if status.StoredSpec != nil { // That is the one that runs.
+		resetSpec(status.StoredSpec, options.Parameters)
+	}
 	status.Phase, status.Message, status.StartedAt, status.FinishedAt = "", "", stamp(now), metav1.Time{}
 	for i := range status.Conditions {
 		if status.Conditions[i].Type == workflow.ConditionCompleted {
@@ -63,15 +81,18 @@ func Retry(wf *workflow.Workflow, options RetryOptions, now time.Time) (*workflo
 	return wf, pods, nil
 }
 
-// failedForGood reports whether a node is a failed pod after which nothing succeeded.
+// failedForGood reports whether a node failed, and nothing after it succeeded.
 func (g *graph) failedForGood(node *workflow.Node) bool {
-	if node.Type != workflow.NodePod || !node.Phase.Unsuccessful() {
+	if !node.Phase.Unsuccessful() {
 		return false
 	}
 	if owner := g.owner(node); node.IsAttempt() && owner != nil {
 		node = owner
 	}
-	return !g.leadsToSuccess(node.ID)
+	// The containers of a set hang below their pod, and are no more than parts of it.
+	return !g.search(node.ID, below, func(n *workflow.Node) bool {
+		return n.Phase == workflow.Succeeded && n.Type != workflow.NodeContainer
+	})
 }
 
 // rewind reopens what encloses the given nodes and returns the IDs of the nodes to remove.
@@ -83,6 +104,9 @@ func (g *graph) rewind(restarts []*workflow.Node, wholeGroups bool, now metav1.T
 		}
 	}
 	for _, node := range restarts {
+		if pod := g.nodes[node.BoundaryID]; node.Type == workflow.NodeContainer && pod != nil {
+			node = pod
+		}
 		doom(node.ID)
 		for owner := g.owner(node); owner != nil && !reopened[owner.ID]; owner = g.owner(owner) {
 			reopened[owner.ID] = true
@@ -114,7 +138,7 @@ func remove(wf *workflow.Workflow, doomed map[string]bool) []string {
 		node.OutboundNodes = slices.DeleteFunc(node.OutboundNodes, isDoomed)
 		if doomed[id] {
 			delete(wf.Status.Nodes, id)
-			if node.Type == workflow.NodePod {
+			if node.Type.HasPod() {
 				pods = append(pods, workflow.PodName(&wf.ObjectMeta, node))
 			}
 		}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tiphys-io/tiphys/internal/storedjson"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/validate"
 )
@@ -74,7 +75,7 @@ func (c *Client) GetCron(ctx context.Context, name cache.ObjectName) (*Object, e
 
 // UpdateCron stores next's metadata and status, provided that v is still the current version, and returns the new one.
 func (c *Client) UpdateCron(ctx context.Context, v *CronVersion, next *workflow.CronWorkflow) (*CronVersion, error) {
-	status, err := rebase(v.Object.Status, v.Cron.Status, next.Status)
+	status, err := storedjson.Rebase(v.Object.Status, v.Cron.Status, next.Status)
 	if err != nil {
 		return nil, err
 	}

@@ -3,7 +3,6 @@ package stored
 import (
 	"bytes"
 	"cmp"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,13 +10,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/klauspost/compress/gzip"
-
+	"github.com/tiphys-io/tiphys/internal/storedjson"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// CompressAbove is the size of workflow beyond which its nodes are stored compressed, as Argo's clients expect.
-const CompressAbove = 1 << 20
+// CompressAbove is the size of workflow beyond which its nodes are stored compressed.
+const CompressAbove = storedjson.CompressAbove
+
+// object is a JSON object whose values are not looked into.
+type object = map[string]json.RawMessage
 
 // ErrTooLarge means that the API server cannot store the workflow.
 var ErrTooLarge = errors.New("the workflow is too large to store")
@@ -31,7 +32,7 @@ func (v *Version) Next(next *workflow.Workflow, spec bool) (*Version, error) {
 	}
 	var err error
 	if spec {
-		if out.Object.Spec, err = rebase(v.Object.Spec, v.Workflow.Spec, next.Spec); err != nil {
+		if out.Object.Spec, err = storedjson.Rebase(v.Object.Spec, v.Workflow.Spec, next.Spec); err != nil {
 			return nil, err
 		}
 	}
@@ -51,7 +52,7 @@ func (v *Version) Next(next *workflow.Workflow, spec bool) (*Version, error) {
 	case size <= CompressAbove:
 		out.Object.Status = withField(head, "nodes", nodes)
 	default:
-		compressed, err := compress(nodes)
+		compressed, err := storedjson.Compress(nodes)
 		if err != nil {
 			return nil, err
 		}
@@ -63,7 +64,7 @@ func (v *Version) Next(next *workflow.Workflow, spec bool) (*Version, error) {
 // Overwrite returns the version in which next's metadata and the fields of its
 // status that are set replace v's. It is for a status that cannot be decoded.
 func (v *Version) Overwrite(next *workflow.Workflow) (*Version, error) {
-	status, err := rebase(orEmpty(v.Object.Status), workflow.Status{}, next.Status)
+	status, err := storedjson.Rebase(orEmpty(v.Object.Status), workflow.Status{}, next.Status)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +79,7 @@ func (v *Version) encodeHead(previous *Version) (json.RawMessage, error) {
 		return json.Marshal(&after)
 	}
 	var err error
-	v.foreignStatus, err = rebase(previous.foreignStatus, before, after)
+	v.foreignStatus, err = storedjson.Rebase(previous.foreignStatus, before, after)
 	return v.foreignStatus, err
 }
 
@@ -113,7 +114,7 @@ func (v *Version) encodeNodes(previous *Version) ([]byte, error) {
 		buffer.Bytes()[buffer.Len()-1] = ':' // over the newline that ends each value
 		if foreign, ok := v.foreignNodes[e.id]; ok {
 			if foreign.decoded != e.node {
-				raw, err := rebase(foreign.raw, foreign.decoded, e.node)
+				raw, err := storedjson.Rebase(foreign.raw, foreign.decoded, e.node)
 				if err != nil {
 					return nil, err
 				}
@@ -130,19 +131,6 @@ func (v *Version) encodeNodes(previous *Version) ([]byte, error) {
 	}
 	buffer.WriteByte('}')
 	return buffer.Bytes(), nil
-}
-
-// compress returns a JSON string: the base64 of the gzip of data.
-func compress(data []byte) ([]byte, error) {
-	var packed bytes.Buffer
-	writer := gzip.NewWriter(&packed)
-	if _, err := writer.Write(data); err != nil {
-		return nil, err
-	}
-	if err := writer.Close(); err != nil {
-		return nil, err
-	}
-	return append(base64.StdEncoding.AppendEncode([]byte{'"'}, packed.Bytes()), '"'), nil
 }
 
 // withField adds a field to a compact JSON object without parsing either again.

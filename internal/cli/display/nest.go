@@ -8,9 +8,9 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// nest returns the nodes inside each node, in order. The outermost ones are under nil.
+// Nest returns the nodes inside each node, in order. The outermost ones are under nil.
 // Each node has one parent, so a walk from there ends whatever the status claims.
-func nest(nodes workflow.Nodes) map[*workflow.Node][]*workflow.Node {
+func Nest(nodes workflow.Nodes) map[*workflow.Node][]*workflow.Node {
 	parents := map[*workflow.Node]*workflow.Node{}
 	for _, node := range nodes {
 		for _, id := range node.Children {

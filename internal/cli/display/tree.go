@@ -34,7 +34,7 @@ func Tree(wf *workflow.Workflow, now time.Time, style Style) []string {
 
 // Nodes is Tree without the outcome.
 func Nodes(wf *workflow.Workflow, now time.Time, style Style) []string {
-	t := tree{inside: nest(wf.Status.Nodes), now: now, style: style}
+	t := tree{inside: Nest(wf.Status.Nodes), now: now, style: style}
 	for _, root := range t.inside[nil] {
 		t.add(root, "", "")
 	}

@@ -1,4 +1,6 @@
-package stored
+// Package storedjson writes the JSON of a stored object for the controller and for clients
+// alike: it keeps the fields that our types lack, and compresses nodes as Argo's clients expect.
+package storedjson
 
 import (
 	"bytes"
@@ -8,9 +10,9 @@ import (
 // object is a JSON object whose values are not looked into.
 type object map[string]json.RawMessage
 
-// rebase applies to original the change from before to after. Before is what
+// Rebase applies to original the change from before to after. Before is what
 // our types made of original, so whatever they left out survives, at any depth.
-func rebase[T any](original json.RawMessage, before, after T) (json.RawMessage, error) {
+func Rebase[T any](original json.RawMessage, before, after T) (json.RawMessage, error) {
 	known, err := json.Marshal(before)
 	if err != nil {
 		return nil, err

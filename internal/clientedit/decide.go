@@ -1,0 +1,58 @@
+package clientedit
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// Waiting returns the Suspend nodes that have yet to end, by name.
+func Waiting(wf *workflow.Workflow) []*workflow.Node {
+	return slices.DeleteFunc(sorted(wf.Status.Nodes), func(n *workflow.Node) bool { return !waiting(n) })
+}
+
+// Awaited returns the outputs of a Suspend node that are still to be supplied, each with its choices in Enum.
+func Awaited(node *workflow.Node) (parameters []workflow.Parameter) {
+	for _, output := range outputs(node) {
+		if !awaited(&output) {
+			continue
+		}
+		// Argo's UI offers the choices of the input that has the same name.
+		if len(output.Enum) == 0 && node.Inputs != nil {
+			if input := workflow.FindParameter(node.Inputs.Parameters, output.Name); input != nil {
+				output.Enum = input.Enum
+			}
+		}
+		parameters = append(parameters, output)
+	}
+	return parameters
+}
+
+// Decide ends waiting Suspend nodes in the edit's phase. Unlike SetNode it holds
+// values to their choices, and lets no node succeed while an output has no value.
+func Decide(wf *workflow.Workflow, ids []string, edit NodeEdit, now time.Time) (*workflow.Workflow, error) {
+	wf = wf.DeepCopy()
+	for _, id := range ids {
+		node := wf.Status.Nodes[id]
+		if node == nil || !waiting(node) {
+			return nil, fmt.Errorf("node %s does not wait for a decision", id)
+		}
+		for _, output := range Awaited(node) {
+			if value, given := edit.Outputs[output.Name]; given && len(output.Enum) > 0 && !slices.Contains(output.Enum, workflow.Text(value)) {
+				return nil, fmt.Errorf("node %s: output %q must be one of %q, not %q", node.DisplayName, output.Name, output.Enum, value)
+			}
+		}
+		err := supply(&wf.Status, node, edit.Outputs)
+		if err == nil && edit.Phase == workflow.Succeeded {
+			err = takeDefaults(node)
+		}
+		if err != nil {
+			return nil, err
+		}
+		node.Phase, node.Message, node.FinishedAt = edit.Phase, cmp.Or(edit.Message, node.Message), stamp(now)
+	}
+	return wf, nil
+}
