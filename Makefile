@@ -5,8 +5,15 @@ GO    ?= go
 TAG   ?= dev
 BENCH ?=
 
+# For a release; see docs/install.md.
+VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+REGISTRY  ?=
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+OVERLAY   ?= manifests/base
+DISTFLAGS ?= -trimpath
+
 .DEFAULT_GOAL := help
-.PHONY: help run test build images lint generate bench clean
+.PHONY: help run test build images dist push lint generate bench clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -26,6 +33,13 @@ images: ## Write the controller's, the executor's and the agent's images to dist
 	$(GO) run ./hack/images -o dist/tiphys-controller.tar -tag tiphys-controller:$(TAG) dist/linux/tiphys-controller
 	$(GO) run ./hack/images -o dist/tiphys-exec.tar -tag tiphys-exec:$(TAG) dist/linux/tiphys-exec
 	$(GO) run ./hack/images -o dist/tiphys-agent.tar -tag tiphys-agent:$(TAG) dist/linux/tiphys-agent
+
+dist: ## Build a release into dist/VERSION: archives, images, install.yaml and checksums
+	$(GO) run ./hack/dist -version '$(VERSION)' -registry '$(REGISTRY)' -platforms '$(PLATFORMS)' \
+		-overlay '$(OVERLAY)' -go '$(GO)' -buildflags '$(DISTFLAGS)'
+
+push: ## Push that release's images to REGISTRY
+	$(GO) run ./hack/dist -push -version '$(VERSION)' -registry '$(REGISTRY)'
 
 # The linter's cache holds findings by absolute path, so checkouts must not share one.
 lint: ## Type-check and lint all code; needs golangci-lint

@@ -1,33 +1,16 @@
-// Command images packs one static binary into an image tarball that
-// "docker load" and "ctr images import" accept. It needs no daemon and no base
-// image, and the same binary always gives the same bytes.
+// Command images packs one static binary into an image tarball.
 //
 //	go run ./hack/images -o dist/NAME.tar -tag NAME:dev [-arch ARCH] BINARY
 package main
 
 import (
-	"archive/tar"
-	"bytes"
-	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"os"
-	"path/filepath"
 	"runtime"
-	"time"
 
-	"github.com/google/go-containerregistry/pkg/name"
-	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/empty"
-	"github.com/google/go-containerregistry/pkg/v1/mutate"
-	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/tiphys-io/tiphys/hack/internal/image"
 )
-
-// user is numeric so that the kubelet can verify runAsNonRoot.
-const user = "65532:65532"
-
-var epoch = time.Unix(0, 0).UTC()
 
 func main() {
 	output := flag.String("o", "", "the tarball to write")
@@ -38,61 +21,8 @@ func main() {
 		fmt.Fprintln(os.Stderr, "usage: images -o FILE -tag NAME:TAG [-arch ARCH] BINARY")
 		os.Exit(2)
 	}
-	if err := write(*output, *tag, *arch, flag.Arg(0)); err != nil {
+	if err := image.Write(*output, *tag, *arch, flag.Arg(0)); err != nil {
 		fmt.Fprintln(os.Stderr, "images:", err)
 		os.Exit(1)
 	}
-}
-
-func write(output, tag, arch, binary string) error {
-	reference, err := name.NewTag(tag)
-	if err != nil {
-		return fmt.Errorf("-tag: %w", err)
-	}
-	image, err := build(binary, arch)
-	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(filepath.Dir(output), 0o755); err != nil {
-		return err
-	}
-	return tarball.WriteToFile(output, reference, image)
-}
-
-func build(binary, arch string) (v1.Image, error) {
-	content, err := os.ReadFile(binary)
-	if err != nil {
-		return nil, err
-	}
-	file := filepath.Base(binary)
-	layer, err := layerOf(file, content)
-	if err != nil {
-		return nil, err
-	}
-	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
-		OS:           "linux",
-		Architecture: arch,
-		Created:      v1.Time{Time: epoch},
-		RootFS:       v1.RootFS{Type: "layers"},
-		Config:       v1.Config{Entrypoint: []string{"/" + file}, User: user},
-	})
-	if err != nil {
-		return nil, err
-	}
-	return mutate.AppendLayers(image, layer)
-}
-
-func layerOf(file string, content []byte) (v1.Layer, error) {
-	var archive bytes.Buffer
-	w := tar.NewWriter(&archive)
-	if err := w.WriteHeader(&tar.Header{Name: file, Mode: 0o755, Size: int64(len(content)), ModTime: epoch}); err != nil {
-		return nil, err
-	}
-	_, err := w.Write(content)
-	if err := errors.Join(err, w.Close()); err != nil {
-		return nil, err
-	}
-	return tarball.LayerFromOpener(func() (io.ReadCloser, error) {
-		return io.NopCloser(bytes.NewReader(archive.Bytes())), nil
-	}, tarball.WithCompressedCaching)
 }

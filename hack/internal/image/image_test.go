@@ -1,4 +1,4 @@
-package main
+package image
 
 import (
 	"archive/tar"
@@ -28,7 +28,7 @@ func pack(t *testing.T, changed time.Time) (data []byte, open tarball.Opener) {
 	binary, output := filepath.Join(dir, "tool"), filepath.Join(dir, "dist", "tool.tar")
 	check(t, os.WriteFile(binary, []byte("program"), 0o600))
 	check(t, os.Chtimes(binary, changed, changed))
-	check(t, write(output, "tool:dev", "arm64", binary))
+	check(t, Write(output, "tool:dev", "arm64", binary))
 	data, err := os.ReadFile(output)
 	check(t, err)
 	return data, func() (io.ReadCloser, error) { return os.Open(output) }

@@ -1,0 +1,89 @@
+package main
+
+import (
+	"archive/tar"
+	"compress/gzip"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// shipped is what an archive holds beside the CLI, so that the README works in it.
+var shipped = []string{"LICENSE", "README.md", "docs", "examples", "manifests"}
+
+// modified is the time of every entry. GNU tar warns of the epoch itself.
+var modified = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
+
+// An archive takes nothing from its files but their names and content, and so is reproducible.
+type archive struct {
+	tar *tar.Writer
+	top string
+}
+
+// writeArchive writes dir/top.tar.gz, whose entries are all in the directory top.
+func (r *release) writeArchive(dir, top, binary string) error {
+	file, err := os.Create(filepath.Join(dir, top+".tar.gz"))
+	if err != nil {
+		return err
+	}
+	zipped := gzip.NewWriter(file)
+	a := archive{tar: tar.NewWriter(zipped), top: top}
+	return errors.Join(r.fill(a, binary), a.tar.Close(), zipped.Close(), file.Close())
+}
+
+func (r *release) fill(a archive, binary string) error {
+	program, err := os.ReadFile(binary)
+	if err != nil {
+		return err
+	}
+	err = errors.Join(
+		a.add(tar.Header{Typeflag: tar.TypeDir, Mode: 0o755}, nil),
+		a.add(tar.Header{Name: cli, Mode: 0o755}, program),
+		a.add(tar.Header{Name: "kubectl-" + cli, Typeflag: tar.TypeSymlink, Linkname: cli, Mode: 0o777}, nil))
+	if err != nil {
+		return err
+	}
+	source := os.DirFS(r.root)
+	for _, tree := range shipped {
+		err := fs.WalkDir(source, tree, func(name string, entry fs.DirEntry, err error) error {
+			switch hidden := strings.HasPrefix(path.Base(name), "."); {
+			case err != nil:
+				return err
+			case entry.IsDir() && (hidden || entry.Name() == "testdata"):
+				return fs.SkipDir
+			case entry.IsDir():
+				return a.add(tar.Header{Name: name, Typeflag: tar.TypeDir, Mode: 0o755}, nil)
+			case hidden || path.Ext(name) == ".go":
+				return nil
+			}
+			content, err := fs.ReadFile(source, name)
+			if err != nil {
+				return err
+			}
+			if tree == "manifests" {
+				content = r.nameImages(content)
+			}
+			return a.add(tar.Header{Name: name, Mode: 0o644}, content)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a archive) add(header tar.Header, content []byte) error {
+	header.Name, header.Size, header.ModTime = path.Join(a.top, header.Name), int64(len(content)), modified
+	if header.Typeflag == tar.TypeDir {
+		header.Name += "/"
+	}
+	if err := a.tar.WriteHeader(&header); err != nil {
+		return err
+	}
+	_, err := a.tar.Write(content)
+	return err
+}

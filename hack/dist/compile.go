@@ -1,0 +1,60 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+)
+
+const versionVariable = "github.com/tiphys-io/tiphys/internal/version.release"
+
+type platform struct{ os, arch string }
+
+func (p platform) String() string { return p.os + "/" + p.arch }
+
+// hasImages is false where only the CLI runs.
+func (p platform) hasImages() bool { return p.os == "linux" }
+
+func parsePlatforms(list string) ([]platform, error) {
+	var platforms []platform
+	for word := range strings.FieldsSeq(list) {
+		system, arch, _ := strings.Cut(word, "/")
+		if system != "linux" && system != "darwin" || arch == "" || strings.Contains(arch, "/") {
+			return nil, fmt.Errorf("PLATFORMS: want linux/ARCH or darwin/ARCH, not %q", word)
+		}
+		if p := (platform{system, arch}); !slices.Contains(platforms, p) {
+			platforms = append(platforms, p)
+		}
+	}
+	if platforms == nil {
+		return nil, fmt.Errorf("PLATFORMS: want at least one, such as %s", platform{"linux", "amd64"})
+	}
+	return platforms, nil
+}
+
+// A compileFunc leaves the named programs of cmd/ in dir.
+type compileFunc func(p platform, dir string, programs []string) error
+
+type compiler struct {
+	command string
+	flags   []string
+	version string
+}
+
+// compile leaves out the checkout's state, so that a copy of the source gives the same bytes.
+func (c compiler) compile(p platform, dir string, programs []string) error {
+	fmt.Println("Building for", p)
+	args := slices.Concat([]string{"build", "-buildvcs=false", "-ldflags=-s -w -X " + versionVariable + "=" + c.version, "-o", dir + "/"}, c.flags)
+	for _, program := range programs {
+		args = append(args, "./cmd/"+program)
+	}
+	build := exec.Command(c.command, args...)
+	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+p.os, "GOARCH="+p.arch)
+	build.Stdout, build.Stderr = os.Stdout, os.Stderr
+	if err := build.Run(); err != nil {
+		return fmt.Errorf("building for %s: %w", p, err)
+	}
+	return nil
+}
