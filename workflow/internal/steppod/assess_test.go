@@ -38,6 +38,8 @@ func TestPhaseAndMessage(t *testing.T) {
 		initializing = "{name: main, state: {waiting: {reason: PodInitializing}}}"
 		unknown      = "{name: main, state: {terminated: {exitCode: 137, reason: ContainerStatusUnknown}}}"
 		startTime    = `startTime: "2030-01-01T00:00:00Z"`
+		expired      = startTime + ", reason: DeadlineExceeded, message: too long"
+		nodeGone     = `conditions: [{type: DisruptionTarget, status: "True", reason: DeletionByPodGC}]`
 	)
 	for name, tc := range map[string]struct {
 		pod, phase, status, inits, containers string
@@ -70,6 +72,17 @@ func TestPhaseAndMessage(t *testing.T) {
 			want: "Failed|143|" + deadlineMessage},
 		"failed before the deadline": {pod: "spec: {activeDeadlineSeconds: 61}", phase: "Running", status: startTime, containers: ended("main", 1, ""),
 			want: "Failed|1|main: Error (exit code 1)"},
+		"only a sidecar outlived the deadline": {pod: "spec: {activeDeadlineSeconds: 61}", phase: "Failed", status: expired,
+			containers: ended("main", 0, "") + "," + ended("proxy", 143, ""), want: "Succeeded|0|"},
+		"a tidy exit at the deadline": {pod: "spec: {activeDeadlineSeconds: 60}", phase: "Failed", status: expired, containers: ended("main", 0, ""),
+			want: "Failed|0|too long"},
+		"never started before the deadline": {pod: "spec: {activeDeadlineSeconds: 60}", phase: "Failed", status: expired, containers: unknown,
+			want: "Failed|137|too long"},
+
+		"refused by the kubelet":      {phase: "Failed", status: `reason: OutOfcpu, message: "Pod was rejected"`, want: "Failed||Pod was rejected"},
+		"forgotten by the runtime":    {phase: "Failed", containers: unknown, want: "Failed|137|main: ContainerStatusUnknown (exit code 137)"},
+		"its node has gone":           {phase: "Failed", status: nodeGone, containers: running, want: "Error||pod deleted"},
+		"its node went after its end": {phase: "Failed", status: nodeGone, containers: ended("main", 0, ""), want: "Succeeded|0|"},
 
 		"deleted while pending":        {pod: deleted("01:00", 0), phase: "Pending", want: "Error||pod deleted"},
 		"deleted and still running":    {pod: deleted("01:30", 30), phase: "Running", containers: running, want: "Running||"},

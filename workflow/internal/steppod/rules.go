@@ -3,6 +3,7 @@ package steppod
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,6 +20,8 @@ const (
 	reasonOOMKilled    = "OOMKilled"
 	reasonInitializing = "PodInitializing"
 	reasonCreating     = "ContainerCreating"
+	reasonDeadline     = "DeadlineExceeded"
+	reasonNodeGone     = "DeletionByPodGC"
 	deadlineMessage    = "Pod was active on the node longer than the specified deadline"
 
 	exitKilled     = 128 + 9
@@ -45,10 +48,17 @@ var rules = []rule{
 
 // failedByKubernetes covers eviction, refusal by the node and the deadline.
 func failedByKubernetes(f *facts) (workflow.Phase, string) {
-	if status := &f.pod.Status; status.Phase == corev1.PodFailed && status.Message != "" {
+	if status := &f.pod.Status; status.Phase == corev1.PodFailed && status.Message != "" && !f.endedInTime() {
 		return workflow.Failed, status.Message
 	}
 	return "", ""
+}
+
+// endedInTime reports whether a pod's deadline caught only what outlived the step, such as an injected sidecar.
+func (f *facts) endedInTime() bool {
+	status, seconds, ended := &f.pod.Status, f.pod.Spec.ActiveDeadlineSeconds, f.finishedAt()
+	return status.Reason == reasonDeadline && status.StartTime != nil && seconds != nil && f.decider.end != nil && isSet(f.decider.end.FinishedAt) &&
+		ended.Before(status.StartTime.Add(time.Duration(*seconds)*time.Second))
 }
 
 // finishing holds a step open while its artifacts are saved and its sidecars stop.
@@ -62,11 +72,11 @@ func finishing(f *facts) (workflow.Phase, string) {
 // endedByDeletion leaves alone a step that ended by itself before its pod was
 // deleted, and one that is still using its grace period.
 func endedByDeletion(f *facts) (workflow.Phase, string) {
-	if f.pod.DeletionTimestamp == nil {
-		return "", ""
-	}
 	var deleted bool
 	switch end, phase := f.lastToEnd(), f.pod.Status.Phase; {
+	case f.pod.DeletionTimestamp == nil:
+		// A pod whose node has gone is first marked as failed, and deleted a moment later.
+		deleted = end == nil && phase == corev1.PodFailed && slices.ContainsFunc(f.pod.Status.Conditions, isNodeGone)
 	case end != nil:
 		deleted = end.ExitCode != 0 && (!isSet(end.FinishedAt) || !end.FinishedAt.Time.Before(deletionBegan(f.pod, end)))
 	case phase == corev1.PodFailed:
@@ -78,6 +88,10 @@ func endedByDeletion(f *facts) (workflow.Phase, string) {
 		return workflow.Error, "pod deleted"
 	}
 	return "", ""
+}
+
+func isNodeGone(condition corev1.PodCondition) bool {
+	return condition.Type == corev1.DisruptionTarget && condition.Reason == reasonNodeGone
 }
 
 // deletionBegan returns the earliest time at which the deletion can have ended a container.

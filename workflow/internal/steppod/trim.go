@@ -112,7 +112,7 @@ func trimContainers(containers []corev1.Container) []corev1.Container {
 
 func trimConditions(conditions []corev1.PodCondition) []corev1.PodCondition {
 	for i := range conditions {
-		if c := &conditions[i]; isUnschedulable(c) {
+		if c := &conditions[i]; isUnschedulable(c) || isNodeGone(*c) {
 			return []corev1.PodCondition{{Type: c.Type, Status: c.Status, Reason: c.Reason, Message: c.Message}}
 		}
 	}
