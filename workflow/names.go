@@ -62,7 +62,7 @@ func PodName(workflow *metav1.ObjectMeta, node *Node) string {
 		template = node.TemplateRef.Template
 	}
 	if template != "" {
-		prefix += "-" + template
+		prefix += "-" + strings.ToLower(template) // a template's name may have capitals, and a pod's may not
 	}
 	return prefix[:min(len(prefix), maxPodPrefix)] + strings.TrimPrefix(node.ID, workflow.Name)
 }

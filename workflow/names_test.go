@@ -33,6 +33,7 @@ func TestPodName(t *testing.T) {
 		"root":        {"v2", Node{ID: "wf", TemplateName: "main"}, "wf"},
 		"template":    {"v2", Node{ID: "wf-3498999265", TemplateName: "work"}, "wf-work-3498999265"},
 		"unannotated": {"", Node{ID: "wf-3498999265", TemplateName: "work"}, "wf-work-3498999265"},
+		"capitals":    {"v2", Node{ID: "wf-3498999265", TemplateName: "buildImage"}, "wf-buildimage-3498999265"},
 		"inline":      {"v2", Node{ID: "wf-3498999265"}, "wf-3498999265"},
 		"reference":   {"v2", Node{ID: "wf-3498999265", TemplateRef: &TemplateRef{Name: "library", Template: "shared"}}, "wf-shared-3498999265"},
 		"v1":          {"v1", Node{ID: "wf-3498999265", TemplateName: "work"}, "wf-3498999265"},
