@@ -24,7 +24,7 @@ spec:
           jsonPath: .status.progress
         - name: Age
           type: date
-          jsonPath: .status.startedAt
+          jsonPath: .metadata.creationTimestamp
         - name: Message
           type: string
           jsonPath: .status.message
