@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"errors"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,6 +17,9 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/podexec"
 )
+
+// eventTimeout is needed because client-go sends events one by one, with a context that never ends.
+const eventTimeout = 30 * time.Second
 
 // clients are grouped by rate budget, so that no kind of work can starve another.
 type clients struct {
@@ -50,6 +54,9 @@ func newClients(base *rest.Config, options *Options, metrics *requestMetrics) (*
 	lease := rest.CopyConfig(unlimited)
 	lease.Timeout = defaultLeaseTiming.renewDeadline / 2 // so that one hung call leaves time for another
 
+	events := rest.CopyConfig(unlimited)
+	events.Timeout = eventTimeout
+
 	c := clients{limitedAPI: limited}
 	c.detachedAPI = rest.CopyConfig(unlimited)
 	c.detachedAPI.RateLimiter = metrics.limiter(options.QPS, options.Burst)
@@ -59,7 +66,7 @@ func newClients(base *rest.Config, options *Options, metrics *requestMetrics) (*
 	c.workflows, errs[1] = stored.NewClient(limited)
 	c.cleanupCore, errs[2] = corev1client.NewForConfig(unlimited)
 	c.cleanupWorkflows, errs[3] = stored.NewClient(unlimited)
-	c.eventCore, errs[4] = corev1client.NewForConfig(unlimited)
+	c.eventCore, errs[4] = corev1client.NewForConfig(events)
 	c.leases, errs[5] = coordinationv1client.NewForConfig(lease)
 	c.policy, errs[7] = policyv1client.NewForConfig(limited)
 	return &c, errors.Join(errs[:]...)

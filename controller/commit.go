@@ -34,6 +34,7 @@ func (p *pass) commit(ctx context.Context, result *engine.Result) (bool, error) 
 			return false, nil
 		}
 		p.metrics.statusWrites.WithLabelValues("error").Inc()
+		p.reportDenial(&before.ObjectMeta, "storing the status", err)
 		return false, fmt.Errorf("writing the status: %w", err)
 	}
 	m := p.memory

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -71,15 +73,22 @@ func (w *world) run() {
 // endWithLargeOutput ends the one pod of wf with a value that does not fit its termination message.
 func (w *world) endWithLargeOutput() (value, log string) {
 	w.Helper()
-	w.submit("wf", oneStep+"\n    outputs: {parameters: [{name: big, valueFrom: {path: /big}}]}")
-	run := report.Wanted(w.awaitPods("wf", 1)[0].Spec.Containers[0].Command)
+	w.submit("wf", oneStep+bigOutput)
+	return w.reportInLog(w.awaitPods("wf", 1)[0])
+}
+
+const bigOutput = "\n    outputs: {parameters: [{name: big, valueFrom: {path: /big}}]}"
+
+func (w *world) reportInLog(pod corev1.Pod) (value, log string) {
+	w.Helper()
+	run := report.Wanted(pod.Spec.Containers[0].Command)
 	for len(value) < 8*run.Limit {
 		value += rand.Text()
 	}
 	message, frames := report.Encode(&report.Report{Parameters: map[string]string{"big": value}}, "", run.Limit)
 	quoted, err := json.Marshal(message)
 	w.must(err)
-	w.patchPod("wf", `{"status":{"phase":"Succeeded","containerStatuses":[{"name":"main","state":{"terminated":{"message":`+string(quoted)+`}}}]}}`, "status")
+	w.patchPod(pod.Name, `{"status":{"phase":"Succeeded","containerStatuses":[{"name":"main","state":{"terminated":{"message":`+string(quoted)+`}}}]}}`, "status")
 	return value, strings.Join(frames, "")
 }
 
@@ -98,6 +107,29 @@ func TestResultInALogIsReadBeforeThePodIsReleased(t *testing.T) {
 		t.Errorf("got %d bytes that are not the %d reported", len(got), len(value))
 	}
 	w.awaitRelease()
+}
+
+func TestUnreachableLogHoldsUpNoOtherResult(t *testing.T) {
+	w := newWorld(t)
+	c := w.start()
+	w.submit("wf", loopOf(2)+bigOutput)
+	pods := w.awaitPods("wf", 2)
+	slices.SortFunc(pods, func(a, b corev1.Pod) int {
+		return strings.Compare(a.Annotations[workflow.AnnotationNodeName], b.Annotations[workflow.AnnotationNodeName])
+	})
+	c.inject("GET log", func(request *http.Request, send sender) (*http.Response, error) {
+		if strings.Contains(request.URL.Path, pods[0].Name) {
+			return unavailable(request, send)
+		}
+		return send()
+	})
+	w.reportInLog(pods[0])
+	c.awaitCalls("GET log", 1)
+	resume := c.withhold("pods")
+	_, log := w.reportInLog(pods[1])
+	w.setLog(log)
+	resume()
+	w.await("the second result", func() bool { return w.get("wf").Status.Progress == "1/2" })
 }
 
 func TestResultMissingFromTheLogIsAnError(t *testing.T) {

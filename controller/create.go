@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
@@ -112,9 +112,9 @@ func (p *pass) create(ctx context.Context, pod *corev1.Pod) createOutcome {
 	created, err := p.core.Pods(p.name.Namespace).Create(ctx, pod, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
 		created, err = p.adopt(ctx, pod.Name)
-	} else if err != nil && permanent(err) {
+	} else if err != nil && apicall.Permanent(err) {
 		p.metrics.podsCreated.WithLabelValues("refused").Inc()
-		return createOutcome{refusal: &engine.CreateError{Message: err.Error(), Permanent: true}, terminating: terminating(err)}
+		return createOutcome{refusal: &engine.CreateError{Message: err.Error(), Permanent: true}, terminating: apicall.Terminating(err)}
 	}
 	if err != nil {
 		p.metrics.podsCreated.WithLabelValues("postponed").Inc()
@@ -143,22 +143,4 @@ func (p *pass) adopt(ctx context.Context, name string) (*corev1.Pod, error) {
 		}
 	}
 	return nil, fmt.Errorf("waiting for pod %q of an earlier run to be deleted", name)
-}
-
-func terminating(err error) bool {
-	return apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
-}
-
-// passingRefusals are the words of Forbidden errors that say nothing against the pod itself.
-var passingRefusals = []string{
-	"exceeded quota", "status unknown for quota", "not yet ready to handle request",
-	`serviceaccount "default" not found`, // a new namespace gets it shortly
-}
-
-// permanent reports whether trying the same pod again is pointless. In doubt, it is not.
-func permanent(err error) bool {
-	if apierrors.IsForbidden(err) {
-		return !slices.ContainsFunc(passingRefusals, func(words string) bool { return strings.Contains(err.Error(), words) })
-	}
-	return apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsNotFound(err) || apierrors.IsRequestEntityTooLargeError(err)
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/tools/record"
 	"k8s.io/utils/ptr"
 
+	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -46,7 +47,7 @@ type eventSink struct{ record.EventSink }
 
 func (s eventSink) Create(event *corev1.Event) (*corev1.Event, error) {
 	created, err := s.EventSink.Create(event)
-	if apierrors.IsNotFound(err) || terminating(err) {
+	if apierrors.IsNotFound(err) || apicall.Terminating(err) {
 		return event, nil
 	}
 	return created, err

@@ -155,6 +155,9 @@ func (p *pass) fetch(ctx context.Context, result *engine.Result) (learned bool, 
 			break
 		}
 	}
+	// Those that have failed go last, so that one dead machine holds up no result from another.
+	failed := func(need engine.LogNeed) float64 { return oneIf(!p.memory.logFailures[need.Pod].IsZero()) }
+	slices.SortStableFunc(needs.Logs, func(a, b engine.LogNeed) int { return cmp.Compare(failed(a), failed(b)) })
 	for _, need := range needs.Logs {
 		if !note(p.fetchLog(ctx, need)) {
 			break

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/indexes"
+	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -36,7 +37,8 @@ func (c *Controller) newInformers() (*informers, error) {
 			o.LabelSelector = instanceSelector + "," + podSelector
 		})
 	})
-	configMap := cache.NewListWatchFromClient(core, "configmaps", c.options.Namespace, fields.OneTermEqualSelector("metadata.name", c.options.ConfigMap))
+	configMap := apicall.Current(
+		cache.NewListWatchFromClient(core, "configmaps", c.options.Namespace, fields.OneTermEqualSelector("metadata.name", c.options.ConfigMap)))
 	repositories := c.listWatch(func(namespace, _ string) *cache.ListWatch {
 		return cache.NewListWatchFromClient(core, "configmaps", namespace, fields.OneTermEqualSelector("metadata.name", repositoriesMap))
 	})
@@ -60,14 +62,14 @@ func (c *Controller) newInformers() (*informers, error) {
 // has said which namespace (empty for all) and which instance are this controller's.
 func (c *Controller) listWatch(build func(namespace, instanceSelector string) *cache.ListWatch) *cache.ListWatch {
 	built := sync.OnceValue(func() *cache.ListWatch { return build(c.options.ManagedNamespace, c.settings.instanceSelector()) })
-	return &cache.ListWatch{
+	return apicall.Current(&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			return built().ListWithContext(ctx, options)
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			return built().WatchWithContext(ctx, options)
 		},
-	}
+	})
 }
 
 func trimPod(obj any) (any, error) {

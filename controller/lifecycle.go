@@ -8,9 +8,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/controller/internal/detached"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
@@ -143,6 +145,7 @@ func (p *pass) letGo(ctx context.Context, obj *stored.Object) (done bool, err er
 		p.retryAt(p.clock.Now())
 		return false, nil
 	case err != nil:
+		p.reportDenial(obj.Meta(), "removing the finalizers", err)
 		return false, fmt.Errorf("removing the workflow's finalizers: %w", err)
 	}
 	p.memory.released = true
@@ -186,6 +189,13 @@ func (p *pass) reportSuspension() {
 	if now != m.suspension && matters {
 		m.suspension = now
 		p.events.suspended(wf, now)
+	}
+}
+
+// reportDenial tells of a write that admission or RBAC has refused, since the workflow itself cannot.
+func (p *pass) reportDenial(meta *metav1.ObjectMeta, what string, err error) {
+	if apicall.Denied(err) {
+		p.warn(&workflow.Workflow{ObjectMeta: *meta}, "WriteDenied", fmt.Sprintf("%s: %.1000s", what, err))
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/lazymap"
+	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
@@ -111,7 +112,8 @@ func (m *memory) decode(obj *stored.Object) *stored.Version {
 
 func (m *memory) keep(version *stored.Version) {
 	m.decoded = nil
-	if len(version.Object.Spec)+len(version.Object.Status) > keepDecodedAbove {
+	// One that waits for its turn has few passes, and there may be thousands like it.
+	if len(version.Object.Spec)+len(version.Object.Status) > keepDecodedAbove && version.Workflow.Status.Phase != workflow.Pending {
 		m.decoded = version
 	}
 }

@@ -43,10 +43,20 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 		finished:     f.counter("workflows_finished_total", "Workflows that this process saw to their end.", "phase"),
 	}
 	m.lifecycleFailures = f.counter("lifecycle_failures_total", "Things that went wrong beside a workflow's steps, by the reason of their event.", "reason")
-	for _, path := range []queue.Path{queue.PathRecorded, queue.PathIndex, queue.PathFallback, queue.PathOrphan} {
-		m.podsReleased.WithLabelValues(string(path))
-	}
+	startAtZero(m.podsReleased, queue.PathRecorded, queue.PathIndex, queue.PathFallback, queue.PathOrphan)
+	startAtZero(m.podsCreated, "ok", "postponed", "refused")
+	startAtZero(m.statusWrites, "ok", "conflict", "error")
+	startAtZero(m.finished, workflow.Succeeded, workflow.Failed, workflow.Error)
+	startAtZero(m.lifecycleFailures, "DrainFailed", "BudgetFailed", "CleanupFailed", "CleanupAbandoned", "CloneFailed", "ForceDeleted",
+		"ArtifactGCFailed", "ArtifactGCAbandoned", "MemoizationFailed", "MetricsError", "DiscardFailed", "WriteDenied")
 	return m
+}
+
+// startAtZero makes series before their first increment, which rate and increase would otherwise miss.
+func startAtZero[T ~string](counter *prometheus.CounterVec, labels ...T) {
+	for _, label := range labels {
+		counter.WithLabelValues(string(label))
+	}
 }
 
 // addGauges registers the gauges that are worked out when scraped, and so cannot drift.
@@ -64,6 +74,7 @@ func (c *Controller) addGauges() error {
 	f.count("workflows_active", "Workflows that have not completed.", c.informers.workflows.GetStore().List, func(item any) bool {
 		return !item.(*stored.Object).Completed()
 	})
+	c.addWaitGauges()
 	c.addArgoGauges()
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/tiphys-io/tiphys/controller/internal/owned"
+	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -20,7 +21,7 @@ func (p *pass) provide(ctx context.Context, result *engine.Result) (learned bool
 		}
 		var refusal *engine.CreateError
 		if cause := create(); cause != nil {
-			refusal = &engine.CreateError{Message: cause.Error(), Permanent: permanent(cause) || errors.Is(cause, owned.ErrTaken)}
+			refusal = &engine.CreateError{Message: cause.Error(), Permanent: apicall.Permanent(cause) || errors.Is(cause, owned.ErrTaken)}
 			if !refusal.Permanent {
 				err = errors.Join(err, fmt.Errorf("creating %s %q: %w", ref.Kind, ref.Name, cause))
 			}
@@ -41,7 +42,7 @@ func (p *pass) provide(ctx context.Context, result *engine.Result) (learned bool
 // we may not remove is left to go with the workflow, which must still be able to end.
 func (p *pass) discard(ctx context.Context, result *engine.Result) error {
 	for _, ref := range result.Discard {
-		if err := p.owned.Discard(ctx, p.version.Object.Meta(), ref); err != nil && permanent(err) {
+		if err := p.owned.Discard(ctx, p.version.Object.Meta(), ref); err != nil && apicall.Permanent(err) {
 			p.warn(result.Workflow, "DiscardFailed", err.Error())
 		} else if err != nil {
 			return err

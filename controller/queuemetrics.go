@@ -5,11 +5,11 @@ import (
 	"k8s.io/client-go/util/workqueue"
 )
 
-// queueMetrics implements workqueue.MetricsProvider. It reports each figure
-// twice: under our name with fine buckets, and under Argo's with Argo's.
+// queueMetrics implements workqueue.MetricsProvider and queue.FailureMetrics. It reports each figure
+// of the first twice: under our name with fine buckets, and under Argo's with Argo's.
 type queueMetrics struct {
-	own, argo queueVectors
-	busy      *prometheus.GaugeVec
+	own, argo     queueVectors
+	busy, failing *prometheus.GaugeVec
 }
 
 type queueVectors struct {
@@ -47,7 +47,8 @@ func newQueueMetrics(own, argo factory) *queueMetrics {
 			unfinished: argo.gauge("queue_unfinished_work", unfinished, "queue_name"),
 			longest:    argo.gauge("queue_longest_running", longest, "queue_name"),
 		},
-		busy: argo.gauge("workers_busy_count", "Workers that hold a key.", "worker_type"),
+		busy:    argo.gauge("workers_busy_count", "Workers that hold a key.", "worker_type"),
+		failing: own.gauge("queue_failing", "Keys whose last try failed.", "queue"),
 	}
 }
 
@@ -55,6 +56,10 @@ func argoQueue(name string) string { return name + "_queue" }
 
 func (m *queueMetrics) NewDepthMetric(name string) workqueue.GaugeMetric {
 	return gaugePair{m.own.depth.WithLabelValues(name), m.argo.depth.WithLabelValues(argoQueue(name))}
+}
+
+func (m *queueMetrics) NewFailingMetric(name string) workqueue.GaugeMetric {
+	return m.failing.WithLabelValues(name)
 }
 
 func (m *queueMetrics) NewAddsMetric(name string) workqueue.CounterMetric {

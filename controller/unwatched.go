@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -56,9 +57,9 @@ func (p *pass) fetchNamespace(ctx context.Context) (bool, error) {
 	}
 	_, err := p.core.Pods(p.name.Namespace).Create(ctx, probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	switch {
-	case terminating(err):
+	case apicall.Terminating(err):
 		p.memory.facts.Namespace = engine.NamespaceTerminating
-	case err == nil || permanent(err) || apierrors.IsForbidden(err):
+	case err == nil || apicall.Permanent(err) || apierrors.IsForbidden(err):
 		p.memory.facts.Namespace = engine.NamespaceActive
 	default:
 		return false, fmt.Errorf("probing the namespace: %w", err)

@@ -27,25 +27,37 @@ type Config struct {
 	Name    string
 	Workers int
 	Log     logrus.FieldLogger
-	// Metrics may be nil.
+	// Metrics may be nil. It may also implement FailureMetrics.
 	Metrics workqueue.MetricsProvider
+}
+
+// FailureMetrics tells failures from timers, both of which client-go counts as retries.
+type FailureMetrics interface {
+	// NewFailingMetric returns the gauge of the keys whose last call failed.
+	NewFailingMetric(name string) workqueue.GaugeMetric
 }
 
 // Queue hands each key to one worker at a time. New work is never delayed; only failures back off.
 type Queue[K comparable] struct {
 	config Config
 	keys   workqueue.TypedRateLimitingInterface[K]
+	// failing may be nil.
+	failing workqueue.GaugeMetric
 }
 
 // New returns an empty queue.
 func New[K comparable](config Config) *Queue[K] {
-	return &Queue[K]{
+	q := &Queue[K]{
 		config: config,
 		keys: workqueue.NewTypedRateLimitingQueueWithConfig(
 			workqueue.NewTypedItemExponentialFailureRateLimiter[K](minBackoff, maxBackoff),
 			workqueue.TypedRateLimitingQueueConfig[K]{Name: config.Name, MetricsProvider: config.Metrics},
 		),
 	}
+	if metrics, ok := config.Metrics.(FailureMetrics); ok {
+		q.failing = metrics.NewFailingMetric(config.Name)
+	}
+	return q
 }
 
 // Add enqueues a key, unless it is already waiting.
@@ -78,10 +90,17 @@ func (q *Queue[K]) work(ctx context.Context, process func(context.Context, K) er
 	if ctx.Err() != nil {
 		return false // whoever runs next derives the backlog again from the cluster
 	}
+	failedBefore := q.keys.NumRequeues(key) > 0
 	switch err := guard(ctx, key, process); {
 	case err == nil:
+		if q.failing != nil && failedBefore {
+			q.failing.Dec()
+		}
 		q.keys.Forget(key)
 	case ctx.Err() == nil:
+		if q.failing != nil && !failedBefore {
+			q.failing.Inc()
+		}
 		q.config.Log.WithFields(logrus.Fields{"queue": q.config.Name, "key": fmt.Sprint(key)}).WithError(err).Warn("Will retry")
 		q.keys.AddRateLimited(key)
 	}

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -29,7 +30,7 @@ const (
 	leaveAlone stopMethod = iota
 	// expire lowers the pod's deadline, which has the kubelet end it and keeps its logs.
 	expire
-	// remove deletes a pod that no kubelet has taken, and so has no logs.
+	// remove deletes a pod that no kubelet has taken, and so has no logs, or one that may not be expired.
 	remove
 )
 
@@ -80,6 +81,11 @@ func (c *PodCleanup) releasePod(ctx context.Context, t task) error {
 		_, err := pods.Patch(ctx, t.pod, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldValidation: metav1.FieldValidationIgnore})
 		return err
 	})
+	if t.stop == expire && apicall.Denied(err) {
+		// A deadline moves a pod into the scope of a Terminating quota, and a policy may forbid any edit of a spec.
+		t.stop = remove
+		return c.releasePod(ctx, t)
+	}
 	if err != nil {
 		return c.unlessGone(ctx, t, fmt.Errorf("removing the finalizer: %w", err))
 	}

@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -70,7 +70,7 @@ func (k *Keeper) Redirect(ctx context.Context, owner Owner, pod *corev1.Pod) (*c
 }
 
 // Refused reports whether an error in making a detached object will not go away by trying again.
-func Refused(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) }
+func Refused(err error) bool { return apicall.Denied(err) }
 
 // refresh brings the clones of an object up to date. They keep their last content when it is deleted.
 func (k *Keeper) refresh(ctx context.Context, namespace string, original engine.Reference) error {

@@ -25,6 +25,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
@@ -114,7 +115,7 @@ func New(config Config) (*Keeper, error) {
 }
 
 func (k *Keeper) watch(resource schema.GroupVersionResource, selector string, kind engine.ReferenceKind) error {
-	informer := cache.NewSharedIndexInformer(&cache.ListWatch{
+	informer := cache.NewSharedIndexInformer(apicall.Current(&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			options.LabelSelector = selector
 			return k.metadata.Resource(resource).Namespace(k.config.Namespace()).List(ctx, options)
@@ -123,7 +124,7 @@ func (k *Keeper) watch(resource schema.GroupVersionResource, selector string, ki
 			options.LabelSelector = selector
 			return k.metadata.Resource(resource).Namespace(k.config.Namespace()).Watch(ctx, options)
 		},
-	}, &metav1.PartialObjectMetadata{}, 0, cache.Indexers{byOwner: indexByOwner, byOriginal: indexByOriginal})
+	}), &metav1.PartialObjectMetadata{}, 0, cache.Indexers{byOwner: indexByOwner, byOriginal: indexByOriginal})
 	k.informers[resource] = informer
 	changed := func(item any) {
 		if obj, ok := item.(*metav1.PartialObjectMetadata); ok {

@@ -9,14 +9,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/tiphys-io/tiphys/internal/apicall"
 )
 
 // follow calls changed with all the objects of a small list, at first and after each change, until ctx ends.
 // It calls refused whenever the list is forbidden, and tries again. No two calls overlap.
 func follow[T runtime.Object](ctx context.Context, source *cache.ListWatch, example T, changed func([]T), refused func(error)) {
-	fresh := &cache.ListWatch{
+	reporting := &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			options.ResourceVersion = "" // a stale limit may be a higher one
 			list, err := source.ListWithContext(ctx, options)
 			if apierrors.IsForbidden(err) {
 				refused(err)
@@ -32,5 +33,5 @@ func follow[T runtime.Object](ctx context.Context, source *cache.ListWatch, exam
 		}
 		changed(objects)
 	}, cache.DeletionHandlingMetaNamespaceKeyFunc)
-	cache.NewReflector(fresh, example, store, 0).RunWithContext(ctx)
+	cache.NewReflector(apicall.Current(reporting), example, store, 0).RunWithContext(ctx)
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 
+	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -127,7 +127,7 @@ func write(ctx context.Context, request *rest.Request, kind string, obj *Object)
 	err = request.Param("fieldValidation", metav1.FieldValidationIgnore).
 		SetHeader("Accept", metadataOnly).SetHeader("Content-Type", runtime.ContentTypeJSON).
 		Body([]byte(body)).Do(ctx).Into(&reply)
-	if tooLarge(err) {
+	if apicall.TooLarge(err) {
 		return fmt.Errorf("%w: the API server refused its %d KiB", ErrTooLarge, len(body)>>10)
 	}
 	if err != nil {
@@ -136,12 +136,6 @@ func write(ctx context.Context, request *rest.Request, kind string, obj *Object)
 	reply.ManagedFields = nil
 	obj.ObjectMeta = reply.ObjectMeta
 	return nil
-}
-
-// tooLarge recognises the limits of the API server, of its etcd client and of etcd. Only the first has a code.
-func tooLarge(err error) bool {
-	return err != nil && (apierrors.IsRequestEntityTooLargeError(err) ||
-		strings.Contains(err.Error(), "request is too large") || strings.Contains(err.Error(), "message larger than max"))
 }
 
 // ListWatch feeds an informer with the workflows of a namespace, or of all if it is empty.

@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 	"github.com/tiphys-io/tiphys/workflow/validate"
@@ -52,14 +53,14 @@ func (l *Library) resource(clusterScope bool, namespace string) dynamic.Resource
 }
 
 func newInformer(resource func() dynamic.ResourceInterface) (cache.SharedIndexInformer, error) {
-	informer := cache.NewSharedIndexInformer(&cache.ListWatch{
+	informer := cache.NewSharedIndexInformer(apicall.Current(&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			return resource().List(ctx, options)
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			return resource().Watch(ctx, options)
 		},
-	}, &unstructured.Unstructured{}, 0, nil)
+	}), &unstructured.Unstructured{}, 0, nil)
 	return informer, errors.Join(
 		informer.SetTransform(func(item any) (any, error) {
 			if obj, ok := item.(*unstructured.Unstructured); ok {
