@@ -13,7 +13,7 @@ OVERLAY   ?= manifests/base
 DISTFLAGS ?= -trimpath
 
 .DEFAULT_GOAL := help
-.PHONY: help run test build images dist push lint generate bench clean
+.PHONY: help run test build images dist push lint vulncheck generate bench clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -46,6 +46,9 @@ lint: ## Type-check and lint all code; needs golangci-lint
 	$(GO) build ./...
 	$(GO) vet ./...
 	GOLANGCI_LINT_CACHE=$(CURDIR)/bin/lint-cache golangci-lint run
+
+vulncheck: ## Look for known vulnerabilities; VULNDB may name another database, such as file:///dir
+	$(GO) run golang.org/x/vuln/cmd/govulncheck@v1.10.0 $(if $(VULNDB),-db $(VULNDB)) $(VULNFLAGS) ./cmd/...
 
 generate: ## Regenerate the deep-copy functions
 	$(GO) generate ./...
