@@ -1,6 +1,35 @@
 package workflow
 
-import "strings"
+import (
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Synchronization lists the locks that a workflow or a node must hold.
+type Synchronization struct {
+	Semaphores []Semaphore `json:"semaphores,omitempty"`
+	Mutexes    []Mutex     `json:"mutexes,omitempty"`
+}
+
+// Semaphore is a lock with as many slots as a ConfigMap key says.
+type Semaphore struct {
+	ConfigMapKeyRef *corev1.ConfigMapKeySelector `json:"configMapKeyRef,omitempty"`
+	Namespace       string                       `json:"namespace,omitempty"`
+	Database        *DatabaseKey                 `json:"database,omitempty"`
+}
+
+// DatabaseKey names a semaphore in Argo's database.
+type DatabaseKey struct {
+	Key string `json:"key"`
+}
+
+// Mutex is a lock with one slot.
+type Mutex struct {
+	Name      string `json:"name,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
+	Database  bool   `json:"database,omitempty"`
+}
 
 // SynchronizationStatus lists the locks that a workflow and its nodes hold or wait for.
 //

@@ -49,6 +49,7 @@ func TestCheckFollowsReferences(t *testing.T) {
 		"a ConfigMap elsewhere":   {limited("slot"), nil, ""},
 		"a semaphore's key":       {limited("slot"), map[string]string{"m.yaml": limits}, `:13: spec.synchronization.semaphores[0].configMapKeyRef.key: ConfigMap "limits" has no key "slot"; did you mean "slots"?`},
 		"a semaphore's size":      {limited("words"), map[string]string{"m.yaml": limits}, "not a number of slots"},
+		"a parameter's default":   {clean + "  arguments: {parameters: [{name: p, default: d, valueFrom: {configMapKeyRef: {name: limits, key: absent}}}]}", map[string]string{"m.yaml": limits}, ""},
 		"an unlabelled ConfigMap": {clean + "  arguments: {parameters: [{name: p, valueFrom: {configMapKeyRef: {name: limits, key: words}}}]}", map[string]string{"m.yaml": limits}, "needs the label"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/tiphys-io/tiphys/internal/jsonfield"
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 )
 
 // converter turns the documents of one file into JSON. It spends one budget on
@@ -150,10 +151,8 @@ func (c *converter) flatten(node *yaml.Node, depth int) error {
 			}
 		}
 	}
-	if c.flat == nil {
-		c.flat = map[*yaml.Node]bool{}
-	}
-	node.Content, c.flat[node] = entries, true
+	node.Content = entries
+	lazymap.Set(&c.flat, node, true)
 	return nil
 }
 

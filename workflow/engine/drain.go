@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
 )
@@ -68,10 +69,7 @@ func (g *graph) countDrain(node *workflow.Node, delta int) {
 		delete(g.drains, node.ID)
 		return
 	}
-	if g.drains == nil {
-		g.drains = map[string]bool{}
-	}
-	g.drains[node.ID] = true
+	lazymap.Set(&g.drains, node.ID, true)
 }
 
 // cut ends a pod's node early. If its step is running and shuts down safely, that only begins the end.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
@@ -42,10 +43,7 @@ func (f *frame) loopVariable(name string, m member, field string, node *workflow
 		return "", tmpl.Absent
 	}
 	if group.Phase.Settled() {
-		if f.gathered == nil {
-			f.gathered = map[string]string{}
-		}
-		f.gathered[name] = value
+		lazymap.Set(&f.gathered, name, value)
 	}
 	return value, tmpl.Present
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -146,7 +147,7 @@ func (p *pass) result() Result {
 	p.noteLocks()
 	if status.Phase != "" {
 		p.setLabel(workflow.LabelPhase, string(status.Phase))
-		p.setLabel(workflow.LabelCompleted, boolText(status.Phase.Finished()))
+		p.setLabel(workflow.LabelCompleted, strconv.FormatBool(status.Phase.Finished()))
 	}
 	status.Nodes = p.nodes
 	result := Result{
@@ -178,11 +179,4 @@ func (p *pass) releasable() []*corev1.Pod {
 func Recorded(wf *metav1.ObjectMeta, nodes workflow.Nodes, pod *corev1.Pod) bool {
 	node := nodes[pod.Annotations[workflow.AnnotationNodeID]]
 	return node == nil || node.Phase.Settled() || !workflow.SameRun(wf, pod)
-}
-
-func boolText(b bool) string {
-	if b {
-		return "true"
-	}
-	return "false"
 }

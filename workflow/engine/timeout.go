@@ -17,8 +17,6 @@ const (
 	deletionSlack = 30 * time.Second
 )
 
-const podDeadlineMessage = "Pod was active on the node longer than the specified deadline"
-
 // enforceLimits ends a pod's node if one of its times is up on our own clock.
 // Otherwise it returns the time by which a new pod must be done, or zero.
 func (p *pass) enforceLimits(s *templateScope, pod *corev1.Pod) (deadline time.Time, expired bool) {
@@ -56,9 +54,9 @@ func (p *pass) enforceLimits(s *templateScope, pod *corev1.Pod) (deadline time.T
 	}
 	if pod != nil && pod.Status.StartTime != nil {
 		if pod.Spec.ActiveDeadlineSeconds != nil {
-			limit(pod.Status.StartTime.Add(seconds(*pod.Spec.ActiveDeadlineSeconds)+deadlineSlack), podDeadlineMessage)
+			limit(pod.Status.StartTime.Add(seconds(*pod.Spec.ActiveDeadlineSeconds)+deadlineSlack), steppod.DeadlineMessage)
 		} else if own := steppod.OwnDeadline(pod); own > 0 {
-			limit(pod.Status.StartTime.Add(seconds(own)), podDeadlineMessage)
+			limit(pod.Status.StartTime.Add(seconds(own)), steppod.DeadlineMessage)
 		}
 	}
 	if !expired && p.longDeleted(pod) {

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
@@ -54,10 +55,7 @@ func (p *pass) mustWait(err error) bool {
 
 // withhold notes why a variable has no value. No default hides such a reason.
 func (p *pass) withhold(name string, reason error) (string, tmpl.State) {
-	if p.withheld == nil {
-		p.withheld = map[string]error{}
-	}
-	p.withheld[name] = reason
+	lazymap.Set(&p.withheld, name, reason)
 	return "", tmpl.Absent
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/internal/nearmiss"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/annotated"
@@ -134,15 +135,12 @@ func (c *checker) refuseOnPod(t *template, key, message string) {
 	} else if _, inherited := t.Metadata.Annotations[key]; inherited {
 		path = defaultsMetadataPath
 	}
-	if c.faulted == nil {
-		c.faulted = map[Problem]bool{}
-	}
 	problem := Problem{Field: path + "." + key}
 	if strings.HasPrefix(path, t.path) {
 		problem.In = c.in
 	}
 	if !c.faulted[problem] {
-		c.faulted[problem] = true
+		lazymap.Set(&c.faulted, problem, true)
 		c.addIn(problem.In, problem.Field, "%s", message)
 	}
 }

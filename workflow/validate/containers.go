@@ -9,16 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
 )
-
-// The names of the containers that Tiphys or Argo adds to a pod.
-var (
-	reservedInitContainers = []string{"init", "tiphys-load"}
-	reservedContainers     = []string{"init", "tiphys-load", "wait", "supervisor"}
-)
-
-// maxSetContainers leaves each container's termination message room for its report.
-const maxSetContainers = 100
 
 // checkContainers checks a template whose pod runs the user's containers.
 func (c *checker) checkContainers(t *template) {
@@ -38,10 +30,10 @@ func (c *checker) checkContainers(t *template) {
 		taken[workflow.MainContainer] = "the step's own container"
 	}
 	for i := range t.InitContainers {
-		c.checkContainer(t, index(t.path+".initContainers", i), &t.InitContainers[i].Container, taken, reservedInitContainers)
+		c.checkContainer(t, index(t.path+".initContainers", i), &t.InitContainers[i].Container, taken, steppod.ReservedInitNames)
 	}
 	for i := range t.Sidecars {
-		c.checkContainer(t, index(t.path+".sidecars", i), &t.Sidecars[i].Container, taken, reservedContainers)
+		c.checkContainer(t, index(t.path+".sidecars", i), &t.Sidecars[i].Container, taken, steppod.ReservedNames)
 	}
 }
 
@@ -66,12 +58,12 @@ func (c *checker) checkContainer(t *template, path string, container *corev1.Con
 
 func (c *checker) checkContainerSet(t *template, taken map[string]string) {
 	set, path := t.ContainerSet, t.path+".containerSet"
-	if n := len(set.Containers); n == 0 || n > maxSetContainers {
-		c.add(path+".containers", "has %d containers; a set takes from 1 to %d", n, maxSetContainers)
+	if n := len(set.Containers); n == 0 || n > steppod.MaxMembers {
+		c.add(path+".containers", "has %d containers; a set takes from 1 to %d", n, steppod.MaxMembers)
 		return
 	}
 	for i := range set.Containers {
-		c.checkContainer(t, index(path+".containers", i), &set.Containers[i].Container, taken, reservedContainers)
+		c.checkContainer(t, index(path+".containers", i), &set.Containers[i].Container, taken, steppod.ReservedNames)
 	}
 	if !t.setMayHaveMain() && len(t.Inputs.Artifacts)+len(t.Outputs.Parameters)+len(t.Outputs.Artifacts) > 0 {
 		c.add(path+".containers", "needs a container named %q, which has the template's input artifacts and outputs", workflow.MainContainer)

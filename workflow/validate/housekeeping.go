@@ -10,7 +10,8 @@ import (
 func (c *checker) checkHousekeeping() {
 	spec := c.spec
 	if gc := spec.PodGC; gc != nil {
-		c.checkChoice("spec.podGC", "strategy", gc.Strategy, "OnPodCompletion", "OnPodSuccess", "OnWorkflowCompletion", "OnWorkflowSuccess")
+		c.checkChoice("spec.podGC", "strategy", gc.Strategy,
+			workflow.PodGCOnPodCompletion, workflow.PodGCOnPodSuccess, workflow.PodGCOnWorkflowCompletion, workflow.PodGCOnWorkflowSuccess)
 		c.checkSelector("spec.podGC.labelSelector", gc.LabelSelector)
 		c.checkUnitDuration("spec.podGC", "deleteDelayDuration", gc.DeleteDelayDuration)
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -73,10 +74,7 @@ func (c *checker) open(ref workflow.WorkflowTemplateRef) *library {
 			l.byName[l.written[i].Name] = &template{written: &l.written[i], path: index("spec.templates", i)}
 		}
 	}
-	if c.libraries == nil {
-		c.libraries = map[workflow.WorkflowTemplateRef]*library{}
-	}
-	c.libraries[ref] = l
+	lazymap.Set(&c.libraries, ref, l)
 	return l
 }
 

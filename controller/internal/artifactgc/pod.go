@@ -11,12 +11,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"sigs.k8s.io/yaml"
 
 	"github.com/tiphys-io/tiphys/internal/artifact/access"
 	"github.com/tiphys-io/tiphys/internal/artifact/worklist"
 	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/strategic"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -99,25 +99,15 @@ func podSpec(wf *workflow.Workflow, b *batch, args []string, settings engine.Set
 	return spec
 }
 
-func patched(spec *corev1.PodSpec, text string) (result *corev1.PodSpec, err error) {
+func patched(spec *corev1.PodSpec, text string) (_ *corev1.PodSpec, err error) {
 	if strings.TrimSpace(text) == "" {
 		return spec, nil
 	}
-	defer func() { // the library panics on some malformed directives
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("not a valid strategic merge patch: %v", cause)
-		}
-	}()
 	patch := []byte(text)
 	if !json.Valid(patch) { // YAML lacks some of JSON's escapes
 		if patch, err = yaml.YAMLToJSON(patch); err != nil {
 			return nil, err
 		}
 	}
-	merged, err := strategicpatch.StrategicMergePatch([]byte(encode(spec)), patch, corev1.PodSpec{})
-	if err != nil {
-		return nil, err
-	}
-	result = &corev1.PodSpec{}
-	return result, json.Unmarshal(merged, result)
+	return strategic.Merge(spec, patch)
 }

@@ -7,8 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"k8s.io/apimachinery/pkg/util/strategicpatch"
-
+	"github.com/tiphys-io/tiphys/internal/strategic"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -58,25 +57,10 @@ func onlyWith[T any](body, required *T) *T {
 }
 
 // merge is Kubernetes' strategic merge. It rounds large numbers in raw JSON, so callers keep that out.
-func merge[T any](over, under *T) (merged *T, err error) {
-	// strategicpatch reads keys such as "$retainKeys" as directives, and panics on malformed ones.
-	defer func() {
-		if r := recover(); r != nil {
-			merged, err = nil, fmt.Errorf("invalid merge directive: %v", r)
-		}
-	}()
-	base, err := json.Marshal(under)
-	if err != nil {
-		return nil, err
-	}
+func merge[T any](over, under *T) (*T, error) {
 	patch, err := json.Marshal(over)
 	if err != nil {
 		return nil, err
 	}
-	merged = new(T)
-	data, err := strategicpatch.StrategicMergePatch(base, patch, *merged)
-	if err != nil {
-		return nil, err
-	}
-	return merged, json.Unmarshal(data, merged)
+	return strategic.Merge(under, patch)
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/tiphys-io/tiphys/internal/nearmiss"
 )
 
 // maxDepth bounds the nesting of parentheses and negations.
@@ -143,33 +145,9 @@ func errorAt(pos int, format string, args ...any) error {
 
 // nearest returns the result that word probably means, or Bare.
 func nearest(word string) Result {
-	if len(word) > 2*len(AnySucceeded) {
-		return Bare
+	names := make([]string, len(results))
+	for i, result := range results {
+		names[i] = string(result)
 	}
-	best, least := Bare, len(word)/2+2
-	for _, r := range results {
-		if d := distance(strings.ToLower(word), strings.ToLower(string(r))); d < least {
-			best, least = r, d
-		}
-	}
-	return best
-}
-
-// distance is the Levenshtein distance.
-func distance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0]++
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
+	return Result(nearmiss.Closest(word, slices.Values(names)))
 }

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/internal/report"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -57,7 +58,6 @@ type Member struct {
 	// Phase is Pending while it waits for those that it depends on.
 	Phase      workflow.Phase
 	Message    string
-	ExitCode   *string
 	FinishedAt time.Time
 }
 
@@ -136,13 +136,9 @@ func (o *Outcome) readSaver(f *facts) error {
 
 func (o *Outcome) noteSaved(saves []save, saved []bool) {
 	for i := range min(len(saves), len(saved)) {
-		if !saved[i] {
-			continue
+		if saved[i] {
+			lazymap.Set(&o.Artifacts, saves[i].Name, saves[i].Key)
 		}
-		if o.Artifacts == nil {
-			o.Artifacts = map[string]string{}
-		}
-		o.Artifacts[saves[i].Name] = saves[i].Key
 	}
 }
 

@@ -12,8 +12,11 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// reservedNames are those of the containers that Tiphys or Argo adds.
-var reservedNames = []string{initContainer, loadContainer, waitContainer, supervisorContainer}
+// The names of the containers that Tiphys or Argo adds. An init container's cannot be mistaken for one that comes after the step.
+var (
+	ReservedNames     = []string{initContainer, loadContainer, waitContainer, supervisorContainer}
+	ReservedInitNames = []string{initContainer, loadContainer}
+)
 
 func (b *builder) addMain() error {
 	t := b.Template
@@ -69,15 +72,14 @@ func (b *builder) addMainContainer(container corev1.Container) error {
 
 func (b *builder) addUserContainers() error {
 	for i := range b.Template.InitContainers {
-		// Only a sidecar's name can be mistaken for one that comes after the step.
-		container, err := b.userContainer(fmt.Sprintf("initContainers[%d]", i), &b.Template.InitContainers[i], reservedNames[:2])
+		container, err := b.userContainer(fmt.Sprintf("initContainers[%d]", i), &b.Template.InitContainers[i], ReservedInitNames)
 		if err != nil {
 			return err
 		}
 		b.pod.Spec.InitContainers = append(b.pod.Spec.InitContainers, container)
 	}
 	for i := range b.Template.Sidecars {
-		container, err := b.userContainer(fmt.Sprintf("sidecars[%d]", i), &b.Template.Sidecars[i], reservedNames)
+		container, err := b.userContainer(fmt.Sprintf("sidecars[%d]", i), &b.Template.Sidecars[i], ReservedNames)
 		if err != nil {
 			return err
 		}

@@ -2,7 +2,6 @@ package steppod
 
 import (
 	"slices"
-	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -40,7 +39,7 @@ func (f *facts) working(name string) bool {
 }
 
 func endedMember(name string, end *corev1.ContainerStateTerminated) Member {
-	m := Member{Phase: workflow.Succeeded, ExitCode: new(strconv.Itoa(int(end.ExitCode)))}
+	m := Member{Phase: workflow.Succeeded}
 	if isSet(end.FinishedAt) {
 		m.FinishedAt = end.FinishedAt.Time
 	}

@@ -7,9 +7,10 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"sigs.k8s.io/yaml"
 
+	"github.com/tiphys-io/tiphys/internal/lazymap"
+	"github.com/tiphys-io/tiphys/internal/strategic"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
@@ -104,10 +105,7 @@ func (b *builder) setAsideArgoContainers(patch object, list string) error {
 			if err != nil {
 				return err
 			}
-			if b.patches == nil {
-				b.patches = map[string][][]byte{}
-			}
-			b.patches[name] = append(b.patches[name], data)
+			lazymap.Set(&b.patches, name, append(b.patches[name], data))
 		}
 	}
 	if len(kept) == len(entries) {
@@ -123,25 +121,10 @@ func (b *builder) setAsideArgoContainers(patch object, list string) error {
 }
 
 // merge replaces *target by a patched copy that shares no memory with it.
-func merge[T any](target *T, patch []byte) (err error) {
-	// The library panics on some malformed directives, such as "$retainKeys: [{}]".
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("not a valid strategic merge patch: %v", cause)
-		}
-	}()
-	original, err := json.Marshal(target)
-	if err != nil {
-		return err
+func merge[T any](target *T, patch []byte) error {
+	patched, err := strategic.Merge(target, patch)
+	if err == nil {
+		*target = *patched
 	}
-	var patched T
-	merged, err := strategicpatch.StrategicMergePatch(original, patch, patched)
-	if err != nil {
-		return err
-	}
-	if err := json.Unmarshal(merged, &patched); err != nil {
-		return err
-	}
-	*target = patched
-	return nil
+	return err
 }

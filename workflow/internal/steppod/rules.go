@@ -22,11 +22,13 @@ const (
 	reasonCreating     = "ContainerCreating"
 	reasonDeadline     = "DeadlineExceeded"
 	reasonNodeGone     = "DeletionByPodGC"
-	deadlineMessage    = "Pod was active on the node longer than the specified deadline"
 
 	exitKilled     = 128 + 9
 	exitTerminated = 128 + 15
 )
+
+// DeadlineMessage is the kubelet's, for a pod past its activeDeadlineSeconds.
+const DeadlineMessage = "Pod was active on the node longer than the specified deadline"
 
 // A rule returns a phase and a message, or no phase if it does not apply.
 type rule func(*facts) (workflow.Phase, string)
@@ -113,7 +115,7 @@ func endedByDeadline(f *facts) (workflow.Phase, string) {
 		end.FinishedAt.Time.Before(start.Add(time.Duration(*seconds)*time.Second)) {
 		return "", ""
 	}
-	return workflow.Failed, deadlineMessage
+	return workflow.Failed, DeadlineMessage
 }
 
 func initFailed(f *facts) (workflow.Phase, string) {

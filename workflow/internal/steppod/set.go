@@ -12,20 +12,20 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
-// maxMembers leaves each container's termination message room for a report and a few words.
-const maxMembers = 100
+// MaxMembers leaves each container's termination message room for a report and a few words.
+const MaxMembers = 100
 
 func (b *builder) addMembers() error {
 	set, err := expand("containerSet", b.Template.ContainerSet, b.Scope)
 	if err != nil {
 		return err
 	}
-	if n := len(set.Containers); n == 0 || n > maxMembers {
-		return fmt.Errorf("containerSet.containers: there are %d, and there may be from 1 to %d", n, maxMembers)
+	if n := len(set.Containers); n == 0 || n > MaxMembers {
+		return fmt.Errorf("containerSet.containers: there are %d, and there may be from 1 to %d", n, MaxMembers)
 	}
 	for i := range set.Containers {
 		container := set.Containers[i].Container
-		if err := b.checkName(fmt.Sprintf("containerSet.containers[%d]", i), container.Name, reservedNames); err != nil {
+		if err := b.checkName(fmt.Sprintf("containerSet.containers[%d]", i), container.Name, ReservedNames); err != nil {
 			return err
 		}
 		container.VolumeMounts = mirror(container.VolumeMounts, set.VolumeMounts)

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -28,10 +29,7 @@ func Trim(pod *corev1.Pod) {
 	annotations, l := pick(meta.Annotations, keptAnnotations), layoutOf(pod)
 	if isForeign(pod) { // its layout is in the part of its spec that goes
 		if text := l.String(); text != "" {
-			if annotations == nil {
-				annotations = map[string]string{}
-			}
-			annotations[annotationLayout] = text
+			lazymap.Set(&annotations, annotationLayout, text)
 		}
 	}
 	var podIP string
@@ -77,10 +75,7 @@ func pick(from map[string]string, keys []string) map[string]string {
 	var picked map[string]string
 	for _, key := range keys {
 		if value, ok := from[key]; ok {
-			if picked == nil {
-				picked = map[string]string{}
-			}
-			picked[key] = value
+			lazymap.Set(&picked, key, value)
 		}
 	}
 	return picked

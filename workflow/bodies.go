@@ -1,8 +1,6 @@
 package workflow
 
 import (
-	"encoding/json"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
@@ -71,75 +69,4 @@ type HTTPHeader struct {
 // HTTPHeaderFrom takes a header's value from a Secret.
 type HTTPHeaderFrom struct {
 	SecretKeyRef *corev1.SecretKeySelector `json:"secretKeyRef,omitempty"`
-}
-
-// Synchronization lists the locks that a workflow or a node must hold.
-type Synchronization struct {
-	Semaphores []Semaphore `json:"semaphores,omitempty"`
-	Mutexes    []Mutex     `json:"mutexes,omitempty"`
-}
-
-// Semaphore is a lock with as many slots as a ConfigMap key says.
-type Semaphore struct {
-	ConfigMapKeyRef *corev1.ConfigMapKeySelector `json:"configMapKeyRef,omitempty"`
-	Namespace       string                       `json:"namespace,omitempty"`
-	Database        *DatabaseKey                 `json:"database,omitempty"`
-}
-
-// DatabaseKey names a semaphore in Argo's database.
-type DatabaseKey struct {
-	Key string `json:"key"`
-}
-
-// Mutex is a lock with one slot.
-type Mutex struct {
-	Name      string `json:"name,omitempty"`
-	Namespace string `json:"namespace,omitempty"`
-	Database  bool   `json:"database,omitempty"`
-}
-
-// Memoize reuses the outputs of an earlier node with the same key.
-type Memoize struct {
-	Key    string `json:"key"`
-	Cache  *Cache `json:"cache"`
-	MaxAge string `json:"maxAge"`
-}
-
-// Cache names the ConfigMap that holds memoized outputs.
-type Cache struct {
-	ConfigMap *corev1.ConfigMapKeySelector `json:"configMap"`
-}
-
-// Metrics are the custom metrics of a workflow or a template.
-type Metrics struct {
-	Prometheus []Metric `json:"prometheus"`
-}
-
-// Metric is one custom metric.
-type Metric struct {
-	Name      string     `json:"name"`
-	Help      string     `json:"help"`
-	Labels    []KeyValue `json:"labels,omitempty"`
-	When      string     `json:"when,omitempty"`
-	Gauge     *Gauge     `json:"gauge,omitempty"`
-	Counter   *Counter   `json:"counter,omitempty"`
-	Histogram *Histogram `json:"histogram,omitempty"`
-}
-
-// Gauge is a custom metric that is set, raised or lowered.
-type Gauge struct {
-	Value     string `json:"value"`
-	Realtime  *bool  `json:"realtime,omitempty"`
-	Operation string `json:"operation,omitempty"`
-}
-
-// Counter is a custom metric that grows by Value.
-type Counter struct {
-	Value string `json:"value"`
-}
-
-// Histogram is a custom metric that observes Value.
-type Histogram struct {
-	Value   string        `json:"value"`
-	Buckets []json.Number `json:"buckets"`
 }

@@ -1,0 +1,15 @@
+package workflow
+
+import corev1 "k8s.io/api/core/v1"
+
+// Memoize reuses the outputs of an earlier node with the same key.
+type Memoize struct {
+	Key    string `json:"key"`
+	Cache  *Cache `json:"cache"`
+	MaxAge string `json:"maxAge"`
+}
+
+// Cache names the ConfigMap that holds memoized outputs.
+type Cache struct {
+	ConfigMap *corev1.ConfigMapKeySelector `json:"configMap"`
+}
