@@ -49,7 +49,7 @@ func (p *pass) fetchRepository(ctx context.Context, ref workflow.ArtifactReposit
 // defaultRepository is the config map's, or else the built-in store.
 func (p *pass) defaultRepository() *engine.Repository {
 	repository := p.settings.get().ArtifactRepository
-	if !config.Located(repository) && p.options.Store != nil {
+	if !repository.Located() && p.options.Store != nil {
 		repository = &workflow.Repository{
 			ArchiveLogs: cmp.Or(repository, &workflow.Repository{}).ArchiveLogs, Plugin: &workflow.PluginRepository{Name: workflow.StoreName},
 		}

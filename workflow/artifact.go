@@ -154,23 +154,12 @@ type PluginArtifact struct {
 	ConnectionTimeoutSeconds int32  `json:"connectionTimeoutSeconds,omitempty"`
 }
 
-// ArtifactRepositoryRef names the ConfigMap key that describes a repository.
-type ArtifactRepositoryRef struct {
-	ConfigMap string `json:"configMap,omitempty"`
-	Key       string `json:"key,omitempty"`
-}
-
-// ArtifactGC says when an artifact is deleted.
-type ArtifactGC struct {
-	Strategy           string    `json:"strategy,omitempty"`
-	PodMetadata        *Metadata `json:"podMetadata,omitempty"`
-	ServiceAccountName string    `json:"serviceAccountName,omitempty"`
-}
-
-// WorkflowArtifactGC is the default for all of a workflow's artifacts.
-type WorkflowArtifactGC struct {
-	ArtifactGC `json:",inline"`
-
-	ForceFinalizerRemoval bool   `json:"forceFinalizerRemoval,omitempty"`
-	PodSpecPatch          string `json:"podSpecPatch,omitempty"`
+// FindArtifact returns the artifact of that name, or nil.
+func FindArtifact(artifacts []Artifact, name string) *Artifact {
+	for i := range artifacts {
+		if artifacts[i].Name == name {
+			return &artifacts[i]
+		}
+	}
+	return nil
 }

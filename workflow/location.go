@@ -1,7 +1,6 @@
 package workflow
 
 import (
-	"errors"
 	"fmt"
 
 	"sigs.k8s.io/yaml"
@@ -61,26 +60,6 @@ func (l *ArtifactLocation) In(repository *Repository) (ArtifactLocation, error) 
 	return root.WithKey(l.Key()), err
 }
 
-// Location returns the repository as a location without a key. The repository may be nil.
-func (r *Repository) Location() (ArtifactLocation, error) {
-	var kind string
-	switch {
-	case r == nil:
-	case r.S3 != nil:
-		return (&ArtifactLocation{S3: &r.S3.S3Artifact}).WithKey(""), nil
-	case r.Plugin != nil && r.Plugin.Name == StoreName:
-		return ArtifactLocation{Plugin: &PluginArtifact{Name: StoreName}}, nil
-	case r.Plugin != nil:
-		kind = fmt.Sprintf("plugin %q", r.Plugin.Name)
-	default:
-		kind = (&ArtifactLocation{Artifactory: r.Artifactory, HDFS: r.HDFS, OSS: r.OSS, GCS: r.GCS, Azure: r.Azure}).Kind()
-	}
-	if kind == "" {
-		return ArtifactLocation{}, errors.New("no artifact repository is configured: install manifests/overlays/store, or set artifactRepository in the config map")
-	}
-	return ArtifactLocation{}, fmt.Errorf("an artifact repository of kind %s is not supported: use s3 or the built-in store", kind)
-}
-
 // IsPackage reports whether the key names a package, "name@version", rather than a plain file of the built-in store.
 func (p *PluginArtifact) IsPackage() (bool, error) {
 	var configuration struct {
@@ -93,14 +72,4 @@ func (p *PluginArtifact) IsPackage() (bool, error) {
 		return false, fmt.Errorf("configuration: kind %q is not package or artifact", kind)
 	}
 	return configuration.Kind == "package", nil
-}
-
-// FindArtifact returns the artifact of that name, or nil.
-func FindArtifact(artifacts []Artifact, name string) *Artifact {
-	for i := range artifacts {
-		if artifacts[i].Name == name {
-			return &artifacts[i]
-		}
-	}
-	return nil
 }

@@ -13,3 +13,10 @@ type Memoize struct {
 type Cache struct {
 	ConfigMap *corev1.ConfigMapKeySelector `json:"configMap"`
 }
+
+// MemoizationStatus says whether a node's outputs came from a cache.
+type MemoizationStatus struct {
+	Hit       bool   `json:"hit"`
+	Key       string `json:"key"`
+	CacheName string `json:"cacheName"`
+}

@@ -20,9 +20,12 @@ const (
 	LabelWorkflowUID = tiphysPrefix + "workflow-uid"
 	// LabelOnExit is "true" on the pods of an exit handler.
 	LabelOnExit = argoPrefix + "on-exit"
-	// LabelConfigMapType must be "Parameter" on a ConfigMap that supplies parameters.
+	// LabelConfigMapType must be ConfigMapOfParameters on a ConfigMap that supplies parameters.
 	LabelConfigMapType = argoPrefix + "configmap-type"
 )
+
+// ConfigMapOfParameters is a value of LabelConfigMapType.
+const ConfigMapOfParameters = "Parameter"
 
 // Annotations on workflows, templates and pods.
 const (

@@ -9,6 +9,16 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
+// What follows a node's name in the names of the nodes that watch it.
+const (
+	ExitSuffix = ".onExit"
+	// CleanupInfix follows the workflow's name, and the number of the try follows it. No step's name can hold its colon.
+	CleanupInfix = ".onDelete:"
+)
+
+// ReusedPrefix begins the message of a node that stands for a pod which succeeded before a resubmit.
+const ReusedPrefix = "original pod: "
+
 // maxPodPrefix leaves room for "-" and ten digits in a name of 253 bytes.
 const maxPodPrefix = 242
 

@@ -1,19 +1,13 @@
 package workflow
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+)
 
 // StoreName is the plugin name under which workflows address the built-in store.
 const StoreName = "packages"
-
-// ArtifactGCFinalizer holds a workflow until the artifacts that are to be collected are gone.
-const ArtifactGCFinalizer = argoPrefix + "artifact-gc"
-
-// The values of ArtifactGC.Strategy.
-const (
-	ArtifactGCOnCompletion = "OnWorkflowCompletion"
-	ArtifactGCOnDeletion   = "OnWorkflowDeletion"
-	ArtifactGCNever        = "Never"
-)
 
 // RepositoryStatus is the artifact repository that a workflow has settled on, and where it was found.
 type RepositoryStatus struct {
@@ -52,4 +46,39 @@ type PluginRepository struct {
 	Name          string `json:"name"`
 	Configuration string `json:"configuration,omitempty"`
 	KeyFormat     string `json:"keyFormat,omitempty"`
+}
+
+// ArtifactRepositoryRef names the ConfigMap key that describes a repository.
+type ArtifactRepositoryRef struct {
+	ConfigMap string `json:"configMap,omitempty"`
+	Key       string `json:"key,omitempty"`
+}
+
+// Location returns the repository as a location without a key. The repository may be nil.
+func (r *Repository) Location() (ArtifactLocation, error) {
+	var kind string
+	switch {
+	case r == nil:
+	case r.S3 != nil:
+		return (&ArtifactLocation{S3: &r.S3.S3Artifact}).WithKey(""), nil
+	case r.Plugin != nil && r.Plugin.Name == StoreName:
+		return ArtifactLocation{Plugin: &PluginArtifact{Name: StoreName}}, nil
+	case r.Plugin != nil:
+		kind = fmt.Sprintf("plugin %q", r.Plugin.Name)
+	default:
+		kind = r.foreignKind()
+	}
+	if kind == "" {
+		return ArtifactLocation{}, errors.New("no artifact repository is configured: install manifests/overlays/store, or set artifactRepository in the config map")
+	}
+	return ArtifactLocation{}, fmt.Errorf("an artifact repository of kind %s is not supported: use s3 or the built-in store", kind)
+}
+
+// Located reports whether the repository, which may be nil, names a place of any kind.
+func (r *Repository) Located() bool {
+	return r != nil && (r.S3 != nil || r.Plugin != nil || r.foreignKind() != "")
+}
+
+func (r *Repository) foreignKind() string {
+	return (&ArtifactLocation{Artifactory: r.Artifactory, HDFS: r.HDFS, OSS: r.OSS, GCS: r.GCS, Azure: r.Azure}).Kind()
 }

@@ -118,28 +118,3 @@ type WorkflowMetadata struct {
 type LabelValueFrom struct {
 	Expression string `json:"expression"`
 }
-
-// WorkflowTemplateRef names the template resource that a whole workflow runs.
-type WorkflowTemplateRef struct {
-	Name         string `json:"name,omitempty"`
-	ClusterScope bool   `json:"clusterScope,omitempty"`
-}
-
-// PodGC says when finished pods are deleted.
-type PodGC struct {
-	Strategy            string                `json:"strategy,omitempty"`
-	LabelSelector       *metav1.LabelSelector `json:"labelSelector,omitempty"`
-	DeleteDelayDuration string                `json:"deleteDelayDuration,omitempty"`
-}
-
-// TTLStrategy says when a finished workflow is deleted.
-type TTLStrategy struct {
-	SecondsAfterCompletion *int32 `json:"secondsAfterCompletion,omitempty"`
-	SecondsAfterSuccess    *int32 `json:"secondsAfterSuccess,omitempty"`
-	SecondsAfterFailure    *int32 `json:"secondsAfterFailure,omitempty"`
-}
-
-// VolumeClaimGC says when a workflow's volume claims are deleted.
-type VolumeClaimGC struct {
-	Strategy string `json:"strategy,omitempty"`
-}

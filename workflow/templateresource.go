@@ -1,6 +1,10 @@
 package workflow
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // The kinds that hold templates for other workflows, and their resource names.
 const (
@@ -27,12 +31,26 @@ type WorkflowTemplate struct {
 	Spec Spec `json:"spec"`
 }
 
+// WorkflowTemplateRef names the template resource that a whole workflow runs.
+type WorkflowTemplateRef struct {
+	Name         string `json:"name,omitempty"`
+	ClusterScope bool   `json:"clusterScope,omitempty"`
+}
+
 // Kind returns the kind of the resource that is referred to.
 func (r WorkflowTemplateRef) Kind() string {
 	if r.ClusterScope {
 		return ClusterTemplateKind
 	}
 	return TemplateKind
+}
+
+// Scope is the resource as a node's templateScope spells it. With "/" and a template's name, it is a key of status.storedTemplates.
+func (r WorkflowTemplateRef) Scope() string {
+	if r.ClusterScope {
+		return "cluster/" + r.Name
+	}
+	return "namespaced/" + r.Name
 }
 
 // Resource returns the resource that holds the template.
@@ -49,4 +67,20 @@ func (w *Workflow) EffectiveSpec() *Spec {
 	spec := *w.Status.StoredSpec
 	spec.Suspend, spec.Shutdown = w.Spec.Suspend, w.Spec.Shutdown
 	return &spec
+}
+
+// TemplateOf returns the template that a node runs, or nil if it is an inline one.
+func (w *Workflow) TemplateOf(node *Node) *Template {
+	scope, name := node.TemplateScope, node.TemplateName
+	if ref := node.TemplateRef; ref != nil {
+		scope, name = ref.Resource().Scope(), ref.Template
+	}
+	if template, stored := w.Status.StoredTemplates[scope+"/"+name]; stored {
+		return &template
+	}
+	templates := w.EffectiveSpec().Templates
+	if i := slices.IndexFunc(templates, func(t Template) bool { return t.Name == node.TemplateName }); i >= 0 {
+		return &templates[i]
+	}
+	return nil
 }

@@ -4,10 +4,6 @@
 package config
 
 import (
-	"encoding/json"
-	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -96,23 +92,3 @@ type Finding struct {
 }
 
 func (f Finding) String() string { return f.Key + ": " + f.Reason }
-
-// longDuration is a Go duration, or whole days, such as "7d".
-type longDuration time.Duration
-
-func (d *longDuration) UnmarshalJSON(data []byte) error {
-	var text string
-	if err := json.Unmarshal(data, &text); err != nil || text == "" {
-		return err
-	}
-	if days, err := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); err == nil && strings.HasSuffix(text, "d") {
-		*d = longDuration(time.Duration(days) * 24 * time.Hour)
-		return nil
-	}
-	parsed, err := time.ParseDuration(text)
-	if err != nil || parsed < 0 {
-		return fmt.Errorf("%q is not a duration such as 10m or 7d", text)
-	}
-	*d = longDuration(parsed)
-	return nil
-}

@@ -163,7 +163,7 @@ func readRepository(r *reading) error {
 	if err := tolerantly(r, repository); err != nil {
 		return err
 	}
-	if _, err := repository.Location(); err != nil && Located(repository) {
+	if _, err := repository.Location(); err != nil && repository.Located() {
 		r.note("", err.Error())
 	}
 	r.config.ArtifactRepository = repository
@@ -177,11 +177,6 @@ func ParseRepository(text string) (*workflow.Repository, error) {
 		return nil, cause(err)
 	}
 	return repository, nil
-}
-
-// Located reports whether a repository, which may be nil, names a place of any kind.
-func Located(r *workflow.Repository) bool {
-	return r != nil && (r.S3 != nil || r.Plugin != nil || r.Artifactory != nil || r.HDFS != nil || r.OSS != nil || r.GCS != nil || r.Azure != nil)
 }
 
 // readExecutor keeps what suits any helper container. The rest was written for Argo's program.

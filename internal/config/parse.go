@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
+	"time"
 
 	"sigs.k8s.io/yaml"
 
@@ -96,4 +99,24 @@ func cause(err error) error {
 		err = errors.Unwrap(err)
 	}
 	return err
+}
+
+// longDuration is a Go duration, or whole days, such as "7d".
+type longDuration time.Duration
+
+func (d *longDuration) UnmarshalJSON(data []byte) error {
+	var text string
+	if err := json.Unmarshal(data, &text); err != nil || text == "" {
+		return err
+	}
+	if days, err := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); err == nil && strings.HasSuffix(text, "d") {
+		*d = longDuration(time.Duration(days) * 24 * time.Hour)
+		return nil
+	}
+	parsed, err := time.ParseDuration(text)
+	if err != nil || parsed < 0 {
+		return fmt.Errorf("%q is not a duration such as 10m or 7d", text)
+	}
+	*d = longDuration(parsed)
+	return nil
 }

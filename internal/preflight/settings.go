@@ -71,7 +71,7 @@ func (s *survey) checkRepositories(d *source.Document) {
 
 // unsupportedRepository accepts one that names no place, as the built-in store may stand in.
 func unsupportedRepository(repository *workflow.Repository) error {
-	if !config.Located(repository) {
+	if !repository.Located() {
 		return nil
 	}
 	_, err := repository.Location()

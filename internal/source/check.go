@@ -1,7 +1,6 @@
 package source
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -30,11 +29,6 @@ type Verdict struct {
 
 // Faults returns the problems and the unknown fields, which in a file are mistakes too.
 func (v *Verdict) Faults() Problems { return inLineOrder(slices.Concat(v.Unknown, v.Problems)) }
-
-func inLineOrder(problems Problems) Problems {
-	slices.SortStableFunc(problems, func(a, b Problem) int { return cmp.Or(strings.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line)) })
-	return problems
-}
 
 // Check judges a document of which IsArgo is true as a new object, whatever its status.
 func (s *Set) Check(d *Document) *Verdict { return s.CheckStarted(d, nil) }
@@ -179,12 +173,8 @@ func (c *check) frozen(ref workflow.WorkflowTemplateRef) (templates []workflow.T
 	if c.status == nil {
 		return nil
 	}
-	prefix := "namespaced/" + ref.Name + "/"
-	if ref.ClusterScope {
-		prefix = "cluster/" + ref.Name + "/"
-	}
 	for key, template := range c.status.StoredTemplates {
-		if key == prefix+template.Name {
+		if key == ref.Scope()+"/"+template.Name {
 			templates = append(templates, template)
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -33,7 +32,7 @@ func (c *check) checkParameterSources(path string, parameters []workflow.Paramet
 			continue
 		}
 		field := fmt.Sprintf("%s.parameters[%d].valueFrom.configMapKeyRef", path, i)
-		if found := c.configMapWithKey(field, "", from.ConfigMapKeyRef); found != nil && found.Labels[workflow.LabelConfigMapType] != "Parameter" {
+		if found := c.configMapWithKey(field, "", from.ConfigMapKeyRef); found != nil && found.Labels[workflow.LabelConfigMapType] != workflow.ConfigMapOfParameters {
 			c.refuse(field+".name", "ConfigMap %q needs the label %s: Parameter", found.Name, workflow.LabelConfigMapType)
 		}
 	}
@@ -67,7 +66,7 @@ func (c *check) configMapWithKey(field, namespace string, ref *corev1.ConfigMapK
 		return nil
 	}
 	if _, ok := found.Data[ref.Key]; !ok {
-		c.refuse(field+".key", "ConfigMap %q has no key %q%s", ref.Name, ref.Key, nearmiss.Hint(ref.Key, slices.Values(slices.Sorted(maps.Keys(found.Data)))))
+		c.refuse(field+".key", "ConfigMap %q has no key %q%s", ref.Name, ref.Key, nearmiss.Hint(ref.Key, maps.Keys(found.Data)))
 		return nil
 	}
 	return found

@@ -39,7 +39,7 @@ func (d *Document) Place() string { return Problem{File: d.File, Line: d.Line}.P
 
 // Problem returns a problem at one of the document's fields, or with "" at its start.
 func (d *Document) Problem(field, format string, args ...any) Problem {
-	return Problem{File: d.File, Line: d.LineOf(field), Field: field, Message: fmt.Sprintf(format, args...)}
+	return Problem{File: d.File, Line: d.lineOf(field), Field: field, Message: fmt.Sprintf(format, args...)}
 }
 
 // addDocuments adds the object at root, or the objects that it lists.
@@ -105,9 +105,9 @@ func textOf(node *yaml.Node, key string) string {
 	return ""
 }
 
-// LineOf returns the line of a field such as spec.templates[2].name or, if the
+// lineOf returns the line of a field such as spec.templates[2].name or, if the
 // file does not have that field, of the nearest one that encloses it.
-func (d *Document) LineOf(field string) int {
+func (d *Document) lineOf(field string) int {
 	line := d.Line
 	for node := d.root; node != nil && field != ""; {
 		var at *yaml.Node

@@ -88,7 +88,6 @@ func (s *Set) absence(namespace string, name objectName) error {
 			others = append(others, other.name)
 		}
 	}
-	slices.Sort(others)
 	hint := nearmiss.Hint(name.name, slices.Values(others))
 	if name.kind == workflow.TemplateKind && s.byName[objectName{workflow.ClusterTemplateKind, name.name}] != nil {
 		hint = "; for the " + workflow.ClusterTemplateKind + " of that name, set clusterScope: true"

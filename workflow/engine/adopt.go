@@ -22,7 +22,7 @@ func dormant(node *workflow.Node) bool {
 
 // reused reports whether a node stands for a pod that succeeded before a resubmit.
 func reused(node *workflow.Node) bool {
-	return node.Phase == workflow.Skipped && strings.HasPrefix(node.Message, "original pod: ")
+	return node.Phase == workflow.Skipped && strings.HasPrefix(node.Message, workflow.ReusedPrefix)
 }
 
 // outcome is a node's phase as its successors see it.

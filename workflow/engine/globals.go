@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -47,7 +46,10 @@ func (g *globals) Lookup(name string) (string, tmpl.State) {
 	case "annotations":
 		return entry(wf.Annotations, key)
 	case "creationTimestamp":
-		return timestamp(wf.CreationTimestamp.UTC(), key)
+		if text, ok := tmpl.Strftime(cmp.Or(key, "RFC3339"), wf.CreationTimestamp.UTC()); ok {
+			return text, tmpl.Present
+		}
+		return "", tmpl.Absent
 	case "outputs":
 		if key, ok := strings.CutPrefix(key, "parameters."); ok && wf.Status.Outputs != nil {
 			return parameterValue(wf.Status.Outputs.Parameters, key)
@@ -240,19 +242,6 @@ func entry(entries map[string]string, key string) (string, tmpl.State) {
 			return "{}", tmpl.Present
 		}
 		return marshal(entries), tmpl.Present
-	}
-	return "", tmpl.Absent
-}
-
-func timestamp(t time.Time, format string) (string, tmpl.State) {
-	switch format {
-	case "", "RFC3339":
-		return t.Format(time.RFC3339), tmpl.Present
-	case "s":
-		return strconv.FormatInt(t.Unix(), 10), tmpl.Present
-	}
-	if text, ok := tmpl.Strftime(format, t); ok {
-		return text, tmpl.Present
 	}
 	return "", tmpl.Absent
 }

@@ -43,13 +43,10 @@ func (t target) place(caller origin) (origin, string) {
 
 // scopeName is an origin as node.templateScope and the keys of status.storedTemplates spell it.
 func (p *pass) scopeName(o origin) string {
-	switch {
-	case o.ClusterScope:
-		return "cluster/" + o.Name
-	case o.Name != "":
-		return "namespaced/" + o.Name
+	if o == (origin{}) {
+		return p.localScope
 	}
-	return p.localScope
+	return o.Scope()
 }
 
 // library resolves templates, and keeps what is derived from each for the length of a pass.

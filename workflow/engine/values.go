@@ -129,7 +129,7 @@ func (p *pass) configMapValue(ref *corev1.ConfigMapKeySelector) (string, error) 
 		return "", fmt.Errorf("reading ConfigMap %q: %w", ref.Name, fact.Err)
 	case fact.Object == nil:
 		return "", fmt.Errorf("%w: ConfigMap %q does not exist", errNoValue, ref.Name)
-	case fact.Object.Labels[workflow.LabelConfigMapType] != "Parameter":
+	case fact.Object.Labels[workflow.LabelConfigMapType] != workflow.ConfigMapOfParameters:
 		// The label is the map's owner's consent: the controller reads it with its own rights.
 		return "", fmt.Errorf("%w: ConfigMap %q lacks the label %s=Parameter", errNoValue, ref.Name, workflow.LabelConfigMapType)
 	}

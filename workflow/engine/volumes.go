@@ -13,8 +13,6 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
-const volumesOnCompletion = "OnWorkflowCompletion"
-
 // provide asks for the claims and the disruption budget that the workflow brings with it.
 func (p *pass) provide() error {
 	var volumes []corev1.Volume
@@ -96,7 +94,7 @@ func (p *pass) discardBelongings() {
 	if spec.PodDisruptionBudget != nil {
 		p.discard = append(p.discard, Reference{KindBudget, p.wf.Name})
 	}
-	always := spec.VolumeClaimGC != nil && spec.VolumeClaimGC.Strategy == volumesOnCompletion
+	always := spec.VolumeClaimGC != nil && spec.VolumeClaimGC.Strategy == workflow.VolumeClaimGCOnCompletion
 	if wantsCleanup(p.wf) || status.Phase != workflow.Succeeded && !always {
 		return
 	}

@@ -50,7 +50,7 @@ func (c *checker) checkSelector(path string, selector *metav1.LabelSelector) {
 
 func (c *checker) checkVolumeClaims(spec *workflow.Spec) {
 	if gc := spec.VolumeClaimGC; gc != nil {
-		c.checkChoice("spec.volumeClaimGC", "strategy", gc.Strategy, "OnWorkflowSuccess", "OnWorkflowCompletion")
+		c.checkChoice("spec.volumeClaimGC", "strategy", gc.Strategy, workflow.VolumeClaimGCOnSuccess, workflow.VolumeClaimGCOnCompletion)
 	}
 	seen := map[string]bool{}
 	for i := range spec.VolumeClaimTemplates {

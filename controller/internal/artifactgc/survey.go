@@ -128,20 +128,8 @@ func locate(wf *workflow.Workflow, node *workflow.Node, l *workflow.ArtifactLoca
 }
 
 func archiveLocation(wf *workflow.Workflow, node *workflow.Node) *workflow.ArtifactLocation {
-	scope, name := node.TemplateScope, node.TemplateName
-	if ref := node.TemplateRef; ref != nil {
-		if scope, name = "namespaced/"+ref.Name, ref.Template; ref.ClusterScope {
-			scope = "cluster/" + ref.Name
-		}
-	}
-	if template, isStored := wf.Status.StoredTemplates[scope+"/"+name]; isStored {
+	if template := wf.TemplateOf(node); template != nil {
 		return template.ArchiveLocation
-	}
-	templates := wf.EffectiveSpec().Templates
-	for i := range templates {
-		if templates[i].Name == name {
-			return templates[i].ArchiveLocation
-		}
 	}
 	return nil
 }

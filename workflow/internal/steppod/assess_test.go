@@ -69,7 +69,7 @@ func TestPhaseAndMessage(t *testing.T) {
 			want: "Failed||prepare: Error (exit code 2)"},
 
 		"killed at the deadline": {pod: "spec: {activeDeadlineSeconds: 60}", phase: "Running", status: startTime, containers: ended("main", 143, ""),
-			want: "Failed|143|" + deadlineMessage},
+			want: "Failed|143|" + DeadlineMessage},
 		"failed before the deadline": {pod: "spec: {activeDeadlineSeconds: 61}", phase: "Running", status: startTime, containers: ended("main", 1, ""),
 			want: "Failed|1|main: Error (exit code 1)"},
 		"only a sidecar outlived the deadline": {pod: "spec: {activeDeadlineSeconds: 61}", phase: "Failed", status: expired,

@@ -6,47 +6,6 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// These are the features through which a workflow shares something with others: locks, caches and metrics.
-
-func (c *checker) checkSynchronization(path string, locks *workflow.Synchronization) {
-	if locks == nil {
-		return
-	}
-	for i := range locks.Semaphores {
-		semaphore, field := &locks.Semaphores[i], index(path+".synchronization.semaphores", i)
-		refuse(c, field, semaphore)
-		if ref := semaphore.ConfigMapKeyRef; semaphore.Database == nil && (ref == nil || ref.Name == "" || ref.Key == "") {
-			c.add(field+".configMapKeyRef", "needs both name and key")
-		}
-	}
-	for i := range locks.Mutexes {
-		mutex, field := &locks.Mutexes[i], index(path+".synchronization.mutexes", i)
-		refuse(c, field, mutex)
-		if mutex.Name == "" {
-			c.add(field+".name", "is required")
-		}
-	}
-}
-
-func (c *checker) checkMemoize(path string, memoize *workflow.Memoize) {
-	if memoize == nil {
-		return
-	}
-	path += ".memoize"
-	switch key := memoize.Key; {
-	case key == "":
-		c.add(path+".key", "is required")
-	case !hasTag(key) && (key[0] == '-' || !isWord(key, "-")):
-		c.add(path+".key", "%q is not a valid key: use letters, digits and '-', and do not start with '-'", key)
-	}
-	if cache := memoize.Cache; cache == nil || cache.ConfigMap == nil || cache.ConfigMap.Name == "" {
-		c.add(path+".cache.configMap.name", "is required")
-	} else if !hasTag(cache.ConfigMap.Name) {
-		c.checkObjectName(path+".cache.configMap.name", cache.ConfigMap.Name, false)
-	}
-	c.checkUnitDuration(path, "maxAge", memoize.MaxAge)
-}
-
 // checkMetrics leaves their tags alone: one that has no value costs the sample, not the workflow.
 func (c *checker) checkMetrics(path string, metrics *workflow.Metrics) {
 	if metrics == nil {
