@@ -28,7 +28,7 @@ func (c *check) checkConfigMaps(path string, spec *workflow.Spec) {
 func (c *check) checkParameterSources(path string, parameters []workflow.Parameter) {
 	for i := range parameters {
 		from := parameters[i].ValueFrom
-		if from == nil || from.Default != nil || parameters[i].Value != nil {
+		if from == nil || from.Default != nil || parameters[i].Default != nil || parameters[i].Value != nil {
 			continue
 		}
 		field := fmt.Sprintf("%s.parameters[%d].valueFrom.configMapKeyRef", path, i)
