@@ -2,20 +2,37 @@ package manifests
 
 import (
 	"bytes"
-	"os/exec"
+	"path/filepath"
 	"testing"
+
+	"sigs.k8s.io/kustomize/api/krusty"
+	"sigs.k8s.io/kustomize/kyaml/filesys"
 )
 
+// kustomize does what kubectl kustomize does.
 func kustomize(t *testing.T, dir string) []byte {
 	t.Helper()
-	if _, err := exec.LookPath("kubectl"); err != nil {
-		t.Skip("kubectl is not installed")
-	}
-	out, err := exec.CommandContext(t.Context(), "kubectl", "kustomize", dir).CombinedOutput()
+	objects, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), dir)
 	if err != nil {
-		t.Fatalf("kubectl kustomize %s: %v\n%s", dir, err, out)
+		t.Fatalf("%s: %v", dir, err)
+	}
+	out, err := objects.AsYaml()
+	if err != nil {
+		t.Fatalf("%s: %v", dir, err)
 	}
 	return out
+}
+
+func TestEveryOverlayHasTheController(t *testing.T) {
+	overlays, err := filepath.Glob("overlays/*")
+	if len(overlays) == 0 {
+		t.Fatalf("found no overlay (%v)", err)
+	}
+	for _, dir := range overlays {
+		if !bytes.Contains(kustomize(t, dir), []byte("image: tiphys-controller:dev\n")) {
+			t.Errorf("%s does not name the image that a release replaces", dir)
+		}
+	}
 }
 
 func TestEveryInstalledCRDIsEmbedded(t *testing.T) {
