@@ -142,7 +142,7 @@ func (h *harness) collectsThreeFates(cascade metav1.DeletionPropagation, keys fu
 
 func TestArtifactsInTheStoreAreCollected(t *testing.T) {
 	h := start(t)
-	h.collectsThreeFates(metav1.DeletePropagationBackground, h.storedKeys)
+	h.collectsThreeFates(background, h.storedKeys)
 }
 
 func TestArtifactsInABucketAreCollected(t *testing.T) {
@@ -164,13 +164,13 @@ data:
   bucket: |
     s3: {endpoint: %q, bucket: %s, insecure: true, accessKeySecret: {name: keys, key: id}, secretKeySecret: {name: keys, key: secret}}`,
 		s3test.AccessKey, server.Endpoint(), s3test.Bucket))
-	h.collectsThreeFates(metav1.DeletePropagationForeground, func() string { return strings.Join(server.Keys(), " ") })
+	h.collectsThreeFates(foreground, func() string { return strings.Join(server.Keys(), " ") })
 	equal(h, "the built-in store's artifacts", h.storedKeys(), "")
 }
 
 func TestWorkflowDeletedWhileRunningLeavesNoArtifact(t *testing.T) {
 	t.Parallel()
-	for _, cascade := range []metav1.DeletionPropagation{metav1.DeletePropagationBackground, metav1.DeletePropagationForeground} {
+	for _, cascade := range []metav1.DeletionPropagation{background, foreground} {
 		t.Run(string(cascade), func(t *testing.T) {
 			h := start(t)
 			h.submit(`
@@ -206,7 +206,7 @@ func TestFailedCollectionSaysWhyAndHasAWayOut(t *testing.T) {
       - name: out
         path: /tmp/out
         s3: {endpoint: localhost, bucket: bucket, key: k, accessKeySecret: {name: lost, key: id}, secretKeySecret: {name: lost, key: secret}}`)
-	h.remove(h.awaitIdling(), metav1.DeletePropagationBackground)
+	h.remove(h.awaitIdling(), background)
 	wf := h.awaitCondition(workflow.ConditionArtifactGCError, `key "id" of Secret "lost"`)
 	h.awaitEvent("ArtifactGCFailed", `Secret "lost"`)
 	equal(h, "whether the finalizer holds it", slices.Contains(wf.Finalizers, workflow.ArtifactGCFinalizer), true)

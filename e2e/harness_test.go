@@ -133,14 +133,26 @@ func (h *harness) patch(patch string) {
 // await returns the first state of which holds is true, and fails if the workflow ends before.
 func (h *harness) await(what string, holds func(*workflow.Workflow) bool) *workflow.Workflow {
 	h.Helper()
-	ctx, cancel := context.WithTimeout(h.Context(), patience)
-	defer cancel()
-	wf, err := h.workflows.Watch(ctx, name, func(wf *workflow.Workflow) bool { return holds(wf) || wf.Status.Phase.Finished() })
-	if err != nil {
-		h.Fatalf("waiting until %s: %v", what, err)
-	}
+	wf := h.awaitState(what, func(wf *workflow.Workflow) bool { return holds(wf) || wf.Status.Phase.Finished() })
 	if !holds(wf) {
 		h.Fatalf("waiting until %s: the workflow is %s: %s", what, wf.Status.Phase, wf.Status.Message)
+	}
+	return wf
+}
+
+// awaitState is await for what may come after the workflow's end.
+func (h *harness) awaitState(what string, holds func(*workflow.Workflow) bool) *workflow.Workflow {
+	h.Helper()
+	return h.awaitNamed(name, what, holds)
+}
+
+func (h *harness) awaitNamed(name, what string, holds func(*workflow.Workflow) bool) *workflow.Workflow {
+	h.Helper()
+	ctx, cancel := context.WithTimeout(h.Context(), patience)
+	defer cancel()
+	wf, err := h.workflows.Watch(ctx, name, holds)
+	if err != nil {
+		h.Fatalf("waiting until %s: %v", what, err)
 	}
 	return wf
 }
@@ -160,11 +172,17 @@ func (h *harness) run(want workflow.Phase, spec string) *workflow.Workflow {
 // awaitIdling returns once the entrypoint, which runs idle, has set its trap.
 func (h *harness) awaitIdling() *workflow.Workflow {
 	h.Helper()
+	return h.awaitLine("", "idling")
+}
+
+// awaitLine returns once a step is running and has printed a line.
+func (h *harness) awaitLine(path, line string) *workflow.Workflow {
+	h.Helper()
 	wf := h.await("the step runs", func(wf *workflow.Workflow) bool {
-		node := find(wf, "")
+		node := find(wf, path)
 		return node != nil && node.Phase == workflow.Running
 	})
-	h.eventually("the step idles", func() bool { return h.log(wf, "") == "idling\n" })
+	h.eventually("the step prints "+line, func() bool { return strings.Contains(h.log(wf, path), line+"\n") })
 	return wf
 }
 
@@ -208,8 +226,12 @@ func (h *harness) pods() []corev1.Pod {
 
 func (h *harness) log(wf *workflow.Workflow, path string) string {
 	h.Helper()
-	pod := workflow.PodName(&wf.ObjectMeta, h.node(wf, path))
-	log, err := h.kube.CoreV1().Pods(h.namespace).GetLogs(pod, &corev1.PodLogOptions{Container: workflow.MainContainer}).DoRaw(h.Context())
+	return h.containerLog(h.pod(wf, path), workflow.MainContainer)
+}
+
+func (h *harness) containerLog(pod *corev1.Pod, container string) string {
+	h.Helper()
+	log, err := h.kube.CoreV1().Pods(h.namespace).GetLogs(pod.Name, &corev1.PodLogOptions{Container: container}).DoRaw(h.Context())
 	h.must(err)
 	return string(log)
 }

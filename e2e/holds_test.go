@@ -71,18 +71,6 @@ func (h *harness) current() *workflow.Workflow {
 	return wf
 }
 
-// awaitState is await for what may come after the workflow's end.
-func (h *harness) awaitState(what string, holds func(*workflow.Workflow) bool) *workflow.Workflow {
-	h.Helper()
-	ctx, cancel := context.WithTimeout(h.Context(), patience)
-	defer cancel()
-	wf, err := h.workflows.Watch(ctx, name, holds)
-	if err != nil {
-		h.Fatalf("waiting until %s: %v", what, err)
-	}
-	return wf
-}
-
 // awaitCondition returns the first state in which a condition is true and its message holds a text.
 func (h *harness) awaitCondition(kind workflow.ConditionType, message string) *workflow.Workflow {
 	h.Helper()
@@ -99,17 +87,6 @@ func (h *harness) awaitEvent(reason, message string) {
 		h.must(err)
 		return slices.ContainsFunc(events.Items, func(e corev1.Event) bool { return e.Reason == reason && strings.Contains(e.Message, message) })
 	})
-}
-
-// awaitLine returns once a step is running and has printed a line.
-func (h *harness) awaitLine(path, line string) *workflow.Workflow {
-	h.Helper()
-	wf := h.await("the step runs", func(wf *workflow.Workflow) bool {
-		node := find(wf, path)
-		return node != nil && node.Phase == workflow.Running
-	})
-	h.eventually("the step prints "+line, func() bool { return strings.Contains(h.log(wf, path), line+"\n") })
-	return wf
 }
 
 // followLog opens a running step's log, so that all of it can be read even if the pod is deleted.

@@ -20,13 +20,6 @@ func (h *harness) sh(script string) string {
 
 const mountsWork = `volumeMounts: [{name: work, mountPath: /mnt/work}]`
 
-func (h *harness) containerLog(pod *corev1.Pod, container string) string {
-	h.Helper()
-	log, err := h.kube.CoreV1().Pods(h.namespace).GetLogs(pod.Name, &corev1.PodLogOptions{Container: container}).DoRaw(h.Context())
-	h.must(err)
-	return string(log)
-}
-
 func (h *harness) awaitAtRest(wf *workflow.Workflow, path string) (pod *corev1.Pod) {
 	h.Helper()
 	h.eventually("nothing runs in the pod", func() bool {

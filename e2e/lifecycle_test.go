@@ -40,7 +40,7 @@ func (h *harness) hold(pod *corev1.Pod) (letGo func()) {
 }
 
 func TestDeletingARunningWorkflowFreesItsPod(t *testing.T) {
-	for _, policy := range []metav1.DeletionPropagation{metav1.DeletePropagationBackground, metav1.DeletePropagationForeground} {
+	for _, policy := range []metav1.DeletionPropagation{background, foreground} {
 		t.Run(string(policy), func(t *testing.T) {
 			h := start(t)
 			h.submit(idleSpec)

@@ -26,7 +26,7 @@ func TestSuspendedWorkflowRecordsAndReleasesItsRunningStep(t *testing.T) {
   templates:
   - {name: main, steps: [[{name: first, template: gate}], [{name: second, template: quick}]]}
   - {name: quick, container: {image: busybox, command: ["true"]}}
-  - name: gate` + h.worker(`echo waiting; until [ -e "$WORK/open" ]; do sleep 0.2; done`))
+  - name: gate` + h.worker(untilOpened))
 	wf := h.awaitLine("[0].first", "waiting")
 	h.annotate(workflow.AnnotationSuspended, "inspection")
 	h.open(h.pod(wf, "[0].first"))

@@ -95,7 +95,7 @@ func TestTakeOverFromArgo(t *testing.T) {
 	// The message is left out above, so that its arrival shows that the claim was judged.
 	_, err := h.workflows.Patch(h.Context(), waiter.Name, []byte(handOver))
 	h.must(err)
-	waiter = h.awaitOther(waiter, func(wf *workflow.Workflow) bool {
+	waiter = h.awaitNamed(waiter.Name, "the claim is judged", func(wf *workflow.Workflow) bool {
 		next := find(wf, "[0].next")
 		return next.Message != "" || next.Phase != workflow.Pending
 	})
@@ -110,21 +110,12 @@ func TestTakeOverFromArgo(t *testing.T) {
 	wf = h.awaitEnd(workflow.Succeeded)
 	equal(h, "what the last step was given", h.log(wf, "[2].join"), "one two three\n")
 	equal(h, "the locks still held", len(wf.Status.Synchronization.Holdings()), 0)
-	waiter = h.awaitOther(waiter, func(wf *workflow.Workflow) bool { return wf.Status.Phase.Finished() })
+	waiter = h.awaitNamed(waiter.Name, "the waiter ends", func(wf *workflow.Workflow) bool { return wf.Status.Phase.Finished() })
 	equal(h, "the waiter's phase", waiter.Status.Phase, workflow.Succeeded)
 	equal(h, "the pod that had ended", h.pod(wf, "[1].ended").UID, ended.UID)
 	equal(h, "the pod that was running", h.pod(wf, "[1].running").UID, running.UID)
 	equal(h, "the number of pods", len(h.pods()), 4)
 	h.awaitRelease()
-}
-
-func (h *harness) awaitOther(wf *workflow.Workflow, holds func(*workflow.Workflow) bool) *workflow.Workflow {
-	h.Helper()
-	ctx, cancel := context.WithTimeout(h.Context(), patience)
-	defer cancel()
-	wf, err := h.workflows.Watch(ctx, wf.Name, holds)
-	h.must(err)
-	return wf
 }
 
 // argoNode is a node in a template of steps. Its path and children lack the workflow's name, and more is YAML.
