@@ -1,8 +1,9 @@
+//go:build linux
+
 package cli
 
 import (
 	"fmt"
-	"runtime"
 
 	"github.com/spf13/cobra"
 )
@@ -24,8 +25,6 @@ func (c *confinement) decide(unavailable error) (notice string, err error) {
 	switch {
 	case unavailable == nil:
 		return standIn + "; steps cannot change its files.", nil
-	case runtime.GOOS != "linux":
-		return "", unavailable
 	case !c.allowUnconfined:
 		return "", fmt.Errorf("cannot confine steps on this machine: %w\n"+
 			"Pass --allow-unconfined to run them as plain processes, which can change your files", unavailable)

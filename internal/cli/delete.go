@@ -25,8 +25,8 @@ var cascades = map[string]metav1.DeletionPropagation{
 
 type deleteOptions struct {
 	remote
-	cascade     string
-	force, wait bool
+	cascade             string
+	force, wait, dryRun bool
 }
 
 func newDeleteCommand() *cobra.Command {
@@ -37,11 +37,16 @@ func newDeleteCommand() *cobra.Command {
 		Long: `Delete workflows, and say what each waits for until it is gone: its steps'
 shutdown, its cleanup, or another finalizer. Ctrl-C ends only the wait.`,
 		Example: `  tiphys delete nightly
+  tiphys delete --status Succeeded --older 7d
   tiphys delete --force nightly`,
-		Args: opts.checkSelection,
-		RunE: opts.run,
+		ValidArgsFunction: opts.completeWorkflows(nil),
+		Args:              opts.checkSelection,
+		RunE:              opts.run,
 	}
 	opts.addFlags(cmd)
+	opts.filter.addFlags(cmd)
+	cmd.Flags().BoolVar(&opts.ignoreNotFound, "ignore-not-found", false, "take a workflow that does not exist as deleted")
+	cmd.Flags().BoolVar(&opts.dryRun, "dry-run", false, "only say which workflows would be deleted")
 	cmd.Flags().BoolVar(&opts.force, "force", false, "give up the cleanup and artifact GC, and kill steps that are shutting down")
 	cmd.Flags().StringVar(&opts.cascade, "cascade", "background", "background, or foreground to keep the workflow until what it owns is gone")
 	cmd.Flags().BoolVar(&opts.wait, "wait", true, "return only when the workflows are gone")
@@ -58,6 +63,9 @@ func (o *deleteOptions) run(cmd *cobra.Command, names []string) error {
 	}
 	var awaited []*workflow.Workflow
 	b.change(names, func(wf *workflow.Workflow) (string, error) {
+		if o.dryRun {
+			return "deleted (dry run)", nil
+		}
 		held, err := o.remove(b, wf)
 		switch {
 		case apierrors.IsNotFound(err) || err == nil && held == nil:
@@ -80,7 +88,7 @@ func (o *deleteOptions) remove(b *batch, wf *workflow.Workflow) (held *client.St
 			return nil, err
 		}
 	}
-	return b.workflows.Remove(b.cmd.Context(), &wf.ObjectMeta, cascades[o.cascade])
+	return b.objects(wf).Remove(b.cmd.Context(), &wf.ObjectMeta, cascades[o.cascade])
 }
 
 func (b *batch) awaitDeletions(held []*workflow.Workflow) {
@@ -98,7 +106,7 @@ func (b *batch) awaitDeletions(held []*workflow.Workflow) {
 				}
 			}
 			tell(wf)
-			err := b.workflows.Follow(b.cmd.Context(), &wf.ObjectMeta, func(next *client.Stored) bool {
+			err := b.objects(wf).Follow(b.cmd.Context(), &wf.ObjectMeta, func(next *client.Stored) bool {
 				tell(next.Summary)
 				return false
 			})
@@ -119,7 +127,7 @@ func (b *batch) awaitDeletions(held []*workflow.Workflow) {
 func (b *batch) obstacles(wf *workflow.Workflow) []string {
 	lines := display.Holds(wf)
 	if wf.Status.FindCondition(workflow.ConditionCleanupFailed) != nil || wf.Status.FindCondition(workflow.ConditionDrainFailed) != nil {
-		lines = append(lines, display.WaysOut(wf, b.flags())...)
+		lines = append(lines, display.WaysOut(wf, b.flags(wf))...)
 	}
 	if len(wf.Finalizers) > 0 && (len(lines) == 0 || !workflow.IsHeld(&wf.ObjectMeta)) {
 		lines = append(lines, "waiting for the finalizers "+strings.Join(wf.Finalizers, ", "))

@@ -1,3 +1,5 @@
+//go:build linux
+
 package cli
 
 import (
@@ -6,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -93,7 +96,7 @@ func (e *execution) remove(ctx context.Context) (held bool, err error) {
 func (e *execution) follow(ctx context.Context) (*workflow.Workflow, error) {
 	output := newStepOutput(e.pods, e.submitted, e.console)
 	go output.run(ctx)
-	progress := newProgress(e.console, e.local.Kubeconfig(), func(pod string) { output.catchUp(ctx, pod) })
+	progress := newProgress(e.console, &remote{kubeconfig: e.local.Kubeconfig()}, func(pod string) { output.catchUp(ctx, pod) })
 	stopClock := progress.startClock()
 	defer stopClock()
 
@@ -110,7 +113,7 @@ func (e *execution) follow(ctx context.Context) (*workflow.Workflow, error) {
 		return nil, fmt.Errorf("follow the workflow: %w", err)
 	}
 	if failure == nil && (wf == nil || !wf.Status.Phase.Finished()) {
-		failure = errors.New("the workflow was deleted before it finished")
+		failure = errDeleted
 	}
 	// A step that was stopped may still be running, and its log ends only when it does.
 	e.local.Drain()
@@ -135,4 +138,15 @@ func (e *execution) advance(ctx context.Context, wf *workflow.Workflow) (over bo
 		}
 	}
 	return false, nil
+}
+
+// newStepOutput is for a throwaway cluster, where pods may be kept for the sake of their logs.
+func newStepOutput(pods corev1client.PodInterface, wf *workflow.Workflow, console *display.Console) *stepOutput {
+	o := newOutput(pods, wf)
+	o.printAmongProgress(wf, console)
+	collected := wf.Spec.PodGC != nil || wf.Spec.WorkflowTemplateRef != nil // A template can ask for pod GC too.
+	o.retained = func(pod *corev1.Pod) bool {
+		return collected || pod.Labels[workflow.LabelDetached] == workflow.DetachedForCleanup
+	}
+	return o
 }

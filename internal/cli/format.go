@@ -3,11 +3,15 @@ package cli
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
+	"k8s.io/client-go/util/jsonpath"
+	kjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
@@ -17,16 +21,44 @@ import (
 // format is the value of --output. It is empty for the form that people read.
 type format string
 
+const jsonPathPrefix = "jsonpath="
+
 func (f *format) addFlag(cmd *cobra.Command) {
-	cmd.Flags().VarP(f, "output", "o", "json or yaml, as stored, or name")
+	cmd.Flags().VarP(f, "output", "o", "json or yaml, as stored, name, or jsonpath=TEMPLATE")
+	offer(cmd, "output", "json", "yaml", "name")
 }
+
+// addWideFlag is addFlag for a command whose form for people has more to show.
+func (f *format) addWideFlag(cmd *cobra.Command) {
+	cmd.Flags().VarP(wideFormat{f}, "output", "o", "json or yaml, as stored, name, wide, or jsonpath=TEMPLATE")
+	offer(cmd, "output", "json", "yaml", "name", "wide")
+}
+
+type wideFormat struct{ *format }
+
+func (f wideFormat) Set(value string) error {
+	if value == "wide" {
+		*f.format = "wide"
+		return nil
+	}
+	return f.set(value, "wide, ")
+}
+
+func (f *format) forPeople() bool { return *f == "" || *f == "wide" }
 
 func (f *format) String() string { return string(*f) }
 func (f *format) Type() string   { return "format" }
 
-func (f *format) Set(value string) error {
-	if !slices.Contains([]string{"json", "yaml", "name"}, value) {
-		return fmt.Errorf("want json, yaml or name, not %q", value)
+func (f *format) Set(value string) error { return f.set(value, "") }
+
+// set is given the other formats that the command takes, for its error.
+func (f *format) set(value, others string) error {
+	if template, ok := strings.CutPrefix(value, jsonPathPrefix); ok {
+		if err := jsonpath.New("").Parse(template); err != nil {
+			return err
+		}
+	} else if !slices.Contains([]string{"json", "yaml", "name"}, value) {
+		return fmt.Errorf("want json, yaml, name, %sor %sTEMPLATE", others, jsonPathPrefix)
 	}
 	*f = format(value)
 	return nil
@@ -40,11 +72,14 @@ func (b *batch) export(names []string, f format) {
 	}
 	var items [][]byte
 	b.each(names, func(stored *client.Stored) { items = append(items, stored.JSON) })
-	if len(items) == 0 && b.failed {
-		return
+	if len(items) > 0 || !b.failed && len(names) != 1 {
+		b.printObjects(items, len(names) != 1, f)
 	}
+}
+
+func (b *batch) printObjects(items [][]byte, list bool, f format) {
 	document := bytes.Join(items, []byte(","))
-	if len(names) != 1 {
+	if list {
 		document = fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "List", "items": [%s]}`, document)
 	}
 	if text, err := f.render(document); b.check(err) {
@@ -56,6 +91,9 @@ func (b *batch) export(names []string, f format) {
 var unescaped = regexp.MustCompile(`[\x{7f}-\x{9f}\x{61c}\x{200e}\x{200f}\x{202a}-\x{202e}\x{2066}-\x{2069}]`)
 
 func (f *format) render(document []byte) ([]byte, error) {
+	if template, ok := strings.CutPrefix(string(*f), jsonPathPrefix); ok {
+		return extract(document, template)
+	}
 	document = unescaped.ReplaceAllFunc(document, func(control []byte) []byte {
 		return fmt.Appendf(nil, `\u%04x`, bytes.Runes(control)[0])
 	})
@@ -65,4 +103,18 @@ func (f *format) render(document []byte) ([]byte, error) {
 	var indented bytes.Buffer
 	err := json.Indent(&indented, document, "", "  ")
 	return indented.Bytes(), err
+}
+
+// extract fills a JSONPath template as kubectl does: a missing field is empty.
+func extract(document []byte, template string) ([]byte, error) {
+	var value any
+	var text strings.Builder
+	path := jsonpath.New("").AllowMissingKeys(true)
+	if err := errors.Join(path.Parse(template), kjson.UnmarshalCaseSensitivePreserveInts(document, &value)); err != nil {
+		return nil, err
+	}
+	if err := path.Execute(&text, value); err != nil {
+		return nil, fmt.Errorf("--output %s%s: %w", jsonPathPrefix, template, err)
+	}
+	return []byte(display.CleanLines(text.String())), nil
 }

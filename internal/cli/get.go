@@ -1,81 +1,67 @@
 package cli
 
 import (
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/client"
+	"github.com/tiphys-io/tiphys/workflow"
 )
 
 func newGetCommand() *cobra.Command {
 	var opts remote
 	var output format
+	var view display.View
 	cmd := &cobra.Command{
-		Use:   "get NAME...|--all|-l SELECTOR",
-		Short: "Show workflows, their steps and what they wait for",
+		Use:     "get NAME...|--all|-l SELECTOR",
+		Short:   "Show workflows, their steps and what they wait for",
+		Aliases: []string{"describe"},
 		Example: `  tiphys get nightly
+  tiphys get @latest -o wide
   tiphys get nightly -o yaml`,
-		Args: opts.checkSelection,
-		RunE: func(cmd *cobra.Command, names []string) error {
-			b, err := opts.connect(cmd)
-			if err != nil {
-				return err
-			}
-			if output != "" {
-				b.export(names, output)
+		Args:              opts.checkSelection,
+		ValidArgsFunction: opts.completeWorkflows(nil),
+		RunE: opts.with(func(b *batch, names []string) {
+			if view.Wide = output == "wide"; output.forPeople() {
+				b.describe(names, view)
 			} else {
-				b.describe(names)
+				b.export(names, output)
 			}
-			return b.result()
-		},
+		}),
 	}
 	opts.addFlags(cmd)
-	output.addFlag(cmd)
+	opts.filter.addFlags(cmd)
+	output.addWideFlag(cmd)
+	cmd.Flags().BoolVar(&view.Unfolded, "unfold", false, "show every item of a long loop")
 	return cmd
 }
 
-func (b *batch) describe(names []string) {
+func (b *batch) describe(names []string, view display.View) {
 	style := display.StyleFor(b.cmd.OutOrStdout())
 	var gap []string
 	b.each(names, func(stored *client.Stored) {
-		b.print(append(gap, display.Header(stored.Summary, time.Now(), b.flags())...)...)
-		gap = []string{""}
-		if wf, err := stored.Decode(); b.check(err) && len(wf.Status.Nodes) > 0 {
-			b.print(append([]string{""}, display.Nodes(wf, time.Now(), style)...)...)
+		wf, err := stored.Decode()
+		if err != nil {
+			wf = stored.Summary
 		}
+		lines := slices.Concat(gap, display.Header(wf, time.Now(), b.flags(wf)),
+			paragraph(display.Nodes(wf, time.Now(), style, view)), paragraph(b.approvals(wf)))
+		if wf.Status.Phase.Unsuccessful() || wf.Status.Phase == workflow.Pending {
+			lines = append(lines, "", "To see why: "+b.suggest("why", wf))
+		}
+		b.print(lines...)
+		b.check(err)
+		gap = []string{""}
 	})
 }
 
-func newListCommand() *cobra.Command {
-	var opts remote
-	var output format
-	cmd := &cobra.Command{
-		Use:   "list",
-		Short: "List workflows",
-		Example: `  tiphys list -A
-  tiphys list -l team=data -o name`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			b, err := opts.connect(cmd)
-			if err != nil {
-				return err
-			}
-			if output != "" {
-				b.export(nil, output)
-				return b.result()
-			}
-			table := display.Table{Namespaces: opts.allNamespaces, Now: time.Now()}
-			b.each(nil, func(stored *client.Stored) { table.Add(stored.Summary) })
-			if lines := table.Lines(); len(lines) > 0 {
-				b.print(lines...)
-			}
-			return b.result()
-		},
+// paragraph puts an empty line before lines, if there are any.
+func paragraph(lines []string) []string {
+	if len(lines) == 0 {
+		return nil
 	}
-	opts.addFlags(cmd)
-	output.addFlag(cmd)
-	cmd.Flags().BoolVarP(&opts.allNamespaces, "all-namespaces", "A", false, "list the workflows of every namespace")
-	return cmd
+	return append([]string{""}, lines...)
 }

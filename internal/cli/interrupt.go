@@ -38,3 +38,11 @@ func catchSignals(cancels ...context.CancelCauseFunc) (release func()) {
 		close(fatal)
 	}
 }
+
+// causeOr prefers the reason why ctx ended to the error that this caused.
+func causeOr(ctx context.Context, err error) error {
+	if cause := context.Cause(ctx); cause != nil {
+		return cause
+	}
+	return err
+}

@@ -12,8 +12,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/yaml"
 
 	"github.com/tiphys-io/tiphys/internal/doctest"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -25,9 +23,18 @@ type scene func(*site, *cobra.Command)
 // scenes is keyed by the word after tiphys. A command that has none is only parsed:
 // it serves until it is interrupted, or needs a cluster with no controller.
 var scenes = map[string]scene{
-	"run": nil, "lint": nil, "check": nil,
+	"run": nil, "lint": nil, "check": nil, "version": nil,
 
 	"list": waitingWorkflows, "get": waitingWorkflows, "suspend": waitingWorkflows, "resume": waitingWorkflows, "delete": waitingWorkflows,
+	"why": waitingWorkflows, "approve": waitingWorkflows, "reject": waitingWorkflows, "stop": waitingWorkflows, "terminate": waitingWorkflows,
+	"watch": finishedWorkflows, "wait": finishedWorkflows, "logs": finishedWorkflows, "resubmit": finishedWorkflows,
+
+	"submit": func(s *site, _ *cobra.Command) {
+		s.store(workflow.TemplateKind, "build", "\n  entrypoint: main"+shellSpec("true"))
+	},
+	"retry": func(s *site, cmd *cobra.Command) {
+		s.stage(cmd, "\n  arguments: {parameters: [{name: region, value: us}]}"+shellSpec("test {{workflow.parameters.region}} != us"), workflow.Failed)
+	},
 
 	"package": func(s *site, _ *cobra.Command) {
 		s.succeeds("package", "upload", "model@1.0.0", filepath.Join(repositoryRoot, "LICENSE"))
@@ -97,6 +104,7 @@ func (s *site) typeIn(c doctest.Command, cmd *cobra.Command, args []string) {
 			must(s.T, os.Link(filepath.Join(dir, "examples", example), filepath.Join(dir, file)))
 		}
 	}
+	must(s.T, os.WriteFile(filepath.Join(dir, "values.yaml"), []byte("who: Argonauts\n"), 0o600))
 	var stdin []byte
 	if c.Stdin != "" {
 		var err error
@@ -115,6 +123,10 @@ func (s *site) typeIn(c doctest.Command, cmd *cobra.Command, args []string) {
 }
 
 func waitingWorkflows(s *site, cmd *cobra.Command) { s.stage(cmd, waitingSpec, workflow.Running) }
+
+func finishedWorkflows(s *site, cmd *cobra.Command) {
+	s.stage(cmd, shellSpec("echo done"), workflow.Succeeded)
+}
 
 // stage makes the workflow that a command names or selects, and waits for its phase.
 func (s *site) stage(cmd *cobra.Command, spec string, phase workflow.Phase) {
@@ -137,12 +149,5 @@ func (s *site) stage(cmd *cobra.Command, spec string, phase workflow.Phase) {
 }
 
 func (s *site) stageCron(name string) {
-	manifest, err := yaml.YAMLToJSON([]byte(`
-apiVersion: argoproj.io/v1alpha1
-kind: CronWorkflow
-metadata: {name: ` + name + `}
-spec: {schedules: ["@yearly"], workflowSpec: {entrypoint: main, templates: [{name: main, suspend: {}}]}}`))
-	must(s.T, err)
-	must(s.T, s.api.Post().AbsPath("/apis", workflow.GroupVersion.String()).Namespace(s.namespace).Resource(workflow.CronResource).
-		SetHeader("Content-Type", runtime.ContentTypeJSON).Body(manifest).Do(s.Context()).Error())
+	s.store(workflow.CronKind, name, `{schedules: ["@yearly"], workflowSpec: {entrypoint: main, templates: [{name: main, suspend: {}}]}}`)
 }

@@ -1,15 +1,15 @@
 package cli
 
 import (
-	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -18,21 +18,19 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/steplog"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// maxLine is where a line of output is broken, to bound memory.
-const maxLine = 1 << 20
-
 // stepOutput prints the log of each container of a workflow's pods, once and from its start.
 type stepOutput struct {
-	pods         corev1client.PodInterface
-	workflowName string
-	selector     string
-	console      *display.Console
-	// collected is set if pod GC may apply, which a referenced template can ask for too.
-	collected bool
+	pods     corev1client.PodInterface
+	selector string
+	// wanted chooses among the containers, and print copies the log of one to its end.
+	wanted func(pod *corev1.Pod, container string) bool
+	print  func(ctx context.Context, pod *corev1.Pod, container string)
+	// retained chooses the pods that must outlast the controller's wish to remove them. It may be nil.
+	retained func(*corev1.Pod) bool
 
 	mu      sync.Mutex
 	printed map[containerID]chan struct{} // closed at the end of the log
@@ -44,15 +42,17 @@ type containerID struct {
 	name string
 }
 
-func newStepOutput(pods corev1client.PodInterface, wf *workflow.Workflow, console *display.Console) *stepOutput {
+// newOutput wants every container of the steps that have yet to end in wf. The caller sets print.
+func newOutput(pods corev1client.PodInterface, wf *workflow.Workflow) *stepOutput {
 	return &stepOutput{
-		pods:         pods,
-		workflowName: wf.Name,
-		selector:     workflow.LabelWorkflowUID + "=" + string(wf.UID),
-		console:      console,
-		collected:    wf.Spec.PodGC != nil || wf.Spec.WorkflowTemplateRef != nil,
-		printed:      map[containerID]chan struct{}{},
-		ended:        map[string][]chan struct{}{},
+		pods:     pods,
+		selector: workflow.LabelWorkflow + "=" + wf.Name,
+		wanted: func(pod *corev1.Pod, _ string) bool {
+			node, _ := wf.Status.Nodes.Find(wf.Name, pod.Annotations[workflow.AnnotationNodeName])
+			return steplog.Runs(pod, wf) && (node == nil || !node.Phase.Settled())
+		},
+		printed: map[containerID]chan struct{}{},
+		ended:   map[string][]chan struct{}{},
 	}
 }
 
@@ -83,7 +83,7 @@ func (o *stepOutput) run(ctx context.Context) {
 // retain keeps a pod, and so its log, that the controller would remove as soon as it has
 // ended: a cleanup's, or one under pod GC. The finalizer goes with the cluster.
 func (o *stepOutput) retain(ctx context.Context, pod *corev1.Pod) {
-	if o.collected || pod.Labels[workflow.LabelDetached] == workflow.DetachedForCleanup {
+	if o.retained != nil && o.retained(pod) {
 		const patch = `{"metadata": {"finalizers": ["tiphys.io/output"]}}`
 		// Without it, the log is still read unless the removal wins the race.
 		_, _ = o.pods.Patch(ctx, pod.Name, types.StrategicMergePatchType, []byte(patch), metav1.PatchOptions{})
@@ -104,19 +104,32 @@ func (o *stepOutput) catchUp(ctx context.Context, podName string) {
 	awaitAll(logs)
 }
 
-// finish prints all that is left. No container may be running.
+// lingering is how long the output of a container that outlives its workflow is still followed.
+const lingering = 3 * time.Second
+
+// finish prints all that is left. A container that still runs, as a stopped one may, is given a moment.
 func (o *stepOutput) finish(ctx context.Context) error {
 	pods, err := o.pods.List(ctx, metav1.ListOptions{LabelSelector: o.selector})
 	if err != nil {
 		return fmt.Errorf("read the steps' output: %w", err)
 	}
 	for i := range pods.Items {
-		o.follow(ctx, &pods.Items[i])
+		awaitAll(o.follow(ctx, &pods.Items[i]))
 	}
 	o.mu.Lock()
 	logs := slices.Collect(maps.Values(o.printed)) // Those of deleted pods are among them.
 	o.mu.Unlock()
-	awaitAll(logs)
+	if o.retained != nil { // A throwaway cluster has ended them all.
+		awaitAll(logs)
+	}
+	limit, cancel := context.WithTimeout(ctx, lingering)
+	defer cancel()
+	for _, log := range logs {
+		select {
+		case <-log:
+		case <-limit.Done():
+		}
+	}
 	return nil
 }
 
@@ -131,8 +144,8 @@ func awaitAll(events []chan struct{}) {
 func (o *stepOutput) follow(ctx context.Context, pod *corev1.Pod) (finished []chan struct{}) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		if status.State.Running == nil && status.State.Terminated == nil {
+	for _, status := range steplog.Statuses(pod) {
+		if !hasStarted(&status) || !o.wanted(pod, status.Name) {
 			continue
 		}
 		id := containerID{pod.UID, status.Name}
@@ -155,33 +168,29 @@ func (o *stepOutput) follow(ctx context.Context, pod *corev1.Pod) (finished []ch
 	return finished
 }
 
-func (o *stepOutput) print(ctx context.Context, pod *corev1.Pod, container string) {
-	name := display.StepName(o.workflowName, pod.Annotations[workflow.AnnotationNodeName])
-	if container != workflow.MainContainer {
-		name += "/" + display.Clean(container)
-	}
-	err := o.copyLog(ctx, pod.Name, container, "  "+o.console.Step(name+" |")+" ")
-	// A container that never ran has no log, and a deleted pod's is gone.
-	if err != nil && ctx.Err() == nil && !apierrors.IsBadRequest(err) && !apierrors.IsNotFound(err) {
-		o.console.Print(fmt.Sprintf("%s %s: some output is missing: %s", o.console.Mark(workflow.Error), name, display.Clean(err.Error())))
+// printAmongProgress sets print to indent each line behind its step's name.
+func (o *stepOutput) printAmongProgress(wf *workflow.Workflow, console *display.Console) {
+	o.print = func(ctx context.Context, pod *corev1.Pod, container string) {
+		name := containerName(wf, pod, container)
+		prefix := "  " + console.Step(name+" |") + " "
+		err := steplog.ReadPod(ctx, o.pods, pod, steplog.Options{Container: container, Follow: true}, func(line string) {
+			console.Print(prefix + display.Clean(line))
+		})
+		if err != nil && ctx.Err() == nil && !errors.Is(err, steplog.ErrNotStarted) && !errors.Is(err, steplog.ErrGone) {
+			console.Print(fmt.Sprintf("%s %s: some output is missing: %s", console.Mark(workflow.Error), name, display.Clean(err.Error())))
+		}
 	}
 }
 
-func (o *stepOutput) copyLog(ctx context.Context, pod, container, prefix string) error {
-	log, err := o.pods.GetLogs(pod, &corev1.PodLogOptions{Container: container, Follow: true}).Stream(ctx)
-	if err != nil {
-		return err
+// containerName names a container by its step. The result is clean.
+func containerName(wf *workflow.Workflow, pod *corev1.Pod, container string) string {
+	name := display.StepName(wf.Name, pod.Annotations[workflow.AnnotationNodeName])
+	if container != workflow.MainContainer {
+		name += "/" + display.Clean(container)
 	}
-	defer func() { _ = log.Close() }()
-	lines := bufio.NewScanner(log)
-	lines.Buffer(nil, maxLine)
-	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
-		return bufio.ScanLines(data, atEOF || len(data) >= maxLine)
-	})
-	for lines.Scan() {
-		if line := lines.Text(); !report.IsFrame(line) {
-			o.console.Print(prefix + display.Clean(line))
-		}
-	}
-	return lines.Err()
+	return name
+}
+
+func hasStarted(status *corev1.ContainerStatus) bool {
+	return status.State.Running != nil || status.State.Terminated != nil
 }

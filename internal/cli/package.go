@@ -103,16 +103,6 @@ func (f *storeFlags) access() (*api.Access, error) {
 	return storeconnect.AccessIn(config.Clusters[chosen.Cluster])
 }
 
-// arguments wants between least and most of them, and shows the usage otherwise.
-func arguments(least, most int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		if len(args) < least || len(args) > most {
-			return fmt.Errorf("usage: %s", cmd.UseLine())
-		}
-		return nil
-	}
-}
-
 // hasVersion reports whether an argument names one version.
 func hasVersion(text string) bool {
 	return strings.Contains(text, "@") && !strings.HasSuffix(text, "@"+api.Latest)

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -18,9 +19,9 @@ import (
 
 const patience = 2 * time.Minute
 
-// TestMain lets the test binary stand in for tiphys when it is called by that name.
+// TestMain lets the test binary stand in for tiphys when it is called by that name, or by one of kubectl's for it.
 func TestMain(m *testing.M) {
-	if os.Args[0] == "tiphys" {
+	if slices.Contains([]string{"tiphys", "kubectl-tiphys", "kubectl_complete-tiphys"}, os.Args[0]) {
 		os.Exit(Main(os.Args[1:]))
 	}
 	m.Run()

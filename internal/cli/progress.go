@@ -3,13 +3,14 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/steps"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -19,8 +20,11 @@ const namesInStatus = 3
 // progress turns a workflow's successive states into a line for each thing that
 // happens to a step, and into the status line.
 type progress struct {
-	console    *display.Console
-	kubeconfig string
+	console *display.Console
+	// where is how a command in another shell reaches the workflow.
+	where *remote
+	// folded leaves out what goes well in a long loop.
+	folded bool
 	// catchUp prints a finished pod's output, which belongs before the news of its end.
 	catchUp func(pod string)
 
@@ -35,12 +39,12 @@ type stepState struct {
 	message string
 }
 
-func newProgress(console *display.Console, kubeconfig string, catchUp func(pod string)) *progress {
-	return &progress{console: console, kubeconfig: kubeconfig, catchUp: catchUp, shown: map[string]stepState{}}
+func newProgress(console *display.Console, where *remote, catchUp func(pod string)) *progress {
+	return &progress{console: console, where: where, catchUp: catchUp, shown: map[string]stepState{}}
 }
 
 func isStep(node *workflow.Node) bool {
-	return node.Type == workflow.NodePod || node.Type == workflow.NodeSuspend || node.Type == workflow.NodeSkipped
+	return node.Type.HasPod() || node.Type == workflow.NodeSuspend || node.Type == workflow.NodeSkipped
 }
 
 // stateOf leaves out what every pod goes through on its way to running.
@@ -79,15 +83,21 @@ func (p *progress) report(wf *workflow.Workflow, node *workflow.Node) {
 		p.console.Print(p.console.Mark(phase) + " " + name + " " + event)
 	}
 	switch {
+	case node.Phase.Settled() && node.FinishedAt.Before(&wf.Status.StartedAt): // A retry has kept it.
+	case p.folded && !node.Phase.Unsuccessful() && laterItem.MatchString(node.Name):
 	case node.Type == workflow.NodeSkipped:
+		state.message = strings.TrimPrefix(state.message, "omitted: ")
 		say(node.Phase, display.Clean(string(node.Phase)))
 	case node.Phase.Settled():
-		if node.Type == workflow.NodePod {
+		if node.Type.HasPod() {
 			p.catchUp(workflow.PodName(&wf.ObjectMeta, node))
 		}
 		say(node.Phase, string(node.Phase)+" after "+cmp.Or(display.Elapsed(node.StartedAt, node.FinishedAt, time.Now()), "0s"))
 	case node.Type == workflow.NodeSuspend && !endsByItself(wf, node):
-		p.explainSuspendStep(wf, name, fmt.Sprintf(`{"status":{"nodes":{%q:{"phase":"Succeeded"}}}}`, node.ID))
+		p.console.Print(
+			p.console.Mark(workflow.Pending)+" "+name+" is suspended. To approve it, run this in another shell:",
+			"    "+p.where.suggestApproval(wf, node),
+		)
 	case state.message != "":
 		say(workflow.Pending, "is waiting")
 	case !seen && !p.console.Live:
@@ -97,25 +107,27 @@ func (p *progress) report(wf *workflow.Workflow, node *workflow.Node) {
 
 // endsByItself is true only for a suspend template that is sure to have a duration.
 func endsByItself(wf *workflow.Workflow, node *workflow.Node) bool {
-	return slices.ContainsFunc(wf.Spec.Templates, func(t workflow.Template) bool {
-		return t.Name == node.TemplateName && t.Suspend != nil && t.Suspend.Duration != "" && !strings.Contains(string(t.Suspend.Duration), "{{")
-	})
+	timer := steps.Timer(wf, node)
+	return timer != "" && !strings.Contains(timer, "{{")
 }
 
-// flags returns what a command in another shell needs to reach the workflow.
-func (p *progress) flags(wf *workflow.Workflow) string {
-	return (&remote{kubeconfig: p.kubeconfig, namespace: wf.Namespace}).flags()
-}
+// laterItem matches the name of a node in any but the first ten items of a loop.
+var laterItem = regexp.MustCompile(`\(\d\d+:`)
 
-func (p *progress) explainSuspension(wf *workflow.Workflow) {
+// suspensionLine is clean.
+func suspensionLine(wf *workflow.Workflow) string {
 	line := "The workflow is suspended"
 	if reason := wf.SuspendReason(); reason != "" {
 		line += ": " + reason
 	}
+	return display.Clean(line)
+}
+
+func (p *progress) explainSuspension(wf *workflow.Workflow) {
 	p.console.Print(
-		p.console.Mark(workflow.Pending)+" "+display.Clean(line),
+		p.console.Mark(workflow.Pending)+" "+suspensionLine(wf),
 		"  To resume, run this in another shell:",
-		display.Clean("    tiphys resume "+p.flags(wf)+" "+wf.Name),
+		"    "+p.where.suggest("resume", wf),
 	)
 }
 
@@ -123,7 +135,7 @@ func (p *progress) explainSuspension(wf *workflow.Workflow) {
 func (p *progress) reportHolds(wf *workflow.Workflow) {
 	var lines []string
 	if wf.Status.FindCondition(workflow.ConditionDrainFailed) != nil {
-		lines = slices.Concat(display.Holds(wf), display.WaysOut(wf, p.flags(wf)))
+		lines = slices.Concat(display.Holds(wf), display.WaysOut(wf, p.where.flags(wf)))
 	}
 	for _, line := range p.holds.filter(lines) {
 		p.console.Print(p.console.Mark(workflow.Pending) + " " + line)
@@ -140,32 +152,11 @@ func (n *news) filter(lines []string) []string {
 	return fresh
 }
 
-func (p *progress) explainSuspendStep(wf *workflow.Workflow, what, patch string) {
-	flags := p.flags(wf)
-	p.console.Print(
-		p.console.Mark(workflow.Pending)+" "+what+" is suspended. To resume, run one of these in another shell:",
-		display.Clean("    argo "+flags+" resume "+wf.Name),
-		display.Clean("    kubectl "+flags+" patch workflow "+wf.Name+" --type merge -p "+shellQuote(patch)),
-	)
-}
-
 // startClock keeps the time in the status line moving, until stop removes the line.
 func (p *progress) startClock() (stop func()) {
-	stopped := make(chan struct{})
-	var running sync.WaitGroup
-	running.Go(func() {
-		for ticks := time.Tick(time.Second); ; {
-			select {
-			case <-ticks:
-				p.showStatus()
-			case <-stopped:
-				return
-			}
-		}
-	})
+	stopTicks := everySecond(p.showStatus)
 	return func() {
-		close(stopped)
-		running.Wait()
+		stopTicks()
 		p.console.SetStatus("")
 	}
 }

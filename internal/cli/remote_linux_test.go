@@ -7,7 +7,9 @@ import (
 	"syscall"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
@@ -21,7 +23,7 @@ type site struct {
 	*testing.T
 	kubeconfig, namespace string
 	workflows             *client.Workflows
-	api                   rest.Interface
+	core                  corev1client.CoreV1Interface
 }
 
 func newSite(t *testing.T, config *rest.Config, kubeconfig, namespace string) *site {
@@ -31,7 +33,7 @@ func newSite(t *testing.T, config *rest.Config, kubeconfig, namespace string) *s
 	must(t, ensureNamespace(t.Context(), core, namespace))
 	workflows, err := client.New(config, namespace)
 	must(t, err)
-	return &site{T: t, kubeconfig: kubeconfig, namespace: namespace, workflows: workflows, api: core.RESTClient()}
+	return &site{T: t, kubeconfig: kubeconfig, namespace: namespace, workflows: workflows, core: core}
 }
 
 // create takes the inside of the metadata, in flow style, and a spec as manifestOf does.
@@ -57,11 +59,42 @@ func (s *site) await(name string, phase workflow.Phase) {
 	eventually(s.T, name+" is "+string(phase), func() bool { return s.read(name).Status.Phase == phase })
 }
 
-func (s *site) start(args ...string) *process {
+// store creates an object of another of Argo's kinds, from a spec that is indented by two spaces or in flow style.
+func (s *site) store(kind, name, spec string) {
+	s.Helper()
+	manifest, err := yaml.YAMLToJSON(fmt.Appendf(nil, "apiVersion: %s\nkind: %s\nmetadata: {name: %s}\nspec: %s", workflow.GroupVersion, kind, name, spec))
+	must(s.T, err)
+	objects := s.workflows.Templates(false)
+	if kind == workflow.CronKind {
+		objects = s.workflows.Crons()
+	}
+	_, err = objects.Submit(s.Context(), manifest, false)
+	must(s.T, err)
+}
+
+func (s *site) podsOf(name string) []corev1.Pod {
+	s.Helper()
+	pods, err := s.core.Pods(s.namespace).List(s.Context(), metav1.ListOptions{LabelSelector: workflow.LabelWorkflow + "=" + name})
+	must(s.T, err)
+	return pods.Items
+}
+
+func (s *site) command(args ...string) *process {
 	s.Helper()
 	p := command(s.T, "", append(args, "-n", s.namespace)...)
 	p.cmd.Env = append(p.cmd.Env, "KUBECONFIG="+s.kubeconfig)
-	return p.start()
+	return p
+}
+
+func (s *site) start(args ...string) *process {
+	s.Helper()
+	return s.command(args...).start()
+}
+
+// fails returns the command's stderr.
+func (s *site) fails(args ...string) string {
+	s.Helper()
+	return s.start(args...).exits(1).stderr.String()
 }
 
 // succeeds returns the command's stdout, with runs of spaces squeezed.
@@ -87,6 +120,19 @@ func TestCommandsOnACluster(t *testing.T) {
 		"several-pages":          severalPages,
 		"delete-waits":           deleteWaits,
 		"delete-by-force":        deleteByForce,
+		"submit-files":           submitFiles,
+		"submit-from":            submitFromResources,
+		"retry-and-resubmit":     retryAndResubmit,
+		"retry-refresh":          retryWithAMendedTemplate,
+		"approve-and-reject":     approveAndReject,
+		"stop-and-terminate":     stopAndTerminate,
+		"logs-of-steps":          logsOfSteps,
+		"long-loop":              longLoop,
+		"why-it-waits":           whyItWaits,
+		"why-no-pod-starts":      whyAPodDoesNotStart,
+		"why-it-ended":           whyItEnded,
+		"colours-and-escapes":    coloursAndEscapes,
+		"completion-and-plugin":  completionAndPlugin,
 	} {
 		t.Run(namespace, func(t *testing.T) { test(newSite(t, config, kubeconfig, namespace)) })
 	}
@@ -95,11 +141,8 @@ func TestCommandsOnACluster(t *testing.T) {
 
 func suspendCrons(s *site) {
 	s.create("name: a", waitingSpec)
-	for name, suspend := range map[string]bool{"a": false, "b": true} {
-		manifest := fmt.Appendf(nil, `{"apiVersion": "argoproj.io/v1alpha1", "kind": "CronWorkflow", "metadata": {"name": %q}, "spec": {"suspend": %t}}`, name, suspend)
-		must(s.T, s.api.Post().AbsPath("/apis/argoproj.io/v1alpha1/namespaces", s.namespace, workflow.CronResource).
-			SetHeader("Content-Type", "application/json").Body(manifest).Do(s.Context()).Error())
-	}
+	s.store(workflow.CronKind, "a", "{suspend: false}")
+	s.store(workflow.CronKind, "b", "{suspend: true}")
 	cron := func(name string) *workflow.Workflow {
 		stored, err := s.workflows.Crons().Read(s.Context(), name)
 		must(s.T, err)
@@ -115,7 +158,7 @@ func suspendCrons(s *site) {
 	if cron("a").IsSuspended() || cron("b").IsSuspended() || !s.read("a").IsSuspended() {
 		s.Error("resuming the CronWorkflows missed one, or took the workflow too")
 	}
-	inOrder(s.T, s.start("resume", "cron/c").exits(1).stderr.String(), `cronworkflows.argoproj.io "c" not found`)
+	inOrder(s.T, s.fails("resume", "cron/c"), `cronworkflows.argoproj.io "c" not found`)
 }
 
 func suspendAndResume(s *site) {
@@ -150,7 +193,7 @@ func goingOnAfterFailure(s *site) {
 	if out := s.succeeds("suspend", "--all", "-m", "why"); strings.Contains(out, "done") || s.read("done").IsSuspended() {
 		s.Errorf("the finished workflow was not skipped: %s", out)
 	}
-	inOrder(s.T, s.start("list", "--context", "elsewhere").exits(1).stderr.String(), "elsewhere")
+	inOrder(s.T, s.fails("list", "--context", "elsewhere"), "elsewhere")
 }
 
 func oddWorkflows(s *site) {
@@ -163,6 +206,7 @@ func oddWorkflows(s *site) {
 	inOrder(s.T, p.stdout.String(), "bad\n", "Failed\n", "good\n")
 	inOrder(s.T, p.stderr.String(), "workflow bad: ", "spec.suspend")
 	inOrder(s.T, s.succeeds("get", "good", "-o", "json"), `"kind": "Workflow"`, `\u009b2J`, `"future": 9007199254740993`)
+	inOrder(s.T, s.succeeds("get", "good", "-o", "jsonpath={.spec.future} {.metadata.annotations.note}{.none}"), `9007199254740993 \u009b2J`+"\n")
 	inOrder(s.T, s.succeeds("list", "-o", "yaml"), "templates: 7\n", "future: 9007199254740993\n", "kind: List\n")
 	inOrder(s.T, s.succeeds("delete", "--all", "--cascade=foreground"), "/bad deleted")
 	inOrder(s.T, s.start("list").exits(0).stderr.String(), "No workflows found in namespace "+s.namespace)
@@ -224,8 +268,10 @@ func TestCommandsRefuseBadInputBeforeConnecting(t *testing.T) {
 		"choose workflows in one way":      {"delete", "-l", ""},
 		"by name, with --all or":           {"resume", "a", "--all"},
 		"want background or foreground":    {"delete", "a", "--cascade=orphan"},
-		"want json, yaml or name":          {"list", "-o", "xml"},
+		"want json, yaml, name, wide, or":  {"list", "-o", "xml"},
 		`--selector "a b"`:                 {"get", "-l", "a b"},
+		"tiphys submit wf.yaml":            {"submit", "-f", "wf.yaml"},
+		"submit --from wftmpl/NAME":        {"template", "list"},
 		"missing.yaml":                     {"list"},
 	} {
 		p := command(t, "", append(args, "--kubeconfig", "missing.yaml")...).start().exits(1)

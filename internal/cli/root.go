@@ -4,13 +4,14 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"runtime/debug"
-	"strings"
+	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/logging"
+	"github.com/tiphys-io/tiphys/internal/version"
 )
 
 // errReported fails a command that has already said why.
@@ -19,6 +20,10 @@ var errReported = errors.New("the command failed")
 // Main runs the command that args name, and returns the process's exit code.
 func Main(args []string) int {
 	root := newRootCommand()
+	// kubectl completes a plugin's arguments by calling a program of this name.
+	if filepath.Base(os.Args[0]) == "kubectl_complete-tiphys" {
+		args = append([]string{cobra.ShellCompRequestCmd}, args...)
+	}
 	root.SetArgs(args)
 	err := root.Execute()
 	if err == nil {
@@ -28,11 +33,7 @@ func Main(args []string) int {
 		return stop.exitCode()
 	}
 	if !errors.Is(err, errReported) {
-		lines := strings.Split(strings.TrimSpace(err.Error()), "\n")
-		for i, line := range lines {
-			lines[i] = display.Clean(line)
-		}
-		root.PrintErrln("tiphys: " + strings.Join(lines, "\n"))
+		printError(root, err)
 	}
 	return 1
 }
@@ -40,9 +41,13 @@ func Main(args []string) int {
 func newRootCommand() *cobra.Command {
 	var level string
 	root := &cobra.Command{
-		Use:               "tiphys",
-		Short:             "Check, run and manage Argo workflows",
-		Version:           version(),
+		Use:   "tiphys",
+		Short: "Check, run and manage Argo workflows",
+		Example: `  tiphys run examples/dag.yaml
+  tiphys submit examples/dag.yaml --watch
+  tiphys why @latest`,
+		Annotations:       map[string]string{cobra.CommandDisplayNameAnnotation: display.Program()},
+		Version:           version.String(),
 		SilenceUsage:      true,
 		SilenceErrors:     true,
 		PersistentPreRunE: func(*cobra.Command, []string) error { return logging.Configure(level, "text") },
@@ -51,15 +56,13 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(newRunCommand(), newUpCommand(), newLintCommand(),
+	addGrouped(root, newRunCommand(), newUpCommand(), newLintCommand(),
 		newListCommand(), newGetCommand(), newSuspendCommand(), newResumeCommand(), newDeleteCommand(),
+		newSubmitCommand(), newWatchCommand(), newWaitCommand(), newLogsCommand(), newWhyCommand(), newApproveCommand(), newRejectCommand(),
+		newStopCommand(), newTerminateCommand(), newRetryCommand(), newResubmitCommand(), newVersionCommand(),
 		newPackageCommand(), newCheckCommand(), newReleaseCommand())
+	root.AddCommand(argoSignposts()...)
+	completeConnections(root)
+	rename(root)
 	return root
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "unknown"
 }

@@ -243,13 +243,10 @@ func TestRunSaysHowToResume(t *testing.T) {
 	p := runSpec(t, `
   templates:
   - {name: main, steps: [[{name: approve, template: wait}]]}
-  - {name: wait, suspend: {}}`).start().awaitOutput("--type merge")
+  - {name: wait, suspend: {}}`).start().awaitOutput(" wf approve\n")
 	inOrder(t, p.stdout.String(), "approve is suspended")
-	advice := submatches(t, `kubectl --kubeconfig (\S+) -n default patch workflow wf --type merge -p '(.*)'`, p.stdout.String())
-
-	_, workflows := connect(t, advice[0])
-	_, err := workflows.Patch(t.Context(), "wf", []byte(advice[1]))
-	must(t, err)
+	advice := submatches(t, `    tiphys (approve .*)`, p.stdout.String())
+	command(t, "", strings.Fields(advice[0])...).start().exits(0)
 	inOrder(t, p.exits(0).stdout.String(), "✔ approve Succeeded")
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tiphys-io/tiphys/internal/clientedit"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -48,7 +49,8 @@ running go on, and nothing new starts. A CronWorkflow skips its slots.`,
 		Example: `  tiphys suspend nightly -m "waiting for the schema change"
   tiphys suspend -l team=data
   tiphys suspend cron/backup -m "the disk is being replaced"`,
-		Args: opts.checkSelection,
+		ValidArgsFunction: opts.completeWorkflows(unfinished),
+		Args:              opts.checkSelection,
 		RunE: func(cmd *cobra.Command, names []string) error {
 			value := cmp.Or(reason, "true")
 			if !suspends(value) {
@@ -88,30 +90,43 @@ func suspends(value string) bool {
 func newResumeCommand() *cobra.Command {
 	var opts remote
 	var crons bool
+	approval := decision{phase: workflow.Succeeded, every: true}
 	cmd := &cobra.Command{
 		Use:   "resume [cron/]NAME...|--all|-l SELECTOR",
 		Short: "Let suspended workflows or CronWorkflows go on",
-		Long:  `Clear the annotation ` + workflow.AnnotationSuspended + ` and spec.suspend. This does not end a suspend step.`,
-		Args:  opts.checkSelection,
-		RunE: func(cmd *cobra.Command, names []string) error {
-			b, err := opts.connect(cmd)
-			if err != nil {
-				return err
-			}
+		Long: `Clear the annotation ` + workflow.AnnotationSuspended + ` and spec.suspend. If a workflow that is
+named has neither, approve the suspend steps that it waits at, as argo resume does.`,
+		Example: `  tiphys resume nightly
+  tiphys resume -l team=data
+  tiphys resume cron/backup`,
+		Args:              opts.checkSelection,
+		ValidArgsFunction: opts.completeWorkflows(unfinished),
+		RunE: opts.with(func(b *batch, names []string) {
 			b.changeEither(names, crons, func(wf *workflow.Workflow) (string, error) {
+				isWorkflow := b.kind.prefix == namePrefix
 				switch {
+				case approval.nodeSelector != "" && isWorkflow:
+					return b.decide(wf, &approval)
 				case wf.IsSuspended():
-					return "resumed", b.edit(wf, resumption(wf))
-				case len(names) > 0:
-					return "is not suspended", nil
+					err := b.edit(wf, resumption(wf))
+					if err == nil && isWorkflow && len(names) > 0 {
+						for _, line := range b.approvals(b.reread(wf)) {
+							b.note(line)
+						}
+					}
+					return "resumed", err
+				case len(names) == 0:
+					return "", nil
+				case isWorkflow && len(clientedit.Waiting(b.reread(wf))) > 0:
+					return b.decide(wf, &approval)
 				}
-				return "", nil
+				return "is not suspended", nil
 			})
-			return b.result()
-		},
+		}),
 	}
 	opts.addFlags(cmd)
 	cmd.Flags().BoolVar(&crons, "cron", false, cronFlagUsage)
+	cmd.Flags().StringVar(&approval.nodeSelector, nodeSelectorFlag, "", "only approve the suspend steps that match, as in displayName=review")
 	return cmd
 }
 
@@ -143,5 +158,5 @@ func (b *batch) edit(wf *workflow.Workflow, patch *mergePatch) error {
 	if err != nil {
 		return err
 	}
-	return b.kind.Edit(b.cmd.Context(), wf.Name, body)
+	return b.objects(wf).Edit(b.cmd.Context(), wf.Name, body)
 }

@@ -89,6 +89,9 @@ func (c *Objects) In(namespace string) *Objects {
 	return &Objects{api: c.api, namespace: namespace, resource: c.resource, accept: c.accept}
 }
 
+// Namespace is "" for all, and for a kind that has none.
+func (c *Objects) Namespace() string { return c.namespace }
+
 // Metadata returns the same objects, whose lists then carry nothing but metadata.
 func (c *Objects) Metadata() *Objects {
 	const accept = runtime.ContentTypeJSON + ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1," + runtime.ContentTypeJSON

@@ -63,7 +63,7 @@ func TestRetryKeepsAFailureThatSomethingSucceededAfter(t *testing.T) {
 
 func TestRetryRestartsSelectedNodesAndTheirSuccessors(t *testing.T) {
 	wf := chain(workflow.Succeeded, workflow.Succeeded, workflow.Succeeded, workflow.Succeeded)
-	got, pods, err := Retry(wf, RetryOptions{Restart: "displayName=b"}, now)
+	got, pods, err := Retry(wf, RetryOptions{RestartIDs: []string{task(wf, "b").ID}}, now)
 	if err != nil || len(pods) != 2 || task(got, "a") == nil {
 		t.Errorf("deleted %v: %v", pods, err)
 	}
@@ -82,8 +82,8 @@ func TestResubmitStartsAfresh(t *testing.T) {
 }
 
 func TestRefusalsNameTheCause(t *testing.T) {
-	retry := func(wf *workflow.Workflow, restart string) error {
-		_, _, err := Retry(wf, RetryOptions{Restart: restart}, now)
+	retry := func(wf *workflow.Workflow, restart ...string) error {
+		_, _, err := Retry(wf, RetryOptions{RestartIDs: restart}, now)
 		return err
 	}
 	errorOf := func(_ *workflow.Workflow, err error) error { return err }
@@ -96,12 +96,12 @@ func TestRefusalsNameTheCause(t *testing.T) {
 	task(asking, "a").Outputs = &workflow.Outputs{Parameters: []workflow.Parameter{{Name: "o", ValueFrom: &workflow.ValueFrom{Supplied: &workflow.Empty{}}}}}
 
 	for want, err := range map[string]error{
-		"has not finished":            retry(asking, ""),
-		"select the nodes":            retry(chain(workflow.Succeeded), ""),
-		"no node matches":             retry(chain(workflow.Succeeded), "name=x"),
-		"w.a has no parent":           retry(orphaned, ""),
-		"gone that does not exist":    retry(dangling, ""),
-		"its boundary elsewhere":      retry(misplaced, ""),
+		"has not finished":            retry(asking),
+		"select the nodes":            retry(chain(workflow.Succeeded)),
+		"no node has the ID":          retry(chain(workflow.Succeeded), "x"),
+		"w.a has no parent":           retry(orphaned),
+		"gone that does not exist":    retry(dangling),
+		"its boundary elsewhere":      retry(misplaced),
 		"only a workflow that failed": errorOf(Resubmit(asking, ResubmitOptions{Name: "x", Memoized: true}, now)),
 		"needs a name":                errorOf(Resubmit(orphaned, ResubmitOptions{Memoized: true}, now)),
 		"has no default":              errorOf(Resume(asking, now)),

@@ -18,9 +18,7 @@ const labelArchivingStatus = "workflows.argoproj.io/workflow-archiving-status"
 type RetryOptions struct {
 	// Parameters replace entries of spec.arguments. All below a reopened group then runs again.
 	Parameters map[string]string
-	// Restart is a field selector for nodes to run again even though they succeeded.
-	Restart string
-	// RestartIDs are more such nodes.
+	// RestartIDs are nodes to run again even though they succeeded.
 	RestartIDs []string
 	// AskAgain also runs again the suspend steps that were rejected, which Argo's CLI leaves failed.
 	AskAgain bool
@@ -30,7 +28,7 @@ type RetryOptions struct {
 // the names of the pods to delete, which the new run will use again.
 func Retry(wf *workflow.Workflow, options RetryOptions, now time.Time) (*workflow.Workflow, []string, error) {
 	switch phase := wf.Status.Phase; {
-	case phase == workflow.Succeeded && options.Restart == "" && len(options.RestartIDs) == 0:
+	case phase == workflow.Succeeded && len(options.RestartIDs) == 0:
 		return nil, nil, errors.New("the workflow succeeded; select the nodes to restart")
 	case !phase.Finished():
 		return nil, nil, errors.New("the workflow has not finished")
@@ -51,16 +49,6 @@ func Retry(wf *workflow.Workflow, options RetryOptions, now time.Time) (*workflo
 			return nil, nil, fmt.Errorf("no node has the ID %q", id)
 		}
 		restarts = append(restarts, g.nodes[id])
-	}
-	if options.Restart != "" {
-		selected, err := Select(g.nodes, options.Restart)
-		if err != nil {
-			return nil, nil, err
-		}
-		if len(selected) == 0 {
-			return nil, nil, fmt.Errorf("no node matches %q", options.Restart)
-		}
-		restarts = append(restarts, selected...)
 	}
 	doomed := g.rewind(restarts, len(options.Parameters) > 0, stamp(now))
 	pods := remove(wf, doomed)

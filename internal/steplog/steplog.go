@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -151,19 +152,33 @@ func stream(ctx context.Context, pods corev1client.PodInterface, pod string, req
 		return err
 	}
 	defer func() { _ = log.Close() }()
-	return scan(log, line)
+	return scan(log, request.Timestamps, line)
 }
 
-func scan(log io.Reader, line func(string)) error {
+func scan(log io.Reader, timestamps bool, line func(string)) error {
 	lines := bufio.NewScanner(log)
 	lines.Buffer(nil, maxLine)
 	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
 		return bufio.ScanLines(data, atEOF || len(data) >= maxLine)
 	})
+	// The executor may put an empty line before its frames, so each waits until the next line is known.
+	var empty *string
 	for lines.Scan() {
-		if text := lines.Text(); !report.IsFrame(text) {
+		text := lines.Text()
+		isFrame := report.IsFrame(text)
+		if empty != nil && !isFrame {
+			line(*empty)
+		}
+		switch empty = nil; {
+		case isFrame:
+		case text == "" || timestamps && strings.IndexByte(text, ' ') == len(text)-1:
+			empty = new(text)
+		default:
 			line(text)
 		}
+	}
+	if empty != nil {
+		line(*empty)
 	}
 	return lines.Err()
 }

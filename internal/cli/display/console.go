@@ -1,8 +1,10 @@
 package display
 
 import (
+	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 
@@ -11,6 +13,8 @@ import (
 
 const (
 	eraseLine = "\r\x1b[K"
+	// eraseLines goes up so many lines, and erases the screen from there.
+	eraseLines = "\r\x1b[%dA\x1b[J"
 	// With wrapping off the status stays on one row, however wide its characters are.
 	wrapOff, wrapOn = "\x1b[?7l", "\x1b[?7h"
 )
@@ -25,24 +29,28 @@ type Console struct {
 	out    io.Writer
 	broken func(error)
 
-	mu     sync.Mutex
-	status string
-	closed bool
+	mu sync.Mutex
+	// status is what is drawn below the lines: transfer, and then own.
+	status, transfer, own string
+	closed                bool
 }
 
 // NewConsole returns a console on out. If a write fails, it calls broken and falls silent.
 func NewConsole(out io.Writer, broken func(error)) *Console {
-	return &Console{Style: StyleFor(out), Live: isTerminal(out), out: out, broken: broken}
+	return &Console{Style: StyleFor(out), Live: takesSequences(out), out: out, broken: broken}
 }
 
 // StyleFor returns the style that suits out.
 func StyleFor(out io.Writer) Style {
-	return Style{Color: isTerminal(out) && os.Getenv("NO_COLOR") == ""}
+	return Style{Color: takesSequences(out) && os.Getenv("NO_COLOR") == ""}
 }
 
-func isTerminal(out io.Writer) bool {
+func takesSequences(out io.Writer) bool { return IsTerminal(out) && os.Getenv("TERM") != "dumb" }
+
+// IsTerminal reports whether out is read by a person rather than a program.
+func IsTerminal(out io.Writer) bool {
 	file, ok := out.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
+	return ok && term.IsTerminal(int(file.Fd()))
 }
 
 // Print writes lines, which must be clean, with nothing between them.
@@ -52,12 +60,32 @@ func (c *Console) Print(lines ...string) {
 	c.draw(strings.Join(lines, "\n")+"\n", c.status)
 }
 
+// SetPicture is SetStatus for several lines. If they do not fit the terminal, the first and the last ones are shown.
+func (c *Console) SetPicture(lines []string) {
+	if file, ok := c.out.(*os.File); ok {
+		const leastRoom = 3
+		if _, height, err := term.GetSize(int(file.Fd())); err == nil && height > 0 && len(lines) >= height {
+			room := max(height-1, leastRoom)
+			if hidden := len(lines) - room + 1; hidden > 1 {
+				lines = slices.Concat(lines[:1], []string{c.Faint(fmt.Sprintf("… %d lines", hidden))}, lines[1+hidden:])
+			}
+		}
+	}
+	c.SetStatus(strings.Join(lines, "\n"))
+}
+
 // SetStatus replaces the status line, or removes it if status is empty.
-func (c *Console) SetStatus(status string) {
+func (c *Console) SetStatus(status string) { c.set(&c.own, status) }
+
+// SetTransfer is SetStatus for a line of its own above the status, which shows a download.
+func (c *Console) SetTransfer(line string) { c.set(&c.transfer, line) }
+
+func (c *Console) set(part *string, text string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.Live && status != c.status {
-		c.draw("", status)
+	if c.Live && text != *part {
+		*part = text
+		c.draw("", strings.Trim(c.transfer+"\n"+c.own, "\n"))
 	}
 }
 
@@ -70,7 +98,9 @@ func (c *Console) Close() {
 }
 
 func (c *Console) draw(text, status string) {
-	if c.status != "" {
+	if above := strings.Count(c.status, "\n"); above > 0 {
+		text = fmt.Sprintf(eraseLines, above) + text
+	} else if c.status != "" {
 		text = eraseLine + text
 	}
 	if c.status = status; status != "" {

@@ -21,32 +21,58 @@ const maxCellWidth = 80
 type Table struct {
 	// Namespaces adds a first column with the namespace.
 	Namespaces bool
-	Now        time.Time
+	// Wide adds the duration and what each was made from, and cuts no text.
+	Wide, NoHeaders bool
+	Now             time.Time
 
 	rows [][]string
 }
 
 // Add appends a workflow's row.
 func (t *Table) Add(wf *workflow.Workflow) {
-	cell := func(text string) string { return clip(strings.ReplaceAll(Clean(text), "\t", " "), maxCellWidth) }
-	t.rows = append(t.rows, []string{
-		Clean(wf.Namespace), Clean(wf.Name), cell(state(wf)), strconv.FormatBool(wf.IsSuspended()), cell(wf.Status.Progress),
-		age(wf, t.Now), cell(wf.SuspendReason()), cell(wf.Status.Message),
-	})
+	row := t.choose(wf.Namespace, wf.Name, State(wf), strconv.FormatBool(wf.IsSuspended()), wf.Status.Progress, age(wf, t.Now),
+		Elapsed(wf.Status.StartedAt, wf.Status.FinishedAt, t.Now), origin(wf), wf.SuspendReason(), message(wf))
+	for i := range row {
+		if row[i] = strings.ReplaceAll(Clean(row[i]), "\t", " "); !t.Wide && i > 1 {
+			row[i] = clip(row[i], maxCellWidth)
+		}
+	}
+	t.rows = append(t.rows, row)
+}
+
+// choose is given a cell for every column, and returns those that the table has.
+func (t *Table) choose(cells ...string) []string {
+	if !t.Wide {
+		cells = slices.Delete(cells, 6, 8)
+	}
+	if !t.Namespaces {
+		cells = cells[1:]
+	}
+	return cells
 }
 
 // Lines returns the headings and the rows, or nothing if there is no row.
 func (t *Table) Lines() []string {
-	if len(t.rows) == 0 {
+	switch {
+	case len(t.rows) == 0:
 		return nil
+	case t.NoHeaders:
+		return align(t.rows)
 	}
-	rows := append([][]string{{"NAMESPACE", "NAME", "STATUS", "SUSPENDED", "PROGRESS", "AGE", "REASON", "MESSAGE"}}, t.rows...)
-	if !t.Namespaces {
-		for i := range rows {
-			rows[i] = rows[i][1:]
+	headings := t.choose("NAMESPACE", "NAME", "STATUS", "SUSPENDED", "PROGRESS", "AGE", "DURATION", "FROM", "REASON", "MESSAGE")
+	return align(append([][]string{headings}, t.rows...))
+}
+
+// origin names what a workflow was made from, as submit --from would.
+func origin(wf *workflow.Workflow) string {
+	for _, source := range [][2]string{
+		{"cronwf/", workflow.LabelCron}, {"wftmpl/", workflow.LabelTemplate}, {"cwft/", workflow.LabelClusterTemplate},
+	} {
+		if name := wf.Labels[source[1]]; name != "" {
+			return source[0] + name
 		}
 	}
-	return align(rows)
+	return ""
 }
 
 func align(rows [][]string) []string {
@@ -66,7 +92,8 @@ func align(rows [][]string) []string {
 	return lines
 }
 
-func state(wf *workflow.Workflow) string {
+// State is a workflow's phase, or Terminating once it is deleted.
+func State(wf *workflow.Workflow) string {
 	if wf.DeletionTimestamp != nil {
 		return "Terminating"
 	}
@@ -88,12 +115,26 @@ func Header(wf *workflow.Workflow, now time.Time, flags string) []string {
 	}
 	add("NAME", wf.Name)
 	add("NAMESPACE", wf.Namespace)
-	add("STATUS", state(wf))
+	add("STATUS", State(wf))
 	add("SUSPENDED", strconv.FormatBool(wf.IsSuspended()))
 	add("REASON", wf.SuspendReason())
 	add("PROGRESS", wf.Status.Progress)
 	add("AGE", age(wf, now))
-	add("MESSAGE", wf.Status.Message)
+	add("DURATION", Elapsed(wf.Status.StartedAt, wf.Status.FinishedAt, now))
+	add("FROM", origin(wf))
+	add("MESSAGE", message(wf))
+	addAll := func(label string, parameters []workflow.Parameter) {
+		for _, p := range parameters {
+			if p.Value != nil {
+				add(label, clip(p.Name+"="+string(*p.Value), maxMessageWidth))
+				label = ""
+			}
+		}
+	}
+	addAll("PARAMETERS", wf.EffectiveSpec().Arguments.Parameters)
+	if wf.Status.Outputs != nil {
+		addAll("OUTPUTS", wf.Status.Outputs.Parameters)
+	}
 	if wf.DeletionTimestamp != nil {
 		add("FINALIZERS", strings.Join(wf.Finalizers, ", "))
 	}
@@ -121,10 +162,10 @@ func Holds(wf *workflow.Workflow) []string {
 // WaysOut returns a line for each thing that a person can do to end a workflow's wait.
 func WaysOut(wf *workflow.Workflow, flags string) []string {
 	var lines []string
-	add := func(format string) { lines = append(lines, Clean(fmt.Sprintf(format, flags+" "+wf.Name))) }
+	add := func(format string) { lines = append(lines, Clean(fmt.Sprintf(format, Program(), flags+" "+wf.Name))) }
 	deleted := wf.DeletionTimestamp != nil
 	if wf.IsSuspended() && !deleted && !wf.Status.Phase.Finished() {
-		add("To resume: tiphys resume %s")
+		add("To resume: %s resume %s")
 	}
 	if workflow.IsForced(&wf.ObjectMeta) {
 		return lines
@@ -134,9 +175,9 @@ func WaysOut(wf *workflow.Workflow, flags string) []string {
 		lines = append(lines, Clean("To go on without that step, delete its pod: kubectl delete pod "+flags+" POD"))
 	}
 	if drainFailed || wf.Status.FindCondition(workflow.ConditionDraining) != nil {
-		add("To kill the steps and delete the workflow, with no cleanup: tiphys delete --force %s")
+		add("To kill the steps and delete the workflow, with no cleanup: %s delete --force %s")
 	} else if deleted && slices.Contains(wf.Finalizers, workflow.OnDeleteFinalizer) {
-		add("To give up the cleanup, remove the annotation " + workflow.AnnotationOnDelete + ", or: tiphys delete --force %s")
+		add("To give up the cleanup, remove the annotation " + workflow.AnnotationOnDelete + ", or: %s delete --force %s")
 	}
 	return lines
 }

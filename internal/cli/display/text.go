@@ -6,6 +6,8 @@
 package display
 
 import (
+	"os"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -28,6 +30,14 @@ var (
 	itemOrGroup   = regexp.MustCompile(`\(\d+:[^)]*\)|\[\d+\]`)
 )
 
+// Program returns what a person types to run this program, for the commands that it suggests.
+func Program() string {
+	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl") {
+		return "kubectl tiphys"
+	}
+	return "tiphys"
+}
+
 // Clean makes text one line that a terminal can only print. Colours are dropped; other
 // control characters but the tab, and bytes that are not UTF-8, are spelt as in Go.
 func Clean(text string) string {
@@ -49,6 +59,15 @@ func Clean(text string) string {
 	return out.String()
 }
 
+// CleanLines is Clean for text that keeps its line breaks.
+func CleanLines(text string) string {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		lines[i] = Clean(line)
+	}
+	return strings.Join(lines, "\n")
+}
+
 // StepName shortens a node's full name to the steps that lead to it: "wf[0].build[1].test"
 // becomes "build.test". The result is clean.
 func StepName(workflowName, nodeName string) string {
@@ -68,6 +87,16 @@ func StepName(workflowName, nodeName string) string {
 		return "…" + string(name[len(name)-maxNameWidth+1:])
 	}
 	return string(name)
+}
+
+var childFailed = regexp.MustCompile(`^child '([^']+)' failed$`)
+
+// message returns a workflow's message with a step's name in place of its ID, if the nodes are at hand.
+func message(wf *workflow.Workflow) string {
+	if match := childFailed.FindStringSubmatch(wf.Status.Message); match != nil && wf.Status.Nodes[match[1]] != nil {
+		return "step " + StepName(wf.Name, wf.Status.Nodes[match[1]].Name) + " failed"
+	}
+	return wf.Status.Message
 }
 
 // clip cuts text to at most size characters.
@@ -130,3 +159,6 @@ func (s Style) Mark(phase workflow.Phase) string {
 	}
 	return s.paint(yellow, "◌")
 }
+
+// Excerpt is Clean for a line of output that is quoted, and cuts a long one.
+func Excerpt(line string) string { return clip(Clean(line), maxMessageWidth) }

@@ -13,11 +13,12 @@ import (
 )
 
 const (
-	// A loop of more than foldAbove items shows its first few, and the first few of the
-	// rest that failed or have yet to end.
-	foldAbove    = 10
-	shownFirst   = 3
-	shownNotable = 5
+	// A loop of more than foldAbove items shows its first few and, of the rest, the first
+	// few that failed and the first few that have yet to end.
+	foldAbove   = 10
+	shownFirst  = 3
+	shownFailed = 10
+	shownOpen   = 5
 
 	maxMessageWidth = 300
 )
@@ -25,35 +26,46 @@ const (
 // Tree returns a workflow's nodes as lines of a tree, and then a line with its outcome.
 // The nodes must be expanded.
 func Tree(wf *workflow.Workflow, now time.Time, style Style) []string {
-	lines := Nodes(wf, now, style)
+	lines := Nodes(wf, now, style, View{})
 	if len(lines) > 0 {
 		lines = append(lines, "")
 	}
-	return append(lines, outcome(wf, now))
+	return append(lines, Outcome(wf, now))
+}
+
+// A View says how much of a tree to show.
+type View struct {
+	// Wide adds each node's template, pod and host.
+	Wide bool
+	// Unfolded shows every item of every loop.
+	Unfolded bool
 }
 
 // Nodes is Tree without the outcome.
-func Nodes(wf *workflow.Workflow, now time.Time, style Style) []string {
-	t := tree{inside: Nest(wf.Status.Nodes), now: now, style: style}
+func Nodes(wf *workflow.Workflow, now time.Time, style Style, view View) []string {
+	t := tree{View: view, wf: wf, inside: Nest(wf.Status.Nodes), now: now, style: style}
 	for _, root := range t.inside[nil] {
 		t.add(root, "", "")
 	}
 	return t.lines()
 }
 
-func outcome(wf *workflow.Workflow, now time.Time) string {
+// Outcome returns a line with a workflow's phase, its duration and its message.
+func Outcome(wf *workflow.Workflow, now time.Time) string {
 	status := &wf.Status
 	line := wf.Name + " " + string(cmp.Or(status.Phase, workflow.Pending))
 	if elapsed := Elapsed(status.StartedAt, status.FinishedAt, now); elapsed != "" {
 		line += " after " + elapsed
 	}
 	if status.Message != "" {
-		line += ": " + status.Message
+		line += ": " + message(wf)
 	}
 	return Clean(line)
 }
 
 type tree struct {
+	View
+	wf     *workflow.Workflow
 	inside map[*workflow.Node][]*workflow.Node
 	now    time.Time
 	style  Style
@@ -61,7 +73,11 @@ type tree struct {
 }
 
 // A row with no mark is a summary, which takes no part in the columns.
-type row struct{ branch, mark, name, elapsed, message string }
+type row struct {
+	branch, mark, name, elapsed, message string
+	// details are the cells of a wide view.
+	details []string
+}
 
 func (r *row) width() int { return utf8.RuneCountInString(r.branch + r.name) }
 
@@ -76,9 +92,15 @@ func (t *tree) add(node *workflow.Node, branch, indent string) {
 	if node.Type != workflow.NodeSkipped {
 		r.elapsed = Elapsed(node.StartedAt, node.FinishedAt, t.now)
 	}
+	if childFailed.MatchString(node.Message) { // The tree shows as much.
+		r.message = ""
+	}
+	if t.Wide {
+		r.details = t.details(node)
+	}
 	t.rows = append(t.rows, r)
 
-	entries := fold(node, t.inside[node])
+	entries := t.fold(node, t.inside[node])
 	for i, e := range entries {
 		branch, below := indent+"├─ ", indent+"│  "
 		if i == len(entries)-1 {
@@ -92,10 +114,24 @@ func (t *tree) add(node *workflow.Node, branch, indent string) {
 	}
 }
 
-// unwrap replaces a group of one step by that step, unless the group failed by itself.
+func (t *tree) details(node *workflow.Node) []string {
+	template, pod := node.TemplateName, ""
+	if ref := node.TemplateRef; ref != nil {
+		template = ref.Name + "/" + ref.Template
+	}
+	if node.Type.HasPod() {
+		pod = workflow.PodName(&t.wf.ObjectMeta, node)
+	}
+	return []string{Clean(template), Clean(pod), Clean(node.HostNodeName)}
+}
+
+// unwrap replaces a group of one step by that step, unless the group failed by itself, and a retry that was not needed by its attempt.
 func (t *tree) unwrap(node *workflow.Node) *workflow.Node {
 	members := t.inside[node]
 	if node.Type == workflow.NodeStepGroup && len(members) == 1 && (!node.Phase.Unsuccessful() || members[0].Phase.Unsuccessful()) {
+		return t.unwrap(members[0])
+	}
+	if node.Type == workflow.NodeRetry && len(members) == 1 && node.Phase == workflow.Succeeded {
 		return members[0]
 	}
 	return node
@@ -103,7 +139,11 @@ func (t *tree) unwrap(node *workflow.Node) *workflow.Node {
 
 func (t *tree) lines() []string {
 	var nameWidth, elapsedWidth int
+	detailWidths := map[int]int{}
 	for _, r := range t.rows {
+		for i, detail := range r.details {
+			detailWidths[i] = max(detailWidths[i], utf8.RuneCountInString(detail))
+		}
 		if r.mark != "" {
 			nameWidth, elapsedWidth = max(nameWidth, r.width()), max(elapsedWidth, len(r.elapsed))
 		}
@@ -115,8 +155,11 @@ func (t *tree) lines() []string {
 			continue
 		}
 		gap := strings.Repeat(" ", nameWidth-r.width()+2+elapsedWidth-len(r.elapsed))
-		line := t.style.Faint(r.branch) + r.mark + " " + r.name + gap + t.style.Faint(r.elapsed) + "  " + r.message
-		lines[i] = strings.TrimRight(line, " ")
+		line := t.style.Faint(r.branch) + r.mark + " " + r.name + gap + t.style.Faint(r.elapsed) + "  "
+		for n, detail := range r.details {
+			line += fmt.Sprintf("%-*s  ", detailWidths[n], detail)
+		}
+		lines[i] = strings.TrimRight(line+r.message, " ")
 	}
 	return lines
 }
@@ -128,12 +171,12 @@ type entry struct {
 }
 
 type loop struct {
-	size, seen, notable int
-	folded              map[workflow.Phase]int
+	size, seen, failed, open int
+	folded                   map[workflow.Phase]int
 }
 
 // fold treats a retry's attempts as a loop too. Each summary takes its last item's place.
-func fold(parent *workflow.Node, members []*workflow.Node) []entry {
+func (t *tree) fold(parent *workflow.Node, members []*workflow.Node) []entry {
 	loops := map[string]*loop{}
 	loopOf := func(node *workflow.Node) *loop {
 		name, _, _ := strings.Cut(strings.TrimPrefix(node.Name, parent.Name), "(")
@@ -150,10 +193,13 @@ func fold(parent *workflow.Node, members []*workflow.Node) []entry {
 		l := loopOf(node)
 		l.seen++
 		switch {
-		case l.size <= foldAbove || l.seen <= shownFirst:
+		case t.Unfolded || l.size <= foldAbove || l.seen <= shownFirst:
 			entries = append(entries, entry{node: node})
-		case l.notable < shownNotable && (node.Phase.Unsuccessful() || !node.Phase.Settled()):
-			l.notable++
+		case l.failed < shownFailed && node.Phase.Unsuccessful():
+			l.failed++
+			entries = append(entries, entry{node: node})
+		case l.open < shownOpen && !node.Phase.Settled():
+			l.open++
 			entries = append(entries, entry{node: node})
 		default:
 			l.folded[cmp.Or(node.Phase, workflow.Pending)]++

@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"cmp"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/client"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// A launch is what submit, retry and resubmit have in common: the parameters that
+// they take, and what they show of the workflows that they set going.
+type launch struct {
+	parameterFlags
+	wait, watch, log bool
+	output           format
+
+	started []*client.Stored
+}
+
+func (l *launch) addFlags(cmd *cobra.Command) {
+	l.parameterFlags.addFlags(cmd)
+	flags := cmd.Flags()
+	flags.BoolVarP(&l.wait, "wait", "w", false, "wait for the end, and exit 0 only on success")
+	flags.BoolVar(&l.watch, "watch", false, "as --wait, and show the steps as they run")
+	flags.BoolVar(&l.log, "log", false, "as --watch, and show the steps' output")
+	l.output.addFlag(cmd)
+}
+
+func (l *launch) follows() bool { return l.wait || l.watch || l.log }
+
+// add tells of a workflow that was set going.
+func (l *launch) add(b *batch, stored *client.Stored, outcome string) {
+	l.started = append(l.started, stored)
+	name := namePrefix + cmp.Or(stored.Summary.Name, stored.Summary.GenerateName) // A dry run may have no name.
+	switch l.output {
+	case "":
+		b.print(display.Clean(name + " " + outcome))
+	case "name":
+		b.print(display.Clean(name))
+	}
+}
+
+// finish follows the workflows if it was asked to, and then exports them. With -o, all else goes to stderr.
+func (l *launch) finish(b *batch, list bool) {
+	out := b.cmd.OutOrStdout()
+	if l.output != "" {
+		out = b.cmd.ErrOrStderr()
+	}
+	switch {
+	case l.watch || l.log:
+		for i, stored := range l.started {
+			l.started[i] = b.watch(stored, out, l.log)
+		}
+	case l.wait:
+		summaries := make([]*workflow.Workflow, len(l.started))
+		for i, stored := range l.started {
+			summaries[i] = stored.Summary
+		}
+		for i, end := range b.awaitEnds(b.cmd.Context(), summaries, out) {
+			l.started[i] = cmp.Or(end, l.started[i])
+		}
+	}
+	if l.output != "" && l.output != "name" && len(l.started) > 0 {
+		items := make([][]byte, len(l.started))
+		for i, stored := range l.started {
+			items[i] = stored.JSON
+		}
+		b.printObjects(items, list, l.output)
+	}
+}

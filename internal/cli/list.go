@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/client"
+)
+
+func newListCommand() *cobra.Command {
+	var opts remote
+	var output format
+	var table display.Table
+	cmd := &cobra.Command{
+		Use:     "list",
+		Aliases: []string{"ls"},
+		Short:   "List workflows",
+		Example: `  tiphys list -A
+  tiphys list --status Failed,Error --since 1d
+  tiphys list -l team=data -o name`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return errors.New("list takes no names; get shows a workflow, and --prefix narrows the list")
+			}
+			return nil
+		},
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: opts.with(func(b *batch, _ []string) {
+			if !output.forPeople() {
+				b.export(nil, output)
+				return
+			}
+			table.Namespaces, table.Wide, table.Now = opts.allNamespaces, output == "wide", time.Now()
+			b.each(nil, func(stored *client.Stored) {
+				if stored.Summary.Status.Phase.Unsuccessful() {
+					table.Add(whole(stored)) // for the name of the step that failed
+				} else {
+					table.Add(stored.Summary)
+				}
+			})
+			if lines := table.Lines(); len(lines) > 0 {
+				b.print(lines...)
+			}
+		}),
+	}
+	opts.addFlags(cmd)
+	opts.filter.addFlags(cmd)
+	output.addWideFlag(cmd)
+	cmd.Flags().BoolVar(&table.NoHeaders, "no-headers", false, "leave out the headings")
+	return cmd
+}

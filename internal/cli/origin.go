@@ -1,0 +1,96 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/tiphys-io/tiphys/internal/client"
+	"github.com/tiphys-io/tiphys/internal/source"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/schedule"
+	"github.com/tiphys-io/tiphys/workflow/validate"
+)
+
+// What may come before the slash in the name of a template resource.
+var (
+	templateNames        = []string{"wftmpl", "workflowtemplate", "workflowtemplates", "workflowtemplate.argoproj.io"}
+	clusterTemplateNames = []string{"cwft", "clusterwftmpl", "clusterworkflowtemplate", "clusterworkflowtemplates", "clusterworkflowtemplate.argoproj.io"}
+)
+
+// manifest is a workflow whose spec is kept as it is stored.
+type manifest struct {
+	metav1.TypeMeta `json:",inline"`
+	Metadata        metav1.ObjectMeta `json:"metadata"`
+	Spec            json.RawMessage   `json:"spec"`
+}
+
+// origin returns the one workflow that --from asks for.
+func (b *batch) origin(from string) ([]source.Document, error) {
+	kind, name, _ := strings.Cut(from, "/")
+	kind = strings.ToLower(kind)
+	isCron, clusterScope := slices.Contains(cronNames, kind), slices.Contains(clusterTemplateNames, kind)
+	if name == "" || !isCron && !clusterScope && !slices.Contains(templateNames, kind) {
+		return nil, fmt.Errorf("--from %q: want workflowtemplate/NAME, clusterworkflowtemplate/NAME or cronworkflow/NAME", from)
+	}
+	objects := b.workflows.Templates(clusterScope)
+	if isCron {
+		objects = b.workflows.Crons()
+	}
+	stored, err := objects.Read(b.cmd.Context(), name)
+	if apierrors.IsNotFound(err) {
+		err = b.explainAbsence(objects, name, err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	m := manifest{TypeMeta: metav1.TypeMeta{APIVersion: workflow.GroupVersion.String(), Kind: workflow.Kind}}
+	if isCron {
+		err = m.fromCron(stored)
+	} else {
+		err = m.fromTemplate(stored.Summary, clusterScope)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", from, err)
+	}
+	m.Metadata.Name, m.Metadata.GenerateName = "", name+"-"
+	data, err := json.Marshal(m)
+	return []source.Document{{File: from, APIVersion: m.APIVersion, Kind: m.Kind, JSON: data}}, err
+}
+
+func (m *manifest) fromTemplate(template *workflow.Workflow, clusterScope bool) (err error) {
+	label := workflow.LabelTemplate
+	if clusterScope {
+		label = workflow.LabelClusterTemplate
+	}
+	m.Metadata.Labels = map[string]string{}
+	if len(validation.IsValidLabelValue(template.Name)) == 0 {
+		m.Metadata.Labels[label] = template.Name
+	}
+	if instance, ok := template.Labels[workflow.LabelInstanceID]; ok {
+		m.Metadata.Labels[workflow.LabelInstanceID] = instance
+	}
+	m.Spec, err = json.Marshal(workflow.Spec{WorkflowTemplateRef: &workflow.WorkflowTemplateRef{Name: template.Name, ClusterScope: clusterScope}})
+	return err
+}
+
+func (m *manifest) fromCron(stored *client.Stored) error {
+	cron, wrong, _ := validate.DecodeCron(stored.JSON)
+	if wrong != nil {
+		return wrong
+	}
+	var raw struct {
+		Spec struct {
+			WorkflowSpec json.RawMessage `json:"workflowSpec"`
+		} `json:"spec"`
+	}
+	err := json.Unmarshal(stored.JSON, &raw)
+	m.Metadata, m.Spec = schedule.Workflow(cron, time.Now()).ObjectMeta, raw.Spec.WorkflowSpec
+	return err
+}

@@ -1,0 +1,56 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tiphys-io/tiphys/internal/nearmiss"
+	"github.com/tiphys-io/tiphys/internal/source"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// parameterFlags give values to a workflow's parameters.
+type parameterFlags struct {
+	pairs []string
+	file  string
+	// parameters is set by parse. Of two with one name, the later counts.
+	parameters []source.Parameter
+}
+
+func (p *parameterFlags) addFlags(cmd *cobra.Command) {
+	cmd.Flags().StringArrayVarP(&p.pairs, "parameter", "p", nil, "set a workflow parameter, as name=value (repeatable)")
+	cmd.Flags().StringVarP(&p.file, "parameter-file", "f", "", "set parameters from a YAML or JSON map; -p wins over it")
+}
+
+func (p *parameterFlags) parse() error {
+	given, err := source.ParseParameters(p.pairs)
+	if err == nil && p.file != "" {
+		p.parameters, err = source.ReadParameters(p.file)
+	}
+	p.parameters = append(p.parameters, given...)
+	return err
+}
+
+// noteMisspelt tells of each parameter that is not declared, but is close to one that is.
+// It is no error, since a workflow may use parameters that it does not declare.
+func (p *parameterFlags) noteMisspelt(b *batch, declared []workflow.Parameter) {
+	var names []string
+	for _, parameter := range declared {
+		names = append(names, parameter.Name)
+	}
+	for _, given := range p.parameters {
+		if hint := nearmiss.Hint(given.Name, slices.Values(names)); hint != "" && !slices.Contains(names, given.Name) {
+			b.note(fmt.Sprintf("note: the workflow declares no parameter %q%s", given.Name, hint))
+		}
+	}
+}
+
+func byName(parameters []source.Parameter) map[string]string {
+	values := make(map[string]string, len(parameters))
+	for _, parameter := range parameters {
+		values[parameter.Name] = parameter.Value
+	}
+	return values
+}

@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/rand"
+
+	"github.com/tiphys-io/tiphys/internal/client"
+	"github.com/tiphys-io/tiphys/internal/clientedit"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+type resubmitOptions struct {
+	where    remote
+	launch   launch
+	memoized bool
+}
+
+func newResubmitCommand() *cobra.Command {
+	var opts resubmitOptions
+	cmd := &cobra.Command{
+		Use:   "resubmit NAME...|--all|-l SELECTOR",
+		Short: "Start copies of workflows",
+		Long:  `Start a copy of a workflow under another name. The workflow itself stays as it is.`,
+		Example: `  tiphys resubmit nightly --watch
+  tiphys resubmit @latest -p region=eu
+  tiphys resubmit nightly --memoized`,
+		Args:              opts.where.checkSelection,
+		PreRunE:           func(*cobra.Command, []string) error { return opts.launch.parse() },
+		ValidArgsFunction: opts.where.completeWorkflows(nil),
+		RunE: opts.where.with(func(b *batch, names []string) {
+			for _, wf := range b.summaries(names) {
+				if opts.memoized && len(names) == 0 && !wf.Status.Phase.Unsuccessful() {
+					continue
+				}
+				if stored, err := opts.resubmit(b, wf); b.checkOn(wf, err) {
+					opts.launch.add(b, stored, "created from "+wf.Name)
+				}
+			}
+			opts.launch.finish(b, len(names) != 1)
+		}),
+	}
+	opts.where.addFlags(cmd)
+	opts.where.filter.addFlags(cmd)
+	opts.launch.addFlags(cmd)
+	cmd.Flags().BoolVar(&opts.memoized, "memoized", false, "reuse the results of the steps that succeeded")
+	return cmd
+}
+
+func (o *resubmitOptions) resubmit(b *batch, summary *workflow.Workflow) (*client.Stored, error) {
+	stored, wf, err := b.current(summary)
+	if err != nil {
+		return nil, err
+	}
+	o.launch.noteMisspelt(b, wf.EffectiveSpec().Arguments.Parameters)
+	options := clientedit.ResubmitOptions{Memoized: o.memoized, Parameters: byName(o.launch.parameters)}
+	if o.memoized { // As the API server would make it.
+		const maxPrefix, suffix = 58, 5
+		prefix := cmp.Or(wf.GenerateName, wf.Name+"-")
+		options.Name = prefix[:min(len(prefix), maxPrefix)] + rand.String(suffix)
+	}
+	next, err := clientedit.Resubmit(wf, options, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	manifest, err := stored.Derived(next)
+	if err != nil {
+		return nil, err
+	}
+	return b.objects(wf).Submit(b.cmd.Context(), manifest, false)
+}

@@ -1,0 +1,197 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/tiphys-io/tiphys/internal/client"
+	"github.com/tiphys-io/tiphys/internal/clientedit"
+	"github.com/tiphys-io/tiphys/internal/source"
+	"github.com/tiphys-io/tiphys/internal/steps"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// podDeleters bounds the deletions that are in flight at once.
+const podDeleters = 16
+
+type retryOptions struct {
+	where  remote
+	launch launch
+
+	steps                      []string
+	nodeSelector               string
+	restartSuccessful, refresh bool
+	file                       string
+	// mended is the workflow in file.
+	mended *source.Document
+}
+
+func newRetryCommand() *cobra.Command {
+	var opts retryOptions
+	cmd := &cobra.Command{
+		Use:   "retry NAME...|--all|-l SELECTOR",
+		Short: "Run again the steps that failed",
+		Long: `Run again the steps of a finished workflow that failed, and all that follows them.
+The workflow keeps its name, and the steps that succeeded keep their results.
+The pods of the steps that run again are deleted, and their logs with them.`,
+		Example: `  tiphys retry nightly --watch
+  tiphys retry nightly -p region=eu
+  tiphys retry nightly --file nightly.yaml
+  tiphys retry nightly --step build`,
+		Args:              opts.checkArgs,
+		PreRunE:           opts.readFiles,
+		ValidArgsFunction: opts.where.completeWorkflows(workflow.Phase.Finished),
+		RunE:              opts.where.with(opts.run),
+	}
+	opts.where.addFlags(cmd)
+	opts.where.filter.addFlags(cmd)
+	opts.launch.addFlags(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&opts.file, "file", "", "take the spec from this mended file; parameters keep the values that they ran with")
+	flags.BoolVar(&opts.refresh, "refresh", false, "take WorkflowTemplates as they are now, not as they were at the start")
+	flags.StringArrayVar(&opts.steps, "step", nil, "also run this step again, even if it succeeded (repeatable)")
+	flags.StringVar(&opts.nodeSelector, nodeSelectorFlag, "", "also run again the nodes that match, as in templateName=build")
+	flags.BoolVar(&opts.restartSuccessful, "restart-successful", false, "let --"+nodeSelectorFlag+" take nodes that succeeded")
+	completeFlag(cmd, "step", opts.where.completeSteps(steps.Names))
+	return cmd
+}
+
+func (o *retryOptions) checkArgs(cmd *cobra.Command, names []string) error {
+	if o.restartSuccessful && o.nodeSelector == "" && len(o.steps) == 0 {
+		return errors.New("--restart-successful needs --step or --" + nodeSelectorFlag + "; resubmit runs everything again")
+	}
+	return o.where.checkSelection(cmd, names)
+}
+
+func (o *retryOptions) readFiles(cmd *cobra.Command, _ []string) error {
+	switch err := o.launch.parse(); {
+	case err != nil && o.launch.file != "" && o.file == "":
+		return fmt.Errorf("%w\n-f takes parameters, and --file a mended workflow", err)
+	case err != nil || o.file == "":
+		return err
+	}
+	documents, err := readWorkflows(cmd, []string{o.file})
+	if err != nil {
+		return err
+	}
+	if o.mended = &documents[0]; len(documents) > 1 {
+		return documents[1].Problem("", "this is a second workflow, and --file takes one")
+	}
+	return nil
+}
+
+func (o *retryOptions) run(b *batch, names []string) {
+	for _, summary := range b.summaries(names) {
+		restarts := len(o.steps) > 0 || o.nodeSelector != ""
+		if phase := summary.Status.Phase; len(names) == 0 && !phase.Unsuccessful() && (!restarts || !phase.Finished()) {
+			continue
+		}
+		b.checkOn(summary, b.rewrite(summary, func(stored *client.Stored, wf *workflow.Workflow) error {
+			next, pods, err := o.plan(b, wf)
+			if err != nil {
+				return err
+			}
+			manifest, err := stored.Edited(next)
+			if err == nil {
+				stored, err = b.reopen(wf, manifest, pods)
+			}
+			if err == nil {
+				o.launch.add(b, stored, "retried")
+			}
+			return err
+		}))
+	}
+	o.launch.finish(b, len(names) != 1)
+}
+
+// plan returns the workflow to store, and the pods that are in its way.
+func (o *retryOptions) plan(b *batch, wf *workflow.Workflow) (next *workflow.Workflow, pods []string, err error) {
+	options := clientedit.RetryOptions{Parameters: byName(o.launch.parameters), AskAgain: true}
+	if options.RestartIDs, err = o.restarts(wf); err != nil {
+		return nil, nil, err
+	}
+	switch phase := wf.Status.Phase; {
+	case wf.DeletionTimestamp != nil:
+		return nil, nil, errors.New("the workflow is being deleted; resubmit starts a copy")
+	case !phase.Finished():
+		return nil, nil, fmt.Errorf("the workflow has not finished; to end it: %s", b.suggest("stop", wf, "--wait"))
+	case phase == workflow.Succeeded && len(options.RestartIDs) == 0:
+		return nil, nil, errors.New("the workflow succeeded; --step runs a part of it again, and resubmit all of it")
+	}
+	o.launch.noteMisspelt(b, wf.EffectiveSpec().Arguments.Parameters)
+	if next, pods, err = clientedit.Retry(wf, options, time.Now()); err != nil {
+		return nil, nil, err
+	}
+	if o.refresh || o.mended != nil {
+		next.Status.StoredSpec, next.Status.StoredTemplates = nil, nil
+	}
+	if o.mended != nil {
+		err = o.mend(b, next)
+	}
+	return next, pods, err
+}
+
+// restarts returns the IDs of the nodes that the flags ask for.
+func (o *retryOptions) restarts(wf *workflow.Workflow) (ids []string, err error) {
+	var nodes []*workflow.Node
+	if o.nodeSelector != "" {
+		if nodes, err = clientedit.Select(wf.Status.Nodes, o.nodeSelector); err != nil {
+			return nil, err
+		} else if len(nodes) == 0 {
+			return nil, fmt.Errorf("no node matches %q", o.nodeSelector)
+		}
+	}
+	for _, node := range nodes {
+		if node.Phase == workflow.Succeeded && !o.restartSuccessful {
+			return nil, fmt.Errorf("step %s succeeded; add --restart-successful to run it again", steps.Handle(wf, node))
+		}
+	}
+	for _, step := range o.steps {
+		found, err := steps.Find(wf, step)
+		if err != nil {
+			return nil, err
+		}
+		nodes = append(nodes, found...)
+	}
+	for _, node := range nodes {
+		ids = append(ids, node.ID)
+	}
+	return ids, nil
+}
+
+// reopen deletes the pods first, since the new run takes their names. A trial of the write comes
+// before that, so that no log is lost to a retry that is refused, or that someone else has made.
+func (b *batch) reopen(wf *workflow.Workflow, manifest []byte, doomed []string) (*client.Stored, error) {
+	ctx, pods, names := b.cmd.Context(), b.core.Pods(wf.Namespace), sets.New(doomed...)
+	list, err := pods.List(ctx, metav1.ListOptions{LabelSelector: workflow.LabelWorkflow + "=" + wf.Name})
+	if err != nil {
+		return nil, err
+	}
+	if _, err := b.objects(wf).Replace(ctx, wf.Name, manifest, true); err != nil {
+		return nil, err
+	}
+	var deletions errgroup.Group
+	deletions.SetLimit(podDeleters)
+	for i := range list.Items {
+		if pod := &list.Items[i]; names.Has(pod.Name) && workflow.OwnerUID(pod) == wf.UID {
+			deletions.Go(func() error {
+				err := pods.Delete(ctx, pod.Name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
+				if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+					return nil
+				}
+				return err
+			})
+		}
+	}
+	if err := deletions.Wait(); err != nil {
+		return nil, err
+	}
+	return b.objects(wf).Replace(ctx, wf.Name, manifest, false)
+}

@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+type shutdownOptions struct {
+	remote
+	strategy workflow.ShutdownStrategy
+	outcome  string
+	wait     bool
+	// rejection is what argo stop does when it is given nodes.
+	rejection decision
+}
+
+func newStopCommand() *cobra.Command {
+	opts := shutdownOptions{strategy: workflow.ShutdownStop, outcome: "stopped", rejection: decision{phase: workflow.Failed}}
+	cmd := opts.command(&cobra.Command{
+		Use:        "stop NAME...|--all|-l SELECTOR",
+		Short:      "End workflows, but run their exit handlers",
+		SuggestFor: []string{"cancel", "abort"},
+		Example: `  tiphys stop nightly
+  tiphys stop -l team=data --wait`,
+	})
+	cmd.Flags().StringVar(&opts.rejection.nodeSelector, nodeSelectorFlag, "", "only reject the suspend steps that match, as in displayName=review")
+	cmd.Flags().StringVarP(&opts.rejection.message, "message", "m", "", "a note to leave on the steps that are rejected")
+	cmd.MarkFlagsMutuallyExclusive(nodeSelectorFlag, "wait")
+	return cmd
+}
+
+func newTerminateCommand() *cobra.Command {
+	opts := shutdownOptions{strategy: workflow.ShutdownTerminate, outcome: "terminated"}
+	return opts.command(&cobra.Command{
+		Use:        "terminate NAME...|--all|-l SELECTOR",
+		Short:      "End workflows at once, with no exit handler",
+		SuggestFor: []string{"kill"},
+		Example: `  tiphys terminate nightly
+  tiphys terminate --all`,
+	})
+}
+
+func (o *shutdownOptions) command(cmd *cobra.Command) *cobra.Command {
+	cmd.Args = func(cmd *cobra.Command, names []string) error {
+		if o.rejection.message != "" && o.rejection.nodeSelector == "" {
+			return errors.New("--message is for the steps that --" + nodeSelectorFlag + " chooses")
+		}
+		return o.checkSelection(cmd, names)
+	}
+	cmd.ValidArgsFunction, cmd.RunE = o.completeWorkflows(unfinished), o.with(o.run)
+	o.addFlags(cmd)
+	o.filter.addFlags(cmd)
+	cmd.Flags().BoolVar(&o.wait, "wait", false, "return only when the workflows have ended")
+	return cmd
+}
+
+func (o *shutdownOptions) run(b *batch, names []string) {
+	var ending []*workflow.Workflow
+	b.change(names, func(wf *workflow.Workflow) (string, error) {
+		switch finished := wf.Status.Phase.Finished(); {
+		case finished && len(names) > 0:
+			return "", fmt.Errorf("the workflow has already finished (%s)", wf.Status.Phase)
+		case finished:
+			return "", nil
+		case o.rejection.nodeSelector != "":
+			return b.decide(wf, &o.rejection)
+		case wf.Spec.Shutdown == workflow.ShutdownTerminate: // A stop would bring its exit handler back.
+			ending = append(ending, wf)
+			return "is already being terminated", nil
+		}
+		patch := fmt.Appendf(nil, `{"metadata": {"uid": %q}, "spec": {"shutdown": %q}}`, wf.UID, o.strategy)
+		err := b.objects(wf).Edit(b.cmd.Context(), wf.Name, patch)
+		if err == nil {
+			ending = append(ending, wf)
+		}
+		return o.outcome, err
+	})
+	for _, wf := range ending {
+		if o.wait {
+			_, err := b.followToEnd(b.cmd.Context(), wf, nil)
+			b.checkOn(wf, err)
+		}
+	}
+}

@@ -1,0 +1,246 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/client"
+	"github.com/tiphys-io/tiphys/internal/source"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/validate"
+)
+
+// The values of --dry-run.
+const (
+	dryRunNone   = "none"
+	dryRunClient = "client"
+	dryRunServer = "server"
+)
+
+type submitOptions struct {
+	where  remote
+	launch launch
+
+	from, dryRun               string
+	name, generateName         string
+	entrypoint, serviceAccount string
+	labels                     []string
+	validate                   bool
+}
+
+func newSubmitCommand() *cobra.Command {
+	var opts submitOptions
+	cmd := &cobra.Command{
+		Use:        "submit FILE|DIR|-...|--from KIND/NAME",
+		Short:      "Start workflows on a cluster",
+		SuggestFor: []string{"create", "apply", "start"},
+		Long: `Start the workflows in the files, or one from a WorkflowTemplate, a
+ClusterWorkflowTemplate or a CronWorkflow of the cluster. All are checked first,
+as lint does, and none is started if any has a problem.`,
+		Example: `  tiphys submit examples/dag.yaml --watch
+  tiphys submit examples/hello.yaml -p who=Argonauts --log
+  tiphys submit --from workflowtemplate/build --parameter-file values.yaml
+  tiphys submit --from cronworkflow/backup --wait
+  tiphys submit examples/hello.yaml --dry-run=server -o yaml`,
+		Args: opts.checkArgs,
+		RunE: opts.run,
+	}
+	opts.where.addConnectionFlags(cmd)
+	opts.launch.addFlags(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&opts.from, "from", "", "start workflowtemplate/NAME, clusterworkflowtemplate/NAME or cronworkflow/NAME")
+	flags.StringVar(&opts.name, "name", "", "the workflow's name")
+	flags.StringVar(&opts.generateName, "generate-name", "", "the start of the name, to which the server adds a random end")
+	flags.StringVar(&opts.entrypoint, "entrypoint", "", "the template to begin with")
+	flags.StringVar(&opts.serviceAccount, "serviceaccount", "", "the service account of the steps' pods")
+	flags.StringArrayVarP(&opts.labels, "labels", "l", nil, "add labels, as in team=data,tier=2 (repeatable)")
+	flags.BoolVar(&opts.validate, "validate", true, "refuse a workflow that has problems; if false, only name them")
+	flags.StringVar(&opts.dryRun, "dry-run", dryRunNone, "start nothing: client only checks, and server also has the API server judge")
+	flags.Lookup("dry-run").NoOptDefVal = dryRunClient
+	cmd.MarkFlagsMutuallyExclusive("name", "generate-name")
+	offer(cmd, "dry-run", dryRunNone, dryRunClient, dryRunServer)
+	completeFlag(cmd, "from", opts.where.completeOrigins)
+	return cmd
+}
+
+func (o *submitOptions) checkArgs(_ *cobra.Command, paths []string) error {
+	switch {
+	case len(paths) == 0 && o.from == "" && o.launch.file != "":
+		return fmt.Errorf("-f names a file of parameters; to start a workflow: %s submit %s", display.Program(), shellQuote(o.launch.file))
+	case len(paths) == 0 && o.from == "":
+		return errors.New(`name a file, a directory or "-" for standard input, or give --from`)
+	case o.dryRun == dryRunClient && slices.Contains(paths, dryRunServer):
+		return errors.New("write --dry-run=server, with the equals sign")
+	case len(paths) > 0 && o.from != "":
+		return errors.New("give either files or --from")
+	case !slices.Contains([]string{dryRunNone, dryRunClient, dryRunServer}, o.dryRun):
+		return fmt.Errorf("--dry-run=%s: want none, client or server", o.dryRun)
+	case o.dryRun != dryRunNone && o.launch.follows():
+		return errors.New("a dry run starts nothing to wait for, watch or log")
+	}
+	return nil
+}
+
+func (o *submitOptions) run(cmd *cobra.Command, paths []string) (err error) {
+	if err := o.launch.parse(); err != nil {
+		return err
+	}
+	asked := o.where.namespace
+	b := &batch{remote: &o.where, cmd: cmd}
+	if o.dryRun != dryRunClient || o.from != "" {
+		if b, err = o.where.connect(cmd); err != nil {
+			return err
+		}
+	}
+	var documents []source.Document
+	if o.from != "" {
+		documents, err = b.origin(o.from)
+	} else {
+		documents, err = readWorkflows(cmd, paths)
+	}
+	if err != nil {
+		return err
+	}
+	if o.name != "" && len(documents) > 1 {
+		return fmt.Errorf("--name is for one workflow, and the files hold %d", len(documents))
+	}
+	var problems source.Problems
+	prepared := make([]*client.Stored, len(documents))
+	for i := range documents {
+		d := &documents[i]
+		if asked != "" && d.Namespace != "" && d.Namespace != asked {
+			problems = append(problems, d.Problem("metadata.namespace", "is %q, but -n names %q", d.Namespace, asked))
+		}
+		if err := o.customize(d); err != nil {
+			return err
+		}
+		var faults source.Problems
+		prepared[i], faults = o.check(b, d)
+		problems = append(problems, faults...)
+	}
+	if len(problems) > 0 {
+		return problems
+	}
+	for _, stored := range prepared {
+		o.create(b, stored)
+	}
+	if started := o.launch.started; len(started) == 1 && o.dryRun == dryRunNone && !o.launch.follows() && o.launch.output == "" && display.IsTerminal(cmd.OutOrStdout()) {
+		b.note("To follow it: " + b.suggest("watch", started[0].Summary))
+	}
+	o.launch.finish(b, len(prepared) > 1)
+	return b.result()
+}
+
+// readWorkflows returns the workflows at the paths, and notes what else is there.
+func readWorkflows(cmd *cobra.Command, paths []string) (workflows []source.Document, err error) {
+	documents, problems := source.Read(cmd.InOrStdin(), paths...)
+	if problems != nil {
+		return nil, problems
+	}
+	for i := range documents {
+		switch d := &documents[i]; {
+		case d.IsTemplate() || d.Kind == workflow.CronKind:
+			note(cmd.ErrOrStderr(), d.Problem("", "skipped %s %s, which kubectl apply stores and submit --from starts", d.Kind, d.Name))
+		case d.IsArgo():
+			workflows = append(workflows, *d)
+		default:
+			noteSkipped(cmd.ErrOrStderr(), d)
+		}
+	}
+	if workflows == nil {
+		return nil, fmt.Errorf("no workflow found in %s", paths[0])
+	}
+	return workflows, nil
+}
+
+// check returns what to submit, unless there are problems.
+func (o *submitOptions) check(b *batch, d *source.Document) (*client.Stored, source.Problems) {
+	set := source.NewSet(nil)
+	set.Overrides = o.launch.parameters
+	verdict := set.Check(d)
+	problems := verdict.Faults()
+	if verdict.Workflow == nil {
+		return nil, problems
+	}
+	wf := verdict.Workflow
+	wf.Namespace = cmp.Or(wf.Namespace, b.namespace)
+	written, _, _ := validate.Decode(d.JSON)
+	declared := written.Spec.Arguments.Parameters
+	if problems == nil && b.workflows != nil {
+		resources := b.templateResources(wf.Namespace)
+		for _, p := range validate.WithResources(wf, resources) {
+			if p.In.Name == "" {
+				problems = append(problems, d.Problem(p.Field, "%s", p.Message))
+			} else {
+				problems = append(problems, d.Problem("", "%s", p))
+			}
+		}
+		if ref := wf.Spec.WorkflowTemplateRef; ref != nil {
+			if resource, _ := resources(*ref); resource != nil { // Its absence is among the problems.
+				declared = append(declared, resource.Spec.Arguments.Parameters...)
+			}
+		}
+	}
+	o.launch.noteMisspelt(b, declared)
+	if !o.validate {
+		for _, problem := range problems {
+			note(b.cmd.ErrOrStderr(), problem)
+		}
+		problems = nil
+	}
+	return &client.Stored{JSON: verdict.Manifest, Summary: wf}, problems
+}
+
+func (o *submitOptions) create(b *batch, prepared *client.Stored) {
+	if o.dryRun == dryRunClient {
+		o.launch.add(b, prepared, "created (dry run)")
+		return
+	}
+	stored, err := b.objects(prepared.Summary).Submit(b.cmd.Context(), prepared.JSON, o.dryRun == dryRunServer)
+	if apierrors.IsAlreadyExists(err) {
+		err = fmt.Errorf("%w; delete it, or submit with --generate-name %s-", err, prepared.Summary.Name)
+	}
+	switch {
+	case !b.check(err):
+	case o.dryRun == dryRunServer:
+		o.launch.add(b, stored, "created (server dry run)")
+	default:
+		o.launch.add(b, stored, "created")
+	}
+}
+
+// templateResources reads each template resource once. One that we may not read is left for the controller to judge.
+func (b *batch) templateResources(namespace string) validate.Resources {
+	type answer struct {
+		resource *workflow.WorkflowTemplate
+		err      error
+	}
+	read := func(ref workflow.WorkflowTemplateRef) (a answer) {
+		objects := b.workflows.Templates(ref.ClusterScope)
+		if !ref.ClusterScope {
+			objects = objects.In(namespace)
+		}
+		switch stored, err := objects.Read(b.cmd.Context(), ref.Name); {
+		case apierrors.IsNotFound(err):
+			a.err = b.explainAbsence(objects, ref.Name, err)
+		case err == nil:
+			if wf, wrong, _ := validate.Decode(stored.JSON); wrong == nil {
+				a.resource = &workflow.WorkflowTemplate{TypeMeta: wf.TypeMeta, ObjectMeta: wf.ObjectMeta, Spec: wf.Spec}
+			}
+		}
+		return a
+	}
+	answers := map[workflow.WorkflowTemplateRef]answer{}
+	return func(ref workflow.WorkflowTemplateRef) (*workflow.WorkflowTemplate, error) {
+		if _, known := answers[ref]; !known {
+			answers[ref] = read(ref)
+		}
+		return answers[ref].resource, answers[ref].err
+	}
+}

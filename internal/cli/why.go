@@ -1,0 +1,68 @@
+package cli
+
+import (
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/client"
+	"github.com/tiphys-io/tiphys/internal/steps"
+	"github.com/tiphys-io/tiphys/internal/why"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+func newWhyCommand() *cobra.Command {
+	var opts remote
+	cmd := &cobra.Command{
+		Use:   "why NAME...|--all|-l SELECTOR",
+		Short: "Say what a workflow is waiting for, or why it failed",
+		Long: `Say what a workflow is waiting for, or why it failed, and what to do about it:
+a lock and its holder, a pod that cannot start, a suspension, an approval,
+a finalizer, or the step that failed and the end of its output.`,
+		Example: `  tiphys why nightly
+  tiphys why @latest
+  tiphys why --status Failed --since 1d`,
+		Args:              opts.checkSelection,
+		ValidArgsFunction: opts.completeWorkflows(nil),
+		RunE: opts.with(func(b *batch, names []string) {
+			style := display.StyleFor(b.cmd.OutOrStdout())
+			var gap []string
+			b.each(names, func(stored *client.Stored) {
+				wf := whole(stored)
+				if len(names) != 1 {
+					gap = append(gap, style.Mark(wf.Status.Phase)+" "+display.Clean(wf.Namespace+"/"+wf.Name))
+				}
+				b.print(append(gap, b.explain(wf, style)...)...)
+				gap = []string{""}
+			})
+		}),
+	}
+	opts.addFlags(cmd)
+	opts.filter.addFlags(cmd)
+	return cmd
+}
+
+// explain returns the reasons for a workflow's state, and then the commands that change it.
+func (b *batch) explain(wf *workflow.Workflow, style display.Style) (lines []string) {
+	var next []string
+	for _, reason := range why.Explain(b.cmd.Context(), why.Cluster{Workflows: b.workflows, Core: b.core}, wf, time.Now()) {
+		lines = append(lines, display.Clean(reason.Text))
+		for _, line := range reason.Log {
+			lines = append(lines, style.Faint("  | ")+display.Excerpt(line))
+		}
+		if len(reason.Log) > 0 && next == nil {
+			next = append(next, "To read it all: "+b.suggest("logs", wf, steps.Handle(wf, reason.Node)))
+		}
+	}
+	if wf.Status.Phase.Unsuccessful() && wf.DeletionTimestamp == nil {
+		next = append(next, "To run again what failed: "+b.suggest("retry", wf))
+		if wf.Status.StoredSpec != nil || len(wf.Status.StoredTemplates) > 0 {
+			next = append(next, style.Faint("  Add -p NAME=VALUE to change a parameter, or --refresh once a template is mended."))
+		} else {
+			next = append(next, style.Faint("  Add -p NAME=VALUE to change a parameter, or --file FILE once its file is mended."))
+		}
+	}
+	return append(lines, paragraph(slices.Concat(next, display.WaysOut(wf, b.flags(wf)), b.approvals(wf)))...)
+}

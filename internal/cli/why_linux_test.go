@@ -1,0 +1,124 @@
+package cli
+
+import (
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// awaitStatus waits until a workflow as it is stored holds some text.
+func (s *site) awaitStatus(name, text string) {
+	s.Helper()
+	eventually(s.T, name+" says "+text, func() bool {
+		stored, err := s.workflows.Read(s.Context(), name)
+		must(s.T, err)
+		_, status, _ := strings.Cut(string(stored.JSON), `"status":`)
+		return strings.Contains(status, text)
+	})
+}
+
+// explains asks about all workflows at once, and holds what is said of each against its parts.
+func (s *site) explains(want map[string][]string) {
+	s.Helper()
+	answers := strings.Split(s.succeeds("why", "--all"), " "+s.namespace+"/")[1:]
+	for _, answer := range answers {
+		name, text, _ := strings.Cut(answer, "\n")
+		inOrder(s.T, text, want[name]...)
+		delete(want, name)
+	}
+	if len(want) > 0 {
+		s.Errorf("nothing was said of %v", want)
+	}
+}
+
+func whyItWaits(s *site) {
+	const mutex = "synchronization: {mutexes: [{name: helm}]}"
+	s.create("name: holder", "\n  "+mutex+waitingSpec)
+	s.await("holder", workflow.Running)
+	s.succeeds("suspend", "holder", "-m", "low tide\x1b[2J")
+	s.create("name: waiter", "\n  "+mutex+waitingSpec)
+	s.create("name: step", `
+  templates:
+  - {name: main, steps: [[{name: steer, template: steer}]]}
+  - {name: steer, suspend: {}, `+mutex+`}`)
+	s.create("name: held, finalizers: [example.com/audit]", waitingSpec)
+	must(s.T, s.workflows.Delete(s.Context(), "held", metav1.DeleteOptions{}))
+	s.create("name: foreign, labels: {"+workflow.LabelInstanceID+": other}", waitingSpec)
+	s.create("name: paused", `
+  templates:
+  - {name: main, parallelism: 1, steps: [[{name: each, template: inner, withItems: [a, b]}]]}
+  - {name: inner, steps: [[{name: nap, template: nap}]]}
+  - {name: nap, suspend: {duration: 1h}}`)
+	s.create("name: backoff", `
+  templates:
+  - name: main
+    retryStrategy: {limit: 1, backoff: {duration: 1h}}
+    container: {image: busybox, command: [sh, -c, "echo becalmed; exit 1"]}`)
+	s.awaitStatus("waiter", "Waiting for")
+	s.awaitStatus("step", "Waiting for")
+	s.awaitStatus("backoff", "Backoff for")
+	s.await("paused", workflow.Running)
+
+	s.explains(map[string][]string{
+		"holder":  {`holder is suspended: low tide\x1b[2J.`, "for approval", "tiphys resume", "tiphys approve"},
+		"waiter":  {"waiter waits for the mutex helm, held by workflow holder (suspended: low tide"},
+		"step":    {"Step steer waits for the mutex helm, held by workflow holder"},
+		"held":    {"held was deleted", "the finalizer example.com/audit holds it"},
+		"foreign": {"No controller has picked foreign up", `instanceID is "other"`},
+		"paused":  {"Step each(0:a).nap pauses", "1h", "its parallelism is 1"},
+		"backoff": {"backs off for 1 hour", "exit code 1", "| becalmed\n"},
+	})
+}
+
+// The local node has no scheduler and pulls nothing, so a gate holds the pods while the test reports for both.
+func whyAPodDoesNotStart(s *site) {
+	const spec = `
+  podSpecPatch: '{"schedulingGates": [{"name": "example.com/dock"}]}'
+  templates: [{name: main, container: {image: busybox, command: ["true"]}}]`
+	for name, status := range map[string]string{
+		"gated": `{}`,
+		"large": `{"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "0/3 nodes are available: 3 Insufficient cpu."}]}`,
+		"typo":  `{"containerStatuses": [{"name": "main", "state": {"waiting": {"reason": "ImagePullBackOff", "message": "no such image"}}}]}`,
+	} {
+		s.create("name: "+name, spec)
+		eventually(s.T, name+" has a pod", func() bool { return len(s.podsOf(name)) > 0 })
+		_, err := s.core.Pods(s.namespace).Patch(s.Context(), s.podsOf(name)[0].Name, types.MergePatchType, []byte(`{"status": `+status+`}`), metav1.PatchOptions{}, "status")
+		must(s.T, err)
+	}
+	s.awaitStatus("large", "Insufficient cpu")
+	s.awaitStatus("typo", "no such image")
+
+	s.explains(map[string][]string{
+		"gated": {"pod gated is behind the scheduling gate example.com/dock."},
+		"large": {"Step large cannot be scheduled: 0/3 nodes are available: 3 Insufficient cpu.\n"},
+		"typo":  {"Step typo cannot pull its image", "no such image"},
+	})
+}
+
+func whyItEnded(s *site) {
+	s.create("name: failed", `
+  templates:
+  - name: main
+    dag: {tasks: [{name: build, template: inner}, {name: after, template: pass, depends: build}]}
+  - name: inner
+    steps: [[{name: flaky, template: fail, continueOn: {failed: true}}], [{name: ok, template: pass}], [{name: test, template: noisy}]]
+  - {name: pass, container: {image: busybox, command: ["true"]}}
+  - {name: fail, container: {image: busybox, command: ["false"]}}
+  - {name: noisy, container: {image: busybox, command: [sh, -c, "seq 30; printf '\\033]0;title\\007\\n'; exit 7"]}}`)
+	s.create("name: invalid", "\n  templates: [{name: other, suspend: {}}]")
+	s.create("name: late", "\n  activeDeadlineSeconds: 1"+waitingSpec)
+	s.create("name: fine", shellSpec("true"))
+	for _, name := range []string{"failed", "invalid", "late", "fine"} {
+		eventually(s.T, name+" ends", func() bool { return s.read(name).Status.Phase.Finished() })
+	}
+
+	s.explains(map[string][]string{
+		"failed":  {"Step build.test failed: ", "(exit code 7).\n | 22\n", "| 30\n", `| \x1b]0;title\a`, "logs -n " + s.namespace + " failed build.test\n"},
+		"invalid": {"invalid failed: ", "spec.entrypoint"},
+		"late":    {"late ran out of its activeDeadlineSeconds, 1"},
+		"fine":    {"fine succeeded after"},
+	})
+}
