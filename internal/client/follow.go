@@ -61,9 +61,18 @@ func isOutage(err error) bool {
 
 // stream returns false and no error when only a fresh read can tell what happened next.
 func (c *Objects) stream(ctx context.Context, opts *metav1.ListOptions, done func(*Stored) bool) (over bool, err error) {
+	_, err = c.events(ctx, opts, func(stored *Stored, event watch.EventType) bool {
+		over = done(stored) || event == watch.Deleted
+		return over
+	})
+	return over, err
+}
+
+// events shows done those of one watch, until it returns true or the watch ends. lost says that it cannot be resumed.
+func (c *Objects) events(ctx context.Context, opts *metav1.ListOptions, done func(*Stored, watch.EventType) bool) (lost bool, err error) {
 	body, err := c.scope(c.api.Get()).VersionedParams(opts, metav1.ParameterCodec).Stream(ctx)
 	if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
-		return false, nil
+		return true, nil
 	} else if err != nil {
 		return false, err
 	}
@@ -71,14 +80,11 @@ func (c *Objects) stream(ctx context.Context, opts *metav1.ListOptions, done fun
 	for events := json.NewDecoder(body); ; {
 		var event metav1.WatchEvent
 		if events.Decode(&event) != nil || event.Type == string(watch.Error) {
-			return false, ctx.Err()
+			return event.Type == string(watch.Error), ctx.Err()
 		}
 		stored, err := parseStored(event.Object.Raw)
-		if err != nil {
+		if err != nil || done(stored, watch.EventType(event.Type)) {
 			return false, err
-		}
-		if done(stored) || event.Type == string(watch.Deleted) {
-			return true, nil
 		}
 	}
 }

@@ -1,0 +1,64 @@
+package ui
+
+import (
+	"crypto/subtle"
+	"net/http"
+	"net/url"
+	"slices"
+)
+
+// The page holds no inline code, and Trusted Types make the browser refuse any string as HTML.
+var headers = map[string]string{
+	"Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'",
+	"X-Frame-Options":              "DENY",
+	"X-Content-Type-Options":       "nosniff",
+	"Referrer-Policy":              "no-referrer",
+	"Cross-Origin-Opener-Policy":   "same-origin",
+	"Cross-Origin-Resource-Policy": "same-origin",
+	"Cache-Control":                "no-store",
+}
+
+// guarded keeps other sites out.
+func guarded(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		for name, value := range headers {
+			w.Header().Set(name, value)
+		}
+		switch {
+		case !isLoopbackName(r.Host):
+			http.Error(w, "tiphys ui answers only to 127.0.0.1 and localhost", http.StatusMisdirectedRequest)
+		case isFromElsewhere(r):
+			http.Error(w, "tiphys ui does not answer other sites", http.StatusForbidden)
+		default:
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+// isLoopbackName refuses a site that has pointed its own name at us. The port may be a tunnel's.
+func isLoopbackName(host string) bool {
+	return slices.Contains([]string{"127.0.0.1", "localhost", "::1"}, (&url.URL{Host: host}).Hostname())
+}
+
+// isFromElsewhere lets a link to the page be followed: that shows the linking site nothing.
+func isFromElsewhere(r *http.Request) bool {
+	if origin := r.Header.Get("Origin"); origin != "" && origin != "http://"+r.Host {
+		return true
+	}
+	if r.URL.Path == "/" && r.Header.Get("Sec-Fetch-Dest") == "document" {
+		return false
+	}
+	return !slices.Contains([]string{"", "none", "same-origin"}, r.Header.Get("Sec-Fetch-Site"))
+}
+
+// withToken keeps other users of the machine out. A cookie would not: it goes to every port of a host.
+func withToken(token string, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+token)) != 1 {
+			http.Error(w, "open the address that tiphys ui printed, which holds the token", http.StatusUnauthorized)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}

@@ -1,0 +1,57 @@
+// Words and figures. Times are Unix seconds.
+
+export const now = () => Date.now() / 1000;
+
+export const number = n => n.toLocaleString('en');
+
+export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? '' : 's'}`;
+
+const units = [['d', 86400], ['h', 3600], ['m', 60], ['s', 1]];
+
+/** Returns the largest parts of a span, as in "2m 5s". */
+export function duration(seconds, parts = 2) {
+  let left = Math.max(0, Math.floor(seconds));
+  const first = units.findIndex(([, size]) => left >= size);
+  if (first < 0) return '0s';
+  return units.slice(first, first + parts).map(([unit, size]) => {
+    const n = Math.floor(left / size);
+    left %= size;
+    return n > 0 && n + unit;
+  }).filter(Boolean).join(' ');
+}
+
+/** How long a workflow or a step ran, or has run. */
+export function elapsed({started, finished, state}) {
+  return started && state !== 'skipped' ? duration((finished ?? now()) - started) : '';
+}
+
+export const moment = time => time ? new Date(time * 1000).toLocaleString(undefined, {dateStyle: 'medium', timeStyle: 'medium'}) : '';
+
+// A state is a phase as the page tells it. It picks colours and icons, so it is never the status's own text.
+const states = new Map([
+  ['Running', 'running'], ['Succeeded', 'succeeded'], ['Failed', 'failed'], ['Error', 'error'], ['Skipped', 'skipped'], ['Omitted', 'skipped'],
+]);
+
+export function stepState({phase, kind}) {
+  if (!phase) return 'planned';
+  return kind === 'suspend' && phase === 'Running' ? 'suspended' : states.get(phase) ?? 'pending';
+}
+
+export function workflowState({phase, suspended, deleted}) {
+  if (deleted) return 'terminating';
+  return suspended ? 'suspended' : states.get(phase) ?? 'pending';
+}
+
+const stateNames = {planned: 'Not started', suspended: 'Suspended', terminating: 'Terminating'};
+
+export const statusOf = ({state, phase}) => stateNames[state] ?? phase;
+
+export const isBad = ({state}) => state === 'failed' || state === 'error';
+
+export const isActive = ({state}) => ['pending', 'running', 'suspended', 'terminating'].includes(state);
+
+/** Returns a test for whether a text, in lower case, has every word of the query. */
+export function matcher(query) {
+  const words = query.toLowerCase().split(/\s+/).filter(Boolean);
+  return text => words.every(word => text.includes(word));
+}

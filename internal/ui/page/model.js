@@ -1,0 +1,114 @@
+// A workflow's steps as a tree, kept up to date from the server's changes.
+
+import {isBad, matcher, number, statusOf, stepState} from './format.js';
+
+/** A loop of more items is folded. */
+const foldAbove = 8;
+/** So many of a folded loop's failed items stay in sight. */
+const shownFailures = 3;
+
+export class Model {
+  byId = new Map();
+  root = {id: '', inside: []};
+  /** Every step but the joins, each before those inside it. */
+  all = [];
+  /** The failed steps with no failed step inside, but for attempts that another followed. */
+  failures = [];
+  /** Counts the changes to the steps, to the choice and to the query. */
+  revision = 0;
+  chosenId = '';
+  query = '';
+  #matches = null;
+
+  get chosen() {
+    return this.byId.get(this.chosenId);
+  }
+
+  apply({steps = [], gone = []}, first) {
+    if (!first && steps.length + gone.length === 0) return;
+    if (first) this.byId.clear();
+    for (const id of gone) this.byId.delete(id);
+    for (const step of steps) {
+      step.state = stepState(step);
+      step.text = `${step.label} ${statusOf(step)} ${step.message ?? ''}`.toLowerCase();
+      this.byId.set(step.id, step);
+    }
+    this.root.inside = [];
+    for (const step of this.byId.values()) step.inside = [];
+    for (const step of this.byId.values()) {
+      step.box = this.byId.get(step.parent);
+      (step.box ?? this.root).inside.push(step);
+    }
+    this.all = [];
+    this.failures = this.#index(this.root);
+    this.search(this.query);
+  }
+
+  /** Orders what is in a box, and returns its failures. */
+  #index(box) {
+    box.inside.sort((a, b) => a.order - b.order);
+    const found = box.inside.map(step => {
+      if (step.kind !== 'join') this.all.push(step);
+      const failures = this.#index(step);
+      step.troubled = failures.length > 0;
+      return failures;
+    });
+    if (isSimpleRetry(box)) return isBad(box) ? [box] : [];
+    const failures = box.kind === 'retry' ? found.at(-1) ?? [] : found.flat();
+    return failures.length === 0 && isBad(box) ? [box] : failures;
+  }
+
+  choose(id) {
+    this.chosenId = id;
+    this.revision++;
+  }
+
+  search(query) {
+    const matches = matcher(this.query = query);
+    this.#matches = query.trim() ? new Set(this.all.filter(step => matches(step.text))) : null;
+    this.revision++;
+  }
+
+  /** The steps that the query finds, or null if there is no query. */
+  get matches() {
+    return this.#matches;
+  }
+
+  /** The boxes around the chosen step, and that step, outermost first. */
+  get chosenPath() {
+    return pathTo(this.chosen);
+  }
+
+  /** The items of a folded box that are shown all the same. */
+  notable(box) {
+    const chosen = this.chosenPath;
+    let failures = 0;
+    return box.inside.filter(step => step.troubled && failures++ < shownFailures || chosen.includes(step));
+  }
+}
+
+export function pathTo(step) {
+  const path = [];
+  for (; step; step = step.box) path.unshift(step);
+  return path;
+}
+
+/** Whether a box holds copies of one step. One that has not begun holds a single sample. */
+export const repeats = box => Boolean(box.phase) && (box.kind === 'loop' || box.kind === 'retry');
+
+export const isLong = box => repeats(box) && box.inside.length > foldAbove;
+
+/** Whether a box holds only attempts at a plain step, and so can stand for that step. */
+export const isSimpleRetry = box => box.kind === 'retry' && box.inside.every(step => step.inside.length === 0);
+
+const censusOrder = ['failed', 'error', 'running', 'suspended', 'pending', 'succeeded', 'skipped', 'planned'];
+const censusWords = {error: 'in error', planned: 'not started'};
+
+/** Counts a box's contents by state, as in "2 failed · 4,998 succeeded". */
+export function census(box) {
+  const counts = {};
+  for (const {state, kind} of box.inside) {
+    if (kind !== 'join') counts[state] = (counts[state] ?? 0) + 1;
+  }
+  return censusOrder.filter(state => counts[state]).map(state => `${number(counts[state])} ${censusWords[state] ?? state}`).join(' · ');
+}

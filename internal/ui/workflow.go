@@ -1,0 +1,178 @@
+package ui
+
+import (
+	"context"
+	"net/url"
+	"reflect"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tiphys-io/tiphys/internal/client"
+	"github.com/tiphys-io/tiphys/internal/graph"
+	"github.com/tiphys-io/tiphys/internal/why"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// An explanation reads pods and other workflows, whose changes we do not see.
+const (
+	explainRest  = time.Second
+	explainEvery = 10 * time.Second
+)
+
+// A workflowChange holds what differs from the messages before it in its stream.
+type workflowChange struct {
+	// Absent says that there is no such workflow. The stream goes on, as one may take the name.
+	Absent   bool     `json:"absent,omitempty"`
+	Workflow *summary `json:"workflow,omitempty"`
+	// Unreadable says why there is no graph.
+	Unreadable string    `json:"unreadable,omitempty"`
+	Overview   *overview `json:"overview,omitempty"`
+	Steps      []step    `json:"steps,omitempty"`
+	Gone       []string  `json:"gone,omitempty"`
+}
+
+// A step is a vertex of the graph, without what only its own panel shows.
+type step struct {
+	ID     string `json:"id"`
+	Parent string `json:"parent,omitempty"`
+	// Order is its place in its parent.
+	Order    int            `json:"order"`
+	After    []string       `json:"after,omitempty"`
+	Kind     graph.Kind     `json:"kind"`
+	Label    string         `json:"label"`
+	Notes    []string       `json:"notes,omitempty"`
+	Hook     bool           `json:"hook,omitempty"`
+	Phase    workflow.Phase `json:"phase,omitempty"`
+	Message  string         `json:"message,omitempty"`
+	Started  int64          `json:"started,omitempty"`
+	Finished int64          `json:"finished,omitempty"`
+}
+
+type explanation struct {
+	Why []reason `json:"why"`
+}
+
+type reason struct {
+	Text string `json:"text"`
+	Step string `json:"step,omitempty"`
+}
+
+// A follower keeps one page up to date with one workflow.
+type follower struct {
+	out     *stream
+	cluster why.Cluster
+	// stored is the latest state, and shown the last that was sent. Both are nil while there is no workflow.
+	stored           atomic.Pointer[client.Stored]
+	shown            atomic.Pointer[workflow.Workflow]
+	changed, unclear bell
+
+	steps    map[string]step
+	overview *overview
+}
+
+func (s *Server) followWorkflow(ctx context.Context, query url.Values, out *stream) error {
+	namespace, name, err := place(query)
+	if err != nil {
+		return err
+	}
+	f := &follower{out: out, cluster: why.Cluster{Workflows: s.workflows, Core: s.core}, changed: newBell(), unclear: newBell()}
+	ctx, cancel := context.WithCancel(ctx)
+	var sending sync.WaitGroup
+	defer sending.Wait()
+	defer cancel()
+	again := time.AfterFunc(explainEvery, f.unclear.ring)
+	defer again.Stop()
+	sending.Go(func() { f.changed.answer(ctx, frameTime, f.sendChange) })
+	sending.Go(func() {
+		f.unclear.answer(ctx, explainRest, func() {
+			if wf := f.shown.Load(); wf != nil {
+				if f.explain(ctx, wf); !wf.Status.Phase.Finished() {
+					again.Reset(explainEvery)
+				}
+			}
+		})
+	})
+	return s.workflows.In(namespace).Mirror(ctx, name, f.changed.ring, func(stored *client.Stored, deleted bool) {
+		if deleted {
+			stored = nil
+		}
+		f.stored.Store(stored)
+		f.changed.ring()
+	})
+}
+
+func (f *follower) sendChange() {
+	stored := f.stored.Load()
+	if stored == nil {
+		f.shown.Store(nil)
+		f.out.send(workflowChange{Absent: true})
+		return
+	}
+	change := workflowChange{Workflow: new(summarize(stored.Summary))}
+	var vertices []*graph.Vertex
+	wf, err := stored.Decode()
+	if err != nil {
+		wf, change.Unreadable = stored.Summary, err.Error()
+	} else {
+		vertices = graph.Live(wf)
+	}
+	if latest := overviewOf(wf); !reflect.DeepEqual(latest, f.overview) {
+		change.Overview, f.overview = latest, latest
+	}
+	change.Steps, change.Gone = f.diff(vertices)
+	f.out.send(change)
+	f.shown.Store(wf)
+	f.unclear.ring()
+}
+
+// diff returns the steps that the page has yet to see as they are, and those that it must forget.
+func (f *follower) diff(vertices []*graph.Vertex) (changed []step, gone []string) {
+	steps, sizes := make(map[string]step, len(f.steps)), map[*graph.Vertex]int{}
+	graph.Walk(vertices, func(v, parent *graph.Vertex) {
+		if _, taken := steps[v.ID]; taken {
+			return
+		}
+		s := stepOf(v, parent, sizes[parent])
+		steps[s.ID], sizes[parent] = s, s.Order+1
+		if !reflect.DeepEqual(s, f.steps[s.ID]) {
+			changed = append(changed, s)
+		}
+	})
+	for id := range f.steps {
+		if _, kept := steps[id]; !kept {
+			gone = append(gone, id)
+		}
+	}
+	f.steps = steps
+	return changed, gone
+}
+
+func stepOf(v, parent *graph.Vertex, order int) step {
+	s := step{ID: v.ID, Order: order, Kind: v.Kind, Label: brief(v.Label), Hook: v.Hook, Phase: v.Phase()}
+	if parent != nil {
+		s.Parent = parent.ID
+	}
+	for _, before := range v.After {
+		s.After = append(s.After, before.ID)
+	}
+	for _, note := range v.Notes {
+		s.Notes = append(s.Notes, brief(note))
+	}
+	if node := v.Node; node != nil {
+		s.Message, s.Started, s.Finished = brief(node.Message), unix(node.StartedAt.Time), unix(node.FinishedAt.Time)
+	}
+	return s
+}
+
+func (f *follower) explain(ctx context.Context, wf *workflow.Workflow) {
+	reasons := []reason{}
+	for _, r := range why.Explain(ctx, f.cluster, wf, time.Now()) {
+		if reasons = append(reasons, reason{Text: r.Text}); r.Node != nil {
+			reasons[len(reasons)-1].Step = r.Node.ID
+		}
+	}
+	if ctx.Err() == nil {
+		f.out.send(explanation{reasons})
+	}
+}
