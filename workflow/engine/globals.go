@@ -22,7 +22,11 @@ type globals struct {
 	expanding []string
 	// expansions counts the parameters computed on behalf of the outermost one.
 	expansions int
+	// work is what the pass may still spend on tags and expressions, in any scope.
+	work tmpl.Budget
 }
+
+func (g *globals) Budget() *tmpl.Budget { return &g.work }
 
 // maxParameterExpansions bounds the work of parameters that refer to each other.
 const maxParameterExpansions = 256

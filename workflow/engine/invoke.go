@@ -74,7 +74,7 @@ func when(c *call) (text string, proceed bool, err error) {
 	if text, err = tmpl.Expand(c.step.When, c.scope); err != nil {
 		return "", false, fmt.Errorf("when: %w", err)
 	}
-	proceed, err = tmpl.When(text)
+	proceed, err = c.scope.Budget().When(text)
 	return text, proceed, err
 }
 

@@ -72,6 +72,8 @@ func (k knownFirst) Lookup(name string) (string, tmpl.State) {
 
 func (k knownFirst) Children(prefix string) []string { return overlay(k).Children(prefix) }
 
+func (k knownFirst) Budget() *tmpl.Budget { return overlay(k).Budget() }
+
 // measure samples every metric of a run that has ended, and the real-time gauges of one that has not.
 func (p *pass) measure(metrics *workflow.Metrics, run span, scope tmpl.Scope) {
 	for i := range metrics.Prometheus {
@@ -97,7 +99,7 @@ func sampleOf(written *workflow.Metric, scope tmpl.Scope) (*Sample, error) {
 	if err != nil {
 		return nil, fmt.Errorf("when: %w", err)
 	}
-	if wanted, err := tmpl.When(condition); err != nil || !wanted {
+	if wanted, err := scope.Budget().When(condition); err != nil || !wanted {
 		return nil, err
 	}
 	metric, err := tmpl.ExpandAll(written, scope)

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"encoding/json"
 	"strings"
 
@@ -25,6 +26,8 @@ func (o overlay) Children(prefix string) []string {
 	return o.top.Children(prefix)
 }
 
+func (o overlay) Budget() *tmpl.Budget { return cmp.Or(o.base.Budget(), o.top.Budget()) }
+
 // templateScope is one node's view of its template: all that a handler needs,
 // and the variables that the template's text may use.
 type templateScope struct {
@@ -36,6 +39,8 @@ type templateScope struct {
 	node   *workflow.Node
 	inputs *workflow.Arguments
 }
+
+func (s *templateScope) Budget() *tmpl.Budget { return s.pass.globals.Budget() }
 
 func (s *templateScope) parameters() []workflow.Parameter {
 	if s.inputs == nil {
@@ -131,6 +136,8 @@ func (s *templateScope) Children(prefix string) []string {
 
 // locals are the variables that describe a node itself. The arguments of its call may use them too.
 type locals struct{ s *templateScope }
+
+func (l locals) Budget() *tmpl.Budget { return l.s.Budget() }
 
 func (l locals) Lookup(name string) (string, tmpl.State) {
 	c, node := l.s.call, l.s.node

@@ -20,6 +20,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 // Input is all that Step may look at.
@@ -251,8 +252,16 @@ func Step(in Input) Result {
 		p.summarize()
 	}
 	p.measureWorkflow()
-	return p.result()
+	switch {
+	case !p.globals.work.Spent():
+		return p.result()
+	case in.Workflow.Status.Phase.Finished(): // what was decided without the values is worth nothing
+		return Abandon(in, tooCostlyMessage)
+	}
+	return Abort(in, workflow.Error, tooCostlyMessage)
 }
+
+var tooCostlyMessage = "the workflow is too costly: in one pass, its " + tmpl.ErrBudget.Error()
 
 // Abort ends a workflow and each of its unfinished nodes with the given phase
 // and message, and runs no exit handler. It is for faults that Step cannot see

@@ -81,6 +81,9 @@ func (s scope) Children(prefix string) []string {
 	return nil
 }
 
+// Budget sets no bound, as a CronWorkflow has no loop.
+func (scope) Budget() *tmpl.Budget { return nil }
+
 // Value gives an expression the variables that are not text.
 func (s scope) Value(name string) (any, bool) {
 	switch status := &s.cron.Status; name {

@@ -16,7 +16,7 @@ func Expand(text string, s Scope) (string, error) {
 	if !hasTag(text) {
 		return text, nil
 	}
-	e := expander{scope: s}
+	e := newExpander(s)
 	return e.expand(text, mode{})
 }
 
@@ -26,6 +26,8 @@ type expander struct {
 	meter    meter
 	produced int
 }
+
+func newExpander(s Scope) expander { return expander{scope: s, meter: meter{budget: s.Budget()}} }
 
 type mode struct {
 	plainOnly   bool // leave expressions alone
@@ -109,11 +111,11 @@ func (e *expander) resolve(t tag) (value string, known bool, err error) {
 	if state == Absent {
 		return "", false, &AbsentError{Name: body}
 	}
-	return value, state == Present, nil
+	return value, state == Present, e.meter.budget.spend(float64(len(value) / copyShare))
 }
 
 func (e *expander) expression(source string) (value string, known bool, err error) {
-	p, err := compile(source)
+	p, err := compileFor(source, e.meter.budget)
 	if err != nil {
 		if holdsVariableTag(source) {
 			return "", false, nil // it may parse once a wider scope has filled that in
@@ -162,7 +164,7 @@ func ExpandJSON(raw json.RawMessage, s Scope) (json.RawMessage, error) {
 	if !json.Valid(raw) {
 		return nil, fmt.Errorf("%s is not valid JSON", excerpt(text))
 	}
-	e := expander{scope: s}
+	e := newExpander(s)
 	out := make(json.RawMessage, 0, len(raw))
 	for {
 		start := strings.IndexByte(text, '"')

@@ -55,13 +55,15 @@ var (
 type meter struct {
 	work       float64
 	iterations int
+	budget     *Budget
 }
 
 func (m *meter) charge(work float64) error {
+	err := m.budget.spend(max(work, 0))
 	if m.work += max(work, 0); m.work > maxWork {
 		return errWork
 	}
-	return nil
+	return err
 }
 
 // reserve pays for a value before it is built.

@@ -28,6 +28,8 @@ type Scope interface {
 	// Children returns the next segments below a collection, such as "inputs.parameters".
 	// It returns nil for anything else; a collection with no members is empty but not nil.
 	Children(prefix string) []string
+	// Budget is charged for all that is done in the scope. It may be nil.
+	Budget() *Budget
 }
 
 // typed is a Scope in which some variables are not text to an expression, but numbers or times.
@@ -66,6 +68,9 @@ func (v Vars) Children(prefix string) []string {
 	slices.Sort(children)
 	return slices.Compact(children)
 }
+
+// Budget implements Scope.
+func (Vars) Budget() *Budget { return nil }
 
 // AbsentError reports that a value was needed from a variable that has none.
 type AbsentError struct{ Name string }

@@ -14,7 +14,7 @@ import (
 // In a container's command, args and env values it escapes the "$$" of substituted values,
 // so expand a container only once.
 func ExpandAll[T any](v *T, s Scope) (*T, error) {
-	e := expander{scope: s}
+	e := newExpander(s)
 	w := walker{visit: e.field}
 	out, err := w.start(v)
 	if err != nil {

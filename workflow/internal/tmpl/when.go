@@ -13,14 +13,17 @@ import (
 
 // When evaluates a condition whose tags are already expanded. The language is govaluate's,
 // except that a bare word is a string. An empty condition is true.
-func When(text string) (bool, error) {
+func When(text string) (bool, error) { return (*Budget)(nil).When(text) }
+
+// When is the function of that name, at the budget's expense.
+func (b *Budget) When(text string) (bool, error) {
 	switch text {
 	case "", "true":
 		return true, nil
 	case "false":
 		return false, nil
 	}
-	words, err := splitCondition(text)
+	words, err := splitCondition(text, b)
 	if err != nil {
 		return false, fmt.Errorf("invalid when condition %s: %w", excerpt(text), err)
 	}
@@ -112,9 +115,12 @@ func parseLargeInteger(word string) (*big.Int, bool) {
 
 // splitCondition cuts text into literals, words and single symbols, and enforces the limits
 // before govaluate's recursive parser sees it.
-func splitCondition(text string) ([]string, error) {
+func splitCondition(text string, b *Budget) ([]string, error) {
 	if len(text) > maxWhenLength {
 		return nil, fmt.Errorf("longer than the limit of %d MiB", maxWhenLength>>20)
+	}
+	if err := b.spend(float64(parseWeight * len(text))); err != nil {
+		return nil, err
 	}
 	var words []string
 	depth := 0
@@ -134,7 +140,7 @@ func splitCondition(text string) ([]string, error) {
 			return nil, fmt.Errorf("more words and symbols than the limit of %d", maxWhenTokens)
 		}
 	}
-	return words, payPatterns(words, float64(len(text)))
+	return words, payPatterns(words, float64(len(text)), b)
 }
 
 // wordLength follows govaluate, in which either quote ends a string that the other began.
@@ -162,8 +168,8 @@ func wordLength(text string) int {
 var escape = regexp.MustCompile(`(?s)\\(.)`)
 
 // payPatterns bounds the cost of "=~" and "!~" on a subject as long as the whole condition.
-func payPatterns(words []string, length float64) error {
-	var m meter
+func payPatterns(words []string, length float64, b *Budget) error {
+	m := meter{budget: b}
 	for i := 2; i < len(words); i++ {
 		if words[i-1] != "~" || words[i-2] != "=" && words[i-2] != "!" {
 			continue
