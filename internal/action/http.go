@@ -16,6 +16,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/tiphys-io/tiphys/internal/artifact/access"
+	"github.com/tiphys-io/tiphys/internal/redact"
 	"github.com/tiphys-io/tiphys/internal/report"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -30,13 +31,15 @@ const (
 // as the result, even with an error.
 func HTTP(ctx context.Context, step *workflow.HTTPRequest, secrets access.Dir) (*report.Report, error) {
 	c := httpCall{step: step}
+	c.hidden.AddURL(step.URL)
 	outputs, err := c.run(ctx, secrets)
-	return outputs, c.redact(err)
+	return outputs, c.hidden.Error(err)
 }
 
 type httpCall struct {
 	step    *workflow.HTTPRequest
 	secrets []workflow.HTTPHeader // The headers that came from Secrets, with their values.
+	hidden  redact.Secrets
 }
 
 func (c *httpCall) run(ctx context.Context, secrets access.Dir) (*report.Report, error) {
@@ -90,6 +93,7 @@ func (c *httpCall) request(ctx context.Context, secrets access.Dir) (*http.Reque
 			}
 			header.Value = strings.TrimSpace(string(value)) // A Secret made from a file ends in a newline.
 			c.secrets = append(c.secrets, header)
+			c.hidden.AddHeader(header.Value)
 		}
 		if strings.EqualFold(header.Name, "Host") {
 			request.Host = header.Value
@@ -120,21 +124,14 @@ func (c *httpCall) redirect(next *http.Request, via []*http.Request) error {
 	first := via[0].URL
 	upgraded := first.Scheme == "http" && next.URL.Scheme == "https"
 	if next.URL.Host != first.Host || next.URL.Scheme != first.Scheme && !upgraded {
+		if via[0].Referer() == "" { // net/http has made one of the last URL, whose query may be a credential
+			next.Header.Del("Referer")
+		}
 		for _, header := range c.secrets {
 			next.Header.Del(header.Name)
 		}
 	}
 	return nil
-}
-
-// redact is for errors that quote the server, which may have echoed a header.
-func (c *httpCall) redact(err error) error {
-	for _, header := range c.secrets {
-		if err != nil && header.Value != "" && strings.Contains(err.Error(), header.Value) {
-			err = errors.New(strings.ReplaceAll(err.Error(), header.Value, "[secret]"))
-		}
-	}
-	return err
 }
 
 // resultOf keeps the end of a long body, as is done with any step's result.

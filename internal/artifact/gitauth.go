@@ -19,12 +19,13 @@ import (
 
 // authenticate may write to dir. It returns nil for a repository that needs no credentials.
 func (c *checkout) authenticate(dir string) (transport.AuthMethod, error) {
-	l, keys := c.location, &secrets{read: c.mover.Secret}
+	l, keys := c.location, c.mover.keys()
 	if c.endpoint.Protocol != "ssh" {
 		user, password := keys.line("git.usernameSecret", l.UsernameSecret), keys.line("git.passwordSecret", l.PasswordSecret)
 		if user == "" && password == "" {
 			return nil, keys.err
 		}
+		c.mover.hidden.AddBasic(user, password)
 		return &githttp.BasicAuth{Username: user, Password: password}, keys.err
 	}
 	key := keys.exact("git.sshPrivateKeySecret", l.SSHPrivateKeySecret)

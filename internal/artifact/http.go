@@ -43,11 +43,12 @@ func (m *Mover) httpDriver(l *workflow.HTTPArtifact) (driver, error) {
 	if err != nil || address.Host == "" || address.Scheme != "http" && address.Scheme != "https" {
 		return nil, errors.New("http.url is not of the form http[s]://host/path")
 	}
-	w, keys := &web{mover: m, location: l, url: address, public: http.Header{}, private: http.Header{}}, &secrets{read: m.Secret}
+	w, keys := &web{mover: m, location: l, url: address, public: http.Header{}, private: http.Header{}}, m.keys()
 	for _, header := range l.Headers {
 		set, value := w.public, header.Value
 		if header.ValueFrom != nil {
 			set, value = w.private, keys.line("http.headers."+header.Name, header.ValueFrom.SecretKeyRef)
+			m.hidden.AddHeader(value)
 		}
 		if !httpguts.ValidHeaderFieldName(header.Name) || !httpguts.ValidHeaderFieldValue(value) {
 			return nil, fmt.Errorf("http.headers: %q has a character that a header cannot hold", header.Name)
@@ -65,6 +66,7 @@ func (m *Mover) httpDriver(l *workflow.HTTPArtifact) (driver, error) {
 func (w *web) authenticate(auth *workflow.HTTPAuth, keys *secrets, config *tls.Config) error {
 	user, password := keys.line("http.auth.basicAuth.usernameSecret", auth.BasicAuth.UsernameSecret), keys.line("http.auth.basicAuth.passwordSecret", auth.BasicAuth.PasswordSecret)
 	if user != "" || password != "" {
+		w.mover.hidden.AddBasic(user, password)
 		(&http.Request{Header: w.private}).SetBasicAuth(user, password)
 	}
 	if grant := auth.OAuth2; grant.ClientIDSecret != nil || grant.TokenURLSecret != nil {
@@ -74,6 +76,7 @@ func (w *web) authenticate(auth *workflow.HTTPAuth, keys *secrets, config *tls.C
 			TokenURL:     keys.line("http.auth.oauth2.tokenURLSecret", grant.TokenURLSecret),
 			Scopes:       grant.Scopes, EndpointParams: url.Values{},
 		}
+		w.mover.hidden.AddBasic(url.QueryEscape(w.oauth.ClientID), url.QueryEscape(w.oauth.ClientSecret))
 		for _, parameter := range grant.EndpointParams {
 			w.oauth.EndpointParams.Add(parameter.Key, parameter.Value)
 		}
@@ -129,6 +132,7 @@ func (w *web) request(ctx context.Context, method string, body io.Reader) (*http
 	if err != nil {
 		return nil, fmt.Errorf("getting an OAuth 2 token: %w", networkError(err))
 	}
+	w.mover.hidden.Add(token.AccessToken)
 	token.SetAuthHeader(request)
 	return request, nil
 }

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"time"
 
+	"github.com/tiphys-io/tiphys/internal/redact"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -31,6 +32,9 @@ type Mover struct {
 	Patience time.Duration
 	// Warn, if set, is told of each failure that will be retried. It may be called concurrently.
 	Warn func(error)
+
+	// hidden are the credentials that have been used, which no error may show.
+	hidden redact.Secrets
 }
 
 // A driver reaches one location. It retries what is transient, since only it knows how little must be done again.
@@ -89,9 +93,18 @@ func (m *Mover) with(l *workflow.ArtifactLocation, use func(driver) error) error
 		return err
 	}
 	if err := use(d); err != nil {
-		return fmt.Errorf("%s: %w", d, err)
+		return m.hidden.Error(fmt.Errorf("%s: %w", d, err))
 	}
 	return nil
+}
+
+// keys reads Secrets, and hides what it reads.
+func (m *Mover) keys() *secrets {
+	return &secrets{read: func(name, key string) ([]byte, error) {
+		value, err := m.Secret(name, key)
+		m.hidden.Add(string(value))
+		return value, err
+	}}
 }
 
 func (m *Mover) driverFor(l *workflow.ArtifactLocation) (driver, error) {
@@ -101,8 +114,10 @@ func (m *Mover) driverFor(l *workflow.ArtifactLocation) (driver, error) {
 	case l.Plugin != nil:
 		return m.storeDriver(l.Plugin)
 	case l.HTTP != nil:
+		m.hidden.AddURL(l.HTTP.URL)
 		return m.httpDriver(l.HTTP)
 	case l.Git != nil:
+		m.hidden.AddURL(l.Git.Repo)
 		return m.gitDriver(l.Git)
 	case l.Raw != nil:
 		return raw{data: l.Raw.Data}, nil

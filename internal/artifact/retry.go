@@ -42,7 +42,7 @@ func (m *Mover) retry(ctx context.Context, try func() error) error {
 			return fmt.Errorf("gave up after %d tries: %s", tries, err.Error())
 		}
 		if m.Warn != nil {
-			m.Warn(err)
+			m.Warn(m.hidden.Error(err))
 		}
 		select {
 		case <-ctx.Done():

@@ -46,7 +46,7 @@ func (m *Mover) s3Driver(l *workflow.S3Artifact) (driver, error) {
 	if !known {
 		return nil, fmt.Errorf("s3.addressingStyle %q is not path or virtual-hosted", l.AddressingStyle)
 	}
-	b, keys := &s3Bucket{mover: m, location: l}, &secrets{read: m.Secret}
+	b, keys := &s3Bucket{mover: m, location: l}, m.keys()
 	creds, err := s3Credentials(l, keys)
 	if err != nil {
 		return nil, err
