@@ -68,7 +68,7 @@ func run(ctx context.Context, flags *flags) error {
 	if storeOptions != nil {
 		server, err := store.Start(ctx, *storeOptions)
 		if err != nil {
-			return err
+			return withVolumeAdvice(err)
 		}
 		defer func() { _ = server.Close() }() // all that was published is on disk already
 		options.Store, storeFailed = server, server.Failed()

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -83,6 +84,15 @@ func TestVolumeIsClaimedOnlyIfItMustBe(t *testing.T) {
 		must(t, err)
 		if got := info.Sys().(*syscall.Stat_t).Uid; got != want {
 			t.Errorf("with mode %o the owner is %d, want %d", mode, got, want)
+		}
+	}
+}
+
+func TestVolumeThatCannotBeWrittenComesWithAdvice(t *testing.T) {
+	for cause, advised := range map[syscall.Errno]bool{syscall.EACCES: true, syscall.ENOSPC: false} {
+		err := withVolumeAdvice(errors.Join(&os.PathError{Op: "openat", Path: "lock", Err: cause}))
+		if !errors.Is(err, cause) || strings.Contains(err.Error(), "store-claim-volume") != advised {
+			t.Errorf("%v becomes %v", cause, err)
 		}
 	}
 }

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"syscall"
 
@@ -36,4 +38,12 @@ func claimVolume(dir string, user, group int) error {
 		return fmt.Errorf("user %d cannot write in the volume, and it cannot be given to them: %w", user, err)
 	}
 	return nil
+}
+
+// withVolumeAdvice says what to do if the store did not start because it may not write in its directory.
+func withVolumeAdvice(err error) error {
+	if failure, ok := errors.AsType[*fs.PathError](err); !ok || !errors.Is(failure, fs.ErrPermission) {
+		return err
+	}
+	return fmt.Errorf("%w. Kubernetes does not apply fsGroup to a hostPath or NFS volume: give its directory to user %d, or add manifests/components/store-claim-volume", err, os.Getuid())
 }

@@ -17,12 +17,14 @@ const maxPatchBytes = 64 << 10
 
 type handler func(*request) error
 
-func (s *Server) routes() http.Handler {
-	mux := http.NewServeMux()
-	for _, route := range []struct {
-		method, path, verb, resource string
-		handle                       handler
-	}{
+// route is a call within a namespace, and the right that it needs.
+type route struct {
+	method, path, verb, resource string
+	handle                       handler
+}
+
+func (s *Server) guarded() []route {
+	return []route{
 		{"GET", "packages", "list", auth.Packages, s.listPackages},
 		{"GET", "packages/{name}", "get", auth.Packages, s.listVersions},
 		{"GET", "packages/{name}/{version}", "get", auth.Packages, s.getPackage},
@@ -35,7 +37,12 @@ func (s *Server) routes() http.Handler {
 		{"DELETE", "artifact", "delete", auth.Artifacts, withKey(s.deleteArtifact)},
 		{"GET", "artifacts", "list", auth.Artifacts, s.listArtifacts},
 		{"DELETE", "artifacts", "delete", auth.Artifacts, s.deleteArtifacts},
-	} {
+	}
+}
+
+func (s *Server) routes() http.Handler {
+	mux := http.NewServeMux()
+	for _, route := range s.guarded() {
 		mux.Handle(route.method+" /v1/namespaces/{namespace}/"+route.path, s.answer(s.admit(route.verb, route.resource, route.handle)))
 	}
 	mux.Handle("DELETE /v1/login", s.answer(func(r *request) error { return r.done(s.guard.Logout(r.Context(), r.token())) }))

@@ -19,7 +19,11 @@ metadata:
 rules:
   - apiGroups: [tiphys.io]
     resources: [packages, artifacts]
-    verbs: [get, list, create, update, delete]
+    verbs: [get, list, create, delete]
+  # A package's metadata can be edited.
+  - apiGroups: [tiphys.io]
+    resources: [packages]
+    verbs: [update]
 ---
 # Bind this cluster-wide to people whose kubeconfig has a client certificate and no token.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -5,4 +5,3 @@ resources:
   - ../../base
 components:
   - ../../components/store
-  - ../../components/store-claim-volume
