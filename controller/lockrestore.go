@@ -20,15 +20,21 @@ func (r *reconciler) restoreLocks() {
 	var states []locks.State
 	for _, item := range r.workflows.List() {
 		if obj := item.(*stored.Object); !obj.Idle() {
-			states = append(states, r.storedLocks(obj))
+			states = append(states, r.locks.scope.confine(r.storedLocks(obj)))
 		}
 	}
 	r.locks.manager.Settle(states...)
 }
 
 // storedLocks is exact about what is held. The claims are a forecast, which the workflow's first pass corrects.
-func (r *reconciler) storedLocks(obj *stored.Object) locks.State {
+func (r *reconciler) storedLocks(obj *stored.Object) (state locks.State) {
 	name := cache.MetaObjectToName(obj)
+	defer func() { // no worker stands around this, so one workflow could keep the controller from starting
+		if cause := recover(); cause != nil {
+			r.options.Log.WithField("workflow", name).Errorf("Reading the workflow's locks panicked: %v", cause)
+			state = locks.State{Workflow: locks.Workflow{Name: name, UID: obj.UID}, Version: obj.ResourceVersion}
+		}
+	}()
 	phase := workflow.Phase(gjson.GetBytes(obj.Status, "phase").Str)
 	starting, limited := phase == "" || phase == workflow.Pending, r.locks.limited(name.Namespace)
 	mention := []byte(`"synchronization`)

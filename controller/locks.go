@@ -25,10 +25,12 @@ const postponed = "Workflow processing has been postponed because too many workf
 type locker struct {
 	manager    *locks.Manager
 	semaphores *limits.Semaphores
+	scope      lockScope
 }
 
 func (c *Controller) addLocks() error {
 	l := &c.reconciler.locks
+	l.scope = c.options.SharedLockNamespaces
 	l.semaphores = limits.NewSemaphores(c.clients.cleanupCore, func(lock string) { l.manager.Resize(lock) })
 	l.manager = locks.New(l.semaphores, c.workflows.Add)
 
@@ -71,8 +73,15 @@ func (l *locker) wakes(name cache.ObjectName) uint64 { return l.manager.Wakes(na
 // answer answers the result's Needs.Claims. The workflow is woken for any that it leaves out,
 // unless there is an error. The grants are valid even then.
 func (l *locker) answer(ctx context.Context, version *stored.Version, result *engine.Result) (map[string]engine.Grant, error) {
-	claims := result.Needs.Claims
-	grants := make(map[string]engine.Grant, len(claims))
+	grants := make(map[string]engine.Grant, len(result.Needs.Claims))
+	var claims []engine.Claim
+	for _, claim := range result.Needs.Claims {
+		if err := l.scope.refusal(result.Workflow.Namespace, claim); err != nil {
+			grants[claim.NodeID] = engine.Grant{Err: err}
+		} else {
+			claims = append(claims, claim)
+		}
+	}
 	var live map[string]locks.Size
 	for i, reply := range l.manager.Ask(locks.Identify(result.Workflow), claims) {
 		node := claims[i].NodeID
@@ -137,7 +146,7 @@ func awaitedLock(node *workflow.Node) string {
 // settle is told what is stored and what the pass has decided, whether or not that could be written.
 func (l *locker) settle(version *stored.Version, result *engine.Result) {
 	// A claim that has had no answer keeps its place too, or nothing would wake the workflow.
-	l.manager.Settle(locks.StateOf(version.Workflow, result.Workflow, slices.Concat(result.Claims, result.Needs.Claims)))
+	l.manager.Settle(l.scope.confine(locks.StateOf(version.Workflow, result.Workflow, slices.Concat(result.Claims, result.Needs.Claims))))
 }
 
 // forget gives back all that a workflow holds or waits for.

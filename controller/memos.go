@@ -17,7 +17,7 @@ func (p *pass) fetchMemos(ctx context.Context, keys []engine.MemoKey) (learned b
 		wanted[key.Cache] = append(wanted[key.Cache], key.Key)
 	}
 	for cache, keys := range wanted {
-		memos, err := p.caches.Load(ctx, cache, keys, p.input.Now)
+		memos, err := p.caches.Load(ctx, p.name.Namespace, cache, keys, p.input.Now)
 		if err != nil {
 			return learned, err
 		}
@@ -36,7 +36,7 @@ func (p *pass) remember(ctx context.Context, result *engine.Result) error {
 		byCache[memory.Cache] = append(byCache[memory.Cache], memory)
 	}
 	for cache, memories := range byCache {
-		if err := p.caches.Save(ctx, cache, memories, p.input.Now); errors.Is(err, memo.ErrUnusable) {
+		if err := p.caches.Save(ctx, p.name.Namespace, cache, memories, p.input.Now); errors.Is(err, memo.ErrUnusable) {
 			p.warn(result.Workflow, "MemoizationFailed", err.Error())
 		} else if err != nil {
 			return err

@@ -80,7 +80,7 @@ func TestOnlyCachesCanBeUsedAsCaches(t *testing.T) {
 		if strings.Contains(w.raw(cache), "private") {
 			t.Errorf("a workflow has read %s", cache)
 		}
-		err := c.reconciler.caches.Save(t.Context(), cache, []engine.Memory{{MemoKey: engine.MemoKey{Key: "same"}, NodeID: "n"}}, time.Now())
+		err := c.reconciler.caches.Save(t.Context(), w.namespace, cache, []engine.Memory{{MemoKey: engine.MemoKey{Key: "same"}, NodeID: "n"}}, time.Now())
 		if !errors.Is(err, memo.ErrUnusable) {
 			t.Errorf("saving to %s gave %v", cache, err)
 		}
@@ -101,12 +101,12 @@ func TestFullCacheDropsWhatWasHitLongestAgo(t *testing.T) {
 	}
 	save := func(memories ...engine.Memory) error {
 		now = now.Add(time.Hour)
-		return caches.Save(t.Context(), "results", memories, now)
+		return caches.Save(t.Context(), w.namespace, "results", memories, now)
 	}
 	for _, key := range []string{"a", "b", "c"} {
 		w.must(save(sized(key, 300<<10)))
 	}
-	_, err := caches.Load(t.Context(), "results", []string{"a"}, now)
+	_, err := caches.Load(t.Context(), w.namespace, "results", []string{"a"}, now)
 	w.must(err)
 	err = save(sized("huge", 1<<20), sized("d", 300<<10))
 	if !errors.Is(err, memo.ErrUnusable) || !strings.Contains(err.Error(), `"huge"`) {
@@ -123,7 +123,7 @@ func TestWritersOfOneCacheLoseNoEntry(t *testing.T) {
 	var writers sync.WaitGroup
 	for i := range 16 {
 		writers.Go(func() {
-			if err := caches.Save(t.Context(), "results", []engine.Memory{{MemoKey: engine.MemoKey{Key: fmt.Sprint(i)}, NodeID: "n"}}, time.Now()); err != nil {
+			if err := caches.Save(t.Context(), w.namespace, "results", []engine.Memory{{MemoKey: engine.MemoKey{Key: fmt.Sprint(i)}, NodeID: "n"}}, time.Now()); err != nil {
 				t.Error(err)
 			}
 		})

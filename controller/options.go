@@ -21,6 +21,10 @@ type Options struct {
 	LeaderElection   bool
 	// WaivedConfigKeys are keys of the config map to run without, although that loses data or lifts a limit.
 	WaivedConfigKeys []string
+	// ServiceAccount is the controller's own, in Namespace. No workflow's pod may have it.
+	ServiceAccount string
+	// SharedLockNamespaces are those whose locks the workflows of any other may take. "*" stands for all.
+	SharedLockNamespaces []string
 
 	WorkflowWorkers int
 	// QPS and Burst limit the API calls of the workflow workers together.

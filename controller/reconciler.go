@@ -139,6 +139,10 @@ func (p *pass) run(ctx context.Context, cached *stored.Object) error {
 		p.wakeAt(next)
 		return nil
 	}
+	obj, err := p.vetted(obj)
+	if err != nil {
+		return err
+	}
 	seen, err := p.gather(obj)
 	if err != nil {
 		return err

@@ -72,6 +72,10 @@ func (p *pass) readRepository(ctx context.Context, ref workflow.ArtifactReposito
 		switch {
 		case err == nil:
 			if found := repositoryIn(configMap, ref.Key); found != nil {
+				if found.Err != nil && namespace != p.name.Namespace { // the parser may quote a map that the author cannot read
+					p.log().WithError(found.Err).Warn("Cannot read an artifact repository")
+					found.Err = fmt.Errorf("that key of ConfigMap %s/%s does not describe one; the controller's log says why", namespace, name)
+				}
 				return found, nil
 			}
 		case apierrors.IsForbidden(err):

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/internal/config"
@@ -54,6 +55,7 @@ func (s *settings) forEngine() engine.Settings {
 		PullPolicy: cmp.Or(s.options.ExecutorPullPolicy, current.ExecutorPullPolicy),
 		Executor:   current.Executor, MainContainer: current.MainContainer,
 		Defaults: current.WorkflowDefaults, TemplateReferencing: current.WorkflowRestrictions.TemplateReferencing,
+		OwnAccount: types.NamespacedName{Namespace: s.options.Namespace, Name: s.options.ServiceAccount},
 	}
 	if s.options.Store != nil {
 		settings.StoreURL, settings.StoreCA = s.options.Store.Endpoint()

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -43,7 +44,8 @@ func (c *PodCleanup) resolveDeleted(t task) error {
 		if !node.Type.HasPod() || node.Outputs != nil && node.Outputs.ExitCode != nil {
 			continue
 		}
-		if name := workflow.PodName(final.Meta(), node); !indexed[name] {
+		// A status may have been written by anyone, and a name that no pod can have would be tried for ever.
+		if name := workflow.PodName(final.Meta(), node); !indexed[name] && len(validation.IsDNS1123Subdomain(name)) == 0 {
 			c.tasks.Add(task{kind: releasePod, workflow: t.workflow, owner: t.owner, release: release{pod: name, path: PathFallback}})
 		}
 	}

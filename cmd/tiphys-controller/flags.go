@@ -39,6 +39,8 @@ func addFlags(set *pflag.FlagSet) *flags {
 	set.StringVar(&o.ConfigMap, "configmap", o.ConfigMap, "name of the config map, which need not exist")
 	set.StringSliceVar(&o.WaivedConfigKeys, "waive-config-keys", nil, "keys of the config map to run without, such as persistence")
 
+	set.StringVar(&o.ServiceAccount, "service-account", "", "the controller's own service account, which no workflow's pod may use")
+	set.StringSliceVar(&o.SharedLockNamespaces, "shared-lock-namespaces", nil, "namespaces whose mutexes and semaphores the workflows of any other may take, or * for all")
 	set.IntVar(&o.WorkflowWorkers, "workflow-workers", o.WorkflowWorkers, "workflows reconciled at once")
 	set.Float64Var(&o.QPS, "qps", o.QPS, "API calls a second for reconciling")
 	set.IntVar(&o.Burst, "burst", o.Burst, "API calls allowed at once above --qps")

@@ -59,6 +59,7 @@ type Cluster struct {
 func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	settings := controller.DefaultOptions()
 	settings.ResolveEntrypoint = noEntrypoint
+	settings.SharedLockNamespaces = []string{"*"} // they are all one person's
 
 	local, err := newNode(opts, settings)
 	if err != nil {

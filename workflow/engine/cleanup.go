@@ -31,7 +31,7 @@ const terminatingMessage = "the namespace is being deleted and takes no new pod,
 type cleanup struct {
 	pass   *pass
 	config annotated.OnDelete
-	// invalid says what is wrong with the annotations, which may have been edited since the start.
+	// invalid says what is wrong with the spec, or with the annotations, which may have been edited since the start.
 	invalid error
 	// targets are the running pods that the halt has spared, so that the cleanup can run in one.
 	targets []*corev1.Pod
@@ -95,7 +95,8 @@ func (p *pass) newCleanup() *cleanup {
 		// The timeout is a way out even if the other annotations make no sense.
 		config, _ = annotated.ParseOnDelete(map[string]string{workflow.AnnotationOnDelete: "any", workflow.AnnotationOnDeleteTimeout: timeout})
 	}
-	return &cleanup{pass: p, config: ptr.Deref(config, annotated.OnDelete{}), invalid: err}
+	// A workflow that the restrictions refuse has templates of its own, which must not run as a cleanup either.
+	return &cleanup{pass: p, config: ptr.Deref(config, annotated.OnDelete{}), invalid: cmp.Or(p.breach(), err)}
 }
 
 // run gives up, waits, or drives the current try.

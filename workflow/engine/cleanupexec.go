@@ -62,6 +62,14 @@ func (c *cleanup) runByExec(s *templateScope, born bool) bool {
 		p.recordExec(id, target, result)
 		return true
 	}
+	if p.in.Pods[target] == nil { // its name is from the status, where anyone can write any pod's
+		if p.in.Facts.Gone[target] {
+			p.fail(id, fmt.Errorf("cannot run the command in pod %s: the workflow has no such pod", target))
+		} else if _, expired := p.enforceLimits(s, nil); !expired {
+			p.needs.Pods, p.waiting = append(p.needs.Pods, target), true
+		}
+		return true
+	}
 	command, source, err := commandOf(s)
 	if err != nil {
 		if !p.mustWait(err) {

@@ -1,9 +1,12 @@
 package engine
 
 import (
+	"cmp"
+	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -24,6 +27,17 @@ type Settings struct {
 	TemplateReferencing string
 	// Limited says that a workflow must be granted its claim before it starts, even if it names no lock.
 	Limited bool
+	// OwnAccount is the controller's service account, if that is known.
+	OwnAccount types.NamespacedName
+}
+
+// Admit refuses a pod that would have the controller's own rights.
+func (s *Settings) Admit(namespace string, spec *corev1.PodSpec) error {
+	account := cmp.Or(spec.ServiceAccountName, spec.DeprecatedServiceAccount)
+	if account != "" && s.OwnAccount == (types.NamespacedName{Namespace: namespace, Name: account}) {
+		return fmt.Errorf("the service account %q is the controller's, which no workflow may use", account)
+	}
+	return nil
 }
 
 // Under either restriction a workflow must use workflowTemplateRef. Secure also ends it if that template changes.

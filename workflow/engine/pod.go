@@ -240,6 +240,9 @@ func (p *pass) build(s *templateScope, name string, deadline time.Time) (*corev1
 		request.Remaining = deadline.Sub(p.in.Now)
 	}
 	pod, err := steppod.Build(request)
+	if err == nil {
+		err = p.in.Settings.Admit(pod.Namespace, &pod.Spec)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -128,6 +128,15 @@ var overridable = []string{
 }
 
 func (p *pass) checkRestrictions() error {
+	// Whoever creates a workflow can write its status too.
+	if status := &p.in.Workflow.Status; p.in.Settings.TemplateReferencing != "" && status.Phase == "" && len(status.Nodes) == 0 {
+		p.wf.Status.StoredSpec, p.wf.Status.StoredTemplates = nil, nil
+	}
+	return p.breach()
+}
+
+// breach says how the workflow's own spec goes against the restrictions, if it does.
+func (p *pass) breach() error {
 	mode, own := p.in.Settings.TemplateReferencing, &p.in.Workflow.Spec
 	if mode == "" {
 		return nil
@@ -145,10 +154,6 @@ func (p *pass) checkRestrictions() error {
 	}
 	if len(refused) > 0 {
 		return fmt.Errorf("spec may not set %s, since the controller's templateReferencing is %s", strings.Join(refused, ", "), mode)
-	}
-	// Whoever creates a workflow can write its status too.
-	if status := &p.in.Workflow.Status; status.Phase == "" && len(status.Nodes) == 0 {
-		p.wf.Status.StoredSpec, p.wf.Status.StoredTemplates = nil, nil
 	}
 	return nil
 }

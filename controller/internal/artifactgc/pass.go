@@ -58,6 +58,8 @@ func (p *pass) run(ctx context.Context) error {
 	switch meta := p.object.Meta(); {
 	case workflow.IsForced(meta):
 		return p.abandon(ctx, "deleted by force, without waiting for artifact GC")
+	case p.object.Completed() && p.object.AsSubmitted() && p.config.Settings().TemplateReferencing != "":
+		return p.abandon(ctx, "the workflow was created with a status, which counts for nothing under workflowRestrictions")
 	case !p.object.Completed() && !p.deleting():
 		return p.cancelPods(ctx)
 	case !p.object.Completed() || p.deleting() && workflow.IsHeld(meta):

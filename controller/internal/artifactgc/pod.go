@@ -47,6 +47,9 @@ func buildPod(wf *workflow.Workflow, b *batch, settings engine.Settings) (*corev
 		spec.ServiceAccountName = b.policy.ServiceAccountName
 	}
 
+	if err := settings.Admit(wf.Namespace, spec); err != nil {
+		return nil, err
+	}
 	strategy, occasion := workflow.ArtifactGCOnCompletion, "wfcomp"
 	if wf.DeletionTimestamp != nil {
 		strategy, occasion = workflow.ArtifactGCOnDeletion, "wfdel"

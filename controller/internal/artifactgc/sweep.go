@@ -40,6 +40,10 @@ func (p *pass) sweep(ctx context.Context, b *batch) error {
 	if len(list.Items) == 0 {
 		return p.createPod(ctx, wanted)
 	}
+	if workflow.OwnerUID(&list.Items[0]) != p.object.UID { // any workflow can have a pod of that name
+		p.fail(fmt.Sprintf("the name of the pod that deletes artifacts is taken by pod %s, which is not this workflow's", wanted.Name))
+		return nil
+	}
 	return p.assess(ctx, b, &list.Items[0], list.ResourceVersion)
 }
 

@@ -3,6 +3,7 @@ package entrypoint
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"sync"
 	"time"
@@ -78,7 +79,7 @@ func (c *Cache) Get(namespace string, need engine.EntrypointNeed, asker string, 
 func (c *Cache) lookUp(q question, need engine.EntrypointNeed) {
 	c.slots <- struct{}{}
 	ctx, cancel := context.WithTimeout(c.lifetime, timeout)
-	answer := c.resolve(ctx, q.namespace, need)
+	answer := c.ask(ctx, q.namespace, need)
 	cancel()
 	<-c.slots
 
@@ -94,4 +95,14 @@ func (c *Cache) lookUp(q question, need engine.EntrypointNeed) {
 	for _, ready := range waiters {
 		ready()
 	}
+}
+
+// ask confines a panic, over whatever a registry has sent, to the one lookup.
+func (c *Cache) ask(ctx context.Context, namespace string, need engine.EntrypointNeed) (answer engine.Entrypoint) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			answer = engine.Entrypoint{Err: fmt.Errorf("internal error, please report it: %v", cause)}
+		}
+	}()
+	return c.resolve(ctx, namespace, need)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"strings"
 
 	"github.com/google/go-containerregistry/pkg/authn/kubernetes"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -45,14 +46,17 @@ func imageConfig(ctx context.Context, image string, secrets []corev1.Secret) (*v
 	if err != nil {
 		return nil, errors.New("a pull secret is malformed") // the cause might quote it
 	}
-	remoteImage, err := remote.Image(reference, remote.WithContext(ctx), remote.WithAuthFromKeychain(keychain),
+	remoteImage, err := remote.Image(reference, remote.WithContext(ctx), remote.WithTransport(&ration{}), remote.WithAuthFromKeychain(keychain),
 		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: runtime.GOARCH}))
 	if err != nil {
-		return nil, err
+		return nil, withoutReply(err)
 	}
 	file, err := remoteImage.ConfigFile()
 	if err != nil {
-		return nil, err
+		return nil, withoutReply(err)
+	}
+	if len(strings.Join(slices.Concat(file.Config.Entrypoint, file.Config.Cmd), " ")) > maxCommand {
+		return nil, fmt.Errorf("the image's entrypoint and command are longer than %d KiB", maxCommand>>10)
 	}
 	return &file.Config, nil
 }

@@ -2,7 +2,8 @@
 // either controller can use what the other saved.
 //
 // Any workflow may name any cache, and the caches share a namespace with the
-// controller's own maps. So only a map that is labelled as a cache is touched.
+// controller's own maps. So only a map that is labelled as a cache is touched, and
+// an entry serves only the namespace that saved it.
 package memo
 
 import (
@@ -12,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"maps"
 	"regexp"
 	"slices"
 	"sync"
@@ -30,6 +32,8 @@ import (
 
 const (
 	cacheType = "Cache"
+	// argoConfigMap may be another controller's, if this one has a config map of another name.
+	argoConfigMap = "workflow-controller-configmap"
 	// capacity leaves some of a ConfigMap's MiB to its metadata.
 	capacity = 1_000_000
 	// hitResolution is how stale the time of an entry's last hit may be. It spares most hits a write.
@@ -50,9 +54,9 @@ type Caches struct {
 	seed    maphash.Seed
 }
 
-// New returns the caches among maps. None may have a reserved name, even while no such map exists.
-func New(maps corev1client.ConfigMapInterface, reserved ...string) *Caches {
-	return &Caches{maps: maps, reserved: reserved, seed: maphash.MakeSeed()}
+// New returns the caches among configMaps. None may have a reserved name, even while no such map exists.
+func New(configMaps corev1client.ConfigMapInterface, reserved ...string) *Caches {
+	return &Caches{maps: configMaps, reserved: reserved, seed: maphash.MakeSeed()}
 }
 
 type entry struct {
@@ -60,26 +64,30 @@ type entry struct {
 	Outputs   *workflow.Outputs `json:"outputs"`
 	CreatedAt metav1.Time       `json:"creationTimestamp"`
 	LastHitAt metav1.Time       `json:"lastHitTimestamp"`
+	// Namespace is ours alone. Argo's controller ignores it.
+	Namespace string `json:"namespace"`
 }
 
-// Load returns an answer for each of a cache's keys. An error says that asking again may help.
-func (c *Caches) Load(ctx context.Context, cache string, keys []string, now time.Time) (map[string]engine.Memo, error) {
+// Load returns a namespace's answer for each of a cache's keys. An error says that asking again may help.
+func (c *Caches) Load(ctx context.Context, namespace, cache string, keys []string, now time.Time) (map[string]engine.Memo, error) {
 	configMap, err := c.get(ctx, cache)
 	if err != nil && !errors.Is(err, ErrUnusable) {
 		return nil, err
 	}
 	memos, touched := make(map[string]engine.Memo, len(keys)), false
 	for _, key := range keys {
-		var found entry
-		switch fault := cmp.Or(err, checkKey(cache, key)); {
-		case fault != nil:
+		if fault := cmp.Or(err, checkKey(cache, key)); fault != nil {
 			memos[key] = engine.Memo{Err: fault}
-		case json.Unmarshal([]byte(configMap.Data[key]), &found) != nil || found.NodeID == "":
+			continue
+		}
+		var found entry
+		switch at := slot(configMap, namespace, key); {
+		case json.Unmarshal([]byte(configMap.Data[at]), &found) != nil || found.NodeID == "":
 			memos[key] = engine.Memo{} // if it is malformed, the step's outputs will replace it
 		default:
 			memos[key] = engine.Memo{Outputs: found.Outputs, CreatedAt: found.CreatedAt.Time}
 			if now.Sub(found.LastHitAt.Time) >= hitResolution {
-				configMap.Data[key], touched = withHit(configMap.Data[key], now), true
+				configMap.Data[at], touched = withHit(configMap.Data[at], now), true
 			}
 		}
 	}
@@ -105,11 +113,11 @@ func withHit(stored string, now time.Time) string {
 
 // Save adds entries to a cache in one write, and drops those that were hit longest ago if
 // it is full. An entry that can never be saved is named in the error, and stops no other.
-func (c *Caches) Save(ctx context.Context, cache string, memories []engine.Memory, now time.Time) error {
+func (c *Caches) Save(ctx context.Context, namespace, cache string, memories []engine.Memory, now time.Time) error {
 	added := make(map[string]string, len(memories))
 	var refused error
 	for _, memory := range memories {
-		value, err := json.Marshal(entry{memory.NodeID, memory.Outputs, metav1.NewTime(now), metav1.NewTime(now)})
+		value, err := json.Marshal(entry{memory.NodeID, memory.Outputs, metav1.NewTime(now), metav1.NewTime(now), namespace})
 		if err == nil && size(memory.Key, string(value)) > capacity {
 			err = fmt.Errorf("%w %q: the outputs for key %q take %d KiB, which no ConfigMap can hold", ErrUnusable, cache, memory.Key, len(value)>>10)
 		}
@@ -126,20 +134,22 @@ func (c *Caches) Save(ctx context.Context, cache string, memories []engine.Memor
 	turn.Lock()
 	defer turn.Unlock()
 	raced := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
-	return cmp.Or(retry.OnError(retry.DefaultRetry, raced, func() error { return c.write(ctx, cache, added) }), refused)
+	return cmp.Or(retry.OnError(retry.DefaultRetry, raced, func() error { return c.write(ctx, namespace, cache, added) }), refused)
 }
 
-func (c *Caches) write(ctx context.Context, cache string, added map[string]string) error {
+func (c *Caches) write(ctx context.Context, namespace, cache string, entries map[string]string) error {
 	configMap, err := c.get(ctx, cache)
 	if err != nil {
 		return err
 	}
 	if configMap.Data == nil {
-		configMap.Data = make(map[string]string, len(added))
+		configMap.Data = make(map[string]string, len(entries))
 	}
-	for key, value := range added {
-		configMap.Data[key] = value
+	added := make(map[string]string, len(entries))
+	for key, value := range entries {
+		added[slot(configMap, namespace, key)] = value
 	}
+	maps.Copy(configMap.Data, added)
 	evict(configMap.Data, added)
 	if configMap.ResourceVersion == "" {
 		_, err = c.maps.Create(ctx, configMap, metav1.CreateOptions{})
@@ -154,7 +164,7 @@ func (c *Caches) get(ctx context.Context, cache string) (*corev1.ConfigMap, erro
 	if faults := validation.IsDNS1123Subdomain(cache); len(faults) > 0 {
 		return nil, fmt.Errorf("%w %q: %s", ErrUnusable, cache, faults[0])
 	}
-	if slices.Contains(c.reserved, cache) {
+	if cache == argoConfigMap || slices.Contains(c.reserved, cache) {
 		return nil, fmt.Errorf("%w %q: the controller takes settings from the ConfigMap of that name", ErrUnusable, cache)
 	}
 	configMap, err := c.maps.Get(ctx, cache, metav1.GetOptions{})

@@ -5,8 +5,16 @@ kind: Kustomization
 namespace: argo
 resources:
   - ../../base
-# The CRDs and the namespace stay Argo's: applying this does not change them, and deleting it does not take them along.
 patches:
+  # Argo lets a workflow take the locks of any namespace, and those that are held must stay held.
+  - target:
+      kind: Deployment
+      name: tiphys-controller
+    patch: |-
+      - op: add
+        path: /spec/template/spec/containers/0/args/-
+        value: --shared-lock-namespaces=*
+  # The CRDs and the namespace stay Argo's: applying this does not change them, and deleting it does not take them along.
   - target:
       kind: CustomResourceDefinition
     patch: |-

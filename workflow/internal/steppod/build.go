@@ -218,6 +218,7 @@ func (b *builder) setMetadata() error {
 	labels[workflow.LabelCompleted] = "false"
 	setOrDelete(labels, workflow.LabelWorkflowUID, string(wf.UID))
 	setOrDelete(labels, workflow.LabelInstanceID, wf.Labels[workflow.LabelInstanceID])
+	delete(labels, workflow.LabelPodGC) // it says that the outcome is stored
 	delete(labels, workflow.LabelOnExit)
 	if b.OnExit {
 		labels[workflow.LabelOnExit] = "true"

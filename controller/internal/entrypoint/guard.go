@@ -1,0 +1,100 @@
+package entrypoint
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"regexp"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+)
+
+// A workflow's author chooses the registry, and the controller calls it from its own place in the
+// network. So a lookup reads a bounded amount, and the author is told nothing of what it has read.
+
+const (
+	// maxReplies bounds all that one lookup reads. Registries take no manifest above 4 MiB.
+	maxReplies = 8 << 20
+	// maxCommand bounds an answer, which is cached.
+	maxCommand = 64 << 10
+)
+
+var (
+	errLarge     = fmt.Errorf("the image's manifests and configuration take more than %d MiB", maxReplies>>20)
+	errLinkLocal = errors.New("a registry may not have a link-local address")
+	errGarbled   = errors.New("the reply is not a registry's, or is not about a Linux image for the controller's architecture")
+)
+
+var direct = func() *http.Transport {
+	t := remote.DefaultTransport.(*http.Transport).Clone()
+	t.DialContext = (&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second, Control: refuseLinkLocal}).DialContext
+	return t
+}()
+
+// refuseLinkLocal keeps lookups from where clouds serve a node's credentials. It sees the address that a name has resolved to.
+func refuseLinkLocal(_, address string, _ syscall.RawConn) error {
+	target, err := netip.ParseAddrPort(address)
+	if err == nil && target.Addr().Unmap().IsLinkLocalUnicast() {
+		return errLinkLocal
+	}
+	return err
+}
+
+// ration is the transport of one lookup.
+type ration struct{ read atomic.Int64 }
+
+func (r *ration) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := direct.RoundTrip(request)
+	if err == nil {
+		response.Body = rationed{response.Body, r}
+	}
+	return response, err
+}
+
+type rationed struct {
+	io.ReadCloser
+	ration *ration
+}
+
+func (b rationed) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if b.ration.read.Add(int64(n)) > maxReplies {
+		return 0, errLarge
+	}
+	return n, err
+}
+
+var errorCode = regexp.MustCompile(`^(NAME|MANIFEST|BLOB)_(UNKNOWN|INVALID)$|^(UNAUTHORIZED|DENIED|TOOMANYREQUESTS)$`)
+
+// withoutReply says why a lookup failed in words that are not the server's.
+func withoutReply(err error) error {
+	if refusal, ok := errors.AsType[*transport.Error](err); ok {
+		text := fmt.Sprintf("the registry answered %d %s", refusal.StatusCode, http.StatusText(refusal.StatusCode))
+		if len(refusal.Errors) > 0 && errorCode.MatchString(string(refusal.Errors[0].Code)) {
+			text += ": " + string(refusal.Errors[0].Code)
+		}
+		return errors.New(strings.TrimSpace(text))
+	}
+	if failure, ok := errors.AsType[*net.OpError](err); ok {
+		return failure
+	}
+	if failure, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return failure
+	}
+	for _, known := range []error{errLarge, context.DeadlineExceeded, context.Canceled, io.ErrUnexpectedEOF, io.EOF} {
+		if errors.Is(err, known) {
+			return known
+		}
+	}
+	return errGarbled
+}
