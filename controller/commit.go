@@ -80,8 +80,17 @@ func (p *pass) writeEnd(ctx context.Context, result *engine.Result, cause error)
 		message = cause.Error() + "; split it into several workflows, or pass smaller parameters"
 	}
 	if !p.input.Workflow.Status.Phase.Finished() { // else it is a cleanup that needs the room
-		*result = engine.Abort(p.input, workflow.Error, message)
-		if err := p.write(ctx, result); !errors.Is(err, stored.ErrTooLarge) {
+		*result = engine.AbortSafely(p.input, message)
+		err := p.write(ctx, result)
+		if !result.Workflow.Status.Phase.Finished() {
+			if !errors.Is(err, stored.ErrTooLarge) && !apierrors.IsInvalid(err) {
+				p.retryAt(p.input.Now) // to begin the shutdowns
+				return err
+			}
+			*result = engine.Abort(p.input, workflow.Error, message)
+			err = p.write(ctx, result)
+		}
+		if !errors.Is(err, stored.ErrTooLarge) {
 			return err
 		}
 	}

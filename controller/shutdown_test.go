@@ -2,9 +2,13 @@ package controller
 
 import (
 	"context"
+	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -57,6 +61,39 @@ func TestShutdownSurvivesARestartAtEachStage(t *testing.T) {
 	w.exit(w.awaitTry(1).Name, 0)
 	w.awaitGone()
 	w.awaitDetached()
+}
+
+func TestWorkflowThatCannotFitStillShutsItsStepDown(t *testing.T) {
+	w := newWorld(t)
+	c := w.start()
+	w.onExec(says("handing over"))
+	w.submit("wf", `
+spec:
+  entrypoint: main
+  templates:
+  - {name: main, dag: {tasks: [{name: db, template: work}, {name: a, template: plain}]}}
+  - {name: plain, container: {image: busybox, command: ["true"]}}`+workTemplate+waits)
+	pods := w.awaitPods("wf", 2) // by name
+	plain, db := pods[0].Name, pods[1].Name
+	w.patchPod(db, `{"spec":{"nodeName":"node-1"}}`)
+	w.patchPod(db, `{"status":{"phase":"Running","containerStatuses":[{"name":"main","state":{"running":{}}}]}}`, "status")
+	w.await("db to run", func() bool { return w.get("wf").Status.FindCondition(workflow.ConditionPodRunning) != nil })
+
+	c.inject("PUT workflows", func(request *http.Request, send sender) (*http.Response, error) {
+		if strings.Contains(bodyOf(t, request), `"exitCode":"7"`) {
+			return refuse(apierrors.NewRequestEntityTooLargeError("limit is 3145728"))(request, send)
+		}
+		return send()
+	})
+	w.exit(plain, 7)
+	w.awaitCondition(workflow.ConditionDraining, "handing over")
+	w.awaitCondition(workflow.ConditionAborting, "too large to store")
+	if pod := w.podsOf("wf")[len(w.podsOf("wf"))-1]; pod.Name != db || pod.DeletionTimestamp != nil || pod.Spec.ActiveDeadlineSeconds != nil {
+		t.Error("the step was left to the kubelet's clock")
+	}
+	w.exit(db, 143)
+	w.contains(w.ends("wf", workflow.Error).Status.Message, "too large to store")
+	w.awaitRelease()
 }
 
 func TestStepIsNotToldToShutDownBeforeThatIsStored(t *testing.T) {

@@ -69,6 +69,8 @@ const (
 
 // The conditions that say what holds a workflow.
 const (
+	// ConditionAborting is true while a workflow that cannot go on waits for steps to shut down, and says why it cannot.
+	ConditionAborting ConditionType = "Aborting"
 	// ConditionDraining is true while steps are shutting down.
 	ConditionDraining ConditionType = "Draining"
 	// ConditionDrainFailed is true if a shutdown ended uncleanly or is overdue.

@@ -64,7 +64,7 @@ func (p *pass) giveUp(message string) {
 	if p.wf.Status.Phase.Finished() {
 		p.abandonCleanup(message)
 	} else {
-		p.abort(workflow.Error, message)
+		p.abortSafely(message)
 	}
 }
 
@@ -98,6 +98,9 @@ func (p *pass) runWorkflow() {
 	if phase != workflow.Succeeded && message == "" && p.halt != nil {
 		message = p.halt.message // a failed DAG has none of its own
 	}
+	if abort := p.aborting(); abort != nil {
+		phase, message = abort.phase, abort.message
+	}
 	p.complete(phase, message)
 }
 
@@ -125,6 +128,7 @@ func (p *pass) abort(phase workflow.Phase, message string) {
 
 func (p *pass) complete(phase workflow.Phase, message string) {
 	p.dropDormant()
+	p.noteCondition(workflow.ConditionAborting, "") // or a client's retry would be halted by it
 	p.endUnsettled("", workflow.Error, "the workflow ended without this node")
 	status := &p.wf.Status
 	status.Phase, status.Message, status.FinishedAt = phase, clip(message), p.now

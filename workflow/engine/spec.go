@@ -159,17 +159,18 @@ func (p *pass) breach() error {
 }
 
 // checkUnchanged ends a Secure workflow whose template resource is no longer what it started with.
-// One that is deleted is ending already, and its steps may be shutting down safely.
+// One that is deleted or aborting is ending already, and its steps may be shutting down safely.
 func (p *pass) checkUnchanged() {
-	if p.in.Settings.TemplateReferencing != ReferencingSecure || !p.based() || p.starting || p.wf.Status.Phase.Finished() || p.deleting() {
+	if p.in.Settings.TemplateReferencing != ReferencingSecure || !p.based() || p.starting || p.wf.Status.Phase.Finished() ||
+		p.deleting() || p.aborting() != nil {
 		return
 	}
 	switch spec, err := p.mergedSpec(); {
 	case errors.Is(err, errBlocked):
 	case err != nil:
-		p.abort(workflow.Error, err.Error())
+		p.abortSafely(err.Error())
 	case marshal(spec.Templates) != marshal(p.wf.Spec.Templates):
 		ref := spec.WorkflowTemplateRef
-		p.abort(workflow.Error, fmt.Sprintf("%s %q has changed since the workflow started, which templateReferencing %s forbids", ref.Kind(), ref.Name, ReferencingSecure))
+		p.abortSafely(fmt.Sprintf("%s %q has changed since the workflow started, which templateReferencing %s forbids", ref.Kind(), ref.Name, ReferencingSecure))
 	}
 }
