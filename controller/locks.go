@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -116,6 +117,11 @@ func explain(reply locks.Reply) engine.Grant {
 	case reply.Granted:
 	case reply.Own:
 		grant.Err = errors.New("mutex " + reply.Lock + " is held by the workflow itself, so its step could never have it")
+	case len(reply.Circle) == 1:
+		grant.Err = errors.New("mutex " + reply.Lock + " is held by a template around this step, so the step could never have it")
+	case reply.Circle != nil:
+		grant.Err = errors.New("deadlock: this step waits for mutex " + strings.Join(reply.Circle, ", whose holder waits for ") +
+			", whose holder waits for this step; take them at one level, or in the same order everywhere")
 	case reply.Lock == "":
 		grant.Message = postponed
 	case reply.Size.Problem != "":

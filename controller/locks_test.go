@@ -170,7 +170,37 @@ func TestClaimThatCanNeverBeGrantedEndsTheWorkflow(t *testing.T) {
 		w.await(name+" to end", func() bool { return w.get(name).Status.Phase.Finished() })
 		w.contains(w.get(name).Status.Message, tc.want)
 	}
+	w.submit("around", `
+spec:
+  entrypoint: main
+  templates:
+  - {name: main, steps: [[{name: a, template: work}]], retryStrategy: {limit: 0}, synchronization: {mutexes: [{name: hatch}]}}`+
+		workTemplate+"\n    synchronization: {mutexes: [{name: hatch}]}")
+	w.awaitNodeMessage("around", "held by a template around this step")
+	w.ends("around", workflow.Failed)
 	w.createdOnce(0, c)
+}
+
+func TestOfTwoWorkflowsThatNestMutexesInOppositeOrderOneGoesOn(t *testing.T) {
+	w := newWorld(t)
+	c := w.start()
+	const nested = `
+spec:
+  entrypoint: main
+  synchronization: {mutexes: [{name: %s}]}
+  templates:
+  - {name: main, steps: [[{name: first, template: work}], [{name: second, template: locked}]]}
+  - {name: locked, synchronization: {mutexes: [{name: %s}]}, container: {image: busybox, command: ["true"]}}` + workTemplate
+	w.submit("wf", fmt.Sprintf(nested, "a", "b"))
+	w.submit("late", fmt.Sprintf(nested, "b", "a"))
+	closing := w.awaitPods("late", 1)[0].Name
+	w.exit(w.awaitPods("wf", 1)[0].Name, 0)
+	w.awaitNodeMessage("wf", "Waiting for")
+	c.restart()
+
+	w.exit(closing, 0)
+	w.awaitNodeMessage("late", fmt.Sprintf("deadlock: this step waits for mutex %s/Mutex/a, whose holder waits for %[1]s/Mutex/b", w.namespace))
+	w.drive("wf")
 }
 
 func TestSemaphoreThatMayNotBeWatchedSaysSo(t *testing.T) {

@@ -34,7 +34,9 @@ func stoppedMessage(strategy workflow.ShutdownStrategy) string {
 
 func (p *pass) detectHalt() {
 	spec := &p.wf.Spec
-	if p.deleting() {
+	if abort := p.aborting(); abort != nil {
+		p.halt = abort
+	} else if p.deleting() {
 		p.halt = newHalt(workflow.Failed, deletedMessage)
 		p.halt.final = true
 	} else if spec.Shutdown != "" {
@@ -126,5 +128,24 @@ func (p *pass) hasRoom(c *call) bool {
 	if c.frame == nil || c.frame.template.Parallelism == nil {
 		return true
 	}
-	return int64(p.census(c.frame.nodeID).active) < *c.frame.template.Parallelism
+	free := *c.frame.template.Parallelism - int64(p.census(c.frame.nodeID).active)
+	return free > 0 && free > p.reserved(c)
+}
+
+// reserved counts the places that the call must leave to siblings which hold locks between two attempts.
+// Were such a place taken by a child that then waits for the lock, neither could ever go on.
+func (p *pass) reserved(c *call) (places int64) {
+	if c.attempt != nil && p.holdsLocks(c.parentIDs()[0]) {
+		return 0
+	}
+	takesPlace := func(child *workflow.Node) bool {
+		return child.IsAttempt() && !child.Phase.Settled() && child.Type != workflow.NodeSuspend
+	}
+	for id := range p.lockHolders() {
+		node := p.nodes[id]
+		if node != nil && node.Type == workflow.NodeRetry && node.BoundaryID == c.frame.nodeID && !passable(node) && len(p.children(node, takesPlace)) == 0 {
+			places++
+		}
+	}
+	return places
 }

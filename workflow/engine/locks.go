@@ -69,7 +69,9 @@ func (p *pass) take(c Claim) {
 	}
 }
 
-func (p *pass) holdsLocks(id string) bool {
+func (p *pass) holdsLocks(id string) bool { return p.lockHolders()[id] }
+
+func (p *pass) lockHolders() map[string]bool {
 	if p.holders == nil {
 		p.holders = map[string]bool{}
 		for _, holding := range slices.Concat(p.wf.Status.Synchronization.Holdings(), p.taken) {
@@ -78,7 +80,34 @@ func (p *pass) holdsLocks(id string) bool {
 			}
 		}
 	}
-	return p.holders[id]
+	return p.holders
+}
+
+// holdersAround lists those that enclose a call and hold locks.
+func (p *pass) holdersAround(c *call) (ids []string) {
+	for f := c.frame; f != nil; f = f.call.frame {
+		if ids = append(ids, f.nodeID); f.call.attempt != nil {
+			ids = append(ids, f.call.parentIDs()...)
+		}
+	}
+	if p.wf.Status.Phase == workflow.Running {
+		ids = append(ids, "")
+	}
+	return slices.DeleteFunc(ids, func(id string) bool { return !p.holdsLocks(id) })
+}
+
+// borrow leaves out the locks that a cleanup's target, or what encloses it, holds. The target
+// runs until the cleanup is done, so the cleanup would wait for ever, and runs under them instead.
+func (p *pass) borrow(c *call, locks []string) []string {
+	if !p.cleaning() || c.frame != nil || len(p.cleanup.targets) == 0 {
+		return locks
+	}
+	return slices.DeleteFunc(locks, func(lock string) bool {
+		return slices.ContainsFunc(p.wf.Status.Synchronization.Holdings(), func(h workflow.Holding) bool {
+			id, own := h.Node(p.wf)
+			return own && h.Lock == lock && (id == "" || p.nodes[id] != nil && !passable(p.nodes[id]))
+		})
+	})
 }
 
 // awaitTurn holds a workflow back until it has its own locks and a place among those that may run.
@@ -136,7 +165,10 @@ func (p *pass) acquire(s *templateScope) bool {
 		return false
 	}
 	locks, err := p.lockNames(s.template.Synchronization, s)
-	c, grant := Claim{NodeID: id, Locks: locks}, Grant{Granted: true}
+	if locks = p.borrow(s.call, locks); err == nil && len(locks) == 0 && s.node.Synchronization == nil {
+		return true // it has entered before, with nothing to hold
+	}
+	c, grant := Claim{NodeID: id, Locks: locks, Within: p.holdersAround(s.call)}, Grant{Granted: true}
 	if err == nil && len(locks) > 0 {
 		var answered bool
 		if grant, answered = p.claim(c); !answered {

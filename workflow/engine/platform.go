@@ -70,6 +70,8 @@ type Claim struct {
 	NodeID string
 	// Locks are named as in workflow.SynchronizationStatus, and sorted.
 	Locks []string
+	// Within names the holders of locks that cannot finish while the node waits: nodes around it, or "" for its workflow.
+	Within []string
 }
 
 // Grant answers a claim.

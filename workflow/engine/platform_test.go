@@ -134,6 +134,7 @@ func (w *world) checkLocks(wf *workflow.Workflow) {
 	for _, node := range wf.Status.Nodes {
 		locks := templateOf(wf, node).Synchronization
 		if node.Type == workflow.NodePod && locks != nil && !node.IsAttempt() && !node.Phase.Settled() && node.Synchronization == nil && node.Daemoned == nil &&
+			!strings.HasPrefix(node.Message, "running in pod ") && // a cleanup may run under its target's
 			!slices.ContainsFunc(wf.Status.Synchronization.Holdings(), func(h workflow.Holding) bool { return strings.HasSuffix(h.Holder, "/"+node.ID) }) {
 			w.fatal(wf, "%s runs without its lock", node.Name)
 		}

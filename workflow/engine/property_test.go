@@ -218,8 +218,8 @@ func (w *world) playPod(t *rapid.T) {
 
 func (w *world) waitsForPerson() bool {
 	for _, node := range w.status().Nodes {
-		if node != nil && node.Type == workflow.NodeSuspend && !node.Phase.Settled() && begun(node) {
-			return node.Phase == workflow.Running || w.in.Workflow.IsSuspended()
+		if node != nil && node.Type == workflow.NodeSuspend && node.Phase == workflow.Running {
+			return true
 		}
 	}
 	return w.in.Workflow.IsSuspended()

@@ -53,6 +53,9 @@ type Reply struct {
 	Size Size
 	// Own says that Lock is a mutex that the node's own workflow holds.
 	Own bool
+	// Circle is set if the claim was withdrawn because it could never be granted. It has mutexes, beginning with Lock.
+	// The holder of each waits for the next, and the holder of the last for the claimant.
+	Circle []string
 }
 
 // Manager is safe for concurrent use.
@@ -87,7 +90,7 @@ func (m *Manager) Ask(wf Workflow, claims []engine.Claim) []Reply {
 	for i, claim := range claims {
 		claimants[i] = m.claimant(o, claim.NodeID)
 		claimants[i].named = m.asking
-		m.claim(claimants[i], claim.Locks)
+		m.claim(claimants[i], claim)
 	}
 	m.dispatch()
 	m.asking = 0
@@ -95,6 +98,7 @@ func (m *Manager) Ask(wf Workflow, claims []engine.Claim) []Reply {
 	for i, c := range claimants {
 		replies[i] = c.reply()
 	}
+	m.breakCircles(claimants, replies)
 	return replies
 }
 

@@ -141,7 +141,7 @@ func TestNamespaceLimitOutranksTheDefault(t *testing.T) {
 	r.SetParallelism(0, 1)
 	r.SetNamespaceLimits(map[string]int{"ns": 2, "free": 0})
 	r.ask("a", "")
-	if second, third := r.ask("b", ""), r.ask("c", ""); !second.Granted || third != (Reply{}) {
+	if second, third := r.ask("b", ""), r.ask("c", ""); !second.Granted || third.Granted || third.Lock != "" {
 		t.Errorf("replies = %+v and %+v, want two to run", second, third)
 	}
 	if r.Limited("free") || !r.Limited("other") {

@@ -3,6 +3,8 @@ package locks
 import (
 	"cmp"
 	"slices"
+
+	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
 // owner is a workflow that runs, holds or waits. All that run are counted, since a limit may be set at any time.
@@ -24,6 +26,8 @@ type claimant struct {
 	arrived, named uint64
 
 	wants []string
+	// within has the nodes of the holders that cannot finish while it waits.
+	within []string
 	// line is set while it waits, and told is what it was last told that it waits for.
 	line *line
 	told *pool
@@ -91,12 +95,13 @@ func (m *Manager) claimant(o *owner, node string) *claimant {
 }
 
 // claim queues a claimant, unless it already waits for those very locks or has been promised them.
-func (m *Manager) claim(c *claimant, locks []string) {
-	if (c.promised || c.line != nil) && slices.Equal(c.wants, locks) {
+func (m *Manager) claim(c *claimant, claim engine.Claim) {
+	c.within = claim.Within
+	if (c.promised || c.line != nil) && slices.Equal(c.wants, claim.Locks) {
 		return
 	}
 	m.withdraw(c)
-	c.wants, c.promised = locks, false
+	c.wants, c.promised = claim.Locks, false
 	m.hold(c)
 	m.enqueue(c)
 }
@@ -131,7 +136,7 @@ func (m *Manager) settle(o *owner, s *State) {
 		}
 	}
 	for _, claim := range s.Claims {
-		m.claim(o.claimants[claim.NodeID], claim.Locks)
+		m.claim(o.claimants[claim.NodeID], claim)
 	}
 	m.admit(o)
 	if !o.admitted && len(o.claimants) == 0 {

@@ -1,0 +1,65 @@
+package locks
+
+import (
+	"slices"
+	"strings"
+)
+
+// breakCircles withdraws each claim that waits for a mutex whose holder waits, directly or not, for the
+// claimant. A circle through a semaphore is left alone: a person can end that by adding a slot.
+func (m *Manager) breakCircles(claimants []*claimant, replies []Reply) {
+	waits := waitsOfHolders{}
+	for i, c := range claimants {
+		if c.line == nil || len(c.within) == 0 || replies[i].Own {
+			continue
+		}
+		if circle := waits.circle(c, c.line.locks(), map[*pool]bool{}); circle != nil {
+			replies[i] = Reply{Lock: circle[0], Size: m.locks[circle[0]].size, Circle: circle}
+			m.withdraw(c) // at once, or the next in the circle to ask would be refused too
+		}
+	}
+	m.dispatch()
+}
+
+// waitsOfHolders has, by workflow and holder's node, the locks that are awaited inside that holder.
+// It is filled as a search goes, so that a loop of thousands of waiters is read once.
+type waitsOfHolders map[*owner]map[string][]*pool
+
+func (w waitsOfHolders) of(holder *claimant) []*pool {
+	byNode, known := w[holder.owner]
+	if !known {
+		byNode = map[string][]*pool{}
+		for _, c := range holder.owner.claimants {
+			if c.line != nil {
+				for _, node := range c.within {
+					byNode[node] = append(byNode[node], c.line.locks()...)
+				}
+			}
+		}
+		for node, pools := range byNode {
+			slices.SortFunc(pools, func(a, b *pool) int { return strings.Compare(a.name, b.name) })
+			byNode[node] = slices.Compact(pools)
+		}
+		w[holder.owner] = byNode
+	}
+	return byNode[holder.node]
+}
+
+// circle returns the mutexes on a way from one of the wanted locks back to a holder around the claimant, or nil.
+func (w waitsOfHolders) circle(c *claimant, wanted []*pool, seen map[*pool]bool) []string {
+	for _, p := range wanted {
+		if !p.mutex || seen[p] {
+			continue
+		}
+		seen[p] = true
+		for holder := range p.holders {
+			if holder.owner == c.owner && slices.Contains(c.within, holder.node) {
+				return []string{p.name}
+			}
+			if rest := w.circle(c, w.of(holder), seen); rest != nil {
+				return append([]string{p.name}, rest...)
+			}
+		}
+	}
+	return nil
+}
