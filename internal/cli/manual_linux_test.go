@@ -29,6 +29,12 @@ var scenes = map[string]scene{
 	"why": waitingWorkflows, "approve": waitingWorkflows, "reject": waitingWorkflows, "stop": waitingWorkflows, "terminate": waitingWorkflows,
 	"watch": finishedWorkflows, "wait": finishedWorkflows, "logs": finishedWorkflows, "resubmit": finishedWorkflows,
 
+	"graph": func(s *site, cmd *cobra.Command) {
+		if !namesFile(cmd.Flags().Arg(0)) {
+			waitingWorkflows(s, cmd)
+		}
+	},
+
 	"submit": func(s *site, _ *cobra.Command) {
 		s.store(workflow.TemplateKind, "build", "\n  entrypoint: main"+shellSpec("true"))
 	},

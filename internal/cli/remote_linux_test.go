@@ -133,6 +133,7 @@ func TestCommandsOnACluster(t *testing.T) {
 		"why-it-ended":           whyItEnded,
 		"colours-and-escapes":    coloursAndEscapes,
 		"completion-and-plugin":  completionAndPlugin,
+		"graph-and-ui":           graphAndUI,
 	} {
 		t.Run(namespace, func(t *testing.T) { test(newSite(t, config, kubeconfig, namespace)) })
 	}

@@ -59,7 +59,7 @@ func newRootCommand() *cobra.Command {
 	addGrouped(root, newRunCommand(), newUpCommand(), newLintCommand(),
 		newListCommand(), newGetCommand(), newSuspendCommand(), newResumeCommand(), newDeleteCommand(),
 		newSubmitCommand(), newWatchCommand(), newWaitCommand(), newLogsCommand(), newWhyCommand(), newApproveCommand(), newRejectCommand(),
-		newStopCommand(), newTerminateCommand(), newRetryCommand(), newResubmitCommand(), newVersionCommand(),
+		newStopCommand(), newTerminateCommand(), newRetryCommand(), newResubmitCommand(), newVersionCommand(), newGraphCommand(), newUICommand(),
 		newPackageCommand(), newCheckCommand(), newReleaseCommand())
 	root.AddCommand(argoSignposts()...)
 	completeConnections(root)

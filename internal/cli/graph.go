@@ -1,0 +1,169 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/graph"
+	"github.com/tiphys-io/tiphys/internal/nearmiss"
+	"github.com/tiphys-io/tiphys/internal/source"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/validate"
+)
+
+var graphFormats = map[string]func([]*graph.Vertex) string{"mermaid": graph.Mermaid, "dot": graph.DOT}
+
+func newGraphCommand() *cobra.Command {
+	var opts remote
+	var output, entrypoint string
+	cmd := &cobra.Command{
+		Use:   "graph NAME | FILE [FILE|DIR...]",
+		Short: "Draw a workflow as Mermaid or DOT",
+		Long: `Draw a workflow in a cluster with the phase of each step, or draw what a file may run,
+which needs no cluster. Further files and directories hold the templates that it refers to.`,
+		Example: `  tiphys graph examples/dag.yaml
+  tiphys graph nightly -o dot | dot -Tsvg > nightly.svg`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return errors.New(`name a workflow, a file, or "-" for standard input`)
+			}
+			return nil
+		},
+		ValidArgsFunction: func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+			if len(args) > 0 {
+				return nil, cobra.ShellCompDirectiveDefault
+			}
+			names, _ := opts.completeWorkflows(nil)(cmd, args, typed)
+			return names, cobra.ShellCompDirectiveDefault // Files are offered if no name matches.
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			write := graphFormats[output]
+			if write == nil {
+				return fmt.Errorf("--output %q: want mermaid or dot", output)
+			}
+			var vertices []*graph.Vertex
+			var err error
+			switch {
+			case namesFile(args[0]):
+				vertices, err = graphOfFiles(cmd, args, entrypoint)
+			case len(args) > 1 || entrypoint != "":
+				err = fmt.Errorf("%s is not a file, and a workflow in a cluster is drawn alone and whole", args[0])
+			default:
+				vertices, err = graphOfWorkflow(cmd, &opts, args[0])
+			}
+			if err == nil {
+				_, err = io.WriteString(cmd.OutOrStdout(), write(vertices))
+			}
+			return err
+		},
+	}
+	opts.addConnectionFlags(cmd)
+	cmd.Flags().StringVarP(&output, "output", "o", "mermaid", "mermaid or dot")
+	offer(cmd, "output", slices.Sorted(maps.Keys(graphFormats))...)
+	cmd.Flags().StringVar(&entrypoint, "entrypoint", "", "template to start from, in place of the file's own")
+	return cmd
+}
+
+// namesFile takes a mistyped path for a path, so that the error is about a file and no cluster is asked.
+func namesFile(arg string) bool {
+	if info, err := os.Stat(arg); arg == "-" || err == nil && (!info.IsDir() || strings.Contains(arg, "/") || arg == ".") {
+		return true
+	}
+	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(arg)))
+}
+
+func graphOfWorkflow(cmd *cobra.Command, opts *remote, name string) ([]*graph.Vertex, error) {
+	b, err := opts.connect(cmd)
+	if err != nil {
+		return nil, err
+	}
+	stored, err := b.find(name)
+	if err != nil {
+		return nil, err
+	}
+	wf, err := stored.Decode()
+	if err != nil {
+		return nil, err
+	}
+	return graph.Live(wf), nil
+}
+
+// graphOfFiles draws in spite of faults, as a picture may be what shows them.
+func graphOfFiles(cmd *cobra.Command, paths []string, entrypoint string) ([]*graph.Vertex, error) {
+	documents, problems := source.Read(cmd.InOrStdin(), paths...)
+	if len(problems) > 0 {
+		return nil, problems
+	}
+	subject, others := drawnDocument(documents)
+	if subject == nil {
+		return nil, fmt.Errorf("%s holds no workflow, template or cron workflow", paths[0])
+	} else if others {
+		cmd.PrintErrln(display.Clean("Drawing the first of several, at " + subject.Place() + "."))
+	}
+	verdict := source.NewSet(documents).Check(subject)
+	wf, specs := verdict.Workflow, map[workflow.WorkflowTemplateRef]*workflow.Spec{}
+	for _, d := range append(verdict.Uses, subject) {
+		if resource, wrong, _ := validate.Decode(d.JSON); d.IsTemplate() && wrong == nil {
+			specs[workflow.WorkflowTemplateRef{Name: d.Name, ClusterScope: d.Kind == workflow.ClusterTemplateKind}] = &resource.Spec
+			if d == subject {
+				wf = resource
+			}
+		}
+	}
+	if wf == nil {
+		return nil, verdict.Faults()
+	}
+	for _, problem := range slices.Concat(verdict.Faults(), verdict.Unchecked) {
+		cmd.PrintErrln(display.Clean("warning: " + problem.Error()))
+	}
+	resources := func(ref workflow.WorkflowTemplateRef) *workflow.Spec { return specs[ref] }
+	if entrypoint != "" {
+		if err := setEntrypoint(&wf.Spec, resources, entrypoint); err != nil {
+			return nil, err
+		}
+	}
+	return graph.Plan(wf, resources), nil
+}
+
+func setEntrypoint(spec *workflow.Spec, resources graph.Resources, entrypoint string) error {
+	templates := spec.Templates
+	if ref := spec.WorkflowTemplateRef; ref != nil && resources(*ref) != nil {
+		templates = slices.Concat(templates, resources(*ref).Templates)
+	}
+	var names []string
+	for i := range templates {
+		names = append(names, templates[i].Name)
+	}
+	if !slices.Contains(names, entrypoint) {
+		return fmt.Errorf("--entrypoint: there is no template %q%s", entrypoint, nearmiss.Hint(entrypoint, slices.Values(names)))
+	}
+	spec.Entrypoint = entrypoint
+	return nil
+}
+
+// drawnDocument chooses from the first path: a workflow or a cron workflow, or else a template resource.
+func drawnDocument(documents []source.Document) (first *source.Document, others bool) {
+	for _, template := range []bool{false, true} {
+		for i := range documents {
+			if d := &documents[i]; d.Argument == 0 && d.IsArgo() && d.IsTemplate() == template {
+				if first != nil {
+					return first, true
+				}
+				first = d
+			}
+		}
+		if first != nil {
+			break
+		}
+	}
+	return first, false
+}

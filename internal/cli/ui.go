@@ -1,0 +1,72 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tiphys-io/tiphys/internal/ui"
+)
+
+func newUICommand() *cobra.Command {
+	var opts remote
+	var port int
+	cmd := &cobra.Command{
+		Use:   "ui [NAME]",
+		Short: "Serve a page with workflows, their live graphs, timelines and logs",
+		Long: `Serve a page on loopback until interrupted, and print its address. The page reads the
+cluster with your credentials and changes nothing. The address holds a token that
+keeps other users of this machine out.`,
+		Example: `  tiphys ui
+  tiphys ui @latest
+  tiphys ui -A --port 2746`,
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: opts.completeNameAndSteps(nil, nil),
+		RunE: func(cmd *cobra.Command, names []string) error {
+			if port < 0 || port > math.MaxUint16 {
+				return fmt.Errorf("--port %d: want a number from 0 to %d", port, math.MaxUint16)
+			} else if len(names) > 0 && opts.allNamespaces {
+				return errors.New("a workflow is in one namespace: use -n in place of -A")
+			}
+			return serveUI(cmd, &opts, names, port)
+		},
+	}
+	opts.addConnectionFlags(cmd)
+	cmd.Flags().BoolVarP(&opts.allNamespaces, "all-namespaces", "A", false, "start with the workflows of every namespace")
+	cmd.Flags().IntVar(&port, "port", 0, "loopback port of the page (default a free one)")
+	return cmd
+}
+
+func serveUI(cmd *cobra.Command, opts *remote, names []string, port int) error {
+	config, _, err := opts.load()
+	if err != nil {
+		return err
+	}
+	b, err := opts.connect(cmd)
+	if err != nil {
+		return err
+	}
+	var name string
+	if len(names) > 0 {
+		stored, err := b.find(names[0])
+		if err != nil {
+			return err
+		}
+		name = stored.Summary.Name
+	}
+	ctx, cancel := context.WithCancelCause(cmd.Context())
+	defer cancel(nil)
+	defer catchSignals(cancel)()
+	server, err := ui.Listen(ui.Options{Config: config, Namespace: opts.namespace, Port: port})
+	if err != nil {
+		return err
+	}
+	b.note("The page is served until you press Ctrl-C. Open this address, and keep it to yourself:")
+	if b.print(server.URL(name)); b.failed {
+		cancel(nil)
+	}
+	return errors.Join(server.Serve(ctx), b.result())
+}
