@@ -190,7 +190,7 @@ func (c *Collector) addFamily(d description, help string) (*family, error) {
 	if slices.ContainsFunc(names, c.config.Reserved) {
 		return nil, errors.New("the controller has a metric of that name")
 	}
-	f := &family{name: d.name, help: text(help), kind: d.kind}
+	f := &family{name: d.name, help: text(fmt.Sprintf("%.*s", maxHelp, help)), kind: d.kind}
 	for _, name := range names {
 		if other := c.families[name]; other != nil {
 			return nil, fmt.Errorf("the %s %s has series named %s", other.kind, other.name, name)

@@ -155,3 +155,12 @@ func TestSeriesAreBoundedAndExpire(t *testing.T) {
 	b.add(set("c", "", 3))
 	b.shows("x_c 3")
 }
+
+func TestLongHelpIsCut(t *testing.T) {
+	b, sample := newBench(t), count("c", 1)
+	sample.Metric.Help = strings.Repeat("é", 1<<20)
+	b.add(sample)
+	if got := b.families["x_c"].help; got != strings.Repeat("é", maxHelp) {
+		t.Errorf("%d bytes of it are kept", len(got))
+	}
+}

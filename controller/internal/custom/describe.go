@@ -19,6 +19,8 @@ const (
 	// maxIdentity bounds a series' name and labels together, and maxBuckets a histogram.
 	maxIdentity = 2 << 10
 	maxBuckets  = 100
+	// maxHelp is how many characters of a help text are kept. Every scrape repeats it.
+	maxHelp = 1000
 )
 
 var validName = regexp.MustCompile(`^[a-zA-Z_][a-zA-Z0-9_]*$`)
