@@ -37,7 +37,7 @@ func (p *pass) prepare(ctx context.Context, result *engine.Result) error {
 			return
 		}
 		err := create()
-		if err != nil && !detached.Refused(err) {
+		if err != nil && !apicall.Denied(err) {
 			errs = append(errs, err)
 			return
 		}
@@ -98,7 +98,7 @@ func (p *pass) windUp(ctx context.Context, result *engine.Result) error {
 func (p *pass) force(ctx context.Context, obj *stored.Object) error {
 	p.execs.Sync(p.name, p.memory.uid, nil)
 	// Once the workflow has gone nothing would say that its pods are to be killed, so this must succeed first.
-	if err := p.keeper.RemoveAll(ctx, p.owner(), true); err != nil && !detached.Refused(err) {
+	if err := p.keeper.RemoveAll(ctx, p.owner(), true); err != nil && !apicall.Denied(err) {
 		return err
 	}
 	done, err := p.letGo(ctx, obj)

@@ -47,16 +47,10 @@ func (p *pass) poll(waiting bool) {
 	p.memory.polls++
 }
 
-// fetchNamespace learns whether the namespace takes pods by pretending to create
-// one, which needs no right to read namespaces. Any other refusal says that it does.
+// fetchNamespace learns whether the namespace takes pods. Any refusal for another reason says that it does.
 func (p *pass) fetchNamespace(ctx context.Context) (bool, error) {
 	p.probed = true
-	probe := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{GenerateName: "tiphys-probe-"},
-		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: workflow.MainContainer, Image: p.options.ExecutorImage}}},
-	}
-	_, err := p.core.Pods(p.name.Namespace).Create(ctx, probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-	switch {
+	switch err := apicall.Probe(ctx, p.core.Pods(p.name.Namespace), p.options.ExecutorImage); {
 	case apicall.Terminating(err):
 		p.memory.facts.Namespace = engine.NamespaceTerminating
 	case err == nil || apicall.Permanent(err) || apierrors.IsForbidden(err):

@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -45,7 +46,9 @@ func TestPrefixesAreDirectories(t *testing.T) {
 			}
 			_, err := h.get(top + "output")
 			fails(h, err, client.ErrNotFound, "output")
-			must(h, h.admin.DeleteArtifacts(h.Context(), namespace, top+"out/sub"))
+			if code, reply := h.call(http.MethodDelete, namespace+"/artifacts?prefix="+top+"out/sub", ""); code != http.StatusNoContent {
+				h.Errorf("deleting a directory gives %d %s", code, reply)
+			}
 			if got := h.keys(top); len(got) != 3 {
 				h.Errorf("after one was deleted there are %q", got)
 			}
@@ -65,7 +68,9 @@ func TestDeletingArtifactsSparesPackagesAndTheRest(t *testing.T) {
 		must(t, h.DeleteArtifact(t.Context(), namespace, key))
 	}
 	for _, everything := range []string{"", "/"} {
-		fails(t, h.admin.DeleteArtifacts(t.Context(), namespace, everything), client.ErrRefused, "not valid")
+		if code, reply := h.call(http.MethodDelete, namespace+"/artifacts?prefix="+everything, ""); code != http.StatusBadRequest {
+			t.Errorf("deleting all below %q gives %d %s", everything, code, reply)
+		}
 		if h.DeleteArtifact(t.Context(), namespace, everything) == nil {
 			t.Errorf("the controller may delete the key %q", everything)
 		}

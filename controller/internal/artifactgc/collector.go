@@ -92,8 +92,7 @@ func (c *Collector) Run(ctx context.Context) {
 
 func (c *Collector) sync(life context.Context, name cache.ObjectName) error {
 	c.watches.stop(name)
-	item, _, _ := c.config.Workflows.GetByKey(name.String()) // an in-memory store has no errors
-	if cached, _ := item.(*stored.Object); !holds(cached) {
+	if !holds(stored.Cached(c.config.Workflows, name)) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(life, passTimeout)

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/internal/artifact/access"
 	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -76,7 +77,7 @@ func (p *pass) run(ctx context.Context) error {
 		p.fail(failure)
 	}
 	err := p.collect(ctx, found)
-	if len(p.failures) > 0 && p.deleting() && p.namespaceIsTerminating(ctx) {
+	if len(p.failures) > 0 && p.deleting() && apicall.Terminating(apicall.Probe(ctx, p.pods, p.config.Settings().AgentImage)) {
 		return p.abandon(ctx, "artifacts are left behind, since the namespace is being deleted: "+p.failures[0])
 	}
 	p.more = p.more || err != nil

@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/internal/artifact/worklist"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -50,7 +51,7 @@ func (p *pass) sweep(ctx context.Context, b *batch) error {
 func (p *pass) createPod(ctx context.Context, wanted *corev1.Pod) error {
 	pod, err := p.pods.Create(ctx, wanted, metav1.CreateOptions{})
 	switch {
-	case apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err):
+	case apicall.Denied(err):
 		p.fail("cannot create the pod that deletes artifacts: " + err.Error())
 	case err != nil:
 		return fmt.Errorf("creating pod %s: %w", wanted.Name, err)
@@ -133,13 +134,4 @@ func (p *pass) cancelPods(ctx context.Context) error {
 		err = errors.Join(err, p.deletePod(ctx, &list.Items[i], atOnce))
 	}
 	return err
-}
-
-// namespaceIsTerminating asks by a dry run, which needs no right to read namespaces.
-func (p *pass) namespaceIsTerminating(ctx context.Context) bool {
-	_, err := p.pods.Create(ctx, &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{GenerateName: "tiphys-probe-"},
-		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: workflow.MainContainer, Image: p.config.Settings().AgentImage}}},
-	}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-	return apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
 }

@@ -143,8 +143,7 @@ func (r *Runner) Awaits(obj *stored.Object) bool {
 
 // recall returns a CronWorkflow's memory, brought up to date by the cache. It is zero for one that has gone.
 func (r *Runner) recall(name cache.ObjectName) memory {
-	item, _, _ := r.config.Crons.GetStore().GetByKey(name.String()) // an in-memory store has no errors
-	cached, _ := item.(*stored.Object)
+	cached := stored.Cached(r.config.Crons.GetStore(), name)
 	if cached == nil || cached.DeletionTimestamp != nil {
 		return memory{}
 	}

@@ -49,7 +49,7 @@ func (k *Keeper) Resolve(ctx context.Context, owner Owner, original engine.Refer
 	switch {
 	case filled:
 		return cloneName(owner, original), nil
-	case err == nil || Refused(err):
+	case err == nil || apicall.Denied(err):
 		return original.Name, nil
 	}
 	return "", fmt.Errorf("cloning %s %q: %w", original.Kind, original.Name, err)
@@ -68,9 +68,6 @@ func (k *Keeper) Redirect(ctx context.Context, owner Owner, pod *corev1.Pod) (*c
 	})
 	return pod, errors.Join(errs...)
 }
-
-// Refused reports whether an error in making a detached object will not go away by trying again.
-func Refused(err error) bool { return apicall.Denied(err) }
 
 // refresh brings the clones of an object up to date. They keep their last content when it is deleted.
 func (k *Keeper) refresh(ctx context.Context, namespace string, original engine.Reference) error {

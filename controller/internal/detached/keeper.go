@@ -8,24 +8,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/watch"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	policyv1client "k8s.io/client-go/kubernetes/typed/policy/v1"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
@@ -114,33 +109,6 @@ func New(config Config) (*Keeper, error) {
 		k.watch(secrets, "", engine.KindSecret), k.watch(configMaps, "", engine.KindConfigMap))
 }
 
-func (k *Keeper) watch(resource schema.GroupVersionResource, selector string, kind engine.ReferenceKind) error {
-	informer := cache.NewSharedIndexInformer(apicall.Current(&cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			options.LabelSelector = selector
-			return k.metadata.Resource(resource).Namespace(k.config.Namespace()).List(ctx, options)
-		},
-		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			options.LabelSelector = selector
-			return k.metadata.Resource(resource).Namespace(k.config.Namespace()).Watch(ctx, options)
-		},
-	}), &metav1.PartialObjectMetadata{}, 0, cache.Indexers{byOwner: indexByOwner, byOriginal: indexByOriginal})
-	k.informers[resource] = informer
-	changed := func(item any) {
-		if obj, ok := item.(*metav1.PartialObjectMetadata); ok {
-			k.enqueue(obj, kind)
-		}
-	}
-	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: changed, UpdateFunc: func(_, item any) { changed(item) }})
-	return errors.Join(err, informer.SetTransform(trim), informer.SetWatchErrorHandlerWithContext(
-		func(ctx context.Context, reflector *cache.Reflector, err error) {
-			// The rights to ConfigMaps and Secrets are optional. Asking again now and then notices when they are granted.
-			if kind == "" || !apierrors.IsForbidden(err) {
-				cache.DefaultWatchErrorHandler(ctx, reflector, err)
-			}
-		}))
-}
-
 // enqueue is the event handler.
 func (k *Keeper) enqueue(obj *metav1.PartialObjectMetadata, kind engine.ReferenceKind) {
 	original := obj.Name
@@ -156,15 +124,6 @@ func (k *Keeper) enqueue(obj *metav1.PartialObjectMetadata, kind engine.Referenc
 // Check queues a look at whether a workflow still needs what is detached from it.
 func (k *Keeper) Check(owner Owner) { k.tasks.Add(task{owner: owner}) }
 
-// Watch fills the caches until ctx ends. Nothing waits for them: an object that they show late is dealt with late.
-func (k *Keeper) Watch(ctx context.Context) {
-	var running sync.WaitGroup
-	for _, informer := range k.informers {
-		running.Go(func() { informer.RunWithContext(ctx) })
-	}
-	running.Wait()
-}
-
 // Run works through the queue until ctx ends. The cache of owners must be filled.
 func (k *Keeper) Run(ctx context.Context) {
 	k.tasks.Run(ctx, func(ctx context.Context, t task) error {
@@ -175,52 +134,4 @@ func (k *Keeper) Run(ctx context.Context) {
 		}
 		return k.sweep(ctx, t.owner)
 	})
-}
-
-func (k *Keeper) cached(resource schema.GroupVersionResource, namespace, name string) *metav1.PartialObjectMetadata {
-	item, _, _ := k.informers[resource].GetStore().GetByKey(namespace + "/" + name) // an in-memory store has no errors
-	obj, _ := item.(*metav1.PartialObjectMetadata)
-	return obj
-}
-
-func (k *Keeper) indexed(resource schema.GroupVersionResource, index, key string) []*metav1.PartialObjectMetadata {
-	items, _ := k.informers[resource].GetIndexer().ByIndex(index, key) // fails only for an index that does not exist
-	objects := make([]*metav1.PartialObjectMetadata, len(items))
-	for i, item := range items {
-		objects[i] = item.(*metav1.PartialObjectMetadata)
-	}
-	return objects
-}
-
-func (o Owner) key() string { return o.Name.String() + "/" + string(o.UID) }
-
-func indexByOwner(item any) ([]string, error) {
-	if owner, ok := ownerOf(item.(*metav1.PartialObjectMetadata)); ok {
-		return []string{owner.key()}, nil
-	}
-	return nil, nil
-}
-
-func indexByOriginal(item any) ([]string, error) {
-	if obj := item.(*metav1.PartialObjectMetadata); obj.Annotations[annotationOriginal] != "" {
-		return []string{obj.Namespace + "/" + obj.Annotations[annotationOriginal]}, nil
-	}
-	return nil, nil
-}
-
-// trim also keeps a Secret's last-applied annotation, which holds its data, out of memory.
-func trim(item any) (any, error) {
-	obj, ok := item.(*metav1.PartialObjectMetadata)
-	if !ok {
-		return item, nil
-	}
-	meta := metav1.ObjectMeta{Namespace: obj.Namespace, Name: obj.Name, ResourceVersion: obj.ResourceVersion}
-	if owner, ok := ownerOf(obj); ok {
-		meta.UID, meta.DeletionGracePeriodSeconds = obj.UID, obj.DeletionGracePeriodSeconds
-		meta.Labels = owner.labels(obj.Labels[workflow.LabelDetached])
-		if original := obj.Annotations[annotationOriginal]; original != "" {
-			meta.Annotations = map[string]string{annotationOriginal: original, annotationVersion: obj.Annotations[annotationVersion]}
-		}
-	}
-	return &metav1.PartialObjectMetadata{ObjectMeta: meta}, nil
 }

@@ -56,7 +56,7 @@ func (t podTask) String() string {
 // Collected returns the function that tells whether a workflow's pods are to be marked.
 func Collected(workflows cache.Store) func(cache.ObjectName, types.UID) bool {
 	return func(name cache.ObjectName, uid types.UID) bool {
-		obj := cachedWorkflow(workflows, name)
+		obj := stored.Cached(workflows, name)
 		return obj != nil && obj.UID == uid && obj.DeletionTimestamp == nil && mayCollect(obj)
 	}
 }
@@ -128,7 +128,7 @@ func (g *PodGC) process(ctx context.Context, t podTask) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	owner, settings := cachedWorkflow(g.config.Workflows, indexes.WorkflowOf(pod)), g.config.Settings()
+	owner, settings := stored.Cached(g.config.Workflows, indexes.WorkflowOf(pod)), g.config.Settings()
 	verdict, due := judge(pod, owner, settings)
 	if verdict == undecided {
 		return nil

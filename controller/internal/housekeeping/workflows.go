@@ -30,10 +30,9 @@ const retentionDelay = 250 * time.Millisecond
 // Reason says why a workflow was deleted.
 type Reason string
 
-// The reasons of this package.
 const (
-	ReasonTTL       Reason = "ttl"
-	ReasonRetention Reason = "retention"
+	reasonTTL       Reason = "ttl"
+	reasonRetention Reason = "retention"
 )
 
 // ExpiryConfig describes an Expiry.
@@ -106,7 +105,7 @@ func (e *Expiry) checkPhase(phase workflow.Phase) {
 }
 
 func (e *Expiry) expire(ctx context.Context, t expiryTask) error {
-	obj := cachedWorkflow(e.config.Workflows, t.workflow)
+	obj := stored.Cached(e.config.Workflows, t.workflow)
 	if obj == nil || !obj.Disposable() || obj.Summary.ExpiresAt.IsZero() {
 		return nil
 	}
@@ -114,7 +113,7 @@ func (e *Expiry) expire(ctx context.Context, t expiryTask) error {
 		e.tasks.AddAfter(t, left)
 		return nil
 	}
-	return e.delete(ctx, obj, ReasonTTL)
+	return e.delete(ctx, obj, reasonTTL)
 }
 
 // limit returns how many workflows that ended in a phase are kept.
@@ -149,7 +148,7 @@ func (e *Expiry) retain(ctx context.Context, phase workflow.Phase) error {
 		if limit, limited := e.limit(phase); !limited || len(ended)-i <= limit || ctx.Err() != nil {
 			break
 		}
-		if err := e.delete(ctx, obj, ReasonRetention); err != nil && len(errs) < 3 {
+		if err := e.delete(ctx, obj, reasonRetention); err != nil && len(errs) < 3 {
 			errs = append(errs, err)
 		}
 	}
@@ -170,10 +169,4 @@ func (e *Expiry) delete(ctx context.Context, obj *stored.Object, reason Reason) 
 		e.config.Deleted(obj, reason)
 	}
 	return nil
-}
-
-func cachedWorkflow(workflows cache.Store, name cache.ObjectName) *stored.Object {
-	item, _, _ := workflows.GetByKey(name.String()) // an in-memory store has no errors
-	obj, _ := item.(*stored.Object)
-	return obj
 }

@@ -9,15 +9,15 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// AnnotationShared, set to "true" on a cache, lets each namespace use what the others have saved in it.
-const AnnotationShared = "tiphys.io/shared"
+// annotationShared, set to "true" on a cache, lets each namespace use what the others have saved in it.
+const annotationShared = "tiphys.io/shared"
 
 // slot returns the key of the map under which a namespace has its entry for a key.
 //
 // That is the key itself, where Argo looks, unless another namespace has taken it. An entry
 // that names no namespace is Argo's, and serves all. No key of a workflow's has a dot.
 func slot(cache *corev1.ConfigMap, namespace, key string) string {
-	if cache.Annotations[AnnotationShared] == "true" {
+	if cache.Annotations[annotationShared] == "true" {
 		return key
 	}
 	own := namespace + "." + key

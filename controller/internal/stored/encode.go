@@ -14,9 +14,6 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// CompressAbove is the size of workflow beyond which its nodes are stored compressed.
-const CompressAbove = storedjson.CompressAbove
-
 // object is a JSON object whose values are not looked into.
 type object = map[string]json.RawMessage
 
@@ -49,7 +46,7 @@ func (v *Version) Next(next *workflow.Workflow, spec bool) (*Version, error) {
 		return nil, fmt.Errorf("%w: its nodes take more than %d MiB before compression", ErrTooLarge, workflow.MaxNodesSize>>20)
 	case len(next.Status.Nodes) == 0:
 		out.Object.Status = head
-	case size <= CompressAbove:
+	case size <= storedjson.CompressAbove:
 		out.Object.Status = withField(head, "nodes", nodes)
 	default:
 		compressed, err := storedjson.Compress(nodes)

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/tiphys-io/tiphys/internal/storedjson"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -70,13 +71,13 @@ func TestNodesAreCompressedOnlyWhileLargeAndKeepUnknownFields(t *testing.T) {
 	withMessage := func(size int) func(*workflow.Workflow) {
 		return func(wf *workflow.Workflow) { wf.Status.Nodes["a"].Message = strings.Repeat("m", size) }
 	}
-	v := edited(t, decoded(t, "", foreignStatus), withMessage(CompressAbove-8<<10))
+	v := edited(t, decoded(t, "", foreignStatus), withMessage(storedjson.CompressAbove-8<<10))
 	expect(t, v.Object.Status, `"nodes"`, "!compressedNodes")
-	v = edited(t, v, withMessage(CompressAbove))
+	v = edited(t, v, withMessage(storedjson.CompressAbove))
 	expect(t, v.Object.Status, `"compressedNodes":"H4sI`, "in-status", `!"nodes"`)
 
 	v = decoded(t, "", string(v.Object.Status))
-	if got := len(v.Workflow.Status.Nodes["a"].Message); got != CompressAbove {
+	if got := len(v.Workflow.Status.Nodes["a"].Message); got != storedjson.CompressAbove {
 		t.Errorf("read back a message of %d bytes", got)
 	}
 	expect(t, edited(t, v, withMessage(1)).Object.Status, "9007199254740993", "in-x", "in-status", "!compressedNodes")

@@ -155,21 +155,21 @@ func explain(err error, action string, set *pflag.FlagSet) error {
 	return fmt.Errorf("%w; %s supports %s", err, action, strings.Join(names, ", "))
 }
 
-// Selects tells whether the flags choose objects by something other than their names.
-func (f *Flags) Selects() bool { return f.All || !f.Selector.Empty() || f.FieldSelector != "" }
+// selects tells whether the flags choose objects by something other than their names.
+func (f *Flags) selects() bool { return f.All || !f.Selector.Empty() || f.FieldSelector != "" }
 
 func (f *Flags) check(action string) error {
 	named := len(f.Objects) > 0 && f.Objects[0].Name != ""
 	switch {
 	case len(f.Objects) > 0 && (action == Create || action == Apply || action == Replace):
 		return fmt.Errorf("%s takes its objects from the manifest, and does not support the argument %q", action, f.Objects[0].Resource)
-	case named && (f.Selects() || f.AllNamespaces):
+	case named && (f.selects() || f.AllNamespaces):
 		return errors.New("a name cannot be combined with a selector, --all or --all-namespaces")
 	case len(f.Objects) == 0 && (f.All || f.AllNamespaces || f.FieldSelector != ""):
 		return errors.New("--all, --all-namespaces and --field-selector need a resource type, as in [configmaps, --all]")
 	case len(f.Objects) > 0 && !named && action == Patch:
 		return fmt.Errorf("patch needs a name after %q", f.Objects[0].Resource)
-	case len(f.Objects) > 0 && !named && action == Delete && !f.Selects():
+	case len(f.Objects) > 0 && !named && action == Delete && !f.selects():
 		return fmt.Errorf("delete needs a name, a selector or --all after %q", f.Objects[0].Resource)
 	case len(f.Objects) > 0 && !named && f.Subresource != "":
 		return errors.New("--subresource needs an object's name")

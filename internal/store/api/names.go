@@ -37,14 +37,14 @@ func CheckName(name string) error {
 	return check("package name", name, namePattern, 128, "lower-case letters, digits, '.', '_' and '-', with a letter or digit at each end")
 }
 
-// CheckVersion accepts a version, or Latest.
-func CheckVersion(version string) error {
+// checkVersion accepts a version, or Latest.
+func checkVersion(version string) error {
 	return check("version", version, versionPattern, 128, "letters, digits, '.', '_', '+' and '-', with a letter or digit first")
 }
 
 // Check accepts a reference whose three parts are valid.
 func (r Ref) Check() error {
-	return cmp.Or(CheckNamespace(r.Namespace), CheckName(r.Name), CheckVersion(r.Version))
+	return cmp.Or(CheckNamespace(r.Namespace), CheckName(r.Name), checkVersion(r.Version))
 }
 
 // ParseRef reads "name@version", or "name", which means the latest version.

@@ -15,10 +15,6 @@ func artifactCall(namespace, key string) call {
 	return call{namespace: namespace, path: "artifact", query: url.Values{"key": {key}}}
 }
 
-func prefixCall(namespace, prefix string) call {
-	return call{method: http.MethodGet, namespace: namespace, path: "artifacts", query: url.Values{"prefix": {prefix}}}
-}
-
 // PutArtifact stores content under a key, in place of what was there. A size
 // that is not positive means unknown; a known one lets a refusal come early.
 func (c *Client) PutArtifact(ctx context.Context, namespace, key string, content io.Reader, size int64) (api.Artifact, error) {
@@ -33,16 +29,12 @@ func (c *Client) GetArtifact(ctx context.Context, namespace, key string) (*Downl
 // ListArtifacts returns, sorted by key, all that is below a prefix. That is a
 // directory, with or without its last slash; the empty one holds everything.
 func (c *Client) ListArtifacts(ctx context.Context, namespace, prefix string) ([]api.Artifact, error) {
-	list, err := fetch[api.List[api.Artifact]](ctx, c, prefixCall(namespace, prefix))
+	listing := call{method: http.MethodGet, namespace: namespace, path: "artifacts", query: url.Values{"prefix": {prefix}}}
+	list, err := fetch[api.List[api.Artifact]](ctx, c, listing)
 	return list.Items, err
 }
 
 // DeleteArtifact removes the artifact at exactly that key, if there is one.
 func (c *Client) DeleteArtifact(ctx context.Context, namespace, key string) error {
 	return c.remove(ctx, artifactCall(namespace, key))
-}
-
-// DeleteArtifacts removes all that is below a prefix, which may not be empty.
-func (c *Client) DeleteArtifacts(ctx context.Context, namespace, prefix string) error {
-	return c.remove(ctx, prefixCall(namespace, prefix))
 }

@@ -1,0 +1,170 @@
+package store
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/tiphys-io/tiphys/internal/store/api"
+)
+
+const maxPatchBytes = 64 << 10
+
+func list[T any](r *request, items []T, err error) error {
+	if err != nil {
+		return err
+	}
+	return reply(r, http.StatusOK, api.List[T]{Items: items})
+}
+
+func (s *Server) listPackages(r *request) error {
+	packages, err := s.catalog.packages(r.Context(), r.ref.Namespace)
+	return list(r, packages, err)
+}
+
+func (s *Server) listVersions(r *request) error {
+	versions, err := s.catalog.versions(r.Context(), r.ref.Namespace, r.ref.Name)
+	if err == nil && len(versions) == 0 {
+		err = api.Errorf(api.NotFound, "package %s/%s does not exist", r.ref.Namespace, r.ref.Name)
+	}
+	return list(r, versions, err)
+}
+
+func (s *Server) getPackage(r *request) error {
+	found, body, err := s.catalog.open(r.Context(), "package "+r.ref.String(), func() (*record, error) { return s.catalog.findPackage(r.Context(), r.ref) })
+	if err != nil {
+		return err
+	}
+	r.w.Header().Set(api.HeaderVersion, found.Package.Version)
+	r.w.Header().Set(api.HeaderFormat, string(found.Package.Format))
+	r.send(found.content(), body)
+	return nil
+}
+
+func needVersion(ref api.Ref) error {
+	if ref.Version == api.Latest {
+		return api.Errorf(api.Invalid, "name a version of package %s: %q only stands for the last upload", ref.Name, api.Latest)
+	}
+	return nil
+}
+
+func (s *Server) putPackage(r *request) error {
+	p := api.Package{
+		Ref: r.ref, Uploader: r.caller.Name(), Format: cmp.Or(api.Format(r.query.Get("format")), api.FormatFile),
+		Metadata: api.Metadata{Description: r.query.Get("description"), Contact: r.query.Get("contact"), Properties: map[string]string{}},
+	}
+	for _, property := range r.query["property"] {
+		name, value, ok := strings.Cut(property, "=")
+		if !ok {
+			return api.Errorf(api.Invalid, "property %.140q is not of the form name=value", property)
+		}
+		p.Properties[name] = value
+	}
+	body, err := newUpload(r)
+	if err := cmp.Or(err, needVersion(p.Ref), p.Format.Check(), p.Metadata.Check()); err != nil {
+		return err
+	}
+	p, created, err := s.catalog.putPackage(r.Context(), p, body)
+	if err != nil {
+		return err
+	}
+	if !created {
+		return reply(r, http.StatusOK, p)
+	}
+	s.logChange(r, "Published a package")
+	return reply(r, http.StatusCreated, p)
+}
+
+func (s *Server) deletePackage(r *request) error {
+	if err := needVersion(r.ref); err != nil {
+		return err
+	}
+	if err := s.catalog.deletePackage(r.Context(), r.ref); err != nil {
+		return err
+	}
+	s.logChange(r, "Deleted a package")
+	return r.done(nil)
+}
+
+func (s *Server) logChange(r *request, message string) {
+	s.log.WithField("package", r.ref.String()).WithField("user", r.caller.Name()).Info(message)
+}
+
+func (s *Server) getMetadata(r *request) error {
+	found, err := s.catalog.findPackage(r.Context(), r.ref)
+	if err != nil {
+		return err
+	}
+	return reply(r, http.StatusOK, found.Package)
+}
+
+func (s *Server) patchMetadata(r *request) error {
+	var patch api.MetadataPatch
+	decoder := json.NewDecoder(io.LimitReader(r, maxPatchBytes))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&patch); err != nil {
+		return api.Errorf(api.Invalid, "the patch must be a JSON object with only description, contact and properties: %v", err)
+	}
+	p, err := s.catalog.updatePackage(r.Context(), r.ref, patch)
+	if err != nil {
+		return err
+	}
+	return reply(r, http.StatusOK, p)
+}
+
+func withKey(handle func(r *request, key string) error) handler {
+	return func(r *request) error {
+		key := r.query.Get("key")
+		if err := api.CheckKey(key); err != nil {
+			return err
+		}
+		return handle(r, key)
+	}
+}
+
+func (s *Server) getArtifact(r *request, key string) error {
+	found, body, err := s.catalog.open(r.Context(), fmt.Sprintf("artifact %q", key), func() (*record, error) {
+		return s.catalog.findArtifact(r.Context(), r.ref.Namespace, key)
+	})
+	if err != nil {
+		return err
+	}
+	r.send(found.content(), body)
+	return nil
+}
+
+func (s *Server) putArtifact(r *request, key string) error {
+	body, err := newUpload(r)
+	if err != nil {
+		return err
+	}
+	artifact, err := s.catalog.putArtifact(r.Context(), r.ref.Namespace, key, body)
+	if err != nil {
+		return err
+	}
+	return reply(r, http.StatusOK, artifact)
+}
+
+func (s *Server) deleteArtifact(r *request, key string) error {
+	return r.done(s.catalog.deleteArtifact(r.Context(), r.ref.Namespace, key))
+}
+
+func (s *Server) listArtifacts(r *request) error {
+	prefix := directory(r.query.Get("prefix"))
+	if err := api.CheckKey(prefix); err != nil && prefix != "" {
+		return err
+	}
+	artifacts, err := s.catalog.artifacts(r.Context(), r.ref.Namespace, prefix)
+	return list(r, artifacts, err)
+}
+
+func (s *Server) deleteArtifacts(r *request) error {
+	prefix := directory(r.query.Get("prefix"))
+	if err := api.CheckKey(prefix); err != nil {
+		return err
+	}
+	return r.done(s.catalog.deleteArtifacts(r.Context(), r.ref.Namespace, prefix))
+}
