@@ -8,8 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"sync"
 
 	"github.com/sirupsen/logrus"
@@ -18,12 +16,10 @@ import (
 
 	"github.com/tiphys-io/tiphys/controller"
 	"github.com/tiphys-io/tiphys/internal/cluster/controlplane"
-	"github.com/tiphys-io/tiphys/internal/cluster/node"
+	"github.com/tiphys-io/tiphys/internal/cluster/images"
 	_ "github.com/tiphys-io/tiphys/internal/cluster/takeover"         // This binary stands in for the executor's image.
 	_ "github.com/tiphys-io/tiphys/internal/cluster/takeover/asagent" // And for the agent's.
-	"github.com/tiphys-io/tiphys/internal/report"
 	"github.com/tiphys-io/tiphys/internal/store"
-	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
 // The API server reports every request that its client abandons as an unhandled error,
@@ -44,6 +40,8 @@ type Options struct {
 	Durable bool
 	// Unconfined runs steps as plain processes, for machines where sandbox.Check fails.
 	Unconfined bool
+	// Pull supplies the steps' images. If it is nil, the host's programs stand in for them.
+	Pull *images.Store
 }
 
 // Cluster is a running cluster.
@@ -58,7 +56,6 @@ type Cluster struct {
 // cluster runs until Close.
 func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	settings := controller.DefaultOptions()
-	settings.ResolveEntrypoint = noEntrypoint
 	settings.SharedLockNamespaces = []string{"*"} // they are all one person's
 
 	local, err := newNode(opts, settings)
@@ -76,6 +73,7 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 		return nil, errors.Join(err, plane.Close())
 	}
 	settings.Store = packages
+	settings.ResolveEntrypoint = entrypoints{opts.Pull, plane.Config()}.resolve
 	workflows, err := controller.New(plane.Config(), settings)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("set up the controller: %w", err), packages.Close(), plane.Close())
@@ -92,33 +90,6 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	c.stopNode = c.background("node", func(ctx context.Context) error { return local.Run(ctx, plane.Config()) })
 	c.stopController = c.background("controller", workflows.Run)
 	return c, nil
-}
-
-func newNode(opts Options, settings controller.Options) (*node.Node, error) {
-	if opts.Dir == "" {
-		return nil, errors.New("the cluster needs a data directory")
-	}
-	self, err := os.Executable()
-	if err != nil {
-		return nil, fmt.Errorf("find this program, which steps run as their executor: %w", err)
-	}
-	image := func(program string) node.Image {
-		return node.Image{Programs: map[string]string{"/" + program: self}, Entrypoint: []string{"/" + program}}
-	}
-	return node.New(node.Options{
-		Dir:        filepath.Join(opts.Dir, "node"),
-		Hide:       []string{opts.Dir},
-		Unconfined: opts.Unconfined,
-		Images: map[string]node.Image{
-			settings.ExecutorImage: image(report.Executable),
-			settings.AgentImage:    image(report.AgentExecutable),
-		},
-	})
-}
-
-// noEntrypoint agrees with the node, which has no images and takes args for the command.
-func noEntrypoint(context.Context, string, engine.EntrypointNeed) engine.Entrypoint {
-	return engine.Entrypoint{}
 }
 
 // background starts a part, and returns a function that stops it and waits for its end.

@@ -3,21 +3,19 @@ package node
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/tiphys-io/tiphys/internal/cluster/images"
 	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
 )
 
 const (
+	exitNotFound   = 127 // As shells and the executor report a missing program.
 	exitStartError = 128
-	maxHostname    = 63
 )
 
 type role int
@@ -33,6 +31,7 @@ const (
 type container struct {
 	spec    *corev1.Container
 	role    role
+	image   *images.Image // Nil unless it is pulled. It may be read once the pod's pulls have ended.
 	state   corev1.ContainerState
 	health  health
 	process *sandbox.Process
@@ -124,9 +123,12 @@ func (r *podRun) launch(c *container, env environment, startedAt metav1.Time) er
 	if err != nil {
 		return err
 	}
-	spec, err := r.sandboxSpec(c.spec, env)
+	spec, err := r.sandboxSpec(c, env)
 	if err == nil {
 		c.process, err = sandbox.Start(spec, &log.stdout, &log.stderr)
+	}
+	if _, missing := errors.AsType[sandbox.MissingProgramError](err); missing {
+		err = errors.New(r.node.advise(err.Error()))
 	}
 	if err != nil {
 		return errors.Join(err, log.close())
@@ -146,55 +148,10 @@ func (r *podRun) launch(c *container, env environment, startedAt metav1.Time) er
 			r.log.WithError(err).Warnf("The log of container %s is incomplete", c.spec.Name)
 		}
 		state.Message = terminationMessage(r.dir, c.spec, code, limit)
+		if code == exitNotFound {
+			state.Message = r.node.advise(state.Message)
+		}
 		r.exits <- exit{c, state}
 	}()
 	return nil
-}
-
-func (r *podRun) sandboxSpec(c *corev1.Container, env environment) (sandbox.Spec, error) {
-	image := r.node.opts.Images[c.Image]
-	args := commandLine(c, image, env)
-	if len(args) == 0 {
-		return sandbox.Spec{}, fmt.Errorf("container %q needs a command: the host's programs stand in for the image %q, so its entrypoint is unknown", c.Name, c.Image)
-	}
-	mounts, err := r.volumeMounts(c, env)
-	if err != nil {
-		return sandbox.Spec{}, err
-	}
-	messageMount, err := createTerminationLog(r.dir, c)
-	if err != nil {
-		return sandbox.Spec{}, err
-	}
-	hostname := hostnameOf(r.bound)
-	defaults := environment{"PATH": r.node.programs.path, "HOSTNAME": hostname}
-	maps.Copy(defaults, r.node.access.env)
-	return sandbox.Spec{
-		Args:       args,
-		Env:        env.list(defaults),
-		WorkingDir: c.WorkingDir,
-		Hostname:   hostname,
-		Hide:       r.node.opts.Hide,
-		Mounts:     slices.Concat(r.node.programs.mounts, image.mounts(), mounts, []sandbox.Mount{messageMount}),
-		Scratch:    r.dir.scratch(c.Name),
-		Unconfined: r.node.opts.Unconfined,
-	}, nil
-}
-
-func commandLine(c *corev1.Container, image Image, env environment) []string {
-	var line []string
-	if len(c.Command) == 0 {
-		line = slices.Clone(image.Entrypoint)
-	}
-	for _, arg := range slices.Concat(c.Command, c.Args) {
-		line = append(line, env.expand(arg))
-	}
-	return line
-}
-
-func hostnameOf(pod *corev1.Pod) string {
-	name := pod.Spec.Hostname
-	if name == "" {
-		name = pod.Name
-	}
-	return strings.TrimRight(name[:min(len(name), maxHostname)], "-.")
 }

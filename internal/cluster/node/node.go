@@ -1,6 +1,6 @@
 // Package node is the kubelet and the scheduler of the embedded cluster. It runs each pod once, as
-// sandboxed processes of this machine, and reports the status that a kubelet would. It pulls no
-// images and talks to nothing but the API server and what pods ask it to probe.
+// sandboxed processes of this machine, and reports the status that a kubelet would. It talks to
+// nothing but the API server and what pods ask it to probe, and leaves registries to package images.
 package node
 
 import (
@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tiphys-io/tiphys/internal/cluster/images"
 	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
 )
 
@@ -42,11 +43,15 @@ type Options struct {
 	Unconfined bool
 	// Images are the images that the node supplies itself, by name.
 	Images map[string]Image
+	// Pull supplies all other images. If it is nil, the host's programs stand in for them.
+	Pull *images.Store
+	// Loader lets a copy of one of the host's programs run in pulled images. It may be nil.
+	Loader *sandbox.Loader
 	// MaxRunning is how many pods run at once; the rest stay Pending. The default is 48.
 	MaxRunning int
 }
 
-// Image adds programs to those of the host, which stand in for every image.
+// Image is the host's programs, and some more.
 type Image struct {
 	// Programs maps a path in the image to the absolute path of a file on the host.
 	Programs map[string]string

@@ -2,9 +2,13 @@ package node
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
 )
@@ -38,6 +42,34 @@ func findHostPrograms(dir string) (hostPrograms, error) {
 func isInstalled(program string) bool {
 	_, err := exec.LookPath(program)
 	return err == nil
+}
+
+// useHost completes spec, whose command line is the container's own, for a container that runs the
+// host's programs. It returns the variables that an image would give.
+func (r *podRun) useHost(spec *sandbox.Spec, c *container) (environment, error) {
+	image := r.node.opts.Images[c.spec.Image]
+	spec.Args = commandLine(c.spec, spec.Args, image.Entrypoint, nil)
+	if len(spec.Args) == 0 {
+		return nil, errors.New(r.node.advise(fmt.Sprintf("container %q needs a command, as the entrypoint of %q is unknown", c.spec.Name, c.spec.Image)))
+	}
+	if r.node.opts.Pull != nil { // It shares files with containers that heed the pod's user.
+		spec.User = securityOf(r.bound, c.spec).userOnHost()
+	}
+	spec.Hide = r.node.opts.Hide
+	spec.Mounts = slices.Concat(r.node.programs.mounts, image.mounts(), spec.Mounts)
+	return environment{"PATH": r.node.programs.path}, nil
+}
+
+// advise adds the remedy to a message, which may be empty, about a program that an image would have had.
+func (n *Node) advise(message string) string {
+	if n.opts.Pull != nil {
+		return message
+	}
+	// A final newline stays, since it may end the executor's report.
+	if message != "" && !strings.HasSuffix(message, "\n") {
+		message += " "
+	}
+	return message + "(this machine's programs stand in for images; pass --pull to run the image itself)"
 }
 
 func (i Image) mounts() []sandbox.Mount {

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
@@ -53,7 +54,7 @@ func (r *references) project(ctx context.Context, volume *corev1.ProjectedVolume
 }
 
 func writeFiles(dir string, defaultMode int32, files []projectedFile) error {
-	if err := os.MkdirAll(dir, 0o755); err != nil {
+	if err := makeReadableDir(dir, "."); err != nil {
 		return err
 	}
 	for _, file := range files {
@@ -69,13 +70,22 @@ func (f projectedFile) write(dir string, defaultMode int32) error {
 		return fmt.Errorf("the path %q is not inside the volume", f.path)
 	}
 	path := filepath.Join(dir, f.path)
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+	if err := makeReadableDir(dir, filepath.Dir(f.path)); err != nil {
 		return err
 	}
 	if err := os.WriteFile(path, []byte(f.content), 0o600); err != nil {
 		return err
 	}
 	return os.Chmod(path, fs.FileMode(ptr.Deref(f.mode, defaultMode)).Perm())
+}
+
+// makeReadableDir creates sub in dir, and lets any user reach it from there, whatever the umask.
+func makeReadableDir(dir, sub string) error {
+	err := os.MkdirAll(filepath.Join(dir, sub), 0o755)
+	for ; err == nil && sub != "."; sub = filepath.Dir(sub) {
+		err = os.Chmod(filepath.Join(dir, sub), 0o755)
+	}
+	return cmp.Or(err, os.Chmod(dir, 0o755))
 }
 
 func (r *references) files(ctx context.Context, source corev1.VolumeProjection) ([]projectedFile, error) {

@@ -24,6 +24,7 @@ type podRun struct {
 	hasAccount bool // The service account's files are written.
 	exits      chan exit
 	probed     chan probeResult
+	pulled     <-chan error // Not nil while images are being pulled.
 
 	startTime       metav1.Time
 	conditions      []corev1.PodCondition
@@ -57,6 +58,9 @@ func newPodRun(w *worker, pod *corev1.Pod) *podRun {
 func (r *podRun) run(ctx context.Context) {
 	reporter := startReporter(ctx, r.worker)
 	defer reporter.close()
+	pulling, stopPulls := context.WithCancel(ctx)
+	defer stopPulls()
+	r.startPulls(pulling)
 	for {
 		r.enforce(ctx)
 		r.advance(ctx)
@@ -134,7 +138,7 @@ func (r *podRun) deadline() (time.Time, bool) {
 // advance starts every container whose turn has come.
 func (r *podRun) advance(ctx context.Context) {
 	r.blocked = false
-	if r.stopping() || ctx.Err() != nil {
+	if r.stopping() || ctx.Err() != nil || r.pulled != nil {
 		return
 	}
 	for _, c := range r.containers {
@@ -192,6 +196,11 @@ func (r *podRun) await(ctx context.Context) {
 		e.container.finish(e.state)
 	case p := <-r.probed:
 		p.container.health = p.health
+	case err := <-r.pulled:
+		r.pulled = nil
+		if err != nil && ctx.Err() == nil {
+			r.fail(reasonPullFailed, err.Error(), 0)
+		}
 	case <-r.podChanged:
 	case <-dependencyChanged:
 	case <-timer:

@@ -99,7 +99,10 @@ func (r *podRun) prepareVolume(ctx context.Context, refs *references, name strin
 	v := volume{dir: r.dir.volume(name)}
 	if projection := asProjection(source); projection != nil {
 		v.readOnly = true
-		return v, refs.project(ctx, projection, v.dir)
+		if err := refs.project(ctx, projection, v.dir); err != nil {
+			return v, err
+		}
+		return v, r.shareWithGroup(v.dir)
 	}
 	if ref := source.PersistentVolumeClaim; ref != nil {
 		claim, err := r.api.PersistentVolumeClaims(r.bound.Namespace).Get(ctx, ref.ClaimName, metav1.GetOptions{})
@@ -142,7 +145,9 @@ func subPath(dir, sub string) (string, error) {
 	}
 	defer func() { _ = root.Close() }()
 	if _, err = root.Stat(sub); errors.Is(err, fs.ErrNotExist) {
-		err = root.MkdirAll(sub, 0o777)
+		if err = root.MkdirAll(sub, 0o777); err == nil {
+			err = root.Chmod(sub, 0o777) // Whatever the umask, as for the volume itself.
+		}
 	}
 	if err != nil {
 		return "", err

@@ -34,12 +34,17 @@ func confine(spec *Spec) error {
 	}
 	// Sources are opened while the host's tree is in reach and attached once it is not, so that no
 	// symbolic link in a target can lead outside.
-	volumes, err := openMounts(spec.Mounts)
+	volumes, err := openMounts(spec.allMounts())
 	if err != nil {
 		return err
 	}
 	if err := pivot(root); err != nil {
 		return fmt.Errorf("enter the container's file system: %w", err)
+	}
+	if spec.Image != nil {
+		if err := spec.Image.furnish(); err != nil {
+			return fmt.Errorf("add the runtime's files to the image: %w", err)
+		}
 	}
 	if err := attachMounts(volumes); err != nil {
 		return err
@@ -48,6 +53,20 @@ func confine(spec *Spec) error {
 		return fmt.Errorf("set the host name %q: %w", spec.Hostname, err)
 	}
 	return dropPrivileges()
+}
+
+func buildRoot(spec *Spec) (string, error) {
+	if spec.Image != nil {
+		return buildImageRoot(spec.Image.Root, spec.Scratch)
+	}
+	return buildHostRoot(spec)
+}
+
+func (s *Spec) allMounts() []Mount {
+	if s.Image == nil || s.Image.Loader == nil {
+		return s.Mounts
+	}
+	return slices.Concat(s.Mounts, s.Image.Loader.Mounts)
 }
 
 // detachedMount is a copy of a Mount's source that is not yet part of any tree.
@@ -95,10 +114,11 @@ func (m detachedMount) attach() error {
 	if err != nil {
 		return err
 	}
-	if err := makeMountPoint(m.Target, info.IsDir()); err != nil {
+	target := resolve(m.Target)
+	if err := makeMountPoint(target, info.IsDir()); err != nil {
 		return err
 	}
-	return unix.MoveMount(int(m.tree.Fd()), "", unix.AT_FDCWD, m.Target, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS)
+	return unix.MoveMount(int(m.tree.Fd()), "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH)
 }
 
 // pivot makes root the root and lets go of the host's.
@@ -115,8 +135,12 @@ func pivot(root string) error {
 	return os.Chdir("/")
 }
 
-// dropPrivileges limits the programs that the calling thread starts to keptCapabilities.
+// dropPrivileges limits the programs that the calling thread starts to keptCapabilities, and
+// to none unless they run as root.
 func dropPrivileges() error {
+	if err := unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0); err != nil {
+		return fmt.Errorf("drop ambient capabilities: %w", err)
+	}
 	for capability := 0; ; capability++ {
 		if slices.Contains(keptCapabilities, capability) {
 			continue

@@ -99,8 +99,8 @@ func (s *session) run(args []string) (int, error) {
 	if gob.NewEncoder(s.socket).Encode(args) != nil || reports.Decode(&started) != nil {
 		return 0, ErrEnded
 	}
-	if started.Error != "" {
-		return 0, errors.New(started.Error)
+	if err := started.err(); err != nil {
+		return 0, err
 	}
 	code := exitKilled
 	_ = reports.Decode(&code) // A supervisor that ends without a word takes the process with it.

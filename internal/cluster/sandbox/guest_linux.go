@@ -60,12 +60,11 @@ func (g *guest) start(spec *Spec) (pid int, ok bool) {
 	stdio := []*os.File{g.stdin, g.stdout, g.stderr}
 	process, err := spawn(spec, g.args, stdio)
 	closeAll(stdio...)
+	_ = g.reports.Encode(reportOf(err))
 	if err != nil {
-		_ = g.reports.Encode(startReport{Error: err.Error()})
 		closeAll(g.socket)
 		return 0, false
 	}
-	_ = g.reports.Encode(startReport{})
 	pid = process.Pid
 	_ = process.Release() // reap collects it.
 	return pid, true

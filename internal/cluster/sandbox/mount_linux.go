@@ -8,7 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// mountKernelDirs fills /proc, /sys and /dev under root.
+var kernelDirs = []string{"/dev", "/proc", "/sys"}
+
+// mountKernelDirs fills kernelDirs under root.
 func mountKernelDirs(root string) error {
 	proc := filepath.Join(root, "proc")
 	if err := mountFS("proc", proc, unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {

@@ -1,13 +1,13 @@
 package sandbox
 
 import (
+	"cmp"
 	"encoding/gob"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -23,9 +23,30 @@ const drainTimeout = 10 * time.Second
 // requests. When it closes, the supervisor kills the container. The encoding is gob because
 // arguments and variables need not be UTF-8.
 type (
-	startReport struct{ Error string }
-	request     struct{ Signal syscall.Signal }
+	startReport struct {
+		Error   string
+		Missing bool // The error is a MissingProgramError.
+	}
+	request struct{ Signal syscall.Signal }
 )
+
+func reportOf(err error) startReport {
+	if err == nil {
+		return startReport{}
+	}
+	_, missing := errors.AsType[MissingProgramError](err)
+	return startReport{Error: err.Error(), Missing: missing}
+}
+
+func (r startReport) err() error {
+	switch {
+	case r.Missing:
+		return MissingProgramError(r.Error)
+	case r.Error != "":
+		return errors.New(r.Error)
+	}
+	return nil
+}
 
 // Process is a running container.
 type Process struct {
@@ -41,7 +62,7 @@ func start(spec Spec, stdout, stderr io.Writer) (*Process, error) {
 	// A session of its own keeps the terminal's Ctrl-C from reaching the container uninvited.
 	attr := &syscall.SysProcAttr{Setsid: true}
 	if !spec.Unconfined {
-		addNamespaces(attr)
+		addNamespaces(attr, *cmp.Or(spec.User, &User{}))
 	}
 	ours, theirs, err := socketPair(unix.SOCK_STREAM | unix.SOCK_NONBLOCK)
 	if err != nil {
@@ -101,10 +122,7 @@ func (p *Process) handshake(spec Spec) error {
 	if err := gob.NewDecoder(p.control).Decode(&report); err != nil {
 		return fmt.Errorf("the container's supervisor ended before the command started: %w", err)
 	}
-	if report.Error != "" {
-		return errors.New(report.Error)
-	}
-	return nil
+	return report.err()
 }
 
 // Signal sends sig to the container's command, if that still runs.
@@ -130,50 +148,4 @@ func exitCode(status syscall.WaitStatus) int {
 		return 128 + int(status.Signal())
 	}
 	return status.ExitStatus()
-}
-
-// addNamespaces makes the caller root in new namespaces. Real root keeps every ID, so that files
-// keep their owners; anyone else may map only their own.
-func addNamespaces(attr *syscall.SysProcAttr) {
-	attr.Cloneflags = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC
-	if os.Geteuid() != 0 {
-		attr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
-		attr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
-		return
-	}
-	attr.UidMappings = identityMap("/proc/self/uid_map")
-	attr.GidMappings = identityMap("/proc/self/gid_map")
-	attr.GidMappingsEnableSetgroups = readSetting("/proc/self/setgroups") == "allow"
-}
-
-// identityMap maps each ID of the current user namespace to itself.
-func identityMap(file string) []syscall.SysProcIDMap {
-	var ranges []syscall.SysProcIDMap
-	for line := range strings.Lines(readSetting(file)) {
-		var first, outside, size int
-		if _, err := fmt.Sscan(line, &first, &outside, &size); err == nil {
-			ranges = append(ranges, syscall.SysProcIDMap{ContainerID: first, HostID: first, Size: size})
-		}
-	}
-	return ranges
-}
-
-// restriction names the kernel setting that withholds user namespaces, as a suffix for an error.
-func restriction() string {
-	for _, s := range []struct{ name, value string }{
-		{"user.max_user_namespaces", "0"},
-		{"kernel.unprivileged_userns_clone", "0"},
-		{"kernel.apparmor_restrict_unprivileged_userns", "1"},
-	} {
-		if readSetting("/proc/sys/"+strings.ReplaceAll(s.name, ".", "/")) == s.value {
-			return fmt.Sprintf(" (sysctl %s is %s)", s.name, s.value)
-		}
-	}
-	return ""
-}
-
-// readSetting returns "" for a setting that this kernel lacks.
-func readSetting(file string) string {
-	data, _ := os.ReadFile(file)
-	return strings.TrimSpace(string(data))
 }

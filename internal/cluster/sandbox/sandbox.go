@@ -2,8 +2,9 @@
 //
 // Every container is supervised by a copy of the current binary, which this package's init function
 // takes over: importing the package is all that a program or a test has to do. A confined container
-// has its own user, mount, PID, UTS and IPC namespaces over a throwaway overlay, and shares the
-// host's network. That guards the host's files against accidents, not against hostile code.
+// has its own user, mount, PID, UTS and IPC namespaces over a throwaway overlay of an image or of the
+// host's files, and shares the host's network.
+// That guards the host's files against accidents, not against hostile code.
 package sandbox
 
 import (
@@ -17,6 +18,11 @@ import (
 // ErrEnded is returned by Exec for a container that no longer runs.
 var ErrEnded = errors.New("the container has ended")
 
+// A MissingProgramError says that the container has no such program as a command names.
+type MissingProgramError string
+
+func (e MissingProgramError) Error() string { return string(e) }
+
 // Spec describes one container.
 type Spec struct {
 	// Args is the command. A bare program name is looked up in the PATH of Env.
@@ -26,20 +32,38 @@ type Spec struct {
 	// WorkingDir is created if it is missing.
 	WorkingDir string
 	Hostname   string
+	// User is root if nil.
+	User *User
 
-	// Root is the directory that the container sees as "/". It is never written, and defaults to
-	// the host's root.
-	Root string
-	// Hide lists absolute paths in Root whose contents the container must not see.
+	// Image is what the container sees as "/". If it is nil, that is the host's root.
+	Image *Image
+	// Hide lists absolute paths of the host's root whose contents the container must not see.
 	Hide   []string
 	Mounts []Mount
 	// Scratch is a new directory, given by absolute path, for what the container writes outside its
 	// mounts. The caller disposes of it with RemoveAll.
 	Scratch string
 
-	// Unconfined runs the command directly on the host. Root, Hide, Hostname and ReadOnly have no
-	// effect, and mount targets in Args, Env and WorkingDir are rewritten to their sources.
+	// Unconfined runs the command directly on the host, which rules out Image and User. Hide, Hostname
+	// and ReadOnly have no effect, and mount targets in Args, Env and WorkingDir are rewritten to their sources.
 	Unconfined bool
+}
+
+// Image is a root file system other than the host's.
+type Image struct {
+	// Root is a directory, which is never written.
+	Root string
+	// Files replace the image's own, by path.
+	Files map[string][]byte
+	// Loader may be nil.
+	Loader *Loader
+}
+
+// User is whom a container's processes run as. Unless the caller is root, it is the only user in the
+// container: it owns all of the caller's files, and has no further groups.
+type User struct {
+	UID, GID uint32
+	Groups   []uint32
 }
 
 // Mount makes a file or directory of the host appear in the container.
@@ -56,7 +80,7 @@ func Check() error {
 		return err
 	}
 	// With no command, the supervisor builds the sandbox and exits.
-	p, err := start(Spec{Root: "/", Scratch: scratch, Hostname: "check"}, nil, nil)
+	p, err := start(Spec{Scratch: scratch, Hostname: "check"}, nil, nil)
 	if err == nil {
 		p.Wait()
 	}
@@ -69,8 +93,8 @@ func Start(spec Spec, stdout, stderr io.Writer) (*Process, error) {
 	if len(spec.Args) == 0 {
 		return nil, errors.New("no command to run")
 	}
-	if spec.Root == "" {
-		spec.Root = "/"
+	if spec.Unconfined && (spec.Image != nil || spec.User != nil) {
+		return nil, errors.New("an image or another user needs Linux namespaces")
 	}
 	if err := os.MkdirAll(spec.Scratch, 0o700); err != nil {
 		return nil, err

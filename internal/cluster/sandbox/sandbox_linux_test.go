@@ -3,6 +3,7 @@ package sandbox
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"io"
 	"os"
 	"os/exec"
@@ -85,7 +86,7 @@ func visibleDir(t *testing.T) string {
 	must(t, err)
 	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
 	for _, own := range append([]string{"/var/tmp"}, ownDirs...) {
-		if strings.HasPrefix(resolve("/", dir), own+"/") {
+		if strings.HasPrefix(resolve(dir), own+"/") {
 			t.Skipf("the package directory is under %s", own)
 		}
 	}
@@ -106,7 +107,7 @@ func TestMissingProgramIsAStartError(t *testing.T) {
 	inBothModes(t, func(t *testing.T, spec Spec) {
 		spec.Args = []string{"no-such-program"}
 		_, err := Start(spec, nil, nil)
-		if err == nil || !strings.Contains(err.Error(), `"no-such-program"`) || !strings.Contains(err.Error(), "stand in for the image") {
+		if missing, _ := errors.AsType[MissingProgramError](err); !strings.Contains(string(missing), `"no-such-program"`) {
 			t.Errorf("error is %v", err)
 		}
 	})
@@ -245,18 +246,6 @@ func TestRewriteHonoursPathBoundaries(t *testing.T) {
 	} {
 		if got := r.rewrite(text); got != want {
 			t.Errorf("rewrite(%q) = %q, want %q", text, got, want)
-		}
-	}
-}
-
-func TestResolveStaysInsideTheRoot(t *testing.T) {
-	root := t.TempDir()
-	must(t, os.Mkdir(root+"/var", 0o700))
-	must(t, os.Symlink("/run", root+"/var/run"))
-	must(t, os.Symlink("../../../etc", root+"/var/up"))
-	for path, want := range map[string]string{"/var/run/x": "/run/x", "/var/up/x": "/etc/x", "/../var/": "/var"} {
-		if got := resolve(root, path); got != want {
-			t.Errorf("resolve(%q) = %q, want %q", path, got, want)
 		}
 	}
 }

@@ -48,11 +48,7 @@ func supervise() int {
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2)
 	command, err := launch(&spec)
-	var report startReport
-	if err != nil {
-		report.Error = err.Error()
-	}
-	_ = gob.NewEncoder(control).Encode(report) // If the parent is gone, serve finds out.
+	_ = gob.NewEncoder(control).Encode(reportOf(err)) // If the parent is gone, serve finds out.
 	if command == nil {
 		return exitSupervisorFailed
 	}
@@ -94,7 +90,7 @@ func launch(spec *Spec) (*os.Process, error) {
 	if len(spec.Args) == 0 {
 		return nil, nil
 	}
-	if err := os.MkdirAll(spec.WorkingDir, 0o755); err != nil {
+	if err := os.MkdirAll(resolve(spec.WorkingDir), 0o755); err != nil {
 		return nil, fmt.Errorf("create the working directory: %w", err)
 	}
 	if err := os.Chdir(spec.WorkingDir); err != nil {
@@ -106,19 +102,27 @@ func launch(spec *Spec) (*os.Process, error) {
 // spawn starts a process in the container. Only the main thread may call it, as no other has
 // dropped its privileges.
 func spawn(spec *Spec, args []string, stdio []*os.File) (*os.Process, error) {
-	process, err := startProgram(args, spec.Env, stdio)
+	env, attr := spec.Env, &syscall.SysProcAttr{Setpgid: true, Pdeathsig: unix.SIGKILL}
+	if spec.Image != nil {
+		args, env = spec.Image.Loader.wrap(args, env)
+	}
+	if user := spec.User; user != nil {
+		attr.Credential = &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.Groups, NoSetGroups: !maySetGroups()}
+		handOver(stdio, user)
+	}
+	process, err := startProgram(args, &os.ProcAttr{Env: env, Files: stdio, Sys: attr})
 	if err == nil {
 		return process, nil
 	}
 	err = fmt.Errorf("cannot start %q: %w", args[0], errors.Unwrap(err))
-	if spec.Root == "/" && (errors.Is(err, exec.ErrNotFound) || errors.Is(err, os.ErrNotExist)) {
-		err = fmt.Errorf("%w (the host's programs stand in for the image, so it must be installed on this machine)", err)
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, os.ErrNotExist) {
+		return nil, MissingProgramError(err.Error())
 	}
 	return nil, err
 }
 
-func startProgram(args, env []string, stdio []*os.File) (*os.Process, error) {
-	path, _ := lookupEnv(env, "PATH")
+func startProgram(args []string, attr *os.ProcAttr) (*os.Process, error) {
+	path, _ := lookupEnv(attr.Env, "PATH")
 	if err := os.Setenv("PATH", path); err != nil {
 		return nil, err
 	}
@@ -126,11 +130,7 @@ func startProgram(args, env []string, stdio []*os.File) (*os.Process, error) {
 	if err != nil && !errors.Is(err, exec.ErrDot) {
 		return nil, err
 	}
-	return os.StartProcess(program, args, &os.ProcAttr{
-		Env:   env,
-		Files: stdio,
-		Sys:   &syscall.SysProcAttr{Setpgid: true, Pdeathsig: unix.SIGKILL},
-	})
+	return os.StartProcess(program, args, attr)
 }
 
 // runUntil starts guests and collects children until pid has ended, and returns its exit code.

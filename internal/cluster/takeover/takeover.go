@@ -9,12 +9,14 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
 	"github.com/tiphys-io/tiphys/internal/executor"
 	"github.com/tiphys-io/tiphys/internal/report"
 )
 
 func init() {
 	if len(os.Args) > 0 && filepath.Base(os.Args[0]) == report.Executable {
+		sandbox.RestoreEnvironment()
 		os.Exit(executor.Main(os.Args[1:]))
 	}
 }

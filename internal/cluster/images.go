@@ -1,0 +1,72 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/tiphys-io/tiphys/controller"
+	"github.com/tiphys-io/tiphys/internal/cluster/images"
+	"github.com/tiphys-io/tiphys/internal/cluster/node"
+	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
+	"github.com/tiphys-io/tiphys/internal/pullsecret"
+	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+// newNode makes this program the executor's and the agent's image, so that neither is pulled.
+func newNode(opts Options, settings controller.Options) (*node.Node, error) {
+	if opts.Dir == "" {
+		return nil, errors.New("the cluster needs a data directory")
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, fmt.Errorf("find this program, which steps run as their executor: %w", err)
+	}
+	var loader *sandbox.Loader
+	if opts.Pull != nil {
+		if loader, err = sandbox.NewLoader(self, report.Executable); err != nil {
+			return nil, fmt.Errorf("prepare this program to run inside images, which a build with CGO_ENABLED=0 does not need: %w", err)
+		}
+	}
+	image := func(program string) node.Image {
+		return node.Image{Programs: map[string]string{"/" + program: self}, Entrypoint: []string{"/" + program}}
+	}
+	return node.New(node.Options{
+		Dir:        filepath.Join(opts.Dir, "node"),
+		Hide:       []string{opts.Dir},
+		Unconfined: opts.Unconfined,
+		Images: map[string]node.Image{
+			settings.ExecutorImage: image(report.Executable),
+			settings.AgentImage:    image(report.AgentExecutable),
+		},
+		Pull:   opts.Pull,
+		Loader: loader,
+	})
+}
+
+// entrypoints answers the controller as the node will act.
+type entrypoints struct {
+	pull   *images.Store
+	config *rest.Config
+}
+
+func (e entrypoints) resolve(ctx context.Context, namespace string, need engine.EntrypointNeed) engine.Entrypoint {
+	if e.pull == nil {
+		// Args replace a cmd, and so serve as the command. With none, the step fails for want of this program.
+		return engine.Entrypoint{Cmd: []string{"the image's entrypoint"}}
+	}
+	client, err := corev1client.NewForConfig(e.config)
+	if err != nil {
+		return engine.Entrypoint{Err: err}
+	}
+	config, err := e.pull.Inspect(ctx, images.Request{
+		Image: need.Image, Secrets: pullsecret.Read(ctx, client, namespace, need.ServiceAccountName, need.PullSecrets),
+	})
+	return engine.Entrypoint{Entrypoint: config.Entrypoint, Cmd: config.Cmd, Err: err}
+}
