@@ -10,11 +10,13 @@ import (
 
 // confinement is the decision on how steps are to run.
 type confinement struct {
+	pull            bool
 	allowUnconfined bool
 	unconfined      bool
 }
 
-func (c *confinement) addFlag(cmd *cobra.Command) {
+func (c *confinement) addFlags(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&c.pull, "pull", false, "run each step in its own image, pulled with your registry credentials and cached")
 	cmd.Flags().BoolVar(&c.allowUnconfined, "allow-unconfined", false,
 		"if Linux namespaces are not available, run steps as plain processes, which can change your files")
 }
@@ -23,8 +25,13 @@ func (c *confinement) addFlag(cmd *cobra.Command) {
 func (c *confinement) decide(unavailable error) (notice string, err error) {
 	const standIn = "This machine's programs stand in for images"
 	switch {
+	case unavailable == nil && c.pull:
+		return "Steps run in their own images, on this machine's network.", nil
 	case unavailable == nil:
 		return standIn + "; steps cannot change its files.", nil
+	case c.pull:
+		return "", fmt.Errorf("--pull needs Linux 5.12 with user namespaces, which this machine withholds: %w\n"+
+			"Allow them (a container must be privileged), or replace --pull by --allow-unconfined to run this machine's programs", unavailable)
 	case !c.allowUnconfined:
 		return "", fmt.Errorf("cannot confine steps on this machine: %w\n"+
 			"Pass --allow-unconfined to run them as plain processes, which can change your files", unavailable)

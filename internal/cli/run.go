@@ -38,9 +38,10 @@ ClusterWorkflowTemplates, ConfigMaps, Secrets, PersistentVolumeClaims, service
 accounts and roles at all the paths are created first. A workflow with a cleanup
 on deletion is deleted at its end, or at the first Ctrl-C.
 
-No image is pulled: this machine's programs stand in for every image.`,
+This machine's programs stand in for every image, unless you pass --pull.`,
 		Example: `  tiphys run examples/dag.yaml
   tiphys run -p who=Argonauts examples/hello.yaml
+  tiphys run --pull examples/hello.yaml
   tiphys run nightly.yaml templates/
   tiphys run -o json examples/dag.yaml | jq .status.phase`,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -53,7 +54,7 @@ No image is pulled: this machine's programs stand in for every image.`,
 	}
 	cmd.Flags().StringArrayVarP(&opts.parameters, "parameter", "p", nil, "set a workflow parameter, as name=value (repeatable)")
 	cmd.Flags().StringVarP(&opts.output, "output", "o", "", "json prints the final Workflow on stdout, and all else on stderr")
-	opts.addFlag(cmd)
+	opts.addFlags(cmd)
 	return cmd
 }
 
@@ -80,7 +81,7 @@ func (o *runOptions) run(cmd *cobra.Command, paths []string) error {
 	}
 	console := display.NewConsole(out, func(err error) { interrupt(writeFailure(err)) })
 	release := catchSignals(interrupt, giveUp)
-	wf, err := o.runInTempDir(ctx, interrupted, s, console, cmd.ErrOrStderr())
+	wf, err := o.runInTempDir(ctx, interrupted, interrupt, s, console, cmd.ErrOrStderr())
 	release() // Nothing is left to clean up, and a reader that has stalled must not hold us.
 	if wf == nil {
 		if console.Live {
@@ -115,23 +116,33 @@ func printJSON(out io.Writer, wf *workflow.Workflow) error {
 }
 
 // runInTempDir leaves no process and no file, however it returns.
-func (o *runOptions) runInTempDir(ctx, interrupted context.Context, s *submission, console *display.Console, notes io.Writer) (_ *workflow.Workflow, err error) {
+func (o *runOptions) runInTempDir(ctx, interrupted context.Context, interrupt context.CancelCauseFunc,
+	s *submission, console *display.Console, notes io.Writer,
+) (_ *workflow.Workflow, err error) {
 	notice, err := o.decide(sandbox.Check())
 	if err != nil {
 		return nil, causeOr(interrupted, err)
 	}
 	_, _ = fmt.Fprintln(notes, notice)
-	dir, err := os.MkdirTemp("", "tiphys-run-")
+	opts := cluster.Options{Unconfined: o.unconfined}
+	if o.pull {
+		// A failed pull ends the run: on a cluster, the step would wait for ever.
+		if opts.Pull, err = openImages(console, true, interrupt); err != nil {
+			return nil, err
+		}
+		defer opts.Pull.Close()
+	}
+	opts.Dir, err = os.MkdirTemp("", "tiphys-run-")
 	if err != nil {
 		return nil, fmt.Errorf("create the cluster's directory: %w", err)
 	}
 	defer func() {
-		if err := sandbox.RemoveAll(dir); err != nil {
+		if err := sandbox.RemoveAll(opts.Dir); err != nil {
 			_, _ = fmt.Fprintln(notes, display.Clean("tiphys: cannot remove the cluster's directory: "+err.Error()))
 		}
 	}()
 	console.SetStatus(console.Faint("Starting the local cluster"))
-	local, err := cluster.Start(interrupted, cluster.Options{Dir: dir, Unconfined: o.unconfined})
+	local, err := cluster.Start(interrupted, opts)
 	if err != nil {
 		return nil, causeOr(interrupted, err)
 	}

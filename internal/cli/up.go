@@ -12,8 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/cluster"
 	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
+	"github.com/tiphys-io/tiphys/workflow"
 )
 
 type upOptions struct {
@@ -38,7 +40,7 @@ directory, and are there again at the next start.`,
 	}
 	cmd.Flags().StringVar(&opts.dir, "dir", "", "data directory (default $XDG_DATA_HOME/tiphys/cluster, or ~/.local/share/tiphys/cluster)")
 	cmd.Flags().IntVar(&opts.port, "port", 0, "loopback port of the API server (default a free one)")
-	opts.addFlag(cmd)
+	opts.addFlags(cmd)
 	return cmd
 }
 
@@ -59,7 +61,16 @@ func (o *upOptions) run(cmd *cobra.Command) error {
 		return err
 	}
 	cmd.PrintErrln(notice)
-	local, err := cluster.Start(ctx, cluster.Options{Dir: dir, Port: o.port, Durable: true, Unconfined: o.unconfined})
+	opts := cluster.Options{Dir: dir, Port: o.port, Durable: true, Unconfined: o.unconfined}
+	if o.pull {
+		console := display.NewConsole(cmd.ErrOrStderr(), func(error) {}) // The cluster outlives its reader.
+		failed := func(err error) { console.Print(console.Mark(workflow.Failed) + " " + display.Clean(err.Error())) }
+		if opts.Pull, err = openImages(console, false, failed); err != nil {
+			return err
+		}
+		defer opts.Pull.Close()
+	}
+	local, err := cluster.Start(ctx, opts)
 	if err != nil {
 		return causeOr(ctx, err)
 	}

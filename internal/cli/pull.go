@@ -1,0 +1,102 @@
+//go:build linux
+
+package cli
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/cluster/images"
+	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+const (
+	barWidth    = 20
+	barInterval = 100 * time.Millisecond
+)
+
+// openImages opens the user's image cache. Its pulls show on console, and those that fail go to failed.
+func openImages(console *display.Console, pin bool, failed func(error)) (*images.Store, error) {
+	base, err := os.UserCacheDir()
+	if err != nil {
+		return nil, fmt.Errorf("choose a directory for the image cache: %w", err)
+	}
+	progress := &pullProgress{console: console}
+	return images.Open(images.Options{Dir: filepath.Join(base, "tiphys", "images"), Pin: pin, Notify: func(e images.Event) {
+		if e.Stage == images.Failed {
+			failed(e.Err)
+		}
+		progress.show(e)
+	}})
+}
+
+// pullProgress shows pulls: as a bar on a terminal, and otherwise as a line at each start and end.
+type pullProgress struct {
+	console *display.Console
+
+	mu     sync.Mutex
+	active []pullState // Oldest first.
+	drawn  time.Time
+}
+
+type pullState struct {
+	images.Event
+	began time.Time
+}
+
+func (p *pullProgress) show(e images.Event) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	image := display.Clean(e.Image)
+	say := func(phase workflow.Phase, text string) { p.console.Print(p.console.Mark(phase) + " " + text) }
+	i := slices.IndexFunc(p.active, func(s pullState) bool { return s.Image == e.Image })
+	switch {
+	case e.Stage == images.Offline:
+		say(workflow.Pending, "Using the cached "+image+": "+display.Clean(e.Err.Error()))
+	case e.Stage == images.Failed || e.Stage == images.Pulled:
+		if i < 0 {
+			return
+		}
+		if e.Stage == images.Pulled {
+			say(workflow.Succeeded, fmt.Sprintf("Pulled %s in %s", image, time.Since(p.active[i].began).Round(barInterval)))
+		}
+		p.active = slices.Delete(p.active, i, i+1)
+	case i < 0:
+		p.active = append(p.active, pullState{e, time.Now()})
+		if !p.console.Live {
+			say(workflow.Running, fmt.Sprintf("Pulling %s (%s)", image, api.FormatSize(e.Total)))
+		}
+	default:
+		if p.active[i].Event = e; time.Since(p.drawn) < barInterval {
+			return
+		}
+	}
+	p.drawn = time.Now()
+	p.console.SetTransfer(p.bar())
+}
+
+// bar shows the oldest pull, with its name last, where a narrow terminal cuts the line.
+func (p *pullProgress) bar() string {
+	if len(p.active) == 0 {
+		return ""
+	}
+	first, verb := p.active[0], "Pulling"
+	if first.Stage == images.Unpacking {
+		verb = "Unpacking"
+	}
+	filled := int(barWidth * min(first.Done, first.Total) / max(first.Total, 1))
+	filled = max(0, min(filled, barWidth)) // The sizes are the registry's word.
+	line := fmt.Sprintf("%s%s %s of %s  %s %s", strings.Repeat("█", filled), p.console.Faint(strings.Repeat("░", barWidth-filled)),
+		api.FormatSize(first.Done), api.FormatSize(first.Total), verb, display.Clean(first.Image))
+	if more := len(p.active) - 1; more > 0 {
+		line += fmt.Sprintf(" and %d more", more)
+	}
+	return line
+}
