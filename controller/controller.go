@@ -85,11 +85,9 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 
 func (c *Controller) addQueues() (err error) {
 	options, clients, informers := &c.options, c.clients, c.informers
-	c.workflows = queue.New[cache.ObjectName](queue.Config{
-		Name: "workflow", Workers: options.WorkflowWorkers, Log: options.Log, Metrics: c.metrics.queues,
-	})
+	c.workflows = queue.New[cache.ObjectName](c.queueConfig("workflow", options.WorkflowWorkers))
 	c.cleanup = queue.NewPodCleanup(queue.PodCleanupConfig{
-		Config:    queue.Config{Name: "pod_cleanup", Workers: options.PodCleanupWorkers, Log: options.Log, Metrics: c.metrics.queues},
+		Config:    c.choreQueue("pod_cleanup"),
 		Client:    clients.cleanupCore,
 		Pods:      informers.pods.GetIndexer(),
 		Owners:    owners{cache: informers.workflows.GetStore(), client: clients.cleanupWorkflows},
@@ -100,12 +98,16 @@ func (c *Controller) addQueues() (err error) {
 		},
 	})
 	c.keeper, err = detached.New(detached.Config{
-		Config: queue.Config{Name: "detached", Workers: options.PodCleanupWorkers, Log: options.Log, Metrics: c.metrics.queues},
+		Config: c.choreQueue("detached"),
 		API:    clients.detachedAPI, Namespace: func() string { return options.ManagedNamespace },
 		Instance: func() string { return c.settings.get().InstanceID },
 		Owners:   owners{cache: informers.workflows.GetStore(), client: clients.cleanupWorkflows},
 	})
 	return err
+}
+
+func (c *Controller) queueConfig(name string, workers int) queue.Config {
+	return queue.Config{Name: name, Workers: workers, Log: c.options.Log, Metrics: c.metrics.queues, Backlog: c.options.Backlog}
 }
 
 func (c *Controller) addReconciler() error {

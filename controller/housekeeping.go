@@ -78,7 +78,7 @@ func (c *Controller) addPodGC(api *rest.Config, client *stored.Client) (*houseke
 }
 
 func (c *Controller) choreQueue(name string) queue.Config {
-	return queue.Config{Name: name, Workers: c.options.PodCleanupWorkers, Log: c.options.Log, Metrics: c.metrics.queues}
+	return c.queueConfig(name, c.options.PodCleanupWorkers)
 }
 
 // withOwnBudget returns a client configuration with a rate limiter that nothing else uses.

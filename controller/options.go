@@ -8,6 +8,7 @@ import (
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
@@ -44,6 +45,8 @@ type Options struct {
 	Store Store
 	// ResolveEntrypoint, if set, is asked in place of an image's registry.
 	ResolveEntrypoint func(ctx context.Context, namespace string, need engine.EntrypointNeed) engine.Entrypoint
+	// Backlog, if set, decides the order in which each queue's keys are worked on. No guarantee depends on that order.
+	Backlog func(queue string) queue.Backlog[any]
 
 	Log logrus.FieldLogger
 	// Registerer receives the controller's metrics. It may be nil.

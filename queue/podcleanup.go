@@ -101,7 +101,7 @@ const (
 
 func (t task) String() string {
 	if t.kind == releasePod {
-		return fmt.Sprintf("release pod %s/%s", t.workflow.Namespace, t.pod)
+		return fmt.Sprintf("release pod %s/%s, found by path %s", t.workflow.Namespace, t.pod, t.path)
 	}
 	return fmt.Sprintf("find the pods of workflow %s", t.workflow)
 }

@@ -96,7 +96,7 @@ func (b *bench) destroy(name string) {
 // drain works through the queue, in which nothing may fail, and checks all that has been released.
 func (b *bench) drain(want ...Path) {
 	b.Helper()
-	for b.tasks.keys.Len() > 0 {
+	for keys := b.tasks.keys.(interface{ Len() int }); keys.Len() > 0; {
 		b.tasks.work(b.Context(), func(ctx context.Context, t task) error {
 			if err := b.process(ctx, t); err != nil {
 				b.Errorf("%s: %v", t, err)

@@ -29,6 +29,8 @@ type Config struct {
 	Log     logrus.FieldLogger
 	// Metrics may be nil. It may also implement FailureMetrics.
 	Metrics workqueue.MetricsProvider
+	// Backlog, if set, makes the backlog of a queue of that name. The default is client-go's: first in, first out.
+	Backlog func(name string) Backlog[any]
 }
 
 // FailureMetrics tells failures from timers, both of which client-go counts as retries.
@@ -39,21 +41,16 @@ type FailureMetrics interface {
 
 // Queue hands each key to one worker at a time. New work is never delayed; only failures back off.
 type Queue[K comparable] struct {
-	config Config
-	keys   workqueue.TypedRateLimitingInterface[K]
+	config  Config
+	keys    Backlog[K]
+	backoff workqueue.TypedRateLimiter[K]
 	// failing may be nil.
 	failing workqueue.GaugeMetric
 }
 
 // New returns an empty queue.
 func New[K comparable](config Config) *Queue[K] {
-	q := &Queue[K]{
-		config: config,
-		keys: workqueue.NewTypedRateLimitingQueueWithConfig(
-			workqueue.NewTypedItemExponentialFailureRateLimiter[K](minBackoff, maxBackoff),
-			workqueue.TypedRateLimitingQueueConfig[K]{Name: config.Name, MetricsProvider: config.Metrics},
-		),
-	}
+	q := &Queue[K]{config: config, keys: newBacklog[K](config), backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[K](minBackoff, maxBackoff)}
 	if metrics, ok := config.Metrics.(FailureMetrics); ok {
 		q.failing = metrics.NewFailingMetric(config.Name)
 	}
@@ -90,19 +87,19 @@ func (q *Queue[K]) work(ctx context.Context, process func(context.Context, K) er
 	if ctx.Err() != nil {
 		return false // whoever runs next derives the backlog again from the cluster
 	}
-	failedBefore := q.keys.NumRequeues(key) > 0
+	failedBefore := q.backoff.NumRequeues(key) > 0
 	switch err := guard(ctx, key, process); {
 	case err == nil:
 		if q.failing != nil && failedBefore {
 			q.failing.Dec()
 		}
-		q.keys.Forget(key)
+		q.backoff.Forget(key)
 	case ctx.Err() == nil:
 		if q.failing != nil && !failedBefore {
 			q.failing.Inc()
 		}
 		q.config.Log.WithFields(logrus.Fields{"queue": q.config.Name, "key": fmt.Sprint(key)}).WithError(err).Warn("Will retry")
-		q.keys.AddRateLimited(key)
+		q.keys.AddAfter(key, q.backoff.When(key))
 	}
 	return true
 }
