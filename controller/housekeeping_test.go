@@ -40,6 +40,18 @@ func TestTTLsThatRanOutWhileNoControllerRan(t *testing.T) {
 	c.awaitMetric("workflows_deleted_total", "ttl", 3)
 }
 
+func TestTTLDoesNotWaitForTheFinalizerOfARefusedCleanup(t *testing.T) {
+	const ttl, cleanup = "\n  ttlStrategy: {secondsAfterCompletion: 0}", workflow.AnnotationOnDelete + ": work"
+	w := newWorld(t)
+	w.start()
+	w.submit("invalid", strings.Replace(oneStep, "entrypoint: work", "entrypoint: missing", 1)+ttl, cleanup)
+	w.submit("never-started", oneStep+ttl+"\n  shutdown: Terminate\n  synchronization: {mutexes: [{name: m}]}", cleanup)
+	w.submit("annotated-late", oneStep)
+	w.drive("annotated-late")
+	w.patch("annotated-late", `{"metadata":{"annotations":{"`+workflow.AnnotationOnDelete+`":"missing"}},"spec":{"ttlStrategy":{"secondsAfterCompletion":0}}}`)
+	w.awaitWorkflowNames()
+}
+
 func TestTTLSparesAWorkflowThatWasRetriedBehindTheCachesBack(t *testing.T) {
 	w := newWorld(t)
 	c := w.start()

@@ -73,9 +73,9 @@ func (o *Object) Idle() bool {
 }
 
 // Disposable reports whether housekeeping may delete the workflow. One that is not
-// idle still lacks the finalizer that makes its cleanup run.
+// idle still lacks the finalizer that makes its cleanup run, unless that has been refused.
 func (o *Object) Disposable() bool {
-	return o.Summary != nil && !o.Summary.Unarchived && o.DeletionTimestamp == nil && o.Idle()
+	return o.Summary != nil && !o.Summary.Unarchived && o.DeletionTimestamp == nil && (o.Idle() || o.Summary.CleanupRefused)
 }
 
 // Trim drops what the controller does not use. A completed, idle workflow shrinks to

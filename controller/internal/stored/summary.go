@@ -25,6 +25,8 @@ type Summary struct {
 	ExpiresAt time.Time
 	// Unarchived is set if deleting it would lose what Argo meant to archive.
 	Unarchived bool
+	// CleanupRefused is set if it asks for a cleanup on deletion and is to have none, so that no finalizer will come.
+	CleanupRefused bool
 }
 
 // summarize skips over the nodes without decoding them. What cannot be read counts as absent.
@@ -36,7 +38,20 @@ func (o *Object) summarize() *Summary {
 	if ttl, limited := specField[workflow.TTLStrategy](o.effectiveSpec(), "ttlStrategy").After(s.Phase); limited && !s.FinishedAt.IsZero() {
 		s.ExpiresAt = s.FinishedAt.Add(ttl)
 	}
+	s.CleanupRefused = !o.Idle() && o.cleanupRefused()
 	return s
+}
+
+// cleanupRefused is true of a workflow that ended before it started, or whose spec or cleanup was found invalid.
+func (o *Object) cleanupRefused() bool {
+	if slices.Contains(o.Finalizers, workflow.OnDeleteFinalizer) {
+		return false
+	}
+	var status workflow.Status
+	_ = json.Unmarshal([]byte(gjson.GetBytes(o.Status, "conditions").Raw), &status.Conditions) // absent, if it cannot be read
+	hasNodes := gjson.GetBytes(o.Status, "nodes.*").Exists() || gjson.GetBytes(o.Status, "compressedNodes").Str != ""
+	return !hasNodes && o.Annotations[workflow.AnnotationRun] == "" ||
+		status.FindCondition(workflow.ConditionSpecError) != nil || status.FindCondition(workflow.ConditionCleanupFailed) != nil
 }
 
 // effectiveSpec is Workflow.EffectiveSpec for a workflow that is not decoded.
