@@ -26,6 +26,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/memo"
 	"github.com/tiphys-io/tiphys/controller/internal/owned"
 	"github.com/tiphys-io/tiphys/controller/internal/templates"
+	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/queue"
 )
 
@@ -66,7 +67,7 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 	c.events = newEvents(c.settings)
 	c.settings.warn = c.events.configWarning
 	var err error
-	if c.clients, err = newClients(config, &options, c.metrics.requests); err != nil {
+	if c.clients, err = newClients(apicall.CreatingOnce(config), &options, c.metrics.requests); err != nil {
 		return nil, fmt.Errorf("creating API clients: %w", err)
 	}
 	if c.informers, err = c.newInformers(); err != nil {

@@ -3,6 +3,7 @@ package controller
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -36,6 +37,8 @@ type createOutcome struct {
 	refusal         *engine.CreateError
 	// terminating is set if the refusal was the namespace's.
 	terminating bool
+	// unsure is set if the pod may have been created all the same.
+	unsure bool
 }
 
 // createPods creates pods whose nodes are stored as Pending, and returns how many now exist.
@@ -65,9 +68,13 @@ func (p *pass) createPods(ctx context.Context, pods []*corev1.Pod, advanced bool
 			lazymap.Set(&m.facts.Created, name, true)
 			lazymap.Set(&m.unseen, name, creation{resourceVersion: outcome.resourceVersion, at: now})
 			delete(m.facts.CreateErrors, name)
+			delete(m.unsure, name)
 			p.retryAt(now.Add(cachePatience)) // in case the cache never shows it
 		case outcome.refusal != nil:
 			lazymap.Set(&m.facts.CreateErrors, name, *outcome.refusal)
+			if outcome.unsure {
+				lazymap.Set(&m.unsure, name, true)
+			}
 			if outcome.terminating {
 				m.facts.Namespace = engine.NamespaceTerminating
 			}
@@ -109,7 +116,16 @@ func (p *pass) create(ctx context.Context, pod *corev1.Pod) createOutcome {
 	if err != nil {
 		return createOutcome{refusal: &engine.CreateError{Message: err.Error()}}
 	}
+	if p.memory.unsure[pod.Name] {
+		if found, err := p.findUnsure(ctx, pod.Name); err != nil {
+			return createOutcome{refusal: &engine.CreateError{Message: err.Error()}}
+		} else if found != nil {
+			p.metrics.podsCreated.WithLabelValues("ok").Inc()
+			return createOutcome{resourceVersion: found.ResourceVersion}
+		}
+	}
 	created, err := p.core.Pods(p.name.Namespace).Create(ctx, pod, metav1.CreateOptions{})
+	unsure := err != nil && apicall.MayHaveLanded(err)
 	if apierrors.IsAlreadyExists(err) {
 		created, err = p.adopt(ctx, pod.Name)
 	} else if err != nil && apicall.Permanent(err) {
@@ -119,10 +135,29 @@ func (p *pass) create(ctx context.Context, pod *corev1.Pod) createOutcome {
 	if err != nil {
 		p.metrics.podsCreated.WithLabelValues("postponed").Inc()
 		p.log().WithField("pod", pod.Name).WithError(err).Debug("Cannot create the pod yet")
-		return createOutcome{refusal: &engine.CreateError{Message: err.Error()}}
+		return createOutcome{refusal: &engine.CreateError{Message: err.Error()}, unsure: unsure}
 	}
 	p.metrics.podsCreated.WithLabelValues("ok").Inc()
 	return createOutcome{resourceVersion: created.ResourceVersion}
+}
+
+// findUnsure returns the pod of a create whose result is unknown, or nil if that made none.
+// Creating it again would not tell: once its workflow is deleted, the pod is released and its name is free.
+func (p *pass) findUnsure(ctx context.Context, name string) (*corev1.Pod, error) {
+	switch pod, err := p.core.Pods(p.name.Namespace).Get(ctx, name, metav1.GetOptions{}); {
+	case err == nil && p.owns(pod):
+		return pod, nil
+	case err != nil && !apierrors.IsNotFound(err):
+		return nil, fmt.Errorf("looking for a pod that may have been created: %w", err)
+	}
+	// The workflow is read after the pod. If it has not changed, nothing has had a reason to release that.
+	switch live, err := p.client.GetMeta(ctx, p.name); {
+	case err != nil:
+		return nil, fmt.Errorf("reading the workflow before creating its pod again: %w", err)
+	case live.ResourceVersion != p.version.Object.ResourceVersion:
+		return nil, errors.New("the workflow changed while its pod was being created")
+	}
+	return nil, nil
 }
 
 // adopt returns the pod that has the name if it is the one we meant to create.

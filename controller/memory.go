@@ -39,6 +39,8 @@ type memory struct {
 	facts engine.Facts
 	// unseen holds the pods that we created and the cache has yet to show.
 	unseen map[string]creation
+	// unsure holds the pods that a create of unknown result may have made.
+	unsure map[string]bool
 	// logFailures holds the time at which reading a pod's log first failed.
 	logFailures map[string]time.Time
 	// storeFailingSince is when the store first failed to say what a package's latest version is.
@@ -121,7 +123,7 @@ func (m *memory) keep(version *stored.Version) {
 // forgetRun drops what was known of the pods of an earlier run, whose names are about to be reused.
 func (m *memory) forgetRun() {
 	m.facts = engine.Facts{ConfigMaps: m.facts.ConfigMaps, Entrypoints: m.facts.Entrypoints, Templates: m.facts.Templates}
-	m.unseen, m.logFailures, m.pace = nil, nil, pace{}
+	m.unseen, m.unsure, m.logFailures, m.pace = nil, nil, nil, pace{}
 }
 
 // forgetPassing drops the facts that hold for one pass.
