@@ -4,6 +4,8 @@ export CGO_ENABLED := 0
 GO    ?= go
 TAG   ?= dev
 BENCH ?=
+SEEDS ?= 0-99999
+VULNDB ?=
 
 # For a release; see docs/install.md.
 VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
@@ -13,7 +15,7 @@ OVERLAY   ?= manifests/base
 DISTFLAGS ?= -trimpath
 
 .DEFAULT_GOAL := help
-.PHONY: help run test build images dist push lint vulncheck generate bench clean
+.PHONY: help run test soak teeth build images dist push lint vulncheck generate bench clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -24,6 +26,12 @@ run: ## Run the bundled example, with no cluster
 
 test: ## Run all tests, on embedded clusters
 	KUBECONFIG= TIPHYS_E2E_KUBECONFIG= $(GO) test ./...
+
+soak: ## Simulate 100,000 schedules of faults on all cores; SEEDS=N replays one with its trace
+	$(GO) test -C internal/sim -timeout 0 -v -run '^TestSchedules$$' -seeds $(SEEDS) -jobs 0
+
+teeth: ## Show that the simulation catches a controller without each of its safeguards
+	$(GO) test -C internal/sim -timeout 0 -v -run '^TestMutantsAreCaught$$' -teeth
 
 build: ## Build the binaries into bin/
 	$(GO) build -o bin/ ./cmd/...

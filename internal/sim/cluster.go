@@ -1,0 +1,142 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/sim/kube"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// exitTerminated is the code of a process that SIGTERM has ended.
+const exitTerminated = 143
+
+// offerCluster offers the moves of the scheduler of pods, the kubelet and the garbage collector.
+func (s *simulation) offerCluster() {
+	all := s.api.All()
+	for _, obj := range all {
+		if obj.Resource == kube.Pods {
+			s.offerKubelet(obj)
+		}
+		s.offerCollector(obj, all)
+	}
+}
+
+func (s *simulation) offerKubelet(pod *kube.Object) {
+	offer := func(verb string, play func()) {
+		s.offer(s.weather.kubelet, func() {
+			s.logf("kubelet: %s %s", verb, pod.Name)
+			play()
+		})
+	}
+	deleting, deadline := pod.DeletionTimestamp != nil, pod.PodSpec.ActiveDeadlineSeconds
+	switch started := pod.PodStatus.StartTime; {
+	case pod.Ended():
+		if deleting && *pod.DeletionGracePeriodSeconds > 0 {
+			offer("confirms the deletion of", func() { s.must(s.api.Delete(pod.Key(), metav1.DeleteOptions{GracePeriodSeconds: new(int64)})) })
+		}
+	case deleting && started == nil:
+		offer("gives up", func() { s.setStatus(pod, &corev1.PodStatus{Phase: corev1.PodFailed}) })
+	case pod.PodSpec.NodeName == "":
+		offer("takes", func() { s.bind(pod) })
+	case started == nil:
+		offer("starts", func() { s.startPod(pod) })
+	case deleting:
+		offer("terminates", func() { s.endPod(pod, exitTerminated, "") })
+	case deadline != nil && s.due(started.Add(time.Duration(*deadline)*time.Second)):
+		offer("expires", func() { s.endPod(pod, exitTerminated, "Pod was active on the node longer than the specified deadline") })
+	default:
+		if work := s.checker.pods[pod.UID].work; s.due(started.Add(work.takes)) {
+			offer("finishes", func() { s.endPod(pod, work.exitCode, "") })
+		}
+	}
+}
+
+func (s *simulation) bind(pod *kube.Object) {
+	next, spec := pod.Copy(), *pod.PodSpec
+	spec.NodeName, next.PodSpec = "node", &spec
+	s.must(s.api.Update(next))
+}
+
+func (s *simulation) setStatus(pod *kube.Object, status *corev1.PodStatus) {
+	next := pod.Copy()
+	next.PodStatus = status
+	s.must(s.api.Update(next))
+}
+
+func (s *simulation) startPod(pod *kube.Object) {
+	now := kube.Now()
+	s.setStatus(pod, &corev1.PodStatus{
+		Phase: corev1.PodRunning, StartTime: &now,
+		InitContainerStatuses: statuses(pod.PodSpec.InitContainers, corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{StartedAt: now, FinishedAt: now}}),
+		ContainerStatuses:     statuses(pod.PodSpec.Containers, corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now}}),
+	})
+}
+
+// endPod reports as the executor does. The message is the kubelet's, if it has failed the pod.
+func (s *simulation) endPod(pod *kube.Object, code int32, message string) {
+	status := *pod.PodStatus
+	end := &corev1.ContainerStateTerminated{ExitCode: code, StartedAt: *status.StartTime, FinishedAt: kube.Now()}
+	if run := report.Wanted(pod.PodSpec.Containers[0].Command); run != nil {
+		outputs := &report.Report{Parameters: map[string]string{}}
+		for _, parameter := range run.Parameters {
+			outputs.Parameters[parameter.Name] = s.checker.pods[pod.UID].work.output
+		}
+		end.Message, _ = report.Encode(outputs, "", run.Limit) // it is too short to need the log
+	}
+	status.Phase, status.Message = corev1.PodSucceeded, message
+	if code != 0 {
+		status.Phase = corev1.PodFailed
+	}
+	status.ContainerStatuses = statuses(pod.PodSpec.Containers, corev1.ContainerState{Terminated: end})
+	s.setStatus(pod, &status)
+}
+
+func statuses(containers []corev1.Container, state corev1.ContainerState) []corev1.ContainerStatus {
+	list := make([]corev1.ContainerStatus, len(containers))
+	for i := range containers {
+		list[i] = corev1.ContainerStatus{Name: containers[i].Name, State: state}
+	}
+	return list
+}
+
+func (s *simulation) offerCollector(obj *kube.Object, all []*kube.Object) {
+	offer := func(play func()) {
+		s.offer(s.weather.collector, func() {
+			s.logf("garbage collector: %s", obj.Name)
+			play()
+		})
+	}
+	if inForeground(obj) && !slices.ContainsFunc(all, func(other *kube.Object) bool { return ownerOf(other) == obj.UID }) {
+		offer(func() {
+			next := obj.Copy()
+			next.RemoveFinalizer(metav1.FinalizerDeleteDependents)
+			s.must(s.api.Update(next))
+		})
+	}
+	if uid := ownerOf(obj); uid != "" && obj.DeletionTimestamp == nil {
+		if owner := s.checker.lives[uid]; owner.gone || inForeground(owner.object) {
+			offer(func() { s.must(s.api.Delete(obj.Key(), metav1.DeleteOptions{})) })
+		}
+	}
+}
+
+func inForeground(obj *kube.Object) bool {
+	return obj.DeletionTimestamp != nil && slices.Contains(obj.Finalizers, metav1.FinalizerDeleteDependents)
+}
+
+func ownerOf(obj *kube.Object) types.UID {
+	if len(obj.OwnerReferences) == 0 {
+		return ""
+	}
+	return obj.OwnerReferences[0].UID
+}
+
+func held(pod *kube.Object) bool {
+	return pod != nil && slices.Contains(pod.Finalizers, workflow.PodFinalizer)
+}
