@@ -49,6 +49,23 @@ func TestOutputParametersReachLaterStepsAndTheWorkflow(t *testing.T) {
 	h.awaitRelease()
 }
 
+func TestStepWithNoTokenHasItsOutputsRead(t *testing.T) {
+	h := start(t)
+	wf := h.run(workflow.Succeeded, `
+  automountServiceAccountToken: false
+  templates:
+  - name: main
+    container: {image: busybox, command: [sh, -c, "test ! -e /var/run/secrets/kubernetes.io/serviceaccount/token && echo none > /tmp/token"]}
+    outputs: {parameters: [{name: token, valueFrom: {path: /tmp/token}}]}`)
+
+	equal(h, "the output", string(*h.outputs(wf, "").Parameters[0].Value), "none")
+	for _, volume := range h.pod(wf, "").Spec.Volumes {
+		if volume.Projected != nil || volume.Secret != nil {
+			t.Errorf("the pod has credentials in the volume %s", volume.Name)
+		}
+	}
+}
+
 func TestLargestResultArrivesWholeAndIsPassedOn(t *testing.T) {
 	h := start(t)
 	const size = 256 << 10

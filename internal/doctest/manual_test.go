@@ -26,11 +26,11 @@ func TestEachKindOfBrokenReferenceIsFound(t *testing.T) {
 	m := Read(t, root)
 	m.Blocks, m.Spans, m.links = nil, nil, nil
 	m.add("docs/page.md", []byte(strings.ReplaceAll(`# The 'first' one
-[a](#the-first-one) [b](install.md#rights) [c](../LICENSE) [d](https://example.com/x) 'internal/cli' 'pods/log' 'make test'
+[a](#the-first-one) [b](install.md#rights) [c](../LICENSE) [d](https://example.com/x) 'internal/cli' 'pods/log' 'make test' 'TestScenarios'
 
 | [e](#second) | ![f](absent.svg) |
 |---|---|
-| [g](install.md#wrongs) | 'internal/absent' 'overlays/absent' 'make absent' |
+| [g](install.md#wrongs) | 'internal/absent' 'overlays/absent' 'make absent' 'TestAbsent' |
 
 '''console
 $ make bench BENCH="a b" \
@@ -43,6 +43,7 @@ $ cat examples/{dag,absent}.yaml ./cmd/... docs/*.md docs/PAGE.md | wc < example
 		"docs/page.md:4: docs/page.md has no heading for #second",
 		"docs/page.md:4: the link absent.svg leads to no file",
 		"docs/page.md:6: docs/install.md has no heading for #wrongs",
+		"docs/page.md:6: there is no test TestAbsent",
 		"docs/page.md:6: the repository has no internal/absent",
 		"docs/page.md:6: the repository has no manifests/overlays/absent",
 		"docs/page.md:6: the Makefile has no target absent",
@@ -69,7 +70,11 @@ func brokenReferences(t *testing.T, m *Manual) (faults []string) {
 		report(link, m.checkLink(link))
 	}
 	var commands []Command
+	tests := testNames(t)
 	for _, span := range m.Spans {
+		if testName.MatchString(span.Text) && !tests[span.Text] {
+			report(span, "there is no test "+span.Text)
+		}
 		inline, _ := span.Commands() // most spans are not shell
 		commands = append(commands, inline...)
 	}
@@ -83,6 +88,32 @@ func brokenReferences(t *testing.T, m *Manual) (faults []string) {
 		}
 	}
 	return faults
+}
+
+var (
+	testName = regexp.MustCompile(`^Test[A-Z]\w*$`)
+	testFunc = regexp.MustCompile(`(?m)^func (Test\w+)\(`)
+)
+
+func testNames(t *testing.T) map[string]bool {
+	names := map[string]bool{}
+	err := fs.WalkDir(repository, ".", func(file string, entry fs.DirEntry, err error) error {
+		if err == nil && file != "." && entry.IsDir() && strings.HasPrefix(entry.Name(), ".") {
+			return fs.SkipDir
+		}
+		if err != nil || !strings.HasSuffix(file, "_test.go") {
+			return err
+		}
+		source, err := fs.ReadFile(repository, file)
+		for _, match := range testFunc.FindAllSubmatch(source, -1) {
+			names[string(match[1])] = true
+		}
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return names
 }
 
 func (m *Manual) checkLink(link Snippet) string {

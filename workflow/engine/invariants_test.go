@@ -25,6 +25,7 @@ func (w *world) checkedStep() engine.Result {
 	w.checkActions(result)
 	w.checkHolds(result)
 	w.checkLocks(result.Workflow)
+	w.checkWaiters(result)
 	if result.Change != engine.Unchanged {
 		w.checkHistory(before, result.Workflow)
 		w.checkGraph(result.Workflow)

@@ -147,6 +147,17 @@ func (w *world) checkLocks(wf *workflow.Workflow) {
 	}
 }
 
+// checkWaiters allows only a node that is under way, or a workflow that has not begun, a place in a queue.
+func (w *world) checkWaiters(result engine.Result) {
+	wf := result.Workflow
+	for _, claim := range result.Claims {
+		node := wf.Status.Nodes[claim.NodeID]
+		if claim.NodeID == "" && wf.Status.Phase.Finished() || claim.NodeID != "" && (node == nil || node.Phase.Settled()) {
+			w.fatal(wf, "%q waits for %v after its end", claim.NodeID, claim.Locks)
+		}
+	}
+}
+
 // platformCommand reports whether the verb is one of its own.
 func (s *story) platformCommand(verb string, args []string) bool {
 	decode := func(words []string, into any) { s.must(yaml.UnmarshalStrict([]byte(strings.Join(words, " ")), into)) }
