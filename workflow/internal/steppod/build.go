@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -262,7 +263,7 @@ func (b *builder) enforce() error {
 	spec := &b.pod.Spec
 	spec.RestartPolicy = corev1.RestartPolicyNever
 	if b.Remaining != 0 && !b.protected {
-		seconds := max(1, int64((b.Remaining-1)/time.Second)+1)
+		seconds := min(max(1, int64((b.Remaining-1)/time.Second)+1), math.MaxInt32) // the API server takes no more
 		if spec.ActiveDeadlineSeconds == nil || seconds < *spec.ActiveDeadlineSeconds {
 			spec.ActiveDeadlineSeconds = &seconds
 		}

@@ -171,6 +171,11 @@ initContainers: [{name: prepare, volumeMounts: [{name: b7, mountPath: /b}, {name
 			adjust:   func(r *Request) { r.Remaining = 2001 * time.Millisecond },
 			want:     "activeDeadlineSeconds: 3" + main,
 		},
+		"a far deadline is the longest that a pod may have": {
+			template: plain,
+			adjust:   func(r *Request) { r.Remaining = 9_000_000_000 * time.Second },
+			want:     "activeDeadlineSeconds: 2147483647" + main,
+		},
 		"avoided hosts are ruled out in every term": {
 			template: plain + `
 affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: a, operator: Exists}]}, {}]}}}`,
