@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/internal/report"
@@ -130,6 +131,26 @@ func TestUnreachableLogHoldsUpNoOtherResult(t *testing.T) {
 	w.setLog(log)
 	resume()
 	w.await("the second result", func() bool { return w.get("wf").Status.Progress == "1/2" })
+}
+
+func TestLogThatIsNotFoundIsLostOnlyOnceItsPodIsDeleted(t *testing.T) {
+	for name, deleted := range map[string]bool{"its kubelet restarts": false, "the pod is deleted": true} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			c := w.start()
+			c.inject("GET log", refuse(apierrors.NewNotFound(corev1.Resource("pods/log"), "wf")))
+			_, log := w.endWithLargeOutput()
+			c.awaitCalls("GET log", 2)
+			if deleted {
+				w.deletePod("wf")
+				w.contains(w.ends("wf", workflow.Error).Status.Message, "the report of its outputs was lost")
+				return
+			}
+			w.setLog(log)
+			c.inject("GET log", nil)
+			w.ends("wf", workflow.Succeeded)
+		})
+	}
 }
 
 func TestResultMissingFromTheLogIsAnError(t *testing.T) {

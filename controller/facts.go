@@ -285,7 +285,10 @@ func (p *pass) fetchLog(ctx context.Context, need engine.LogNeed) (bool, error) 
 	}).Do(ctx)
 	data, _ := reply.Raw()
 	err := reply.Error()
-	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsBadRequest(err) {
+	// A kubelet that has just restarted says "not found" too, until it has heard of its pods again.
+	pod := p.input.Pods[need.Pod]
+	lost := apierrors.IsBadRequest(err) || apierrors.IsNotFound(err) && (pod == nil || pod.DeletionTimestamp != nil)
+	if err != nil && !lost {
 		if _, failedBefore := m.logFailures[need.Pod]; !failedBefore {
 			lazymap.Set(&m.logFailures, need.Pod, p.input.Now)
 		}
