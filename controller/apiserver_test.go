@@ -59,6 +59,24 @@ func TestListsAreCurrentAndPagedWhereTheServerCannotStreamThem(t *testing.T) {
 	}
 }
 
+func TestListsOfOneWorkflowsObjectsArePaged(t *testing.T) {
+	w := newWorld(t)
+	w.serveTaskResults()
+	lists := 0
+	w.intercept(func(request *http.Request, send sender) (*http.Response, error) {
+		if lists++; !request.URL.Query().Has("limit") {
+			t.Errorf("this list comes in one reply: %s", request.URL)
+		}
+		return send()
+	})
+	p := w.prepare().newPass()
+	_, podsErr := p.fetchAllPods(t.Context())
+	_, resultsErr := p.fetchTaskResults(t.Context(), make([]string, listTaskResultsAbove+1))
+	if w.must(errors.Join(podsErr, resultsErr)); lists != 2 || p.memory.facts.AllPods == nil {
+		t.Errorf("made %d calls, and found the pods %#v", lists, p.memory.facts.AllPods)
+	}
+}
+
 func TestEveryCallButAWatchHasATimeLimit(t *testing.T) {
 	w := newWorld(t)
 	w.intercept(func(request *http.Request, send sender) (*http.Response, error) {

@@ -11,7 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/rest"
 
+	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
@@ -54,42 +56,30 @@ func (p *pass) fetchTaskResults(ctx context.Context, nodeIDs []string) (bool, er
 
 // readTaskResults may return more than it is asked for. If there is no CRD, there are none.
 func (p *pass) readTaskResults(ctx context.Context, nodeIDs []string) (results []json.RawMessage, err error) {
-	read := func(name string) ([]byte, error) {
-		request := p.core.RESTClient().Get().AbsPath("/apis", workflow.GroupVersion.String()).
+	request := func() *rest.Request {
+		return p.core.RESTClient().Get().AbsPath("/apis", workflow.GroupVersion.String()).
 			Namespace(p.name.Namespace).Resource(taskResultResource).SetHeader("Accept", runtime.ContentTypeJSON)
-		if name == "" {
-			request.Param("labelSelector", workflow.LabelWorkflow+"="+p.name.Name)
-		} else {
-			request.Name(name)
-		}
-		reply := request.Do(ctx)
-		if err := reply.Error(); apierrors.IsNotFound(err) {
-			return nil, nil
-		} else if err != nil {
-			return nil, err
-		}
-		return reply.Raw()
 	}
 	if len(nodeIDs) > listTaskResultsAbove {
-		var list struct {
-			Items []json.RawMessage `json:"items"`
+		err := apicall.EachItem(ctx, request, p.ownObjects(), func(item json.RawMessage) error {
+			results = append(results, item)
+			return nil
+		})
+		if apierrors.IsNotFound(err) {
+			return nil, nil
 		}
-		body, err := read("")
-		if body != nil {
-			err = json.Unmarshal(body, &list)
-		}
-		return list.Items, err
+		return results, err
 	}
 	for _, id := range nodeIDs {
 		if len(validation.IsDNS1123Subdomain(id)) > 0 {
 			continue
 		}
-		body, err := read(id)
-		if err != nil {
-			return nil, err
-		}
-		if body != nil {
+		reply := request().Name(id).Do(ctx)
+		if err := reply.Error(); err == nil {
+			body, _ := reply.Raw() // its error is the same
 			results = append(results, body)
+		} else if !apierrors.IsNotFound(err) {
+			return nil, err
 		}
 	}
 	return results, nil

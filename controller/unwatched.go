@@ -22,16 +22,27 @@ const (
 	maxPoll = 5 * time.Second
 )
 
+// ownObjects selects what is labelled with the workflow's name.
+func (p *pass) ownObjects() metav1.ListOptions {
+	return metav1.ListOptions{LabelSelector: workflow.LabelWorkflow + "=" + p.name.Name}
+}
+
 func (p *pass) fetchAllPods(ctx context.Context) (bool, error) {
-	list, err := p.core.Pods(p.name.Namespace).List(ctx, metav1.ListOptions{LabelSelector: workflow.LabelWorkflow + "=" + p.name.Name})
+	pods := []*corev1.Pod{} // nil would mean that they were not listed
+	err := apicall.Pages(p.ownObjects(), func(options metav1.ListOptions) (string, error) {
+		page, err := p.core.Pods(p.name.Namespace).List(ctx, options)
+		if err != nil {
+			return "", err
+		}
+		for i := range page.Items {
+			if pod := &page.Items[i]; workflow.OwnerUID(pod) == p.memory.uid { // Argo's pods have no label with the UID
+				pods = append(pods, pod)
+			}
+		}
+		return page.Continue, nil
+	})
 	if err != nil {
 		return false, fmt.Errorf("listing the workflow's pods: %w", err)
-	}
-	pods := make([]*corev1.Pod, 0, len(list.Items))
-	for i := range list.Items {
-		if pod := &list.Items[i]; workflow.OwnerUID(pod) == p.memory.uid { // Argo's pods have no label with the UID
-			pods = append(pods, pod)
-		}
 	}
 	p.memory.facts.AllPods = pods
 	return true, nil

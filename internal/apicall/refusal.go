@@ -1,5 +1,5 @@
 // Package apicall holds what the API server and client-go do that a caller must allow for:
-// which refusals may pass, and how to make an informer's list current and paged.
+// which refusals may pass, and how to make a list current and paged.
 package apicall
 
 import (

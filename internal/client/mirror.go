@@ -8,6 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/tiphys-io/tiphys/internal/apicall"
 )
 
 // Mirror shows see the workflow of that name, or with "" every one, calls listed, and then shows see
@@ -18,7 +20,7 @@ func (c *Objects) Mirror(ctx context.Context, name string, listed func(), see fu
 		selector = fields.OneTermEqualSelector("metadata.name", name).String()
 	}
 	changes := &metav1.ListOptions{Watch: true, AllowWatchBookmarks: true, FieldSelector: selector}
-	for opts := (metav1.ListOptions{FieldSelector: selector, Limit: pageSize}); ; {
+	for opts := (metav1.ListOptions{FieldSelector: selector, Limit: apicall.PageSize}); ; {
 		page, err := c.page(ctx, &opts, func(stored *Stored) { see(stored, false) })
 		if err != nil {
 			return err

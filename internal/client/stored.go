@@ -8,18 +8,15 @@ import (
 	"fmt"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	kjson "sigs.k8s.io/json"
 
+	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/workflow"
 )
-
-// pageSize bounds one response to a list. A workflow can be over a megabyte.
-const pageSize = 200
 
 // Stored is a workflow as the server holds it. The server checks only its metadata, so
 // the rest may not fit our types, and it must still be possible to list and delete it.
@@ -135,17 +132,13 @@ func (c *Objects) Read(ctx context.Context, name string) (*Stored, error) {
 
 // Each visits the workflows that match a label selector, fetching a page at a time.
 func (c *Objects) Each(ctx context.Context, selector string, visit func(*Stored)) error {
-	for opts := (metav1.ListOptions{LabelSelector: selector, Limit: pageSize}); ; {
+	return apicall.Pages(metav1.ListOptions{LabelSelector: selector}, func(opts metav1.ListOptions) (string, error) {
 		page, err := c.page(ctx, &opts, visit)
-		// A list that has outlived its snapshot can go on from a later one.
-		if status, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsResourceExpired(err) && status.ErrStatus.Continue != "" {
-			page, err = &status.ErrStatus.ListMeta, nil
+		if err != nil {
+			return "", err
 		}
-		if err != nil || page.Continue == "" {
-			return err
-		}
-		opts.Continue = page.Continue
-	}
+		return page.Continue, nil
+	})
 }
 
 func (c *Objects) page(ctx context.Context, opts *metav1.ListOptions, visit func(*Stored)) (*metav1.ListMeta, error) {

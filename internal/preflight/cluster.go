@@ -17,12 +17,10 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/internal/source"
 	"github.com/tiphys-io/tiphys/workflow"
 )
-
-// pageSize bounds one response to a list. A workflow can be over a megabyte.
-const pageSize = 200
 
 // A collection is the objects of one kind.
 type collection struct {
@@ -123,34 +121,23 @@ func (s *clusterSurvey) each(ctx context.Context, c collection, namespace string
 	if c.version.Group == "" {
 		root = "/api"
 	}
-	for options.Limit = pageSize; ; {
-		result := s.api.Get().AbsPath(root, c.version.String()).NamespaceIfScoped(namespace, namespace != "").Resource(c.resource).
-			VersionedParams(&options, metav1.ParameterCodec).SetHeader("Accept", runtime.ContentTypeJSON).Do(ctx)
-		if err := result.Error(); apierrors.IsNotFound(err) {
-			return nil
-		} else if err != nil {
-			return fmt.Errorf("list %s: %w", c.resource, err)
-		}
-		data, _ := result.Raw() // Error has told of any failure
-		var page struct {
-			Metadata metav1.ListMeta   `json:"metadata"`
-			Items    []json.RawMessage `json:"items"`
-		}
-		if err := json.Unmarshal(data, &page); err != nil {
-			return fmt.Errorf("list %s: %w", c.resource, err)
-		}
-		for _, item := range page.Items {
-			var head metav1.PartialObjectMetadata
-			if err := json.Unmarshal(item, &head); err != nil {
-				return fmt.Errorf("list %s: %w", c.resource, err)
-			}
-			visit(&source.Document{
-				File: c.place(head.Namespace, head.Name), APIVersion: c.version.String(), Kind: c.kind,
-				Namespace: head.Namespace, Name: head.Name, JSON: item,
-			})
-		}
-		if options.Continue = page.Metadata.Continue; options.Continue == "" {
-			return nil
-		}
+	request := func() *rest.Request {
+		return s.api.Get().AbsPath(root, c.version.String()).NamespaceIfScoped(namespace, namespace != "").Resource(c.resource).
+			SetHeader("Accept", runtime.ContentTypeJSON)
 	}
+	err := apicall.EachItem(ctx, request, options, func(item json.RawMessage) error {
+		var head metav1.PartialObjectMetadata
+		if err := json.Unmarshal(item, &head); err != nil {
+			return err
+		}
+		visit(&source.Document{
+			File: c.place(head.Namespace, head.Name), APIVersion: c.version.String(), Kind: c.kind,
+			Namespace: head.Namespace, Name: head.Name, JSON: item,
+		})
+		return nil
+	})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("list %s: %w", c.resource, err)
+	}
+	return nil
 }

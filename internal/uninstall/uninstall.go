@@ -17,14 +17,12 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
+	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-const (
-	pageSize = 500
-	// maxTries bounds the patches of an object whose finalizers keep changing.
-	maxTries = 5
-)
+// maxTries bounds the patches of an object whose finalizers keep changing.
+const maxTries = 5
 
 // Objects are the pods or the workflows of one namespace, or of all.
 type Objects struct {
@@ -53,12 +51,10 @@ func newObjects(config *rest.Config, resource schema.GroupVersionResource, names
 
 // Held lists those that have any of the finalizers. If the kind is not installed, there are none.
 func (o *Objects) Held(ctx context.Context, finalizers []string) (held []*metav1.ObjectMeta, err error) {
-	for options := (metav1.ListOptions{LabelSelector: o.selector, Limit: pageSize}); ; {
+	err = apicall.Pages(metav1.ListOptions{LabelSelector: o.selector}, func(options metav1.ListOptions) (string, error) {
 		page, err := o.api.Namespace(o.namespace).List(ctx, options)
-		if apierrors.IsNotFound(err) {
-			return nil, nil
-		} else if err != nil {
-			return nil, fmt.Errorf("list %s: %w", o.resource, err)
+		if err != nil {
+			return "", err
 		}
 		for i := range page.Items {
 			if meta := page.Items[i].ObjectMeta; len(Among(&meta, finalizers)) > 0 {
@@ -66,10 +62,12 @@ func (o *Objects) Held(ctx context.Context, finalizers []string) (held []*metav1
 				held = append(held, &meta)
 			}
 		}
-		if options.Continue = page.Continue; options.Continue == "" {
-			return held, nil
-		}
+		return page.Continue, nil
+	})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("list %s: %w", o.resource, err)
 	}
+	return held, nil
 }
 
 // Among returns the object's finalizers that are among the given ones.

@@ -1,0 +1,55 @@
+package apicall
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+)
+
+// PageSize bounds one reply to a list. An object can be over a megabyte.
+const PageSize = 200
+
+// Pages calls fetch for each page of a list, which returns that page's continue token.
+//
+// A token expires after about five minutes, and the list then goes on from a later snapshot.
+// So an object that exists throughout comes exactly once, and any other may or may not.
+func Pages(options metav1.ListOptions, fetch func(metav1.ListOptions) (next string, err error)) error {
+	for options.Limit = PageSize; ; {
+		next, err := fetch(options)
+		if refusal, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsResourceExpired(err) && refusal.ErrStatus.Continue != "" {
+			next, err = refusal.ErrStatus.Continue, nil
+		}
+		if options.Continue = next; err != nil || next == "" {
+			return err
+		}
+	}
+}
+
+// EachItem is Pages for objects that may not fit our types. The request must ask for JSON.
+func EachItem(ctx context.Context, request func() *rest.Request, options metav1.ListOptions, visit func(json.RawMessage) error) error {
+	return Pages(options, func(options metav1.ListOptions) (string, error) {
+		reply := request().SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Do(ctx)
+		if err := reply.Error(); err != nil {
+			return "", err
+		}
+		body, _ := reply.Raw() // its error is the one above, less the server's words
+		var page struct {
+			Metadata metav1.ListMeta   `json:"metadata"`
+			Items    []json.RawMessage `json:"items"`
+		}
+		if err := json.Unmarshal(body, &page); err != nil {
+			return "", fmt.Errorf("read the server's answer: %w", err)
+		}
+		for _, item := range page.Items {
+			if err := visit(item); err != nil {
+				return "", err
+			}
+		}
+		return page.Metadata.Continue, nil
+	})
+}
