@@ -149,7 +149,7 @@ func Header(wf *workflow.Workflow, now time.Time, flags string) []string {
 func Holds(wf *workflow.Workflow) []string {
 	var lines []string
 	for _, kind := range []workflow.ConditionType{
-		workflow.ConditionDraining, workflow.ConditionDrainFailed,
+		workflow.ConditionAborting, workflow.ConditionDraining, workflow.ConditionDrainFailed,
 		workflow.ConditionCleanupPending, workflow.ConditionCleanupFailed, workflow.ConditionCleanupAbandoned,
 	} {
 		if condition := wf.Status.FindCondition(kind); condition != nil {
