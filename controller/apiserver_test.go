@@ -92,7 +92,7 @@ func TestEveryCallButAWatchHasATimeLimit(t *testing.T) {
 	w.exit(w.awaitTry(1).Name, 0)
 	w.awaitGone()
 	w.awaitDetached()
-	w.awaitEventSaying("WorkflowSucceeded", "")
+	w.awaitEvent("WorkflowSucceeded", "")
 }
 
 func TestWebhookThatDeniesAClonePreventsNoRun(t *testing.T) {
@@ -102,7 +102,7 @@ func TestWebhookThatDeniesAClonePreventsNoRun(t *testing.T) {
 	c.inject("POST secrets", deniedByWebhook)
 	w.submit("wf", oneStep+tidyTemplate, onDelete)
 	w.drive("wf")
-	w.awaitEventSaying("CloneFailed", "denied the request")
+	w.awaitEvent("CloneFailed", "denied the request")
 }
 
 func TestCloneIsTriedAgainWhileAdmissionIsStarting(t *testing.T) {
@@ -173,7 +173,7 @@ func TestWorkflowWhoseWritesAreDeniedSaysSo(t *testing.T) {
 	c := w.start()
 	c.inject("PUT workflows", deniedByWebhook)
 	w.submit("wf", oneStep)
-	w.awaitEventSaying("WriteDenied", "policy.example.com")
+	w.awaitEvent("WriteDenied", "policy.example.com")
 	c.awaitSeries(`tiphys_queue_failing{queue="workflow"} 1`)
 	w.await("it to show as new", func() bool { return c.workflowWaits()["new"] > 0 })
 

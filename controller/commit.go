@@ -104,20 +104,3 @@ func (p *pass) writeEnd(ctx context.Context, result *engine.Result, cause error)
 	*result = engine.Abort(input, workflow.Error, message+" (its nodes were dropped to make room for this message)")
 	return p.write(ctx, result)
 }
-
-// report tells of a write through metrics, events and the log.
-func (p *pass) report(before *workflow.Workflow, result *engine.Result) {
-	p.metrics.statusWrites.WithLabelValues("ok").Inc()
-	p.metrics.statusBytes.Add(float64(len(p.version.Object.Status)))
-	p.metrics.committed(before, result.Workflow)
-	p.recordSamples(result)
-	p.events.committed(before, result)
-	p.reportConditions(before, result.Workflow)
-	if before.Status.Phase == "" && p.version.UnknownFields != nil {
-		p.log().WithField("fields", p.version.UnknownFields.Error()).Warn("The spec has unknown fields; they are kept and have no effect")
-	}
-	if phase := result.Workflow.Status.Phase; phase.Finished() && !before.Status.Phase.Finished() {
-		p.metrics.finished.WithLabelValues(string(phase)).Inc()
-		p.log().WithField("phase", phase).Info("Workflow finished")
-	}
-}

@@ -44,11 +44,11 @@ func TestEditThatCannotApplyIsToldOfUntilItIsMended(t *testing.T) {
 		})
 	}
 	w.configure(map[string]string{"parallelism": "4", "persistence": "archive: true"})
-	w.awaitEventSaying("ConfigRejected", "persistence")
+	w.awaitEvent("ConfigRejected", "persistence")
 	inForce(3, 1)
 
 	w.configure(map[string]string{"parallelism": "5", "instanceID": "other"})
-	w.awaitEventSaying("ConfigNeedsRestart", "instanceID")
+	w.awaitEvent("ConfigNeedsRestart", "instanceID")
 	inForce(5, 1)
 	w.submit("wf", oneStep)
 	w.drive("wf")

@@ -1,13 +1,11 @@
 package controller
 
 import (
-	"context"
 	"errors"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/controller/internal/cron"
@@ -39,13 +37,7 @@ func (c *Controller) addCron(deleted func(*stored.Object, housekeeping.Reason), 
 	c.watchers = append(c.watchers, crons.RunWithContext)
 	c.services = append(c.services, runner.Run)
 	c.settings.listeners = append(c.settings.listeners, runner.CheckAll)
-	explain := func(ctx context.Context, reflector *cache.Reflector, err error) {
-		if apierrors.IsNotFound(err) {
-			c.options.Log.Error("The CronWorkflow CRD is not installed; no schedule runs until it is (kubectl apply -k manifests/crds)")
-			return
-		}
-		cache.DefaultWatchErrorHandler(ctx, reflector, err)
-	}
+	explain := c.explainMissingCRD("The CronWorkflow CRD is not installed; no schedule runs until it is")
 	_, err = crons.AddEventHandler(onEvent(c.metrics.handlerTime.WithLabelValues(workflow.CronResource), runner.CronChanged))
 	return runner, errors.Join(err, crons.SetWatchErrorHandlerWithContext(explain), workflows.AddIndexers(cron.Indexes()))
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"slices"
 	"time"
 
@@ -20,86 +19,15 @@ import (
 )
 
 const (
-	// maxRounds bounds the steps of one pass, and maxReads the reading between two; the next pass does the rest.
-	maxRounds = 12
-	maxReads  = 64
+	// maxReads bounds the reading between two steps of the engine.
+	maxReads = 64
 	// cachePatience is how long a pod that we created may be missing from a lagging cache before it is read live.
 	cachePatience = 30 * time.Second
 	// pollInterval is how often a pod that exists, but that the cache does not show, is read.
 	pollInterval = 5 * time.Second
-	// logPatience is how long a result in a log may be out of reach before it counts as lost.
-	logPatience = 10 * time.Minute
-	logTimeout  = 15 * time.Second
-	maxLogBytes = 16 << 20
 	// storePatience is how long the store may fail to name a package's latest version before the step is told.
 	storePatience = time.Minute
 )
-
-// decide runs the engine, and again whenever it has fetched facts that the engine asked for.
-// The result is valid even if some could not be had; the error then makes the key back off.
-func (p *pass) decide(ctx context.Context) (engine.Result, error) {
-	p.input.Workflow = p.version.Workflow
-	switch v := p.version; {
-	case v.StatusErr != nil:
-		return engine.Abort(p.input, workflow.Error, "invalid "+v.StatusErr.Error()), nil
-	case v.SpecErr != nil && !v.Workflow.Status.Phase.Finished():
-		return engine.Abort(p.input, workflow.Failed, "invalid spec: "+v.SpecErr.Error()), nil
-	}
-	p.notePods()
-	defer p.memory.forgetPassing()
-	p.memory.facts.Execs = p.execs.Results(p.name, p.memory.uid)
-	var refused error
-	for round := 1; ; round++ {
-		p.input.Facts = p.memory.facts
-		result := p.step()
-		if round == maxRounds { // the templates are kept, so that the next pass gets further along a chain of references
-			p.retryAt(p.input.Now)
-			return result, refused
-		}
-		provided, refusal := p.provide(ctx, &result)
-		refused = errors.Join(refused, refusal)
-		if learned, err := p.fetch(ctx, &result); !learned && !provided {
-			p.memory.facts.Templates = nil
-			p.poll(result.Needs.AllPods || result.Needs.Namespace)
-			return result, errors.Join(refused, err)
-		}
-	}
-}
-
-// step confines a fault in the engine to the workflow that brought it out.
-func (p *pass) step() (result engine.Result) {
-	defer func() {
-		if r := recover(); r != nil {
-			p.log().WithField("stack", string(debug.Stack())).Errorf("The engine panicked: %v", r)
-			p.metrics.errors.WithLabelValues("OperationPanic").Inc()
-			message := fmt.Sprintf("internal error, please report it: %v", r)
-			if p.input.Workflow.Status.Phase.Finished() {
-				result = engine.Abandon(p.input, message)
-			} else {
-				result = engine.Abort(p.input, workflow.Error, message)
-			}
-		}
-	}()
-	return engine.Step(p.input)
-}
-
-// notePods remembers that the cached pods exist, so that none is created again if it vanishes.
-func (p *pass) notePods() {
-	m, wf := p.memory, p.version.Workflow
-	if wf.Status.Phase != workflow.Running && !wf.Status.Phase.Finished() {
-		m.forgetRun()
-		return
-	}
-	for name, pod := range p.input.Pods {
-		if workflow.SameRun(&wf.ObjectMeta, pod) {
-			lazymap.Set(&m.facts.Created, name, true)
-			delete(m.unseen, name)
-		}
-	}
-	if len(m.unseen) == 0 {
-		m.unseen = nil
-	}
-}
 
 // fetch gets what it can of the facts that the engine needs, and reports whether that was anything.
 func (p *pass) fetch(ctx context.Context, result *engine.Result) (learned bool, err error) {
@@ -155,10 +83,7 @@ func (p *pass) fetch(ctx context.Context, result *engine.Result) (learned bool, 
 			break
 		}
 	}
-	// Those that have failed go last, so that one dead machine holds up no result from another.
-	failed := func(need engine.LogNeed) float64 { return oneIf(!p.memory.logFailures[need.Pod].IsZero()) }
-	slices.SortStableFunc(needs.Logs, func(a, b engine.LogNeed) int { return cmp.Compare(failed(a), failed(b)) })
-	for _, need := range needs.Logs {
+	for _, need := range p.failedLast(needs.Logs) {
 		if !note(p.fetchLog(ctx, need)) {
 			break
 		}
@@ -274,28 +199,4 @@ func (p *pass) fetchPod(ctx context.Context, name string) (bool, error) {
 // owns reports whether a pod belongs to this run of this workflow.
 func (p *pass) owns(pod *corev1.Pod) bool {
 	return workflow.OwnerUID(pod) == p.memory.uid && workflow.SameRun(p.version.Object.Meta(), pod)
-}
-
-func (p *pass) fetchLog(ctx context.Context, need engine.LogNeed) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, logTimeout)
-	defer cancel()
-	m := p.memory
-	reply := p.core.Pods(p.name.Namespace).GetLogs(need.Pod, &corev1.PodLogOptions{
-		Container: workflow.MainContainer, TailLines: &need.Lines, LimitBytes: new(int64(maxLogBytes)),
-	}).Do(ctx)
-	data, _ := reply.Raw()
-	err := reply.Error()
-	// A kubelet that has just restarted says "not found" too, until it has heard of its pods again.
-	pod := p.input.Pods[need.Pod]
-	lost := apierrors.IsBadRequest(err) || apierrors.IsNotFound(err) && (pod == nil || pod.DeletionTimestamp != nil)
-	if err != nil && !lost {
-		if _, failedBefore := m.logFailures[need.Pod]; !failedBefore {
-			lazymap.Set(&m.logFailures, need.Pod, p.input.Now)
-		}
-		if p.input.Now.Sub(m.logFailures[need.Pod]) < logPatience {
-			return false, fmt.Errorf("reading the result of pod %q from its log: %w", need.Pod, err)
-		}
-	}
-	lazymap.Set(&m.facts.Logs, need.Pod, engine.Log{Data: data, Err: err})
-	return true, nil
 }

@@ -48,14 +48,19 @@ func (c *Controller) newInformers() (*informers, error) {
 		configMap:    cache.NewSharedIndexInformer(configMap, &corev1.ConfigMap{}, 0, nil),
 		repositories: cache.NewSharedIndexInformer(repositories, &corev1.ConfigMap{}, 0, nil),
 	}
-	explain := func(ctx context.Context, reflector *cache.Reflector, err error) {
+	explain := c.explainMissingCRD("The Workflow CRD is not installed; waiting for it")
+	return i, errors.Join(i.pods.SetTransform(trimPod), i.workflows.SetWatchErrorHandlerWithContext(explain))
+}
+
+// explainMissingCRD logs what to do in place of the informer's bare "not found".
+func (c *Controller) explainMissingCRD(message string) cache.WatchErrorHandlerWithContext {
+	return func(ctx context.Context, reflector *cache.Reflector, err error) {
 		if apierrors.IsNotFound(err) {
-			c.options.Log.Error("The Workflow CRD is not installed; waiting for it (kubectl apply -k manifests/crds)")
+			c.options.Log.Error(message + " (kubectl apply -k manifests/crds)")
 			return
 		}
 		cache.DefaultWatchErrorHandler(ctx, reflector, err)
 	}
-	return i, errors.Join(i.pods.SetTransform(trimPod), i.workflows.SetWatchErrorHandlerWithContext(explain))
 }
 
 // listWatch puts off building a ListWatch until its first use, by when the config map

@@ -77,21 +77,6 @@ func (w *world) add(kind, metadata, body string) {
 	w.must(w.send(http.MethodPost, w.in(argoAPI, strings.ToLower(kind)+"s"), "apiVersion: argoproj.io/v1alpha1\nkind: "+kind+"\nmetadata: "+metadata+body))
 }
 
-// awaitEventSaying waits for an event of that reason whose message has the words.
-func (w *world) awaitEventSaying(reason, words string) {
-	w.Helper()
-	w.await("an event "+reason+" that says "+words, func() bool {
-		list, err := w.core.Events(w.namespace).List(w.Context(), metav1.ListOptions{})
-		w.must(err)
-		for _, event := range list.Items {
-			if event.Reason == reason && strings.Contains(event.Message, words) {
-				return true
-			}
-		}
-		return false
-	})
-}
-
 // scrape returns what /metrics would serve.
 func (c *instance) scrape() string {
 	c.world.Helper()
@@ -116,7 +101,7 @@ func TestTheInstalledRightsSufficeToLeadAndRun(t *testing.T) {
 	c := w.start(withElection)
 	w.add("Workflow", "{name: wf, labels: {workflows.argoproj.io/controller-instanceid: canary}}", threeSteps)
 	w.drive("wf")
-	w.awaitEventSaying("WorkflowSucceeded", "")
+	w.awaitEvent("WorkflowSucceeded", "")
 	for _, call := range c.seen("GET", "POST", "PUT", "PATCH", "DELETE") {
 		if call.code == http.StatusForbidden && !strings.HasSuffix(call.kind, "leases") { // a new role takes a moment to apply
 			t.Errorf("was forbidden %s %s", call.kind, call.name)

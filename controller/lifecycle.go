@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/controller/internal/detached"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
@@ -158,50 +157,4 @@ func (p *pass) withClones(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, er
 		return pod, nil
 	}
 	return p.keeper.Redirect(ctx, p.owner(), pod)
-}
-
-// reportConditions tells of each condition that has come to say that something went wrong, or says it anew.
-func (p *pass) reportConditions(before, after *workflow.Workflow) {
-	for _, conditionType := range []workflow.ConditionType{
-		workflow.ConditionDrainFailed, workflow.ConditionCleanupFailed, workflow.ConditionCleanupAbandoned,
-	} {
-		if condition := newCondition(before, after, conditionType); condition != nil {
-			p.warn(after, string(conditionType), condition.Message)
-		}
-	}
-}
-
-// newCondition returns the condition of that type if it has become true or changed its message.
-func newCondition(before, after *workflow.Workflow, conditionType workflow.ConditionType) *workflow.Condition {
-	was, is := before.Status.FindCondition(conditionType), after.Status.FindCondition(conditionType)
-	if is != nil && was != nil && *was == *is {
-		return nil
-	}
-	return is
-}
-
-// reportSuspension tells of a suspension that this process has not told of. None is stored, so a restart tells again.
-func (p *pass) reportSuspension() {
-	m, wf := p.memory, p.version.Workflow
-	now := suspension{on: wf.IsSuspended(), reason: wf.SuspendReason()}
-	matters := !wf.Status.Phase.Finished() && wf.DeletionTimestamp == nil
-	m.suspended.Store(now.on && matters)
-	if now != m.suspension && matters {
-		m.suspension = now
-		p.events.suspended(wf, now)
-	}
-}
-
-// reportDenial tells of a write that admission or RBAC has refused, since the workflow itself cannot.
-func (p *pass) reportDenial(meta *metav1.ObjectMeta, what string, err error) {
-	if apicall.Denied(err) {
-		p.warn(&workflow.Workflow{ObjectMeta: *meta}, "WriteDenied", fmt.Sprintf("%s: %.1000s", what, err))
-	}
-}
-
-// warn goes to the log too, because a namespace that is being deleted takes no events.
-func (p *pass) warn(wf *workflow.Workflow, reason, message string) {
-	p.metrics.lifecycleFailures.WithLabelValues(reason).Inc()
-	p.events.recorder.Event(referenceTo(wf), corev1.EventTypeWarning, reason, message)
-	p.log().WithField("reason", reason).Warn(message)
 }

@@ -135,7 +135,7 @@ func TestEachRightHasAUseAndEachCallARight(t *testing.T) {
 	for _, reason := range []string{"again", "otherwise", "again"} { // an event that repeats is patched
 		events := len(c.seen("POST events", "PATCH events"))
 		w.patch("kept", fmt.Sprintf(`{"metadata":{"annotations":{%q:%q}}}`, workflow.AnnotationSuspended, reason))
-		w.awaitEventSaying("WorkflowSuspended", reason)
+		w.awaitEvent("WorkflowSuspended", reason)
 		w.await("an event", func() bool { return len(c.seen("POST events", "PATCH events")) > events })
 	}
 	c.awaitCalls("PATCH events", 1)

@@ -18,7 +18,7 @@ func TestCustomMetricsCountOnceAndBadOnesAreRefused(t *testing.T) {
       - {name: sizes, help: Sizes., histogram: {value: "3", buckets: [5, 1]}}`)
 	w.drive("wf")
 	c.awaitSeries(`argo_workflows_steps{status="Succeeded"} 6`, `argo_workflows_sizes_bucket{le="5"} 3`, "argo_workflows_is_leader 1")
-	w.awaitEventSaying("MetricsError", "is_leader")
+	w.awaitEvent("MetricsError", "is_leader")
 }
 
 func TestRealtimeGaugeOutlivesARestartButNotItsWorkflow(t *testing.T) {

@@ -120,7 +120,7 @@ status: {phase: Succeeded, nodes: {a: {id: a, name: a, type: Pod, phase: Succeed
 	w.drive("running")
 	w.awaitRefusal("own", "workflowTemplateRef is required")
 	w.await("the deleted workflow to go", func() bool { return !w.exists(w.path() + "/deleted") })
-	w.awaitEventSaying("ArtifactGCAbandoned", "created with a status")
+	w.awaitEvent("ArtifactGCAbandoned", "created with a status")
 	w.awaitRefusal("wf", "workflowTemplateRef is required")
 	w.await("the finalizer", func() bool { return len(w.get("wf").Finalizers) > 0 })
 	w.remove("wf")
@@ -249,7 +249,7 @@ func TestSecretsStayOutOfLogsEventsAndStatus(t *testing.T) {
 
 	w.submit("private", "\nspec: {entrypoint: main, imagePullSecrets: [{name: pull}], templates: [{name: main, container: {image: '"+host+"/tool'}, outputs: {parameters: [{name: p, valueFrom: {path: /p}}]}}]}")
 	w.awaitRefusal("private", "401")
-	w.awaitEventSaying("WorkflowFailed", "401")
+	w.awaitEvent("WorkflowFailed", "401")
 	w.submit("wf", oneStep+tidyTemplate, onDelete)
 	w.awaitClone(canary)
 	w.drive("wf")

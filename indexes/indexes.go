@@ -12,16 +12,16 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// ByWorkflow is the name of the index of pods by their workflow's namespace and name.
-const ByWorkflow = "workflow"
+// byWorkflow is the name of the index of pods by their workflow's namespace and name.
+const byWorkflow = "workflow"
 
 // Pods returns the indexes of the pod cache.
-func Pods() cache.Indexers { return cache.Indexers{ByWorkflow: podWorkflow} }
+func Pods() cache.Indexers { return cache.Indexers{byWorkflow: podWorkflow} }
 
 func podWorkflow(obj any) ([]string, error) {
 	pod, ok := obj.(*corev1.Pod)
 	if !ok {
-		return nil, fmt.Errorf("index %s: got a %T, not a pod", ByWorkflow, obj)
+		return nil, fmt.Errorf("index %s: got a %T, not a pod", byWorkflow, obj)
 	}
 	if name := WorkflowOf(pod); name.Name != "" {
 		return []string{name.String()}, nil
@@ -36,7 +36,7 @@ func WorkflowOf(pod *corev1.Pod) cache.ObjectName {
 
 // PodsOf returns the cached pods of one workflow, and none of an earlier workflow of the same name.
 func PodsOf(pods cache.Indexer, name cache.ObjectName, uid types.UID) ([]*corev1.Pod, error) {
-	objects, err := pods.ByIndex(ByWorkflow, name.String())
+	objects, err := pods.ByIndex(byWorkflow, name.String())
 	if err != nil {
 		return nil, err
 	}

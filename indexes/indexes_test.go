@@ -29,7 +29,7 @@ func TestPodsOfFindsOneWorkflowsPodsAlone(t *testing.T) {
 	if pods, err := PodsOf(index, cache.NewObjectName("a", "wf"), "1"); err != nil || len(pods) != 1 || pods[0].Name != "ours" {
 		t.Errorf("got %v, %v", pods, err)
 	}
-	if keys := index.ListIndexFuncValues(ByWorkflow); len(keys) != 3 {
+	if keys := index.ListIndexFuncValues(byWorkflow); len(keys) != 3 {
 		t.Errorf("keys = %v, want none for the unlabelled pod", keys)
 	}
 }

@@ -1,0 +1,54 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/tiphys-io/tiphys/internal/lazymap"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+const (
+	// logPatience is how long a result in a log may be out of reach before it counts as lost.
+	logPatience = 10 * time.Minute
+	logTimeout  = 15 * time.Second
+	maxLogBytes = 16 << 20
+)
+
+// failedLast orders the logs to read, so that one dead machine holds up no result from another.
+func (p *pass) failedLast(needs []engine.LogNeed) []engine.LogNeed {
+	failed := func(need engine.LogNeed) float64 { return oneIf(!p.memory.logFailures[need.Pod].IsZero()) }
+	slices.SortStableFunc(needs, func(a, b engine.LogNeed) int { return cmp.Compare(failed(a), failed(b)) })
+	return needs
+}
+
+func (p *pass) fetchLog(ctx context.Context, need engine.LogNeed) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, logTimeout)
+	defer cancel()
+	m := p.memory
+	reply := p.core.Pods(p.name.Namespace).GetLogs(need.Pod, &corev1.PodLogOptions{
+		Container: workflow.MainContainer, TailLines: &need.Lines, LimitBytes: new(int64(maxLogBytes)),
+	}).Do(ctx)
+	data, _ := reply.Raw()
+	err := reply.Error()
+	// A kubelet that has just restarted says "not found" too, until it has heard of its pods again.
+	pod := p.input.Pods[need.Pod]
+	lost := apierrors.IsBadRequest(err) || apierrors.IsNotFound(err) && (pod == nil || pod.DeletionTimestamp != nil)
+	if err != nil && !lost {
+		if _, failedBefore := m.logFailures[need.Pod]; !failedBefore {
+			lazymap.Set(&m.logFailures, need.Pod, p.input.Now)
+		}
+		if p.input.Now.Sub(m.logFailures[need.Pod]) < logPatience {
+			return false, fmt.Errorf("reading the result of pod %q from its log: %w", need.Pod, err)
+		}
+	}
+	lazymap.Set(&m.facts.Logs, need.Pod, engine.Log{Data: data, Err: err})
+	return true, nil
+}
