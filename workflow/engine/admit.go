@@ -61,7 +61,7 @@ func (g *graph) noteTooDeep(node *workflow.Node) {
 	if g.tooDeep == nil {
 		g.tooDeep = newHalt(workflow.Error, tooDeepMessage)
 	}
-	g.tooDeep.final = g.tooDeep.final || strings.Contains(node.Name, exitSuffix) || g.inCleanup(node)
+	g.tooDeep.final = g.tooDeep.final || strings.Contains(node.Name, workflow.ExitSuffix) || g.inCleanup(node)
 }
 
 func (p *pass) haltIfTooDeep() {

@@ -16,9 +16,6 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/internal/annotated"
 )
 
-// cleanupInfix is followed by the number of the try. No step's name can hold its colon.
-const cleanupInfix = ".onDelete:"
-
 // A failed cleanup is tried again after a delay that doubles between these bounds.
 const (
 	minCleanupBackoff = 2 * time.Second
@@ -44,17 +41,19 @@ func (p *pass) deleting() bool { return p.wf.DeletionTimestamp != nil }
 func (p *pass) cleaning() bool { return p.cleanup != nil && p.cleanup.active }
 
 func (g *graph) inCleanup(node *workflow.Node) bool {
-	return strings.HasPrefix(strings.TrimPrefix(node.Name, g.workflowName), cleanupInfix)
+	return strings.HasPrefix(strings.TrimPrefix(node.Name, g.workflowName), workflow.CleanupInfix)
 }
 
-func (g *graph) tryName(try int) string { return g.workflowName + cleanupInfix + strconv.Itoa(try) }
+func (g *graph) tryName(try int) string {
+	return g.workflowName + workflow.CleanupInfix + strconv.Itoa(try)
+}
 
 // tryOf returns the number of the try that a node belongs to, or 0.
 func (g *graph) tryOf(node *workflow.Node) int {
 	if !g.inCleanup(node) {
 		return 0
 	}
-	digits := node.Name[len(g.workflowName)+len(cleanupInfix):]
+	digits := node.Name[len(g.workflowName)+len(workflow.CleanupInfix):]
 	if end := strings.IndexAny(digits, ".[("); end >= 0 {
 		digits = digits[:end]
 	}

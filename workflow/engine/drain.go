@@ -204,13 +204,3 @@ func (p *pass) noteDrains() {
 	p.noteCondition(workflow.ConditionDraining, firstOf(draining))
 	p.noteCondition(workflow.ConditionDrainFailed, firstOf(failed))
 }
-
-func firstOf(messages []string) string {
-	switch len(messages) {
-	case 0:
-		return ""
-	case 1:
-		return messages[0]
-	}
-	return fmt.Sprintf("%s (and %d more)", messages[0], len(messages)-1)
-}

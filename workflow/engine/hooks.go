@@ -24,11 +24,8 @@ type hooked struct {
 	detachedExit bool
 }
 
-// What follows a node's name in the names of its hooks.
-const (
-	exitSuffix = ".onExit"
-	hookInfix  = ".hooks."
-)
+// hookInfix follows a node's name in the names of its hooks, but for the exit handler's.
+const hookInfix = ".hooks."
 
 var hookFlag = &workflow.NodeFlag{Hooked: true}
 
@@ -71,7 +68,7 @@ func (p *pass) runHooks(h *hooked) (exit *workflow.Node, done bool) {
 	if !done || !hasExit || !node.Phase.Finished() && !h.detachedExit {
 		return nil, done
 	}
-	c := p.hookCall(h, node.Name+exitSuffix, hook)
+	c := p.hookCall(h, node.Name+workflow.ExitSuffix, hook)
 	c.onExit = true
 	if len(hook.Arguments.Parameters)+len(hook.Arguments.Artifacts) == 0 {
 		c.arguments = p.workflowArguments
@@ -98,7 +95,7 @@ func (p *pass) runHook(h *hooked, c *call, expression string) (node *workflow.No
 		if p.halted(c.onExit) {
 			return nil, true
 		}
-		if strings.HasSuffix(c.name, exitSuffix) && p.heldByFailedDrain() != "" {
+		if strings.HasSuffix(c.name, workflow.ExitSuffix) && p.heldByFailedDrain() != "" {
 			return nil, false
 		}
 		fire, err := p.fires(h, c, expression)

@@ -3,7 +3,6 @@ package engine
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -127,18 +126,6 @@ func (items jsonItems) At(index int) *item {
 
 // withoutParentheses keeps an item's label from looking like an attempt's number.
 var withoutParentheses = strings.NewReplacer("(", "", ")", "")
-
-// decodeJSON decodes a value of any shape. Numbers keep their digits.
-func decodeJSON(text string) (any, error) {
-	if !json.Valid([]byte(text)) {
-		return nil, errors.New("not valid JSON")
-	}
-	decoder := json.NewDecoder(strings.NewReader(text))
-	decoder.UseNumber()
-	var value any
-	err := decoder.Decode(&value)
-	return value, err
-}
 
 // valueText is a string itself, and the JSON of anything else.
 func valueText(value any) string {

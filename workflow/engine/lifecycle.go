@@ -155,13 +155,3 @@ func (p *pass) endUnsettled(name string, phase workflow.Phase, message string) {
 		p.setPhase(id, phase, message)
 	}
 }
-
-// maxMessage keeps a message that quotes a user's value from swelling the status.
-const maxMessage = 2048
-
-func clip(message string) string {
-	if len(message) <= maxMessage {
-		return message
-	}
-	return strings.ToValidUTF8(message[:maxMessage], "") + "…"
-}

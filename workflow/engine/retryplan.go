@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"regexp"
-	"strings"
 	"time"
 
 	"github.com/tiphys-io/tiphys/workflow"
@@ -88,23 +87,4 @@ func duration(field string, written workflow.Text, scope tmpl.Scope) (time.Durat
 		return 0, fmt.Errorf("%s: %w", field, err)
 	}
 	return d, nil
-}
-
-// inWords gives the two largest units of a duration, as in "1 minute 30 seconds".
-func inWords(d time.Duration) string {
-	units := []struct {
-		name string
-		size time.Duration
-	}{{"day", 24 * time.Hour}, {"hour", time.Hour}, {"minute", time.Minute}, {"second", time.Second}}
-	var words []string
-	for _, unit := range units {
-		n := d / unit.size
-		d %= unit.size
-		if n == 1 {
-			words = append(words, "1 "+unit.name)
-		} else if n > 1 {
-			words = append(words, fmt.Sprintf("%d %ss", n, unit.name))
-		}
-	}
-	return cmp.Or(strings.Join(words[:min(len(words), 2)], " "), "0 seconds")
 }

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"cmp"
-	"encoding/json"
 	"strings"
 
 	"github.com/tiphys-io/tiphys/workflow"
@@ -196,16 +195,4 @@ func parameterNames(parameters []workflow.Parameter) []string {
 		names[i] = parameters[i].Name
 	}
 	return names
-}
-
-// marshal renders a value as compact JSON and leaves <, > and & alone. It is
-// given only types that cannot fail to encode.
-func marshal[T any](value T) string {
-	var text strings.Builder
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
-		panic(err)
-	}
-	return strings.TrimSuffix(text.String(), "\n")
 }

@@ -161,7 +161,7 @@ func (p *pass) breach() error {
 // checkUnchanged ends a Secure workflow whose template resource is no longer what it started with.
 // One that is deleted or aborting is ending already, and its steps may be shutting down safely.
 func (p *pass) checkUnchanged() {
-	if p.in.Settings.TemplateReferencing != ReferencingSecure || !p.based() || p.starting || p.wf.Status.Phase.Finished() ||
+	if p.in.Settings.TemplateReferencing != referencingSecure || !p.based() || p.starting || p.wf.Status.Phase.Finished() ||
 		p.deleting() || p.aborting() != nil {
 		return
 	}
@@ -171,6 +171,6 @@ func (p *pass) checkUnchanged() {
 		p.abortSafely(err.Error())
 	case marshal(spec.Templates) != marshal(p.wf.Spec.Templates):
 		ref := spec.WorkflowTemplateRef
-		p.abortSafely(fmt.Sprintf("%s %q has changed since the workflow started, which templateReferencing %s forbids", ref.Kind(), ref.Name, ReferencingSecure))
+		p.abortSafely(fmt.Sprintf("%s %q has changed since the workflow started, which templateReferencing %s forbids", ref.Kind(), ref.Name, referencingSecure))
 	}
 }

@@ -1,0 +1,31 @@
+package engine
+
+import (
+	"encoding/json"
+	"errors"
+	"strings"
+)
+
+// marshal renders a value as compact JSON and leaves <, > and & alone. It is
+// given only types that cannot fail to encode.
+func marshal[T any](value T) string {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		panic(err)
+	}
+	return strings.TrimSuffix(text.String(), "\n")
+}
+
+// decodeJSON decodes a value of any shape. Numbers keep their digits.
+func decodeJSON(text string) (any, error) {
+	if !json.Valid([]byte(text)) {
+		return nil, errors.New("not valid JSON")
+	}
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.UseNumber()
+	var value any
+	err := decoder.Decode(&value)
+	return value, err
+}

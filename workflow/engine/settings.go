@@ -1,0 +1,43 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// Settings are the controller's, and the same for all workflows.
+type Settings struct {
+	// ExecutorImage has tiphys-exec. AgentImage has tiphys-agent, which moves artifacts and runs resource and HTTP steps.
+	ExecutorImage, AgentImage string
+	PullPolicy                corev1.PullPolicy
+	// Executor and MainContainer hold the config map's defaults for our containers and for the user's.
+	Executor, MainContainer *corev1.Container
+	// StoreURL is where pods reach the built-in store, or "" if there is none. StoreCA is the PEM that vouches for it, if needed.
+	StoreURL, StoreCA string
+
+	// Defaults fill in the labels, annotations and spec of a workflow when it first starts.
+	Defaults *workflow.Workflow
+	// TemplateReferencing is "", "Strict" or "Secure".
+	TemplateReferencing string
+	// Limited says that a workflow must be granted its claim before it starts, even if it names no lock.
+	Limited bool
+	// OwnAccount is the controller's service account, if that is known.
+	OwnAccount types.NamespacedName
+}
+
+// Admit refuses a pod that would have the controller's own rights.
+func (s *Settings) Admit(namespace string, spec *corev1.PodSpec) error {
+	account := cmp.Or(spec.ServiceAccountName, spec.DeprecatedServiceAccount)
+	if account != "" && s.OwnAccount == (types.NamespacedName{Namespace: namespace, Name: account}) {
+		return fmt.Errorf("the service account %q is the controller's, which no workflow may use", account)
+	}
+	return nil
+}
+
+// Under any TemplateReferencing a workflow must use workflowTemplateRef. This one also ends it if that template changes.
+const referencingSecure = "Secure"
