@@ -43,7 +43,7 @@ func (r *release) fill(a archive, binary string) error {
 	err = errors.Join(
 		a.add(tar.Header{Typeflag: tar.TypeDir, Mode: 0o755}, nil),
 		a.add(tar.Header{Name: cli, Mode: 0o755}, program),
-		a.add(tar.Header{Name: "kubectl-" + cli, Typeflag: tar.TypeSymlink, Linkname: cli, Mode: 0o777}, nil))
+		a.link("kubectl-"+cli), a.link("kubectl_complete-"+cli))
 	if err != nil {
 		return err
 	}
@@ -74,6 +74,11 @@ func (r *release) fill(a archive, binary string) error {
 		}
 	}
 	return nil
+}
+
+// link gives the CLI another name, under which kubectl looks for a plugin or for its completion.
+func (a archive) link(name string) error {
+	return a.add(tar.Header{Name: name, Typeflag: tar.TypeSymlink, Linkname: cli, Mode: 0o777}, nil)
 }
 
 func (a archive) add(header tar.Header, content []byte) error {

@@ -11,6 +11,7 @@ import (
 	"log"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -98,7 +99,7 @@ func TestArchiveHoldsTheCLIAndWhatItsREADMEUses(t *testing.T) {
 	must(t, err)
 	files := entries(t, archive)
 	for file, want := range map[string]string{
-		"tiphys": "755 tiphys for linux/arm64", "kubectl-tiphys": "777 tiphys",
+		"tiphys": "755 tiphys for linux/arm64", "kubectl-tiphys": "777 tiphys", "kubectl_complete-tiphys": "777 tiphys",
 		"LICENSE": "Apache License", "README.md": "644 # Tiphys", "examples/dag.yaml": "kind: Workflow", "docs/install.md": "make dist",
 		"manifests/base/deployment.yaml": "--agent-image=example.com/crew/tiphys-agent:v1.2.3\n",
 	} {
@@ -201,6 +202,18 @@ func TestBadSettingsAreNamed(t *testing.T) {
 	} {
 		if i := slices.IndexFunc(errs, func(err error) bool { return err == nil || !strings.Contains(err.Error(), want) }); i >= 0 {
 			t.Errorf("%s, case %d: got %v", want, i, errs[i])
+		}
+	}
+}
+
+func TestMacOSCLILeavesOutTheEmbeddedCluster(t *testing.T) {
+	for system, want := range map[string]bool{"linux": true, "darwin": false} {
+		list := exec.CommandContext(t.Context(), "go", "list", "-deps", "../../cmd/"+cli)
+		list.Env = append(os.Environ(), "GOOS="+system)
+		packages, err := list.Output()
+		must(t, err)
+		if got := bytes.Contains(packages, []byte("tiphys/internal/cluster")); got != want {
+			t.Errorf("the CLI for %s imports internal/cluster: %t, want %t", system, got, want)
 		}
 	}
 }
