@@ -20,10 +20,12 @@ import (
 // A scene prepares the namespace in which one of the manual's commands is to succeed.
 type scene func(*site, *cobra.Command)
 
-// scenes is keyed by the word after tiphys. A command that has none is only parsed:
-// it serves until it is interrupted, or needs a cluster with no controller.
+// onlyParsed are the commands that serve until they are interrupted, or need a cluster with no controller.
+var onlyParsed = []string{"up", "ui", "release-pods"}
+
+// scenes is keyed by the word after tiphys, which the bare program lacks.
 var scenes = map[string]scene{
-	"run": nil, "lint": nil, "check": nil, "version": nil,
+	"run": nil, "lint": nil, "check": nil, "version": nil, "completion": nil, "help": nil, "": nil,
 
 	"list": waitingWorkflows, "get": waitingWorkflows, "suspend": waitingWorkflows, "resume": waitingWorkflows, "delete": waitingWorkflows,
 	"why": waitingWorkflows, "approve": waitingWorkflows, "reject": waitingWorkflows, "stop": waitingWorkflows, "terminate": waitingWorkflows,
@@ -72,9 +74,14 @@ func TestManualsCommandsRun(t *testing.T) {
 		if err != nil {
 			continue // TestManualNamesRealCommandsAndFlags says why
 		}
-		prepare, ok := scenes[strings.Fields(cmd.CommandPath() + " itself")[1]]
-		if !ok || !canRun(c, cmd) {
+		word := strings.Split(cmd.CommandPath()+" ", " ")[1]
+		if slices.Contains(onlyParsed, word) || !canRun(c, cmd) {
 			t.Logf("%s: not run: %s", c.Place(), c.Text)
+			continue
+		}
+		prepare, ok := scenes[word]
+		if !ok {
+			t.Errorf("%s: %s has no scene to run in", c.Place(), word)
 			continue
 		}
 		ran[c.Text] = true
