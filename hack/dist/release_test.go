@@ -118,7 +118,7 @@ func TestArchiveHoldsTheCLIAndWhatItsREADMEUses(t *testing.T) {
 }
 
 func TestInstallNamesTheReleasesImagesEverywhere(t *testing.T) {
-	install := string(built(t, root, "example.com:5000/crew/", "manifests/overlays/store").read(t, "install.yaml"))
+	install := string(built(t, root, "example.com:5000/crew/", "e2e/manifests").read(t, "install.yaml"))
 	for text, want := range map[string]int{
 		"image: example.com:5000/crew/tiphys-controller:v1.2.3\n":     2, // one is the init container
 		"--executor-image=example.com:5000/crew/tiphys-exec:v1.2.3\n": 1,

@@ -1,6 +1,7 @@
 package doctest
 
 import (
+	"bytes"
 	"fmt"
 	"io/fs"
 	"net/url"
@@ -155,14 +156,11 @@ func checkPath(word string) string {
 }
 
 func checkMakeArgument(makefile []byte, word string) string {
-	defines := func(name, then string) bool {
-		return regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(name) + then).Match(makefile)
-	}
 	switch variable, _, assigns := strings.Cut(word, "="); {
 	case strings.HasPrefix(word, "-"):
-	case assigns && !defines(variable, ` *[?:]?=`):
+	case assigns && !bytes.Contains(makefile, []byte("$("+variable+")")):
 		return "the Makefile has no variable " + variable
-	case !assigns && !defines(word, ":"):
+	case !assigns && !bytes.Contains(makefile, []byte("\n"+word+":")):
 		return "the Makefile has no target " + word
 	}
 	return ""
