@@ -29,7 +29,7 @@ spec:
 		stdout, stderr string
 	}{
 		{args: []string{"-", library}, stdout: "n1 --> n2"},
-		{args: []string{"-"}, stdout: "template not found", stderr: "warning: "},
+		{args: []string{"-"}, stdout: "library/both", stderr: "warning: "},
 		{args: []string{library, "-o", "dot", "--entrypoint", "both"}, stdout: "n0 -> n1"},
 		{args: []string{library, "--entrypoint", "bothh"}, code: 1, stderr: `did you mean "both"`},
 		{args: []string{library, "-o", "png"}, code: 1, stderr: "want mermaid or dot"},

@@ -64,7 +64,10 @@ func (s *sheet) dotEdge(from, to *Vertex, depth int) {
 		attributes = append(attributes, "ltail=cluster_"+s.names[from])
 	}
 	if len(to.Inside) > 0 {
-		attributes = append(attributes, "lhead=cluster_"+s.names[to], "minlen=2")
+		attributes = append(attributes, "lhead=cluster_"+s.names[to])
+	}
+	if len(attributes) > 0 { // or the box's border would leave no room for the edge
+		attributes = append(attributes, "minlen=2")
 	}
 	if to.Hook {
 		attributes = append(attributes, "style=dashed")

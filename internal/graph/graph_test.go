@@ -131,6 +131,22 @@ templates:
 	}
 }
 
+func TestLiveDrawsReferencedTemplatesFromTheStatus(t *testing.T) {
+	library := parse(t, `templates: [{name: both, steps: [[{name: a, template: wait}], [{name: b, template: wait}]]}]`)
+	wf := parse(t, `{suspend: true, templates: [{name: main, steps: [[{name: call, templateRef: {name: library, template: both}}]]}]}`)
+	if call := Live(wf)[0]; !slices.Equal(call.Notes, []string{"library/both"}) {
+		t.Errorf("before the templates are stored, the notes are %q", call.Notes)
+	}
+	facts := engine.Facts{Repository: &engine.Repository{}, Templates: map[origin]engine.TemplateResource{{Name: "library"}: {Object: &workflow.WorkflowTemplate{Spec: library.Spec}}}}
+	for _, want := range []string{"call{a b<a}", "call:Running{a:Running b<a}"} {
+		wf = engine.Step(engine.Input{Workflow: wf, Now: time.Unix(1, 0), Facts: facts}).Workflow
+		if got := outline(Live(wf)); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+		wf.Spec.Suspend = nil
+	}
+}
+
 func TestLiveDrawsEveryNodeOnce(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		wf := workflowgen.Workflow().Draw(t, "workflow")

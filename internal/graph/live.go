@@ -2,10 +2,10 @@ package graph
 
 import (
 	"cmp"
+	"path"
 	"slices"
 	"strings"
 
-	"github.com/tiphys-io/tiphys/internal/steps"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -17,13 +17,11 @@ const maxNesting = 3 * workflow.MaxDepth
 func Live(wf *workflow.Workflow) []*Vertex {
 	spec := wf.EffectiveSpec()
 	if len(wf.Status.Nodes) == 0 {
-		return Plan(&workflow.Workflow{ObjectMeta: wf.ObjectMeta, Spec: unbased(spec)}, func(origin) *workflow.Spec { return nil })
+		return Plan(&workflow.Workflow{ObjectMeta: wf.ObjectMeta, Spec: unbased(spec)}, storedIn(wf))
 	}
 	l := &live{
 		nesting: nest(wf.Name, wf.Status.Nodes), drawn: map[*workflow.Node]*Vertex{}, parents: map[*Vertex]*Vertex{},
-		planner: newPlanner(wf.Name, spec, func(in origin, name string) *workflow.Template {
-			return steps.Template(wf, &workflow.Node{TemplateRef: &workflow.TemplateRef{Name: in.Name, ClusterScope: in.ClusterScope, Template: name}})
-		}),
+		planner: newPlanner(wf.Name, spec, storedIn(wf)),
 	}
 	roots := l.contents(nil, 0)
 	l.addEdges()
@@ -57,10 +55,21 @@ func unbased(spec *workflow.Spec) workflow.Spec {
 	return merged
 }
 
-func originOf(node *workflow.Node) origin {
-	if name, ok := strings.CutPrefix(node.TemplateScope, "cluster/"); ok {
+// storedIn gives the template resources as a workflow's status has frozen them.
+func storedIn(wf *workflow.Workflow) Resources {
+	specs := map[origin]*workflow.Spec{}
+	for key, template := range wf.Status.StoredTemplates {
+		home := originOf(path.Dir(key))
+		specs[home] = cmp.Or(specs[home], &workflow.Spec{})
+		specs[home].Templates = append(specs[home].Templates, template)
+	}
+	return func(home origin) *workflow.Spec { return specs[home] }
+}
+
+func originOf(scope string) origin {
+	if name, ok := strings.CutPrefix(scope, "cluster/"); ok {
 		return origin{Name: name, ClusterScope: true}
-	} else if name, ok := strings.CutPrefix(node.TemplateScope, "namespaced/"); ok {
+	} else if name, ok := strings.CutPrefix(scope, "namespaced/"); ok {
 		return origin{Name: name}
 	}
 	return origin{}
@@ -107,7 +116,7 @@ func (l *live) vertex(node *workflow.Node, depth int) *Vertex {
 // complete puts a box's members in their template's order, and adds those that have not begun.
 func (l *live) complete(box *Vertex) []*Vertex {
 	node := box.Node
-	template, home := l.resolve(originOf(node), &workflow.Step{Template: node.TemplateName, TemplateRef: node.TemplateRef})
+	template, home := l.resolve(originOf(node.TemplateScope), &workflow.Step{Template: node.TemplateName, TemplateRef: node.TemplateRef})
 	if template == nil {
 		return l.stagesByName(box)
 	}

@@ -21,7 +21,7 @@ func Plan(wf *workflow.Workflow, resources Resources) []*Vertex {
 	if ref := spec.WorkflowTemplateRef; ref != nil {
 		base := resources(*ref)
 		if base == nil {
-			return []*Vertex{{Label: ref.Name, Kind: Step, Notes: []string{ref.Kind() + " not found"}}}
+			return []*Vertex{{ID: wf.Name, Label: ref.Name, Kind: Step, Notes: []string{ref.Kind()}}}
 		}
 		spec.Templates = slices.Concat(spec.Templates, base.Templates)
 		spec.Entrypoint, spec.OnExit = cmp.Or(spec.Entrypoint, base.Entrypoint), cmp.Or(spec.OnExit, base.OnExit)
@@ -30,14 +30,7 @@ func Plan(wf *workflow.Workflow, resources Resources) []*Vertex {
 		maps.Copy(hooks, spec.Hooks)
 		spec.Hooks = hooks
 	}
-	p := newPlanner(wf.Name, &spec, func(in origin, name string) *workflow.Template {
-		if resource := resources(in); resource != nil {
-			if i := slices.IndexFunc(resource.Templates, func(t workflow.Template) bool { return t.Name == name }); i >= 0 {
-				return &resource.Templates[i]
-			}
-		}
-		return nil
-	})
+	p := newPlanner(wf.Name, &spec, resources)
 	call := func(template string) *Vertex {
 		return p.step(wf.Name, origin{}, &workflow.Step{Name: template, Template: template})
 	}
@@ -77,25 +70,27 @@ type origin = workflow.WorkflowTemplateRef
 // A planner draws steps that have not begun. It names them as the engine will.
 type planner struct {
 	workflowName string
-	referenced   func(in origin, name string) *workflow.Template
-	// found has the workflow's own templates and what referenced gave, so each template has one address.
-	found map[templateKey]*workflow.Template
+	resources    Resources
+	// templates gives each template one address. It holds nil for a resource that is not at hand.
+	templates map[origin]map[string]*workflow.Template
 	// calling holds the templates that enclose the step at hand.
 	calling []*workflow.Template
 	planned int
 }
 
-type templateKey struct {
-	origin
-	template string
+func newPlanner(workflowName string, spec *workflow.Spec, resources Resources) *planner {
+	p := &planner{workflowName: workflowName, resources: resources, templates: map[origin]map[string]*workflow.Template{}}
+	p.learn(origin{}, spec)
+	return p
 }
 
-func newPlanner(workflowName string, spec *workflow.Spec, referenced func(origin, string) *workflow.Template) *planner {
-	p := &planner{workflowName: workflowName, found: map[templateKey]*workflow.Template{}, referenced: referenced}
-	for i := range slices.Backward(spec.Templates) {
-		p.found[templateKey{template: spec.Templates[i].Name}] = &spec.Templates[i]
+func (p *planner) learn(home origin, spec *workflow.Spec) {
+	if p.templates[home] = nil; spec != nil {
+		p.templates[home] = map[string]*workflow.Template{}
+		for i := range slices.Backward(spec.Templates) {
+			p.templates[home][spec.Templates[i].Name] = &spec.Templates[i]
+		}
 	}
-	return p
 }
 
 // resolve returns the template that a step calls, or nil, and the origin of the calls that it makes.
@@ -103,14 +98,14 @@ func (p *planner) resolve(from origin, step *workflow.Step) (*workflow.Template,
 	if step.Inline != nil {
 		return step.Inline, from
 	}
-	key := templateKey{from, step.Template}
+	home, name := from, step.Template
 	if ref := step.TemplateRef; ref != nil {
-		key = templateKey{ref.Resource(), ref.Template}
+		home, name = ref.Resource(), ref.Template
 	}
-	if _, known := p.found[key]; !known && key.origin != (origin{}) {
-		p.found[key] = p.referenced(key.origin, key.template)
+	if _, asked := p.templates[home]; !asked {
+		p.learn(home, p.resources(home))
 	}
-	return p.found[key], key.origin
+	return p.templates[home][name], home
 }
 
 // step draws one call, whose node would have that name.
@@ -119,6 +114,7 @@ func (p *planner) step(name string, from origin, step *workflow.Step) *Vertex {
 	v := &Vertex{ID: workflow.NodeID(p.workflowName, name), Label: step.Name, Kind: Step, Notes: stepNotes(step)}
 	template, home := p.resolve(from, step)
 	switch {
+	case template == nil && p.templates[home] == nil: // It may well exist.
 	case template == nil:
 		v.Notes = append(v.Notes, "template not found")
 	case template.Suspend != nil:

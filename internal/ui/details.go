@@ -40,7 +40,9 @@ func overviewOf(wf *workflow.Workflow) *overview {
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(wf.Labels)) {
-		o.Labels = append(o.Labels, field{key, wf.Labels[key]})
+		if key != workflow.LabelPhase && key != workflow.LabelCompleted { // which repeat the status
+			o.Labels = append(o.Labels, field{key, wf.Labels[key]})
+		}
 	}
 	return o
 }

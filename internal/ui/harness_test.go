@@ -95,11 +95,11 @@ func (s *site) submit(metadata, spec string) {
 	must(s, err)
 }
 
-func (s *site) awaitEnd(name string) {
+func (s *site) await(name string, phase workflow.Phase) {
 	s.Helper()
 	ctx, cancel := context.WithTimeout(s.Context(), patience)
 	defer cancel()
-	_, err := s.workflows.Watch(ctx, name, func(wf *workflow.Workflow) bool { return wf.Status.Phase.Finished() })
+	_, err := s.workflows.Watch(ctx, name, func(wf *workflow.Workflow) bool { return wf.Status.Phase == phase })
 	must(s, err)
 }
 

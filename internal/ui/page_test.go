@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
+	"github.com/tiphys-io/tiphys/workflow"
 )
 
 func TestInChromium(t *testing.T) {
@@ -68,7 +69,8 @@ func runIsFollowed(s *site, browser *rod.Browser) {
     container: {image: busybox, command: [sh, -c, "echo casting off; until [ -s `+gate+` ]; do sleep 0.1; done; echo arrived"]}
   - {name: land, container: {image: busybox, command: [sh, -c, "echo rocks ahead; exit 3"]}}`)
 	tab := openTab(s, browser, s.server.URL("voyage"))
-	tab.sees(".card[data-state=planned]", "land")
+	tab.click(".card[data-state=planned]", "land")
+	tab.sees(".links", "Followsrow")
 	tab.click(".card[data-state=running]", "row")
 	tab.sees(".fields", "oarsfifty")
 	tab.sees(".log pre", "casting off")
@@ -124,7 +126,7 @@ const hugeSpec = `
 
 func hugeLoop(s *site, browser *rod.Browser) {
 	s.submit("name: huge", hugeSpec)
-	s.awaitEnd("huge")
+	s.await("huge", workflow.Failed)
 	tab := openTab(s, browser, s.server.URL("huge"))
 	tab.sees(".box", "1 failed · 4,999 skipped")
 	tab.click(".card[data-state=failed]", "each(4321:4321)")

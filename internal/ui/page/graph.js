@@ -1,16 +1,14 @@
 // The graph: cards for steps, boxes for what holds steps, and edges inside each box.
 
 import {h, icon, setAttribute, setChildren, setIcon, setText, svg} from './dom.js';
-import {count, elapsed, statusOf} from './format.js';
+import {count, elapsed, isActive, statusOf} from './format.js';
 import {layout} from './layout.js';
-import {census, isLong, isSimpleRetry, repeats} from './model.js';
+import {census, isMosaic, isSimpleRetry, maxCards, repeats} from './model.js';
 import {Mosaic} from './mosaic.js';
 import {Viewport} from './viewport.js';
 
 const cardHeight = 46, headHeight = 40, padding = 12, joinSize = 8;
 const minWidth = 164, maxWidth = 280;
-/** Boxes start unfolded, outermost first, until so many cards show. A box with more than that is a mosaic. */
-const maxCards = 600;
 const maxOpenDepth = 5;
 
 const ruler = new OffscreenCanvas(1, 1).getContext('2d');
@@ -24,8 +22,6 @@ function textWidth(text) {
   return widths.get(text);
 }
 
-const isMosaic = box => isLong(box) || box.inside.length > maxCards;
-
 export class GraphView {
   /** Whether each box is unfolded, for those that the user has decided on. */
   #unfolded = new Map();
@@ -36,7 +32,8 @@ export class GraphView {
 
   constructor(model, choose) {
     Object.assign(this, {model, choose});
-    this.scene = h('div', {class: 'scene', role: 'tree', 'aria-label': 'Steps'});
+    this.legend = h('p', {class: 'legend'});
+    this.scene = h('div', {class: 'scene', role: 'tree', 'aria-label': 'Steps'}, this.legend);
     this.viewport = new Viewport(this.scene);
     this.element = this.viewport.element;
   }
@@ -75,6 +72,7 @@ export class GraphView {
     if (this.#drawn !== this.model.revision) {
       this.#drawn = this.model.revision;
       this.#shape = this.#measureContents(this.model.root, this.#openBoxes());
+      setText(this.legend, this.#shape.mosaic ? `A cell for each step, as they are too many for edges: ${census(this.model.root)}` : '');
     }
     const stale = new Set(this.#elements.keys());
     this.#drawContents(this.scene, this.#shape, stale);
@@ -89,6 +87,7 @@ export class GraphView {
     return isMosaic(box) ? this.model.notable(box) : box.inside;
   }
 
+  /** Boxes start unfolded, outermost first, until maxCards show. */
   #openBoxes() {
     const open = new Set(), queue = [[this.model.root, 0]];
     let room = maxCards - this.#shown(this.model.root).length;
@@ -136,6 +135,7 @@ export class GraphView {
     const left = Math.round((width - laid.width) / 2), top = mosaic ? mosaic.height + (parts.length > 0 ? 10 : 0) : 0;
     parts.forEach((part, i) => Object.assign(part, {x: left + laid.corners[i].x, y: top + laid.corners[i].y}));
     const lines = edges.map(([, to], i) => ({to: parts[to].step, path: pathOf(laid.routes[i], left)}));
+    lines.sort((a, b) => isActive(a.to) - isActive(b.to)); // so that the coloured ones are on top
     return {step: box, parts, lines, mosaic, width, height: top + laid.height};
   }
 
@@ -199,9 +199,10 @@ function caption(step, form) {
   const size = step.inside.length;
   if (step.state === 'planned') return step.notes?.at(-1) ?? 'not started';
   if (step.state === 'skipped' || step.state === 'pending') return step.phase.toLowerCase();
-  if (step.state === 'suspended') return `waiting for ${elapsed(step)}`;
+  if (step.state === 'suspended') return `${elapsed(step)} · waiting`;
   let detail = step.notes?.[0];
   if (step.kind === 'retry' && size > 1) detail = count(size, 'attempt');
+  else if (step.kind === 'group' && form === 'box' && isMosaic(step)) detail = census(step);
   else if (step.kind === 'loop') detail = form === 'box' ? census(step) : count(size, 'item');
   else if (step.kind === 'group' && form === 'card') detail = count(step.inside.filter(({kind}) => kind !== 'join').length, 'step');
   return [elapsed(step), detail].filter(Boolean).join(' · ');

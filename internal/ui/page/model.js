@@ -6,6 +6,8 @@ import {isBad, matcher, number, statusOf, stepState} from './format.js';
 const foldAbove = 8;
 /** So many of a folded loop's failed items stay in sight. */
 const shownFailures = 3;
+/** As many cards as a page lays out with ease. */
+export const maxCards = 600;
 
 export class Model {
   byId = new Map();
@@ -79,6 +81,12 @@ export class Model {
     return pathTo(this.chosen);
   }
 
+  /** The steps that one waits for. */
+  before(step) {
+    const above = ({after = []}) => after.map(id => this.byId.get(id)).filter(Boolean);
+    return above(step).flatMap(other => other.kind === 'join' ? above(other) : other);
+  }
+
   /** The items of a folded box that are shown all the same. */
   notable(box) {
     const chosen = this.chosenPath;
@@ -97,6 +105,9 @@ export function pathTo(step) {
 export const repeats = box => Boolean(box.phase) && (box.kind === 'loop' || box.kind === 'retry');
 
 export const isLong = box => repeats(box) && box.inside.length > foldAbove;
+
+/** Whether a box is drawn as cells, with no edges. */
+export const isMosaic = box => isLong(box) || box.inside.length > maxCards;
 
 /** Whether a box holds only attempts at a plain step, and so can stand for that step. */
 export const isSimpleRetry = box => box.kind === 'retry' && box.inside.every(step => step.inside.length === 0);

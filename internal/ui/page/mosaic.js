@@ -4,6 +4,8 @@ import {isBad, statusOf} from './format.js';
 /** The most items for each size of cell. */
 const pitches = [[60, 18], [300, 12], [1500, 8], [12000, 5], [Infinity, 2]];
 const maxWidth = 640;
+/** The opacity of the states that ask for no attention. */
+const quiet = {succeeded: 0.6, skipped: 0.4, planned: 0.35};
 
 /** Shows the items of a folded loop, a cell for each. */
 export class Mosaic {
@@ -58,7 +60,7 @@ export class Mosaic {
       context.fill();
     };
     steps.forEach((step, index) => {
-      context.globalAlpha = model.matches && !model.matches.has(step) ? 0.12 : step.state === 'succeeded' ? 0.55 : 1;
+      context.globalAlpha = model.matches && !model.matches.has(step) ? 0.12 : quiet[step.state] ?? 1;
       cell(index, step.state);
     });
     // Small cells that matter are drawn again, larger, so that one in thousands can be seen.

@@ -4,7 +4,7 @@ import {read} from './api.js';
 import {h, icon, iconButton, setAttribute, setChildren, setIcon, setText} from './dom.js';
 import {count, elapsed, isBad, moment, number, statusOf} from './format.js';
 import {LogView} from './log.js';
-import {census, isSimpleRetry, pathTo} from './model.js';
+import {census, isMosaic, isSimpleRetry, pathTo} from './model.js';
 
 const maxLinks = 12;
 
@@ -27,7 +27,7 @@ export class Panel {
     this.log = h('div', {class: 'log-place'});
     this.element = h('aside', {class: 'panel', 'aria-label': 'Details'},
       h('header', {}, this.mark, h('div', {}, this.title, this.path),
-        iconButton('widen', 'Widen or narrow', () => this.element.classList.toggle('wide')), this.close),
+        iconButton('widen', 'Enlarge or shrink', () => this.element.classList.toggle('wide')), this.close),
       h('div', {class: 'details', tabindex: 0}, this.facts, this.sections), this.log);
   }
 
@@ -73,11 +73,12 @@ export class Panel {
     ]);
     const attempts = step.kind === 'retry' && step.inside.length > 1 ? step.inside.toReversed() : [];
     const failed = step.kind === 'retry' ? [] : step.inside.filter(isBad);
+    const before = !step.phase || isMosaic(step.box ?? this.model.root) ? this.model.before(step) : [];
     const text = step.kind === 'retry' ? step.message : details.message ?? step.message;
-    setChildren(this.sections, [step.id, step.state, text, details, failed.length, linkKeys([...attempts, ...failed])], () => [
+    setChildren(this.sections, [step.id, step.state, text, details, failed.length, linkKeys([...attempts, ...failed]), linkKeys(before)], () => [
       message(step, text), details.failure && h('p', {class: 'message'}, details.failure),
       this.#links(count(attempts.length, 'attempt'), attempts), this.#links(`${number(failed.length)} failed`, failed),
-      fields('Inputs', details.inputs), fields('Outputs', details.outputs),
+      this.#links('Follows', before), fields('Inputs', details.inputs), fields('Outputs', details.outputs),
     ]);
   }
 
