@@ -3,6 +3,7 @@ package controller
 import (
 	"errors"
 	"net/http"
+	"sync/atomic"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -38,14 +39,30 @@ func TestClaimAndBudgetLastAsLongAsTheWorkflow(t *testing.T) {
 	}
 }
 
+var claimOverQuota = refuse(apierrors.NewForbidden(corev1.Resource("persistentvolumeclaims"), "wf-data", errors.New("exceeded quota")))
+
 func TestClaimWaitsForQuota(t *testing.T) {
 	w := installedWorld(t)
 	c := w.start()
-	c.inject("POST persistentvolumeclaims", refuse(apierrors.NewForbidden(corev1.Resource("persistentvolumeclaims"), "wf-data", errors.New("exceeded quota"))))
+	c.inject("POST persistentvolumeclaims", claimOverQuota)
 	w.submit("wf", oneStep+withClaim)
 	c.awaitCalls("POST persistentvolumeclaims", 3)
 	w.createdOnce(0, c)
 	c.inject("POST persistentvolumeclaims", nil)
+	w.drive("wf")
+}
+
+func TestClaimThatFilledItsQuotaIsFoundAfterALostReply(t *testing.T) {
+	w := installedWorld(t)
+	c := w.start()
+	var full atomic.Bool
+	c.inject("POST persistentvolumeclaims", func(request *http.Request, send sender) (*http.Response, error) {
+		if full.Swap(true) {
+			return claimOverQuota(request, send)
+		}
+		return loseReply(request, send)
+	})
+	w.submit("wf", oneStep+withClaim)
 	w.drive("wf")
 }
 

@@ -54,11 +54,15 @@ func (o Objects) EnsureBudget(ctx context.Context, wf *metav1.ObjectMeta, budget
 }
 
 func ensure[T metav1.Object](ctx context.Context, client api[T], wf *metav1.ObjectMeta, kind engine.ReferenceKind, obj T) error {
-	if _, err := client.Create(ctx, obj, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
-		return err
+	// Admission comes before the look at the name, so a quota that this very object has filled says "forbidden".
+	_, refusal := client.Create(ctx, obj, metav1.CreateOptions{})
+	if !apierrors.IsAlreadyExists(refusal) && !apierrors.IsForbidden(refusal) {
+		return refusal
 	}
 	existing, err := client.Get(ctx, obj.GetName(), metav1.GetOptions{})
 	switch {
+	case err != nil && apierrors.IsForbidden(refusal):
+		return refusal
 	case apierrors.IsNotFound(err):
 		return fmt.Errorf("the name of %s %q was taken a moment ago", kind, obj.GetName())
 	case err != nil:
