@@ -100,7 +100,11 @@ func isNodeGone(condition corev1.PodCondition) bool {
 func deletionBegan(pod *corev1.Pod, end *corev1.ContainerStateTerminated) time.Time {
 	grace := ptr.Deref(pod.DeletionGracePeriodSeconds, 0)
 	signalled := end.ExitCode == exitTerminated || end.ExitCode == exitKilled && end.Reason != reasonOOMKilled
-	if grace == 0 && signalled {
+	if grace == 0 && !signalled {
+		// A pod that has finished is deleted with no grace. Times are in whole seconds, and a tie goes to the step's own result.
+		return pod.DeletionTimestamp.Add(time.Second)
+	}
+	if grace == 0 {
 		// Once the containers are dead the kubelet deletes the pod again with no
 		// grace, which moves the timestamp to that moment, after their end.
 		grace = ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
