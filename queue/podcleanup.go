@@ -10,9 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/utils/lru"
 
 	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -69,16 +69,17 @@ type PodCleanup struct {
 	// parked maps the UID of a deleted workflow to its DeletedWorkflow, until a worker has read it.
 	parked sync.Map
 	// gone holds the UIDs of workflows known not to exist, to spare a live read for each pod event.
-	gone *lru.Cache
+	gone *utilcache.Expiring
 	// claimed holds the UIDs of pods whose release is queued or done, to spare a
 	// second patch while the cache still shows the finalizer. Forgetting one is harmless.
-	claimed *lru.Cache
+	claimed *utilcache.Expiring
 	// claiming makes a claim atomic. No event handler takes it.
 	claiming sync.Mutex
 }
 
 const (
-	remembered  = 1 << 15
+	// remembered is a time, not a count, so that memory follows the recent work and does not fill up over hours.
+	remembered  = time.Minute
 	callTimeout = 30 * time.Second
 )
 
@@ -108,7 +109,7 @@ func (t task) String() string {
 
 // NewPodCleanup returns an empty pod-cleanup queue.
 func NewPodCleanup(config PodCleanupConfig) *PodCleanup {
-	return &PodCleanup{config: config, tasks: New[task](config.Config), gone: lru.New(remembered), claimed: lru.New(remembered)}
+	return &PodCleanup{config: config, tasks: New[task](config.Config), gone: utilcache.NewExpiring(), claimed: utilcache.NewExpiring()}
 }
 
 // Run works through the queue until ctx ends.
@@ -154,7 +155,7 @@ func (c *PodCleanup) claim(uid types.UID) bool {
 	if _, taken := c.claimed.Get(uid); taken {
 		return false
 	}
-	c.claimed.Add(uid, nil)
+	c.claimed.Set(uid, nil, remembered)
 	return true
 }
 

@@ -21,7 +21,7 @@ func (c *PodCleanup) resolveDeleted(t task) error {
 	if !ok {
 		return nil
 	}
-	c.gone.Add(t.owner, nil)
+	c.gone.Set(t.owner, nil, remembered)
 	pods, err := indexes.PodsOf(c.config.Pods, t.workflow, t.owner)
 	if err != nil {
 		return err
@@ -110,7 +110,7 @@ func (c *PodCleanup) confirmOwner(ctx context.Context, t task, pods []*corev1.Po
 		return nil, fmt.Errorf("reading the workflow: %w", err)
 	}
 	if owner == nil || owner.UID != t.owner {
-		c.gone.Add(t.owner, nil)
+		c.gone.Set(t.owner, nil, remembered)
 	}
 	return owner, nil
 }
