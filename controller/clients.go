@@ -37,6 +37,8 @@ type clients struct {
 	exec      *podexec.Client
 	// detachedAPI has one more limiter, for clones and all else that is detached.
 	detachedAPI *rest.Config
+	// fence is in front of every client but the lease's.
+	fence *fence
 }
 
 func newClients(base *rest.Config, options *Options, metrics *requestMetrics) (*clients, error) {
@@ -48,16 +50,19 @@ func newClients(base *rest.Config, options *Options, metrics *requestMetrics) (*
 	unlimited.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
 	unlimited.Wrap(metrics.wrap)
 
+	lease := rest.CopyConfig(unlimited)
+	lease.Timeout = timingOf(options.LeaseDuration).renewDeadline / 2 // so that one hung call leaves time for another
+
+	fence := newFence()
+	unlimited.Wrap(fence.wrap)
+
 	limited := rest.CopyConfig(unlimited)
 	limited.RateLimiter = metrics.limiter(options.QPS, options.Burst)
-
-	lease := rest.CopyConfig(unlimited)
-	lease.Timeout = defaultLeaseTiming.renewDeadline / 2 // so that one hung call leaves time for another
 
 	events := rest.CopyConfig(unlimited)
 	events.Timeout = eventTimeout
 
-	c := clients{limitedAPI: limited}
+	c := clients{limitedAPI: limited, fence: fence}
 	c.detachedAPI = rest.CopyConfig(unlimited)
 	c.detachedAPI.RateLimiter = metrics.limiter(options.QPS, options.Burst)
 	var errs [8]error

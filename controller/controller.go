@@ -62,7 +62,7 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 	if options.Registerer != nil {
 		options.Registerer = nameKeeper{options.Registerer, map[string]bool{}}
 	}
-	c := &Controller{options: options, lease: defaultLeaseTiming, metrics: newMetrics(options.Registerer)}
+	c := &Controller{options: options, lease: timingOf(options.LeaseDuration), metrics: newMetrics(options.Registerer)}
 	c.settings = newSettings(&c.options)
 	c.events = newEvents(c.settings)
 	c.settings.warn = c.events.configWarning

@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -18,7 +17,10 @@ import (
 // leaseTiming must leave a leader that cannot renew the time to stop before its lease runs out.
 type leaseTiming struct{ duration, renewDeadline, retryPeriod time.Duration }
 
-var defaultLeaseTiming = leaseTiming{duration: 15 * time.Second, renewDeadline: 10 * time.Second, retryPeriod: 2 * time.Second}
+// timingOf keeps the proportions of Kubernetes's own controllers: 15, 10 and 2 seconds.
+func timingOf(lease time.Duration) leaseTiming {
+	return leaseTiming{duration: lease, renewDeadline: lease * 10 / 15, retryPeriod: lease * 2 / 15}
+}
 
 // elect leads while it holds the lease, and gives the lease up only after all work has stopped.
 func (c *Controller) elect(ctx context.Context) error {
@@ -37,7 +39,8 @@ func (c *Controller) elect(ctx context.Context) error {
 	}
 	elected := make(chan context.Context, 1)
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: lock, LeaseDuration: c.lease.duration, RenewDeadline: c.lease.renewDeadline, RetryPeriod: c.lease.retryPeriod,
+		Lock:          fencedLock{Interface: lock, fence: c.clients.fence, open: c.lease.retryPeriod + c.lease.renewDeadline},
+		LeaseDuration: c.lease.duration, RenewDeadline: c.lease.renewDeadline, RetryPeriod: c.lease.retryPeriod,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(term context.Context) { elected <- term },
 			OnStoppedLeading: func() {},
@@ -72,10 +75,17 @@ func (c *Controller) elect(ctx context.Context) error {
 		working, stop := context.WithCancel(ctx)
 		defer stop()
 		defer context.AfterFunc(term, stop)()
+		go func() {
+			select {
+			case <-c.clients.fence.closed:
+				stop()
+			case <-working.Done():
+			}
+		}()
 		c.lead(working)
 	}
 	if ctx.Err() == nil {
-		return errors.New("lost the leader lease")
+		return errLeaseLost
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/sirupsen/logrus"
@@ -20,6 +21,8 @@ type Options struct {
 	ManagedNamespace string
 	ConfigMap        string
 	LeaderElection   bool
+	// LeaseDuration is how long a standby waits for a leader that has fallen silent.
+	LeaseDuration time.Duration
 	// WaivedConfigKeys are keys of the config map to run without, although that loses data or lifts a limit.
 	WaivedConfigKeys []string
 	// ServiceAccount is the controller's own, in Namespace. No workflow's pod may have it.
@@ -68,6 +71,7 @@ func DefaultOptions() Options {
 	return Options{
 		Namespace:         "tiphys",
 		ConfigMap:         "workflow-controller-configmap",
+		LeaseDuration:     15 * time.Second,
 		WorkflowWorkers:   32,
 		QPS:               500,
 		Burst:             1000,
@@ -87,6 +91,8 @@ func (o *Options) check() error {
 	switch {
 	case o.Namespace == "" || o.ConfigMap == "":
 		return errors.New("the controller's namespace and config map must be named")
+	case o.LeaseDuration < time.Second || o.LeaseDuration%time.Second != 0: // a Lease holds whole seconds
+		return errors.New("the lease's duration must be a whole number of seconds, and at least one")
 	case o.WorkflowWorkers < 1 || o.PodCleanupWorkers < 1:
 		return errors.New("there must be at least one workflow worker and one pod-cleanup worker")
 	case o.QPS <= 0 || o.Burst < 1 || o.PodCleanupQPS < 0 || o.PodCleanupBurst < 0:

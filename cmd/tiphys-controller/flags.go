@@ -38,6 +38,7 @@ func addFlags(set *pflag.FlagSet) *flags {
 	set.StringVar(&o.ManagedNamespace, "managed-namespace", "", "that namespace, with --namespaced (default: the controller's own)")
 	set.StringVar(&o.ConfigMap, "configmap", o.ConfigMap, "name of the config map, which need not exist")
 	set.StringSliceVar(&o.WaivedConfigKeys, "waive-config-keys", nil, "keys of the config map to run without, such as persistence")
+	set.DurationVar(&o.LeaseDuration, "lease-duration", o.LeaseDuration, "how long a standby waits for a leader that has fallen silent, in whole seconds")
 
 	set.StringVar(&o.ServiceAccount, "service-account", "", "the controller's own service account, which no workflow's pod may use")
 	set.StringSliceVar(&o.SharedLockNamespaces, "shared-lock-namespaces", nil, "namespaces whose mutexes and semaphores the workflows of any other may take, or * for all")
