@@ -6,6 +6,7 @@ TAG   ?= dev
 BENCH ?=
 SEEDS ?= 0-99999
 VULNDB ?=
+CHAOS ?=
 
 # For a release; see docs/install.md.
 VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
@@ -15,7 +16,7 @@ OVERLAY   ?= manifests/base
 DISTFLAGS ?= -trimpath
 
 .DEFAULT_GOAL := help
-.PHONY: help run test soak teeth build images dist push lint vulncheck generate bench clean
+.PHONY: help run test soak teeth build images dist push lint vulncheck generate bench chaos churn clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -64,6 +65,14 @@ generate: ## Regenerate the deep-copy functions
 bench: ## Run the load harness; pass its flags in BENCH (see benchmarks/README.md)
 	$(GO) build -o bin/ ./cmd/tiphys-controller ./benchmarks
 	bin/benchmarks --tiphys bin/tiphys-controller $(BENCH)
+
+chaos: ## Run 1,000 workflows under faults and check the guarantees; pass flags in CHAOS
+	$(GO) build -o bin/ ./cmd/tiphys-controller ./benchmarks
+	bin/benchmarks chaos --tiphys bin/tiphys-controller $(CHAOS)
+
+churn: ## Check for leaks under an hour's steady load; pass flags in CHAOS
+	$(GO) build -o bin/ ./cmd/tiphys-controller ./benchmarks
+	bin/benchmarks churn --tiphys bin/tiphys-controller $(CHAOS)
 
 clean: ## Remove what was built
 	rm -rf bin dist

@@ -29,7 +29,7 @@ func (b *benchmark) run(ctx context.Context) error {
 			return err
 		}
 		for run := 1; run <= b.runs; run++ {
-			for _, who := range b.contestants {
+			for _, who := range b.entrants(c) {
 				spec := load.Spec{Settings: b.settings, Case: c, Contestant: who, Run: run, SkipRelease: b.skipsRelease(who, c)}
 				if who == report.Argo {
 					spec.RequeueTime = requeueTime
@@ -49,7 +49,7 @@ func (b *benchmark) run(ctx context.Context) error {
 // tuneArgo returns the DEFAULT_REQUEUE_TIME at which Argo does best in a case, or the first if none gives a figure.
 func (b *benchmark) tuneArgo(ctx context.Context, c report.Case) (string, error) {
 	best, bestScore := b.requeueTimes[0].String(), math.Inf(1)
-	if len(b.requeueTimes) == 1 || !slices.Contains(b.contestants, report.Argo) {
+	if len(b.requeueTimes) == 1 || !slices.Contains(b.entrants(c), report.Argo) {
 		return best, nil
 	}
 	figure := load.Lookup(c.Scenario).TuneBy

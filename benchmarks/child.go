@@ -14,8 +14,10 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/tiphys-io/tiphys/benchmarks/internal/chaos"
 	"github.com/tiphys-io/tiphys/benchmarks/internal/load"
 	"github.com/tiphys-io/tiphys/benchmarks/internal/report"
+	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
 )
 
 // The harness runs itself in two roles, so that each trial has a fresh heap and
@@ -26,11 +28,19 @@ const (
 	controlPlaneRole = "internal-control-plane"
 )
 
+// job is what a trial's process is to run: a benchmark's trial or a chaos run.
+type job struct {
+	Cluster rig.Cluster
+	Load    *load.Spec
+	Chaos   *chaos.Spec
+}
+
 // message is one line from a child. Any but a progress line is its answer.
 type message struct {
-	Progress   string        `json:"progress,omitempty"`
-	Kubeconfig string        `json:"kubeconfig,omitempty"`
-	Result     *report.Trial `json:"result,omitempty"`
+	Progress   string         `json:"progress,omitempty"`
+	Kubeconfig string         `json:"kubeconfig,omitempty"`
+	Result     *report.Trial  `json:"result,omitempty"`
+	Verdict    *chaos.Verdict `json:"verdict,omitempty"`
 }
 
 type child struct {
@@ -43,7 +53,7 @@ type child struct {
 }
 
 // startChild runs this program in a role, behind a shell prefix if there is one.
-func startChild(ctx context.Context, prefix, role string, spec *load.Spec) (*child, error) {
+func startChild(ctx context.Context, prefix, role string, j *job) (*child, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -67,8 +77,8 @@ func startChild(ctx context.Context, prefix, role string, spec *load.Spec) (*chi
 	}
 	c := &child{role: role, cmd: cmd, stdin: stdin, stdout: bufio.NewScanner(stdout)}
 	c.unwatch = context.AfterFunc(ctx, func() { _ = stdin.Close() })
-	if spec != nil {
-		_ = json.NewEncoder(stdin).Encode(spec) // If the child is already gone, await and stop say why.
+	if j != nil {
+		_ = json.NewEncoder(stdin).Encode(j) // If the child is already gone, await and stop say why.
 	}
 	return c, nil
 }
@@ -111,19 +121,25 @@ func tiedToParent(ctx context.Context) context.Context {
 
 func send(m message) error { return json.NewEncoder(os.Stdout).Encode(m) }
 
-// serveTrial runs the trial described on standard input.
+// serveTrial runs the job described on standard input.
 func serveTrial(ctx context.Context) error {
-	var spec load.Spec
-	if err := json.NewDecoder(os.Stdin).Decode(&spec); err != nil {
+	var j job
+	if err := json.NewDecoder(os.Stdin).Decode(&j); err != nil {
 		return fmt.Errorf("read the trial from standard input, which --cluster-exec must pass on: %w", err)
 	}
-	if spec.Kubeconfig == "" {
-		if spec.Kubeconfig = os.Getenv("KUBECONFIG"); spec.Kubeconfig == "" {
+	if j.Cluster.Kubeconfig == "" {
+		if j.Cluster.Kubeconfig = os.Getenv("KUBECONFIG"); j.Cluster.Kubeconfig == "" {
 			return errors.New("--cluster-exec did not set KUBECONFIG")
 		}
 	}
-	result := load.Run(tiedToParent(ctx), &spec, func(status string) {
+	ctx = tiedToParent(ctx)
+	progress := func(status string) {
 		_ = send(message{Progress: status}) // Sending the result reports a broken pipe.
-	})
-	return send(message{Result: result})
+	}
+	if j.Chaos != nil {
+		j.Chaos.Cluster = j.Cluster
+		return send(message{Verdict: chaos.Run(ctx, j.Chaos, progress)})
+	}
+	j.Load.Cluster = j.Cluster
+	return send(message{Result: load.Run(ctx, j.Load, progress)})
 }

@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/spf13/pflag"
+
 	"github.com/tiphys-io/tiphys/benchmarks/internal/load"
 	"github.com/tiphys-io/tiphys/benchmarks/internal/report"
 )
@@ -25,8 +27,17 @@ type cluster struct {
 
 func (c *cluster) embedded() bool { return *c == cluster{} }
 
-func (c *cluster) validate() error {
+func (c *cluster) addFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&c.kubeconfig, "kubeconfig", "", "use this existing cluster, not a fresh embedded one; KUBECONFIG is never read unasked")
+	flags.StringVar(&c.up, "cluster-up", "", "shell command that starts a fresh cluster before each trial")
+	flags.StringVar(&c.exec, "cluster-exec", "", "shell prefix that runs a command with that cluster's KUBECONFIG")
+	flags.StringVar(&c.down, "cluster-down", "", "shell command that removes the cluster after each trial")
+}
+
+func (c *cluster) validate(flags *pflag.FlagSet) error {
 	switch {
+	case flags.Changed("kubeconfig") && c.kubeconfig == "":
+		return errors.New("--kubeconfig is empty")
 	case (c.up == "") != (c.down == ""):
 		return errors.New("--cluster-up and --cluster-down go together")
 	case c.kubeconfig != "" && c.exec != "":
@@ -37,21 +48,26 @@ func (c *cluster) validate() error {
 	return nil
 }
 
-// runTrial provides a cluster and runs one trial on it, in a process of its own.
-func (c *cluster) runTrial(ctx context.Context, spec load.Spec, progress func(string)) (_ *report.Trial, err error) {
-	spec.Kubeconfig = c.kubeconfig
+func (c *cluster) runTrial(ctx context.Context, spec load.Spec, progress func(string)) (*report.Trial, error) {
+	done, err := c.run(ctx, job{Load: &spec}, progress)
+	return done.Result, err
+}
+
+// run provides a cluster and runs one job on it, in a process of its own.
+func (c *cluster) run(ctx context.Context, j job, progress func(string)) (_ message, err error) {
+	j.Cluster.Kubeconfig = c.kubeconfig
 	switch {
 	case c.embedded():
 		plane, startErr := startChild(ctx, "", controlPlaneRole, nil)
 		if startErr != nil {
-			return nil, startErr
+			return message{}, startErr
 		}
 		defer func() { err = errors.Join(err, plane.stop()) }()
 		ready, readyErr := plane.await(progress)
 		if readyErr != nil {
-			return nil, readyErr
+			return message{}, readyErr
 		}
-		spec.Kubeconfig = ready.Kubeconfig
+		j.Cluster.Kubeconfig = ready.Kubeconfig
 	case c.up != "":
 		defer func() {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), downLimit)
@@ -59,17 +75,17 @@ func (c *cluster) runTrial(ctx context.Context, spec load.Spec, progress func(st
 			err = errors.Join(err, shell(ctx, c.down))
 		}()
 		if err := shell(ctx, c.up); err != nil {
-			return nil, err
+			return message{}, err
 		}
 	default:
-		spec.SharedCluster = true
+		j.Cluster.SharedCluster = true
 	}
-	trial, err := startChild(ctx, c.exec, trialRole, &spec)
+	trial, err := startChild(ctx, c.exec, trialRole, &j)
 	if err != nil {
-		return nil, err
+		return message{}, err
 	}
 	done, err := trial.await(progress)
-	return done.Result, errors.Join(err, trial.stop())
+	return done, errors.Join(err, trial.stop())
 }
 
 // shell runs a command and shows its output only if it fails. The output goes

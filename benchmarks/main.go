@@ -1,5 +1,6 @@
 // Command benchmarks measures Tiphys beside the API server's floor and, given
-// its binary, Argo's controller. README.md describes the scenarios and the method.
+// its binary, Argo's controller. As `benchmarks chaos` and `benchmarks churn` it
+// checks Tiphys under faults and for leaks. README.md describes the scenarios and the method.
 package main
 
 import (
@@ -39,6 +40,9 @@ func run(ctx context.Context, args []string) error {
 	}
 	if len(args) == 1 && args[0] == controlPlaneRole {
 		return serveControlPlane(ctx)
+	}
+	if len(args) > 0 && (args[0] == chaosCommand || args[0] == churnCommand) {
+		return runChaos(ctx, args[0], args[1:])
 	}
 	opts, err := parseOptions(args)
 	if err != nil {

@@ -49,10 +49,8 @@ func parseOptions(args []string) (*options, error) {
 		return o, nil
 	case flags.NArg() > 0:
 		return nil, fmt.Errorf("unexpected argument %q", flags.Arg(0))
-	case flags.Changed("kubeconfig") && o.cluster.kubeconfig == "":
-		return nil, errors.New("--kubeconfig is empty")
 	}
-	return o, errors.Join(o.setCases(*scenarios), o.setContestants(*contestants), o.cluster.validate(), o.validate())
+	return o, errors.Join(o.setCases(*scenarios), o.setContestants(*contestants), o.cluster.validate(flags), o.validate())
 }
 
 func (o *options) addFlags(flags *pflag.FlagSet) {
@@ -79,10 +77,7 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&s.ExecutorImage, "executor-image", "", "Tiphys's --executor-image")
 	flags.StringVar(&s.ArgoExecutorImage, "argo-executor-image", "", "Argo's --executor-image")
 
-	flags.StringVar(&o.cluster.kubeconfig, "kubeconfig", "", "use this existing cluster, not a fresh embedded one; KUBECONFIG is never read unasked")
-	flags.StringVar(&o.cluster.up, "cluster-up", "", "shell command that starts a fresh cluster before each trial")
-	flags.StringVar(&o.cluster.exec, "cluster-exec", "", "shell prefix that runs a command with that cluster's KUBECONFIG")
-	flags.StringVar(&o.cluster.down, "cluster-down", "", "shell command that removes the cluster after each trial")
+	o.cluster.addFlags(flags)
 }
 
 func scenarioList() string {
@@ -151,6 +146,11 @@ func (o *options) validate() error {
 	if min(o.runs, s.QPS, s.Burst, s.WorkflowWorkers, s.PodCleanupWorkers) < 1 || min(s.TimeLimit, s.PodTime) <= 0 {
 		return errors.New("--runs, --time-limit, --pod-time, --qps, --burst and the numbers of workers must be positive")
 	}
+	for _, c := range o.cases {
+		if len(o.contestants) > 0 && len(o.entrants(c)) == 0 {
+			return fmt.Errorf("--scenario: only the contestant tiphys takes part in %s", c.Scenario)
+		}
+	}
 	for _, word := range o.noWaitRelease {
 		who, scenario, scoped := strings.Cut(word, ":")
 		if !slices.Contains(report.Contestants, report.Contestant(who)) || scoped && load.Lookup(scenario) == nil {
@@ -158,6 +158,13 @@ func (o *options) validate() error {
 		}
 	}
 	return nil
+}
+
+// entrants returns the contestants that take part in a case.
+func (o *options) entrants(c report.Case) []report.Contestant {
+	return slices.DeleteFunc(slices.Clone(o.contestants), func(who report.Contestant) bool {
+		return who != report.Tiphys && load.Lookup(c.Scenario).Restarts
+	})
 }
 
 func (o *options) skipsRelease(who report.Contestant, c report.Case) bool {

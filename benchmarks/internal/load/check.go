@@ -5,17 +5,14 @@ import (
 	"errors"
 	"fmt"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-const (
-	listPage = 2000
-	// maxProblems bounds the message of a trial in which everything went wrong.
-	maxProblems = 5
-)
+// maxProblems bounds the message of a trial in which everything went wrong.
+const maxProblems = 5
 
 // unsuccessful is the failure of a workflow. The watch carries no status, so explain adds the message.
 type unsuccessful struct {
@@ -25,10 +22,10 @@ type unsuccessful struct {
 
 func (u *unsuccessful) Error() string { return fmt.Sprintf("workflow %s ended in %s", u.name, u.phase) }
 
-func explain(ctx context.Context, c *client, err error) error {
+func explain(ctx context.Context, c *rig.Client, err error) error {
 	var failure *unsuccessful
 	if errors.As(err, &failure) {
-		if wf, getErr := get[workflow.Workflow](ctx, c, c.path("workflows/"+failure.name)); getErr == nil {
+		if wf, getErr := rig.Get[workflow.Workflow](ctx, c, c.Path("workflows/"+failure.name)); getErr == nil {
 			return fmt.Errorf("%w: %s", err, wf.Status.Message)
 		}
 	}
@@ -44,7 +41,7 @@ func (t *tracker) verify(live []metav1.PartialObjectMetadata, wantReleased bool)
 		switch pod := &live[i].ObjectMeta; {
 		case t.pods[pod.UID] == nil:
 			problems = append(problems, fmt.Errorf("pod %s appeared after the last step", pod.Name))
-		case wantReleased && held(pod):
+		case wantReleased && rig.Held(pod):
 			problems = append(problems, fmt.Errorf("pod %s still has its finalizer", pod.Name))
 		}
 	}
@@ -73,20 +70,4 @@ func (j *job) verify() error {
 		return fmt.Errorf("workflow %s succeeded with %d of %d pods finished", j.name, j.finished, j.steps)
 	}
 	return nil
-}
-
-// livePods lists the namespace's pods with a consistent read.
-func (c *client) livePods(ctx context.Context) ([]metav1.PartialObjectMetadata, error) {
-	pods := c.metadata.Resource(corev1.SchemeGroupVersion.WithResource("pods")).Namespace(c.namespace)
-	var all []metav1.PartialObjectMetadata
-	for options := (metav1.ListOptions{Limit: listPage}); ; {
-		page, err := pods.List(ctx, options)
-		if err != nil {
-			return nil, fmt.Errorf("list pods: %w", err)
-		}
-		all = append(all, page.Items...)
-		if options.Continue = page.Continue; options.Continue == "" {
-			return all, nil
-		}
-	}
 }

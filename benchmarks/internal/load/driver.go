@@ -8,8 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -22,7 +22,7 @@ type driver interface {
 // user submits workflows and leaves the rest to a controller.
 type user struct {
 	workload
-	client *client
+	client *rig.Client
 }
 
 func (u user) submit(ctx context.Context, j *job) error {
@@ -31,11 +31,11 @@ func (u user) submit(ctx context.Context, j *job) error {
 }
 
 func (u user) create(ctx context.Context, j *job) (*metav1.ObjectMeta, error) {
-	return u.client.write(ctx, http.MethodPost, u.client.path("workflows"), u.workflow(j))
+	return u.client.Write(ctx, http.MethodPost, u.client.Path("workflows"), u.workflow(j))
 }
 
 func (u user) remove(ctx context.Context, j *job) error {
-	return u.client.workflows().Delete(ctx, j.name, metav1.DeleteOptions{})
+	return u.client.Workflows().Delete(ctx, j.name, metav1.DeleteOptions{})
 }
 
 // standIn makes the writes of a perfect controller, with no controller. As the
@@ -45,7 +45,7 @@ type standIn struct {
 	user   user
 	ledger bool
 	// client is not the user's, so these writes are counted as a controller's would be.
-	client            *client
+	client            *rig.Client
 	tracker           *tracker
 	advance, releases *pool
 	runs              sync.Map // *job to *standInRun
@@ -88,7 +88,7 @@ func (s *standIn) start(ctx context.Context, j *job) error {
 	if j.chain || j.steps == 1 {
 		return s.createPod(ctx, j, 0)
 	}
-	return each(ctx, j.steps, func(ctx context.Context, i int) error { return s.createPod(ctx, j, i) })
+	return rig.Each(ctx, j.steps, func(ctx context.Context, i int) error { return s.createPod(ctx, j, i) })
 }
 
 func (s *standIn) remove(ctx context.Context, j *job) error {
@@ -139,13 +139,13 @@ func (s *standIn) record(ctx context.Context, j *job, done int) error {
 	wf.Labels = map[string]string{workflow.LabelPhase: string(phase), workflow.LabelCompleted: fmt.Sprint(done == j.steps)}
 	wf.Status = workflow.Status{Phase: phase, StartedAt: run.stored.CreationTimestamp, Progress: fmt.Sprintf("%d/%d", done, j.steps)}
 	var err error
-	run.stored, err = s.client.write(ctx, http.MethodPut, s.client.path("workflows/"+j.name), wf)
+	run.stored, err = s.client.Write(ctx, http.MethodPut, s.client.Path("workflows/"+j.name), wf)
 	return err
 }
 
 func (s *standIn) createPod(ctx context.Context, j *job, n int) error {
 	run := s.run(j)
-	pod, err := s.client.pods.Create(ctx, s.user.pod(j, n, run.owners), metav1.CreateOptions{})
+	pod, err := s.client.Pods.Create(ctx, s.user.pod(j, n, run.owners), metav1.CreateOptions{})
 	if err != nil {
 		return fmt.Errorf("create a pod for %s: %w", j.name, err)
 	}
@@ -157,17 +157,5 @@ func (s *standIn) createPod(ctx context.Context, j *job, n int) error {
 
 func (s *standIn) release(j *job, pod *metav1.ObjectMeta) {
 	name, uid := pod.Name, pod.UID
-	s.releases.add(j, func(ctx context.Context) error { return s.client.release(ctx, name, uid) })
-}
-
-// release sends a controller's patch: drop the one finalizer and label the pod, if it still has that UID.
-func (c *client) release(ctx context.Context, name string, uid types.UID) error {
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:"true"},"$deleteFromPrimitiveList/finalizers":[%q]}}`,
-		uid, workflow.LabelCompleted, workflow.PodFinalizer)
-	err := c.core.RESTClient().Patch(types.StrategicMergePatchType).Namespace(c.namespace).Resource("pods").Name(name).
-		Body(patch).Do(ctx).Error()
-	if err != nil {
-		return fmt.Errorf("release pod %s: %w", name, err)
-	}
-	return nil
+	s.releases.add(j, func(ctx context.Context) error { return s.client.Release(ctx, name, uid) })
 }

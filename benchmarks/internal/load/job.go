@@ -9,14 +9,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
+	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
 const (
-	// noScheduler keeps simulated pods off the real nodes of an existing cluster.
-	noScheduler = "tiphys-benchmarks"
-	stepName    = "step"
-	outputPath  = "/tmp/out"
+	stepName   = "step"
+	outputPath = "/tmp/out"
 )
 
 // shape describes a workflow. It has one step, a chain of steps, or one loop.
@@ -61,7 +60,7 @@ func (w workload) container(j *job) corev1.Container {
 
 func (w workload) scheduler() string {
 	if w.simulated {
-		return noScheduler
+		return rig.NoScheduler
 	}
 	return ""
 }

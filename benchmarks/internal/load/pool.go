@@ -3,26 +3,10 @@ package load
 import (
 	"context"
 
-	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/util/workqueue"
+
+	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
 )
-
-// concurrency is the number of submitters, and of workers in each pool.
-const concurrency = 32
-
-// each calls f for 0 to n-1, at most concurrency at a time, and stops at the first error.
-func each(ctx context.Context, n int, f func(ctx context.Context, i int) error) error {
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(concurrency)
-	for i := 0; i < n && groupCtx.Err() == nil; i++ {
-		group.Go(func() error { return f(groupCtx, i) })
-	}
-	err := group.Wait()
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return err
-}
 
 type task func(context.Context) error
 
@@ -40,7 +24,7 @@ func newPool(ctx context.Context, fail func(error)) *pool {
 		}
 	}}
 	context.AfterFunc(ctx, p.queue.ShutDown)
-	for range concurrency {
+	for range rig.Concurrency {
 		go func() {
 			for t, closed := p.queue.Get(); !closed; t, closed = p.queue.Get() {
 				p.run(*t)

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"github.com/tiphys-io/tiphys/benchmarks/internal/report"
+	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
 )
 
 // cpuSlice is the length in seconds of one CPU profile. The endpoint cannot be
@@ -19,7 +20,7 @@ func (t *trial) profiling() bool {
 
 // profileCPU profiles the controller until the returned function is called.
 func (t *trial) profileCPU(ctx context.Context) (stop func() error) {
-	if !t.profiling() {
+	if !t.profiling() || t.spec.scenario().Restarts { // a slice would end with its process
 		return func() error { return nil }
 	}
 	stopped, done := make(chan struct{}), make(chan error, 1)
@@ -51,7 +52,7 @@ func (t *trial) profileHeap(ctx context.Context, name string) error {
 }
 
 func (t *trial) saveProfile(ctx context.Context, endpoint, name string) error {
-	profile, err := fetch(ctx, t.controller.health, "/debug/pprof/"+endpoint)
+	profile, err := rig.Fetch(ctx, t.controller.Health, "/debug/pprof/"+endpoint)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tiphys-io/tiphys/benchmarks/internal/report"
+	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
 )
 
 const (
@@ -24,6 +25,8 @@ type Scenario struct {
 	DefaultSize int
 	// RealKubelet is set if the pods must really run.
 	RealKubelet bool
+	// Restarts is set if the controller is restarted, under a lease. Only Tiphys takes part, as only it says when it is ready.
+	Restarts bool
 	// TuneBy is the figure by which Argo's best setting is chosen. It is known before any pod is released.
 	TuneBy report.Figure
 
@@ -41,6 +44,7 @@ var Scenarios = []Scenario{
 	{Name: "scale", DefaultSize: 20000, TuneBy: report.Running, run: (*trial).scale},
 	{Name: "beside", DefaultSize: 5000, TuneBy: report.BesideP50, run: (*trial).beside},
 	{Name: "semaphore", DefaultSize: 2000, TuneBy: report.Complete, run: (*trial).semaphore},
+	{Name: "restart", DefaultSize: 20000, Restarts: true, run: (*trial).restart},
 	{Name: "sequence", DefaultSize: 10, TuneBy: report.Complete, RealKubelet: true, run: single(shape{chain: true})},
 	{Name: "sequence-outputs", DefaultSize: 10, TuneBy: report.Complete, RealKubelet: true, run: single(shape{chain: true, outputs: true})},
 	{Name: "parallel", DefaultSize: 50, TuneBy: report.Complete, RealKubelet: true, run: single(shape{})},
@@ -165,7 +169,7 @@ func (t *trial) probeUntil(ctx context.Context, enough func(done int) bool) ([]f
 			return nil, err
 		}
 		latencies = append(latencies, b.latencies...)
-		if err := sleep(ctx, probePause); err != nil {
+		if err := rig.Sleep(ctx, probePause); err != nil {
 			return nil, err
 		}
 		t.tracker.locked(func() { stop = enough(len(latencies)) })
@@ -174,7 +178,7 @@ func (t *trial) probeUntil(ctx context.Context, enough func(done int) bool) ([]f
 }
 
 func (t *trial) submit(ctx context.Context, b *batch) error {
-	return each(ctx, len(b.jobs), func(ctx context.Context, i int) error {
+	return rig.Each(ctx, len(b.jobs), func(ctx context.Context, i int) error {
 		t.tracker.locked(func() { b.jobs[i].submitted = time.Now() })
 		return t.driver.submit(ctx, b.jobs[i])
 	})
@@ -186,7 +190,7 @@ func (t *trial) remove(ctx context.Context, b *batch) error {
 	if early {
 		return errors.New("a running pod was released before its workflow was deleted")
 	}
-	return each(ctx, len(b.jobs), func(ctx context.Context, i int) error { return t.driver.remove(ctx, b.jobs[i]) })
+	return rig.Each(ctx, len(b.jobs), func(ctx context.Context, i int) error { return t.driver.remove(ctx, b.jobs[i]) })
 }
 
 // complete submits a batch and waits until all of it has succeeded.

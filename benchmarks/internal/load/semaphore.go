@@ -3,14 +3,12 @@ package load
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/benchmarks/internal/report"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -29,9 +27,8 @@ func synchronization() *workflow.Synchronization {
 // semaphore queues one-step workflows behind a semaphore. The tracker checks that it is never exceeded.
 func (t *trial) semaphore(ctx context.Context, size int) error {
 	s := shape{steps: 1, slots: max(1, size/workflowsPerSlot), podTime: t.spec.PodTime}
-	sizes := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: semaphoreMap}, Data: map[string]string{semaphoreKey: strconv.Itoa(s.slots)}}
-	if _, err := t.client.core.ConfigMaps(t.client.namespace).Create(ctx, sizes, metav1.CreateOptions{}); err != nil {
-		return fmt.Errorf("create the semaphore: %w", err)
+	if err := t.client.CreateConfigMap(ctx, semaphoreMap, map[string]string{semaphoreKey: strconv.Itoa(s.slots)}); err != nil {
+		return err
 	}
 	t.note("%d slots, and pods that run for %s", s.slots, s.podTime)
 	b := t.tracker.expect("queued", size, s)

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -111,7 +112,7 @@ func (t *tracker) settle(ctx context.Context, quiet time.Duration) (time.Time, e
 		if remaining <= 0 {
 			return last, nil
 		}
-		if err := sleep(ctx, remaining); err != nil {
+		if err := rig.Sleep(ctx, remaining); err != nil {
 			return last, err
 		}
 	}
@@ -173,7 +174,7 @@ func (t *tracker) observePod(pod *corev1.Pod, deleted bool) {
 	case phase == corev1.PodFailed && !j.hold:
 		t.fail(fmt.Errorf("pod %s failed: %s", pod.Name, pod.Status.Message))
 	}
-	if !record.released && (deleted || !held(&pod.ObjectMeta)) {
+	if !record.released && (deleted || !rig.Held(&pod.ObjectMeta)) {
 		if !record.finished && !j.hold {
 			t.fail(fmt.Errorf("pod %s was released before it finished", pod.Name))
 		}
@@ -192,7 +193,7 @@ func (t *tracker) admit(pod *metav1.ObjectMeta) *podRecord {
 		t.fail(fmt.Errorf("a step ran twice: pod %s came back under a second UID", pod.Name))
 	case j.created == j.steps:
 		t.fail(fmt.Errorf("a step ran twice: pod %s is one more than the %d steps of workflow %s", pod.Name, j.steps, j.name))
-	case !held(pod):
+	case !rig.Held(pod):
 		t.fail(fmt.Errorf("pod %s was created without the finalizer", pod.Name))
 	case j.slots > 0 && j.batch.created-j.batch.finished == j.slots:
 		t.fail(fmt.Errorf("the semaphore was exceeded: pod %s was created while %d others had not finished", pod.Name, j.slots))
@@ -207,10 +208,6 @@ func (t *tracker) admit(pod *metav1.ObjectMeta) *podRecord {
 	return nil
 }
 
-func held(pod *metav1.ObjectMeta) bool {
-	return slices.Contains(pod.Finalizers, workflow.PodFinalizer)
-}
-
 // String gives the totals so far.
 func (t *tracker) String() string {
 	t.mu.Lock()
@@ -220,13 +217,4 @@ func (t *tracker) String() string {
 		completed, steps, released = completed+b.completed, steps+b.steps, released+b.released
 	}
 	return fmt.Sprintf("%d/%d workflows complete, %d/%d pods created, %d released", completed, len(t.jobs), len(t.pods), steps, released)
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(d):
-		return nil
-	}
 }

@@ -11,15 +11,10 @@ import (
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/version"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/tiphys-io/tiphys/benchmarks/internal/report"
+	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
 )
 
 const (
@@ -48,11 +43,9 @@ type Settings struct {
 type Spec struct {
 	Settings
 	report.Case
+	rig.Cluster
 	Contestant report.Contestant
 	Run        int
-	Kubeconfig string
-	// SharedCluster is set if the cluster outlives the trial, which then keeps to a namespace and removes it.
-	SharedCluster bool
 	// RequeueTime is Argo's DEFAULT_REQUEUE_TIME.
 	RequeueTime string
 	// SkipRelease ends the trial without waiting for finalizers to come off.
@@ -63,10 +56,10 @@ func (s *Spec) scenario() *Scenario { return Lookup(s.Scenario) }
 
 type trial struct {
 	spec       *Spec
-	client     *client
+	client     *rig.Client
 	tracker    *tracker
 	driver     driver
-	controller *controller // nil for the floor and the ledger
+	controller *rig.Controller // nil for the floor and the ledger
 	// before is the reading that usage is measured from. The warm-up's pods precede it.
 	before        *reading
 	unmeteredPods int
@@ -84,7 +77,7 @@ func Run(ctx context.Context, spec *Spec, progress func(string)) *report.Trial {
 	}}
 	var reporter wait.Group
 	reporter.StartWithContext(ctx, func(ctx context.Context) {
-		for sleep(ctx, time.Second) == nil {
+		for rig.Sleep(ctx, time.Second) == nil {
 			progress(t.tracker.String())
 		}
 	})
@@ -102,12 +95,11 @@ func (t *trial) run(ctx context.Context) (err error) {
 	}
 	setup, cancel := context.WithTimeoutCause(ctx, setupLimit, fmt.Errorf("not ready after %s", setupLimit))
 	defer cancel()
-	config, err := t.connect(setup)
-	if err != nil {
+	if err := t.connect(setup); err != nil {
 		return fmt.Errorf("prepare the cluster: %w", err)
 	}
 	defer func() { err = t.tearDown(ctx, err) }()
-	if err := t.start(ctx, setup, config); err != nil {
+	if err := t.start(ctx, setup); err != nil {
 		if setup.Err() != nil {
 			err = context.Cause(setup)
 		}
@@ -117,45 +109,29 @@ func (t *trial) run(ctx context.Context) (err error) {
 }
 
 // connect installs the CRDs and creates the trial's namespace.
-func (t *trial) connect(ctx context.Context) (*rest.Config, error) {
-	if t.spec.Kubeconfig == "" {
-		return nil, errors.New("no kubeconfig")
-	}
-	config, err := clientcmd.BuildConfigFromFlags("", t.spec.Kubeconfig)
-	if err != nil {
-		return nil, err
-	}
-	if t.client, err = newClient(config, "tiphys-bench-"+rand.String(6)); err != nil {
-		return nil, err
-	}
-	server, err := get[version.Info](ctx, t.client, "/version")
-	if err != nil {
-		return nil, err
-	}
-	t.result.Kubernetes = server.GitVersion
+func (t *trial) connect(ctx context.Context) error {
 	crds, err := readCRDs(t.spec)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if err := t.client.installCRDs(ctx, crds, !t.spec.SharedCluster); err != nil {
-		return nil, err
+	if t.client, err = t.spec.Connect(ctx, crds); err != nil {
+		return err
 	}
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: t.client.namespace}}
-	_, err = t.client.core.Namespaces().Create(ctx, namespace, metav1.CreateOptions{})
-	return config, err
+	t.result.Kubernetes = t.client.Kubernetes
+	return nil
 }
 
 // start brings up the kubelet and the contestant, which live as long as ctx, and
 // runs one workflow through them so that no trial pays for cold caches.
-func (t *trial) start(ctx, setup context.Context, config *rest.Config) error {
-	if err := t.client.furnish(setup, t.spec); err != nil {
+func (t *trial) start(ctx, setup context.Context) error {
+	if err := furnish(setup, t.client, t.spec); err != nil {
 		return err
 	}
 	simulated := !t.spec.scenario().RealKubelet
 	if simulated {
 		t.tracker.onCreated = (&kubelet{t.client, newPool(ctx, t.tracker.fail)}).admit
 	}
-	if err := t.startContestant(ctx, setup, config, user{workload{t.spec.Image, simulated}, t.client}); err != nil {
+	if err := t.startContestant(ctx, setup, user{workload{t.spec.Image, simulated}, t.client}); err != nil {
 		return err
 	}
 	if err := t.tracker.follow(ctx, t.client); err != nil {
@@ -169,21 +145,21 @@ func (t *trial) start(ctx, setup context.Context, config *rest.Config) error {
 	return t.tracker.await(setup, warmUp.allReleased)
 }
 
-func (t *trial) startContestant(ctx, setup context.Context, config *rest.Config, u user) (err error) {
+func (t *trial) startContestant(ctx, setup context.Context, u user) (err error) {
 	if who := t.spec.Contestant; who == report.Floor || who == report.Ledger {
 		s := &standIn{
 			user: u, ledger: who == report.Ledger, tracker: t.tracker,
 			advance: newPool(ctx, t.tracker.fail), releases: newPool(ctx, t.tracker.fail),
 		}
 		t.driver, t.tracker.onFinished = s, s.finished
-		s.client, err = newClient(config, t.client.namespace)
+		s.client, err = rig.NewClient(t.client.Config, t.client.Namespace)
 		return err
 	}
 	t.driver = u
-	if t.controller, err = startController(t.spec, t.client.namespace, t.tracker.fail); err != nil {
+	if t.controller, err = startController(controllerCommand(t.spec, t.client.Namespace), t.tracker.fail); err != nil {
 		return err
 	}
-	return t.controller.awaitReady(setup)
+	return t.controller.AwaitReady(setup)
 }
 
 // measure runs the scenario between two readings, then checks the outcome.
@@ -210,7 +186,7 @@ func (t *trial) measure(ctx context.Context) (err error) {
 	if t.result.TimedOut {
 		return nil
 	}
-	live, err := t.client.livePods(ctx)
+	live, err := t.client.LivePods(ctx)
 	if err != nil {
 		return err
 	}
@@ -243,12 +219,12 @@ func (t *trial) tearDown(ctx context.Context, err error) error {
 	err = explain(ctx, t.client, err)
 	if t.controller != nil {
 		if err != nil {
-			err = t.controller.withLog(err)
+			err = t.controller.WithLog(err)
 		}
-		err = errors.Join(err, t.controller.stop())
+		err = errors.Join(err, t.controller.Close())
 	}
 	if t.spec.SharedCluster {
-		err = errors.Join(err, t.client.removeNamespace(ctx))
+		err = errors.Join(err, t.client.RemoveNamespace(ctx))
 	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/benchmarks/internal/meter"
 	"github.com/tiphys-io/tiphys/benchmarks/internal/report"
+	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
 )
 
 const (
@@ -37,12 +38,12 @@ func (t *trial) read(ctx context.Context) (*reading, error) {
 	if r.controller, err = t.controllerUsage(); err != nil {
 		return nil, err
 	}
-	if err := sleep(ctx, countingLag); err != nil {
+	if err := rig.Sleep(ctx, countingLag); err != nil {
 		return nil, err
 	}
 	t.tracker.locked(func() { r.pods = len(t.tracker.pods) })
-	r.ownWrites, r.ownBytes = t.client.sent.read()
-	text, err := t.client.core.RESTClient().Get().AbsPath("/metrics").SetHeader("Accept", "text/plain").DoRaw(ctx)
+	r.ownWrites, r.ownBytes = t.client.Sent()
+	text, err := t.client.Core.RESTClient().Get().AbsPath("/metrics").SetHeader("Accept", "text/plain").DoRaw(ctx)
 	if err != nil {
 		t.note("no figures from the API server's /metrics: %v", err)
 	} else if r.server, err = meter.Parse(text); err != nil {
@@ -51,12 +52,15 @@ func (t *trial) read(ctx context.Context) (*reading, error) {
 	if t.spec.Contestant != report.Tiphys {
 		return r, nil
 	}
-	if text, err = fetch(ctx, t.controller.metrics, "/metrics"); err != nil {
+	if text, err = rig.Fetch(ctx, t.controller.Metrics, "/metrics"); err != nil {
 		return nil, err
 	}
 	r.tiphys, err = meter.Parse(text)
 	return r, err
 }
+
+// forgetController makes a reading the start for a controller that does not run yet.
+func (r *reading) forgetController() { r.tiphys, r.controller = nil, meter.Usage{} }
 
 func ownCPU() float64 {
 	usage, _ := meter.Process(os.Getpid()) // Zero where there is no /proc.
@@ -67,7 +71,7 @@ func (t *trial) controllerUsage() (meter.Usage, error) {
 	if t.controller == nil || runtime.GOOS != "linux" {
 		return meter.Usage{}, nil
 	}
-	usage, err := meter.Process(t.controller.pid)
+	usage, err := meter.Process(t.controller.PID)
 	if err != nil {
 		return usage, fmt.Errorf("meter the controller: %w", err)
 	}

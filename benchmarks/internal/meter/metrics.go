@@ -38,6 +38,15 @@ func (m Metrics) CPUSeconds() float64 {
 	return total
 }
 
+// Gauge sums a gauge's series. It is zero if there are none.
+func (m Metrics) Gauge(name string) float64 {
+	var total float64
+	for _, series := range m[name].GetMetric() {
+		total += series.GetGauge().GetValue()
+	}
+	return total
+}
+
 // Writes counts an API server's write requests to the resources, refused ones
 // included, by "VERB resource". Subresources belong to kubelets and schedulers
 // and are left out.

@@ -26,6 +26,11 @@ const (
 	BesideP99     Figure = "besideP99Seconds"
 	SlotsBusy     Figure = "slotsBusyPercent"
 	SlotsIdle     Figure = "slotsIdlePercent"
+	Listed        Figure = "listedSeconds"
+	Ready         Figure = "readySeconds"
+	ReadyToListed Figure = "readyToListedRatio"
+	LivenessMax   Figure = "livenessMaxSeconds"
+	LeaseAgeMax   Figure = "leaseAgeMaxSeconds"
 	WritesPerPod  Figure = "perPodWrites"
 	BytesPerPod   Figure = "perPodBytes"
 	ControllerCPU Figure = "controllerCPUSeconds"
@@ -49,6 +54,9 @@ var rows = []row{
 	{PerStep, "time per step", seconds, true},
 	{Complete, "all complete", seconds, true},
 	{Running, "all running", seconds, true},
+	{Listed, "all listed", seconds, true},
+	{Ready, "ready after a restart", seconds, true},
+	{ReadyToListed, "ready / listed", digits, false},
 	{Released, "all pods released", seconds, true},
 	{PerPod, "time per pod", seconds, false},
 	{Throughput, "pods a second", digits, false},
@@ -62,6 +70,8 @@ var rows = []row{
 	{BesideP99, "small workflow beside p99", seconds, false},
 	{SlotsBusy, "slots busy behind a queue", percent, false},
 	{SlotsIdle, "slots idle behind a queue", percent, true},
+	{LivenessMax, "slowest liveness probe", seconds, false},
+	{LeaseAgeMax, "longest since a renewal", seconds, false},
 	{WritesPerPod, "API writes per pod", digits, false},
 	{BytesPerPod, "bytes written per pod", size, false},
 	{PerWorkflow, "memory per workflow", size, true},

@@ -1,4 +1,6 @@
-package load
+// Package rig holds what the benchmarks and the chaos runs share: a namespace on a
+// cluster, a client for it, a kubelet's writes, gapless watches and controller processes.
+package rig
 
 import (
 	"context"
@@ -23,18 +25,22 @@ const acceptMetadata = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;
 
 var workflowResource = workflow.GroupVersion.WithResource("workflows")
 
-// client talks to one namespace with no rate limit, in protobuf wherever the
+// Client talks to one namespace with no rate limit, in protobuf wherever the
 // server can, and keeps a tally of its own writes.
-type client struct {
-	namespace string
-	core      *coreclient.CoreV1Client
-	pods      coreclient.PodInterface
-	metadata  metadata.Interface
-	sent      *tally
+type Client struct {
+	Namespace string
+	// Config is the one that the client was made from, and Kubernetes the server's version.
+	Config     *rest.Config
+	Kubernetes string
+	Core       *coreclient.CoreV1Client
+	Pods       coreclient.PodInterface
+	metadata   metadata.Interface
+	sent       *tally
 }
 
-func newClient(base *rest.Config, namespace string) (*client, error) {
-	c := &client{namespace: namespace, sent: &tally{writes: map[string]float64{}}}
+// NewClient does not contact the server.
+func NewClient(base *rest.Config, namespace string) (*Client, error) {
+	c := &Client{Namespace: namespace, Config: base, sent: &tally{writes: map[string]float64{}}}
 	config := rest.CopyConfig(base)
 	config.QPS = -1
 	config.UserAgent = "tiphys-benchmarks"
@@ -43,32 +49,38 @@ func newClient(base *rest.Config, namespace string) (*client, error) {
 	config.WarningHandler = rest.NoWarnings{}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return &countingTransport{next, c.sent} })
 	var err error
-	if c.core, err = coreclient.NewForConfig(config); err != nil {
+	if c.Core, err = coreclient.NewForConfig(config); err != nil {
 		return nil, err
 	}
 	if c.metadata, err = metadata.NewForConfig(config); err != nil {
 		return nil, err
 	}
-	c.pods = c.core.Pods(namespace)
+	c.Pods = c.Core.Pods(namespace)
 	return c, nil
 }
 
-func (c *client) workflows() metadata.ResourceInterface {
-	return c.metadata.Resource(workflowResource).Namespace(c.namespace)
+// Workflows reads and changes the metadata of workflows.
+func (c *Client) Workflows() metadata.ResourceInterface {
+	return c.metadata.Resource(workflowResource).Namespace(c.Namespace)
 }
 
-// path returns the URL path of a resource in Argo's API group.
-func (c *client) path(resource string) string {
-	return fmt.Sprintf("/apis/%s/namespaces/%s/%s", workflow.GroupVersion, c.namespace, resource)
+// Path returns the URL path of a resource in Argo's API group.
+func (c *Client) Path(resource string) string {
+	return fmt.Sprintf("/apis/%s/namespaces/%s/%s", workflow.GroupVersion, c.Namespace, resource)
 }
 
-// write sends an object as JSON and returns its stored metadata.
-func (c *client) write(ctx context.Context, method, path string, object metav1.Object) (*metav1.ObjectMeta, error) {
+// LeasePath returns the URL path of the controllers' lease.
+func (c *Client) LeasePath() string {
+	return "/apis/coordination.k8s.io/v1/namespaces/" + c.Namespace + "/leases/workflow-controller"
+}
+
+// Write sends an object as JSON and returns its stored metadata.
+func (c *Client) Write(ctx context.Context, method, path string, object metav1.Object) (*metav1.ObjectMeta, error) {
 	body, err := json.Marshal(object)
 	if err != nil {
 		return nil, err
 	}
-	request := c.core.RESTClient().Verb(method).AbsPath(path).Body(body).
+	request := c.Core.RESTClient().Verb(method).AbsPath(path).Body(body).
 		SetHeader("Content-Type", runtime.ContentTypeJSON).SetHeader("Accept", acceptMetadata)
 	var stored metav1.PartialObjectMetadata
 	if err := decode(request.Do(ctx), &stored); err != nil {
@@ -77,10 +89,10 @@ func (c *client) write(ctx context.Context, method, path string, object metav1.O
 	return &stored.ObjectMeta, nil
 }
 
-// get reads JSON from a path.
-func get[T any](ctx context.Context, c *client, path string) (*T, error) {
+// Get reads JSON from a path.
+func Get[T any](ctx context.Context, c *Client, path string) (*T, error) {
 	var value T
-	result := c.core.RESTClient().Get().AbsPath(path).SetHeader("Accept", runtime.ContentTypeJSON).Do(ctx)
+	result := c.Core.RESTClient().Get().AbsPath(path).SetHeader("Accept", runtime.ContentTypeJSON).Do(ctx)
 	if err := decode(result, &value); err != nil {
 		return nil, fmt.Errorf("GET %s: %w", path, err)
 	}
@@ -102,10 +114,11 @@ type tally struct {
 	bytes  float64
 }
 
-func (t *tally) read() (writes map[string]float64, bytes float64) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return maps.Clone(t.writes), t.bytes
+// Sent returns the client's writes so far, by "VERB resource", and their size.
+func (c *Client) Sent() (writes map[string]float64, bytes float64) {
+	c.sent.mu.Lock()
+	defer c.sent.mu.Unlock()
+	return maps.Clone(c.sent.writes), c.sent.bytes
 }
 
 type countingTransport struct {

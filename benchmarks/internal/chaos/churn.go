@@ -1,0 +1,160 @@
+package chaos
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tiphys-io/tiphys/benchmarks/internal/meter"
+	"github.com/tiphys-io/tiphys/benchmarks/internal/report"
+	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+const (
+	// A run has six parts. The first fills the bounded caches, and the last is compared with the second.
+	churnParts, samplesPerPart = 6, 20
+	churnTTL                   = 5
+)
+
+// Churn is a steady load with no faults.
+type Churn struct {
+	Duration time.Duration
+	// Rate is in workflows a second.
+	Rate float64
+}
+
+// sample is what the controller holds at one moment, just after a garbage collection.
+type sample struct{ heap, rss, goroutines float64 }
+
+// gauges are what must stay flat, each with the share by which its median may rise.
+var gauges = []struct {
+	name      string
+	read      func(sample) float64
+	tolerance float64
+}{
+	{"live heap, MB", func(s sample) float64 { return s.heap / 1e6 }, 0.05},
+	{"RSS, MB", func(s sample) float64 { return s.rss / 1e6 }, 0.10},
+	{"goroutines", func(s sample) float64 { return s.goroutines }, 0.02},
+}
+
+func (w *world) churn(ctx context.Context) (err error) {
+	churn := w.spec.Churn
+	w.ttl = &workflow.TTLStrategy{SecondsAfterCompletion: new(int32(churnTTL))}
+	command := w.controllerCommand(w.spec.Kubeconfig, "--pprof")
+	command.Probed = true
+	controller, err := rig.StartController(command)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			err = controller.WithLog(err)
+		}
+		err = errors.Join(err, w.save("controller.log", []byte(controller.Log())), controller.Close())
+	}()
+	go func() {
+		<-controller.Exited
+		w.fail(fmt.Errorf("the controller ended: %s", controller.State()))
+	}()
+	starting, cancel := w.patiently(ctx, "the controller to be ready")
+	defer cancel()
+	if err := controller.AwaitReady(starting); err != nil {
+		return err
+	}
+
+	var samples []sample
+	group, running := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		return paced(running, int(churn.Rate*churn.Duration.Seconds()), churn.Duration, func(int) error { return w.submit(running, 1) })
+	})
+	group.Go(func() error {
+		return paced(running, churnParts*samplesPerPart, churn.Duration, func(n int) error {
+			s, profile, err := takeSample(running, controller)
+			if err != nil {
+				return fmt.Errorf("sample the controller: %w", err)
+			}
+			samples = append(samples, s)
+			c := w.census()
+			w.logf("%d workflows so far, %d under way; live heap %.2f MB, RSS %.1f MB, %.0f goroutines", c.seen, c.unfinished, s.heap/1e6, s.rss/1e6, s.goroutines)
+			if n%samplesPerPart != 0 {
+				return nil
+			}
+			return w.save(fmt.Sprintf("heap-%d.pprof", n/samplesPerPart), profile)
+		})
+	})
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	w.printf("%s at %g workflows a second\n", churn.Duration, churn.Rate)
+	table, growth := flatness(samples)
+	w.printf("\n%s", table)
+	return errors.Join(growth, w.judge(ctx))
+}
+
+// paced calls f for 1 to count, evenly over a time. It catches up after a delay.
+func paced(ctx context.Context, count int, over time.Duration, f func(n int) error) error {
+	start := time.Now()
+	for n := 1; n <= count; n++ {
+		if err := rig.Sleep(ctx, time.Until(start.Add(over/time.Duration(count)*time.Duration(n)))); err != nil {
+			return err
+		}
+		if err := f(n); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func takeSample(ctx context.Context, controller *rig.Controller) (_ sample, profile []byte, err error) {
+	if profile, err = rig.Fetch(ctx, controller.Health, "/debug/pprof/heap?gc=1"); err != nil {
+		return sample{}, nil, err
+	}
+	// The text form ends with the runtime's own figures, which are read right after its collection.
+	text, err := rig.Fetch(ctx, controller.Health, "/debug/pprof/heap?gc=1&debug=1")
+	if err != nil {
+		return sample{}, nil, err
+	}
+	var s sample
+	_, figures, _ := bytes.Cut(text, []byte("\n# HeapAlloc = "))
+	if _, err := fmt.Fscan(bytes.NewReader(figures), &s.heap); err != nil {
+		return sample{}, nil, fmt.Errorf("find HeapAlloc in the heap profile: %w", err)
+	}
+	if text, err = rig.Fetch(ctx, controller.Metrics, "/metrics"); err != nil {
+		return sample{}, nil, err
+	}
+	metrics, err := meter.Parse(text)
+	if err != nil {
+		return sample{}, nil, err
+	}
+	s.rss, s.goroutines = metrics.Gauge("process_resident_memory_bytes"), metrics.Gauge("go_goroutines")
+	return s, profile, nil
+}
+
+// flatness compares the medians of the second part of a run and of the last.
+func flatness(samples []sample) (table string, err error) {
+	part := len(samples) / churnParts
+	table = fmt.Sprintf("%-16s %14s %14s %8s %8s\n", "Median", "second sixth", "last sixth", "change", "allowed")
+	for _, gauge := range gauges {
+		median := func(samples []sample) float64 {
+			values := make([]float64, len(samples))
+			for i, s := range samples {
+				values[i] = gauge.read(s)
+			}
+			return report.Percentile(values, 50)
+		}
+		early, late := median(samples[part:2*part]), median(samples[len(samples)-part:])
+		change := late/early - 1
+		table += fmt.Sprintf("%-16s %14.2f %14.2f %+7.1f%% %+7.0f%%\n", gauge.name, early, late, 100*change, 100*gauge.tolerance)
+		if early == 0 {
+			err = errors.Join(err, fmt.Errorf("%s: the controller reports none", gauge.name))
+		} else if change > gauge.tolerance {
+			err = errors.Join(err, fmt.Errorf("%s: grew from %.2f to %.2f", gauge.name, early, late))
+		}
+	}
+	return table, err
+}

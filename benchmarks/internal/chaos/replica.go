@@ -1,0 +1,53 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
+)
+
+// replica is one controller behind its own proxy. It is started again whenever it ends, as a Deployment's would be.
+type replica struct {
+	*proxy
+	name    string
+	command rig.Command
+	// parked is locked to keep the next process from starting.
+	parked  sync.Mutex
+	process atomic.Pointer[rig.Controller]
+	// log has that of each process that has ended. It may be read once keep has returned.
+	log strings.Builder
+}
+
+// keep runs one process after another until ctx ends. It returns an error if one ends for no good reason.
+func (r *replica) keep(ctx context.Context) error {
+	for ctx.Err() == nil {
+		r.parked.Lock()
+		process, err := rig.StartController(r.command)
+		if err == nil {
+			r.process.Store(process)
+		}
+		r.parked.Unlock()
+		if err != nil {
+			return err
+		}
+		waitFor(ctx, process.Exited)
+		text := process.Log()
+		r.log.WriteString(text + "---\n")
+		switch {
+		case ctx.Err() != nil:
+		case strings.HasSuffix(text, "lost the leader lease\n"):
+			r.tally.add(leasesLost, 1)
+		case !process.Ended():
+			err = process.WithLog(fmt.Errorf("%s ended unasked: %s", r.name, process.State()))
+		}
+		if err := errors.Join(err, process.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,119 @@
+package load
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/tiphys-io/tiphys/benchmarks/internal/report"
+	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+const (
+	// livenessTimeout is that of the Deployment's probe.
+	livenessTimeout = 10 * time.Second
+	vitalsPause     = 100 * time.Millisecond
+)
+
+// restart times a start with all its workflows running, beside a plain list of them. It then
+// deletes them behind the controller's back, so that the next start meets them all as a backlog.
+func (t *trial) restart(ctx context.Context, size int) error {
+	b := t.tracker.expect("restart", size, shape{steps: 1, hold: true})
+	if _, err := t.hold(ctx, b); err != nil {
+		return err
+	}
+	if err := t.whileStopped(func() error { return t.timed(report.Listed, time.Now(), t.listAll(ctx)) }); err != nil {
+		return err
+	}
+	if err := t.timed(report.Ready, time.Now(), t.controller.AwaitReady(ctx)); err != nil {
+		return err
+	}
+	t.set(report.ReadyToListed, t.result.Figures[report.Ready]/t.result.Figures[report.Listed])
+
+	var err error
+	if t.before, err = t.read(ctx); err != nil {
+		return err
+	}
+	t.before.forgetController()
+	if err := t.whileStopped(func() error { return t.remove(ctx, b) }); err != nil {
+		return err
+	}
+	start := time.Now()
+	if err := t.controller.AwaitPage(ctx, "/healthz"); err != nil {
+		return err
+	}
+	released := make(chan struct{})
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return t.takeVitals(ctx, start, released) })
+	group.Go(func() error {
+		defer close(released)
+		return t.timed(report.Released, start, t.tracker.await(ctx, b.allReleased))
+	})
+	return group.Wait()
+}
+
+// whileStopped stops the controller, which gives up its lease, calls f and starts another.
+func (t *trial) whileStopped(f func() error) (err error) {
+	stopped := t.controller
+	t.controller = nil
+	if err := errors.Join(stopped.Close(), f()); err != nil {
+		return err
+	}
+	t.controller, err = startController(stopped.Command, t.tracker.fail)
+	return err
+}
+
+// listAll reads the workflows and the pods side by side, each in one call, and decodes nothing.
+func (t *trial) listAll(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for path, format := range map[string]string{
+		t.client.Path(workflow.Resource):                     runtime.ContentTypeJSON,
+		"/api/v1/namespaces/" + t.client.Namespace + "/pods": runtime.ContentTypeProtobuf,
+	} {
+		group.Go(func() error {
+			body, err := t.client.Core.RESTClient().Get().AbsPath(path).SetHeader("Accept", format).Stream(ctx)
+			if err != nil {
+				return fmt.Errorf("list %s: %w", path, err)
+			}
+			_, err = io.Copy(io.Discard, body)
+			return errors.Join(err, body.Close())
+		})
+	}
+	return group.Wait()
+}
+
+// takeVitals probes liveness and reads the lease until done. A leader that lost its lease would exit, which fails the trial.
+func (t *trial) takeVitals(ctx context.Context, start time.Time, done <-chan struct{}) error {
+	var slowest, oldest time.Duration
+	for {
+		probe, cancel := context.WithTimeout(ctx, livenessTimeout)
+		asked := time.Now()
+		_, err := rig.Fetch(probe, t.controller.Health, "/healthz")
+		if cancel(); err != nil {
+			return errors.Join(context.Cause(ctx), fmt.Errorf("the liveness probe failed behind a backlog: %w", err))
+		}
+		slowest = max(slowest, time.Since(asked))
+		asked = time.Now()
+		lease, err := rig.Get[coordinationv1.Lease](ctx, t.client, t.client.LeasePath())
+		if err != nil {
+			return errors.Join(context.Cause(ctx), err)
+		}
+		if renewed := lease.Spec.RenewTime; renewed != nil && renewed.After(start) {
+			oldest = max(oldest, asked.Sub(renewed.Time))
+		}
+		select {
+		case <-done:
+			t.set(report.LivenessMax, slowest.Seconds())
+			t.set(report.LeaseAgeMax, oldest.Seconds())
+			return nil
+		case <-time.After(vitalsPause):
+		}
+	}
+}

@@ -1,0 +1,28 @@
+package rig
+
+import (
+	"context"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
+)
+
+// Stream hands over every event after a version, and returns why it could not go on.
+func Stream[T metav1.Object](ctx context.Context, open cache.WatchFuncWithContext, version string, handle func(object T, deleted bool)) error {
+	watcher, err := watchtools.NewRetryWatcherWithContext(ctx, version, &cache.ListWatch{WatchFuncWithContext: open})
+	if err != nil {
+		return err
+	}
+	defer watcher.Stop()
+	for event := range watcher.ResultChan() {
+		object, ok := event.Object.(T)
+		if !ok {
+			return apierrors.FromObject(event.Object)
+		}
+		handle(object, event.Type == watch.Deleted)
+	}
+	return context.Canceled
+}
