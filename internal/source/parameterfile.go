@@ -13,6 +13,9 @@ func ReadParameters(path string) (parameters []Parameter, err error) {
 	if r.readFile(path); r.problems != nil {
 		return nil, r.problems
 	}
+	if len(r.documents) == 0 { // Most likely whatever was to write it has failed.
+		return nil, Problem{File: path, Message: "the file is empty; write {} for no parameters"}
+	}
 	for i := range r.documents {
 		d := &r.documents[i]
 		if d.root.Kind != yaml.MappingNode {

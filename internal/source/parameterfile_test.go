@@ -34,6 +34,7 @@ func TestParameterFileRefusesWhatIsNoMapOfValues(t *testing.T) {
 	for text, want := range map[string]string{
 		"a: 1\nb:\n":   ":2: b: has no value",
 		"a: 1\na: 2\n": `:2: duplicate key "a"`,
+		"":             "the file is empty",
 		"a=1\n":        ":1: want a map",
 		"apiVersion: argoproj.io/v1alpha1\nkind: Workflow\n": ":1: this is a Workflow",
 	} {
