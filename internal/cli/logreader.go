@@ -133,7 +133,7 @@ func (r *logReader) podsInOrder(ctx context.Context) ([]*corev1.Pod, error) {
 		}
 	}
 	var pods []*corev1.Pod
-	for _, node := range display.Ordered(r.first.Status.Nodes, func(n *workflow.Node) bool { return byNode[n.Name] != nil }) {
+	for _, node := range steps.Ordered(r.first.Status.Nodes, func(n *workflow.Node) bool { return byNode[n.Name] != nil }) {
 		pods = append(pods, byNode[node.Name])
 	}
 	return pods, nil
@@ -236,7 +236,7 @@ func (r *logReader) reportMissing(pods []*corev1.Pod) error {
 	if r.container != "" && len(r.seen) == 0 && len(pods) > 0 && !containers[r.container] {
 		return fmt.Errorf("no pod has a container %q; there are %s", r.container, strings.Join(slices.Sorted(maps.Keys(containers)), ", "))
 	}
-	gone := display.Ordered(wf.Status.Nodes, func(n *workflow.Node) bool {
+	gone := steps.Ordered(wf.Status.Nodes, func(n *workflow.Node) bool {
 		pod := workflow.PodName(&wf.ObjectMeta, n)
 		asked := choice.takes(n.Name) || r.single != nil && r.single.Type == workflow.NodeContainer && r.single.BoundaryID == n.ID
 		// A pod that lacks the container may have come and gone unseen.

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -60,7 +61,7 @@ func stateOf(node *workflow.Node) stepState {
 
 func (p *progress) update(wf *workflow.Workflow) {
 	changed := func(node *workflow.Node) bool { return isStep(node) && p.shown[node.ID] != stateOf(node) }
-	for _, node := range display.Ordered(wf.Status.Nodes, changed) {
+	for _, node := range steps.Ordered(wf.Status.Nodes, changed) {
 		p.report(wf, node)
 		p.shown[node.ID] = stateOf(node)
 	}
@@ -167,7 +168,7 @@ func (p *progress) showStatus() {
 		return
 	}
 	status := &wf.Status
-	active := display.Ordered(status.Nodes, func(node *workflow.Node) bool { return isStep(node) && !node.Phase.Settled() })
+	active := steps.Ordered(status.Nodes, func(node *workflow.Node) bool { return isStep(node) && !node.Phase.Settled() })
 	var names []string
 	for _, node := range active[:min(len(active), namesInStatus)] {
 		names = append(names, display.StepName(wf.Name, node.Name))
@@ -178,4 +179,24 @@ func (p *progress) showStatus() {
 	parts := []string{wf.Name, status.Progress, display.Elapsed(status.StartedAt, status.FinishedAt, time.Now()), strings.Join(names, ", ")}
 	parts = slices.DeleteFunc(parts, func(part string) bool { return part == "" })
 	p.console.SetStatus(p.console.Mark(status.Phase) + " " + display.Clean(strings.Join(parts, "  ")))
+}
+
+// everySecond calls tick until stop, which returns after the last call.
+func everySecond(tick func()) (stop func()) {
+	stopped := make(chan struct{})
+	var running sync.WaitGroup
+	running.Go(func() {
+		for ticks := time.Tick(time.Second); ; {
+			select {
+			case <-ticks:
+				tick()
+			case <-stopped:
+				return
+			}
+		}
+	})
+	return func() {
+		close(stopped)
+		running.Wait()
+	}
 }

@@ -107,14 +107,16 @@ func stopAndTerminate(s *site) {
 }
 
 func logsOfSteps(s *site) {
+	dir := s.TempDir() // A confined step has to make its own.
+	noise := dir + "/{{inputs.parameters.x}}"
 	s.create("name: wf", `
   templates:
   - {name: main, steps: [[{name: each, template: count, withItems: [a, b], arguments: {parameters: [{name: x, value: "{{item}}"}]}}]]}
   - name: count
     inputs: {parameters: [{name: x}]}
     # The output is too long for the termination message, so frames end the log.
-    outputs: {parameters: [{name: noise, valueFrom: {path: /tmp/cli-noise}}]}
-    container: {image: busybox, command: [sh, -c, "seq 2; printf '{{inputs.parameters.x}}\\033[2J\\n'; head -c 9000 /dev/urandom | base64 >/tmp/cli-noise"]}`)
+    outputs: {parameters: [{name: noise, valueFrom: {path: "`+noise+`"}}]}
+    container: {image: busybox, command: [sh, -c, "seq 2; printf '{{inputs.parameters.x}}\\033[2J\\n'; mkdir -p `+dir+`; head -c 9000 /dev/urandom | base64 >`+noise+`"]}`)
 	s.await("wf", workflow.Succeeded)
 
 	for want, args := range map[string][]string{
@@ -137,10 +139,11 @@ func logsOfSteps(s *site) {
 }
 
 func longLoop(s *site) {
-	s.create("name: wf", `
+	const spec = `
   templates:
   - {name: main, steps: [[{name: each, template: fail, withSequence: {count: "5000"}, when: "{{item}} == 4321"}]]}
-  - {name: fail, container: {image: busybox, command: ["false"]}}`)
+  - {name: fail, container: {image: busybox, command: ["false"]}}`
+	s.create("name: wf", spec)
 	watched := s.start("watch", "wf").exits(1).stdout.String()
 	for _, out := range []string{watched, s.succeeds("get", "wf")} {
 		inOrder(s.T, out, "each(0:0)", "✖ each(4321:4321)", "… 4996 more: 4996 Skipped")
@@ -151,4 +154,8 @@ func longLoop(s *site) {
 	if items := strings.Count(s.succeeds("get", "wf", "--unfold"), " each("); items < 5000 {
 		s.Errorf("--unfold shows %d items", items)
 	}
+
+	s.awaitStatus("wf", "compressedNodes")
+	mended := fileWith(s.T, manifestOf(strings.Replace(spec, `"false"`, `"true"`, 1)))
+	inOrder(s.T, s.succeeds("retry", "wf", "--file", mended, "--watch"), "… 4997 more: 4996 Skipped, 1 Succeeded")
 }

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -128,35 +127,4 @@ named has neither, approve the suspend steps that it waits at, as argo resume do
 	cmd.Flags().BoolVar(&crons, "cron", false, cronFlagUsage)
 	cmd.Flags().StringVar(&approval.nodeSelector, nodeSelectorFlag, "", "only approve the suspend steps that match, as in displayName=review")
 	return cmd
-}
-
-// A mergePatch removes what it sets to nil.
-type mergePatch struct {
-	Metadata struct {
-		Annotations map[string]*string `json:"annotations"`
-	} `json:"metadata"`
-	Spec map[string]*bool `json:"spec,omitempty"`
-}
-
-func annotation(key string, value *string) *mergePatch {
-	patch := &mergePatch{}
-	patch.Metadata.Annotations = map[string]*string{key: value}
-	return patch
-}
-
-// resumption leaves "suspend: false" alone, whose removal a GitOps tool would see as drift.
-func resumption(wf *workflow.Workflow) *mergePatch {
-	patch := annotation(workflow.AnnotationSuspended, nil)
-	if wf.Spec.Suspend != nil && *wf.Spec.Suspend {
-		patch.Spec = map[string]*bool{"suspend": nil}
-	}
-	return patch
-}
-
-func (b *batch) edit(wf *workflow.Workflow, patch *mergePatch) error {
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return err
-	}
-	return b.objects(wf).Edit(b.cmd.Context(), wf.Name, body)
 }

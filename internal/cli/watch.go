@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"io"
-	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -92,25 +91,5 @@ func (b *batch) newView(ctx context.Context, wf *workflow.Workflow, console *dis
 		if ctx.Err() == nil {
 			b.check(output.finish(ctx))
 		}
-	}
-}
-
-// everySecond calls tick until stop, which returns after the last call.
-func everySecond(tick func()) (stop func()) {
-	stopped := make(chan struct{})
-	var running sync.WaitGroup
-	running.Go(func() {
-		for ticks := time.Tick(time.Second); ; {
-			select {
-			case <-ticks:
-				tick()
-			case <-stopped:
-				return
-			}
-		}
-	})
-	return func() {
-		close(stopped)
-		running.Wait()
 	}
 }

@@ -1,5 +1,5 @@
-// Package client is a typed client for Workflows, for the CLI and for tests. Every
-// workflow that it decodes has its kind set and its nodes expanded.
+// Package client reads and writes workflows for the CLI and for tests: as they are stored through
+// Objects, and typed through Workflows. Every workflow that it decodes has its kind set and its nodes expanded.
 package client
 
 import (

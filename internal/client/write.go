@@ -3,14 +3,11 @@ package client
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
-
-	"github.com/tiphys-io/tiphys/internal/storedjson"
-	"github.com/tiphys-io/tiphys/workflow"
 )
 
 // Submit is Create for a workflow that may not fit our types. With dryRun the server stores nothing.
@@ -37,79 +34,26 @@ func write(ctx context.Context, request *rest.Request, manifest []byte, dryRun b
 	return parseStored(data)
 }
 
-// object is a JSON object whose values are not looked into.
-type object map[string]json.RawMessage
-
-// Edited returns the JSON of next, an edit of what Decode returned, with all the fields that our types lack.
-func (s *Stored) Edited(next *workflow.Workflow) ([]byte, error) {
-	return s.rebase(next, func(whole object) error {
-		return editStatus(whole, func(status object) error {
-			var compressed string
-			var nodes object
-			if json.Unmarshal(status["compressedNodes"], &compressed) != nil || compressed == "" {
-				return nil
-			}
-			delete(status, "compressedNodes")
-			if json.Unmarshal(status["nodes"], &nodes) == nil && len(nodes) > 0 {
-				return nil
-			}
-			var err error
-			status["nodes"], err = workflow.Decompress(compressed)
-			return err
-		})
-	})
-}
-
-// Derived is Edited for another workflow, which is made from this one and takes nothing unknown from its status.
-func (s *Stored) Derived(next *workflow.Workflow) ([]byte, error) {
-	return s.rebase(next, func(whole object) error {
-		delete(whole, "status")
-		return nil
-	})
-}
-
-func (s *Stored) rebase(next *workflow.Workflow, prepare func(object) error) ([]byte, error) {
-	before, err := s.Decode()
-	if err != nil {
-		return nil, err
-	}
-	original, err := editObject(s.JSON, func(whole object) error {
-		err := prepare(whole)
-		if whole["status"] == nil {
-			before.Status = workflow.Status{}
-		}
-		return err
-	})
-	if err != nil {
-		return nil, fmt.Errorf("workflow %s: %w", before.Name, err)
-	}
-	manifest, err := storedjson.Rebase(original, before, next)
-	if err != nil || len(manifest) <= storedjson.CompressAbove || len(next.Status.Nodes) == 0 {
-		return manifest, err
-	}
-	return editObject(manifest, func(whole object) error {
-		return editStatus(whole, func(status object) (err error) {
-			status["compressedNodes"], err = storedjson.Compress(status["nodes"])
-			delete(status, "nodes")
-			return err
-		})
-	})
-}
-
-func editStatus(whole object, edit func(object) error) (err error) {
-	if whole["status"] != nil {
-		whole["status"], err = editObject(whole["status"], edit)
-	}
+// Edit is Patch for a workflow that may not fit our types.
+func (c *Objects) Edit(ctx context.Context, name string, patch []byte) error {
+	_, err := send(ctx, c.scope(c.api.Patch(types.MergePatchType)).Name(name).Body(patch))
 	return err
 }
 
-func editObject(data json.RawMessage, edit func(object) error) (json.RawMessage, error) {
-	var fields object
-	if err := json.Unmarshal(data, &fields); err != nil {
+// Remove deletes that very workflow, and not another that has taken its name. It returns
+// the workflow if finalizers hold it, and nil if it is gone.
+func (c *Objects) Remove(ctx context.Context, wf *metav1.ObjectMeta, cascade metav1.DeletionPropagation) (held *Stored, err error) {
+	body, err := json.Marshal(metav1.DeleteOptions{PropagationPolicy: &cascade, Preconditions: &metav1.Preconditions{UID: &wf.UID}})
+	if err != nil {
 		return nil, err
 	}
-	if err := edit(fields); err != nil {
+	data, err := send(ctx, c.scope(c.api.Delete()).Name(wf.Name).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body))
+	if err != nil {
 		return nil, err
 	}
-	return json.Marshal(fields)
+	// For a workflow that is gone the answer is a Status, which has no finalizers.
+	if held, err = parseStored(data); err != nil || len(held.Summary.Finalizers) == 0 {
+		return nil, err
+	}
+	return held, nil
 }

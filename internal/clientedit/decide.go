@@ -3,6 +3,7 @@ package clientedit
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -55,4 +56,64 @@ func Decide(wf *workflow.Workflow, ids []string, edit NodeEdit, now time.Time) (
 		node.Phase, node.Message, node.FinishedAt = edit.Phase, cmp.Or(edit.Message, node.Message), stamp(now)
 	}
 	return wf, nil
+}
+
+// A MissingOutput keeps a Suspend node from succeeding.
+type MissingOutput struct{ Node, Output string }
+
+func (e MissingOutput) Error() string {
+	return fmt.Sprintf("node %s: output %q has not been set and has no default", e.Node, e.Output)
+}
+
+func takeDefaults(node *workflow.Node) error {
+	for i := range outputs(node) {
+		output := &node.Outputs.Parameters[i]
+		if !awaited(output) {
+			continue
+		}
+		if output.ValueFrom.Default == nil {
+			return MissingOutput{node.DisplayName, output.Name}
+		}
+		output.Value, output.ValueFrom = output.ValueFrom.Default, nil
+	}
+	return nil
+}
+
+// NodeEdit is what Decide and SetNode change. Empty fields change nothing.
+type NodeEdit struct {
+	Phase   workflow.Phase
+	Message string
+	Outputs map[string]string
+}
+
+func supply(status *workflow.Status, node *workflow.Node, values map[string]string) error {
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		output := workflow.FindParameter(outputs(node), name)
+		if output == nil || !awaited(output) {
+			return fmt.Errorf("node %s does not wait for an output %q", node.DisplayName, name)
+		}
+		output.Value, output.ValueFrom = new(workflow.Text(values[name])), nil
+		if output.GlobalName != "" {
+			if status.Outputs == nil {
+				status.Outputs = &workflow.Outputs{}
+			}
+			setParameter(&status.Outputs.Parameters, output.GlobalName, values[name])
+		}
+	}
+	return nil
+}
+
+func waiting(node *workflow.Node) bool {
+	return node.Type == workflow.NodeSuspend && node.Phase == workflow.Running
+}
+
+func awaited(output *workflow.Parameter) bool {
+	return output.ValueFrom != nil && output.ValueFrom.Supplied != nil
+}
+
+func outputs(node *workflow.Node) []workflow.Parameter {
+	if node.Outputs == nil {
+		return nil
+	}
+	return node.Outputs.Parameters
 }

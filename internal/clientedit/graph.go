@@ -69,7 +69,7 @@ func (g *graph) leadsToSuccess(id string) bool {
 }
 
 func (g *graph) inExitHandler(node *workflow.Node) bool {
-	return strings.HasPrefix(node.Name, g.name+".onExit")
+	return strings.HasPrefix(node.Name, g.name+workflow.ExitSuffix)
 }
 
 // owner returns the group or Retry node that holds a node, or else its boundary, or nil.

@@ -80,7 +80,7 @@ func memoize(g *graph, name string, now metav1.Time) workflow.Nodes {
 		case old.Phase.Unsuccessful():
 			node.StartedAt, node.FinishedAt = metav1.Time{}, metav1.Time{}
 		default:
-			node.Type, node.Phase, node.Message = workflow.NodeSkipped, workflow.Skipped, "original pod: "+id
+			node.Type, node.Phase, node.Message = workflow.NodeSkipped, workflow.Skipped, workflow.ReusedPrefix+id
 		}
 		nodes[node.ID] = &node
 	}

@@ -1,5 +1,5 @@
 // Package steps finds the nodes of a workflow by the names that people give them, such as
-// "build.test" or "each(3)", and the templates that they run. It does no I/O.
+// "build.test" or "each(3)", and puts them in the order in which people expect them. It does no I/O.
 package steps
 
 import (
@@ -107,8 +107,8 @@ func isInside(name string, others map[string]*workflow.Node) bool {
 	return false
 }
 
-// Outermost returns the steps themselves, without what is inside them, by name.
-func (s Selector) Outermost(wf *workflow.Workflow) (outermost []*workflow.Node) {
+// outermost returns the steps themselves, without what is inside them, by name.
+func (s Selector) outermost(wf *workflow.Workflow) (nodes []*workflow.Node) {
 	chosen := map[string]*workflow.Node{}
 	for _, node := range wf.Status.Nodes {
 		if s.Contains(node.Name) {
@@ -117,15 +117,15 @@ func (s Selector) Outermost(wf *workflow.Workflow) (outermost []*workflow.Node) 
 	}
 	for _, name := range slices.Sorted(maps.Keys(chosen)) {
 		if !isInside(name, chosen) {
-			outermost = append(outermost, chosen[name])
+			nodes = append(nodes, chosen[name])
 		}
 	}
-	return outermost
+	return nodes
 }
 
-// Find is Select and Outermost for steps that must exist.
+// Find returns the steps that text selects, which must exist, without what is inside them.
 func Find(wf *workflow.Workflow, text string) ([]*workflow.Node, error) {
-	if nodes := Select(wf, text).Outermost(wf); len(nodes) > 0 {
+	if nodes := Select(wf, text).outermost(wf); len(nodes) > 0 {
 		return nodes, nil
 	}
 	const shown = 12
@@ -175,11 +175,32 @@ func Declares(wf *workflow.Workflow, text string) bool {
 	return slices.ContainsFunc(slices.AppendSeq(slices.Clone(spec.Templates), maps.Values(wf.Status.StoredTemplates)), declares)
 }
 
+// maxItemWidth is how much of a loop's item a name shows.
+const maxItemWidth = 24
+
+var itemOrGroup = regexp.MustCompile(`\(\d+:[^)]*\)|\[\d+\]`)
+
+// Name shortens a node's full name to the steps that lead to it: "wf[0].build[1].test" becomes "build.test".
+func Name(workflowName, nodeName string) string {
+	path := itemOrGroup.ReplaceAllStringFunc(strings.TrimPrefix(nodeName, workflowName), func(part string) string {
+		if part[0] == '[' {
+			return ""
+		} else if item := []rune(strings.TrimSuffix(part, ")")); len(item) > maxItemWidth {
+			return string(item[:maxItemWidth-1]) + "…)"
+		}
+		return part
+	})
+	if path, nested := strings.CutPrefix(path, "."); nested {
+		return path
+	}
+	return workflowName + path
+}
+
 // Handle returns a short text that selects one node and no other.
 func Handle(wf *workflow.Workflow, node *workflow.Node) string {
 	if path := pathOf(wf.Name, node.Name); len(path) > 1 {
 		text := format(path[1:], true)
-		if nodes := Select(wf, text).Outermost(wf); len(nodes) == 1 && nodes[0].ID == node.ID {
+		if nodes := Select(wf, text).outermost(wf); len(nodes) == 1 && nodes[0].ID == node.ID {
 			return text
 		}
 	}
@@ -199,27 +220,9 @@ func format(path []segment, indexes bool) string {
 	return strings.Join(parts, ".")
 }
 
-// Template returns the template that a node runs, or nil if it is an inline one.
-func Template(wf *workflow.Workflow, node *workflow.Node) *workflow.Template {
-	key := node.TemplateScope + "/" + node.TemplateName
-	if ref := node.TemplateRef; ref != nil && ref.ClusterScope {
-		key = "cluster/" + ref.Name + "/" + ref.Template
-	} else if ref != nil {
-		key = "namespaced/" + ref.Name + "/" + ref.Template
-	}
-	if template, ok := wf.Status.StoredTemplates[key]; ok {
-		return &template
-	}
-	templates := wf.EffectiveSpec().Templates
-	if i := slices.IndexFunc(templates, func(t workflow.Template) bool { return t.Name == node.TemplateName }); i >= 0 {
-		return &templates[i]
-	}
-	return nil
-}
-
 // Timer returns how long a Suspend node waits as its template has it, or "" if it waits for a person.
 func Timer(wf *workflow.Workflow, node *workflow.Node) string {
-	if t := Template(wf, node); t != nil && t.Suspend != nil {
+	if t := wf.TemplateOf(node); t != nil && t.Suspend != nil {
 		return string(t.Suspend.Duration)
 	}
 	return ""

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/steplog"
+	"github.com/tiphys-io/tiphys/internal/steps"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -51,7 +51,7 @@ func (e *explanation) cutShort(node *workflow.Node) bool {
 
 // causes returns the innermost nodes whose failure nothing got over, in order.
 func (e *explanation) causes() []*workflow.Node {
-	inside := display.Nest(e.wf.Status.Nodes)
+	inside := steps.Nest(e.wf.Status.Nodes)
 	var within func(outer *workflow.Node) []*workflow.Node
 	within = func(outer *workflow.Node) (causes []*workflow.Node) {
 		members := inside[outer]

@@ -8,8 +8,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/client"
+	"github.com/tiphys-io/tiphys/internal/steps"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -78,7 +78,7 @@ func (e *explanation) describeHolder(h holder) string {
 	summary := h.workflow.Summary
 	step := h.nodeID
 	if wf, err := h.workflow.Decode(); err == nil && wf.Status.Nodes[h.nodeID] != nil {
-		step = display.StepName(wf.Name, wf.Status.Nodes[h.nodeID].Name)
+		step = steps.Name(wf.Name, wf.Status.Nodes[h.nodeID].Name)
 	}
 	text := "workflow " + summary.Name
 	switch {

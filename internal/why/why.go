@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/client"
+	"github.com/tiphys-io/tiphys/internal/steps"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -68,7 +68,10 @@ func (e *explanation) say(node *workflow.Node, format string, args ...any) {
 }
 
 func (e *explanation) after() string {
-	return with(" after ", display.Elapsed(e.wf.Status.StartedAt, e.wf.Status.FinishedAt, e.now))
+	if status := &e.wf.Status; !status.StartedAt.IsZero() && !status.FinishedAt.IsZero() {
+		return " after " + status.FinishedAt.Sub(status.StartedAt.Time).String()
+	}
+	return ""
 }
 
 func (e *explanation) since(t time.Time) string { return duration.HumanDuration(max(0, e.now.Sub(t))) }
@@ -81,7 +84,7 @@ func with(lead, text string) string {
 	return lead + text
 }
 
-func (e *explanation) name(node *workflow.Node) string { return display.StepName(e.wf.Name, node.Name) }
+func (e *explanation) name(node *workflow.Node) string { return steps.Name(e.wf.Name, node.Name) }
 
 // subject names steps at the start of a sentence, and follows them with the verb that agrees.
 func (e *explanation) subject(nodes []*workflow.Node, one, several string) string {

@@ -17,18 +17,13 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tiphys-io/tiphys/internal/steps"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-const (
-	maxItemWidth = 24
-	maxNameWidth = 60
-)
+const maxNameWidth = 60
 
-var (
-	colorSequence = regexp.MustCompile(`\x1b\[[0-9;]*m`)
-	itemOrGroup   = regexp.MustCompile(`\(\d+:[^)]*\)|\[\d+\]`)
-)
+var colorSequence = regexp.MustCompile(`\x1b\[[0-9;]*m`)
 
 // Program returns what a person types to run this program, for the commands that it suggests.
 func Program() string {
@@ -68,21 +63,9 @@ func CleanLines(text string) string {
 	return strings.Join(lines, "\n")
 }
 
-// StepName shortens a node's full name to the steps that lead to it: "wf[0].build[1].test"
-// becomes "build.test". The result is clean.
+// StepName is steps.Name, clean, and with its start cut off if it is long.
 func StepName(workflowName, nodeName string) string {
-	path, _ := strings.CutPrefix(nodeName, workflowName)
-	path = itemOrGroup.ReplaceAllStringFunc(path, func(part string) string {
-		if part[0] == '[' {
-			return ""
-		}
-		return clip(strings.TrimSuffix(part, ")"), maxItemWidth) + ")"
-	})
-	path, nested := strings.CutPrefix(path, ".")
-	if !nested {
-		path = workflowName + path
-	}
-	name := []rune(Clean(path))
+	name := []rune(Clean(steps.Name(workflowName, nodeName)))
 	if len(name) > maxNameWidth {
 		return "…" + string(name[len(name)-maxNameWidth+1:])
 	}

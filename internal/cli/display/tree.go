@@ -9,6 +9,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/tiphys-io/tiphys/internal/steps"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -43,7 +44,7 @@ type View struct {
 
 // Nodes is Tree without the outcome.
 func Nodes(wf *workflow.Workflow, now time.Time, style Style, view View) []string {
-	t := tree{View: view, wf: wf, inside: Nest(wf.Status.Nodes), now: now, style: style}
+	t := tree{View: view, wf: wf, inside: steps.Nest(wf.Status.Nodes), now: now, style: style}
 	for _, root := range t.inside[nil] {
 		t.add(root, "", "")
 	}

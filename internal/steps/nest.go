@@ -1,4 +1,4 @@
-package display
+package steps
 
 import (
 	"cmp"
@@ -74,7 +74,7 @@ func depths(nodes workflow.Nodes) map[string]int {
 	for id, node := range nodes {
 		if unvisited[id] == 0 {
 			ready = append(ready, id)
-			if strings.Contains(node.Name, ".onDelete:") {
+			if strings.Contains(node.Name, workflow.CleanupInfix) {
 				depth[id] = 2 * len(nodes)
 			} else if node.IsHook() {
 				depth[id] = len(nodes)
