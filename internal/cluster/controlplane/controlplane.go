@@ -11,7 +11,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"path/filepath"
 	"slices"
@@ -19,13 +18,13 @@ import (
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
 	"github.com/tiphys-io/tiphys/internal/cluster/controlplane/collector"
 	"github.com/tiphys-io/tiphys/internal/cluster/controlplane/etcdstore"
 	"github.com/tiphys-io/tiphys/internal/cluster/controlplane/identity"
+	"github.com/tiphys-io/tiphys/internal/cluster/controlplane/registry"
 )
 
 const startTimeout = 2 * time.Minute
@@ -39,28 +38,14 @@ type Options struct {
 	// Durable makes writes survive a crash of the machine, at the cost of an fsync each.
 	Durable bool
 	// Logs serves pods/log. It may be nil.
-	Logs LogSource
+	Logs registry.LogSource
 	// Exec serves pods/exec. It may be nil.
-	Exec CommandRunner
+	Exec registry.CommandRunner
 	// DisableGC leaves dependents alone when their owners go, and so never completes a
 	// foreground or orphaning deletion.
 	DisableGC bool
 	// OpenNamespaces gives each service account every right in its own namespace.
 	OpenNamespaces bool
-}
-
-// LogSource streams the output of a container. opts.Container always names one of the
-// pod's containers. An API status error reaches the client as it is.
-type LogSource interface {
-	Logs(ctx context.Context, pod *corev1.Pod, opts *corev1.PodLogOptions) (io.ReadCloser, error)
-}
-
-// CommandRunner runs commands in containers. It is only asked about containers that the pod has.
-type CommandRunner interface {
-	// CheckRunning is called before the connection is upgraded, and refuses it with an error.
-	CheckRunning(pod *corev1.Pod, container string) error
-	// Exec returns the command's exit code, or an error when ctx ends. Any stream may be nil.
-	Exec(ctx context.Context, pod *corev1.Pod, opts *corev1.PodExecOptions, stdin io.Reader, stdout, stderr io.Writer) (int, error)
 }
 
 // ControlPlane is a running control plane.

@@ -1,7 +1,6 @@
 package controlplane
 
 import (
-	"fmt"
 	"net/http"
 	"slices"
 
@@ -15,8 +14,6 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/discovery/aggregated"
 	"k8s.io/apiserver/pkg/endpoints/handlers/negotiation"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
-	"k8s.io/apiserver/pkg/util/compatibility"
-	basecompatibility "k8s.io/component-base/compatibility"
 )
 
 // installGroupDiscovery serves /apis, which apiextensions leaves to an aggregator.
@@ -63,21 +60,4 @@ func customGroups(crds []*apiextensionsv1.CustomResourceDefinition) []metav1.API
 		groups = append(groups, group)
 	}
 	return groups
-}
-
-// serverVersion reports the version of the libraries. Left alone they report a
-// placeholder that Kubernetes' build fills in, and that kubectl cannot parse.
-type serverVersion struct {
-	basecompatibility.EffectiveVersion
-}
-
-func newServerVersion() serverVersion {
-	return serverVersion{compatibility.DefaultBuildEffectiveVersion()}
-}
-
-func (v serverVersion) Info() *version.Info {
-	info := v.EffectiveVersion.Info()
-	info.GitVersion = fmt.Sprintf("v%s.%s.0+tiphys", info.Major, info.Minor)
-	info.GitCommit = ""
-	return info
 }

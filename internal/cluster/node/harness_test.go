@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"os"
@@ -160,6 +161,7 @@ func (c *cluster) runUntilOutput(pod *corev1.Pod) *corev1.Pod {
 
 func (c *cluster) logs(pod *corev1.Pod, opts corev1.PodLogOptions) string {
 	c.t.Helper()
+	opts.Container = cmp.Or(opts.Container, "main")
 	stream, err := c.node.Logs(c.t.Context(), pod, &opts)
 	must(c.t, err)
 	text, err := io.ReadAll(stream)

@@ -21,7 +21,7 @@ func TestOutcomeOfAPod(t *testing.T) {
 	inBothModes(t, Options{}, func(t *testing.T, c *cluster) {
 		pod := c.runToEnd(newPod("passes", shell("main", "echo hello")))
 		c.expectSuccess(pod, "hello\n")
-		expect(t, "node", pod.Spec.NodeName, Name)
+		expect(t, "node", pod.Spec.NodeName, nodeName)
 		expect(t, "reason", outcome(t, pod, "main").Reason, "Completed")
 
 		pod = c.runToEnd(newPod("fails", shell("a", "exit 3"), shell("b", "true")))

@@ -9,18 +9,17 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// Logs streams a container's output. With opts.Follow, the stream ends when the container does.
+// Logs streams the output of one of pod's containers. With opts.Follow, the stream ends when the container does.
 func (n *Node) Logs(ctx context.Context, pod *corev1.Pod, opts *corev1.PodLogOptions) (io.ReadCloser, error) {
-	name, err := chooseContainer(pod, opts)
-	if err != nil {
-		return nil, err
+	name := opts.Container
+	if opts.Previous {
+		return nil, badRequest("previous terminated container %q in pod %q not found", name, pod.Name)
 	}
 	file, err := os.Open(n.podDir(pod.UID).log(name))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -51,26 +50,6 @@ type logReader struct {
 func (r *logReader) Close() error {
 	r.cancel()
 	return r.pipe.Close()
-}
-
-func chooseContainer(pod *corev1.Pod, opts *corev1.PodLogOptions) (string, error) {
-	var names []string
-	for _, c := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
-		names = append(names, c.Name)
-	}
-	name := opts.Container
-	if name == "" && len(pod.Spec.Containers) == 1 {
-		name = names[0]
-	}
-	switch {
-	case name == "":
-		return "", badRequest("a container name must be specified for pod %s, choose one of: %v", pod.Name, names)
-	case !slices.Contains(names, name) || strings.Contains(name, "/"):
-		return "", badRequest("container %s is not valid for pod %s", name, pod.Name)
-	case opts.Previous:
-		return "", badRequest("previous terminated container %q in pod %q not found", name, pod.Name)
-	}
-	return name, nil
 }
 
 func noLogError(pod *corev1.Pod, name string) error {

@@ -57,8 +57,8 @@ func TestLogOptions(t *testing.T) {
 	stamped := c.logs(pod, corev1.PodLogOptions{Timestamps: true})
 	expect(t, "timestamps", regexp.MustCompile(`(?m)^\d{4}-\S+Z `).ReplaceAllString(stamped, ">"), ">one\n>error\n>two\n>\n>last")
 
-	if _, err := c.node.Logs(t.Context(), pod, &corev1.PodLogOptions{Container: "other"}); !apierrors.IsBadRequest(err) {
-		t.Errorf("an unknown container gave %v", err)
+	if _, err := c.node.Logs(t.Context(), pod, &corev1.PodLogOptions{Container: "main", Previous: true}); !apierrors.IsBadRequest(err) {
+		t.Errorf("an earlier run of the container gave %v", err)
 	}
 }
 
@@ -74,7 +74,7 @@ func TestLineLongerThanARecordArrivesWhole(t *testing.T) {
 
 func TestFollowDeliversLinesUntilTheContainerEnds(t *testing.T) {
 	c, pod, log := openLog(t)
-	stream, err := c.node.Logs(t.Context(), pod, &corev1.PodLogOptions{Follow: true})
+	stream, err := c.node.Logs(t.Context(), pod, &corev1.PodLogOptions{Container: "main", Follow: true})
 	must(t, err)
 	lines := bufio.NewReader(stream)
 	for _, want := range []string{"one\n", "two\n"} {

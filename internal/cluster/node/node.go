@@ -25,10 +25,8 @@ import (
 	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
 )
 
-// Name is the spec.nodeName of the pods that the node runs.
-const Name = "local"
-
 const (
+	nodeName          = "local"
 	defaultMaxRunning = 48
 	address           = "127.0.0.1" // Pods share the host's network.
 )
@@ -152,36 +150,6 @@ func (n *Node) Run(ctx context.Context, config *rest.Config) error {
 	return nil
 }
 
-// handle subscribes to an informer. A name that is reused between two lists arrives as an update,
-// and counts as the end of the old object.
-func handle(informer cache.SharedInformer, changed func(any), gone func(types.UID)) error {
-	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc: changed,
-		UpdateFunc: func(old, obj any) {
-			if uidOf(old) != uidOf(obj) {
-				gone(uidOf(old))
-			}
-			changed(obj)
-		},
-		DeleteFunc: func(obj any) {
-			if uid := uidOf(obj); uid != "" {
-				gone(uid)
-			}
-		},
-	})
-	return err
-}
-
-func uidOf(obj any) types.UID {
-	if tombstone, ok := obj.(cache.DeletedFinalStateUnknown); ok {
-		obj = tombstone.Obj
-	}
-	if object, ok := obj.(metav1.Object); ok {
-		return object.GetUID()
-	}
-	return ""
-}
-
 // dispatch hands pod to its worker. For a pod new to the node, it returns a worker to be run.
 func (n *Node) dispatch(pod *corev1.Pod, client kubernetes.Interface) *worker {
 	n.mu.Lock()
@@ -198,7 +166,7 @@ func (n *Node) dispatch(pod *corev1.Pod, client kubernetes.Interface) *worker {
 }
 
 func isElsewhere(pod *corev1.Pod) bool {
-	return pod.Spec.NodeName != "" && pod.Spec.NodeName != Name
+	return pod.Spec.NodeName != "" && pod.Spec.NodeName != nodeName
 }
 
 func (n *Node) forget(uid types.UID) {
@@ -216,28 +184,6 @@ func (n *Node) wakeBlocked() {
 	defer n.mu.Unlock()
 	for _, w := range n.workers {
 		notify(w.dependencyChanged)
-	}
-}
-
-// sweep removes the entries of dir, which are named by UID, whose owner no longer exists.
-func sweep(ctx context.Context, dir string, entries []os.DirEntry, owners cache.SharedInformer) {
-	if len(entries) == 0 || !cache.WaitForCacheSync(ctx.Done(), owners.HasSynced) {
-		return
-	}
-	owned := map[string]bool{}
-	for _, obj := range owners.GetStore().List() {
-		owned[string(uidOf(obj))] = true
-	}
-	for _, entry := range entries {
-		if !owned[entry.Name()] {
-			remove(filepath.Join(dir, entry.Name()))
-		}
-	}
-}
-
-func remove(dir string) {
-	if err := sandbox.RemoveAll(dir); err != nil {
-		logrus.WithError(err).Warn("Cannot remove a pod's files")
 	}
 }
 

@@ -105,7 +105,7 @@ func (r *references) field(path string) (string, error) {
 	case "metadata.uid":
 		return string(pod.UID), nil
 	case "spec.nodeName":
-		return Name, nil
+		return nodeName, nil
 	case "spec.serviceAccountName":
 		return pod.Spec.ServiceAccountName, nil
 	case "status.hostIP", "status.hostIPs", "status.podIP", "status.podIPs":

@@ -108,10 +108,10 @@ func (w *worker) bind(ctx context.Context) *corev1.Pod {
 	var bound *corev1.Pod
 	w.retry(ctx, "bind the pod", func() (err error) {
 		switch pod := w.pod.Load(); pod.Spec.NodeName {
-		case Name:
+		case nodeName:
 			bound = pod
 		case "":
-			if pod, err = w.patch(ctx, podPatch{Spec: &bindingPatch{NodeName: Name}}); err == nil {
+			if pod, err = w.patch(ctx, podPatch{Spec: &bindingPatch{NodeName: nodeName}}); err == nil {
 				bound = pod
 			}
 		}
@@ -123,7 +123,7 @@ func (w *worker) bind(ctx context.Context) *corev1.Pod {
 // awaitRemoval completes a graceful deletion, and removes the pod's files once the pod is gone.
 func (w *worker) awaitRemoval(ctx context.Context) {
 	for {
-		if pod := w.pod.Load(); pod.Spec.NodeName == Name && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0 {
+		if pod := w.pod.Load(); pod.Spec.NodeName == nodeName && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0 {
 			w.retry(ctx, "delete the pod", func() error {
 				return w.api.Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{
 					GracePeriodSeconds: ptr.To[int64](0),

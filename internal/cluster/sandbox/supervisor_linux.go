@@ -8,8 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 
@@ -172,39 +170,6 @@ func reap() map[int]int {
 		}
 		codes[pid] = exitCode(status)
 	}
-}
-
-// killDescendants ends the command's process group, then the processes that left it. Those become
-// our children as their parents die, because we are a subreaper.
-func killDescendants(group int) {
-	_ = unix.Kill(-group, unix.SIGKILL)
-	for {
-		var killed []int
-		for _, pid := range children() {
-			if unix.Kill(pid, unix.SIGKILL) == nil {
-				killed = append(killed, pid)
-			}
-		}
-		if len(killed) == 0 {
-			return
-		}
-		for _, pid := range killed {
-			_, _ = unix.Wait4(pid, nil, 0, nil) // If interrupted, the next round finds it again.
-		}
-	}
-}
-
-func children() []int {
-	var pids []int
-	files, _ := filepath.Glob("/proc/self/task/*/children")
-	for _, file := range files {
-		for field := range strings.FieldsSeq(readSetting(file)) {
-			if pid, err := strconv.Atoi(field); err == nil {
-				pids = append(pids, pid)
-			}
-		}
-	}
-	return pids
 }
 
 func lookupEnv(env []string, name string) (string, bool) {

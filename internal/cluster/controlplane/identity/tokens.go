@@ -23,8 +23,8 @@ import (
 )
 
 const (
-	// APIAudience is the audience of a token for the API server itself.
-	APIAudience = "https://kubernetes.default.svc"
+	// apiAudience is the audience of a token for the API server itself.
+	apiAudience = "https://kubernetes.default.svc"
 
 	adminName = "tiphys"
 
@@ -66,7 +66,7 @@ func (a *Authority) sign(c claims) (string, error) {
 func (a *Authority) Issue(ctx context.Context, namespace, account string, request *authenticationv1.TokenRequest) (err error) {
 	spec := &request.Spec
 	if len(spec.Audiences) == 0 {
-		spec.Audiences = []string{APIAudience}
+		spec.Audiences = []string{apiAudience}
 	}
 	seconds := ptr.Deref(spec.ExpirationSeconds, defaultSeconds)
 	if seconds < minSeconds || seconds > maxSeconds {
@@ -108,7 +108,7 @@ func (a *Authority) resolvePod(ctx context.Context, namespace, account string, r
 func (a *Authority) AuthenticateToken(ctx context.Context, token string) (*authenticator.Response, bool, error) {
 	wanted, _ := authenticator.AudiencesFrom(ctx)
 	if len(wanted) == 0 {
-		wanted = authenticator.Audiences{APIAudience}
+		wanted = authenticator.Audiences{apiAudience}
 	}
 	c, err := a.parse(token)
 	if err != nil {
@@ -128,7 +128,7 @@ func (a *Authority) AuthenticateToken(ctx context.Context, token string) (*authe
 func (a *Authority) parse(token string) (*claims, error) {
 	c := &claims{}
 	if subtle.ConstantTimeCompare([]byte(token), []byte(a.adminToken)) == 1 {
-		c.Subject, c.Audience = adminName, []string{APIAudience}
+		c.Subject, c.Audience = adminName, []string{apiAudience}
 		return c, nil
 	}
 	key := func(*jwt.Token) (any, error) { return a.key, nil }

@@ -28,9 +28,11 @@ const (
 	streamCreationTimeout = 10 * time.Second
 )
 
-// CommandRunner runs commands in containers.
+// CommandRunner runs commands in containers. It is only asked about containers that the pod has.
 type CommandRunner interface {
+	// CheckRunning is called before the connection is upgraded, and refuses it with an error.
 	CheckRunning(pod *corev1.Pod, container string) error
+	// Exec returns the command's exit code, or an error when ctx ends. Any stream may be nil.
 	Exec(ctx context.Context, pod *corev1.Pod, opts *corev1.PodExecOptions, stdin io.Reader, stdout, stderr io.Writer) (int, error)
 }
 

@@ -3,10 +3,8 @@ package registry
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/url"
-	"slices"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,7 +16,8 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 )
 
-// LogSource streams the output of the container that opts names.
+// LogSource streams the output of a container. opts.Container always names one of the
+// pod's containers. An API status error reaches the client as it is.
 type LogSource interface {
 	Logs(ctx context.Context, pod *corev1.Pod, opts *corev1.PodLogOptions) (io.ReadCloser, error)
 }
@@ -51,24 +50,6 @@ func (l *podLogs) Get(ctx context.Context, name string, options runtime.Object) 
 		return nil, apierrors.NewBadRequest("this cluster has no node to read logs from")
 	}
 	return &logStream{source: l.source, pod: pod, opts: opts}, nil
-}
-
-// chooseContainer checks name, which may be empty for a pod with one container.
-func chooseContainer(pod *corev1.Pod, name string) (string, error) {
-	if name == "" && len(pod.Spec.Containers) == 1 {
-		return pod.Spec.Containers[0].Name, nil
-	}
-	var names []string
-	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		names = append(names, c.Name)
-	}
-	switch {
-	case name == "":
-		return "", fmt.Errorf("a container name must be specified for pod %s, choose one of: %v", pod.Name, names)
-	case !slices.Contains(names, name):
-		return "", fmt.Errorf("container %s is not valid for pod %s", name, pod.Name)
-	}
-	return name, nil
 }
 
 func completeLogOptions(pod *corev1.Pod, opts *corev1.PodLogOptions) (err error) {
@@ -128,15 +109,4 @@ func addLogOptionsConversion(scheme *runtime.Scheme) error {
 			parseQuery(query, "limitBytes", &opts.LimitBytes, runtime.Convert_Slice_string_To_Pointer_int64),
 		)
 	})
-}
-
-func parseQuery[T any](query url.Values, name string, out *T, convert func(*[]string, *T, conversion.Scope) error) error {
-	values, ok := query[name]
-	if !ok {
-		return nil
-	}
-	if err := convert(&values, out, nil); err != nil {
-		return fmt.Errorf("%s: %w", name, err)
-	}
-	return nil
 }

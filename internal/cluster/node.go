@@ -1,22 +1,15 @@
 package cluster
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/rest"
-
 	"github.com/tiphys-io/tiphys/controller"
-	"github.com/tiphys-io/tiphys/internal/cluster/images"
 	"github.com/tiphys-io/tiphys/internal/cluster/node"
 	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
-	"github.com/tiphys-io/tiphys/internal/pullsecret"
 	"github.com/tiphys-io/tiphys/internal/report"
-	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
 // newNode makes this program the executor's and the agent's image, so that neither is pulled.
@@ -48,25 +41,4 @@ func newNode(opts Options, settings controller.Options) (*node.Node, error) {
 		Pull:   opts.Pull,
 		Loader: loader,
 	})
-}
-
-// entrypoints answers the controller as the node will act.
-type entrypoints struct {
-	pull   *images.Store
-	config *rest.Config
-}
-
-func (e entrypoints) resolve(ctx context.Context, namespace string, need engine.EntrypointNeed) engine.Entrypoint {
-	if e.pull == nil {
-		// Args replace a cmd, and so serve as the command. With none, the step fails for want of this program.
-		return engine.Entrypoint{Cmd: []string{"the image's entrypoint"}}
-	}
-	client, err := corev1client.NewForConfig(e.config)
-	if err != nil {
-		return engine.Entrypoint{Err: err}
-	}
-	config, err := e.pull.Inspect(ctx, images.Request{
-		Image: need.Image, Secrets: pullsecret.Read(ctx, client, namespace, need.ServiceAccountName, need.PullSecrets),
-	})
-	return engine.Entrypoint{Entrypoint: config.Entrypoint, Cmd: config.Cmd, Err: err}
 }

@@ -1,0 +1,33 @@
+package cluster
+
+import (
+	"context"
+
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/tiphys-io/tiphys/internal/cluster/images"
+	"github.com/tiphys-io/tiphys/internal/pullsecret"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+// entrypoints answers the controller as the node will act.
+type entrypoints struct {
+	pull   *images.Store
+	config *rest.Config
+}
+
+func (e entrypoints) resolve(ctx context.Context, namespace string, need engine.EntrypointNeed) engine.Entrypoint {
+	if e.pull == nil {
+		// Args replace a cmd, and so serve as the command. With none, the step fails for want of this program.
+		return engine.Entrypoint{Cmd: []string{"the image's entrypoint"}}
+	}
+	client, err := corev1client.NewForConfig(e.config)
+	if err != nil {
+		return engine.Entrypoint{Err: err}
+	}
+	config, err := e.pull.Inspect(ctx, images.Request{
+		Image: need.Image, Secrets: pullsecret.Read(ctx, client, namespace, need.ServiceAccountName, need.PullSecrets),
+	})
+	return engine.Entrypoint{Entrypoint: config.Entrypoint, Cmd: config.Cmd, Err: err}
+}
