@@ -3,17 +3,19 @@ package manifests
 import (
 	"bytes"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/tiphys-io/tiphys/internal/podsecuritytest"
 )
 
-// violations judges the Deployments of a tree, of which there must be one at least.
-func violations(t *testing.T, dir string) (all string) {
+// violations judges the Deployments of a tree, of which there must be one at least, without the excused init container.
+func violations(t *testing.T, dir, excused string) (all string) {
 	t.Helper()
 	found := false
 	for document := range bytes.SplitSeq(kustomize(t, dir), []byte("\n---\n")) {
@@ -25,6 +27,7 @@ func violations(t *testing.T, dir string) (all string) {
 			t.Fatalf("%s: %v", dir, err)
 		}
 		pod := &deployment.Spec.Template
+		pod.Spec.InitContainers = slices.DeleteFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == excused })
 		found, all = true, all+podsecuritytest.Violations(t, &pod.ObjectMeta, &pod.Spec)
 	}
 	if !found {
@@ -33,17 +36,18 @@ func violations(t *testing.T, dir string) (all string) {
 	return all
 }
 
-func TestEveryOverlayMeetsTheRestrictedStandard(t *testing.T) {
+func TestOnlyTheStoresInitContainerBreaksTheRestrictedStandard(t *testing.T) {
+	excused := map[string]string{"overlays/store": "claim-volume"}
 	overlays, err := filepath.Glob("overlays/*")
 	if err != nil || len(overlays) == 0 {
 		t.Fatalf("found no overlays: %v", err)
 	}
 	for _, dir := range append(overlays, "base") {
-		if got := violations(t, dir); got != "" {
+		if got := violations(t, dir, excused[dir]); got != "" {
 			t.Errorf("%s: %s", dir, got)
 		}
 	}
-	if got := violations(t, "../e2e/manifests"); !strings.Contains(got, "claim-volume") {
+	if got := violations(t, "overlays/store", ""); !strings.Contains(got, "claim-volume") {
 		t.Errorf("the init container that runs as root is judged %q", got)
 	}
 }

@@ -17,10 +17,11 @@ func TestStoreComponentsCompose(t *testing.T) {
 		t.Fatal(err)
 	}
 	for dir, mentions := range map[string]map[string]bool{
-		"overlays/store":    {"--packages-dir": true, "type: Recreate": true, "replicas: 1": true, "tokenreviews": true, "claim-volume": false},
-		"overlays/store-s3": {"tiphys-store-s3": true, "replicas: 2": true, "tokenreviews": true, "claimName": false},
-		"../e2e/manifests":  {"--packages-dir": true, "secrets": true, "claim-volume": true},
-		withTLS:             {"--store-tls-dir": true, "- name: https": true, "claimName": true, "secretName": true, "runAsUser: 0": false},
+		"overlays/store":            {"--packages-dir": true, "type: Recreate": true, "replicas: 1": true, "tokenreviews": true, "claim-volume": true},
+		"overlays/store-restricted": {"--packages-dir": true, "fsGroup: 65532": true, "claim-volume": false},
+		"overlays/store-s3":         {"tiphys-store-s3": true, "replicas: 2": true, "tokenreviews": true, "claimName": false},
+		"../e2e/manifests":          {"--packages-dir": true, "secrets": true, "claim-volume": true},
+		withTLS:                     {"--store-tls-dir": true, "- name: https": true, "claimName": true, "secretName": true, "runAsUser: 0": false},
 	} {
 		out := kustomize(t, dir)
 		for word, want := range mentions {

@@ -5,5 +5,3 @@ resources:
   - ../../manifests/overlays/store
 components:
   - ../../manifests/components/on-delete
-  # The volume may be a hostPath.
-  - ../../manifests/components/store-claim-volume

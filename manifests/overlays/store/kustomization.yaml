@@ -5,3 +5,4 @@ resources:
   - ../../base
 components:
   - ../../components/store
+  - ../../components/store-claim-volume
