@@ -52,6 +52,7 @@ func (r *reconciler) storedLocks(obj *stored.Object) (state locks.State) {
 	}
 	p := &pass{reconciler: r, name: name, input: engine.Input{Workflow: wf, Now: r.clock.Now(), Settings: r.settings.forEngine()}}
 	p.input.Settings.Limited = limited
+	p.input.Facts.Repository = &engine.Repository{} // a start asks for it before its locks, and they do not depend on it
 	result := p.step()
 	return locks.StateOf(wf, result.Workflow, result.Needs.Claims)
 }

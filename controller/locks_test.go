@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -127,6 +128,21 @@ func TestRestartKeepsHoldersAndTheOrderOfTheQueue(t *testing.T) {
 	third := w.start()
 	w.awaitPods("newcomer", 1)
 	third.onlyRunning("holder", "newcomer", "c")
+}
+
+func TestWorkflowsSubmittedWhileNoControllerRanGoByPriority(t *testing.T) {
+	w := newWorld(t)
+	w.submit("a", behindMutex)
+	w.submit("b", atPriority(behindMutex, 1))
+	w.submit("c", behindMutex)
+	c := w.prepare()
+	c.preparations = append(c.preparations, func(context.Context) {
+		if byLock, _ := c.reconciler.locks.manager.Usage(); byLock[w.namespace+"/Mutex/door"].Waiting != 2 {
+			t.Errorf("before the first pass the queues are %+v, so the first to ask would win", byLock)
+		}
+	})
+	c.launch()
+	c.onlyRunning("b")
 }
 
 func TestSemaphoreIsResizedLive(t *testing.T) {
