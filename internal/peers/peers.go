@@ -19,8 +19,8 @@ import (
 const (
 	// Interval is how often a container that waits looks again.
 	Interval = 50 * time.Millisecond
-	// ExitVanished stands for the exit code of a container that ended without telling it.
-	ExitVanished = 128 + int(syscall.SIGKILL)
+	// exitVanished stands for the exit code of a container that ended without telling it.
+	exitVanished = 128 + int(syscall.SIGKILL)
 
 	// startPatience is how long a container of a stopping pod has to show that it has started.
 	startPatience = 2 * time.Second
@@ -108,7 +108,7 @@ func (p *Pod) Exit(name string) (code int, ended bool) {
 			return code, true
 		}
 	}
-	return ExitVanished, gone
+	return exitVanished, gone
 }
 
 // Exited reports whether the commands of all those containers have ended.

@@ -56,7 +56,7 @@ func (c *Client) Get(ctx context.Context, name cache.ObjectName) (*Object, error
 	if err != nil {
 		return nil, err
 	}
-	obj.Trim()
+	obj.trim()
 	return obj, nil
 }
 

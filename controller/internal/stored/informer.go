@@ -17,7 +17,7 @@ import (
 
 // ListWatch feeds an informer with the workflows of a namespace, or of all if it is empty.
 func (c *Client) ListWatch(namespace, labelSelector string) *cache.ListWatch {
-	return c.listWatch(workflow.Resource, namespace, labelSelector, (*Object).Trim)
+	return c.listWatch(workflow.Resource, namespace, labelSelector, (*Object).trim)
 }
 
 func (c *Client) listWatch(resource, namespace, labelSelector string, trim func(*Object)) *cache.ListWatch {

@@ -23,9 +23,9 @@ type Object struct {
 	Spec   json.RawMessage `json:"spec,omitempty"`
 	Status json.RawMessage `json:"status,omitempty"`
 
-	// Summary is set by Trim if the workflow has completed, and is never changed.
+	// Summary is set by trim if the workflow has completed, and is never changed.
 	Summary *Summary `json:"-"`
-	// PodGC is set by Trim if the workflow has a strategy for pod GC, and is never changed.
+	// PodGC is set by trim if the workflow has a strategy for pod GC, and is never changed.
 	PodGC *workflow.PodGC `json:"-"`
 }
 
@@ -78,9 +78,9 @@ func (o *Object) Disposable() bool {
 	return o.Summary != nil && !o.Summary.Unarchived && o.DeletionTimestamp == nil && (o.Idle() || o.Summary.CleanupRefused)
 }
 
-// Trim drops what the controller does not use. A completed, idle workflow shrinks to
+// trim drops what the controller does not use. A completed, idle workflow shrinks to
 // a stub of fixed size, which must never be written back.
-func (o *Object) Trim() {
+func (o *Object) trim() {
 	o.TypeMeta = metav1.TypeMeta{}
 	o.ManagedFields = nil // an update that leaves them out keeps them
 	if o.PodGC == nil {

@@ -108,7 +108,7 @@ func TestWatchEventsAreDecodedAndTrimmed(t *testing.T) {
 		{"type":"MODIFIED","object":{"metadata":{"name":"a","labels":{"workflows.argoproj.io/completed":"true"},
 			"annotations":{"tiphys.io/run":"5","note":"long"}},"spec":{},"status":{}}}
 		{"type":"ERROR","object":{"kind":"Status","metadata":{},"status":"Failure","reason":"Expired","code":410}}`))
-	events := watch.NewStreamWatcher(&eventDecoder{body: body, events: json.NewDecoder(body), trim: (*Object).Trim}, nil)
+	events := watch.NewStreamWatcher(&eventDecoder{body: body, events: json.NewDecoder(body), trim: (*Object).trim}, nil)
 	defer events.Stop()
 
 	if obj := (<-events.ResultChan()).Object.(*Object); string(obj.Spec) != "7" || obj.ManagedFields != nil {
@@ -130,8 +130,8 @@ func TestDefaultsThatASpecTakesOnAreStoredAndOutlastItsEnd(t *testing.T) {
 		wf.Labels = map[string]string{workflow.LabelCompleted: "true"}
 	})
 	expect(t, v.Object.Spec, `"novel":1`, "in-template", "added")
-	v.Object.Trim()
-	if v.Object.Trim(); v.Object.Spec != nil || v.Object.PodGC == nil {
+	v.Object.trim()
+	if v.Object.trim(); v.Object.Spec != nil || v.Object.PodGC == nil {
 		t.Errorf("the stub is %+v", v.Object)
 	}
 }
@@ -141,7 +141,7 @@ func TestPodGCOfAWorkflowBasedOnATemplateIsInItsStatus(t *testing.T) {
 		Spec:   json.RawMessage(`{"workflowTemplateRef":{"name":"t"}}`),
 		Status: json.RawMessage(`{"storedWorkflowTemplateSpec":{"podGC":{"strategy":"OnPodSuccess"}}}`),
 	}
-	if obj.Trim(); obj.PodGC == nil || obj.PodGC.Strategy != workflow.PodGCOnPodSuccess {
+	if obj.trim(); obj.PodGC == nil || obj.PodGC.Strategy != workflow.PodGCOnPodSuccess {
 		t.Errorf("got %+v", obj.PodGC)
 	}
 }
