@@ -46,7 +46,7 @@ func BenchmarkPage(b *testing.B) {
 				timed("timeline", func() { tab.press("t") }, ".step-row[aria-selected=true]", "")
 				tab.press("/499")
 				timed("find", func() { tab.press("8") }, ".toolbar > small", "1 found")
-				tab.page.MustNavigate("about:blank")
+				tab.page.MustNavigate("about:blank").MustWaitLoad()
 			}
 			for action, total := range spent {
 				b.ReportMetric(float64(total.Milliseconds())/float64(b.N), "ms/"+action)

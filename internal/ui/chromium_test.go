@@ -103,7 +103,8 @@ func openTab(t testing.TB, browser *rod.Browser, address string) *tab {
 	listening.Go(listen)
 	t.Cleanup(func() {
 		listening.Wait()
-		must(t, proto.PageClose{}.Call(page))
+		_, err := proto.TargetCloseTarget{TargetID: page.TargetID}.Call(browser)
+		must(t, err)
 	})
 	must(t, page.Navigate(address))
 	return &tab{t, page}
