@@ -84,7 +84,7 @@ type owners struct {
 }
 
 func (o owners) Cached(name cache.ObjectName) *metav1.ObjectMeta {
-	if obj := cachedWorkflow(o.cache, name); obj != nil {
+	if obj := stored.Cached(o.cache, name); obj != nil {
 		return obj.Meta()
 	}
 	return nil
@@ -96,10 +96,4 @@ func (o owners) Live(ctx context.Context, name cache.ObjectName) (*metav1.Object
 		return nil, nil
 	}
 	return meta, err
-}
-
-func cachedWorkflow(store cache.Store, name cache.ObjectName) *stored.Object {
-	item, _, _ := store.GetByKey(name.String()) // an in-memory store has no errors
-	obj, _ := item.(*stored.Object)
-	return obj
 }

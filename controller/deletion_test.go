@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
 	"github.com/tiphys-io/tiphys/internal/cluster/controlplane"
 	"github.com/tiphys-io/tiphys/queue"
@@ -77,7 +78,7 @@ func TestExpiredWatchLeadsToARelistAndATombstone(t *testing.T) {
 	w.submit("wf", loopOf(2))
 	w.awaitPods("wf", 2)
 	w.await("the nodes to be cached", func() bool {
-		return len(cachedWorkflow(c.informers.workflows.GetStore(), w.key("wf")).Status) > 0
+		return len(stored.Cached(c.informers.workflows.GetStore(), w.key("wf")).Status) > 0
 	})
 
 	c.expire()

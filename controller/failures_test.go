@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
@@ -201,7 +202,7 @@ func TestFinishedWorkflowIsKeptAsAStub(t *testing.T) {
 	w.submit("wf", bulky(bulk, 2, ""), "example.com/note: "+bulk)
 	w.drive("wf")
 	w.await("the workflow to shrink", func() bool {
-		cached, err := json.Marshal(cachedWorkflow(c.informers.workflows.GetStore(), w.key("wf")))
+		cached, err := json.Marshal(stored.Cached(c.informers.workflows.GetStore(), w.key("wf")))
 		w.must(err)
 		return len(cached) < 1<<10 && len(c.reconciler.memories.names()) == 0
 	})
@@ -213,7 +214,7 @@ func TestQueuedWorkflowIsKeptAsItsJSONAlone(t *testing.T) {
 	c := w.start()
 	w.submit("wf", behindSemaphore+"\n  arguments: {parameters: [{name: bulk, value: "+strings.Repeat("x", 2*keepDecodedAbove)+"}]}")
 	w.awaitQueued("Waiting for", "wf")
-	w.await("the write to be cached", func() bool { return len(cachedWorkflow(c.informers.workflows.GetStore(), w.key("wf")).Status) > 0 })
+	w.await("the write to be cached", func() bool { return len(stored.Cached(c.informers.workflows.GetStore(), w.key("wf")).Status) > 0 })
 	c.reconcile("wf")
 	c.stop()
 	if m, _ := c.reconciler.memories.get(w.key("wf"), w.get("wf").UID); m.decoded != nil || m.latest != nil {

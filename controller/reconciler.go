@@ -81,7 +81,7 @@ type pass struct {
 
 // sync is the workflow queue's worker function.
 func (r *reconciler) sync(ctx context.Context, name cache.ObjectName) error {
-	cached := cachedWorkflow(r.workflows, name)
+	cached := stored.Cached(r.workflows, name)
 	if cached == nil {
 		r.forget(name)
 		return nil
