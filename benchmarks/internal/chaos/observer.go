@@ -41,13 +41,9 @@ func (o *observer) follow(ctx context.Context, c *rig.Client, onPod func(pod *co
 	if err != nil {
 		return err
 	}
-	pods, err := c.Pods.List(ctx, metav1.ListOptions{})
+	pods, workflows, err := c.Versions(ctx)
 	if err != nil {
-		return fmt.Errorf("list pods: %w", err)
-	}
-	workflows, err := c.Workflows().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return fmt.Errorf("list workflows: %w", err)
+		return err
 	}
 	record := func(e event, err error) {
 		if err != nil {
@@ -57,13 +53,13 @@ func (o *observer) follow(ctx context.Context, c *rig.Client, onPod func(pod *co
 		o.record(e)
 	}
 	go func() {
-		fail(fmt.Errorf("watch pods: %w", rig.Stream(ctx, c.Pods.Watch, pods.ResourceVersion, func(pod *corev1.Pod, gone bool) {
+		fail(fmt.Errorf("watch pods: %w", rig.Stream(ctx, c.Pods.Watch, pods, func(pod *corev1.Pod, gone bool) {
 			record(podEvent(pod, gone))
 			onPod(pod, gone)
 		})))
 	}()
 	go func() {
-		fail(fmt.Errorf("watch workflows: %w", rig.Stream(ctx, watchWorkflows, workflows.ResourceVersion, func(wf *workflow.Workflow, gone bool) {
+		fail(fmt.Errorf("watch workflows: %w", rig.Stream(ctx, watchWorkflows, workflows, func(wf *workflow.Workflow, gone bool) {
 			record(workflowEvent(wf, gone))
 		})))
 	}()

@@ -14,19 +14,15 @@ import (
 // watches, not informers: it caches no object, and a gap, which a relist would
 // paper over, could hide a step that ran twice.
 func (t *tracker) follow(ctx context.Context, c *rig.Client) error {
-	pods, err := c.Pods.List(ctx, metav1.ListOptions{})
+	pods, workflows, err := c.Versions(ctx)
 	if err != nil {
-		return fmt.Errorf("list pods: %w", err)
-	}
-	workflows, err := c.Workflows().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return fmt.Errorf("list workflows: %w", err)
+		return err
 	}
 	go func() {
-		t.fail(fmt.Errorf("watch pods: %w", rig.Stream(ctx, c.Pods.Watch, pods.ResourceVersion, t.observePod)))
+		t.fail(fmt.Errorf("watch pods: %w", rig.Stream(ctx, c.Pods.Watch, pods, t.observePod)))
 	}()
 	go func() {
-		err := rig.Stream(ctx, c.Workflows().Watch, workflows.ResourceVersion, func(wf *metav1.PartialObjectMetadata, _ bool) {
+		err := rig.Stream(ctx, c.Workflows().Watch, workflows, func(wf *metav1.PartialObjectMetadata, _ bool) {
 			t.observePhase(wf.Name, workflow.Phase(wf.Labels[workflow.LabelPhase]))
 		})
 		t.fail(fmt.Errorf("watch workflows: %w", err))
