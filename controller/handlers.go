@@ -37,7 +37,9 @@ func (c *Controller) workflowChanged(before, after *stored.Object) {
 	if before != nil && (after == nil || after.UID != before.UID) {
 		c.cleanup.WorkflowDeleted(before)
 	}
-	if before != nil && (after == nil || workflow.IsHeld(before.Meta()) || after.UID != before.UID) {
+	// Clones and budgets come before the write that adds a finalizer, which may fail, or be skipped by a relist.
+	if before != nil && (after == nil || workflow.IsHeld(before.Meta()) || after.UID != before.UID ||
+		after.Completed() || after.Labels[workflow.LabelCompleted] != before.Labels[workflow.LabelCompleted]) {
 		c.keeper.Check(detached.Owner{Name: cache.MetaObjectToName(before), UID: before.UID})
 	}
 	if after == nil {
