@@ -82,7 +82,7 @@ func (p *process) receive(c *call) *reply {
 }
 
 func changes(key kube.Key) bool {
-	return key.Resource == kube.Pods || key.Resource == kube.Workflows ||
+	return key.Resource == kube.Pods || key.Resource == kube.Workflows || key.Resource == kube.Budgets ||
 		key.Resource == kube.ConfigMaps && (key.Name == "" || key.Namespace == namespace)
 }
 
@@ -116,6 +116,7 @@ func (s *simulation) faultFor(c *call) event {
 	}
 	switch fault := oneOf(s.random, s.weather.callFaults...); {
 	case fault == conflict && (!c.Verb.Writes() || c.Verb == kube.Delete),
+		fault == lateWrite && c.Verb == kube.Exec,
 		(fault == replyLost || fault == lateWrite) && !c.Verb.Writes(),
 		fault == slowReply && c.Verb == kube.Follow:
 		return ""
@@ -225,6 +226,9 @@ func (s *simulation) land(c *call) {
 }
 
 func (s *simulation) apply(c *call) *http.Response {
+	if c.Verb == kube.Exec {
+		return s.exec(c)
+	}
 	s.checker.caller = c
 	response, err := s.api.Serve(c.Request)
 	s.checker.caller = nil

@@ -52,6 +52,8 @@ func (c *checker) leak(obj *kube.Object) string {
 		return "keeps our finalizer"
 	case l.gone:
 		return "outlives its workflow"
+	case obj.Resource == kube.Budgets && l.status.Phase.Finished():
+		return "outlives its workflow's end"
 	case obj.Resource != kube.Pods || l.object.DeletionTimestamp != nil:
 		return ""
 	case marked:

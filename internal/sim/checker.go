@@ -1,9 +1,11 @@
 package sim
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -85,6 +87,8 @@ type podRecord struct {
 	gone   bool
 	// belated is set if the pod was created after the controller had been told that this failed.
 	belated bool
+	// toldAt is when its step was first asked to shut down, or zero.
+	toldAt time.Time
 }
 
 func newChecker(scenario *scenario, api *kube.Server, counts counts) *checker {
@@ -118,7 +122,7 @@ func (c *checker) workflowChanged(change kube.Change) {
 		c.lives[obj.UID], c.history = l, append(c.history, l)
 	}
 	before := l.status
-	if l.object, l.gone = obj, change.After == nil; obj.Status != nil && !l.gone {
+	if l.object, l.gone = obj, change.After == nil; !l.gone && change.Before != nil && !bytes.Equal(obj.Status, change.Before.Status) {
 		l.status = &workflow.Status{}
 		if err := json.Unmarshal(obj.Status, l.status); err != nil {
 			c.fail(sound, "the status of %s cannot be read: %v", obj.Name, err)

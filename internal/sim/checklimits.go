@@ -36,12 +36,12 @@ func (c *checker) checkLimits() {
 }
 
 // checkPods holds a workflow to its own limits, and counts the locks that its pods use.
-// A pod is created only for such a node, and a node ends only with its pod or by stopping it.
+// A pod is created only for such a node, and a node ends only with its pod or by stopping it. A daemon that is ready takes no place.
 func (c *checker) checkPods(l *life, used map[string]int) {
 	var pods int64
 	children := map[string]int64{}
 	for _, node := range l.status.Nodes {
-		if _, isCleanup := cleanupTry(node.Name); node.Type != workflow.NodePod || node.Phase.Settled() || node.Synchronization != nil || isCleanup {
+		if _, isCleanup := cleanupTry(node.Name); node.Type != workflow.NodePod || node.Phase.Settled() || node.Synchronization != nil || isCleanup || node.Daemoned != nil {
 			continue
 		}
 		pods++

@@ -38,7 +38,7 @@ func (c *checker) checkNodes(l *life, before *workflow.Status) {
 			c.counts[lockWaits]++
 		}
 		if node.Type == workflow.NodePod && node.Phase.Settled() && (old == nil || !old.Phase.Settled()) {
-			c.checkOutcome(node, l.attempts[id].pod)
+			c.checkOutcome(node, l.attempts[id].pod, l.plan.template(node.TemplateName).Daemon != nil)
 		}
 	}
 }
@@ -50,7 +50,8 @@ func sameOutcome(a, b workflow.Node) bool {
 }
 
 // checkOutcome makes sure that what is recorded of a node comes from its own pod, which is nil if there has been none.
-func (c *checker) checkOutcome(node *workflow.Node, pod *podRecord) {
+// A daemon succeeds by being no longer needed.
+func (c *checker) checkOutcome(node *workflow.Node, pod *podRecord, isDaemon bool) {
 	var recorded, actual string
 	if node.Outputs != nil && node.Outputs.ExitCode != nil {
 		recorded = *node.Outputs.ExitCode
@@ -59,7 +60,7 @@ func (c *checker) checkOutcome(node *workflow.Node, pod *podRecord) {
 		actual = strconv.Itoa(int(pod.object.PodStatus.ContainerStatuses[0].State.Terminated.ExitCode))
 	}
 	switch {
-	case recorded != "" && recorded != actual || node.Phase == workflow.Succeeded && actual != "0":
+	case recorded != "" && recorded != actual || node.Phase == workflow.Succeeded && actual != "0" && !isDaemon:
 		c.fail(runsOnce, "node %s is stored as %s with exit code %q, but that of this attempt's pod is %q", node.Name, node.Phase, recorded, actual)
 	case node.Message == "pod deleted" && (pod == nil || !pod.gone && pod.object.DeletionTimestamp == nil):
 		c.fail(sameEnding, "node %s is stored as having lost its pod, which nobody has deleted", node.Name)

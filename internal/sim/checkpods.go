@@ -38,6 +38,10 @@ func (c *checker) podCreated(pod *kube.Object) {
 	l := c.lives[workflow.OwnerUID(pod.Pod())]
 	p := &podRecord{life: l, nodeID: pod.Annotations[workflow.AnnotationNodeID], object: pod, belated: c.caller.failed}
 	p.work = c.scenario.workOf(l, pod.Annotations[workflow.AnnotationNodeName])
+	if node := l.status.Nodes[p.nodeID]; node != nil && l.plan.template(node.TemplateName).Daemon != nil && p.work.exitCode == 0 {
+		p.work.serves = true
+		c.counts[daemonsRun]++
+	}
 	c.pods[pod.UID] = p
 	c.counts[podsCreated]++
 	if !held(pod) {
@@ -64,6 +68,13 @@ func (c *checker) podCreated(pod *kube.Object) {
 		if loopItem.MatchString(node.Name) {
 			c.counts[loopPods]++
 		}
+	}
+}
+
+// checkShutdown judges a request that a step shut down.
+func (c *checker) checkShutdown(p *podRecord) {
+	if node := p.node(); node != nil && !node.Phase.Settled() && node.Message == "" {
+		c.fail(sameEnding, "pod %s is asked to shut down, and its stored node does not say so", p.object.Name)
 	}
 }
 

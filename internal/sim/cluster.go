@@ -1,6 +1,8 @@
 package sim
 
 import (
+	"cmp"
+	"net/http"
 	"slices"
 	"time"
 
@@ -34,6 +36,7 @@ func (s *simulation) offerKubelet(pod *kube.Object) {
 			play()
 		})
 	}
+	record := s.checker.pods[pod.UID]
 	deleting, deadline := pod.DeletionTimestamp != nil, pod.PodSpec.ActiveDeadlineSeconds
 	switch started := pod.PodStatus.StartTime; {
 	case pod.Ended():
@@ -42,37 +45,45 @@ func (s *simulation) offerKubelet(pod *kube.Object) {
 		}
 	case deleting && started == nil:
 		offer("gives up", func() { s.setStatus(pod, &corev1.PodStatus{Phase: corev1.PodFailed}) })
-	case pod.PodSpec.NodeName == "":
-		offer("takes", func() { s.bind(pod) })
+	case pod.PodSpec.NodeName == "" && !s.weather.swift:
+		offer("takes", func() { s.setStatus(pod, pod.PodStatus) })
 	case started == nil:
 		offer("starts", func() { s.startPod(pod) })
 	case deleting:
 		offer("terminates", func() { s.endPod(pod, exitTerminated, "") })
+	case !record.toldAt.IsZero() && s.due(record.toldAt.Add(record.work.shutsDownIn)):
+		offer("sees the shutdown of", func() {
+			s.counts[safeShutdowns]++
+			s.endPod(pod, exitTerminated, "")
+		})
 	case deadline != nil && s.due(started.Add(time.Duration(*deadline)*time.Second)):
 		offer("expires", func() { s.endPod(pod, exitTerminated, "Pod was active on the node longer than the specified deadline") })
-	default:
-		if work := s.checker.pods[pod.UID].work; s.due(started.Add(work.takes)) {
-			offer("finishes", func() { s.endPod(pod, work.exitCode, "") })
-		}
+	case !record.work.serves && s.due(started.Add(record.work.takes)):
+		offer("finishes", func() { s.endPod(pod, record.work.exitCode, "") })
 	}
 }
 
-func (s *simulation) bind(pod *kube.Object) {
-	next, spec := pod.Copy(), *pod.PodSpec
-	spec.NodeName, next.PodSpec = "node", &spec
-	s.must(s.api.Update(next))
+// exec plays the one command that these workflows need, which asks a step to shut down. Its stream always breaks.
+func (s *simulation) exec(c *call) *http.Response {
+	if pod := s.api.Get(c.Key); pod != nil && pod.PodStatus.Phase == corev1.PodRunning {
+		record := s.checker.pods[pod.UID]
+		s.checker.checkShutdown(record)
+		record.toldAt = cmp.Or(record.toldAt, time.Now())
+	}
+	return c.Refuse(errConnection)
 }
 
+// setStatus also binds the pod.
 func (s *simulation) setStatus(pod *kube.Object, status *corev1.PodStatus) {
-	next := pod.Copy()
-	next.PodStatus = status
+	next, spec := pod.Copy(), *pod.PodSpec
+	spec.NodeName, next.PodSpec, next.PodStatus = "node", &spec, status
 	s.must(s.api.Update(next))
 }
 
 func (s *simulation) startPod(pod *kube.Object) {
 	now := kube.Now()
 	s.setStatus(pod, &corev1.PodStatus{
-		Phase: corev1.PodRunning, StartTime: &now,
+		Phase: corev1.PodRunning, StartTime: &now, PodIP: "192.0.2.1",
 		InitContainerStatuses: statuses(pod.PodSpec.InitContainers, corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{StartedAt: now, FinishedAt: now}}),
 		ContainerStatuses:     statuses(pod.PodSpec.Containers, corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now}}),
 	})
@@ -100,7 +111,7 @@ func (s *simulation) endPod(pod *kube.Object, code int32, message string) {
 func statuses(containers []corev1.Container, state corev1.ContainerState) []corev1.ContainerStatus {
 	list := make([]corev1.ContainerStatus, len(containers))
 	for i := range containers {
-		list[i] = corev1.ContainerStatus{Name: containers[i].Name, State: state}
+		list[i] = corev1.ContainerStatus{Name: containers[i].Name, State: state, Ready: state.Running != nil}
 	}
 	return list
 }

@@ -51,6 +51,8 @@ var (
 	lockWaits       = counted("seen: step that waits for a lock")
 	turnWaits       = counted("seen: workflow that waits for a lock or a limit")
 	fullParallelism = counted("seen: write with all of a parallelism in use")
+	daemonsRun      = counted("seen: daemon")
+	safeShutdowns   = counted("seen: safe shutdown")
 	podsCollected   = counted("seen: pod GC")
 	workflowExpired = counted("seen: deletion by TTL")
 	cleanupsRun     = counted("seen: cleanup on deletion")

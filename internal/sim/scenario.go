@@ -78,6 +78,8 @@ func newPlan(random *rand.Rand, name string, locked bool) *plan {
 		switch template := &spec.Templates[i]; {
 		case template.Suspend != nil:
 			template.Suspend.Duration = "5"
+		case template.Container != nil && !p.steady && oneIn(random, 4):
+			template.Daemon = new(true)
 		case template.Container != nil && locked && oneIn(random, 2):
 			template.Synchronization = drawLocks(random, "steps")
 		}
@@ -89,6 +91,9 @@ func newPlan(random *rand.Rand, name string, locked bool) *plan {
 		spec.PodGC = &workflow.PodGC{DeleteDelayDuration: oneOf(random, "0s", "0s", ""), Strategy: oneOf(random,
 			workflow.PodGCOnPodCompletion, workflow.PodGCOnPodCompletion, workflow.PodGCOnPodSuccess,
 			workflow.PodGCOnWorkflowCompletion, workflow.PodGCOnWorkflowSuccess)}
+	}
+	if oneIn(random, 4) {
+		spec.PodMetadata = &workflow.Metadata{Annotations: map[string]string{workflow.AnnotationShutdown: workflow.ShutdownWait}}
 	}
 	if oneIn(random, 6) {
 		spec.TTLStrategy = &workflow.TTLStrategy{SecondsAfterCompletion: new(oneOf[int32](random, 0, 10))}
@@ -194,7 +199,9 @@ func (s *simulation) install() {
 
 // work is what a pod does if it is left alone.
 type work struct {
-	takes    time.Duration
+	takes, shutsDownIn time.Duration
+	// serves is set for a daemon that runs until it is stopped.
+	serves   bool
 	exitCode int32
 	output   string
 }
@@ -206,6 +213,7 @@ func (s *scenario) workOf(l *life, nodeName string) work {
 	random := rand.New(rand.NewPCG(s.number, hash.Sum64()))
 	w := work{takes: oneOf(random, 0, 0, 2*time.Second, 25*time.Second), output: oneOf(random, `[%d]`, `[%d,"x"]`)}
 	w.output = fmt.Sprintf(w.output, l.retries)
+	w.shutsDownIn = oneOf(random, 0, 3*time.Second)
 	fails := oneIn(random, 4)
 	if try, isCleanup := cleanupTry(nodeName); isCleanup {
 		fails = try <= l.plan.cleanupFailures

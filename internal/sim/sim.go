@@ -21,7 +21,7 @@ const (
 	// patience is how long after the last fault all must have come to rest. The longest backoff is five minutes.
 	patience = 30 * time.Minute
 	// maxMoves ends a controller that works for ever without needing time to pass.
-	maxMoves = 20_000
+	maxMoves = 6000
 )
 
 // result is what came of one schedule.

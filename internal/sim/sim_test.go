@@ -52,7 +52,7 @@ func TestMain(m *testing.M) {
 	flag.Var(&seeds, "seeds", "the seed to replay with its trace, or the range FIRST-LAST to run")
 	klog.SetLogger(logr.Discard())
 	utilruntime.ErrorHandlers = nil // one of them sleeps, by a clock that it shares with earlier schedules
-	debug.SetGCPercent(800)
+	debug.SetGCPercent(400)
 	os.Exit(m.Run())
 }
 

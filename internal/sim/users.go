@@ -30,7 +30,7 @@ func (u *users) plan(random *rand.Rand, moves int) {
 	for range random.IntN(4) {
 		from := random.IntN(min(moves, 150))
 		for _, act := range oneOf(random, [][]event{
-			{userDeletes}, {userForeground}, {userDeletes, userRecreates}, {userForeground, userRecreates}, {userDeletes, userForces},
+			{userDeletes}, {userForeground}, {userDeletes, userRecreates}, {userForeground, userRecreates}, {userDeletes, userForces}, {userForeground, userForces},
 			{userSuspends}, {userSuspends, userResumes}, {userStops}, {userTerminates},
 			{userRetries}, {userRetries, userRetries}, {userStops, userRetries}, {userTerminates, userRetries},
 			{userDeletesPod}, {userDeletesPod, userRetries}, {userReapsPod, userReapsPod},
@@ -105,7 +105,9 @@ func (s *simulation) actOnWorkflow(act event) bool {
 	case userForeground:
 		s.must(s.api.Delete(l.object.Key(), metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationForeground)}))
 	case userForces:
-		s.edit(l, func(wf *workflow.Workflow) { wf.Annotations[workflow.AnnotationForceDelete] = string(wf.UID) })
+		s.edit(l, func(wf *workflow.Workflow) {
+			metav1.SetMetaDataAnnotation(&wf.ObjectMeta, workflow.AnnotationForceDelete, string(wf.UID))
+		})
 	case userRecreates:
 		s.submit(l.plan)
 	case userSuspends, userResumes:

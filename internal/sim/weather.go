@@ -18,12 +18,14 @@ type weather struct {
 	watches                                      []int
 	// streams is set if the server can begin a watch with the objects that exist. Older ones must be listed.
 	streams bool
+	// swift binds and starts a pod in one write, which spares most schedules a third of their pod events.
+	swift bool
 	// blindsPods withholds all pod events for as long as pods of a deleted workflow are held that its nodes name.
 	blindsPods bool
 }
 
 func fairWeather() weather {
-	return weather{calls: 1, keys: 1, kubelet: 1, collector: 1, submissions: 1, watches: []int{1}, streams: true}
+	return weather{calls: 1, keys: 1, kubelet: 1, collector: 1, submissions: 1, watches: []int{1}, streams: true, swift: true}
 }
 
 func drawWeather(random *rand.Rand) weather {
@@ -43,7 +45,7 @@ func drawWeather(random *rand.Rand) weather {
 		callOdds:    oneOf(random, 3, 8, 20), otherOdds: oneOf(random, 15, 50),
 		calls: oneOf(random, speeds...), keys: oneOf(random, speeds...), kubelet: oneOf(random, speeds...),
 		collector: oneOf(random, speeds...), submissions: oneOf(random, speeds...), watches: speeds,
-		streams: !oneIn(random, 4), blindsPods: oneIn(random, 2),
+		streams: !oneIn(random, 4), swift: !oneIn(random, 4), blindsPods: oneIn(random, 2),
 	}
 }
 

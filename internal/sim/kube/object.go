@@ -20,6 +20,7 @@ type Resource string
 const (
 	Pods       Resource = "pods"
 	ConfigMaps Resource = "configmaps"
+	Budgets    Resource = "poddisruptionbudgets"
 	Workflows  Resource = workflow.Resource
 )
 
@@ -29,7 +30,7 @@ var kinds = map[Resource]runtime.TypeMeta{
 	"secrets":                        {APIVersion: "v1", Kind: "Secret"},
 	"namespaces":                     {APIVersion: "v1", Kind: "Namespace"},
 	"persistentvolumeclaims":         {APIVersion: "v1", Kind: "PersistentVolumeClaim"},
-	"poddisruptionbudgets":           {APIVersion: "policy/v1", Kind: "PodDisruptionBudget"},
+	Budgets:                          {APIVersion: "policy/v1", Kind: "PodDisruptionBudget"},
 	Workflows:                        {APIVersion: workflow.GroupVersion.String(), Kind: workflow.Kind},
 	workflow.CronResource:            {APIVersion: workflow.GroupVersion.String(), Kind: workflow.CronKind},
 	workflow.TemplateResource:        {APIVersion: workflow.GroupVersion.String(), Kind: "WorkflowTemplate"},
@@ -46,7 +47,7 @@ type Key struct {
 	Namespace, Name string
 }
 
-// Object is one version of a pod, a ConfigMap or a workflow. Once stored it is never changed, so versions share their parts.
+// Object is one version of a pod, a ConfigMap, a workflow or a budget's metadata. Once stored it is never changed, so versions share their parts.
 type Object struct {
 	Resource Resource
 	metav1.ObjectMeta

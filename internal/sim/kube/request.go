@@ -28,6 +28,8 @@ const (
 	Update Verb = "update"
 	Patch  Verb = "patch"
 	Delete Verb = "delete"
+	// Exec is a create of a pod's subresource exec. Serving it is left to the caller.
+	Exec Verb = "exec"
 )
 
 var verbs = map[string]Verb{http.MethodGet: Get, http.MethodPost: Create, http.MethodPut: Update, http.MethodPatch: Patch, http.MethodDelete: Delete}
@@ -62,6 +64,9 @@ func Read(request *http.Request) (r *Request, err error) {
 	}
 	if parts = parts[min(2, len(parts)):]; len(parts) > 2 && parts[0] == "namespaces" {
 		r.Namespace, parts = parts[1], parts[2:]
+	}
+	if len(parts) == 3 && parts[2] == string(Exec) {
+		r.Verb, parts = Exec, parts[:2]
 	}
 	if len(parts) == 0 || len(parts) > 2 {
 		return nil, unsupported("the path %s", request.URL.Path)

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
@@ -136,6 +137,10 @@ func decodeObject(resource Resource, body []byte) (*Object, error) {
 		var configMap corev1.ConfigMap
 		err := decode(body, &configMap)
 		return &Object{Resource: resource, ObjectMeta: configMap.ObjectMeta, Data: configMap.Data}, err
+	case Budgets:
+		var budget policyv1.PodDisruptionBudget
+		err := decode(body, &budget)
+		return &Object{Resource: resource, ObjectMeta: budget.ObjectMeta}, err
 	case Workflows:
 		var wf struct {
 			Metadata     metav1.ObjectMeta
