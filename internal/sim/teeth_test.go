@@ -26,8 +26,8 @@ type mutant struct {
 
 var mutants = []mutant{
 	{
-		without: "the stale-copy guard", file: "controller/memory.go", fails: runsOnce,
-		old: "if m.latest != nil && !atLeast(", new: "if false && !atLeast(",
+		without: "the stale-copy guard", file: "controller/commit.go", fails: runsOnce,
+		old: "m.latest, m.verified = p.version.Object, true", new: "m.verified = true",
 	},
 	{
 		without: "the write before the release", file: "controller/reconciler.go", fails: storedFirst,

@@ -76,7 +76,6 @@ func (s *simulation) actAsUser(idle bool) bool {
 
 func (s *simulation) deletePod(act event) bool {
 	pods := slices.DeleteFunc(s.api.All(), func(obj *kube.Object) bool {
-		// A failed pod that is deleted within the second of its end cannot be told from one that the deletion ended.
 		return !held(obj) || obj.DeletionTimestamp != nil || obj.Ended() != (act == userReapsPod)
 	})
 	if len(pods) == 0 {
@@ -84,7 +83,7 @@ func (s *simulation) deletePod(act event) bool {
 	}
 	pod := oneOf(s.random, pods...)
 	s.note(act, pod.Name)
-	if record := s.checker.pods[pod.UID]; act == userDeletesPod || record.work.exitCode != 0 {
+	if record := s.checker.pods[pod.UID]; act == userDeletesPod || record.work.exitCode != 0 { // it may read as ended by its deletion
 		record.life.disturbed = true
 	}
 	s.must(s.api.Delete(pod.Key(), metav1.DeleteOptions{}))
