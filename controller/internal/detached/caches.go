@@ -1,8 +1,10 @@
 package detached
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -65,6 +67,7 @@ func (k *Keeper) indexed(resource schema.GroupVersionResource, index, key string
 	for i, item := range items {
 		objects[i] = item.(*metav1.PartialObjectMetadata)
 	}
+	slices.SortFunc(objects, func(a, b *metav1.PartialObjectMetadata) int { return cmp.Compare(a.Name, b.Name) })
 	return objects
 }
 

@@ -1,10 +1,12 @@
 package detached
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,6 +34,7 @@ func (k *Keeper) objectsOf(owner Owner) []object {
 			all = append(all, object{resource, obj})
 		}
 	}
+	slices.SortStableFunc(all, func(a, b object) int { return cmp.Compare(a.resource.Resource, b.resource.Resource) })
 	return all
 }
 
