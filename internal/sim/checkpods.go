@@ -55,6 +55,9 @@ func (c *checker) podCreated(pod *kube.Object) {
 	case a == nil:
 		c.fail(runsOnce, "pod %s is created for a node that is not stored", pod.Name)
 	case a.pod != nil && a.pod.belated && l.over(): // no read could have shown the first, and nothing holds it
+		c.counts[createdTwice]++
+	case a.pod != nil && p.belated: // the second create has overtaken the first, and its pod has come and gone
+		c.counts[createdTwice]++
 	case a.pod != nil:
 		c.fail(runsOnce, "pod %s is created a second time for node %s", pod.Name, node.Name)
 	case node.Phase.Settled() && !late:

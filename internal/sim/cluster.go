@@ -18,12 +18,13 @@ import (
 // exitTerminated is the code of a process that SIGTERM has ended.
 const exitTerminated = 143
 
-// offerCluster offers the moves of the scheduler of pods, the kubelet and the garbage collector.
+// offerCluster offers the moves of the scheduler of pods, the kubelet, the garbage collector and an operator.
 func (s *simulation) offerCluster() {
 	all := s.api.All()
 	for _, obj := range all {
 		if obj.Resource == kube.Pods {
 			s.offerKubelet(obj)
+			s.offerInspection(obj)
 		}
 		s.offerCollector(obj, all)
 	}

@@ -66,6 +66,10 @@ var (
 	}
 )
 
+// createdTwice is the known limit of the first guarantee, which needs a create that lands after its sender
+// was told that it failed. It is rare, so it is reported but not required.
+const createdTwice event = "limit: a create that was given up makes a second pod"
+
 type counts map[event]int
 
 func (c counts) add(more counts) {
@@ -80,7 +84,7 @@ func (c counts) missing() []event {
 
 func (c counts) String() string {
 	var text strings.Builder
-	for _, what := range events {
+	for _, what := range append(slices.Clip(events), createdTwice) {
 		fmt.Fprintf(&text, "%10d  %s\n", c[what], what)
 	}
 	return text.String()

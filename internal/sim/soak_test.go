@@ -49,6 +49,9 @@ func runInProcesses(t *testing.T, seeds seedRange) tally {
 			defer mu.Unlock()
 			sum.Counts.add(part.Counts)
 			sum.Failures, done = append(sum.Failures, part.Failures...), done+batch.size()
+			for _, failure := range part.Failures {
+				fmt.Println(failure) // at once, since the run may go on for long
+			}
 			fmt.Printf("%d of %d schedules, %d failed, %s\n", done, seeds.size(), len(sum.Failures), time.Since(start).Round(time.Second))
 			return nil
 		})

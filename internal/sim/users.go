@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -88,6 +89,20 @@ func (s *simulation) deletePod(act event) bool {
 	}
 	s.must(s.api.Delete(pod.Key(), metav1.DeleteOptions{}))
 	return true
+}
+
+// offerInspection deletes a pod that is kept because it did not shut down cleanly, as its workflow asks a person to.
+func (s *simulation) offerInspection(pod *kube.Object) {
+	record := s.checker.pods[pod.UID]
+	node := record.node()
+	if node == nil || !strings.HasPrefix(node.Message, "shutdown failed") || held(pod) || pod.DeletionTimestamp != nil ||
+		record.life.status.FindCondition(workflow.ConditionDrainFailed) == nil {
+		return
+	}
+	s.offer(s.weather.collector, func() {
+		s.logf("user: inspects and deletes %s", pod.Name)
+		s.must(s.api.Delete(pod.Key(), metav1.DeleteOptions{}))
+	})
 }
 
 func (s *simulation) actOnWorkflow(act event) bool {

@@ -92,7 +92,8 @@ func (o *Object) trim() {
 	if o.Summary == nil {
 		o.Summary = o.summarize()
 	}
-	if !o.Idle() {
+	// A cleanup's pod is made after the end, so if the deletion is forced, only the nodes may know of it yet.
+	if _, wantsCleanup := o.Annotations[workflow.AnnotationOnDelete]; !o.Idle() || wantsCleanup && o.DeletionTimestamp != nil {
 		return
 	}
 	var owners []metav1.OwnerReference

@@ -152,3 +152,13 @@ func TestUnreadableFieldOfACronStatusSpoilsNoOther(t *testing.T) {
 		t.Errorf("got %+v", status)
 	}
 }
+
+func TestDeletedWorkflowKeepsTheNodesThatNameItsCleanupsPod(t *testing.T) {
+	obj := &Object{Status: json.RawMessage(`{"phase":"Failed","nodes":{"a":{"type":"Pod","phase":"Pending"}}}`)}
+	obj.Labels = map[string]string{workflow.LabelCompleted: "true"}
+	obj.Annotations = map[string]string{workflow.AnnotationOnDelete: "cleanup"}
+	obj.DeletionTimestamp = new(metav1.Now())
+	if obj.trim(); !obj.Idle() || obj.Status == nil {
+		t.Errorf("idle: %t, status: %s", obj.Idle(), obj.Status)
+	}
+}
