@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tiphys-io/tiphys/internal/steps"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -24,7 +25,7 @@ type nesting struct {
 func nest(workflowName string, nodes workflow.Nodes) *nesting {
 	n := &nesting{nodes: nodes, inside: map[*workflow.Node][]*workflow.Node{}, stage: map[*workflow.Node]*workflow.Node{}}
 	n.ordered = slices.SortedFunc(maps.Values(nodes), func(a, b *workflow.Node) int {
-		return cmp.Or(compareNames(a.Name, b.Name), cmp.Compare(a.ID, b.ID))
+		return cmp.Or(steps.CompareNames(a.Name, b.Name), cmp.Compare(a.ID, b.ID))
 	})
 	boxes, loops := map[*workflow.Node]*workflow.Node{}, map[string]*workflow.Node{}
 	for _, node := range n.ordered {
@@ -107,14 +108,4 @@ func absorb(loop, item *workflow.Node) {
 	case item.Phase.Finished() && !loop.Phase.Unsuccessful():
 		loop.Phase = item.Phase
 	}
-}
-
-// compareNames puts "a(9)" before "a(10)".
-func compareNames(a, b string) int {
-	common := 0
-	for common < min(len(a), len(b)) && a[common] == b[common] {
-		common++
-	}
-	digits := func(s string) int { return len(s) - len(strings.TrimLeft(s, "0123456789")) }
-	return cmp.Or(cmp.Compare(digits(a[common:]), digits(b[common:])), cmp.Compare(a, b))
 }

@@ -55,7 +55,7 @@ func Ordered(nodes workflow.Nodes, keep func(*workflow.Node) bool) []*workflow.N
 		if order := cmp.Or(a.StartedAt.Compare(b.StartedAt.Time), cmp.Compare(depth[a.ID], depth[b.ID])); order != 0 {
 			return order
 		}
-		return compareNames(a.Name, b.Name)
+		return CompareNames(a.Name, b.Name)
 	})
 	return kept
 }
@@ -92,8 +92,8 @@ func depths(nodes workflow.Nodes) map[string]int {
 	return depth
 }
 
-// compareNames puts "a(9)" before "a(10)".
-func compareNames(a, b string) int {
+// CompareNames puts "a(9)" before "a(10)".
+func CompareNames(a, b string) int {
 	common := 0
 	for common < min(len(a), len(b)) && a[common] == b[common] {
 		common++
