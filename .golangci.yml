@@ -14,7 +14,7 @@ linters:
   settings:
     misspell:
       # The tests of near-miss suggestions need these.
-      ignore-rules: [tempalte, nmae, suceeded]
+      ignore-rules: [tempalte, nmae, suceeded, nigthly]
 formatters:
   enable:
     - gofmt

@@ -69,8 +69,8 @@ func (p *process) receive(c *call) *reply {
 	switch {
 	case p.dead:
 		return &reply{err: errConnection}
-	case c.Resource == "events":
-		return &reply{response: c.Refuse(apierrors.NewNotFound(schema.GroupResource{}, c.Namespace))} // which drops it without a word
+	case c.Resource == "events": // the recorder drops one whose namespace is gone without a word
+		return &reply{response: c.Refuse(apierrors.NewNotFound(schema.GroupResource{}, c.Namespace))} //nolint:bodyclose // the controller does
 	case !c.Verb.Writes() && !changes(c.Key):
 		response, _ := p.api.Serve(c.Request) //nolint:bodyclose // the controller does
 		return &reply{response: response}
