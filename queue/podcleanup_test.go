@@ -230,6 +230,7 @@ func TestOrphanCheck(t *testing.T) {
 		"not yet cached":            {live: running, reads: 1},
 		"cached as its predecessor": {cached: &metav1.ObjectMeta{UID: "predecessor"}, live: running, reads: 1},
 		"retried since":             {cached: finished("0"), live: running, reads: 1},
+		"retried before any start":  {cached: finished(""), live: running, reads: 1},
 		"absent":                    {reads: 1, released: true},
 		"replaced":                  {cached: successor, live: successor, reads: 1, released: true},
 		"being deleted":             {cached: &metav1.ObjectMeta{UID: ownerUID, DeletionTimestamp: new(metav1.Now())}, released: true},

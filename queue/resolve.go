@@ -97,7 +97,7 @@ func (c *PodCleanup) confirmOwner(ctx context.Context, t task, pods []*corev1.Po
 	owner := c.config.Owners.Cached(t.workflow)
 	// A deletion is never taken back. An end may be followed by a retry, whose pods bear another stamp, or by a cleanup.
 	newer := func(pod *corev1.Pod) bool {
-		return !workflow.SameRun(owner, pod) || pod.Labels[workflow.LabelDetached] == workflow.DetachedForCleanup
+		return workflow.MayPredate(owner, pod) || pod.Labels[workflow.LabelDetached] == workflow.DetachedForCleanup
 	}
 	if owner != nil && owner.UID == t.owner && (owner.DeletionTimestamp != nil || !slices.ContainsFunc(pods, newer)) {
 		return owner, nil

@@ -94,3 +94,10 @@ func SameRun(workflow *metav1.ObjectMeta, pod *corev1.Pod) bool {
 	current, stamped := workflow.Annotations[AnnotationRun], pod.Annotations[AnnotationRun]
 	return current == stamped || current == "" || stamped == ""
 }
+
+// MayPredate reports whether this copy of a workflow may be from before the run that made the pod.
+// Unlike SameRun it doubts a copy with no stamp, which a workflow that failed before its start has.
+func MayPredate(workflow *metav1.ObjectMeta, pod *corev1.Pod) bool {
+	stamped := pod.Annotations[AnnotationRun]
+	return stamped != "" && stamped != workflow.Annotations[AnnotationRun]
+}

@@ -148,7 +148,7 @@ func (g *PodGC) process(ctx context.Context, t podTask) error {
 
 // isCurrent guards against judging the pod of a retry by the end of the run before, which the cache may still show.
 func (g *PodGC) isCurrent(ctx context.Context, owner *stored.Object, pod *corev1.Pod) (bool, error) {
-	if owner == nil || !owner.Completed() || workflow.SameRun(owner.Meta(), pod) {
+	if owner == nil || !owner.Completed() || !workflow.MayPredate(owner.Meta(), pod) {
 		return true, nil
 	}
 	live, err := g.config.Client.GetMeta(ctx, cache.MetaObjectToName(owner))
