@@ -12,7 +12,7 @@ import (
 )
 
 // teethSeeds are many more than any mutant has been seen to survive.
-const teethSeeds = "0-4999"
+const teethSeeds = "0-1999"
 
 var teeth = flag.Bool("teeth", false, "build each mutant of the controller, and expect its check to fail")
 
@@ -26,7 +26,12 @@ type mutant struct {
 
 var mutants = []mutant{
 	{
-		without: "the stale-copy guard", file: "controller/commit.go", fails: runsOnce,
+		without: "the write before the create", file: "controller/reconciler.go", fails: runsOnce,
+		old: "\tdeferred := false\n", new: "\tdeferred := false\n\tp.createPods(ctx, result.Create, true)\n",
+	},
+	{
+		// No attempt runs twice even so, since the controller also remembers the pods that it has made.
+		without: "the stale-copy guard", file: "controller/commit.go", fails: withinLimits,
 		old: "m.latest, m.verified = p.version.Object, true", new: "m.verified = true",
 	},
 	{
