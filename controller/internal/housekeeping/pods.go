@@ -31,6 +31,9 @@ type PodGCConfig struct {
 	Deleted   func()
 }
 
+// catchUp is how long the cache of workflows is given once it has been found behind.
+const catchUp = time.Second
+
 // PodGC deletes pods as their workflow's podGC says.
 //
 // It knows only the pods that were marked by the patch that released them. So it cannot delete
@@ -138,6 +141,7 @@ func (g *PodGC) process(ctx context.Context, t podTask) error {
 		return nil
 	}
 	if current, err := g.isCurrent(ctx, owner, pod); !current {
+		g.tasks.AddAfter(t, catchUp) // the events that are on their way may all be of a workflow with no pod GC
 		return err
 	}
 	if verdict == keep {
@@ -158,7 +162,7 @@ func (g *PodGC) isCurrent(ctx context.Context, owner *stored.Object, pod *corev1
 	case err != nil:
 		return false, fmt.Errorf("reading the workflow: %w", err)
 	}
-	return live.ResourceVersion == owner.ResourceVersion, nil // else an event is on its way
+	return live.ResourceVersion == owner.ResourceVersion, nil
 }
 
 func (g *PodGC) delete(ctx context.Context, pod *corev1.Pod, gracePeriod *int64) error {
