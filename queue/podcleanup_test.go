@@ -120,7 +120,7 @@ type deleted struct {
 }
 
 func (d deleted) Meta() *metav1.ObjectMeta {
-	return &metav1.ObjectMeta{Namespace: d.name.Namespace, Name: d.name.Name, UID: ownerUID}
+	return &metav1.ObjectMeta{Namespace: d.name.Namespace, Name: d.name.Name, UID: ownerUID, Annotations: map[string]string{workflow.AnnotationRun: "1"}}
 }
 
 func (d deleted) Nodes() (workflow.Nodes, error) { return d.nodes, d.err }
@@ -171,6 +171,20 @@ func TestDeletionFallsBackToNodesOnlyForWhatTheIndexMisses(t *testing.T) {
 	}
 	if spent := budget - int(b.config.Budget.Tokens()); spent != 5 {
 		t.Errorf("spent %d of the budget, want 3 reads and 2 patches", spent)
+	}
+}
+
+func TestDeletionFallsBackPastAnIndexedPodOfAnEarlierRun(t *testing.T) {
+	b := newBench(t)
+	earlier := b.create("wf-work-1", ownerUID)
+	earlier.Annotations[workflow.AnnotationRun] = "0"
+	b.index(earlier)
+	b.destroy("wf-work-1")
+	b.create("wf-work-1", ownerUID)
+	b.WorkflowDeleted(deleted{name: b.name, nodes: workflow.Nodes{"wf-1": {ID: "wf-1", Type: workflow.NodePod, TemplateName: "work"}}})
+	b.drain(PathFallback)
+	if b.held("wf-work-1") {
+		t.Error("the retry's pod is still held")
 	}
 }
 
