@@ -28,7 +28,8 @@ func (c *PodCleanup) resolveDeleted(t task) error {
 	}
 	indexed := make(map[string]bool, len(pods))
 	for _, pod := range pods {
-		indexed[pod.Name] = workflow.SameRun(final.Meta(), pod) // after a retry, another pod may have that name
+		// After a retry, another pod may have that name.
+		indexed[pod.Name] = workflow.SameRun(final.Meta(), pod)
 		c.enqueue(pod, PathIndex, false) // deleting them is the garbage collector's business
 	}
 	c.parked.Delete(t.owner)
