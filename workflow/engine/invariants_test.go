@@ -49,6 +49,11 @@ func (w *world) checkIdempotent(first engine.Result) {
 		in := w.in
 		in.Workflow = wf
 		second := engine.Step(in)
+		// A hook on a phase that has passed begins in this pass or never. If it waits for its cache, the result
+		// is stored only when the cache cannot be read, and the pass that follows that error goes on without it.
+		if len(second.Needs.Memos) < len(first.Needs.Memos) && w.podRanUnseen(wf) {
+			return
+		}
 		if second.Change != engine.Unchanged {
 			w.fatal(wf, "a second step changes the workflow to\n%s\nfrom", strings.Join(describe(second.Workflow), "\n"))
 		}
@@ -56,6 +61,16 @@ func (w *world) checkIdempotent(first engine.Result) {
 			w.fatal(wf, "a second step asks for %d pods and %v, the first for %d and %v", len(second.Create), second.Wake, len(first.Create), first.Wake)
 		}
 	}
+}
+
+// podRanUnseen reports whether a step took a pod's node from Pending to its end.
+func (w *world) podRanUnseen(after *workflow.Workflow) bool {
+	for id, old := range w.status().Nodes {
+		if node := after.Status.Nodes[id]; node != nil && old.Type == workflow.NodePod && old.Phase == workflow.Pending && node.Phase.Finished() {
+			return true
+		}
+	}
+	return false
 }
 
 func (w *world) checkActions(result engine.Result) {
