@@ -1,6 +1,7 @@
 package load
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/tiphys-io/tiphys/benchmarks/internal/report"
@@ -29,7 +31,7 @@ func (t *trial) restart(ctx context.Context, size int) error {
 	if _, err := t.hold(ctx, b); err != nil {
 		return err
 	}
-	if err := t.whileStopped(func() error { return t.timed(report.Listed, time.Now(), t.listAll(ctx)) }); err != nil {
+	if err := t.whileStopped(func() error { return t.timeLists(ctx) }); err != nil {
 		return err
 	}
 	if err := t.timed(report.Ready, time.Now(), t.controller.AwaitReady(ctx)); err != nil {
@@ -70,23 +72,57 @@ func (t *trial) whileStopped(f func() error) (err error) {
 	return err
 }
 
+func (t *trial) timeLists(ctx context.Context) error {
+	if err := t.timed(report.Streamed, time.Now(), t.listAll(ctx, true)); err != nil {
+		return err
+	}
+	return t.timed(report.Listed, time.Now(), t.listAll(ctx, false))
+}
+
 // listAll reads the workflows and the pods side by side, each in one call, and decodes nothing.
-func (t *trial) listAll(ctx context.Context) error {
+// A streamed list is the kind that an informer asks for.
+func (t *trial) listAll(ctx context.Context, streamed bool) error {
+	options := &metav1.ListOptions{}
+	if streamed {
+		options = &metav1.ListOptions{
+			Watch: true, SendInitialEvents: new(true), AllowWatchBookmarks: true, ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan,
+		}
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	for path, format := range map[string]string{
 		t.client.Path(workflow.Resource):                     runtime.ContentTypeJSON,
 		"/api/v1/namespaces/" + t.client.Namespace + "/pods": runtime.ContentTypeProtobuf,
 	} {
 		group.Go(func() error {
-			body, err := t.client.Core.RESTClient().Get().AbsPath(path).SetHeader("Accept", format).Stream(ctx)
+			body, err := t.client.Core.RESTClient().Get().AbsPath(path).SetHeader("Accept", format).
+				SpecificallyVersionedParams(options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Stream(ctx)
 			if err != nil {
 				return fmt.Errorf("list %s: %w", path, err)
 			}
-			_, err = io.Copy(io.Discard, body)
+			if streamed {
+				err = discardUntil(body, metav1.InitialEventsAnnotationKey)
+			} else {
+				_, err = io.Copy(io.Discard, body)
+			}
 			return errors.Join(err, body.Close())
 		})
 	}
 	return group.Wait()
+}
+
+func discardUntil(r io.Reader, mark string) error {
+	window, kept := make([]byte, 64<<10), 0
+	for {
+		n, err := r.Read(window[kept:])
+		seen := window[:kept+n]
+		if bytes.Contains(seen, []byte(mark)) {
+			return nil
+		}
+		if err != nil {
+			return fmt.Errorf("the stream ended before %s: %w", mark, err)
+		}
+		kept = copy(window, seen[max(0, len(seen)-len(mark)):]) // the mark may span two reads
+	}
 }
 
 // takeVitals probes liveness and reads the lease until done. A leader that lost its lease would exit, which fails the trial.

@@ -27,6 +27,7 @@ const (
 	SlotsBusy     Figure = "slotsBusyPercent"
 	SlotsIdle     Figure = "slotsIdlePercent"
 	Listed        Figure = "listedSeconds"
+	Streamed      Figure = "streamedSeconds"
 	Ready         Figure = "readySeconds"
 	ReadyToListed Figure = "readyToListedRatio"
 	LivenessMax   Figure = "livenessMaxSeconds"
@@ -55,6 +56,7 @@ var rows = []row{
 	{Complete, "all complete", seconds, true},
 	{Running, "all running", seconds, true},
 	{Listed, "all listed", seconds, true},
+	{Streamed, "all streamed", seconds, true},
 	{Ready, "ready after a restart", seconds, true},
 	{ReadyToListed, "ready / listed", digits, false},
 	{Released, "all pods released", seconds, true},
