@@ -5,14 +5,12 @@ package client
 import (
 	"context"
 	"fmt"
-	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/gentype"
 	"k8s.io/client-go/rest"
 
@@ -87,46 +85,31 @@ func (c *Workflows) Delete(ctx context.Context, name string, opts metav1.DeleteO
 	return c.typed.Delete(ctx, name, opts)
 }
 
-// Watch shows done a workflow's current state and later ones, until it returns true,
-// and returns that state. States may be skipped or repeated. Deletion ends it with NotFound.
+// Watch is Follow from the current state on, and returns the state that done accepts. Deletion ends it with NotFound.
 func (c *Workflows) Watch(ctx context.Context, name string, done func(*workflow.Workflow) bool) (*workflow.Workflow, error) {
-	for {
-		wf, err := c.Get(ctx, name)
-		if err != nil || done(wf) {
-			return wf, err
-		}
-		if wf, err = c.watchFrom(ctx, wf, done); wf != nil || err != nil {
-			return wf, err
-		}
-		time.Sleep(rewatchPause)
-	}
-}
-
-// rewatchPause keeps a watch that ends at once from spinning.
-const rewatchPause = 100 * time.Millisecond
-
-// watchFrom returns nil when only a fresh read can tell what happened next.
-func (c *Workflows) watchFrom(ctx context.Context, from *workflow.Workflow, done func(*workflow.Workflow) bool) (*workflow.Workflow, error) {
-	// A quiet workflow's own version may be too old to watch from, so the server picks the start.
-	events, err := c.typed.Watch(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", from.Name).String()})
+	current, err := c.Read(ctx, name)
 	if err != nil {
 		return nil, err
 	}
-	defer events.Stop()
-	// A deletion just before the watch began would bring no event at all.
-	if _, err := c.typed.Get(ctx, from.Name, metav1.GetOptions{}); err != nil {
-		return nil, err
+	var (
+		last       *workflow.Workflow
+		unreadable error
+		ended      bool
+	)
+	ends := func(state *Stored) bool {
+		last, unreadable = state.Decode()
+		ended = unreadable != nil || done(last)
+		return ended
 	}
-	for event := range events.ResultChan() {
-		wf, ok := event.Object.(*workflow.Workflow)
-		if !ok || event.Type == watch.Deleted {
-			break
-		}
-		if wf, err = expanded(wf, nil); err != nil || done(wf) {
-			return wf, err
+	if !ends(current) {
+		if err := c.Follow(ctx, &current.Summary.ObjectMeta, ends); err != nil {
+			return nil, err
 		}
 	}
-	return nil, ctx.Err()
+	if !ended {
+		return nil, apierrors.NewNotFound(workflow.GroupVersion.WithResource(workflow.Resource).GroupResource(), name)
+	}
+	return last, unreadable
 }
 
 func expanded(wf *workflow.Workflow, err error) (*workflow.Workflow, error) {
