@@ -1,6 +1,8 @@
 package workflow
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -36,8 +38,10 @@ type CronSpec struct {
 	// WorkflowMetadata supplies labels, annotations and finalizers.
 	WorkflowMetadata *metav1.ObjectMeta `json:"workflowMetadata,omitempty"`
 
-	Schedules []string `json:"schedules"`
-	Timezone  string   `json:"timezone,omitempty"`
+	Schedules []string `json:"schedules,omitempty"`
+	// Schedule is Argo 3's field for one schedule. AllSchedules includes it.
+	Schedule string `json:"schedule,omitempty"`
+	Timezone string `json:"timezone,omitempty"`
 	// StartingDeadlineSeconds is how late a slot that was missed may still run.
 	StartingDeadlineSeconds *int64            `json:"startingDeadlineSeconds,omitempty"`
 	ConcurrencyPolicy       ConcurrencyPolicy `json:"concurrencyPolicy,omitempty"`
@@ -47,6 +51,14 @@ type CronSpec struct {
 
 	SuccessfulJobsHistoryLimit *int32 `json:"successfulJobsHistoryLimit,omitempty"`
 	FailedJobsHistoryLimit     *int32 `json:"failedJobsHistoryLimit,omitempty"`
+}
+
+// AllSchedules returns Schedules, followed by Schedule if that is set and is not among them.
+func (s *CronSpec) AllSchedules() []string {
+	if s.Schedule == "" || slices.Contains(s.Schedules, s.Schedule) {
+		return s.Schedules
+	}
+	return append(slices.Clip(s.Schedules), s.Schedule)
 }
 
 // ConcurrencyPolicy says what a slot does while an earlier workflow still runs.

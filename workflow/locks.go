@@ -1,6 +1,7 @@
 package workflow
 
 import (
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,6 +11,25 @@ import (
 type Synchronization struct {
 	Semaphores []Semaphore `json:"semaphores,omitempty"`
 	Mutexes    []Mutex     `json:"mutexes,omitempty"`
+	// Semaphore and Mutex are Argo 3's fields for one lock. AllSemaphores and AllMutexes include them.
+	Semaphore *Semaphore `json:"semaphore,omitempty"`
+	Mutex     *Mutex     `json:"mutex,omitempty"`
+}
+
+// AllSemaphores returns Semaphores, followed by Semaphore if that is set.
+func (s *Synchronization) AllSemaphores() []Semaphore {
+	if s.Semaphore == nil {
+		return s.Semaphores
+	}
+	return append(slices.Clip(s.Semaphores), *s.Semaphore)
+}
+
+// AllMutexes returns Mutexes, followed by Mutex if that is set.
+func (s *Synchronization) AllMutexes() []Mutex {
+	if s.Mutex == nil {
+		return s.Mutexes
+	}
+	return append(slices.Clip(s.Mutexes), *s.Mutex)
 }
 
 // Semaphore is a lock with as many slots as a ConfigMap key says.

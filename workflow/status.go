@@ -76,6 +76,8 @@ const (
 	ConditionCompleted  ConditionType = "Completed"
 	ConditionPodRunning ConditionType = "PodRunning"
 	ConditionSpecError  ConditionType = "SpecError"
+	// ConditionSpecWarning names the fields that have no effect, and the faults that matter only if their step runs.
+	ConditionSpecWarning ConditionType = "SpecWarning"
 
 	ConditionMetricsError    ConditionType = "MetricsError"
 	ConditionArtifactGCError ConditionType = "ArtifactGCError"

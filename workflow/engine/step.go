@@ -20,12 +20,15 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+	"github.com/tiphys-io/tiphys/workflow/validate"
 )
 
 // Input is all that Step may look at.
 type Input struct {
 	// Workflow has its nodes expanded.
 	Workflow *workflow.Workflow
+	// UnknownFields are those of the stored spec that Workflow's type lacks.
+	UnknownFields validate.Problems
 	// Pods are the workflow's pods that are not yet released, by name.
 	Pods  map[string]*corev1.Pod
 	Facts Facts

@@ -111,7 +111,6 @@ func TestRefusesMisuseOfFeatures(t *testing.T) {
 		{reads("path: /f, oss: {key: k}"), "", in + ".oss", NotSupported},
 		{writes("path: /f, azure: {blob: k}"), "", out + ".azure", NotSupported},
 		{writes("path: /f, hdfs: {path: k}"), "", out + ".hdfs", NotSupported},
-		{pod + ", archiveLocation: {artifactory: {url: u}}", "", main + ".archiveLocation.artifactory", NotSupported},
 	} {
 		problems := Workflow(build(t, c.main, c.spec))
 		if len(problems) != 1 || problems[0].Field != c.field || !strings.Contains(problems[0].Message, c.message) || strings.Contains(problems[0].Message, "secret") {

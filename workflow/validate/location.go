@@ -11,8 +11,8 @@ import (
 // checkLocation checks a location that is read, written or both.
 func (c *checker) checkLocation(path string, l *workflow.ArtifactLocation) {
 	refuse(c, path, l)
-	if count(l.S3 != nil, l.Git != nil, l.HTTP != nil, l.Raw != nil, l.Plugin != nil) > 1 {
-		c.add(path, "takes only one of s3, git, http, raw and plugin")
+	if count(l.S3 != nil, l.Git != nil, l.HTTP != nil, l.Raw != nil, l.Artifactory != nil, l.Plugin != nil) > 1 {
+		c.add(path, "takes only one of s3, git, http, raw, artifactory and plugin")
 	}
 	switch {
 	case l.Git != nil && l.Git.Repo == "":

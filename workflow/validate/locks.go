@@ -6,18 +6,31 @@ func (c *checker) checkSynchronization(path string, locks *workflow.Synchronizat
 	if locks == nil {
 		return
 	}
+	path += ".synchronization"
 	for i := range locks.Semaphores {
-		semaphore, field := &locks.Semaphores[i], index(path+".synchronization.semaphores", i)
-		refuse(c, field, semaphore)
-		if ref := semaphore.ConfigMapKeyRef; semaphore.Database == nil && (ref == nil || ref.Name == "" || ref.Key == "") {
-			c.add(field+".configMapKeyRef", "needs both name and key")
-		}
+		c.checkSemaphore(index(path+".semaphores", i), &locks.Semaphores[i])
 	}
 	for i := range locks.Mutexes {
-		mutex, field := &locks.Mutexes[i], index(path+".synchronization.mutexes", i)
-		refuse(c, field, mutex)
-		if mutex.Name == "" {
-			c.add(field+".name", "is required")
-		}
+		c.checkMutex(index(path+".mutexes", i), &locks.Mutexes[i])
+	}
+	if locks.Semaphore != nil {
+		c.checkSemaphore(path+".semaphore", locks.Semaphore)
+	}
+	if locks.Mutex != nil {
+		c.checkMutex(path+".mutex", locks.Mutex)
+	}
+}
+
+func (c *checker) checkSemaphore(path string, semaphore *workflow.Semaphore) {
+	refuse(c, path, semaphore)
+	if ref := semaphore.ConfigMapKeyRef; semaphore.Database == nil && (ref == nil || ref.Name == "" || ref.Key == "") {
+		c.add(path+".configMapKeyRef", "needs both name and key")
+	}
+}
+
+func (c *checker) checkMutex(path string, mutex *workflow.Mutex) {
+	refuse(c, path, mutex)
+	if mutex.Name == "" {
+		c.add(path+".name", "is required")
 	}
 }

@@ -19,7 +19,6 @@ var unsupported = []feature{
 	lacks("database", "a lock in a database", func(s *workflow.Semaphore) bool { return s.Database != nil }),
 	lacks("database", "a lock in a database", func(m *workflow.Mutex) bool { return m.Database }),
 
-	lacks("artifactory", "the artifactory location", func(l *workflow.ArtifactLocation) bool { return isPresent(l.Artifactory) }),
 	lacks("azure", "the azure location", func(l *workflow.ArtifactLocation) bool { return isPresent(l.Azure) }),
 	lacks("gcs", "the gcs location", func(l *workflow.ArtifactLocation) bool { return isPresent(l.GCS) }),
 	lacks("hdfs", "the hdfs location", func(l *workflow.ArtifactLocation) bool { return isPresent(l.HDFS) }),
