@@ -9,6 +9,7 @@ import (
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/tiphys-io/tiphys/controller/internal/artifactgc"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -62,8 +63,7 @@ type Store interface {
 	Endpoint() (url, ca string)
 	// Latest returns the version of a package that was uploaded last, or "" if it has none.
 	Latest(ctx context.Context, namespace, name string) (string, error)
-	// DeleteArtifact removes the file or the directory at a key, if there is one. It never removes a package.
-	DeleteArtifact(ctx context.Context, namespace, key string) error
+	artifactgc.Store
 }
 
 // DefaultOptions suit a busy cluster.

@@ -4,8 +4,6 @@ package main
 import (
 	"os"
 
-	_ "golang.org/x/crypto/x509roots/fallback" // the image has no CA bundle
-
 	"github.com/tiphys-io/tiphys/internal/agent"
 )
 

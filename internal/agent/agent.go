@@ -43,6 +43,10 @@ type agent struct {
 
 // Main runs the agent with the arguments that follow the program's name, and returns its exit code.
 func Main(args []string) int {
+	if err := installRoots(); err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", report.AgentExecutable, err)
+		return exitFailure
+	}
 	if len(args) > 0 && args[0] == sweep.Command {
 		return sweep.Main(args[1:])
 	}

@@ -8,8 +8,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-
-	"golang.org/x/sys/unix"
+	"syscall"
 
 	"github.com/tiphys-io/tiphys/internal/agent/task"
 	"github.com/tiphys-io/tiphys/internal/artifact"
@@ -19,7 +18,7 @@ import (
 func (a *agent) load(ctx context.Context) error {
 	for i := range a.task.Inputs {
 		input := &a.task.Inputs[i]
-		switch err := a.loadInput(ctx, input, filepath.Join(a.Inputs, task.InputName(i))); {
+		switch err := a.loadAsUser(ctx, input, filepath.Join(a.Inputs, task.InputName(i))); {
 		case err == nil:
 			a.logf("loaded %s at %s", input.Name, input.Path)
 		case input.Optional && errors.Is(err, artifact.ErrNotFound):
@@ -29,6 +28,22 @@ func (a *agent) load(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// loadAsUser makes an input the step's user's, unless only root may write where it goes.
+func (a *agent) loadAsUser(ctx context.Context, input *task.Item, aside string) error {
+	// A policy may have taken the capability away. The input is then root's, as under Argo.
+	if a.task.User == nil || syscall.Seteuid(int(*a.task.User)) != nil {
+		return a.loadInput(ctx, input, aside)
+	}
+	err := a.loadInput(ctx, input, aside)
+	if err := syscall.Seteuid(0); err != nil {
+		return fmt.Errorf("become root again: %w", err)
+	}
+	if errors.Is(err, fs.ErrPermission) {
+		return a.loadInput(ctx, input, aside)
+	}
+	return err
 }
 
 func (a *agent) loadInput(ctx context.Context, input *task.Item, aside string) error {
@@ -49,7 +64,7 @@ func (a *agent) loadInput(ctx context.Context, input *task.Item, aside string) e
 	return a.mover.Load(ctx, &input.Artifact, aside)
 }
 
-// makeRoom returns the path of name on a volume, in a directory that is writable and on that
+// makeRoom returns the path of name on a volume, in a directory that is on that
 // volume, whatever links earlier steps have left there. No container of the step runs yet.
 func makeRoom(mount, name string) (string, error) {
 	root, err := os.OpenRoot(mount)
@@ -61,9 +76,6 @@ func makeRoom(mount, name string) (string, error) {
 		return "", err
 	}
 	dest := filepath.Join(mount, name)
-	if err := unix.Access(filepath.Dir(dest), unix.W_OK|unix.X_OK); err != nil {
-		return "", err
-	}
 	if info, err := root.Lstat(name); err == nil && info.Mode()&fs.ModeSymlink != 0 {
 		return dest, root.Remove(name)
 	}

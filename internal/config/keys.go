@@ -193,15 +193,17 @@ func readExecutor(r *reading) error {
 	}
 	for _, field := range slices.Sorted(maps.Keys(fields)) {
 		switch field {
-		case "name", "imagePullPolicy", "resources", "env", "envFrom", "securityContext":
+		case "name", "imagePullPolicy", "resources", "env", "envFrom", "volumeMounts", "securityContext":
 		case "image":
 			r.note(field, "it is Argo's; Tiphys takes its own from --executor-image and --agent-image")
 		default:
-			r.note(field, "only resources, env, envFrom, securityContext and imagePullPolicy apply to Tiphys's containers")
+			r.note(field, "only resources, env, envFrom, volumeMounts, securityContext and imagePullPolicy apply to Tiphys's containers")
 		}
 	}
 	r.config.ExecutorPullPolicy = given.ImagePullPolicy
-	r.config.Executor = &corev1.Container{Resources: given.Resources, Env: given.Env, EnvFrom: given.EnvFrom, SecurityContext: given.SecurityContext}
+	r.config.Executor = &corev1.Container{
+		Resources: given.Resources, Env: given.Env, EnvFrom: given.EnvFrom, VolumeMounts: given.VolumeMounts, SecurityContext: given.SecurityContext,
+	}
 	return nil
 }
 

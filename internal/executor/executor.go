@@ -1,7 +1,8 @@
 // Package executor is tiphys-exec, the program that runs inside a step's pod.
 // "init" copies it and the step's files into shared volumes; "run" runs the
 // step's command in step with the pod's other containers, reports its outputs and
-// hands its artifacts to the agent; "drain" asks a run to shut down safely.
+// hands its artifacts to the agent; "drain" asks a run to shut down safely; "progress"
+// says how far it has come.
 //
 // It runs in images that we know nothing about, so it uses the standard library
 // alone. It has no network access or Kubernetes rights to rely on, and it takes
@@ -29,12 +30,13 @@ const usage = `usage:
   tiphys-exec run --termination-log=PATH [--limit=BYTES] [--logs-on-error]
                   [--result] [--parameter=NAME=PATH]...
                   [--control=DIR [--shutdown-command=ARG]...]
-                  [--attempts=N --retry-delay=TIME] [--place=FROM --at=TO]... [--own=PATH]...
+                  [--attempts=N --retry-delay=TIME] [--place=FROM --at=TO]... [--own=PATH]... [--pause=DIR]
                   [--peers=DIR --name=CONTAINER [--after=CONTAINER]... [--member=CONTAINER]...
                    [--serves=CONTAINER]... [--outlast] [--grace=TIME] [--linger] [--keep-log]
                    [--reader=CONTAINER] [--artifact=PATH [--on=MOUNT]]...]
                   -- COMMAND [ARG]...
-  tiphys-exec drain --control=DIR [--kill]`
+  tiphys-exec drain --control=DIR [--kill]
+  tiphys-exec progress FILE`
 
 // Main runs the executor with the arguments that follow the program's name, and
 // returns its exit code. It takes over the process's signals and children.
@@ -65,6 +67,14 @@ func Main(args []string) int {
 		}
 		if err := drain(request); err != nil {
 			return fail(exitFailure, fmt.Errorf("ask for a shutdown: %w", err))
+		}
+		return 0
+	case report.Progress:
+		if len(args) != 2 {
+			return fail(exitUsage, fmt.Errorf("want one file\n%s", usage))
+		}
+		if err := printProgress(args[1]); err != nil {
+			return fail(exitFailure, err)
 		}
 		return 0
 	default:

@@ -38,6 +38,7 @@ type runner struct {
 func run(request *report.Run) int {
 	r := &runner{Run: request, signals: make(chan os.Signal, 32), stdout: newTail(0), logs: newTail(0)}
 	signal.Notify(r.signals)
+	clearUmask()
 
 	code, err := r.work()
 	message := readMessage(r.TerminationLog)
@@ -71,9 +72,13 @@ func (r *runner) work() (int, error) {
 			return code, err
 		}
 	}
-	if err := prepareInputs(r.Run); err != nil {
+	if err := errors.Join(prepareInputs(r.Run), r.preparePauses()); err != nil {
 		return exitFailure, err
 	}
+	if !r.pause(report.PauseBefore, "before") {
+		return exitTerminated, errors.New("stopped while it was paused")
+	}
+	defer r.pause(report.PauseAfter, "after")
 	for attempt := 1; ; attempt++ {
 		code, err := r.execute()
 		if code == 0 || err != nil || attempt >= r.Attempts || r.stopping.Load() {
@@ -162,7 +167,7 @@ func (r *runner) execute() (int, error) {
 	if r.Control != "" {
 		adoptOrphans()
 	}
-	child, err := start(r.Command, []*os.File{os.Stdin, stdout.input, stderr.input})
+	child, err := start(r.Command, []*os.File{os.Stdin, stdout.input, stderr.input}, ownGroup())
 	switch {
 	case errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist):
 		return exitNotFound, err
@@ -177,7 +182,7 @@ func (r *runner) execute() (int, error) {
 	return reap(child.Pid)
 }
 
-func start(command []string, files []*os.File) (*os.Process, error) {
+func start(command []string, files []*os.File, attributes *syscall.SysProcAttr) (*os.Process, error) {
 	if len(command) == 0 {
 		return nil, errors.New("there is no command to run")
 	}
@@ -185,7 +190,7 @@ func start(command []string, files []*os.File) (*os.Process, error) {
 	if err != nil && !errors.Is(err, exec.ErrDot) { // "." in PATH is the image's choice
 		return nil, cannotRun(command[0], err)
 	}
-	child, err := os.StartProcess(path, command, &os.ProcAttr{Files: files})
+	child, err := os.StartProcess(path, command, &os.ProcAttr{Files: files, Sys: attributes})
 	if err != nil {
 		return nil, cannotRun(command[0], err)
 	}
@@ -200,7 +205,7 @@ func cannotRun(name string, err error) error {
 	return fmt.Errorf("cannot run %q: %w", name, err)
 }
 
-// forward gives the child the signals that it would get as the container's first process.
+// forward passes the container's signals on to the command and its children.
 func (r *runner) forward(child *os.Process, ended <-chan struct{}) {
 	for {
 		select {
@@ -208,17 +213,9 @@ func (r *runner) forward(child *os.Process, ended <-chan struct{}) {
 			return
 		case received := <-r.signals:
 			if r.admit(received) {
-				relay(received, child)
+				relayToGroup(received, child)
 			}
 		}
-	}
-}
-
-func relay(received os.Signal, child *os.Process) {
-	switch received {
-	case syscall.SIGCHLD, syscall.SIGPIPE, syscall.SIGURG: // about this process; Go preempts with SIGURG
-	default:
-		_ = child.Signal(received) // fails only once the child is gone
 	}
 }
 

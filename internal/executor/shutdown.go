@@ -55,7 +55,8 @@ func (r *runner) supervise(application *os.Process) (int, error) {
 		select {
 		case <-poll.C:
 		case received := <-r.signals: // SIGCHLD among them
-			if received == syscall.SIGTERM {
+			// An image may choose another stop signal, as those of PostgreSQL and nginx do.
+			if received == syscall.SIGTERM || received == syscall.SIGINT || received == syscall.SIGQUIT {
 				s.requested = true
 				r.stopping.Store(true)
 			} else if s.application != nil {
@@ -83,7 +84,7 @@ func (s *supervisor) startCommand() {
 	}
 	input, err := os.Open(os.DevNull)
 	if err == nil {
-		s.command, err = start(s.shutdownCommand, []*os.File{input, os.Stdout, os.Stderr})
+		s.command, err = start(s.shutdownCommand, []*os.File{input, os.Stdout, os.Stderr}, nil)
 		_ = input.Close()
 	}
 	if err != nil {

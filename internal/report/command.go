@@ -42,9 +42,20 @@ type Run struct {
 	Place []Move
 	// Own lists paths that a command which runs as root must own, as git demands of a checkout.
 	Own []string
+	// Pause is the directory of the files "before" and "after", which release the pauses that PauseBefore and PauseAfter ask for.
+	Pause string
 	Company
 	Command []string
 }
+
+// The variables that, if "true", pause a container for debugging before or after its command.
+const (
+	PauseBefore = "ARGO_DEBUG_PAUSE_BEFORE"
+	PauseAfter  = "ARGO_DEBUG_PAUSE_AFTER"
+)
+
+// Progress is the executor's command that prints the last line of the file that it is given.
+const Progress = "progress"
 
 // ExitSkipped is the exit code, as in Argo, of a member of a container set whose dependency failed.
 const ExitSkipped = 64
@@ -77,6 +88,9 @@ func (r *Run) Args() []string {
 	}
 	for _, move := range r.Place {
 		args = append(args, "--place="+move.From, "--at="+move.To)
+	}
+	if r.Pause != "" {
+		args = append(args, "--pause="+r.Pause)
 	}
 	args = r.appendArgs(appendEach(args, "--own=", r.Own))
 	return append(append(args, "--"), r.Command...)
@@ -114,6 +128,7 @@ func ParseRun(args []string) (*Run, error) {
 		return nil
 	})
 	listVar(flags, &r.Own, "own")
+	flags.StringVar(&r.Pause, "pause", "", "")
 	r.addFlags(flags)
 	if err := flags.Parse(args); err != nil {
 		return nil, err

@@ -99,7 +99,7 @@ func (g *graph) walk(start *workflow.Node, visit func(*workflow.Node)) {
 	}
 }
 
-// finish settles a node and fixes its totals. It has no successors yet, so they count only what it contains.
+// finish settles a node and fixes its totals. They count only what it contains.
 func (g *graph) finish(id string, phase workflow.Phase, message string) *workflow.Node {
 	if node := g.nodes[id]; node.Phase.Settled() {
 		return node
@@ -111,7 +111,11 @@ func (g *graph) finish(id string, phase workflow.Phase, message string) *workflo
 		return node
 	}
 	var sum tally
-	g.walk(node, sum.add)
+	g.walk(node, func(next *workflow.Node) {
+		if strings.HasPrefix(next.Name, node.Name) { // a node that a retry has reopened may have successors
+			sum.add(next)
+		}
+	})
 	node.ResourcesDuration = sum.resources
 	if sum.total > 0 {
 		node.Progress = sum.progress()

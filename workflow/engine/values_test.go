@@ -70,7 +70,8 @@ func TestValuesReachPodsByteForByte(t *testing.T) {
 				seen++
 				got := []string{argv(pod)[1]}
 				if strings.HasSuffix(nodeName(pod), ".script") {
-					got = []string{strings.ReplaceAll(pod.Spec.Containers[0].Env[0].Value, "$$", "$"), pod.Annotations["tiphys.io/script"][1:]}
+					env := pod.Spec.Containers[0].Env
+					got = []string{strings.ReplaceAll(env[0].Value, "$$", "$"), strings.ReplaceAll(env[len(env)-1].Value, "$$", "$")[1:]}
 				}
 				for _, text := range got {
 					if text != value {

@@ -107,6 +107,8 @@ type Task struct {
 
 	// Inputs holds, for Act, the manifest alone.
 	Inputs []Item `json:"inputs,omitempty"`
+	// User is who a loader that runs as root acts as wherever it can, so that the inputs are that user's.
+	User *int64 `json:"user,omitempty"`
 	// Outputs and then Logs are what report.Report.Saved speaks of.
 	Outputs []Item   `json:"outputs,omitempty"`
 	Logs    []Log    `json:"logs,omitempty"`

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -20,7 +21,7 @@ func (b *builder) addActor() error {
 	if len(b.Outputs) > 0 {
 		return fmt.Errorf("outputs.artifacts.%s: a resource or HTTP step makes no files", b.Outputs[0].Name)
 	}
-	container, err := b.agentBase(workflow.MainContainer, corev1.ResourceRequirements{Requests: agentRequests, Limits: agentLimits})
+	container, err := b.agentBase(workflow.MainContainer, b.demanded(agentForQuota))
 	if err != nil {
 		return err
 	}
@@ -87,13 +88,29 @@ func (b *builder) useExecutorAccount() error {
 }
 
 // reconcileActor makes our defaults give way to a patch that was written for any container called main.
-func (b *builder) reconcileActor() {
+func (b *builder) reconcileActor() error {
 	main := b.main()
 	if main == nil {
-		return
+		return nil
 	}
-	giveWay(main, corev1.ResourceRequirements{Requests: agentRequests, Limits: agentLimits})
-	if pod, own := b.pod.Spec.SecurityContext, main.SecurityContext; pod != nil && isRoot(pod.RunAsUser) && own != nil && own.RunAsUser == nil {
+	giveWay(main, agentForQuota)
+	if own := main.SecurityContext; isRoot(b.podSecurity().RunAsUser) && own != nil && own.RunAsUser == nil {
 		own.RunAsUser = new(int64(executorUser))
 	}
+	// Under Argo, init fetches the manifest and wait stores the log, so their proxies and certificates are needed here.
+	var helpers corev1.Container
+	if len(b.agents[0].task.Inputs) > 0 {
+		if err := patchOwn(&helpers, b.patches[initContainer]...); err != nil {
+			return fmt.Errorf("podSpecPatch: container %q: %w", initContainer, err)
+		}
+	}
+	if len(b.Logs) > 0 {
+		if err := patchOwn(&helpers, b.patches[waitContainer]...); err != nil {
+			return fmt.Errorf("podSpecPatch: container %q: %w", waitContainer, err)
+		}
+	}
+	addDefaults(main, helpers.Env...)
+	main.EnvFrom = slices.Concat(helpers.EnvFrom, main.EnvFrom)
+	main.VolumeMounts = mirror(main.VolumeMounts, helpers.VolumeMounts)
+	return nil
 }

@@ -30,7 +30,11 @@ type agentContainer struct {
 
 // addAgent returns the instructions for a new container of the agent's, and the container.
 func (b *builder) addAgent(name, verb string) (*agentContainer, corev1.Container, error) {
-	container, err := b.agentBase(name, b.agentResources())
+	resources := b.agentResources()
+	if verb == task.Load && slices.ContainsFunc(b.Inputs, func(a workflow.Artifact) bool { return a.Git != nil }) {
+		resources = b.cloneResources()
+	}
+	container, err := b.agentBase(name, resources)
 	if main := b.main().SecurityContext; main != nil && main.RunAsUser != nil && !isRoot(main.RunAsUser) {
 		// As one user, each can use the other's files, whatever their modes.
 		if own := container.SecurityContext; own != nil && own.RunAsUser == nil {
@@ -88,6 +92,7 @@ func (b *builder) instructAgents() error {
 			addMount(container, mount)
 			command.Mounts = append(command.Mounts, mount.MountPath)
 		}
+		task.MountCA(&b.pod.Spec, container)
 		container.Command, container.Args = append([]string{"/" + report.AgentExecutable}, command.Args()...), nil
 
 		agent.task.Namespace, agent.task.StoreURL, agent.task.StoreCA = b.pod.Namespace, b.Executor.StoreURL, b.Executor.StoreCA

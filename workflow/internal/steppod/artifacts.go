@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/tiphys-io/tiphys/internal/agent/task"
 	"github.com/tiphys-io/tiphys/internal/report"
@@ -31,6 +32,16 @@ func (b *builder) addLoader() error {
 		return err
 	}
 	own := b.main().VolumeMounts
+	onForeignVolume := slices.ContainsFunc(b.Inputs, func(input workflow.Artifact) bool {
+		mount, _ := holder(own, input.Path)
+		return mount != nil && b.volume(mount.Name).EmptyDir == nil
+	})
+	if agent.task.User, err = b.chooseLoaderUser(&container, onForeignVolume); err != nil {
+		return err
+	}
+	// The executor, as the step's user, can help only a loader that is neither root nor that user.
+	user := userOf(b.pod.Spec.SecurityContext, &container)
+	needsHelp := !isRoot(user) && (user == nil || !ptr.Equal(user, userOf(b.pod.Spec.SecurityContext, b.main())))
 	for i := range b.Inputs {
 		input := task.Item{Artifact: b.Inputs[i]}
 		if input.Path == "" {
@@ -39,10 +50,10 @@ func (b *builder) addLoader() error {
 		target := path.Join("/", input.Path)
 		if mount, relative := holder(own, target); mount == nil {
 			b.mountInput(corev1.VolumeMount{Name: inputsVolume, MountPath: target, SubPath: task.InputName(i)})
-		} else if input.Volume, err = b.placeInput(agent, i, mount, relative); err != nil {
+		} else if input.Volume, err = b.placeInput(agent, i, mount, relative, needsHelp); err != nil {
 			return fmt.Errorf("inputs.artifacts.%s: %w", input.Name, err)
 		}
-		if input.Git != nil {
+		if input.Git != nil && needsHelp && b.mayBeRoot(b.main()) {
 			b.primary.Own = append(b.primary.Own, literal(target))
 		}
 		agent.task.Inputs = append(agent.task.Inputs, input)
@@ -64,17 +75,17 @@ func (b *builder) mountInput(mount corev1.VolumeMount) {
 	}
 }
 
-// placeInput arranges for an input to be written to one of the step's volumes. The agent is
-// not root and cannot write to every volume, so the executor stands by to do it as the step's user.
-func (b *builder) placeInput(agent *agentContainer, index int, mount *corev1.VolumeMount, relative string) (*task.Place, error) {
+// placeInput arranges for an input to be written to one of the step's volumes. An agent that
+// needs help cannot write to every volume, so the executor stands by to do it as the step's user.
+func (b *builder) placeInput(agent *agentContainer, index int, mount *corev1.VolumeMount, relative string, needsHelp bool) (*task.Place, error) {
 	var place *task.Place
-	if relative != "." && mount.SubPathExpr == "" {
+	if mount.SubPathExpr == "" {
 		place = agent.place(mount, relative)
 	}
 	switch alone := len(b.layout.Members) < 2; {
 	case place == nil && !alone:
-		return nil, fmt.Errorf("in a container set, its path must be below the mount path of volume %q, which must have no subPathExpr", mount.Name)
-	case place != nil && (!alone || b.volume(mount.Name).EmptyDir != nil):
+		return nil, fmt.Errorf("in a container set, the mount of volume %q that holds its path must have no subPathExpr", mount.Name)
+	case place != nil && (!alone || !needsHelp || b.volume(mount.Name).EmptyDir != nil):
 		return place, nil
 	case place != nil:
 		place.Fallback = true

@@ -46,7 +46,9 @@ func order(pod *corev1.Pod) string {
 
 func mounts(container *corev1.Container) (list []string) {
 	for _, m := range container.VolumeMounts {
-		list = append(list, strings.TrimSuffix(m.Name+"/"+m.SubPath, "/")+" at "+m.MountPath)
+		if m.Name != argoVolume && m.Name != task.CAVolume {
+			list = append(list, strings.TrimSuffix(m.Name+"/"+m.SubPath, "/")+" at "+m.MountPath)
+		}
 	}
 	return list
 }
@@ -95,20 +97,21 @@ initContainers: [{name: prepare, mirrorVolumeMounts: true}, {name: apart}]`)
 	loader := named(t, pod, loadContainer)
 	command, work := taskOf(t, loader)
 	same(t, "inputs", work.Inputs, []task.Item{{Artifact: r.Inputs[0]}, {Artifact: r.Inputs[1], Volume: &task.Place{Path: "deep/b"}}})
-	same(t, "the loader's mount", mounts(loader)[len(loader.VolumeMounts)-1], "work/mine at "+command.Mounts[0])
+	same(t, "the loader's mount", mounts(loader)[len(mounts(loader))-1], "work/mine at "+command.Mounts[0])
 }
 
 func TestExecutorStandsByForWhatTheAgentCannotDo(t *testing.T) {
 	r := request(t, "", "container: {command: [c], volumeMounts: [{name: claim, mountPath: /data}]}")
 	r.Volumes = *parse[[]corev1.Volume](t, "[{name: claim, persistentVolumeClaim: {claimName: wf-claim}}, {name: unused, emptyDir: {}}]")
 	r.Inputs = artifacts(t, "[{name: a, path: /data/$a, raw: {data: a}}, {name: b, path: /data, raw: {data: b}}, {name: c, path: /src, git: {repo: r}}]")
+	r.Admission.RefusesRoot = true
 	pod := build(t, r)
 	same(t, "the claim", pod.Spec.Volumes[0], r.Volumes[0])
 	run := runOf(t, pod, "main")
 	same(t, "moves", run.Place, []report.Move{{From: inputsDir + "/input-0", To: "/data/$$a"}, {From: inputsDir + "/input-1", To: "/data"}})
 	same(t, "paths to own", run.Own, []string{"/src"})
 	_, work := taskOf(t, named(t, pod, loadContainer))
-	same(t, "places", []*task.Place{work.Inputs[0].Volume, work.Inputs[1].Volume}, []*task.Place{{Path: "$a", Fallback: true}, nil})
+	same(t, "places", []*task.Place{work.Inputs[0].Volume, work.Inputs[1].Volume}, []*task.Place{{Path: "$a", Fallback: true}, {Path: ".", Fallback: true}})
 }
 
 func TestOutputsOnAVolumeAreReadInPlace(t *testing.T) {
@@ -129,7 +132,7 @@ func TestOutputsOnAVolumeAreReadInPlace(t *testing.T) {
 	same(t, "places", places, []*task.Place{{Path: "out"}, {Mount: 1, Path: "."}, nil, nil, nil, nil, nil})
 	same(t, "the executor's mounts", seen, []string{"/a", "/a/x/b", "", "", "", "", ""})
 	for _, mount := range wait.VolumeMounts {
-		same(t, mount.Name+" is read-only", mount.ReadOnly, len(mount.Name) == 1)
+		same(t, mount.Name+" is read-only", mount.ReadOnly, len(mount.Name) == 1 || mount.Name == task.CAVolume)
 	}
 }
 
@@ -153,8 +156,9 @@ func TestOnlyAgentsGetCredentials(t *testing.T) {
 		for _, volume := range []string{access.Mount().Name, scratchVolume} {
 			same(t, container.Name+" mounts "+volume, slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume }), agent)
 		}
-		same(t, container.Name+" has the executor's environment", slices.Contains(container.Env, r.Executor.Defaults.Env[0]), agent)
-		if agent {
+		same(t, container.Name+" has the executor's environment", slices.Contains(container.Env, r.Executor.Defaults.Env[0]),
+			slices.Contains(ReservedNames, container.Name))
+		if container.Name == waitContainer {
 			same(t, container.Name+"'s security", container.SecurityContext, ownSecurity(nil))
 		}
 	}
@@ -166,12 +170,13 @@ func TestSettingsAndPatchesShapeTheAgents(t *testing.T) {
 	r := everything(t, `container: {command: [c], securityContext: {runAsUser: 7}}
 podSpecPatch: '{containers: [{name: wait, resources: {requests: {memory: 1Gi}}}], initContainers: [{name: init, securityContext: {runAsUser: 0}}]}'`)
 	r.Executor.Defaults = parse[corev1.Container](t, "resources: {limits: {cpu: 5m}}")
+	r.Admission.DemandsAmounts = true
 	pod := build(t, r)
 	wait, loader := named(t, pod, waitContainer), named(t, pod, loadContainer)
 	same(t, "resources", wait.Resources, *parse[corev1.ResourceRequirements](t, "{requests: {cpu: 5m, memory: 1Gi}, limits: {cpu: 5m, memory: 1Gi}}"))
 	same(t, "users", []int64{*wait.SecurityContext.RunAsUser, *loader.SecurityContext.RunAsUser}, []int64{7, 0})
 	same(t, "the loader may be root", *loader.SecurityContext.RunAsNonRoot, false)
-	same(t, "our own defaults", agentLimits, amounts("1", "512Mi"))
+	same(t, "our own defaults", agentForQuota.Limits, amounts("1", "512Mi"))
 
 	guaranteed := named(t, build(t, everything(t, "container: {command: [c], resources: {limits: {cpu: 4, memory: 4Gi}}}")), waitContainer)
 	same(t, "requests beside a Guaranteed main", guaranteed.Resources.Requests, guaranteed.Resources.Limits)
@@ -181,7 +186,7 @@ func TestMainContainerDefaultsLieUnderTheTemplate(t *testing.T) {
 	r := request(t, "", "container: {image: i, env: [{name: A, value: own}]}\ninitContainers: [{name: prepare}]")
 	r.MainContainer = parse[corev1.Container](t, `{imagePullPolicy: Never, env: [{name: A, value: default}, {name: B, value: "{{x}}"}]}`)
 	before := r.MainContainer.DeepCopy()
-	pod := build(t, r)
+	pod := withoutArgosEnvironment(build(t, r))
 	same(t, "main", named(t, pod, "main"), parse[corev1.Container](t, `{name: main, image: i, imagePullPolicy: Never, env: [{name: A, value: own}, {name: B, value: "7"}]}`))
 	same(t, "the init container", named(t, pod, "prepare"), &corev1.Container{Name: "prepare"})
 	same(t, "the setting", r.MainContainer, before)
@@ -193,6 +198,7 @@ func TestResourceStepIsOneAgent(t *testing.T) {
 resource: {action: create, flags: ["{{x}}"], manifestFrom: {artifact: {name: m}}}
 outputs: {parameters: [{name: got, valueFrom: {jsonPath: "{.a{{x}}}"}}, {name: fixed, value: v}]}`)
 	r.Inputs, r.CaptureResult = artifacts(t, "[{name: other, path: /o, raw: {data: o}}, {name: m, "+inBucket+"}]"), true
+	r.Admission.DemandsAmounts = true
 	pod := build(t, r)
 	same(t, "containers", order(pod), "[] [main]")
 	same(t, "account", pod.Spec.ServiceAccountName, "deployer")

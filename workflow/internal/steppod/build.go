@@ -23,8 +23,6 @@ const (
 	annotationDefaultContainer = "kubectl.kubernetes.io/default-container"
 	// annotationReport marks a pod whose main container must end with a report.
 	annotationReport = "tiphys.io/report"
-	// annotationScript holds the source of a script that needs no executor.
-	annotationScript = "tiphys.io/script"
 
 	// The containers that Tiphys adds: the executor's, and the agent's before and after the step.
 	initContainer = "init"
@@ -45,11 +43,16 @@ type Request struct {
 	// affinity and tolerations rank between the template's and the workflow's.
 	Boundary *workflow.Template
 	Scope    tmpl.Scope
+	// SharedScope expands what all steps share: spec.podMetadata, spec.podSpecPatch and the controller's settings.
+	// VolumeScope expands spec.volumes, which may name the outputs of earlier steps. Where they are nil, Scope is used.
+	SharedScope, VolumeScope tmpl.Scope
 	// CaptureResult says that something reads outputs.result.
 	CaptureResult bool
 	OnExit        bool
 	// Remaining is the time until the workflow's deadline, or 0 if none applies.
 	Remaining time.Duration
+	// Deadline is when that time is up, for the step to see.
+	Deadline time.Time
 	// AvoidHosts are values of kubernetes.io/hostname to keep the pod from.
 	AvoidHosts []string
 	Executor   Executor
@@ -67,6 +70,19 @@ type Request struct {
 	StandIn  *StandIn
 	// Entrypoints holds the images that have been looked up so far.
 	Entrypoints map[string]Entrypoint
+	Admission   Admission
+}
+
+// Admission is what the cluster is known to do to the pod, or to ask of it.
+type Admission struct {
+	// Injects says that a long-lived container will be added.
+	Injects bool
+	// RefusesRoot says that a policy forbids a container that asks to be root.
+	RefusesRoot bool
+	// DemandsAmounts says that a quota wants CPU and memory named on every container.
+	DemandsAmounts bool
+	// BoundsAmounts says that a LimitRange forbids the amounts that we would choose.
+	BoundsAmounts bool
 }
 
 // Executor describes the containers that Tiphys adds to a pod.
@@ -74,7 +90,7 @@ type Executor struct {
 	// Image has tiphys-exec, and AgentImage has tiphys-agent.
 	Image, AgentImage string
 	PullPolicy        corev1.PullPolicy
-	// Defaults holds their resources, security context and environment, or is nil.
+	// Defaults holds their resources, security context, environment and mounts, or is nil.
 	Defaults *corev1.Container
 	// StoreURL is where the built-in store is, or "". StoreCA is the PEM that vouches for it, if needed.
 	StoreURL, StoreCA string
@@ -117,6 +133,7 @@ var stages = []func(*builder) error{
 	(*builder).setSettings,
 	(*builder).setDeadline,
 	(*builder).addMain,
+	(*builder).liftDeadlineForPause,
 	(*builder).addUserContainers,
 	(*builder).applyPatches,
 	(*builder).standIn,
@@ -125,12 +142,16 @@ var stages = []func(*builder) error{
 	(*builder).detach,
 	(*builder).enforce,
 	(*builder).checkEnv,
+	(*builder).addArgoEnvironment,
 	(*builder).stageLongArguments,
 	(*builder).addLoader,
 	(*builder).addSaver,
 	(*builder).wrap,
+	(*builder).shareProcesses,
 	(*builder).instructAgents,
 	(*builder).deliver,
+	(*builder).attachVolumes, // those that our own containers were told to mount
+	(*builder).attachTemplateVolumes,
 	(*builder).recordLayout,
 }
 
@@ -188,6 +209,16 @@ func (b *builder) containers(yield func(*corev1.Container) bool) {
 	}
 }
 
+func (b *builder) sharedScope() tmpl.Scope { return firstScope(b.SharedScope, b.Scope) }
+
+// firstScope is not cmp.Or, since a scope need not be comparable.
+func firstScope(preferred, otherwise tmpl.Scope) tmpl.Scope {
+	if preferred != nil {
+		return preferred
+	}
+	return otherwise
+}
+
 // expand is tmpl.ExpandAll with the name of the field that holds v in its errors.
 func expand[T any](field string, v *T, scope tmpl.Scope) (*T, error) {
 	expanded, err := tmpl.ExpandAll(v, scope)
@@ -202,11 +233,12 @@ func (b *builder) setMetadata() error {
 	for _, user := range []struct {
 		field    string
 		metadata *workflow.Metadata
-	}{{"podMetadata", b.Workflow.Spec.PodMetadata}, {"metadata", &b.Template.Metadata}} {
+		scope    tmpl.Scope
+	}{{"podMetadata", b.Workflow.Spec.PodMetadata, b.sharedScope()}, {"metadata", &b.Template.Metadata, b.Scope}} {
 		if user.metadata == nil {
 			continue
 		}
-		metadata, err := expand(user.field, user.metadata, b.Scope)
+		metadata, err := expand(user.field, user.metadata, user.scope)
 		if err != nil {
 			return err
 		}
@@ -229,7 +261,6 @@ func (b *builder) setMetadata() error {
 	annotations[annotationDefaultContainer] = workflow.MainContainer
 	setOrDelete(annotations, workflow.AnnotationRun, wf.Annotations[workflow.AnnotationRun])
 	delete(annotations, annotationReport)
-	delete(annotations, annotationScript)
 	delete(annotations, annotationDeadline)
 	delete(annotations, annotationLayout)
 

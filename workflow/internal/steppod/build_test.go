@@ -70,6 +70,25 @@ func build(t *testing.T, r *Request) *corev1.Pod {
 	return pod
 }
 
+// withoutArgosEnvironment leaves out of a pod what every container of a step is given.
+func withoutArgosEnvironment(pod *corev1.Pod) *corev1.Pod {
+	pod = pod.DeepCopy()
+	spec := &pod.Spec
+	spec.Volumes = without(spec.Volumes, func(v corev1.Volume) bool { return v.Name == argoVolume })
+	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
+		for i := range containers {
+			c := &containers[i]
+			c.Env = without(c.Env, func(v corev1.EnvVar) bool { return strings.HasPrefix(v.Name, "ARGO_") })
+			c.VolumeMounts = without(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == argoVolume })
+		}
+	}
+	return pod
+}
+
+func without[T any](list []T, unwanted func(T) bool) []T {
+	return append([]T(nil), slices.DeleteFunc(list, unwanted)...)
+}
+
 const plain = "container: {image: i}"
 
 func TestUserMetadataCannotOverrideOurs(t *testing.T) {
@@ -209,8 +228,8 @@ containers: [{name: main, image: i, volumeMounts: [{name: b, mountPath: /b}, {na
 				tc.adjust(r)
 			}
 			want := parse[corev1.PodSpec](t, tc.want)
-			want.RestartPolicy = corev1.RestartPolicyNever
-			same(t, "spec", &build(t, r).Spec, want)
+			want.RestartPolicy, want.ShareProcessNamespace = corev1.RestartPolicyNever, new(true)
+			same(t, "spec", &withoutArgosEnvironment(build(t, r)).Spec, want)
 		})
 	}
 }

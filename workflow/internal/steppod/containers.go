@@ -53,7 +53,7 @@ func (b *builder) addMain() error {
 // addMainContainer lays the container over the controller's defaults for it.
 func (b *builder) addMainContainer(container corev1.Container) error {
 	if b.MainContainer != nil {
-		defaults, err := expand("the controller's mainContainer setting", b.MainContainer, b.Scope)
+		defaults, err := expand("the controller's mainContainer setting", b.MainContainer, b.sharedScope())
 		if err != nil {
 			return err
 		}

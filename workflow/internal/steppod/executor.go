@@ -3,7 +3,6 @@ package steppod
 import (
 	"fmt"
 	"slices"
-	"unicode/utf8"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -20,8 +19,6 @@ const (
 	scriptFile    = "script"
 	scriptPath    = stagingDir + "/" + scriptFile
 
-	// maxAnnotatedScript leaves most of a pod's 256 KiB of annotations to others.
-	maxAnnotatedScript = 64 << 10
 	// maxStagedBytes keeps the pod within etcd's 1.5 MiB for one object.
 	maxStagedBytes = 1 << 20
 )
@@ -38,32 +35,11 @@ func (b *builder) deliver() error {
 	switch {
 	case len(b.wrapped) == 0 && len(b.files) == 0:
 		return nil
-	case len(b.wrapped) == 0 && len(b.files) == 1 && b.files[0].fitsAnnotation():
-		b.projectScript(b.files[0].content)
+	case len(b.wrapped) == 0 && len(b.files) == 1 && b.inlineScript(&b.files[0]):
 		return nil
 	default:
 		return b.addInit()
 	}
-}
-
-func (f *stagedFile) fitsAnnotation() bool {
-	return f.name == scriptFile && len(f.content) <= maxAnnotatedScript && utf8.ValidString(f.content)
-}
-
-// projectScript has the kubelet write the script, so the pod stays one container.
-func (b *builder) projectScript(source string) {
-	b.pod.Annotations[annotationScript] = source
-	b.pod.Spec.Volumes = append(b.pod.Spec.Volumes, corev1.Volume{
-		Name: stagingVolume,
-		VolumeSource: corev1.VolumeSource{DownwardAPI: &corev1.DownwardAPIVolumeSource{
-			Items: []corev1.DownwardAPIVolumeFile{{
-				Path:     scriptFile,
-				FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.annotations['" + annotationScript + "']"},
-				Mode:     new(int32(0o755)),
-			}},
-		}},
-	})
-	addMount(b.main(), corev1.VolumeMount{Name: stagingVolume, MountPath: stagingDir})
 }
 
 func (b *builder) addInit() error {
@@ -83,6 +59,9 @@ func (b *builder) addInit() error {
 	for i, file := range b.files {
 		b.share(&container, stagingVolume, stagingDir)
 		b.share(b.container(file.container), stagingVolume, stagingDir)
+		if file.name == scriptFile {
+			b.mountForMirrors(corev1.VolumeMount{Name: stagingVolume, MountPath: stagingDir})
+		}
 		args.Files = append(args.Files, stagingDir+"/"+file.name)
 		size += addVariables(&container, report.StageFile(i, file.content))
 		if file.alsoAt != "" {

@@ -45,17 +45,6 @@ func staged(t *testing.T, pod *corev1.Pod) map[string]string {
 	return files
 }
 
-func TestShortScriptStaysOneContainer(t *testing.T) {
-	r := request(t, "", `script: {image: i, args: [-u], source: "echo {{x}}"}`)
-	r.Scope = tmpl.Vars{"x": "$$"}
-	pod := build(t, r)
-	same(t, "source", pod.Annotations[annotationScript], "echo $$")
-	same(t, "spec", &pod.Spec, parse[corev1.PodSpec](t, `
-restartPolicy: Never
-containers: [{name: main, image: i, args: [-u, /argo/staging/script], volumeMounts: [{name: tiphys-staging, mountPath: /argo/staging}]}]
-volumes: [{name: tiphys-staging, downwardAPI: {items: [{path: script, mode: 0755, fieldRef: {fieldPath: "metadata.annotations['tiphys.io/script']"}}]}}]`))
-}
-
 func TestOtherScriptsAreStagedWithoutWrappingMain(t *testing.T) {
 	for _, source := range []string{noise(300<<10) + "$(HOME) $$", "\xff"} {
 		r := request(t, "", "script: {image: i}")
@@ -65,7 +54,7 @@ func TestOtherScriptsAreStagedWithoutWrappingMain(t *testing.T) {
 			t.Error("the staged script differs from its source")
 		}
 		same(t, "command", pod.Spec.Containers[0].Command, nil)
-		same(t, "annotations", pod.Annotations[annotationScript]+pod.Annotations[annotationReport], "")
+		same(t, "annotations", pod.Annotations[annotationReport], "")
 	}
 }
 
@@ -76,7 +65,7 @@ initContainers: [{name: prepare}]
 podSpecPatch: "containers: [{name: main, command: [bash]}]"
 outputs: {parameters: [{name: a, valueFrom: {path: "/$/{{x}}"}}, {name: b, value: fixed}]}`)
 	r.CaptureResult = true
-	pod := build(t, r)
+	pod := withoutArgosEnvironment(build(t, r))
 	same(t, "files", staged(t, pod), map[string]string{scriptPath: "echo"})
 	same(t, "report annotation", pod.Annotations[annotationReport], "true")
 	pod.Spec.InitContainers[0].Env = nil
@@ -89,7 +78,6 @@ initContainers:
 	imagePullPolicy: Never
 	command: [/tiphys-exec, init, --install=/var/run/tiphys/tiphys-exec, /argo/staging/script]
 	volumeMounts: &mounts [{name: tiphys-exec, mountPath: /var/run/tiphys}, {name: tiphys-staging, mountPath: /argo/staging}]
-	resources: {requests: {cpu: 10m, memory: 16Mi}, limits: {cpu: 500m, memory: 128Mi}}
 	securityContext: {runAsNonRoot: true, allowPrivilegeEscalation: false, readOnlyRootFilesystem: true,
 		capabilities: {drop: [ALL]}, seccompProfile: {type: RuntimeDefault}}
 - name: prepare
@@ -144,7 +132,7 @@ func TestLongArgumentsBecomeFiles(t *testing.T) {
 	} {
 		r := request(t, "", "container: {"+container+"}")
 		r.Scope = tmpl.Vars{"x": long}
-		pod := build(t, r)
+		pod := withoutArgosEnvironment(build(t, r))
 		main := pod.Spec.Containers[0]
 		same(t, container, slices.Concat(main.Command, main.Args), want)
 		same(t, "mount", main.VolumeMounts[1], corev1.VolumeMount{Name: stagingVolume, MountPath: "/tmp/argo_arg_1.txt", SubPath: "argo_arg_1.txt"})
@@ -157,7 +145,7 @@ func TestLongArgumentsBecomeFiles(t *testing.T) {
 func TestInitContainerFitsThePod(t *testing.T) {
 	initOf := func(spec, container string) corev1.Container {
 		r := request(t, spec, "container: {command: [c], "+container+"}")
-		r.CaptureResult = true
+		r.CaptureResult, r.Admission.DemandsAmounts = true, true
 		return build(t, r).Spec.InitContainers[0]
 	}
 	for name, tc := range map[string]struct{ spec, container, want string }{

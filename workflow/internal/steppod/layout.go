@@ -23,6 +23,8 @@ type layout struct {
 	Daemon bool   `json:"daemon,omitempty"`
 	// HTTP says that the step is a request, whose failure is not described as a container's.
 	HTTP bool `json:"http,omitempty"`
+	// Progress says that the executor is to be asked how far the step has come.
+	Progress bool `json:"progress,omitempty"`
 }
 
 type member struct {
@@ -53,7 +55,7 @@ func (l layout) hasMain() bool { return slices.Contains(l.mains(), workflow.Main
 
 // String returns the annotation's value, or "" for a plain pod.
 func (l layout) String() string {
-	if len(l.Members)+len(l.Sidecars) == 0 && l.Saver == "" && !l.Daemon && !l.HTTP {
+	if len(l.Members)+len(l.Sidecars) == 0 && l.Saver == "" && !l.Daemon && !l.HTTP && !l.Progress {
 		return ""
 	}
 	data, _ := json.Marshal(l) // it holds only text

@@ -83,17 +83,18 @@ func standIn(t *testing.T, s *StandIn) *Request {
 }
 
 func TestStandInRunsOnlyTheCleanupsCommand(t *testing.T) {
-	pod := build(t, standIn(t, &StandIn{Container: "main", Command: []string{"tidy", "$(A)"}}))
-	same(t, "containers", pod.Spec.Containers, []corev1.Container{
-		*parse[corev1.Container](t, `{name: main, image: i, command: [tidy, "$$(A)"], volumeMounts: [{name: data, mountPath: /data}]}`),
-	})
-	same(t, "init containers", len(pod.Spec.InitContainers), 1)
+	pod := withoutArgosEnvironment(build(t, standIn(t, &StandIn{Container: "main", Command: []string{"tidy", "$(A)"}})))
+	same(t, "containers", order(pod), "[init proxy] [main]")
+	same(t, "the command", runOf(t, pod, "main").Command, []string{"tidy", "$$(A)"})
+	pod.Spec.Containers[0].Command = nil
+	same(t, "main", &pod.Spec.Containers[0], parse[corev1.Container](t,
+		`{name: main, image: i, volumeMounts: [{name: data, mountPath: /data}, {name: tiphys-exec, mountPath: /var/run/tiphys}]}`))
 	same(t, "the deadline", pod.Spec.ActiveDeadlineSeconds, nil)
-	same(t, "the script", pod.Annotations[annotationScript], "")
+	same(t, "staged files", len(staged(t, pod)), 0)
 }
 
 func TestStandInForASidecarBecomesMain(t *testing.T) {
-	pod := build(t, standIn(t, &StandIn{Container: "proxy", Command: []string{"tidy"}}))
+	pod := withoutArgosEnvironment(build(t, standIn(t, &StandIn{Container: "proxy", Command: []string{"tidy"}})))
 	same(t, "containers", pod.Spec.Containers, []corev1.Container{
 		*parse[corev1.Container](t, `{name: main, image: proxy, command: [tidy], env: [{name: A, value: b}]}`),
 	})
@@ -103,7 +104,7 @@ func TestStandInForASidecarBecomesMain(t *testing.T) {
 func TestStandInRunsTheCleanupsScript(t *testing.T) {
 	pod := build(t, standIn(t, &StandIn{Container: "main", Command: []string{"python"}, Source: "tidy()"}))
 	same(t, "arguments", pod.Spec.Containers[0].Args, []string{scriptPath})
-	same(t, "the script", pod.Annotations[annotationScript], "tidy()")
+	same(t, "the script", staged(t, pod)[scriptPath], "tidy()")
 }
 
 func TestStandInNamesAMissingContainer(t *testing.T) {

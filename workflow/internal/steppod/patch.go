@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,6 +19,9 @@ import (
 // ours such an entry would add a container with no image.
 var argoContainers = []string{initContainer, waitContainer, supervisorContainer}
 
+// ownFields are what a patch may say of our containers. The rest, such as an image or arguments, was written for Argo's program.
+var ownFields = []string{"resources", "securityContext", "env", "envFrom", "volumeMounts"}
+
 // object is one level of a patch, which has directives that no API type holds.
 type object = map[string]json.RawMessage
 
@@ -29,20 +33,20 @@ func (b *builder) applyPatches() error {
 	if _, err := b.attachDeclaredVolumes(); err != nil {
 		return err
 	}
-	if err := b.applyPatch(b.Workflow.Spec.PodSpecPatch); err != nil {
+	if err := b.applyPatch(b.Workflow.Spec.PodSpecPatch, b.sharedScope()); err != nil {
 		return fmt.Errorf("spec.podSpecPatch: %w", err)
 	}
-	if err := b.applyPatch(b.Template.PodSpecPatch); err != nil {
+	if err := b.applyPatch(b.Template.PodSpecPatch, b.Scope); err != nil {
 		return fmt.Errorf("podSpecPatch: %w", err)
 	}
 	if b.acts() {
-		b.reconcileActor()
+		return b.reconcileActor()
 	}
 	return nil
 }
 
-func (b *builder) applyPatch(text string) error {
-	text, err := tmpl.Expand(text, b.Scope)
+func (b *builder) applyPatch(text string, scope tmpl.Scope) error {
+	text, err := tmpl.Expand(text, scope)
 	if err != nil {
 		return err
 	}
@@ -98,10 +102,8 @@ func (b *builder) setAsideArgoContainers(patch object, list string) error {
 		case usersOwn || !slices.Contains(argoContainers, name):
 			kept = append(kept, entry)
 		case name != supervisorContainer:
-			data, err := json.Marshal(struct {
-				Resources       json.RawMessage `json:"resources,omitempty"`
-				SecurityContext json.RawMessage `json:"securityContext,omitempty"`
-			}{entry["resources"], entry["securityContext"]})
+			maps.DeleteFunc(entry, func(field string, _ json.RawMessage) bool { return !slices.Contains(ownFields, field) })
+			data, err := json.Marshal(entry)
 			if err != nil {
 				return err
 			}

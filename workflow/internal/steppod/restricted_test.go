@@ -20,7 +20,7 @@ func TestPodIsRestrictedIfTheStepsOwnContainersAre(t *testing.T) {
 	} {
 		fields := "image: i, command: [c], securityContext: {" + security.container + "}"
 		for kind, test := range map[string]struct{ template, order string }{
-			"script":    {"script: {source: s, " + fields + "}", "[] [main]"},
+			"script":    {"script: {source: s, " + fields + "}", "[init] [main]"},
 			"outputs":   {"container: {" + fields + "}\noutputs: {parameters: [{name: p, valueFrom: {path: /p}}]}", "[init] [main]"},
 			"shutdown":  {"container: {" + fields + "}\nmetadata: {annotations: {tiphys.io/shutdown: wait}}", "[init] [main]"},
 			"set":       {"containerSet: {containers: [{name: main, " + fields + "}, {name: b, dependencies: [main], " + fields + "}]}", "[init] [main b]"},

@@ -11,8 +11,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
-// attachVolumes gives the pod each volume that a container mounts, and no other:
-// an unused claim would still tie the pod to a node.
+// attachVolumes gives the pod each volume that a container mounts.
 func (b *builder) attachVolumes() error {
 	missing, err := b.attachDeclaredVolumes()
 	if err == nil && len(missing) > 0 {
@@ -21,18 +20,37 @@ func (b *builder) attachVolumes() error {
 	return err
 }
 
+// attachTemplateVolumes adds the rest of the template's own volumes, which a container that is injected
+// may mount. It leaves out claims, since an unused one would still tie the pod to a node.
+func (b *builder) attachTemplateVolumes() error {
+	if b.StandIn != nil {
+		return nil
+	}
+	for i := range b.Template.Volumes {
+		volume, err := tmpl.ExpandAll(&b.Template.Volumes[i], b.Scope)
+		if err == nil && b.volume(volume.Name) == nil && volume.PersistentVolumeClaim == nil && volume.Ephemeral == nil {
+			b.pod.Spec.Volumes = append(b.pod.Spec.Volumes, *volume)
+		}
+	}
+	return nil
+}
+
 // attachDeclaredVolumes attaches what it can and returns the names of the rest.
 func (b *builder) attachDeclaredVolumes() (missing []string, err error) {
 	for _, name := range b.mountedVolumes() {
 		if b.volume(name) != nil {
 			continue
 		}
-		declared := b.declaredVolume(name)
+		declared, scope := b.declaredVolume(name)
+		if declared == nil && (name == argoVolume || name == argoTempVolume) {
+			b.addEmptyDir(name)
+			continue
+		}
 		if declared == nil {
 			missing = append(missing, name)
 			continue
 		}
-		volume, err := expand("volume "+name, declared, b.Scope)
+		volume, err := expand("volume "+name, declared, scope)
 		if err != nil {
 			return nil, err
 		}
@@ -54,17 +72,20 @@ func (b *builder) mountedVolumes() []string {
 	return names
 }
 
-// declaredVolume prefers the template's. A name that this step cannot expand
-// belongs to a volume meant for another.
-func (b *builder) declaredVolume(name string) *corev1.Volume {
-	for _, volumes := range [][]corev1.Volume{b.Template.Volumes, b.Workflow.Spec.Volumes, b.Volumes} {
-		for i := range volumes {
-			if expanded, err := tmpl.Expand(volumes[i].Name, b.Scope); err == nil && expanded == name {
-				return &volumes[i]
+// declaredVolume prefers the template's, and returns the scope that expands it. A name
+// that this step cannot expand belongs to a volume meant for another.
+func (b *builder) declaredVolume(name string) (*corev1.Volume, tmpl.Scope) {
+	for _, source := range []struct {
+		volumes []corev1.Volume
+		scope   tmpl.Scope
+	}{{b.Template.Volumes, b.Scope}, {b.Workflow.Spec.Volumes, firstScope(b.VolumeScope, b.Scope)}, {b.Volumes, b.Scope}} {
+		for i := range source.volumes {
+			if expanded, err := tmpl.Expand(source.volumes[i].Name, source.scope); err == nil && expanded == name {
+				return &source.volumes[i], source.scope
 			}
 		}
 	}
-	return nil
+	return nil, nil
 }
 
 // mirror returns own and those of main's mounts whose paths are still free.
@@ -76,6 +97,15 @@ func mirror(own, main []corev1.VolumeMount) []corev1.VolumeMount {
 		}
 	}
 	return mounts
+}
+
+// mountForMirrors gives one of main's mounts to the containers that mirror them.
+func (b *builder) mountForMirrors(mount corev1.VolumeMount) {
+	for container := range b.containers {
+		if slices.Contains(b.mirrors, container.Name) {
+			container.VolumeMounts = mirror(container.VolumeMounts, []corev1.VolumeMount{mount})
+		}
+	}
 }
 
 func addMount(container *corev1.Container, mount corev1.VolumeMount) {

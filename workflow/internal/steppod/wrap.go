@@ -51,9 +51,11 @@ func (b *builder) wrapMains() (err error) {
 	if err != nil {
 		return err
 	}
-	if !primary.Result && len(primary.Parameters)+len(primary.Place)+len(primary.Own) == 0 && attempts < 2 && !b.protected && !b.accompanied() {
+	hasWork := primary.Result || len(primary.Parameters)+len(primary.Place)+len(primary.Own) > 0 || attempts > 1
+	if !hasWork && !b.protected && !b.accompanied() && !b.needsExecutor() {
 		return nil
 	}
+	b.layout.Progress = b.reportsProgress()
 	mains := b.layout.mains()
 	primary.Linger = b.othersMayWriteOutputs()
 	for _, name := range mains {
@@ -107,6 +109,9 @@ func (b *builder) wrapContainer(name string, run report.Run) (err error) {
 		return err
 	}
 	run.TerminationLog, run.Limit = terminationLog(container), b.messageLimit()
+	if pauses(container) || len(container.EnvFrom) > 0 {
+		run.Pause = argoDir + "/ctr/" + name
+	}
 	if b.accompanied() {
 		run.Peers, run.Name = executorDir, name
 	}

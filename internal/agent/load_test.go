@@ -1,0 +1,55 @@
+package agent
+
+import (
+	"encoding/pem"
+	"io"
+	"log"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"runtime"
+	"syscall"
+	"testing"
+
+	"github.com/tiphys-io/tiphys/internal/agent/task"
+	"github.com/tiphys-io/tiphys/internal/report"
+)
+
+func TestRootLoaderActsAsTheStepsUserWhereItCan(t *testing.T) {
+	p := newPod(t)
+	if runtime.GOOS != "linux" || os.Chown(p.inputs, 1000, 1000) != nil {
+		t.Skip("needs to be root on Linux")
+	}
+	for _, dir := range []string{filepath.Dir(p.work), p.access, p.volume} {
+		p.must(os.Chmod(dir, 0o755))
+	}
+	p.put("a", "content")
+	p.agent(task.Load, task.Task{User: new(int64(1000)), Inputs: []task.Item{p.item("a", "/a"), p.item("a", p.volume+"/new/a")}}).end(0)
+	for path, want := range map[string]uint32{filepath.Join(p.inputs, task.InputName(0)): 1000, p.volume + "/new/a": 0} {
+		info, err := os.Stat(path)
+		p.must(err)
+		same(p, "the owner of "+path, info.Sys().(*syscall.Stat_t).Uid, want)
+	}
+}
+
+func TestAgentTrustsTheCASecret(t *testing.T) {
+	p := newPod(t)
+	server := httptest.NewUnstartedServer(p)
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	server.StartTLS()
+	defer server.Close()
+	p.url = server.URL
+	p.put("a", "content")
+	secret := t.TempDir()
+	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	p.must(os.WriteFile(filepath.Join(secret, "ca.crt"), certificate, 0o644))
+
+	work := task.Task{Inputs: []task.Item{p.item("a", "/a")}}
+	variables, err := work.Variables()
+	p.must(err)
+	p.launch(report.AgentExecutable, func(terminationLog string) []string {
+		command := task.Command{Verb: task.Load, TerminationLog: terminationLog, Limit: 1000, Access: p.access, Scratch: p.work, Inputs: p.inputs}
+		return command.Args()
+	}, append(variables, report.Variable{Name: task.CAVariable, Value: secret})).end(0)
+	same(p, "the input", p.read(p.inputs, task.InputName(0)), "content")
+}
