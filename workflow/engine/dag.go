@@ -84,13 +84,15 @@ func (d *dag) visit(name string) standing {
 	}
 	d.visited[name] = standing{unborn: true} // a cycle, which only an edit can bring in, ends here
 	r := d.layout.rules[name]
-	ready := true
-	for _, before := range r.after {
-		ready = d.visit(before).done() && ready
+	var before standing
+	for _, task := range r.after {
+		before.merge(d.visit(task))
 	}
-	result := d.runTask(d.layout.members[name].step, r, ready)
-	d.visited[name] = result
+	result := d.runTask(d.layout.members[name].step, r, before.done())
 	d.all.merge(result)
+	// A task that ended in an earlier run lets nothing pass while one before it, such as a daemon, starts again.
+	result.merge(before)
+	d.visited[name] = result
 	return result
 }
 
