@@ -26,12 +26,23 @@ type Status struct {
 	Synchronization        *SynchronizationStatus `json:"synchronization,omitempty"`
 	PersistentVolumeClaims []corev1.Volume        `json:"persistentVolumeClaims,omitempty"`
 	ArtifactRepositoryRef  *RepositoryStatus      `json:"artifactRepositoryRef,omitempty"`
+	ArtifactGCStatus       *ArtifactGCStatus      `json:"artifactGCStatus,omitempty"`
 
 	// Nodes is keyed by node ID. A large workflow stores CompressedNodes instead; see Expand.
 	Nodes           Nodes  `json:"nodes,omitempty"`
 	CompressedNodes string `json:"compressedNodes,omitempty"`
 	// OffloadNodeStatusVersion is set when Argo has moved the nodes to its database.
 	OffloadNodeStatusVersion string `json:"offloadNodeStatusVersion,omitempty"`
+}
+
+// ArtifactGCStatus tells clients how far artifact GC has come. The controller decides nothing by it.
+type ArtifactGCStatus struct {
+	// StrategiesProcessed holds the strategies whose artifacts are gone.
+	StrategiesProcessed map[string]bool `json:"strategiesProcessed,omitempty"`
+	// PodsRecouped holds the names of the pods that delete artifacts whose results are recorded.
+	PodsRecouped map[string]bool `json:"podsRecouped,omitempty"`
+	// NotSpecified is Argo's note that the workflow has nothing to collect.
+	NotSpecified bool `json:"notSpecified,omitempty"`
 }
 
 // Phase is the state of a workflow or a node.
