@@ -74,7 +74,7 @@ func TestResubmitStartsAfresh(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	labels := map[string]string{"team": "blue", labelResubmittedFrom: "w"}
+	labels := map[string]string{"team": "blue", LabelResubmittedFrom: "w"}
 	if got.GenerateName != "w-" || !reflect.DeepEqual(got.Labels, labels) || got.Status.Nodes != nil ||
 		got.Spec.Shutdown != "" || *got.Spec.Arguments.Parameters[0].Value != "1" {
 		t.Errorf("got %+v", got)

@@ -12,10 +12,10 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-const (
-	labelResubmittedFrom = "workflows.argoproj.io/resubmitted-from-workflow"
-	labelCreator         = "workflows.argoproj.io/creator"
-)
+// LabelResubmittedFrom names the workflow that another is a copy of.
+const LabelResubmittedFrom = "workflows.argoproj.io/resubmitted-from-workflow"
+
+const labelCreator = "workflows.argoproj.io/creator"
 
 // ResubmitOptions describe the workflow that Resubmit makes.
 type ResubmitOptions struct {
@@ -43,12 +43,36 @@ func Resubmit(wf *workflow.Workflow, options ResubmitOptions, now time.Time) (*w
 	maps.DeleteFunc(next.Labels, func(key, _ string) bool {
 		return key == workflow.LabelPhase || key == workflow.LabelCompleted || key == labelArchivingStatus || strings.HasPrefix(key, labelCreator)
 	})
-	next.Labels[labelResubmittedFrom] = old.Name
+	next.Labels[LabelResubmittedFrom] = old.Name
 	resetSpec(&next.Spec, options.Parameters)
 	if options.Memoized {
 		next.Status.Nodes = memoize(newGraph(old), next.Name, stamp(now))
 	}
 	return next, nil
+}
+
+// RestoreReused completes a memoized resubmit that Argo's CLI has made of a workflow which was one itself. That CLI drops
+// the nodes which the previous workflow reused, or makes them Pending. It returns nil if there are none to restore.
+func RestoreReused(previous, resubmitted *workflow.Workflow, now time.Time) *workflow.Workflow {
+	next, restored := resubmitted.DeepCopy(), false
+	nodes := next.Status.Nodes
+	for id, node := range memoize(newGraph(previous), next.Name, stamp(now)) {
+		copied := nodes[id]
+		dropped := copied == nil && nodes[node.BoundaryID] != nil
+		reset := copied != nil && copied.Type == workflow.NodeSkipped && copied.Phase == workflow.Pending
+		if reused(node) && (dropped || reset) {
+			nodes[id], restored = node, true
+		}
+	}
+	if !restored {
+		return nil
+	}
+	return next
+}
+
+// reused reports whether a node stands for a pod that succeeded before a resubmit.
+func reused(node *workflow.Node) bool {
+	return node.Phase == workflow.Skipped && strings.HasPrefix(node.Message, workflow.ReusedPrefix)
 }
 
 // memoize copies nodes for a workflow of another name. As Argo's CLI does, it
@@ -68,7 +92,7 @@ func memoize(g *graph, name string, now metav1.Time) workflow.Nodes {
 	}
 	nodes := workflow.Nodes{}
 	for id, old := range g.nodes {
-		if g.inExitHandler(old) || old.Type == workflow.NodeSkipped && !g.leadsToSuccess(id) {
+		if g.inExitHandler(old) || old.Type == workflow.NodeSkipped && !reused(old) && !g.leadsToSuccess(id) {
 			continue
 		}
 		node := *old
@@ -76,6 +100,8 @@ func memoize(g *graph, name string, now metav1.Time) workflow.Nodes {
 		node.Children, node.OutboundNodes = translate(old.Children), translate(old.OutboundNodes)
 		node.Phase, node.Message, node.StartedAt, node.FinishedAt = workflow.Pending, "", now, now
 		switch {
+		case reused(old):
+			node.Phase, node.Message = old.Phase, old.Message
 		case old.Type != workflow.NodePod:
 		case old.Phase.Unsuccessful():
 			node.StartedAt, node.FinishedAt = metav1.Time{}, metav1.Time{}

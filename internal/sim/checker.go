@@ -73,7 +73,7 @@ type life struct {
 	retries                         int
 }
 
-// attempt is a node, from the write that adds it until a retry removes it.
+// attempt is a node, from the write that adds it until a retry removes or reopens it.
 type attempt struct {
 	since int
 	pod   *podRecord
@@ -129,7 +129,8 @@ func (c *checker) workflowChanged(change kube.Change) {
 		}
 	}
 	for id := range l.attempts {
-		if l.status.Nodes[id] == nil {
+		// Only a retry may reopen a node, which checkNodes sees to. A daemon then gets a new pod.
+		if node := l.status.Nodes[id]; node == nil || before.Nodes[id].Phase.Settled() && !node.Phase.Settled() {
 			delete(l.attempts, id)
 		}
 	}

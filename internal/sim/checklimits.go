@@ -44,6 +44,9 @@ func (c *checker) checkPods(l *life, used map[string]int) {
 		if _, isCleanup := cleanupTry(node.Name); node.Type != workflow.NodePod || node.Phase.Settled() || node.Synchronization != nil || isCleanup || node.Daemoned != nil {
 			continue
 		}
+		if node.StartedAt.IsZero() { // it waits for daemons to restart
+			continue
+		}
 		pods++
 		children[node.BoundaryID]++
 		for _, lock := range lockNames(l.plan.template(node.TemplateName).Synchronization) {

@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/tiphys-io/tiphys/internal/sim/kube"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -23,6 +24,7 @@ func (c *checker) checkNodes(l *life, before *workflow.Status) {
 		_, isCleanup := cleanupTry(old.Name)
 		switch {
 		case completesRetry && old.Type != workflow.NodePod && old.Phase != workflow.Succeeded:
+		case completesRetry && restartsWithDaemon(old, before.Nodes):
 		case node == nil && (!isCleanup || !old.Phase.Unsuccessful()): // only the last failed try at a cleanup is kept
 			c.fail(nodesFinal, "node %s, which was %s, has been removed", old.Name, old.Phase)
 		case node != nil && old.Phase.Settled() && !sameOutcome(*old, *node):
@@ -41,6 +43,17 @@ func (c *checker) checkNodes(l *life, before *workflow.Status) {
 			c.checkOutcome(node, l.attempts[id].pod, l.plan.template(node.TemplateName).Daemon != nil)
 		}
 	}
+}
+
+// restartsWithDaemon reports whether a node is a daemon, one of its attempts, in its exit handler, or the group around it.
+func restartsWithDaemon(node *workflow.Node, nodes workflow.Nodes) bool {
+	for _, daemon := range nodes {
+		isGroup := node.BoundaryID == daemon.BoundaryID && strings.HasPrefix(daemon.Name, node.Name)
+		if daemon.Daemoned != nil && (isGroup || strings.HasPrefix(node.Name, daemon.Name)) {
+			return true
+		}
+	}
+	return false
 }
 
 // sameOutcome leaves out the edges: a finished node gains children when its successors begin.

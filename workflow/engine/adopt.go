@@ -12,7 +12,7 @@ import (
 // that succeeded arrive as Skipped and keep their outputs; all else arrives as
 // Pending, whether or not its turn has come.
 
-// dormant reports whether a node was copied by a resubmit and has not begun in this run.
+// dormant reports whether a node was copied by a resubmit, or waits for daemons to restart, and has not begun in this run.
 func dormant(node *workflow.Node) bool {
 	if node.Phase != workflow.Pending {
 		return false
@@ -53,9 +53,10 @@ func (p *pass) republish() {
 
 // dropDormant removes the copied nodes that this run never reached, and all inside them.
 func (g *graph) dropDormant() {
+	g.abandonRestarts()
 	dropped := workflow.Nodes{}
-	for id, node := range g.stored {
-		if dormant(node) && g.nodes[id] != nil && dormant(g.nodes[id]) {
+	for id, node := range g.nodes {
+		if dormant(node) {
 			dropped[id] = node
 		}
 	}

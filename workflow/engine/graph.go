@@ -167,6 +167,9 @@ func (g *graph) add(node *workflow.Node, parents []string) *workflow.Node {
 	if previous != nil { // dormant, so already wired into the graph
 		node.Children = slices.Clip(previous.Children)
 	}
+	if awaitsRestart(previous) { // so that the next retry knows it for a daemon, even if it never becomes ready
+		node.Daemoned = previous.Daemoned
+	}
 	g.put(node)
 	for _, parent := range parents {
 		if previous == nil || !slices.Contains(g.nodes[parent].Children, id) {

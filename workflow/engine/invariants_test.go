@@ -118,7 +118,7 @@ func (w *world) checkHolds(result engine.Result) {
 func (w *world) checkHistory(before, after *workflow.Workflow) {
 	for id, old := range before.Status.Nodes {
 		node := after.Status.Nodes[id]
-		mayReopen := before.Status.Phase == "" && old.Type != workflow.NodePod && old.Phase != workflow.Succeeded
+		mayReopen := before.Status.Phase == "" && (old.Type != workflow.NodePod && old.Phase != workflow.Succeeded || restartsWithDaemon(before, old))
 		if !old.Phase.Settled() || w.reopened && (node == nil || mayReopen) || node == nil && inCleanup(old.Name) ||
 			old.TaskResultSynced != nil && !*old.TaskResultSynced {
 			continue
@@ -138,6 +138,17 @@ func (w *world) checkHistory(before, after *workflow.Workflow) {
 			w.fatal(after, "a settled node changed from %s to %s", w.encode(old), w.encode(node))
 		}
 	}
+}
+
+// restartsWithDaemon reports whether a node is a daemon, a part of one, or the group around one.
+func restartsWithDaemon(wf *workflow.Workflow, node *workflow.Node) bool {
+	for _, daemon := range wf.Status.Nodes {
+		isGroup := node.BoundaryID == daemon.BoundaryID && inside(daemon, node)
+		if (daemon.Daemoned != nil || daemon.PodIP != "") && (node == daemon || isGroup || inside(node, daemon)) {
+			return true
+		}
+	}
+	return false
 }
 
 // inside reports whether a node is part of another's work. A node's own hooks are not.

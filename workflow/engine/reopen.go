@@ -21,8 +21,10 @@ func (p *pass) adoptNodes() {
 	p.republish()
 	p.reopenCutShort()
 	p.dropUnprepared()
+	p.reopenAroundFailedDaemons()
 	p.closeSuperseded()
 	p.dropOmitted()
+	p.restartDaemons()
 	p.pruneEdges()
 }
 

@@ -1,0 +1,41 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/internal/clientedit"
+)
+
+// withReusedNodes gives a new memoized resubmit the results that `argo resubmit` has left out: those that
+// the workflow before it had reused in its turn. If that one has been deleted, their steps run again.
+func (p *pass) withReusedNodes(ctx context.Context, obj *stored.Object) (*stored.Object, error) {
+	from := obj.Labels[clientedit.LabelResubmittedFrom]
+	if from == "" || !obj.AsSubmitted() || !obj.HasProgress() {
+		return obj, nil
+	}
+	version := stored.Decode(obj)
+	if version.StatusErr != nil || version.Workflow.Status.Phase != "" {
+		return obj, nil
+	}
+	previous, err := p.client.GetWhole(ctx, cache.NewObjectName(obj.Namespace, from))
+	if apierrors.IsNotFound(err) {
+		return obj, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading workflow %q, which this one is a copy of: %w", from, err)
+	}
+	restored := clientedit.RestoreReused(stored.Decode(previous).Workflow, version.Workflow, p.clock.Now())
+	if restored == nil {
+		return obj, nil
+	}
+	next, err := version.Next(restored, false)
+	if err != nil {
+		return nil, err
+	}
+	return next.Object, nil
+}
