@@ -17,7 +17,7 @@ import (
 // result that can never be stored is replaced by the workflow's end.
 func (p *pass) commit(ctx context.Context, result *engine.Result) (bool, error) {
 	// Once the result is stored, nothing would list these again.
-	if err := errors.Join(p.remember(ctx, result), p.discard(ctx, result)); err != nil {
+	if err := errors.Join(p.remember(ctx, result), p.discard(ctx, result.Discard)); err != nil {
 		return false, err
 	}
 	before := p.version.Workflow

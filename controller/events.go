@@ -3,7 +3,9 @@ package controller
 import (
 	"fmt"
 	"strconv"
+	"time"
 
+	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -16,12 +18,22 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
+// Unless nodeEvents.enabled is set, the events of nodes that run or succeed are held to this rate a second, and this burst.
+// There are two for each node, so in a large fan-out they would cost the API server as much as the pods do.
+const (
+	routineEventRate  = 20
+	routineEventBurst = 100
+)
+
 // events tells of stored changes through Kubernetes events. They are sent in
 // the background and dropped under load, so nothing may depend on one.
 type events struct {
 	settings    *settings
 	broadcaster record.EventBroadcaster
 	recorder    record.EventRecorder
+	routine     *rate.Limiter
+	// dropped keeps the log to one line an hour about the events that routine holds back.
+	dropped rate.Sometimes
 }
 
 func newEvents(settings *settings) *events {
@@ -31,7 +43,10 @@ func newEvents(settings *settings) *events {
 		SpamKeyFunc: eventKey,
 	}))
 	recorder := broadcaster.NewRecorder(runtime.NewScheme(), corev1.EventSource{Component: "workflow-controller"})
-	return &events{settings: settings, broadcaster: broadcaster, recorder: recorder}
+	return &events{
+		settings: settings, broadcaster: broadcaster, recorder: recorder,
+		routine: rate.NewLimiter(routineEventRate, routineEventBurst), dropped: rate.Sometimes{Interval: time.Hour},
+	}
 }
 
 func eventKey(e *corev1.Event) string { return string(e.InvolvedObject.UID) + e.Reason + e.Message }
@@ -78,13 +93,15 @@ func (e *events) suspended(wf *workflow.Workflow, now suspension) {
 	}
 }
 
-// committed reports the changes that a write has stored.
-func (e *events) committed(before *workflow.Workflow, result *engine.Result) {
+// committed reports the changes that a write has stored. A workflow is admitted once it has had its turn to start.
+func (e *events) committed(before *workflow.Workflow, result *engine.Result, admitted bool) {
 	wf, config := result.Workflow, e.settings.get()
 	about := referenceTo(wf)
 	workflowEvents := ptr.Deref(config.WorkflowEvents.Enabled, true)
 	started := wf.Annotations[workflow.AnnotationRun] != before.Annotations[workflow.AnnotationRun]
-	if workflowEvents && started {
+	// As in Argo, one that ends because its volume claims cannot be created has been running.
+	failedAtStart := admitted && wf.Status.Phase.Finished() && before.Status.Phase != workflow.Running && !before.Status.Phase.Finished()
+	if workflowEvents && (started || failedAtStart) {
 		e.recorder.Event(about, corev1.EventTypeNormal, "WorkflowRunning", "Workflow Running")
 	}
 	if enabled := config.NodeEvents.Enabled; enabled == nil || *enabled {
@@ -108,10 +125,17 @@ func (e *events) finished(about *corev1.ObjectReference, wf *workflow.Workflow, 
 	e.recorder.Event(about, corev1.EventTypeWarning, "WorkflowFailed", wf.Status.Message)
 }
 
-// nodeChanged reports a node that failed, or with all set, any that ran or finished.
-func (e *events) nodeChanged(about *corev1.ObjectReference, transition engine.Transition, all bool) {
+// nodeChanged reports a node that began to run or finished. Failures are never held to a rate.
+func (e *events) nodeChanged(about *corev1.ObjectReference, transition engine.Transition, unlimited bool) {
 	node := transition.Node
 	emit := func(eventType string, phase workflow.Phase, message string) {
+		if eventType == corev1.EventTypeNormal && !unlimited && !e.routine.Allow() {
+			e.dropped.Do(func() {
+				e.settings.options.Log.Infof("Dropping the events of nodes that run or succeed beyond %d a second; "+
+					"set nodeEvents.enabled to true to send them all", routineEventRate)
+			})
+			return
+		}
 		text := string(phase) + " node " + node.Name
 		if message != "" {
 			text += ": " + message
@@ -123,13 +147,13 @@ func (e *events) nodeChanged(about *corev1.ObjectReference, transition engine.Tr
 			"workflows.argoproj.io/node-start-time": strconv.FormatInt(node.StartedAt.UnixNano(), 10),
 		}, eventType, "WorkflowNode"+string(phase), "%s", text)
 	}
-	if all && transition.From != workflow.Running && (node.Phase == workflow.Running || node.Phase.Finished()) {
+	if transition.From != workflow.Running && (node.Phase == workflow.Running || node.Phase.Finished()) {
 		emit(corev1.EventTypeNormal, workflow.Running, "")
 	}
 	switch {
 	case node.Phase.Unsuccessful():
 		emit(corev1.EventTypeWarning, node.Phase, node.Message)
-	case all && node.Phase == workflow.Succeeded:
+	case node.Phase == workflow.Succeeded:
 		emit(corev1.EventTypeNormal, node.Phase, node.Message)
 	}
 }

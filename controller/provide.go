@@ -38,12 +38,37 @@ func (p *pass) provide(ctx context.Context, result *engine.Result) (learned bool
 	return learned, err
 }
 
-// discard removes the claims and the budget that are no longer needed. What
-// we may not remove is left to go with the workflow, which must still be able to end.
-func (p *pass) discard(ctx context.Context, result *engine.Result) error {
-	for _, ref := range result.Discard {
+// deleteClaims deletes the volume claims of a workflow whose end is stored, and then takes them off its status.
+// While they are listed there the workflow is not idle, so a new leader finishes the job.
+func (p *pass) deleteClaims(ctx context.Context) error {
+	if !p.version.Object.HasClaimsToDelete() {
+		return nil
+	}
+	if !p.memory.verified { // the workflow may have been retried, and be using them again
+		p.memory.doubted = true
+		p.retryAt(p.input.Now)
+		return nil
+	}
+	next := *p.version.Workflow
+	var claims []engine.Reference
+	for _, volume := range next.Status.PersistentVolumeClaims {
+		if claim := volume.PersistentVolumeClaim; claim != nil {
+			claims = append(claims, engine.Reference{Kind: engine.KindVolume, Name: claim.ClaimName})
+		}
+	}
+	if err := p.discard(ctx, claims); err != nil {
+		return err
+	}
+	next.Status.PersistentVolumeClaims = nil
+	_, err := p.commit(ctx, &engine.Result{Workflow: &next, Change: engine.Advanced})
+	return err
+}
+
+// discard deletes claims and budgets. One that we may not delete is left to go with the workflow, which must still be able to end.
+func (p *pass) discard(ctx context.Context, objects []engine.Reference) error {
+	for _, ref := range objects {
 		if err := p.owned.Discard(ctx, p.version.Object.Meta(), ref); err != nil && apicall.Permanent(err) {
-			p.warn(result.Workflow, "DiscardFailed", err.Error())
+			p.warn(p.version.Workflow, "DiscardFailed", err.Error())
 		} else if err != nil {
 			return err
 		}

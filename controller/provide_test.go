@@ -34,8 +34,52 @@ func TestClaimAndBudgetLastAsLongAsTheWorkflow(t *testing.T) {
 
 	w.start().inject("PATCH persistentvolumeclaims", everyOther(unavailable))
 	w.drive("wf")
-	if w.exists(claim) || w.exists(budget) {
-		t.Errorf("the workflow has ended with claim %t and budget %t", w.exists(claim), w.exists(budget))
+	if w.exists(budget) {
+		t.Error("the workflow has ended with its budget")
+	}
+	w.awaitClaimsDeleted()
+}
+
+func (w *world) awaitClaimsDeleted() {
+	w.Helper()
+	w.await("the status to list no claim", func() bool { return len(w.get("wf").Status.PersistentVolumeClaims) == 0 })
+	if w.exists(w.in("/api/v1", "persistentvolumeclaims/wf-data")) {
+		w.Error("the claim is off the status, and still exists")
+	}
+}
+
+func TestClaimIsDeletedOnlyOnceTheEndIsStored(t *testing.T) {
+	w := installedWorld(t)
+	first := w.start()
+	w.submit("wf", oneStep+withClaim)
+	w.awaitPods("wf", 1)
+	first.inject("PUT workflows", unavailable)
+	w.exit("wf", 0)
+	first.awaitLog("writing the status")
+	if calls := first.seen("DELETE persistentvolumeclaims"); len(calls) > 0 {
+		t.Fatalf("the end is not stored, and the controller has called %v", calls)
+	}
+
+	first.inject("DELETE persistentvolumeclaims", hang)
+	first.inject("PUT workflows", nil)
+	w.ends("wf", workflow.Succeeded)
+	first.awaitCalls("DELETE persistentvolumeclaims", 1)
+	first.restart()
+	w.awaitClaimsDeleted()
+}
+
+func TestFailedWorkflowKeepsItsClaimUnlessTheStrategySaysOtherwise(t *testing.T) {
+	w := installedWorld(t)
+	c := w.start()
+	for name, strategy := range map[string]string{"kept": "", "wf": "\n  volumeClaimGC: {strategy: OnWorkflowCompletion}"} {
+		w.submit(name, oneStep+withClaim+strategy)
+		w.exit(w.awaitPods(name, 1)[0].Name, 1)
+		w.ends(name, workflow.Failed)
+	}
+	w.awaitClaimsDeleted()
+	c.reconcile("kept")
+	if !w.exists(w.in("/api/v1", "persistentvolumeclaims/kept-data")) {
+		t.Error("the claim that a retry needs was deleted")
 	}
 }
 
@@ -73,6 +117,8 @@ func TestAnothersClaimIsNeitherUsedNorDeleted(t *testing.T) {
 	c := w.start()
 	w.submit("wf", oneStep+withClaim)
 	w.contains(w.ends("wf", workflow.Error).Status.Message, "wf-data", "not this workflow's")
+	w.awaitEvent("WorkflowRunning", "")
+	w.awaitEvent("WorkflowFailed", "pvc create error")
 
 	wf := &metav1.ObjectMeta{Namespace: w.namespace, Name: "wf", UID: w.get("wf").UID}
 	w.must(c.reconciler.owned.Discard(t.Context(), wf, engine.Reference{Kind: engine.KindVolume, Name: "wf-data"}))

@@ -139,8 +139,11 @@ func (p *pass) run(ctx context.Context, cached *stored.Object) error {
 		p.wakeAt(next)
 		return nil
 	}
-	obj, err := p.vetted(obj)
+	obj, err := p.withReusedNodes(ctx, obj)
 	if err != nil {
+		return err
+	}
+	if obj, err = p.vetted(obj); err != nil {
 		return err
 	}
 	seen, err := p.gather(obj)
@@ -238,7 +241,10 @@ func (p *pass) apply(ctx context.Context, result *engine.Result) error {
 	if deferred {
 		return nil
 	}
-	return p.windUp(ctx, result)
+	if err := p.windUp(ctx, result); err != nil {
+		return err
+	}
+	return p.deleteClaims(ctx)
 }
 
 func (p *pass) othersUnderWay(result *engine.Result) bool {

@@ -73,20 +73,26 @@ func TestUnknownEntrypointEndsTheNodeWithTheCause(t *testing.T) {
 }
 
 func TestEvents(t *testing.T) {
+	all := []string{
+		"WorkflowFailed", "WorkflowNodeFailed", "WorkflowNodeRunning", "WorkflowNodeSucceeded", "WorkflowRunning", "WorkflowSucceeded",
+	}
 	for name, test := range map[string]struct {
 		config map[string]string
+		loaded bool
 		want   []string
 	}{
-		"default": {nil, []string{"WorkflowFailed", "WorkflowNodeFailed", "WorkflowRunning", "WorkflowSucceeded"}},
-		"all": {map[string]string{"nodeEvents": "enabled: true"}, []string{
-			"WorkflowFailed", "WorkflowNodeFailed", "WorkflowNodeRunning", "WorkflowNodeSucceeded", "WorkflowRunning", "WorkflowSucceeded",
-		}},
-		"off": {map[string]string{"nodeEvents": "enabled: false", "workflowEvents": "enabled: false"}, nil},
+		"default":             {nil, false, all},
+		"default under load":  {nil, true, []string{"WorkflowFailed", "WorkflowNodeFailed", "WorkflowRunning", "WorkflowSucceeded"}},
+		"enabled, under load": {map[string]string{"nodeEvents": "enabled: true"}, true, all},
+		"off":                 {map[string]string{"nodeEvents": "enabled: false", "workflowEvents": "enabled: false"}, false, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
 			w.configure(test.config)
 			c := w.start()
+			if test.loaded {
+				c.events.routine.SetBurst(0)
+			}
 			w.submit("good", oneStep)
 			w.drive("good")
 			w.submit("bad", oneStep)

@@ -62,6 +62,11 @@ const (
 	VolumeClaimGCOnCompletion = "OnWorkflowCompletion"
 )
 
+// Deletes reports whether a workflow in that phase is done with its claims. The receiver may be nil.
+func (gc *VolumeClaimGC) Deletes(phase Phase) bool {
+	return phase == Succeeded || phase.Finished() && gc != nil && gc.Strategy == VolumeClaimGCOnCompletion
+}
+
 // ArtifactGC says when an artifact is deleted.
 type ArtifactGC struct {
 	Strategy           string    `json:"strategy,omitempty"`

@@ -31,16 +31,19 @@ func (s span) variables(now time.Time) tmpl.Vars {
 	return variables
 }
 
-// measureNode takes the samples of a template's metrics. A retried call counts once.
+// measureNode takes the samples of a template's metrics. A Retry node stands for its last attempt, and runRetry measures the others.
 func (p *pass) measureNode(s *templateScope, node *workflow.Node) {
-	if s.template.Metrics == nil || s.call.attempt != nil {
-		return
+	if s.template.Metrics != nil && s.call.attempt == nil {
+		p.measureRun(s, node, max(len(p.children(node, (*workflow.Node).IsAttempt))-1, 0))
 	}
+}
+
+func (p *pass) measureRun(s *templateScope, node *workflow.Node, retries int) {
 	run := span{node.Phase, node.StartedAt.Time, node.FinishedAt.Time, node.ResourcesDuration}
 	variables := run.variables(p.in.Now)
 	outputs := ptr.Deref(node.Outputs, workflow.Outputs{})
 	variables["exitCode"], variables["outputs.result"] = ptr.Deref(outputs.ExitCode, ""), ptr.Deref(outputs.Result, "")
-	variables["retries"] = strconv.Itoa(max(len(p.children(node, (*workflow.Node).IsAttempt))-1, 0))
+	variables["retries"] = strconv.Itoa(retries)
 	for _, output := range outputs.Parameters {
 		variables["outputs.parameters."+output.Name] = string(ptr.Deref(output.Value, ""))
 	}

@@ -54,6 +54,9 @@ func (p *pass) runRetry(s *templateScope) {
 			}
 			return
 		}
+		if n := len(r.attempts); n > 0 && s.template.Metrics != nil {
+			p.measureRun(s, r.attempts[n-1], n-1)
+		}
 		p.setPhase(s.node.ID, workflow.Running, "")
 		r.attempts = append(r.attempts, next)
 	}

@@ -70,11 +70,14 @@ func (p *pass) provided(object Reference) error {
 	case !tried:
 		return errBlocked
 	}
-	message := clip(fmt.Sprintf("cannot create %s %q: %s", object.Kind, object.Name, refusal.Message))
-	if refusal.Permanent || p.wf.Spec.Shutdown != "" {
-		return errors.New(message)
+	message := fmt.Sprintf("cannot create %s %q: %s", object.Kind, object.Name, refusal.Message)
+	if !refusal.Permanent && p.wf.Spec.Shutdown == "" {
+		return postponed(clip(message))
 	}
-	return postponed(message)
+	if object.Kind == KindVolume {
+		message = "pvc create error: " + message // Argo's words, which clients match
+	}
+	return errors.New(clip(message))
 }
 
 func (p *pass) belonging(name string, labels map[string]string) metav1.ObjectMeta {
@@ -87,21 +90,10 @@ func (p *pass) belonging(name string, labels map[string]string) metav1.ObjectMet
 	return meta
 }
 
-// discardBelongings lists what a workflow that has just ended needs no more.
-// By default a failed one keeps its claims, for a retry.
+// discardBelongings lists the disruption budget of a workflow that has just ended.
+// Its volume claims hold data, so they stay until that end is stored.
 func (p *pass) discardBelongings() {
-	status, spec := &p.wf.Status, &p.wf.Spec
-	if spec.PodDisruptionBudget != nil {
+	if p.wf.Spec.PodDisruptionBudget != nil {
 		p.discard = append(p.discard, Reference{KindBudget, p.wf.Name})
 	}
-	always := spec.VolumeClaimGC != nil && spec.VolumeClaimGC.Strategy == workflow.VolumeClaimGCOnCompletion
-	if wantsCleanup(p.wf) || status.Phase != workflow.Succeeded && !always {
-		return
-	}
-	for _, volume := range status.PersistentVolumeClaims {
-		if claim := volume.PersistentVolumeClaim; claim != nil {
-			p.discard = append(p.discard, Reference{KindVolume, claim.ClaimName})
-		}
-	}
-	status.PersistentVolumeClaims = nil
 }

@@ -62,7 +62,10 @@ func (o *Object) Meta() *metav1.ObjectMeta { return &o.ObjectMeta }
 func (o *Object) Completed() bool { return o.Labels[workflow.LabelCompleted] == "true" }
 
 // Idle reports whether the controller has nothing to do for the workflow until a client acts.
-func (o *Object) Idle() bool {
+func (o *Object) Idle() bool { return o.atRest() && !o.HasClaimsToDelete() }
+
+// atRest is Idle, but for volume claims that are still to be deleted.
+func (o *Object) atRest() bool {
 	if o.DeletionTimestamp != nil {
 		// Artifacts are collected only from a workflow that has been brought to an end.
 		mustEnd := !o.Completed() && slices.Contains(o.Finalizers, workflow.ArtifactGCFinalizer)
@@ -75,7 +78,7 @@ func (o *Object) Idle() bool {
 // Disposable reports whether housekeeping may delete the workflow. One that is not
 // idle still lacks the finalizer that makes its cleanup run, unless that has been refused.
 func (o *Object) Disposable() bool {
-	return o.Summary != nil && !o.Summary.Unarchived && o.DeletionTimestamp == nil && (o.Idle() || o.Summary.CleanupRefused)
+	return o.Summary != nil && !o.Summary.Unarchived && o.DeletionTimestamp == nil && (o.atRest() || o.Summary.CleanupRefused)
 }
 
 // trim drops what the controller does not use. A completed, idle workflow shrinks to

@@ -38,7 +38,7 @@ func (o *Object) summarize() *Summary {
 	if ttl, limited := specField[workflow.TTLStrategy](o.effectiveSpec(), "ttlStrategy").After(s.Phase); limited && !s.FinishedAt.IsZero() {
 		s.ExpiresAt = s.FinishedAt.Add(ttl)
 	}
-	s.CleanupRefused = !o.Idle() && o.cleanupRefused()
+	s.CleanupRefused = !o.atRest() && o.cleanupRefused()
 	return s
 }
 
@@ -52,6 +52,20 @@ func (o *Object) cleanupRefused() bool {
 	hasNodes := gjson.GetBytes(o.Status, "nodes.*").Exists() || gjson.GetBytes(o.Status, "compressedNodes").Str != ""
 	return !hasNodes && o.Annotations[workflow.AnnotationRun] == "" ||
 		status.FindCondition(workflow.ConditionSpecError) != nil || status.FindCondition(workflow.ConditionCleanupFailed) != nil
+}
+
+// HasClaimsToDelete reports whether the workflow has completed, and its status lists volume claims that volumeClaimGC
+// does not keep. A cleanup on deletion may mount them, and those of a deleted workflow go with it.
+func (o *Object) HasClaimsToDelete() bool {
+	_, wantsCleanup := o.Annotations[workflow.AnnotationOnDelete]
+	if !o.Completed() || wantsCleanup || o.DeletionTimestamp != nil {
+		return false
+	}
+	if !gjson.GetBytes(o.Status, "persistentVolumeClaims.0").Exists() {
+		return false
+	}
+	phase := workflow.Phase(gjson.GetBytes(o.Status, "phase").Str)
+	return specField[workflow.VolumeClaimGC](o.effectiveSpec(), "volumeClaimGC").Deletes(phase)
 }
 
 // effectiveSpec is Workflow.EffectiveSpec for a workflow that is not decoded.
