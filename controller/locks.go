@@ -55,9 +55,9 @@ func (c *Controller) addLocks() error {
 		l.manager.SetParallelism(current.Parallelism, current.NamespaceParallelism)
 	}
 	c.settings.listeners = append(c.settings.listeners, configure)
-	c.preparations = append(c.preparations, func(context.Context) {
+	c.preparations = append(c.preparations, func(ctx context.Context) {
 		configure()
-		c.reconciler.restoreLocks()
+		c.reconciler.restoreLocks(ctx)
 	})
 	if c.options.Registerer == nil {
 		return nil
@@ -84,9 +84,9 @@ func (l *locker) answer(ctx context.Context, version *stored.Version, result *en
 		}
 	}
 	var live map[string]locks.Size
-	for i, reply := range l.manager.Ask(locks.Identify(result.Workflow), claims) {
+	for i, reply := range l.ask(ctx, locks.Identify(result.Workflow), claims) {
 		node := claims[i].NodeID
-		if !reply.Granted && reply.Lock != "" && !reply.Size.Known {
+		if awaitsSize(reply) {
 			continue
 		}
 		grant := explain(reply)
@@ -110,9 +110,35 @@ func (l *locker) answer(ctx context.Context, version *stored.Version, result *en
 	return grants, nil
 }
 
+// ask reads the size of a step's semaphore if its watch has only just begun. Otherwise the
+// step would be stored with no answer, and a second write would be needed to give it one.
+func (l *locker) ask(ctx context.Context, wf locks.Workflow, claims []engine.Claim) []locks.Reply {
+	read := map[string]bool{}
+	for {
+		replies := l.manager.Ask(wf, claims)
+		before := len(read)
+		for i, reply := range replies {
+			if claims[i].NodeID == "" || !awaitsSize(reply) || read[reply.Lock] || len(read) == maxReads {
+				continue
+			}
+			read[reply.Lock] = true
+			if _, err := l.semaphores.Live(ctx, reply.Lock); err != nil {
+				return replies // the watch wakes the workflow once it has the size
+			}
+		}
+		if len(read) == before {
+			return replies
+		}
+	}
+}
+
+func awaitsSize(reply locks.Reply) bool {
+	return !reply.Granted && reply.Lock != "" && !reply.Size.Known
+}
+
 // explain names no holders: they change with every grant, and to keep up would cost a write for each waiter.
 func explain(reply locks.Reply) engine.Grant {
-	grant := engine.Grant{Granted: reply.Granted, Lock: reply.Lock}
+	grant := engine.Grant{Granted: reply.Granted, Lock: reply.Lock, Deadlock: reply.Deadlock}
 	switch {
 	case reply.Granted:
 	case reply.Own:

@@ -321,6 +321,7 @@ status:
   startedAt: "2024-01-01T00:00:00Z"
   nodes: {holder: {id: holder, name: holder, displayName: holder, type: Suspend, templateName: pause, phase: Running, startedAt: "2024-01-01T00:00:00Z"}}
   synchronization: {mutex: {holding: [{mutex: %s/Mutex/door, holder: %s}]}}`, w.namespace, fmt.Sprintf(holder, w.namespace)))
+			w.patch("holder", `{"status": {"progress": "0/1"}}`) // a controller's status comes after the create
 			w.submit("a", atPriority(behindMutex, 5))
 			c := w.start()
 			w.awaitQueued("Mutex/door", "a")

@@ -18,7 +18,7 @@ func (p *pass) report(before *workflow.Workflow, result *engine.Result) {
 	p.metrics.statusBytes.Add(float64(len(p.version.Object.Status)))
 	p.metrics.committed(before, result.Workflow)
 	p.recordSamples(result)
-	p.events.committed(before, result)
+	p.events.committed(before, result, len(p.memory.facts.Provided) > 0)
 	p.reportConditions(before, result.Workflow)
 	if before.Status.Phase == "" && p.version.UnknownFields != nil {
 		p.log().WithField("fields", p.version.UnknownFields.Error()).Warn("The spec has unknown fields; they are kept and have no effect")
@@ -32,7 +32,7 @@ func (p *pass) report(before *workflow.Workflow, result *engine.Result) {
 // reportConditions tells of each condition that has come to say that something went wrong, or says it anew.
 func (p *pass) reportConditions(before, after *workflow.Workflow) {
 	for _, conditionType := range []workflow.ConditionType{
-		workflow.ConditionDrainFailed, workflow.ConditionCleanupFailed, workflow.ConditionCleanupAbandoned,
+		workflow.ConditionDrainFailed, workflow.ConditionCleanupFailed, workflow.ConditionCleanupAbandoned, workflow.ConditionDeadlocked,
 	} {
 		if condition := newCondition(before, after, conditionType); condition != nil {
 			p.warn(after, string(conditionType), condition.Message)

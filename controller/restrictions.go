@@ -1,13 +1,23 @@
 package controller
 
-import "github.com/tiphys-io/tiphys/controller/internal/stored"
+import (
+	"bytes"
 
-// vetted returns a workflow as far as it may be believed. Whoever creates one writes its status too,
-// and so could freeze templates of their own in it, which workflowRestrictions are there to prevent.
-// Without restrictions a status is believed, since that is how a workflow comes back from a backup.
+	"github.com/tiphys-io/tiphys/controller/internal/stored"
+)
+
+// vetted returns a workflow as far as it may be believed. Whoever creates one writes its status too.
+//
+// Under workflowRestrictions that status is dropped, since it could freeze templates of the author's own. Otherwise its
+// nodes are kept, which is how a workflow comes back from a backup, but it must queue for its locks and its place like any other.
 func (r *reconciler) vetted(obj *stored.Object) (*stored.Object, error) {
-	if r.settings.get().WorkflowRestrictions.TemplateReferencing == "" || !obj.AsSubmitted() {
+	switch {
+	case !obj.AsSubmitted():
 		return obj, nil
+	case r.settings.get().WorkflowRestrictions.TemplateReferencing != "":
+		return obj.Unstarted()
+	case obj.HasProgress() && (r.mayQueue(obj) || bytes.Contains(obj.Status, mentionOfLocks)):
+		return obj.Unadmitted()
 	}
-	return obj.Unstarted()
+	return obj, nil
 }

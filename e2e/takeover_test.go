@@ -167,7 +167,10 @@ status:
 	}
 	data, err := yaml.YAMLToJSONStrict([]byte(manifest))
 	h.must(err)
-	wf, err := h.workflows.Create(h.Context(), data)
+	_, err = h.workflows.Create(h.Context(), data)
+	h.must(err)
+	// A controller writes a status after the create. One that comes with it holds no lock.
+	wf, err := h.workflows.Patch(h.Context(), name, []byte(`{"status":{"progress":"0/1"}}`))
 	h.must(err)
 	return wf
 }

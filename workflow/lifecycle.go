@@ -71,6 +71,8 @@ const (
 const (
 	// ConditionAborting is true while a workflow that cannot go on waits for steps to shut down, and says why it cannot.
 	ConditionAborting ConditionType = "Aborting"
+	// ConditionDeadlocked is true while a step waits in a circle of locks that has a semaphore in it.
+	ConditionDeadlocked ConditionType = "Deadlocked"
 	// ConditionDraining is true while steps are shutting down.
 	ConditionDraining ConditionType = "Draining"
 	// ConditionDrainFailed is true if a shutdown ended uncleanly or is overdue.

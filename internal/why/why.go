@@ -179,6 +179,7 @@ func (e *explanation) deletion() {
 // conditions are those that hold a workflow, with the words that lead to their messages.
 var conditions = map[workflow.ConditionType]string{
 	workflow.ConditionAborting:        "It is being aborted",
+	workflow.ConditionDeadlocked:      "It is in a deadlock",
 	workflow.ConditionDraining:        "Steps are shutting down",
 	workflow.ConditionDrainFailed:     "A shutdown went wrong",
 	workflow.ConditionCleanupPending:  "The cleanup is pending",

@@ -159,6 +159,8 @@ type Grant struct {
 	Granted bool
 	// Lock is one that stands in the way, if any does, and Message tells of it.
 	Lock, Message string
+	// Deadlock has the locks of a circle that the claim is part of: the holders of each wait for the next.
+	Deadlock []string
 	// Err says that the claim can never be granted.
 	Err error
 }

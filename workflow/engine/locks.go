@@ -244,6 +244,7 @@ func (p *pass) enter(s *templateScope, c Claim) error {
 
 // noteLocks brings status.synchronization up to date. Dropping a holding from it is what gives a lock back.
 func (p *pass) noteLocks() {
+	p.noteDeadlock()
 	status := &p.wf.Status
 	if status.Synchronization == nil && len(p.taken) == 0 && len(p.waiters) == 0 && p.awaited == nil ||
 		status.Phase != workflow.Running && !status.Phase.Finished() && p.awaited == nil {
@@ -266,6 +267,23 @@ func (p *pass) noteLocks() {
 		status.Synchronization = next
 		p.changed(Advanced)
 	}
+}
+
+// noteDeadlock names the first step that waits in a circle. The condition stays as it is until every claim has an answer.
+func (p *pass) noteDeadlock() {
+	if len(p.needs.Claims) > 0 {
+		return
+	}
+	message := ""
+	for _, c := range p.claims {
+		circle, node := p.in.Facts.Grants[c.NodeID].Deadlock, p.nodes[c.NodeID]
+		if circle != nil && node != nil {
+			message = fmt.Sprintf("step %s waits for %s, whose holders wait for this step; enlarge a semaphore or stop one of the workflows",
+				node.Name, strings.Join(circle, ", whose holders wait for "))
+			break
+		}
+	}
+	p.noteCondition(workflow.ConditionDeadlocked, message)
 }
 
 func lockStatus(held []workflow.Holding, awaited []string) *workflow.SynchronizationStatus {

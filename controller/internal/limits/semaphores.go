@@ -125,15 +125,7 @@ func (s *Semaphores) Release(lock string) {
 }
 
 func (s *Semaphores) watch(ctx context.Context, name cache.ObjectName, src *source) {
-	publish := func(read *reading) {
-		s.mu.Lock()
-		src.read = read
-		inUse := slices.Collect(maps.Keys(src.locks))
-		s.mu.Unlock()
-		for _, lock := range inUse {
-			s.resized(lock)
-		}
-	}
+	publish := func(read *reading) { s.publish(src, read, true) }
 	only := cache.NewListWatchFromClient(s.core.RESTClient(), "configmaps", name.Namespace, fields.OneTermEqualSelector("metadata.name", name.Name))
 	follow(ctx, only, &corev1.ConfigMap{}, func(found []*corev1.ConfigMap) {
 		read := &reading{}
@@ -144,12 +136,29 @@ func (s *Semaphores) watch(ctx context.Context, name cache.ObjectName, src *sour
 	}, func(err error) { publish(&reading{refusal: err}) })
 }
 
-// Live reads a semaphore's size from the API server, past the watch.
+// publish makes a reading the current one. Only the watch's may replace another, since it alone knows their order.
+func (s *Semaphores) publish(src *source, read *reading, fromWatch bool) {
+	var inUse []string
+	s.mu.Lock()
+	if fromWatch || src.read == nil {
+		src.read = read
+		inUse = slices.Collect(maps.Keys(src.locks))
+	}
+	s.mu.Unlock()
+	for _, lock := range inUse {
+		s.resized(lock)
+	}
+}
+
+// Live reads a semaphore's size from the API server, past the watch. If the watch has yet to show one, this size counts.
 func (s *Semaphores) Live(ctx context.Context, lock string) (locks.Size, error) {
 	name, key, problem := locate(lock)
 	if problem != "" {
 		return locks.Size{Known: true, Problem: problem}, nil
 	}
+	s.mu.Lock()
+	src := s.sources[name]
+	s.mu.Unlock()
 	var read reading
 	switch object, err := s.core.ConfigMaps(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{}); {
 	case err == nil:
@@ -158,6 +167,9 @@ func (s *Semaphores) Live(ctx context.Context, lock string) (locks.Size, error) 
 		read.refusal = err
 	case !apierrors.IsNotFound(err):
 		return locks.Size{}, fmt.Errorf("reading the size of semaphore %s: %w", lock, err)
+	}
+	if src != nil {
+		s.publish(src, &read, false)
 	}
 	return read.size(name, key), nil
 }

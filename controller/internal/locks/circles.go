@@ -6,20 +6,22 @@ import (
 )
 
 // breakCircles withdraws each claim that waits for a mutex whose holder waits, directly or not, for the
-// claimant. A circle through a semaphore is left alone: a person can end that by adding a slot.
+// claimant. A circle through a semaphore is left to reportDeadlocks: a person can end that by adding a slot.
 func (m *Manager) breakCircles(claimants []*claimant, replies []Reply) {
 	waits := waitsOfHolders{}
 	for i, c := range claimants {
 		if c.line == nil || len(c.within) == 0 || replies[i].Own {
 			continue
 		}
-		if circle := waits.circle(c, c.line.locks(), map[*pool]bool{}); circle != nil {
+		if circle := waits.circle(c, c.line.locks(), isMutex, map[*pool]bool{}); circle != nil {
 			replies[i] = Reply{Lock: circle[0], Size: m.locks[circle[0]].size, Circle: circle}
 			m.withdraw(c) // at once, or the next in the circle to ask would be refused too
 		}
 	}
 	m.dispatch()
 }
+
+func isMutex(p *pool) bool { return p.mutex }
 
 // waitsOfHolders has, by workflow and holder's node, the locks that are awaited inside that holder.
 // It is filled as a search goes, so that a loop of thousands of waiters is read once.
@@ -45,18 +47,21 @@ func (w waitsOfHolders) of(holder *claimant) []*pool {
 	return byNode[holder.node]
 }
 
-// circle returns the mutexes on a way from one of the wanted locks back to a holder around the claimant, or nil.
-func (w waitsOfHolders) circle(c *claimant, wanted []*pool, seen map[*pool]bool) []string {
+// circle returns the locks on a way from one of the wanted ones back to a holder around the claimant, or nil.
+// The way leads only through locks that follow accepts.
+func (w waitsOfHolders) circle(c *claimant, wanted []*pool, follow func(*pool) bool, seen map[*pool]bool) []string {
 	for _, p := range wanted {
-		if !p.mutex || seen[p] {
+		if !follow(p) || seen[p] {
 			continue
 		}
 		seen[p] = true
-		for holder := range p.holders {
-			if holder.owner == c.owner && slices.Contains(c.within, holder.node) {
+		for _, node := range c.within {
+			if p.holders[c.owner.claimants[node]] {
 				return []string{p.name}
 			}
-			if rest := w.circle(c, w.of(holder), seen); rest != nil {
+		}
+		for _, holder := range p.waitingHolders() {
+			if rest := w.circle(c, w.of(holder), follow, seen); rest != nil {
 				return append([]string{p.name}, rest...)
 			}
 		}

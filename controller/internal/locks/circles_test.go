@@ -52,6 +52,8 @@ func TestWaitsThatCanEndAreNoCircle(t *testing.T) {
 			t.Errorf("reply = %+v", reply)
 		}
 		r.resize(slots, 2)
-		r.wantWoken(t, "a")
+		if reply := r.askInside("a", slots); !reply.Granted {
+			t.Errorf("reply = %+v", reply)
+		}
 	})
 }

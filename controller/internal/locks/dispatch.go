@@ -88,6 +88,9 @@ func (m *Manager) withdraw(c *claimant) {
 	if l == nil {
 		return
 	}
+	for _, p := range l.locks() {
+		m.reviewDeadlocks(p)
+	}
 	c.line, c.told = nil, nil
 	c.owner.waiting--
 	l.waiters.Delete(c)

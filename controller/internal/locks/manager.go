@@ -56,6 +56,8 @@ type Reply struct {
 	// Circle is set if the claim was withdrawn because it could never be granted. It has mutexes, beginning with Lock.
 	// The holder of each waits for the next, and the holder of the last for the claimant.
 	Circle []string
+	// Deadlock is such a circle with a semaphore in it. The claim goes on waiting, since a semaphore can be enlarged.
+	Deadlock []string
 }
 
 // Manager is safe for concurrent use.
@@ -99,6 +101,7 @@ func (m *Manager) Ask(wf Workflow, claims []engine.Claim) []Reply {
 		replies[i] = c.reply()
 	}
 	m.breakCircles(claimants, replies)
+	m.reportDeadlocks(claimants, replies)
 	return replies
 }
 

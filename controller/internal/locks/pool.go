@@ -69,12 +69,16 @@ func (p *pool) stuck() bool {
 // pools are those that someone holds or waits for.
 type pools struct {
 	locks, gates map[string]*pool
+	// deadlocked has the locks whose holders may have been told of a deadlock.
+	deadlocked map[*pool]bool
 	// total and perNamespace are the limits on running workflows, which byNamespace overrides. Zero means none.
 	total, perNamespace int
 	byNamespace         map[string]int
 }
 
-func newPools() pools { return pools{locks: map[string]*pool{}, gates: map[string]*pool{}} }
+func newPools() pools {
+	return pools{locks: map[string]*pool{}, gates: map[string]*pool{}, deadlocked: map[*pool]bool{}}
+}
 
 func (m *Manager) newPool(name string) *pool {
 	return &pool{name: name, lines: map[*line]bool{}, parked: m.newQueue(), rivals: m.newQueue()}
@@ -121,6 +125,7 @@ func (m *Manager) limit(gate string) int {
 
 func (m *Manager) give(p *pool) {
 	p.used--
+	m.reviewDeadlocks(p)
 	m.touched = append(m.touched, p)
 }
 
@@ -151,6 +156,12 @@ func (m *Manager) Resize(lock string) {
 		for l := range p.lines {
 			l.waiters.Ascend(func(c *claimant) bool { m.rouse(c.owner); return true })
 		}
+	}
+	if size.Slots != p.size.Slots {
+		m.reviewDeadlocks(p)
+	}
+	if size.Slots > 0 && (size.Slots < p.size.Slots || p.size.Slots == 0) { // those who wait may be all that it has room for
+		m.rouseHolders(p)
 	}
 	p.size = size
 	m.touched = append(m.touched, p)

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/tidwall/gjson"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
@@ -34,4 +35,39 @@ func (o *Object) Unstarted() (*Object, error) {
 	var err error
 	next.Status, err = json.Marshal(workflow.Status{Nodes: nodes})
 	return &next, err
+}
+
+// HasProgress reports whether the status has a phase, nodes or locks. That of a new workflow has none.
+func (o *Object) HasProgress() bool {
+	fields := gjson.GetManyBytes(o.Status, "phase", "nodes", "compressedNodes", "synchronization")
+	return slices.ContainsFunc(fields, gjson.Result.Exists)
+}
+
+// Unadmitted returns the workflow as one that holds no lock and, unless it has finished, has yet to start.
+// What its nodes have done stays. A step that was about to get its pod begins again, and so asks for its locks.
+func (o *Object) Unadmitted() (*Object, error) {
+	version := Decode(o)
+	if version.StatusErr != nil { // that ends the workflow
+		return o, nil
+	}
+	wf := version.Workflow.DeepCopy()
+	status := &wf.Status
+	status.Synchronization = nil
+	if !status.Phase.Finished() {
+		status.Phase, status.Message = "", ""
+	}
+	for _, node := range status.Nodes {
+		if node.Phase.Settled() {
+			continue
+		}
+		node.Daemoned = nil // a daemon that is ready needs no lock
+		if node.Type.HasPod() && node.Phase != workflow.Running {
+			node.Phase, node.StartedAt, node.FinishedAt = workflow.Pending, metav1.Time{}, metav1.Time{}
+		}
+	}
+	next, err := version.Next(wf, false)
+	if err != nil {
+		return nil, err
+	}
+	return next.Object, nil
 }

@@ -145,11 +145,11 @@ func Header(wf *workflow.Workflow, now time.Time, flags string) []string {
 	return lines
 }
 
-// Holds returns a line for each condition about a workflow's shutdown or cleanup.
+// Holds returns a line for each condition about a workflow's deadlock, shutdown or cleanup.
 func Holds(wf *workflow.Workflow) []string {
 	var lines []string
 	for _, kind := range []workflow.ConditionType{
-		workflow.ConditionAborting, workflow.ConditionDraining, workflow.ConditionDrainFailed,
+		workflow.ConditionDeadlocked, workflow.ConditionAborting, workflow.ConditionDraining, workflow.ConditionDrainFailed,
 		workflow.ConditionCleanupPending, workflow.ConditionCleanupFailed, workflow.ConditionCleanupAbandoned,
 	} {
 		if condition := wf.Status.FindCondition(kind); condition != nil {
