@@ -44,9 +44,6 @@ func (p *pass) commit(ctx context.Context, result *engine.Result) (bool, error) 
 	// These are in the status now, or belong to a question that must be asked afresh.
 	m.facts.Logs = nil
 	maps.DeleteFunc(m.facts.Entrypoints, func(_ string, e engine.Entrypoint) bool { return e.Err != nil })
-	if newCondition(before, result.Workflow, workflow.ConditionCleanupFailed) != nil && before.DeletionTimestamp != nil {
-		m.facts.ConfigMaps = nil // someone may mend one before the next try
-	}
 	p.report(before, result)
 	if before.DeletionTimestamp != nil && !result.LetGo &&
 		(result.Workflow.Status.Phase != before.Status.Phase || newCondition(before, result.Workflow, workflow.ConditionCleanupAbandoned) != nil) {

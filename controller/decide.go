@@ -18,6 +18,7 @@ const maxRounds = 12
 // The result is valid even if some could not be had; the error then makes the key back off.
 func (p *pass) decide(ctx context.Context) (engine.Result, error) {
 	p.input.Workflow = p.version.Workflow
+	p.input.UnknownFields = p.version.UnknownFields
 	switch v := p.version; {
 	case v.StatusErr != nil:
 		return engine.Abort(p.input, workflow.Error, "invalid "+v.StatusErr.Error()), nil

@@ -122,7 +122,7 @@ func (m *memory) keep(version *stored.Version) {
 
 // forgetRun drops what was known of the pods of an earlier run, whose names are about to be reused.
 func (m *memory) forgetRun() {
-	m.facts = engine.Facts{ConfigMaps: m.facts.ConfigMaps, Entrypoints: m.facts.Entrypoints, Templates: m.facts.Templates}
+	m.facts = engine.Facts{Entrypoints: m.facts.Entrypoints, Templates: m.facts.Templates}
 	m.unseen, m.unsure, m.logFailures, m.pace = nil, nil, nil, pace{}
 }
 
@@ -130,6 +130,7 @@ func (m *memory) forgetRun() {
 func (m *memory) forgetPassing() {
 	f := &m.facts
 	f.AllPods, f.Repository, f.Grants, f.Memos, f.TaskResults = nil, nil, nil, nil, nil
+	f.ConfigMaps = nil
 	maps.DeleteFunc(f.Packages, func(_ string, p engine.Package) bool { return p.Version == "" })
 	maps.DeleteFunc(f.Provided, func(_ engine.Reference, refusal *engine.CreateError) bool {
 		return refusal != nil && !refusal.Permanent

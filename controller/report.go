@@ -20,9 +20,6 @@ func (p *pass) report(before *workflow.Workflow, result *engine.Result) {
 	p.recordSamples(result)
 	p.events.committed(before, result, len(p.memory.facts.Provided) > 0)
 	p.reportConditions(before, result.Workflow)
-	if before.Status.Phase == "" && p.version.UnknownFields != nil {
-		p.log().WithField("fields", p.version.UnknownFields.Error()).Warn("The spec has unknown fields; they are kept and have no effect")
-	}
 	if phase := result.Workflow.Status.Phase; phase.Finished() && !before.Status.Phase.Finished() {
 		p.metrics.finished.WithLabelValues(string(phase)).Inc()
 		p.log().WithField("phase", phase).Info("Workflow finished")

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/validate"
 )
 
 // Facts are what the caller has learned by acting, or because Needs asked.
@@ -19,7 +20,7 @@ type Facts struct {
 	CreateErrors map[string]CreateError
 	// Logs holds the tails of pods' logs, by pod name.
 	Logs map[string]Log
-	// ConfigMaps holds maps of the workflow's namespace, by name.
+	// ConfigMaps holds maps of the workflow's namespace, by name. They hold for one pass.
 	ConfigMaps map[string]ConfigMap
 	// Entrypoints holds images' entrypoints, by image.
 	Entrypoints map[string]Entrypoint
@@ -129,7 +130,9 @@ type Entrypoint struct {
 // TemplateResource is a template resource, or the reason why it cannot be had. Both are nil if it does not exist.
 type TemplateResource struct {
 	Object *workflow.WorkflowTemplate
-	Err    error
+	// UnknownFields are those of the resource's spec that Object's type lacks.
+	UnknownFields validate.Problems
+	Err           error
 }
 
 // Repository is an artifact repository, or the reason why the one that is named cannot be had. Both are nil if there is none.

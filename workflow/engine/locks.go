@@ -15,7 +15,7 @@ import (
 const mutexInfix = "/Mutex/"
 
 func hasLocks(s *workflow.Synchronization) bool {
-	return s != nil && len(s.Mutexes)+len(s.Semaphores) > 0
+	return s != nil && len(s.AllMutexes())+len(s.AllSemaphores()) > 0
 }
 
 // lockNames returns the sorted names of the locks, which may be nil.
@@ -28,13 +28,13 @@ func (p *pass) lockNames(written *workflow.Synchronization, scope tmpl.Scope) ([
 		return nil, fmt.Errorf("synchronization: %w", err)
 	}
 	var names []string
-	for _, mutex := range locks.Mutexes {
+	for _, mutex := range locks.AllMutexes() {
 		if mutex.Name == "" {
 			return nil, errors.New("synchronization: a mutex has no name")
 		}
 		names = append(names, cmp.Or(mutex.Namespace, p.wf.Namespace)+mutexInfix+mutex.Name)
 	}
-	for _, semaphore := range locks.Semaphores {
+	for _, semaphore := range locks.AllSemaphores() {
 		ref := semaphore.ConfigMapKeyRef
 		if ref == nil || ref.Name == "" || ref.Key == "" {
 			return nil, errors.New("synchronization: a semaphore needs a configMapKeyRef with a name and a key")

@@ -24,6 +24,8 @@ type retry struct {
 	*templateScope
 	strategy *workflow.RetryStrategy
 	plan     retryPlan
+	// planErr matters only once an attempt has failed, as in Argo.
+	planErr error
 	// attempts are found by name: a Retry node's children include its hooks.
 	attempts []*workflow.Node
 }
@@ -31,11 +33,7 @@ type retry struct {
 // runRetry calls the template again and again until an attempt's outcome stands.
 func (p *pass) runRetry(s *templateScope) {
 	r := &retry{templateScope: s, strategy: p.retryStrategy(s.template)}
-	var err error
-	if r.plan, err = newRetryPlan(r.strategy, s); err != nil {
-		p.fail(s.node.ID, fmt.Errorf("retryStrategy: %w", err))
-		return
-	}
+	r.plan, r.planErr = newRetryPlan(r.strategy, s)
 	r.findAttempts()
 	for {
 		if n := len(r.attempts); n > 0 {
@@ -137,6 +135,10 @@ func retryVariables(before []*workflow.Node) tmpl.Vars {
 // again reports whether to try once more, now. If not, the node has ended or is backing off.
 func (r *retry) again() bool {
 	p, last := r.pass, r.attempts[len(r.attempts)-1]
+	if r.planErr != nil && last.Phase.Unsuccessful() {
+		p.fail(r.node.ID, fmt.Errorf("retryStrategy: %w", r.planErr))
+		return false
+	}
 	message, stop, err := r.verdict(last)
 	if err != nil {
 		p.fail(r.node.ID, fmt.Errorf("retryStrategy.expression: %w", err))
