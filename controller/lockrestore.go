@@ -32,6 +32,22 @@ func (r *reconciler) restoreLocks(ctx context.Context) {
 		}
 	}
 	r.locks.manager.Settle(states...)
+	r.readAwaitedSizes(ctx, states)
+}
+
+// readAwaitedSizes reads the semaphores that are awaited inside other locks.
+// Without their sizes, the first passes would take a deadlock to be over.
+func (r *reconciler) readAwaitedSizes(ctx context.Context, states []locks.State) {
+	read := map[string]bool{}
+	for _, state := range states {
+		for _, claim := range state.Claims {
+			if len(claim.Within) == 0 || read[claim.Locks[0]] {
+				continue
+			}
+			read[claim.Locks[0]] = true
+			_, _ = r.locks.semaphores.Live(ctx, claim.Locks[0]) // a mutex costs no call, and the watch makes up for a failure
+		}
+	}
 }
 
 // storedLocks is exact about what is held. The claims are a forecast, which the workflow's first pass corrects.

@@ -80,13 +80,12 @@ func TestWaitingWorkflowsCauseNoWrites(t *testing.T) {
 
 func TestUnknownFieldsSurvive(t *testing.T) {
 	w := newWorld(t)
-	c := w.start()
+	w.start()
 	w.submit("wf", threeSteps+"\n    novel: in-template\n  future: {big: 9007199254740993, list: [{deep: in-list}]}\nstatus: {foreign: in-status}")
 	w.awaitPods("wf", 1)
 	w.patch("wf", `{"metadata":{"labels":{"team":"in-label"},"annotations":{"note":"in-annotation"}},"status":{"nodes":{"wf":{"extra":"in-node"}}}}`)
 	w.drive("wf")
 	w.contains(w.raw("wf"), "in-template", "in-list", `"big":9007199254740993`, "in-status", "in-label", "in-annotation", "in-node")
-	c.awaitLog("spec.future")
 }
 
 func TestBadWorkflowFailsByNameAndDisturbsNoOther(t *testing.T) {

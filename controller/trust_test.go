@@ -157,6 +157,7 @@ func TestLocksOfAnotherNamespaceAreClosedUnlessShared(t *testing.T) {
 	mutex, semaphore := "mutexes: [{name: door, namespace: "+other.namespace+"}]", "semaphores: [{configMapKeyRef: {name: sizes, key: slots}, namespace: "+other.namespace+"}]"
 	claimsToHold := fmt.Sprintf("\nspec: {%s}\nstatus: {phase: Running, synchronization: {mutex: {holding: [{mutex: %s/Mutex/door, holder: %s/holder}]}}}", neverEnds, other.namespace, w.namespace)
 	w.submit("holder", claimsToHold)
+	w.patch("holder", `{"status": {"progress": "0/1"}}`) // as it is created, a status holds no lock at all
 	c := w.start()
 	w.submit("mutex", taking(mutex))
 	w.submit("semaphore", taking(semaphore))
