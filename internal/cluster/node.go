@@ -12,6 +12,9 @@ import (
 	"github.com/tiphys-io/tiphys/internal/report"
 )
 
+// imageUser is the user of the executor's and the agent's real images.
+const imageUser = 65532
+
 // newNode makes this program the executor's and the agent's image, so that neither is pulled.
 func newNode(opts Options, settings controller.Options) (*node.Node, error) {
 	if opts.Dir == "" {
@@ -27,8 +30,16 @@ func newNode(opts Options, settings controller.Options) (*node.Node, error) {
 			return nil, fmt.Errorf("prepare this program to run inside images, which a build with CGO_ENABLED=0 does not need: %w", err)
 		}
 	}
+	info, err := os.Stat(self)
+	if err != nil {
+		return nil, err
+	}
+	user := uint32(imageUser)
+	if info.Mode()&0o005 != 0o005 { // no other user could run it
+		user = 0
+	}
 	image := func(program string) node.Image {
-		return node.Image{Programs: map[string]string{"/" + program: self}, Entrypoint: []string{"/" + program}}
+		return node.Image{Programs: map[string]string{"/" + program: self}, Entrypoint: []string{"/" + program}, User: user}
 	}
 	return node.New(node.Options{
 		Dir:        filepath.Join(opts.Dir, "node"),

@@ -52,8 +52,8 @@ func (r *podRun) useHost(spec *sandbox.Spec, c *container) (environment, error) 
 	if len(spec.Args) == 0 {
 		return nil, errors.New(r.node.advise(fmt.Sprintf("container %q needs a command, as the entrypoint of %q is unknown", c.spec.Name, c.spec.Image)))
 	}
-	if r.node.opts.Pull != nil { // It shares files with containers that heed the pod's user.
-		spec.User = securityOf(r.bound, c.spec).userOnHost()
+	if !r.node.opts.Unconfined {
+		spec.User = securityOf(r.bound, c.spec).userOnHost(image.User)
 	}
 	spec.Hide = r.node.opts.Hide
 	spec.Mounts = slices.Concat(r.node.programs.mounts, image.mounts(), spec.Mounts)

@@ -55,6 +55,8 @@ type Image struct {
 	Programs map[string]string
 	// Entrypoint is the command of a container that names none.
 	Entrypoint []string
+	// User is the ID of the image's user and of its group.
+	User uint32
 }
 
 // Node runs pods.

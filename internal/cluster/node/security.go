@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -61,30 +61,71 @@ func (s security) userIn(image *images.Image) (_ sandbox.User, home string, _ er
 	return user, home, err
 }
 
-// userOnHost is nil, for root, unless the security context names a user.
-func (s security) userOnHost() *sandbox.User {
-	if s.user == nil {
+// userOnHost is the security context's user, or else the image's. It is nil for root.
+func (s security) userOnHost(image uint32) *sandbox.User {
+	user := sandbox.User{UID: image, GID: image, Groups: s.groups}
+	if s.user != nil {
+		user.UID, user.GID = uint32(*s.user), 0
+	}
+	if s.group != nil {
+		user.GID = uint32(*s.group)
+	}
+	if user.UID == 0 && user.GID == 0 && len(user.Groups) == 0 {
 		return nil
 	}
-	return &sandbox.User{UID: uint32(*s.user), GID: uint32(ptr.Deref(s.group, 0)), Groups: s.groups}
+	return &user
 }
 
-// shareWithGroup lets the pod's fsGroup read the files of a projected volume. That matters only
-// where containers can differ in their user: in pulled images, and if the node is root.
-func (r *podRun) shareWithGroup(dir string) error {
-	pod := r.bound.Spec.SecurityContext
-	if pod == nil || pod.FSGroup == nil || r.node.opts.Pull == nil || os.Geteuid() != 0 {
+// droppedCapabilities follows the runtimes: ALL is dropped first, then come the additions, and then the other drops.
+func droppedCapabilities(c *corev1.Container) (dropped []string) {
+	if c.SecurityContext == nil || c.SecurityContext.Capabilities == nil {
 		return nil
 	}
-	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return err
+	add, drop := c.SecurityContext.Capabilities.Add, c.SecurityContext.Capabilities.Drop
+	has := func(list []corev1.Capability, name string) bool {
+		return slices.ContainsFunc(list, func(c corev1.Capability) bool { return strings.EqualFold(string(c), name) })
+	}
+	for name := range sandbox.Capabilities {
+		if has(drop, name) || has(drop, "ALL") && !has(add, name) {
+			dropped = append(dropped, name)
 		}
-		info, err := entry.Info()
-		if err != nil {
-			return err
+	}
+	return dropped
+}
+
+// usersDiffer reports whether containers can be different users to the file system. Only root can map more than one.
+func (n *Node) usersDiffer() bool { return os.Geteuid() == 0 && !n.opts.Unconfined }
+
+// shareWithGroup gives a volume's files to the pod's fsGroup, with at least those permissions, as a kubelet does.
+func (r *podRun) shareWithGroup(dir string, permissions fs.FileMode) error {
+	pod := r.bound.Spec.SecurityContext
+	if pod == nil || pod.FSGroup == nil || !r.node.usersDiffer() {
+		return nil
+	}
+	root, err := os.OpenRoot(dir) // Another pod may be changing a claim.
+	if err != nil {
+		return err
+	}
+	defer func() { _ = root.Close() }()
+	return fs.WalkDir(root.FS(), ".", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type() != fs.ModeSymlink {
+			err = shareFile(root, path, int(*pod.FSGroup), permissions)
 		}
-		_ = os.Chown(path, -1, int(*pod.FSGroup)) // The root of a user namespace may lack the ID.
-		return os.Chmod(path, info.Mode()|0o440)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		return err
 	})
+}
+
+func shareFile(root *os.Root, path string, group int, permissions fs.FileMode) error {
+	info, err := root.Lstat(path)
+	if err != nil {
+		return err
+	}
+	if info.IsDir() {
+		permissions |= fs.ModeSetgid | 0o110
+	}
+	_ = root.Lchown(path, -1, group) // The root of a user namespace may lack the ID.
+	return root.Chmod(path, info.Mode()|permissions)
 }

@@ -29,6 +29,8 @@ func (r *podRun) sandboxSpec(c *container, env environment) (sandbox.Spec, error
 		Mounts:     append(mounts, messageMount),
 		Scratch:    r.dir.scratch(c.spec.Name),
 		Unconfined: r.node.opts.Unconfined,
+
+		DropCapabilities: droppedCapabilities(c.spec),
 	}
 	for _, arg := range slices.Concat(c.spec.Command, c.spec.Args) {
 		spec.Args = append(spec.Args, env.expand(arg))

@@ -102,19 +102,36 @@ func (r *podRun) prepareVolume(ctx context.Context, refs *references, name strin
 		if err := refs.project(ctx, projection, v.dir); err != nil {
 			return v, err
 		}
-		return v, r.shareWithGroup(v.dir)
+		return v, r.shareWithGroup(v.dir, 0o440)
 	}
+	mode := fs.FileMode(0o777)
 	if ref := source.PersistentVolumeClaim; ref != nil {
 		claim, err := r.api.PersistentVolumeClaims(r.bound.Namespace).Get(ctx, ref.ClaimName, metav1.GetOptions{})
 		if err != nil {
 			return v, err
 		}
 		v = volume{dir: r.node.claimDir(claim.UID), readOnly: ref.ReadOnly}
+		mode = 0o755 // As on a new disk.
 	}
-	if err := os.MkdirAll(v.dir, 0o700); err != nil {
+	if err := makeVolumeDir(v.dir, mode); err != nil || v.readOnly {
 		return v, err
 	}
-	return v, os.Chmod(v.dir, 0o777) // A container may change its user.
+	return v, r.shareWithGroup(v.dir, 0o660)
+}
+
+// makeVolumeDir sets the mode whatever the umask, and leaves a directory that exists as it is.
+func makeVolumeDir(dir string, mode fs.FileMode) error {
+	if err := os.MkdirAll(filepath.Dir(dir), 0o700); err != nil {
+		return err
+	}
+	err := os.Mkdir(dir, mode)
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return os.Chmod(dir, mode)
 }
 
 func (r *podRun) volumeMounts(c *corev1.Container, env environment) ([]sandbox.Mount, error) {
@@ -144,9 +161,13 @@ func subPath(dir, sub string) (string, error) {
 		return "", err
 	}
 	defer func() { _ = root.Close() }()
+	volume, err := root.Stat(".")
+	if err != nil {
+		return "", err
+	}
 	if _, err = root.Stat(sub); errors.Is(err, fs.ErrNotExist) {
 		if err = root.MkdirAll(sub, 0o777); err == nil {
-			err = root.Chmod(sub, 0o777) // Whatever the umask, as for the volume itself.
+			err = root.Chmod(sub, volume.Mode()) // Whatever the umask, as a kubelet does.
 		}
 	}
 	if err != nil {

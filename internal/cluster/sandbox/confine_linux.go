@@ -12,13 +12,6 @@ import (
 
 const confinedHome = "/root"
 
-// keptCapabilities let a command act as root on its own files and processes. None of them can
-// change a mount, make a device or trace the supervisor.
-var keptCapabilities = []int{
-	unix.CAP_CHOWN, unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_FSETID,
-	unix.CAP_KILL, unix.CAP_SETGID, unix.CAP_SETUID, unix.CAP_SYS_CHROOT,
-}
-
 // confine moves the supervisor, already in its namespaces, into the container's file system.
 func confine(spec *Spec) error {
 	unix.Umask(0o022)
@@ -51,7 +44,7 @@ func confine(spec *Spec) error {
 	if err := unix.Sethostname([]byte(spec.Hostname)); err != nil {
 		return fmt.Errorf("set the host name %q: %w", spec.Hostname, err)
 	}
-	return dropPrivileges()
+	return dropPrivileges(spec.DropCapabilities)
 }
 
 func buildRoot(spec *Spec) (string, error) {
@@ -75,14 +68,20 @@ func pivot(root string) error {
 	return os.Chdir("/")
 }
 
-// dropPrivileges limits the programs that the calling thread starts to keptCapabilities, and
+// dropPrivileges limits the programs that the calling thread starts to Capabilities less the dropped ones, and
 // to none unless they run as root.
-func dropPrivileges() error {
+func dropPrivileges(dropped []string) error {
+	var kept []int
+	for name, number := range Capabilities {
+		if !slices.Contains(dropped, name) {
+			kept = append(kept, number)
+		}
+	}
 	if err := unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0); err != nil {
 		return fmt.Errorf("drop ambient capabilities: %w", err)
 	}
 	for capability := 0; ; capability++ {
-		if slices.Contains(keptCapabilities, capability) {
+		if slices.Contains(kept, capability) {
 			continue
 		}
 		err := unix.Prctl(unix.PR_CAPBSET_DROP, uintptr(capability), 0, 0, 0)

@@ -23,6 +23,12 @@ type MissingProgramError string
 
 func (e MissingProgramError) Error() string { return string(e) }
 
+// Capabilities let a command act as root on its own files and processes. None of them can
+// change a mount, make a device or trace the supervisor. The values are Linux's numbers.
+var Capabilities = map[string]int{
+	"CHOWN": 0, "DAC_OVERRIDE": 1, "FOWNER": 3, "FSETID": 4, "KILL": 5, "SETGID": 6, "SETUID": 7, "SYS_CHROOT": 18,
+}
+
 // Spec describes one container.
 type Spec struct {
 	// Args is the command. A bare program name is looked up in the PATH of Env.
@@ -34,6 +40,8 @@ type Spec struct {
 	Hostname   string
 	// User is root if nil.
 	User *User
+	// DropCapabilities names those of Capabilities that root is not to have.
+	DropCapabilities []string
 
 	// Image is what the container sees as "/". If it is nil, that is the host's root.
 	Image *Image
@@ -44,7 +52,7 @@ type Spec struct {
 	// mounts. The caller disposes of it with RemoveAll.
 	Scratch string
 
-	// Unconfined runs the command directly on the host, which rules out Image and User. Hide, Hostname
+	// Unconfined runs the command directly on the host, which rules out Image and User. Hide, Hostname, DropCapabilities
 	// and ReadOnly have no effect, and mount targets in Args, Env and WorkingDir are rewritten to their sources.
 	Unconfined bool
 }
