@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/schedule"
@@ -14,6 +15,8 @@ import (
 type Verdict struct {
 	// Problems keep it from running. One that lies in a template resource has that as its place.
 	Problems Problems
+	// Risks and Notes are as in validate.Findings.
+	Risks, Notes Problems
 	// Unknown are the fields that the controller would ignore.
 	Unknown Problems
 	// Unchecked are the references that lead out of the set.
@@ -29,6 +32,9 @@ type Verdict struct {
 
 // Faults returns the problems and the unknown fields, which in a file are mistakes too.
 func (v *Verdict) Faults() Problems { return inLineOrder(slices.Concat(v.Unknown, v.Problems)) }
+
+// Warnings returns what the controller would name on the workflow, and start it nonetheless.
+func (v *Verdict) Warnings() Problems { return inLineOrder(slices.Concat(v.Risks, v.Notes)) }
 
 // Check judges a document of which IsArgo is true as a new object, whatever its status.
 func (s *Set) Check(d *Document) *Verdict { return s.CheckStarted(d, nil) }
@@ -48,6 +54,7 @@ func (s *Set) CheckStarted(d *Document, status *workflow.Status) *Verdict {
 		c.checkTemplate()
 	}
 	c.Problems, c.Unknown = inLineOrder(c.Problems), inLineOrder(c.Unknown)
+	c.Risks, c.Notes = inLineOrder(c.Risks), inLineOrder(c.Notes)
 	return &c.Verdict
 }
 
@@ -69,6 +76,12 @@ func (c *check) decoded(wrong, unknown validate.Problems) bool {
 
 func (c *check) add(problems validate.Problems) {
 	c.Problems = append(c.Problems, c.locate(problems)...)
+}
+
+func (c *check) addFindings(findings validate.Findings) {
+	c.add(findings.Problems)
+	c.Risks = append(c.Risks, c.locate(findings.Risks)...)
+	c.Notes = append(c.Notes, c.locate(findings.Notes)...)
 }
 
 func (c *check) locate(problems validate.Problems) (located Problems) {
@@ -99,7 +112,7 @@ func (c *check) checkWorkflow() {
 		c.add(validate.WithResources(wf, c.resource))
 		return
 	}
-	c.add(validate.WithDefaults(wf, c.set.Defaults, c.resource))
+	c.addFindings(validate.Review(wf, c.set.Defaults, c.resource))
 	c.checkConfigMaps("spec", &wf.Spec)
 }
 
@@ -109,8 +122,13 @@ func (c *check) checkTemplate() {
 		return
 	}
 	// Its own calls by templateRef find its faults a second time.
-	problems := validate.Template(t.resource, c.resource)
-	c.add(slices.DeleteFunc(problems, func(p validate.Problem) bool { return p.In.Name != "" && c.used[p.In] == c.document }))
+	findings := validate.ReviewTemplate(t.resource, c.resource)
+	repeated := func(p validate.Problem) bool { return p.In.Name != "" && c.used[p.In] == c.document }
+	c.addFindings(validate.Findings{
+		Problems: slices.DeleteFunc(findings.Problems, repeated),
+		Risks:    slices.DeleteFunc(findings.Risks, repeated),
+		Notes:    slices.DeleteFunc(findings.Notes, repeated),
+	})
 	c.checkConfigMaps("spec", &t.resource.Spec)
 }
 
@@ -123,7 +141,10 @@ func (c *check) checkCron() {
 	c.Workflow = &workflow.Workflow{ObjectMeta: cron.ObjectMeta, Spec: cron.Spec.WorkflowSpec}
 	c.add(validate.Name(&cron.ObjectMeta))
 	c.add(schedule.Check(cron))
-	c.add(schedule.CheckWorkflow(cron, c.set.Defaults, c.resource))
+	wf := schedule.Workflow(cron, time.Time{})
+	wf.Name = "cron" // the CronWorkflow's own has been judged
+	findings := validate.Review(wf, c.set.Defaults, c.resource)
+	c.addFindings(validate.Findings{Problems: findings.Problems.InCron(), Risks: findings.Risks.InCron(), Notes: findings.Notes.InCron()})
 	c.checkConfigMaps("spec.workflowSpec", &cron.Spec.WorkflowSpec)
 }
 
@@ -138,6 +159,8 @@ func (c *check) resource(ref workflow.WorkflowTemplateRef) (*workflow.WorkflowTe
 	switch {
 	case d == nil && frozen != nil:
 		return &workflow.WorkflowTemplate{Spec: workflow.Spec{Templates: frozen}}, nil
+	case d == nil && c.set.Elsewhere != nil:
+		return c.set.Elsewhere(ref)
 	case d == nil && slices.Contains(c.set.Complete, name.kind):
 		return nil, c.set.absence(namespace, name)
 	case d == nil:

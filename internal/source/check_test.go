@@ -66,7 +66,8 @@ func TestCheckFollowsReferences(t *testing.T) {
 			documents, problems := Read(nil, "b/main.yaml", ".")
 			set := NewSet(documents)
 			set.Complete = []string{workflow.TemplateKind}
-			faults := slices.Concat(problems, set.Check(&documents[0]).Faults())
+			verdict := set.Check(&documents[0])
+			faults := slices.Concat(problems, verdict.Faults(), verdict.Risks)
 			if len(faults) != min(len(c.want), 1) || !strings.Contains(filepath.ToSlash(faults.Error()), c.want) {
 				t.Errorf("got %v, want %q", faults, c.want)
 			}

@@ -14,7 +14,7 @@ import (
 )
 
 // checkConfigMaps checks a spec's parameters and semaphores against the ConfigMaps
-// in the set. One that is not there is taken to be elsewhere.
+// in the set. One that is not there is taken to be elsewhere. A fault is a risk, since a step may yet change the ConfigMap.
 func (c *check) checkConfigMaps(path string, spec *workflow.Spec) {
 	c.checkParameterSources(path+".arguments", spec.Arguments.Parameters)
 	c.checkSemaphores(path, spec.Synchronization)
@@ -33,7 +33,7 @@ func (c *check) checkParameterSources(path string, parameters []workflow.Paramet
 		}
 		field := fmt.Sprintf("%s.parameters[%d].valueFrom.configMapKeyRef", path, i)
 		if found := c.configMapWithKey(field, "", from.ConfigMapKeyRef); found != nil && found.Labels[workflow.LabelConfigMapType] != workflow.ConfigMapOfParameters {
-			c.refuse(field+".name", "ConfigMap %q needs the label %s: Parameter", found.Name, workflow.LabelConfigMapType)
+			c.addRisk(field+".name", "ConfigMap %q needs the label %s: Parameter", found.Name, workflow.LabelConfigMapType)
 		}
 	}
 }
@@ -42,11 +42,14 @@ func (c *check) checkSemaphores(path string, locks *workflow.Synchronization) {
 	if locks == nil {
 		return
 	}
-	for i, semaphore := range locks.Semaphores {
+	for i, semaphore := range locks.AllSemaphores() {
 		field, ref := fmt.Sprintf("%s.synchronization.semaphores[%d].configMapKeyRef", path, i), semaphore.ConfigMapKeyRef
+		if i == len(locks.Semaphores) {
+			field = path + ".synchronization.semaphore.configMapKeyRef"
+		}
 		if found := c.configMapWithKey(field, semaphore.Namespace, ref); found != nil {
 			if _, err := strconv.Atoi(strings.TrimSpace(found.Data[ref.Key])); err != nil {
-				c.refuse(field+".key", "%q in ConfigMap %q is %.40q, which is not a number of slots", ref.Key, ref.Name, found.Data[ref.Key])
+				c.addRisk(field+".key", "%q in ConfigMap %q is %.40q, which is not a number of slots", ref.Key, ref.Name, found.Data[ref.Key])
 			}
 		}
 	}
@@ -66,12 +69,12 @@ func (c *check) configMapWithKey(field, namespace string, ref *corev1.ConfigMapK
 		return nil
 	}
 	if _, ok := found.Data[ref.Key]; !ok {
-		c.refuse(field+".key", "ConfigMap %q has no key %q%s", ref.Name, ref.Key, nearmiss.Hint(ref.Key, maps.Keys(found.Data)))
+		c.addRisk(field+".key", "ConfigMap %q has no key %q%s", ref.Name, ref.Key, nearmiss.Hint(ref.Key, maps.Keys(found.Data)))
 		return nil
 	}
 	return found
 }
 
-func (c *check) refuse(field, format string, args ...any) {
-	c.Problems = append(c.Problems, c.document.Problem(field, format, args...))
+func (c *check) addRisk(field, format string, args ...any) {
+	c.Risks = append(c.Risks, c.document.Problem(field, format, args...))
 }

@@ -19,6 +19,8 @@ type Set struct {
 	Namespace string
 	// Complete holds each kind of template resource of which no others exist. A reference to a missing one is then a problem.
 	Complete []string
+	// Elsewhere, if it is set, finds the template resources that are not among the documents.
+	Elsewhere validate.Resources
 	// Defaults are the controller's workflowDefaults, or nil.
 	Defaults *workflow.Workflow
 

@@ -125,7 +125,7 @@ func (p *pass) hasRoom(c *call) bool {
 	if limit := p.wf.Spec.Parallelism; limit != nil && !p.cleaning() && int64(p.activePods) >= *limit {
 		return false
 	}
-	if c.frame == nil || c.frame.template.Parallelism == nil {
+	if c.frame == nil || c.frame.template.Parallelism == nil || *c.frame.template.Parallelism < 1 {
 		return true
 	}
 	free := *c.frame.template.Parallelism - int64(p.census(c.frame.nodeID).active)

@@ -21,6 +21,8 @@ type call struct {
 	flag    *workflow.NodeFlag
 	// onExit is set inside an exit handler.
 	onExit bool
+	// inHook is set for any hook or exit handler, and for all that it calls.
+	inHook bool
 
 	target    target
 	arguments func() workflow.Arguments
@@ -206,6 +208,12 @@ func (p *pass) fail(id string, err error) *workflow.Node {
 	}
 	return p.finish(id, workflow.Error, p.explain(err))
 }
+
+// These begin the message of a workflow whose entrypoint or exit handler could not be started. The words are Argo's.
+const (
+	entryErrorPrefix = "error in entry template execution: "
+	exitErrorPrefix  = "error in exit template execution: "
+)
 
 func (p *pass) newNode(c *call, nodeType workflow.NodeType, phase workflow.Phase) *workflow.Node {
 	node := &workflow.Node{

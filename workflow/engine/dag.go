@@ -18,7 +18,11 @@ type dag struct {
 // runDAG runs each task that a target needs, once the tasks it depends on are done.
 // It ends only when no node that it created is unsettled, whatever has failed.
 func (p *pass) runDAG(s *templateScope) {
-	d := &dag{frame: p.newFrame(s), visited: map[string]standing{}}
+	f := p.newFrame(s)
+	if f == nil {
+		return
+	}
+	d := &dag{frame: f, visited: map[string]standing{}}
 	targets, err := d.targets()
 	if err != nil {
 		if !p.mustWait(err) || p.halted(s.call.onExit) {

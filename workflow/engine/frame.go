@@ -25,8 +25,21 @@ type frame struct {
 	daemonHooks bool
 }
 
+// newFrame returns nil if the names of the template's members cannot be expanded. The node then waits or has failed.
 func (p *pass) newFrame(s *templateScope) *frame {
-	return &frame{templateScope: s, nodeID: s.node.ID, layout: p.templates.layout(s.template), depth: s.call.depth() + 1}
+	f := &frame{templateScope: s, nodeID: s.node.ID, layout: p.templates.layout(s.template), depth: s.call.depth() + 1}
+	if !f.layout.tagged || f.begunAsWritten() {
+		return f
+	}
+	template, err := withExpandedNames(s)
+	if err != nil {
+		if !p.mustWait(err) || p.halted(s.call.onExit) {
+			p.fail(f.nodeID, err)
+		}
+		return nil
+	}
+	f.template, f.layout = template, newLayout(template, p.wf.Spec.Volumes)
+	return f
 }
 
 // nodeName is the name of a member's node, and the stem of its items' names.
@@ -36,7 +49,7 @@ func (f *frame) nodeName(m member) string { return f.call.name + m.group + "." +
 func (f *frame) newCall(step *workflow.Step, parents func() []string) *call {
 	return &call{
 		name: f.nodeName(f.layout.members[step.Name]), frame: f, parents: parents, onExit: f.call.onExit,
-		target: stepTarget(step), step: step, scope: f,
+		inHook: f.call.inHook, target: stepTarget(step), step: step, scope: f,
 		arguments: func() workflow.Arguments { return step.Arguments },
 	}
 }
@@ -57,6 +70,14 @@ func (f *frame) Lookup(name string) (string, tmpl.State) {
 	if !ok || field == "" {
 		return f.templateScope.Lookup(name)
 	}
+	value, state := f.memberVariable(name, m, field)
+	if f.call.inHook {
+		state = f.pass.makeOptional(name, state)
+	}
+	return value, state
+}
+
+func (f *frame) memberVariable(name string, m member, field string) (string, tmpl.State) {
 	node := f.pass.find(f.nodeName(m))
 	if m.step.Loops() && (node == nil || node.Type != workflow.NodeSkipped || node.Message == emptyLoopMessage) {
 		return f.loopVariable(name, m, field, node)
@@ -112,7 +133,7 @@ func (f *frame) nodeVariable(m member, field string, node *workflow.Node) (strin
 	}
 	switch field {
 	case "id":
-		return node.ID, tmpl.Present
+		return f.pass.lastAttempt(node).ID, tmpl.Present
 	case "ip":
 		if node.PodIP == "" {
 			return "", tmpl.Absent
@@ -121,9 +142,9 @@ func (f *frame) nodeVariable(m member, field string, node *workflow.Node) (strin
 	case "status":
 		return string(outcome(node)), tmpl.Present
 	case "startedAt":
-		return timeVariable(node.StartedAt)
+		return timeVariable(f.pass.lastAttempt(node).StartedAt)
 	case "finishedAt":
-		return timeVariable(node.FinishedAt)
+		return timeVariable(f.pass.lastAttempt(node).FinishedAt)
 	case "hostNodeName":
 		return node.HostNodeName, tmpl.Present
 	case "exitCode":
@@ -145,6 +166,18 @@ func (f *frame) nodeVariable(m member, field string, node *workflow.Node) (strin
 		return expandLeniently(string(*declared.ValueFrom.Default), f.pass.globals), tmpl.Present
 	}
 	return "", tmpl.Absent
+}
+
+// lastAttempt returns the latest attempt of a Retry node, whose ID leads to the pod that ran. Any other node is its own.
+func (p *pass) lastAttempt(node *workflow.Node) *workflow.Node {
+	if node.Type != workflow.NodeRetry {
+		return node
+	}
+	attempts := p.children(node, (*workflow.Node).IsAttempt)
+	if len(attempts) == 0 {
+		return node
+	}
+	return p.nodes[attempts[len(attempts)-1]]
 }
 
 func timeVariable(t metav1.Time) (string, tmpl.State) {

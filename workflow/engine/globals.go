@@ -46,14 +46,14 @@ func (g *globals) Lookup(name string) (string, tmpl.State) {
 	case "parameters":
 		return g.parameter(key)
 	case "labels":
-		return entry(wf.Labels, key)
+		return g.metadata(name, wf.Labels, g.workflowMetadata().Labels, key)
 	case "annotations":
-		return entry(wf.Annotations, key)
+		return g.metadata(name, wf.Annotations, g.workflowMetadata().Annotations, key)
 	case "creationTimestamp":
 		if text, ok := tmpl.Strftime(cmp.Or(key, "RFC3339"), wf.CreationTimestamp.UTC()); ok {
 			return text, tmpl.Present
 		}
-		return "", tmpl.Absent
+		return "", tmpl.Optional
 	case "outputs":
 		if key, ok := strings.CutPrefix(key, "parameters."); ok && wf.Status.Outputs != nil {
 			return parameterValue(wf.Status.Outputs.Parameters, key)
@@ -64,6 +64,28 @@ func (g *globals) Lookup(name string) (string, tmpl.State) {
 		return "", tmpl.Absent
 	}
 	return g.scalar(rest)
+}
+
+func (g *globals) workflowMetadata() *workflow.WorkflowMetadata {
+	return cmp.Or(g.pass.wf.Spec.WorkflowMetadata, &workflow.WorkflowMetadata{})
+}
+
+// metadata returns a label or an annotation, also one that spec.workflowMetadata has yet to put on the workflow.
+func (g *globals) metadata(variable string, present, coming map[string]string, key string) (string, tmpl.State) {
+	value, state := entry(present, key)
+	if written, ok := coming[key]; ok && state == tmpl.Absent {
+		return g.expandSetting(variable, written)
+	}
+	return value, state
+}
+
+// expandSetting expands the field behind a variable as if it were a parameter, so that a cycle through it ends too.
+func (g *globals) expandSetting(variable, written string) (string, tmpl.State) {
+	value, err := g.parameterValue(&workflow.Parameter{Name: variable, Value: new(workflow.Text(written))})
+	if err != nil {
+		return g.pass.withhold(variable, err)
+	}
+	return value, tmpl.Present
 }
 
 func (g *globals) scalar(name string) (string, tmpl.State) {
@@ -78,13 +100,16 @@ func (g *globals) scalar(name string) (string, tmpl.State) {
 	case "mainEntrypoint":
 		return wf.Spec.Entrypoint, tmpl.Present
 	case "serviceAccountName":
-		return wf.Spec.ServiceAccountName, tmpl.Present
+		return g.expandSetting("workflow.serviceAccountName", wf.Spec.ServiceAccountName)
 	case "priority":
 		return strconv.Itoa(int(*cmp.Or(wf.Spec.Priority, new(int32)))), tmpl.Present
 	case "duration":
 		return fmt.Sprintf("%f", max(0, p.in.Now.Sub(cmp.Or(wf.Status.StartedAt, p.now).Time).Seconds())), tmpl.Present
 	case "scheduledTime":
-		return entry(wf.Annotations, workflow.AnnotationScheduledTime)
+		if slot, ok := wf.Annotations[workflow.AnnotationScheduledTime]; ok {
+			return slot, tmpl.Present
+		}
+		return "", tmpl.Optional // a CronWorkflow's templates also run when they are submitted by hand
 	case "status":
 		phase := workflow.Running
 		if root := p.find(wf.Name); root != nil {

@@ -18,6 +18,8 @@ type hooked struct {
 	onExit string
 	frame  *frame
 	scope  tmpl.Scope
+	// ownOutputs begins the names of the node's output parameters, if it is a step or a task.
+	ownOutputs string
 	// whileRunning is the scope as it was while the node ran, if no pass saw that.
 	whileRunning tmpl.Scope
 	// detachedExit makes the exit handler a root of the graph, as the workflow's is.
@@ -34,10 +36,18 @@ func (p *pass) runMemberHooks(c *call, scope tmpl.Scope, node *workflow.Node, ho
 	if len(hooks) == 0 && c.step.OnExit == "" {
 		return passable(node)
 	}
+	if outcome(node) == workflow.Skipped && c.frame.template.DAG == nil {
+		// Argo runs no hook of a skipped step, so only one that asks for that phase is meant for it.
+		hooks = maps.Clone(hooks)
+		maps.DeleteFunc(hooks, func(name string, hook workflow.Hook) bool {
+			return !strings.Contains(hook.Expression, string(workflow.Skipped)) && p.find(node.Name+hookInfix+name) == nil
+		})
+	}
 	h := &hooked{nodeID: node.ID, hooks: hooks, onExit: c.step.OnExit, frame: c.frame, scope: scope}
+	self := c.frame.layout.root + "." + c.step.Name
+	h.ownOutputs = self + ".outputs.parameters."
 	if p.ranUnseen(node) {
-		status := c.frame.layout.root + "." + c.step.Name + ".status"
-		h.whileRunning = overlay{tmpl.Vars{status: string(workflow.Running)}, scope}
+		h.whileRunning = overlay{tmpl.Vars{self + ".status": string(workflow.Running)}, scope}
 	}
 	_, done := p.runHooks(h)
 	return done
@@ -83,8 +93,8 @@ func (p *pass) runHooks(h *hooked) (exit *workflow.Node, done bool) {
 func (p *pass) hookCall(h *hooked, name string, hook workflow.Hook) *call {
 	return &call{
 		name: name, frame: h.frame, parents: under(h.nodeID), flag: hookFlag,
-		onExit: h.frame != nil && h.frame.call.onExit,
-		target: hookTarget(&hook), scope: h.scope,
+		onExit: h.frame != nil && h.frame.call.onExit, inHook: true,
+		target: hookTarget(&hook), scope: lenient{Scope: h.scope, pass: p, except: h.ownOutputs},
 		arguments: func() workflow.Arguments { return hook.Arguments },
 	}
 }

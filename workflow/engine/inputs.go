@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
@@ -16,11 +17,27 @@ func (p *pass) bind(s *templateScope) error {
 	if len(s.template.Inputs.Parameters)+len(s.template.Inputs.Artifacts) == 0 {
 		return nil
 	}
-	arguments, callerScope := s.call.arguments(), overlay{s.call.scope, locals{s}}
+	callerScope := overlay{s.call.scope, locals{s}}
+	arguments := withExpandedArgumentNames(s.call.arguments(), callerScope)
 	if err := p.bindParameters(s, arguments.Parameters, callerScope); err != nil {
 		return err
 	}
+	if s.call.inHook {
+		arguments.Artifacts = p.excuseMissingArtifacts(arguments.Artifacts, callerScope)
+	}
 	return p.bindArtifacts(s, arguments.Artifacts, callerScope)
+}
+
+// withExpandedArgumentNames returns arguments whose names hold no tags.
+func withExpandedArgumentNames(arguments workflow.Arguments, scope tmpl.Scope) workflow.Arguments {
+	arguments.Parameters, arguments.Artifacts = slices.Clone(arguments.Parameters), slices.Clone(arguments.Artifacts)
+	for i := range arguments.Parameters {
+		arguments.Parameters[i].Name = expandLeniently(arguments.Parameters[i].Name, scope)
+	}
+	for i := range arguments.Artifacts {
+		arguments.Artifacts[i].Name = expandLeniently(arguments.Artifacts[i].Name, scope)
+	}
+	return arguments
 }
 
 func (p *pass) bindParameters(s *templateScope, arguments []workflow.Parameter, callerScope tmpl.Scope) error {
@@ -33,32 +50,93 @@ func (p *pass) bindParameters(s *templateScope, arguments []workflow.Parameter, 
 
 	// Arguments come first, since the inputs that fall back may refer to them.
 	for i := range inputs {
-		if argument := workflow.FindParameter(arguments, inputs[i].Name); argument != nil {
-			value, err := p.valueOf(argument, callerScope)
-			switch {
-			case err == nil:
-				inputs[i].Value = new(workflow.Text(bindLate(value, s)))
-			case !p.mayOmit(argument, &declared[i], err):
-				return fmt.Errorf("argument %q: %w", argument.Name, err)
-			}
+		argument := workflow.FindParameter(arguments, inputs[i].Name)
+		if argument == nil {
+			continue
+		}
+		value, given, err := p.argumentValue(argument, &declared[i], s.call, callerScope)
+		if err != nil {
+			return fmt.Errorf("argument %q: %w", argument.Name, err)
+		}
+		if given {
+			inputs[i].Value = new(workflow.Text(bindLate(value, s)))
 		}
 	}
+	own := &fallbacks{templateScope: s}
 	for i := range inputs {
-		if inputs[i].Value == nil {
-			value, err := p.ownValue(&declared[i], s)
-			if err != nil {
-				return fmt.Errorf("inputs.parameters.%s: %w", inputs[i].Name, err)
-			}
-			inputs[i].Value = new(workflow.Text(value))
+		if own.bind(i); own.err != nil {
+			return own.err
 		}
-		if enum := inputs[i].Enum; len(enum) > 0 && s.template.Suspend != nil {
-			// A person picks from these, so they are shown as they will read.
-			if expanded, err := tmpl.ExpandAll(&enum, s); err == nil {
-				inputs[i].Enum = *expanded
-			}
-		}
+	}
+	if s.template.Suspend != nil {
+		expandChoices(s)
 	}
 	return nil
+}
+
+// argumentValue computes an argument, unless it gives way to the input's own value.
+func (p *pass) argumentValue(argument, input *workflow.Parameter, c *call, scope tmpl.Scope) (value string, given bool, err error) {
+	if argument.Value != nil && hasOwnValue(input) && isOptionalTag(string(*argument.Value), scope) {
+		return "", false, nil
+	}
+	value, err = p.valueOf(argument, scope)
+	switch {
+	case err == nil:
+	case p.mayOmit(argument, input, err):
+		return "", false, nil
+	case c.inHook && c.step == nil && p.defaultApplies(err):
+		// As under Argo, an output parameter that the hook's own step did not write is empty.
+		value, err = p.valueOf(argument, blanks{scope})
+	}
+	return value, err == nil, err
+}
+
+// expandChoices expands what a person is shown of a suspend template's inputs.
+func expandChoices(s *templateScope) {
+	for i := range s.inputs.Parameters {
+		input := &s.inputs.Parameters[i]
+		shown, err := tmpl.ExpandAll(&workflow.Parameter{Enum: input.Enum, Default: input.Default, Description: input.Description}, s)
+		if err == nil {
+			input.Enum, input.Default, input.Description = shown.Enum, shown.Default, shown.Description
+		}
+	}
+}
+
+// fallbacks is the scope of the inputs that were given no argument. They may refer to each other in any order,
+// so each is computed when it is first needed.
+type fallbacks struct {
+	*templateScope
+	begun map[int]bool
+	// err is the first failure, which is the cause of any others.
+	err error
+}
+
+func (f *fallbacks) Lookup(name string) (string, tmpl.State) {
+	if key, ok := strings.CutPrefix(name, "inputs.parameters."); ok {
+		if i := slices.IndexFunc(f.inputs.Parameters, func(p workflow.Parameter) bool { return p.Name == key }); i >= 0 {
+			f.bind(i)
+		}
+	}
+	return f.templateScope.Lookup(name)
+}
+
+func (f *fallbacks) bind(i int) {
+	p, input := f.pass, &f.inputs.Parameters[i]
+	if input.Value != nil || f.begun[i] {
+		return
+	}
+	lazymap.Set(&f.begun, i, true)
+	declared := &f.template.Inputs.Parameters[i]
+	value, err := p.ownValue(declared, f)
+	if strings.HasPrefix(absentName(err), "workflow.parameters.") && p.defaultApplies(err) {
+		// A shared template may fall back on a parameter that only some workflows have. The validator warns of it.
+		value, err = p.ownValue(declared, lenient{Scope: f, pass: p, except: "inputs."})
+	}
+	if err == nil {
+		input.Value = new(workflow.Text(value))
+	} else if f.err == nil {
+		f.err = fmt.Errorf("inputs.parameters.%s: %w", input.Name, err)
+	}
 }
 
 // rebind refreshes the inputs of a node that a client's retry has reopened, perhaps with new parameters.
@@ -85,11 +163,18 @@ func (p *pass) mayOmit(argument, input *workflow.Parameter, err error) bool {
 			return false
 		}
 	}
-	return p.defaultApplies(err) && (input.Default != nil || input.Value != nil || input.ValueFrom != nil)
+	return p.defaultApplies(err) && hasOwnValue(input)
+}
+
+func hasOwnValue(input *workflow.Parameter) bool {
+	return input.Default != nil || input.Value != nil || input.ValueFrom != nil
 }
 
 // ownValue is the value of an input that was given no argument.
-func (p *pass) ownValue(input *workflow.Parameter, s *templateScope) (string, error) {
+func (p *pass) ownValue(input *workflow.Parameter, s tmpl.Scope) (string, error) {
+	if from := input.ValueFrom; input.Value != nil && from != nil && from.ConfigMapKeyRef != nil {
+		input = &workflow.Parameter{ValueFrom: from, Default: input.Value} // as under Argo, the ConfigMap comes first
+	}
 	value, err := p.valueOf(input, s)
 	switch {
 	case err == nil:

@@ -75,6 +75,11 @@ func when(c *call) (text string, proceed bool, err error) {
 		return "", false, fmt.Errorf("when: %w", err)
 	}
 	proceed, err = c.scope.Budget().When(text)
+	if err != nil && c.inHook {
+		if text, proceed, decided := whenWithoutValues(c, text); decided {
+			return text, proceed, nil
+		}
+	}
 	return text, proceed, err
 }
 

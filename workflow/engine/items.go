@@ -29,7 +29,13 @@ type item struct {
 	label string
 }
 
-func (i *item) keys() []string { return slices.Sorted(maps.Keys(i.fields)) }
+// keys returns nil unless the item is an object.
+func (i *item) keys() []string {
+	if i.fields == nil {
+		return nil
+	}
+	return append([]string{}, slices.Sorted(maps.Keys(i.fields))...)
+}
 
 var errTooManyItems = fmt.Errorf("a loop may have at most %d items", workflow.MaxLoopItems)
 
@@ -75,8 +81,11 @@ func writtenItems(written []json.RawMessage, scope tmpl.Scope) (jsonItems, error
 }
 
 func (p *pass) paramItems(text string, scope tmpl.Scope) (jsonItems, error) {
+	if isOptionalTag(text, scope) {
+		return nil, nil
+	}
 	text, err := tmpl.Expand(text, scope)
-	if err != nil {
+	if err != nil || strings.TrimSpace(text) == "" {
 		return nil, err
 	}
 	items, parsed := p.lists[text]

@@ -1,8 +1,11 @@
 package engine
 
 import (
+	"regexp"
 	"strconv"
 	"strings"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
@@ -14,6 +17,10 @@ type layout struct {
 	// root is the first segment of the variables that name its members: "steps" or "tasks".
 	root    string
 	members map[string]member
+	// tagged is set if a member's name or dependencies hold a tag.
+	tagged bool
+	// volumes are the workflow's, which may use the members' outputs.
+	volumes []corev1.Volume
 	// mentioned holds every variable that the template's text uses; see wantsResult.
 	mentioned map[string]bool
 	rules     map[string]*rule
@@ -26,12 +33,13 @@ type member struct {
 	group string
 }
 
-func newLayout(template *workflow.Template) *layout {
-	l := &layout{template: template, root: "steps", members: map[string]member{}}
+func newLayout(template *workflow.Template, volumes []corev1.Volume) *layout {
+	l := &layout{template: template, root: "steps", members: map[string]member{}, volumes: volumes}
 	for i, steps := range template.Steps {
 		group := groupSuffix(i)
 		for j := range steps {
 			l.members[steps[j].Name] = member{step: &steps[j], group: group}
+			l.tagged = l.tagged || hasTag(steps[j].Name)
 		}
 	}
 	if template.DAG != nil {
@@ -39,6 +47,7 @@ func newLayout(template *workflow.Template) *layout {
 		for i := range template.DAG.Tasks {
 			step := &template.DAG.Tasks[i].Step
 			l.members[step.Name] = member{step: step}
+			l.tagged = l.tagged || hasTaggedNames(&template.DAG.Tasks[i])
 		}
 	}
 	return l
@@ -56,6 +65,9 @@ func (l *layout) wantsResult(name string) bool {
 	prefix := l.root + "." + name
 	return l.mentioned[prefix+".outputs.result"] || l.mentioned[prefix+".outputs"] || l.mentioned[prefix] || l.mentioned[l.root]
 }
+
+// computedMember matches a tag in which another tag gives the name of the step or task.
+var computedMember = regexp.MustCompile(`\{\{\s*(steps|tasks)\.[^{}]*\{\{`)
 
 func (l *layout) findMentions() {
 	l.mentioned = map[string]bool{}
@@ -81,10 +93,20 @@ func (l *layout) findMentions() {
 			}
 		}
 	}
-	tmpl.Strings(l.template, func(_, text string) { note(tmpl.References(text)) })
+	noteText := func(_, text string) {
+		note(tmpl.References(text))
+		if strings.Contains(text, ".outputs.result") && computedMember.MatchString(text) {
+			l.mentioned[l.root] = true
+		}
+	}
+	tmpl.Strings(l.template, noteText)
+	tmpl.Strings(&l.volumes, noteText)
 	noteSources(l.template.Outputs.Parameters, l.template.Outputs.Artifacts)
 	for _, m := range l.members {
 		noteSources(m.step.Arguments.Parameters, m.step.Arguments.Artifacts)
+		for _, item := range m.step.WithItems {
+			tmpl.JSONStrings(item, func(text string) { noteText("", text) })
+		}
 		for _, hook := range m.step.Hooks {
 			noteExpression(hook.Expression)
 			noteSources(hook.Arguments.Parameters, hook.Arguments.Artifacts)

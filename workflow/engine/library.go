@@ -68,7 +68,7 @@ func newLibrary(p *pass) *library {
 		resolved: map[*workflow.Template]*workflow.Template{},
 		layouts:  map[*workflow.Template]*layout{},
 	}
-	for i := range templates {
+	for i := range slices.Backward(templates) { // of two with one name, the first counts
 		l.byName[templates[i].Name] = &templates[i]
 	}
 	return l
@@ -128,7 +128,7 @@ func (p *pass) resource(ref origin) (*workflow.WorkflowTemplate, error) {
 	case fact.Err != nil:
 		return nil, fmt.Errorf("reading %s %q: %w", ref.Kind(), ref.Name, fact.Err)
 	case fact.Object == nil:
-		return nil, fmt.Errorf("%s %q does not exist", ref.Kind(), ref.Name)
+		return nil, fmt.Errorf("%s %q not found", ref.Kind(), ref.Name)
 	default:
 		return fact.Object, nil
 	}
@@ -149,9 +149,18 @@ func (l *library) freeze(home origin, name string) {
 	if !l.ownsStored {
 		status.StoredTemplates, l.ownsStored = maps.Clone(status.StoredTemplates), true
 	}
-	lazymap.Set(&status.StoredTemplates, key, resource.Spec.Templates[i])
+	lazymap.Set(&status.StoredTemplates, key, withPodMetadata(resource.Spec.Templates[i], resource.Spec.PodMetadata))
 	l.pass.changed(Advanced)
 	l.freezeCalls(home, &resource.Spec.Templates[i])
+}
+
+// withPodMetadata gives a template its resource's spec.podMetadata, which is the one setting that a templateRef brings along.
+func withPodMetadata(template workflow.Template, shared *workflow.Metadata) workflow.Template {
+	if shared != nil && bodyType(&template).HasPod() {
+		template.Metadata.Labels = defaults.Union(template.Metadata.Labels, shared.Labels)
+		template.Metadata.Annotations = defaults.Union(template.Metadata.Annotations, shared.Annotations)
+	}
+	return template
 }
 
 func (l *library) freezeCalls(caller origin, template *workflow.Template) {
@@ -189,7 +198,7 @@ func (l *library) freezeAll() {
 
 func (l *library) layout(template *workflow.Template) *layout {
 	if l.layouts[template] == nil {
-		l.layouts[template] = newLayout(template)
+		l.layouts[template] = newLayout(template, l.pass.wf.Spec.Volumes)
 	}
 	return l.layouts[template]
 }

@@ -91,6 +91,9 @@ func (p *pass) runWorkflow() {
 	phase, message := workflowOutcome(root)
 	if phase == workflow.Succeeded && exit != nil && exit.Phase.Unsuccessful() {
 		phase, message = exit.Phase, exit.Message
+		if exit.Type == workflow.NodeSkipped {
+			message = exitErrorPrefix + message
+		}
 	}
 	if phase != workflow.Succeeded && spec.Shutdown != "" {
 		phase, message = workflow.Failed, stoppedMessage(spec.Shutdown)
@@ -107,7 +110,7 @@ func (p *pass) runWorkflow() {
 func workflowOutcome(root *workflow.Node) (workflow.Phase, string) {
 	switch {
 	case root.Type == workflow.NodeSkipped && root.Phase == workflow.Error:
-		return workflow.Error, "error in entry template execution: " + root.Message
+		return workflow.Error, entryErrorPrefix + root.Message
 	case root.Phase.Unsuccessful():
 		return root.Phase, root.Message
 	case root.Phase.Settled():

@@ -15,7 +15,11 @@ func (p *pass) computeOutputs(template *workflow.Template, scope tmpl.Scope) (*w
 	if len(template.Outputs.Parameters)+len(template.Outputs.Artifacts) == 0 {
 		return nil, nil
 	}
-	artifacts, err := p.passOn(template.Outputs.Artifacts, scope)
+	// As under Argo, an artifact that names no source is left out.
+	sourced := slices.DeleteFunc(slices.Clone(template.Outputs.Artifacts), func(a workflow.Artifact) bool {
+		return a.From == "" && a.FromExpression == "" && a.Kind() == ""
+	})
+	artifacts, err := p.passOn(sourced, scope)
 	if err != nil {
 		return nil, err
 	}
@@ -32,7 +36,9 @@ func (p *pass) computeOutputs(template *workflow.Template, scope tmpl.Scope) (*w
 
 func newOutput(declared *workflow.Parameter, value *string, scope tmpl.Scope) workflow.Parameter {
 	return workflow.Parameter{
-		Name: declared.Name, Value: (*workflow.Text)(value), GlobalName: expandLeniently(declared.GlobalName, scope),
+		Name:       expandLeniently(declared.Name, scope),
+		Value:      (*workflow.Text)(value),
+		GlobalName: expandLeniently(declared.GlobalName, scope),
 	}
 }
 

@@ -64,6 +64,15 @@ func (s *templateScope) outer() tmpl.Scope {
 }
 
 func (s *templateScope) Lookup(name string) (string, tmpl.State) {
+	value, state := s.lookUpStrictly(name)
+	if s.call.inHook && !strings.HasPrefix(name, "inputs.") {
+		state = s.pass.makeOptional(name, state)
+	}
+	return value, state
+}
+
+// lookUpStrictly is Lookup with no allowance for a hook.
+func (s *templateScope) lookUpStrictly(name string) (string, tmpl.State) {
 	if key, ok := strings.CutPrefix(name, "inputs.parameters."); ok {
 		if value, state := parameterValue(s.parameters(), key); state == tmpl.Present || s.call.target.inline == nil {
 			return value, state
@@ -71,15 +80,27 @@ func (s *templateScope) Lookup(name string) (string, tmpl.State) {
 	} else if name == "inputs.parameters" {
 		return marshal(s.parameters()), tmpl.Present
 	} else if key, ok := strings.CutPrefix(name, "outputs.parameters."); ok {
-		return s.outputPath(key)
+		return orPlainText(s.outputPath(key))
 	} else if key, ok := strings.CutPrefix(name, "outputs.artifacts."); ok {
-		return s.artifactPath(s.template.Outputs.Artifacts, key)
+		return orPlainText(s.artifactPath(s.template.Outputs.Artifacts, key))
 	} else if key, ok := strings.CutPrefix(name, "inputs.artifacts."); ok {
 		if value, state := s.inputArtifact(key); state == tmpl.Present || s.call.target.inline == nil {
 			return value, state
 		}
 	}
-	return overlay{locals{s}, s.outer()}.Lookup(name)
+	value, state := overlay{locals{s}, s.outer()}.Lookup(name)
+	if strings.HasPrefix(name, "workflow.parameters.") {
+		value = bindLate(value, s)
+	}
+	return value, state
+}
+
+// orPlainText is for the tags under "outputs.", a root that other tools' templates use too.
+func orPlainText(value string, state tmpl.State) (string, tmpl.State) {
+	if state == tmpl.Absent {
+		return "", tmpl.Unknown
+	}
+	return value, state
 }
 
 func (s *templateScope) outputPath(key string) (string, tmpl.State) {

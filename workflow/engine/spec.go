@@ -104,9 +104,9 @@ func (p *pass) fillEntries(entries *map[string]string, under map[string]string) 
 }
 
 // validate checks the spec and the templates that it refers to, but for those that an earlier run has frozen.
-func (p *pass) validate() (validate.Problems, error) {
+func (p *pass) validate() (validate.Findings, error) {
 	var blocked error
-	problems := validate.WithResources(p.wf, func(ref workflow.WorkflowTemplateRef) (*workflow.WorkflowTemplate, error) {
+	findings := validate.Review(p.wf, nil, func(ref workflow.WorkflowTemplateRef) (*workflow.WorkflowTemplate, error) {
 		for key := range p.wf.Status.StoredTemplates {
 			if strings.HasPrefix(key, p.scopeName(ref)+"/") {
 				return nil, nil
@@ -118,7 +118,7 @@ func (p *pass) validate() (validate.Problems, error) {
 		}
 		return resource, err
 	})
-	return problems, blocked
+	return findings, blocked
 }
 
 // overridable are the fields that a restricted workflow may set: none of them says what runs, or with whose rights.

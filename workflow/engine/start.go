@@ -79,13 +79,14 @@ func (p *pass) holdBack(err error) {
 }
 
 func (p *pass) checkSpec() error {
-	problems, err := p.validate()
+	findings, err := p.validate()
 	switch {
 	case err != nil:
 		return err
-	case problems != nil:
-		return invalidSpec{problems}
+	case findings.Problems != nil:
+		return invalidSpec{findings.Problems}
 	}
+	p.noteSpecWarnings(findings)
 	if err := p.globals.checkParameters(); err != nil {
 		return err
 	}
@@ -112,7 +113,7 @@ func (p *pass) applyWorkflowMetadata() error {
 }
 
 func (p *pass) workflowMetadata() (labels, annotations map[string]string, err error) {
-	metadata, err := tmpl.ExpandAll(p.wf.Spec.WorkflowMetadata, p.globals)
+	metadata, err := tmpl.ExpandAll(p.wf.Spec.WorkflowMetadata, lenient{Scope: p.globals, pass: p})
 	if err != nil {
 		return nil, nil, fmt.Errorf("spec.workflowMetadata: %w", err)
 	}

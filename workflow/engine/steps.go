@@ -9,6 +9,9 @@ import (
 // runSteps runs groups one after another, and the steps of each group together.
 func (p *pass) runSteps(s *templateScope) {
 	f := p.newFrame(s)
+	if f == nil {
+		return
+	}
 	var last *workflow.Node
 	exits := func() []string {
 		if last == nil {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/tiphys-io/tiphys/workflow"
@@ -24,7 +25,7 @@ func (p *pass) runSuspend(s *templateScope) {
 	}
 	if s.template.Suspend.Duration != "" {
 		wait, err := duration("suspend.duration", s.template.Suspend.Duration, s)
-		if err != nil {
+		if err != nil && !errors.Is(err, tmpl.ErrNegative) { // a wait that was computed may be over already
 			p.fail(id, err)
 			return
 		}

@@ -1,8 +1,10 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -46,6 +48,9 @@ func (p *pass) mustWait(err error) bool {
 	if errors.Is(err, errBlocked) || errors.Is(p.withheld[name], errBlocked) {
 		return true
 	}
+	if absent, ok := errors.AsType[*tmpl.AbsentError](err); ok && absent.Optional {
+		return false
+	}
 	if strings.HasPrefix(name, globalOutputs) && !p.impatient {
 		p.late = true
 		return true
@@ -59,10 +64,19 @@ func (p *pass) withhold(name string, reason error) (string, tmpl.State) {
 	return "", tmpl.Absent
 }
 
+// absentOutputHint follows the error for a variable that memberOutput matches. "absent optional" is Argo's term.
+const absentOutputHint = ": it is an absent optional, as its step was skipped, omitted or did not write it, and it has no default"
+
+var memberOutput = regexp.MustCompile(`^(steps|tasks)\.[^.]+\.outputs\.(result$|parameters\.)`)
+
 // explain words an error for a node's message.
 func (p *pass) explain(err error) string {
-	if reason := p.withheld[absentName(err)]; reason != nil {
+	name := absentName(err)
+	if reason := p.withheld[name]; reason != nil {
 		return clip(fmt.Sprintf("%v: %v", err, reason))
+	}
+	if memberOutput.MatchString(name) {
+		return clip(err.Error() + absentOutputHint)
 	}
 	return clip(err.Error())
 }
@@ -94,10 +108,13 @@ func (p *pass) valueFrom(from *workflow.ValueFrom, scope tmpl.Scope) (string, er
 	case from.Expression != "":
 		return evaluate(from.Expression, scope)
 	case from.Parameter != "":
-		if value, state := scope.Lookup(from.Parameter); state == tmpl.Present {
-			return value, nil // a variable's name needs no braces here
-		} else if state == tmpl.Absent {
-			return "", &tmpl.AbsentError{Name: from.Parameter}
+		tagged, _ := tmpl.WholeTag(from.Parameter)
+		name := cmp.Or(tagged, from.Parameter) // a variable's name needs no braces here
+		switch value, state := scope.Lookup(name); state {
+		case tmpl.Present:
+			return value, nil
+		case tmpl.Absent, tmpl.Optional:
+			return "", &tmpl.AbsentError{Name: name, Optional: state == tmpl.Optional}
 		}
 		return tmpl.Expand(from.Parameter, scope)
 	case from.ConfigMapKeyRef != nil:

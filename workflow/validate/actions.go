@@ -76,5 +76,5 @@ func (c *checker) checkHTTP(t *template, s *scope) {
 	if request.TimeoutSeconds != nil && *request.TimeoutSeconds < 0 {
 		c.add(path+".timeoutSeconds", "must not be negative")
 	}
-	s.checkExpression(path+".successCondition", request.SuccessCondition)
+	s.checkExpression(path+".successCondition", request.SuccessCondition, "request", "response")
 }

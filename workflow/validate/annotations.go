@@ -135,12 +135,12 @@ func (c *checker) refuseOnPod(t *template, key, message string) {
 	} else if _, inherited := t.Metadata.Annotations[key]; inherited {
 		path = defaultsMetadataPath
 	}
-	problem := Problem{Field: path + "." + key}
+	fault := Problem{Field: path + "." + key}
 	if strings.HasPrefix(path, t.path) {
-		problem.In = c.in
+		fault.In = c.in
 	}
-	if !c.faulted[problem] {
-		lazymap.Set(&c.faulted, problem, true)
-		c.addIn(problem.In, problem.Field, "%s", message)
+	if !c.faulted[fault] {
+		lazymap.Set(&c.faulted, fault, true)
+		c.addIn(fault.In, fault.Field, "%s", message)
 	}
 }

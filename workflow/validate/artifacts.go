@@ -10,6 +10,8 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
+const inputArtifacts = ".inputs.artifacts"
+
 // checkArtifacts checks what any list of artifacts must obey, and then gives each to more.
 func (c *checker) checkArtifacts(parent, list string, artifacts []workflow.Artifact, more func(field string, a *workflow.Artifact)) {
 	if len(artifacts) == 0 {
@@ -18,18 +20,20 @@ func (c *checker) checkArtifacts(parent, list string, artifacts []workflow.Artif
 	seen := make(map[string]bool, len(artifacts))
 	for i := range artifacts {
 		a, field := &artifacts[i], index(parent+list, i)
-		if fault := nameFault(a.Name, seen[a.Name]); fault != "" {
+		if fault := nameFault(a.Name, seen[a.Name], list != inputArtifacts); fault != "" {
 			c.add(field+".name", "%s", fault)
 		}
 		seen[a.Name] = true
 		if a.From != "" && a.FromExpression != "" {
-			c.add(field, "has both from and fromExpression; keep one")
+			c.addGraded(asRisk, field, "has both from and fromExpression; keep one")
 		}
 		if a.Mode != nil && (*a.Mode < 0 || *a.Mode > 0o7777) {
-			c.add(field+".mode", "%d is not a file mode: write it in octal, as in 0755", *a.Mode)
+			c.addGraded(asRisk, field+".mode", "%d is not a file mode: write it in octal, as in 0755", *a.Mode)
 		}
-		c.checkArchive(field, a.Archive)
-		c.checkArtifactGC(field, a.ArtifactGC)
+		c.graded(asRisk, func() {
+			c.checkArchive(field, a.Archive)
+			c.checkArtifactGC(field, a.ArtifactGC)
+		})
 		c.checkLocation(field, &a.ArtifactLocation)
 		more(field, a)
 	}
@@ -70,7 +74,7 @@ func (c *checker) checkArtifactArguments(path string, artifacts []workflow.Artif
 
 func (c *checker) checkInputArtifacts(t *template) {
 	var taken []string
-	c.checkArtifacts(t.path, ".inputs.artifacts", t.Inputs.Artifacts, func(field string, a *workflow.Artifact) {
+	c.checkArtifacts(t.path, inputArtifacts, t.Inputs.Artifacts, func(field string, a *workflow.Artifact) {
 		if a.From != "" {
 			c.add(field+".from", "has no effect on an input; set it on the argument of the step or task")
 		}
@@ -83,9 +87,9 @@ func (c *checker) checkInputArtifacts(t *template) {
 		case a.Path == "":
 			c.add(field+".path", "is required: say where the step finds the artifact")
 		case mount != nil:
-			c.add(field+".path", "the volume %q is mounted at %q; choose a path inside it", mount.Name, a.Path)
+			c.addGraded(atRunTime, field+".path", "the volume %q is mounted at %q; choose a path inside it", mount.Name, a.Path)
 		case slices.Contains(taken, place):
-			c.add(field+".path", "%q is also the path of another input", a.Path)
+			c.addGraded(atRunTime, field+".path", "%q is also the path of another input", a.Path)
 		}
 		taken = append(taken, place)
 	})
@@ -119,15 +123,20 @@ func (c *checker) checkOutputArtifacts(t *template, s *scope) {
 			c.checkDestination(field, &a.ArtifactLocation)
 		case t.composite() && a.Path != "" && a.From == "" && a.FromExpression == "":
 			c.add(field+".path", "a steps or dag template has no files; take the artifact from one of its members with from or fromExpression")
+		case t.composite() && a.From == "" && a.FromExpression == "" && a.Kind() == "":
+			c.addGraded(asNote, field, "has no effect: it has neither from nor fromExpression")
 		}
 		c.checkGlobalName(field, a.GlobalName)
 		checkTags(s, field, a)
-		s.checkExpression(field+".fromExpression", a.FromExpression)
+		c.guarded(a.Optional, func() { s.checkExpression(field+".fromExpression", a.FromExpression) })
 	})
 }
 
 // checkArtifactInputs reports the first artifact of callee that a call leaves with no source.
 func (c *checker) checkArtifactInputs(path string, callee *template, arguments []workflow.Artifact) {
+	if hasTaggedArtifact(arguments) {
+		return
+	}
 	for _, name := range callee.requiredArtifacts {
 		if workflow.FindArtifact(arguments, name) == nil {
 			c.add(path, "input artifact %q of %s has no source: pass an argument of that name, or give the input a location or optional: true", name, callee.title())
@@ -139,6 +148,12 @@ func (c *checker) checkArtifactInputs(path string, callee *template, arguments [
 // checkArgumentExpressions checks the fromExpression of each artifact that is passed.
 func (s *scope) checkArgumentExpressions(path string, artifacts []workflow.Artifact) {
 	for i := range artifacts {
-		s.checkExpression(index(path+".arguments.artifacts", i)+".fromExpression", artifacts[i].FromExpression)
+		field := index(path+".arguments.artifacts", i) + ".fromExpression"
+		s.guarded(artifacts[i].Optional, func() { s.checkExpression(field, artifacts[i].FromExpression) })
 	}
+}
+
+// hasTaggedArtifact reports whether any name may be among the artifacts.
+func hasTaggedArtifact(artifacts []workflow.Artifact) bool {
+	return slices.ContainsFunc(artifacts, func(a workflow.Artifact) bool { return hasTag(a.Name) })
 }

@@ -14,11 +14,18 @@ import (
 // WithDefaults is WithResources for a workflow that has yet to be given the
 // controller's workflowDefaults, which may be nil.
 func WithDefaults(wf *workflow.Workflow, under *workflow.Workflow, resources Resources) Problems {
+	return Review(wf, under, resources).Problems
+}
+
+// Review is WithDefaults with the milder findings too.
+func Review(wf *workflow.Workflow, under *workflow.Workflow, resources Resources) Findings {
 	if under == nil {
-		return WithResources(wf, resources)
+		return review(wf, resources)
 	}
+	wf = &workflow.Workflow{ObjectMeta: wf.ObjectMeta, Spec: wf.Spec, Status: wf.Status}
+	wf.Labels, wf.Annotations = defaults.Union(wf.Labels, under.Labels), defaults.Union(wf.Annotations, under.Annotations)
 	if base := wf.Spec.WorkflowTemplateRef; base != nil {
-		return WithResources(wf, func(ref workflow.WorkflowTemplateRef) (*workflow.WorkflowTemplate, error) {
+		return review(wf, func(ref workflow.WorkflowTemplateRef) (*workflow.WorkflowTemplate, error) {
 			resource, err := resources.find(ref)
 			if ref != *base || resource == nil || err != nil {
 				return resource, err
@@ -32,9 +39,9 @@ func WithDefaults(wf *workflow.Workflow, under *workflow.Workflow, resources Res
 	}
 	spec, err := defaults.MergeSpec(&wf.Spec, &under.Spec)
 	if err != nil {
-		return Problems{{Field: "spec", Message: "cannot apply workflowDefaults: " + err.Error()}}
+		return Findings{Problems: Problems{{Field: "spec", Message: "cannot apply workflowDefaults: " + err.Error()}}}
 	}
-	return WithResources(&workflow.Workflow{ObjectMeta: wf.ObjectMeta, Spec: *spec}, resources)
+	return review(&workflow.Workflow{ObjectMeta: wf.ObjectMeta, Spec: *spec}, resources)
 }
 
 // checkBasedOnTemplate checks a workflow whose workflowTemplateRef is not yet merged in.

@@ -23,6 +23,10 @@ func (c *checker) checkContainers(t *template) {
 	if t.ContainerSet == nil && len(t.InitContainers)+len(t.Sidecars) == 0 {
 		return
 	}
+	c.graded(atRunTime, func() { c.checkOtherContainers(t) })
+}
+
+func (c *checker) checkOtherContainers(t *template) {
 	taken := map[string]string{}
 	if t.ContainerSet != nil {
 		c.checkContainerSet(t, taken)

@@ -14,6 +14,7 @@ import (
 type use struct {
 	path, variable string
 	user, producer int
+	origin         origin
 }
 
 func (c *checker) checkDAG(s scope) *graph {
@@ -35,6 +36,7 @@ func (c *checker) checkDAG(s scope) *graph {
 	c.checkMembers(g, s)
 
 	order, cycle := sortTasks(edges)
+	markDispensableTasks(g, dag, edges, order)
 	if cycle != nil {
 		c.reportCycle(g, cycle)
 	} else if !hasDynamicEdges(dag) {
@@ -162,7 +164,10 @@ func (c *checker) checkAncestry(g *graph, edges [][]int, order []int) {
 			}
 		}
 		if ancestors[u.user]&(1<<(u.producer%width)) == 0 {
-			c.add(u.path, "%s: task %q does not depend on %q", u.variable, g.members[u.user].Name, g.members[u.producer].Name)
+			user, producer := g.members[u.user].Name, g.members[u.producer].Name
+			c.at(u.origin, func() {
+				c.addGraded(atRunTime, u.path, "%s: task %q does not depend on %q", u.variable, user, producer)
+			})
 		}
 	}
 }

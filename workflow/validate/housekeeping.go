@@ -13,6 +13,21 @@ func (c *checker) checkHousekeeping() {
 		c.checkChoice("spec.podGC", "strategy", gc.Strategy,
 			workflow.PodGCOnPodCompletion, workflow.PodGCOnPodSuccess, workflow.PodGCOnWorkflowCompletion, workflow.PodGCOnWorkflowSuccess)
 		c.checkSelector("spec.podGC.labelSelector", gc.LabelSelector)
+	}
+	c.graded(asRisk, c.checkCollection)
+	if budget := spec.PodDisruptionBudget; budget != nil {
+		if budget.MinAvailable != nil && budget.MaxUnavailable != nil {
+			c.add("spec.podDisruptionBudget", "has both minAvailable and maxUnavailable; keep one")
+		}
+		c.checkSelector("spec.podDisruptionBudget.selector", budget.Selector)
+	}
+	c.checkVolumeClaims(spec)
+}
+
+// checkCollection checks the settings whose faults cost some cleaning up, but not the run.
+func (c *checker) checkCollection() {
+	spec := c.spec
+	if gc := spec.PodGC; gc != nil {
 		c.checkUnitDuration("spec.podGC", "deleteDelayDuration", gc.DeleteDelayDuration)
 	}
 	if ttl := spec.TTLStrategy; ttl != nil {
@@ -24,13 +39,9 @@ func (c *checker) checkHousekeeping() {
 		c.checkArtifactGC("spec", &gc.ArtifactGC)
 		c.checkPodSpecPatch("spec.artifactGC", gc.PodSpecPatch)
 	}
-	if budget := spec.PodDisruptionBudget; budget != nil {
-		if budget.MinAvailable != nil && budget.MaxUnavailable != nil {
-			c.add("spec.podDisruptionBudget", "has both minAvailable and maxUnavailable; keep one")
-		}
-		c.checkSelector("spec.podDisruptionBudget.selector", budget.Selector)
+	if gc := spec.VolumeClaimGC; gc != nil {
+		c.checkChoice("spec.volumeClaimGC", "strategy", gc.Strategy, workflow.VolumeClaimGCOnSuccess, workflow.VolumeClaimGCOnCompletion)
 	}
-	c.checkVolumeClaims(spec)
 }
 
 func (c *checker) checkSeconds(path string, seconds *int32) {
@@ -49,9 +60,6 @@ func (c *checker) checkSelector(path string, selector *metav1.LabelSelector) {
 }
 
 func (c *checker) checkVolumeClaims(spec *workflow.Spec) {
-	if gc := spec.VolumeClaimGC; gc != nil {
-		c.checkChoice("spec.volumeClaimGC", "strategy", gc.Strategy, workflow.VolumeClaimGCOnSuccess, workflow.VolumeClaimGCOnCompletion)
-	}
 	seen := map[string]bool{}
 	for i := range spec.VolumeClaimTemplates {
 		name, field := spec.VolumeClaimTemplates[i].Name, index("spec.volumeClaimTemplates", i)+".metadata.name"
@@ -59,7 +67,7 @@ func (c *checker) checkVolumeClaims(spec *workflow.Spec) {
 		case name == "":
 			c.add(field, "is required: steps mount the volume by this name")
 		case seen[name]:
-			c.add(field, "%q is listed twice", name)
+			c.addGraded(asRisk, field, "%q is listed twice", name)
 		case !hasTag(name):
 			c.checkObjectName(field, name, false)
 		}

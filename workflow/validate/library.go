@@ -46,16 +46,22 @@ func (c *checker) indexTemplates() []template {
 	templates := make([]template, len(c.spec.Templates))
 	byName := make(map[string]*template, len(templates))
 	c.enter(&library{byName: byName, known: true})
+	var names grade
+	if c.partial || c.spec.WorkflowTemplateRef != nil {
+		names = asRisk // Argo's controller does not look at the names in a template resource
+	}
 	for i := range templates {
 		t := &templates[i]
 		*t = c.prepare(index("spec.templates", i), &c.spec.Templates[i])
 		name := c.spec.Templates[i].Name
-		c.checkName(t.path, name)
-		if first := byName[name]; first == nil {
-			byName[name] = t
-		} else if name != "" {
-			c.add(t.path+".name", "%q is also the name of %s", name, first.path)
-		}
+		c.graded(names, func() {
+			c.checkName(t.path, name)
+			if first := byName[name]; first == nil {
+				byName[name] = t
+			} else if name != "" {
+				c.add(t.path+".name", "%q is also the name of %s", name, first.path)
+			}
+		})
 	}
 	return templates
 }
@@ -84,14 +90,18 @@ func (c *checker) lookUp(l *library, name string) *template {
 	if t != nil && t.Template == nil {
 		defer c.enter(c.library)
 		c.enter(l)
-		*t = c.prepare(t.path, t.written)
+		c.at(origin{}, func() { *t = c.prepare(t.path, t.written) })
 	}
 	return t
 }
 
 // reach queues t to be checked, once. That is what ends a cycle of calls.
 func (c *checker) reach(t *template) {
-	if c.reachable && !t.called {
+	if !c.reachable {
+		return
+	}
+	c.calls = append(c.calls, call{c.origin.site, t})
+	if !t.called {
 		t.called = true
 		c.called = append(c.called, t)
 	}

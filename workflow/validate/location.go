@@ -1,6 +1,7 @@
 package validate
 
 import (
+	"fmt"
 	"net/url"
 	"strings"
 
@@ -12,14 +13,17 @@ import (
 func (c *checker) checkLocation(path string, l *workflow.ArtifactLocation) {
 	refuse(c, path, l)
 	if count(l.S3 != nil, l.Git != nil, l.HTTP != nil, l.Raw != nil, l.Artifactory != nil, l.Plugin != nil) > 1 {
-		c.add(path, "takes only one of s3, git, http, raw, artifactory and plugin")
+		c.addGraded(asRisk, path, "takes only one of s3, git, http, raw, artifactory and plugin")
 	}
 	switch {
 	case l.Git != nil && l.Git.Repo == "":
 		c.add(path+".git.repo", "is required")
 	case l.HTTP != nil:
-		c.checkURL(path+".http.url", l.HTTP.URL)
-		c.checkHeaders(path+".http.headers", l.HTTP.Headers)
+		// An argument may replace the location, and an optional artifact may never use it.
+		c.graded(asRisk, func() {
+			c.checkURL(path+".http.url", l.HTTP.URL)
+			c.checkHeaders(path+".http.headers", l.HTTP.Headers)
+		})
 	case l.Plugin != nil:
 		c.checkPlugin(path+".plugin", l.Plugin)
 	}
@@ -28,7 +32,8 @@ func (c *checker) checkLocation(path string, l *workflow.ArtifactLocation) {
 func (c *checker) checkPlugin(path string, plugin *workflow.PluginArtifact) {
 	if name := plugin.Name; name != workflow.StoreName {
 		if name != "" && !hasTag(name) && c.reachable {
-			c.add(path+".name", "the artifact plugin %q %s; the built-in store is %q", name, NotSupported, workflow.StoreName)
+			advice := fmt.Sprintf("; the built-in store is %q", workflow.StoreName)
+			c.addUnsupported(path+".name", fmt.Sprintf("the artifact plugin %q", name), advice)
 		}
 		return
 	}
@@ -72,7 +77,7 @@ func (c *checker) checkSource(path string, l *workflow.ArtifactLocation) {
 func (c *checker) checkDestination(path string, l *workflow.ArtifactLocation) {
 	switch {
 	case l.Git != nil || l.Raw != nil:
-		c.add(path+"."+l.Kind(), "can only be read; an output goes to s3, http or the built-in store")
+		c.addGraded(atRunTime, path+"."+l.Kind(), "can only be read; an output goes to s3, http or the built-in store")
 	case namesPackage(l) && !hasTag(l.Plugin.Key) && strings.Contains(l.Plugin.Key, "/"):
 		c.add(path+".plugin.key", "a package is published whole, in the workflow's namespace, so the key is name@version with no '/'")
 	case namesPackage(l):

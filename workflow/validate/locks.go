@@ -24,13 +24,13 @@ func (c *checker) checkSynchronization(path string, locks *workflow.Synchronizat
 func (c *checker) checkSemaphore(path string, semaphore *workflow.Semaphore) {
 	refuse(c, path, semaphore)
 	if ref := semaphore.ConfigMapKeyRef; semaphore.Database == nil && (ref == nil || ref.Name == "" || ref.Key == "") {
-		c.add(path+".configMapKeyRef", "needs both name and key")
+		c.addGraded(atRunTime, path+".configMapKeyRef", "needs both name and key")
 	}
 }
 
 func (c *checker) checkMutex(path string, mutex *workflow.Mutex) {
 	refuse(c, path, mutex)
 	if mutex.Name == "" {
-		c.add(path+".name", "is required")
+		c.addGraded(atRunTime, path+".name", "is required")
 	}
 }

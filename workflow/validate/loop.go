@@ -1,43 +1,47 @@
 package validate
 
 import (
-	"bytes"
 	"encoding/json"
 	"regexp"
 	"strings"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 func (c *checker) checkLoop(path string, step *workflow.Step) {
 	if count(len(step.WithItems) > 0, step.WithParam != "", step.WithSequence != nil) > 1 {
 		c.add(path, "takes only one of withItems, withParam and withSequence")
 	}
-	c.checkLoopSize(path, "withItems", float64(len(step.WithItems)))
-	if step.WithParam != "" && !hasTag(step.WithParam) {
-		var items []json.RawMessage
-		if err := json.Unmarshal([]byte(step.WithParam), &items); err != nil {
-			c.add(path+".withParam", "%q is not a JSON list", step.WithParam)
+	c.graded(atRunTime, func() {
+		c.checkLoopSize(path, "withItems", float64(len(step.WithItems)))
+		if step.WithParam != "" {
+			c.checkList(path, step.WithParam)
 		}
-		c.checkLoopSize(path, "withParam", float64(len(items)))
+		if step.WithSequence != nil {
+			c.checkSequence(path, step.WithSequence)
+		}
+	})
+}
+
+func (c *checker) checkList(path, text string) {
+	if known := c.withParameters(text); known != text && !hasTag(known) {
+		c.graded(ifSure, func() { c.checkList(path, known) })
 	}
-	if step.WithSequence != nil {
-		c.checkSequence(path, step.WithSequence)
+	if hasTag(text) || strings.TrimSpace(text) == "" {
+		return
 	}
+	var items []json.RawMessage
+	if err := json.Unmarshal([]byte(text), &items); err != nil {
+		c.add(path+".withParam", "%q is not a JSON list", text)
+	}
+	c.checkLoopSize(path, "withParam", float64(len(items)))
 }
 
 // checkItemTags checks the tags in the strings of withItems.
 func (s *scope) checkItemTags(path string, items []json.RawMessage) {
 	for i, item := range items {
-		if !bytes.Contains(item, []byte("{{")) {
-			continue
-		}
-		decoder := json.NewDecoder(bytes.NewReader(item))
-		for token, err := decoder.Token(); err == nil; token, err = decoder.Token() {
-			if text, ok := token.(string); ok {
-				s.checkText(index(path+".withItems", i), text)
-			}
-		}
+		tmpl.JSONStrings(item, func(text string) { s.checkText(index(path+".withItems", i), text) })
 	}
 }
 
@@ -66,7 +70,7 @@ func (c *checker) checkSequence(path string, sequence *workflow.Sequence) {
 
 	format := sequence.Format
 	if format != "" && !hasTag(format) && !sequenceFormat.MatchString(strings.ReplaceAll(format, "%%", "")) {
-		c.add(field+".format", "%q must have exactly one integer verb, such as %%d or %%03x, with a width below 100", format)
+		c.addGraded(asRisk, field+".format", "%q must have exactly one integer verb, such as %%d or %%03x, with a width below 100", format)
 	}
 }
 

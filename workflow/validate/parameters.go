@@ -13,14 +13,24 @@ import (
 // names indexes a list of parameters.
 type names map[string]*workflow.Parameter
 
-func (c *checker) checkParameterNames(path string, parameters []workflow.Parameter) names {
+// tagged reports whether any name may be among them.
+func (n names) tagged() bool {
+	for name := range n {
+		if hasTag(name) {
+			return true
+		}
+	}
+	return false
+}
+
+func (c *checker) checkParameterNames(path string, parameters []workflow.Parameter, mayHaveTags bool) names {
 	if len(parameters) == 0 {
 		return nil
 	}
 	found := make(names, len(parameters))
 	for i := range parameters {
 		name := parameters[i].Name
-		if fault := nameFault(name, found[name] != nil); fault != "" {
+		if fault := nameFault(name, found[name] != nil, mayHaveTags); fault != "" {
 			c.add(index(path+".parameters", i)+".name", "%s", fault)
 		}
 		found[name] = &parameters[i]
@@ -29,12 +39,13 @@ func (c *checker) checkParameterNames(path string, parameters []workflow.Paramet
 }
 
 // nameFault returns what is wrong with the name of a parameter or an artifact, or "".
-func nameFault(name string, repeated bool) string {
+func nameFault(name string, repeated, mayHaveTags bool) string {
 	switch {
 	case name == "":
 		return "is required"
 	case repeated:
 		return fmt.Sprintf("%q is listed twice", name)
+	case mayHaveTags && hasTag(name):
 	case !isWord(name, "-_"):
 		return fmt.Sprintf("%q is not a valid name: use letters, digits, '-' and '_'", name)
 	}
@@ -42,10 +53,10 @@ func nameFault(name string, repeated bool) string {
 }
 
 func (c *checker) checkGlobalName(path, name string) {
-	if name == "" || hasTag(name) {
+	if name == "" {
 		return
 	}
-	if fault := nameFault(name, false); fault != "" {
+	if fault := nameFault(name, false, true); fault != "" {
 		c.add(path+".globalName", "%s", fault)
 	}
 }
@@ -53,14 +64,16 @@ func (c *checker) checkGlobalName(path, name string) {
 // checkArguments checks the values that a workflow, a step or a hook passes.
 func (c *checker) checkArguments(path string, arguments *workflow.Arguments, ofWorkflow bool) names {
 	c.checkArtifactArguments(path, arguments.Artifacts, ofWorkflow)
-	found := c.checkParameterNames(path, arguments.Parameters)
+	found := c.checkParameterNames(path, arguments.Parameters, !ofWorkflow)
 	for i := range arguments.Parameters {
 		p, field := &arguments.Parameters[i], index(path+".parameters", i)
 		switch {
 		case p.Value != nil:
 			c.checkEnum(field, p)
 		case ofWorkflow && c.partial:
-		case p.ValueFrom == nil && ofWorkflow:
+		case ofWorkflow && p.ValueFrom != nil && p.ValueFrom.Event != "" && !yieldsValue(p):
+			c.add(field, "parameter %q has no value: only an event binding fills in valueFrom.event; pass -p %s=VALUE", p.Name, p.Name)
+		case ofWorkflow && (p.ValueFrom == nil || !yieldsValue(p) && p.ValueFrom.Supplied != nil):
 			c.add(field, "parameter %q has no value: set value, or pass -p %s=VALUE", p.Name, p.Name)
 		case p.ValueFrom == nil:
 			c.add(field, "parameter %q has no value: set value or valueFrom", p.Name)
@@ -75,6 +88,15 @@ func (c *checker) checkArguments(path string, arguments *workflow.Arguments, ofW
 	return found
 }
 
+// yieldsValue reports whether an input or a workflow's parameter has a value when nobody gives it one.
+func yieldsValue(p *workflow.Parameter) bool {
+	if p.Value != nil || p.Default != nil {
+		return true
+	}
+	from := p.ValueFrom
+	return from != nil && (from.ConfigMapKeyRef != nil || from.Default != nil || from.Parameter != "" || from.Expression != "")
+}
+
 func (c *checker) checkEnum(path string, p *workflow.Parameter) {
 	switch {
 	case p.Enum == nil:
@@ -87,7 +109,11 @@ func (c *checker) checkEnum(path string, p *workflow.Parameter) {
 
 // checkInputs reports the first few inputs of callee that a call leaves with no value.
 func (c *checker) checkInputs(path string, callee *template, arguments names, artifacts []workflow.Artifact) {
+	c.noteFallbacks(callee, arguments, artifacts)
 	c.checkArtifactInputs(path, callee, artifacts)
+	if arguments.tagged() {
+		return
+	}
 	const most = 10
 	missing := 0
 	for _, name := range callee.required {
@@ -141,7 +167,7 @@ func (c *checker) checkOutputs(t *template, s *scope) {
 			c.add(field, "needs value or valueFrom")
 		case p.ValueFrom != nil:
 			c.checkOutputSource(field+".valueFrom", t, p.ValueFrom)
-			s.checkExpression(field+".valueFrom.expression", p.ValueFrom.Expression)
+			c.guarded(p.ValueFrom.Default != nil, func() { s.checkExpression(field+".valueFrom.expression", p.ValueFrom.Expression) })
 		}
 		c.checkGlobalName(field, p.GlobalName)
 		checkTags(s, field, p)
@@ -152,32 +178,32 @@ func (c *checker) checkOutputSource(path string, t *template, from *workflow.Val
 	c.checkValueFrom(path, from)
 	var kind string
 	var fits []string
+	var mismatch grade
 	switch {
 	case t.hasMain():
 		kind, fits = "container or script", []string{"path"}
 	case t.ContainerSet != nil:
 		kind, fits = "containerSet", []string{"path"}
 	case t.Resource != nil && t.Resource.Action == "delete":
-		c.add(path, "the action delete leaves no object to take an output from")
+		c.addGraded(atRunTime, path, "the action delete leaves no object to take an output from")
 		return
 	case t.Resource != nil:
 		kind, fits = "resource", []string{"jsonPath", "jqFilter"}
 	case t.composite():
 		kind, fits = "steps or dag", []string{"parameter", "expression"}
 	case t.Suspend != nil:
-		kind, fits = "suspend", []string{"supplied"}
+		kind, fits, mismatch = "suspend", []string{"supplied"}, asRisk
 	default:
 		return
 	}
 	if !onlyFrom(from, fits...) {
-		c.add(path, "an output of a %s template takes exactly one source: %s", kind, strings.Join(fits, " or "))
+		c.addGraded(mismatch, path, "an output of a %s template takes exactly one source: %s", kind, strings.Join(fits, " or "))
 	}
 }
 
 func (c *checker) checkValueFrom(path string, from *workflow.ValueFrom) {
-	refuse(c, path, from)
 	if ref := from.ConfigMapKeyRef; ref != nil && (ref.Name == "" || ref.Key == "") {
-		c.add(path+".configMapKeyRef", "needs both name and key")
+		c.addGraded(atRunTime, path+".configMapKeyRef", "needs both name and key")
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// Problem is one reason why a workflow cannot run.
+// Problem is one fault of a workflow.
 type Problem struct {
 	// Field is a path such as spec.templates[2].steps[0][1].template.
 	Field   string
@@ -36,13 +36,28 @@ type Problems []Problem
 func (p Problems) Error() string {
 	const shown = 3
 	var parts []string
-	for _, problem := range p[:min(len(p), shown)] {
-		parts = append(parts, problem.String())
+	for _, fault := range p[:min(len(p), shown)] {
+		parts = append(parts, fault.String())
 	}
 	if len(p) > shown {
 		parts = append(parts, fmt.Sprintf("and %d more", len(p)-shown))
 	}
 	return strings.Join(parts, "; ")
+}
+
+// InCron renames, in place, the fields of a workflow to those of the CronWorkflow that makes it.
+func (p Problems) InCron() Problems {
+	for i := range p {
+		if p[i].In.Name != "" {
+			continue
+		}
+		if rest, ok := strings.CutPrefix(p[i].Field, "spec"); ok {
+			p[i].Field = "spec.workflowSpec" + rest
+		} else if rest, ok := strings.CutPrefix(p[i].Field, "metadata"); ok {
+			p[i].Field = "spec.workflowMetadata" + rest
+		}
+	}
+	return p
 }
 
 // These keep a hopeless workflow as cheap to check as a sound one.
@@ -52,9 +67,14 @@ const (
 	maxMessage  = 600
 )
 
-// report collects problems.
+// report collects faults.
 type report struct {
 	problems Problems
+	// origins has an entry for each of problems, and origin is that of the next.
+	origins []origin
+	origin  origin
+	// refusals counts those that are a Problem wherever they are.
+	refusals int
 	hints    int
 	in       workflow.WorkflowTemplateRef // of the fields that are being checked
 }
@@ -64,14 +84,21 @@ func (r *report) add(field, format string, args ...any) {
 }
 
 func (r *report) addIn(in workflow.WorkflowTemplateRef, field, format string, args ...any) {
-	switch n := len(r.problems); {
-	case n < maxProblems:
-		problem := Problem{Field: field, Message: shorten(fmt.Sprintf(format, args...)), In: in}
-		if n == 0 || r.problems[n-1] != problem {
-			r.problems = append(r.problems, problem)
-		}
-	case n == maxProblems:
-		r.problems = append(r.problems, Problem{Message: fmt.Sprintf("stopped after %d problems", maxProblems)})
+	refusal := r.origin.unsure == problem
+	n := len(r.problems)
+	if refusal && r.refusals > maxProblems || !refusal && n-r.refusals >= maxProblems {
+		return
+	}
+	fault := Problem{Field: field, Message: shorten(fmt.Sprintf(format, args...)), In: in}
+	if refusal && r.refusals == maxProblems {
+		fault = Problem{Message: fmt.Sprintf("stopped after %d problems", maxProblems)}
+	}
+	if n > 0 && r.problems[n-1] == fault {
+		return
+	}
+	r.problems, r.origins = append(r.problems, fault), append(r.origins, r.origin)
+	if refusal {
+		r.refusals++
 	}
 }
 

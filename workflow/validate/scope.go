@@ -1,6 +1,7 @@
 package validate
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
@@ -16,6 +17,10 @@ type scope struct {
 	inHook   bool
 	// passed is set for text that goes to a callee, which binds its own pod and retry variables.
 	passed bool
+	// perStep is set for an expression of the workflow's that is evaluated with each step's variables.
+	perStep bool
+	// lenient is set where a tag with no value stays as text.
+	lenient bool
 }
 
 // reference is a variable that some field uses.
@@ -38,19 +43,32 @@ func (s *scope) checkText(path, text string) {
 
 // checkExpression checks a field that is an expression with no braces around it.
 // One that holds tags is not an expression until they are replaced.
-func (s *scope) checkExpression(path, expression string) {
-	if expression != "" && !hasTag(expression) {
-		references, err := tmpl.ExpressionReferences(expression)
-		s.checkReferences(path, expression, references, err)
+func (s *scope) checkExpression(path, expression string, extraRoots ...string) {
+	if expression == "" || hasTag(expression) {
+		return
+	}
+	references, err := tmpl.ExpressionReferences(expression)
+	s.checkReferences(path, expression, references, err)
+	known := slices.Concat(roots, extraRoots)
+	if s.template == nil && !s.perStep {
+		known = []string{"workflow"}
+	}
+	for _, r := range references {
+		if root, _, _ := strings.Cut(r.Name, "."); s.reachable && !slices.Contains(known, root) {
+			s.addGraded(asRisk, path, "%s: no such variable here%s", r.Name, s.hint(root, slices.Values(known)))
+		}
 	}
 }
+
+// roots are the first segments of all variables.
+var roots = []string{"workflow", "inputs", "outputs", "steps", "tasks", "item", "pod", "node", "retries", "lastRetry"}
 
 func (s *scope) checkReferences(path, text string, references []tmpl.Reference, err error) {
 	if !s.reachable {
 		return
 	}
 	if err != nil {
-		s.add(path, "%v", err)
+		s.addGraded(atRunTime, path, "%v", err)
 		return
 	}
 	guarded := expectsAbsence(text)
@@ -58,10 +76,25 @@ func (s *scope) checkReferences(path, text string, references []tmpl.Reference, 
 		if r.InExpression && guarded {
 			continue
 		}
-		if fault := s.resolve(reference{Reference: r, path: path}); fault != "" {
+		switch fault := s.resolve(reference{Reference: r, path: path}); {
+		case fault == "":
+		case s.lenient || staysText(r):
+			s.addGraded(asNote, path, "%s stays as text: %s", r.Name, fault)
+		case r.InExpression || strings.HasPrefix(r.Name, "item."):
+			s.addGraded(atRunTime, path, "%s: %s", r.Name, fault)
+		default:
 			s.add(path, "%s: %s", r.Name, fault)
 		}
 	}
+}
+
+// staysText reports whether a tag is left as it is if its variable has no value, as under Argo.
+func staysText(r tmpl.Reference) bool {
+	if r.Name == scheduledTime || strings.HasPrefix(r.Name, "workflow.creationTimestamp.") {
+		return true
+	}
+	root, _, _ := strings.Cut(r.Name, ".")
+	return !r.InExpression && (r.Name == "item" || slices.Contains([]string{"outputs", "node", "retries", "lastRetry"}, root))
 }
 
 // expectsAbsence reports whether an expression may be testing for a missing variable.

@@ -1,11 +1,14 @@
 package validate
 
 import (
+	"encoding/json"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/yaml"
 
@@ -14,18 +17,44 @@ import (
 )
 
 func (c *checker) checkLimits(t *template) {
-	c.checkParallelism(t.path, t.Parallelism)
-	c.checkCount(t.path, "activeDeadlineSeconds", t.ActiveDeadlineSeconds)
-	c.checkDuration(t.path, "timeout", t.Timeout)
-	c.checkDuration(t.path, "pendingTimeout", t.PendingTimeout)
-	if t.Suspend != nil {
-		c.checkDuration(t.path, "suspend.duration", t.Suspend.Duration)
-	}
+	c.noteIdleLimits(t)
+	c.graded(atRunTime, func() {
+		if t.Suspend != nil && !isNegative(c.withParameters(string(t.Suspend.Duration))) {
+			c.checkDuration(t.path, "suspend.duration", t.Suspend.Duration)
+		}
+		if !t.leaf() {
+			return
+		}
+		c.checkDuration(t.path, "timeout", t.Timeout)
+		c.checkDuration(t.path, "pendingTimeout", t.PendingTimeout)
+		if seconds, literal := c.checkInteger(t.path, "activeDeadlineSeconds", t.ActiveDeadlineSeconds); literal && seconds < 1 {
+			c.add(t.path+".activeDeadlineSeconds", "must be at least 1")
+		}
+	})
 }
 
-func (c *checker) checkParallelism(path string, parallelism *int64) {
-	if parallelism != nil && *parallelism < 1 {
-		c.add(path+".parallelism", "must be at least 1, or nothing could start")
+func isNegative(duration string) bool {
+	_, err := tmpl.Duration(duration)
+	return errors.Is(err, tmpl.ErrNegative)
+}
+
+// noteIdleLimits names the limits that a template of this kind does not enforce.
+func (c *checker) noteIdleLimits(t *template) {
+	const needsPod = "has no effect on a template with no pod; set it on the templates that it calls, or set spec.activeDeadlineSeconds"
+	own := t.written
+	for _, limit := range []struct {
+		field, why string
+		idle       bool
+	}{
+		{"timeout", needsPod, own.Timeout != "" && !t.leaf()},
+		{"pendingTimeout", needsPod, own.PendingTimeout != "" && !t.leaf()},
+		{"activeDeadlineSeconds", needsPod, own.ActiveDeadlineSeconds != nil && !t.leaf()},
+		{"parallelism", "has no effect on a template that calls no others", own.Parallelism != nil && !t.composite()},
+		{"parallelism", "sets no limit, as it is less than 1", t.composite() && own.Parallelism != nil && *own.Parallelism < 1},
+	} {
+		if limit.idle {
+			c.addGraded(asNote, t.path+"."+limit.field, "%s", limit.why)
+		}
 	}
 }
 
@@ -45,6 +74,11 @@ func (c *checker) checkRetry(path string, retry *workflow.RetryStrategy, s *scop
 	path += ".retryStrategy"
 	c.checkChoice(path, "retryPolicy", string(retry.RetryPolicy),
 		string(workflow.RetryAlways), string(workflow.RetryOnFailure), string(workflow.RetryOnError), string(workflow.RetryOnTransientError))
+	c.graded(asRisk, func() { c.checkRetryRules(path, retry, s) })
+}
+
+// checkRetryRules checks the fields that are read only once an attempt has failed.
+func (c *checker) checkRetryRules(path string, retry *workflow.RetryStrategy, s *scope) {
 	c.checkCount(path, "limit", retry.Limit)
 	s.checkExpression(path+".expression", retry.Expression)
 	if backoff := retry.Backoff; backoff != nil {
@@ -57,7 +91,8 @@ func (c *checker) checkRetry(path string, retry *workflow.RetryStrategy, s *scop
 
 func (c *checker) checkPodSettings(path string, settings *workflow.PodSettings) {
 	refuse(c, path, settings)
-	c.checkPodSpecPatch(path, settings.PodSpecPatch)
+	c.graded(atRunTime, func() { c.checkPodSpecPatch(path, settings.PodSpecPatch) })
+	c.graded(asRisk, func() { c.checkPodFields(path, settings) })
 }
 
 func (c *checker) checkPodSpecPatch(path, patch string) {
@@ -67,11 +102,22 @@ func (c *checker) checkPodSpecPatch(path, patch string) {
 			c.add(path+".podSpecPatch", "is neither YAML nor JSON: %v", err)
 		case isPresent(data) && data[0] != '{':
 			c.add(path+".podSpecPatch", "must be a map of pod spec fields")
+		default:
+			c.graded(asRisk, func() { c.checkPatchTypes(path+".podSpecPatch", data) })
 		}
 	}
 }
 
+func (c *checker) checkPatchTypes(path string, patch []byte) {
+	if err := json.Unmarshal(patch, &corev1.PodSpec{}); err != nil {
+		c.add(path, "does not fit a pod spec: %v", err)
+	}
+}
+
 func (c *checker) checkDuration(path, field string, text workflow.Text) {
+	if known := c.withParameters(string(text)); known != string(text) && !hasTag(known) {
+		c.graded(ifSure, func() { c.checkDuration(path, field, workflow.Text(known)) })
+	}
 	if text == "" || hasTag(string(text)) {
 		return
 	}
@@ -92,10 +138,16 @@ func (c *checker) checkUnitDuration(path, field, text string) {
 
 // checkInteger returns the value if it is a literal integer.
 func (c *checker) checkInteger(path, field string, value *intstr.IntOrString) (n int64, literal bool) {
-	if value == nil || hasTag(value.StrVal) {
+	if value == nil {
 		return 0, false
 	}
-	n, err := strconv.ParseInt(value.String(), 10, 64)
+	if known := c.withParameters(value.StrVal); known != value.StrVal && !hasTag(known) {
+		c.graded(ifSure, func() { c.checkInteger(path, field, new(intstr.FromString(known))) })
+	}
+	if hasTag(value.StrVal) {
+		return 0, false
+	}
+	n, err := strconv.ParseInt(strings.TrimSpace(value.String()), 10, 64)
 	if err != nil {
 		c.add(path+"."+field, "%q is not an integer", value.StrVal)
 	}

@@ -4,6 +4,7 @@ import (
 	"iter"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 // graph is the steps or the tasks of one template.
@@ -26,6 +27,8 @@ type member struct {
 	// position is a step's group, or a task's index.
 	position int
 	itemKeys map[string]bool // gathered on first use
+	// dispensable is set if its template can succeed although this fails, or is never reached.
+	dispensable bool
 }
 
 func (c *checker) checkSteps(s scope) *graph {
@@ -51,23 +54,29 @@ func (c *checker) addMember(g *graph, parent *template, m *member) {
 	} else if m.Name != "" {
 		c.add(m.path+".name", "%q is also the name of %s", m.Name, first.path)
 	}
-	m.callee = c.findCallee(m, parent.depth)
+	m.dispensable = m.ContinueOn != nil
+	place := origin{site: site{template: parent, member: m, guarded: mayNotRun(m.Step)}}
+	c.at(place, func() { m.callee = c.findCallee(m, parent.depth) })
 }
 
 func (c *checker) findCallee(m *member, depth int) *template {
 	switch {
-	case count(m.Template != "", m.Inline != nil, m.TemplateRef != nil) > 1:
+	case m.Template != "" && m.TemplateRef != nil:
 		c.add(m.path, "takes only one of template, inline and templateRef")
+	case m.Inline != nil && depth >= workflow.MaxDepth:
+		c.add(m.path+".inline", "inline templates are nested more than %d deep", workflow.MaxDepth)
+	case m.Inline != nil:
+		if m.Template != "" || m.TemplateRef != nil {
+			c.addGraded(asNote, m.path, "runs its inline template, so the one that it names has no effect")
+		}
+		inline := c.prepare(m.path+".inline", m.Inline)
+		inline.depth, inline.called = depth+1, c.reachable
+		c.calls = append(c.calls, call{c.origin.site, &inline})
+		return &inline
 	case m.Template != "":
 		return c.findTemplate(m.path+".template", m.Template)
 	case m.TemplateRef != nil:
 		return c.findReferenced(m.path+".templateRef", m.TemplateRef)
-	case m.Inline != nil && depth >= workflow.MaxDepth:
-		c.add(m.path+".inline", "inline templates are nested more than %d deep", workflow.MaxDepth)
-	case m.Inline != nil:
-		inline := c.prepare(m.path+".inline", m.Inline)
-		inline.depth = depth + 1
-		return &inline
 	default:
 		c.add(m.path, "needs template, templateRef or inline")
 	}
@@ -78,21 +87,33 @@ func (c *checker) checkMembers(g *graph, s scope) {
 	s.graph = g
 	for _, m := range g.members {
 		s.member = m
-		c.checkMember(s)
+		c.at(origin{site: site{template: s.template, member: m}}, func() { c.checkMember(s) })
 	}
 }
 
 func (c *checker) checkMember(s scope) {
 	m := s.member
-	c.checkLoop(m.path, m.Step)
-	arguments := c.checkArguments(m.path+".arguments", &m.Arguments, false)
-
-	rest := *m.Step
-	rest.Inline, rest.Arguments, rest.Hooks = nil, workflow.Arguments{}, nil
-	checkTags(&s, m.path, &rest)
-	s.checkItemTags(m.path, m.WithItems)
-
+	s.checkText(m.path+".when", m.When)
+	if err := tmpl.CheckWhen(m.When); err != nil {
+		c.addGraded(asRisk, m.path+".when", "%v", err)
+	}
+	c.guarded(m.When != "", func() {
+		c.checkLoop(m.path, m.Step)
+		rest := *m.Step
+		rest.When, rest.Inline, rest.Arguments, rest.Hooks = "", nil, workflow.Arguments{}, nil
+		checkTags(&s, m.path, &rest)
+		s.checkItemTags(m.path, m.WithItems)
+	})
 	s.passed = true
+	c.guarded(mayNotRun(m.Step), func() { c.checkCall(s) })
+	s.inHook = true
+	// A hook that fails does not fail its step.
+	c.guarded(true, func() { c.checkHandlers(m.path, m.OnExit, m.Hooks, &s) })
+}
+
+func (c *checker) checkCall(s scope) {
+	m := s.member
+	arguments := c.checkArguments(m.path+".arguments", &m.Arguments, false)
 	checkTags(&s, m.path+".arguments", &m.Arguments)
 	s.checkArgumentExpressions(m.path, m.Arguments.Artifacts)
 	if m.callee != nil {
@@ -102,16 +123,16 @@ func (c *checker) checkMember(s scope) {
 			c.checkTemplate(m.callee, &s)
 		}
 	}
-	s.inHook = true
-	c.checkHandlers(m.path, m.OnExit, m.Hooks, &s)
 }
 
 // checkHandlers checks the exit handler and the hooks of a workflow, a step or a task.
 func (c *checker) checkHandlers(path, onExit string, hooks map[string]workflow.Hook, s *scope) {
 	if onExit != "" {
-		if callee := c.findTemplate(path+".onExit", onExit); callee != nil {
-			c.checkExitInputs(path+".onExit", callee)
-		}
+		c.graded(atRunTime, func() {
+			if callee := c.findTemplate(path+".onExit", onExit); callee != nil {
+				c.checkExitInputs(path+".onExit", callee)
+			}
+		})
 	}
 	for _, name := range sortedKeys(hooks) {
 		c.checkHook(path+".hooks."+name, name == workflow.ExitHook, hooks[name], *s)
@@ -122,6 +143,16 @@ func (c *checker) checkHook(path string, isExit bool, hook workflow.Hook, s scop
 	if !isExit && hook.Expression == "" {
 		c.add(path, "needs an expression: only the hook named %q runs without one", workflow.ExitHook)
 	}
+	c.graded(atRunTime, func() {
+		c.guarded(hook.Expression != "", func() { c.checkHookCall(path, isExit, hook, s) })
+	})
+
+	// The expression is evaluated again and again, so it may watch any sibling.
+	s.member = nil
+	s.checkExpression(path+".expression", hook.Expression)
+}
+
+func (c *checker) checkHookCall(path string, isExit bool, hook workflow.Hook, s scope) {
 	arguments := c.checkArguments(path+".arguments", &hook.Arguments, false)
 	switch callee := c.findHookCallee(path, &hook); {
 	case callee == nil:
@@ -132,10 +163,6 @@ func (c *checker) checkHook(path string, isExit bool, hook workflow.Hook, s scop
 	}
 	checkTags(&s, path, &hook)
 	s.checkArgumentExpressions(path, hook.Arguments.Artifacts)
-
-	// The expression is evaluated again and again, so it may watch any sibling.
-	s.member = nil
-	s.checkExpression(path+".expression", hook.Expression)
 }
 
 func (c *checker) findHookCallee(path string, hook *workflow.Hook) *template {

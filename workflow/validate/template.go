@@ -18,12 +18,15 @@ type template struct {
 	path    string
 	depth   int // of inline nesting
 	called  bool
+	isEntry bool
 
 	inputs, outputs   names
 	required          []string // inputs that a caller must supply
 	requiredArtifacts []string
 	hasOnExitTask     bool
-	exitChecked       bool // against spec.arguments, which are the same for every caller
+	// fallsBack and artifactFallsBack hold the inputs that some call passes no argument for.
+	fallsBack, artifactFallsBack map[string]bool
+	exitChecked                  bool // against spec.arguments, which are the same for every caller
 }
 
 func (c *checker) prepare(path string, written *workflow.Template) template {
@@ -33,12 +36,12 @@ func (c *checker) prepare(path string, written *workflow.Template) template {
 		written:  written,
 		library:  c.library,
 		path:     path,
-		inputs:   c.checkParameterNames(path+".inputs", merged.Inputs.Parameters),
-		outputs:  c.checkParameterNames(path+".outputs", merged.Outputs.Parameters),
+		inputs:   c.checkParameterNames(path+".inputs", merged.Inputs.Parameters, false),
+		outputs:  c.checkParameterNames(path+".outputs", merged.Outputs.Parameters, true),
 	}
 	for i := range t.Inputs.Parameters {
 		p := &t.Inputs.Parameters[i]
-		if p.Value == nil && p.Default == nil && p.ValueFrom == nil {
+		if !yieldsValue(p) {
 			t.required = append(t.required, p.Name)
 		}
 	}
@@ -80,46 +83,79 @@ func (c *checker) applyDefaults(path string, written *workflow.Template) *workfl
 // checkTemplate checks t itself. An inline template also sees the variables of its caller.
 func (c *checker) checkTemplate(t *template, caller *scope) {
 	s := &scope{checker: c, template: t, caller: caller}
-	refuse(c, t.path, t.Template)
-	c.checkKind(t)
-	for i := range t.Inputs.Parameters {
-		if from := t.Inputs.Parameters[i].ValueFrom; from != nil {
-			c.checkValueFrom(index(t.path+".inputs.parameters", i)+".valueFrom", from)
-		}
-	}
+	c.at(origin{site: site{template: t}}, func() {
+		refuse(c, t.path, t.Template)
+		c.checkKind(t)
+		c.checkSettings(t, s)
+		c.checkOwnTags(t, s)
+		c.checkBody(t, s)
+		c.checkOutputs(t, s)
+		c.checkOutputArtifacts(t, s)
+	})
+}
+
+func (c *checker) checkSettings(t *template, s *scope) {
 	c.checkInputArtifacts(t)
 	c.checkArchiveLocation(t)
 	c.checkTemplateAnnotations(t)
 	c.checkLimits(t)
 	c.checkRetry(t.path, t.RetryStrategy, s)
-	c.checkPodSettings(t.path, &t.PodSettings)
+	if t.leaf() {
+		c.checkPodSettings(t.path, &t.PodSettings)
+	} else {
+		refuse(c, t.path, &t.PodSettings) // its pods inherit its node selector
+	}
 	c.checkSynchronization(t.path, t.Synchronization)
-	c.checkMemoize(t.path, t.Memoize)
-	c.checkMetrics(t.path, t.Metrics)
+	c.graded(atRunTime, func() { c.checkMemoize(t.path, t.Memoize) })
+	c.graded(asRisk, func() { c.checkMetrics(t.path, t.Metrics) })
+}
 
-	// Steps, tasks and outputs see other variables; metrics have a language of their own.
+// checkOwnTags leaves out steps, tasks and outputs, which see other variables, and metrics, which have a language of their own.
+func (c *checker) checkOwnTags(t *template, s *scope) {
+	if c.reachable && len(t.Inputs.Parameters)+len(t.Inputs.Artifacts) > 0 {
+		c.withFallbacks = append(c.withFallbacks, new(*s))
+	}
+	if !t.leaf() {
+		c.checkTagsWithoutPod(t, s)
+		return
+	}
 	rest := *t.Template
-	rest.Steps, rest.DAG, rest.Outputs, rest.Metrics = nil, nil, workflow.Outputs{}, nil
+	rest.Inputs, rest.Outputs, rest.Metrics = withoutFallbacks(t.Inputs), workflow.Outputs{}, nil
 	if _, ok := t.Metadata.Annotations[workflow.AnnotationShutdownCommand]; ok && !t.hasMain() {
-		// It comes from the defaults, which mean it for the templates that have a pod.
+		// It comes from the defaults, which mean it for the templates that have a main container.
 		rest.Metadata.Annotations = t.written.Metadata.Annotations
 	}
 	checkTags(s, t.path, &rest)
+}
 
+// checkTagsWithoutPod checks only the fields that have an effect, since spec.templateDefaults brings others that are meant for pods.
+func (c *checker) checkTagsWithoutPod(t *template, s *scope) {
+	used := workflow.Template{
+		Annotations: t.Annotations, Inputs: withoutFallbacks(t.Inputs), Suspend: t.Suspend,
+		RetryStrategy: t.RetryStrategy, Synchronization: t.Synchronization, Memoize: t.Memoize,
+	}
+	// Each of its pods expands these with its own variables.
+	inherited := workflow.PodSettings{NodeSelector: t.NodeSelector, Affinity: t.Affinity, Tolerations: t.Tolerations}
+	c.graded(atRunTime, func() {
+		checkTags(s, t.path, &used)
+		checkTags(&scope{checker: c}, t.path, &inherited)
+	})
+}
+
+func (c *checker) checkBody(t *template, s *scope) {
 	switch {
 	case t.hasMain() || t.ContainerSet != nil:
 		c.checkContainers(t)
+		c.graded(asRisk, func() { c.checkPod(t) })
 	case t.Resource != nil:
-		c.checkResource(t)
+		c.graded(atRunTime, func() { c.checkResource(t) })
 	case t.HTTP != nil:
-		c.checkHTTP(t, s)
+		c.graded(atRunTime, func() { c.checkHTTP(t, s) })
 	case t.Steps != nil:
 		s.graph = c.checkSteps(*s)
 	case t.DAG != nil:
 		s.graph = c.checkDAG(*s)
 	}
-	c.checkOutputs(t, s)
-	c.checkOutputArtifacts(t, s)
 }
 
 func (c *checker) checkKind(t *template) {

@@ -24,8 +24,6 @@ var unsupported = []feature{
 	lacks("hdfs", "the hdfs location", func(l *workflow.ArtifactLocation) bool { return isPresent(l.HDFS) }),
 	lacks("oss", "the oss location", func(l *workflow.ArtifactLocation) bool { return isPresent(l.OSS) }),
 
-	lacks("event", "valueFrom.event", func(v *workflow.ValueFrom) bool { return v.Event != "" }),
-
 	lacks("nodeSelector", "running Windows pods", func(p *workflow.PodSettings) bool {
 		return p.NodeSelector[corev1.LabelOSStable] == string(corev1.Windows)
 	}),
@@ -47,9 +45,14 @@ func refuse[T any](c *checker, path string, v *T) {
 	}
 	for _, f := range unsupported {
 		if used, ok := f.used.(func(*T) bool); ok && used(v) {
-			c.add(path+"."+f.field, "%s %s", f.name, NotSupported)
+			c.addUnsupported(path+"."+f.field, f.name, "")
 		}
 	}
+}
+
+// addUnsupported refuses a feature wherever it may run, so that no workflow fails halfway for lack of it.
+func (c *checker) addUnsupported(field, name, advice string) {
+	c.at(origin{}, func() { c.add(field, "%s %s%s", name, NotSupported, advice) })
 }
 
 func isPresent(raw []byte) bool {

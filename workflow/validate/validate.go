@@ -2,7 +2,8 @@
 // for tiphys lint alike. It reads nothing but what it is given.
 //
 // A false refusal is worse than a miss: whatever depends on a value that is
-// only known at run time is accepted here and left to the engine.
+// only known at run time is accepted here and left to the engine. A fault that
+// a run may never meet is reported, but does not keep the workflow from starting.
 package validate
 
 import (
@@ -28,23 +29,32 @@ func Workflow(wf *workflow.Workflow) Problems {
 // WithResources returns the reasons why wf cannot run, or nil. It follows the
 // references that can run, and changes neither wf nor what they lead to.
 func WithResources(wf *workflow.Workflow, resources Resources) Problems {
-	c := &checker{spec: wf.EffectiveSpec(), resources: resources, reachable: true}
+	return review(wf, resources).Problems
+}
+
+func review(wf *workflow.Workflow, resources Resources) Findings {
+	c := &checker{spec: wf.EffectiveSpec(), meta: &wf.ObjectMeta, resources: resources, reachable: true}
 	c.checkMetadata(&wf.ObjectMeta)
 	if wf.Spec.WorkflowTemplateRef != nil && wf.Status.StoredSpec == nil {
 		c.checkBasedOnTemplate(wf)
 	} else {
 		c.checkAll(wf.Annotations)
 	}
-	return c.problems
+	return c.findings()
 }
 
 // Template returns the reasons why no workflow could run all of a template resource,
 // or nil. It accepts what a workflow may yet supply, such as an entrypoint or parameters.
 func Template(resource *workflow.WorkflowTemplate, resources Resources) Problems {
-	c := &checker{spec: &resource.Spec, resources: resources, reachable: true, partial: true}
+	return ReviewTemplate(resource, resources).Problems
+}
+
+// ReviewTemplate is Template with the milder findings too.
+func ReviewTemplate(resource *workflow.WorkflowTemplate, resources Resources) Findings {
+	c := &checker{spec: &resource.Spec, meta: &resource.ObjectMeta, resources: resources, reachable: true, partial: true}
 	c.checkMetadata(&resource.ObjectMeta)
 	c.checkAll(nil)
-	return c.problems
+	return c.findings()
 }
 
 func (c *checker) checkAll(annotations map[string]string) {
@@ -63,6 +73,10 @@ func (c *checker) checkAll(annotations map[string]string) {
 		c.enter(c.called[i].library)
 		c.checkTemplate(c.called[i], nil)
 	}
+	for _, s := range c.withFallbacks {
+		c.enter(s.template.library)
+		c.checkFallbacks(s)
+	}
 	if c.spec.WorkflowTemplateRef != nil {
 		return // the other templates are for other workflows
 	}
@@ -79,6 +93,7 @@ func (c *checker) checkAll(annotations map[string]string) {
 type checker struct {
 	report
 	spec *workflow.Spec
+	meta *metav1.ObjectMeta
 	// partial is set for a template resource, which its workflows complete.
 	partial bool
 
@@ -86,7 +101,11 @@ type checker struct {
 	libraries map[workflow.WorkflowTemplateRef]*library
 	library   *library // in which a plain template name is looked up
 
-	called     []*template
+	called []*template
+	calls  []call
+	// withFallbacks are the scopes of the templates with inputs, whose own values are checked once all callers are known.
+	withFallbacks []*scope
+
 	parameters names    // of spec.arguments
 	globals    *globals // gathered on first use
 
@@ -119,7 +138,7 @@ func (c *checker) checkOwnName(meta *metav1.ObjectMeta) {
 }
 
 func (c *checker) checkMetadata(wf *metav1.ObjectMeta) {
-	if len(wf.Name) > maxWorkflowName {
+	if len(wf.Name) > maxWorkflowName && !c.partial {
 		c.add("metadata.name", "has %d characters; the limit is %d", len(wf.Name), maxWorkflowName)
 	} else {
 		c.checkOwnName(wf)
@@ -153,19 +172,38 @@ func (c *checker) checkSpec() {
 	if spec.ActiveDeadlineSeconds != nil && *spec.ActiveDeadlineSeconds < 0 {
 		c.add("spec.activeDeadlineSeconds", "must not be negative")
 	}
-	c.checkParallelism("spec", spec.Parallelism)
-	c.checkRetry("spec", spec.RetryStrategy, s)
+	if spec.Parallelism != nil && *spec.Parallelism < 1 {
+		c.add("spec.parallelism", "must be at least 1, or nothing could start")
+	}
+	c.graded(asRisk, func() {
+		c.checkRetry("spec", spec.RetryStrategy, &scope{checker: c, perStep: true})
+		c.checkMetrics("spec", spec.Metrics)
+	})
 	c.checkPodSettings("spec", &spec.PodSettings)
+	c.checkSharedPodFields()
 	c.checkWorkflowMetadata("spec.workflowMetadata", spec.WorkflowMetadata, s)
 	c.checkSharedAnnotations()
 	c.checkSynchronization("spec", spec.Synchronization)
-	c.checkMetrics("spec", spec.Metrics)
 	c.checkHousekeeping()
+	c.checkSpecTags()
+}
 
-	// Arguments are data, and may well hold the text of another workflow.
-	rest := *spec
+// checkSpecTags leaves out the arguments, which are data, and may well hold the text of another workflow.
+func (c *checker) checkSpecTags() {
+	rest := *c.spec
 	rest.Arguments, rest.Templates, rest.TemplateDefaults, rest.Hooks, rest.Metrics = workflow.Arguments{}, nil, nil, nil, nil
-	checkTags(s, "spec", &rest)
+
+	shared := workflow.Spec{PodMetadata: rest.PodMetadata, WorkflowMetadata: rest.WorkflowMetadata}
+	shared.PodSpecPatch = rest.PodSpecPatch
+	rest.PodMetadata, rest.WorkflowMetadata, rest.PodSpecPatch = nil, nil, ""
+	checkTags(&scope{checker: c, lenient: true}, "spec", &shared)
+
+	mayBeUnused := workflow.Spec{RetryStrategy: rest.RetryStrategy}
+	mayBeUnused.Volumes = rest.Volumes
+	rest.RetryStrategy, rest.Volumes = nil, nil
+	c.graded(asRisk, func() { checkTags(&scope{checker: c}, "spec", &mayBeUnused) })
+
+	checkTags(&scope{checker: c}, "spec", &rest)
 }
 
 func (c *checker) checkEntrypoint() {
@@ -177,6 +215,7 @@ func (c *checker) checkEntrypoint() {
 		return
 	}
 	if entry := c.findTemplate(field, c.spec.Entrypoint); entry != nil && !c.partial {
+		entry.isEntry = true
 		c.checkInputs(field, entry, c.parameters, c.spec.Arguments.Artifacts)
 		c.checkExitClash("spec", entry, c.spec.OnExit, c.spec.Hooks)
 	}
@@ -198,6 +237,11 @@ func (c *checker) checkWorkflowMetadata(path string, metadata *workflow.Workflow
 		s.checkExpression(field+".expression", expression)
 	}
 	c.checkAnnotations(path+".annotations", metadata.Annotations, onWorkflow)
+	for _, key := range sortedKeys(metadata.Annotations) {
+		if places[key] == onWorkflow { // unlike other annotations, ours cannot do with a tag that stays as text
+			s.checkText(path+".annotations."+key, metadata.Annotations[key])
+		}
+	}
 }
 
 func (c *checker) checkLabel(path, key, value string) {

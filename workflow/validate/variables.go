@@ -1,6 +1,7 @@
 package validate
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,6 +15,8 @@ import (
 
 // Each function here judges the variables under one root. It takes the name
 // after the root, and returns why the variable has no value, or "".
+
+const scheduledTime = "workflow.scheduledTime"
 
 var (
 	workflowFields = []string{
@@ -37,7 +40,7 @@ func (s *scope) oneOf(segment string, known []string) string {
 
 // declared judges the name of a parameter. A missing name is the whole collection.
 func (s *scope) declared(name string, among names, missing func() string) string {
-	if name == "" || among[name] != nil {
+	if name == "" || among[name] != nil || among.tagged() {
 		return ""
 	}
 	return fmt.Sprintf("%s %q%s", missing(), name, s.hint(name, maps.Keys(among)))
@@ -45,7 +48,7 @@ func (s *scope) declared(name string, among names, missing func() string) string
 
 // declaredArtifact is declared for an artifact, whose name may be followed by one of its fields.
 func (s *scope) declaredArtifact(name string, among []workflow.Artifact, missing string) string {
-	if name, _, _ = strings.Cut(name, "."); name == "" || workflow.FindArtifact(among, name) != nil {
+	if name, _, _ = strings.Cut(name, "."); name == "" || workflow.FindArtifact(among, name) != nil || hasTaggedArtifact(among) {
 		return ""
 	}
 	known := make([]string, len(among))
@@ -67,7 +70,12 @@ func (s *scope) workflowVariable(r reference, name string) string {
 	field, rest, _ := strings.Cut(name, ".")
 	switch field {
 	case "labels", "annotations":
+		s.checkMetadataKey(r, field, rest)
 		return ""
+	case "scheduledTime":
+		if _, scheduled := s.meta.Annotations[workflow.AnnotationScheduledTime]; rest == "" && !scheduled && !s.partial {
+			return "only a workflow that a CronWorkflow made has one"
+		}
 	case "parameters":
 		if rest == "json" || s.partial {
 			return ""
@@ -85,6 +93,21 @@ func (s *scope) workflowVariable(r reference, name string) string {
 		return "no such variable"
 	}
 	return s.oneOf(field, workflowFields)
+}
+
+// checkMetadataKey only notes a missing label or annotation, because whoever submits the workflow may add it.
+func (s *scope) checkMetadataKey(r reference, field, key string) {
+	if key == "" || key == "json" || s.partial || r.InExpression {
+		return
+	}
+	coming := cmp.Or(s.spec.WorkflowMetadata, &workflow.WorkflowMetadata{})
+	keys := slices.Concat(sortedKeys(s.meta.Annotations), sortedKeys(coming.Annotations))
+	if field == "labels" {
+		keys = slices.Concat(sortedKeys(s.meta.Labels), sortedKeys(coming.Labels), sortedKeys(coming.LabelsFrom))
+	}
+	if !slices.Contains(keys, key) && !strings.HasPrefix(key, "workflows.argoproj.io/") {
+		s.addGraded(asNote, r.path, "%s has no value, unless the workflow is submitted with it%s", r.Name, s.hint(key, slices.Values(keys)))
+	}
 }
 
 func (s *scope) globalVariable(r reference, name string) string {
@@ -200,21 +223,21 @@ func (s *scope) memberVariable(r reference, root, name string) string {
 	if fault := s.memberField(r, producer, field); fault != "" {
 		return fault
 	}
-	return s.order(r, producer)
+	s.checkOrder(r, producer)
+	return ""
 }
 
-// order judges whether producer has finished by the time that its variable is read.
-func (s *scope) order(r reference, producer *member) string {
+// checkOrder reports a variable that is read before its producer has finished.
+func (s *scope) checkOrder(r reference, producer *member) {
 	switch user := s.member; {
 	case user == nil, user == producer && s.inHook:
 	case user == producer:
-		return fmt.Sprintf("a %s can use its own variables only in its hooks", s.graph.noun)
+		s.addGraded(atRunTime, r.path, "%s: a %s can use its own variables only in its hooks", r.Name, s.graph.noun)
 	case s.graph.root == "tasks":
-		s.graph.uses = append(s.graph.uses, use{path: r.path, variable: r.Name, user: user.position, producer: producer.position})
+		s.graph.uses = append(s.graph.uses, use{r.path, r.Name, user.position, producer.position, s.origin})
 	case producer.position >= user.position:
-		return fmt.Sprintf("step %q is not in an earlier group than %q", producer.Name, user.Name)
+		s.addGraded(atRunTime, r.path, "%s: step %q is not in an earlier group than %q", r.Name, producer.Name, user.Name)
 	}
-	return ""
 }
 
 func (s *scope) memberField(r reference, producer *member, name string) string {
@@ -226,6 +249,9 @@ func (s *scope) memberField(r reference, producer *member, name string) string {
 		return "no such variable"
 	case field == "ip" && producer.callee != nil && !producer.callee.isDaemon() && !r.InExpression:
 		return producer.callee.title() + " is not a daemon, so it has no address"
+	case field == "exitCode" && producer.callee != nil && !producer.callee.leaf() && !r.InExpression:
+		s.addGraded(asRisk, r.path, "%s: %s has no exit code, as it runs nothing itself", r.Name, producer.callee.title())
+		return ""
 	case field != "outputs":
 		return s.oneOf(field, memberFields)
 	}

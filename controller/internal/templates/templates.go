@@ -133,11 +133,12 @@ func newEntry(obj *unstructured.Unstructured) (*entry, error) {
 	}
 	delete(e.Annotations, "kubectl.kubernetes.io/last-applied-configuration") // a second copy of the spec
 	e.decoded = sync.OnceValue(func() engine.TemplateResource {
-		spec, problems, _ := validate.DecodeSpec(raw)
+		spec, problems, unknown := validate.DecodeSpec(raw)
 		if problems != nil {
 			return engine.TemplateResource{Err: problems}
 		}
-		return engine.TemplateResource{Object: &workflow.WorkflowTemplate{TypeMeta: e.TypeMeta, ObjectMeta: e.ObjectMeta, Spec: spec}}
+		resource := &workflow.WorkflowTemplate{TypeMeta: e.TypeMeta, ObjectMeta: e.ObjectMeta, Spec: spec}
+		return engine.TemplateResource{Object: resource, UnknownFields: unknown}
 	})
 	return e, nil
 }

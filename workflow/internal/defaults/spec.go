@@ -31,7 +31,7 @@ func MergeSpec(over, under *workflow.Spec) (*workflow.Spec, error) {
 		return nil, err
 	}
 	merged.Suspend = over.Suspend
-	merged.Hooks = union(over.Hooks, under.Hooks)
+	merged.Hooks = Union(over.Hooks, under.Hooks)
 	merged.Tolerations = replaceByKey(over.Tolerations, under.Tolerations, func(t *corev1.Toleration) string { return t.Key })
 	merged.ImagePullSecrets = replaceByKey(over.ImagePullSecrets, under.ImagePullSecrets, func(r *corev1.LocalObjectReference) string { return r.Name })
 	return merged.DeepCopy(), nil
@@ -152,7 +152,8 @@ func positions[T any](list []T, key func(*T) string) map[string]int {
 	return found
 }
 
-func union[V any](over, under map[string]V) map[string]V {
+// Union returns the entries of both maps, those of over first. It may return over itself.
+func Union[V any](over, under map[string]V) map[string]V {
 	if len(under) == 0 {
 		return over
 	}

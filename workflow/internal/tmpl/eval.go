@@ -68,13 +68,13 @@ func (p *program) evaluate(s Scope, m *meter) (any, error) {
 	}
 	switch {
 	case err != nil && r.absent != "":
-		return nil, fmt.Errorf("%w: %w", expressionError(p.source, err), &AbsentError{Name: r.absent})
+		return nil, fmt.Errorf("%w: %w", expressionError(p.source, err), &AbsentError{Name: r.absent, Optional: r.optional})
 	case err != nil && r.missing != "":
 		return nil, fmt.Errorf("%w: %s is not defined", expressionError(p.source, err), r.missing)
 	case err != nil:
 		return nil, expressionError(p.source, err)
 	case value == nil:
-		return nil, expressionError(p.source, &AbsentError{Name: cmp.Or(r.absent, r.missing, "its result")})
+		return nil, expressionError(p.source, &AbsentError{Name: cmp.Or(r.absent, r.missing, "its result"), Optional: r.optional})
 	}
 	return value, nil
 }
@@ -84,6 +84,7 @@ type variable struct {
 	name, parent string
 	indexed      bool // followed by a subscript that is not a string literal
 	optional     bool // guarded by "?." or "??"
+	parsed       bool // given to a function that reads JSON text
 	absorbed     bool // only the start of a longer path, or the name of a function
 	slot         int
 }
@@ -100,6 +101,8 @@ type run struct {
 	slots []slot
 	// The last Absent and Unknown names that were read explain a failure.
 	absent, missing string
+	// optional is set if absent names an Optional variable.
+	optional bool
 }
 
 type slot struct {
@@ -113,6 +116,9 @@ type slot struct {
 func (r *run) bind(variables []*variable) error {
 	for i, v := range variables {
 		s := r.find(v.name, v.indexed)
+		if v.parsed && s.state == Present {
+			s.children = nil
+		}
 		if s.state == Unknown && s.children == nil && !r.exists(v.root()) {
 			return fmt.Errorf("%w %s", errUnknownVariable, v.name)
 		}
@@ -129,7 +135,7 @@ func (r *run) find(name string, indexed bool) slot {
 	var s slot
 	s.text, s.state = r.scope.Lookup(name)
 	last := name[strings.LastIndexByte(name, '.')+1:]
-	if s.state == Unknown {
+	if s.state == Unknown || name == "item" {
 		s.children = r.scope.Children(name)
 	} else if indexed || last == "parameters" || last == "labels" || last == "annotations" {
 		if children := r.scope.Children(name); len(children) > 0 {
@@ -170,8 +176,8 @@ func (r *run) value(name string, s *slot, depth int) (any, error) {
 			}
 		}
 		return s.text, nil
-	case s.state == Absent:
-		r.absent = name
+	case s.state == Absent || s.state == Optional:
+		r.absent, r.optional = name, s.state == Optional
 	}
 	return nil, nil
 }

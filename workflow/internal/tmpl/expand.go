@@ -1,6 +1,7 @@
 package tmpl
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,7 +12,7 @@ import (
 
 // Expand replaces each {{name}} and {{=expression}} in text with its value, byte for byte.
 // It makes one pass, so a value that looks like a tag stays as it is. So does a tag that
-// needs something Unknown. A plain tag inside another tag is replaced first.
+// needs something Unknown or Optional. A plain tag inside another tag is replaced first.
 func Expand(text string, s Scope) (string, error) {
 	if !hasTag(text) {
 		return text, nil
@@ -123,7 +124,8 @@ func (e *expander) expression(source string) (value string, known bool, err erro
 		return "", false, err
 	}
 	value, err = p.text(e.scope, &e.meter)
-	if errors.Is(err, errUnknownVariable) {
+	absent, isAbsent := errors.AsType[*AbsentError](err)
+	if errors.Is(err, errUnknownVariable) || isAbsent && absent.Optional {
 		return "", false, nil
 	}
 	return value, err == nil, err
@@ -183,6 +185,20 @@ func ExpandJSON(raw json.RawMessage, s Scope) (json.RawMessage, error) {
 		}
 		out = append(append(out, text[:start]...), literal...)
 		text = text[end+1:]
+	}
+}
+
+// JSONStrings calls visit for each string or key of a JSON value that holds "{{".
+func JSONStrings(raw json.RawMessage, visit func(text string)) {
+	if !mayHoldTag(string(raw)) {
+		return
+	}
+	decoder := json.NewDecoder(bytes.NewReader(raw))
+	decoder.UseNumber()
+	for token, err := decoder.Token(); err == nil; token, err = decoder.Token() {
+		if text, ok := token.(string); ok && hasTag(text) {
+			visit(text)
+		}
 	}
 }
 

@@ -65,7 +65,11 @@ func render(v any) (string, error) {
 	case bool:
 		return strconv.FormatBool(v), nil
 	}
-	return encodeJSON(v, false)
+	text, err := encodeJSON(v, false)
+	if err == nil && strings.HasPrefix(text, `"`) { // a time, for one, is a string in JSON
+		err = json.Unmarshal([]byte(text), &text)
+	}
+	return text, err
 }
 
 func encodeJSON(v any, escapeHTML bool) (string, error) {

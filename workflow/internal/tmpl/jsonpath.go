@@ -17,6 +17,8 @@ var (
 	quoted = regexp.MustCompile(quotedPattern)
 	// shorthand finds ".a-b" and ".[", which RFC 9535 lacks. It matches literals to skip them.
 	shorthand = regexp.MustCompile(quotedPattern + `|\.\.?[\pL\pN_]+-[-\pL\pN_]*|\.\.?\[`)
+	// fromEnd finds "(@.length-1)", which is -1 in RFC 9535. It too matches literals to skip them.
+	fromEnd = regexp.MustCompile(quotedPattern + `|([\[,:]\s*)\(\s*@\.length\s*-\s*(\d+)\s*\)`)
 	// rootSearch finds a query from the root that goes on past its single names and indexes.
 	rootSearch = regexp.MustCompile(`\$(?:\s*\.[\pL\pN_]+|\s*\[[^\[\]*:?,]*\])*\s*([.\[]?)`)
 	regexpCall = regexp.MustCompile(`\b(?:match|search)\s*\(`)
@@ -58,6 +60,12 @@ func standardPath(source string) string {
 	if !strings.Contains(source, "-") && !strings.Contains(source, ".[") {
 		return source
 	}
+	source = fromEnd.ReplaceAllStringFunc(source, func(match string) string {
+		if parts := fromEnd.FindStringSubmatch(match); parts[2] != "" {
+			return parts[1] + "-" + parts[2]
+		}
+		return match
+	})
 	return shorthand.ReplaceAllStringFunc(source, func(match string) string {
 		if match[0] != '.' {
 			return match
@@ -81,13 +89,25 @@ func selectOne(path *jsonpath.Path, document any) (any, error) {
 			value = found[0]
 			continue
 		}
-		list, isList := value.([]any)
-		if name, _ := segment.Selectors()[0].(spec.Name); !isList || name != "length" {
+		length, hasLength := lengthOf(value)
+		if name, _ := segment.Selectors()[0].(spec.Name); !hasLength || name != "length" {
 			return nil, fmt.Errorf("the JSON has nothing at %s", excerpt(path.String()))
 		}
-		value = len(list)
+		value = length
 	}
 	return value, nil
+}
+
+func lengthOf(value any) (length int, ok bool) {
+	switch value := value.(type) {
+	case []any:
+		return len(value), true
+	case map[string]any:
+		return len(value), true
+	case string:
+		return len(value), true
+	}
+	return 0, false
 }
 
 // selectAll visits the members of an object in the order of their names, where the library

@@ -72,6 +72,7 @@ func (r *rewriter) Visit(node *ast.Node) {
 		r.call(node, n)
 	case *ast.BuiltinNode:
 		if f := builtins[n.Name]; f != nil {
+			r.noteParsed(n.Name, n.Arguments)
 			invoke(node, f, n.Arguments...)
 		} else if len(n.Arguments) == 1 {
 			meterWith(hookPay, &n.Arguments[0]) // count and sum loop without a predicate
@@ -143,7 +144,18 @@ func (r *rewriter) call(node *ast.Node, n *ast.CallNode) {
 		r.err = err
 		return
 	}
+	r.noteParsed(name, n.Arguments)
 	invoke(node, f, n.Arguments...)
+}
+
+// noteParsed makes a variable that is both a map and JSON text, as an item may be, text to a function that parses it.
+func (r *rewriter) noteParsed(function string, args []ast.Node) {
+	switch function {
+	case "fromJSON", "jsonpath", "sprig.fromJson", "sprig.mustFromJson":
+		if len(args) > 0 && r.loads[args[0]] != nil {
+			r.loads[args[0]].parsed = true
+		}
+	}
 }
 
 func (r *rewriter) binary(node *ast.Node, n *ast.BinaryNode) {

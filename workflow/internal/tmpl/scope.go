@@ -19,6 +19,8 @@ const (
 	Absent
 	// Present is a variable with a value.
 	Present
+	// Optional is like Absent, except that a tag which needs the value stays as text.
+	Optional
 )
 
 // Scope supplies variables.
@@ -73,6 +75,10 @@ func (v Vars) Children(prefix string) []string {
 func (Vars) Budget() *Budget { return nil }
 
 // AbsentError reports that a value was needed from a variable that has none.
-type AbsentError struct{ Name string }
+type AbsentError struct {
+	Name string
+	// Optional says that the variable's state was Optional.
+	Optional bool
+}
 
 func (e *AbsentError) Error() string { return e.Name + " has no value" }

@@ -1,6 +1,7 @@
 package tmpl
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -33,6 +34,9 @@ func Strftime(letter string, t time.Time) (string, bool) {
 	return t.Format(layout), ok
 }
 
+// ErrNegative is in the error for a duration that is well formed, but below zero.
+var ErrNegative = errors.New("it is negative")
+
 // Duration reads a number of seconds, or Go's syntax such as "1h30m".
 func Duration(text string) (time.Duration, error) {
 	withUnit := strings.TrimSpace(text)
@@ -44,7 +48,7 @@ func Duration(text string) (time.Duration, error) {
 		return 0, fmt.Errorf(`invalid duration %s: want a number of seconds, or units as in "90s" and "1h30m"`, excerpt(text))
 	}
 	if d < 0 {
-		return 0, fmt.Errorf("invalid duration %s: it is negative", excerpt(text))
+		return 0, fmt.Errorf("invalid duration %s: %w", excerpt(text), ErrNegative)
 	}
 	return d, nil
 }

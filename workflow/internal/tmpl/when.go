@@ -34,6 +34,32 @@ func (b *Budget) When(text string) (bool, error) {
 	return result, nil
 }
 
+// CheckWhen returns an error if a condition is invalid whatever its tags stand for.
+func CheckWhen(text string) error {
+	if !hasTag(text) {
+		_, err := When(text)
+		return err
+	}
+	var filled strings.Builder
+	s, copied := scanner{text: text}, 0
+	for t, ok := s.next(); ok; t, ok = s.next() {
+		filled.WriteString(text[copied:t.start] + "x")
+		copied = t.end
+	}
+	_, err := When(filled.String() + text[copied:])
+	if err == nil {
+		return nil
+	}
+	// Any other fault may come of the word that stands in for the values.
+	if fault := lexicalFault.FindString(err.Error()); fault != "" {
+		return fmt.Errorf("invalid when condition %s: %s", excerpt(text), fault)
+	}
+	return nil
+}
+
+// lexicalFault matches govaluate's messages about operators, quotes and parentheses.
+var lexicalFault = regexp.MustCompile(`Invalid token: '[^']*'|Unclosed string literal|Unbalanced parenthesis`)
+
 func evaluateCondition(text string, words []string) (result bool, err error) {
 	defer recoverTo(&err)
 	parsed, err := govaluate.NewEvaluableExpression(text)
