@@ -17,12 +17,14 @@ import (
 
 func newLintCommand() *cobra.Command {
 	var parameters []string
+	var configMap string
 	cmd := &cobra.Command{
 		Use:   "lint FILE|DIR|-...",
 		Short: "Check workflows, templates and cron workflows without running them",
 		Long: `Check workflows, templates and cron workflows with the controller's own validator,
 and print each problem as file:line: field: message. References are followed to
-the templates and ConfigMaps among the files. A directory is searched for .yaml,
+the templates and ConfigMaps among the files, and if the controller's config map
+is among them, its workflowDefaults apply. A directory is searched for .yaml,
 .yml and .json files, and "-" reads standard input. No cluster is needed.`,
 		Example: `  tiphys lint workflows/
   tiphys lint -p message=hello hello.yaml templates/
@@ -39,7 +41,7 @@ the templates and ConfigMaps among the files. A directory is searched for .yaml,
 			if err != nil {
 				return err
 			}
-			l := linter{out: cmd.OutOrStdout(), notes: cmd.ErrOrStderr(), valid: map[string]int{}}
+			l := linter{out: cmd.OutOrStdout(), notes: cmd.ErrOrStderr(), configMap: configMap, valid: map[string]int{}}
 			documents, problems := source.Read(cmd.InOrStdin(), paths...)
 			l.report(problems)
 			l.lint(documents, overrides)
@@ -47,33 +49,35 @@ the templates and ConfigMaps among the files. A directory is searched for .yaml,
 		},
 	}
 	cmd.Flags().StringArrayVarP(&parameters, "parameter", "p", nil, "set a workflow parameter, as name=value (repeatable)")
+	addConfigMapFlag(cmd, &configMap)
 	return cmd
 }
 
 type linter struct {
 	out, notes io.Writer
+	// configMap is the name of the controller's.
+	configMap string
 
 	valid    map[string]int // by kind
 	problems int
 }
 
 func (l *linter) lint(documents []source.Document, overrides []source.Parameter) {
-	set := source.NewSet(documents)
-	set.Overrides = overrides
-	verdicts := make([]*source.Verdict, len(documents))
+	verdicts := l.judge(documents, overrides)
 	// A template's own fault is told once, and not again for each of its users.
 	own := map[source.Problem]bool{}
 	place := func(p source.Problem) source.Problem {
 		return source.Problem{File: p.File, Line: p.Line, Field: p.Field}
 	}
-	for i := range documents {
-		if documents[i].IsArgo() {
-			verdicts[i] = set.Check(&documents[i])
-			for _, problem := range verdicts[i].Problems {
-				own[place(problem)] = own[place(problem)] || problem.User == ""
-			}
+	for _, verdict := range verdicts {
+		if verdict == nil {
+			continue
+		}
+		for _, problem := range slices.Concat(verdict.Problems, verdict.Risks, verdict.Notes) {
+			own[place(problem)] = own[place(problem)] || problem.User == ""
 		}
 	}
+	told := func(p source.Problem) bool { return p.User != "" && own[place(p)] }
 	for i, verdict := range verdicts {
 		d := &documents[i]
 		if verdict == nil {
@@ -83,19 +87,49 @@ func (l *linter) lint(documents []source.Document, overrides []source.Parameter)
 			}
 			continue
 		}
-		for _, unchecked := range verdict.Unchecked {
-			note(l.notes, unchecked)
+		for _, remark := range slices.DeleteFunc(slices.Concat(verdict.Unchecked, verdict.Notes), told) {
+			note(l.notes, remark)
 		}
-		faults := verdict.Faults()
+		faults := slices.Concat(verdict.Faults(), verdict.Risks)
 		if len(faults) == 0 {
 			l.valid[d.Kind]++
 		}
-		l.report(slices.DeleteFunc(faults, func(p source.Problem) bool { return p.User != "" && own[place(p)] }))
+		l.report(slices.DeleteFunc(faults, told))
 	}
+}
+
+// judge returns a verdict for each workflow, template resource and cron workflow, and nil for any other document.
+func (l *linter) judge(documents []source.Document, overrides []source.Parameter) []*source.Verdict {
+	set := source.NewSet(documents)
+	set.Overrides = overrides
+	defaults := map[*source.Document]*workflow.Workflow{}
+	verdicts := make([]*source.Verdict, len(documents))
+	for i := range documents {
+		d := &documents[i]
+		if !d.IsArgo() {
+			continue
+		}
+		config := source.FindControllerConfig(documents, d, l.configMap)
+		if _, read := defaults[config]; !read {
+			var problems source.Problems
+			defaults[config], problems = config.WorkflowDefaults()
+			l.report(problems)
+		}
+		set.Defaults = defaults[config]
+		verdicts[i] = set.Check(d)
+	}
+	return verdicts
 }
 
 func note(notes io.Writer, about source.Problem) {
 	_, _ = fmt.Fprintln(notes, display.Clean(about.Place()+": note: "+about.Text()))
+}
+
+// warn prints what the controller would name on a workflow, and start it nonetheless.
+func warn(notes io.Writer, verdict *source.Verdict) {
+	for _, warning := range verdict.Warnings() {
+		_, _ = fmt.Fprintln(notes, display.Clean(warning.Place()+": warning: "+warning.Text()))
+	}
 }
 
 func noteSkipped(notes io.Writer, d *source.Document) {

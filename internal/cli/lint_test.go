@@ -41,9 +41,20 @@ spec:
 			args: []string{"-"}, stdin: based + "---\n" + strings.Replace(template, "image: i", "args: []", 1),
 			out: "<stdin>:11: spec.templates[0].container.image: is required\n", err: "1 problem, 0 valid workflows",
 		},
-		"a bad Secret":   {args: []string{"-"}, stdin: valid + "---\n{apiVersion: v1, kind: Secret, stringData: {a: 1}}", out: "<stdin>:8: stringData", err: "1 problem"},
-		"a missing file": {args: []string{"missing.yaml", "-"}, stdin: valid, out: "missing.yaml: ", err: "1 problem, 1 valid workflow"},
-		"no path":        {args: []string{}, err: "name a file"},
+		"a fault behind a condition": {
+			args: []string{"-"}, out: "suspend.duration", err: "1 problem",
+			stdin: strings.Replace(valid, "container: {image: i}", "steps: [[{name: a, when: a == b, inline: {suspend: {duration: soon}}}]]", 1),
+		},
+		"a setting with no effect": {
+			args: []string{"-"}, stdin: strings.Replace(valid, "name: main,", "name: main, parallelism: 2,", 1),
+			out: "<stdin>:6: note: spec.templates[0].parallelism: has no effect on a template that calls no others\nno problems",
+		},
+		"workflowDefaults apply":      {args: []string{"-"}, stdin: needsValue + defaultsIn("argo-workflow-controller-configmap"), out: "no problems"},
+		"but not another map's":       {args: []string{"-"}, stdin: needsValue + defaultsIn("settings"), err: "1 problem"},
+		"unless --configmap names it": {args: []string{"--configmap=settings", "-"}, stdin: needsValue + defaultsIn("settings"), out: "no problems"},
+		"a bad Secret":                {args: []string{"-"}, stdin: valid + "---\n{apiVersion: v1, kind: Secret, stringData: {a: 1}}", out: "<stdin>:8: stringData", err: "1 problem"},
+		"a missing file":              {args: []string{"missing.yaml", "-"}, stdin: valid, out: "missing.yaml: ", err: "1 problem, 1 valid workflow"},
+		"no path":                     {args: []string{}, err: "name a file"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var out strings.Builder
@@ -58,4 +69,10 @@ spec:
 			}
 		})
 	}
+}
+
+// defaultsIn is a further document: a controller's config map whose workflowDefaults give the parameter "who" a value.
+func defaultsIn(name string) string {
+	return "\n---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: " + name + "}, " +
+		"data: {workflowDefaults: 'spec: {arguments: {parameters: [{name: who, value: Argonauts}]}}'}}\n"
 }

@@ -25,6 +25,7 @@ type runOptions struct {
 	confinement
 	parameters []string
 	output     string
+	configMap  string
 }
 
 func newRunCommand() *cobra.Command {
@@ -35,8 +36,9 @@ func newRunCommand() *cobra.Command {
 		Long: `Run the workflow at the first path on a throwaway local cluster, show its progress
 and its steps' output, and exit 0 only if it succeeds. The WorkflowTemplates,
 ClusterWorkflowTemplates, ConfigMaps, Secrets, PersistentVolumeClaims, service
-accounts and roles at all the paths are created first. A workflow with a cleanup
-on deletion is deleted at its end, or at the first Ctrl-C.
+accounts and roles at all the paths are created first, and if the controller's
+config map is there, its workflowDefaults apply. A workflow with a cleanup on
+deletion is deleted at its end, or at the first Ctrl-C.
 
 This machine's programs stand in for every image, unless you pass --pull.`,
 		Example: `  tiphys run examples/dag.yaml
@@ -54,6 +56,7 @@ This machine's programs stand in for every image, unless you pass --pull.`,
 	}
 	cmd.Flags().StringArrayVarP(&opts.parameters, "parameter", "p", nil, "set a workflow parameter, as name=value (repeatable)")
 	cmd.Flags().StringVarP(&opts.output, "output", "o", "", "json prints the final Workflow on stdout, and all else on stderr")
+	addConfigMapFlag(cmd, &opts.configMap)
 	opts.addFlags(cmd)
 	return cmd
 }
@@ -66,7 +69,7 @@ func (o *runOptions) run(cmd *cobra.Command, paths []string) error {
 	if err != nil {
 		return err
 	}
-	s, err := readSubmission(paths, cmd.InOrStdin(), cmd.ErrOrStderr(), overrides)
+	s, err := readSubmission(paths, cmd.InOrStdin(), cmd.ErrOrStderr(), overrides, o.configMap)
 	if err != nil {
 		return err
 	}
@@ -124,7 +127,7 @@ func (o *runOptions) runInTempDir(ctx, interrupted context.Context, interrupt co
 		return nil, causeOr(interrupted, err)
 	}
 	_, _ = fmt.Fprintln(notes, notice)
-	opts := cluster.Options{Unconfined: o.unconfined}
+	opts := cluster.Options{Unconfined: o.unconfined, WorkflowDefaults: s.defaults}
 	if o.pull {
 		// A failed pull ends the run: on a cluster, the step would wait for ever.
 		if opts.Pull, err = openImages(console, true, interrupt); err != nil {

@@ -29,6 +29,9 @@ type submission struct {
 	namespace  string
 	manifest   []byte
 	companions []companion
+	// config is the controller's config map among the files, and defaults are its workflowDefaults. Both may be nil.
+	config   *source.Document
+	defaults *workflow.Workflow
 }
 
 // A companion is created before the workflow.
@@ -41,7 +44,7 @@ type companion struct {
 
 // readSubmission takes the workflow from the first path, and what it may need from all of them.
 // It reports every problem at once, and on notes what it skips.
-func readSubmission(paths []string, stdin io.Reader, notes io.Writer, overrides []source.Parameter) (*submission, error) {
+func readSubmission(paths []string, stdin io.Reader, notes io.Writer, overrides []source.Parameter, configMap string) (*submission, error) {
 	documents, problems := source.Read(stdin, paths...)
 	s := &submission{}
 	for i := range documents {
@@ -60,7 +63,10 @@ func readSubmission(paths []string, stdin io.Reader, notes io.Writer, overrides 
 		return nil, problems
 	}
 	s.namespace = cmp.Or(s.document.Namespace, sharedNamespace(documents), metav1.NamespaceDefault)
-	problems = slices.Concat(problems, s.setWorkflow(documents, overrides), s.addCompanions(documents, notes))
+	var configProblems source.Problems
+	s.config = source.FindControllerConfig(documents, s.document, configMap)
+	s.defaults, configProblems = s.config.WorkflowDefaults()
+	problems = slices.Concat(problems, configProblems, s.setWorkflow(documents, overrides, notes), s.addCompanions(documents, notes))
 	if len(problems) > 0 {
 		return nil, problems
 	}
@@ -94,9 +100,9 @@ func sharedNamespace(documents []source.Document) (shared string) {
 
 // setWorkflow also adds the template resources. One that the workflow is not seen to
 // use may still be named at run time, so it is left out only if it is faulty.
-func (s *submission) setWorkflow(documents []source.Document, overrides []source.Parameter) source.Problems {
+func (s *submission) setWorkflow(documents []source.Document, overrides []source.Parameter, notes io.Writer) source.Problems {
 	set := source.NewSet(documents)
-	set.Overrides, set.Namespace = overrides, s.namespace
+	set.Overrides, set.Namespace, set.Defaults = overrides, s.namespace, s.defaults
 	set.Complete = []string{workflow.TemplateKind, workflow.ClusterTemplateKind}
 	verdict := set.Check(s.document)
 	problems := verdict.Faults()
@@ -106,6 +112,7 @@ func (s *submission) setWorkflow(documents []source.Document, overrides []source
 	if len(problems) > 0 {
 		return problems
 	}
+	warn(notes, verdict)
 	var err error
 	if s.manifest, err = asNew(verdict.Manifest, &verdict.Workflow.ObjectMeta); err != nil {
 		return source.Problems{s.document.Problem("", "%v", err)}
@@ -143,6 +150,9 @@ func (s *submission) addCompanions(documents []source.Document, notes io.Writer)
 			if faults == nil && d != s.document && !d.IsTemplate() && (d.Argument == 0 || !d.IsArgo()) {
 				noteSkipped(notes, d)
 			}
+			continue
+		}
+		if d == s.config { // Its other settings describe another cluster.
 			continue
 		}
 		found.Object.SetResourceVersion("")

@@ -26,12 +26,16 @@ const (
 type submitOptions struct {
 	where  remote
 	launch launch
+	config controllerConfig
 
 	from, dryRun               string
 	name, generateName         string
 	entrypoint, serviceAccount string
 	labels                     []string
 	validate                   bool
+
+	// files are all the documents at the paths, of any kind.
+	files []source.Document
 }
 
 func newSubmitCommand() *cobra.Command {
@@ -42,7 +46,8 @@ func newSubmitCommand() *cobra.Command {
 		SuggestFor: []string{"create", "apply", "start"},
 		Long: `Start the workflows in the files, or one from a WorkflowTemplate, a
 ClusterWorkflowTemplate or a CronWorkflow of the cluster. All are checked first,
-as lint does, and none is started if any has a problem.`,
+with the controller's workflowDefaults, and none is started if the controller
+would refuse any. A fault that a run may never meet is only a warning.`,
 		Example: `  tiphys submit examples/dag.yaml --watch
   tiphys submit examples/hello.yaml -p who=Argonauts --log
   tiphys submit --from workflowtemplate/build --parameter-file values.yaml
@@ -53,6 +58,7 @@ as lint does, and none is started if any has a problem.`,
 	}
 	opts.where.addConnectionFlags(cmd)
 	opts.launch.addFlags(cmd)
+	opts.config.addFlags(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&opts.from, "from", "", "start workflowtemplate/NAME, clusterworkflowtemplate/NAME or cronworkflow/NAME")
 	flags.StringVar(&opts.name, "name", "", "the workflow's name")
@@ -102,13 +108,18 @@ func (o *submitOptions) run(cmd *cobra.Command, paths []string) (err error) {
 	if o.from != "" {
 		documents, err = b.origin(o.from)
 	} else {
-		documents, err = readWorkflows(cmd, paths)
+		documents, err = o.read(cmd, paths)
 	}
 	if err != nil {
 		return err
 	}
 	if o.name != "" && len(documents) > 1 {
 		return fmt.Errorf("--name is for one workflow, and the files hold %d", len(documents))
+	}
+	var defaults *workflow.Workflow
+	var defaultsErr error
+	if b.core != nil {
+		defaults, defaultsErr = o.config.workflowDefaults(b)
 	}
 	var problems source.Problems
 	prepared := make([]*client.Stored, len(documents))
@@ -121,10 +132,13 @@ func (o *submitOptions) run(cmd *cobra.Command, paths []string) (err error) {
 			return err
 		}
 		var faults source.Problems
-		prepared[i], faults = o.check(b, d)
+		prepared[i], faults = o.check(b, d, defaults)
 		problems = append(problems, faults...)
 	}
 	if len(problems) > 0 {
+		if defaultsErr != nil {
+			b.note(fmt.Sprintf("note: workflowDefaults were not applied: %v; if they supply what is missing, pass --validate=false", defaultsErr))
+		}
 		return problems
 	}
 	for _, stored := range prepared {
@@ -137,12 +151,26 @@ func (o *submitOptions) run(cmd *cobra.Command, paths []string) (err error) {
 	return b.result()
 }
 
-// readWorkflows returns the workflows at the paths, and notes what else is there.
-func readWorkflows(cmd *cobra.Command, paths []string) (workflows []source.Document, err error) {
+// read returns the workflows at the paths, and keeps all the documents there.
+func (o *submitOptions) read(cmd *cobra.Command, paths []string) ([]source.Document, error) {
+	var problems source.Problems
+	if o.files, problems = source.Read(cmd.InOrStdin(), paths...); problems != nil {
+		return nil, problems
+	}
+	return workflowsAmong(cmd, o.files, paths[0])
+}
+
+// readWorkflows returns the workflows at the paths.
+func readWorkflows(cmd *cobra.Command, paths []string) ([]source.Document, error) {
 	documents, problems := source.Read(cmd.InOrStdin(), paths...)
 	if problems != nil {
 		return nil, problems
 	}
+	return workflowsAmong(cmd, documents, paths[0])
+}
+
+// workflowsAmong returns the workflows that were read from a path, and notes what else is there.
+func workflowsAmong(cmd *cobra.Command, documents []source.Document, path string) (workflows []source.Document, err error) {
 	for i := range documents {
 		switch d := &documents[i]; {
 		case d.IsTemplate() || d.Kind == workflow.CronKind:
@@ -154,37 +182,34 @@ func readWorkflows(cmd *cobra.Command, paths []string) (workflows []source.Docum
 		}
 	}
 	if workflows == nil {
-		return nil, fmt.Errorf("no workflow found in %s", paths[0])
+		return nil, fmt.Errorf("no workflow found in %s", path)
 	}
 	return workflows, nil
 }
 
-// check returns what to submit, unless there are problems.
-func (o *submitOptions) check(b *batch, d *source.Document) (*client.Stored, source.Problems) {
+// check returns what to submit, unless there are problems. With no cluster, the defaults are those among the files.
+func (o *submitOptions) check(b *batch, d *source.Document, defaults *workflow.Workflow) (*client.Stored, source.Problems) {
 	set := source.NewSet(nil)
-	set.Overrides = o.launch.parameters
+	set.Overrides, set.Defaults = o.launch.parameters, defaults
+	var problems source.Problems
+	if b.workflows != nil {
+		set.Elsewhere = b.templateResources(cmp.Or(d.Namespace, b.namespace))
+	} else {
+		set.Defaults, problems = source.FindControllerConfig(o.files, d, o.config.name).WorkflowDefaults()
+	}
 	verdict := set.Check(d)
-	problems := verdict.Faults()
+	problems = append(problems, verdict.Faults()...)
 	if verdict.Workflow == nil {
 		return nil, problems
 	}
+	warn(b.cmd.ErrOrStderr(), verdict)
 	wf := verdict.Workflow
 	wf.Namespace = cmp.Or(wf.Namespace, b.namespace)
 	written, _, _ := validate.Decode(d.JSON)
 	declared := written.Spec.Arguments.Parameters
-	if problems == nil && b.workflows != nil {
-		resources := b.templateResources(wf.Namespace)
-		for _, p := range validate.WithResources(wf, resources) {
-			if p.In.Name == "" {
-				problems = append(problems, d.Problem(p.Field, "%s", p.Message))
-			} else {
-				problems = append(problems, d.Problem("", "%s", p))
-			}
-		}
-		if ref := wf.Spec.WorkflowTemplateRef; ref != nil {
-			if resource, _ := resources(*ref); resource != nil { // Its absence is among the problems.
-				declared = append(declared, resource.Spec.Arguments.Parameters...)
-			}
+	if ref := wf.Spec.WorkflowTemplateRef; ref != nil && ref.Name != "" && set.Elsewhere != nil {
+		if resource, _ := set.Elsewhere(*ref); resource != nil { // Its absence is among the problems.
+			declared = append(declared, resource.Spec.Arguments.Parameters...)
 		}
 	}
 	o.launch.noteMisspelt(b, declared)

@@ -20,6 +20,7 @@ import (
 	_ "github.com/tiphys-io/tiphys/internal/cluster/takeover"         // This binary stands in for the executor's image.
 	_ "github.com/tiphys-io/tiphys/internal/cluster/takeover/asagent" // And for the agent's.
 	"github.com/tiphys-io/tiphys/internal/store"
+	"github.com/tiphys-io/tiphys/workflow"
 )
 
 // The API server reports every request that its client abandons as an unhandled error,
@@ -42,6 +43,8 @@ type Options struct {
 	Unconfined bool
 	// Pull supplies the steps' images. If it is nil, the host's programs stand in for them.
 	Pull *images.Store
+	// WorkflowDefaults, if set, go into the config map of a cluster that has none.
+	WorkflowDefaults *workflow.Workflow
 }
 
 // Cluster is a running cluster.
@@ -67,6 +70,9 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	})
 	if err != nil {
 		return nil, err
+	}
+	if err := storeDefaults(ctx, plane.Config(), settings.Namespace, settings.ConfigMap, opts.WorkflowDefaults); err != nil {
+		return nil, errors.Join(err, plane.Close())
 	}
 	packages, err := startStore(ctx, opts, plane)
 	if err != nil {
