@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/tiphys-io/tiphys/internal/agent/task"
@@ -21,6 +22,7 @@ var errAbsent = errors.New("does not exist")
 // save stores all that it can, however the step has ended. A stop does not
 // interrupt it: the step is being stopped too, and the grace period is there to be used.
 func (a *agent) save(stopping context.Context) (*report.Report, error) {
+	a.logf("Executor waiting for %s to end", strings.Join(a.task.Await, ", "))
 	for !a.pod.Left(a.task.Await) {
 		if stopping.Err() != nil {
 			a.pod.Stopping()

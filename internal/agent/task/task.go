@@ -104,6 +104,8 @@ type Task struct {
 	Namespace string `json:"namespace,omitempty"`
 	StoreURL  string `json:"storeURL,omitempty"`
 	StoreCA   string `json:"storeCA,omitempty"`
+	// WorkflowUID marks what is saved, for artifact GC.
+	WorkflowUID string `json:"workflowUID,omitempty"`
 
 	// Inputs holds, for Act, the manifest alone.
 	Inputs []Item `json:"inputs,omitempty"`

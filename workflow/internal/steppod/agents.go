@@ -96,6 +96,7 @@ func (b *builder) instructAgents() error {
 		container.Command, container.Args = append([]string{"/" + report.AgentExecutable}, command.Args()...), nil
 
 		agent.task.Namespace, agent.task.StoreURL, agent.task.StoreCA = b.pod.Namespace, b.Executor.StoreURL, b.Executor.StoreCA
+		agent.task.WorkflowUID = string(b.Workflow.UID)
 		variables, err := agent.task.Variables()
 		if err != nil {
 			return err
