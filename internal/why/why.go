@@ -176,7 +176,7 @@ func (e *explanation) deletion() {
 	e.conditions()
 }
 
-// conditions are those that hold a workflow, with the words that lead to their messages.
+// conditions are those that hold a workflow or warn of something, with the words that lead to their messages.
 var conditions = map[workflow.ConditionType]string{
 	workflow.ConditionAborting:        "It is being aborted",
 	workflow.ConditionDeadlocked:      "It is in a deadlock",
@@ -184,6 +184,7 @@ var conditions = map[workflow.ConditionType]string{
 	workflow.ConditionDrainFailed:     "A shutdown went wrong",
 	workflow.ConditionCleanupPending:  "The cleanup is pending",
 	workflow.ConditionCleanupFailed:   "The cleanup failed",
+	workflow.ConditionSpecWarning:     "Its spec has warnings",
 	workflow.ConditionArtifactGCError: "Artifact GC failed",
 }
 

@@ -197,7 +197,7 @@ func (c *cleanup) drive(try int) {
 	halt, waiting := p.halt, p.waiting
 	p.halt, p.waiting, c.active = nil, false, true
 	node := p.run(&call{
-		name: p.tryName(try), flag: hookFlag, onExit: true,
+		name: p.tryName(try), flag: hookFlag, onExit: true, inHook: true,
 		target: target{name: c.config.Template}, arguments: p.workflowArguments, scope: p.globals,
 	})
 	p.halt, c.active = halt, false
