@@ -126,6 +126,7 @@ func TestPodThatMayNotBeGivenADeadlineIsDeletedInstead(t *testing.T) {
 		return send()
 	})
 	w.patch("wf", `{"spec":{"shutdown":"Terminate"}}`)
+	w.obey("wf")
 	w.ends("wf", workflow.Failed)
 	w.awaitRelease()
 	if w.rootPod().DeletionTimestamp == nil {

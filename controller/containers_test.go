@@ -89,7 +89,8 @@ func (w *world) reportInLog(pod corev1.Pod) (value, log string) {
 	message, frames := report.Encode(&report.Report{Parameters: map[string]string{"big": value}}, "", run.Limit)
 	quoted, err := json.Marshal(message)
 	w.must(err)
-	w.patchPod(pod.Name, `{"status":{"phase":"Succeeded","containerStatuses":[{"name":"main","state":{"terminated":{"message":`+string(quoted)+`}}}]}}`, "status")
+	w.patchPod(pod.Name, `{"status":{"phase":"Succeeded","containerStatuses":[{"name":"main","state":{"terminated":{"finishedAt":"2000-01-01T00:00:00Z","message":`+string(quoted)+`}}},
+		{"name":"tiphys-report","state":{"terminated":{}}}]}}`, "status")
 	return value, strings.Join(frames, "")
 }
 
@@ -103,7 +104,7 @@ func TestResultInALogIsReadBeforeThePodIsReleased(t *testing.T) {
 		t.Fatalf("with its result unread, the workflow is %s and its pod held: %t", phase, held(*w.rootPod()))
 	}
 
-	w.setLog("the step's own last line\n" + log)
+	w.setLog(log)
 	if got := *w.ends("wf", workflow.Succeeded).Status.Nodes["wf"].Outputs.Parameters[0].Value; string(got) != value {
 		t.Errorf("got %d bytes that are not the %d reported", len(got), len(value))
 	}

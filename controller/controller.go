@@ -93,6 +93,7 @@ func (c *Controller) addQueues() (err error) {
 		Pods:      informers.pods.GetIndexer(),
 		Owners:    owners{cache: informers.workflows.GetStore(), client: clients.cleanupWorkflows},
 		Budget:    rate.NewLimiter(rate.Limit(cmp.Or(options.PodCleanupQPS, options.QPS)), cmp.Or(options.PodCleanupBurst, options.Burst)),
+		Exec:      killCommand(clients.exec),
 		Collected: housekeeping.Collected(informers.workflows.GetStore()),
 		Released: func(path queue.Path) {
 			c.metrics.podsReleased.WithLabelValues(string(path)).Inc()

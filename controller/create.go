@@ -128,7 +128,7 @@ func (p *pass) create(ctx context.Context, pod *corev1.Pod) createOutcome {
 	unsure := err != nil && apicall.MayHaveLanded(err)
 	if apierrors.IsAlreadyExists(err) {
 		created, err = p.adopt(ctx, pod.Name)
-	} else if err != nil && apicall.Permanent(err) {
+	} else if err != nil && p.permanent(err) {
 		p.metrics.podsCreated.WithLabelValues("refused").Inc()
 		return createOutcome{refusal: &engine.CreateError{Message: err.Error(), Permanent: true}, terminating: apicall.Terminating(err)}
 	}
@@ -167,6 +167,8 @@ func (p *pass) adopt(ctx context.Context, name string) (*corev1.Pod, error) {
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("the pod's name was taken a moment ago: %w", err)
+	case p.owns(pod) && p.replaced(pod):
+		return nil, fmt.Errorf("waiting for pod %q, which never started, to be deleted", name)
 	case p.owns(pod):
 		return pod, nil
 	case workflow.OwnerUID(pod) != p.memory.uid:
@@ -178,4 +180,10 @@ func (p *pass) adopt(ctx context.Context, name string) (*corev1.Pod, error) {
 		}
 	}
 	return nil, fmt.Errorf("waiting for pod %q of an earlier run to be deleted", name)
+}
+
+// permanent reports whether a refusal ends the step, which it does not if TRANSIENT_ERROR_PATTERN matches it.
+func (p *pass) permanent(err error) bool {
+	transient := p.options.TransientErrors
+	return apicall.Permanent(err) && (transient == nil || !transient.MatchString(err.Error()))
 }

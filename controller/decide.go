@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"runtime/debug"
 
-	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -61,22 +60,4 @@ func (p *pass) step() (result engine.Result) {
 		}
 	}()
 	return engine.Step(p.input)
-}
-
-// notePods remembers that the cached pods exist, so that none is created again if it vanishes.
-func (p *pass) notePods() {
-	m, wf := p.memory, p.version.Workflow
-	if wf.Status.Phase != workflow.Running && !wf.Status.Phase.Finished() {
-		m.forgetRun()
-		return
-	}
-	for name, pod := range p.input.Pods {
-		if workflow.SameRun(&wf.ObjectMeta, pod) {
-			lazymap.Set(&m.facts.Created, name, true)
-			delete(m.unseen, name)
-		}
-	}
-	if len(m.unseen) == 0 {
-		m.unseen = nil
-	}
 }

@@ -243,7 +243,8 @@ func TestPodGCKeepsToTheDelayAndTheGracePeriod(t *testing.T) {
 	// The pod is released while it still runs, which gives it a grace period. This keeps it there to be read.
 	w.patchPod("wf", `{"metadata":{"finalizers":["example.com/keep"]}}`)
 	stopped := time.Now()
-	w.patchPod("wf", `{"status":{"containerStatuses":[{"name":"main","state":{"running":null,"terminated":{"exitCode":0}}}]}}`, "status")
+	w.patchPod("wf", `{"status":{"conditions":[{"type":"PodReadyToStartContainers","status":"True"}],
+		"containerStatuses":[{"name":"main","state":{"running":null,"terminated":{"exitCode":0}}}]}}`, "status")
 	w.await("the deletion", func() bool { return w.rootPod().DeletionTimestamp != nil })
 	if took, grace := time.Since(stopped), *w.rootPod().DeletionGracePeriodSeconds; took < time.Second || grace != 77 {
 		t.Errorf("deleted after %s with a grace period of %d s", took, grace)

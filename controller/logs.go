@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -11,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/tiphys-io/tiphys/internal/lazymap"
-	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
@@ -20,6 +20,8 @@ const (
 	logPatience = 10 * time.Minute
 	logTimeout  = 15 * time.Second
 	maxLogBytes = 16 << 20
+	// logInterval is how soon a log that is still being written is read again.
+	logInterval = 250 * time.Millisecond
 )
 
 // failedLast orders the logs to read, so that one dead machine holds up no result from another.
@@ -34,18 +36,24 @@ func (p *pass) fetchLog(ctx context.Context, need engine.LogNeed) (bool, error) 
 	defer cancel()
 	m := p.memory
 	reply := p.core.Pods(p.name.Namespace).GetLogs(need.Pod, &corev1.PodLogOptions{
-		Container: workflow.MainContainer, TailLines: &need.Lines, LimitBytes: new(int64(maxLogBytes)),
+		Container: need.Container, TailLines: &need.Lines, LimitBytes: new(int64(maxLogBytes)),
 	}).Do(ctx)
 	data, _ := reply.Raw()
 	err := reply.Error()
 	// A kubelet that has just restarted says "not found" too, until it has heard of its pods again.
 	pod := p.input.Pods[need.Pod]
 	lost := apierrors.IsBadRequest(err) || apierrors.IsNotFound(err) && (pod == nil || pod.DeletionTimestamp != nil)
-	if err != nil && !lost {
+	incomplete := err == nil && need.Growing && int64(bytes.Count(data, []byte("\n"))) < need.Lines
+	if err != nil && !lost || incomplete {
 		if _, failedBefore := m.logFailures[need.Pod]; !failedBefore {
 			lazymap.Set(&m.logFailures, need.Pod, p.input.Now)
 		}
-		if p.input.Now.Sub(m.logFailures[need.Pod]) < logPatience {
+		switch {
+		case p.input.Now.Sub(m.logFailures[need.Pod]) >= logPatience:
+		case incomplete:
+			p.retryAt(p.input.Now.Add(logInterval))
+			return false, nil
+		default:
 			return false, fmt.Errorf("reading the result of pod %q from its log: %w", need.Pod, err)
 		}
 	}

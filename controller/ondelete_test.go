@@ -64,7 +64,7 @@ func TestCleanupSurvivesARestartAtEachStage(t *testing.T) {
 
 	meanwhile(func() { w.remove("wf") })
 	w.awaitCondition(workflow.ConditionCleanupPending, "running steps")
-	w.awaitRelease()
+	w.awaitStop("wf")
 	meanwhile(func() {})
 	w.createdOnce(1, all...)
 
@@ -109,6 +109,7 @@ func TestCleanupByExecRunsAgainAfterARestart(t *testing.T) {
 
 	w.onExec(says("done"))
 	second := w.start()
+	w.obey("wf")
 	w.awaitGone()
 	w.awaitDetached()
 	if execs := len(second.seen("POST exec")); execs != 1 {

@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"errors"
+	"regexp"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -30,6 +31,8 @@ type Options struct {
 	ServiceAccount string
 	// SharedLockNamespaces are those whose locks the workflows of any other may take. "*" stands for all.
 	SharedLockNamespaces []string
+	// TransientErrors, if set, matches more errors that may pass: refusals of a pod, and the messages of failed attempts.
+	TransientErrors *regexp.Regexp
 
 	WorkflowWorkers int
 	// QPS and Burst limit the API calls of the workflow workers together.

@@ -263,6 +263,7 @@ func TestStopExpiresScheduledPodsAndDeletesTheRest(t *testing.T) {
 	})
 
 	w.patch("wf", `{"spec":{"shutdown":"Stop"}}`)
+	w.obey(scheduled)
 	w.ends("wf", workflow.Failed)
 	w.awaitRelease()
 	left := w.awaitPods("wf", 1)[0]

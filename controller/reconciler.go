@@ -222,15 +222,14 @@ func (p *pass) apply(ctx context.Context, result *engine.Result) error {
 		}
 	}
 	create, release := p.backed(result)
-	if (len(create)+len(release)+len(result.Exec)+len(result.Delete) > 0 || result.LetGo) && !p.memory.verified {
+	if (len(create)+len(release)+len(result.Stop)+len(result.Exec)+len(result.Delete) > 0 || result.LetGo) && !p.memory.verified {
 		// After a restart, the last leader may have stored more than our cache shows.
 		p.memory.doubted = true
 		p.retryAt(p.input.Now)
 		return nil
 	}
-	for _, pod := range release {
-		p.cleanup.Release(pod)
-	}
+	p.releasePods(release)
+	p.stopPods(result.Stop)
 	created := p.createPods(ctx, create, result.Change == engine.Advanced)
 	p.memory.pace.passedAt = p.clock.Now()
 	if result.MoreCreates && created > 0 { // to the back of the queue, so that others get their turn

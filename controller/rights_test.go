@@ -157,10 +157,11 @@ func TestEachRightHasAUseAndEachCallARight(t *testing.T) {
 	w.awaitClone("second")
 	c.awaitCalls("PUT configmaps", 1)
 	w.remove("wf")
+	w.obey("wf")
 
 	// These are for what the test's kubelet does not bring about: a result in a log, a lost pod, and Argo's pods.
 	p := c.newPass()
-	_, err := p.fetchLog(t.Context(), engine.LogNeed{Pod: "gone", Lines: 1})
+	_, err := p.fetchLog(t.Context(), engine.LogNeed{Pod: "gone", Container: workflow.MainContainer, Lines: 1})
 	w.must(err)
 	_, err = p.fetchPod(t.Context(), "gone")
 	w.must(err)

@@ -55,6 +55,7 @@ func (s *settings) forEngine() engine.Settings {
 		PullPolicy: cmp.Or(s.options.ExecutorPullPolicy, current.ExecutorPullPolicy),
 		Executor:   current.Executor, MainContainer: current.MainContainer,
 		Defaults: current.WorkflowDefaults, TemplateReferencing: current.WorkflowRestrictions.TemplateReferencing,
+		FailedPodRestarts: current.FailedPodRestarts, TransientErrors: s.options.TransientErrors,
 		OwnAccount: types.NamespacedName{Namespace: s.options.Namespace, Name: s.options.ServiceAccount},
 	}
 	if s.options.Store != nil {

@@ -83,6 +83,8 @@ func TestArgosPodIsStoppedWithItsWorkflow(t *testing.T) {
 	w.leftByArgo(oneStep)
 	w.start()
 	w.patch("wf", `{"spec":{"shutdown":"Terminate"}}`)
+	w.awaitStop("wf")
+	w.patchPod("wf", `{"status":{"phase":"Failed"}}`, "status")
 	w.ends("wf", workflow.Failed)
 	w.await("the pod to be stopped and released", func() bool {
 		pod, err := w.pods.Get(t.Context(), "wf", metav1.GetOptions{})

@@ -55,6 +55,8 @@ type PodCleanupConfig struct {
 	Owners Owners
 	// Budget is spent once for each API call, and is shared with nothing else.
 	Budget *rate.Limiter
+	// Exec runs a kill command in a container.
+	Exec func(ctx context.Context, pod *corev1.Pod, container string, command []string) error
 	// Collected, if set, reports whether a workflow's pods are to be marked for pod GC as they are released.
 	Collected func(name cache.ObjectName, uid types.UID) bool
 	// Released, if set, is told of each pod whose finalizer has come off.
@@ -98,13 +100,18 @@ const (
 	checkOwner taskKind = iota
 	resolveDeleted
 	releasePod
+	stopPod
 )
 
 func (t task) String() string {
-	if t.kind == releasePod {
+	switch t.kind {
+	case releasePod:
 		return fmt.Sprintf("release pod %s/%s, found by path %s", t.workflow.Namespace, t.pod, t.path)
+	case stopPod:
+		return fmt.Sprintf("stop pod %s/%s", t.workflow.Namespace, t.pod)
+	default:
+		return fmt.Sprintf("find the pods of workflow %s", t.workflow)
 	}
-	return fmt.Sprintf("find the pods of workflow %s", t.workflow)
 }
 
 // NewPodCleanup returns an empty pod-cleanup queue.
@@ -116,7 +123,25 @@ func NewPodCleanup(config PodCleanupConfig) *PodCleanup {
 func (c *PodCleanup) Run(ctx context.Context) { c.tasks.Run(ctx, c.process) }
 
 // Release queues a pod whose outcome is stored. If it is still running, it is stopped too.
-func (c *PodCleanup) Release(pod *corev1.Pod) { c.enqueue(pod, PathRecorded, true) }
+func (c *PodCleanup) Release(pod *corev1.Pod) { c.enqueue(pod, PathRecorded, planStop(pod)) }
+
+// Remove queues the deletion and the release of a pod whose name is wanted for another.
+func (c *PodCleanup) Remove(pod *corev1.Pod) { c.enqueue(pod, PathRecorded, remove) }
+
+// Stop queues a pod that is to end, and whose outcome is still to be stored.
+func (c *PodCleanup) Stop(pod *corev1.Pod) {
+	// One whose containers have ended needs the note of the time all the same, in case its kubelet says no more.
+	stop := expire
+	if pod.Spec.NodeName == "" {
+		stop = remove
+	}
+	if c.claim(stopClaim(pod.UID)) {
+		c.add(stopPod, pod, PathRecorded, stop)
+	}
+}
+
+// stopClaim is the key, in claimed, of a pod's stop.
+func stopClaim(uid types.UID) types.UID { return uid + "/stop" }
 
 // WorkflowDeleted queues the release of all the pods of a deleted workflow.
 func (c *PodCleanup) WorkflowDeleted(final DeletedWorkflow) {
@@ -136,17 +161,24 @@ func (c *PodCleanup) process(ctx context.Context, t task) error {
 		return c.resolveDeleted(t)
 	case checkOwner:
 		return c.checkOwner(ctx, t)
+	case stopPod:
+		return c.stopPod(ctx, t)
 	default:
 		return c.releasePod(ctx, t)
 	}
 }
 
-func (c *PodCleanup) enqueue(pod *corev1.Pod, path Path, stop bool) {
+func (c *PodCleanup) enqueue(pod *corev1.Pod, path Path, stop stopMethod) {
 	if c.claim(pod.UID) {
-		c.tasks.Add(task{
-			kind: releasePod, workflow: indexes.WorkflowOf(pod), owner: workflow.OwnerUID(pod), release: planRelease(pod, path, stop),
-		})
+		c.add(releasePod, pod, path, stop)
 	}
+}
+
+func (c *PodCleanup) add(kind taskKind, pod *corev1.Pod, path Path, stop stopMethod) {
+	c.tasks.Add(task{
+		kind: kind, workflow: indexes.WorkflowOf(pod), owner: workflow.OwnerUID(pod),
+		release: release{pod: pod.Name, uid: pod.UID, path: path, stop: stop},
+	})
 }
 
 func (c *PodCleanup) claim(uid types.UID) bool {

@@ -30,7 +30,7 @@ func (c *PodCleanup) resolveDeleted(t task) error {
 	for _, pod := range pods {
 		// After a retry, another pod may have that name.
 		indexed[pod.Name] = workflow.SameRun(final.Meta(), pod)
-		c.enqueue(pod, PathIndex, false) // deleting them is the garbage collector's business
+		c.enqueue(pod, PathIndex, leaveAlone) // deleting them is the garbage collector's business
 	}
 	c.parked.Delete(t.owner)
 	c.CheckOwner(t.workflow, t.owner) // the check of a pod that was cached just now has stood back for us
@@ -73,7 +73,11 @@ func (c *PodCleanup) checkOwner(ctx context.Context, t task) error {
 	}
 	finished := owner != nil && owner.UID == t.owner && owner.DeletionTimestamp == nil
 	for _, pod := range pods {
-		c.enqueue(pod, PathOrphan, finished)
+		stop := leaveAlone
+		if finished {
+			stop = planStop(pod)
+		}
+		c.enqueue(pod, PathOrphan, stop)
 	}
 	return nil
 }

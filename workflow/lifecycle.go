@@ -48,7 +48,7 @@ const (
 const (
 	// OnDeleteFinalizer holds a workflow until its cleanup has succeeded or is given up.
 	OnDeleteFinalizer = tiphysPrefix + "on-delete"
-	// ShutdownFinalizer holds a workflow until its steps have shut down.
+	// ShutdownFinalizer holds a workflow until its steps have shut down, or while it has both pods and locks.
 	ShutdownFinalizer = tiphysPrefix + "shutdown"
 )
 

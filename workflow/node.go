@@ -28,6 +28,11 @@ type Node struct {
 	HostNodeName      string            `json:"hostNodeName,omitempty"`
 	EstimatedDuration int64             `json:"estimatedDuration,omitempty"`
 
+	// FailedPodRestarts counts the pods that were replaced after they had failed without starting.
+	FailedPodRestarts int32 `json:"failedPodRestarts,omitempty"`
+	// RestartingPodUID is the UID of a pod that never started, while it is being replaced.
+	RestartingPodUID string `json:"restartingPodUID,omitempty"`
+
 	// Daemoned is true while a daemon is ready, which lets its successors start. Only a daemon has a PodIP.
 	Daemoned *bool  `json:"daemoned,omitempty"`
 	PodIP    string `json:"podIP,omitempty"`

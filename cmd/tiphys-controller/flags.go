@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -103,5 +104,10 @@ func (f *flags) resolve() (*rest.Config, controller.Options, error) {
 		return nil, options, fmt.Errorf("LEADER_ELECTION_DISABLE: want true or false, got %q", os.Getenv("LEADER_ELECTION_DISABLE"))
 	}
 	options.LeaderElection = !disabled
+	if pattern := os.Getenv("TRANSIENT_ERROR_PATTERN"); pattern != "" {
+		if options.TransientErrors, err = regexp.Compile(pattern); err != nil {
+			return nil, options, fmt.Errorf("TRANSIENT_ERROR_PATTERN: %w", err)
+		}
+	}
 	return config, options, nil
 }

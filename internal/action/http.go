@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"k8s.io/utils/ptr"
 
@@ -69,7 +68,9 @@ func (c *httpCall) run(ctx context.Context, secrets access.Dir) (*report.Report,
 	if body.Len() > maxBody {
 		return nil, fmt.Errorf("the response, which has status %d, is larger than %d MiB: fetch it as an artifact", response.StatusCode, maxBody>>20)
 	}
-	return &report.Report{Result: ptr.To(resultOf(body.String()))}, judge(response, body.String())
+	outputs := &report.Report{}
+	outputs.SetResult(body.String())
+	return outputs, judge(response, body.String())
 }
 
 func (c *httpCall) request(ctx context.Context, secrets access.Dir) (*http.Request, error) {
@@ -132,14 +133,4 @@ func (c *httpCall) redirect(next *http.Request, via []*http.Request) error {
 		}
 	}
 	return nil
-}
-
-// resultOf keeps the end of a long body, as is done with any step's result.
-func resultOf(body string) string {
-	body = strings.ToValidUTF8(body, string(utf8.RuneError))
-	start := max(0, len(body)-report.MaxValue)
-	for start < len(body) && !utf8.RuneStart(body[start]) {
-		start++
-	}
-	return body[start:]
 }

@@ -142,9 +142,13 @@ func TestHTTPBoundsTheResponse(t *testing.T) {
 			_, _ = io.WriteString(w, "head"+strings.Repeat("é", size/2)+"end")
 		})
 	}
-	result, err := call(t, sending(1<<20), `successCondition: response.body startsWith "head"`)
+	result, err := call(t, sending(report.MaxValue-8), "")
 	must(t, err)
-	equal(t, "the result is the end, in whole characters", result == strings.Repeat("é", (report.MaxValue-3)/2)+"end", true)
+	equal(t, "the result is whole", result == "head"+strings.Repeat("é", report.MaxValue/2-4)+"end", true)
+	step := &workflow.HTTPRequest{URL: sending(report.MaxValue), SuccessCondition: `response.body startsWith "head"`}
+	outputs, err := action.HTTP(t.Context(), step, "")
+	must(t, err)
+	equal(t, "a longer one is left out", outputs.Result == nil && outputs.ResultTooLarge, true)
 	_, err = call(t, sending(16<<20), "")
 	failsWith(t, err, "larger than 16 MiB")
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-var errTooLong = fmt.Errorf("it is larger than %d KiB", report.MaxValue>>10)
+var errTooLong = fmt.Errorf("it is larger than the limit of %d MiB", report.MaxValue>>20)
 
 // An extractor takes one output parameter from an object.
 type extractor struct {
@@ -107,6 +107,7 @@ func runJQ(ctx context.Context, code *gojq.Code, obj *object) (string, error) {
 
 func (s *session) extract(ctx context.Context, targets []*target) (*report.Report, error) {
 	outputs, subject := &report.Report{Parameters: map[string]string{}}, s.subject(targets)
+	room := report.MaxTotal
 	for _, e := range s.extractors {
 		value, err := e.fallback, error(nil)
 		if subject != nil {
@@ -117,6 +118,9 @@ func (s *session) extract(ctx context.Context, targets []*target) (*report.Repor
 		}
 		if err == nil && len(value) > report.MaxValue {
 			err = errTooLong
+		}
+		if room -= len(value); err == nil && room < 0 {
+			err = fmt.Errorf("it takes the step's outputs past the limit of %d MiB in all", report.MaxTotal>>20)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("output parameter %s: %w", e.name, err)

@@ -117,13 +117,12 @@ func (a *agent) report(outputs *report.Report, message string) error {
 	if room := a.Limit / 2; len(message) > room {
 		message = strings.ToValidUTF8(message[:max(0, room-len("..."))], "") + "..."
 	}
-	termination, frames := report.Encode(outputs, message, a.Limit)
-	for _, frame := range frames {
-		if _, err := os.Stdout.WriteString(frame); err != nil {
-			return err
-		}
+	termination, lines := report.Encode(outputs, message, a.Limit)
+	var postErr error
+	if a.pod != nil {
+		postErr = a.pod.PostReport(lines, false)
 	}
-	return os.WriteFile(a.TerminationLog, []byte(termination), 0o666)
+	return errors.Join(postErr, os.WriteFile(a.TerminationLog, []byte(termination), 0o666))
 }
 
 func (a *agent) logf(format string, args ...any) {

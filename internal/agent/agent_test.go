@@ -141,6 +141,7 @@ func (p *pod) mainLog() []task.Log {
 
 // A container is a process with a termination log.
 type container struct {
+	peers string
 	*exec.Cmd
 	pod            *pod
 	terminationLog string
@@ -174,12 +175,17 @@ func (p *pod) agent(verb string, work task.Task) *container {
 	if verb == task.Save {
 		command.Peers, command.Name, work.Await = p.shared, "wait", []string{"main"}
 	}
+	if verb == task.Act {
+		command.Peers, command.Name = p.TempDir(), "main"
+	}
 	env, err := work.Variables()
 	p.must(err)
-	return p.launch(report.AgentExecutable, func(log string) []string {
+	c := p.launch(report.AgentExecutable, func(log string) []string {
 		command.TerminationLog = log
 		return command.Args()
 	}, env)
+	c.peers = command.Peers
+	return c
 }
 
 // main runs a script under the executor, which hands the outputs over.
@@ -213,7 +219,12 @@ func (c *container) end(wantCode int) (*report.Report, string) {
 	p.must(err)
 	envelope, err := report.Find(string(termination))
 	p.must(err)
-	outputs, err := envelope.Open(c.log.Bytes())
+	var sealed []byte
+	if envelope.Sealed() { // the courier would print it
+		sealed, err = os.ReadFile(filepath.Join(c.peers, "main.report"))
+		p.must(err)
+	}
+	outputs, err := envelope.Open(sealed)
 	p.must(err)
 	return outputs, report.Text(string(termination))
 }

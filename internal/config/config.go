@@ -36,6 +36,9 @@ type Config struct {
 	// Images supplies the entrypoints of images, which spares asking their registry.
 	Images map[string]Image
 
+	// FailedPodRestarts is how often a pod that its node has failed before its start is made again.
+	FailedPodRestarts int32
+
 	RetentionPolicy          *Retention
 	PodGCGracePeriodSeconds  *int64
 	PodGCDeleteDelayDuration *metav1.Duration

@@ -86,7 +86,6 @@ func TestWhatHasNoEffectIsNamed(t *testing.T) {
 		{"persistence", "archive: true", "persistence: there is no SQL archive", true},
 		{"synchronization", "controllerName: a", "synchronization: there are no database locks", true},
 		{"paralellism", "5", `did you mean "parallelism"`, false},
-		{"failedPodRestart", "enabled: true", "retryStrategy", false},
 		{"disableAgentPodCreation", "true", "HTTP step", false},
 		{"artifactRepository", "gcs: {bucket: b}", "kind gcs", false},
 		{"workflowDefaults", "spec: {paralelism: 1}", "workflowDefaults.spec.paralelism", false},
@@ -117,5 +116,13 @@ func TestDefaultsTakeBareValuesAsText(t *testing.T) {
 	got, _ := parse(t, map[string]string{"workflowDefaults": "{metadata: {labels: {a: b}}, spec: {podMetadata: {labels: {inject: false}}}}"})
 	if defaults := got.WorkflowDefaults; defaults.Labels["a"] != "b" || defaults.Spec.PodMetadata.Labels["inject"] != "false" {
 		t.Errorf("defaults = %+v", defaults)
+	}
+}
+
+func TestFailedPodRestart(t *testing.T) {
+	for value, want := range map[string]int32{"enabled: true": 3, "{enabled: true, maxRestarts: 7}": 7, "maxRestarts: 7": 0} {
+		if got, findings := parse(t, map[string]string{"failedPodRestart": value}); got.FailedPodRestarts != want || findings != nil {
+			t.Errorf("%s: %d restarts and the findings %v, want %d", value, got.FailedPodRestarts, findings, want)
+		}
 	}
 }

@@ -33,6 +33,7 @@ var keys = map[string]func(*reading) error{
 	"mainContainer":        func(r *reading) error { return tolerantly(r, &r.config.MainContainer) },
 	"images":               func(r *reading) error { return tolerantly(r, &r.config.Images) },
 
+	"failedPodRestart":         readPodRestarts,
 	"retentionPolicy":          readRetention,
 	"podGCGracePeriodSeconds":  readGracePeriod,
 	"podGCDeleteDelayDuration": func(r *reading) error { return exactly(r, &r.config.PodGCDeleteDelayDuration) },
@@ -45,13 +46,29 @@ var keys = map[string]func(*reading) error{
 
 	"artifactDrivers":         unsupported("there are no artifact plugins"),
 	"disableAgentPodCreation": unsupported("each HTTP step runs in a pod of its own"),
-	"failedPodRestart":        unsupported("a pod that fails before it starts is not made again; use a retryStrategy"),
 	"initlessPod":             unsupported("Tiphys lays its pods out in its own way"),
 	"kubeConfig":              unsupported("steps report their results without the API server"),
 	"podSpecLogStrategy":      unsupported("pod specs are not logged, as they may hold secrets"),
 	"telemetryConfig":         unsupported("all metrics are served at --metrics-address"),
 
 	"columns": forTheServer, "links": forTheServer, "navColor": forTheServer, "sso": forTheServer,
+}
+
+func readPodRestarts(r *reading) error {
+	setting := struct {
+		Enabled     bool  `json:"enabled"`
+		MaxRestarts int32 `json:"maxRestarts"`
+	}{MaxRestarts: 3}
+	if err := tolerantly(r, &setting); err != nil {
+		return err
+	}
+	if setting.MaxRestarts < 0 {
+		return errors.New("maxRestarts must not be negative")
+	}
+	if setting.Enabled {
+		r.config.FailedPodRestarts = setting.MaxRestarts
+	}
+	return nil
 }
 
 func forTheServer(*reading) error { return nil }

@@ -59,7 +59,11 @@ func (r *runner) awaitTurn() (wanted bool, code int, err error) {
 		}
 	}
 	if failed != "" {
-		return false, report.ExitSkipped, fmt.Errorf("not run, because container %q exited with code %d", failed, code)
+		own := report.ExitSkipped
+		if code == exitKilled { // as under Argo, which learns of a kill only by being stopped itself
+			own = exitTerminated
+		}
+		return false, own, fmt.Errorf("not run, because container %q exited with code %d", failed, code)
 	}
 	if len(r.Members)+len(r.Serves) > 0 {
 		go r.dismiss()
@@ -76,11 +80,22 @@ func (r *runner) dismiss() {
 	}
 	time.Sleep(time.Until(settled))
 	r.dismissed.Store(true)
-	r.signals <- syscall.SIGTERM
+	if len(r.KillCommand) == 0 || !r.startKillCommand() {
+		r.signals <- syscall.SIGTERM
+	}
 	if r.Control == "" {
 		time.Sleep(r.Grace)
 		r.signals <- syscall.SIGKILL
 	}
+}
+
+// startKillCommand reports whether the command has started. It is reaped along with the orphans.
+func (r *runner) startKillCommand() bool {
+	if _, err := start(r.KillCommand, []*os.File{nil, os.Stdout, os.Stderr}, nil); err != nil {
+		warn(fmt.Errorf("the kill command: %w", err))
+		return false
+	}
+	return true
 }
 
 func (r *runner) unwanted() bool {

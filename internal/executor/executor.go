@@ -2,7 +2,7 @@
 // "init" copies it and the step's files into shared volumes; "run" runs the
 // step's command in step with the pod's other containers, reports its outputs and
 // hands its artifacts to the agent; "drain" asks a run to shut down safely; "progress"
-// says how far it has come.
+// says how far it has come; "carry" delivers a report that is too large for a termination message.
 //
 // It runs in images that we know nothing about, so it uses the standard library
 // alone. It has no network access or Kubernetes rights to rely on, and it takes
@@ -32,11 +32,12 @@ const usage = `usage:
                   [--control=DIR [--shutdown-command=ARG]...]
                   [--attempts=N --retry-delay=TIME] [--place=FROM --at=TO]... [--own=PATH]... [--pause=DIR]
                   [--peers=DIR --name=CONTAINER [--after=CONTAINER]... [--member=CONTAINER]...
-                   [--serves=CONTAINER]... [--outlast] [--grace=TIME] [--linger] [--keep-log]
+                   [--serves=CONTAINER]... [--outlast] [--kill-command=ARG]... [--grace=TIME] [--linger] [--keep-log]
                    [--reader=CONTAINER] [--artifact=PATH [--on=MOUNT]]...]
                   -- COMMAND [ARG]...
   tiphys-exec drain --control=DIR [--kill]
-  tiphys-exec progress FILE`
+  tiphys-exec progress FILE
+  tiphys-exec carry --peers=DIR (--name=CONTAINER --from=CONTAINER | --dismiss)`
 
 // Main runs the executor with the arguments that follow the program's name, and
 // returns its exit code. It takes over the process's signals and children.
@@ -67,6 +68,15 @@ func Main(args []string) int {
 		}
 		if err := drain(request); err != nil {
 			return fail(exitFailure, fmt.Errorf("ask for a shutdown: %w", err))
+		}
+		return 0
+	case "carry":
+		request, err := report.ParseCourier(args[1:])
+		if err != nil {
+			return fail(exitUsage, fmt.Errorf("%w\n%s", err, usage))
+		}
+		if err := carry(request); err != nil {
+			return fail(exitFailure, err)
 		}
 		return 0
 	case report.Progress:

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"reflect"
 	"strconv"
 	"strings"
 	"syscall"
@@ -48,12 +49,16 @@ type step struct {
 	*exec.Cmd
 	t              *testing.T
 	stdout, stderr bytes.Buffer
+	courier        report.Courier
 }
 
 func newStep(t *testing.T, request report.Run) *step {
 	t.Helper()
 	request.TerminationLog, request.Limit = "termination-log", report.MessageLimit(2)
-	s := &step{Cmd: executor(t, request.Args()...), t: t}
+	if request.Peers == "" {
+		request.Peers, request.Name = t.TempDir(), "main"
+	}
+	s := &step{Cmd: executor(t, request.Args()...), t: t, courier: report.Courier{Peers: request.Peers, Name: "courier", From: request.Name}}
 	s.Dir, s.Stdout, s.Stderr = t.TempDir(), &s.stdout, &s.stderr
 	return s
 }
@@ -76,9 +81,20 @@ func (s *step) end(err error, wantCode int) (*report.Report, string) {
 	}
 	envelope, err := report.Find(string(termination))
 	check(s.t, err)
-	outputs, err := envelope.Open(s.stdout.Bytes())
+	var log []byte
+	if envelope.Sealed() {
+		s.dismissCourier()
+		log, err = executor(s.t, s.courier.Args()...).Output()
+		check(s.t, err)
+	}
+	outputs, err := envelope.Open(log)
 	check(s.t, err)
 	return outputs, report.Text(string(termination))
+}
+
+func (s *step) dismissCourier() {
+	s.t.Helper()
+	check(s.t, executor(s.t, (&report.Courier{Peers: s.courier.Peers, Dismiss: true}).Args()...).Run())
 }
 
 // noise returns printable text that compresses as little as such text can.
@@ -102,29 +118,26 @@ func TestStreamsPassThrough(t *testing.T) {
 	}
 }
 
-func TestResultIsTheEndOfStdout(t *testing.T) {
+func TestResultIsWholeOrLeftOut(t *testing.T) {
 	largest := noise(report.MaxValue)
-	for name, tc := range map[string]struct{ stdout, want string }{
-		"empty":                  {"", ""},
-		"largest":                {largest, largest},
-		"largest with a newline": {largest + "\n", largest},
-		"longer":                 {strings.Repeat("x", 3<<20) + largest + "\n", largest},
-		"cut inside a character": {strings.Repeat("€", 1<<20) + "\n", strings.Repeat("€", report.MaxValue/3)},
+	for name, tc := range map[string]struct {
+		stdout string
+		want   report.Report
+	}{
+		"empty":                  {"", report.Report{Result: new("")}},
+		"largest":                {largest, report.Report{Result: &largest}},
+		"largest with a newline": {largest + "\n", report.Report{Result: &largest}},
+		"a byte longer":          {"x" + largest + "\n", report.Report{ResultTooLarge: true}},
+		"far longer":             {strings.Repeat("x", 5<<20) + "\n", report.Report{ResultTooLarge: true}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newStep(t, report.Run{Result: true, Command: []string{"cat"}})
 			s.Stdin = strings.NewReader(tc.stdout)
-			if outputs, _ := s.end(s.Run(), 0); *outputs.Result != tc.want {
-				t.Errorf("the result has %d bytes and is not the %d expected", len(*outputs.Result), len(tc.want))
+			if outputs, _ := s.end(s.Run(), 0); !reflect.DeepEqual(outputs, &tc.want) {
+				t.Errorf("got a result: %t, too large: %t, stopped: %t", outputs.Result != nil, outputs.ResultTooLarge, outputs.Stopped)
 			}
-			added, ok := strings.CutPrefix(s.stdout.String(), tc.stdout)
-			if !ok {
-				t.Fatal("stdout was altered")
-			}
-			for line := range strings.Lines(strings.TrimPrefix(added, "\n")) {
-				if !report.IsFrame(line) {
-					t.Fatalf("added to stdout: %.80q", line)
-				}
+			if s.stdout.String() != tc.stdout {
+				t.Error("stdout was altered")
 			}
 		})
 	}
@@ -146,12 +159,11 @@ func TestParametersAreReadAfterAFailure(t *testing.T) {
 		t.Errorf("parameters = %.40q", outputs.Parameters)
 	}
 	if !maps.Equal(outputs.Unreadable, map[string]string{
-		"large":     "large is larger than 256 KiB",
+		"large":     "large is larger than the limit of 1 MiB; pass it as an artifact",
 		"binary":    "binary is not valid UTF-8",
 		"directory": "directory is a directory",
 		"fifo":      "fifo is not a regular file",
-		"missing":   "open missing: no such file or directory",
-	}) {
+	}) || !maps.Equal(outputs.Missing, map[string]string{"missing": "open missing: no such file or directory"}) {
 		t.Errorf("unreadable = %q", outputs.Unreadable)
 	}
 	if message != "out of luck" || outputs.Result != nil {
@@ -179,6 +191,7 @@ func TestSignalsReachTheCommand(t *testing.T) {
 		code         int
 	}{
 		"handled": {`trap 'echo drained >out; exit 7' TERM; echo ready; while :; do sleep 0.05; done`, "drained", 7},
+		"exits 0": {`trap 'echo half >out; exit 0' TERM; echo ready; while :; do sleep 0.05; done`, "half", 0},
 		"fatal":   {`echo partial >out; echo ready; exec sleep 600`, "partial", 143},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -190,7 +203,7 @@ func TestSignalsReachTheCommand(t *testing.T) {
 			_, err = bufio.NewReader(stdout).ReadString('\n')
 			check(t, err)
 			check(t, s.Process.Signal(syscall.SIGTERM))
-			if outputs, _ := s.end(s.Wait(), tc.code); outputs.Parameters["out"] != tc.want {
+			if outputs, _ := s.end(s.Wait(), tc.code); outputs.Parameters["out"] != tc.want || !outputs.Stopped {
 				t.Errorf("outputs = %+v", outputs)
 			}
 		})

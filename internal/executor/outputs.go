@@ -1,8 +1,10 @@
 package executor
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"strings"
 	"syscall"
@@ -13,19 +15,22 @@ import (
 
 // collect gathers the outputs that were asked for.
 func collect(request *report.Run, stdout string) *report.Report {
-	outputs := &report.Report{Parameters: map[string]string{}, Unreadable: map[string]string{}}
-	room := report.MaxTotal
+	outputs := &report.Report{Parameters: map[string]string{}, Missing: map[string]string{}, Unreadable: map[string]string{}}
 	if request.Result {
-		result := report.Tail(strings.TrimSuffix(stdout, "\n"), report.MaxValue)
-		outputs.Result = &result
-		room -= len(result)
+		outputs.SetResult(strings.TrimSuffix(stdout, "\n"))
+	}
+	room := report.MaxTotal
+	if outputs.Result != nil {
+		room -= len(*outputs.Result)
 	}
 	for _, p := range request.Parameters {
 		switch value, err := readParameter(p.Path); {
+		case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR):
+			outputs.Missing[p.Name] = err.Error()
 		case err != nil:
 			outputs.Unreadable[p.Name] = err.Error()
 		case len(value) > room:
-			outputs.Unreadable[p.Name] = fmt.Sprintf("%s takes the step's outputs past %d MiB in all", p.Path, report.MaxTotal>>20)
+			outputs.Unreadable[p.Name] = fmt.Sprintf("%s takes the step's outputs past the limit of %d MiB in all", p.Path, report.MaxTotal>>20)
 		default:
 			outputs.Parameters[p.Name] = value
 			room -= len(value)
@@ -46,7 +51,7 @@ func readParameter(path string) (string, error) {
 	case err != nil:
 		return "", err
 	case len(value) > report.MaxValue:
-		return "", fmt.Errorf("%s is larger than %d KiB", path, report.MaxValue>>10)
+		return "", fmt.Errorf("%s is larger than the limit of %d MiB; pass it as an artifact", path, report.MaxValue>>20)
 	case !utf8.ValidString(value):
 		return "", fmt.Errorf("%s is not valid UTF-8", path)
 	default:

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -31,6 +30,7 @@ type runner struct {
 	keptLog      io.Writer // nil unless the log is archived
 
 	stopping  atomic.Bool // nothing more is to start
+	signalled atomic.Bool // something outside the pod has asked the command to stop
 	dismissed atomic.Bool // the other containers' progress calls for the command to end
 }
 
@@ -41,6 +41,7 @@ func run(request *report.Run) int {
 	clearUmask()
 
 	code, err := r.work()
+	stopped := r.signalled.Load()
 	message := readMessage(r.TerminationLog)
 	switch {
 	case err != nil:
@@ -52,7 +53,7 @@ func run(request *report.Run) int {
 	if r.pod != nil {
 		r.announce(code)
 	}
-	r.report(message)
+	r.report(message, stopped)
 	if r.pod != nil {
 		r.handOver()
 	}
@@ -110,6 +111,7 @@ func (r *runner) idle(done func() bool) bool {
 
 // admit takes note of a signal, and reports whether it is meant for the command.
 func (r *runner) admit(received os.Signal) bool {
+	r.noteSignal(received)
 	if received != syscall.SIGTERM {
 		return true
 	}
@@ -121,13 +123,26 @@ func (r *runner) admit(received os.Signal) bool {
 	return true
 }
 
-func (r *runner) report(message string) {
-	termination, frames := report.Encode(collect(r.Run, r.stdout.String()), message, r.Limit)
-	// A shutdown command writes straight to the log, and may have left a line open.
-	atLineStart := strings.HasSuffix(r.stdout.String(), "\n") && len(r.ShutdownCommand) == 0
-	// The controller notices a lost report, so the exit code can stay the command's.
-	if err := writeFrames(frames, atLineStart); err != nil {
-		warn(fmt.Errorf("write the step's outputs to its log: %w", err))
+// isStopSignal allows for images that choose another than SIGTERM, as those of PostgreSQL and nginx do.
+func isStopSignal(received os.Signal) bool {
+	return received == syscall.SIGTERM || received == syscall.SIGINT || received == syscall.SIGQUIT
+}
+
+func (r *runner) noteSignal(received os.Signal) {
+	if isStopSignal(received) && !r.dismissed.Load() {
+		r.signalled.Store(true)
+	}
+}
+
+// report only warns of a failure: the controller notices a lost report, so the exit code can stay the command's.
+func (r *runner) report(message string, stopped bool) {
+	outputs := collect(r.Run, r.stdout.String())
+	outputs.Stopped = stopped
+	termination, lines := report.Encode(outputs, message, r.Limit)
+	if r.pod != nil {
+		if err := r.pod.PostReport(lines, stopped); err != nil {
+			warn(fmt.Errorf("hand the step's outputs to the courier: %w", err))
+		}
 	}
 	if err := os.WriteFile(r.TerminationLog, []byte(termination), 0o666); err != nil {
 		warn(fmt.Errorf("report the step's outputs: %w", err))
@@ -136,8 +151,8 @@ func (r *runner) report(message string) {
 
 // copies returns where the command's two outputs go besides ours.
 func (r *runner) copies() (stdout, stderr []io.Writer) {
-	// One byte more than a result, for the newline that is trimmed.
-	r.stdout, r.logs = newTail(report.MaxValue+1), newTail(fallbackLogBytes)
+	// Room for the longest result and its newline, and one byte to show that there was more.
+	r.stdout, r.logs = newTail(report.MaxValue+2), newTail(fallbackLogBytes)
 	if r.Result {
 		stdout = append(stdout, r.stdout)
 	}
@@ -239,17 +254,4 @@ func exitCode(status syscall.WaitStatus) int {
 		return exitSignalBase + int(status.Signal())
 	}
 	return status.ExitStatus()
-}
-
-// writeFrames uses one write for each frame, which a pipe keeps in one piece.
-func writeFrames(frames []string, atLineStart bool) error {
-	if len(frames) > 0 && !atLineStart {
-		frames = append([]string{"\n"}, frames...)
-	}
-	for _, frame := range frames {
-		if _, err := os.Stdout.WriteString(frame); err != nil {
-			return err
-		}
-	}
-	return nil
 }

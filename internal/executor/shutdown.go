@@ -55,8 +55,8 @@ func (r *runner) supervise(application *os.Process) (int, error) {
 		select {
 		case <-poll.C:
 		case received := <-r.signals: // SIGCHLD among them
-			// An image may choose another stop signal, as those of PostgreSQL and nginx do.
-			if received == syscall.SIGTERM || received == syscall.SIGINT || received == syscall.SIGQUIT {
+			r.noteSignal(received)
+			if isStopSignal(received) {
 				s.requested = true
 				r.stopping.Store(true)
 			} else if s.application != nil {

@@ -18,6 +18,8 @@ type Company struct {
 	Serves []string
 	// Outlast keeps a SIGTERM from a sidecar until then.
 	Outlast bool
+	// KillCommand, if any, is run in place of that SIGTERM.
+	KillCommand []string
 	// Grace is the time from the executor's own SIGTERM to its SIGKILL.
 	Grace time.Duration
 	// Linger puts off the reading of outputs until Members have ended, since they may write them.
@@ -44,6 +46,7 @@ func (c *Company) appendArgs(args []string) []string {
 	args = appendEach(args, "--after=", c.After)
 	args = appendEach(args, "--member=", c.Members)
 	args = appendEach(args, "--serves=", c.Serves)
+	args = appendEach(args, "--kill-command=", c.KillCommand)
 	if c.Grace > 0 {
 		args = append(args, "--grace="+c.Grace.String())
 	}
@@ -73,6 +76,7 @@ func (c *Company) addFlags(flags *flag.FlagSet) {
 	listVar(flags, &c.After, "after")
 	listVar(flags, &c.Members, "member")
 	listVar(flags, &c.Serves, "serves")
+	listVar(flags, &c.KillCommand, "kill-command")
 	flags.DurationVar(&c.Grace, "grace", 0, "")
 	flags.BoolVar(&c.Outlast, "outlast", false, "")
 	flags.BoolVar(&c.Linger, "linger", false, "")

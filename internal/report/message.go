@@ -1,29 +1,34 @@
 package report
 
 import (
-	"bytes"
 	"errors"
-	"fmt"
 	"strconv"
 	"strings"
 	"unicode/utf8"
 )
 
-// The first line of a termination message holds the report or announces it:
+// The first line of a termination message holds the report, or the key to it:
 //
-//	tiphys-report/1 inline <checksum> <packed report>
-//	tiphys-report/1 log <checksum> <number of frames>
+//	tiphys-report/2 <ending> inline <checksum> <packed report>
+//	tiphys-report/2 <ending> sealed <checksum> <key>.<number of lines>
 //
-// The step's own message follows, so the kubelet's cut takes that first. An
-// announced report is in the container's log, in lines of this form:
-//
-//	tiphys-frame/1 <report's checksum> <index> <piece's checksum> <piece>
+// The step's own message follows, so the kubelet's cut takes that first.
+// A sealed report is the whole log of the pod's courier container.
 const (
 	reportMarker = "tiphys-report/"
-	frameMarker  = "tiphys-frame/" + version + " "
-	version      = "1"
+	version      = "2"
 	inline       = "inline"
-	inLog        = "log"
+	sealed       = "sealed"
+)
+
+// Ending says how a command came to end. It is empty in a report of version 1.
+type Ending string
+
+const (
+	// Whole is the ending of a command that nothing had asked to stop.
+	Whole Ending = "whole"
+	// Stopped is that of one which had been sent a signal to stop, whatever its exit code.
+	Stopped Ending = "stopped"
 )
 
 const (
@@ -33,12 +38,6 @@ const (
 	podMessages = 12 << 10
 	// spareContainers is how many sidecars may be injected without cutting a report.
 	spareContainers = 4
-
-	// framePiece keeps a frame within PIPE_BUF, so that no other writer can split it.
-	framePiece = 4000
-	maxFrames  = maxPayload*4/3/framePiece + 2
-	// logSlack is how many other lines may follow or fall among the frames.
-	logSlack = 200
 
 	compressReportsAbove = 256
 )
@@ -56,25 +55,26 @@ func MessageLimit(containers int) int {
 
 // Encode returns the termination message, of at most limit bytes, that carries r
 // and the step's own message. If r does not fit, it also returns the lines,
-// newline included, that must end the container's log.
-func Encode(r *Report, message string, limit int) (termination string, frames []string) {
+// newline included, that the courier must print.
+func Encode(r *Report, message string, limit int) (termination string, lines []string) {
 	message = strings.ToValidUTF8(message, "\uFFFD")
-	packed := pack(r.marshal(), compressReportsAbove)
-	sum, pieces := checksum(packed), split(packed, framePiece)
-
-	line := header(inline, sum, packed)
+	ending := Whole
+	if r.Stopped {
+		ending = Stopped
+	}
+	compressed := compress(r.marshal(), compressReportsAbove)
+	line := header(ending, inline, spell(compressed))
 	// A long message is cut to half the room before it sends the report the slow way.
 	if len(line)+min(len(message), limit/2) > limit {
-		line = header(inLog, sum, strconv.Itoa(len(pieces)))
-		for i, piece := range pieces {
-			frames = append(frames, fmt.Sprintf("%s%s %d %s %s\n", frameMarker, sum, i, checksum(piece), piece))
-		}
+		var key string
+		key, lines = seal(compressed)
+		line = header(ending, sealed, key+"."+strconv.Itoa(len(lines)))
 	}
-	return line + Tail(message, max(0, limit-len(line))), frames
+	return line + Tail(message, max(0, limit-len(line))), lines
 }
 
-func header(route, sum, body string) string {
-	return reportMarker + version + " " + route + " " + sum + " " + body + "\n"
+func header(ending Ending, route, body string) string {
+	return strings.Join([]string{reportMarker + version, string(ending), route, checksum(body), body}, " ") + "\n"
 }
 
 // Tail returns the end of text: at most size bytes, not starting inside a character.
@@ -105,9 +105,12 @@ func Text(termination string) string {
 
 // An Envelope is the report line of a termination message.
 type Envelope struct {
-	sum    string
+	Ending Ending
+
 	packed string // if the report is inline
-	frames int    // if it is in the log
+	key    string // if it is sealed
+	sum    string // if it is in frames
+	lines  int    // in either of those cases
 }
 
 // Find returns the envelope in a termination message. Its errors, and those of
@@ -118,90 +121,72 @@ func Find(termination string) (Envelope, error) {
 		return Envelope{}, errMissing
 	}
 	line, _, _ := strings.Cut(rest, "\n")
-	fields := strings.SplitN(line, " ", 4)
-	switch {
+	switch fields := strings.Split(line, " "); {
 	case len(fields) < 4:
 		return Envelope{}, errCut
+	case fields[0] == version1:
+		return parseVersion1(fields[1], fields[2], fields[3])
 	case fields[0] != version:
 		return Envelope{}, errors.New("the executor's version does not match the controller's")
-	case fields[1] == inline && fields[2] == checksum(fields[3]):
-		return Envelope{sum: fields[2], packed: fields[3]}, nil
-	case fields[1] == inLog:
-		if frames, err := strconv.Atoi(fields[3]); err == nil && 0 < frames && frames <= maxFrames {
-			return Envelope{sum: fields[2], frames: frames}, nil
-		}
+	case len(fields) != 5 || fields[3] != checksum(fields[4]):
+		return Envelope{}, errCut
+	default:
+		return parseEnvelope(Ending(fields[1]), fields[2], fields[4])
 	}
-	return Envelope{}, errCut
 }
+
+func parseEnvelope(ending Ending, route, body string) (Envelope, error) {
+	if route == inline {
+		return Envelope{Ending: ending, packed: body}, nil
+	}
+	key, count, _ := strings.Cut(body, ".")
+	lines, ok := parseLines(count)
+	if route != sealed || key == "" || !ok {
+		return Envelope{}, errCut
+	}
+	return Envelope{Ending: ending, key: key, lines: lines}, nil
+}
+
+func parseLines(text string) (int, bool) {
+	lines, err := strconv.Atoi(text)
+	return lines, err == nil && 0 < lines && lines <= maxLines
+}
+
+// Sealed reports whether the log that Open needs is the courier's.
+func (e Envelope) Sealed() bool { return e.key != "" }
 
 // LogLines returns how many of the log's last lines Open needs, or 0 for none.
 func (e Envelope) LogLines() int64 {
-	if e.frames == 0 {
-		return 0
+	if e.lines == 0 || e.Sealed() {
+		return int64(e.lines)
 	}
-	return int64(e.frames + logSlack)
+	return int64(e.lines + logSlack)
 }
 
-// Open returns the report, taking it from log if it was announced.
+// Open returns the report, taking it from log if it is not inline.
 func (e Envelope) Open(log []byte) (*Report, error) {
-	packed := e.packed
-	if e.frames > 0 {
-		var err error
-		if packed, err = e.assemble(log); err != nil {
-			return nil, err
-		}
-	}
-	payload, err := unpack(packed, maxPayload)
+	payload, err := e.payload(log)
 	if err != nil {
 		return nil, err
 	}
-	return unmarshal(payload)
+	r, err := unmarshal(payload)
+	if err != nil {
+		return nil, err
+	}
+	r.Stopped = e.Ending == Stopped
+	if e.Ending == "" {
+		upgradeVersion1(r)
+	}
+	return r, nil
 }
 
-func (e Envelope) assemble(log []byte) (string, error) {
-	pieces, missing := make([]string, e.frames), e.frames
-	for line := range bytes.Lines(log) {
-		f, ok := parseFrame(line)
-		if ok && f.report == e.sum && f.index < len(pieces) && pieces[f.index] == "" {
-			pieces[f.index] = f.piece
-			missing--
-		}
+func (e Envelope) payload(log []byte) ([]byte, error) {
+	switch {
+	case e.Sealed():
+		return unseal(e.key, e.lines, log)
+	case e.lines > 0:
+		return e.assembleFrames(log)
+	default:
+		return unpack(e.packed, maxPayload)
 	}
-	if missing > 0 {
-		return "", fmt.Errorf("the log lacks %d of its %d parts", missing, e.frames)
-	}
-	packed := strings.Join(pieces, "")
-	if checksum(packed) != e.sum {
-		return "", errors.New("its parts in the log do not match its checksum")
-	}
-	return packed, nil
-}
-
-type frame struct {
-	report, piece string
-	index         int
-}
-
-// parseFrame accepts text before the marker: a timestamp, or the start of a
-// line that the step left unfinished on its other stream.
-func parseFrame(line []byte) (frame, bool) {
-	start := bytes.LastIndex(line, []byte(frameMarker))
-	if start < 0 || len(line)-start > 2*framePiece {
-		return frame{}, false
-	}
-	fields := strings.SplitN(strings.TrimSpace(string(line[start+len(frameMarker):])), " ", 4)
-	if len(fields) < 4 || len(fields[3]) > framePiece || fields[2] != checksum(fields[3]) {
-		return frame{}, false
-	}
-	index, err := strconv.Atoi(fields[1])
-	return frame{report: fields[0], index: index, piece: fields[3]}, err == nil && index >= 0
-}
-
-// IsFrame reports whether a log line is part of a report, not the step's own output.
-func IsFrame(line string) bool {
-	if !strings.Contains(line, frameMarker) {
-		return false
-	}
-	_, ok := parseFrame([]byte(line))
-	return ok
 }

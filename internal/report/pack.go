@@ -9,29 +9,35 @@ import (
 	"io"
 )
 
-// The first character of packed text says how the rest was made.
+// The first byte of compressed data says how the rest was made.
 const (
-	packedPlain    = "p"
-	packedDeflated = "z"
+	packedPlain    = 'p'
+	packedDeflated = 'z'
 )
 
 // alphabet has no "$" for the kubelet to expand and no "/" to be taken for a path.
 var alphabet = base64.RawURLEncoding
 
-// pack renders data as one word of ASCII. It tries compression on data longer
-// than threshold, and keeps it if it helps.
-func pack(data []byte, threshold int) string {
+// pack renders data as one word of ASCII, compressed if it is longer than threshold.
+func pack(data []byte, threshold int) string { return spell(compress(data, threshold)) }
+
+func spell(compressed []byte) string {
+	return string(compressed[:1]) + alphabet.EncodeToString(compressed[1:])
+}
+
+// compress tries compression on data longer than threshold, and keeps it if it helps.
+func compress(data []byte, threshold int) []byte {
 	if len(data) > threshold {
-		var deflated bytes.Buffer
+		deflated := bytes.NewBuffer([]byte{packedDeflated})
 		// The level is valid and a bytes.Buffer accepts every write.
-		w, _ := flate.NewWriter(&deflated, flate.DefaultCompression)
+		w, _ := flate.NewWriter(deflated, flate.DefaultCompression)
 		_, _ = w.Write(data)
 		_ = w.Close()
-		if deflated.Len() < len(data) {
-			return packedDeflated + alphabet.EncodeToString(deflated.Bytes())
+		if deflated.Len() <= len(data) {
+			return deflated.Bytes()
 		}
 	}
-	return packedPlain + alphabet.EncodeToString(data)
+	return append([]byte{packedPlain}, data...)
 }
 
 // unpack reverses pack, and refuses to produce more than limit bytes.
@@ -39,11 +45,18 @@ func unpack(packed string, limit int) ([]byte, error) {
 	if packed == "" {
 		return nil, errMalformed
 	}
-	data, err := alphabet.DecodeString(packed[1:])
+	compressed, err := alphabet.AppendDecode([]byte{packed[0]}, []byte(packed[1:]))
 	if err != nil {
 		return nil, errMalformed
 	}
-	switch packed[:1] {
+	return decompress(compressed, limit)
+}
+
+func decompress(compressed []byte, limit int) (data []byte, err error) {
+	if len(compressed) == 0 {
+		return nil, errMalformed
+	}
+	switch data = compressed[1:]; compressed[0] {
 	case packedPlain:
 	case packedDeflated:
 		data, err = io.ReadAll(io.LimitReader(flate.NewReader(bytes.NewReader(data)), int64(limit)+1))

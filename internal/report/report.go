@@ -2,8 +2,8 @@
 // executor in a step's pod: the executor's arguments, the files staged for it
 // and the report of the step's outputs.
 //
-// The executor links it, so it uses the standard library alone, and it does no
-// I/O. A step can forge its report, so decoding trusts no length that it reads.
+// The executor links it, so it uses the standard library alone, and it opens no
+// file. A step can forge its report, so decoding trusts no length that it reads.
 package report
 
 import (
@@ -18,7 +18,7 @@ import (
 // Limits on what one step may report.
 const (
 	// MaxValue is the size in bytes of the longest result or parameter.
-	MaxValue = 256 << 10
+	MaxValue = 1 << 20
 	// MaxTotal bounds the sum of the result and all parameters.
 	MaxTotal = 2 << 20
 	// MaxParameters is the largest number of output parameters.
@@ -31,19 +31,35 @@ const (
 // Report holds a step's outputs.
 type Report struct {
 	// Result is the command's standard output, if that was asked for.
-	Result     *string
-	Parameters map[string]string
-	// Unreadable maps each parameter that has no value to the reason.
-	Unreadable map[string]string
+	Result *string
+	// ResultTooLarge says that it is left out for being longer than MaxValue.
+	ResultTooLarge bool
+	Parameters     map[string]string
+	// Missing maps each parameter whose file does not exist to the error that says so.
+	// Unreadable does the same for those that have no value for another reason.
+	Missing, Unreadable map[string]string
 	// Saved says, of each artifact that the agent was given, whether it was stored.
 	Saved []bool
+	// Stopped says that the command was sent a signal to stop before it ended.
+	Stopped bool
+}
+
+// SetResult records a result whole, or else that it is too large.
+func (r *Report) SetResult(result string) {
+	if len(result) > MaxValue {
+		r.ResultTooLarge = true
+		return
+	}
+	r.Result = &result
 }
 
 // A payload is a list of records: a kind, then a name and a value, each behind
 // its length. Unlike JSON, that carries any bytes unchanged and at their own size.
 const (
 	kindResult     = 'r'
+	kindTooLarge   = 'l'
 	kindParameter  = 'p'
+	kindMissing    = 'm'
 	kindUnreadable = 'u'
 	kindSaved      = 's'
 )
@@ -60,12 +76,17 @@ func (r *Report) marshal() []byte {
 	if r.Result != nil {
 		add(kindResult, "", *r.Result)
 	}
-	for _, name := range slices.Sorted(maps.Keys(r.Parameters)) {
-		add(kindParameter, name, r.Parameters[name])
+	if r.ResultTooLarge {
+		add(kindTooLarge, "", "")
 	}
-	for _, name := range slices.Sorted(maps.Keys(r.Unreadable)) {
-		add(kindUnreadable, name, r.Unreadable[name])
+	addEach := func(kind byte, values map[string]string) {
+		for _, name := range slices.Sorted(maps.Keys(values)) {
+			add(kind, name, values[name])
+		}
 	}
+	addEach(kindParameter, r.Parameters)
+	addEach(kindMissing, r.Missing)
+	addEach(kindUnreadable, r.Unreadable)
 	if len(r.Saved) > 0 {
 		add(kindSaved, "", packBits(r.Saved))
 	}
@@ -77,12 +98,16 @@ func unmarshal(payload []byte) (*Report, error) {
 	for records := 0; len(payload) > 0; records++ {
 		name, rest, nameOK := cutField(payload[1:])
 		value, rest, valueOK := cutField(rest)
-		if !nameOK || !valueOK || records > MaxParameters {
+		if !nameOK || !valueOK || records > MaxParameters+1 {
 			return nil, errMalformed
 		}
 		switch payload[0] {
 		case kindResult:
 			r.Result = &value
+		case kindTooLarge:
+			r.ResultTooLarge = true
+		case kindMissing:
+			lazymap.Set(&r.Missing, name, value)
 		case kindParameter:
 			lazymap.Set(&r.Parameters, name, value)
 		case kindUnreadable:

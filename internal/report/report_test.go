@@ -1,6 +1,7 @@
 package report
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"reflect"
 	"slices"
@@ -35,17 +36,21 @@ func TestReportsArriveWholeByTheShortestRoute(t *testing.T) {
 	}{
 		"nothing":      {&Report{}, false},
 		"empty result": {&Report{Result: new("")}, false},
-		"every kind":   {&Report{new("a\n\"é\x00"), map[string]string{"p": ""}, map[string]string{"q": "gone"}, []bool{true, false}}, false},
-		"repetitive":   {&Report{Result: new(strings.Repeat("ab", MaxValue/2))}, false},
-		"random":       {&Report{Result: new(noise(MaxValue))}, true},
-		"largest":      {largest, true},
+		"every kind": {&Report{
+			Result: new("a\n\"é\x00"), Parameters: map[string]string{"p": ""}, Saved: []bool{true, false}, Stopped: true,
+			Missing: map[string]string{"m": "gone"}, Unreadable: map[string]string{"u": "no such file or directory"},
+		}, false},
+		"too large":  {&Report{ResultTooLarge: true}, false},
+		"repetitive": {&Report{Result: new(strings.Repeat("ab", MaxValue/2))}, false},
+		"random":     {&Report{Result: new(noise(MaxValue))}, true},
+		"largest":    {largest, true},
 	} {
 		termination, frames := Encode(tc.report, "note", 2048)
 		if len(termination) > 2048 || (len(frames) > 0) != tc.framed || Text(termination) != "note" {
 			t.Errorf("%s: %d frames after %.100q", name, len(frames), termination)
 		}
 		for _, frame := range frames {
-			if len(frame) > 4096 || !IsFrame(frame) || strings.Count(frame, "\n") != 1 {
+			if len(frame) > 4096 || strings.Count(frame, "\n") != 1 {
 				t.Fatalf("%s: bad frame of %d bytes", name, len(frame))
 			}
 		}
@@ -55,24 +60,38 @@ func TestReportsArriveWholeByTheShortestRoute(t *testing.T) {
 	}
 }
 
-func TestFramesAreFoundAmongOtherLines(t *testing.T) {
-	want := &Report{Result: new(noise(10_000))}
-	termination, frames := Encode(want, "", 2048)
-	_, foreign := Encode(&Report{Result: new(noise(9_000))}, "", 2048)
-	log := strings.Join(foreign, "") + "tiphys-frame/1 is a marker\n"
-	for _, frame := range frames {
-		log += "other\nunfinished line" + strings.Replace(frame, "\n", "\r\n", 1) + frame
+func TestALogAloneDoesNotGiveAReportAway(t *testing.T) {
+	report := &Report{Result: new(noise(10_000))}
+	termination, lines := Encode(report, "", 2048)
+	other, otherLines := Encode(report, "", 2048)
+	log := strings.Join(lines, "")
+	if lines[0] == otherLines[0] || termination == other {
+		t.Error("two reports were sealed alike")
 	}
-	if got, err := decode(termination, log); err != nil || !reflect.DeepEqual(got, want) {
-		t.Errorf("the report differs (error: %v)", err)
+	for name, tc := range map[string]struct{ termination, log, want string }{
+		"another key":    {other, log, "altered"},
+		"a changed byte": {termination, log[:100] + log[101:], "altered"},
+		"a missing line": {termination, strings.Join(lines[1:], ""), "lacks 1 of its 4 parts"},
+	} {
+		if _, err := decode(tc.termination, tc.log); err == nil || !strings.Contains(err.Error(), tc.want) {
+			t.Errorf("%s: error %v, want %q", name, err, tc.want)
+		}
 	}
-	if IsFrame("tiphys-frame/1 is a marker of sorts") {
-		t.Error("a line that only looks like a frame was taken for one")
-	}
+}
 
-	frames[1] = frames[1][:100] + frames[1][101:]
-	if _, err := decode(termination, strings.Join(frames, "")); err == nil || !strings.Contains(err.Error(), "lacks 1 of its 4") {
-		t.Errorf("with a damaged frame: %v", err)
+func TestVersion1IsRead(t *testing.T) {
+	const missing = "open /a: no such file or directory"
+	stored := &Report{Result: new(noise(10_000)), Unreadable: map[string]string{"a": missing, "b": "too large"}}
+	want := &Report{Result: stored.Result, Missing: map[string]string{"a": missing}, Unreadable: map[string]string{"b": "too large"}}
+	packed := pack(stored.marshal(), 0)
+	pieces, log := split(packed, 4000), "tiphys-frame/1 is a marker\n"
+	for i, piece := range pieces {
+		log += fmt.Sprintf("other\nunfinished linetiphys-frame/1 %s %d %s %s\r\n", checksum(packed), i, checksum(piece), piece)
+	}
+	for _, route := range []string{"inline " + checksum(packed) + " " + packed, fmt.Sprint("log ", checksum(packed), " ", len(pieces))} {
+		if got, err := decode("tiphys-report/1 "+route+"\n", log); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%.6s: the report differs (error: %v)", route, err)
+		}
 	}
 }
 
@@ -105,16 +124,16 @@ func TestALongMessageGivesWayToTheReport(t *testing.T) {
 func TestForgedReportsAreRefused(t *testing.T) {
 	forge := func(payload string) string {
 		packed := pack([]byte(payload), 0)
-		return header(inline, checksum(packed), packed)
+		return header(Whole, inline, packed)
 	}
 	for name, termination := range map[string]string{
 		"compression bomb": forge(strings.Repeat("r", 2*maxPayload)),
-		"endless records":  forge(strings.Repeat("p\x00\x00", MaxParameters+2)),
+		"endless records":  forge(strings.Repeat("p\x00\x00", MaxParameters+3)),
 		"false length":     forge("r\x00\xff\xff\xff\xff\xff\xff\xff\xff\x7f"),
 		"oversized value":  forge(string((&Report{Result: new(strings.Repeat("x", MaxValue+1))}).marshal())),
 		"unknown record":   forge("x\x00\x00"),
-		"endless frames":   header(inLog, "00000000", "2000000000"),
-		"another version":  strings.Replace(forge(""), "/1", "/2", 1),
+		"endless frames":   header(Whole, sealed, "key.2000000000"),
+		"another version":  strings.Replace(forge(""), "/2", "/3", 1),
 	} {
 		if _, err := decode(termination, ""); err == nil {
 			t.Errorf("%s was accepted", name)
@@ -149,11 +168,12 @@ func FuzzDecode(f *testing.F) {
 			t.Error("the text is longer than the message")
 		}
 		payload := pack([]byte(first), len(first))
-		for _, termination := range []string{first, header(inline, checksum(payload), payload), header(inline, checksum(second), second)} {
+		for _, termination := range []string{first, header(Whole, inline, payload), header(Whole, inline, second)} {
 			r, err := decode(termination, second)
 			if err != nil {
 				continue
 			}
+			r.Stopped = false // it is in the header
 			if again, err := unmarshal(r.marshal()); err != nil || !reflect.DeepEqual(again, r) {
 				t.Errorf("an accepted report does not survive encoding (error: %v)", err)
 			}

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tiphys-io/tiphys/internal/sim/kube"
@@ -70,7 +69,8 @@ func (l *life) collects(pod *kube.Object) bool {
 	}
 	switch l.plan.spec.PodGC.Strategy {
 	case workflow.PodGCOnPodSuccess:
-		return pod.PodStatus.Phase == corev1.PodSucceeded
+		node := l.status.Nodes[pod.Annotations[workflow.AnnotationNodeID]]
+		return node != nil && node.Phase == workflow.Succeeded
 	case workflow.PodGCOnWorkflowSuccess:
 		return l.status.Phase == workflow.Succeeded && l.retries == 0 // the pods of a run that failed were judged then
 	}

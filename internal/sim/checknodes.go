@@ -40,6 +40,7 @@ func (c *checker) checkNodes(l *life, before *workflow.Status) {
 			c.counts[lockWaits]++
 		}
 		if node.Type == workflow.NodePod && node.Phase.Settled() && (old == nil || !old.Phase.Settled()) {
+			c.checkStopped(node, l.attempts[id].pod)
 			c.checkOutcome(node, l.attempts[id].pod, l.plan.template(node.TemplateName).Daemon != nil)
 		}
 	}

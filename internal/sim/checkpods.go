@@ -3,6 +3,8 @@ package sim
 import (
 	"regexp"
 	"slices"
+	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -29,7 +31,11 @@ func (c *checker) podChanged(change kube.Change) {
 	if _, marked := obj.Labels[workflow.LabelPodGC]; marked && c.caller.Verb == kube.Delete {
 		c.counts[podsCollected]++
 	}
-	if node := p.node(); node != nil && !node.Phase.Settled() && !p.life.over() && (!held(change.After) || c.caller.Verb == kube.Delete) {
+	node := p.node()
+	switch {
+	case node == nil || node.Phase.Settled() || p.life.over():
+	case node.RestartingPodUID == string(obj.UID) && obj.PodStatus.StartTime == nil:
+	case !held(change.After) || c.caller.Verb == kube.Delete && !strings.HasPrefix(node.Message, "stopping: "):
 		c.fail(storedFirst, "%s lets go of a pod whose node %s is stored as %s", c.caller, node.Name, node.Phase)
 	}
 }
@@ -50,6 +56,10 @@ func (c *checker) podCreated(pod *kube.Object) {
 	// A create is not conditional on the workflow, so one that is under way may land whatever happens to that.
 	late := !c.caller.heldUntil.IsZero()
 	a, node := l.attempts[p.nodeID], l.status.Nodes[p.nodeID]
+	if a != nil && a.pod != nil && a.pod.neverStarted() {
+		a.pod = nil
+		c.counts[podsReplaced]++
+	}
 	switch {
 	case late && (a == nil || a.since > c.caller.sentAt):
 	case a == nil:
@@ -97,4 +107,21 @@ func (c *checker) owing() *podRecord {
 		return c.owed[0]
 	}
 	return nil
+}
+
+// neverStarted reports whether the pod was deleted before its kubelet had started it.
+func (p *podRecord) neverStarted() bool { return p.gone && p.object.PodStatus.StartTime == nil }
+
+// checkStopped makes sure that a step is over only when its process is, or its kubelet is overdue.
+func (c *checker) checkStopped(node *workflow.Node, p *podRecord) {
+	if p == nil || p.gone || p.object.PodStatus.Phase != corev1.PodRunning {
+		return
+	}
+	const slack = 30 * time.Second
+	pod := p.object
+	told, err := time.Parse(time.RFC3339, pod.Annotations[workflow.AnnotationStopAt])
+	if err == nil && time.Since(told) >= slack || pod.DeletionTimestamp != nil && time.Since(pod.DeletionTimestamp.Time) >= slack {
+		return
+	}
+	c.fail(withinLimits, "node %s is stored as %s %q, and its pod is still running", node.Name, node.Phase, node.Message)
 }

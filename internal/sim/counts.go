@@ -47,6 +47,7 @@ var (
 	userReapsPod    = counted("user: delete a finished pod that is held")
 	podsCreated     = counted("seen: pod created")
 	retriedAttempts = counted("seen: pod of a retry strategy")
+	podsReplaced    = counted("seen: pod replaced before its start")
 	loopPods        = counted("seen: pod of a loop")
 	lockWaits       = counted("seen: step that waits for a lock")
 	turnWaits       = counted("seen: workflow that waits for a lock or a limit")

@@ -1,5 +1,5 @@
-// Package steplog reads what steps have printed, without the frames in which the executor
-// reports their outputs. The lines are the step's own bytes, and not fit for a terminal or a page as they are.
+// Package steplog reads what steps have printed. The lines are the step's own
+// bytes, and not fit for a terminal or a page as they are.
 package steplog
 
 import (
@@ -10,14 +10,12 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/tiphys-io/tiphys/internal/report"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -108,37 +106,7 @@ func ReadPod(ctx context.Context, pods corev1client.PodInterface, pod *corev1.Po
 	if !slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool { return c.Name == name }) {
 		return fmt.Errorf("pod %s has no container %q", pod.Name, name)
 	}
-	frames := int64(0)
-	if opts.Tail != nil {
-		frames = reportLines(pod, name)
-	}
-	if frames == 0 {
-		return stream(ctx, pods, pod.Name, request, line)
-	}
-	// The server counts frames as lines.
-	request.TailLines = new(*opts.Tail + frames)
-	var last []string
-	err := stream(ctx, pods, pod.Name, request, func(text string) {
-		if last = append(last, text); int64(len(last)) > *opts.Tail {
-			last = last[1:]
-		}
-	})
-	for _, text := range last {
-		line(text)
-	}
-	return err
-}
-
-// reportLines returns how many of the last lines of a container's log may be frames.
-func reportLines(pod *corev1.Pod, container string) int64 {
-	for _, status := range Statuses(pod) {
-		if end := status.State.Terminated; status.Name == container && end != nil {
-			if envelope, err := report.Find(end.Message); err == nil {
-				return envelope.LogLines()
-			}
-		}
-	}
-	return 0
+	return stream(ctx, pods, pod.Name, request, line)
 }
 
 func stream(ctx context.Context, pods corev1client.PodInterface, pod string, request *corev1.PodLogOptions, line func(string)) error {
@@ -152,33 +120,17 @@ func stream(ctx context.Context, pods corev1client.PodInterface, pod string, req
 		return err
 	}
 	defer func() { _ = log.Close() }()
-	return scan(log, request.Timestamps, line)
+	return scan(log, line)
 }
 
-func scan(log io.Reader, timestamps bool, line func(string)) error {
+func scan(log io.Reader, line func(string)) error {
 	lines := bufio.NewScanner(log)
 	lines.Buffer(nil, maxLine)
 	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
 		return bufio.ScanLines(data, atEOF || len(data) >= maxLine)
 	})
-	// The executor may put an empty line before its frames, so each waits until the next line is known.
-	var empty *string
 	for lines.Scan() {
-		text := lines.Text()
-		isFrame := report.IsFrame(text)
-		if empty != nil && !isFrame {
-			line(*empty)
-		}
-		switch empty = nil; {
-		case isFrame:
-		case text == "" || timestamps && strings.IndexByte(text, ' ') == len(text)-1:
-			empty = new(text)
-		default:
-			line(text)
-		}
-	}
-	if empty != nil {
-		line(*empty)
+		line(lines.Text())
 	}
 	return lines.Err()
 }

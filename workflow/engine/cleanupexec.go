@@ -40,7 +40,7 @@ func (c *cleanup) dropStoppedTargets() {
 	c.targets = slices.DeleteFunc(c.targets, func(pod *corev1.Pod) bool {
 		id := pod.Annotations[workflow.AnnotationNodeID]
 		node := c.pass.nodes[id]
-		return node == nil || node.Phase.Settled() || c.pass.drains[id]
+		return node == nil || node.Phase.Settled() || Stopping(node) || c.pass.drains[id]
 	})
 }
 

@@ -72,17 +72,6 @@ func (g *graph) countDrain(node *workflow.Node, delta int) {
 	lazymap.Set(&g.drains, node.ID, true)
 }
 
-// cut ends a pod's node early. If its step is running and shuts down safely, that only begins the end.
-func (p *pass) cut(id string, pod *corev1.Pod, phase workflow.Phase, message string) {
-	if steppod.Shutdown(pod) == nil || p.nodes[id].Phase != workflow.Running {
-		p.finish(id, phase, message)
-		return
-	}
-	p.setPhase(id, workflow.Running, drain{since: p.now.Time, cause: cmp.Or(message, retiredCause)}.String())
-	p.changed(Advanced)
-	p.moves++
-}
-
 // runDrain sees a shutdown through, and reports whether the node is in one. It
 // goes on even if its cause is taken back, since the step has been told.
 func (p *pass) runDrain(s *templateScope, name string, pod *corev1.Pod) bool {
@@ -104,7 +93,7 @@ func (p *pass) runDrain(s *templateScope, name string, pod *corev1.Pod) bool {
 	switch result := p.assess(pod); {
 	case result.Phase.Finished():
 		p.endDrain(s, d, &result)
-	case result.LogLines > 0:
+	case result.NeedsLog != nil:
 		p.waiting = true
 	default:
 		p.pressDrain(id, d, pod)
@@ -119,11 +108,12 @@ func (p *pass) endDrain(s *templateScope, d drain, result *steppod.Outcome) {
 		d.failed, d.detail = true, result.Message
 		message = d.String()
 	}
+	_ = p.recordOutputs(s, result) // what a stopped command did not get to write is no fault
 	result.Phase, result.Message = workflow.Failed, message
 	if message == retiredCause {
 		result.Phase, result.Message = workflow.Succeeded, ""
 	}
-	p.record(s, result)
+	p.recordEnd(s, result)
 }
 
 // pressDrain asks the executor to shut down, over and over, and shows its answer.

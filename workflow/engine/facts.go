@@ -72,10 +72,12 @@ type Needs struct {
 	TaskResults []string
 }
 
-// LogNeed asks for the last lines that a pod's main container wrote.
+// LogNeed asks for the last lines that one of a pod's containers wrote.
 type LogNeed struct {
-	Pod   string
-	Lines int64
+	Pod, Container string
+	Lines          int64
+	// Growing says that the container is still writing them, so that fewer are not yet an answer.
+	Growing bool
 }
 
 // EntrypointNeed asks what an image runs. The other fields say whose credentials may be used.
@@ -109,7 +111,7 @@ type CreateError struct {
 	Permanent bool
 }
 
-// Log is the tail of a main container's log, or the reason why it cannot be had.
+// Log is the answer to a LogNeed, or the reason why it cannot be had.
 type Log struct {
 	Data []byte
 	Err  error

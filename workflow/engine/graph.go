@@ -29,7 +29,8 @@ type graph struct {
 
 	// activePods leaves out the daemons that are ready, which servingPods counts.
 	activePods, servingPods int
-	failures                int
+	// failures counts the nodes that have failed, and those that will once they have stopped.
+	failures int
 	// tooDeep is the halt that a call nested too deeply has left behind, if any.
 	tooDeep    *halt
 	boundaries map[string]*census
@@ -79,6 +80,9 @@ func (g *graph) census(boundaryID string) *census {
 
 func (g *graph) count(node *workflow.Node, delta int) {
 	g.countDrain(node, delta)
+	if Stopping(node) && node.Message != stoppingPrefix+retiredCause {
+		g.failures += delta
+	}
 	if node.Daemoned != nil {
 		g.census(node.BoundaryID).daemons += delta
 	}
@@ -218,7 +222,7 @@ func (g *graph) setPhase(id string, phase workflow.Phase, message string) *workf
 	node = g.edit(id)
 	node.Phase, node.Message = phase, message
 	if phase.Settled() {
-		node.FinishedAt, node.Synchronization, node.TaskResultSynced = g.now, nil, nil
+		node.FinishedAt, node.Synchronization, node.TaskResultSynced, node.RestartingPodUID = g.now, nil, nil, ""
 		if node.Daemoned != nil {
 			node.Daemoned = new(false)
 		}

@@ -18,11 +18,23 @@ func (p *pass) hold() {
 	case status.Phase == "" || status.Phase == workflow.Pending:
 	case p.refusedAtStart() && wantsCleanup(p.wf): // nothing ran, and the cleanup could not either
 	default:
-		if status.Phase == workflow.Running && p.waitsForShutdown() {
-			p.setFinalizer(workflow.ShutdownFinalizer, true)
-			p.budget = true
-		}
+		p.holdForPods()
 		p.holdForCleanup()
+	}
+}
+
+// holdForPods makes a deletion wait for the steps that shut down safely, and for the pods of a workflow
+// that holds a lock. Its status is the only record of that lock, so it must outlast the processes.
+func (p *pass) holdForPods() {
+	hasPods := p.activePods+p.servingPods > 0
+	switch {
+	case p.wf.Status.Phase == workflow.Running && p.waitsForShutdown():
+		p.setFinalizer(workflow.ShutdownFinalizer, true)
+		p.budget = true
+	case hasPods && len(p.lockHolders()) > 0:
+		p.setFinalizer(workflow.ShutdownFinalizer, true)
+	case !hasPods && slices.Contains(p.wf.Finalizers, workflow.ShutdownFinalizer) && !p.waitsForShutdown():
+		p.setFinalizer(workflow.ShutdownFinalizer, false)
 	}
 }
 

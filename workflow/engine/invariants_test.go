@@ -83,7 +83,7 @@ func (w *world) checkActions(result engine.Result) {
 	}
 	for _, pod := range result.Release {
 		node := wf.Status.Nodes[pod.Annotations[workflow.AnnotationNodeID]]
-		if workflow.SameRun(&wf.ObjectMeta, pod) && (node == nil || !node.Phase.Finished()) {
+		if workflow.SameRun(&wf.ObjectMeta, pod) && (node == nil || !node.Phase.Finished()) && !engine.Replaced(node, pod) {
 			w.fatal(wf, "the pod of %s is released before it is recorded", nodeName(pod))
 		}
 	}

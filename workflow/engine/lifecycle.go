@@ -85,7 +85,7 @@ func (p *pass) runWorkflow() {
 		hooks.whileRunning = overlay{tmpl.Vars{"workflow.status": string(workflow.Running)}, p.globals}
 	}
 	exit, done := p.runHooks(hooks)
-	if !done || p.suspended() {
+	if !done || p.suspended() || p.awaitSettling() {
 		return
 	}
 	phase, message := workflowOutcome(root)

@@ -4,7 +4,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -64,6 +63,7 @@ type pass struct {
 type round struct {
 	create      []*corev1.Pod
 	moreCreates bool
+	stops       []*corev1.Pod
 	execs       []Exec
 	kills       []Deletion
 	claims      []Claim
@@ -150,9 +150,10 @@ func (p *pass) result() Result {
 		p.setLabel(workflow.LabelCompleted, strconv.FormatBool(status.Phase.Finished()))
 	}
 	status.Nodes = p.nodes
+	release := p.releasable() // it may ask to be woken
 	result := Result{
 		Workflow: p.wf, Change: p.change, SpecChanged: p.storeSpec(), Transitions: p.transitions(),
-		Create: p.create, MoreCreates: p.moreCreates, Release: p.releasable(), Needs: p.needs, Wake: p.wake,
+		Create: p.create, MoreCreates: p.moreCreates, Stop: p.stops, Release: release, Needs: p.needs, Wake: p.wake,
 		Exec: p.execs, Delete: append(p.deletions, p.kills...), Clone: p.clone, Budget: p.budget, LetGo: p.letGo,
 		Volumes: p.newVolumes, Disruption: p.newBudget, Discard: p.discard, Remember: p.memories,
 		Claims: p.claims, Samples: append(p.samples, p.clocks...),
@@ -162,21 +163,4 @@ func (p *pass) result() Result {
 		result.Workflow = p.in.Workflow
 	}
 	return result
-}
-
-func (p *pass) releasable() []*corev1.Pod {
-	var pods []*corev1.Pod
-	for _, pod := range p.in.Pods {
-		if Recorded(&p.wf.ObjectMeta, p.nodes, pod) {
-			pods = append(pods, pod)
-		}
-	}
-	slices.SortFunc(pods, func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
-	return pods
-}
-
-// Recorded reports whether a workflow with these nodes has no more use for one of its pods.
-func Recorded(wf *metav1.ObjectMeta, nodes workflow.Nodes, pod *corev1.Pod) bool {
-	node := nodes[pod.Annotations[workflow.AnnotationNodeID]]
-	return node == nil || node.Phase.Settled() || !workflow.SameRun(wf, pod)
 }

@@ -223,6 +223,9 @@ func finishOthers(pod *corev1.Pod, end corev1.ContainerStateTerminated) {
 			continue
 		}
 		state := end
+		if container.Name == "tiphys-report" {
+			state.ExitCode, state.Message = 0, ""
+		}
 		if container.Name == "wait" {
 			state.ExitCode = 0
 			state.Message, _ = report.Encode(&report.Report{Saved: slices.Repeat([]bool{true}, 8)}, "", 4096)

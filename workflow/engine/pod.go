@@ -1,9 +1,7 @@
 package engine
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -15,7 +13,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
 )
 
-const podDeletedMessage = "pod deleted"
+const podDeletedMessage = steppod.DeletedMessage
 
 // runPod mirrors a node's pod, or asks for it. An outcome that exists is
 // recorded before any halt or timeout is considered, so none is lost to a race.
@@ -25,8 +23,16 @@ func (p *pass) runPod(s *templateScope) {
 	if pod != nil && !workflow.SameRun(&p.wf.ObjectMeta, pod) {
 		pod = nil
 	}
-	born := pod != nil || s.node.Phase == workflow.Running || p.in.Facts.Created[name]
 	p.addMembers(s)
+	if pod != nil && Replaced(s.node, pod) {
+		if p.halted(s.call.onExit) {
+			p.finish(s.node.ID, p.halt.phase, p.halt.unbornMessage)
+		} else if _, expired := p.enforceLimits(s, nil); !expired {
+			p.waiting = true
+		}
+		return
+	}
+	born := pod != nil || s.node.Phase == workflow.Running || p.in.Facts.Created[name]
 	if p.followPod(s, name, pod, born); born {
 		p.listUnreported(s)
 	}
@@ -34,7 +40,7 @@ func (p *pass) runPod(s *templateScope) {
 
 func (p *pass) followPod(s *templateScope, name string, pod *corev1.Pod, born bool) {
 	id := s.node.ID
-	if p.runDrain(s, name, pod) || p.cleaning() && p.cleanup.runByExec(s, born) {
+	if p.runStop(s, name, pod) || p.runDrain(s, name, pod) || p.cleaning() && p.cleanup.runByExec(s, born) {
 		return
 	}
 	if pod != nil {
@@ -49,16 +55,17 @@ func (p *pass) followPod(s *templateScope, name string, pod *corev1.Pod, born bo
 	if born && pod == nil && !p.in.Facts.Gone[name] { // absence from a cache proves nothing
 		p.needs.Pods = append(p.needs.Pods, name)
 		p.waiting = true
-		if workflow.IsHeld(&p.wf.ObjectMeta) {
-			return // how to stop it depends on what it is doing
-		}
+		return
 	}
 	if p.halted(s.call.onExit) && !p.cleanup.spares(id, pod) {
-		message := p.halt.unbornMessage
-		if born {
-			message = p.halt.podMessage
+		switch {
+		case serving(p.nodes[id]):
+			p.cut(id, pod, workflow.Succeeded, "")
+		case born:
+			p.cut(id, pod, p.halt.phase, p.halt.podMessage)
+		default:
+			p.finish(id, p.halt.phase, p.halt.unbornMessage)
 		}
-		p.cut(id, pod, p.halt.phase, message)
 		return
 	}
 	if p.retired(s) && !p.halted(s.call.onExit) { // one that the halt has spared is the cleanup's target
@@ -86,21 +93,25 @@ func (p *pass) assess(pod *corev1.Pod) steppod.Outcome {
 	if result.Overdue != nil && p.due(result.OverdueAt) {
 		result = *result.Overdue
 	}
-	if result.LogLines > 0 {
-		p.needs.Logs = append(p.needs.Logs, LogNeed{Pod: pod.Name, Lines: result.LogLines})
+	if need := result.NeedsLog; need != nil {
+		p.needs.Logs = append(p.needs.Logs, LogNeed{Pod: pod.Name, Container: need.Container, Lines: need.Lines, Growing: need.Growing})
 		p.waiting = true
 	}
 	return result
 }
 
-// observe copies a pod's state to its node. It returns false if the pod has ended and its outputs are being read.
+// observe copies a pod's state to its node. It returns false if the pod has ended, and its outputs are being read or it is being replaced.
 func (p *pass) observe(s *templateScope, pod *corev1.Pod) bool {
 	id, result := s.node.ID, p.assess(pod)
-	if pod.Spec.NodeName != s.node.HostNodeName {
-		p.edit(id).HostNodeName = pod.Spec.NodeName
+	if p.replace(s, pod, &result) {
+		return false
+	}
+	if pod.Spec.NodeName != s.node.HostNodeName || s.node.RestartingPodUID != "" {
+		node := p.edit(id)
+		node.HostNodeName, node.RestartingPodUID = pod.Spec.NodeName, ""
 	}
 	switch {
-	case result.LogLines > 0:
+	case result.NeedsLog != nil:
 	case result.Phase.Finished():
 		if result.Foreign && !p.completeForeign(id, &result) {
 			return false
@@ -117,68 +128,6 @@ func (p *pass) observe(s *templateScope, pod *corev1.Pod) bool {
 		}
 	}
 	return true
-}
-
-func (p *pass) record(s *templateScope, result *steppod.Outcome) {
-	id, phase, message := s.node.ID, result.Phase, result.Message
-	p.observeMembers(id, result.Members)
-	if result.ExitCode != nil || result.Reported || len(result.Artifacts) > 0 {
-		outputs := &workflow.Outputs{ExitCode: result.ExitCode, Result: result.Result}
-		var err error
-		if outputs.Artifacts, err = p.podArtifacts(s, result); err != nil && phase == workflow.Succeeded {
-			phase, message = workflow.Error, p.explain(err)
-		}
-		declaredOutputs := s.template.Outputs.Parameters
-		if p.cleaning() && p.cleanup.config.Exec {
-			declaredOutputs = nil // only its command ran
-		}
-		for _, declared := range declaredOutputs {
-			value, err := p.podOutput(&declared, result, s)
-			if err != nil && phase == workflow.Succeeded {
-				phase, message = workflow.Error, fmt.Sprintf("outputs.parameters.%s: %s", declared.Name, p.explain(err))
-			}
-			outputs.Parameters = append(outputs.Parameters, newOutput(&declared, value, s))
-		}
-		p.setOutputs(id, outputs)
-	}
-	node := p.finish(id, phase, message)
-	node.ResourcesDuration = result.ResourcesDuration
-	p.backdate(node, result.FinishedAt)
-}
-
-// backdate takes the kubelet's word for when a node ended, within what we know: its clock is not ours.
-func (p *pass) backdate(node *workflow.Node, at time.Time) {
-	if at = at.UTC().Truncate(time.Second); !at.Before(node.StartedAt.Time) && at.Before(p.now.Time) {
-		node.FinishedAt.Time = at
-	}
-}
-
-func (p *pass) podArtifacts(s *templateScope, result *steppod.Outcome) ([]workflow.Artifact, error) {
-	if result.Foreign {
-		outputs, err := p.taskOutputs(s.node.ID)
-		return outputs.Artifacts, err
-	}
-	if len(result.Artifacts) == 0 {
-		return nil, nil
-	}
-	return p.savedArtifacts(s, func(a *workflow.Artifact) (string, bool) {
-		key, saved := result.Artifacts[a.Name]
-		return key, saved
-	})
-}
-
-func (p *pass) podOutput(declared *workflow.Parameter, result *steppod.Outcome, s *templateScope) (*string, error) {
-	if value, ok := result.Parameters[declared.Name]; ok {
-		return &value, nil
-	}
-	value, err := p.valueOf(declared, s)
-	if errors.Is(err, errNoValue) {
-		err = errors.New(cmp.Or(result.Unreadable[declared.Name], "the step did not report it"))
-	}
-	if err != nil {
-		return nil, err
-	}
-	return &value, nil
 }
 
 // request asks for a node's pod to be created.
@@ -262,10 +211,13 @@ func (p *pass) newRequest(s *templateScope) *steppod.Request {
 	}
 }
 
-// wantsResult reports whether anything reads a step's outputs.result. Whoever finds it in a cache may.
-func wantsResult(s *templateScope) bool {
+// wantsResult reports whether a step's outputs.result is to be captured. Whoever finds it in a cache may read it.
+func wantsResult(s *templateScope) bool { return s.template.Memoize != nil || readsResult(s) }
+
+// readsResult reports whether anything in this workflow reads a step's outputs.result.
+func readsResult(s *templateScope) bool {
 	c := s.call
-	return s.template.Memoize != nil || c.step != nil && c.frame.layout.wantsResult(c.step.Name) ||
+	return c.step != nil && c.frame.layout.wantsResult(c.step.Name) ||
 		s.template.Metrics != nil && strings.Contains(marshal(s.template.Metrics), "outputs.result")
 }
 

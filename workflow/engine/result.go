@@ -24,6 +24,8 @@ type Result struct {
 	// Create lists pods whose nodes are Pending. MoreCreates says that MaxCreates cut it short.
 	Create      []*corev1.Pod
 	MoreCreates bool
+	// Stop lists the pods whose nodes are Stopping, and that have yet to be told.
+	Stop []*corev1.Pod
 	// Release lists the pods whose outcome Workflow records, or has no use for.
 	Release []*corev1.Pod
 	Exec    []Exec

@@ -170,7 +170,7 @@ func (r *retry) verdict(last *workflow.Node) (message string, stop bool, err err
 		return "", true, nil
 	case p.halted(r.call.onExit):
 		return p.halt.message, true, nil
-	case last.Type == workflow.NodeSkipped || p.retiring[last.BoundaryID] || !r.plan.covers(last):
+	case last.Type == workflow.NodeSkipped || p.retiring[last.BoundaryID] || !r.plan.covers(last, p.in.Settings.TransientErrors):
 		return last.Message, true, nil // what could not be set up would fare no better next time
 	case r.plan.limit >= 0 && len(r.attempts) > r.plan.limit:
 		return "No more retries left", true, nil

@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"strings"
 	"time"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
@@ -50,16 +52,17 @@ func newRetryPlan(strategy *workflow.RetryStrategy, scope tmpl.Scope) (retryPlan
 var transient = regexp.MustCompile(`(?i)exceeded quota|too many requests|connection (refused|reset|timed out|closed)|` +
 	`i/o timeout|handshake timeout|service unavailable|etcdserver: (leader changed|request timed out)`)
 
-func (plan retryPlan) covers(attempt *workflow.Node) bool {
+func (plan retryPlan) covers(attempt *workflow.Node, alsoTransient *regexp.Regexp) bool {
 	switch plan.policy {
 	case workflow.RetryAlways:
 		return true
 	case workflow.RetryOnFailure:
-		return attempt.Phase == workflow.Failed
+		// Argo calls an eviction a failure, so workflows count on this policy to retry one.
+		return attempt.Phase == workflow.Failed || strings.HasPrefix(attempt.Message, steppod.EvictedMessage)
 	case workflow.RetryOnError:
 		return attempt.Phase == workflow.Error
 	case workflow.RetryOnTransientError:
-		return transient.MatchString(attempt.Message)
+		return transient.MatchString(attempt.Message) || alsoTransient != nil && alsoTransient.MatchString(attempt.Message)
 	}
 	return false
 }

@@ -192,6 +192,8 @@ func (s *story) podCommand(created *corev1.Pod, verb, text string) {
 		code, err := strconv.Atoi(text)
 		s.must(err)
 		s.exit(pod, code, "")
+	case "is-stubborn":
+		s.stubborn[pod.Name] = true
 	case "changes-hands":
 		disown(pod)
 	case "serves":

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -26,6 +27,10 @@ type Settings struct {
 	TemplateReferencing string
 	// Limited says that a workflow must be granted its claim before it starts, even if it names no lock.
 	Limited bool
+	// FailedPodRestarts is how often a step's pod is replaced after its node has failed it before its start.
+	FailedPodRestarts int32
+	// TransientErrors, if set, matches more messages that retryPolicy OnTransientError covers.
+	TransientErrors *regexp.Regexp
 	// OwnAccount is the controller's service account, if that is known.
 	OwnAccount types.NamespacedName
 }

@@ -10,14 +10,14 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
 )
 
-// A kubelet is given this long to report what it did to a pod, with the exit
-// code and outputs that only it knows. After that its machine is taken for dead.
 const (
+	// deadlineSlack is how long a kubelet has to enforce a pod's own deadline before the step is cut short for it.
 	deadlineSlack = 5 * time.Second
+	// deletionSlack is how long after a grace period it has to report the pod's end. Then its node is given up.
 	deletionSlack = 30 * time.Second
 )
 
-// enforceLimits ends a pod's node if one of its times is up on our own clock.
+// enforceLimits cuts a pod's node short if one of its times is up on our own clock.
 // Otherwise it returns the time by which a new pod must be done, or zero.
 func (p *pass) enforceLimits(s *templateScope, pod *corev1.Pod) (deadline time.Time, expired bool) {
 	node := p.nodes[s.node.ID]

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tiphys-io/tiphys/internal/clientedit"
 	"github.com/tiphys-io/tiphys/internal/report"
@@ -39,6 +40,10 @@ type world struct {
 	// released holds the pods that exist and that the engine no longer sees.
 	released    map[string]*corev1.Pod
 	terminating bool
+	// stubborn names the pods that run on when they are told to stop.
+	stubborn map[string]bool
+	// created counts the pods, to give them UIDs.
+	created int
 	// execs are the commands under way, by key.
 	execs map[string]engine.Exec
 
@@ -57,7 +62,7 @@ type world struct {
 func newWorld(t tester, wf *workflow.Workflow) *world {
 	w := &world{t: t, configMaps: map[string]*corev1.ConfigMap{}, logs: map[string][]byte{}, onAction: func(string, *corev1.Pod) {}}
 	w.in = engine.Input{Now: epoch, Settings: engine.Settings{ExecutorImage: "exec", AgentImage: "agent"}, Pods: map[string]*corev1.Pod{}}
-	w.in.Settings.StoreURL = "http://store"
+	w.in.Settings.StoreURL, w.stubborn = "http://store", map[string]bool{}
 	w.released, w.platform, w.onNote = map[string]*corev1.Pod{}, newPlatform(), func(string) {}
 	wf.UID, wf.CreationTimestamp = "1234", metav1.NewTime(epoch)
 	w.store(wf)
@@ -142,11 +147,17 @@ func (w *world) act() (news bool) {
 	for _, pod := range w.last.Release {
 		w.onAction("release", pod)
 		delete(w.in.Pods, pod.Name)
+		if engine.Replaced(w.status().Nodes[pod.Annotations[workflow.AnnotationNodeID]], pod) {
+			delete(w.in.Facts.Created, pod.Name)
+			news = true
+			continue
+		}
 		if pod.Spec.NodeName != "" || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
 			w.released[pod.Name] = pod
 		}
 		news = news || w.last.Needs.AllPods
 	}
+	news = w.stopPods() || news
 	w.runCommands()
 	news = w.deletePods() || news
 	for _, pod := range w.last.Create {
@@ -162,8 +173,26 @@ func (w *world) act() (news bool) {
 		delete(w.in.Facts.CreateErrors, pod.Name)
 		delete(w.released, pod.Name)
 		w.in.Pods[pod.Name], w.in.Facts.Created[pod.Name], news = pod.DeepCopy(), true, true
+		w.created++
+		w.in.Pods[pod.Name].UID = types.UID("pod-" + strconv.Itoa(w.created))
 	}
 	return news
+}
+
+// stopPods plays the cleanup queue and a kubelet. A pod that is not stubborn ends at once.
+func (w *world) stopPods() (news bool) {
+	for _, pod := range w.last.Stop {
+		w.onAction("stop", pod)
+		if pod.Spec.NodeName == "" {
+			pod.DeletionTimestamp = new(metav1.NewTime(w.in.Now))
+			continue
+		}
+		pod.Annotations[workflow.AnnotationStopAt] = w.in.Now.Format(time.RFC3339)
+		if !w.stubborn[pod.Name] {
+			w.exit(pod, 143, "")
+		}
+	}
+	return len(w.last.Stop) > 0
 }
 
 func (w *world) learn() bool {

@@ -23,6 +23,8 @@ const (
 	undecided verdict = iota
 	keep
 	remove
+	// removeIfSucceeded depends on the phase of the pod's step.
+	removeIfSucceeded
 )
 
 // judge says what becomes of a marked pod, and if it is to be removed, when. The owner is the cached workflow of that name, or nil.
@@ -44,12 +46,7 @@ func judge(pod *corev1.Pod, owner *stored.Object, settings *config.Config) (verd
 	switch policy.Strategy {
 	case workflow.PodGCOnPodCompletion:
 	case workflow.PodGCOnPodSuccess:
-		if pod.Status.Phase == corev1.PodFailed {
-			return keep, never
-		}
-		if pod.Status.Phase != corev1.PodSucceeded {
-			return undecided, never
-		}
+		return removeIfSucceeded, from.Add(delay(policy, settings))
 	case workflow.PodGCOnWorkflowCompletion, workflow.PodGCOnWorkflowSuccess:
 		if summary == nil {
 			return undecided, never

@@ -12,7 +12,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// scene starts as a pod that succeeded, and was released at second 100, of a running workflow with OnPodSuccess.
+// scene starts as a pod that was released at second 100, of a running workflow with OnPodCompletion.
 type scene struct {
 	pod      corev1.Pod
 	owner    *stored.Object
@@ -28,7 +28,7 @@ func TestVerdicts(t *testing.T) {
 		"the default delay":       {func(*scene) {}, remove, 105},
 		"the config map's delay":  {func(s *scene) { s.settings.PodGCDeleteDelayDuration = &metav1.Duration{Duration: time.Minute} }, remove, 160},
 		"the workflow's delay":    {func(s *scene) { s.owner.PodGC.DeleteDelayDuration = "0s" }, remove, 100},
-		"a phase that lags":       {func(s *scene) { s.pod.Status.Phase = corev1.PodRunning }, undecided, 0},
+		"only if it succeeded":    {func(s *scene) { s.owner.PodGC.Strategy = workflow.PodGCOnPodSuccess }, removeIfSucceeded, 105},
 		"an unknown strategy":     {func(s *scene) { s.owner.PodGC.Strategy = "Always" }, keep, 0},
 		"a policy that was taken": {func(s *scene) { s.owner.PodGC = nil }, keep, 0},
 		"a cache from before the start": {
@@ -46,12 +46,12 @@ func TestVerdicts(t *testing.T) {
 		"an orphan":                        {func(s *scene) { s.owner, s.pod.OwnerReferences = nil, nil }, keep, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := &scene{owner: &stored.Object{PodGC: &workflow.PodGC{Strategy: workflow.PodGCOnPodSuccess}}}
+			s := &scene{owner: &stored.Object{PodGC: &workflow.PodGC{Strategy: workflow.PodGCOnPodCompletion}}}
 			s.owner.UID, s.owner.Labels = "owner", map[string]string{workflow.LabelPhase: string(workflow.Running)}
-			s.pod.Labels, s.pod.Status.Phase = map[string]string{workflow.LabelPodGC: "100000"}, corev1.PodSucceeded
+			s.pod.Labels = map[string]string{workflow.LabelPodGC: "100000"}
 			s.pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: workflow.GroupVersion.String(), Kind: workflow.Kind, UID: "owner"}}
 			test.change(s)
-			if got, due := judge(&s.pod, s.owner, &s.settings); got != test.want || got == remove && due.Unix() != test.second {
+			if got, due := judge(&s.pod, s.owner, &s.settings); got != test.want || test.second != 0 && due.Unix() != test.second {
 				t.Errorf("got the verdict %d for second %d, want %d for %d", got, due.Unix(), test.want, test.second)
 			}
 		})

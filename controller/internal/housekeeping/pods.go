@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/lru"
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/indexes"
@@ -41,6 +42,8 @@ const catchUp = time.Second
 type PodGC struct {
 	config PodGCConfig
 	tasks  *queue.Queue[podTask]
+	// outcomes holds the phases of steps by node ID, for each of the last versions of workflows that were read.
+	outcomes *lru.Cache
 }
 
 // podTask names a marked pod, or with owner set a workflow whose marked pods are all to be judged.
@@ -76,9 +79,11 @@ func TrimPod(item any) (any, error) {
 			ObjectMeta: metav1.ObjectMeta{
 				Name: pod.Name, Namespace: pod.Namespace, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
 				DeletionTimestamp: pod.DeletionTimestamp, OwnerReferences: pod.OwnerReferences, Labels: pod.Labels,
-				Annotations: map[string]string{workflow.AnnotationRun: pod.Annotations[workflow.AnnotationRun]},
+				Annotations: map[string]string{
+					workflow.AnnotationRun:    pod.Annotations[workflow.AnnotationRun],
+					workflow.AnnotationNodeID: pod.Annotations[workflow.AnnotationNodeID],
+				},
 			},
-			Status: corev1.PodStatus{Phase: pod.Status.Phase},
 		}
 	}
 	return item, nil
@@ -86,7 +91,7 @@ func TrimPod(item any) (any, error) {
 
 // NewPodGC returns a PodGC with an empty queue.
 func NewPodGC(config PodGCConfig) *PodGC {
-	return &PodGC{config: config, tasks: queue.New[podTask](config.Config)}
+	return &PodGC{config: config, tasks: queue.New[podTask](config.Config), outcomes: lru.New(maxOutcomes)}
 }
 
 // Run works through the queue until ctx ends.
@@ -136,13 +141,23 @@ func (g *PodGC) process(ctx context.Context, t podTask) error {
 	if verdict == undecided {
 		return nil
 	}
-	if left := time.Until(due); verdict == remove && left > 0 {
+	if left := time.Until(due); verdict != keep && left > 0 {
 		g.tasks.AddAfter(t, left)
 		return nil
 	}
 	if current, err := g.isCurrent(ctx, owner, pod); !current {
 		g.tasks.AddAfter(t, catchUp) // the events that are on their way may all be of a workflow with no pod GC
 		return err
+	}
+	if verdict == removeIfSucceeded {
+		phase, err := g.stepPhase(ctx, owner, pod)
+		if err != nil || !phase.Settled() && (phase != "" || !owner.Completed()) { // the cache is behind the write that released the pod
+			g.tasks.AddAfter(t, catchUp)
+			return err
+		}
+		if phase != workflow.Succeeded {
+			verdict = keep
+		}
 	}
 	if verdict == keep {
 		return g.unmark(ctx, pod)

@@ -27,6 +27,7 @@ type podRun struct {
 	pulled     <-chan error // Not nil while images are being pulled.
 
 	startTime       metav1.Time
+	observed        int64 // The generation of the pod that it has last acted on.
 	conditions      []corev1.PodCondition
 	reason, message string // Why the node failed the pod, if it did.
 
@@ -79,6 +80,9 @@ func (r *podRun) run(ctx context.Context) {
 // enforce stops the pod if something calls for that.
 func (r *podRun) enforce(ctx context.Context) {
 	pod := r.pod.Load()
+	if !r.stopping() && !r.workIsOver() {
+		r.observed = pod.Generation
+	}
 	grace := seconds(ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds))
 	if r.workIsOver() {
 		r.stop(grace) // Only sidecars can be left.

@@ -20,6 +20,8 @@ func isFinished(phase corev1.PodPhase) bool {
 
 func (r *podRun) status() corev1.PodStatus {
 	status := corev1.PodStatus{
+		ObservedGeneration: r.observed,
+
 		Phase:     r.phase(),
 		Reason:    r.reason,
 		Message:   r.message,
@@ -41,6 +43,7 @@ func (r *podRun) status() corev1.PodStatus {
 	}
 	notReady := notReadyReason(status.Phase)
 	r.setCondition(corev1.PodScheduled, true, "")
+	r.setCondition(corev1.PodReadyToStartContainers, !r.stopping(), "")
 	r.setCondition(corev1.PodInitialized, initialized, "ContainersNotInitialized")
 	r.setCondition(corev1.ContainersReady, ready, notReady)
 	r.setCondition(corev1.PodReady, ready, notReady)

@@ -3,6 +3,7 @@ package kube
 import (
 	"bytes"
 	"encoding/json"
+	"maps"
 
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -13,6 +14,7 @@ type podPatch struct {
 		UID             types.UID          `json:"uid"`
 		ResourceVersion string             `json:"resourceVersion"`
 		Labels          map[string]*string `json:"labels"`
+		Annotations     map[string]string  `json:"annotations"`
 		DropFinalizers  []string           `json:"$deleteFromPrimitiveList/finalizers"`
 	} `json:"metadata"`
 	Spec struct {
@@ -42,6 +44,10 @@ func (s *Server) patch(key Key, body []byte) (*Object, error) {
 		} else {
 			pod.Labels[label] = *value
 		}
+	}
+	if len(meta.Annotations) > 0 {
+		pod.Annotations = maps.Clone(pod.Annotations)
+		maps.Copy(pod.Annotations, meta.Annotations)
 	}
 	for _, finalizer := range meta.DropFinalizers {
 		pod.RemoveFinalizer(finalizer)

@@ -200,7 +200,7 @@ outputs: {parameters: [{name: got, valueFrom: {jsonPath: "{.a{{x}}}"}}, {name: f
 	r.Inputs, r.CaptureResult = artifacts(t, "[{name: other, path: /o, raw: {data: o}}, {name: m, "+inBucket+"}]"), true
 	r.Admission.DemandsAmounts = true
 	pod := build(t, r)
-	same(t, "containers", order(pod), "[] [main]")
+	same(t, "containers", order(pod), "[] [main tiphys-report]")
 	same(t, "account", pod.Spec.ServiceAccountName, "deployer")
 	same(t, "it is drained", Shutdown(pod) != nil, false)
 	main := named(t, pod, "main")
@@ -218,7 +218,7 @@ func TestHTTPStepProjectsEachSecretOnce(t *testing.T) {
 	r.Logs = map[string]workflow.Artifact{"main": artifacts(t, "[{name: main-logs, s3: {key: k, accessKeySecret: {name: keys, key: id}, secretKeySecret: {name: keys, key: more}}}]")[0]}
 	pod := build(t, r)
 	var keys []string
-	for _, source := range pod.Spec.Volumes[0].Projected.Sources {
+	for _, source := range pod.Spec.Volumes[1].Projected.Sources {
 		for _, item := range source.Secret.Items {
 			keys = append(keys, item.Key)
 		}
@@ -228,7 +228,7 @@ func TestHTTPStepProjectsEachSecretOnce(t *testing.T) {
 	same(t, "URL", work.HTTP.URL, "/7")
 
 	message, _ := report.Encode(&report.Report{Result: new("body"), Saved: []bool{true}}, "status 500", report.MaxMessage)
-	pod.Status.ContainerStatuses = []corev1.ContainerStatus{exited("main", 1, 0, message)}
+	pod.Status.Phase, pod.Status.ContainerStatuses = corev1.PodFailed, []corev1.ContainerStatus{exited("main", 1, 0, message)}
 	got := assess(t, pod, nil)
 	same(t, "outcome", fmt.Sprint(got.Phase, "|", got.Message, "|", *got.Result, "|", got.Artifacts), "Failed|status 500|body|map[main-logs:k]")
 }

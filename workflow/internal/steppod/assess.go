@@ -1,6 +1,7 @@
 package steppod
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -14,7 +15,15 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// Log is the end of the main container's log, or why it could not be read.
+// LogRequest asks for the last lines of a container's log.
+type LogRequest struct {
+	Container string
+	Lines     int64
+	// Growing says that the container is still writing them, so that fewer are not yet an answer.
+	Growing bool
+}
+
+// Log answers a LogRequest, or says why it could not be read.
 type Log struct {
 	Data []byte
 	Err  error
@@ -26,17 +35,20 @@ type Outcome struct {
 	Phase            workflow.Phase
 	Message          string
 	ExitCode, Result *string
-	// Parameters holds the output parameters that were read, and Unreadable the
-	// reason for each that was not.
-	Parameters, Unreadable map[string]string
+	// ResultTooLarge says that the result was left out for its size.
+	ResultTooLarge bool
+	// Parameters holds the output parameters that were read. Missing has the error for
+	// each whose file does not exist, and Unreadable for each of the rest.
+	Parameters, Missing, Unreadable map[string]string
 	// Reported says that the executor's report arrived whole.
 	Reported bool
 	// FinishedAt is zero if it is not known.
 	FinishedAt        time.Time
 	ResourcesDuration workflow.ResourcesDuration
-	// LogLines, if positive, says that the outcome is not known until so many of
-	// the last lines of main's log are passed in. Phase is Running until then.
-	LogLines int64
+	// NeedsLog, if set, says that the outcome is not known until that log is passed in. Phase is Running until then.
+	NeedsLog *LogRequest
+	// NeverStarted says that the pod has ended, or was deleted, before any main container had run.
+	NeverStarted bool
 
 	// Artifacts holds the output artifacts and logs that were saved, by name, each with its key if it has one.
 	Artifacts map[string]string
@@ -67,7 +79,7 @@ func Assess(pod *corev1.Pod, log *Log) Outcome {
 	l := layoutOf(pod)
 	f := gather(pod, l, false)
 	outcome := f.outcome(log)
-	if outcome.Phase != workflow.Running || outcome.LogLines > 0 {
+	if outcome.Phase != workflow.Running || outcome.NeedsLog != nil {
 		return outcome
 	}
 	if l.Daemon && f.running {
@@ -76,7 +88,7 @@ func Assess(pod *corev1.Pod, log *Log) Outcome {
 	if at, ok := f.overdueAt(); ok {
 		f = gather(pod, l, true)
 		overdue := f.outcome(log)
-		if overdue.LogLines > 0 {
+		if overdue.NeedsLog != nil {
 			return overdue
 		}
 		outcome.Overdue, outcome.OverdueAt = &overdue, at
@@ -94,8 +106,8 @@ func (f *facts) outcome(log *Log) Outcome {
 	if outcome.Phase.Finished() {
 		if f.pod.Annotations[annotationReport] != "" {
 			err := outcome.readReport(f, log)
-			if outcome.LogLines > 0 {
-				return Outcome{Phase: workflow.Running, LogLines: outcome.LogLines}
+			if errors.Is(err, errOnItsWay) {
+				return Outcome{Phase: workflow.Running, Message: f.stuck(), NeedsLog: outcome.NeedsLog}
 			}
 			outcome.noteLoss("outputs", err)
 		}
@@ -103,6 +115,7 @@ func (f *facts) outcome(log *Log) Outcome {
 			outcome.noteLoss("artifacts", outcome.readSaver(f))
 		}
 		outcome.ExitCode, outcome.FinishedAt, outcome.ResourcesDuration = f.exitCode(), f.finishedAt(), resourcesDuration(f.pod)
+		outcome.NeverStarted = f.neverStarted()
 	}
 	outcome.Members = f.members(&outcome)
 	return outcome
@@ -147,22 +160,28 @@ func isReady(pod *corev1.Pod) bool {
 		!slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return !s.Ready && s.State.Terminated == nil })
 }
 
-// readReport fills in the outputs, or LogLines if they are in a log not yet read.
+var errOnItsWay = errors.New("it has yet to be read")
+
+// readReport fills in the outputs. If they are in a log, it returns errOnItsWay until that is passed in.
 func (o *Outcome) readReport(f *facts, log *Log) error {
-	var message string
-	if main := f.main.Terminated; main != nil {
-		message = main.Message
-	}
-	envelope, err := report.Find(message)
+	envelope, err := envelopeOf(f.pod, workflow.MainContainer)
 	if err != nil {
 		return err
 	}
+	request := LogRequest{Container: workflow.MainContainer, Lines: envelope.LogLines()}
+	if envelope.Sealed() {
+		courier := stateOf(f.pod, courierContainer)
+		if courier.Running == nil && courier.Terminated == nil && f.layout.Courier && !f.over {
+			return errOnItsWay
+		}
+		request.Container, request.Growing = courierContainer, courier.Running != nil && !f.over
+	}
 	var data []byte
-	switch lines := envelope.LogLines(); {
-	case lines == 0:
+	switch {
+	case request.Lines == 0:
 	case log == nil:
-		o.LogLines = lines
-		return nil
+		o.NeedsLog = &request
+		return errOnItsWay
 	case log.Err != nil:
 		return fmt.Errorf("it is in the pod's log, which cannot be read: %w", log.Err)
 	default:
@@ -172,7 +191,8 @@ func (o *Outcome) readReport(f *facts, log *Log) error {
 	if err != nil {
 		return err
 	}
-	o.Reported, o.Parameters, o.Unreadable = true, outputs.Parameters, outputs.Unreadable
+	o.Reported, o.ResultTooLarge = true, outputs.ResultTooLarge
+	o.Parameters, o.Missing, o.Unreadable = outputs.Parameters, outputs.Missing, outputs.Unreadable
 	if f.layout.Saver == workflow.MainContainer {
 		o.noteSaved(f.layout.Saves, outputs.Saved)
 	}
@@ -191,4 +211,19 @@ func (f *facts) exitCode() *string {
 		return new("0")
 	}
 	return nil
+}
+
+// Settling reports whether the status of a pod whose step has ended is about to catch up with that. The kubelet leaves a
+// short step's pod Pending until its sandbox is down, and a courier with nothing to carry ends a moment after main.
+func Settling(pod *corev1.Pod) bool {
+	l := layoutOf(pod)
+	f := gather(pod, l, false)
+	if f.over || f.decider.end == nil || pod.DeletionTimestamp != nil {
+		return false
+	}
+	if pod.Status.Phase == corev1.PodPending {
+		return true
+	}
+	envelope, err := envelopeOf(pod, workflow.MainContainer)
+	return l.Courier && err == nil && !envelope.Sealed() && stateOf(pod, courierContainer).Terminated == nil
 }

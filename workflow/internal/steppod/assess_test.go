@@ -32,6 +32,10 @@ func deleted(at string, grace int) string {
 	return fmt.Sprintf(`metadata: {deletionTimestamp: "2030-01-01T00:%sZ", deletionGracePeriodSeconds: %d}`, at, grace)
 }
 
+func disrupted(reason, at string) string {
+	return fmt.Sprintf(`conditions: [{type: DisruptionTarget, status: "True", reason: %s, message: why, lastTransitionTime: "2030-01-01T00:%sZ"}]`, reason, at)
+}
+
 func TestPhaseAndMessage(t *testing.T) {
 	const (
 		running      = "{name: main, state: {running: {}}}"
@@ -39,7 +43,13 @@ func TestPhaseAndMessage(t *testing.T) {
 		unknown      = "{name: main, state: {terminated: {exitCode: 137, reason: ContainerStatusUnknown}}}"
 		startTime    = `startTime: "2030-01-01T00:00:00Z"`
 		expired      = startTime + ", reason: DeadlineExceeded, message: too long"
-		nodeGone     = `conditions: [{type: DisruptionTarget, status: "True", reason: DeletionByPodGC}]`
+		sandboxUp    = `conditions: [{type: PodReadyToStartContainers, status: "True"}]`
+		sandboxDown  = `conditions: [{type: PodReadyToStartContainers, status: "False"}]`
+		whole        = `message: "tiphys-report/2 whole inline 82079eb1 p"`
+		stopped      = `message: "tiphys-report/2 stopped inline 82079eb1 p"`
+		// Its kubelet has confirmed a deletion two seconds after the containers' end.
+		confirmed = `metadata: {generation: 2, deletionTimestamp: "2030-01-01T00:01:02Z", deletionGracePeriodSeconds: 0}`
+		nodeGone  = `conditions: [{type: DisruptionTarget, status: "True", reason: DeletionByPodGC}]`
 	)
 	for name, tc := range map[string]struct {
 		pod, phase, status, inits, containers string
@@ -61,8 +71,8 @@ func TestPhaseAndMessage(t *testing.T) {
 		"a sidecar's end is no end": {phase: "Running", containers: ended("proxy", 1, "") + "," + running, want: "Running||"},
 
 		"failed":                {phase: "Failed", containers: ended("main", 3, "reason: Error, message: why"), want: "Failed|3|main: Error (exit code 3): why"},
-		"out of memory":         {phase: "Running", containers: ended("main", 137, "reason: OOMKilled"), want: "Failed|137|main: OOMKilled (exit code 137)"},
-		"evicted":               {phase: "Failed", status: "message: low on disk", containers: ended("main", 137, ""), want: "Failed|137|low on disk"},
+		"out of memory":         {phase: "Running", status: sandboxUp, containers: ended("main", 137, "reason: OOMKilled"), want: "Failed|137|main: OOMKilled (exit code 137)"},
+		"failed by its node":    {phase: "Failed", status: "message: low on disk", containers: ended("main", 137, ""), want: "Failed|137|low on disk"},
 		"failed with no status": {phase: "Failed", status: "reason: NodeLost", want: "Failed||NodeLost"},
 		"our init failed":       {phase: "Failed", inits: ended("init", 1, ""), containers: initializing, want: "Error||init: Error (exit code 1)"},
 		"the user's init failed": {phase: "Failed", inits: ended("proxy", 143, "") + "," + ended("prepare", 2, ""), containers: initializing,
@@ -70,7 +80,7 @@ func TestPhaseAndMessage(t *testing.T) {
 
 		"killed at the deadline": {pod: "spec: {activeDeadlineSeconds: 60}", phase: "Running", status: startTime, containers: ended("main", 143, ""),
 			want: "Failed|143|" + DeadlineMessage},
-		"failed before the deadline": {pod: "spec: {activeDeadlineSeconds: 61}", phase: "Running", status: startTime, containers: ended("main", 1, ""),
+		"failed before the deadline": {pod: "spec: {activeDeadlineSeconds: 61}", phase: "Running", status: startTime + "," + sandboxUp, containers: ended("main", 1, ""),
 			want: "Failed|1|main: Error (exit code 1)"},
 		"only a sidecar outlived the deadline": {pod: "spec: {activeDeadlineSeconds: 61}", phase: "Failed", status: expired,
 			containers: ended("main", 0, "") + "," + ended("proxy", 143, ""), want: "Succeeded|0|"},
@@ -98,7 +108,34 @@ func TestPhaseAndMessage(t *testing.T) {
 		"deleted after init failed": {pod: deleted("05:00", 0), phase: "Failed", inits: ended("prepare", 2, ""), containers: initializing,
 			want: "Failed||prepare: Error (exit code 2)"},
 		"deleted after eviction": {pod: deleted("01:00", 0), phase: "Failed", status: "message: evicted", containers: unknown, want: "Failed|137|evicted"},
-		"deleted but succeeded":  {pod: deleted("01:30", 30), phase: "Succeeded", containers: ended("main", 0, ""), want: "Succeeded|0|"},
+
+		"exits 0 on its deletion":    {pod: deleted("01:29", 30), phase: "Succeeded", containers: ended("main", 0, ""), want: "Error|0|pod deleted"},
+		"in the very second":         {pod: deleted("01:30", 30), phase: "Succeeded", containers: ended("main", 0, ""), want: "Error|0|pod deleted"},
+		"ended whole in that second": {pod: deleted("01:30", 30), phase: "Succeeded", containers: ended("main", 0, whole), want: "Succeeded|0|"},
+		"ended before its deletion":  {pod: deleted("01:31", 30), phase: "Succeeded", containers: ended("main", 0, ""), want: "Succeeded|0|"},
+		"stopped by a deletion that is confirmed": {pod: confirmed, phase: "Succeeded", status: "observedGeneration: 2", containers: ended("main", 0, ""),
+			want: "Error|0|pod deleted"},
+		"deleted once it had succeeded": {pod: confirmed, phase: "Succeeded", status: "observedGeneration: 1", containers: ended("main", 0, ""),
+			want: "Succeeded|0|"},
+		"deleted before its sandbox was down": {pod: confirmed, phase: "Succeeded", status: "observedGeneration: 2", containers: ended("main", 0, whole),
+			want: "Succeeded|0|"},
+		"deleted before its kubelet has spoken": {pod: deleted("01:30", 30) + "\nspec: {nodeName: n}", phase: "Pending", want: "Pending||"},
+		"drained": {pod: confirmed, phase: "Succeeded", status: disrupted("EvictionByEvictionAPI", "00:59"), containers: ended("main", 0, ""),
+			want: "Error|0|pod deleted"},
+		"drained after its end": {pod: confirmed, phase: "Succeeded", status: "observedGeneration: 2," + disrupted("EvictionByEvictionAPI", "01:01"),
+			containers: ended("main", 0, ""), want: "Succeeded|0|"},
+
+		"evicted": {phase: "Failed", status: "reason: Evicted, message: low on disk", containers: ended("main", 137, ""),
+			want: "Error|137|pod evicted: low on disk"},
+		"exits 0 on its node's shutdown": {phase: "Succeeded", status: disrupted("TerminationByKubelet", "00:59"), containers: ended("main", 0, ""),
+			want: "Error|0|pod evicted: why"},
+		"evicted after its end": {phase: "Failed", status: "reason: Evicted, message: why," + disrupted("TerminationByKubelet", "01:01"),
+			containers: ended("main", 0, "") + "," + ended("proxy", 143, ""), want: "Succeeded|0|"},
+		"evicted with no trace":          {phase: "Succeeded", containers: ended("main", 0, stopped), want: "Error|0|" + signalledMessage},
+		"signalled and failed":           {phase: "Failed", containers: ended("main", 143, stopped), want: "Failed|143|main: Error (exit code 143)"},
+		"its end comes before the cause": {phase: "Running", status: sandboxDown, containers: ended("main", 0, ""), want: "Running||"},
+		"or with nothing to go by":       {phase: "Running", containers: ended("main", 0, ""), want: "Running||"},
+		"ended with its sandbox up":      {phase: "Pending", status: sandboxUp, containers: ended("main", 0, ""), want: "Succeeded|0|"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got := assess(t, parse[corev1.Pod](t, fmt.Sprintf("%s\nstatus: {phase: %q, initContainerStatuses: [%s], containerStatuses: [%s], %s}",
@@ -129,8 +166,8 @@ func TestReportedOutputs(t *testing.T) {
 		"missing":         {want: Outcome{Phase: workflow.Error, Message: lost + "the termination message does not hold it"}},
 		"cut":             {message: inline[:40], want: Outcome{Phase: workflow.Error, Message: lost + "the termination message was cut or altered"}},
 		"cut and failing": {code: 1, message: inline[:40], want: Outcome{Phase: workflow.Failed, Message: "main: Error (exit code 1)"}},
-		"announced":       {message: announced, want: Outcome{Phase: workflow.Running, LogLines: int64(len(frames) + 200)}},
-		"in the log": {message: announced, log: &Log{Data: []byte("output\n" + strings.Join(frames, ""))},
+		"announced":       {message: announced, want: Outcome{Phase: workflow.Running, NeedsLog: &LogRequest{Container: courierContainer, Lines: int64(len(frames))}}},
+		"in the log": {message: announced, log: &Log{Data: []byte(strings.Join(frames, ""))},
 			want: Outcome{Phase: workflow.Succeeded, Reported: true, Result: &large}},
 		"log cut": {message: announced, log: &Log{Data: []byte(strings.Join(frames[1:], ""))},
 			want: Outcome{Phase: workflow.Error, Message: fmt.Sprintf("%sthe log lacks 1 of its %d parts", lost, len(frames))}},
@@ -141,6 +178,7 @@ func TestReportedOutputs(t *testing.T) {
 			r := request(t, "", "container: {command: [c]}")
 			r.CaptureResult = true
 			pod := build(t, r)
+			pod.Status.Phase = corev1.PodSucceeded
 			pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", State: corev1.ContainerState{
 				Terminated: &corev1.ContainerStateTerminated{ExitCode: tc.code, Message: tc.message},
 			}}}
@@ -152,7 +190,7 @@ func TestReportedOutputs(t *testing.T) {
 }
 
 func TestResourcesDurationAndFinishTime(t *testing.T) {
-	status := fmt.Sprintf("\nstatus: {initContainerStatuses: [%s], containerStatuses: [%s]}", ended("init", 0, ""), ended("main", 0, ""))
+	status := fmt.Sprintf("\nstatus: {phase: Succeeded, initContainerStatuses: [%s], containerStatuses: [%s]}", ended("init", 0, ""), ended("main", 0, ""))
 	for spec, want := range map[string]workflow.ResourcesDuration{
 		"{}":                              {"cpu": 6 + 6, "memory": 60 + 60},
 		"{resources: {limits: {cpu: 2}}}": {"cpu": 6 + 120, "memory": 60 + 60},
@@ -189,5 +227,19 @@ status: {phase: Running, containerStatuses: [{name: main, state: {terminated: {e
 	for _, pass := range []string{"once", "twice"} {
 		Trim(pod)
 		same(t, "trimmed "+pass, pod, want)
+	}
+}
+
+func TestOnlyAPodThatCannotHaveRunHasNeverStarted(t *testing.T) {
+	const unknown = "{name: main, state: {terminated: {exitCode: 137, reason: ContainerStatusUnknown}}"
+	for pod, want := range map[string]bool{
+		deleted("01:00", 0) + "\nstatus: {phase: Pending}":                                            true,
+		"status: {phase: Failed, reason: Evicted}":                                                    true,
+		"status: {phase: Failed, containerStatuses: [" + unknown + "}]}":                              true,
+		"status: {phase: Failed, containerStatuses: [" + unknown + ", lastState: {terminated: {}}}]}": false,
+		"status: {phase: Failed, containerStatuses: [" + ended("main", 137, "") + "]}":                false,
+		"status: {phase: Failed, " + disrupted("DeletionByPodGC", "01:00") + "}":                      false,
+	} {
+		same(t, pod, assess(t, parse[corev1.Pod](t, pod), nil).NeverStarted, want)
 	}
 }

@@ -146,6 +146,7 @@ var stages = []func(*builder) error{
 	(*builder).stageLongArguments,
 	(*builder).addLoader,
 	(*builder).addSaver,
+	(*builder).addCourier,
 	(*builder).wrap,
 	(*builder).shareProcesses,
 	(*builder).instructAgents,
@@ -263,6 +264,7 @@ func (b *builder) setMetadata() error {
 	delete(annotations, annotationReport)
 	delete(annotations, annotationDeadline)
 	delete(annotations, annotationLayout)
+	delete(annotations, workflow.AnnotationStopAt)
 
 	b.pod.ObjectMeta = metav1.ObjectMeta{
 		Name:            b.Name,

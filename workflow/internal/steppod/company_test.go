@@ -55,6 +55,8 @@ func describe(o *Outcome) string {
 	return text
 }
 
+var sandboxIsUp = []corev1.PodCondition{{Type: corev1.PodReadyToStartContainers, Status: corev1.ConditionTrue}}
+
 type podCase struct {
 	phase      corev1.PodPhase // Running by default
 	containers statuses
@@ -64,7 +66,7 @@ type podCase struct {
 func checkOutcomes(t *testing.T, pod *corev1.Pod, cases map[string]podCase) {
 	for name, tc := range cases {
 		t.Run(name, func(t *testing.T) {
-			pod.Status = corev1.PodStatus{Phase: corev1.PodRunning, ContainerStatuses: tc.containers}
+			pod.Status = corev1.PodStatus{Phase: corev1.PodRunning, Conditions: sandboxIsUp, ContainerStatuses: tc.containers}
 			if tc.phase != "" {
 				pod.Status.Phase = tc.phase
 			}
@@ -104,7 +106,7 @@ func TestStepWaitsForItsAgentAndSidecars(t *testing.T) {
 	pod.Status = corev1.PodStatus{Phase: corev1.PodFailed, InitContainerStatuses: statuses{reported(loadContainer, 1, 0, "why")}}
 	got := assess(t, pod, nil)
 	same(t, "a failed load", describe(&got), "Error||tiphys-load: Error (exit code 1): why")
-	pod.Status = corev1.PodStatus{Phase: corev1.PodRunning, ContainerStatuses: statuses{main, wait, db}}
+	pod.Status = corev1.PodStatus{Phase: corev1.PodSucceeded, ContainerStatuses: statuses{main, wait, db}}
 	same(t, "the finish", assess(t, pod, nil).FinishedAt, epoch.Add(2*time.Second))
 }
 
@@ -128,10 +130,10 @@ containerSet:
 
 func TestMembersKnowTheirPlace(t *testing.T) {
 	pod := build(t, request(t, "", diamond+"\noutputs: {parameters: [{name: p, valueFrom: {path: /work/p}}]}"))
-	same(t, "containers", order(pod), "[init] [a b main]")
+	same(t, "containers", order(pod), "[init] [a b main tiphys-report]")
 	same(t, "b's mounts", mounts(named(t, pod, "b")), []string{"work at /work", executorVolume + " at " + executorDir})
 	same(t, "b", runOf(t, pod, "b"), &report.Run{
-		TerminationLog: corev1.TerminationMessagePathDefault, Limit: report.MessageLimit(4), Attempts: 7, RetryDelay: 2 * time.Second, Command: []string{"b"},
+		TerminationLog: corev1.TerminationMessagePathDefault, Limit: report.MessageLimit(5), Attempts: 7, RetryDelay: 2 * time.Second, Command: []string{"b"},
 		Company: report.Company{Peers: executorDir, Name: "b", After: []string{"a"}, Members: []string{"a", "main"}, Grace: 30 * time.Second},
 	})
 	same(t, "main waits to read a shared output", runOf(t, pod, "main").Linger, true)

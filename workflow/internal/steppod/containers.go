@@ -14,8 +14,8 @@ import (
 
 // The names of the containers that Tiphys or Argo adds. An init container's cannot be mistaken for one that comes after the step.
 var (
-	ReservedNames     = []string{initContainer, loadContainer, waitContainer, supervisorContainer}
-	ReservedInitNames = []string{initContainer, loadContainer}
+	ReservedNames     = []string{initContainer, loadContainer, waitContainer, courierContainer, supervisorContainer}
+	ReservedInitNames = []string{initContainer, loadContainer, courierContainer}
 )
 
 func (b *builder) addMain() error {

@@ -68,7 +68,8 @@ outputs: {parameters: [{name: a, valueFrom: {path: "/$/{{x}}"}}, {name: b, value
 	pod := withoutArgosEnvironment(build(t, r))
 	same(t, "files", staged(t, pod), map[string]string{scriptPath: "echo"})
 	same(t, "report annotation", pod.Annotations[annotationReport], "true")
-	pod.Spec.InitContainers[0].Env = nil
+	same(t, "containers", order(pod), "[init prepare] [main tiphys-report]")
+	pod.Spec.InitContainers[0].Env, pod.Spec.Containers = nil, pod.Spec.Containers[:1]
 	same(t, "spec", &pod.Spec, parse[corev1.PodSpec](t, `
 restartPolicy: Never
 volumes: [{name: tiphys-exec, emptyDir: {}}, {name: tiphys-staging, emptyDir: {}}]
@@ -84,7 +85,8 @@ initContainers:
 containers:
 - name: main
 	image: i
-	command: [/var/run/tiphys/tiphys-exec, run, --termination-log=/dev/termination-log, --limit=1755, --result, --parameter=a=/$$/7, --, bash]
+	command: [/var/run/tiphys/tiphys-exec, run, --termination-log=/dev/termination-log, --limit=1536, --result, --parameter=a=/$$/7,
+		--peers=/var/run/tiphys, --name=main, --, bash]
 	args: [/argo/staging/script]
 	volumeMounts: *mounts`))
 }

@@ -13,8 +13,8 @@ import (
 // overduePatience is how long the other containers have to notice that a main one was killed, and to finish.
 const overduePatience = time.Minute
 
-// neverStarted holds the runtimes' reasons for a container whose first process could not start.
-var neverStarted = []string{"StartError", "ContainerCannotRun"}
+// startErrors holds the runtimes' reasons for a container whose first process could not start.
+var startErrors = []string{"StartError", "ContainerCannotRun"}
 
 // facts are what the rules read.
 type facts struct {
@@ -22,6 +22,8 @@ type facts struct {
 	layout layout
 	// main is the state of the container called main.
 	main corev1.ContainerState
+	// over says that no container is waited for any more.
+	over bool
 	// running says that a main container is.
 	running bool
 	// finishing says that the main containers have ended, and one that the step waits for has not.
@@ -40,7 +42,7 @@ type ending struct {
 // gather waits for no container if the pod has ended, or if impatient is set.
 func gather(pod *corev1.Pod, l layout, impatient bool) facts {
 	f := facts{pod: pod, layout: l, main: stateOf(pod, workflow.MainContainer)}
-	over := impatient || pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded
+	f.over = impatient || f.podEnded()
 	var decider ending
 	ran, ended := false, true
 	for _, name := range l.mains() {
@@ -53,11 +55,11 @@ func gather(pod *corev1.Pod, l layout, impatient bool) facts {
 		}
 	}
 	switch {
-	case ended && !over && f.awaitsOthers():
+	case ended && !f.over && f.awaitsOthers():
 		f.finishing = true
 	case ended:
 		f.decider = f.overrule(decider)
-	case over && decider.end != nil && decider.end.ExitCode != 0:
+	case f.over && decider.end != nil && decider.end.ExitCode != 0:
 		f.decider = decider
 	}
 	// Native sidecars are listed here too. One that exits does not fail the pod,
@@ -71,6 +73,19 @@ func gather(pod *corev1.Pod, l layout, impatient bool) facts {
 		}
 	}
 	return f
+}
+
+func (f *facts) podEnded() bool {
+	return f.pod.Status.Phase == corev1.PodFailed || f.pod.Status.Phase == corev1.PodSucceeded
+}
+
+// envelopeOf returns the report line of a container that has ended.
+func envelopeOf(pod *corev1.Pod, container string) (report.Envelope, error) {
+	var message string
+	if end := stateOf(pod, container).Terminated; end != nil {
+		message = end.Message
+	}
+	return report.Find(message)
 }
 
 func stateOf(pod *corev1.Pod, name string) corev1.ContainerState {
@@ -157,7 +172,7 @@ func (f *facts) stuck() string {
 		if wait == nil || wait.Reason == "" || wait.Reason == reasonInitializing || wait.Reason == reasonCreating {
 			continue
 		}
-		if name := status.Name; name == f.layout.Saver || slices.Contains(f.layout.Sidecars, name) || slices.Contains(f.layout.mains(), name) {
+		if name := status.Name; f.layout.has(name) {
 			return status.Name + ": " + withDetail(wait.Reason, wait.Message)
 		}
 	}
@@ -175,7 +190,7 @@ func (f *facts) overdueAt() (at time.Time, overdue bool) {
 			continue
 		}
 		due := end.FinishedAt.Time
-		if !slices.Contains(neverStarted, end.Reason) {
+		if !slices.Contains(startErrors, end.Reason) {
 			due = due.Add(overduePatience)
 		}
 		if !overdue || due.Before(at) {
@@ -187,7 +202,7 @@ func (f *facts) overdueAt() (at time.Time, overdue bool) {
 
 func (f *facts) unannounced(end *corev1.ContainerStateTerminated) bool {
 	if isForeign(f.pod) { // Argo leaves it to its controller to stop the rest of a set
-		return f.running || end.ExitCode == exitKilled || slices.Contains(neverStarted, end.Reason)
+		return f.running || end.ExitCode == exitKilled || slices.Contains(startErrors, end.Reason)
 	}
 	_, err := report.Find(end.Message)
 	return err != nil || end.Reason == reasonOOMKilled

@@ -21,6 +21,8 @@ type layout struct {
 	Saver  string `json:"saver,omitempty"`
 	Saves  []save `json:"saves,omitempty"`
 	Daemon bool   `json:"daemon,omitempty"`
+	// Courier says that the pod has a courierContainer.
+	Courier bool `json:"courier,omitempty"`
 	// HTTP says that the step is a request, whose failure is not described as a container's.
 	HTTP bool `json:"http,omitempty"`
 	// Progress says that the executor is to be asked how far the step has come.
@@ -53,9 +55,14 @@ func (l layout) mains() []string {
 
 func (l layout) hasMain() bool { return slices.Contains(l.mains(), workflow.MainContainer) }
 
+// has reports whether a container is the step's own or ours, as opposed to injected.
+func (l layout) has(name string) bool {
+	return name == l.Saver || name == courierContainer || slices.Contains(l.Sidecars, name) || slices.Contains(l.mains(), name)
+}
+
 // String returns the annotation's value, or "" for a plain pod.
 func (l layout) String() string {
-	if len(l.Members)+len(l.Sidecars) == 0 && l.Saver == "" && !l.Daemon && !l.HTTP && !l.Progress {
+	if len(l.Members)+len(l.Sidecars) == 0 && l.Saver == "" && !l.Daemon && !l.HTTP && !l.Progress && !l.Courier {
 		return ""
 	}
 	data, _ := json.Marshal(l) // it holds only text

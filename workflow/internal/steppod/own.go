@@ -38,8 +38,11 @@ func (b *builder) configureOwn(container *corev1.Container) error {
 		}
 	}
 	patched := container.Name
-	if patched == loadContainer {
-		patched = initContainer // it does that container's work in Argo
+	switch patched { // to the container that does its work in Argo
+	case loadContainer:
+		patched = initContainer
+	case courierContainer:
+		patched = waitContainer
 	}
 	if err := patchOwn(container, b.patches[patched]...); err != nil {
 		return fmt.Errorf("podSpecPatch: container %q: %w", patched, err)

@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/tiphys-io/tiphys/internal/report"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -36,10 +35,13 @@ type rule func(*facts) (workflow.Phase, string)
 // The first rule that applies decides. Causes come before their symptoms, and
 // the containers' ends count before the pod's phase, which lags them and waits for injected sidecars.
 var rules = []rule{
+	evicted,
 	failedByKubernetes,
 	finishing,
 	endedByDeletion,
 	endedByDeadline,
+	awaitingCause,
+	signalled,
 	initFailed,
 	workEnded,
 	podEnded,
@@ -48,9 +50,10 @@ var rules = []rule{
 	waiting,
 }
 
-// failedByKubernetes covers eviction, refusal by the node and the deadline.
+// failedByKubernetes covers refusal by the node and the deadline.
 func failedByKubernetes(f *facts) (workflow.Phase, string) {
-	if status := &f.pod.Status; status.Phase == corev1.PodFailed && status.Message != "" && !f.endedInTime() {
+	status := &f.pod.Status
+	if status.Phase == corev1.PodFailed && status.Message != "" && !f.stoppedByKubelet() && !f.endedInTime() {
 		return workflow.Failed, status.Message
 	}
 	return "", ""
@@ -69,47 +72,6 @@ func finishing(f *facts) (workflow.Phase, string) {
 		return workflow.Running, f.stuck()
 	}
 	return "", ""
-}
-
-// endedByDeletion leaves alone a step that ended by itself before its pod was
-// deleted, and one that is still using its grace period.
-func endedByDeletion(f *facts) (workflow.Phase, string) {
-	var deleted bool
-	switch end, phase := f.lastToEnd(), f.pod.Status.Phase; {
-	case f.pod.DeletionTimestamp == nil:
-		// A pod whose node has gone is first marked as failed, and deleted a moment later.
-		deleted = end == nil && phase == corev1.PodFailed && slices.ContainsFunc(f.pod.Status.Conditions, isNodeGone)
-	case end != nil:
-		deleted = end.ExitCode != 0 && (!isSet(end.FinishedAt) || !end.FinishedAt.Time.Before(deletionBegan(f.pod, end)))
-	case phase == corev1.PodFailed:
-		deleted = true
-	case phase == corev1.PodPending || phase == "":
-		deleted = !f.running
-	}
-	if deleted {
-		return workflow.Error, "pod deleted"
-	}
-	return "", ""
-}
-
-func isNodeGone(condition corev1.PodCondition) bool {
-	return condition.Type == corev1.DisruptionTarget && condition.Reason == reasonNodeGone
-}
-
-// deletionBegan returns the earliest time at which the deletion can have ended a container.
-func deletionBegan(pod *corev1.Pod, end *corev1.ContainerStateTerminated) time.Time {
-	grace := ptr.Deref(pod.DeletionGracePeriodSeconds, 0)
-	signalled := end.ExitCode == exitTerminated || end.ExitCode == exitKilled && end.Reason != reasonOOMKilled
-	if grace == 0 && !signalled {
-		// A pod that has finished is deleted with no grace. Times are in whole seconds, and a tie goes to the step's own result.
-		return pod.DeletionTimestamp.Add(time.Second)
-	}
-	if grace == 0 {
-		// Once the containers are dead the kubelet deletes the pod again with no
-		// grace, which moves the timestamp to that moment, after their end.
-		grace = ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
-	}
-	return pod.DeletionTimestamp.Add(-time.Duration(grace) * time.Second)
 }
 
 // endedByDeadline gives the message that the kubelet has yet to write.
@@ -174,6 +136,11 @@ func unschedulable(f *facts) (workflow.Phase, string) {
 		}
 	}
 	return "", ""
+}
+
+// Unschedulable reports whether the scheduler has found no node for a pod.
+func Unschedulable(pod *corev1.Pod) bool {
+	return pod.Spec.NodeName == "" && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return isUnschedulable(&c) })
 }
 
 func isUnschedulable(condition *corev1.PodCondition) bool {

@@ -2,6 +2,8 @@ package steppod
 
 import (
 	"maps"
+	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,7 +18,7 @@ var (
 		workflow.LabelOnExit, workflow.LabelInstanceID, workflow.LabelDetached,
 	}
 	keptAnnotations = []string{
-		workflow.AnnotationNodeID, workflow.AnnotationRun, annotationReport, annotationDeadline, annotationLayout,
+		workflow.AnnotationNodeID, workflow.AnnotationRun, annotationReport, annotationDeadline, annotationLayout, workflow.AnnotationStopAt,
 		workflow.AnnotationShutdown, workflow.AnnotationShutdownTimeout, workflow.AnnotationShutdownOnTimeout,
 	}
 )
@@ -32,6 +34,11 @@ func Trim(pod *corev1.Pod) {
 			lazymap.Set(&annotations, annotationLayout, text)
 		}
 	}
+	for key, value := range meta.Annotations {
+		if strings.HasPrefix(key, workflow.AnnotationKillCommand) {
+			lazymap.Set(&annotations, key, value)
+		}
+	}
 	var podIP string
 	if l.Daemon {
 		podIP = status.PodIP
@@ -42,6 +49,7 @@ func Trim(pod *corev1.Pod) {
 			Namespace:                  meta.Namespace,
 			UID:                        meta.UID,
 			ResourceVersion:            meta.ResourceVersion,
+			Generation:                 meta.Generation,
 			CreationTimestamp:          meta.CreationTimestamp,
 			DeletionTimestamp:          meta.DeletionTimestamp,
 			DeletionGracePeriodSeconds: meta.DeletionGracePeriodSeconds,
@@ -59,12 +67,13 @@ func Trim(pod *corev1.Pod) {
 			Containers:                    trimContainers(spec.Containers),
 		},
 		Status: corev1.PodStatus{
+			ObservedGeneration:    status.ObservedGeneration,
 			Phase:                 status.Phase,
 			Reason:                status.Reason,
 			Message:               status.Message,
 			PodIP:                 podIP,
 			StartTime:             status.StartTime,
-			Conditions:            trimConditions(status.Conditions),
+			Conditions:            trimConditions(status),
 			InitContainerStatuses: trimStatuses(status.InitContainerStatuses, false),
 			ContainerStatuses:     trimStatuses(status.ContainerStatuses, l.Daemon),
 		},
@@ -105,13 +114,15 @@ func trimContainers(containers []corev1.Container) []corev1.Container {
 	return kept
 }
 
-func trimConditions(conditions []corev1.PodCondition) []corev1.PodCondition {
-	for i := range conditions {
-		if c := &conditions[i]; isUnschedulable(c) || isNodeGone(*c) {
-			return []corev1.PodCondition{{Type: c.Type, Status: c.Status, Reason: c.Reason, Message: c.Message}}
+func trimConditions(status *corev1.PodStatus) []corev1.PodCondition {
+	ending := slices.ContainsFunc(status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.State.Terminated != nil })
+	var kept []corev1.PodCondition
+	for _, c := range status.Conditions {
+		if isUnschedulable(&c) || c.Type == corev1.DisruptionTarget || c.Type == corev1.PodReadyToStartContainers && ending {
+			kept = append(kept, c)
 		}
 	}
-	return nil
+	return kept
 }
 
 func trimStatuses(statuses []corev1.ContainerStatus, readiness bool) []corev1.ContainerStatus {
@@ -121,6 +132,9 @@ func trimStatuses(statuses []corev1.ContainerStatus, readiness bool) []corev1.Co
 	kept := make([]corev1.ContainerStatus, len(statuses))
 	for i := range statuses {
 		kept[i] = corev1.ContainerStatus{Name: statuses[i].Name, State: statuses[i].State, Ready: readiness && statuses[i].Ready}
+		if statuses[i].LastTerminationState.Terminated != nil { // it shows that the container has run
+			kept[i].LastTerminationState.Terminated = &corev1.ContainerStateTerminated{}
+		}
 		if end := kept[i].State.Terminated; end != nil && end.ContainerID != "" {
 			trimmed := *end
 			trimmed.ContainerID = ""

@@ -14,7 +14,7 @@ import (
 
 // accompanied reports whether the pod's containers need to know of each other.
 func (b *builder) accompanied() bool {
-	return len(b.layout.Members) > 1 || len(b.layout.Sidecars) > 0 || b.layout.Saver == waitContainer
+	return len(b.layout.Members) > 1 || len(b.layout.Sidecars) > 0 || b.layout.Saver == waitContainer || b.layout.Courier
 }
 
 // messageLimit allows for the executor's init container, which is added last if at all.
@@ -31,6 +31,13 @@ func (b *builder) wrap() error {
 	}
 	for _, name := range b.layout.Sidecars {
 		run := report.Run{Company: report.Company{Serves: b.layout.mains(), Outlast: b.protected, Grace: b.grace}}
+		command, err := workflow.KillCommand(b.pod.Annotations, name)
+		if err != nil {
+			return err
+		}
+		for _, arg := range command {
+			run.KillCommand = append(run.KillCommand, literal(arg))
+		}
 		if err := b.wrapContainer(name, run); err != nil {
 			return err
 		}
@@ -116,7 +123,7 @@ func (b *builder) wrapContainer(name string, run report.Run) (err error) {
 		run.Peers, run.Name = executorDir, name
 	}
 	if container.TerminationMessagePolicy == corev1.TerminationMessageFallbackToLogsOnError {
-		// The executor takes this over; the kubelet's fallback could quote the report's frames.
+		// The kubelet falls back only on an empty message, so the executor takes this over.
 		run.LogsOnError, container.TerminationMessagePolicy = true, corev1.TerminationMessageReadFile
 	}
 	container.Command = append([]string{executorPath}, run.Args()...)

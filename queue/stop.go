@@ -1,0 +1,134 @@
+package queue
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"github.com/tiphys-io/tiphys/internal/apicall"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// killTimeout bounds a kill command, which only has to deliver a request.
+const killTimeout = 10 * time.Second
+
+type stopMethod uint8
+
+const (
+	leaveAlone stopMethod = iota
+	// expire runs the pod's kill commands and lowers its deadline, which has the kubelet end it and keeps its logs.
+	expire
+	// hasten runs the kill commands of a pod that is being deleted.
+	hasten
+	// remove deletes a pod that no kubelet has taken, and so has no logs, or one that may not be expired.
+	remove
+)
+
+func planStop(pod *corev1.Pod) stopMethod {
+	switch {
+	case atRest(pod):
+		return leaveAlone
+	case pod.DeletionTimestamp != nil:
+		return hasten
+	case pod.Spec.NodeName == "":
+		return remove
+	default:
+		return expire
+	}
+}
+
+// atRest reports whether nothing in the pod runs or will. The phase says so a little later than the containers do.
+func atRest(pod *corev1.Pod) bool {
+	if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+		return true
+	}
+	statuses := pod.Status.ContainerStatuses
+	return len(statuses) > 0 && !slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.State.Terminated == nil })
+}
+
+// stopPod stops a pod and leaves its finalizer on. It notes the time on the pod, so that
+// whoever waits for the end can tell, even after a restart, when the kubelet is overdue.
+func (c *PodCleanup) stopPod(ctx context.Context, t task) error {
+	if t.stop == remove {
+		return c.deletePod(ctx, t)
+	}
+	deadline, at := c.runKillCommands(ctx, t)
+	err := c.patchPod(ctx, t, fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:%q}},"spec":{"activeDeadlineSeconds":%d}}`,
+		t.uid, workflow.AnnotationStopAt, at.UTC().Format(time.RFC3339), deadline))
+	if apicall.Denied(err) { // a deadline moves a pod into the scope of a Terminating quota, and a policy may forbid any edit of a spec
+		return c.deletePod(ctx, t)
+	}
+	if err != nil {
+		return c.unlessGone(ctx, t, fmt.Errorf("lowering the pod's deadline: %w", err))
+	}
+	return nil
+}
+
+// runKillCommands runs the kill-cmd annotation of each container that has not ended. It returns the activeDeadlineSeconds
+// that the pod should get, and when they are up: at once, or after a grace period if every such container took its command.
+func (c *PodCleanup) runKillCommands(ctx context.Context, t task) (deadline int64, at time.Time) {
+	item, _, _ := c.config.Pods.GetByKey(t.workflow.Namespace + "/" + t.pod) // an in-memory store has no errors
+	pod, _ := item.(*corev1.Pod)
+	if pod == nil || pod.UID != t.uid {
+		return 1, time.Now()
+	}
+	told := len(pod.Status.ContainerStatuses) > 0
+	for _, status := range pod.Status.ContainerStatuses {
+		if status.State.Terminated == nil {
+			told = status.State.Running != nil && c.runKillCommand(ctx, pod, status.Name) && told
+		}
+	}
+	start := pod.Status.StartTime
+	if !told || start == nil {
+		return 1, time.Now()
+	}
+	grace := ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
+	deadline = max(0, int64(time.Since(start.Time)/time.Second)) + min(grace, maxKillGrace) + 1
+	deadline = min(deadline, ptr.Deref(pod.Spec.ActiveDeadlineSeconds, deadline)) // it may only be lowered
+	return deadline, start.Add(time.Duration(deadline) * time.Second)
+}
+
+// maxKillGrace is the longest, in seconds, that a container is left to act on its kill command before it gets SIGTERM.
+const maxKillGrace = 300
+
+// runKillCommand reports whether the container has a kill command, and that has been delivered.
+func (c *PodCleanup) runKillCommand(ctx context.Context, pod *corev1.Pod, container string) bool {
+	command, err := workflow.KillCommand(pod.Annotations, container)
+	if command != nil {
+		err = c.call(ctx, func(ctx context.Context) error {
+			ctx, cancel := context.WithTimeout(ctx, killTimeout)
+			defer cancel()
+			return c.config.Exec(ctx, pod, container, command)
+		})
+	}
+	if err != nil {
+		c.config.Log.WithField("pod", pod.Namespace+"/"+pod.Name).WithField("container", container).WithError(err).
+			Warn("The container's kill command failed; the kubelet will stop it")
+	}
+	return command != nil && err == nil
+}
+
+func (c *PodCleanup) deletePod(ctx context.Context, t task) error {
+	err := c.call(ctx, func(ctx context.Context) error {
+		options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(t.uid))}
+		return c.config.Client.Pods(t.workflow.Namespace).Delete(ctx, t.pod, options)
+	})
+	if err != nil {
+		return c.unlessGone(ctx, t, fmt.Errorf("deleting the pod: %w", err))
+	}
+	return nil
+}
+
+func (c *PodCleanup) patchPod(ctx context.Context, t task, patch []byte) error {
+	return c.call(ctx, func(ctx context.Context) error {
+		options := metav1.PatchOptions{FieldValidation: metav1.FieldValidationIgnore}
+		_, err := c.config.Client.Pods(t.workflow.Namespace).Patch(ctx, t.pod, types.StrategicMergePatchType, patch, options)
+		return err
+	})
+}
