@@ -56,6 +56,7 @@ func (p *pass) createPods(ctx context.Context, pods []*corev1.Pod, advanced bool
 	refused := func(pod *corev1.Pod) int { return len(m.facts.CreateErrors[pod.Name].Message) }
 	slices.SortStableFunc(pods, func(a, b *corev1.Pod) int { return cmp.Compare(min(refused(a), 1), min(refused(b), 1)) })
 
+	pods = p.withoutExposedSidecars(ctx, pods)
 	if pods = pods[:p.allowance(len(pods))]; len(pods) == 0 {
 		return 0
 	}
@@ -70,6 +71,7 @@ func (p *pass) createPods(ctx context.Context, pods []*corev1.Pod, advanced bool
 			delete(m.facts.CreateErrors, name)
 			delete(m.unsure, name)
 			p.retryAt(now.Add(cachePatience)) // in case the cache never shows it
+		case outcome.refusal != nil && p.refit(pods[i], outcome.refusal):
 		case outcome.refusal != nil:
 			lazymap.Set(&m.facts.CreateErrors, name, *outcome.refusal)
 			if outcome.unsure {

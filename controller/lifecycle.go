@@ -69,7 +69,7 @@ func (p *pass) prepare(ctx context.Context, result *engine.Result) error {
 func (p *pass) runCommands(result *engine.Result) {
 	wanted := slices.DeleteFunc(result.Exec, func(exec engine.Exec) bool {
 		node := p.version.Workflow.Status.Nodes[exec.NodeID]
-		return node == nil || node.Phase != workflow.Running || node.Message == ""
+		return node == nil || node.Phase != workflow.Running || node.Message == "" && !exec.Poll
 	})
 	p.execs.Sync(p.name, p.memory.uid, wanted)
 	p.incomplete = p.incomplete || len(wanted) > 0 // a result is no change of any cached input

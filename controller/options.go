@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tiphys-io/tiphys/controller/internal/artifactgc"
+	"github.com/tiphys-io/tiphys/internal/injection"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -52,6 +53,9 @@ type Options struct {
 	Store Store
 	// ResolveEntrypoint, if set, is asked in place of an image's registry.
 	ResolveEntrypoint func(ctx context.Context, namespace string, need engine.EntrypointNeed) engine.Entrypoint
+	// Injection, if set, keeps a step from sharing its processes with a sidecar that the cluster adds.
+	// A cluster with no admission control needs none.
+	Injection *injection.Detector
 	// Backlog, if set, decides the order in which each queue's keys are worked on. No guarantee depends on that order.
 	Backlog func(queue string) queue.Backlog[any]
 

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tiphys-io/tiphys/controller"
+	"github.com/tiphys-io/tiphys/internal/injection"
 	"github.com/tiphys-io/tiphys/internal/logging"
 	"github.com/tiphys-io/tiphys/internal/store"
 	"github.com/tiphys-io/tiphys/internal/version"
@@ -76,7 +77,7 @@ func run(ctx context.Context, flags *flags) error {
 	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	options.Registerer = registry
+	options.Registerer, options.Injection = registry, injection.NewDetector()
 	c, err := controller.New(config, options)
 	if err != nil {
 		return err

@@ -18,6 +18,8 @@ type Facts struct {
 	Gone map[string]bool
 	// CreateErrors holds the last refusal of each pod that could not be created.
 	CreateErrors map[string]CreateError
+	// Admission is what creating pods has shown.
+	Admission Admission
 	// Logs holds the tails of pods' logs, by pod name.
 	Logs map[string]Log
 	// ConfigMaps holds maps of the workflow's namespace, by name. They hold for one pass.

@@ -123,6 +123,7 @@ func (p *pass) observe(s *templateScope, pod *corev1.Pod) bool {
 	case result.Phase == workflow.Running || s.node.Phase == workflow.Pending:
 		p.observeMembers(id, result.Members)
 		p.setPhase(id, result.Phase, clip(result.Message))
+		p.followProgress(id, pod)
 		if result.Ready && isDaemon(s.template) {
 			p.markServing(id, result.PodIP)
 		}
@@ -170,6 +171,7 @@ func (p *pass) build(s *templateScope, name string, deadline time.Time) (*corev1
 	c := s.call
 	request := p.newRequest(s)
 	request.Name, request.OnExit, request.CaptureResult, request.AvoidHosts = name, c.onExit, wantsResult(s), c.avoidHosts()
+	request.Admission, request.Deadline = p.in.Facts.Admission.of(name), deadline
 	if err := p.planTransfers(request, s); err != nil {
 		return nil, err
 	}

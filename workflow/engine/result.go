@@ -87,6 +87,8 @@ type Exec struct {
 	Stdin          string
 	// Repeat asks for the command to be run again and again, at growing intervals. Otherwise it runs once.
 	Repeat bool
+	// Poll asks for a command that only reads to be run again and again, when there is room. The node need not tell of it.
+	Poll bool
 }
 
 // Deletion is a pod without an owner reference that is to go. Kill cuts its grace period short.

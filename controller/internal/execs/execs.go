@@ -23,13 +23,18 @@ const (
 	// Such commands are quick, so a limit on their time and number costs nothing.
 	repeatTimeout = 30 * time.Second
 	maxRepeating  = 32
+
+	// Polls have slots of their own, so that no number of them holds up a shutdown. Their interval grows slowly between these bounds.
+	maxPolling      = 4
+	minPollInterval = 2 * time.Second
+	maxPollInterval = time.Minute
 )
 
 // Runner holds the commands of all workflows, and their results.
 type Runner struct {
-	client *podexec.Client
-	notify func(cache.ObjectName)
-	slots  chan struct{}
+	client           *podexec.Client
+	notify           func(cache.ObjectName)
+	slots, pollSlots chan struct{}
 
 	running sync.WaitGroup
 	mu      sync.Mutex
@@ -44,7 +49,10 @@ type owner struct {
 
 // New returns a runner that calls notify when a workflow has a new result.
 func New(client *podexec.Client, notify func(cache.ObjectName)) *Runner {
-	return &Runner{client: client, notify: notify, slots: make(chan struct{}, maxRepeating), owners: map[cache.ObjectName]*owner{}}
+	return &Runner{
+		client: client, notify: notify, owners: map[cache.ObjectName]*owner{},
+		slots: make(chan struct{}, maxRepeating), pollSlots: make(chan struct{}, maxPolling),
+	}
 }
 
 // Results returns the latest result of each of a workflow's commands, by key.
@@ -105,7 +113,7 @@ func (r *Runner) Close() {
 }
 
 func (r *Runner) run(ctx context.Context, name cache.ObjectName, o *owner, exec engine.Exec) {
-	for interval := minInterval; ; interval = min(2*interval, maxInterval) {
+	for interval := nextInterval(exec, 0); ; interval = nextInterval(exec, interval) {
 		result := r.once(ctx, name.Namespace, exec)
 		r.mu.Lock()
 		previous, known := o.results[exec.Key]
@@ -117,7 +125,7 @@ func (r *Runner) run(ctx context.Context, name cache.ObjectName, o *owner, exec 
 		if news {
 			r.notify(name)
 		}
-		if !exec.Repeat {
+		if !exec.Repeat && !exec.Poll {
 			return
 		}
 		select {
@@ -128,14 +136,25 @@ func (r *Runner) run(ctx context.Context, name cache.ObjectName, o *owner, exec 
 	}
 }
 
+func nextInterval(exec engine.Exec, last time.Duration) time.Duration {
+	if exec.Poll {
+		return min(max(last+last/8, minPollInterval), maxPollInterval)
+	}
+	return min(max(2*last, minInterval), maxInterval)
+}
+
 func (r *Runner) once(ctx context.Context, namespace string, exec engine.Exec) engine.ExecResult {
-	if exec.Repeat {
+	slots := r.slots
+	if exec.Poll {
+		slots = r.pollSlots
+	}
+	if exec.Repeat || exec.Poll {
 		select {
 		case <-ctx.Done():
 			return engine.ExecResult{Err: ctx.Err()}
-		case r.slots <- struct{}{}:
+		case slots <- struct{}{}:
 		}
-		defer func() { <-r.slots }()
+		defer func() { <-slots }()
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, repeatTimeout, errors.New("no answer"))
 		defer cancel()

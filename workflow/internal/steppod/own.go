@@ -7,11 +7,19 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/tiphys-io/tiphys/internal/report"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 // executorUser is the user of the executor's and the agent's images.
 const executorUser = 65532
+
+// OwnContainers returns the containers of a pod that run the executor's image or the agent's.
+func OwnContainers(pod *corev1.Pod) []corev1.Container {
+	return slices.DeleteFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool {
+		return len(c.Command) == 0 || c.Command[0] != "/"+report.Executable && c.Command[0] != "/"+report.AgentExecutable
+	})
+}
 
 // ownContainer returns a container of ours, as the controller's settings and then podSpecPatch would have it.
 func (b *builder) ownContainer(name, image string, resources corev1.ResourceRequirements) (corev1.Container, error) {
