@@ -118,7 +118,7 @@ func (c *checkout) clone(ctx context.Context, dir string) error {
 		}
 	}
 	if l.Revision != "" {
-		if err := c.switchToRevision(ctx, repository); err != nil {
+		if err := c.switchToRevision(ctx, repository, storage); err != nil {
 			return fmt.Errorf("revision %q: %w", l.Revision, err)
 		}
 	}
@@ -134,31 +134,6 @@ func (c *checkout) fetch(ctx context.Context, repository *git.Repository, refSpe
 		options.RefSpecs = append(options.RefSpecs, config.RefSpec(refSpec))
 	}
 	return repository.FetchContext(ctx, options)
-}
-
-func (c *checkout) switchToRevision(ctx context.Context, repository *git.Repository) error {
-	revision := c.location.Revision
-	commit, err := repository.ResolveRevision(plumbing.Revision(revision))
-	if err != nil {
-		commit, err = repository.ResolveRevision(plumbing.Revision(git.DefaultRemoteName + "/" + strings.TrimPrefix(revision, "refs/heads/")))
-	}
-	if err != nil && plumbing.IsHash(revision) {
-		// Most servers give out a commit that is beyond the depth, or on no branch, to whoever names it.
-		if err := c.fetch(ctx, repository, revision+":refs/tiphys/revision"); !errors.Is(err, git.ErrExactSHA1NotSupported) {
-			if err := gitError("fetching it", err); err != nil {
-				return err
-			}
-		}
-		commit, err = repository.ResolveRevision(plumbing.Revision(revision))
-	}
-	if err != nil {
-		return fmt.Errorf("it is not among what was fetched (see depth, singleBranch and fetch): %w", err)
-	}
-	worktree, err := repository.Worktree()
-	if err != nil {
-		return err
-	}
-	return worktree.Checkout(&git.CheckoutOptions{Hash: *commit, Force: true})
 }
 
 func (c *checkout) addSubmodules(ctx context.Context, repository *git.Repository, levels int) error {

@@ -2,11 +2,13 @@ package artifact
 
 import (
 	"cmp"
+	_ "embed"
 	"errors"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 
 	"github.com/go-git/go-git/v5/plumbing/transport"
@@ -16,6 +18,11 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/artifact/access"
 )
+
+// publicHosts are the SSH host keys that the large git hosts publish.
+//
+//go:embed known_hosts
+var publicHosts []byte
 
 // authenticate may write to dir. It returns nil for a repository that needs no credentials.
 func (c *checkout) authenticate(dir string) (transport.AuthMethod, error) {
@@ -44,20 +51,19 @@ func (c *checkout) authenticate(dir string) (transport.AuthMethod, error) {
 	return auth, c.trustKnownHosts(auth, dir)
 }
 
-// trustKnownHosts takes the hosts from the key's Secret, or else from the usual files.
+// trustKnownHosts takes the hosts from the key's Secret, from the usual files and from publicHosts.
 func (c *checkout) trustKnownHosts(auth *gitssh.PublicKeys, dir string) error {
-	var files []string
 	secret := c.location.SSHPrivateKeySecret.Name
 	listed, err := c.mover.Secret(secret, access.KnownHostsKey)
-	if err == nil {
-		files = []string{filepath.Join(dir, access.KnownHostsKey)}
-		err = os.WriteFile(files[0], listed, 0o600)
-	}
 	if err != nil && !errors.Is(err, access.ErrNoSecret) {
 		return err
 	}
+	file := filepath.Join(dir, access.KnownHostsKey)
+	if err := os.WriteFile(file, slices.Concat(listed, []byte("\n"), publicHosts), 0o600); err != nil {
+		return err
+	}
 	advice := fmt.Sprintf("list the server in the key %s of Secret %q, or set git.insecureIgnoreHostKey", access.KnownHostsKey, secret)
-	known, err := gitssh.NewKnownHostsDb(files...)
+	known, err := gitssh.NewKnownHostsDb(append([]string{file}, usualKnownHosts()...)...)
 	if err != nil {
 		return fmt.Errorf("%s: %w", advice, err)
 	}
@@ -67,4 +73,12 @@ func (c *checkout) trustKnownHosts(auth *gitssh.PublicKeys, dir string) error {
 		return errors.New("the server's host key is not known: " + advice)
 	}
 	return nil
+}
+
+// usualKnownHosts returns the files that the library reads by default. They need not exist.
+func usualKnownHosts() []string {
+	if files := filepath.SplitList(os.Getenv("SSH_KNOWN_HOSTS")); len(files) > 0 {
+		return files
+	}
+	return []string{filepath.Join(os.Getenv("HOME"), ".ssh", "known_hosts"), "/etc/ssh/ssh_known_hosts"}
 }
