@@ -39,17 +39,17 @@ type TarStrategy struct {
 // ArtifactLocation says where an artifact is kept. The raw fields are
 // locations that Tiphys only has to recognise.
 type ArtifactLocation struct {
-	ArchiveLogs *bool           `json:"archiveLogs,omitempty"`
-	S3          *S3Artifact     `json:"s3,omitempty"`
-	Git         *GitArtifact    `json:"git,omitempty"`
-	HTTP        *HTTPArtifact   `json:"http,omitempty"`
-	Raw         *RawArtifact    `json:"raw,omitempty"`
-	Plugin      *PluginArtifact `json:"plugin,omitempty"`
-	Artifactory json.RawMessage `json:"artifactory,omitempty"`
-	HDFS        json.RawMessage `json:"hdfs,omitempty"`
-	OSS         json.RawMessage `json:"oss,omitempty"`
-	GCS         json.RawMessage `json:"gcs,omitempty"`
-	Azure       json.RawMessage `json:"azure,omitempty"`
+	ArchiveLogs *bool                `json:"archiveLogs,omitempty"`
+	S3          *S3Artifact          `json:"s3,omitempty"`
+	Git         *GitArtifact         `json:"git,omitempty"`
+	HTTP        *HTTPArtifact        `json:"http,omitempty"`
+	Raw         *RawArtifact         `json:"raw,omitempty"`
+	Plugin      *PluginArtifact      `json:"plugin,omitempty"`
+	Artifactory *ArtifactoryArtifact `json:"artifactory,omitempty"`
+	HDFS        json.RawMessage      `json:"hdfs,omitempty"`
+	OSS         json.RawMessage      `json:"oss,omitempty"`
+	GCS         json.RawMessage      `json:"gcs,omitempty"`
+	Azure       json.RawMessage      `json:"azure,omitempty"`
 }
 
 // S3Artifact is an object in an S3-compatible service.
@@ -139,6 +139,13 @@ type OAuth2Auth struct {
 type KeyValue struct {
 	Key   string `json:"key"`
 	Value string `json:"value,omitempty"`
+}
+
+// ArtifactoryArtifact is a file in Artifactory. Its key is the URL's path.
+type ArtifactoryArtifact struct {
+	URL string `json:"url"`
+
+	BasicAuth `json:",inline"`
 }
 
 // RawArtifact is a file whose content is in the workflow.

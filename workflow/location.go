@@ -2,6 +2,7 @@ package workflow
 
 import (
 	"fmt"
+	"net/url"
 
 	"sigs.k8s.io/yaml"
 )
@@ -22,13 +23,15 @@ func (l *ArtifactLocation) Kind() string {
 	return ""
 }
 
-// Key returns the key in a bucket or in the built-in store, or "" for other locations.
+// Key returns the key in a bucket, in the built-in store or in Artifactory, or "" for other locations.
 func (l *ArtifactLocation) Key() string {
 	switch {
 	case l.S3 != nil:
 		return l.S3.Key
 	case l.Plugin != nil:
 		return l.Plugin.Key
+	case l.Artifactory != nil:
+		return l.Artifactory.address().Path
 	}
 	return ""
 }
@@ -36,28 +39,65 @@ func (l *ArtifactLocation) Key() string {
 // WithKey returns a location in the same bucket or store. Other locations are returned as they are.
 func (l *ArtifactLocation) WithKey(key string) ArtifactLocation {
 	other := *l
-	if l.S3 != nil {
+	switch {
+	case l.S3 != nil:
 		other.S3 = new(*l.S3)
 		other.S3.Key = key
-	} else if l.Plugin != nil {
+	case l.Plugin != nil:
 		other.Plugin = new(*l.Plugin)
 		other.Plugin.Key = key
+	case l.Artifactory != nil:
+		if address := l.Artifactory.address(); address.Path != key { // else it keeps its own escapes
+			address.Path = key
+			other.Artifactory = &ArtifactoryArtifact{URL: address.String(), BasicAuth: l.Artifactory.BasicAuth}
+		}
 	}
 	return other
 }
 
+// address is empty if the URL is malformed.
+func (a *ArtifactoryArtifact) address() *url.URL {
+	if address, err := url.Parse(a.URL); err == nil {
+		return address
+	}
+	return &url.URL{}
+}
+
+// Keyed reports whether the location is of a kind that keeps files under keys.
+func (l *ArtifactLocation) Keyed() bool {
+	return l.S3 != nil || l.Plugin != nil || l.Artifactory != nil
+}
+
 // KeyOnly reports whether the location leaves all but its key to the repository.
+// As in Argo, so does one that has a bucket but no endpoint, or an endpoint but no bucket.
 func (l *ArtifactLocation) KeyOnly() bool {
-	return l.S3 != nil && l.S3.Endpoint == "" && l.S3.Bucket == "" || l.Plugin != nil && l.Plugin.Name == ""
+	switch {
+	case l.S3 != nil:
+		return l.S3.Endpoint == "" || l.S3.Bucket == ""
+	case l.Plugin != nil:
+		return l.Plugin.Name == ""
+	case l.Artifactory != nil:
+		address := l.Artifactory.address()
+		return address.Host == "" && address.Path != ""
+	}
+	return false
 }
 
 // In returns the location in full: a key-only one is placed in the repository, which may be nil.
+// One in the repository's Artifactory that has no password gets the repository's.
 func (l *ArtifactLocation) In(repository *Repository) (ArtifactLocation, error) {
-	if !l.KeyOnly() {
+	if !l.KeyOnly() && !l.Artifactory.borrowsPassword(repository) {
 		return *l, nil
 	}
 	root, err := repository.Location()
 	return root.WithKey(l.Key()), err
+}
+
+func (a *ArtifactoryArtifact) borrowsPassword(repository *Repository) bool {
+	if a == nil || a.UsernameSecret != nil || repository == nil || repository.Artifactory == nil {
+		return false
+	}
+	return a.address().Host == (&ArtifactoryArtifact{URL: repository.Artifactory.RepoURL}).address().Host
 }
 
 // IsPackage reports whether the key names a package, "name@version", rather than a plain file of the built-in store.

@@ -92,6 +92,9 @@ func (p *pass) bindArtifacts(s *templateScope, arguments []workflow.Artifact, ca
 		if err == nil || input.Optional && p.defaultApplies(err) {
 			input.Path, err = tmpl.Expand(declared.Path, s)
 		}
+		if err == nil {
+			err = checkPath(declared.Path, input.Path)
+		}
 		if err != nil {
 			return fmt.Errorf("inputs.artifacts.%s: %w", declared.Name, err)
 		}
@@ -105,9 +108,12 @@ func (p *pass) passOn(declared []workflow.Artifact, scope tmpl.Scope) ([]workflo
 	var outputs []workflow.Artifact
 	for i := range declared {
 		output, err := p.source(&declared[i], scope)
+		if err == nil {
+			output.Name, output.GlobalName = expandLeniently(declared[i].Name, scope), expandLeniently(declared[i].GlobalName, scope)
+			err = checkOutputName(output.Name, outputs)
+		}
 		switch {
 		case err == nil:
-			output.Name, output.GlobalName = declared[i].Name, expandLeniently(declared[i].GlobalName, scope)
 			outputs = append(outputs, *output)
 		case !declared[i].Optional || !p.defaultApplies(err):
 			return nil, fmt.Errorf("outputs.artifacts.%s: %w", declared[i].Name, err)

@@ -32,6 +32,7 @@ func (p *pass) planTransfers(request *steppod.Request, s *templateScope) (err er
 		if input.Kind() == "" {
 			continue
 		}
+		written := input.ArtifactLocation
 		if declared := workflow.FindArtifact(s.template.Inputs.Artifacts, input.Name); declared != nil && declared.KeyOnly() {
 			input.ArtifactLocation, err = p.locate(s, input.ArtifactLocation, input.Name)
 		} else { // a key that another step recorded is the repository's
@@ -40,6 +41,7 @@ func (p *pass) planTransfers(request *steppod.Request, s *templateScope) (err er
 		if err != nil {
 			return fmt.Errorf("inputs.artifacts.%s: %w", input.Name, err)
 		}
+		p.noteIgnoredBucket(&written, &input.ArtifactLocation)
 		request.Inputs = append(request.Inputs, input)
 	}
 	request.Outputs, request.Logs, err = p.planSaves(s)
@@ -48,20 +50,30 @@ func (p *pass) planTransfers(request *steppod.Request, s *templateScope) (err er
 
 // planSaves locates a step's output artifacts, and the logs to archive by their containers' names.
 func (p *pass) planSaves(s *templateScope) (outputs []workflow.Artifact, logs map[string]workflow.Artifact, err error) {
-	for i := range s.template.Outputs.Artifacts {
-		output, err := tmpl.ExpandAll(&s.template.Outputs.Artifacts[i], s)
+	declared := s.template.Outputs.Artifacts
+	for i := range declared {
+		output, err := tmpl.ExpandAll(&declared[i], s)
 		if err == nil {
-			outputs = append(outputs, *output)
-			outputs[i].ArtifactLocation, err = p.locate(s, output.ArtifactLocation, output.Name+extension(output.Archive))
+			err = cmp.Or(checkOutputName(output.Name, outputs), checkPath(declared[i].Path, output.Path))
 		}
 		if err != nil {
-			return nil, nil, fmt.Errorf("outputs.artifacts.%s: %w", s.template.Outputs.Artifacts[i].Name, err)
+			return nil, nil, fmt.Errorf("outputs.artifacts.%s: %w", declared[i].Name, err)
 		}
+		outputs = append(outputs, *output)
 	}
-	if !p.archivesLogs(s.template) {
-		return outputs, nil, nil
+	var logged []string
+	if p.archivesLogs(s.template) {
+		logged = mainContainers(s)
 	}
-	for _, container := range mainContainers(s) {
+	for i, file := range fileNames(outputs, logged) {
+		location, err := p.locate(s, outputs[i].ArtifactLocation, file)
+		if err != nil {
+			return nil, nil, fmt.Errorf("outputs.artifacts.%s: %w", outputs[i].Name, err)
+		}
+		p.noteIgnoredBucket(&outputs[i].ArtifactLocation, &location)
+		outputs[i].ArtifactLocation = location
+	}
+	for _, container := range logged {
 		location, err := p.locate(s, workflow.ArtifactLocation{}, container+".log")
 		if err != nil {
 			return nil, nil, fmt.Errorf("archiveLogs: %w", err)
@@ -69,16 +81,6 @@ func (p *pass) planSaves(s *templateScope) (outputs []workflow.Artifact, logs ma
 		lazymap.Set(&logs, container, workflow.Artifact{Name: container + "-logs", ArtifactLocation: location})
 	}
 	return outputs, logs, nil
-}
-
-func extension(archive *workflow.ArchiveStrategy) string {
-	switch {
-	case archive != nil && archive.None != nil:
-		return ""
-	case archive != nil && archive.Zip != nil:
-		return ".zip"
-	}
-	return ".tgz"
 }
 
 // archivesLogs lets a repository insist. Otherwise the template outranks the workflow.
@@ -98,15 +100,18 @@ func (p *pass) archivesLogs(template *workflow.Template) bool {
 // locate completes a location. What it leaves open comes from the template's archiveLocation, then from the repository.
 // file is the name that it gets if it has no key.
 func (p *pass) locate(s *templateScope, location workflow.ArtifactLocation, file string) (workflow.ArtifactLocation, error) {
-	if keyed := location.S3 != nil || location.Plugin != nil; location.Kind() != "" && !keyed {
+	if location.Kind() != "" && !location.Keyed() {
 		return location, nil
+	}
+	if location.Artifactory != nil && !location.KeyOnly() { // its URL is whole, even with no path
+		return location.In(p.repository())
 	}
 	folder, err := tmpl.ExpandAll(cmp.Or(s.template.ArchiveLocation, &workflow.ArtifactLocation{}), s)
 	if err != nil {
 		return location, fmt.Errorf("archiveLocation: %w", err)
 	}
 	key := location.Key()
-	if location.Kind() == "" || location.KeyOnly() && (folder.S3 != nil || folder.Plugin != nil) {
+	if location.Kind() == "" || location.KeyOnly() && folder.Keyed() {
 		location = *folder
 		location.ArchiveLogs = nil
 	}
@@ -126,6 +131,7 @@ func (p *pass) locate(s *templateScope, location workflow.ArtifactLocation, file
 		if prefix, err = tmpl.Expand(keyFormat(p.repository()), s); err != nil {
 			return location, fmt.Errorf("the repository's keyFormat: %w", err)
 		}
+		prefix = path.Join(location.Key(), prefix) // an Artifactory repository is a folder
 	}
 	return location.WithKey(path.Join(prefix, file)), nil
 }
@@ -135,6 +141,8 @@ func keyFormat(repository *workflow.Repository) string {
 	case repository == nil:
 	case repository.S3 != nil:
 		return cmp.Or(repository.S3.KeyFormat, path.Join(repository.S3.KeyPrefix, defaultKeyFormat))
+	case repository.Artifactory != nil:
+		return cmp.Or(repository.Artifactory.KeyFormat, defaultKeyFormat)
 	case repository.Plugin != nil:
 		return cmp.Or(repository.Plugin.KeyFormat, defaultKeyFormat)
 	}
@@ -185,6 +193,10 @@ func (p *pass) holdForArtifacts(s *templateScope) {
 	collects := slices.ContainsFunc(s.template.Outputs.Artifacts, func(a workflow.Artifact) bool { return p.collected(a.ArtifactGC, s) })
 	if collects || p.archivesLogs(s.template) && p.collected(nil, s) {
 		p.setFinalizer(workflow.ArtifactGCFinalizer, true)
+	}
+	if (collects || p.wf.Spec.ArtifactGC != nil) && p.wf.Status.ArtifactGCStatus == nil { // Argo's clients count on it
+		p.wf.Status.ArtifactGCStatus = &workflow.ArtifactGCStatus{}
+		p.changed(Advanced)
 	}
 }
 
