@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/tiphys-io/tiphys/internal/agent/task"
 )
 
 // Reference names an object in the workflow's namespace.
@@ -46,6 +48,8 @@ func VisitReferences(spec *corev1.PodSpec, visit func(kind ReferenceKind, name *
 	}
 	for _, volume := range spec.Volumes {
 		switch {
+		case volume.Name == task.CAVolume && volume.Secret != nil && volume.Secret.SecretName == task.CASecret:
+			// It is the namespace's rather than the workflow's, and need not exist.
 		case volume.ConfigMap != nil:
 			visit(KindConfigMap, &volume.ConfigMap.Name)
 		case volume.Secret != nil:

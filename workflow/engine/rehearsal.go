@@ -102,9 +102,10 @@ func (r *rehearsal) build(s *templateScope) {
 	}
 }
 
-// note skips a name that still has a tag or a blank in it.
+// note skips a name that still has a tag or a blank in it, and a Secret of the store's, whose clone any pod could mount.
 func (r *rehearsal) note(kind ReferenceKind, name *string) {
-	if len(validation.IsDNS1123Subdomain(*name)) == 0 {
+	refusal := r.pass.in.Settings.admitReference(r.pass.wf.Namespace, Reference{kind, *name})
+	if refusal == nil && len(validation.IsDNS1123Subdomain(*name)) == 0 {
 		r.found[Reference{kind, *name}] = true
 	}
 }

@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"cmp"
-	"fmt"
 	"regexp"
 
 	corev1 "k8s.io/api/core/v1"
@@ -20,6 +18,8 @@ type Settings struct {
 	Executor, MainContainer *corev1.Container
 	// StoreURL is where pods reach the built-in store, or "" if there is none. StoreCA is the PEM that vouches for it, if needed.
 	StoreURL, StoreCA string
+	// StoreClaims and StoreSecrets hold the store's content and keys, in the controller's namespace.
+	StoreClaims, StoreSecrets []string
 
 	// Defaults fill in the labels, annotations and spec of a workflow when it first starts.
 	Defaults *workflow.Workflow
@@ -33,15 +33,6 @@ type Settings struct {
 	TransientErrors *regexp.Regexp
 	// OwnAccount is the controller's service account, if that is known.
 	OwnAccount types.NamespacedName
-}
-
-// Admit refuses a pod that would have the controller's own rights.
-func (s *Settings) Admit(namespace string, spec *corev1.PodSpec) error {
-	account := cmp.Or(spec.ServiceAccountName, spec.DeprecatedServiceAccount)
-	if account != "" && s.OwnAccount == (types.NamespacedName{Namespace: namespace, Name: account}) {
-		return fmt.Errorf("the service account %q is the controller's, which no workflow may use", account)
-	}
-	return nil
 }
 
 // Under any TemplateReferencing a workflow must use workflowTemplateRef. This one also ends it if that template changes.
