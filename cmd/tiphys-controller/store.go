@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"os"
+	"slices"
+	"time"
 
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -39,7 +42,11 @@ func addStoreFlags(set *pflag.FlagSet, o *store.Options) {
 	set.StringVar(&o.S3.Region, "packages-s3-region", "", "region of that bucket (default: ask the service)")
 	set.StringVar(&o.Address, "store-address", ":2747", "where to serve the store")
 	set.StringVar(&o.URL, "store-url", "", "where pods reach the store (default: the Service tiphys-store in the controller's namespace, at the port of --store-address)")
-	set.StringVar(&o.TLSDir, "store-tls-dir", "", "serve the store over TLS, with the tls.crt, tls.key and perhaps ca.crt in this directory")
+	set.StringVar(&o.TLSDir, "store-tls-dir", "", "serve the store with the tls.crt, tls.key and perhaps ca.crt in this directory (default: a certificate of its own)")
+	set.StringVar((*string)(&o.PlainHTTP), "store-plain-http", string(store.PlainAuto),
+		"whether a store with its own certificate also serves plain HTTP: auto, allow or refuse")
+	set.TimeVar(&o.InheritBefore, "store-inherit-before", time.Time{}, []string{time.RFC3339},
+		"after a restore: namespaces created before this time get what was last stored under their names")
 	set.Var((*byteSize)(&o.MaxSize), "store-max-size", "largest package or artifact; 0 for no limit")
 	set.Var((*byteSize)(&o.Quota), "store-namespace-quota", "most that one namespace may store; 0 for no limit")
 }
@@ -60,14 +67,27 @@ func (f *flags) resolveStore(config *rest.Config, namespace string) (*store.Opti
 	if err != nil {
 		return nil, fmt.Errorf("--store-address: %w", err)
 	}
-	scheme := "http"
-	if options.TLSDir != "" {
-		scheme = "https"
+	if !slices.Contains([]store.PlainHTTP{store.PlainAuto, store.PlainAllow, store.PlainRefuse}, options.PlainHTTP) {
+		return nil, fmt.Errorf("--store-plain-http %q: want auto, allow or refuse", options.PlainHTTP)
 	}
-	options.Cluster = config
-	options.URL = cmp.Or(options.URL, scheme+"://tiphys-store."+namespace+".svc:"+port)
-	if address, err := url.Parse(options.URL); err != nil || address.Host == "" || address.Scheme != "https" && address.Scheme != scheme {
-		return nil, fmt.Errorf("--store-url %q: want %s://host[:port]", options.URL, scheme)
+	if options.URL != "" && options.PlainHTTP == store.PlainAuto {
+		options.PlainHTTP = store.PlainAllow // the URL may be that of a proxy which ends TLS
 	}
+	options.URL = cmp.Or(options.URL, "https://tiphys-store."+namespace+".svc:"+port)
+	address, err := url.Parse(options.URL)
+	mayBePlain := options.TLSDir == "" && options.PlainHTTP != store.PlainRefuse
+	if err != nil || address.Host == "" || address.Scheme != "https" && (address.Scheme != "http" || !mayBePlain) {
+		return nil, fmt.Errorf("--store-url %q: want https://host[:port]", options.URL)
+	}
+	options.SelfSigned = options.TLSDir == ""
+	options.Cluster, options.Namespace, options.Pod = config, namespace, ownPod()
 	return &options, nil
+}
+
+// ownPod returns the name of the pod that the controller runs in, or "".
+func ownPod() string {
+	if os.Getenv("KUBERNETES_SERVICE_HOST") == "" {
+		return ""
+	}
+	return cmp.Or(os.Getenv("POD_NAME"), os.Getenv("HOSTNAME"))
 }

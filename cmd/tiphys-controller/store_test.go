@@ -32,13 +32,17 @@ func TestStoreFlags(t *testing.T) {
 	}
 	for line, want := range map[string]string{
 		"":                 "none: <nil>",
-		"--packages-dir d": "http://tiphys-store.own.svc:2747 10737418240 107374182400",
+		"--packages-dir d": "https://tiphys-store.own.svc:2747 10737418240 107374182400",
 		"--packages-s3 u --store-tls-dir t --store-address :443":                                "https://tiphys-store.own.svc:443",
 		"--packages-dir d --store-url https://s --store-max-size 1Ki --store-namespace-quota 0": "https://s 1024 0",
 		"--packages-dir d --packages-s3 u":                                                      "not both",
 		"--store-tls-dir t":                                                                     "need --packages-dir",
 		"--packages-dir d --store-tls-dir t --store-url http://s":                               "want https://",
 		"--packages-dir d --store-address 80":                                                   "--store-address",
+		"--packages-dir d --store-url http://s":                                                 "http://s",
+		"--packages-dir d --store-url http://s --store-plain-http refuse":                       "want https://",
+		"--packages-dir d --store-plain-http no":                                                "want auto, allow or refuse",
+		"--store-inherit-before yesterday":                                                      "--store-inherit-before",
 		"--store-max-size 500m":                                                                 "whole number of bytes",
 		"--store-max-size 10GB":                                                                 "such as 500Mi",
 	} {

@@ -81,13 +81,15 @@ func (a *arrival) receive(r io.Reader, stored api.Format) error {
 	}
 	switch format {
 	case api.FormatTar:
-		err = archive.ExtractTar(r, dir)
+		if err = archive.ExtractTar(r, dir); err == nil {
+			err = openDirectories(dir)
+		}
 	case api.FormatZip:
 		if err = a.write("archive", r); err == nil {
 			err = archive.ExtractZip(filepath.Join(a.stage, "archive"), dir)
 		}
 	default:
-		return a.write(filepath.Base(dir), r)
+		return a.writePlain(r)
 	}
 	if failure := source.failure(); failure != nil {
 		return failure
@@ -95,10 +97,31 @@ func (a *arrival) receive(r io.Reader, stored api.Format) error {
 	if err == nil {
 		a.content, err = archive.Unwrap(dir)
 	}
+	if err == nil && a.content == dir { // no entry gives it a mode, and under Argo any user may write in it
+		err = os.Chmod(dir, 0o777)
+	}
 	if err != nil {
 		return fmt.Errorf("unpacking it as a %s archive: %w", format, err)
 	}
 	return nil
+}
+
+// openDirectories lets a step of any user enter them, as under Argo.
+func openDirectories(top string) error {
+	return filepath.WalkDir(top, func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.IsDir() {
+			return err
+		}
+		return os.Chmod(name, 0o755)
+	})
+}
+
+// writePlain makes the content one file. As under Argo, any user may edit one that came from a URL or from the workflow.
+func (a *arrival) writePlain(r io.Reader) error {
+	if err := a.write(filepath.Base(a.content), r); err != nil || a.artifact.S3 != nil || a.artifact.Plugin != nil {
+		return err
+	}
+	return os.Chmod(a.content, 0o666)
 }
 
 func (a *arrival) write(name string, r io.Reader) error {

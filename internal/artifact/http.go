@@ -38,7 +38,7 @@ type redirectError string
 
 func (e redirectError) Error() string { return string(e) }
 
-func (m *Mover) httpDriver(l *workflow.HTTPArtifact) (driver, error) {
+func (m *Mover) httpDriver(l *workflow.HTTPArtifact) (*web, error) {
 	address, err := url.Parse(l.URL)
 	if err != nil || address.Host == "" || address.Scheme != "http" && address.Scheme != "https" {
 		return nil, errors.New("http.url is not of the form http[s]://host/path")
@@ -63,12 +63,28 @@ func (m *Mover) httpDriver(l *workflow.HTTPArtifact) (driver, error) {
 	return w, cmp.Or(keys.err, err)
 }
 
-func (w *web) authenticate(auth *workflow.HTTPAuth, keys *secrets, config *tls.Config) error {
-	user, password := keys.line("http.auth.basicAuth.usernameSecret", auth.BasicAuth.UsernameSecret), keys.line("http.auth.basicAuth.passwordSecret", auth.BasicAuth.PasswordSecret)
+// artifactoryDriver speaks plain HTTP with a password.
+func (m *Mover) artifactoryDriver(l *workflow.ArtifactoryArtifact) (*web, error) {
+	w, err := m.httpDriver(&workflow.HTTPArtifact{URL: l.URL})
+	if err != nil {
+		return nil, errors.New("artifactory.url is not of the form http[s]://host/path")
+	}
+	keys := m.keys()
+	w.setPassword(keys.line("artifactory.usernameSecret", l.UsernameSecret), keys.line("artifactory.passwordSecret", l.PasswordSecret))
+	return w, keys.err
+}
+
+func (w *web) setPassword(user, password string) {
 	if user != "" || password != "" {
 		w.mover.hidden.AddBasic(user, password)
 		(&http.Request{Header: w.private}).SetBasicAuth(user, password)
 	}
+}
+
+func (w *web) authenticate(auth *workflow.HTTPAuth, keys *secrets, config *tls.Config) error {
+	w.setPassword(
+		keys.line("http.auth.basicAuth.usernameSecret", auth.BasicAuth.UsernameSecret),
+		keys.line("http.auth.basicAuth.passwordSecret", auth.BasicAuth.PasswordSecret))
 	if grant := auth.OAuth2; grant.ClientIDSecret != nil || grant.TokenURLSecret != nil {
 		w.oauth = &clientcredentials.Config{
 			ClientID:     keys.line("http.auth.oauth2.clientIDSecret", grant.ClientIDSecret),
@@ -206,8 +222,4 @@ func spool(content payload, file *os.File) (payload, error) {
 		return err
 	})
 	return payload{size: size, open: func() (io.ReadCloser, error) { return io.NopCloser(io.NewSectionReader(file, 0, size)), nil }}, err
-}
-
-func (w *web) remove(context.Context) error {
-	return errors.New("this kind of location cannot be deleted")
 }

@@ -136,7 +136,7 @@ func TestHTTPShowsItsClientCertificate(t *testing.T) {
 	b.must(err)
 	roots := x509.NewCertPool()
 	roots.AddCert(server.Certificate())
-	d.(*web).client.Transport.(*http.Transport).TLSClientConfig.RootCAs = roots
+	d.client.Transport.(*http.Transport).TLSClientConfig.RootCAs = roots
 	into, err := newArrival(a, t.TempDir()+"/in")
 	b.must(err)
 	b.must(d.load(t.Context(), into))

@@ -24,7 +24,6 @@ type bucket interface {
 	// list returns the keys that start with a prefix, which is empty or ends in a slash.
 	list(ctx context.Context, prefix string) ([]string, error)
 	put(ctx context.Context, key string, content payload) error
-	remove(ctx context.Context, key string) error
 }
 
 // keyed is the driver of a key in a bucket. A directory is the keys below its own.
@@ -129,23 +128,6 @@ func (k *keyed) saveFiles(ctx context.Context, from *departure) error {
 		}
 		return k.bucket.put(ctx, k.prefix()+archive.Below(from.source.Name, name), from.file(name, info.Size()))
 	})
-}
-
-func (k *keyed) remove(ctx context.Context) error {
-	remove := func(ctx context.Context, key string) error {
-		return k.mover.retry(ctx, func() error { return k.bucket.remove(ctx, key) })
-	}
-	if k.prefix() == "" {
-		return errors.New("the key stands for everything in the repository, which is never deleted")
-	}
-	if !k.onlyDirectory() {
-		return remove(ctx, k.key)
-	}
-	keys, err := k.members(ctx)
-	if err != nil {
-		return err
-	}
-	return each(ctx, keys, remove)
 }
 
 // each works on a few names at once, and stops at the first failure.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tiphys-io/tiphys/internal/redact"
+	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -26,6 +27,8 @@ type Mover struct {
 	StoreTokenFile string
 	// Namespace is the workflow's.
 	Namespace string
+	// WorkflowUID, if set, goes into the mark of each file that is saved under a key.
+	WorkflowUID string
 	// Scratch is a writable directory for what cannot be streamed.
 	Scratch string
 	// Patience is the most time that is spent waiting between the tries of one request. Zero means two minutes.
@@ -43,7 +46,6 @@ type driver interface {
 	String() string
 	load(ctx context.Context, into *arrival) error
 	save(ctx context.Context, from *departure) error
-	remove(ctx context.Context) error
 }
 
 // inputOnly completes the driver of a kind that can only be read.
@@ -51,10 +53,6 @@ type inputOnly struct{}
 
 func (inputOnly) save(context.Context, *departure) error {
 	return errors.New("this kind of location is for inputs only")
-}
-
-func (inputOnly) remove(context.Context) error {
-	return errors.New("this kind of location cannot be deleted")
 }
 
 // Load puts an artifact at dest, unpacked and with its mode. Nothing appears there until all
@@ -82,9 +80,12 @@ func (m *Mover) Save(ctx context.Context, a *workflow.Artifact, fsys fs.FS, name
 	return m.with(&a.ArtifactLocation, func(d driver) error { return d.save(ctx, from) })
 }
 
-// Delete removes the file at a key, or all that is below a key that ends in a slash. There need be none.
-func (m *Mover) Delete(ctx context.Context, l *workflow.ArtifactLocation) error {
-	return m.with(l, func(d driver) error { return d.remove(ctx) })
+// mark returns what tells artifact GC that a file belongs to this workflow's artifact at that key.
+func (m *Mover) mark(key string) string {
+	if m.WorkflowUID == "" {
+		return ""
+	}
+	return api.Mark(m.WorkflowUID, key)
 }
 
 func (m *Mover) with(l *workflow.ArtifactLocation, use func(driver) error) error {
@@ -116,6 +117,9 @@ func (m *Mover) driverFor(l *workflow.ArtifactLocation) (driver, error) {
 	case l.HTTP != nil:
 		m.hidden.AddURL(l.HTTP.URL)
 		return m.httpDriver(l.HTTP)
+	case l.Artifactory != nil:
+		m.hidden.AddURL(l.Artifactory.URL)
+		return m.artifactoryDriver(l.Artifactory)
 	case l.Git != nil:
 		m.hidden.AddURL(l.Git.Repo)
 		return m.gitDriver(l.Git)
@@ -124,5 +128,5 @@ func (m *Mover) driverFor(l *workflow.ArtifactLocation) (driver, error) {
 	case l.Kind() == "":
 		return nil, errors.New("the artifact has no location")
 	}
-	return nil, fmt.Errorf("artifacts of kind %s are not supported: use s3, http, git, raw or the built-in store", l.Kind())
+	return nil, fmt.Errorf("artifacts of kind %s are not supported: use s3, http, artifactory, git, raw or the built-in store", l.Kind())
 }

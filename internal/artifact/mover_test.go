@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -82,18 +83,6 @@ func TestDirectoryWithoutArchiveIsAPrefix(t *testing.T) {
 		b.loads(at("wf/parts/sub/deep/d"), files{".": "3"})
 		b.loads(at("wf/parts/sub/deep/"), files{"d": "3"})
 		b.notFound(b.loadError(at("wf/part")))
-
-		remove := func(key string) error { return b.Delete(b.Context(), &b.artifact(at(key)).ArtifactLocation) }
-		b.must(remove("wf/parts"))
-		b.loads(at("wf/parts"), directory)
-		b.fails(remove("/"), "never deleted")
-		b.must(remove("wf/parts/"))
-		b.notFound(b.loadError(at("wf/parts")))
-		b.loads(at("wf/parts-2"), oneFile)
-		for range 2 {
-			b.must(remove("wf/parts-2"))
-		}
-		b.notFound(b.loadError(at("wf")))
 	})
 }
 
@@ -190,4 +179,29 @@ func TestWaitingForARetryEndsWithTheContext(t *testing.T) {
 func (b *bench) startS3() *s3test.Server {
 	b.secrets["id"], b.secrets["key"] = s3test.AccessKey+"\n", "secret"
 	return s3test.Start(b.T, false)
+}
+
+func TestInputsHaveArgosModes(t *testing.T) {
+	b := newBench(t)
+	b.startStore(store.Options{})
+	dir := b.TempDir()
+	b.write(dir+"/out", files{"private/a": "1"})
+	b.must(os.Chmod(dir+"/out/private", 0o700))
+	b.must(b.Save(b.Context(), b.artifact(inStore("tar")), os.DirFS(dir), "out"))
+	b.must(b.save(inStore("file")+none, oneFile))
+	for _, c := range []struct {
+		fields, name string
+		want         fs.FileMode
+	}{
+		{inStore("tar"), "private", 0o755}, {inStore("file"), "", 0o644},
+		{"raw: {data: x}", "", 0o666}, {"raw: {data: x}, mode: 0400", "", 0o400},
+	} {
+		dest, err := b.load(c.fields)
+		b.must(err)
+		info, err := os.Stat(filepath.Join(dest, c.name))
+		b.must(err)
+		if got := info.Mode().Perm(); got != c.want {
+			t.Errorf("%s: the mode is %o, want %o", c.fields, got, c.want)
+		}
+	}
 }

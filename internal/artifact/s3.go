@@ -39,6 +39,19 @@ var addressingStyles = map[string]minio.BucketLookupType{
 }
 
 func (m *Mover) s3Driver(l *workflow.S3Artifact) (driver, error) {
+	b, err := m.openS3(l)
+	if err != nil {
+		return nil, err
+	}
+	return b.keyed(), nil
+}
+
+func (b *s3Bucket) keyed() *keyed {
+	l := b.location
+	return &keyed{mover: b.mover, bucket: b, name: fmt.Sprintf("s3://%s/%s at %s", l.Bucket, l.Key, l.Endpoint), key: l.Key}
+}
+
+func (m *Mover) openS3(l *workflow.S3Artifact) (*s3Bucket, error) {
 	if l.Endpoint == "" || l.Bucket == "" || l.Key == "" {
 		return nil, errors.New("s3 needs an endpoint, a bucket and a key")
 	}
@@ -73,7 +86,7 @@ func (m *Mover) s3Driver(l *workflow.S3Artifact) (driver, error) {
 	if err != nil {
 		return nil, fmt.Errorf("s3.endpoint %q is not of the form host[:port]: %w", l.Endpoint, err)
 	}
-	return &keyed{mover: m, bucket: b, name: fmt.Sprintf("s3://%s/%s at %s", l.Bucket, l.Key, l.Endpoint), key: l.Key}, nil
+	return b, nil
 }
 
 func (b *s3Bucket) chooseEncryption(keys *secrets) (err error) {
@@ -150,14 +163,6 @@ func (b *s3Bucket) list(ctx context.Context, prefix string) ([]string, error) {
 		keys = append(keys, object.Key)
 	}
 	return keys, context.Cause(ctx) // a listing that is cancelled just ends
-}
-
-func (b *s3Bucket) remove(ctx context.Context, key string) error {
-	err := b.core.RemoveObject(ctx, b.location.Bucket, key, minio.RemoveObjectOptions{})
-	if s3Code(err) == minio.NoSuchKey {
-		return nil
-	}
-	return s3Error(err)
 }
 
 // create makes the bucket if the location asks for that. It looks first, since who may write need not be allowed to create.

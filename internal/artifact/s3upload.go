@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/minio/minio-go/v7"
+
+	"github.com/tiphys-io/tiphys/internal/store/api"
 )
 
 const (
@@ -35,6 +37,9 @@ func (b *s3Bucket) put(ctx context.Context, key string, content payload) error {
 		ServerSideEncryption: b.encryption(key),
 		DisableContentSha256: true, // the MD5 is signed, and every service knows it
 	}}
+	if mark := b.mover.mark(b.location.Key); mark != "" {
+		u.options.UserMetadata = map[string]string{api.HeaderMark: mark}
+	}
 	size := max(partSize, content.size/maxParts+1)
 	if content.size >= 0 {
 		size = min(size, content.size+1) // one more, to see the end

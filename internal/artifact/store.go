@@ -40,7 +40,8 @@ func (m *Mover) storeDriver(l *workflow.PluginArtifact) (driver, error) {
 	if key == "" || strings.HasSuffix(l.Key, "/") {
 		key += "/"
 	}
-	return &keyed{mover: m, bucket: &storeBucket{m, store}, name: fmt.Sprintf("key %q of the built-in store", l.Key), key: key}, nil
+	bucket := &storeBucket{mover: m, store: store.Marking(m.mark(l.Key))}
+	return &keyed{mover: m, bucket: bucket, name: fmt.Sprintf("key %q of the built-in store", l.Key), key: key}, nil
 }
 
 // storeBucket is the artifacts of the mover's namespace.
@@ -80,10 +81,6 @@ func (b *storeBucket) put(ctx context.Context, key string, content payload) erro
 			return err
 		})
 	})
-}
-
-func (b *storeBucket) remove(ctx context.Context, key string) error {
-	return b.store.DeleteArtifact(ctx, b.mover.Namespace, key)
 }
 
 // storedPackage is the driver of one version of a package, or of a part of one.
@@ -131,8 +128,4 @@ func (p *storedPackage) save(ctx context.Context, from *departure) error {
 			return err
 		})
 	})
-}
-
-func (p *storedPackage) remove(context.Context) error {
-	return errors.New("a package is deleted only by `tiphys package delete`")
 }

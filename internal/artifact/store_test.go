@@ -43,7 +43,6 @@ func TestPublishingAgainSucceedsOnlyWithTheSameContent(t *testing.T) {
 	b.fails(b.loadError(asPackage("Model@0")), "package name")
 	b.fails(b.save(asPackage("model"), oneFile), "name@version")
 	b.fails(b.save(asPackage("model@3")+none, directory), "takes one file")
-	b.fails(b.Delete(t.Context(), &b.artifact(asPackage("model@0")).ArtifactLocation), "tiphys package delete")
 }
 
 func TestPackageThatIsAFileIsTakenAsItIs(t *testing.T) {

@@ -37,26 +37,26 @@ type account struct {
 }
 
 // account comes before every change in a namespace, so the first survey sees none under way.
-func (c *catalog) account(ctx context.Context, namespace string) (*account, error) {
-	found, _ := c.accounts.LoadOrStore(namespace, &account{namespace: namespace, quota: c.quota})
+func (t *tenant) account(ctx context.Context) (*account, error) {
+	found, _ := t.accounts.LoadOrStore(t.dir, &account{namespace: t.namespace, quota: t.quota})
 	a := found.(*account)
 	a.surveying.Lock()
 	defer a.surveying.Unlock()
-	if a.surveyed.IsZero() || c.files.Shared() && c.now().Sub(a.surveyed) > surveyFreshFor {
-		stored, err := c.survey(ctx, namespace)
+	if a.surveyed.IsZero() || t.files.Shared() && t.now().Sub(a.surveyed) > surveyFreshFor {
+		stored, err := t.survey(ctx, t.dir)
 		if err != nil {
-			return nil, fmt.Errorf("count what namespace %s stores: %w", namespace, err)
+			return nil, fmt.Errorf("count what namespace %s stores: %w", t.namespace, err)
 		}
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		a.stored, a.surveyed = stored, c.now()
+		a.stored, a.surveyed = stored, t.now()
 	}
 	return a, nil
 }
 
 // survey removes the blobs that a crash has left without a record, and adds up the others.
-func (c *catalog) survey(ctx context.Context, namespace string) (stored int64, err error) {
-	entries, err := c.files.List(ctx, namespaceDir(namespace))
+func (c *catalog) survey(ctx context.Context, dir string) (stored int64, err error) {
+	entries, err := c.files.List(ctx, dir)
 	if err != nil {
 		return 0, err
 	}

@@ -25,55 +25,55 @@ func hashName(text string) string {
 func directory(prefix string) string { return strings.TrimSuffix(prefix, "/") }
 
 // artifactDir returns where the keys below a prefix are, and whether no others are there.
-func artifactDir(namespace, prefix string) (dir string, exact bool) {
+func (t *tenant) artifactDir(prefix string) (dir string, exact bool) {
 	parts := strings.FieldsFunc(prefix, func(r rune) bool { return r == '/' })
-	dir = namespaceDir(namespace) + "/artifacts"
+	dir = t.dir + "/artifacts"
 	for _, part := range parts[:min(len(parts), mirroredDepth)] {
 		dir += "/" + hashName(part)
 	}
 	return dir, len(parts) <= mirroredDepth
 }
 
-func artifactStem(namespace, key string) string {
-	dir, _ := artifactDir(namespace, key[:strings.LastIndex(key, "/")+1])
+func (t *tenant) artifactStem(key string) string {
+	dir, _ := t.artifactDir(key[:strings.LastIndex(key, "/")+1])
 	return dir + "/" + hashName(key)
 }
 
-func (c *catalog) findArtifact(ctx context.Context, namespace, key string) (*record, error) {
-	r, err := c.read(ctx, artifactStem(namespace, key))
+func (t *tenant) findArtifact(ctx context.Context, key string) (*record, error) {
+	r, err := t.read(ctx, t.artifactStem(key))
 	if r == nil {
-		return nil, cmp.Or(err, api.Errorf(api.NotFound, "artifact %q does not exist in namespace %s", key, namespace))
+		return nil, cmp.Or(err, api.Errorf(api.NotFound, "artifact %q does not exist in namespace %s", key, t.namespace))
 	}
 	return r, nil
 }
 
-func (c *catalog) putArtifact(ctx context.Context, namespace, key string, body *upload) (api.Artifact, error) {
-	owner, err := c.account(ctx, namespace)
+func (t *tenant) putArtifact(ctx context.Context, key, mark string, body *upload) (api.Artifact, error) {
+	owner, err := t.account(ctx)
 	if err != nil {
 		return api.Artifact{}, err
 	}
-	r, err := c.receive(ctx, owner, artifactStem(namespace, key), body)
+	r, err := t.receive(ctx, owner, t.artifactStem(key), body)
 	if err != nil {
 		return api.Artifact{}, err
 	}
-	r.Artifact = &api.Artifact{Key: key, Content: body.content(), Created: c.now().UTC()}
+	r.Artifact, r.Mark = &api.Artifact{Key: key, Content: body.content(), Created: t.now().UTC()}, mark
 
-	ctx, end := c.change(ctx, r.stem)
+	ctx, end := t.change(ctx, r.stem)
 	defer end()
-	replaced, _ := c.read(ctx, r.stem) // if it cannot be read, its blob is left to a survey
-	if err := c.publish(ctx, owner, r, provider.Any); err != nil {
+	replaced, _ := t.read(ctx, r.stem) // if it cannot be read, its blob is left to a survey
+	if err := t.publish(ctx, owner, r, provider.Any); err != nil {
 		return api.Artifact{}, err
 	}
 	if replaced != nil {
-		c.dropBlob(ctx, owner, replaced)
+		t.dropBlob(ctx, owner, replaced)
 	}
 	return *r.Artifact, nil
 }
 
 // artifacts returns what is below a prefix, sorted by key.
-func (c *catalog) artifacts(ctx context.Context, namespace, prefix string) ([]api.Artifact, error) {
-	dir, exact := artifactDir(namespace, prefix)
-	records, err := c.readAll(ctx, dir)
+func (t *tenant) artifacts(ctx context.Context, prefix string) ([]api.Artifact, error) {
+	dir, exact := t.artifactDir(prefix)
+	records, err := t.readAll(ctx, dir)
 	artifacts := make([]api.Artifact, 0, len(records))
 	for _, r := range records {
 		if exact || strings.HasPrefix(r.Artifact.Key, prefix+"/") {
@@ -84,33 +84,62 @@ func (c *catalog) artifacts(ctx context.Context, namespace, prefix string) ([]ap
 	return artifacts, err
 }
 
-func (c *catalog) deleteArtifact(ctx context.Context, namespace, key string) error {
-	owner, err := c.account(ctx, namespace)
+func (t *tenant) deleteArtifact(ctx context.Context, key string) error {
+	owner, err := t.account(ctx)
 	if err != nil {
 		return err
 	}
-	return c.removeArtifact(ctx, owner, artifactStem(namespace, key))
+	return t.removeArtifact(ctx, owner, t.artifactStem(key))
 }
 
-func (c *catalog) removeArtifact(ctx context.Context, owner *account, stem string) error {
-	ctx, end := c.change(ctx, stem)
+func (t *tenant) removeArtifact(ctx context.Context, owner *account, stem string) error {
+	ctx, end := t.change(ctx, stem)
 	defer end()
-	_, err := c.remove(ctx, owner, stem)
+	_, err := t.remove(ctx, owner, stem)
 	return err
 }
 
-func (c *catalog) deleteArtifacts(ctx context.Context, namespace, prefix string) error {
-	owner, err := c.account(ctx, namespace)
+func (t *tenant) deleteArtifacts(ctx context.Context, prefix string) error {
+	owner, err := t.account(ctx)
 	if err != nil {
 		return err
 	}
-	dir, exact := artifactDir(namespace, prefix)
-	return c.eachStem(ctx, dir, func(ctx context.Context, stem string) error {
+	dir, exact := t.artifactDir(prefix)
+	return t.eachStem(ctx, dir, func(ctx context.Context, stem string) error {
 		if !exact {
-			if r, err := c.read(ctx, stem); r == nil || !strings.HasPrefix(r.Artifact.Key, prefix+"/") {
+			if r, err := t.read(ctx, stem); r == nil || !strings.HasPrefix(r.Artifact.Key, prefix+"/") {
 				return err
 			}
 		}
-		return c.removeArtifact(ctx, owner, stem)
+		return t.removeArtifact(ctx, owner, stem)
 	})
+}
+
+// collect removes the files of one artifact, and none that anyone else wrote.
+func (t *tenant) collect(ctx context.Context, d api.Deletion) error {
+	owner, err := t.account(ctx)
+	if err != nil {
+		return err
+	}
+	removeIfCovered := func(ctx context.Context, stem string) error {
+		ctx, end := t.change(ctx, stem)
+		defer end()
+		r, err := t.read(ctx, stem)
+		if isCorrupt(err) {
+			return nil // nothing tells whose it is
+		}
+		if r == nil {
+			return err
+		}
+		below := strings.HasPrefix(r.Artifact.Key, d.Key+"/")
+		if (below || r.Artifact.Key == d.Key) && d.Covers(below, r.Mark, r.Artifact.Created) {
+			_, err = t.remove(ctx, owner, stem)
+		}
+		return err
+	}
+	if err := removeIfCovered(ctx, t.artifactStem(d.Key)); err != nil || !d.Loose {
+		return err
+	}
+	dir, _ := t.artifactDir(d.Key)
+	return t.eachStem(ctx, dir, removeIfCovered)
 }

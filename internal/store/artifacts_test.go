@@ -7,8 +7,10 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/tiphys-io/tiphys/internal/store"
+	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/internal/store/client"
 )
 
@@ -52,7 +54,7 @@ func TestPrefixesAreDirectories(t *testing.T) {
 			if got := h.keys(top); len(got) != 3 {
 				h.Errorf("after one was deleted there are %q", got)
 			}
-			must(h, h.DeleteArtifact(h.Context(), namespace, top+"out"))
+			must(h, h.DeleteArtifact(h.Context(), namespace, allAt(top+"out")))
 			if got := h.keys(top); !slices.Equal(got, []string{top + "output/c"}) {
 				h.Errorf("after a file and its directory were deleted there are %q", got)
 			}
@@ -60,18 +62,23 @@ func TestPrefixesAreDirectories(t *testing.T) {
 	})
 }
 
+// allAt covers the files with no mark at a key and below it.
+func allAt(key string) api.Deletion {
+	return api.Deletion{Key: key, Loose: true, UnmarkedUntil: time.Now().Add(time.Hour), Private: true}
+}
+
 func TestDeletingArtifactsSparesPackagesAndTheRest(t *testing.T) {
 	h := onDisk(t, store.Options{})
 	h.upload("model@1", "weights")
 	must(t, h.tryPut("kept", "x"))
 	for _, key := range []string{"model@1", "model", "packages", "packages/model"} {
-		must(t, h.DeleteArtifact(t.Context(), namespace, key))
+		must(t, h.DeleteArtifact(t.Context(), namespace, allAt(key)))
 	}
 	for _, everything := range []string{"", "/"} {
 		if code, reply := h.call(http.MethodDelete, namespace+"/artifacts?prefix="+everything, ""); code != http.StatusBadRequest {
 			t.Errorf("deleting all below %q gives %d %s", everything, code, reply)
 		}
-		if h.DeleteArtifact(t.Context(), namespace, everything) == nil {
+		if h.DeleteArtifact(t.Context(), namespace, allAt(everything)) == nil {
 			t.Errorf("the controller may delete the key %q", everything)
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/tiphys-io/tiphys/internal/artifact"
+	"github.com/tiphys-io/tiphys/internal/store/client"
 	"github.com/tiphys-io/tiphys/internal/store/storetest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -40,6 +41,10 @@ func moveAsChild() error {
 	mover := &artifact.Mover{StoreURL: c.URL, StoreTokenFile: c.TokenFile, Namespace: namespace, Scratch: c.Dir}
 	a := &workflow.Artifact{Name: "data", Archive: c.Archive}
 	a.Plugin = &workflow.PluginArtifact{Name: workflow.StoreName, Key: "data"}
+	direct, err := client.New(client.Options{URL: c.URL, Token: client.TokenFile(c.TokenFile)})
+	if err != nil {
+		return err
+	}
 	for orders := bufio.NewScanner(os.Stdin); orders.Scan(); fmt.Println("done") {
 		var err error
 		switch orders.Text() {
@@ -48,7 +53,7 @@ func moveAsChild() error {
 		case "load":
 			err = mover.Load(context.Background(), a, filepath.Join(c.Dir, "copy"))
 		case "delete":
-			err = mover.Delete(context.Background(), &a.ArtifactLocation)
+			err = direct.DeleteArtifact(context.Background(), namespace, a.Key())
 		}
 		if err != nil {
 			return err

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sync/errgroup"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
 	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/internal/store/provider"
@@ -40,13 +41,23 @@ type catalog struct {
 	log            logrus.FieldLogger
 	now            func() time.Time
 
-	accounts sync.Map // of *account, by namespace
+	origin        origin
+	inheritBefore time.Time
+	// leases keep replicas apart if the provider's writes are not conditional.
+	leases coordinationclient.LeaseInterface
+
+	tenants  sync.Map // of *tenant, by the name and UID of a namespace whose binding is stored
+	closed   sync.Map // of the UIDs of namespaces that the log has told of a predecessor
+	accounts sync.Map // of *account, by directory
 	seed     maphash.Seed
 	locks    [256]sync.Mutex
 }
 
 func newCatalog(files provider.Provider, options Options, log logrus.FieldLogger) *catalog {
-	return &catalog{files: files, maxSize: options.MaxSize, quota: options.Quota, log: log, now: time.Now, seed: maphash.MakeSeed()}
+	return &catalog{
+		files: files, maxSize: options.MaxSize, quota: options.Quota, inheritBefore: options.InheritBefore,
+		log: log, now: time.Now, seed: maphash.MakeSeed(),
+	}
 }
 
 // record has either a package or an artifact.
@@ -54,6 +65,8 @@ type record struct {
 	Blob     string        `json:"blob"`
 	Package  *api.Package  `json:"package,omitempty"`
 	Artifact *api.Artifact `json:"artifact,omitempty"`
+	// Mark is an artifact's api.Mark, if it was uploaded with one.
+	Mark string `json:"mark,omitempty"`
 
 	stem     string
 	revision provider.Revision
@@ -67,8 +80,6 @@ func (r *record) content() api.Content {
 	}
 	return r.Artifact.Content
 }
-
-func namespaceDir(namespace string) string { return "namespaces/" + namespace }
 
 // change begins a change of the records that go under a name. Changes do not nest.
 func (c *catalog) change(ctx context.Context, name string) (_ context.Context, end func()) {

@@ -21,12 +21,12 @@ func list[T any](r *request, items []T, err error) error {
 }
 
 func (s *Server) listPackages(r *request) error {
-	packages, err := s.catalog.packages(r.Context(), r.ref.Namespace)
+	packages, err := r.tenant.packages(r.Context())
 	return list(r, packages, err)
 }
 
 func (s *Server) listVersions(r *request) error {
-	versions, err := s.catalog.versions(r.Context(), r.ref.Namespace, r.ref.Name)
+	versions, err := r.tenant.versions(r.Context(), r.ref.Name)
 	if err == nil && len(versions) == 0 {
 		err = api.Errorf(api.NotFound, "package %s/%s does not exist", r.ref.Namespace, r.ref.Name)
 	}
@@ -34,7 +34,7 @@ func (s *Server) listVersions(r *request) error {
 }
 
 func (s *Server) getPackage(r *request) error {
-	found, body, err := s.catalog.open(r.Context(), "package "+r.ref.String(), func() (*record, error) { return s.catalog.findPackage(r.Context(), r.ref) })
+	found, body, err := r.tenant.open(r.Context(), "package "+r.ref.String(), func() (*record, error) { return r.tenant.findPackage(r.Context(), r.ref) })
 	if err != nil {
 		return err
 	}
@@ -67,7 +67,7 @@ func (s *Server) putPackage(r *request) error {
 	if err := cmp.Or(err, needVersion(p.Ref), p.Format.Check(), p.Metadata.Check()); err != nil {
 		return err
 	}
-	p, created, err := s.catalog.putPackage(r.Context(), p, body)
+	p, created, err := r.tenant.putPackage(r.Context(), p, body)
 	if err != nil {
 		return err
 	}
@@ -82,7 +82,7 @@ func (s *Server) deletePackage(r *request) error {
 	if err := needVersion(r.ref); err != nil {
 		return err
 	}
-	if err := s.catalog.deletePackage(r.Context(), r.ref); err != nil {
+	if err := r.tenant.deletePackage(r.Context(), r.ref); err != nil {
 		return err
 	}
 	s.logChange(r, "Deleted a package")
@@ -94,7 +94,7 @@ func (s *Server) logChange(r *request, message string) {
 }
 
 func (s *Server) getMetadata(r *request) error {
-	found, err := s.catalog.findPackage(r.Context(), r.ref)
+	found, err := r.tenant.findPackage(r.Context(), r.ref)
 	if err != nil {
 		return err
 	}
@@ -108,7 +108,7 @@ func (s *Server) patchMetadata(r *request) error {
 	if err := decoder.Decode(&patch); err != nil {
 		return api.Errorf(api.Invalid, "the patch must be a JSON object with only description, contact and properties: %v", err)
 	}
-	p, err := s.catalog.updatePackage(r.Context(), r.ref, patch)
+	p, err := r.tenant.updatePackage(r.Context(), r.ref, patch)
 	if err != nil {
 		return err
 	}
@@ -126,8 +126,8 @@ func withKey(handle func(r *request, key string) error) handler {
 }
 
 func (s *Server) getArtifact(r *request, key string) error {
-	found, body, err := s.catalog.open(r.Context(), fmt.Sprintf("artifact %q", key), func() (*record, error) {
-		return s.catalog.findArtifact(r.Context(), r.ref.Namespace, key)
+	found, body, err := r.tenant.open(r.Context(), fmt.Sprintf("artifact %q", key), func() (*record, error) {
+		return r.tenant.findArtifact(r.Context(), key)
 	})
 	if err != nil {
 		return err
@@ -141,7 +141,11 @@ func (s *Server) putArtifact(r *request, key string) error {
 	if err != nil {
 		return err
 	}
-	artifact, err := s.catalog.putArtifact(r.Context(), r.ref.Namespace, key, body)
+	mark := r.Header.Get(api.HeaderMark)
+	if len(mark) > api.MaxMark {
+		return api.Errorf(api.Invalid, "the header %s may have at most %d bytes", api.HeaderMark, api.MaxMark)
+	}
+	artifact, err := r.tenant.putArtifact(r.Context(), key, mark, body)
 	if err != nil {
 		return err
 	}
@@ -149,7 +153,7 @@ func (s *Server) putArtifact(r *request, key string) error {
 }
 
 func (s *Server) deleteArtifact(r *request, key string) error {
-	return r.done(s.catalog.deleteArtifact(r.Context(), r.ref.Namespace, key))
+	return r.done(r.tenant.deleteArtifact(r.Context(), key))
 }
 
 func (s *Server) listArtifacts(r *request) error {
@@ -157,7 +161,7 @@ func (s *Server) listArtifacts(r *request) error {
 	if err := api.CheckKey(prefix); err != nil && prefix != "" {
 		return err
 	}
-	artifacts, err := s.catalog.artifacts(r.Context(), r.ref.Namespace, prefix)
+	artifacts, err := r.tenant.artifacts(r.Context(), prefix)
 	return list(r, artifacts, err)
 }
 
@@ -166,5 +170,16 @@ func (s *Server) deleteArtifacts(r *request) error {
 	if err := api.CheckKey(prefix); err != nil {
 		return err
 	}
-	return r.done(s.catalog.deleteArtifacts(r.Context(), r.ref.Namespace, prefix))
+	return r.done(r.tenant.deleteArtifacts(r.Context(), prefix))
+}
+
+// getCA needs no token, since a caller needs the answer before it can send one safely.
+func (s *Server) getCA(r *request) error {
+	_, ca := s.Endpoint()
+	if ca == "" {
+		return api.Errorf(api.NotFound, "the store has no CA")
+	}
+	r.w.Header().Set("Content-Type", "application/x-pem-file")
+	_, _ = io.WriteString(r.w, ca) // there is nobody left to tell
+	return nil
 }

@@ -31,7 +31,7 @@ type harness struct {
 	*testing.T
 	*storetest.Store
 	admin *client.Client
-	// files returns the names of all files but the lock and the format's.
+	// files returns the names of all files but the store's own.
 	files func() []string
 }
 
@@ -79,11 +79,17 @@ func eventually(t testing.TB, what string, holds func() bool) {
 	}
 }
 
+// ownFile reports whether a file is the store's own, rather than part of what it keeps.
+func ownFile(name string) bool {
+	top, _, _ := strings.Cut(name, "/")
+	return slices.Contains([]string{"lock", "format-version", "origin.json", "authority.pem", "bindings"}, top) || name == "incoming"
+}
+
 // filesIn counts an empty directory as a file, since none should be left either.
 func filesIn(t testing.TB, dir string) []string {
 	var names []string
 	err := fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || slices.Contains([]string{"lock", "format-version", "incoming"}, name) {
+		if err != nil || ownFile(name) {
 			return nil //nolint:nilerr // the store is changing the tree
 		}
 		if inside, _ := os.ReadDir(filepath.Join(dir, name)); len(inside) == 0 {
@@ -188,7 +194,12 @@ func (h *harness) keys(prefix string) []string {
 // call sends a request as curl would, with none of the client's checks. Headers are name-value pairs.
 func (h *harness) call(method, path, body string, headers ...string) (int, string) {
 	h.Helper()
-	request, err := http.NewRequestWithContext(h.Context(), method, h.URL+"/v1/namespaces/"+path, strings.NewReader(body))
+	return h.send(method, "/v1/namespaces/"+path, body, headers...)
+}
+
+func (h *harness) send(method, path, body string, headers ...string) (int, string) {
+	h.Helper()
+	request, err := http.NewRequestWithContext(h.Context(), method, h.URL+path, strings.NewReader(body))
 	must(h, err)
 	request.Header.Set("Authorization", "Bearer "+storetest.AdminToken)
 	for pair := range slices.Chunk(headers, 2) {

@@ -14,11 +14,11 @@ import (
 
 const packagesDir = "packages"
 
-func packageDir(namespace, name string) string {
-	return namespaceDir(namespace) + "/" + packagesDir + "/" + name
+func (t *tenant) packageDir(name string) string {
+	return t.dir + "/" + packagesDir + "/" + name
 }
 
-func versionStem(ref api.Ref) string { return packageDir(ref.Namespace, ref.Name) + "/" + ref.Version }
+func (t *tenant) versionStem(ref api.Ref) string { return t.packageDir(ref.Name) + "/" + ref.Version }
 
 func noPackage(ref api.Ref) error {
 	return api.Errorf(api.NotFound, "package %s does not exist", ref)
@@ -30,8 +30,8 @@ func latestFirst(a, b *record) int {
 	return cmp.Or(cmp.Compare(p.Name, q.Name), q.Created.Compare(p.Created), cmp.Compare(q.Version, p.Version))
 }
 
-func (c *catalog) packagesIn(ctx context.Context, dir string) ([]api.Package, error) {
-	records, err := c.readAll(ctx, dir)
+func (t *tenant) packagesIn(ctx context.Context, dir string) ([]api.Package, error) {
+	records, err := t.readAll(ctx, dir)
 	slices.SortFunc(records, latestFirst)
 	packages := make([]api.Package, len(records))
 	for i, r := range records {
@@ -40,26 +40,26 @@ func (c *catalog) packagesIn(ctx context.Context, dir string) ([]api.Package, er
 	return packages, err
 }
 
-func (c *catalog) versions(ctx context.Context, namespace, name string) ([]api.Package, error) {
-	return c.packagesIn(ctx, packageDir(namespace, name))
+func (t *tenant) versions(ctx context.Context, name string) ([]api.Package, error) {
+	return t.packagesIn(ctx, t.packageDir(name))
 }
 
 // packages returns the latest version of each.
-func (c *catalog) packages(ctx context.Context, namespace string) ([]api.Package, error) {
-	all, err := c.packagesIn(ctx, namespaceDir(namespace)+"/"+packagesDir)
+func (t *tenant) packages(ctx context.Context) ([]api.Package, error) {
+	all, err := t.packagesIn(ctx, t.dir+"/"+packagesDir)
 	return slices.CompactFunc(all, func(a, b api.Package) bool { return a.Name == b.Name }), err
 }
 
 // findPackage reads a version, which may be api.Latest.
-func (c *catalog) findPackage(ctx context.Context, ref api.Ref) (*record, error) {
+func (t *tenant) findPackage(ctx context.Context, ref api.Ref) (*record, error) {
 	if ref.Version == api.Latest {
-		records, err := c.readAll(ctx, packageDir(ref.Namespace, ref.Name))
+		records, err := t.readAll(ctx, t.packageDir(ref.Name))
 		if err != nil || len(records) == 0 {
 			return nil, cmp.Or(err, noPackage(ref))
 		}
 		return slices.MinFunc(records, latestFirst), nil
 	}
-	r, err := c.read(ctx, versionStem(ref))
+	r, err := t.read(ctx, t.versionStem(ref))
 	if r == nil {
 		return nil, cmp.Or(err, noPackage(ref))
 	}
@@ -67,14 +67,14 @@ func (c *catalog) findPackage(ctx context.Context, ref api.Ref) (*record, error)
 }
 
 // putPackage publishes a version, or returns the one that has the same content already.
-func (c *catalog) putPackage(ctx context.Context, p api.Package, body *upload) (_ api.Package, created bool, err error) {
-	owner, err := c.account(ctx, p.Namespace)
+func (t *tenant) putPackage(ctx context.Context, p api.Package, body *upload) (_ api.Package, created bool, err error) {
+	owner, err := t.account(ctx)
 	if err != nil {
 		return p, false, err
 	}
 	// Outside a change, it could find a record that is not on disk yet.
-	settled, end := c.change(ctx, packageDir(p.Namespace, p.Name))
-	existing, err := c.read(settled, versionStem(p.Ref))
+	settled, end := t.change(ctx, t.packageDir(p.Name))
+	existing, err := t.read(settled, t.versionStem(p.Ref))
 	end()
 	if err != nil {
 		return p, false, err
@@ -84,38 +84,43 @@ func (c *catalog) putPackage(ctx context.Context, p api.Package, body *upload) (
 		p.Content = body.content()
 		return *existing.Package, false, cmp.Or(err, sameContent(existing.Package, &p))
 	}
-	r, err := c.receive(ctx, owner, versionStem(p.Ref), body)
+	r, err := t.receive(ctx, owner, t.versionStem(p.Ref), body)
 	if err != nil {
 		return p, false, err
 	}
 	p.Content, r.Package = body.content(), &p
-	if existing, err = c.publishVersion(ctx, owner, r); existing != nil {
+	err = t.exclusively(ctx, t.packageDir(p.Name), func(ctx context.Context) (err error) {
+		existing, err = t.publishVersion(ctx, owner, r)
+		return err
+	})
+	if errors.Is(err, errNoLease) {
+		t.dropBlob(ctx, owner, r)
+	}
+	if existing != nil {
 		return *existing.Package, false, sameContent(existing.Package, &p)
 	}
 	return p, true, err
 }
 
 // publishVersion returns the record of the upload that won, if another did.
-func (c *catalog) publishVersion(ctx context.Context, owner *account, r *record) (winner *record, err error) {
+func (t *tenant) publishVersion(ctx context.Context, owner *account, r *record) (winner *record, err error) {
 	p := r.Package
-	ctx, end := c.change(ctx, packageDir(p.Namespace, p.Name))
-	defer end()
-	if winner, err = c.read(ctx, r.stem); winner != nil || err != nil {
-		c.dropBlob(ctx, owner, r)
+	if winner, err = t.read(ctx, r.stem); winner != nil || err != nil {
+		t.dropBlob(ctx, owner, r)
 		return winner, err
 	}
-	versions, err := c.versions(ctx, p.Namespace, p.Name)
+	versions, err := t.versions(ctx, p.Name)
 	if err != nil {
-		c.dropBlob(ctx, owner, r)
+		t.dropBlob(ctx, owner, r)
 		return nil, err
 	}
 	// The last upload is the latest, even if the clock has stepped back.
-	if p.Created = c.now().UTC(); len(versions) > 0 && !p.Created.After(versions[0].Created) {
+	if p.Created = t.now().UTC(); len(versions) > 0 && !p.Created.After(versions[0].Created) {
 		p.Created = versions[0].Created.Add(time.Microsecond)
 	}
 	p.Updated = p.Created
-	if err = c.publish(ctx, owner, r, provider.Absent); errors.Is(err, provider.ErrChanged) {
-		winner, _ = c.read(ctx, r.stem) // without one, the error stands and the client tries again
+	if err = t.publish(ctx, owner, r, provider.Absent); errors.Is(err, provider.ErrChanged) {
+		winner, _ = t.read(ctx, r.stem) // without one, the error stands and the client tries again
 	}
 	return winner, err
 }
@@ -133,11 +138,17 @@ func sameContent(stored, sent *api.Package) error {
 	return nil
 }
 
-func (c *catalog) updatePackage(ctx context.Context, ref api.Ref, patch api.MetadataPatch) (api.Package, error) {
-	ctx, end := c.change(ctx, packageDir(ref.Namespace, ref.Name))
-	defer end()
+func (t *tenant) updatePackage(ctx context.Context, ref api.Ref, patch api.MetadataPatch) (p api.Package, err error) {
+	err = t.exclusively(ctx, t.packageDir(ref.Name), func(ctx context.Context) (err error) {
+		p, err = t.patchRecord(ctx, ref, patch)
+		return err
+	})
+	return p, err
+}
+
+func (t *tenant) patchRecord(ctx context.Context, ref api.Ref, patch api.MetadataPatch) (api.Package, error) {
 	for attempt := 1; ; attempt++ {
-		r, err := c.findPackage(ctx, ref)
+		r, err := t.findPackage(ctx, ref)
 		if err != nil {
 			return api.Package{}, err
 		}
@@ -145,8 +156,8 @@ func (c *catalog) updatePackage(ctx context.Context, ref api.Ref, patch api.Meta
 		if err := r.Package.Metadata.Check(); err != nil {
 			return api.Package{}, err
 		}
-		r.Package.Updated = c.now().UTC()
-		if err := c.write(ctx, r, r.revision); !errors.Is(err, provider.ErrChanged) || attempt == attempts {
+		r.Package.Updated = t.now().UTC()
+		if err := t.write(ctx, r, r.revision); !errors.Is(err, provider.ErrChanged) || attempt == attempts {
 			return *r.Package, err
 		}
 	}
@@ -165,15 +176,15 @@ func apply(patch api.MetadataPatch, metadata *api.Metadata) {
 	}
 }
 
-func (c *catalog) deletePackage(ctx context.Context, ref api.Ref) error {
-	owner, err := c.account(ctx, ref.Namespace)
+func (t *tenant) deletePackage(ctx context.Context, ref api.Ref) error {
+	owner, err := t.account(ctx)
 	if err != nil {
 		return err
 	}
-	ctx, end := c.change(ctx, packageDir(ref.Namespace, ref.Name))
-	defer end()
-	if found, err := c.remove(ctx, owner, versionStem(ref)); !found {
-		return cmp.Or(err, noPackage(ref))
-	}
-	return nil
+	return t.exclusively(ctx, t.packageDir(ref.Name), func(ctx context.Context) error {
+		if found, err := t.remove(ctx, owner, t.versionStem(ref)); !found {
+			return cmp.Or(err, noPackage(ref))
+		}
+		return nil
+	})
 }

@@ -35,6 +35,7 @@ type request struct {
 
 	// These are set once the call is admitted.
 	caller *auth.Caller
+	tenant *tenant
 	ref    api.Ref
 	query  url.Values
 }

@@ -40,6 +40,7 @@ func (s *Server) routes() http.Handler {
 		mux.Handle(route.method+" /v1/namespaces/{namespace}/"+route.path, s.answer(s.admit(route.verb, route.resource, route.handle)))
 	}
 	mux.Handle("DELETE /v1/login", s.answer(func(r *request) error { return r.done(s.guard.Logout(r.Context(), r.token())) }))
+	mux.Handle("GET /v1/ca.crt", s.answer(s.getCA))
 	return mux
 }
 
@@ -51,7 +52,11 @@ func (s *Server) answer(handle handler) http.HandlerFunc {
 		defer s.requests.Done()
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		r := &request{Request: raw, w: w, control: http.NewResponseController(w)}
-		if err := handle(r); err != nil {
+		err := s.checkTransport(raw)
+		if err == nil {
+			err = handle(r)
+		}
+		if err != nil {
 			r.refuse(err, s.log)
 		}
 	}
@@ -79,6 +84,9 @@ func (s *Server) admit(verb, resource string, handle handler) handler {
 			return api.Errorf(api.Invalid, "the query is not valid: %v", err)
 		}
 		if err := s.guard.Authorize(r.Context(), r.caller, auth.Action{Verb: verb, Resource: resource, Namespace: r.ref.Namespace, Name: r.ref.Name}); err != nil {
+			return err
+		}
+		if r.tenant, err = s.tenantOf(r.Context(), r.caller, r.ref.Namespace, verb == "create"); err != nil {
 			return err
 		}
 		return handle(r)

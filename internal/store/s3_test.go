@@ -11,8 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sirupsen/logrus/hooks/test"
-
 	"github.com/tiphys-io/tiphys/internal/artifact/s3test"
 	"github.com/tiphys-io/tiphys/internal/store"
 	"github.com/tiphys-io/tiphys/internal/store/api"
@@ -33,7 +31,7 @@ func newBucket(t *testing.T) *bucket {
 	b := &bucket{Server: s3test.Start(t, false)}
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		serve := b.Config.Handler.ServeHTTP
-		if r.Method == http.MethodPut && strings.HasSuffix(r.URL.Path, ".json") {
+		if r.Method == http.MethodPut && strings.HasSuffix(r.URL.Path, ".json") && strings.Contains(r.URL.Path, "/namespaces/") {
 			serve = *cmp.Or(b.nextRecord.Swap(nil), &serve)
 		}
 		serve(w, r)
@@ -44,7 +42,7 @@ func newBucket(t *testing.T) *bucket {
 }
 
 func (b *bucket) files() []string {
-	names := slices.DeleteFunc(b.Keys(), func(name string) bool { return name == "store/format-version" })
+	names := slices.DeleteFunc(b.Keys(), func(name string) bool { return ownFile(strings.TrimPrefix(name, "store/")) })
 	return append(names, slices.Repeat([]string{"an unfinished upload"}, b.OpenUploads())...)
 }
 
@@ -126,19 +124,6 @@ func TestOnlyOldStraysAreSweptFromABucket(t *testing.T) {
 
 func TestStartChecksTheBucket(t *testing.T) {
 	b := newBucket(t)
-	for _, unconditional := range []bool{false, true} {
-		b.Intercept(func(_ http.ResponseWriter, r *http.Request) bool {
-			if unconditional {
-				r.Header.Del("If-None-Match")
-			}
-			return false
-		})
-		log, logged := test.NewNullLogger()
-		inBucket(t, b, store.Options{Log: log})
-		if warned := len(logged.AllEntries()) > 0; warned != unconditional {
-			t.Errorf("conditions are ignored: %t, and it warned: %t", unconditional, warned)
-		}
-	}
 	b.Put("store/format-version", "2\n")
 	refusesToStart(t, store.Options{S3: b.where}, `format version "2"`)
 }

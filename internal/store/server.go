@@ -5,7 +5,6 @@ package store
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log"
@@ -42,9 +41,17 @@ type Options struct {
 	URL string
 	// TLSDir, if set, holds tls.crt, tls.key and perhaps ca.crt, as a mounted Secret does.
 	TLSDir string
+	// SelfSigned has a store with no TLSDir issue its own certificate. PlainHTTP is then PlainAuto by default.
+	SelfSigned bool
+	PlainHTTP  PlainHTTP
 
-	// Cluster reviews tokens and rights.
+	// Cluster reviews tokens and rights, and tells namespaces of one name apart.
 	Cluster *rest.Config
+	// Namespace is the controller's, and Pod its pod, if it runs in one.
+	Namespace, Pod string
+	// InheritBefore gives each namespace that was created before it what was last stored under its name.
+	InheritBefore time.Time
+
 	// Log is the standard logger if it is nil.
 	Log logrus.FieldLogger
 }
@@ -55,7 +62,10 @@ type Server struct {
 	guard   *auth.Guard
 	keys    *keyPair
 	url     string
+	plain   PlainHTTP
 	log     logrus.FieldLogger
+	// claims and secrets are reserved.
+	claims, secrets []string
 
 	requests waitgroup.SafeWaitGroup
 	failed   chan error
@@ -75,7 +85,7 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 			_ = listener.Close()
 		}
 	}()
-	s := &Server{log: options.Log, failed: make(chan error, 1)}
+	s := &Server{log: options.Log, plain: cmp.Or(options.PlainHTTP, PlainAuto), failed: make(chan error, 1)}
 	if s.log == nil {
 		s.log = logrus.StandardLogger()
 	}
@@ -85,32 +95,38 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 	if s.guard, err = auth.New(options.Cluster, clock.RealClock{}); err != nil {
 		return nil, err
 	}
-	scheme := "http://"
-	if options.TLSDir != "" {
-		if s.keys, err = loadKeyPair(options.TLSDir, s.log); err != nil {
-			return nil, err
-		}
-		// HTTP/2 is not offered: it is slower for bulk, and gains nothing here.
-		scheme, listener = "https://", tls.NewListener(listener, &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: s.keys.certificate})
+	cluster, err := auth.NewClient(options.Cluster)
+	if err != nil {
+		return nil, err
 	}
-	s.url = cmp.Or(options.URL, scheme+listener.Addr().String())
-	files, err := openProvider(ctx, options, s.log)
+	if err := s.inspectOwnPod(ctx, cluster.CoreV1(), options); err != nil {
+		return nil, err
+	}
+	files, err := openProvider(ctx, options)
 	if err != nil {
 		return nil, err
 	}
 	s.catalog = newCatalog(files, options, s.log)
-	s.serve(listener)
+	s.catalog.leases = cluster.CoordinationV1().Leases(options.Namespace)
+	if err := s.catalog.loadOrigin(ctx); err != nil {
+		return nil, errors.Join(err, files.Close())
+	}
+	secured, err := s.secure(ctx, listener, options)
+	if err != nil {
+		return nil, errors.Join(err, files.Close())
+	}
+	s.serve(secured)
 	return s, nil
 }
 
-func openProvider(ctx context.Context, options Options, log logrus.FieldLogger) (provider.Provider, error) {
+func openProvider(ctx context.Context, options Options) (provider.Provider, error) {
 	switch {
 	case (options.Dir == "") == (options.S3.URL == ""):
 		return nil, errors.New("the store needs either a directory or a bucket")
 	case options.Dir != "":
 		return provider.OpenDir(ctx, options.Dir, !options.Volatile)
 	}
-	return provider.OpenS3(ctx, options.S3, log)
+	return provider.OpenS3(ctx, options.S3)
 }
 
 func (s *Server) serve(listener net.Listener) {
@@ -118,7 +134,7 @@ func (s *Server) serve(listener net.Listener) {
 	ctx, cancel := context.WithCancel(context.Background())
 	server := &http.Server{
 		Handler: s.routes(), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 128 << 10,
-		BaseContext: func(net.Listener) context.Context { return ctx }, ErrorLog: log.New(httpLog, "", 0),
+		BaseContext: func(net.Listener) context.Context { return ctx }, ConnContext: withConn, ErrorLog: log.New(httpLog, "", 0),
 	}
 	var serving sync.WaitGroup
 	serving.Go(func() {
@@ -154,21 +170,35 @@ func (s *Server) Latest(ctx context.Context, namespace, name string) (string, er
 	if err := cmp.Or(api.CheckNamespace(namespace), api.CheckName(name)); err != nil {
 		return "", err
 	}
-	versions, err := s.catalog.versions(ctx, namespace, name)
+	t, err := s.tenantOf(ctx, nil, namespace, false)
+	if err != nil {
+		return "", err
+	}
+	versions, err := t.versions(ctx, name)
 	if err != nil || len(versions) == 0 {
 		return "", err
 	}
 	return versions[0].Version, nil
 }
 
-// DeleteArtifact removes the file or the directory at a key, if there is one. It never removes a package.
-func (s *Server) DeleteArtifact(ctx context.Context, namespace, key string) error {
-	key = directory(key)
-	if err := cmp.Or(api.CheckNamespace(namespace), api.CheckKey(key)); err != nil {
+// DeleteArtifact removes the files of one artifact of a workflow, if there are any. It never removes a package.
+func (s *Server) DeleteArtifact(ctx context.Context, namespace string, d api.Deletion) error {
+	d.Key = directory(d.Key)
+	if err := cmp.Or(api.CheckNamespace(namespace), api.CheckKey(d.Key)); err != nil {
 		return err
 	}
-	if err := s.catalog.deleteArtifact(ctx, namespace, key); err != nil {
+	t, err := s.tenantOf(ctx, nil, namespace, false)
+	if err != nil {
 		return err
 	}
-	return s.catalog.deleteArtifacts(ctx, namespace, key)
+	return t.collect(ctx, d)
+}
+
+// tenantOf returns the part of the store that belongs to the namespace which has that name at present.
+func (s *Server) tenantOf(ctx context.Context, caller *auth.Caller, name string, storing bool) (*tenant, error) {
+	namespace, err := s.guard.Namespace(ctx, caller, name)
+	if err != nil {
+		return nil, err
+	}
+	return s.catalog.tenantOf(ctx, namespace, storing)
 }

@@ -1,10 +1,13 @@
 package store
 
 import (
+	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
 	"sync"
@@ -16,7 +19,7 @@ import (
 // keysFreshFor is how long a renewed certificate may go unnoticed.
 const keysFreshFor = 10 * time.Second
 
-// keyPair follows the files of a mounted TLS Secret.
+// keyPair follows the files of a mounted TLS Secret. With no dir, its keys are the store's own and never change.
 type keyPair struct {
 	dir string
 	log logrus.FieldLogger
@@ -51,7 +54,7 @@ func readKeys(dir string) (*keys, error) {
 func (k *keyPair) current() *keys {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if time.Since(k.read) > keysFreshFor {
+	if k.dir != "" && time.Since(k.read) > keysFreshFor {
 		k.read = time.Now()
 		if keys, err := readKeys(k.dir); err != nil {
 			k.log.WithError(err).Warn("Keeping the store's last good certificate")
@@ -64,4 +67,26 @@ func (k *keyPair) current() *keys {
 
 func (k *keyPair) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	return &k.current().certificate, nil
+}
+
+// secure puts TLS on the listener if the options ask for it, and settles the store's URL.
+func (s *Server) secure(ctx context.Context, listener net.Listener, options Options) (net.Listener, error) {
+	if options.TLSDir == "" && !options.SelfSigned {
+		s.url = cmp.Or(options.URL, "http://"+listener.Addr().String())
+		return listener, nil
+	}
+	s.url = cmp.Or(options.URL, "https://"+listener.Addr().String())
+	if options.TLSDir != "" {
+		var err error
+		s.keys, err = loadKeyPair(options.TLSDir, s.log)
+		return tls.NewListener(listener, s.keys.config()), err
+	}
+	issued, err := s.catalog.issueKeys(ctx, s.url)
+	s.keys = &keyPair{keys: issued}
+	return eitherListener{Listener: listener, config: s.keys.config()}, err
+}
+
+// config does not offer HTTP/2, which is slower for bulk and gains nothing here.
+func (k *keyPair) config() *tls.Config {
+	return &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: k.certificate}
 }

@@ -3,20 +3,19 @@ package artifactgc
 import (
 	"encoding/json"
 	"slices"
-	"strings"
 
 	"github.com/tiphys-io/tiphys/internal/artifact/worklist"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// A batch is the work of one pod: artifacts in one bucket that share a service account and metadata.
+// A batch is the work of one pod: artifacts that share a service account and metadata.
 type batch struct {
 	list   worklist.List
 	policy workflow.ArtifactGC
-	items  []item
-	// keys holds, for each item, its indexes in the list.
-	keys [][]int
-	// size is the length of the list's keys in JSON, and full says that items were left for a later pod.
+	// items are in the order of the list's keys, and buckets holds the JSON of its buckets.
+	items   []item
+	buckets []string
+	// size is the length of the list in JSON, and full says that items were left for a later pod.
 	size int
 	full bool
 }
@@ -26,11 +25,11 @@ func batches(items []item) []*batch {
 	var all []*batch
 	byKind := map[string]*batch{}
 	for _, it := range items {
-		bucket, policy := it.location.WithKey(""), it.policy
-		bucket.ArchiveLogs, policy.Strategy = nil, ""
-		kind := encode(bucket.S3) + encode(policy)
+		policy := it.policy
+		policy.Strategy = ""
+		kind := encode(policy)
 		if byKind[kind] == nil {
-			byKind[kind] = &batch{list: worklist.List{Bucket: bucket}, policy: policy}
+			byKind[kind] = &batch{policy: policy}
 			all = append(all, byKind[kind])
 		}
 		byKind[kind].add(it)
@@ -45,30 +44,33 @@ func encode[T any](value T) string {
 }
 
 func (b *batch) add(it item) {
-	keys := []string{it.location.Key()}
-	if it.loose && !strings.HasSuffix(keys[0], "/") {
-		keys = append(keys, keys[0]+"/")
-	}
 	if b.full {
 		return
 	}
-	b.size += len(encode(keys))
-	if b.full = len(b.items) > 0 && (len(b.list.Keys)+len(keys) > worklist.MaxKeys || b.size > worklist.MaxKeyBytes); b.full {
+	bucket := workflow.ArtifactLocation{S3: it.location.WithKey("").S3}
+	encoded := encode(bucket)
+	key := worklist.Key{Deletion: it.deletion, Bucket: slices.Index(b.buckets, encoded)}
+	if key.Bucket < 0 {
+		key.Bucket = len(b.buckets)
+		b.size += len(encoded)
+	}
+	b.size += len(encode(key))
+	b.full = len(b.items) > 0 && (len(b.items) == worklist.MaxKeys || b.size > worklist.MaxKeyBytes)
+	if b.full {
 		return
 	}
-	var indexes []int
-	for _, key := range keys {
-		indexes, b.list.Keys = append(indexes, len(b.list.Keys)), append(b.list.Keys, key)
+	if key.Bucket == len(b.buckets) {
+		b.buckets, b.list.Buckets = append(b.buckets, encoded), append(b.list.Buckets, bucket)
 	}
-	b.items, b.keys = append(b.items, it), append(b.keys, indexes)
+	b.items, b.list.Keys = append(b.items, it), append(b.list.Keys, key)
 }
 
-// among returns the items all of whose keys have those indexes.
+// among returns the items that have those indexes.
 func (b *batch) among(deleted []int) []item {
 	var items []item
-	for i, keys := range b.keys {
-		if !slices.ContainsFunc(keys, func(key int) bool { return !slices.Contains(deleted, key) }) {
-			items = append(items, b.items[i])
+	for i, it := range b.items {
+		if slices.Contains(deleted, i) {
+			items = append(items, it)
 		}
 	}
 	return items

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/tiphys-io/tiphys/internal/artifact/worklist"
+	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -69,22 +70,30 @@ func TestBucketsAreSweptByPodsWithTheirOwnIdentities(t *testing.T) {
 		step("b", inBucket("3", "")))
 	var pods []*corev1.Pod
 	var seen []string
-	for _, key := range []string{"1", "2", "3"} {
+	for _, key := range []string{"1", "2"} {
 		pod := w.awaitSweeper(key)
 		list := w.listOf(pod)
-		pods, seen = append(pods, pod), append(seen, fmt.Sprint(list.Bucket.S3.Bucket, list.Keys, pod.Spec.ServiceAccountName,
+		var keys []string
+		for _, key := range list.Keys {
+			keys = append(keys, list.Buckets[key.Bucket].S3.Bucket+"/"+key.Key)
+		}
+		pods, seen = append(pods, pod), append(seen, fmt.Sprint(keys, pod.Spec.ServiceAccountName,
 			[]string{pod.Labels["a"], pod.Labels["b"], pod.Spec.NodeSelector["pool"]}, len(pod.Spec.Volumes)))
 	}
-	w.same("pods", seen, "default[1 dir dir/]common[common common gc] 1", "default[2]own[common own gc] 1", "other[3]common[common common gc] 0")
+	w.same("pods", seen, "[default/1 default/dir other/3]common[common common gc] 2", "[default/2]own[common own gc] 2")
 
 	w.exit(pods[0], 0, "")
-	w.await("the first pod to be removed", func() bool { return len(w.sweepers()) == 2 })
-	w.same("marks", marks(w.get()), "1", "dir")
+	w.await("the first pod to be removed", func() bool { return len(w.sweepers()) == 1 })
+	w.same("marks", marks(w.get()), "1", "3", "dir")
 	w.stop()
 	w.exit(pods[1], 0, "")
 	w.start()
-	w.exit(pods[2], 0, "")
-	w.same("marks", marks(w.awaitRelease()), "1", "2", "3", "dir")
+	wf := w.awaitRelease()
+	w.same("marks", marks(wf), "1", "2", "3", "dir")
+	progress := wf.Status.ArtifactGCStatus
+	if !progress.PodsRecouped[pods[0].Name] || !progress.PodsRecouped[pods[1].Name] || !progress.StrategiesProcessed[workflow.ArtifactGCOnCompletion] {
+		t.Errorf("artifactGCStatus is %+v", progress)
+	}
 	w.await("the pods to be removed", func() bool { return len(w.sweepers()) == 0 })
 }
 
@@ -95,8 +104,9 @@ func TestManyKeysTakeOnePodAfterAnother(t *testing.T) {
 		artifacts = append(artifacts, inBucket(fmt.Sprintf("k%d", i), ""))
 	}
 	w.submit(onCompletion, step("a", artifacts...))
-	w.exit(w.awaitSweeper("k0"), 0, "")
-	w.exit(w.awaitSweeper(fmt.Sprintf("k%d", worklist.MaxKeys)), 0, "")
+	first := w.awaitSweeper("k0")
+	w.exit(first, 0, "")
+	w.exit(w.awaitSweeper(fmt.Sprintf("k%d", len(w.listOf(first).Keys))), 0, "")
 	if marked := len(marks(w.awaitRelease())); marked != len(artifacts) {
 		t.Errorf("%d of %d artifacts are marked", marked, len(artifacts))
 	}
@@ -105,7 +115,9 @@ func TestManyKeysTakeOnePodAfterAnother(t *testing.T) {
 func TestLongKeysFitOneArgument(t *testing.T) {
 	var items []item
 	for range worklist.MaxKeys {
-		items = append(items, item{loose: true, location: workflow.ArtifactLocation{S3: &workflow.S3Artifact{Key: strings.Repeat("<", 1000)}}})
+		items = append(items, item{
+			deletion: api.Deletion{Key: strings.Repeat("<", 1000)}, location: workflow.ArtifactLocation{S3: &workflow.S3Artifact{}},
+		})
 	}
 	b := batches(items)[0]
 	args, err := (&worklist.Call{List: b.list}).Args()

@@ -1,6 +1,7 @@
 package artifactgc
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -40,6 +42,8 @@ func (p *pass) commit(ctx context.Context, later bool) (bool, error) {
 		next.Finalizers = withoutFinalizer(before.Finalizers)
 	}
 
+	recouped := p.noteProgress(&next.Status, !busy && failure == "")
+
 	switch {
 	case p.version.StatusErr != nil: // it cannot take a condition, so only the event tells
 		if done {
@@ -47,7 +51,7 @@ func (p *pass) commit(ctx context.Context, later bool) (bool, error) {
 		}
 		p.config.Warn(before, reasonFailed, failure)
 		return false, nil
-	case !done && len(p.deleted) == 0 && slices.Equal(next.Status.Conditions, before.Status.Conditions):
+	case !done && len(p.deleted) == 0 && !recouped && slices.Equal(next.Status.Conditions, before.Status.Conditions):
 		return true, nil
 	}
 	version, err := p.version.Next(&next, false)
@@ -59,6 +63,23 @@ func (p *pass) commit(ctx context.Context, later bool) (bool, error) {
 		p.config.Warn(&next, reasonFailed, failure)
 	}
 	return written, err
+}
+
+// noteProgress brings artifactGCStatus up to date, and reports whether it has gained a pod. With finished, nothing due is left.
+func (p *pass) noteProgress(status *workflow.Status, finished bool) (gained bool) {
+	progress := cmp.Or(status.ArtifactGCStatus.DeepCopy(), &workflow.ArtifactGCStatus{})
+	for _, pod := range p.recouped {
+		gained = gained || !progress.PodsRecouped[pod]
+		lazymap.Set(&progress.PodsRecouped, pod, true)
+	}
+	if finished {
+		lazymap.Set(&progress.StrategiesProcessed, workflow.ArtifactGCOnCompletion, true)
+	}
+	if finished && p.deleting() {
+		lazymap.Set(&progress.StrategiesProcessed, workflow.ArtifactGCOnDeletion, true)
+	}
+	status.ArtifactGCStatus = progress
+	return gained
 }
 
 func (p *pass) failure() string {

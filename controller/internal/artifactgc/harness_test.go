@@ -25,6 +25,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/client"
 	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
 	"github.com/tiphys-io/tiphys/internal/cluster/controlplane"
+	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
@@ -104,11 +105,11 @@ func (w *world) skip(d time.Duration) {
 	w.collector.names.Add(cache.NewObjectName(w.namespace, "wf"))
 }
 
-func (w *world) DeleteArtifact(_ context.Context, namespace, key string) error {
+func (w *world) DeleteArtifact(_ context.Context, namespace string, deletion api.Deletion) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.storeErr == nil && namespace == w.namespace {
-		w.deleted = append(w.deleted, key)
+		w.deleted = append(w.deleted, deletion.Key)
 	}
 	return w.storeErr
 }
@@ -265,7 +266,7 @@ func (w *world) awaitSweeper(first string) (pod *corev1.Pod) {
 	w.Helper()
 	w.await("a pod that deletes "+first, func() bool {
 		for _, found := range w.sweepers() {
-			if exit(&found) == nil && w.listOf(&found).Keys[0] == first {
+			if exit(&found) == nil && w.listOf(&found).Keys[0].Key == first {
 				pod = &found
 			}
 		}

@@ -51,6 +51,8 @@ type pass struct {
 	// spent pods are removed once their results are stored.
 	spent   []*corev1.Pod
 	awaited []awaited
+	// recouped names the pods whose results, good or bad, the pass has read.
+	recouped []string
 }
 
 func (p *pass) deleting() bool { return p.object.DeletionTimestamp != nil }
@@ -156,13 +158,15 @@ func (p *pass) deleteFromStore(ctx context.Context, items []item) {
 	defer cancel()
 	for _, it := range items {
 		var err error
-		switch key := access.StoreKey(it.location.Key()); {
+		deletion := it.deletion
+		deletion.Key = access.StoreKey(deletion.Key)
+		switch {
 		case p.config.Store == nil:
 			err = errors.New("the controller has no built-in store")
-		case key == "":
+		case deletion.Key == "":
 			err = errors.New("its key stands for everything in the store, which is never deleted")
-		case api.CheckKey(key) == nil: // under any other key, nothing can have been stored
-			err = p.config.Store.DeleteArtifact(ctx, p.name.Namespace, key)
+		case api.CheckKey(deletion.Key) == nil: // under any other key, nothing can have been stored
+			err = p.config.Store.DeleteArtifact(ctx, p.name.Namespace, deletion)
 		}
 		if err != nil {
 			p.fail(fmt.Sprintf("cannot delete %s: %v", it.label, err))

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/tiphys-io/tiphys/internal/agent/task"
 	"github.com/tiphys-io/tiphys/internal/artifact/access"
 	"github.com/tiphys-io/tiphys/internal/artifact/worklist"
 	"github.com/tiphys-io/tiphys/internal/report"
@@ -30,6 +31,12 @@ const (
 
 // maxNamePrefix leaves room for the rest of a pod's name in 253 bytes.
 const maxNamePrefix = 220
+
+// usualResources let the pod start under a ResourceQuota.
+var usualResources = corev1.ResourceRequirements{
+	Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: resource.MustParse("32Mi")},
+	Limits:   corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("500m"), corev1.ResourceMemory: resource.MustParse("256Mi")},
+}
 
 // buildPod names the pod after its work and its run, so that whoever finds it knows what its result means.
 func buildPod(wf *workflow.Workflow, b *batch, settings engine.Settings) (*corev1.Pod, error) {
@@ -74,10 +81,7 @@ func podSpec(wf *workflow.Workflow, b *batch, args []string, settings engine.Set
 		Name: workflow.MainContainer, Image: settings.AgentImage, ImagePullPolicy: settings.PullPolicy,
 		Command:                  append([]string{"/" + report.AgentExecutable}, args...),
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
-		Resources: corev1.ResourceRequirements{
-			Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: resource.MustParse("32Mi")},
-			Limits:   corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("500m"), corev1.ResourceMemory: resource.MustParse("256Mi")},
-		},
+		Resources:                *usualResources.DeepCopy(),
 		SecurityContext: &corev1.SecurityContext{
 			AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
 			Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
@@ -85,6 +89,9 @@ func podSpec(wf *workflow.Workflow, b *batch, args []string, settings engine.Set
 	}
 	if executor := settings.Executor; executor != nil { // for proxies and regions
 		main.Env, main.EnvFrom = executor.Env, executor.EnvFrom
+		if len(executor.Resources.Requests)+len(executor.Resources.Limits) > 0 {
+			main.Resources = executor.Resources
+		}
 	}
 	spec := &corev1.PodSpec{
 		RestartPolicy:                corev1.RestartPolicyNever,
@@ -95,9 +102,14 @@ func podSpec(wf *workflow.Workflow, b *batch, args []string, settings engine.Set
 			RunAsNonRoot: new(true), SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 		},
 	}
-	if volume, needed := access.Volume(&b.list.Bucket); needed {
+	var buckets []*workflow.ArtifactLocation
+	for i := range b.list.Buckets {
+		buckets = append(buckets, &b.list.Buckets[i])
+	}
+	if volume, needed := access.Volume(buckets...); needed {
 		spec.Volumes, main.VolumeMounts = []corev1.Volume{volume}, []corev1.VolumeMount{access.Mount()}
 	}
+	task.MountCA(spec, &main)
 	spec.Containers = []corev1.Container{main}
 	return spec
 }

@@ -5,7 +5,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
+	"time"
 
+	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -17,8 +20,7 @@ type item struct {
 	// label names it to a person.
 	label    string
 	location workflow.ArtifactLocation
-	// loose is set if it may be a directory whose files have keys of their own.
-	loose bool
+	deletion api.Deletion
 	// policy is the artifact's, over the workflow's.
 	policy workflow.ArtifactGC
 }
@@ -49,7 +51,7 @@ func takeSurvey(wf *workflow.Workflow) *survey {
 				s.later = true
 			case policy.Strategy == workflow.ArtifactGCOnDeletion || policy.Strategy == workflow.ArtifactGCOnCompletion:
 				found := item{nodeID: id, index: i, label: fmt.Sprintf("artifact %q of %s", a.Name, node.Name), policy: policy}
-				found.loose = a.Archive != nil && a.Archive.None != nil
+				found.deletion = deletionOf(wf, node, a)
 				var err error
 				found.location, err = locate(wf, node, &a.ArtifactLocation)
 				s.add(found, err)
@@ -59,9 +61,27 @@ func takeSurvey(wf *workflow.Workflow) *survey {
 	return s
 }
 
+// deletionOf says which files are the artifact's. Those that Argo's executor saved have no mark. One at the artifact's key counts
+// if the step reported it and nobody has replaced it since. Those below the key count only in a folder of the workflow's own.
+func deletionOf(wf *workflow.Workflow, node *workflow.Node, a *workflow.Artifact) api.Deletion {
+	key := a.Key()
+	d := api.Deletion{Key: key, Mark: api.Mark(string(wf.UID), key)}
+	d.Loose = a.Archive != nil && a.Archive.None != nil
+	podFolder := "/" + wf.Name + "/" + workflow.PodName(&wf.ObjectMeta, node) + "/"
+	d.Private = strings.Contains("/"+key, podFolder) || strings.Contains(key, string(wf.UID))
+	switch finished := wf.Status.FinishedAt; {
+	case d.Private:
+		d.UnmarkedUntil = finished.Add(stepTimeout)
+	case node.Outputs.ExitCode != nil || node.Phase == workflow.Succeeded:
+		d.UnmarkedUntil = finished.Add(time.Second) // the status has no fractions
+	}
+	return d
+}
+
 func (s *survey) add(found item, err error) {
 	switch l := &found.location; {
 	case err != nil:
+	case !collectable(l): // a key in an Artifactory repository
 	case l.S3 != nil:
 		s.inBuckets = append(s.inBuckets, found)
 	case l.Plugin != nil && l.Plugin.Name == workflow.StoreName:
@@ -80,7 +100,7 @@ func collectable(l *workflow.ArtifactLocation) bool {
 		isPackage, err := l.Plugin.IsPackage()
 		return err == nil && !isPackage
 	}
-	return l.Kind() != "" && l.HTTP == nil && l.Git == nil && l.Raw == nil
+	return l.Kind() != "" && l.HTTP == nil && l.Artifactory == nil && l.Git == nil && l.Raw == nil
 }
 
 // workflowPolicy also heeds a forceFinalizerRemoval that was set after a template's spec was stored.
@@ -117,7 +137,7 @@ func locate(wf *workflow.Workflow, node *workflow.Node, l *workflow.ArtifactLoca
 	if !l.KeyOnly() {
 		return *l, nil
 	}
-	if own := archiveLocation(wf, node); own != nil && (own.S3 != nil || own.Plugin != nil) && !own.KeyOnly() {
+	if own := archiveLocation(wf, node); own != nil && own.Keyed() && !own.KeyOnly() {
 		return own.WithKey(l.Key()), nil
 	}
 	var repository *workflow.Repository

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apiequality "k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -50,6 +51,10 @@ func (p *pass) sweep(ctx context.Context, b *batch) error {
 
 func (p *pass) createPod(ctx context.Context, wanted *corev1.Pod) error {
 	pod, err := p.pods.Create(ctx, wanted, metav1.CreateOptions{})
+	if main := &wanted.Spec.Containers[0]; outOfLimitRange(err) && apiequality.Semantic.DeepEqual(main.Resources, usualResources) {
+		main.Resources = corev1.ResourceRequirements{} // the LimitRange then gives it amounts that it allows
+		pod, err = p.pods.Create(ctx, wanted, metav1.CreateOptions{})
+	}
 	switch {
 	case apicall.Denied(err):
 		p.fail("cannot create the pod that deletes artifacts: " + err.Error())
@@ -59,6 +64,10 @@ func (p *pass) createPod(ctx context.Context, wanted *corev1.Pod) error {
 		p.awaitPod(pod, pod.ResourceVersion)
 	}
 	return nil
+}
+
+func outOfLimitRange(err error) bool {
+	return apierrors.IsForbidden(err) && (strings.Contains(err.Error(), "usage per ") || strings.Contains(err.Error(), "request ratio per "))
 }
 
 func (p *pass) awaitPod(pod *corev1.Pod, since string) {
@@ -83,6 +92,7 @@ func (p *pass) assess(ctx context.Context, b *batch, pod *corev1.Pod, since stri
 	switch overdue := p.now.Sub(failedAt) >= podTimeout; {
 	case end != nil && end.ExitCode == 0:
 		p.deleted, p.spent, p.more = append(p.deleted, b.items...), append(p.spent, pod), p.more || b.full
+		p.recouped = append(p.recouped, pod.Name)
 		return nil
 	case pod.DeletionTimestamp != nil && !overdue: // no failure of its own: another takes its place
 		p.awaitPod(pod, since)
@@ -99,6 +109,7 @@ func (p *pass) assess(ctx context.Context, b *batch, pod *corev1.Pod, since stri
 		p.awaitPod(pod, since)
 		return nil
 	}
+	p.recouped = append(p.recouped, pod.Name)
 	if gone := b.among(report.Deleted); len(gone) > 0 { // the rest is another list, and so another pod's
 		p.deleted, p.spent, p.more = append(p.deleted, gone...), append(p.spent, pod), true
 		return nil

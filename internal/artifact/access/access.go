@@ -114,6 +114,9 @@ func secrets(l *workflow.ArtifactLocation) []*corev1.SecretKeySelector {
 			all = append(all, &corev1.SecretKeySelector{LocalObjectReference: key.LocalObjectReference, Key: KnownHostsKey})
 		}
 	}
+	if artifactory := l.Artifactory; artifactory != nil {
+		all = append(all, artifactory.UsernameSecret, artifactory.PasswordSecret)
+	}
 	if l.HTTP == nil {
 		return all
 	}

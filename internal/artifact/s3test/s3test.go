@@ -38,6 +38,7 @@ type Server struct {
 	buckets   map[string]map[string][]byte
 	uploads   map[string]map[int][]byte
 	ages      map[string]time.Duration
+	metadata  map[string]http.Header
 	started   int
 	intercept func(http.ResponseWriter, *http.Request) bool
 }
@@ -45,6 +46,7 @@ type Server struct {
 // Start serves plain HTTP, or HTTPS with the certificate of httptest.
 func Start(t testing.TB, secure bool) *Server {
 	s := &Server{buckets: map[string]map[string][]byte{Bucket: {}}, uploads: map[string]map[int][]byte{}, ages: map[string]time.Duration{}}
+	s.metadata = map[string]http.Header{}
 	if s.Server = httptest.NewUnstartedServer(http.HandlerFunc(s.serve)); secure {
 		s.StartTLS()
 	} else {
@@ -69,6 +71,7 @@ func (s *Server) Put(key, content string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.buckets[Bucket][key] = []byte(content)
+	delete(s.metadata, key)
 }
 
 // Backdate makes listings say that a key was written so long ago.
@@ -127,7 +130,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	case r.Method == http.MethodPut && !meetsConditions(r, objects[key]):
 		Refuse(w, http.StatusPreconditionFailed, "PreconditionFailed")
 	case r.Method == http.MethodPut:
-		objects[key] = body
+		objects[key], s.metadata[key] = body, userMetadata(r)
 	case r.Method == http.MethodDelete:
 		delete(objects, key)
 		w.WriteHeader(http.StatusNoContent)
@@ -135,8 +138,15 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 		Refuse(w, http.StatusNotFound, "NoSuchKey")
 	default:
 		w.Header().Set("ETag", fmt.Sprintf(`"%x"`, md5.Sum(objects[key])))
-		http.ServeContent(w, r, "", time.Now(), bytes.NewReader(objects[key]))
+		maps.Copy(w.Header(), s.metadata[key])
+		http.ServeContent(w, r, "", time.Now().Add(-s.ages[key]), bytes.NewReader(objects[key]))
 	}
+}
+
+func userMetadata(r *http.Request) http.Header {
+	header := r.Header.Clone()
+	maps.DeleteFunc(header, func(name string, _ []string) bool { return !strings.HasPrefix(name, "X-Amz-Meta-") })
+	return header
 }
 
 // meetsConditions takes an object that is nil as absent.
@@ -176,6 +186,7 @@ func (s *Server) multipart(w http.ResponseWriter, r *http.Request, objects map[s
 	switch parts := s.uploads[id]; {
 	case id == "":
 		s.started++
+		s.metadata[key] = userMetadata(r)
 		s.uploads[strconv.Itoa(s.started)] = map[int][]byte{}
 		_, _ = fmt.Fprintf(w, "<InitiateMultipartUploadResult><UploadId>%d</UploadId></InitiateMultipartUploadResult>", s.started)
 	case parts == nil:

@@ -49,21 +49,15 @@ func run(ctx context.Context, args []string) error {
 	}
 	mover := &artifact.Mover{Secret: access.Dir(call.Access).ReadSecret, Patience: patience}
 	errs := make([]error, len(call.List.Keys))
-	// Directories go first: a service that is backed by files refuses to delete the key of one that is not empty.
-	for _, directories := range []bool{true, false} {
-		var group errgroup.Group
-		group.SetLimit(keysAtOnce)
-		for i, key := range call.List.Keys {
-			if strings.HasSuffix(key, "/") == directories {
-				group.Go(func() error {
-					errs[i] = mover.Delete(ctx, new(call.List.Bucket.WithKey(key)))
-					return errs[i]
-				})
-			}
-		}
-		err = cmp.Or(err, group.Wait())
+	var group errgroup.Group
+	group.SetLimit(keysAtOnce)
+	for i, key := range call.List.Keys {
+		group.Go(func() error {
+			errs[i] = mover.Delete(ctx, call.List.Buckets[key.Bucket].S3, key.Deletion)
+			return errs[i]
+		})
 	}
-	if err == nil {
+	if group.Wait() == nil {
 		return nil
 	}
 	var report worklist.Report

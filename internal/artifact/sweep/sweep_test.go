@@ -7,12 +7,14 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tiphys-io/tiphys/internal/artifact/access"
 	"github.com/tiphys-io/tiphys/internal/artifact/s3test"
 	"github.com/tiphys-io/tiphys/internal/artifact/worklist"
+	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -29,12 +31,15 @@ func TestSweepDeletesWhatItCanAndReportsTheRest(t *testing.T) {
 	}
 	key := &corev1.SecretKeySelector{LocalObjectReference: corev1.LocalObjectReference{Name: "s"}, Key: "k"}
 	call := worklist.Call{Access: dir, TerminationLog: dir + "/log", List: worklist.List{
-		Keys: []string{"locked", "$(file)", "dir/", "absent"},
-		Bucket: workflow.ArtifactLocation{S3: &workflow.S3Artifact{
+		Buckets: []workflow.ArtifactLocation{{S3: &workflow.S3Artifact{
 			Endpoint: server.Endpoint(), Bucket: s3test.Bucket, Insecure: new(true), AccessKeySecret: key, SecretKeySecret: key,
-		}},
+		}}},
 	}}
-	volume, _ := access.Volume(&call.List.Bucket)
+	for _, name := range []string{"locked", "$(file)", "dir/", "absent"} {
+		deletion := api.Deletion{Key: name, UnmarkedUntil: time.Now().Add(time.Hour), Private: true}
+		call.List.Keys = append(call.List.Keys, worklist.Key{Deletion: deletion})
+	}
+	volume, _ := access.Volume(&call.List.Buckets[0])
 	must(os.MkdirAll(dir+"/secrets/s", 0o700))
 	must(os.WriteFile(dir+"/"+volume.Projected.Sources[0].Secret.Items[0].Path, []byte(s3test.AccessKey), 0o600))
 	args, err := call.Args()

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -19,13 +20,21 @@ const (
 	MaxKeys  = 400
 	MaxCause = 400
 	// MaxKeyBytes keeps a List within the 128 KiB of one argument.
-	MaxKeyBytes = 64 << 10
+	MaxKeyBytes = 80 << 10
 )
 
-// List is the keys to delete from one bucket. A key that ends in a slash stands for all below it.
+// List is the artifacts to delete.
 type List struct {
-	Bucket workflow.ArtifactLocation `json:"bucket"`
-	Keys   []string                  `json:"keys"`
+	// Buckets have no keys.
+	Buckets []workflow.ArtifactLocation `json:"buckets"`
+	Keys    []Key                       `json:"keys"`
+}
+
+// Key is one artifact. Bucket is an index in the list's.
+type Key struct {
+	api.Deletion
+
+	Bucket int `json:"bucket,omitempty"`
 }
 
 // Call is the command line. Its paths are plain text, so that a node which cannot mount volumes can rewrite them.
@@ -52,6 +61,11 @@ func ParseCall(args []string) (*Call, error) {
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reading the list: %w", err)
+	}
+	for _, key := range c.List.Keys {
+		if key.Bucket < 0 || key.Bucket >= len(c.List.Buckets) || c.List.Buckets[key.Bucket].S3 == nil {
+			return nil, fmt.Errorf("reading the list: key %q has no bucket", key.Key)
+		}
 	}
 	return c, nil
 }

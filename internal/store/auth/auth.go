@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	authnv1 "k8s.io/api/authentication/v1"
@@ -45,6 +46,8 @@ type Caller struct {
 	home string
 	// token is the credential's hash.
 	token [sha256.Size]byte
+	// namespace is home, once it has been looked up.
+	namespace atomic.Pointer[Namespace]
 }
 
 // Name returns the name under which Kubernetes knows the caller.
@@ -57,15 +60,24 @@ type Guard struct {
 	callers, allowed *cache.LRUExpireCache
 }
 
-// New returns a guard with a rate budget of its own, so that callers cannot starve the controller.
-func New(config *rest.Config, clock clock.PassiveClock) (*Guard, error) {
+// NewClient returns a client with a rate budget of its own, so that the store's callers cannot starve the controller.
+func NewClient(config *rest.Config) (kubernetes.Interface, error) {
 	config = rest.CopyConfig(config)
 	config.QPS, config.Burst, config.RateLimiter = 500, 1000, nil
 	config.Timeout = 30 * time.Second
 	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
-		return nil, fmt.Errorf("set up the store's client for reviews: %w", err)
+		return nil, fmt.Errorf("set up the store's client for Kubernetes: %w", err)
+	}
+	return client, nil
+}
+
+// New returns a guard that has asked nothing yet.
+func New(config *rest.Config, clock clock.PassiveClock) (*Guard, error) {
+	client, err := NewClient(config)
+	if err != nil {
+		return nil, err
 	}
 	return &Guard{
 		client: client, clock: clock,

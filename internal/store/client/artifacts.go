@@ -15,6 +15,13 @@ func artifactCall(namespace, key string) call {
 	return call{namespace: namespace, path: "artifact", query: url.Values{"key": {key}}}
 }
 
+// Marking returns a client that gives the artifacts it stores an api.Mark.
+func (c *Client) Marking(mark string) *Client {
+	marking := *c
+	marking.mark = mark
+	return &marking
+}
+
 // PutArtifact stores content under a key, in place of what was there. A size
 // that is not positive means unknown; a known one lets a refusal come early.
 func (c *Client) PutArtifact(ctx context.Context, namespace, key string, content io.Reader, size int64) (api.Artifact, error) {

@@ -52,6 +52,7 @@ type Client struct {
 	base      string
 	token     TokenSource
 	transport http.RoundTripper
+	mark      string
 }
 
 // New makes no request.
@@ -65,16 +66,21 @@ func New(options Options) (*Client, error) {
 	}
 	c := &Client{base: strings.TrimSuffix(options.URL, "/"), token: options.Token, transport: options.Transport}
 	if c.transport == nil {
-		c.transport, err = newTransport(options.CA)
+		c.transport, err = newTransport(base.Hostname(), options.CA)
 	}
 	return c, err
 }
 
 // newTransport ignores HTTP_PROXY, which would hand the token to a third party.
-func newTransport(ca string) (*http.Transport, error) {
+func newTransport(host, ca string) (*http.Transport, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if ca != "" {
 		config.RootCAs = x509.NewCertPool()
+		if !strings.HasSuffix(host, ".svc") { // it may be a proxy's, with a public certificate
+			if system, err := x509.SystemCertPool(); err == nil {
+				config.RootCAs = system
+			}
+		}
 		if !config.RootCAs.AppendCertsFromPEM([]byte(ca)) {
 			return nil, errors.New("the store's CA holds no PEM certificate")
 		}

@@ -58,6 +58,9 @@ func put[T any](ctx context.Context, c *Client, call call, content io.Reader, si
 	body := &upload{turn: make(chan struct{}, 1), over: make(chan struct{}), content: content, hash: sha256.New(), want: size}
 	call.method, call.body = http.MethodPut, body
 	call.header = http.Header{api.HeaderSHA256: {api.Appended}, "Content-Type": {"application/octet-stream"}}
+	if c.mark != "" {
+		call.header.Set(api.HeaderMark, c.mark)
+	}
 	if size > 0 {
 		call.length = size + sha256.Size
 	}

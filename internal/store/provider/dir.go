@@ -26,6 +26,7 @@ type dir struct {
 	root    *os.Root
 	lock    *os.File
 	durable bool
+	fresh   bool
 	// tree keeps an empty directory from being pruned while a file moves into it.
 	tree sync.Mutex
 }
@@ -49,8 +50,8 @@ func OpenDir(ctx context.Context, name string, durable bool) (Provider, error) {
 
 func (d *dir) prepare(ctx context.Context) error {
 	err := checkFormat(ctx, d)
-	fresh := errors.Is(err, fs.ErrNotExist)
-	if fresh {
+	d.fresh = errors.Is(err, fs.ErrNotExist)
+	if d.fresh {
 		err = d.checkUnused()
 	}
 	if err != nil {
@@ -71,7 +72,7 @@ func (d *dir) prepare(ctx context.Context) error {
 	for _, entry := range unfinished {
 		err = errors.Join(err, d.root.Remove(entry.Name))
 	}
-	if err != nil || !fresh {
+	if err != nil || !d.fresh {
 		return err
 	}
 	return d.PutRecord(ctx, formatFile, []byte(formatVersion+"\n"), Any)
@@ -223,7 +224,9 @@ func (d *dir) List(ctx context.Context, top string) ([]Entry, error) {
 	return entries, err
 }
 
-func (d *dir) Shared() bool { return false }
+func (d *dir) Shared() bool      { return false }
+func (d *dir) Conditional() bool { return true }
+func (d *dir) Fresh() bool       { return d.fresh }
 
 func (d *dir) Close() error {
 	if d.lock == nil {

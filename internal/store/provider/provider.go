@@ -22,6 +22,8 @@ var (
 	ErrChanged = errors.New("another replica changed the record")
 	// ErrFull says that there is no room.
 	ErrFull = errors.New("the storage is full")
+	// ErrUnanswered says that a write got no answer, and so may yet take effect.
+	ErrUnanswered = errors.New("no answer")
 )
 
 // Revision identifies one state of a record.
@@ -50,6 +52,10 @@ type Provider interface {
 	List(ctx context.Context, dir string) ([]Entry, error)
 	// Shared reports whether other replicas may be writing too.
 	Shared() bool
+	// Conditional reports whether a revision does guard against them. If not, PutRecord ignores it.
+	Conditional() bool
+	// Fresh reports whether this process has created the store.
+	Fresh() bool
 	Close() error
 }
 

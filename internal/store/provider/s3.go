@@ -17,7 +17,6 @@ import (
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
-	"github.com/sirupsen/logrus"
 )
 
 const (
@@ -35,12 +34,13 @@ type S3 struct {
 }
 
 type bucket struct {
-	core         *minio.Core
-	name, prefix string
+	core               *minio.Core
+	name, prefix       string
+	conditional, fresh bool
 }
 
 // OpenS3 checks a bucket, which must exist.
-func OpenS3(ctx context.Context, where S3, log logrus.FieldLogger) (Provider, error) {
+func OpenS3(ctx context.Context, where S3) (Provider, error) {
 	address, err := url.Parse(where.URL)
 	if err != nil || address.Scheme != "http" && address.Scheme != "https" || address.Host == "" ||
 		address.User != nil || address.RawQuery != "" || strings.Trim(address.Path, "/") == "" {
@@ -53,7 +53,7 @@ func OpenS3(ctx context.Context, where S3, log logrus.FieldLogger) (Provider, er
 		b.core, err = minio.NewCore(address.Host, &minio.Options{Secure: address.Scheme == "https", Region: where.Region, Creds: keys, MaxRetries: 4})
 	}
 	if err == nil {
-		err = b.prepare(ctx, log)
+		err = b.prepare(ctx)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the store's bucket %s: %w", where.URL, err)
@@ -80,24 +80,28 @@ func findCredentials() (*credentials.Credentials, error) {
 	return keys, nil
 }
 
-func (b *bucket) prepare(ctx context.Context, log logrus.FieldLogger) error {
+func (b *bucket) prepare(ctx context.Context) error {
 	format := []byte(formatVersion + "\n")
 	err := checkFormat(ctx, b)
-	if errors.Is(err, fs.ErrNotExist) {
-		if err = b.PutRecord(ctx, formatFile, format, Absent); errors.Is(err, ErrChanged) {
-			err = checkFormat(ctx, b)
-		}
+	if b.fresh = errors.Is(err, fs.ErrNotExist); b.fresh {
+		err = b.PutRecord(ctx, formatFile, format, Any)
 	}
 	if err != nil {
 		return err
 	}
-	// The file exists now, so this write has to be refused.
-	if err = b.PutRecord(ctx, formatFile, format, Absent); errors.Is(err, ErrChanged) {
-		return nil
-	} else if err == nil {
-		log.Warn("The store's S3 service ignores If-None-Match. Run one replica: two could both publish one version of a package")
+	// The file exists and has another revision, so both writes have to be refused.
+	for _, over := range []Revision{Absent, Revision(strings.Repeat("0", 2*md5.Size))} {
+		err := b.put(ctx, formatFile, format, over)
+		reply, _ := errors.AsType[minio.ErrorResponse](err)
+		if err == nil || reply.StatusCode == http.StatusNotImplemented {
+			return nil
+		}
+		if !errors.Is(err, ErrChanged) {
+			return err
+		}
 	}
-	return err
+	b.conditional = true
+	return nil
 }
 
 func (b *bucket) PutBlob(ctx context.Context, name string, content io.Reader) error {
@@ -167,6 +171,13 @@ func contentMD5(data []byte) string {
 }
 
 func (b *bucket) PutRecord(ctx context.Context, name string, data []byte, over Revision) error {
+	if !b.conditional {
+		over = Any
+	}
+	return b.put(ctx, name, data, over)
+}
+
+func (b *bucket) put(ctx context.Context, name string, data []byte, over Revision) error {
 	options := minio.PutObjectOptions{DisableContentSha256: true}
 	if over == Absent {
 		options.SetMatchETagExcept("*")
@@ -174,7 +185,7 @@ func (b *bucket) PutRecord(ctx context.Context, name string, data []byte, over R
 		options.SetMatchETag(string(over))
 	}
 	_, err := b.core.PutObject(ctx, b.name, b.prefix+name, bytes.NewReader(data), int64(len(data)), contentMD5(data), "", options)
-	if err = translate(err); errors.Is(err, fs.ErrNotExist) {
+	if err = translateWrite(err); errors.Is(err, fs.ErrNotExist) {
 		return ErrChanged
 	}
 	return err
@@ -189,7 +200,7 @@ func (b *bucket) Open(ctx context.Context, name string) (*File, error) {
 }
 
 func (b *bucket) Remove(ctx context.Context, name string) error {
-	if err := translate(b.core.RemoveObject(ctx, b.name, b.prefix+name, minio.RemoveObjectOptions{})); !errors.Is(err, fs.ErrNotExist) {
+	if err := translateWrite(b.core.RemoveObject(ctx, b.name, b.prefix+name, minio.RemoveObjectOptions{})); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil
@@ -206,8 +217,19 @@ func (b *bucket) List(ctx context.Context, dir string) ([]Entry, error) {
 	return entries, ctx.Err() // a cancelled listing just ends
 }
 
-func (b *bucket) Shared() bool { return true }
-func (b *bucket) Close() error { return nil }
+func (b *bucket) Shared() bool      { return true }
+func (b *bucket) Conditional() bool { return b.conditional }
+func (b *bucket) Fresh() bool       { return b.fresh }
+func (b *bucket) Close() error      { return nil }
+
+// translateWrite takes a gateway's failure for no answer, since the service behind it may still be at work.
+func translateWrite(err error) error {
+	status := minio.ToErrorResponse(err).StatusCode
+	if err != nil && (status == 0 || status == http.StatusBadGateway || status == http.StatusGatewayTimeout) {
+		return fmt.Errorf("S3: %w: %w", ErrUnanswered, err)
+	}
+	return translate(err)
+}
 
 func translate(err error) error {
 	switch reply := minio.ToErrorResponse(err); {

@@ -87,7 +87,7 @@ func (s *Store) Client(t testing.TB, token string) *client.Client {
 	return c
 }
 
-// Reviews answers TokenReviews and SubjectAccessReviews for AdminToken and every PodToken.
+// Reviews answers TokenReviews and SubjectAccessReviews for AdminToken and every PodToken, and says that every namespace exists.
 func Reviews() *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.Handle("POST /apis/authentication.k8s.io/v1/tokenreviews", Answer(func(review *authnv1.TokenReview) {
@@ -102,6 +102,10 @@ func Reviews() *http.ServeMux {
 	mux.Handle("POST /apis/authorization.k8s.io/v1/subjectaccessreviews", Answer(func(review *authzv1.SubjectAccessReview) {
 		review.Status.Allowed = review.Spec.User == "admin"
 	}))
+	mux.HandleFunc("GET /api/v1/namespaces", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = io.WriteString(w, `{"items": [{"metadata": {"uid": "the-uid", "creationTimestamp": "2020-01-01T00:00:00Z"}}]}`)
+	})
 	return mux
 }
 

@@ -16,5 +16,13 @@ patches:
       - op: add
         path: /spec/template/spec/containers/0/ports/-
         value:
-          name: store
+          name: tiphys-store
           containerPort: 2747
+      # The store reads its own pod, to learn which claim and Secrets no workflow may use.
+      - op: add
+        path: /spec/template/spec/containers/0/env/-
+        value:
+          name: POD_NAME
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.name

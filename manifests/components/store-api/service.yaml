@@ -10,6 +10,6 @@ spec:
   publishNotReadyAddresses: true
   ports:
     # The name, http or https, tells `tiphys package` the scheme.
-    - name: http
+    - name: https
       port: 2747
-      targetPort: store
+      targetPort: tiphys-store

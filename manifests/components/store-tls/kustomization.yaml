@@ -1,15 +1,8 @@
-# Serves the built-in store over TLS. The Secret tiphys-store-tls holds tls.crt and tls.key
-# for the name tiphys-store.tiphys.svc, and ca.crt unless a public CA signed them.
+# Gives the built-in store your certificate in place of its own. The Secret tiphys-store-tls holds
+# tls.crt and tls.key for the name tiphys-store.tiphys.svc, and ca.crt unless a public CA signed them.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
-  - target:
-      kind: Service
-      name: tiphys-store
-    patch: |-
-      - op: replace
-        path: /spec/ports/0/name
-        value: https
   - target:
       kind: Deployment
       name: tiphys-controller

@@ -3,6 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
   - volume.yaml
+  - rbac-volume.yaml
 components:
   - ../store-api
 patches:
