@@ -206,7 +206,7 @@ func (p *pass) fail(id string, err error) *workflow.Node {
 	if node := p.nodes[id]; !isLeaf(node.Type) && len(node.Children) > 0 {
 		p.endUnsettled(node.Name, workflow.Error, "an enclosing node failed")
 	}
-	return p.finish(id, workflow.Error, p.explain(err))
+	return p.finish(id, workflow.Error, p.setupPrefix(p.nodes[id])+p.explain(err))
 }
 
 // These begin the message of a workflow whose entrypoint or exit handler could not be started. The words are Argo's.
@@ -214,6 +214,18 @@ const (
 	entryErrorPrefix = "error in entry template execution: "
 	exitErrorPrefix  = "error in exit template execution: "
 )
+
+// setupPrefix returns one of those if the node is the workflow's entrypoint or exit handler, and its pod has not started.
+func (p *pass) setupPrefix(node *workflow.Node) string {
+	switch {
+	case !node.Type.HasPod() || node.Phase != workflow.Pending || node.Synchronization != nil:
+	case node.Name == p.wf.Name:
+		return entryErrorPrefix
+	case node.Name == p.wf.Name+workflow.ExitSuffix:
+		return exitErrorPrefix
+	}
+	return ""
+}
 
 func (p *pass) newNode(c *call, nodeType workflow.NodeType, phase workflow.Phase) *workflow.Node {
 	node := &workflow.Node{

@@ -205,6 +205,7 @@ func (p *pass) newRequest(s *templateScope) *steppod.Request {
 	settings := &p.in.Settings
 	return &steppod.Request{
 		Workflow: p.wf, Node: s.node, Template: s.template, Scope: s,
+		SharedScope: s.sharedScope(), VolumeScope: volumeScope{s},
 		MainContainer: settings.MainContainer, Volumes: p.wf.Status.PersistentVolumeClaims,
 		Executor: steppod.Executor{
 			Image: settings.ExecutorImage, AgentImage: settings.AgentImage, PullPolicy: settings.PullPolicy,
