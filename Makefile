@@ -16,7 +16,7 @@ OVERLAY   ?= manifests/base
 DISTFLAGS ?= -trimpath
 
 .DEFAULT_GOAL := help
-.PHONY: help run test soak teeth build images dist push lint vulncheck generate bench chaos churn clean
+.PHONY: help run test race soak teeth build images dist push lint vulncheck generate bench chaos churn clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -27,6 +27,22 @@ run: ## Run the bundled example, with no cluster
 
 test: ## Run all tests, on embedded clusters
 	KUBECONFIG= TIPHYS_E2E_KUBECONFIG= $(GO) test ./...
+
+# With the race detector, the API server's libraries alone take ten minutes to build, so the tests that link them are left out.
+# The controller meets a real API server under load and faults instead.
+RACE_PACKAGES = $(shell $(GO) list -test -f '{{.ImportPath}} {{join .Deps " "}} ' ./controller/... ./internal/... | \
+	awk '$$1 ~ /\.test$$/ && !/ k8s.io\/apiserver\/pkg\/server / {sub(/\.test$$/, "", $$1); print $$1}')
+
+race: ## Run the race detector on tests, and on the controller under load and chaos; needs a C compiler
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO) test -race -vet=off $(RACE_PACKAGES)
+	CGO_ENABLED=1 $(GO) build -race -o bin/race/ ./cmd/tiphys-controller
+	$(GO) build -o bin/ ./benchmarks
+	rm -f bin/race/report.*
+	GORACE=log_path=$(CURDIR)/bin/race/report bin/benchmarks --tiphys bin/race/tiphys-controller --runs 1 --pod-time 100ms \
+		--scenario many=20,chain=5,fanout=30,storm=20,scale=20,beside=20,semaphore=20,restart=20
+	GORACE=log_path=$(CURDIR)/bin/race/report bin/benchmarks chaos --tiphys bin/race/tiphys-controller \
+		--workflows 90 --kills 2 --rounds 1 --lease 3s --pod-time 150ms
+	@! cat bin/race/report.* 2>/dev/null
 
 soak: ## Simulate 100,000 schedules of faults on all cores; SEEDS=N replays one with its trace
 	$(GO) test -C internal/sim -timeout 0 -v -run '^TestSchedules$$' -seeds $(SEEDS) -jobs 0
