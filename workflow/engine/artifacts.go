@@ -48,7 +48,7 @@ func (p *pass) source(written *workflow.Artifact, scope tmpl.Scope) (*workflow.A
 			return nil, fmt.Errorf("%s is not an artifact", cmp.Or(written.FromExpression, written.From))
 		}
 	}
-	if found.Kind() == "" {
+	if isBlank(&found.ArtifactLocation) {
 		return nil, fmt.Errorf("%w: it has no location", errNoValue)
 	}
 	location, err := p.pinPackage(found.ArtifactLocation)
@@ -56,6 +56,21 @@ func (p *pass) source(written *workflow.Artifact, scope tmpl.Scope) (*workflow.A
 		location, err = within(location, own.SubPath)
 	}
 	return &workflow.Artifact{ArtifactLocation: location, Archive: cmp.Or(written.Archive, found.Archive)}, err
+}
+
+// isBlank reports whether a location names nothing to read, as when a tag for its URL or key is empty.
+func isBlank(l *workflow.ArtifactLocation) bool {
+	switch {
+	case l.HTTP != nil:
+		return l.HTTP.URL == ""
+	case l.Artifactory != nil:
+		return l.Artifactory.URL == ""
+	case l.Git != nil:
+		return l.Git.Repo == ""
+	case l.Keyed():
+		return l.Key() == ""
+	}
+	return l.Kind() == ""
 }
 
 func within(location workflow.ArtifactLocation, subPath string) (workflow.ArtifactLocation, error) {
