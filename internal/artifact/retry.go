@@ -11,6 +11,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
+	"regexp"
 	"time"
 
 	"github.com/tiphys-io/tiphys/internal/store/client"
@@ -34,8 +36,11 @@ func (m *Mover) retry(ctx context.Context, try func() error) error {
 	wait, waited := patience/firstWaitShare+1, time.Duration(0)
 	for tries := 1; ; tries++ {
 		err := try()
-		if _, marked := errors.AsType[transientError](err); !marked && !errors.Is(err, client.ErrTransient) || ctx.Err() != nil {
+		if err == nil || errors.Is(err, ErrNotFound) || ctx.Err() != nil {
 			return err
+		}
+		if transient, patternErr := isTransient(err); !transient {
+			return errors.Join(err, patternErr)
 		}
 		if waited += wait; waited > patience {
 			// Not wrapped, so that a caller's own retry does not start over.
@@ -51,6 +56,24 @@ func (m *Mover) retry(ctx context.Context, try func() error) error {
 		}
 		wait = min(2*wait, patience/lastWaitShare+1)
 	}
+}
+
+// patternVariable is Argo's. It holds a regular expression for further errors that are worth another try.
+const patternVariable = "TRANSIENT_ERROR_PATTERN"
+
+func isTransient(err error) (bool, error) {
+	if _, marked := errors.AsType[transientError](err); marked || errors.Is(err, client.ErrTransient) {
+		return true, nil
+	}
+	pattern := os.Getenv(patternVariable)
+	if pattern == "" {
+		return false, nil
+	}
+	matches, patternErr := regexp.MatchString(pattern, err.Error())
+	if patternErr != nil {
+		return false, fmt.Errorf("%s: %w", patternVariable, patternErr)
+	}
+	return matches, nil
 }
 
 func transientStatus(code int) bool {
