@@ -19,6 +19,8 @@ type shelf struct{ Store }
 
 func (shelf) Endpoint() (url, ca string) { return "http://store.invalid", "" }
 
+func (shelf) Reserved() (claims, secrets []string) { return nil, nil }
+
 func (shelf) Latest(_ context.Context, _, name string) (string, error) {
 	if name == "broken" {
 		return "", errors.New("the disk has failed")

@@ -193,20 +193,19 @@ func TestWorkflowDeletedWhileRunningLeavesNoArtifact(t *testing.T) {
 	}
 }
 
-// The step is stopped, so its artifact counts as saved. With no Secret, nothing ever connects to the endpoint.
+// The artifact is moved to a bucket by an edit of the status. With no Secret, nothing ever connects to the endpoint.
 func TestFailedCollectionSaysWhyAndHasAWayOut(t *testing.T) {
 	h := start(t)
-	h.submit(`
+	done := h.run(workflow.Succeeded, `
   artifactGC: {strategy: OnWorkflowDeletion}
   templates:
   - name: main
-    container: ` + idle + `
-    outputs:
-      artifacts:
-      - name: out
-        path: /tmp/out
-        s3: {endpoint: localhost, bucket: bucket, key: k, accessKeySecret: {name: lost, key: id}, secretKeySecret: {name: lost, key: secret}}`)
-	h.remove(h.awaitIdling(), background)
+    container: {image: busybox, command: [touch, /tmp/out]}
+    outputs: {artifacts: [{name: out, path: /tmp/out}]}`)
+	h.patch(fmt.Sprintf(`{"status": {"nodes": {%q: {"outputs": {"artifacts": [{"name": "out", "s3": {
+		"endpoint": "localhost", "bucket": "bucket", "key": "k",
+		"accessKeySecret": {"name": "lost", "key": "id"}, "secretKeySecret": {"name": "lost", "key": "secret"}}}]}}}}}`, done.Name))
+	h.remove(done, background)
 	wf := h.awaitCondition(workflow.ConditionArtifactGCError, `key "id" of Secret "lost"`)
 	h.awaitEvent("ArtifactGCFailed", `Secret "lost"`)
 	equal(h, "whether the finalizer holds it", slices.Contains(wf.Finalizers, workflow.ArtifactGCFinalizer), true)
