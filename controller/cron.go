@@ -12,6 +12,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/housekeeping"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/schedule"
 )
 
 const reasonCronHistory housekeeping.Reason = "cron_history"
@@ -32,6 +33,7 @@ func (c *Controller) addCron(deleted func(*stored.Object, housekeeping.Reason), 
 			triggered: c.metrics.argo.counter("cronworkflows_triggered_total", "Workflows that each CronWorkflow has created.", "name", "namespace"),
 			limited: c.metrics.argo.counter("cronworkflows_concurrencypolicy_triggered", "Slots skipped and workflows terminated by a concurrency policy.",
 				"name", "namespace", "concurrency_policy"),
+			missed: c.metrics.own.counter("cron_slots_missed_total", "Slots that were given no workflow.", "name", "namespace"),
 		},
 	})
 	c.watchers = append(c.watchers, crons.RunWithContext)
@@ -45,8 +47,8 @@ func (c *Controller) addCron(deleted func(*stored.Object, housekeeping.Reason), 
 // cronObserver tells of CronWorkflows through metrics, events and the log.
 type cronObserver struct {
 	*Controller
-	triggered, limited *prometheus.CounterVec
-	deleted            func(*stored.Object, housekeeping.Reason)
+	triggered, limited, missed *prometheus.CounterVec
+	deleted                    func(*stored.Object, housekeeping.Reason)
 }
 
 func (o *cronObserver) Created(cron *workflow.CronWorkflow, name string) {
@@ -60,13 +62,22 @@ func (o *cronObserver) Limited(cron *workflow.CronWorkflow) {
 	o.log(cron).WithField("concurrencyPolicy", policy).Info("A slot came while an earlier workflow was running")
 }
 
+func (o *cronObserver) Missed(cron *workflow.CronWorkflow, slots schedule.Missed) {
+	o.missed.WithLabelValues(cron.Name, cron.Namespace).Add(float64(slots.Count))
+	o.warn(cron, "MissedSchedule", slots.String())
+}
+
 func (o *cronObserver) Failed(cron *workflow.CronWorkflow, condition workflow.Condition) {
 	reason := string(condition.Type)
 	o.metrics.errors.WithLabelValues(workflow.CronKind + reason).Inc()
+	o.warn(cron, reason, condition.Message)
+}
+
+func (o *cronObserver) warn(cron *workflow.CronWorkflow, reason, message string) {
 	o.events.recorder.Event(&corev1.ObjectReference{
 		APIVersion: workflow.GroupVersion.String(), Kind: workflow.CronKind, Namespace: cron.Namespace, Name: cron.Name, UID: cron.UID,
-	}, corev1.EventTypeWarning, reason, condition.Message)
-	o.log(cron).WithField("reason", reason).Warn(condition.Message)
+	}, corev1.EventTypeWarning, reason, message)
+	o.log(cron).WithField("reason", reason).Warn(message)
 }
 
 func (o *cronObserver) Deleted(obj *stored.Object) { o.deleted(obj, reasonCronHistory) }

@@ -175,6 +175,22 @@ func TestCronCatchesUpAfterArgoAndKeepsUnknownFields(t *testing.T) {
 	}
 }
 
+func TestCronRunsTheLatestSlotOfAnOutageAndReportsTheOthers(t *testing.T) {
+	w := newWorld(t)
+	// Three slots, of which the last was five minutes ago, came after the last that ran.
+	latest := time.Now().UTC().Truncate(time.Minute).Add(-5 * time.Minute)
+	daily := fmt.Sprintf("%d %d * * *", latest.Minute(), latest.Hour())
+	w.postYAML(w.cronPath(), fmt.Sprintf(`
+kind: CronWorkflow
+metadata: {name: c, annotations: {cronworkflows.argoproj.io/last-used-schedule: "CRON_TZ=UTC %s"}}
+status: {lastScheduledTime: %q}
+spec: {schedules: [%[1]q], timezone: UTC, workflowSpec: {%[3]s}}`, daily, latest.AddDate(0, 0, -3).Format(time.RFC3339), endsAtOnce))
+	c := w.start()
+	w.awaitWorkflowNames(fmt.Sprint("c-", latest.Unix()))
+	w.awaitEvent("MissedSchedule", "missed 2 slots from "+latest.AddDate(0, 0, -2).Format(time.RFC3339))
+	c.awaitMetric("cron_slots_missed_total", "c", 2)
+}
+
 func TestCronSlotHasOneWorkflowWhereverTheControllerDies(t *testing.T) {
 	for name, test := range map[string]struct {
 		kind  string

@@ -21,6 +21,8 @@ type story struct {
 	last Decision
 	// ran holds the slot of each workflow that was created.
 	ran []int
+	// missed holds each report of missed slots.
+	missed []Missed
 }
 
 func minute(n int) time.Time { return noon.Add(time.Duration(n) * time.Minute) }
@@ -38,6 +40,9 @@ func (s *story) decide(now int) {
 	s.last = Decide(s.Input)
 	if !equality.Semantic.DeepEqual(before, s.Cron) {
 		s.Fatal("Decide changed its input")
+	}
+	if s.missed = append(s.missed, s.last.Missed...); len(s.last.Missed) > 0 && !s.last.Changed {
+		s.Fatal("slots were given up with no write, so they would be reported again")
 	}
 	if s.Cursor, s.Failure = s.last.Cursor, nil; s.last.Changed {
 		s.Cron = s.last.Cron
@@ -111,7 +116,7 @@ func TestEachSlotRunsOnceHoweverOftenItIsLookedAt(t *testing.T) {
 
 func TestOnlyTheLatestMissedSlotRunsAndOnlyWithinTheDeadline(t *testing.T) {
 	for fields, want := range map[string][]int{
-		"":                                    {0},
+		"":                                    {0, 180},
 		"startingDeadlineSeconds: 0":          {0},
 		"startingDeadlineSeconds: 600":        {0},
 		"startingDeadlineSeconds: 601":        {0, 180},

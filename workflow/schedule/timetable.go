@@ -66,7 +66,7 @@ func parseSchedule(text string, zone *time.Location, created time.Time) (robfig.
 		if namesZone {
 			zone = parsed.Location
 		}
-		return wallClock{fields: *parsed, zone: zone}, nil
+		return wallClock{fields: *parsed, zone: zone, fixedHour: hasFixedHour(text, parsed)}, nil
 	}
 	return nil, err
 }
@@ -79,20 +79,33 @@ func (i interval) Next(after time.Time) time.Time {
 	return time.Unix(i.origin+(passed+1)*i.seconds, 0)
 }
 
+// hasFixedHour reports whether a valid schedule names its hours. "*", "*/2" and "0-23" name none.
+func hasFixedHour(text string, parsed *robfig.SpecSchedule) bool {
+	const everyHour = 1<<24 - 1
+	if parsed.Hour&everyHour == everyHour {
+		return false
+	}
+	fields := strings.Fields(text)
+	return len(fields) < 5 || !strings.ContainsAny(fields[len(fields)-4], "*?") // a name such as @daily has fewer
+}
+
 // wallClock has a slot whenever the clocks of its zone show a time that matches.
-// So a time that they skip has none, and one that they repeat has two.
 type wallClock struct {
 	fields robfig.SpecSchedule
 	zone   *time.Location
+	// fixedHour moves the times that the clocks skip to the moment of the change, and drops the second of a time that they repeat.
+	fixedHour bool
 }
 
 // Next searches one fixed offset at a time. The library's own stepping misses
 // slots where the clocks change by half an hour or at midnight.
 func (w wallClock) Next(after time.Time) time.Time {
 	for from := after.Truncate(time.Second).Add(time.Second).In(w.zone); ; {
-		w.fields.Location = time.FixedZone(from.Zone())
-		slot := w.fields.Next(from.Add(-time.Second))
-		_, end := from.ZoneBounds()
+		start, end := from.ZoneBounds()
+		slot := w.firstFrom(from, from)
+		if w.fixedHour && !start.IsZero() {
+			slot = w.allowForChange(start, from, slot)
+		}
 		if !end.IsZero() && !end.After(from) { // as on the last day of a leap year
 			end = from.Add(time.Hour)
 		}
@@ -101,6 +114,29 @@ func (w wallClock) Next(after time.Time) time.Time {
 		}
 		from = end
 	}
+}
+
+// firstFrom returns the first match that is not before from, on clocks that keep the offset which they have at a time.
+func (w wallClock) firstFrom(from, offsetAt time.Time) time.Time {
+	w.fields.Location = time.FixedZone(offsetAt.Zone())
+	return w.fields.Next(from.Add(-time.Second))
+}
+
+// allowForChange corrects slot, the first match since from, for the latest change of the clocks.
+func (w wallClock) allowForChange(change, from, slot time.Time) time.Time {
+	before := change.Add(-time.Second)
+	_, oldOffset := before.Zone()
+	_, newOffset := change.Zone()
+	shift := time.Duration(newOffset-oldOffset) * time.Second
+	if repeatEnds := change.Add(-shift); from.Before(repeatEnds) {
+		return w.firstFrom(repeatEnds, change)
+	}
+	if shift > 0 && from.Equal(change) {
+		if skipped := w.firstFrom(change, before); !skipped.IsZero() && skipped.Before(change.Add(shift)) {
+			return change
+		}
+	}
+	return slot
 }
 
 // next returns the first slot after a time, or zero.

@@ -42,17 +42,34 @@ func TestSlotsFollowTheClocksOfTheirZone(t *testing.T) {
 		fields, after string
 		want          []string
 	}{
-		"a time that spring skips has no slot": {
+		"a fixed time that spring skips runs at the change": {
 			`schedules: ["30 2 * * *"], timezone: America/Los_Angeles`, "2020-03-07T00:00:00-08:00",
-			[]string{"2020-03-07T02:30:00-08:00", "2020-03-09T02:30:00-07:00"},
+			[]string{"2020-03-07T02:30:00-08:00", "2020-03-08T03:00:00-07:00", "2020-03-09T02:30:00-07:00"},
 		},
 		"the times around the gap keep theirs": {
 			`schedules: ["59 1 * * *", "0 3 * * *"], timezone: America/Los_Angeles`, "2020-03-08T00:00:00-08:00",
 			[]string{"2020-03-08T01:59:00-08:00", "2020-03-08T03:00:00-07:00", "2020-03-09T01:59:00-07:00"},
 		},
-		"a time that autumn repeats has two": {
+		"a fixed time that autumn repeats runs the first time": {
 			`schedules: ["59 1 * * *"], timezone: America/Los_Angeles`, "2020-11-01T00:00:00-07:00",
-			[]string{"2020-11-01T01:59:00-07:00", "2020-11-01T01:59:00-08:00", "2020-11-02T01:59:00-08:00"},
+			[]string{"2020-11-01T01:59:00-07:00", "2020-11-02T01:59:00-08:00"},
+		},
+		"also when it is asked for during the repeat": {
+			`schedules: ["59 1 * * *"], timezone: America/Los_Angeles`, "2020-11-01T01:30:00-08:00", []string{"2020-11-02T01:59:00-08:00"},
+		},
+		"an hourly schedule runs in both of autumn's hours": {
+			`schedules: ["30 * * * *", "30 0-23 * * *"], timezone: America/Los_Angeles`, "2020-11-01T01:00:00-07:00",
+			[]string{"2020-11-01T01:30:00-07:00", "2020-11-01T01:30:00-08:00", "2020-11-01T02:30:00-08:00"},
+		},
+		"a step of hours follows the clocks in spring": {
+			`schedules: ["TZ=America/Los_Angeles 30 */2 * * *"]`, "2020-03-08T01:00:00-08:00", []string{"2020-03-08T04:30:00-07:00"},
+		},
+		"a skipped time on another day has no slot": {
+			`schedules: ["30 2 * * 1"], timezone: America/Los_Angeles`, "2020-03-07T00:00:00-08:00", []string{"2020-03-09T02:30:00-07:00"},
+		},
+		"a midnight that is skipped": {
+			`schedules: ["@daily"], timezone: America/Santiago`, "2024-09-07T12:00:00-04:00",
+			[]string{"2024-09-08T01:00:00-03:00", "2024-09-09T00:00:00-03:00"},
 		},
 		"the time after the repeat has one": {
 			`schedules: ["0 2 * * *"], timezone: America/Los_Angeles`, "2020-11-01T00:00:00-07:00",
@@ -91,6 +108,22 @@ func TestSlotsFollowTheClocksOfTheirZone(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestDailyScheduleRunsOnceOnEachDayOfTheYear(t *testing.T) {
+	for _, name := range []string{"Europe/Paris", "America/New_York", "America/Santiago", "America/Havana", "Australia/Lord_Howe"} {
+		for _, schedule := range []string{"0 0 * * *", "45 1 * * *", "0 2 * * *", "15 2 * * *", "0 3 * * *", "30 23 * * *"} {
+			cron := cronOf(t, `schedules: ["`+schedule+`"], timezone: `+name)
+			zone, _ := zoneOf(cron)
+			slots, _ := parseTimetable(cron)
+			slot := time.Date(2024, 12, 31, 23, 59, 59, 0, zone)
+			for day := 1; day <= 365; day++ {
+				if slot = slots.next(slot); slot.In(zone).YearDay() != day {
+					t.Fatalf("%q in %s: slot number %d is %s", schedule, name, day, slot.In(zone))
+				}
+			}
+		}
 	}
 }
 

@@ -174,6 +174,9 @@ func (p *pass) decide(ctx context.Context, failure *schedule.Failure) (*schedule
 	if !decision.Forbidden.IsZero() {
 		p.config.Observer.Limited(decision.Cron)
 	}
+	for _, slots := range decision.Missed {
+		p.config.Observer.Missed(decision.Cron, slots)
+	}
 	for _, condition := range decision.Cron.Status.Conditions {
 		if condition.Status == metav1.ConditionTrue && !slices.Contains(before.Status.Conditions, condition) {
 			p.config.Observer.Failed(decision.Cron, condition)

@@ -38,6 +38,7 @@ type Observer interface {
 	Created(cron *workflow.CronWorkflow, name string)
 	// Limited says that the concurrency policy held back a slot or ended a workflow.
 	Limited(cron *workflow.CronWorkflow)
+	Missed(cron *workflow.CronWorkflow, slots schedule.Missed)
 	Failed(cron *workflow.CronWorkflow, condition workflow.Condition)
 	Deleted(obj *stored.Object)
 }

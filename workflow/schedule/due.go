@@ -1,0 +1,147 @@
+package schedule
+
+import (
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// catchUpWindow is how late a slot that no controller saw may run, if startingDeadlineSeconds is not set.
+// It covers the loss of a node, and is too short to start last night's job in the afternoon.
+const catchUpWindow = time.Hour
+
+// schedule claims the latest slot if it may run, and gives up those that cannot.
+func (d *Decision) schedule(in Input) {
+	cron := d.Cron
+	if cron.IsStopped() {
+		d.Cursor, d.checkpoint.Paused = Cursor{}, pauseStopped
+		return
+	}
+	d.followEdit(in)
+	// A suspended CronWorkflow wakes too, so that its cursor passes each slot.
+	slots, _ := parseTimetable(cron)
+	d.Wake = slots.next(in.Now)
+	if _, claimed := Claimed(cron); claimed {
+		d.Cursor = in.Cursor // a slot that comes meanwhile waits its turn
+		return
+	}
+	slot := slots.latest(d.checkpoint.start(cron), in.Now)
+	// Argo's controller creates a workflow first and records its slot afterwards, unless it is stopped in between.
+	if slices.ContainsFunc(in.Children, func(child Child) bool { return child.Name == childName(cron, slot) }) {
+		d.skipThrough(slots, slot.Add(-time.Second), d.causeOfDelay())
+		d.take(slot)
+		return
+	}
+	if cron.IsSuspended() {
+		d.skipWhileSuspended(slots, slot)
+		return
+	}
+	if !slot.IsZero() {
+		d.skipThrough(slots, slot.Add(-time.Second), d.causeOfDelay())
+		d.runOrSkip(in, slots, slot)
+	}
+	d.checkpoint.Paused = ""
+}
+
+// followEdit drops the slots from before an edit of the schedules, which were never due.
+func (d *Decision) followEdit(in Input) {
+	schedules := d.Cursor.schedules
+	if d.checkpoint.Schedules == schedules {
+		return
+	}
+	d.checkpoint.Schedules, d.checkpoint.Through = schedules, in.Now
+	if in.Cursor.schedules == schedules { // the edit was of something else
+		d.checkpoint.Through = in.Cursor.seen
+	}
+}
+
+// skipWhileSuspended stores and reports the first slot of a suspension. The others cost no write, and are reported
+// when it ends. Under startingDeadlineSeconds the latest may still run then, so none is given up before.
+func (d *Decision) skipWhileSuspended(slots timetable, slot time.Time) {
+	if slot.IsZero() || d.checkpoint.Paused == pauseSuspended || d.Cron.Spec.StartingDeadlineSeconds != nil {
+		return
+	}
+	d.checkpoint.Paused = pauseSuspended
+	d.skipThrough(slots, slot, pauseSuspended.cause())
+}
+
+// runOrSkip deals with the latest slot.
+func (d *Decision) runOrSkip(in Input, slots timetable, slot time.Time) {
+	cron := d.Cron
+	justCame := in.Cursor.schedules == d.Cursor.schedules && slot.After(in.Cursor.seen)
+	switch {
+	case !justCame && !d.mayRunLate(slot, in.Now):
+		d.skipThrough(slots, slot, d.causeOfDelay())
+	case !d.wanted(slot):
+		d.checkpoint.Through = slot
+	case forbidden(cron, in.Children, slot, justCame):
+		if slot.After(in.Cursor.seen) {
+			d.Forbidden = slot
+		}
+		d.waitOrSkip(slots, slot, in.Now)
+	default:
+		d.take(slot)
+		cron.Status.Active = append(cron.Status.Active, reference(cron, Child{Name: childName(cron, slot)}))
+	}
+}
+
+func (d *Decision) mayRunLate(slot, now time.Time) bool {
+	if deadline := d.Cron.Spec.StartingDeadlineSeconds; deadline != nil {
+		return now.Unix()-slot.Unix() < *deadline
+	}
+	return d.checkpoint.Paused == "" && now.Sub(slot) < catchUpWindow
+}
+
+// forbidden applies the policy Forbid. With no deadline, a late slot gets the answer that it would have got on time.
+func forbidden(cron *workflow.CronWorkflow, children []Child, slot time.Time, justCame bool) bool {
+	switch {
+	case cron.Spec.ConcurrencyPolicy != workflow.ConcurrencyForbid:
+		return false
+	case len(cron.Status.Active) > 0:
+		return true
+	case justCame || cron.Spec.StartingDeadlineSeconds != nil:
+		return false
+	}
+	return slices.ContainsFunc(children, func(child Child) bool { return child.FinishedAt.After(slot) })
+}
+
+// waitOrSkip lets a forbidden slot wait for as long as startingDeadlineSeconds allows.
+func (d *Decision) waitOrSkip(slots timetable, slot, now time.Time) {
+	deadline := d.Cron.Spec.StartingDeadlineSeconds
+	if deadline == nil || !d.mayRunLate(slot, now) {
+		d.skipThrough(slots, slot, causeForbidden)
+		return
+	}
+	if *deadline < d.Wake.Unix()-slot.Unix() {
+		d.Wake = time.Unix(slot.Unix()+*deadline, 0)
+	}
+}
+
+// causeOfDelay says why slots were not dealt with when they came.
+func (d *Decision) causeOfDelay() string {
+	switch {
+	case d.checkpoint.Paused != "":
+		return d.checkpoint.Paused.cause()
+	case d.Cron.Spec.StartingDeadlineSeconds != nil:
+		return causeDeadline
+	}
+	return causeNotSeen
+}
+
+func (d *Decision) take(slot time.Time) {
+	d.Cron.Status.LastScheduledTime = &metav1.Time{Time: slot}
+	metav1.SetMetaDataAnnotation(&d.Cron.ObjectMeta, workflow.AnnotationLastUsedSchedule, d.Cursor.schedules)
+}
+
+// wanted asks spec.when.
+func (d *Decision) wanted(slot time.Time) bool {
+	wanted, err := scope{d.Cron}.when()
+	if err != nil {
+		d.setCondition(workflow.ConditionSubmissionError, slotMessage(slot, "spec.when: "+err.Error()))
+		d.Cron.Status.Failed++
+	}
+	return wanted
+}
