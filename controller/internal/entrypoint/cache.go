@@ -3,12 +3,14 @@ package entrypoint
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/utils/clock"
+	"k8s.io/utils/lru"
 
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -18,10 +20,13 @@ type Resolver func(ctx context.Context, namespace string, need engine.Entrypoint
 
 const (
 	cacheSize = 4096
-	// A tag can move, so an answer is trusted only for so long.
+	// A tag can move, so after this long the registry is asked whether it has.
 	answerTTL  = 5 * time.Minute
 	failureTTL = 10 * time.Second
 	timeout    = time.Minute
+	// The pause after a retryable failure doubles from minBackoff to maxBackoff.
+	minBackoff = 2 * time.Second
+	maxBackoff = 5 * time.Minute
 	// maxLookups bounds the requests to registries that are under way at once.
 	maxLookups = 16
 )
@@ -29,7 +34,9 @@ const (
 // Cache runs lookups in the background, one for each question, and keeps their answers.
 type Cache struct {
 	resolve Resolver
-	answers *cache.LRUExpireCache
+	clock   clock.PassiveClock
+	// answers holds an entry for each question.
+	answers *lru.Cache
 	slots   chan struct{}
 	// A lookup is shared, so it ends with the cache rather than with whoever asked first.
 	lifetime context.Context
@@ -43,11 +50,19 @@ type Cache struct {
 // question includes the credentials, so that no namespace learns of another's private image.
 type question struct{ namespace, image, serviceAccount, pullSecrets string }
 
+// entry is an answer. It is kept after it has expired, in case the registry is then out of reach.
+type entry struct {
+	answer  engine.Entrypoint
+	expires time.Time
+	// backoff is the pause that followed the latest lookup, if that failed for a retryable cause.
+	backoff time.Duration
+}
+
 // NewCache returns an empty cache.
 func NewCache(resolve Resolver) *Cache {
 	lifetime, cancel := context.WithCancel(context.Background())
 	return &Cache{
-		resolve: resolve, answers: cache.NewLRUExpireCache(cacheSize), lifetime: lifetime, cancel: cancel,
+		resolve: resolve, clock: clock.RealClock{}, answers: lru.New(cacheSize), lifetime: lifetime, cancel: cancel,
 		slots: make(chan struct{}, maxLookups), waiters: map[question]map[string]func(){},
 	}
 }
@@ -64,9 +79,8 @@ func (c *Cache) Get(namespace string, need engine.EntrypointNeed, asker string, 
 	q := question{namespace, need.Image, need.ServiceAccountName, strings.Join(need.PullSecrets, "/")}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	cached, _ := c.answers.Get(q)
-	if answer, ok := cached.(engine.Entrypoint); ok {
-		return answer, true
+	if cached := c.cached(q); cached != nil && c.clock.Now().Before(cached.expires) {
+		return cached.answer, true
 	}
 	if c.waiters[q] == nil {
 		c.waiters[q] = map[string]func(){}
@@ -76,6 +90,35 @@ func (c *Cache) Get(namespace string, need engine.EntrypointNeed, asker string, 
 	return engine.Entrypoint{}, false
 }
 
+func (c *Cache) cached(q question) *entry {
+	item, _ := c.answers.Get(q)
+	cached, _ := item.(*entry)
+	return cached
+}
+
+// nextEntry decides what to say after a lookup, and for how long. last may be nil.
+func nextEntry(last *entry, answer engine.Entrypoint, now time.Time) *entry {
+	if answer.Err == nil {
+		return &entry{answer: answer, expires: now.Add(answerTTL)}
+	}
+	failure, ok := errors.AsType[*engine.RegistryUnavailable](answer.Err)
+	if !ok {
+		return &entry{answer: answer, expires: now.Add(failureTTL)}
+	}
+	next := &entry{answer: answer, backoff: minBackoff}
+	if last != nil {
+		next.backoff = min(max(2*last.backoff, minBackoff), maxBackoff)
+		if last.answer.Err == nil {
+			next.answer = last.answer
+		}
+	}
+	if earliest := now.Add(next.backoff); failure.RetryAt.Before(earliest) {
+		failure.RetryAt = earliest
+	}
+	next.expires = failure.RetryAt
+	return next
+}
+
 func (c *Cache) lookUp(q question, need engine.EntrypointNeed) {
 	c.slots <- struct{}{}
 	ctx, cancel := context.WithTimeout(c.lifetime, timeout)
@@ -83,12 +126,8 @@ func (c *Cache) lookUp(q question, need engine.EntrypointNeed) {
 	cancel()
 	<-c.slots
 
-	ttl := answerTTL
-	if answer.Err != nil {
-		ttl = failureTTL
-	}
 	c.mu.Lock()
-	c.answers.Add(q, answer, ttl)
+	c.answers.Add(q, nextEntry(c.cached(q), answer, c.clock.Now()))
 	waiters := c.waiters[q]
 	delete(c.waiters, q)
 	c.mu.Unlock()

@@ -17,6 +17,7 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 )
 
 // A workflow's author chooses the registry, and the controller calls it from its own place in the
@@ -30,9 +31,10 @@ const (
 )
 
 var (
-	errLarge     = fmt.Errorf("the image's manifests and configuration take more than %d MiB", maxReplies>>20)
-	errLinkLocal = errors.New("a registry may not have a link-local address")
-	errGarbled   = errors.New("the reply is not a registry's, or is not about a Linux image for the controller's architecture")
+	errLarge      = fmt.Errorf("the image's manifests and configuration take more than %d MiB", maxReplies>>20)
+	errLinkLocal  = errors.New("a registry may not have a link-local address")
+	errGarbled    = errors.New("the reply is not a registry's, or is not about a Linux image")
+	errConnection = errors.New("the connection to the registry timed out or was closed")
 )
 
 var direct = func() *http.Transport {
@@ -51,12 +53,17 @@ func refuseLinkLocal(_, address string, _ syscall.RawConn) error {
 }
 
 // ration is the transport of one lookup.
-type ration struct{ read atomic.Int64 }
+type ration struct {
+	read atomic.Int64
+	// retryAfter is the time.Duration that the latest reply asked us to wait.
+	retryAfter atomic.Int64
+}
 
 func (r *ration) RoundTrip(request *http.Request) (*http.Response, error) {
 	response, err := direct.RoundTrip(request)
 	if err == nil {
 		response.Body = rationed{response.Body, r}
+		r.retryAfter.Store(int64(retryAfter(response)))
 	}
 	return response, err
 }
@@ -76,6 +83,14 @@ func (b rationed) Read(p []byte) (int, error) {
 
 var errorCode = regexp.MustCompile(`^(NAME|MANIFEST|BLOB)_(UNKNOWN|INVALID)$|^(UNAUTHORIZED|DENIED|TOOMANYREQUESTS)$`)
 
+// statusError is a registry's refusal.
+type statusError struct {
+	code int
+	text string
+}
+
+func (e *statusError) Error() string { return e.text }
+
 // withoutReply says why a lookup failed in words that are not the server's.
 func withoutReply(err error) error {
 	if refusal, ok := errors.AsType[*transport.Error](err); ok {
@@ -83,18 +98,21 @@ func withoutReply(err error) error {
 		if len(refusal.Errors) > 0 && errorCode.MatchString(string(refusal.Errors[0].Code)) {
 			text += ": " + string(refusal.Errors[0].Code)
 		}
-		return errors.New(strings.TrimSpace(text))
-	}
-	if failure, ok := errors.AsType[*net.OpError](err); ok {
-		return failure
+		return &statusError{code: refusal.StatusCode, text: strings.TrimSpace(text)}
 	}
 	if failure, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return failure
+	}
+	if failure, ok := errors.AsType[*net.OpError](err); ok {
 		return failure
 	}
 	for _, known := range []error{errLarge, context.DeadlineExceeded, context.Canceled, io.ErrUnexpectedEOF, io.EOF} {
 		if errors.Is(err, known) {
 			return known
 		}
+	}
+	if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() || utilnet.IsProbableEOF(err) {
+		return errConnection
 	}
 	return errGarbled
 }

@@ -37,7 +37,7 @@ func TestLookupReadsLittleAndRepeatsNothing(t *testing.T) {
 		}, errGarbled.Error()},
 		"an endless manifest": {func(w http.ResponseWriter, r *http.Request) {
 			chunk := make([]byte, 1<<16)
-			for err := error(nil); err == nil && r.URL.Path != "/v2/"; {
+			for err := error(nil); err == nil && r.Method == http.MethodGet && r.URL.Path != "/v2/"; {
 				_, err = w.Write(chunk)
 			}
 		}, errLarge.Error()},

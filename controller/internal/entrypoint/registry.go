@@ -6,11 +6,13 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/utils/lru"
 
 	"github.com/tiphys-io/tiphys/internal/pullsecret"
 	"github.com/tiphys-io/tiphys/workflow/engine"
@@ -19,36 +21,91 @@ import (
 // Registry returns a resolver that asks the image's registry. It uses the pod's
 // pull secrets as far as the controller may read them, and never credentials of its own.
 func Registry(client corev1client.CoreV1Interface) Resolver {
+	byDigest := lru.New(cacheSize)
 	return func(ctx context.Context, namespace string, need engine.EntrypointNeed) engine.Entrypoint {
 		secrets := pullsecret.Read(ctx, client, namespace, need.ServiceAccountName, need.PullSecrets)
-		config, err := imageConfig(ctx, need.Image, secrets)
-		if err != nil {
-			return engine.Entrypoint{Err: secrets.Explain(err)}
+		transport := &ration{}
+		answer, err := lookUpImage(ctx, need.Image, secrets, transport, byDigest)
+		if err == nil {
+			return answer
 		}
-		return engine.Entrypoint{Entrypoint: config.Entrypoint, Cmd: config.Cmd}
+		err = secrets.Explain(err)
+		if retryable(err) {
+			err = &engine.RegistryUnavailable{Need: need, Err: err, RetryAt: time.Now().Add(time.Duration(transport.retryAfter.Load()))}
+		}
+		return engine.Entrypoint{Err: err}
 	}
 }
 
-func imageConfig(ctx context.Context, image string, secrets pullsecret.Set) (*v1.Config, error) {
+// lookUpImage fetches each version of an image once. Docker Hub counts a GET of a manifest as a pull, but not the
+// HEAD that says which version a name stands for. That HEAD also proves that these credentials may read the image.
+func lookUpImage(ctx context.Context, image string, secrets pullsecret.Set, transport *ration, byDigest *lru.Cache) (engine.Entrypoint, error) {
 	reference, err := name.ParseReference(image)
 	if err != nil {
-		return nil, err
+		return engine.Entrypoint{}, err
 	}
 	keychain, err := secrets.Keychain(ctx)
 	if err != nil {
+		return engine.Entrypoint{}, err
+	}
+	puller, err := remote.NewPuller(remote.WithTransport(transport), remote.WithAuthFromKeychain(keychain),
+		remote.WithRetryStatusCodes([]int{}...)) // the cache decides when to try again
+	if err != nil {
+		return engine.Entrypoint{}, err
+	}
+	// Any other refusal of a HEAD is left to the GET, whose reply has a reason.
+	if head, err := puller.Head(ctx, reference); err == nil {
+		if known, ok := byDigest.Get(versionOf(reference, head.Digest)); ok {
+			return known.(engine.Entrypoint), nil
+		}
+	} else if err = withoutReply(err); retryable(err) {
+		return engine.Entrypoint{}, err
+	}
+	manifest, err := puller.Get(ctx, reference)
+	if err != nil {
+		return engine.Entrypoint{}, withoutReply(err)
+	}
+	file, err := configOf(manifest)
+	if err != nil {
+		return engine.Entrypoint{}, withoutReply(err)
+	}
+	answer := engine.Entrypoint{Entrypoint: file.Config.Entrypoint, Cmd: file.Config.Cmd}
+	if len(strings.Join(slices.Concat(answer.Entrypoint, answer.Cmd), " ")) > maxCommand {
+		return engine.Entrypoint{}, fmt.Errorf("the image's entrypoint and command are longer than %d KiB", maxCommand>>10)
+	}
+	byDigest.Add(versionOf(reference, manifest.Digest), answer)
+	return answer, nil
+}
+
+func versionOf(reference name.Reference, digest v1.Hash) string {
+	return reference.Context().Name() + "@" + digest.String()
+}
+
+// configOf reads an image's configuration. Of several Linux images, it prefers the one for the controller's architecture.
+func configOf(manifest *remote.Descriptor) (*v1.ConfigFile, error) {
+	image, err := linuxImage(manifest)
+	if err != nil {
 		return nil, err
 	}
-	remoteImage, err := remote.Image(reference, remote.WithContext(ctx), remote.WithTransport(&ration{}), remote.WithAuthFromKeychain(keychain),
-		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: runtime.GOARCH}))
+	return image.ConfigFile()
+}
+
+func linuxImage(manifest *remote.Descriptor) (v1.Image, error) {
+	if !manifest.MediaType.IsIndex() {
+		return manifest.Image()
+	}
+	index, err := manifest.ImageIndex()
 	if err != nil {
-		return nil, withoutReply(err)
+		return nil, err
 	}
-	file, err := remoteImage.ConfigFile()
+	listing, err := index.IndexManifest()
 	if err != nil {
-		return nil, withoutReply(err)
+		return nil, err
 	}
-	if len(strings.Join(slices.Concat(file.Config.Entrypoint, file.Config.Cmd), " ")) > maxCommand {
-		return nil, fmt.Errorf("the image's entrypoint and command are longer than %d KiB", maxCommand>>10)
+	images := slices.DeleteFunc(listing.Manifests, func(d v1.Descriptor) bool { return d.Platform != nil && d.Platform.OS != "linux" })
+	if len(images) == 0 {
+		return nil, errGarbled
 	}
-	return &file.Config, nil
+	own := slices.IndexFunc(images, func(d v1.Descriptor) bool { return d.Platform != nil && d.Platform.Architecture == runtime.GOARCH })
+	return index.Image(images[max(own, 0)].Digest)
 }
