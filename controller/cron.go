@@ -69,7 +69,9 @@ func (o *cronObserver) Missed(cron *workflow.CronWorkflow, slots schedule.Missed
 
 func (o *cronObserver) Failed(cron *workflow.CronWorkflow, condition workflow.Condition) {
 	reason := string(condition.Type)
-	o.metrics.errors.WithLabelValues(workflow.CronKind + reason).Inc()
+	if condition.Type != workflow.ConditionSpecWarning {
+		o.metrics.errors.WithLabelValues(workflow.CronKind + reason).Inc()
+	}
 	o.warn(cron, reason, condition.Message)
 }
 

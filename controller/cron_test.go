@@ -164,6 +164,7 @@ func TestCronCatchesUpAfterArgoAndKeepsUnknownFields(t *testing.T) {
 	first := w.start()
 	w.awaitCronCounts(0, 8, 0)
 	w.contains(string(w.rawCron()), "in-spec", "in-status", "in-workflow")
+	w.awaitCronCondition("have no effect: spec.novel")
 	w.contains(w.raw(overdueSlot), "in-workflow", `"team":"data"`, `"workflows.argoproj.io/cron-workflow":"c"`, workflow.AnnotationScheduledTime)
 
 	first.stop()

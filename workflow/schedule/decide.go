@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/validate"
 )
 
 // Input is all that a decision depends on. Decide changes none of it.
@@ -18,6 +19,8 @@ type Input struct {
 	Cron *workflow.CronWorkflow
 	// Invalid says why the spec could not be decoded, or is nil.
 	Invalid error
+	// Unknown are the fields of the spec that have no effect.
+	Unknown validate.Problems
 	// Defaults are the controller's workflowDefaults, or nil.
 	Defaults *workflow.Workflow
 	// Children are the workflows that it owns. An active one that is missing here is taken to be deleted.
@@ -66,6 +69,7 @@ func Decide(in Input) Decision {
 	stored := readCheckpoint(&cron)
 	d := Decision{Cron: &cron, Cursor: Cursor{schedules: fingerprint(&cron.Spec), seen: in.Now}, checkpoint: stored}
 	d.account(in.Children, in.Failure)
+	d.nameUnknown(in.Unknown)
 	if err := d.checkSpec(in); err != nil {
 		d.setCondition(workflow.ConditionSpecError, err.Error())
 		d.Cursor = Cursor{} // nothing wakes it, so the slots until it is mended count as missed
@@ -126,6 +130,19 @@ func (d *Decision) account(children []Child, failure *Failure) {
 			status.Active = append(status.Active, reference(d.Cron, child))
 		}
 	}
+}
+
+func (d *Decision) nameUnknown(unknown validate.Problems) {
+	if len(unknown) == 0 {
+		d.clearCondition(workflow.ConditionSpecWarning)
+		return
+	}
+	var fields []string
+	for _, problem := range unknown {
+		fields = append(fields, problem.Field)
+	}
+	slices.Sort(fields)
+	d.setCondition(workflow.ConditionSpecWarning, fmt.Sprintf("these fields have no effect: %.1000s", strings.Join(fields, ", ")))
 }
 
 // checkSpec also applies the stop strategy, which can only be found faulty by trying it.

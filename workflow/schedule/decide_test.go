@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/validate"
 )
 
 // story plays the controller. Its times are minutes past noon.
@@ -284,6 +285,17 @@ func TestSpecErrorLastsUntilItIsMendedAndItsSlotsAreMissed(t *testing.T) {
 	s.look(50, 60)
 	s.expectCondition("")
 	s.expectRuns(60)
+}
+
+func TestUnknownFieldIsNamedAndStopsNothing(t *testing.T) {
+	s := begin(t, "")
+	s.Unknown = validate.Problems{{Field: "spec.timeZone"}}
+	s.look(0)
+	s.expectRuns(0)
+	s.expectCondition("these fields have no effect: spec.timeZone")
+	s.Unknown = nil
+	s.look(1)
+	s.expectCondition("")
 }
 
 func TestFailedCreateKeepsItsClaimUntilItIsPermanent(t *testing.T) {

@@ -32,13 +32,17 @@ func parseTimetable(cron *workflow.CronWorkflow) (slots timetable, problems vali
 			Field: "spec.timezone", Message: fmt.Sprintf("%q is not an IANA time zone, such as Europe/Paris", cron.Spec.Timezone),
 		})
 	}
-	if len(cron.Spec.Schedules) == 0 {
+	if len(cron.Spec.AllSchedules()) == 0 {
 		problems = append(problems, validate.Problem{Field: "spec.schedules", Message: `is required: list at least one, such as "0 4 * * *"`})
 	}
-	for i, text := range cron.Spec.Schedules {
+	for i, text := range cron.Spec.AllSchedules() {
 		schedule, err := parseSchedule(text, zone, cron.CreationTimestamp.Time)
 		if err != nil {
-			problems = append(problems, validate.Problem{Field: fmt.Sprintf("spec.schedules[%d]", i), Message: fmt.Sprintf("%q: %v", text, err)})
+			field := "spec.schedule"
+			if i < len(cron.Spec.Schedules) {
+				field = fmt.Sprintf("spec.schedules[%d]", i)
+			}
+			problems = append(problems, validate.Problem{Field: field, Message: fmt.Sprintf("%q: %v", text, err)})
 			continue
 		}
 		slots = append(slots, schedule)
@@ -172,5 +176,5 @@ func fingerprint(spec *workflow.CronSpec) string {
 	if spec.Timezone != "" {
 		prefix = "CRON_TZ=" + spec.Timezone + " "
 	}
-	return prefix + strings.Join(spec.Schedules, ","+prefix)
+	return prefix + strings.Join(spec.AllSchedules(), ","+prefix)
 }

@@ -93,6 +93,9 @@ func TestSlotsFollowTheClocksOfTheirZone(t *testing.T) {
 			`schedules: ["0 */2 * * *", "0 */3 * * *"]`, "2025-01-01T03:00:00Z",
 			[]string{"2025-01-01T04:00:00Z", "2025-01-01T06:00:00Z", "2025-01-01T08:00:00Z"},
 		},
+		"Argo 3's schedule": {
+			`schedules: [], schedule: "0 9 * * *"`, "2025-01-01T03:00:00Z", []string{"2025-01-01T09:00:00Z", "2025-01-02T09:00:00Z"},
+		},
 		"an interval counts from the creation": {
 			`schedules: ["@every 25m"]`, "2025-06-01T12:00:00Z", []string{"2025-06-01T12:20:00Z", "2025-06-01T12:45:00Z"},
 		},
@@ -153,6 +156,7 @@ func TestChecksNameTheFieldAndTheCause(t *testing.T) {
 		`schedules: ["* * * * * *"]`:          "expected exactly 5 fields",
 		`schedules: ["TZ=UTC"]`:               "a schedule must follow the time zone",
 		`schedules: [""]`:                     "spec.schedules[0]",
+		`schedule: "61 * * * *"`:              `spec.schedule: "61 * * * *"`,
 		`timezone: Mars/Olympus`:              `spec.timezone: "Mars/Olympus" is not an IANA time zone`,
 		`concurrencyPolicy: forbid`:           `spec.concurrencyPolicy: "forbid" is not`,
 		`startingDeadlineSeconds: -1`:         "spec.startingDeadlineSeconds: must not be negative",
@@ -192,8 +196,8 @@ func TestDefaultsMayCompleteTheWorkflow(t *testing.T) {
 }
 
 func TestTheWorkflowsPodGCIsChecked(t *testing.T) {
-	cron := cronOf(t, `workflowSpec: {podGC: {strategy: OnPodSuccess, deleteDelayDuration: soon}}`)
-	if got := CheckWorkflow(cron, nil, nil).Error(); !strings.Contains(got, "spec.workflowSpec.podGC.deleteDelayDuration") {
+	cron := cronOf(t, `workflowSpec: {podGC: {strategy: Soon}}`)
+	if got := CheckWorkflow(cron, nil, nil).Error(); !strings.Contains(got, "spec.workflowSpec.podGC.strategy") {
 		t.Errorf("got %q", got)
 	}
 }

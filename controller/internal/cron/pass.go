@@ -153,7 +153,7 @@ func childOf(obj *stored.Object) schedule.Child {
 func (p *pass) decide(ctx context.Context, failure *schedule.Failure) (*schedule.Decision, error) {
 	before := p.version.Cron
 	decision := schedule.Decide(schedule.Input{
-		Cron: before, Invalid: p.version.SpecErr, Defaults: p.config.Defaults(),
+		Cron: before, Invalid: p.version.SpecErr, Unknown: p.version.Unknown, Defaults: p.config.Defaults(),
 		Children: p.children, Failure: failure, Cursor: p.cursor, Now: time.Now(),
 	})
 	if decision.Changed {

@@ -20,13 +20,15 @@ type CronVersion struct {
 	Cron   *workflow.CronWorkflow
 	// SpecErr says why the spec is incomplete.
 	SpecErr error
+	// Unknown are the fields of the spec that have no effect.
+	Unknown validate.Problems
 }
 
 // DecodeCron never fails, for an object that is a CronWorkflow.
 func DecodeCron(obj *Object) *CronVersion {
 	v := &CronVersion{Object: obj, Cron: &workflow.CronWorkflow{ObjectMeta: obj.ObjectMeta, Status: obj.CronStatus()}}
 	var problems validate.Problems
-	if v.Cron.Spec, problems, _ = validate.DecodeCronSpec(obj.Spec); problems != nil {
+	if v.Cron.Spec, problems, v.Unknown = validate.DecodeCronSpec(obj.Spec); problems != nil {
 		v.SpecErr = problems
 	}
 	return v
@@ -85,5 +87,5 @@ func (c *Client) UpdateCron(ctx context.Context, v *CronVersion, next *workflow.
 	}
 	cron := *next
 	cron.ObjectMeta = obj.ObjectMeta
-	return &CronVersion{Object: obj, Cron: &cron, SpecErr: v.SpecErr}, nil
+	return &CronVersion{Object: obj, Cron: &cron, SpecErr: v.SpecErr, Unknown: v.Unknown}, nil
 }
