@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tiphys-io/tiphys/controller/internal/argoguard"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/podexec"
 )
@@ -39,6 +40,8 @@ type clients struct {
 	detachedAPI *rest.Config
 	// fence is in front of every client but the lease's.
 	fence *fence
+	// argo has clients of its own, and is in front of the same ones as the fence.
+	argo *argoguard.Guard
 }
 
 func newClients(base *rest.Config, options *Options, metrics *requestMetrics) (*clients, error) {
@@ -53,6 +56,11 @@ func newClients(base *rest.Config, options *Options, metrics *requestMetrics) (*
 	lease := rest.CopyConfig(unlimited)
 	lease.Timeout = timingOf(options.LeaseDuration).renewDeadline / 2 // so that one hung call leaves time for another
 
+	argo, err := argoguard.New(rest.CopyConfig(unlimited), options.Log)
+	if err != nil {
+		return nil, err
+	}
+	unlimited.Wrap(argo.Wrap)
 	fence := newFence()
 	unlimited.Wrap(fence.wrap)
 
@@ -62,7 +70,7 @@ func newClients(base *rest.Config, options *Options, metrics *requestMetrics) (*
 	events := rest.CopyConfig(unlimited)
 	events.Timeout = eventTimeout
 
-	c := clients{limitedAPI: limited, fence: fence}
+	c := clients{limitedAPI: limited, fence: fence, argo: argo}
 	c.detachedAPI = rest.CopyConfig(unlimited)
 	c.detachedAPI.RateLimiter = metrics.limiter(options.QPS, options.Burst)
 	var errs [8]error

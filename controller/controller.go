@@ -19,6 +19,7 @@ import (
 	"k8s.io/utils/clock"
 	"k8s.io/utils/lru"
 
+	"github.com/tiphys-io/tiphys/controller/internal/argoguard"
 	"github.com/tiphys-io/tiphys/controller/internal/detached"
 	"github.com/tiphys-io/tiphys/controller/internal/entrypoint"
 	"github.com/tiphys-io/tiphys/controller/internal/execs"
@@ -27,6 +28,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/owned"
 	"github.com/tiphys-io/tiphys/controller/internal/templates"
 	"github.com/tiphys-io/tiphys/internal/apicall"
+	"github.com/tiphys-io/tiphys/internal/argoinstall"
 	"github.com/tiphys-io/tiphys/queue"
 )
 
@@ -139,7 +141,7 @@ func (c *Controller) addReconciler() error {
 }
 
 // Run runs workflows until ctx ends. It returns an error if the config map is
-// unusable at the start, or when it loses its lease. It may be called once.
+// unusable at the start, when it loses its lease, or when Argo's controller comes back. It may be called once.
 func (c *Controller) Run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	var running sync.WaitGroup
@@ -155,6 +157,16 @@ func (c *Controller) Run(ctx context.Context) error {
 		return err
 	}
 	running.Go(func() { c.settings.follow(ctx, configMap.GetStore()) })
+	settings := c.settings.get()
+	self := argoguard.Self{
+		Namespace: c.options.Namespace, ConfigMap: c.options.ConfigMap, Configured: len(onlyConfigMap(configMap.GetStore()).Data) > 0,
+		Scope: argoinstall.Scope{InstanceID: settings.InstanceID, Namespace: c.options.ManagedNamespace},
+		Lease: settings.LeaseName(), Elects: c.options.LeaderElection,
+	}
+	return c.clients.argo.Run(ctx, self, c.leadOrStandBy, c.clients.fence.close)
+}
+
+func (c *Controller) leadOrStandBy(ctx context.Context) error {
 	if !c.options.LeaderElection {
 		c.lead(ctx)
 		return nil
@@ -162,12 +174,12 @@ func (c *Controller) Run(ctx context.Context) error {
 	return c.elect(ctx)
 }
 
-// Ready reports whether the controller is working, or standing by for the lease.
+// Ready reports whether the controller is working, or standing by for the lease or for Argo's controller to stop.
 func (c *Controller) Ready() bool {
 	if c.leading.Load() {
 		return c.synced.Load()
 	}
-	return c.sawLeader.Load()
+	return c.sawLeader.Load() || c.clients.argo.Waiting()
 }
 
 // lead does the work, and returns once all of it has stopped.

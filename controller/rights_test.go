@@ -108,7 +108,7 @@ func (w *world) noteRights() *sync.Map {
 }
 
 func TestEachRightHasAUseAndEachCallARight(t *testing.T) {
-	w := newWorld(t)
+	w := besideArgo(newWorld(t))
 	granted, noted := w.grantedRights(), w.noteRights()
 	// The API server asks for this right, where it is configured to, of whoever sets blockOwnerDeletion.
 	blocks := func(owners []metav1.OwnerReference) {

@@ -23,8 +23,9 @@ func newCheckCommand() *cobra.Command {
 		Use:   "check [FILE|DIR|-...]",
 		Short: "Report what Tiphys would not run, before it replaces Argo's controller",
 		Long: `Read a cluster, or the files that are named, and report what Tiphys would not run:
-settings of the controller's config map, templates, cron workflows, workflows
-that have not finished, and running steps that cannot be taken over. Nothing is
+flags and variables of Argo's Deployment, settings of its config map, templates,
+cron workflows, workflows that have not finished, and running steps that cannot
+be taken over. Then print the commands that replace that Deployment. Nothing is
 changed. The exit status is 1 if there is any error; warnings do not count.`,
 		Example: `  tiphys check
   tiphys check -n team-a --controller-namespace workflows
@@ -33,8 +34,11 @@ changed. The exit status is 1 if there is any error; warnings do not count.`,
 	}
 	opts.addClusterFlags(cmd)
 	flags := cmd.Flags()
-	flags.StringVar(&opts.controller.Namespace, "controller-namespace", "argo", "namespace of the controller's config map")
-	flags.StringVar(&opts.controller.ConfigMap, "configmap", "workflow-controller-configmap", "name of the controller's config map")
+	flags.StringVar(&opts.controller.Namespace, "controller-namespace", "",
+		"namespace of the controller's config map (default: that of Argo's Deployment, or argo)")
+	flags.StringVar(&opts.controller.ConfigMap, "configmap", "",
+		"name of the controller's config map (default: that of Argo's Deployment, or workflow-controller-configmap)")
+	flags.StringVar(&opts.controller.Deployment, "deployment", "", "name of Argo's Deployment, if there are several")
 	flags.StringSliceVar(&opts.controller.Waived, "waive-config-keys", nil, "as the controller's flag of that name")
 	return cmd
 }
@@ -53,13 +57,16 @@ func (o *checkOptions) run(cmd *cobra.Command, paths []string) error {
 	if err != nil {
 		return err
 	}
-	line := fmt.Sprintf("%s and %s in %s", lintCount(errorCount, "error"), lintCount(warningCount, "warning"), tally(summary.Checked, ""))
+	if err := printPlan(cmd, summary.Plan, errorCount); err != nil {
+		return err
+	}
+	line := fmt.Sprintf("%s and %s in %s", lintCount(errorCount, "error"), lintCount(warningCount, "warning"), tallyChecked(summary.Checked))
 	if summary.Others > 0 {
 		line += fmt.Sprintf("; skipped %d for another instanceID or namespace", summary.Others)
 	}
 	switch {
 	case len(summary.Failed) > 0:
-		return fmt.Errorf("%s; would not work: %s", line, tally(summary.Failed, ""))
+		return fmt.Errorf("%s; would not work: %s", line, tallyChecked(summary.Failed))
 	case errorCount > 0:
 		return errors.New(line)
 	case len(paths) > 0 && len(summary.Checked)+summary.Others == 0:
@@ -69,9 +76,44 @@ func (o *checkOptions) run(cmd *cobra.Command, paths []string) error {
 	return err
 }
 
+func printPlan(cmd *cobra.Command, plan *preflight.Plan, errorCount int) error {
+	if plan == nil {
+		return nil
+	}
+	var kubectlFlags []string
+	for _, name := range []string{"kubeconfig", "context"} {
+		if flag := cmd.Flags().Lookup(name); flag.Changed {
+			kubectlFlags = append(kubectlFlags, "--"+name+"="+flag.Value.String())
+		}
+	}
+	commands, err := plan.Commands(kubectlFlags...)
+	if err != nil {
+		return err
+	}
+	heading := "# To replace Argo's controller, run this in the directory that holds manifests/"
+	if errorCount > 0 {
+		heading += ", once the errors are mended"
+	}
+	_, err = fmt.Fprintf(cmd.OutOrStdout(), "\n%s:\n%s\n", heading, display.CleanLines(commands))
+	return err
+}
+
+// tallyChecked is tally for objects among which Argo's Deployment may be.
+func tallyChecked(byKind map[string]int) string {
+	const deployment = "1 deployment"
+	switch {
+	case byKind["Deployment"] == 0:
+		return tally(byKind, "")
+	case len(byKind) == 1:
+		return deployment
+	}
+	return tally(byKind, "") + ", " + deployment
+}
+
 func (o *checkOptions) survey(cmd *cobra.Command, paths []string, tell func(preflight.Finding)) (preflight.Summary, error) {
 	if len(paths) == 0 {
-		if o.controller.Namespace == "" || o.controller.ConfigMap == "" {
+		changed := cmd.Flags().Changed
+		if changed("controller-namespace") && o.controller.Namespace == "" || changed("configmap") && o.controller.ConfigMap == "" {
 			return preflight.Summary{}, errors.New("--controller-namespace and --configmap cannot be empty")
 		}
 		config, _, err := o.load()
@@ -89,5 +131,5 @@ func (o *checkOptions) survey(cmd *cobra.Command, paths []string, tell func(pref
 	for _, problem := range problems {
 		tell(preflight.Finding{Problem: problem})
 	}
-	return preflight.Files(documents, o.controller, tell), nil
+	return preflight.Files(documents, o.controller, tell)
 }

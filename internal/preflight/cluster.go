@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tiphys-io/tiphys/internal/apicall"
+	"github.com/tiphys-io/tiphys/internal/argoinstall"
 	"github.com/tiphys-io/tiphys/internal/source"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -30,6 +31,7 @@ type collection struct {
 
 var (
 	configMaps       = collection{schema.GroupVersion{Version: "v1"}, "ConfigMap", "configmaps"}
+	deployments      = collection{schema.GroupVersion{Group: "apps", Version: "v1"}, "Deployment", "deployments"}
 	workflows        = collection{workflow.GroupVersion, workflow.Kind, workflow.Resource}
 	crons            = collection{workflow.GroupVersion, workflow.CronKind, workflow.CronResource}
 	templates        = collection{workflow.GroupVersion, workflow.TemplateKind, workflow.TemplateResource}
@@ -44,9 +46,13 @@ func Cluster(ctx context.Context, config *rest.Config, namespace string, options
 		return Summary{}, err
 	}
 	s := &clusterSurvey{survey: newSurvey(options, tell), api: core.RESTClient()}
+	if err := s.findArgo(ctx); err != nil {
+		return s.Summary, err
+	}
 	if err := s.readConfig(ctx); err != nil {
 		return s.Summary, err
 	}
+	s.confine()
 	namespace = cmp.Or(namespace, s.config.Namespace)
 	if err := s.tolerate(configMaps, s.each(ctx, configMaps, namespace, named(repositoriesName), s.checkRepositories)); err != nil {
 		return s.Summary, err
@@ -70,12 +76,56 @@ func named(name string) metav1.ListOptions {
 	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
 }
 
+// findArgo looks in every namespace or, failing the right to, in the controller's.
+func (s *clusterSurvey) findArgo(ctx context.Context) error {
+	configMapsIn := func(namespace string) argoinstall.ConfigMaps {
+		return func(name string) (data map[string]string, read bool) {
+			err := s.each(ctx, configMaps, namespace, named(name), func(d *source.Document) {
+				if configMap := d.ConfigMap(); configMap != nil {
+					data = configMap.Data
+				}
+			})
+			return data, err == nil
+		}
+	}
+	var found []*argo
+	keep := func(d *source.Document) {
+		if a := decodeArgo(d, configMapsIn); a != nil {
+			found = append(found, a)
+		}
+	}
+	err := s.each(ctx, deployments, "", metav1.ListOptions{}, keep)
+	if apierrors.IsForbidden(err) {
+		err = s.each(ctx, deployments, cmp.Or(s.Namespace, defaultNamespace), metav1.ListOptions{}, keep)
+	}
+	if err := s.tolerate(deployments, err); err != nil {
+		return err
+	}
+	return s.choose(found)
+}
+
 func (s *clusterSurvey) readConfig(ctx context.Context) error {
 	err := s.each(ctx, configMaps, s.Namespace, named(s.ConfigMap), s.checkConfig)
-	if err == nil && s.Checked[configMaps.kind] == 0 {
+	if err != nil || s.configured {
+		return err
+	}
+	if s.argo == nil {
+		if err := s.tolerate(configMaps, s.each(ctx, configMaps, s.Namespace, metav1.ListOptions{}, s.checkOtherName)); err != nil {
+			return err
+		}
+	}
+	if s.Checked[configMaps.kind] == 0 {
 		s.warn(configMaps.place(s.Namespace, s.ConfigMap), "does not exist, so the defaults are assumed; --controller-namespace and --configmap name another")
 	}
-	return err
+	return nil
+}
+
+// checkOtherName is for a config map beside the controller's, when that is missing or empty.
+func (s *clusterSurvey) checkOtherName(d *source.Document) {
+	if configMap := d.ConfigMap(); argoinstall.IsConfigMapName(d.Name) && configMap != nil && len(configMap.Data) > 0 {
+		s.tell(Finding{Problem: d.Problem("",
+			"the controller would not start: this has Argo's settings, and %s has none; pass --configmap=%s to both it and this command", s.ConfigMap, d.Name)})
+	}
 }
 
 func (s *clusterSurvey) readTemplates(ctx context.Context, namespace string) error {

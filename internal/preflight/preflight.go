@@ -9,6 +9,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tiphys-io/tiphys/internal/argoinstall"
 	"github.com/tiphys-io/tiphys/internal/config"
 	"github.com/tiphys-io/tiphys/internal/source"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -16,8 +17,10 @@ import (
 
 // Options describe the controller that would be installed.
 type Options struct {
-	// Namespace and ConfigMap name its config map.
+	// Namespace and ConfigMap name its config map. Where they are empty, Argo's Deployment or else Argo's defaults do.
 	Namespace, ConfigMap string
+	// Deployment is the name of Argo's, or empty for any.
+	Deployment string
 	// Waived are the keys that it is told to start without.
 	Waived []string
 }
@@ -40,6 +43,8 @@ type Summary struct {
 	Checked, Failed map[string]int
 	// Others are left to a controller with another instance ID or namespace.
 	Others int
+	// Plan is set if Argo's Deployment was found.
+	Plan *Plan
 }
 
 // survey is one check under way.
@@ -48,7 +53,11 @@ type survey struct {
 	Summary
 	tell   func(Finding)
 	config *config.Config
-	set    *source.Set
+	// configured says that the config map was found, and has a key.
+	configured bool
+	set        *source.Set
+	// argo is the controller that is to be replaced, or nil.
+	argo *argo
 }
 
 func newSurvey(options Options, tell func(Finding)) *survey {
@@ -56,8 +65,11 @@ func newSurvey(options Options, tell func(Finding)) *survey {
 }
 
 // Files checks documents that were read from files, and tells each finding.
-func Files(documents []source.Document, options Options, tell func(Finding)) Summary {
+func Files(documents []source.Document, options Options, tell func(Finding)) (Summary, error) {
 	s := newSurvey(options, tell)
+	if err := s.choose(argosIn(documents)); err != nil {
+		return s.Summary, err
+	}
 	for i := range documents {
 		switch d := &documents[i]; {
 		case d.Kind != "ConfigMap":
@@ -67,6 +79,7 @@ func Files(documents []source.Document, options Options, tell func(Finding)) Sum
 			s.checkRepositories(d)
 		}
 	}
+	s.confine()
 	s.set = source.NewSet(documents)
 	s.set.Defaults = s.config.WorkflowDefaults
 	for i := range documents {
@@ -74,7 +87,26 @@ func Files(documents []source.Document, options Options, tell func(Finding)) Sum
 			s.check(d)
 		}
 	}
-	return s.Summary
+	return s.Summary, nil
+}
+
+func argosIn(documents []source.Document) (found []*argo) {
+	configMaps := func(string) argoinstall.ConfigMaps {
+		return func(name string) (map[string]string, bool) {
+			for i := range documents {
+				if configMap := documents[i].ConfigMap(); configMap != nil && configMap.Name == name {
+					return configMap.Data, true
+				}
+			}
+			return nil, false
+		}
+	}
+	for i := range documents {
+		if a := decodeArgo(&documents[i], configMaps); a != nil {
+			found = append(found, a)
+		}
+	}
+	return found
 }
 
 func (s *survey) record(d *source.Document, problems, warnings source.Problems) {

@@ -35,7 +35,7 @@ func TestFindings(t *testing.T) {
 		"one in the past":          {object("Workflow", "labels: {workflows.argoproj.io/completed: 'true'}", data, "phase: Succeeded"), ""},
 		"one for another instance": {object("Workflow", "labels: {workflows.argoproj.io/controller-instanceid: x}", data, ""), ""},
 		"one for this instance":    {settings("instanceID: x") + object("Workflow", "labels: {workflows.argoproj.io/controller-instanceid: x}", data, ""), "error: spec.templates[0].data"},
-		"an unknown field":         {fresh(sound + ", synchronization: {mutex: {name: m}}"), "warning: spec.synchronization.mutex: unknown field"},
+		"an unknown field":         {fresh(sound + ", novel: 1"), "warning: spec.novel: unknown field"},
 		"a template elsewhere":     {fresh(calls), `warning: calls are not followed: there is no WorkflowTemplate "library"`},
 
 		"a blocking key":           {settings("persistence: 'archive: true'"), "error: data.persistence: the controller would not start"},
@@ -63,8 +63,8 @@ func TestFindings(t *testing.T) {
 			t.Fatalf("%s: %v", name, problems)
 		}
 		var found []string
-		summary := Files(documents, Options{ConfigMap: "settings", Waived: []string{"synchronization"}}, func(f Finding) { found = append(found, f.String()) })
-		if len(found) != min(len(c.want), 1) || !strings.Contains(strings.Join(found, "\n"), c.want) {
+		summary, err := Files(documents, Options{ConfigMap: "settings", Waived: []string{"synchronization"}}, func(f Finding) { found = append(found, f.String()) })
+		if err != nil || len(found) != min(len(c.want), 1) || !strings.Contains(strings.Join(found, "\n"), c.want) {
 			t.Errorf("%s: got %q, want %q", name, found, c.want)
 		}
 		if failed := len(summary.Failed) > 0; failed != strings.HasPrefix(c.want, "error") {

@@ -22,6 +22,7 @@ func (s *survey) checkConfig(d *source.Document) {
 		s.record(d, problems, nil)
 		return
 	}
+	s.configured = len(configMap.Data) > 0
 	parsed, findings, err := config.Parse(configMap.Data)
 	if err != nil {
 		s.record(d, source.Problems{d.Problem("data", "the controller would not start: %v", err)}, nil)

@@ -13,6 +13,13 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, create, update, delete]
+  # The controller does not act while Argo's can.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
   # The lease's name depends on the config map's instanceID.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -1,5 +1,5 @@
 # The controller in Argo's namespace, where it reads Argo's config map and caches and
-# stands for Argo's Lease, so that only one of the two acts. See docs/migrating.md.
+# waits until Argo's controller has stopped. `tiphys check` fits it to an installation; see docs/migrating.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: argo

@@ -1,0 +1,65 @@
+package argoguard
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"strings"
+
+	"github.com/sirupsen/logrus"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+// yield sets the namespaces that are left to an Argo of their own. Unless the list is complete, none is taken back.
+//
+// To stop altogether for such an Argo would let whoever administers one namespace stop the workflows of all.
+func (g *Guard) yield(namespaces map[string]string, complete bool) {
+	before := *g.yielded.Load()
+	if !complete {
+		maps.Copy(namespaces, before)
+	}
+	for namespace, argo := range namespaces {
+		if before[namespace] == "" {
+			g.log.WithFields(logrus.Fields{"namespace": namespace, "argo": argo}).Warn("Leaving a namespace to Argo's controller")
+		}
+	}
+	g.yielded.Store(&namespaces)
+}
+
+// Wrap refuses the calls that would change something in a namespace that is left to Argo.
+func (g *Guard) Wrap(next http.RoundTripper) http.RoundTripper { return transport{next, g} }
+
+type transport struct {
+	next  http.RoundTripper
+	guard *Guard
+}
+
+func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
+	_, path, _ := strings.Cut(request.URL.Path, "/namespaces/")
+	namespace, resource, _ := strings.Cut(path, "/")
+	argo := (*t.guard.yielded.Load())[namespace]
+	reads := request.Method == http.MethodGet && !strings.HasSuffix(resource, "/exec")
+	if argo == "" || reads || strings.HasPrefix(resource, "events") {
+		return t.next.RoundTrip(request)
+	}
+	if request.Body != nil {
+		_ = request.Body.Close() // it was never read
+	}
+	// A 429 tells every caller that nothing was done, and to try again later.
+	status := apierrors.NewTooManyRequests(fmt.Sprintf("namespace %s is left to Argo's controller (%s)", namespace, argo), 0).Status()
+	status.APIVersion, status.Kind = "v1", "Status"
+	body, err := json.Marshal(status)
+	if err != nil {
+		return nil, err
+	}
+	return &http.Response{
+		StatusCode: int(status.Code), Header: http.Header{"Content-Type": {"application/json"}},
+		Body: io.NopCloser(bytes.NewReader(body)), Request: request,
+	}, nil
+}
+
+// WrappedRoundTripper lets client-go reach the connections underneath.
+func (t transport) WrappedRoundTripper() http.RoundTripper { return t.next }
