@@ -151,7 +151,7 @@ func (s *survey) check(d *source.Document) {
 	case restriction != "" && wf.Spec.WorkflowTemplateRef == nil:
 		problems = append(problems, d.Problem("", "has no workflowTemplateRef, which workflowRestrictions (%s) requires", restriction))
 	}
-	s.record(d, problems, slices.Concat(verdict.Unknown, verdict.Unchecked))
+	s.record(d, problems, slices.Concat(verdict.Unknown, verdict.Unchecked, verdict.Warnings()))
 }
 
 // manages reports whether the controller would act on a workflow or a CronWorkflow.

@@ -59,18 +59,7 @@ func Check(cron *workflow.CronWorkflow) validate.Problems {
 func CheckWorkflow(cron *workflow.CronWorkflow, under *workflow.Workflow, resources validate.Resources) validate.Problems {
 	wf := Workflow(cron, time.Time{})
 	wf.Name = "cron" // Check judges the real one
-	problems := validate.WithDefaults(wf, under, resources)
-	for i := range problems {
-		if problems[i].In.Name != "" {
-			continue
-		}
-		if rest, ok := strings.CutPrefix(problems[i].Field, "spec"); ok {
-			problems[i].Field = "spec.workflowSpec" + rest
-		} else if rest, ok := strings.CutPrefix(problems[i].Field, "metadata"); ok {
-			problems[i].Field = "spec.workflowMetadata" + rest
-		}
-	}
-	return problems
+	return validate.WithDefaults(wf, under, resources).InCron()
 }
 
 const stopField = "spec.stopStrategy.expression"
