@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"errors"
-	"slices"
 	"strings"
 	"time"
 
@@ -144,11 +142,7 @@ func (p *pass) request(s *templateScope, name string, deadline time.Time) {
 		return
 	}
 	pod, err := p.build(s, name, deadline)
-	if need, ok := errors.AsType[*steppod.NeedEntrypoint](err); ok {
-		if !slices.ContainsFunc(p.needs.Entrypoints, func(n EntrypointNeed) bool { return n.Image == need.Image }) {
-			p.needs.Entrypoints = append(p.needs.Entrypoints, EntrypointNeed(*need))
-		}
-		p.waiting = true
+	if p.waitForEntrypoint(id, err) {
 		return
 	}
 	if err != nil {
