@@ -70,6 +70,8 @@ type Store interface {
 	Endpoint() (url, ca string)
 	// Latest returns the version of a package that was uploaded last, or "" if it has none.
 	Latest(ctx context.Context, namespace, name string) (string, error)
+	// Reserved names the volume claims and the Secrets that no workflow may use.
+	Reserved() (claims, secrets []string)
 	artifactgc.Store
 }
 

@@ -25,6 +25,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/yaml"
 
+	"github.com/tiphys-io/tiphys/internal/store"
 	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/internal/store/auth"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -189,7 +190,7 @@ func TestEachRightHasAUseAndEachCallARight(t *testing.T) {
 	}
 }
 
-// useStoreGuard admits a token and ends a login, as the built-in store does.
+// useStoreGuard admits a token, ends a login and retains a volume, as the built-in store does.
 func (w *world) useStoreGuard() {
 	guard, err := auth.New(w.credentials, clock.RealClock{})
 	w.must(err)
@@ -197,4 +198,13 @@ func (w *world) useStoreGuard() {
 	w.must(err)
 	w.must(guard.Authorize(w.Context(), caller, auth.Action{Verb: "list", Resource: auth.Packages, Namespace: corev1.NamespaceDefault}))
 	w.must(guard.Logout(w.Context(), api.LoginPrefix+"token"))
+
+	// The embedded API server has no volumes, so only the call counts.
+	w.must(w.send(http.MethodPost, w.in("/api/v1", "persistentvolumeclaims"), `{apiVersion: v1, kind: PersistentVolumeClaim,
+  metadata: {name: store}, spec: {volumeName: v, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`))
+	client, err := auth.NewClient(w.credentials)
+	w.must(err)
+	if err := store.RetainVolume(w.Context(), client.CoreV1(), w.namespace, "store"); !apierrors.IsNotFound(err) {
+		w.must(err)
+	}
 }

@@ -60,6 +60,7 @@ func (s *settings) forEngine() engine.Settings {
 	}
 	if s.options.Store != nil {
 		settings.StoreURL, settings.StoreCA = s.options.Store.Endpoint()
+		settings.StoreClaims, settings.StoreSecrets = s.options.Store.Reserved()
 	}
 	return settings
 }
