@@ -39,6 +39,7 @@ func (p *pass) commit(ctx context.Context, result *engine.Result) (bool, error) 
 	}
 	m := p.memory
 	m.latest, m.verified = p.version.Object, true
+	m.inherited = true // this version's new nodes are our own
 	m.keep(p.version)
 	m.pace.wrote(p.version, p.clock.Now())
 	// These are in the status now, or belong to a question that must be asked afresh.

@@ -26,6 +26,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/housekeeping"
 	"github.com/tiphys-io/tiphys/controller/internal/memo"
 	"github.com/tiphys-io/tiphys/controller/internal/owned"
+	"github.com/tiphys-io/tiphys/controller/internal/repeats"
 	"github.com/tiphys-io/tiphys/controller/internal/templates"
 	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/internal/argoinstall"
@@ -43,6 +44,7 @@ type Controller struct {
 	events     *events
 	workflows  *queue.Queue[cache.ObjectName]
 	cleanup    *queue.PodCleanup
+	repeats    *repeats.Guard
 	keeper     *detached.Keeper
 	reconciler *reconciler
 
@@ -89,6 +91,8 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 func (c *Controller) addQueues() (err error) {
 	options, clients, informers := &c.options, c.clients, c.informers
 	c.workflows = queue.New[cache.ObjectName](c.queueConfig("workflow", options.WorkflowWorkers))
+	c.repeats = repeats.New(clients.cleanupCore.ConfigMaps(options.Namespace))
+	c.preparations = append(c.preparations, c.loadRepeats)
 	c.cleanup = queue.NewPodCleanup(queue.PodCleanupConfig{
 		Config:    c.choreQueue("pod_cleanup"),
 		Client:    clients.cleanupCore,
@@ -97,6 +101,7 @@ func (c *Controller) addQueues() (err error) {
 		Budget:    rate.NewLimiter(rate.Limit(cmp.Or(options.PodCleanupQPS, options.QPS)), cmp.Or(options.PodCleanupBurst, options.Burst)),
 		Exec:      killCommand(clients.exec),
 		Collected: housekeeping.Collected(informers.workflows.GetStore()),
+		Delay:     c.repeats.Delay,
 		Released: func(path queue.Path) {
 			c.metrics.podsReleased.WithLabelValues(string(path)).Inc()
 		},
@@ -129,11 +134,11 @@ func (c *Controller) addReconciler() error {
 	c.reconciler = &reconciler{
 		options: &c.options, clock: clock.RealClock{}, core: clients.core, client: clients.workflows,
 		workflows: informers.workflows.GetIndexer(), pods: informers.pods.GetIndexer(),
-		queue: c.workflows, cleanup: c.cleanup, entrypoints: entrypoint.NewCache(resolve),
+		queue: c.workflows, cleanup: c.cleanup, repeats: c.repeats, entrypoints: entrypoint.NewCache(resolve),
 		keeper: c.keeper, execs: execs.New(clients.exec, c.workflows.Add), memories: &memories{},
 		settings: c.settings, events: c.events, metrics: c.metrics, custom: c.newCustomMetrics(),
 		library: library, repositories: informers.repositories.GetStore(), baselines: lru.New(maxBaselines),
-		caches: memo.New(clients.core.ConfigMaps(c.options.Namespace), c.options.ConfigMap, repositoriesMap),
+		caches: memo.New(clients.core.ConfigMaps(c.options.Namespace), c.options.ConfigMap, repositoriesMap, repeats.ConfigMap),
 		owned:  owned.Objects{Claims: clients.core, Budgets: clients.policy},
 	}
 	c.settings.listeners = append(c.settings.listeners, func() { c.reconciler.podLimiter() })

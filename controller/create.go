@@ -3,7 +3,6 @@ package controller
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -37,8 +36,10 @@ type createOutcome struct {
 	refusal         *engine.CreateError
 	// terminating is set if the refusal was the namespace's.
 	terminating bool
-	// unsure is set if the pod may have been created all the same.
-	unsure bool
+	// sent is set if a create was sent, and unsure if that was refused and may make the pod all the same.
+	sent, unsure bool
+	// nothingEarlier is set if the earlier creates, whose results were unknown, have made no pod and no longer can.
+	nothingEarlier bool
 }
 
 // createPods creates pods whose nodes are stored as Pending, and returns how many now exist.
@@ -60,7 +61,7 @@ func (p *pass) createPods(ctx context.Context, pods []*corev1.Pod, advanced bool
 	if pods = pods[:p.allowance(len(pods))]; len(pods) == 0 {
 		return 0
 	}
-	outcomes := p.createAll(ctx, pods)
+	outcomes := p.createGuarded(ctx, pods)
 	now, waits := p.clock.Now(), false
 	for i, outcome := range outcomes {
 		switch name := pods[i].Name; {
@@ -74,9 +75,6 @@ func (p *pass) createPods(ctx context.Context, pods []*corev1.Pod, advanced bool
 		case outcome.refusal != nil && p.refit(pods[i], outcome.refusal):
 		case outcome.refusal != nil:
 			lazymap.Set(&m.facts.CreateErrors, name, *outcome.refusal)
-			if outcome.unsure {
-				lazymap.Set(&m.unsure, name, true)
-			}
 			if outcome.terminating {
 				m.facts.Namespace = engine.NamespaceTerminating
 			}
@@ -118,14 +116,25 @@ func (p *pass) create(ctx context.Context, pod *corev1.Pod) createOutcome {
 	if err != nil {
 		return createOutcome{refusal: &engine.CreateError{Message: err.Error()}}
 	}
-	if p.memory.unsure[pod.Name] {
-		if found, err := p.findUnsure(ctx, pod.Name); err != nil {
+	landsBy, unsure := p.memory.unsure[pod.Name]
+	_, refused := p.memory.facts.CreateErrors[pod.Name]
+	expired := unsure && refused && time.Now().After(landsBy)
+	if unsure && refused { // a pod that is new to this leader is spared the read, since there may be thousands
+		found, err := p.findEarlier(ctx, pod.Name)
+		if err != nil {
 			return createOutcome{refusal: &engine.CreateError{Message: err.Error()}}
-		} else if found != nil {
+		}
+		if found != nil {
 			p.metrics.podsCreated.WithLabelValues("ok").Inc()
 			return createOutcome{resourceVersion: found.ResourceVersion}
 		}
 	}
+	outcome := p.send(ctx, pod)
+	outcome.sent, outcome.nothingEarlier = true, expired
+	return outcome
+}
+
+func (p *pass) send(ctx context.Context, pod *corev1.Pod) createOutcome {
 	created, err := p.core.Pods(p.name.Namespace).Create(ctx, pod, metav1.CreateOptions{})
 	unsure := err != nil && apicall.MayHaveLanded(err)
 	if apierrors.IsAlreadyExists(err) {
@@ -141,25 +150,6 @@ func (p *pass) create(ctx context.Context, pod *corev1.Pod) createOutcome {
 	}
 	p.metrics.podsCreated.WithLabelValues("ok").Inc()
 	return createOutcome{resourceVersion: created.ResourceVersion}
-}
-
-// findUnsure returns the pod of a create whose result is unknown, or nil if that made none.
-// Creating it again would not tell: once its workflow is deleted, the pod is released and its name is free.
-func (p *pass) findUnsure(ctx context.Context, name string) (*corev1.Pod, error) {
-	switch pod, err := p.core.Pods(p.name.Namespace).Get(ctx, name, metav1.GetOptions{}); {
-	case err == nil && p.owns(pod):
-		return pod, nil
-	case err != nil && !apierrors.IsNotFound(err):
-		return nil, fmt.Errorf("looking for a pod that may have been created: %w", err)
-	}
-	// The workflow is read after the pod. If it has not changed, nothing has had a reason to release that.
-	switch live, err := p.client.GetMeta(ctx, p.name); {
-	case err != nil:
-		return nil, fmt.Errorf("reading the workflow before creating its pod again: %w", err)
-	case live.ResourceVersion != p.version.Object.ResourceVersion:
-		return nil, errors.New("the workflow changed while its pod was being created")
-	}
-	return nil, nil
 }
 
 // adopt returns the pod that has the name if it is the one we meant to create.

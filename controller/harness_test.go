@@ -253,6 +253,7 @@ func (w *world) prepare(changes ...func(*Options)) *instance {
 	c.Controller, err = New(config, options)
 	w.must(err)
 	c.lease.retryPeriod = 200 * time.Millisecond
+	c.repeats.Window = time.Second
 	return c
 }
 

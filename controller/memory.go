@@ -39,8 +39,10 @@ type memory struct {
 	facts engine.Facts
 	// unseen holds the pods that we created and the cache has yet to show.
 	unseen map[string]creation
-	// unsure holds the pods that a create of unknown result may have made.
-	unsure map[string]bool
+	// unsure holds the pods that a create of unknown result may have made, and the time until which it still may.
+	unsure map[string]time.Time
+	// inherited is set once unsure has those that an earlier leader may have been creating.
+	inherited bool
 	// logFailures holds the time at which reading a pod's log first failed.
 	logFailures map[string]time.Time
 	// storeFailingSince is when the store first failed to say what a package's latest version is.

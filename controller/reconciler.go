@@ -21,6 +21,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/execs"
 	"github.com/tiphys-io/tiphys/controller/internal/memo"
 	"github.com/tiphys-io/tiphys/controller/internal/owned"
+	"github.com/tiphys-io/tiphys/controller/internal/repeats"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/controller/internal/templates"
 	"github.com/tiphys-io/tiphys/indexes"
@@ -42,6 +43,7 @@ type reconciler struct {
 	pods        cache.Indexer
 	queue       *queue.Queue[cache.ObjectName]
 	cleanup     *queue.PodCleanup
+	repeats     *repeats.Guard
 	entrypoints *entrypoint.Cache
 	keeper      *detached.Keeper
 	execs       *execs.Runner
@@ -160,6 +162,7 @@ func (p *pass) run(ctx context.Context, cached *stored.Object) error {
 		return p.windUpUnreadable(ctx, obj)
 	}
 	p.reportSuspension()
+	p.noteInherited()
 	result, factsErr := p.decide(ctx)
 	defer func() {
 		p.locks.settle(p.version, &result)
@@ -255,8 +258,7 @@ func (p *pass) backed(result *engine.Result) (create, release []*corev1.Pod) {
 	wf := p.version.Workflow
 	for _, pod := range result.Create {
 		node := wf.Status.Nodes[pod.Annotations[workflow.AnnotationNodeID]]
-		// A node that is stored as waiting for a lock is Pending too, but nothing yet says that it holds it.
-		if node != nil && node.Phase == workflow.Pending && node.Synchronization == nil && !node.StartedAt.IsZero() && workflow.SameRun(&wf.ObjectMeta, pod) {
+		if awaitsPod(node) && workflow.SameRun(&wf.ObjectMeta, pod) {
 			create = append(create, pod)
 		}
 	}

@@ -24,7 +24,7 @@ func TestACreateOfUnknownResultIsNotRepeatedForADeletedWorkflow(t *testing.T) {
 			w := newWorld(t)
 			c := w.start()
 			defer c.withhold("pods")()
-			// The next call about the pod is held up until the pod and its workflow have gone.
+			// The first call on the way to a second create is held up until the pod and its workflow are deleted.
 			arrived, gone := make(chan struct{}, 100), make(chan struct{})
 			holdUp := func(request *http.Request, send sender) (*http.Response, error) {
 				arrived <- struct{}{}
@@ -37,17 +37,15 @@ func TestACreateOfUnknownResultIsNotRepeatedForADeletedWorkflow(t *testing.T) {
 			}
 			c.inject("POST pods", func(request *http.Request, send sender) (*http.Response, error) {
 				c.inject("POST pods", holdUp)
-				c.inject("GET pods", holdUp)
+				c.inject("GET configmaps", holdUp)
 				return answer(request, send)
 			})
 			w.submit("wf", oneStep)
 			w.await("the next call", func() bool { return len(arrived) > 0 })
-			c.inject("GET pods", nil)
 			w.remove("wf")
-			w.awaitRelease()
 			w.deletePod("wf")
-			w.awaitPods("wf", 0)
 			close(gone)
+			w.awaitPods("wf", 0)
 			w.await("the workflow to be forgotten", func() bool { return len(c.reconciler.memories.names()) == 0 })
 			w.createdOnce(1, c)
 		})

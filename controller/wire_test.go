@@ -16,6 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/tiphys-io/tiphys/controller/internal/repeats"
 	"github.com/tiphys-io/tiphys/internal/lazymap"
 )
 
@@ -55,7 +56,9 @@ func (w *wire) wrap(next http.RoundTripper) http.RoundTripper {
 			return nil, err
 		}
 		w.mu.Lock()
-		w.calls = append(w.calls, c)
+		if c.kind != "GET configmaps" || c.name != repeats.ConfigMap { // each start reads it, which is no workflow's cost
+			w.calls = append(w.calls, c)
+		}
 		fault, epoch := w.faults[c.kind], w.epoch
 		w.mu.Unlock()
 		send := func() (*http.Response, error) {

@@ -59,6 +59,8 @@ type PodCleanupConfig struct {
 	Exec func(ctx context.Context, pod *corev1.Pod, container string, command []string) error
 	// Collected, if set, reports whether a workflow's pods are to be marked for pod GC as they are released.
 	Collected func(name cache.ObjectName, uid types.UID) bool
+	// Delay, if set, returns how long a pod must keep its finalizer for now, so that its name stays taken.
+	Delay func(owner types.UID, pod string) time.Duration
 	// Released, if set, is told of each pod whose finalizer has come off.
 	Released func(Path)
 }
@@ -68,7 +70,7 @@ type PodCleanupConfig struct {
 type PodCleanup struct {
 	config PodCleanupConfig
 	tasks  *Queue[task]
-	// parked maps the UID of a deleted workflow to its DeletedWorkflow, until a worker has read it.
+	// parked maps the UID of a deleted workflow to its *DeletedWorkflow, until a worker has read it.
 	parked sync.Map
 	// gone holds the UIDs of workflows known not to exist, to spare a live read for each pod event.
 	gone *utilcache.Expiring
@@ -143,10 +145,10 @@ func (c *PodCleanup) Stop(pod *corev1.Pod) {
 // stopClaim is the key, in claimed, of a pod's stop.
 func stopClaim(uid types.UID) types.UID { return uid + "/stop" }
 
-// WorkflowDeleted queues the release of all the pods of a deleted workflow.
+// WorkflowDeleted queues the release of all the pods of a workflow that has left the watch, unless it proves to exist still.
 func (c *PodCleanup) WorkflowDeleted(final DeletedWorkflow) {
 	meta := final.Meta()
-	c.parked.Store(meta.UID, final)
+	c.parked.Store(meta.UID, &final)
 	c.tasks.Add(task{kind: resolveDeleted, workflow: cache.MetaObjectToName(meta), owner: meta.UID})
 }
 
@@ -158,7 +160,7 @@ func (c *PodCleanup) CheckOwner(name cache.ObjectName, uid types.UID) {
 func (c *PodCleanup) process(ctx context.Context, t task) error {
 	switch t.kind {
 	case resolveDeleted:
-		return c.resolveDeleted(t)
+		return c.resolveDeleted(ctx, t)
 	case checkOwner:
 		return c.checkOwner(ctx, t)
 	case stopPod:

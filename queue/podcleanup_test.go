@@ -169,8 +169,8 @@ func TestDeletionFallsBackToNodesOnlyForWhatTheIndexMisses(t *testing.T) {
 	if b.held("wf-work-1") || b.held("wf-work-2") || !b.held("wf-work-3") {
 		t.Error("want the first two pods released, and the successor's held")
 	}
-	if spent := budget - int(b.config.Budget.Tokens()); spent != 5 {
-		t.Errorf("spent %d of the budget, want 3 reads and 2 patches", spent)
+	if spent := budget - int(b.config.Budget.Tokens()); spent != 6 {
+		t.Errorf("spent %d of the budget, want a read of the workflow, 3 of pods and 2 patches", spent)
 	}
 }
 
@@ -193,12 +193,15 @@ func TestOrphanCheckFindsWhatUnreadableNodesHid(t *testing.T) {
 	late := b.create("late", ownerUID)
 	b.WorkflowDeleted(deleted{name: b.name, err: errors.New("corrupt")})
 	b.drain()
+	if b.liveReads > 0 {
+		t.Error("read a workflow that has no pod to release")
+	}
 
 	b.index(late)
 	b.CheckOwner(b.name, ownerUID)
 	b.drain(PathOrphan)
-	if b.liveReads > 0 {
-		t.Error("read a workflow that is known to be deleted")
+	if b.liveReads != 1 {
+		t.Errorf("confirmed the deletion with %d reads", b.liveReads)
 	}
 }
 

@@ -35,6 +35,9 @@ func (c *PodCleanup) releasePod(ctx context.Context, t task) error {
 		c.enqueue(pod, t.path, leaveAlone)
 		return nil
 	}
+	if delay := c.delay(t); delay > 0 {
+		return c.releaseLater(ctx, t, delay)
+	}
 	var deadline int64
 	switch t.stop {
 	case remove:

@@ -15,26 +15,56 @@ import (
 
 // resolveDeleted finds the pods of a deleted workflow: in the index, and then
 // in its nodes for those that the index has not heard of yet.
-func (c *PodCleanup) resolveDeleted(t task) error {
+func (c *PodCleanup) resolveDeleted(ctx context.Context, t task) error {
 	parked, _ := c.parked.Load(t.owner)
-	final, ok := parked.(DeletedWorkflow)
+	final, ok := parked.(*DeletedWorkflow)
 	if !ok {
 		return nil
 	}
-	c.gone.Set(t.owner, nil, remembered)
 	pods, err := indexes.PodsOf(c.config.Pods, t.workflow, t.owner)
 	if err != nil {
 		return err
 	}
+	missed := c.missedByIndex(t, *final, pods)
+	deleted := false
+	if len(pods)+len(missed) > 0 {
+		if deleted, err = c.confirmDeletion(ctx, t, (*final).Meta()); err != nil {
+			return err
+		}
+	}
+	if deleted {
+		for _, pod := range pods {
+			c.enqueue(pod, PathIndex, leaveAlone) // deleting them is the garbage collector's business
+		}
+		for _, name := range missed {
+			c.tasks.Add(task{kind: releasePod, workflow: t.workflow, owner: t.owner, release: release{pod: name, path: PathFallback}})
+		}
+	}
+	c.parked.CompareAndDelete(t.owner, parked) // one that came back to the watch may have left it again
+	c.CheckOwner(t.workflow, t.owner)          // the check of a pod that was cached just now has stood back for us
+	return nil
+}
+
+// confirmDeletion reports whether a workflow that has left the watch is deleted. The event
+// is the same if only its instance label has changed, and then another controller needs its pods.
+func (c *PodCleanup) confirmDeletion(ctx context.Context, t task, final *metav1.ObjectMeta) (bool, error) {
+	if final.DeletionTimestamp == nil || workflow.IsHeld(final) {
+		live, err := c.readOwner(ctx, t)
+		if err != nil || live != nil && live.UID == t.owner {
+			return false, err
+		}
+	}
+	c.gone.Set(t.owner, nil, remembered)
+	return true, nil
+}
+
+// missedByIndex returns the names of the pods that a deleted workflow's nodes may have, other than the indexed ones.
+func (c *PodCleanup) missedByIndex(t task, final DeletedWorkflow, pods []*corev1.Pod) (names []string) {
 	indexed := make(map[string]bool, len(pods))
 	for _, pod := range pods {
 		// After a retry, another pod may have that name.
 		indexed[pod.Name] = workflow.SameRun(final.Meta(), pod)
-		c.enqueue(pod, PathIndex, leaveAlone) // deleting them is the garbage collector's business
 	}
-	c.parked.Delete(t.owner)
-	c.CheckOwner(t.workflow, t.owner) // the check of a pod that was cached just now has stood back for us
-
 	nodes, err := final.Nodes()
 	if err != nil {
 		c.config.Log.WithField("workflow", t.workflow).WithError(err).
@@ -47,10 +77,10 @@ func (c *PodCleanup) resolveDeleted(t task) error {
 		}
 		// A status may have been written by anyone, and a name that no pod can have would be tried for ever.
 		if name := workflow.PodName(final.Meta(), node); !indexed[name] && len(validation.IsDNS1123Subdomain(name)) == 0 {
-			c.tasks.Add(task{kind: releasePod, workflow: t.workflow, owner: t.owner, release: release{pod: name, path: PathFallback}})
+			names = append(names, name)
 		}
 	}
-	return nil
+	return names
 }
 
 // checkOwner releases the pods of a workflow that will record no more outcomes.
@@ -107,6 +137,12 @@ func (c *PodCleanup) confirmOwner(ctx context.Context, t task, pods []*corev1.Po
 	if owner != nil && owner.UID == t.owner && (owner.DeletionTimestamp != nil || !slices.ContainsFunc(pods, newer)) {
 		return owner, nil
 	}
+	return c.readOwner(ctx, t)
+}
+
+// readOwner reads the workflow that has the owner's name live. It returns nil if there is none.
+func (c *PodCleanup) readOwner(ctx context.Context, t task) (*metav1.ObjectMeta, error) {
+	var owner *metav1.ObjectMeta
 	err := c.call(ctx, func(ctx context.Context) (err error) {
 		owner, err = c.config.Owners.Live(ctx, t.workflow)
 		return err

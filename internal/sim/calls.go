@@ -21,6 +21,9 @@ var (
 	errInjected   = errors.New("injected")
 )
 
+// createLimit is how long after its sender has stopped waiting a pod's create can land: just under the minute that the guarantee allows.
+const createLimit = 59 * time.Second
+
 // call is an API call that the controller waits for.
 type call struct {
 	*kube.Request
@@ -30,8 +33,8 @@ type call struct {
 	sentAt int
 	// heldUntil delays the request or, once it is served, its reply.
 	heldUntil time.Time
-	// failed is set once the controller has been told so, of a write that is still to land.
-	failed  bool
+	// landsBy is set on a write that nobody waits for any more, and that is still to land.
+	landsBy time.Time
 	served  *reply
 	replies chan reply
 }
@@ -83,15 +86,20 @@ func (p *process) receive(c *call) *reply {
 
 func changes(key kube.Key) bool {
 	return key.Resource == kube.Pods || key.Resource == kube.Workflows || key.Resource == kube.Budgets ||
-		key.Resource == kube.ConfigMaps && (key.Name == "" || key.Namespace == namespace)
+		key.Resource == kube.ConfigMaps && (key.Name == "" || key.Namespace == namespace || key.Name == "tiphys-repeated-creates")
 }
 
-func (s *simulation) offerCalls() {
+// takeCalls brings the list of calls that wait for an answer up to date.
+func (s *simulation) takeCalls() {
 	p := s.process
 	slices.SortFunc(p.arrived, func(a, b *call) int { return cmp.Compare(a.label, b.label) })
 	p.calls, p.arrived = append(p.calls, p.arrived...), nil
 	p.calls = slices.DeleteFunc(p.calls, func(c *call) bool { return c.ctx.Err() != nil })
-	for _, c := range p.calls {
+}
+
+func (s *simulation) offerCalls() {
+	s.takeCalls()
+	for _, c := range s.process.calls {
 		if !s.stormy() || s.due(c.heldUntil) {
 			s.offer(s.weather.calls, func() { s.answer(c) })
 		}
@@ -147,8 +155,7 @@ func (s *simulation) answer(c *call) {
 		s.serve(c)
 		r = s.unknownResult(c)
 	case lateWrite:
-		c.failed = true
-		c.heldUntil, s.lateWrites = time.Now().Add(oneOf(s.random, 0, s.delay())), append(s.lateWrites, c)
+		s.landLater(c)
 		r = s.unknownResult(c)
 	case slowReply:
 		c.served = new(s.serve(c))
@@ -157,7 +164,9 @@ func (s *simulation) answer(c *call) {
 		c.heldUntil = time.Now().Add(oneOf(s.random, 0, s.delay()))
 		return
 	default:
-		if r = s.serve(c); fault == crashAfter && s.crash(fault) {
+		r = s.serve(c)
+		c.served = &r
+		if fault == crashAfter && s.crash(fault) {
 			return
 		}
 	}
@@ -202,9 +211,12 @@ func (s *simulation) serve(c *call) reply {
 		return *c.served
 	case c.Streamed && !s.weather.streams:
 		return c.refusal(apierrors.NewBadRequest("sendInitialEvents is not supported"))
-	case c.Verb == kube.Create:
-		// No client can defend against a create that is overtaken by its own repetition.
-		if i := slices.IndexFunc(s.lateWrites, func(late *call) bool { return late.Verb == c.Verb && late.Key == c.Key }); i >= 0 {
+	case c.createsPod():
+		if slices.ContainsFunc(s.lateWrites, c.repeats) {
+			s.counts[createOvertaken]++
+		}
+	case c.Verb == kube.Create: // only a pod does harm by being made twice
+		if i := slices.IndexFunc(s.lateWrites, c.repeats); i >= 0 {
 			s.land(s.lateWrites[i])
 		}
 	case (c.Verb == kube.List || c.Streamed) && s.stormy() && oneIn(s.random, 3):
@@ -217,6 +229,31 @@ func (s *simulation) serve(c *call) reply {
 		s.process.watches = append(s.process.watches, &stream{Watch: w, request: c, weight: oneOf(s.random, s.weather.watches...)})
 	}
 	return reply{response: response}
+}
+
+func (c *call) createsPod() bool { return c.Verb == kube.Create && c.Resource == kube.Pods }
+
+func (c *call) repeats(earlier *call) bool { return earlier.Verb == c.Verb && earlier.Key == c.Key }
+
+// landLater has a write land after its sender has stopped waiting. The API server gives up on a pod's create after createLimit.
+func (s *simulation) landLater(c *call) {
+	delay := oneOf(s.random, 0, s.delay())
+	c.landsBy = time.Now().Add(patience)
+	if c.createsPod() {
+		delay = min(s.delay(), createLimit)
+		c.landsBy = time.Now().Add(createLimit)
+	}
+	c.heldUntil = time.Now().Add(delay)
+	s.lateWrites = append(s.lateWrites, c)
+}
+
+// landAll lands the late writes that match, in order.
+func (s *simulation) landAll(match func(*call) bool) {
+	for _, c := range slices.Clone(s.lateWrites) {
+		if match(c) {
+			s.land(c)
+		}
+	}
 }
 
 func (s *simulation) land(c *call) {

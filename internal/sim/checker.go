@@ -85,8 +85,6 @@ type podRecord struct {
 	work   work
 	object *kube.Object
 	gone   bool
-	// belated is set if the pod was created after the controller had been told that this failed.
-	belated bool
 	// toldAt is when its step was first asked to shut down, or zero.
 	toldAt time.Time
 }

@@ -42,7 +42,7 @@ func (c *checker) podChanged(change kube.Change) {
 
 func (c *checker) podCreated(pod *kube.Object) {
 	l := c.lives[workflow.OwnerUID(pod.Pod())]
-	p := &podRecord{life: l, nodeID: pod.Annotations[workflow.AnnotationNodeID], object: pod, belated: c.caller.failed}
+	p := &podRecord{life: l, nodeID: pod.Annotations[workflow.AnnotationNodeID], object: pod}
 	p.work = c.scenario.workOf(l, pod.Annotations[workflow.AnnotationNodeName])
 	if node := l.status.Nodes[p.nodeID]; node != nil && l.plan.template(node.TemplateName).Daemon != nil && p.work.exitCode == 0 {
 		p.work.serves = true
@@ -64,10 +64,6 @@ func (c *checker) podCreated(pod *kube.Object) {
 	case late && (a == nil || a.since > c.caller.sentAt):
 	case a == nil:
 		c.fail(runsOnce, "pod %s is created for a node that is not stored", pod.Name)
-	case a.pod != nil && a.pod.belated && l.over(): // no read could have shown the first, and nothing holds it
-		c.counts[createdTwice]++
-	case a.pod != nil && p.belated: // the second create has overtaken the first, and its pod has come and gone
-		c.counts[createdTwice]++
 	case a.pod != nil:
 		c.fail(runsOnce, "pod %s is created a second time for node %s", pod.Name, node.Name)
 	case node.Phase.Settled() && !late:

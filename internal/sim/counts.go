@@ -34,6 +34,9 @@ var (
 	crashBetween = counted("fault: crash at another moment")
 	timeJump     = counted("fault: all is held up")
 
+	createOvertaken = counted("fault: a pod's create is overtaken by its repeat")
+	createOutlives  = counted("fault: a pod's create outlives its controller")
+
 	userDeletes     = counted("user: delete")
 	userForeground  = counted("user: delete in the foreground")
 	userForces      = counted("user: delete by force")
@@ -67,10 +70,6 @@ var (
 	}
 )
 
-// createdTwice is the known limit of the first guarantee, which needs a create that lands after its sender
-// was told that it failed. It is rare, so it is reported but not required.
-const createdTwice event = "limit: a create that was given up makes a second pod"
-
 type counts map[event]int
 
 func (c counts) add(more counts) {
@@ -85,7 +84,7 @@ func (c counts) missing() []event {
 
 func (c counts) String() string {
 	var text strings.Builder
-	for _, what := range append(slices.Clip(events), createdTwice) {
+	for _, what := range events {
 		fmt.Fprintf(&text, "%10d  %s\n", c[what], what)
 	}
 	return text.String()

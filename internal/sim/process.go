@@ -62,17 +62,23 @@ func (s *simulation) boot() {
 	}()
 }
 
-// crash replaces the controller, and reports whether it did. What the old one had in flight has landed or never will.
+// crash replaces the controller, and reports whether it did.
+// The old one's creates of pods may yet land. Its other writes have landed or never will.
 func (s *simulation) crash(how event) bool {
 	if len(s.crashed) == maxCrashes {
 		return false
 	}
 	s.note(how, "the controller starts again")
+	s.takeCalls()
+	for _, c := range s.process.calls {
+		if c.createsPod() && c.served == nil && oneIn(s.random, 2) {
+			s.note(createOutlives, c)
+			s.landLater(c)
+		}
+	}
 	s.process.kill()
 	synctest.Wait()
-	for len(s.lateWrites) > 0 {
-		s.land(s.lateWrites[0])
-	}
+	s.landAll(func(c *call) bool { return !c.createsPod() })
 	s.checker.owed = nil
 	s.crashed = append(s.crashed, s.process)
 	s.boot()

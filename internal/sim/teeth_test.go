@@ -35,6 +35,14 @@ var mutants = []mutant{
 		old: "m.latest, m.verified = p.version.Object, true", new: "m.verified = true",
 	},
 	{
+		without: "the finalizer that outlasts a repeated create", file: "queue/delay.go", fails: runsOnce,
+		old: "c.config.Delay == nil", new: "true",
+	},
+	{
+		without: "its doubt about a former leader's creates", file: "controller/reconciler.go", fails: runsOnce,
+		old: "\tp.noteInherited()\n", new: "",
+	},
+	{
 		without: "the write before the release", file: "controller/reconciler.go", fails: storedFirst,
 		old: "\tdeferred := false\n", new: "\tdeferred := false\n\tfor _, pod := range result.Release {\n\t\tp.cleanup.Release(pod)\n\t}\n",
 	},

@@ -68,6 +68,7 @@ func (s *simulation) strike() bool {
 	case timeJump:
 		delay := s.delay()
 		s.note(fault, delay)
+		s.landAll(func(c *call) bool { return time.Until(c.landsBy) < delay })
 		time.Sleep(delay)
 		return true
 	default:

@@ -1,0 +1,124 @@
+package controller
+
+import (
+	"errors"
+	"net/http"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/controller/internal/repeats"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// startWithWindow starts a controller to which a create may land for that long.
+func (w *world) startWithWindow(window time.Duration) *instance {
+	w.Helper()
+	c := w.prepare()
+	c.repeats.Window = window
+	c.launch()
+	w.await("the controller to be ready", c.Ready)
+	return c
+}
+
+// loseFirstCreate fails the next create without sending it, so that the test can have it land later.
+func (c *instance) loseFirstCreate() {
+	var lost atomic.Bool
+	c.inject("POST pods", func(_ *http.Request, send sender) (*http.Response, error) {
+		if lost.Swap(true) {
+			return send()
+		}
+		return nil, errors.New("the connection was lost")
+	})
+}
+
+// landLate has the first create that the sender made land once the current leader has done all that it will.
+func (c *instance) landLate(sender *instance) {
+	w := c.world
+	w.Helper()
+	c.reconcile("wf")
+	w.await("a try at the release", func() bool { return c.metric("queue_retries_total", "pod_cleanup") > 0 })
+	c.awaitIdle("pod_cleanup")
+	if _, err := w.pods.Create(w.Context(), sender.seen("POST pods")[0].pod, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+		w.Errorf("the late create has met %v, and not the first pod", err)
+	}
+}
+
+func TestCreateThatLandsLateFindsItsNameTaken(t *testing.T) {
+	t.Run("after its sender has given up", func(t *testing.T) {
+		w := newWorld(t)
+		c := w.startWithWindow(time.Hour)
+		c.loseFirstCreate()
+		w.submit("wf", oneStep)
+		w.drive("wf")
+		c.landLate(c)
+	})
+	t.Run("from a former leader", func(t *testing.T) {
+		w := newWorld(t)
+		first := w.start()
+		first.inject("POST pods", hang)
+		w.submit("wf", oneStep)
+		first.awaitCalls("POST pods", 1)
+		first.stop()
+		second := w.startWithWindow(time.Hour)
+		w.drive("wf")
+		second.landLate(first)
+	})
+	t.Run("after the leader that repeated it and the workflow have gone", func(t *testing.T) {
+		w := newWorld(t)
+		first := w.startWithWindow(time.Hour)
+		first.loseFirstCreate()
+		w.submit("wf", oneStep)
+		w.awaitPods("wf", 1)
+		first.stop()
+		w.remove("wf")
+		w.deletePod("wf")
+		w.startWithWindow(time.Hour).landLate(first)
+	})
+}
+
+func TestRepeatedCreateDelaysTheReleaseOfNoOtherPod(t *testing.T) {
+	w := newWorld(t)
+	first := w.startWithWindow(time.Hour)
+	w.submit("wf", oneStep)
+	w.drive("wf")
+	w.awaitPods("wf", 0)
+	if w.exists(w.in("/api/v1", "configmaps/"+repeats.ConfigMap)) {
+		t.Error("the record was written although nothing has failed")
+	}
+	first.loseFirstCreate()
+	w.submit("unlucky", threeSteps)
+	w.drive("unlucky")
+	w.awaitPods("unlucky", 1)
+	first.stop()
+
+	w.startWithWindow(time.Hour)
+	w.submit("other", oneStep)
+	w.drive("other")
+	w.awaitPods("other", 0)
+}
+
+func TestPodsOfAWorkflowThatMovesToAnotherInstanceAreLeftToThat(t *testing.T) {
+	w := newWorld(t)
+	c := w.start()
+	w.submit("wf", oneStep)
+	w.run()
+	w.patch("wf", `{"metadata":{"labels":{"`+workflow.LabelInstanceID+`":"canary"}}}`)
+	w.await("the workflow to be forgotten", func() bool { return len(c.reconciler.memories.names()) == 0 })
+	w.exit("wf", 0)
+	w.deletePod("wf")
+	c.awaitCalls("GET workflows", 1)
+	c.awaitIdle("pod_cleanup")
+	if calls := c.seen("PATCH pods"); len(calls) > 0 {
+		t.Fatalf("a pod was released before its outcome was stored: %v", calls)
+	}
+
+	c.stop()
+	w.configure(map[string]string{"instanceID": "canary"})
+	w.start()
+	w.ends("wf", workflow.Succeeded)
+	w.awaitPods("wf", 0)
+}
