@@ -19,6 +19,9 @@ func (p *pass) provide() error {
 	var waits []error
 	for i := range p.wf.Spec.VolumeClaimTemplates {
 		template, err := tmpl.ExpandAll(&p.wf.Spec.VolumeClaimTemplates[i], p.globals)
+		if err == nil {
+			err = p.in.Settings.admitClaim(p.wf.Namespace, &template.Spec)
+		}
 		if err != nil {
 			return fmt.Errorf("spec.volumeClaimTemplates[%d]: %w", i, err)
 		}
