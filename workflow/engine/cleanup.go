@@ -24,6 +24,8 @@ const (
 
 const terminatingMessage = "the namespace is being deleted and takes no new pod, and there is no live pod to run the cleanup in"
 
+const givenUpMessage = "the cleanup was given up"
+
 // cleanup is one walk over the cleanup of a deleted workflow.
 type cleanup struct {
 	pass   *pass
@@ -252,10 +254,50 @@ func (p *pass) abandonCleanup(message string) {
 	p.moves++
 }
 
-func (p *pass) endCleanup() {
-	for _, id := range slices.Sorted(maps.Keys(p.nodes)) {
-		if node := p.nodes[id]; p.inCleanup(node) && !node.Phase.Settled() {
-			p.setPhase(id, workflow.Failed, "the cleanup was given up")
+// endCleanup stops what is left of a cleanup, and reports whether all of it has ended.
+// Until its pods have, its nodes stay unfinished and so keep their locks.
+func (p *pass) endCleanup() (ended bool) {
+	var ids []string
+	for id, node := range p.nodes {
+		if p.inCleanup(node) && !node.Phase.Settled() {
+			ids = append(ids, id)
 		}
 	}
+	slices.Sort(ids)
+	ended = true
+	for _, id := range ids {
+		if p.nodes[id].Type.HasPod() && !p.stopCleanupPod(p.nodes[id]) {
+			ended = false
+		}
+	}
+	if !ended {
+		return false
+	}
+	for _, id := range ids {
+		p.setPhase(id, workflow.Failed, givenUpMessage)
+	}
+	return true
+}
+
+// stopCleanupPod ends the node of a cleanup that is given up once its pod has ended, and reports whether it has.
+func (p *pass) stopCleanupPod(node *workflow.Node) bool {
+	name := workflow.PodName(&p.wf.ObjectMeta, node)
+	pod := p.in.Pods[name]
+	mayExist := node.Phase == workflow.Running || p.in.Facts.Created[name]
+	if pod == nil && mayExist && !p.in.Facts.Gone[name] { // absence from a cache proves nothing
+		p.needs.Pods = append(p.needs.Pods, name)
+		return false
+	}
+	if pod == nil || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed || p.unreachable(pod) {
+		p.setPhase(node.ID, workflow.Failed, givenUpMessage)
+		return true
+	}
+	if !Stopping(node) {
+		p.setPhase(node.ID, node.Phase, stoppingPrefix+givenUpMessage)
+		p.changed(Advanced)
+	}
+	if _, told := stopTime(pod); !told && pod.DeletionTimestamp == nil {
+		p.stops = append(p.stops, pod)
+	}
+	return false
 }

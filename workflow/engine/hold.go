@@ -71,9 +71,9 @@ func (p *pass) holdDeleted() {
 	if p.cleanupDue() {
 		return
 	}
-	p.endCleanup() // in case its annotation was removed
+	ended := p.endCleanup() // it may have been given up, or its annotation removed
 	p.noteCondition(workflow.ConditionCleanupPending, "")
-	p.letGo = workflow.IsHeld(&p.wf.ObjectMeta) && p.wf.Status.Phase.Finished() && p.heldByFailedDrain() == ""
+	p.letGo = ended && workflow.IsHeld(&p.wf.ObjectMeta) && p.wf.Status.Phase.Finished() && p.heldByFailedDrain() == ""
 }
 
 func (p *pass) setFinalizer(finalizer string, present bool) {
