@@ -52,6 +52,7 @@ func TestStatusCreatedWhileNoControllerRanKeepsItsResultsAndQueues(t *testing.T)
 	w.awaitPods("wf", 2)
 	first.stop()
 	backup := w.get("wf")
+	w.patch("wf", `{"metadata":{"finalizers":null}}`)
 	w.remove("wf")
 	for _, node := range backup.Status.Nodes {
 		if node.DisplayName == "b" {
