@@ -18,7 +18,7 @@ import (
 var controllerNamespaces = []string{"tiphys", "argo"}
 
 func addConfigMapFlag(cmd *cobra.Command, name *string) {
-	cmd.Flags().StringVar(name, "configmap", source.ControllerConfigMap, "name of the controller's config map, whose workflowDefaults apply")
+	cmd.Flags().StringVar(name, "configmap", source.ControllerConfigMap, "the controller's config map, for its workflowDefaults")
 }
 
 // controllerConfig says where a cluster's controller keeps its config map.

@@ -44,7 +44,9 @@ type companion struct {
 
 // readSubmission takes the workflow from the first path, and what it may need from all of them.
 // It reports every problem at once, and on notes what it skips.
-func readSubmission(paths []string, stdin io.Reader, notes io.Writer, overrides []source.Parameter, configMap string) (*submission, error) {
+func readSubmission(paths []string, stdin io.Reader, notes io.Writer,
+	overrides []source.Parameter, configMap string,
+) (*submission, error) {
 	documents, problems := source.Read(stdin, paths...)
 	s := &submission{}
 	for i := range documents {

@@ -137,7 +137,8 @@ func (o *submitOptions) run(cmd *cobra.Command, paths []string) (err error) {
 	}
 	if len(problems) > 0 {
 		if defaultsErr != nil {
-			b.note(fmt.Sprintf("note: workflowDefaults were not applied: %v; if they supply what is missing, pass --validate=false", defaultsErr))
+			const advice = "if they supply what is missing, pass --validate=false"
+			b.note(fmt.Sprintf("note: workflowDefaults were not applied: %v; %s", defaultsErr, advice))
 		}
 		return problems
 	}

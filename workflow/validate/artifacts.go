@@ -34,7 +34,10 @@ func (c *checker) checkArtifacts(parent, list string, artifacts []workflow.Artif
 			c.checkArchive(field, a.Archive)
 			c.checkArtifactGC(field, a.ArtifactGC)
 		})
-		c.checkLocation(field, &a.ArtifactLocation)
+		leftOut := a.Optional && a.HTTP != nil && a.HTTP.URL == ""
+		if !leftOut {
+			c.checkLocation(field, &a.ArtifactLocation)
+		}
 		more(field, a)
 	}
 }

@@ -9,20 +9,18 @@ import (
 
 // An input's own value or location is read only if some call passes no argument for it, and is checked only then.
 
-// noteFallbacks records the inputs for which a call has no argument.
-func (c *checker) noteFallbacks(callee *template, arguments names, artifacts []workflow.Artifact) {
+// countCall records which inputs a call has arguments for.
+func (c *checker) countCall(callee *template, arguments names, artifacts []workflow.Artifact) {
 	if !c.reachable {
 		return
 	}
-	for i := range callee.Inputs.Parameters {
-		if name := callee.Inputs.Parameters[i].Name; arguments[name] == nil {
-			lazymap.Set(&callee.fallsBack, name, true)
-		}
+	callee.uses++
+	for name := range arguments {
+		lazymap.Set(&callee.passed, name, callee.passed[name]+1)
 	}
-	for i := range callee.Inputs.Artifacts {
-		if name := callee.Inputs.Artifacts[i].Name; workflow.FindArtifact(artifacts, name) == nil {
-			lazymap.Set(&callee.artifactFallsBack, name, true)
-		}
+	for i := range artifacts {
+		name := artifacts[i].Name
+		lazymap.Set(&callee.passedArtifacts, name, callee.passedArtifacts[name]+1)
 	}
 }
 
@@ -48,7 +46,7 @@ func (c *checker) checkFallbacks(s *scope) {
 	c.at(place, func() {
 		for i := range t.Inputs.Parameters {
 			p, field := &t.Inputs.Parameters[i], index(t.path+".inputs.parameters", i)
-			if !t.fallsBack[p.Name] && !c.partial {
+			if t.passed[p.Name] == t.uses && !c.partial {
 				continue
 			}
 			if p.ValueFrom != nil {
@@ -57,7 +55,7 @@ func (c *checker) checkFallbacks(s *scope) {
 			checkTags(s, field, &workflow.Parameter{Value: p.Value, Default: p.Default, ValueFrom: p.ValueFrom})
 		}
 		for i := range t.Inputs.Artifacts {
-			if a := &t.Inputs.Artifacts[i]; t.artifactFallsBack[a.Name] || c.partial {
+			if a := &t.Inputs.Artifacts[i]; t.passedArtifacts[a.Name] < t.uses || c.partial {
 				checkTags(s, index(t.path+inputArtifacts, i), &a.ArtifactLocation)
 			}
 		}

@@ -13,9 +13,9 @@ import (
 // names indexes a list of parameters.
 type names map[string]*workflow.Parameter
 
-// tagged reports whether any name may be among them.
-func (n names) tagged() bool {
-	for name := range n {
+// hasTaggedKey reports whether any name may be among the keys.
+func hasTaggedKey[V any](byName map[string]V) bool {
+	for name := range byName {
 		if hasTag(name) {
 			return true
 		}
@@ -109,9 +109,9 @@ func (c *checker) checkEnum(path string, p *workflow.Parameter) {
 
 // checkInputs reports the first few inputs of callee that a call leaves with no value.
 func (c *checker) checkInputs(path string, callee *template, arguments names, artifacts []workflow.Artifact) {
-	c.noteFallbacks(callee, arguments, artifacts)
+	c.countCall(callee, arguments, artifacts)
 	c.checkArtifactInputs(path, callee, artifacts)
-	if arguments.tagged() {
+	if hasTaggedKey(arguments) {
 		return
 	}
 	const most = 10

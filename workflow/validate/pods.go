@@ -1,10 +1,10 @@
 package validate
 
 import (
+	"cmp"
 	"maps"
 	"path"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -18,7 +18,11 @@ import (
 // checkSharedPodFields checks what spec gives to every pod.
 func (c *checker) checkSharedPodFields() {
 	if metadata := c.spec.PodMetadata; metadata != nil {
-		c.graded(asRisk, func() { c.checkLabels("spec.podMetadata.labels", metadata.Labels) })
+		c.graded(asRisk, func() {
+			c.checkLabels("spec.podMetadata.labels", metadata.Labels)
+			// A tag that stays as text is no valid label.
+			checkTags(&scope{checker: c}, "spec.podMetadata", &workflow.Metadata{Labels: metadata.Labels})
+		})
 	}
 }
 
@@ -107,18 +111,38 @@ func (c *checker) checkMounts(t *template, container string, mounts []corev1.Vol
 }
 
 func (c *checker) checkMountedVolume(t *template, field, name string) {
-	var declared []string
-	for _, volume := range slices.Concat(t.Volumes, c.spec.Volumes) {
-		declared = append(declared, volume.Name)
+	if c.volumes == nil {
+		c.volumes = namesOfVolumes(c.spec.Volumes, c.spec.VolumeClaimTemplates)
 	}
-	for i := range c.spec.VolumeClaimTemplates {
-		declared = append(declared, c.spec.VolumeClaimTemplates[i].Name)
+	if t.volumes == nil {
+		t.volumes = namesOfVolumes(t.Volumes, nil)
 	}
 	switch {
 	case len(validation.IsDNS1123Label(name)) > 0:
 		c.add(field, "%q is not a valid name: use at most 63 lower-case letters and digits, with '-' between them", name)
-	case c.partial || slices.Contains(declared, name) || hasTag(strings.Join(declared, " ")):
+	case c.partial || t.volumes.mayHave(name) || c.volumes.mayHave(name):
 	default:
-		c.add(field, "neither the template nor the workflow declares the volume %q%s", name, c.hint(name, slices.Values(declared)))
+		hint := cmp.Or(c.hint(name, maps.Keys(t.volumes.names)), c.hint(name, maps.Keys(c.volumes.names)))
+		c.add(field, "neither the template nor the workflow declares the volume %q%s", name, hint)
 	}
 }
+
+// volumeNames are the volumes that a template or a workflow declares.
+type volumeNames struct {
+	names  map[string]bool
+	tagged bool // some name holds a tag
+}
+
+func namesOfVolumes(volumes []corev1.Volume, claims []corev1.PersistentVolumeClaim) *volumeNames {
+	v := &volumeNames{names: map[string]bool{}}
+	for i := range volumes {
+		v.names[volumes[i].Name] = true
+	}
+	for i := range claims {
+		v.names[claims[i].Name] = true
+	}
+	v.tagged = hasTaggedKey(v.names)
+	return v
+}
+
+func (v *volumeNames) mayHave(name string) bool { return v.tagged || v.names[name] }

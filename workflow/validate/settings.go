@@ -40,7 +40,7 @@ func isNegative(duration string) bool {
 
 // noteIdleLimits names the limits that a template of this kind does not enforce.
 func (c *checker) noteIdleLimits(t *template) {
-	const needsPod = "has no effect on a template with no pod; set it on the templates that it calls, or set spec.activeDeadlineSeconds"
+	const needsPod = "has no effect on a template with no pod"
 	own := t.written
 	for _, limit := range []struct {
 		field, why string

@@ -35,6 +35,8 @@ func TestSaysNothingOf(t *testing.T) {
 		"defaults that are meant for pods":     {main: step("template: pod"), spec: `templateDefaults: {timeout: 1m, metadata: {labels: {a: "{{pod.name}}"}}}`},
 		"a pod's input in a group's selector":  {main: step(say("x")) + `, nodeSelector: {a: "{{inputs.parameters.message}}"}`},
 		"a parameter that an event has filled": {main: pod, spec: "arguments: {parameters: [{name: p, value: v, valueFrom: {event: payload}}]}"},
+		"an optional input with no URL":        {main: reads("path: /f, optional: true, http: {url: ''}")},
+		"a wait that is over":                  {main: "suspend: {duration: '-1'}"},
 		"Argo 3's locks":                       {main: pod + ", synchronization: {mutex: {name: m}}", spec: "synchronization: {semaphore: {configMapKeyRef: {name: m, key: k}}}"},
 		"a list that a condition guards": {
 			main: step(`template: pod, when: "{{workflow.parameters.p}} != pod", withParam: "{{workflow.parameters.p}}"`), spec: parameterP,
@@ -81,6 +83,7 @@ func TestSeverities(t *testing.T) {
 		{problem, `inputs: {parameters: [{name: x, value: "{{workflow.parameters.none}}"}]}, ` + pod, "", "no parameter"},
 		{problem, "inputs: {parameters: [{name: x, valueFrom: {supplied: {}}}]}, " + pod, "", `input "x" of template "main" has no value`},
 		{problem, pod, "arguments: {parameters: [{name: p, valueFrom: {event: payload}}]}", "only an event binding"},
+		{problem, pod, `workflowMetadata: {labels: {a: "{{workflow.parameters.none}}"}}`, "no parameter"},
 		{problem, pod + ", activeDeadlineSeconds: 0", "", "at least 1"},
 		{problem, pod + ", synchronization: {mutex: {}}", "", "synchronization.mutex.name: is required"},
 
@@ -105,6 +108,7 @@ func TestSeverities(t *testing.T) {
 		{risk, "container: {image: i, resources: {requests: {cpu: 2}, limits: {cpu: 1}}}", "", "more than the limit"},
 		{risk, "container: {image: i, env: [{value: v}]}", "", "env[0].name: is required"},
 		{risk, pod + ", metadata: {labels: {a: b c}}", "", "label value"},
+		{risk, pod, `podMetadata: {labels: {a: "{{workflow.parameters.none}}"}}`, "no parameter"},
 		{risk, pod + ", podSpecPatch: '{containers: {}}'", "", "does not fit a pod spec"},
 		{risk, step(`template: pod, when: "{{workflow.name}} = a"`), "", "Invalid token: '='"},
 		{risk, step("template: pod, when: a b"), "", "invalid when condition"},

@@ -4,7 +4,6 @@ import (
 	"iter"
 
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 // graph is the steps or the tasks of one template.
@@ -94,7 +93,7 @@ func (c *checker) checkMembers(g *graph, s scope) {
 func (c *checker) checkMember(s scope) {
 	m := s.member
 	s.checkText(m.path+".when", m.When)
-	if err := tmpl.CheckWhen(m.When); err != nil {
+	if err := c.work.CheckWhen(m.When); err != nil && !c.work.Spent() {
 		c.addGraded(asRisk, m.path+".when", "%v", err)
 	}
 	c.guarded(m.When != "", func() {

@@ -24,9 +24,12 @@ type template struct {
 	required          []string // inputs that a caller must supply
 	requiredArtifacts []string
 	hasOnExitTask     bool
-	// fallsBack and artifactFallsBack hold the inputs that some call passes no argument for.
-	fallsBack, artifactFallsBack map[string]bool
-	exitChecked                  bool // against spec.arguments, which are the same for every caller
+	hasTaggedOutput   bool
+	// uses counts its calls, and these two maps the calls that pass each parameter and artifact.
+	uses                    int
+	passed, passedArtifacts map[string]int
+	volumes                 *volumeNames // gathered on first use
+	exitChecked             bool         // against spec.arguments, which are the same for every caller
 }
 
 func (c *checker) prepare(path string, written *workflow.Template) template {
@@ -52,6 +55,7 @@ func (c *checker) prepare(path string, written *workflow.Template) template {
 			t.requiredArtifacts = append(t.requiredArtifacts, a.Name)
 		}
 	}
+	t.hasTaggedOutput = hasTaggedKey(t.outputs)
 	t.hasOnExitTask = t.DAG != nil && slices.ContainsFunc(t.DAG.Tasks, func(task workflow.Task) bool { return task.Name == "onExit" })
 	return t
 }

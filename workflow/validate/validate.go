@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 // maxWorkflowName is the longest label value, which the name becomes on each pod.
@@ -109,6 +110,11 @@ type checker struct {
 	parameters names    // of spec.arguments
 	globals    *globals // gathered on first use
 
+	// work bounds the cost of judging conditions.
+	work tmpl.Budget
+	// volumes are the workflow's, gathered on first use.
+	volumes *volumeNames
+
 	defaultsSize, defaultsWork int // in bytes of JSON
 
 	// faulted holds the annotations already refused, which many templates may inherit.
@@ -193,9 +199,15 @@ func (c *checker) checkSpecTags() {
 	rest := *c.spec
 	rest.Arguments, rest.Templates, rest.TemplateDefaults, rest.Hooks, rest.Metrics = workflow.Arguments{}, nil, nil, nil, nil
 
-	shared := workflow.Spec{PodMetadata: rest.PodMetadata, WorkflowMetadata: rest.WorkflowMetadata}
-	shared.PodSpecPatch = rest.PodSpecPatch
-	rest.PodMetadata, rest.WorkflowMetadata, rest.PodSpecPatch = nil, nil, ""
+	shared := workflow.Spec{PodSettings: workflow.PodSettings{PodSpecPatch: rest.PodSpecPatch}}
+	if metadata := rest.PodMetadata; metadata != nil {
+		shared.PodMetadata = &workflow.Metadata{Annotations: metadata.Annotations}
+	}
+	if metadata := rest.WorkflowMetadata; metadata != nil {
+		shared.WorkflowMetadata = &workflow.WorkflowMetadata{Annotations: metadata.Annotations}
+		rest.WorkflowMetadata = &workflow.WorkflowMetadata{Labels: metadata.Labels, LabelsFrom: metadata.LabelsFrom}
+	}
+	rest.PodMetadata, rest.PodSpecPatch = nil, ""
 	checkTags(&scope{checker: c, lenient: true}, "spec", &shared)
 
 	mayBeUnused := workflow.Spec{RetryStrategy: rest.RetryStrategy}

@@ -40,7 +40,7 @@ func (s *scope) oneOf(segment string, known []string) string {
 
 // declared judges the name of a parameter. A missing name is the whole collection.
 func (s *scope) declared(name string, among names, missing func() string) string {
-	if name == "" || among[name] != nil || among.tagged() {
+	if name == "" || among[name] != nil {
 		return ""
 	}
 	return fmt.Sprintf("%s %q%s", missing(), name, s.hint(name, maps.Keys(among)))
@@ -101,12 +101,16 @@ func (s *scope) checkMetadataKey(r reference, field, key string) {
 		return
 	}
 	coming := cmp.Or(s.spec.WorkflowMetadata, &workflow.WorkflowMetadata{})
-	keys := slices.Concat(sortedKeys(s.meta.Annotations), sortedKeys(coming.Annotations))
+	present, added := s.meta.Annotations, coming.Annotations
+	computed := false
 	if field == "labels" {
-		keys = slices.Concat(sortedKeys(s.meta.Labels), sortedKeys(coming.Labels), sortedKeys(coming.LabelsFrom))
+		present, added = s.meta.Labels, coming.Labels
+		_, computed = coming.LabelsFrom[key]
 	}
-	if !slices.Contains(keys, key) && !strings.HasPrefix(key, "workflows.argoproj.io/") {
-		s.addGraded(asNote, r.path, "%s has no value, unless the workflow is submitted with it%s", r.Name, s.hint(key, slices.Values(keys)))
+	_, isPresent := present[key]
+	_, isAdded := added[key]
+	if !isPresent && !isAdded && !computed && !strings.HasPrefix(key, "workflows.argoproj.io/") {
+		s.addGraded(asNote, r.path, "%s has no value, unless the workflow is submitted with it%s", r.Name, s.hint(key, maps.Keys(present)))
 	}
 }
 
@@ -273,6 +277,8 @@ func (s *scope) memberField(r reference, producer *member, name string) string {
 		return ""
 	case output == "" && !producer.Loops():
 		return whole(r)
+	case callee.hasTaggedOutput:
+		return ""
 	default:
 		return s.declared(output, callee.outputs, func() string { return callee.title() + " has no output" })
 	}

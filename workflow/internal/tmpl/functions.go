@@ -83,7 +83,7 @@ func refusal(name string) string {
 		return "it reads the controller's environment"
 	case "getHostByName":
 		return "it uses the network"
-	case "bcrypt", "htpasswd", "derivePassword", "buildCustomCert", "genPrivateKey", "genCA", "genCAWithKey",
+	case "derivePassword", "buildCustomCert", "genPrivateKey", "genCA", "genCAWithKey",
 		"genSelfSignedCert", "genSelfSignedCertWithKey", "genSignedCert", "genSignedCertWithKey":
 		return "it costs too much to run in the controller"
 	}

@@ -63,6 +63,9 @@ var guards = map[string]guard{
 	"sprig.mulf": guardDecimal,
 	"sprig.divf": guardDecimal,
 
+	"sprig.bcrypt":   guardPassword,
+	"sprig.htpasswd": guardPassword,
+
 	"sprig.semver":        guardVersion,
 	"sprig.semverCompare": guardVersion,
 
@@ -97,6 +100,8 @@ var (
 	guardVersion = costs(func(a arguments) float64 { return math.Pow(64+a.size(0)+a.size(1), 2) })
 	guardZone    = costs(func(arguments) float64 { return 2 << 10 })
 	guardJSON    = costs(func(a arguments) float64 { return a.size(0) * 4 })
+	// Hashing a password is slow by design, so one call may hash two.
+	guardPassword = costs(func(arguments) float64 { return maxWork * 0.45 })
 )
 
 func builds(weight func(arguments) float64) guard {

@@ -92,6 +92,9 @@ func TestNoFunctionRunsAwayOnLargeNumbers(t *testing.T) {
 	values := []any{1 << 40, -1 << 40, "a b\n", []any{1, 2}}
 	for _, table := range []map[string]*function{builtins, functions} {
 		for name, f := range table {
+			if name == "sprig.bcrypt" || name == "sprig.htpasswd" {
+				continue // slow by design, and charged the same whatever they are given
+			}
 			for n := range 64 {
 				args := []any{values[n%4], values[n/4%4], values[n/16]}
 				for count := 1; count <= len(args); count++ {

@@ -35,9 +35,9 @@ func (b *Budget) When(text string) (bool, error) {
 }
 
 // CheckWhen returns an error if a condition is invalid whatever its tags stand for.
-func CheckWhen(text string) error {
+func (b *Budget) CheckWhen(text string) error {
 	if !hasTag(text) {
-		_, err := When(text)
+		_, err := b.When(text)
 		return err
 	}
 	var filled strings.Builder
@@ -46,7 +46,7 @@ func CheckWhen(text string) error {
 		filled.WriteString(text[copied:t.start] + "x")
 		copied = t.end
 	}
-	_, err := When(filled.String() + text[copied:])
+	_, err := b.When(filled.String() + text[copied:])
 	if err == nil {
 		return nil
 	}
