@@ -26,6 +26,7 @@ func Apply(template, defaults *workflow.Template) (*workflow.Template, error) {
 	}
 	merged.Name, merged.Steps, merged.DAG = template.Name, template.Steps, template.DAG
 	merged.Data, merged.Plugin = template.Data, template.Plugin
+	merged.Tolerations = replaceByKey(template.Tolerations, defaults.Tolerations, tolerationKey)
 	if template.DAG != nil && defaults.DAG != nil {
 		dag := *template.DAG
 		dag.Target = cmp.Or(dag.Target, defaults.DAG.Target)

@@ -32,7 +32,7 @@ func MergeSpec(over, under *workflow.Spec) (*workflow.Spec, error) {
 	}
 	merged.Suspend = over.Suspend
 	merged.Hooks = Union(over.Hooks, under.Hooks)
-	merged.Tolerations = replaceByKey(over.Tolerations, under.Tolerations, func(t *corev1.Toleration) string { return t.Key })
+	merged.Tolerations = replaceByKey(over.Tolerations, under.Tolerations, tolerationKey)
 	merged.ImagePullSecrets = replaceByKey(over.ImagePullSecrets, under.ImagePullSecrets, func(r *corev1.LocalObjectReference) string { return r.Name })
 	return merged.DeepCopy(), nil
 }
@@ -44,6 +44,8 @@ func plainFields(spec *workflow.Spec) *workflow.Spec {
 	part.Tolerations, part.ImagePullSecrets = nil, nil
 	return &part
 }
+
+func tolerationKey(t *corev1.Toleration) string { return t.Key }
 
 func templateName(t *workflow.Template) string { return t.Name }
 

@@ -135,7 +135,6 @@ func TestEvalErrorsNameTheCause(t *testing.T) {
 		"sprig.env('HOME')":            "sprig.env is not available",
 		"sprig.expandenv('$HOME')":     "sprig.expandenv is not available",
 		"sprig.genCA('a', 1)":          "costs too much",
-		"sprig.genCA('a', 1)":          "costs too much",
 		"map(1..3, sprig.bcrypt('a'))": "costs more than the limit",
 		"sprig.printf('%999999999d')":  "unknown function",
 		"let s = sprig; s":             "sprig cannot be used as a value",
