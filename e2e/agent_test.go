@@ -50,7 +50,7 @@ func TestFailedStepsPrivateFilesAndLogReachTheNext(t *testing.T) {
 	equal(h, "the first step's message", h.node(wf, "[0].make").Message, "main: Error (exit code 3)")
 	equal(h, "the absent optional output", workflow.FindArtifact(h.outputs(wf, "[0].make").Artifacts, "spare") == nil, true)
 	equal(h, "what the init container saw", h.containerLog(h.pod(wf, "[1].use"), "look"), "a\nb\n")
-	equal(h, "what the step saw", h.log(wf, "[1].use"), "a\nb\nc\n700\n600\n600\n")
+	equal(h, "what the step saw", h.log(wf, "[1].use"), "a\nb\nc\n755\n600\n600\n")
 }
 
 func TestMissingOutputIsAnErrorByName(t *testing.T) {

@@ -97,7 +97,8 @@ func (a *agent) run(ctx context.Context) (_ *report.Report, err error) {
 	a.mover = &artifact.Mover{
 		Secret: credentials.ReadSecret, StoreTokenFile: credentials.StoreTokenFile(),
 		StoreURL: a.task.StoreURL, StoreCA: a.task.StoreCA, Namespace: a.task.Namespace, Scratch: a.Scratch,
-		Warn: func(err error) { a.logf("warning: %v", err) },
+		WorkflowUID: a.task.WorkflowUID,
+		Warn:        func(err error) { a.logf("warning: %v", err) },
 	}
 	switch a.Verb {
 	case task.Load:

@@ -53,3 +53,17 @@ func TestAgentTrustsTheCASecret(t *testing.T) {
 	}, append(variables, report.Variable{Name: task.CAVariable, Value: secret})).end(0)
 	same(p, "the input", p.read(p.inputs, task.InputName(0)), "content")
 }
+
+func TestOutputMayHoldANameThatIsNotUTF8(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("the file system may refuse the name")
+	}
+	p := newPod(t)
+	outputs := []task.Item{packed(p.item("own", "own")), packed(p.item("shared", p.volume+"/shared"))}
+	wait := p.agent(task.Save, task.Task{Outputs: outputs})
+	p.main(outputs, `umask 022; for dir in own "$VOLUME/shared"; do mkdir "$dir"; printf a >"$dir/$(printf 'caf\351')"; done`).end(0)
+	wait.end(0)
+	for _, name := range []string{"own", "shared"} {
+		same(p, "the archive", p.list(name), []string{name + "/:755:", name + "/caf\xe9:644:a"})
+	}
+}

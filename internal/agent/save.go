@@ -11,6 +11,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/agent/task"
 	"github.com/tiphys-io/tiphys/internal/artifact"
+	"github.com/tiphys-io/tiphys/internal/artifact/archive"
 	"github.com/tiphys-io/tiphys/internal/peers"
 	"github.com/tiphys-io/tiphys/internal/report"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -75,7 +76,7 @@ func (a *agent) saveOutput(ctx context.Context, index int, output *task.Item) er
 		if err != nil {
 			return err
 		}
-		return a.mover.Save(ctx, &output.Artifact, withModes(a.pod.FS(), modes), peers.CopyName(index, output.Path))
+		return a.mover.Save(ctx, &output.Artifact, withModes(archive.RootFS(a.pod.Root()), modes), peers.CopyName(index, output.Path))
 	case output.Volume != nil && (staging == peers.InPlace || staging == ""): // a volume outlives a container that is killed
 		return a.saveFromVolume(ctx, output)
 	case staging == "":
@@ -91,7 +92,7 @@ func (a *agent) saveFromVolume(ctx context.Context, output *task.Item) error {
 		return err
 	}
 	defer func() { _ = root.Close() }()
-	err = a.mover.Save(ctx, &output.Artifact, root.FS(), output.Volume.Path)
+	err = a.mover.Save(ctx, &output.Artifact, archive.RootFS(root), output.Volume.Path)
 	if errors.Is(err, artifact.ErrNotFound) {
 		if _, statErr := root.Stat(output.Volume.Path); statErr != nil {
 			return fmt.Errorf("%s %w", output.Path, errAbsent)

@@ -24,6 +24,9 @@ const (
 // FS is the directory, which holds LogName and CopyName.
 func (p *Pod) FS() fs.FS { return p.root.FS() }
 
+// Root is the same directory, for names that FS refuses since they are not UTF-8.
+func (p *Pod) Root() *os.Root { return p.root }
+
 // LogName is the file that holds a copy of a container's log.
 func LogName(container string) string { return container + ".log" }
 
