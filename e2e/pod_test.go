@@ -15,11 +15,20 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
+// needsNamespaces skips a test where steps are plain processes of this machine.
+func needsNamespaces(t *testing.T) {
+	t.Helper()
+	if kubeconfig() == "" && (os.Getenv("TIPHYS_E2E_UNCONFINED") == "1" || sandbox.Check() != nil) {
+		t.Skip("needs Kubernetes, or a local node with namespaces")
+	}
+}
+
 // needsUsers skips a test where all containers are one user, as on a local node that is not root's.
 func needsUsers(t *testing.T) {
 	t.Helper()
-	if kubeconfig() == "" && (os.Geteuid() != 0 || os.Getenv("TIPHYS_E2E_UNCONFINED") == "1" || sandbox.Check() != nil) {
-		t.Skip("needs Kubernetes, or a local node with namespaces that runs as root")
+	needsNamespaces(t)
+	if kubeconfig() == "" && os.Geteuid() != 0 {
+		t.Skip("needs Kubernetes, or a local node that runs as root")
 	}
 }
 
@@ -46,6 +55,7 @@ func TestPlainStepIsOneContainerAndNotTheFirstProcess(t *testing.T) {
 }
 
 func TestStepSeesNothingOfAnAddedContainer(t *testing.T) {
+	needsNamespaces(t)
 	h := start(t)
 	wf := h.run(workflow.Succeeded, `
   podSpecPatch: 'containers: [{name: proxy, image: busybox, command: [sleep, "600"], env: [{name: PROXY_KEY, value: k}]}]'
