@@ -130,3 +130,11 @@ func TestFilesWithArgosDeployment(t *testing.T) {
 		expect(t, found, want)
 	}
 }
+
+func TestChartsConfigMapIsFoundAmongFilesWithNoDeployment(t *testing.T) {
+	documents, _ := source.Read(strings.NewReader(configMap("ci-workflow-controller-configmap", "parallelism: many")), "-")
+	var found string
+	_, err := Files(documents, Options{}, func(f Finding) { found += f.String() })
+	must(t, err)
+	expect(t, found, `the controller would not start: key "parallelism"`)
+}

@@ -73,7 +73,7 @@ func Files(documents []source.Document, options Options, tell func(Finding)) (Su
 	for i := range documents {
 		switch d := &documents[i]; {
 		case d.Kind != "ConfigMap":
-		case d.Name == s.ConfigMap:
+		case d.Name == s.ConfigMap || s.argo == nil && source.IsControllerConfig(d.Name, s.ConfigMap):
 			s.checkConfig(d)
 		case d.Name == repositoriesName:
 			s.checkRepositories(d)
