@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/tiphys-io/tiphys/internal/argoinstall"
 	"github.com/tiphys-io/tiphys/internal/sim/kube"
 )
 
@@ -74,7 +75,9 @@ func (p *process) receive(c *call) *reply {
 		return &reply{err: errConnection}
 	case c.Resource == "events": // the recorder drops one whose namespace is gone without a word
 		return &reply{response: c.Refuse(apierrors.NewNotFound(schema.GroupResource{}, c.Namespace))} //nolint:bodyclose // the controller does
-	case !c.Verb.Writes() && !changes(c.Key):
+	case c.Resource == "deployments": // as in the local cluster, so there is no controller of Argo's to wait for
+		return &reply{response: c.Refuse(apierrors.NewNotFound(schema.GroupResource{}, c.Name))} //nolint:bodyclose // the controller does
+	case !c.Verb.Writes() && (!changes(c.Key) || c.Selector() == argoinstall.PodSelector):
 		response, _ := p.api.Serve(c.Request) //nolint:bodyclose // the controller does
 		return &reply{response: response}
 	}
