@@ -46,3 +46,13 @@ func TestStoresKeysAreNotClonedForACleanup(t *testing.T) {
 		t.Errorf("it clones %v", clones)
 	}
 }
+
+func TestNoClaimIsACopyOfTheStoresVolume(t *testing.T) {
+	for _, field := range []string{"dataSource", "dataSourceRef"} {
+		wf := parse(t, "{entrypoint: ok, volumeClaimTemplates: [{metadata: {name: v}, spec: {"+field+": {kind: PersistentVolumeClaim, name: content}}}]}")
+		status := engine.Step(besideTheStore(newWorld(t, wf).in, "ns")).Workflow.Status
+		if !status.Phase.Unsuccessful() || !strings.Contains(status.Message, "is the built-in store's") {
+			t.Errorf("with a %s the workflow is %s: %s", field, status.Phase, status.Message)
+		}
+	}
+}
