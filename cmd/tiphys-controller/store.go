@@ -42,7 +42,8 @@ func addStoreFlags(set *pflag.FlagSet, o *store.Options) {
 	set.StringVar(&o.S3.Region, "packages-s3-region", "", "region of that bucket (default: ask the service)")
 	set.StringVar(&o.Address, "store-address", ":2747", "where to serve the store")
 	set.StringVar(&o.URL, "store-url", "", "where pods reach the store (default: the Service tiphys-store in the controller's namespace, at the port of --store-address)")
-	set.StringVar(&o.TLSDir, "store-tls-dir", "", "serve the store with the tls.crt, tls.key and perhaps ca.crt in this directory (default: a certificate of its own)")
+	set.StringVar(&o.TLSDir, "store-tls-dir", "",
+		"serve the store with the tls.crt, tls.key and perhaps ca.crt in this directory (default: a certificate of its own)")
 	set.StringVar((*string)(&o.PlainHTTP), "store-plain-http", string(store.PlainAuto),
 		"whether a store with its own certificate also serves plain HTTP: auto, allow or refuse")
 	set.TimeVar(&o.InheritBefore, "store-inherit-before", time.Time{}, []string{time.RFC3339},

@@ -70,7 +70,9 @@ func (m *Mover) artifactoryDriver(l *workflow.ArtifactoryArtifact) (*web, error)
 		return nil, errors.New("artifactory.url is not of the form http[s]://host/path")
 	}
 	keys := m.keys()
-	w.setPassword(keys.line("artifactory.usernameSecret", l.UsernameSecret), keys.line("artifactory.passwordSecret", l.PasswordSecret))
+	w.setPassword(
+		keys.line("artifactory.usernameSecret", l.UsernameSecret),
+		keys.line("artifactory.passwordSecret", l.PasswordSecret))
 	return w, keys.err
 }
 

@@ -128,5 +128,6 @@ func (m *Mover) driverFor(l *workflow.ArtifactLocation) (driver, error) {
 	case l.Kind() == "":
 		return nil, errors.New("the artifact has no location")
 	}
-	return nil, fmt.Errorf("artifacts of kind %s are not supported: use s3, http, artifactory, git, raw or the built-in store", l.Kind())
+	return nil, fmt.Errorf("artifacts of kind %s are not supported: use s3, http, artifactory, git, raw or the built-in store",
+		l.Kind())
 }

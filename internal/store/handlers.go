@@ -34,7 +34,9 @@ func (s *Server) listVersions(r *request) error {
 }
 
 func (s *Server) getPackage(r *request) error {
-	found, body, err := r.tenant.open(r.Context(), "package "+r.ref.String(), func() (*record, error) { return r.tenant.findPackage(r.Context(), r.ref) })
+	found, body, err := r.tenant.open(r.Context(), "package "+r.ref.String(), func() (*record, error) {
+		return r.tenant.findPackage(r.Context(), r.ref)
+	})
 	if err != nil {
 		return err
 	}

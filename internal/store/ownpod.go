@@ -34,7 +34,7 @@ func (s *Server) inspectOwnPod(ctx context.Context, core corev1client.CoreV1Inte
 	}
 	pod, err := core.Pods(options.Namespace).Get(ctx, options.Pod, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
-		s.log.WithError(err).Warn("The store cannot read its own pod, so it guards only the usual names and cannot have its volume kept")
+		s.log.WithError(err).Warn("The store cannot read its own pod, so it guards only the usual names and cannot retain its volume")
 		return nil
 	}
 	if err != nil {

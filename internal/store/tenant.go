@@ -61,6 +61,7 @@ func (c *catalog) rebind(ctx context.Context, namespace auth.Namespace, last *bi
 	if last != nil {
 		next.Directory = last.Directory
 	}
+	restored := namespace.Created.Before(c.inheritBefore)
 	switch {
 	case last != nil && last.UID == namespace.UID:
 		return next, false, nil
@@ -68,9 +69,9 @@ func (c *catalog) rebind(ctx context.Context, namespace auth.Namespace, last *bi
 		return next, false, nil // only rights over the whole cluster reach a namespace that is gone
 	case namespace.UID == "" && last != nil:
 		return next, false, api.Errorf(api.NotFound, "namespace %s does not exist", namespace.Name)
-	case last != nil && (last.UID == "" || namespace.Created.Before(c.inheritBefore)):
+	case last != nil && (last.UID == "" || restored):
 		return next, true, nil
-	case last == nil && namespace.UID != "" && (!namespace.Created.After(c.origin.Since) || namespace.Created.Before(c.inheritBefore)):
+	case last == nil && namespace.UID != "" && (!namespace.Created.After(c.origin.Since) || restored):
 		return next, storing, nil
 	case last == nil:
 		entries, err := c.files.List(ctx, namespacesDir+namespace.Name)

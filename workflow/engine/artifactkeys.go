@@ -30,7 +30,8 @@ func checkPath(written, expanded string) error {
 		return nil
 	}
 	fixed, _, _ := strings.Cut(written, "{{")
-	if dir, _ := path.Split(fixed); dir == "" || strings.HasPrefix(path.Clean(expanded), strings.TrimSuffix(path.Clean(dir), "/")+"/") {
+	dir, _ := path.Split(fixed)
+	if dir == "" || strings.HasPrefix(path.Clean(expanded), strings.TrimSuffix(path.Clean(dir), "/")+"/") {
 		return nil
 	}
 	return fmt.Errorf("its path becomes %q, in which '..' leads out of the directory of %q", expanded, written)
@@ -93,7 +94,8 @@ func (p *pass) noteIgnoredBucket(written, used *workflow.ArtifactLocation) {
 	}
 	if !p.rehearsing() && p.wf.Status.FindCondition(conditionBucketIgnored) == nil {
 		p.noteCondition(conditionBucketIgnored, fmt.Sprintf(
-			"an artifact names the bucket %q but no endpoint, so it is in the repository's bucket %q: add s3.endpoint and credentials to use another",
+			"an artifact names the bucket %q but no endpoint, so it is in the repository's bucket %q: "+
+				"add s3.endpoint and credentials to use another",
 			written.S3.Bucket, used.S3.Bucket))
 	}
 }

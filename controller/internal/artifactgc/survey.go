@@ -61,8 +61,9 @@ func takeSurvey(wf *workflow.Workflow) *survey {
 	return s
 }
 
-// deletionOf says which files are the artifact's. Those that Argo's executor saved have no mark. One at the artifact's key counts
-// if the step reported it and nobody has replaced it since. Those below the key count only in a folder of the workflow's own.
+// deletionOf says which files are the artifact's. Those that Argo's executor saved have no mark.
+// One at the artifact's key counts if the step reported it and nobody has replaced it since.
+// Those below the key count only in a folder of the workflow's own.
 func deletionOf(wf *workflow.Workflow, node *workflow.Node, a *workflow.Artifact) api.Deletion {
 	key := a.Key()
 	d := api.Deletion{Key: key, Mark: api.Mark(string(wf.UID), key)}

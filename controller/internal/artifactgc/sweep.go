@@ -67,7 +67,8 @@ func (p *pass) createPod(ctx context.Context, wanted *corev1.Pod) error {
 }
 
 func outOfLimitRange(err error) bool {
-	return apierrors.IsForbidden(err) && (strings.Contains(err.Error(), "usage per ") || strings.Contains(err.Error(), "request ratio per "))
+	return apierrors.IsForbidden(err) &&
+		(strings.Contains(err.Error(), "usage per ") || strings.Contains(err.Error(), "request ratio per "))
 }
 
 func (p *pass) awaitPod(pod *corev1.Pod, since string) {

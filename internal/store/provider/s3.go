@@ -200,7 +200,8 @@ func (b *bucket) Open(ctx context.Context, name string) (*File, error) {
 }
 
 func (b *bucket) Remove(ctx context.Context, name string) error {
-	if err := translateWrite(b.core.RemoveObject(ctx, b.name, b.prefix+name, minio.RemoveObjectOptions{})); !errors.Is(err, fs.ErrNotExist) {
+	err := translateWrite(b.core.RemoveObject(ctx, b.name, b.prefix+name, minio.RemoveObjectOptions{}))
+	if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil
