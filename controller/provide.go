@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/tiphys-io/tiphys/controller/internal/owned"
 	"github.com/tiphys-io/tiphys/internal/apicall"
@@ -38,7 +39,11 @@ func (p *pass) provide(ctx context.Context, result *engine.Result) (learned bool
 	return learned, err
 }
 
-// deleteClaims deletes the volume claims of a workflow whose end is stored, and then takes them off its status.
+// claimsListedFor is how long after a workflow's end its status still lists the claims that were deleted.
+// A write right after the end would fail an `argo retry` that waited for it, which does not try again on a conflict.
+const claimsListedFor = 15 * time.Second
+
+// deleteClaims deletes the volume claims of a workflow whose end is stored, and later takes them off its status.
 // While they are listed there the workflow is not idle, so a new leader finishes the job.
 func (p *pass) deleteClaims(ctx context.Context) error {
 	if !p.version.Object.HasClaimsToDelete() {
@@ -58,6 +63,10 @@ func (p *pass) deleteClaims(ctx context.Context) error {
 	}
 	if err := p.discard(ctx, claims); err != nil {
 		return err
+	}
+	if due := next.Status.FinishedAt.Add(claimsListedFor); p.input.Now.Before(due) {
+		p.retryAt(due)
+		return nil
 	}
 	next.Status.PersistentVolumeClaims = nil
 	_, err := p.commit(ctx, &engine.Result{Workflow: &next, Change: engine.Advanced})

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -42,10 +43,21 @@ func TestClaimAndBudgetLastAsLongAsTheWorkflow(t *testing.T) {
 
 func (w *world) awaitClaimsDeleted() {
 	w.Helper()
-	w.await("the status to list no claim", func() bool { return len(w.get("wf").Status.PersistentVolumeClaims) == 0 })
-	if w.exists(w.in("/api/v1", "persistentvolumeclaims/wf-data")) {
-		w.Error("the claim is off the status, and still exists")
+	w.await("the claim to go", func() bool { return !w.exists(w.in("/api/v1", "persistentvolumeclaims/wf-data")) })
+}
+
+func TestDeletedClaimLeavesTheStatusOnlyAWhileAfterTheEnd(t *testing.T) {
+	w := installedWorld(t)
+	c, skip := w.startAhead()
+	w.submit("wf", oneStep+withClaim)
+	ended := w.drive("wf")
+	w.awaitClaimsDeleted()
+	c.reconcile("wf")
+	if now := w.get("wf"); now.ResourceVersion != ended.ResourceVersion && time.Since(ended.Status.FinishedAt.Time) < claimsListedFor {
+		t.Error("the workflow was written again, which would fail a client's retry")
 	}
+	skip(claimsListedFor)
+	w.await("the status to list no claim", func() bool { return len(w.get("wf").Status.PersistentVolumeClaims) == 0 })
 }
 
 func TestClaimIsDeletedOnlyOnceTheEndIsStored(t *testing.T) {
