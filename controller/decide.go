@@ -37,11 +37,19 @@ func (p *pass) decide(ctx context.Context) (engine.Result, error) {
 		}
 		provided, refusal := p.provide(ctx, &result)
 		refused = errors.Join(refused, refusal)
-		if learned, err := p.fetch(ctx, &result); !learned && !provided {
-			p.memory.facts.Templates = nil
-			p.poll(result.Needs.AllPods || result.Needs.Namespace)
-			return result, errors.Join(refused, err)
+		learned, err := p.fetch(ctx, &result)
+		if learned || provided {
+			continue
 		}
+		found, findErr := p.findPodsOfEndedNodes(ctx, &result)
+		if findErr != nil {
+			result = p.stepAsIfCreated()
+		} else if found {
+			continue
+		}
+		p.memory.facts.Templates = nil
+		p.poll(result.Needs.AllPods || result.Needs.Namespace)
+		return result, errors.Join(refused, err, findErr)
 	}
 }
 

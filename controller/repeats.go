@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -115,4 +116,45 @@ func (p *pass) findEarlier(ctx context.Context, name string) (*corev1.Pod, error
 		return nil, nil
 	}
 	return pod, nil
+}
+
+// findPodsOfEndedNodes looks for the pods of nodes that a result ends as if they had none, although a create may have made one.
+// Such a pod must be stopped and waited for, or its locks would be given back while it runs.
+func (p *pass) findPodsOfEndedNodes(ctx context.Context, result *engine.Result) (found bool, err error) {
+	m := p.memory
+	if len(m.unsure) == 0 {
+		return false, nil
+	}
+	for _, transition := range result.Transitions {
+		node := transition.Node
+		if !node.Type.HasPod() || !node.Phase.Finished() {
+			continue
+		}
+		name := workflow.PodName(&result.Workflow.ObjectMeta, node)
+		if _, unsure := m.unsure[name]; !unsure || m.facts.Created[name] {
+			continue
+		}
+		pod, err := p.findEarlier(ctx, name)
+		if err != nil {
+			return false, err
+		}
+		if pod != nil {
+			engine.TrimPod(pod)
+			p.input.Pods[name] = pod
+			lazymap.Set(&m.facts.Created, name, true)
+			p.retryAt(p.input.Now.Add(pollInterval))
+			found = true
+		}
+	}
+	return found, nil
+}
+
+// stepAsIfCreated is for when those pods cannot be read. It has their nodes wait, and lets the rest of the workflow go on.
+func (p *pass) stepAsIfCreated() engine.Result {
+	created := maps.Clone(p.memory.facts.Created)
+	for name := range p.memory.unsure {
+		lazymap.Set(&created, name, true)
+	}
+	p.input.Facts.Created = created
+	return p.step()
 }

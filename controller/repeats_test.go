@@ -122,3 +122,19 @@ func TestPodsOfAWorkflowThatMovesToAnotherInstanceAreLeftToThat(t *testing.T) {
 	w.ends("wf", workflow.Succeeded)
 	w.awaitPods("wf", 0)
 }
+
+func TestStopWaitsForAPodWhoseCreateLostItsReply(t *testing.T) {
+	w := newWorld(t)
+	c := w.start()
+	defer c.withhold("pods")()
+	c.inject("GET pods", unavailable)
+	c.inject("POST pods", loseReply)
+	w.submit("wf", oneStep)
+	w.awaitPods("wf", 1)
+	w.patchPod("wf", `{"spec":{"nodeName":"node-1"}}`)
+	w.patchPod("wf", `{"status":{"phase":"Running","containerStatuses":[{"name":"main","state":{"running":{}}}]}}`, "status")
+	w.patch("wf", `{"spec":{"shutdown":"Stop"}}`)
+	c.awaitLog("looking for a pod that may have been created")
+	c.inject("GET pods", nil)
+	w.awaitNodeMessage("wf", "stopping")
+}
