@@ -19,14 +19,13 @@ const (
 
 // KillCommand returns the command that a pod's annotations give for stopping a container, or nil.
 func KillCommand(annotations map[string]string, container string) ([]string, error) {
-	key := AnnotationKillCommand + container
-	text, ok := annotations[key]
+	text, ok := annotations[AnnotationKillCommand+container]
 	if !ok {
 		return nil, nil
 	}
 	var command []string
 	if json.Unmarshal([]byte(text), &command) != nil || len(command) == 0 {
-		return nil, fmt.Errorf(`annotation %s: want a JSON array of strings such as ["kill", "-%%d", "1"], got %.64q`, key, text)
+		return nil, fmt.Errorf(`want a JSON array of strings such as ["kill", "-%%d", "1"], got %.64q`, text)
 	}
 	for i := range command {
 		command[i] = strings.ReplaceAll(command[i], "%d", strconv.Itoa(int(syscall.SIGTERM)))

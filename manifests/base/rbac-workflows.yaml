@@ -26,7 +26,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
-  # A safe shutdown, and a cleanup in a live pod, run a command in a step's container.
+  # Kill commands, progress, a safe shutdown and a cleanup in a live pod run a command in a step's container.
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [create]

@@ -43,7 +43,12 @@ var (
 // checkAnnotations refuses the keys that would silently do nothing here.
 func (c *checker) checkAnnotations(path string, annotations map[string]string, here place) {
 	for _, key := range sortedKeys(annotations) {
+		container, kills := strings.CutPrefix(key, workflow.AnnotationKillCommand)
 		switch home, known := places[key]; {
+		case kills && here == onPod && !hasTag(annotations[key]):
+			if _, err := workflow.KillCommand(annotations, container); err != nil {
+				c.addGraded(asRisk, path+"."+key, "%v; the container will get SIGTERM instead", err)
+			}
 		case !known:
 			c.checkUnknownKey(path, key)
 		case home != here:

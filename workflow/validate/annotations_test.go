@@ -117,3 +117,13 @@ func TestMisspeltAndMisplacedAnnotationsAreRefused(t *testing.T) {
 		c.check(t)
 	}
 }
+
+func TestMalformedKillCommandIsARisk(t *testing.T) {
+	const key = "workflows.argoproj.io/kill-cmd-proxy"
+	for value, want := range map[string]int{`["quit"]`: 0, "quit": 1, "[]": 1} {
+		findings := Review(build(t, pod+", "+metadata(key+": '"+value+"'"), ""), nil, nil)
+		if len(findings.Problems) > 0 || len(findings.Risks) != want {
+			t.Errorf("%s: got %+v, want %d risks", value, findings, want)
+		}
+	}
+}

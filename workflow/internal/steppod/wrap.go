@@ -31,13 +31,6 @@ func (b *builder) wrap() error {
 	}
 	for _, name := range b.layout.Sidecars {
 		run := report.Run{Company: report.Company{Serves: b.layout.mains(), Outlast: b.protected, Grace: b.grace}}
-		command, err := workflow.KillCommand(b.pod.Annotations, name)
-		if err != nil {
-			return err
-		}
-		for _, arg := range command {
-			run.KillCommand = append(run.KillCommand, literal(arg))
-		}
 		if err := b.wrapContainer(name, run); err != nil {
 			return err
 		}
@@ -118,6 +111,12 @@ func (b *builder) wrapContainer(name string, run report.Run) (err error) {
 	run.TerminationLog, run.Limit = terminationLog(container), b.messageLimit()
 	if pauses(container) || len(container.EnvFrom) > 0 {
 		run.Pause = argoDir + "/ctr/" + name
+	}
+	if len(run.Serves)+len(run.Members) > 0 { // the executor may have to stop it
+		command, _ := workflow.KillCommand(b.pod.Annotations, name) // the validator has warned of a malformed one
+		for _, arg := range command {
+			run.KillCommand = append(run.KillCommand, literal(arg))
+		}
 	}
 	if b.accompanied() {
 		run.Peers, run.Name = executorDir, name
