@@ -109,10 +109,12 @@ func (p *pass) prepareRepeats(ctx context.Context) error {
 // not always tell, since admission comes first: a quota that the pod has filled says "forbidden".
 func (p *pass) findEarlier(ctx context.Context, name string) (*corev1.Pod, error) {
 	pod, err := p.core.Pods(p.name.Namespace).Get(ctx, name, metav1.GetOptions{})
-	if err != nil && !apierrors.IsNotFound(err) {
+	switch {
+	case apierrors.IsNotFound(err):
+		return nil, nil
+	case err != nil:
 		return nil, fmt.Errorf("looking for a pod that may have been created: %w", err)
-	}
-	if err != nil || !p.owns(pod) || p.replaced(pod) {
+	case !p.owns(pod) || p.replaced(pod):
 		return nil, nil
 	}
 	return pod, nil

@@ -14,11 +14,11 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// startWithWindow starts a controller to which a create may land for that long.
-func (w *world) startWithWindow(window time.Duration) *instance {
+// startWithLongWindow starts a controller to which a create may land for as long as the test lasts.
+func (w *world) startWithLongWindow() *instance {
 	w.Helper()
 	c := w.prepare()
-	c.repeats.Window = window
+	c.repeats.Window = time.Hour
 	c.launch()
 	w.await("the controller to be ready", c.Ready)
 	return c
@@ -50,7 +50,7 @@ func (c *instance) landLate(sender *instance) {
 func TestCreateThatLandsLateFindsItsNameTaken(t *testing.T) {
 	t.Run("after its sender has given up", func(t *testing.T) {
 		w := newWorld(t)
-		c := w.startWithWindow(time.Hour)
+		c := w.startWithLongWindow()
 		c.loseFirstCreate()
 		w.submit("wf", oneStep)
 		w.drive("wf")
@@ -63,26 +63,26 @@ func TestCreateThatLandsLateFindsItsNameTaken(t *testing.T) {
 		w.submit("wf", oneStep)
 		first.awaitCalls("POST pods", 1)
 		first.stop()
-		second := w.startWithWindow(time.Hour)
+		second := w.startWithLongWindow()
 		w.drive("wf")
 		second.landLate(first)
 	})
 	t.Run("after the leader that repeated it and the workflow have gone", func(t *testing.T) {
 		w := newWorld(t)
-		first := w.startWithWindow(time.Hour)
+		first := w.startWithLongWindow()
 		first.loseFirstCreate()
 		w.submit("wf", oneStep)
 		w.awaitPods("wf", 1)
 		first.stop()
 		w.remove("wf")
 		w.deletePod("wf")
-		w.startWithWindow(time.Hour).landLate(first)
+		w.startWithLongWindow().landLate(first)
 	})
 }
 
 func TestRepeatedCreateDelaysTheReleaseOfNoOtherPod(t *testing.T) {
 	w := newWorld(t)
-	first := w.startWithWindow(time.Hour)
+	first := w.startWithLongWindow()
 	w.submit("wf", oneStep)
 	w.drive("wf")
 	w.awaitPods("wf", 0)
@@ -95,7 +95,7 @@ func TestRepeatedCreateDelaysTheReleaseOfNoOtherPod(t *testing.T) {
 	w.awaitPods("unlucky", 1)
 	first.stop()
 
-	w.startWithWindow(time.Hour)
+	w.startWithLongWindow()
 	w.submit("other", oneStep)
 	w.drive("other")
 	w.awaitPods("other", 0)

@@ -20,7 +20,7 @@ func (p *pass) withReusedNodes(ctx context.Context, obj *stored.Object) (*stored
 	}
 	version := stored.Decode(obj)
 	if version.StatusErr != nil || version.Workflow.Status.Phase != "" {
-		return obj, nil
+		return obj, nil //nolint:nilerr // the pass ends the workflow for an unreadable status
 	}
 	previous, err := p.client.GetWhole(ctx, cache.NewObjectName(obj.Namespace, from))
 	if apierrors.IsNotFound(err) {

@@ -47,8 +47,8 @@ func (o *Object) HasProgress() bool {
 // What its nodes have done stays. A step that was about to get its pod begins again, and so asks for its locks.
 func (o *Object) Unadmitted() (*Object, error) {
 	version := Decode(o)
-	if version.StatusErr != nil { // that ends the workflow
-		return o, nil
+	if version.StatusErr != nil {
+		return o, nil //nolint:nilerr // the pass ends the workflow for it
 	}
 	wf := version.Workflow.DeepCopy()
 	status := &wf.Status
