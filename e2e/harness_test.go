@@ -26,7 +26,7 @@ const patience = 3 * time.Minute
 // name is that of every workflow made by manifest. Each test has a namespace to itself.
 const name = "wf"
 
-// idle runs until it is stopped. As PID 1, a shell with no trap would ignore SIGTERM.
+// idle runs until it is stopped.
 const idle = `{image: busybox, command: [sh, -c, 'trap "exit 143" TERM; echo idling; sleep 600 & wait']}`
 
 // A harness is a test with a namespace of its own.

@@ -54,3 +54,6 @@ const PodFinalizer = argoPrefix + "status"
 
 // MainContainer is the name of the container that runs a step's command.
 const MainContainer = "main"
+
+// CourierContainer is the name of the container that delivers a step's large outputs. Its log is for the controller alone.
+const CourierContainer = "tiphys-report"

@@ -242,5 +242,5 @@ func TestMistakesAreFoundBeforeAnythingChanges(t *testing.T) {
 	equal(t, "the objects", f.names(), "kept")
 
 	_, err := f.try(step("get", "", "cm", "kept"), `jqFilter: "repeat(1)"`)
-	failsWith(t, err, "larger than 256 KiB")
+	failsWith(t, err, "larger than the limit of 1 MiB")
 }

@@ -114,7 +114,7 @@ func logsOfSteps(s *site) {
   - {name: main, steps: [[{name: each, template: count, withItems: [a, b], arguments: {parameters: [{name: x, value: "{{item}}"}]}}]]}
   - name: count
     inputs: {parameters: [{name: x}]}
-    # The output is too long for the termination message, so frames end the log.
+    # The output is too long for the termination message, so the courier prints it.
     outputs: {parameters: [{name: noise, valueFrom: {path: "`+noise+`"}}]}
     container: {image: busybox, command: [sh, -c, "seq 2; printf '{{inputs.parameters.x}}\\033[2J\\n'; mkdir -p `+dir+`; head -c 9000 /dev/urandom | base64 >`+noise+`"]}`)
 	s.await("wf", workflow.Succeeded)

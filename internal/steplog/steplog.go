@@ -94,9 +94,10 @@ func Absence(wf *workflow.Workflow, node *workflow.Node) error {
 	return fmt.Errorf("%w, %s; archiveLogs: true would keep a copy", ErrGone, cause)
 }
 
-// Statuses returns those of all of a pod's containers, in the order in which they start.
+// Statuses returns those of a pod's containers whose logs are for people, in the order in which they start.
 func Statuses(pod *corev1.Pod) []corev1.ContainerStatus {
-	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+	all := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+	return slices.DeleteFunc(all, func(s corev1.ContainerStatus) bool { return s.Name == workflow.CourierContainer })
 }
 
 // ReadPod is Read for a pod that is at hand.

@@ -41,7 +41,9 @@ func (s *Server) followLog(ctx context.Context, query url.Values, out *stream) e
 	if node.Type.HasPod() {
 		if pod, err := pods.Get(ctx, workflow.PodName(&wf.ObjectMeta, node), metav1.GetOptions{}); err == nil {
 			for _, container := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
-				start.Containers = append(start.Containers, container.Name)
+				if container.Name != workflow.CourierContainer {
+					start.Containers = append(start.Containers, container.Name)
+				}
 			}
 		}
 	}

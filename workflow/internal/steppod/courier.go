@@ -11,7 +11,7 @@ import (
 )
 
 // courierContainer delivers a report that is too large for main's termination message. Otherwise it ends with main.
-const courierContainer = "tiphys-report"
+const courierContainer = workflow.CourierContainer
 
 // It copies one file to its log.
 var (
