@@ -3,6 +3,7 @@ package controller
 import (
 	"fmt"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -53,19 +54,34 @@ func eventKey(e *corev1.Event) string { return string(e.InvolvedObject.UID) + e.
 
 // start begins sending. The function that it returns must come after the last call to committed.
 func (e *events) start(client corev1client.EventsGetter) (stop func()) {
-	e.broadcaster.StartRecordingToSink(eventSink{&corev1client.EventSinkImpl{Interface: client.Events("")}})
-	return e.broadcaster.Shutdown
+	sink := &eventSink{EventSink: &corev1client.EventSinkImpl{Interface: client.Events("")}}
+	e.broadcaster.StartRecordingToSink(sink)
+	return func() {
+		sink.stopped.Store(true)
+		e.broadcaster.Shutdown()
+	}
 }
 
-// eventSink drops without a word what is meant for a namespace that is going or has gone.
-type eventSink struct{ record.EventSink }
+// eventSink drops without a word what is meant for a namespace that is going or has gone. It does the same
+// with what fails once the controller has stopped, since an embedded API server stops along with it.
+type eventSink struct {
+	record.EventSink
+	stopped atomic.Bool
+}
 
-func (s eventSink) Create(event *corev1.Event) (*corev1.Event, error) {
+func (s *eventSink) Create(event *corev1.Event) (*corev1.Event, error) {
 	created, err := s.EventSink.Create(event)
-	if apierrors.IsNotFound(err) || apicall.Terminating(err) {
+	if apierrors.IsNotFound(err) || apicall.Terminating(err) || err != nil && s.stopped.Load() {
 		return event, nil
 	}
 	return created, err
+}
+
+func (s *eventSink) Patch(event *corev1.Event, patch []byte) (*corev1.Event, error) {
+	if patched, err := s.EventSink.Patch(event, patch); !s.stopped.Load() {
+		return patched, err
+	}
+	return event, nil
 }
 
 func (e *events) configWarning(configMap *corev1.ConfigMap, reason, message string) {

@@ -118,7 +118,7 @@ func TestEventForANamespaceThatHasGoneIsNoError(t *testing.T) {
 	if _, err := api.Create(event); err == nil {
 		t.Fatal("the API server took the event")
 	}
-	_, err := eventSink{api}.Create(event)
+	_, err := (&eventSink{EventSink: api}).Create(event)
 	w.must(err)
 }
 
