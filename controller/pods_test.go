@@ -69,7 +69,8 @@ func TestVanishedPodIsAnErrorAndIsNotCreatedAgain(t *testing.T) {
 			if !lag {
 				c.awaitCachedPods(1)
 			}
-			w.patchPod("wf", `{"metadata":{"finalizers":null}}`)
+			// Once it has a node, nobody can say that it never ran.
+			w.patchPod("wf", `{"metadata":{"finalizers":null},"spec":{"nodeName":"node-1"}}`)
 			w.deletePod("wf")
 			c.reconcile("wf")
 			resume()
