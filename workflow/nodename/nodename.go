@@ -1,0 +1,119 @@
+// Package nodename builds and reads the names of a workflow's nodes. Argo's clients compute
+// the same names, and a node's ID is a hash of its name, so the grammar cannot change:
+//
+//	wf                    the entrypoint, named after the workflow
+//	NODE[2]               a group of a Steps node
+//	NODE.build            a step of a group, a task of a DAG, or a container of a set
+//	NODE(3:label)         an item of a loop
+//	NODE(1)               an attempt of a Retry node
+//	NODE.hooks.notify     a hook
+//	NODE.onExit           an exit handler
+//	wf.onDelete:1         a try at the cleanup; no step's name can hold the colon
+package nodename
+
+import (
+	"iter"
+	"strconv"
+	"strings"
+)
+
+const (
+	// separators are the bytes that can follow a node's name in the name of one inside it.
+	separators   = ".[("
+	hookInfix    = ".hooks."
+	exitSuffix   = ".onExit"
+	cleanupInfix = ".onDelete:"
+)
+
+// Group names the group at an index of a Steps node.
+func Group(steps string, index int) string { return steps + "[" + strconv.Itoa(index) + "]" }
+
+// Member names a step, a task or a container inside its group, DAG or pod.
+func Member(parent, name string) string { return parent + "." + name }
+
+// Item names an item of a loop. The label must have been through ItemLabel.
+func Item(loop string, index int, label string) string {
+	return loop + "(" + strconv.Itoa(index) + ":" + label + ")"
+}
+
+var withoutParentheses = strings.NewReplacer("(", "", ")", "")
+
+// ItemLabel removes the parentheses from an item's text, which would read as an attempt's number.
+func ItemLabel(text string) string { return withoutParentheses.Replace(text) }
+
+// ItemIndex returns the index of the loop's item that a name belongs to.
+func ItemIndex(loop, name string) (index int, ok bool) {
+	if len(name) <= len(loop) || name[len(loop)] != '(' || !strings.HasPrefix(name, loop) {
+		return 0, false
+	}
+	digits, _, _ := strings.Cut(name[len(loop)+1:], ":")
+	index, err := strconv.Atoi(digits)
+	return index, err == nil && index >= 0
+}
+
+// Attempt names an attempt of a Retry node. The first is 0.
+func Attempt(retry string, number int) string { return retry + "(" + strconv.Itoa(number) + ")" }
+
+// RetryOf is the inverse of Attempt.
+func RetryOf(attempt string) string { return attempt[:max(strings.LastIndexByte(attempt, '('), 0)] }
+
+// Hook names a node's hook, other than its exit handler.
+func Hook(node, hook string) string { return node + hookInfix + hook }
+
+// Exit names a node's exit handler.
+func Exit(node string) string { return node + exitSuffix }
+
+// InExitHandler reports whether a name is that of any exit handler, or of a node inside one.
+func InExitHandler(name string) bool { return strings.Contains(name, exitSuffix) }
+
+// Cleanup names a try at a workflow's cleanup. The first is 1.
+func Cleanup(workflow string, try int) string { return workflow + cleanupInfix + strconv.Itoa(try) }
+
+// CleanupTry returns the number of the try at the cleanup that a name belongs to.
+func CleanupTry(workflow, name string) (try int, ok bool) {
+	digits, ok := strings.CutPrefix(strings.TrimPrefix(name, workflow), cleanupInfix)
+	if !ok {
+		return 0, false
+	}
+	if end := strings.IndexAny(digits, separators); end >= 0 {
+		digits = digits[:end]
+	}
+	try, _ = strconv.Atoi(digits)
+	return try, true
+}
+
+// InCleanup reports whether a name belongs to the workflow's cleanup.
+func InCleanup(workflow, name string) bool {
+	_, ok := CleanupTry(workflow, name)
+	return ok
+}
+
+// Inside reports whether a node is inside another. A node's own hooks watch it from outside.
+func Inside(name, outer string) bool {
+	rest, ok := strings.CutPrefix(name, outer)
+	return ok && rest != "" && strings.IndexByte(separators, rest[0]) >= 0 && !strings.HasPrefix(rest, hookInfix)
+}
+
+// maxEnclosing bounds the search in a name that holds a huge loop item.
+const maxEnclosing = 16 << 10
+
+// Enclosing yields the names that the nodes around a node may have, outermost first.
+// Not each is a node's, since a workflow's name and an item's label may hold dots.
+func Enclosing(name string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for i := range min(len(name), maxEnclosing) {
+			if strings.IndexByte(separators, name[i]) >= 0 && !yield(name[:i]) {
+				return
+			}
+		}
+	}
+}
+
+// Short returns a name without that of the Steps or DAG node around it, and without its group.
+func Short(name, outer string) string {
+	name = strings.TrimPrefix(name, outer)
+	if _, member, found := strings.Cut(name, "."); found {
+		return member
+	}
+	return name
+}
