@@ -38,7 +38,7 @@ func (c *Controller) workflowChanged(before, after *stored.Object) {
 		c.cleanup.WorkflowDeleted(before)
 	}
 	// Clones and budgets come before the write that adds a finalizer, which may fail, or be skipped by a relist.
-	if before != nil && (after == nil || workflow.IsHeld(before.Meta()) || after.UID != before.UID ||
+	if before != nil && (after == nil || workflow.HasFinalizer(before.Meta()) || after.UID != before.UID ||
 		after.Completed() || after.Labels[workflow.LabelCompleted] != before.Labels[workflow.LabelCompleted]) {
 		c.keeper.Check(detached.Owner{Name: cache.MetaObjectToName(before), UID: before.UID})
 	}

@@ -4,6 +4,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/tiphys-io/tiphys/controller/internal/locks"
+	"github.com/tiphys-io/tiphys/workflow"
 )
 
 // The first two have Argo's names and labels.
@@ -26,13 +27,14 @@ func (lockMetrics) Describe(descs chan<- *prometheus.Desc) {
 func (m lockMetrics) Collect(series chan<- prometheus.Metric) {
 	byLock, workflows := m.manager.Usage()
 	series <- prometheus.MustNewConstMetric(postponedCountDesc, prometheus.GaugeValue, float64(workflows.Waiting))
-	types := map[string]string{locks.KindMutex: "mutex", locks.KindConfigMap: "semaphore"}
+	types := map[string]string{workflow.LockKindMutex: "mutex", workflow.LockKindConfigMap: "semaphore"}
 	for lock, usage := range byLock {
-		namespace, kind, name := locks.Split(lock)
+		name := workflow.ParseLockName(lock)
+		kind := types[name.Kind]
 		for desc, value := range map[*prometheus.Desc]int{locksHeldDesc: usage.Held, locksPendingDesc: usage.Waiting} {
 			// A name is the user's text, and one that no label can hold must not break the scrape.
-			metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, float64(value), types[kind], "configmap", name, namespace)
-			if err == nil && types[kind] != "" {
+			metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, float64(value), kind, "configmap", name.Name, name.Namespace)
+			if err == nil && kind != "" {
 				series <- metric
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/tiphys-io/tiphys/controller/internal/locks"
+	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
@@ -14,7 +15,7 @@ import (
 type lockScope []string
 
 func (s lockScope) closed(from, lock string) bool {
-	namespace, _, _ := locks.Split(lock)
+	namespace := workflow.ParseLockName(lock).Namespace
 	return namespace != from && !slices.Contains(s, namespace) && !slices.Contains(s, "*")
 }
 

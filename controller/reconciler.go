@@ -134,7 +134,7 @@ func (p *pass) run(ctx context.Context, cached *stored.Object) error {
 	case obj.Idle() || m.released:
 		p.giveBack(p.name)
 		return nil
-	case workflow.IsForced(obj.Meta()):
+	case workflow.IsForceDeleted(obj.Meta()):
 		return p.force(ctx, obj)
 	}
 	if next := p.notBefore(obj); p.clock.Now().Before(next) {

@@ -17,7 +17,7 @@ func TestWhatWasPreparedGoesAlthoughTheWorkflowWasNeverHeld(t *testing.T) {
 
 	w.patch("wf", `{"spec":{"shutdown":"Terminate"}}`)
 	c.inject("PUT workflows", nil)
-	if wf := w.ends("wf", workflow.Failed); workflow.IsHeld(&wf.ObjectMeta) {
+	if wf := w.ends("wf", workflow.Failed); workflow.HasFinalizer(&wf.ObjectMeta) {
 		t.Fatalf("the workflow has the finalizers %v, so this shows nothing", wf.Finalizers)
 	}
 	w.awaitDetached()

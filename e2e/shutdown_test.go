@@ -120,7 +120,7 @@ func TestUncleanExitHoldsTheDeletionUntilThePodIsDeleted(t *testing.T) {
 	pod := h.pod(wf, "")
 	equal(h, "the pod's deletion time", pod.DeletionTimestamp, nil)
 	h.contains("the log", h.log(wf, ""), "corrupt\n")
-	equal(h, "whether the workflow is held", workflow.IsHeld(&wf.ObjectMeta), true)
+	equal(h, "whether the workflow is held", workflow.HasFinalizer(&wf.ObjectMeta), true)
 
 	h.must(h.kube.CoreV1().Pods(h.namespace).Delete(t.Context(), pod.Name, metav1.DeleteOptions{}))
 	h.awaitGone(wf)

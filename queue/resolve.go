@@ -48,7 +48,7 @@ func (c *PodCleanup) resolveDeleted(ctx context.Context, t task) error {
 // confirmDeletion reports whether a workflow that has left the watch is deleted. The event
 // is the same if only its instance label has changed, and then another controller needs its pods.
 func (c *PodCleanup) confirmDeletion(ctx context.Context, t task, final *metav1.ObjectMeta) (bool, error) {
-	if final.DeletionTimestamp == nil || workflow.IsHeld(final) {
+	if final.DeletionTimestamp == nil || workflow.HasFinalizer(final) {
 		live, err := c.readOwner(ctx, t)
 		if err != nil || live != nil && live.UID == t.owner {
 			return false, err
@@ -118,7 +118,7 @@ func inUse(owner *metav1.ObjectMeta, t task) bool {
 	case owner == nil || owner.UID != t.owner:
 		return false
 	case owner.DeletionTimestamp != nil:
-		return workflow.IsHeld(owner)
+		return workflow.HasFinalizer(owner)
 	}
 	return owner.Labels[workflow.LabelCompleted] != "true"
 }

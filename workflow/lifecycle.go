@@ -108,14 +108,14 @@ func (w *Workflow) suspension() (reason string, suspended bool) {
 	return value, true
 }
 
-// IsHeld reports whether a workflow has a finalizer of ours.
-func IsHeld(workflow *metav1.ObjectMeta) bool {
+// HasFinalizer reports whether a workflow has a finalizer of ours.
+func HasFinalizer(workflow *metav1.ObjectMeta) bool {
 	return slices.Contains(workflow.Finalizers, OnDeleteFinalizer) || slices.Contains(workflow.Finalizers, ShutdownFinalizer)
 }
 
-// IsForced reports whether a workflow is being deleted by force. The UID keeps
+// IsForceDeleted reports whether a workflow is being deleted by force. The UID keeps
 // the annotation from applying to a resubmitted copy.
-func IsForced(workflow *metav1.ObjectMeta) bool {
+func IsForceDeleted(workflow *metav1.ObjectMeta) bool {
 	return workflow.DeletionTimestamp != nil && workflow.UID != "" && workflow.Annotations[AnnotationForceDelete] == string(workflow.UID)
 }
 

@@ -45,16 +45,16 @@ func TestForceNeedsADeletionAndTheWorkflowsOwnUID(t *testing.T) {
 		if c.deleted {
 			meta.DeletionTimestamp = &metav1.Time{}
 		}
-		if got := IsForced(meta); got != c.want {
-			t.Errorf("%s: IsForced = %t", name, got)
+		if got := IsForceDeleted(meta); got != c.want {
+			t.Errorf("%s: IsForceDeleted = %t", name, got)
 		}
 	}
 }
 
 func TestOnlyOurFinalizersHoldAWorkflow(t *testing.T) {
 	for finalizer, want := range map[string]bool{OnDeleteFinalizer: true, ShutdownFinalizer: true, metav1.FinalizerDeleteDependents: false} {
-		if got := IsHeld(&metav1.ObjectMeta{Finalizers: []string{finalizer}}); got != want {
-			t.Errorf("%s: IsHeld = %t", finalizer, got)
+		if got := HasFinalizer(&metav1.ObjectMeta{Finalizers: []string{finalizer}}); got != want {
+			t.Errorf("%s: HasFinalizer = %t", finalizer, got)
 		}
 	}
 }

@@ -2,7 +2,6 @@ package workflow
 
 import (
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -87,39 +86,4 @@ type MutexHolder struct {
 // NodeLockStatus names the lock that a node waits for.
 type NodeLockStatus struct {
 	Waiting string `json:"waiting,omitempty"`
-}
-
-// Holding is one slot of one lock.
-type Holding struct{ Lock, Holder string }
-
-// Node returns the ID of the node that has the slot, or "" for the workflow itself, and whether the
-// holder is part of wf at all. Before v3.6, Argo wrote only the workflow's name or the node's ID.
-func (h Holding) Node(wf *Workflow) (id string, own bool) {
-	namespace, rest, qualified := strings.Cut(h.Holder, "/")
-	switch {
-	case qualified:
-		name, id, _ := strings.Cut(rest, "/")
-		return id, namespace == wf.Namespace && name == wf.Name
-	case h.Holder == wf.Name:
-		return "", true
-	}
-	return h.Holder, h.Holder != ""
-}
-
-// Holdings lists the slots that are held. The status may be nil.
-func (s *SynchronizationStatus) Holdings() []Holding {
-	var held []Holding
-	if s != nil && s.Semaphore != nil {
-		for _, semaphore := range s.Semaphore.Holding {
-			for _, holder := range semaphore.Holders {
-				held = append(held, Holding{semaphore.Semaphore, holder})
-			}
-		}
-	}
-	if s != nil && s.Mutex != nil {
-		for _, mutex := range s.Mutex.Holding {
-			held = append(held, Holding{mutex.Mutex, mutex.Holder})
-		}
-	}
-	return held
 }

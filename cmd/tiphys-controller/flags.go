@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/tiphys-io/tiphys/controller"
+	"github.com/tiphys-io/tiphys/internal/retryable"
 	"github.com/tiphys-io/tiphys/internal/store"
 )
 
@@ -104,9 +105,9 @@ func (f *flags) resolve() (*rest.Config, controller.Options, error) {
 		return nil, options, fmt.Errorf("LEADER_ELECTION_DISABLE: want true or false, got %q", os.Getenv("LEADER_ELECTION_DISABLE"))
 	}
 	options.LeaderElection = !disabled
-	if pattern := os.Getenv("TRANSIENT_ERROR_PATTERN"); pattern != "" {
+	if pattern := os.Getenv(retryable.PatternVariable); pattern != "" {
 		if options.TransientErrors, err = regexp.Compile(pattern); err != nil {
-			return nil, options, fmt.Errorf("TRANSIENT_ERROR_PATTERN: %w", err)
+			return nil, options, fmt.Errorf("%s: %w", retryable.PatternVariable, err)
 		}
 	}
 	return config, options, nil

@@ -14,15 +14,17 @@ import (
 	"k8s.io/apimachinery/pkg/util/mergepatch"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/tiphys-io/tiphys/internal/apicall"
 )
 
 func (s *session) apply(ctx context.Context, t *target) (err error) {
-	attempt, again := s.applyOnServer, transient
+	attempt, again := s.applyOnServer, apicall.Retryable
 	if !s.flags.ServerSide {
 		attempt = s.applyOnClient
 		// Someone else may write between the read and the write, unless the manifest insists on a version.
 		again = func(err error) bool {
-			return transient(err) || apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) && t.manifest.GetResourceVersion() == ""
+			return apicall.Retryable(err) || apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) && t.manifest.GetResourceVersion() == ""
 		}
 	}
 	if t.live, err = retry(ctx, s, again, func() (*object, error) { return attempt(ctx, t) }); err == nil {

@@ -8,6 +8,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilrand "k8s.io/apimachinery/pkg/util/rand"
+
+	"github.com/tiphys-io/tiphys/internal/apicall"
 )
 
 // annotationCreateID lets a step know the object that it made when the server's reply was lost.
@@ -60,15 +62,15 @@ func (s *session) createOnce(ctx context.Context, t *target, obj *object) (*obje
 	}
 	lost := false
 	// A conflict comes from a quota that was being updated.
-	created, err := retry(ctx, s, transientOrConflict, func() (*object, error) {
+	created, err := retry(ctx, s, retryableOrConflict, func() (*object, error) {
 		created, err := t.api.Create(ctx, obj, s.createOptions())
-		lost = lost || err != nil && transient(err) && !refused(err)
+		lost = lost || err != nil && apicall.Retryable(err) && !apicall.NotAccepted(err)
 		return created, err
 	})
 	if !apierrors.IsAlreadyExists(err) {
 		return created, err
 	}
-	existing, getErr := retry(ctx, s, transient, func() (*object, error) { return t.api.Get(ctx, obj.GetName(), metav1.GetOptions{}) })
+	existing, getErr := retry(ctx, s, apicall.Retryable, func() (*object, error) { return t.api.Get(ctx, obj.GetName(), metav1.GetOptions{}) })
 	switch {
 	case getErr == nil && existing.GetAnnotations()[annotationCreateID] == id:
 		return existing, nil

@@ -6,6 +6,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/internal/apicall"
 )
 
 // delete asks for every deletion before it waits for any, so that grace periods run side by side.
@@ -40,7 +42,7 @@ func (s *session) requestDeletion(ctx context.Context, t *target) (repeated bool
 		options.Preconditions = metav1.NewUIDPreconditions(string(t.live.GetUID()))
 	}
 	attempts := 0
-	return retry(ctx, s, transient, func() (bool, error) {
+	return retry(ctx, s, apicall.Retryable, func() (bool, error) {
 		attempts++
 		return attempts > 1, t.api.Delete(ctx, t.name, options)
 	})

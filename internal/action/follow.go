@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/utils/ptr"
+
+	"github.com/tiphys-io/tiphys/internal/apicall"
 )
 
 const (
@@ -35,7 +37,7 @@ func (s *session) follow(ctx context.Context, t *target, judge verdict) error {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
 		// A server that has just started, or a token that is being renewed, can give Unauthorized.
-		case err != nil && !transient(err) && !apierrors.IsUnauthorized(err):
+		case err != nil && !apicall.Retryable(err) && !apierrors.IsUnauthorized(err):
 			return err
 		case err != nil:
 			s.logf("still waiting for %s: %v", t, err)

@@ -2,18 +2,15 @@ package action
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
-	"io"
-	"net"
 	"strconv"
 	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/tiphys-io/tiphys/internal/apicall"
 )
 
 // retryFor is how long one request is repeated. A wait for a condition has no such limit.
@@ -48,29 +45,7 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// transient tells whether the same request may yet succeed. It may also have taken effect.
-func transient(err error) bool {
-	if status := apierrors.APIStatus(nil); errors.As(err, &status) {
-		s := status.Status()
-		if s.Code == 500 && s.Reason == metav1.StatusReasonUnknown {
-			// The server reports both its storage's troubles and some faults of a manifest this way.
-			return strings.Contains(s.Message, "etcdserver") || strings.Contains(s.Message, "rpc error")
-		}
-		return s.Code == 429 || s.Code >= 500
-	}
-	var network net.Error
-	var certificate *tls.CertificateVerificationError
-	return errors.As(err, &network) && !errors.As(err, &certificate) ||
-		errors.Is(err, io.ErrUnexpectedEOF) || utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err)
-}
-
-func transientOrConflict(err error) bool { return transient(err) || apierrors.IsConflict(err) }
-
-// refused tells whether a request may yet succeed and has certainly had no effect.
-func refused(err error) bool {
-	var network *net.OpError
-	return apierrors.IsTooManyRequests(err) || errors.As(err, &network) && network.Op == "dial"
-}
+func retryableOrConflict(err error) bool { return apicall.Retryable(err) || apierrors.IsConflict(err) }
 
 // withoutPatch shortens the refusal of a patch, in which the server quotes the whole patched
 // object. For a Secret that holds values that the workflow has never seen.

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/tools/pager"
 
 	"github.com/tiphys-io/tiphys/internal/action/kubeflags"
+	"github.com/tiphys-io/tiphys/internal/apicall"
 )
 
 // A target is one object that the step acts on.
@@ -73,7 +74,7 @@ func (s *session) findTargets(ctx context.Context) ([]*target, error) {
 // discover asks the server for its kinds. The mapper that it returns makes no further request.
 func (s *session) discover(ctx context.Context) (meta.RESTMapperWithContext, error) {
 	cache := memory.NewMemCacheClientWithContext(s.discovery)
-	groups, err := retry(ctx, s, transient, func() ([]*restmapper.APIGroupResources, error) {
+	groups, err := retry(ctx, s, apicall.Retryable, func() ([]*restmapper.APIGroupResources, error) {
 		return restmapper.GetAPIGroupResourcesWithContext(ctx, cache)
 	})
 	if err != nil {
@@ -144,7 +145,7 @@ func (s *session) flagTargets(ctx context.Context) ([]*target, error) {
 		}
 		found := []*target{s.newTarget(mapping, namespace, named.Name)}
 		if named.Name == "" {
-			if found, err = retry(ctx, s, transient, func() ([]*target, error) { return s.list(ctx, mapping, namespace) }); err != nil {
+			if found, err = retry(ctx, s, apicall.Retryable, func() ([]*target, error) { return s.list(ctx, mapping, namespace) }); err != nil {
 				return nil, fmt.Errorf("list %s: %w", named.Resource, err)
 			}
 		}

@@ -11,11 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tiphys-io/tiphys/internal/action/kubeflags"
+	"github.com/tiphys-io/tiphys/internal/apicall"
 )
 
 func (s *session) get(ctx context.Context, t *target) (err error) {
 	if t.live == nil {
-		t.live, err = retry(ctx, s, transient, func() (*object, error) { return s.read(ctx, t) })
+		t.live, err = retry(ctx, s, apicall.Retryable, func() (*object, error) { return s.read(ctx, t) })
 	}
 	switch {
 	case apierrors.IsNotFound(err) && s.flags.IgnoreNotFound:
@@ -40,9 +41,9 @@ func (s *session) replace(ctx context.Context, t *target) error {
 		return err
 	}
 	// A manifest without a version replaces whichever is there, though some kinds insist on being told it.
-	unconditional, again := obj.GetResourceVersion() == "", transient
+	unconditional, again := obj.GetResourceVersion() == "", apicall.Retryable
 	if unconditional && obj.GetUID() == "" {
-		again = transientOrConflict
+		again = retryableOrConflict
 	}
 	options := metav1.UpdateOptions{DryRun: s.flags.DryRun, FieldManager: s.flags.FieldManager, FieldValidation: s.flags.Validation}
 	t.live, err = retry(ctx, s, again, func() (*object, error) {
@@ -82,9 +83,9 @@ func (s *session) patch(ctx context.Context, t *target) error {
 	if err != nil {
 		return err
 	}
-	again := transient
+	again := apicall.Retryable
 	if strategy == types.JSONPatchType {
-		again = refused // Applied twice, it could add or remove two elements of a list.
+		again = apicall.NotAccepted // Applied twice, it could add or remove two elements of a list.
 	}
 	options := metav1.PatchOptions{DryRun: s.flags.DryRun, FieldManager: s.flags.FieldManager}
 	t.live, err = retry(ctx, s, again, func() (*object, error) {

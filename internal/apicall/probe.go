@@ -5,11 +5,15 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 )
 
+// podCreator spares the agent, which imports this package, the typed clients and their scheme.
+type podCreator interface {
+	Create(ctx context.Context, pod *corev1.Pod, options metav1.CreateOptions) (*corev1.Pod, error)
+}
+
 // Probe pretends to create a pod. Its error tells whether the namespace is Terminating, with no right to read namespaces.
-func Probe(ctx context.Context, pods corev1client.PodInterface, image string) error {
+func Probe(ctx context.Context, pods podCreator, image string) error {
 	// Pod Security judges a dry run too, and would warn of it.
 	restricted := &corev1.SecurityContext{
 		RunAsNonRoot: new(true), AllowPrivilegeEscalation: new(false),

@@ -1,13 +1,20 @@
 // Package apicall holds what the API server and client-go do that a caller must allow for:
-// which refusals may pass, and how to make a list current and paged.
+// which errors are retryable, and how to make a list current and paged.
 package apicall
 
 import (
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"net/http"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 )
 
 // Denied reports whether the server has judged a request and said no. Validation and admission
@@ -29,6 +36,41 @@ func Permanent(err error) bool {
 		return false
 	}
 	return Denied(err) || apierrors.IsNotFound(err)
+}
+
+// Retryable reports whether the same request may yet succeed. It may also have taken effect.
+func Retryable(err error) bool {
+	if reply := apierrors.APIStatus(nil); errors.As(err, &reply) {
+		status := reply.Status()
+		if status.Code == http.StatusInternalServerError && status.Reason == metav1.StatusReasonUnknown {
+			// The server reports both its storage's troubles and some faults of a manifest this way.
+			return strings.Contains(status.Message, "etcdserver") || strings.Contains(status.Message, "rpc error")
+		}
+		return overloaded(status.Code)
+	}
+	_, network := errors.AsType[net.Error](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	return network && !untrusted ||
+		errors.Is(err, io.ErrUnexpectedEOF) || utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err)
+}
+
+// Unavailable reports whether a read failed because the server is away or overloaded.
+func Unavailable(err error) bool {
+	if reply, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		return overloaded(reply.ErrStatus.Code)
+	}
+	_, unreachable := errors.AsType[net.Error](err)
+	return unreachable
+}
+
+func overloaded(code int32) bool {
+	return code == http.StatusTooManyRequests || code >= http.StatusInternalServerError
+}
+
+// NotAccepted reports whether a retryable request has certainly had no effect.
+func NotAccepted(err error) bool {
+	operation, ok := errors.AsType[*net.OpError](err)
+	return apierrors.IsTooManyRequests(err) || ok && operation.Op == "dial"
 }
 
 // TooLarge recognises the limits of the API server, of its etcd client and of etcd. Only the first has a code of its own.

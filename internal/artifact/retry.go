@@ -8,13 +8,13 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"net"
 	"net/http"
 	"net/url"
 	"os"
 	"regexp"
 	"time"
 
+	"github.com/tiphys-io/tiphys/internal/retryable"
 	"github.com/tiphys-io/tiphys/internal/store/client"
 )
 
@@ -58,26 +58,23 @@ func (m *Mover) retry(ctx context.Context, try func() error) error {
 	}
 }
 
-// patternVariable is Argo's. It holds a regular expression for further errors that are worth another try.
-const patternVariable = "TRANSIENT_ERROR_PATTERN"
-
 func isTransient(err error) (bool, error) {
 	if _, marked := errors.AsType[transientError](err); marked || errors.Is(err, client.ErrTransient) {
 		return true, nil
 	}
-	pattern := os.Getenv(patternVariable)
+	pattern := os.Getenv(retryable.PatternVariable)
 	if pattern == "" {
 		return false, nil
 	}
 	matches, patternErr := regexp.MatchString(pattern, err.Error())
 	if patternErr != nil {
-		return false, fmt.Errorf("%s: %w", patternVariable, patternErr)
+		return false, fmt.Errorf("%s: %w", retryable.PatternVariable, patternErr)
 	}
 	return matches, nil
 }
 
 func transientStatus(code int) bool {
-	return code == http.StatusRequestTimeout || code == http.StatusTooManyRequests || code >= 500 && code != http.StatusNotImplemented
+	return retryable.Status(code) && code != http.StatusNotImplemented
 }
 
 // networkError classifies the failure of a request, and drops its URL, which may hold a credential.
@@ -86,17 +83,14 @@ func networkError(err error) error {
 	if requested {
 		err = request.Err
 	}
-	lookup, _ := errors.AsType[*net.DNSError](err)
-	operation, _ := errors.AsType[*net.OpError](err)
+	retry, known := retryable.Connection(err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
 	_, refused := errors.AsType[redirectError](err)
 	switch {
-	case untrusted, notTLS, refused, errors.Is(err, http.ErrSchemeMismatch),
-		lookup != nil && lookup.IsNotFound,
-		operation != nil && operation.Op == "remote error": // the server has refused the TLS handshake
+	case untrusted, notTLS, refused, errors.Is(err, http.ErrSchemeMismatch), known && !retry:
 		return err
-	case requested, operation != nil, errors.Is(err, io.ErrUnexpectedEOF):
+	case requested, known, errors.Is(err, io.ErrUnexpectedEOF):
 		return transientError{err}
 	}
 	return err

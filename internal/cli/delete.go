@@ -129,7 +129,7 @@ func (b *batch) obstacles(wf *workflow.Workflow) []string {
 	if wf.Status.FindCondition(workflow.ConditionCleanupFailed) != nil || wf.Status.FindCondition(workflow.ConditionDrainFailed) != nil {
 		lines = append(lines, display.WaysOut(wf, b.flags(wf))...)
 	}
-	if len(wf.Finalizers) > 0 && (len(lines) == 0 || !workflow.IsHeld(&wf.ObjectMeta)) {
+	if len(wf.Finalizers) > 0 && (len(lines) == 0 || !workflow.HasFinalizer(&wf.ObjectMeta)) {
 		lines = append(lines, "waiting for the finalizers "+strings.Join(wf.Finalizers, ", "))
 	}
 	return lines

@@ -121,7 +121,7 @@ func (r *release) releaseWorkflows(workflows *uninstall.Objects) int {
 		}
 	}
 	held = slices.DeleteFunc(held, func(meta *metav1.ObjectMeta) bool { return len(uninstall.Among(meta, chosen)) == 0 })
-	if slices.ContainsFunc(held, workflow.IsHeld) && r.lifecycle {
+	if slices.ContainsFunc(held, workflow.HasFinalizer) && r.lifecycle {
 		r.note("Their detached objects have no owner. When they are no longer needed: kubectl delete pods,poddisruptionbudgets,configmaps,secrets -A -l " + workflow.LabelDetached)
 	}
 	return r.releaseAll("workflow", workflows, held, chosen)

@@ -3,9 +3,6 @@ package client
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"net"
-	"net/http"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/tiphys-io/tiphys/internal/apicall"
 )
 
 // maxOutage is how many tries in a row, a second apart, may find the API server away.
@@ -43,20 +42,12 @@ func (c *Objects) Follow(ctx context.Context, from *metav1.ObjectMeta, done func
 	failures := 0
 	return wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
 		over, err := follow(ctx)
-		if failures++; isOutage(err) && failures < maxOutage {
+		if failures++; apicall.Unavailable(err) && failures < maxOutage {
 			return false, nil
 		}
 		failures = 0
 		return over, err
 	})
-}
-
-func isOutage(err error) bool {
-	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
-		return status.ErrStatus.Code == http.StatusTooManyRequests || status.ErrStatus.Code >= http.StatusInternalServerError
-	}
-	_, unreachable := errors.AsType[net.Error](err)
-	return unreachable
 }
 
 // stream returns false and no error when only a fresh read can tell what happened next.

@@ -159,7 +159,7 @@ func (c *checker) latestLives() []*life {
 // over reports whether a workflow has gone, or is deleted and waits for nothing of ours.
 func (l *life) over() bool {
 	meta := &l.object.ObjectMeta
-	return l.gone || meta.DeletionTimestamp != nil && (!workflow.IsHeld(meta) || workflow.IsForced(meta))
+	return l.gone || meta.DeletionTimestamp != nil && (!workflow.HasFinalizer(meta) || workflow.IsForceDeleted(meta))
 }
 
 // node returns the node that the pod was made for, or nil if a retry has removed that.

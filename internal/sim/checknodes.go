@@ -96,7 +96,7 @@ func (c *checker) checkDeletion(l *life, change kube.Change) {
 	case !owesCleanup(before) || owesCleanup(change.After):
 	case l.cleanedUp:
 		c.counts[cleanupsRun]++
-	case !workflow.IsForced(&before.ObjectMeta) && l.status.FindCondition(workflow.ConditionCleanupAbandoned) == nil:
+	case !workflow.IsForceDeleted(&before.ObjectMeta) && l.status.FindCondition(workflow.ConditionCleanupAbandoned) == nil:
 		c.fail(sameEnding, "workflow %s is let go, and its cleanup has neither succeeded nor been given up", before.Name)
 	}
 }

@@ -61,8 +61,8 @@ func newScenario(number uint64) *scenario {
 	return s
 }
 
-func mutexName(name string) string    { return namespace + "/Mutex/" + name }
-func semaphoreName(key string) string { return namespace + "/ConfigMap/" + limitsMap + "/" + key }
+func mutexName(name string) string    { return workflow.MutexName(namespace, name) }
+func semaphoreName(key string) string { return workflow.SemaphoreName(namespace, limitsMap, key) }
 
 func newPlan(random *rand.Rand, name string, locked bool) *plan {
 	var spec *workflow.Spec

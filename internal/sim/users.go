@@ -141,7 +141,7 @@ func (l *life) allows(act event) bool {
 	case act == userRecreates || l.gone:
 		return act == userRecreates && l.gone
 	case act == userForces:
-		return deleting && workflow.IsHeld(&l.object.ObjectMeta)
+		return deleting && workflow.HasFinalizer(&l.object.ObjectMeta)
 	case act == userDeletes || act == userForeground:
 		return !deleting
 	case act == userResumes:

@@ -27,11 +27,11 @@ func awaitedLock(s *workflow.SynchronizationStatus) string {
 
 // lock names a lock and those who hold it. The message is that of whoever waits for it.
 func (e *explanation) lock(ctx context.Context, lock, message string) string {
-	namespace, rest, _ := strings.Cut(lock, "/")
-	kind, name, _ := strings.Cut(rest, "/")
-	text := "the semaphore " + name
-	if kind == "Mutex" {
-		text = "the mutex " + name
+	parsed := workflow.ParseLockName(lock)
+	namespace := parsed.Namespace
+	text := "the semaphore " + parsed.Name
+	if parsed.IsMutex() {
+		text = "the mutex " + parsed.Name
 	}
 	if namespace != e.wf.Namespace {
 		text += " of namespace " + namespace

@@ -73,7 +73,7 @@ func (p *pass) holdDeleted() {
 	}
 	ended := p.endCleanup() // it may have been given up, or its annotation removed
 	p.noteCondition(workflow.ConditionCleanupPending, "")
-	p.letGo = ended && workflow.IsHeld(&p.wf.ObjectMeta) && p.wf.Status.Phase.Finished() && p.heldByFailedDrain() == ""
+	p.letGo = ended && workflow.HasFinalizer(&p.wf.ObjectMeta) && p.wf.Status.Phase.Finished() && p.heldByFailedDrain() == ""
 }
 
 func (p *pass) setFinalizer(finalizer string, present bool) {

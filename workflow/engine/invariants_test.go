@@ -108,7 +108,7 @@ func (w *world) checkHolds(result engine.Result) {
 		}
 	}
 	for _, pod := range result.Create {
-		if pod.Labels[workflow.LabelDetached] != "" && !workflow.IsHeld(&wf.ObjectMeta) {
+		if pod.Labels[workflow.LabelDetached] != "" && !workflow.HasFinalizer(&wf.ObjectMeta) {
 			w.fatal(wf, "the pod of %s is detached from a workflow that has no finalizer", nodeName(pod))
 		}
 	}

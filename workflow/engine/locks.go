@@ -12,8 +12,6 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
-const mutexInfix = "/Mutex/"
-
 func hasLocks(s *workflow.Synchronization) bool {
 	return s != nil && len(s.AllMutexes())+len(s.AllSemaphores()) > 0
 }
@@ -32,14 +30,14 @@ func (p *pass) lockNames(written *workflow.Synchronization, scope tmpl.Scope) ([
 		if mutex.Name == "" {
 			return nil, errors.New("synchronization: a mutex has no name")
 		}
-		names = append(names, cmp.Or(mutex.Namespace, p.wf.Namespace)+mutexInfix+mutex.Name)
+		names = append(names, workflow.MutexName(cmp.Or(mutex.Namespace, p.wf.Namespace), mutex.Name))
 	}
 	for _, semaphore := range locks.AllSemaphores() {
 		ref := semaphore.ConfigMapKeyRef
 		if ref == nil || ref.Name == "" || ref.Key == "" {
 			return nil, errors.New("synchronization: a semaphore needs a configMapKeyRef with a name and a key")
 		}
-		names = append(names, cmp.Or(semaphore.Namespace, p.wf.Namespace)+"/ConfigMap/"+ref.Name+"/"+ref.Key)
+		names = append(names, workflow.SemaphoreName(cmp.Or(semaphore.Namespace, p.wf.Namespace), ref.Name, ref.Key))
 	}
 	slices.Sort(names)
 	return slices.Compact(names), nil
@@ -57,12 +55,8 @@ func (p *pass) claim(c Claim) (grant Grant, answered bool) {
 }
 
 func (p *pass) take(c Claim) {
-	holder := p.wf.Namespace + "/" + p.wf.Name
-	if c.NodeID != "" {
-		holder += "/" + c.NodeID
-	}
 	for _, lock := range c.Locks {
-		p.taken = append(p.taken, workflow.Holding{Lock: lock, Holder: holder})
+		p.taken = append(p.taken, workflow.NewHolding(lock, p.wf, c.NodeID))
 	}
 	if p.holders != nil {
 		p.holders[c.NodeID] = true
@@ -263,7 +257,7 @@ func (p *pass) noteLocks() {
 	if p.awaited != nil && *p.awaited != "" {
 		awaited = []string{*p.awaited}
 	}
-	if next := lockStatus(held, awaited); marshal(next) != marshal(status.Synchronization) {
+	if next := workflow.NewSynchronizationStatus(held, awaited); marshal(next) != marshal(status.Synchronization) {
 		status.Synchronization = next
 		p.changed(Advanced)
 	}
@@ -284,43 +278,4 @@ func (p *pass) noteDeadlock() {
 		}
 	}
 	p.noteCondition(workflow.ConditionDeadlocked, message)
-}
-
-func lockStatus(held []workflow.Holding, awaited []string) *workflow.SynchronizationStatus {
-	slices.SortFunc(held, func(a, b workflow.Holding) int {
-		return cmp.Or(strings.Compare(a.Lock, b.Lock), strings.Compare(a.Holder, b.Holder))
-	})
-	isMutex := func(lock string) bool {
-		return strings.HasPrefix(lock[max(strings.IndexByte(lock, '/'), 0):], mutexInfix)
-	}
-	var mutexes workflow.MutexStatus
-	var semaphores workflow.SemaphoreStatus
-	for _, h := range slices.Compact(held) {
-		switch last := len(semaphores.Holding) - 1; {
-		case isMutex(h.Lock):
-			mutexes.Holding = append(mutexes.Holding, workflow.MutexHolder{Mutex: h.Lock, Holder: h.Holder})
-		case last >= 0 && semaphores.Holding[last].Semaphore == h.Lock:
-			semaphores.Holding[last].Holders = append(semaphores.Holding[last].Holders, h.Holder)
-		default:
-			semaphores.Holding = append(semaphores.Holding, workflow.SemaphoreHolders{Semaphore: h.Lock, Holders: []string{h.Holder}})
-		}
-	}
-	for _, lock := range awaited {
-		if isMutex(lock) {
-			mutexes.Waiting = append(mutexes.Waiting, workflow.MutexHolder{Mutex: lock})
-		} else {
-			semaphores.Waiting = append(semaphores.Waiting, workflow.SemaphoreHolders{Semaphore: lock})
-		}
-	}
-	var status workflow.SynchronizationStatus
-	if len(mutexes.Holding)+len(mutexes.Waiting) > 0 {
-		status.Mutex = &mutexes
-	}
-	if len(semaphores.Holding)+len(semaphores.Waiting) > 0 {
-		status.Semaphore = &semaphores
-	}
-	if status == (workflow.SynchronizationStatus{}) {
-		return nil
-	}
-	return &status
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tiphys-io/tiphys/internal/retryable"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
@@ -48,10 +49,6 @@ func newRetryPlan(strategy *workflow.RetryStrategy, scope tmpl.Scope) (retryPlan
 	return plan, err
 }
 
-// transient matches the messages of faults in the cluster rather than in the step.
-var transient = regexp.MustCompile(`(?i)exceeded quota|too many requests|connection (refused|reset|timed out|closed)|` +
-	`i/o timeout|handshake timeout|service unavailable|etcdserver: (leader changed|request timed out)`)
-
 func (plan retryPlan) covers(attempt *workflow.Node, alsoTransient *regexp.Regexp) bool {
 	switch plan.policy {
 	case workflow.RetryAlways:
@@ -62,7 +59,7 @@ func (plan retryPlan) covers(attempt *workflow.Node, alsoTransient *regexp.Regex
 	case workflow.RetryOnError:
 		return attempt.Phase == workflow.Error
 	case workflow.RetryOnTransientError:
-		return transient.MatchString(attempt.Message) || alsoTransient != nil && alsoTransient.MatchString(attempt.Message)
+		return retryable.Message(attempt.Message, alsoTransient)
 	}
 	return false
 }

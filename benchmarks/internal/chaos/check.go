@@ -175,7 +175,7 @@ func (c *checker) checkHoldings(before, wf *workflowState) {
 			continue
 		}
 		limit, holders := semaphoreSlots, []string{}
-		if strings.Contains(taken.Lock, "/Mutex/") {
+		if workflow.ParseLockName(taken.Lock).IsMutex() {
 			limit = 1
 		}
 		for _, other := range c.active {

@@ -59,13 +59,13 @@ func (p *pass) deleting() bool { return p.object.DeletionTimestamp != nil }
 
 func (p *pass) run(ctx context.Context) error {
 	switch meta := p.object.Meta(); {
-	case workflow.IsForced(meta):
+	case workflow.IsForceDeleted(meta):
 		return p.abandon(ctx, "deleted by force, without waiting for artifact GC")
 	case p.object.Completed() && p.object.AsSubmitted() && p.config.Settings().TemplateReferencing != "":
 		return p.abandon(ctx, "the workflow was created with a status, which counts for nothing under workflowRestrictions")
 	case !p.object.Completed() && !p.deleting():
 		return p.cancelPods(ctx)
-	case !p.object.Completed() || p.deleting() && workflow.IsHeld(meta):
+	case !p.object.Completed() || p.deleting() && workflow.HasFinalizer(meta):
 		return nil // the engine is ending it, and its cleanup may yet read artifacts
 	}
 	p.version = stored.Decode(p.object)

@@ -50,7 +50,7 @@ const (
 
 // fateOf judges an object by its workflow, which is nil if there is none of that name.
 func fateOf(obj object, owner Owner, wf *metav1.ObjectMeta) fate {
-	if wf == nil || wf.UID != owner.UID || wf.DeletionTimestamp != nil && !workflow.IsHeld(wf) {
+	if wf == nil || wf.UID != owner.UID || wf.DeletionTimestamp != nil && !workflow.HasFinalizer(wf) {
 		return remove
 	}
 	_, wantsCleanup := wf.Annotations[workflow.AnnotationOnDelete]

@@ -30,7 +30,7 @@ func Registry(client corev1client.CoreV1Interface) Resolver {
 			return answer
 		}
 		err = secrets.Explain(err)
-		if retryable(err) {
+		if isRetryable(err) {
 			err = &engine.RegistryUnavailable{Need: need, Err: err, RetryAt: time.Now().Add(time.Duration(transport.retryAfter.Load()))}
 		}
 		return engine.Entrypoint{Err: err}
@@ -58,7 +58,7 @@ func lookUpImage(ctx context.Context, image string, secrets pullsecret.Set, tran
 		if known, ok := byDigest.Get(versionOf(reference, head.Digest)); ok {
 			return known.(engine.Entrypoint), nil
 		}
-	} else if err = withoutReply(err); retryable(err) {
+	} else if err = withoutReply(err); isRetryable(err) {
 		return engine.Entrypoint{}, err
 	}
 	manifest, err := puller.Get(ctx, reference)

@@ -4,39 +4,32 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"strconv"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/tiphys-io/tiphys/internal/retryable"
 )
 
 // maxRetryAfter bounds the wait that a registry may ask for.
 const maxRetryAfter = time.Hour
 
-// retryable reports whether a lookup that failed may succeed with no change to the workflow.
-func retryable(err error) bool {
-	if reply, ok := errors.AsType[*statusError](err); ok && retryableStatus(reply.code) {
+// isRetryable reports whether a lookup that failed may succeed with no change to the workflow.
+func isRetryable(err error) bool {
+	if reply, ok := errors.AsType[*statusError](err); ok && retryable.Status(reply.code) {
 		return true
 	}
 	// A pull secret could not be read, so a refusal by the registry proves nothing.
-	if reply, ok := errors.AsType[*apierrors.StatusError](err); ok && retryableStatus(int(reply.ErrStatus.Code)) {
+	if reply, ok := errors.AsType[*apierrors.StatusError](err); ok && retryable.Status(int(reply.ErrStatus.Code)) {
 		return true
 	}
-	if failure, ok := errors.AsType[*net.DNSError](err); ok {
-		return !failure.IsNotFound
-	}
-	if failure, ok := errors.AsType[*net.OpError](err); ok {
-		const tlsAlert = "remote error"
-		return failure.Op != tlsAlert && !errors.Is(err, errLinkLocal)
+	if retry, known := retryable.Connection(err); known {
+		return retry && !errors.Is(err, errLinkLocal)
 	}
 	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) ||
 		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, errConnection)
-}
-
-func retryableStatus(code int) bool {
-	return code == http.StatusTooManyRequests || code == http.StatusRequestTimeout || code >= http.StatusInternalServerError
 }
 
 // retryAfter returns the wait that a reply asks for, or zero.

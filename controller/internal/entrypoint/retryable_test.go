@@ -177,7 +177,7 @@ func TestOnlyFailuresThatMayPassAreRetryable(t *testing.T) {
 		errLarge:                                                       false,
 		errors.New("invalid character"):                                false,
 	} {
-		if got := retryable(withoutReply(cause)); got != want {
+		if got := isRetryable(withoutReply(cause)); got != want {
 			t.Errorf("%v: retryable is %t", cause, got)
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/controller/internal/locks"
+	"github.com/tiphys-io/tiphys/workflow"
 )
 
 // Semaphores implements locks.Sizes. It has one watch for each ConfigMap that is in use, and caches no other.
@@ -52,11 +53,12 @@ func NewSemaphores(core corev1client.CoreV1Interface, resized func(lock string))
 
 // locate finds a semaphore's ConfigMap and key, or says why there can be none.
 func locate(lock string) (name cache.ObjectName, key, problem string) {
-	namespace, kind, rest := locks.Split(lock)
-	configMap, key, _ := strings.Cut(rest, "/")
+	parsed := workflow.ParseLockName(lock)
+	namespace := parsed.Namespace
+	configMap, key := parsed.ConfigMapKey()
 	switch {
-	case kind != locks.KindConfigMap:
-		problem = fmt.Sprintf("locks of kind %q are not supported", kind)
+	case parsed.Kind != workflow.LockKindConfigMap:
+		problem = fmt.Sprintf("locks of kind %q are not supported", parsed.Kind)
 	case len(validation.IsDNS1123Label(namespace)) > 0:
 		problem = fmt.Sprintf("%q cannot be the name of a namespace", namespace)
 	case len(validation.IsDNS1123Subdomain(configMap)) > 0:

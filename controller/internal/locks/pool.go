@@ -2,7 +2,8 @@ package locks
 
 import (
 	"math"
-	"strings"
+
+	"github.com/tiphys-io/tiphys/workflow"
 )
 
 // Size is what is known of the number of a lock's slots. The zero value says that nothing is yet.
@@ -20,19 +21,6 @@ type Sizes interface {
 	// Retain says that a semaphore is in use, and returns its size so far. One Release undoes any number of calls.
 	Retain(lock string) Size
 	Release(lock string)
-}
-
-// The kinds of lock, as their names give them.
-const (
-	KindMutex     = "Mutex"
-	KindConfigMap = "ConfigMap"
-)
-
-// Split takes a lock's name apart. For a semaphore, the rest is "<map>/<key>".
-func Split(lock string) (namespace, kind, rest string) {
-	namespace, rest, _ = strings.Cut(lock, "/")
-	kind, rest, _ = strings.Cut(rest, "/")
-	return namespace, kind, rest
 }
 
 // pool is a number of slots: a lock, or a gate, which limits the workflows that run in a namespace or in all.
@@ -87,9 +75,10 @@ func (m *Manager) newPool(name string) *pool {
 func (m *Manager) lock(name string) *pool {
 	p := m.locks[name]
 	if p == nil {
-		_, kind, _ := Split(name)
 		p = m.newPool(name)
-		p.holders, p.mutex, p.size = map[*claimant]bool{}, kind == KindMutex, Size{Known: true, Slots: 1}
+		p.holders = map[*claimant]bool{}
+		p.mutex = workflow.ParseLockName(name).IsMutex()
+		p.size = Size{Known: true, Slots: 1}
 		if !p.mutex {
 			p.size = m.sizes.Retain(name)
 		}

@@ -69,7 +69,7 @@ func (o *Object) atRest() bool {
 	if o.DeletionTimestamp != nil {
 		// Artifacts are collected only from a workflow that has been brought to an end.
 		mustEnd := !o.Completed() && slices.Contains(o.Finalizers, workflow.ArtifactGCFinalizer)
-		return !workflow.IsHeld(o.Meta()) && !mustEnd
+		return !workflow.HasFinalizer(o.Meta()) && !mustEnd
 	}
 	_, wantsCleanup := o.Annotations[workflow.AnnotationOnDelete]
 	return o.Completed() && wantsCleanup == slices.Contains(o.Finalizers, workflow.OnDeleteFinalizer)

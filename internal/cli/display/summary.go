@@ -167,7 +167,7 @@ func WaysOut(wf *workflow.Workflow, flags string) []string {
 	if wf.IsSuspended() && !deleted && !wf.Status.Phase.Finished() {
 		add("To resume: %s resume %s")
 	}
-	if workflow.IsForced(&wf.ObjectMeta) {
+	if workflow.IsForceDeleted(&wf.ObjectMeta) {
 		return lines
 	}
 	drainFailed := wf.Status.FindCondition(workflow.ConditionDrainFailed) != nil

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/tiphys-io/tiphys/internal/retryable"
 	"github.com/tiphys-io/tiphys/internal/store/api"
 )
 
@@ -68,7 +69,7 @@ func failure(response *http.Response) error {
 		reply.Status = strings.TrimSpace(string(body))
 	}
 	kind := ErrRefused
-	if code := response.StatusCode; code >= 500 || code == http.StatusTooManyRequests || code == http.StatusRequestTimeout {
+	if retryable.Status(response.StatusCode) {
 		kind = ErrTransient
 	}
 	return &kindError{kind, fmt.Errorf("on the way to the store: %s: %.300s", response.Status, reply.Status)}
