@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"regexp"
-	"sort"
 	"strconv"
 	"strings"
 
@@ -45,109 +44,39 @@ func countMarks(text []byte) int {
 
 func parseYAML(text []byte) ([]*yaml.Node, error) {
 	var roots []*yaml.Node
-	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	for {
 		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+		err := decoder.Decode(&document)
+		if errors.Is(err, io.EOF) {
 			return roots, nil
-		} else if err != nil {
-			return roots, explainSyntax(text, err)
+		}
+		if err != nil {
+			return roots, syntaxProblem(text, err)
 		}
 		roots = append(roots, document.Content...)
 	}
 }
 
 var (
-	syntaxError   = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
-	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
-	tabIndent     = regexp.MustCompile(`^[ -]*\t`)
+	parserError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
+	tabIndent   = regexp.MustCompile(`^[ -]*\t`)
 )
 
-// slips come from pasting, and are hard to see in the parser's message.
-var slips = []struct {
-	pattern *regexp.Regexp
-	message string
-}{
-	{regexp.MustCompile("^```"), "this is a Markdown code fence; remove it"},
-	{regexp.MustCompile(`^\s*(//|/\*)`), "comments in YAML start with #"},
-	{regexp.MustCompile(`^[ -]*([\w.]+:)?\x{a0}`), "a no-break space (U+00A0) stands where YAML needs a plain space"},
-}
-
-// explainSyntax finds the cause and the line where the parser's message lacks them.
-func explainSyntax(text []byte, err error) error {
-	match := syntaxError.FindStringSubmatch(err.Error())
-	if match == nil {
-		return err
-	}
-	line, _ := strconv.Atoi(match[1]) // it is left out for the first line
+// syntaxProblem passes on the parser's message. The parser's line is where the enclosing
+// value or block starts, and it does not always name a tab, which an editor does not show.
+func syntaxProblem(text []byte, err error) error {
+	match := parserError.FindStringSubmatch(err.Error())
+	start, _ := strconv.Atoi(match[1]) // The first line has no number.
+	start = max(start, 1)
 	message := match[2]
-	switch anchor := unknownAnchor.FindStringSubmatch(message); {
-	case anchor != nil:
-		line = findLine(text, 1, func(l string) bool { return strings.Contains(l, "*"+anchor[1]) })
-		return problemAt(line, "the alias *%s has no anchor; if it is text, put it in quotes", anchor[1])
-	case strings.Contains(message, "exceeded max depth"):
-		return tooDeep(max(line, 1))
-	case strings.Contains(message, "control characters"):
-		line = findLine(text, 1, func(l string) bool { return strings.ContainsFunc(l, isUnprintable) })
-	}
-	// For a tab inside a value, the parser names the line where the value starts.
-	line = max(line, 1)
-	if tab := findLine(text, line, tabIndent.MatchString); tab > 0 && (tab == line || strings.Contains(message, "tab character")) {
-		return problemAt(tab, "a tab is used for indentation; YAML allows only spaces")
-	}
-	for _, slip := range slips {
-		// A slip at the end of one line may only show on the next.
-		if at := findLine(text, line-1, slip.pattern.MatchString); at > 0 && at <= line {
-			return problemAt(at, "%s", slip.message)
+	for i, line := range strings.Split(string(text), "\n") {
+		atFault := i+1 == start || i+1 > start && strings.Contains(message, "tab character")
+		if atFault && tabIndent.MatchString(line) {
+			return problemAt(i+1, "a tab is used for indentation; YAML allows only spaces")
 		}
 	}
-	switch message {
-	case "mapping values are not allowed in this context":
-		message += `; check the indentation, and quote text that holds ": "`
-	case "found character that cannot start any token":
-		message += "; quote text that starts with @, % or `"
-	case "did not find expected key", "did not find expected '-' indicator":
-		line = firstFailure(text, line, message)
-		message += "; check the indentation and the quotes"
-	}
-	return problemAt(line, "invalid YAML: %s", message)
-}
-
-// firstFailure places an error for which the parser names only the enclosing
-// block. The fault is on the first line at which the text so far fails alike.
-func firstFailure(text []byte, from int, message string) int {
-	if len(text) > 256<<10 { // each probe parses the text again
-		return from
-	}
-	var ends []int
-	end := 0
-	for line := range bytes.Lines(text) {
-		end += len(line)
-		ends = append(ends, end)
-	}
-	return max(from, 1+sort.Search(len(ends)-1, func(i int) bool { return failsWith(text[:ends[i]], message) }))
-}
-
-func failsWith(text []byte, message string) bool {
-	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
-		if err := decoder.Decode(new(yaml.Node)); err != nil {
-			return strings.HasSuffix(err.Error(), message)
-		}
-	}
-}
-
-// findLine returns the number of the first matching line at or after from, or 0.
-func findLine(text []byte, from int, matches func(string) bool) int {
-	number := 0
-	for line := range strings.Lines(string(text)) {
-		if number++; number >= from && matches(line) {
-			return number
-		}
-	}
-	return 0
-}
-
-func isUnprintable(r rune) bool {
-	return r >= 0x7F && r <= 0x9F && r != 0x85 || r == 0xFFFE || r == 0xFFFF
+	return problemAt(start, "invalid YAML on or after this line: %s", message)
 }
 
 func tooDeep(line int) error {

@@ -104,7 +104,7 @@ func (r *reader) read(file string, from io.Reader) {
 		err = fmt.Errorf("the file is larger than %d MiB", maxFileSize>>20)
 	}
 	if err == nil {
-		data, err = cleanText(data)
+		data, err = decodeText(data)
 	}
 	if err != nil {
 		r.fail(file, err)

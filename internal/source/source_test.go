@@ -71,18 +71,19 @@ func asUTF16(text string, order binary.AppendByteOrder) string {
 func TestSavedFormsReadAsTheCleanFile(t *testing.T) {
 	want := mustLoad(t, clean)
 	for name, text := range map[string]string{
-		"CRLF":             strings.ReplaceAll(clean, "\n", "\r\n"),
-		"BOM":              "\ufeff" + clean,
-		"UTF-16LE, BOM":    asUTF16("\ufeff"+clean, binary.LittleEndian),
-		"UTF-16BE, BOM":    asUTF16("\ufeff"+clean, binary.BigEndian),
-		"UTF-16LE":         asUTF16(clean, binary.LittleEndian),
-		"UTF-16BE":         asUTF16(cleanJSON, binary.BigEndian),
-		"JSON":             cleanJSON,
-		"empty documents":  "---\n# nothing\n---\n" + clean + "---\n",
-		"List":             `{"apiVersion": "v1", "kind": "List", "items": [` + cleanJSON + `]}`,
-		"bare list":        "[" + cleanJSON + "]",
-		"a status":         clean + "status: {phase: Running, future: 1}\n",
-		"anchor and merge": header + `spec: {entrypoint: &m main, templates: [{name: *m, script: {<<: [{image: i, source: x}, {image: z}], source: "echo 😀\necho /\n"}}]}`,
+		"CRLF":               strings.ReplaceAll(clean, "\n", "\r\n"),
+		"BOM":                "\ufeff" + clean,
+		"UTF-16LE, BOM":      asUTF16("\ufeff"+clean, binary.LittleEndian),
+		"UTF-16BE, BOM":      asUTF16("\ufeff"+clean, binary.BigEndian),
+		"UTF-16, CRLF, JSON": asUTF16("\ufeff"+strings.ReplaceAll(cleanJSON, "\n", "\r\n"), binary.LittleEndian),
+		"CR":                 strings.ReplaceAll(clean, "\n", "\r"),
+		"concatenated, BOM":  "\ufeff# first\n---\n\ufeff" + clean,
+		"JSON":               cleanJSON,
+		"empty documents":    "---\n# nothing\n---\n" + clean + "---\n",
+		"List":               `{"apiVersion": "v1", "kind": "List", "items": [` + cleanJSON + `]}`,
+		"bare list":          "[" + cleanJSON + "]",
+		"a status":           clean + "status: {phase: Running, future: 1}\n",
+		"anchor and merge":   header + `spec: {entrypoint: &m main, templates: [{name: *m, script: {<<: [{image: i, source: x}, {image: z}], source: "echo 😀\necho /\n"}}]}`,
 	} {
 		t.Run(name, func(t *testing.T) {
 			if got := mustLoad(t, text); !reflect.DeepEqual(got, want) {
@@ -128,18 +129,22 @@ func TestFaultsNameTheCauseAndTheLine(t *testing.T) {
 	for _, c := range []struct{ text, want string }{
 		{edit("  entrypoint", "\tentrypoint"), ":5: a tab is used"},
 		{edit("  templates", "\ttemplates"), ":6: a tab is used"},
-		{edit("    script", "   script"), ":8: invalid YAML"},
+		{edit("        echo /", "\techo /"), ":12: a tab is used"},
+		{strings.ReplaceAll(edit("  templates", "\ttemplates"), "\n", "\r\n"), ":6: a tab is used"},
+		{edit("    script", "   script"), ":4: invalid YAML on or after this line: did not find expected key"},
 		{clean + "  entrypoint: x\n", `:13: duplicate key "entrypoint", first set on line 5`},
 		{clean + clean, `:13: duplicate key "apiVersion", first set on line 1; put "---"`},
 		{`{"a": 1,` + "\n" + `"a": 2}`, ":2: duplicate key"},
 		{"{\"a\": 1,\n\"b\": [}", ":2: invalid JSON"},
-		{edit("😀", "\xe9"), ":11: byte 0xE9 is not valid UTF-8"},
-		{asUTF16(clean, binary.LittleEndian) + "x", ":13: the file starts as UTF-16"},
+		{edit("😀", "\xe9"), ":11: the text is not valid UTF-8"},
+		{"\ufeff" + strings.Repeat("# padding\n", 1000) + "\xe9\n", ":1001: the text is not valid UTF-8"},
+		{asUTF16(header, binary.LittleEndian), ":1: control character U+0000 is not allowed; save the file as UTF-8"},
+		{edit("😀", "\x1b"), ":11: control character U+001B"},
 		{edit("image: i", "image: {{workflow.name}}"), ":9: a key must be text; if this is a {{tag}}"},
-		{edit("image: i", "image: *i"), ":9: the alias *i has no anchor"},
+		{edit("image: i", "image: *i"), "unknown anchor 'i'"},
 		{edit("image: i", "image: !a.Failed && b"), ":9: "},
-		{"```yaml\n" + clean, ":1: this is a Markdown code fence"},
-		{edit("entrypoint: ", "entrypoint:\u00a0"), ":5: a no-break space"},
+		{"```yaml\n" + clean, ":1: invalid YAML on or after this line: found character that cannot start any token"},
+		{edit("entrypoint: ", "entrypoint:\u00a0"), ":6: invalid YAML on or after this line: mapping values are not allowed"},
 		{strings.Replace(cleanJSON, "\n", "\n// note\n", 1), ":2: invalid JSON: comments are not allowed"},
 		{edit("v1alpha1", "v1"), ":1: apiVersion: want argoproj.io/v1alpha1"},
 		{edit("Workflow", "workflow"), `:2: kind: "workflow" is not a kind of workflow; did you mean "Workflow"?`},
@@ -149,7 +154,7 @@ func TestFaultsNameTheCauseAndTheLine(t *testing.T) {
 
 		{strings.Repeat("#", maxFileSize+1), "larger than 4 MiB"},
 		{"[" + strings.Repeat("1,", maxMarks) + "]", "too dense"},
-		{strings.Repeat("[", 20_000), "nested more than"},
+		{strings.Repeat("[", 20_000), "exceeded max depth"},
 		{strings.Repeat(`{"a":`, 20_000), "nested more than"},
 		{"a: &a [*a]", "contains itself"},
 		{"a: &a {<<: *a}", "contains itself"},
@@ -219,7 +224,7 @@ func TestDirectoryIsReadInOrderPastABadFile(t *testing.T) {
 }
 
 func FuzzRead(f *testing.F) {
-	for _, seed := range []string{clean, cleanJSON, asUTF16(clean, binary.BigEndian), "a: &a {b: 1}\nc: {<<: [*a]}\n---\n- !!binary aGk=", header + `spec:
+	for _, seed := range []string{clean, cleanJSON, asUTF16("\ufeff"+clean, binary.BigEndian), "a: &a {b: 1}\nc: {<<: [*a]}\n---\n- !!binary aGk=", header + `spec:
   entrypoint: a
   hooks: {h: {template: b, expression: workflow.status == "x"}}
   templates:
