@@ -33,6 +33,10 @@ var (
 // A tree is a directory that layers are applied to, lowest first. Every name in a layer is
 // resolved as the container will resolve it, with the tree as "/", so none leads outside.
 // Nothing else may write to the tree meanwhile.
+//
+// go-containerregistry's mutate.Extract cannot replace it. That merges layers from the top down, by name alone, so
+// it misses a file or whiteout behind a symlinked directory (lib -> usr/lib), and loses the content of a hard link
+// whose other name an upper layer replaces. Its output is a tar archive, which would still need confining.
 type tree struct {
 	root string
 	// dirs holds what seal gives each directory. Until then they stay writable.
