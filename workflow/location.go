@@ -1,115 +1,236 @@
 package workflow
 
 import (
+	"encoding/json"
 	"fmt"
-	"net/url"
+	"path"
+	"reflect"
+	"strings"
 
-	"sigs.k8s.io/yaml"
+	corev1 "k8s.io/api/core/v1"
 )
 
+// A place is the field of an ArtifactLocation that is set. Other packages ask the location, and never switch on its kind.
+type place interface {
+	// address is the key of a keyedPlace, and otherwise the URL, if any.
+	address() string
+	blank() bool
+	// secrets lists the keys that the driver may read. Entries may be nil.
+	secrets() []*corev1.SecretKeySelector
+	check(LocationChecker)
+}
+
+// A keyedPlace keeps files under keys.
+type keyedPlace interface {
+	place
+	withKey(key string) ArtifactLocation
+	keyOnly() bool
+}
+
+// A bucketPlace is in an object store. Artifact GC deletes from it in a pod.
+type bucketPlace interface {
+	keyedPlace
+	withoutBucket() ArtifactLocation
+}
+
+// A urlPlace has no key, but a path can be appended to its URL.
+type urlPlace interface {
+	place
+	join(subPath string) (ArtifactLocation, error)
+}
+
+// opaque is a location of a kind that Tiphys lacks.
+type opaque json.RawMessage
+
+func (opaque) address() string                      { return "" }
+func (opaque) blank() bool                          { return false }
+func (opaque) secrets() []*corev1.SecretKeySelector { return nil }
+
+func (o opaque) check(c LocationChecker) {
+	if len(o) > 0 && string(o) != "null" {
+		c.Unsupported()
+	}
+}
+
+// find returns the kind of the location and its field, or the zero kind and nil.
+func (l *ArtifactLocation) find() (locationKind, place) {
+	for _, kind := range locationKinds {
+		if p, set := kind.in(l); set {
+			return kind, p
+		}
+	}
+	return locationKind{}, nil
+}
+
+func (l *ArtifactLocation) kind() locationKind {
+	kind, _ := l.find()
+	return kind
+}
+
+func (l *ArtifactLocation) place() place {
+	_, p := l.find()
+	return p
+}
+
 // Kind returns the name of the field that is set, such as "s3", or "" if none is.
-func (l *ArtifactLocation) Kind() string {
-	for _, kind := range []struct {
-		name string
-		set  bool
-	}{
-		{"s3", l.S3 != nil}, {"git", l.Git != nil}, {"http", l.HTTP != nil}, {"raw", l.Raw != nil}, {"plugin", l.Plugin != nil},
-		{"artifactory", l.Artifactory != nil}, {"hdfs", l.HDFS != nil}, {"oss", l.OSS != nil}, {"gcs", l.GCS != nil}, {"azure", l.Azure != nil},
-	} {
-		if kind.set {
-			return kind.name
-		}
-	}
-	return ""
-}
+func (l *ArtifactLocation) Kind() string { return l.kind().name }
 
-// Key returns the key in a bucket, in the built-in store or in Artifactory, or "" for other locations.
-func (l *ArtifactLocation) Key() string {
-	switch {
-	case l.S3 != nil:
-		return l.S3.Key
-	case l.Plugin != nil:
-		return l.Plugin.Key
-	case l.Artifactory != nil:
-		return l.Artifactory.address().Path
-	}
-	return ""
-}
+// ReadOnly reports whether the kind is for inputs only.
+func (l *ArtifactLocation) ReadOnly() bool { return l.kind().readOnly }
 
-// WithKey returns a location in the same bucket or store. Other locations are returned as they are.
-func (l *ArtifactLocation) WithKey(key string) ArtifactLocation {
-	other := *l
-	switch {
-	case l.S3 != nil:
-		other.S3 = new(*l.S3)
-		other.S3.Key = key
-	case l.Plugin != nil:
-		other.Plugin = new(*l.Plugin)
-		other.Plugin.Key = key
-	case l.Artifactory != nil:
-		if address := l.Artifactory.address(); address.Path != key { // else it keeps its own escapes
-			address.Path = key
-			other.Artifactory = &ArtifactoryArtifact{URL: address.String(), BasicAuth: l.Artifactory.BasicAuth}
-		}
-	}
-	return other
-}
+// ByURL reports whether the location is a file at a URL. It may have a key too.
+func (l *ArtifactLocation) ByURL() bool { return l.kind().byURL }
 
-// address is empty if the URL is malformed.
-func (a *ArtifactoryArtifact) address() *url.URL {
-	if address, err := url.Parse(a.URL); err == nil {
-		return address
-	}
-	return &url.URL{}
-}
+// PlainURL reports whether the location is a file at a URL, and of a kind that has no keys.
+func (l *ArtifactLocation) PlainURL() bool { return l.ByURL() && !l.Keyed() }
 
 // Keyed reports whether the location is of a kind that keeps files under keys.
 func (l *ArtifactLocation) Keyed() bool {
-	return l.S3 != nil || l.Plugin != nil || l.Artifactory != nil
+	_, keyed := l.place().(keyedPlace)
+	return keyed
+}
+
+// Blank reports whether the location names nothing to read, as when a tag for its URL or key is empty.
+func (l *ArtifactLocation) Blank() bool {
+	p := l.place()
+	return p == nil || p.blank()
+}
+
+// Address returns the key or else the URL, which may hold a password. It is "" for kinds that have neither.
+func (l *ArtifactLocation) Address() string {
+	if p := l.place(); p != nil {
+		return p.address()
+	}
+	return ""
+}
+
+// Secrets lists the Secret keys that the location's driver may read. Entries may be nil.
+func (l *ArtifactLocation) Secrets() []*corev1.SecretKeySelector {
+	if p := l.place(); p != nil {
+		return p.secrets()
+	}
+	return nil
+}
+
+// Key returns "" for a location that is not Keyed.
+func (l *ArtifactLocation) Key() string {
+	if p, keyed := l.place().(keyedPlace); keyed {
+		return p.address()
+	}
+	return ""
 }
 
 // KeyOnly reports whether the location leaves all but its key to the repository.
-// As in Argo, so does one that has a bucket but no endpoint, or an endpoint but no bucket.
 func (l *ArtifactLocation) KeyOnly() bool {
-	switch {
-	case l.S3 != nil:
-		return l.S3.Endpoint == "" || l.S3.Bucket == ""
-	case l.Plugin != nil:
-		return l.Plugin.Name == ""
-	case l.Artifactory != nil:
-		address := l.Artifactory.address()
-		return address.Host == "" && address.Path != ""
-	}
-	return false
+	p, keyed := l.place().(keyedPlace)
+	return keyed && p.keyOnly()
 }
 
-// In returns the location in full: a key-only one is placed in the repository, which may be nil.
-// One in the repository's Artifactory that has no password gets the repository's.
+// WithKey returns another key in the same bucket or store. A location that is not Keyed is returned as it is.
+func (l *ArtifactLocation) WithKey(key string) ArtifactLocation {
+	p, keyed := l.place().(keyedPlace)
+	if !keyed {
+		return *l
+	}
+	other := p.withKey(key)
+	other.ArchiveLogs = l.ArchiveLogs
+	return other
+}
+
+// Within returns the location of a file or directory inside this one.
+func (l *ArtifactLocation) Within(subPath string) (ArtifactLocation, error) {
+	if strings.Contains("/"+subPath+"/", "/../") {
+		return *l, fmt.Errorf("subPath %q leads out of the artifact", subPath)
+	}
+	if p, isURL := l.place().(urlPlace); isURL {
+		other, err := p.join(subPath)
+		other.ArchiveLogs = l.ArchiveLogs
+		return other, err
+	}
+	if l.Key() == "" {
+		return *l, fmt.Errorf("subPath: a %s artifact has no key to add it to", l.Kind())
+	}
+	return l.WithKey(path.Join(l.Key(), subPath)), nil
+}
+
+// In completes a key-only location from the repository, which may be nil.
 func (l *ArtifactLocation) In(repository *Repository) (ArtifactLocation, error) {
-	if !l.KeyOnly() && !l.Artifactory.borrowsPassword(repository) {
+	if !l.KeyOnly() && !l.Artifactory.usesPasswordOf(repository) {
 		return *l, nil
 	}
 	root, err := repository.Location()
 	return root.WithKey(l.Key()), err
 }
 
-func (a *ArtifactoryArtifact) borrowsPassword(repository *Repository) bool {
-	if a == nil || a.UsernameSecret != nil || repository == nil || repository.Artifactory == nil {
-		return false
+// RelativeTo undoes In: of a location in the repository's bucket it keeps only the key. The repository may be nil.
+func (l *ArtifactLocation) RelativeTo(repository *Repository) ArtifactLocation {
+	p, inBucket := l.place().(bucketPlace)
+	root, err := repository.Location()
+	if inBucket && err == nil && reflect.DeepEqual(l.WithKey(""), root) {
+		return p.withoutBucket()
 	}
-	return a.address().Host == (&ArtifactoryArtifact{URL: repository.Artifactory.RepoURL}).address().Host
+	return *l
 }
 
-// IsPackage reports whether the key names a package, "name@version", rather than a plain file of the built-in store.
-func (p *PluginArtifact) IsPackage() (bool, error) {
-	var configuration struct {
-		Kind string `json:"kind"`
+// Collector says who deletes an artifact in artifact GC.
+type Collector int
+
+const (
+	// CollectorNone is for packages, and for kinds that cannot delete.
+	CollectorNone Collector = iota
+	// CollectorPod is for buckets, whose credentials the controller does not read.
+	CollectorPod
+	// CollectorStore is for plain files in the built-in store.
+	CollectorStore
+	// CollectorUnsupported is for kinds that Tiphys lacks.
+	CollectorUnsupported
+)
+
+// Collector returns who deletes an artifact at this location.
+func (l *ArtifactLocation) Collector() Collector {
+	kind, p := l.find()
+	if kind.unsupported {
+		return CollectorUnsupported
 	}
-	if err := yaml.UnmarshalStrict([]byte(p.Configuration), &configuration); err != nil {
-		return false, fmt.Errorf("configuration: %w", err)
+	switch p := p.(type) {
+	case bucketPlace:
+		return CollectorPod
+	case interface{ collector() Collector }:
+		return p.collector()
 	}
-	if kind := configuration.Kind; kind != "" && kind != "package" && kind != "artifact" {
-		return false, fmt.Errorf("configuration: kind %q is not package or artifact", kind)
+	return CollectorNone
+}
+
+// LocationChecker is the validator, as one field of a location sees it.
+//
+// +kubebuilder:object:generate=false
+type LocationChecker interface {
+	// Missing reports a required field that is empty.
+	Missing(field string)
+	// Unsupported refuses the kind.
+	Unsupported()
+	// Request checks the fields url and headers.
+	Request(url string, headers []HTTPHeader)
+	// Plugin checks a reference to the built-in store.
+	Plugin(*PluginArtifact)
+}
+
+// Check has each field that is set check itself, with the checker that is returned for its name.
+func (l *ArtifactLocation) Check(checkerFor func(field string) LocationChecker) {
+	for _, kind := range locationKinds {
+		if p, set := kind.in(l); set {
+			p.check(checkerFor(kind.name))
+		}
 	}
-	return configuration.Kind == "package", nil
+}
+
+// Ambiguous reports whether more than one supported kind is set.
+func (l *ArtifactLocation) Ambiguous() bool {
+	count := 0
+	for _, kind := range locationKinds {
+		if _, set := kind.in(l); set && !kind.unsupported {
+			count++
+		}
+	}
+	return count > 1
 }

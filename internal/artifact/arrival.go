@@ -118,8 +118,11 @@ func openDirectories(top string) error {
 
 // writePlain makes the content one file. As under Argo, any user may edit one that came from a URL or from the workflow.
 func (a *arrival) writePlain(r io.Reader) error {
-	if err := a.write(filepath.Base(a.content), r); err != nil || a.artifact.S3 != nil || a.artifact.Plugin != nil {
+	if err := a.write(filepath.Base(a.content), r); err != nil {
 		return err
+	}
+	if a.artifact.Keyed() && !a.artifact.ByURL() {
+		return nil
 	}
 	return os.Chmod(a.content, 0o666)
 }

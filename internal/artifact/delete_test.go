@@ -35,7 +35,7 @@ func s3Shelf(t *testing.T) (*shelf, *s3test.Server) {
 	s := &shelf{bench: newBench(t)}
 	server := s.startS3()
 	s.at = func(key string) string { return inS3(server, key, s3Keys) }
-	s.collect = func(d api.Deletion) error { return s.Delete(t.Context(), s.artifact(s.at("")).S3, d) }
+	s.collect = func(d api.Deletion) error { return s.Delete(t.Context(), &s.artifact(s.at("")).ArtifactLocation, d) }
 	return s, server
 }
 

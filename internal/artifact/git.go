@@ -44,7 +44,9 @@ type checkout struct {
 	depth    int
 }
 
-func (m *Mover) gitDriver(l *workflow.GitArtifact) (driver, error) {
+func (m *Mover) gitDriver(location *workflow.ArtifactLocation) (driver, error) {
+	l := location.Git
+	m.hidden.AddURL(l.Repo)
 	endpoint, err := transport.NewEndpoint(l.Repo)
 	if err != nil || endpoint.Protocol == "file" {
 		return nil, errors.New("git.repo is not an http[s], ssh or git URL, or of the form user@host:path")

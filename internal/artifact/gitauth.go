@@ -17,6 +17,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/tiphys-io/tiphys/internal/artifact/access"
+	"github.com/tiphys-io/tiphys/workflow"
 )
 
 // publicHosts are the SSH host keys that the large git hosts publish.
@@ -54,15 +55,15 @@ func (c *checkout) authenticate(dir string) (transport.AuthMethod, error) {
 // trustKnownHosts takes the hosts from the key's Secret, from the usual files and from publicHosts.
 func (c *checkout) trustKnownHosts(auth *gitssh.PublicKeys, dir string) error {
 	secret := c.location.SSHPrivateKeySecret.Name
-	listed, err := c.mover.Secret(secret, access.KnownHostsKey)
+	listed, err := c.mover.Secret(secret, workflow.KnownHostsKey)
 	if err != nil && !errors.Is(err, access.ErrNoSecret) {
 		return err
 	}
-	file := filepath.Join(dir, access.KnownHostsKey)
+	file := filepath.Join(dir, workflow.KnownHostsKey)
 	if err := os.WriteFile(file, slices.Concat(listed, []byte("\n"), publicHosts), 0o600); err != nil {
 		return err
 	}
-	advice := fmt.Sprintf("list the server in the key %s of Secret %q, or set git.insecureIgnoreHostKey", access.KnownHostsKey, secret)
+	advice := fmt.Sprintf("list the server in the key %s of Secret %q, or set git.insecureIgnoreHostKey", workflow.KnownHostsKey, secret)
 	known, err := gitssh.NewKnownHostsDb(append([]string{file}, usualKnownHosts()...)...)
 	if err != nil {
 		return fmt.Errorf("%s: %w", advice, err)

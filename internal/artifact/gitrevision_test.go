@@ -64,7 +64,7 @@ func TestCheckoutOfARevisionHasEveryBranch(t *testing.T) {
 func TestLargeGitHostsAreKnown(t *testing.T) {
 	b := newBench(t)
 	for _, host := range []string{"github.com", "gitlab.com", "bitbucket.org", "ssh.dev.azure.com", "vs-ssh.visualstudio.com"} {
-		d, err := b.gitDriver(b.artifact(inGit("git@"+host+":a/b", "sshPrivateKeySecret: secret(key)")).Git)
+		d, err := b.gitDriver(&b.artifact(inGit("git@"+host+":a/b", "sshPrivateKeySecret: secret(key)")).ArtifactLocation)
 		b.must(err)
 		b.must(d.(*checkout).trustKnownHosts(&gitssh.PublicKeys{}, t.TempDir()))
 	}

@@ -38,7 +38,10 @@ type redirectError string
 
 func (e redirectError) Error() string { return string(e) }
 
-func (m *Mover) httpDriver(l *workflow.HTTPArtifact) (*web, error) {
+func (m *Mover) httpDriver(l *workflow.ArtifactLocation) (driver, error) { return m.openURL(l.HTTP) }
+
+func (m *Mover) openURL(l *workflow.HTTPArtifact) (*web, error) {
+	m.hidden.AddURL(l.URL)
 	address, err := url.Parse(l.URL)
 	if err != nil || address.Host == "" || address.Scheme != "http" && address.Scheme != "https" {
 		return nil, errors.New("http.url is not of the form http[s]://host/path")
@@ -64,8 +67,9 @@ func (m *Mover) httpDriver(l *workflow.HTTPArtifact) (*web, error) {
 }
 
 // artifactoryDriver speaks plain HTTP with a password.
-func (m *Mover) artifactoryDriver(l *workflow.ArtifactoryArtifact) (*web, error) {
-	w, err := m.httpDriver(&workflow.HTTPArtifact{URL: l.URL})
+func (m *Mover) artifactoryDriver(location *workflow.ArtifactLocation) (driver, error) {
+	l := location.Artifactory
+	w, err := m.openURL(&workflow.HTTPArtifact{URL: l.URL})
 	if err != nil {
 		return nil, errors.New("artifactory.url is not of the form http[s]://host/path")
 	}

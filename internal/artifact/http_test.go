@@ -132,7 +132,7 @@ func TestHTTPShowsItsClientCertificate(t *testing.T) {
 	b.fails(b.Load(t.Context(), a, t.TempDir()+"/in"), "certificate")
 
 	// An HTTP artifact has no field for a CA, and the system's roots are read only once.
-	d, err := b.httpDriver(a.HTTP)
+	d, err := b.openURL(a.HTTP)
 	b.must(err)
 	roots := x509.NewCertPool()
 	roots.AddCert(server.Certificate())

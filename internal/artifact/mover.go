@@ -40,21 +40,6 @@ type Mover struct {
 	hidden redact.Secrets
 }
 
-// A driver reaches one location. It retries what is transient, since only it knows how little must be done again.
-type driver interface {
-	// String names the location, without any credential.
-	String() string
-	load(ctx context.Context, into *arrival) error
-	save(ctx context.Context, from *departure) error
-}
-
-// inputOnly completes the driver of a kind that can only be read.
-type inputOnly struct{}
-
-func (inputOnly) save(context.Context, *departure) error {
-	return errors.New("this kind of location is for inputs only")
-}
-
 // Load puts an artifact at dest, unpacked and with its mode. Nothing appears there until all
 // of it has arrived. A directory is merged into one that is there, which may be a mount point.
 func (m *Mover) Load(ctx context.Context, a *workflow.Artifact, dest string) error {
@@ -78,6 +63,17 @@ func (m *Mover) Save(ctx context.Context, a *workflow.Artifact, fsys fs.FS, name
 		return err
 	}
 	return m.with(&a.ArtifactLocation, func(d driver) error { return d.save(ctx, from) })
+}
+
+// Delete removes from a bucket the objects of one artifact, and none that anyone else wrote. There need be none.
+func (m *Mover) Delete(ctx context.Context, bucket *workflow.ArtifactLocation, deletion api.Deletion) error {
+	return m.with(new(bucket.WithKey(deletion.Key)), func(d driver) error {
+		collectable, ok := d.(deleter)
+		if !ok {
+			return errors.New("this kind of location cannot delete")
+		}
+		return collectable.delete(ctx, deletion)
+	})
 }
 
 // mark returns what tells artifact GC that a file belongs to this workflow's artifact at that key.
@@ -106,28 +102,4 @@ func (m *Mover) keys() *secrets {
 		m.hidden.Add(string(value))
 		return value, err
 	}}
-}
-
-func (m *Mover) driverFor(l *workflow.ArtifactLocation) (driver, error) {
-	switch {
-	case l.S3 != nil:
-		return m.s3Driver(l.S3)
-	case l.Plugin != nil:
-		return m.storeDriver(l.Plugin)
-	case l.HTTP != nil:
-		m.hidden.AddURL(l.HTTP.URL)
-		return m.httpDriver(l.HTTP)
-	case l.Artifactory != nil:
-		m.hidden.AddURL(l.Artifactory.URL)
-		return m.artifactoryDriver(l.Artifactory)
-	case l.Git != nil:
-		m.hidden.AddURL(l.Git.Repo)
-		return m.gitDriver(l.Git)
-	case l.Raw != nil:
-		return raw{data: l.Raw.Data}, nil
-	case l.Kind() == "":
-		return nil, errors.New("the artifact has no location")
-	}
-	return nil, fmt.Errorf("artifacts of kind %s are not supported: use s3, http, artifactory, git, raw or the built-in store",
-		l.Kind())
 }

@@ -3,6 +3,8 @@ package artifact
 import (
 	"context"
 	"strings"
+
+	"github.com/tiphys-io/tiphys/workflow"
 )
 
 // raw is a file whose content is in the workflow.
@@ -10,6 +12,10 @@ type raw struct {
 	inputOnly
 
 	data string
+}
+
+func (*Mover) rawDriver(l *workflow.ArtifactLocation) (driver, error) {
+	return raw{data: l.Raw.Data}, nil
 }
 
 func (raw) String() string { return "raw data" }

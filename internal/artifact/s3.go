@@ -18,9 +18,10 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// s3Bucket is a bucket of an S3-compatible service.
+// s3Bucket is the driver of a key in an S3-compatible service.
 type s3Bucket struct {
-	mover    *Mover
+	keyed
+
 	location *workflow.S3Artifact
 	core     *minio.Core
 	// The encryption of each object is either derived from customerKey, or shared.
@@ -38,20 +39,8 @@ var addressingStyles = map[string]minio.BucketLookupType{
 	"": minio.BucketLookupAuto, "path": minio.BucketLookupPath, "virtual-hosted": minio.BucketLookupDNS,
 }
 
-func (m *Mover) s3Driver(l *workflow.S3Artifact) (driver, error) {
-	b, err := m.openS3(l)
-	if err != nil {
-		return nil, err
-	}
-	return b.keyed(), nil
-}
-
-func (b *s3Bucket) keyed() *keyed {
-	l := b.location
-	return &keyed{mover: b.mover, bucket: b, name: fmt.Sprintf("s3://%s/%s at %s", l.Bucket, l.Key, l.Endpoint), key: l.Key}
-}
-
-func (m *Mover) openS3(l *workflow.S3Artifact) (*s3Bucket, error) {
+func (m *Mover) s3Driver(location *workflow.ArtifactLocation) (driver, error) {
+	l := location.S3
 	if l.Endpoint == "" || l.Bucket == "" || l.Key == "" {
 		return nil, errors.New("s3 needs an endpoint, a bucket and a key")
 	}
@@ -59,7 +48,9 @@ func (m *Mover) openS3(l *workflow.S3Artifact) (*s3Bucket, error) {
 	if !known {
 		return nil, fmt.Errorf("s3.addressingStyle %q is not path or virtual-hosted", l.AddressingStyle)
 	}
-	b, keys := &s3Bucket{mover: m, location: l}, m.keys()
+	b := &s3Bucket{location: l}
+	b.keyed = keyed{mover: m, bucket: b, name: fmt.Sprintf("s3://%s/%s at %s", l.Bucket, l.Key, l.Endpoint), key: l.Key}
+	keys := m.keys()
 	creds, err := s3Credentials(l, keys)
 	if err != nil {
 		return nil, err

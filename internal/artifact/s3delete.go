@@ -3,37 +3,20 @@ package artifact
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"time"
 
 	"github.com/minio/minio-go/v7"
 
 	"github.com/tiphys-io/tiphys/internal/store/api"
-	"github.com/tiphys-io/tiphys/workflow"
 )
 
 // errUnreadable says that the credentials are good, and lack the right to read an object.
 var errUnreadable = errors.New("AccessDenied: telling whose object it is takes the right to read it (s3:GetObject)")
 
-// Delete removes from a bucket the objects of one artifact, and none that anyone else wrote. There need be none.
-func (m *Mover) Delete(ctx context.Context, location *workflow.S3Artifact, d api.Deletion) error {
-	own := *location
-	own.Key = d.Key
-	b, err := m.openS3(&own)
-	if err != nil {
-		return err
-	}
-	if err := b.delete(ctx, d); err != nil {
-		return m.hidden.Error(fmt.Errorf("%s: %w", b.keyed(), err))
-	}
-	return nil
-}
-
 func (b *s3Bucket) delete(ctx context.Context, d api.Deletion) error {
-	at := b.keyed()
 	deleteOnly := false
-	if !at.onlyDirectory() {
+	if !b.onlyDirectory() {
 		deleted, err := b.deleteIfCovered(ctx, d, d.Key)
 		// Argo's GC needs no right but to delete, so an identity may have no other.
 		deleteOnly = errors.Is(err, errUnreadable)
@@ -44,7 +27,7 @@ func (b *s3Bucket) delete(ctx context.Context, d api.Deletion) error {
 			return nil
 		}
 	}
-	keys, err := at.members(ctx)
+	keys, err := b.members(ctx)
 	if deleteOnly && s3Code(err) == minio.AccessDenied {
 		return nil
 	}

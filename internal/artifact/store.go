@@ -14,7 +14,8 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-func (m *Mover) storeDriver(l *workflow.PluginArtifact) (driver, error) {
+func (m *Mover) storeDriver(location *workflow.ArtifactLocation) (driver, error) {
+	l := location.Plugin
 	switch {
 	case l.Name != workflow.StoreName:
 		return nil, fmt.Errorf("the artifact plugin %q is not supported: the only one is %q, the built-in store", l.Name, workflow.StoreName)

@@ -123,13 +123,7 @@ func values(parameters []workflow.Parameter, artifacts []workflow.Artifact) []fi
 
 // locate says where an artifact is, without the password that an address may hold.
 func locate(artifact *workflow.Artifact) string {
-	place := artifact.Key()
-	switch {
-	case artifact.Git != nil:
-		place = artifact.Git.Repo
-	case artifact.HTTP != nil:
-		place = artifact.HTTP.URL
-	}
+	place := artifact.Address()
 	if address, err := url.Parse(place); err == nil && address.User != nil {
 		place = address.Redacted()
 	}

@@ -50,7 +50,7 @@ func fileNames(outputs []workflow.Artifact, logs []string) []string {
 	}
 	for i := range outputs {
 		output := &outputs[i]
-		if output.Key() != "" || output.HTTP != nil {
+		if output.Key() != "" || output.PlainURL() {
 			continue
 		}
 		source := path.Clean(output.Path) + extension(output.Archive)
@@ -89,13 +89,8 @@ const conditionBucketIgnored workflow.ConditionType = "ArtifactBucketIgnored"
 
 // noteIgnoredBucket reports the first such bucket of a workflow.
 func (p *pass) noteIgnoredBucket(written, used *workflow.ArtifactLocation) {
-	if written.S3 == nil || written.S3.Bucket == "" || used.S3 == nil || used.S3.Bucket == written.S3.Bucket {
-		return
-	}
-	if !p.rehearsing() && p.wf.Status.FindCondition(conditionBucketIgnored) == nil {
-		p.noteCondition(conditionBucketIgnored, fmt.Sprintf(
-			"an artifact names the bucket %q but no endpoint, so it is in the repository's bucket %q: "+
-				"add s3.endpoint and credentials to use another",
-			written.S3.Bucket, used.S3.Bucket))
+	warning := written.IgnoredBucket(used)
+	if warning != "" && !p.rehearsing() && p.wf.Status.FindCondition(conditionBucketIgnored) == nil {
+		p.noteCondition(conditionBucketIgnored, warning)
 	}
 }

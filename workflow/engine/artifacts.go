@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/url"
 	"path"
 	"strings"
 
@@ -48,44 +47,14 @@ func (p *pass) source(written *workflow.Artifact, scope tmpl.Scope) (*workflow.A
 			return nil, fmt.Errorf("%s is not an artifact", cmp.Or(written.FromExpression, written.From))
 		}
 	}
-	if isBlank(&found.ArtifactLocation) {
+	if found.Blank() {
 		return nil, fmt.Errorf("%w: it has no location", errNoValue)
 	}
 	location, err := p.pinPackage(found.ArtifactLocation)
 	if err == nil && own.SubPath != "" {
-		location, err = within(location, own.SubPath)
+		location, err = location.Within(own.SubPath)
 	}
 	return &workflow.Artifact{ArtifactLocation: location, Archive: cmp.Or(written.Archive, found.Archive)}, err
-}
-
-// isBlank reports whether a location names nothing to read, as when a tag for its URL or key is empty.
-func isBlank(l *workflow.ArtifactLocation) bool {
-	switch {
-	case l.HTTP != nil:
-		return l.HTTP.URL == ""
-	case l.Artifactory != nil:
-		return l.Artifactory.URL == ""
-	case l.Git != nil:
-		return l.Git.Repo == ""
-	case l.Keyed():
-		return l.Key() == ""
-	}
-	return l.Kind() == ""
-}
-
-func within(location workflow.ArtifactLocation, subPath string) (workflow.ArtifactLocation, error) {
-	switch {
-	case strings.Contains("/"+subPath+"/", "/../"):
-		return location, fmt.Errorf("subPath %q leads out of the artifact", subPath)
-	case location.HTTP != nil:
-		var err error
-		location.HTTP = new(*location.HTTP)
-		location.HTTP.URL, err = url.JoinPath(location.HTTP.URL, subPath)
-		return location, err
-	case location.Key() == "":
-		return location, fmt.Errorf("subPath: a %s artifact has no key to add it to", location.Kind())
-	}
-	return location.WithKey(path.Join(location.Key(), subPath)), nil
 }
 
 // bindArtifacts gives each input artifact its location. An optional one may be left without.

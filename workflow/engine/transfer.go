@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"reflect"
 	"slices"
 
 	"k8s.io/utils/ptr"
@@ -15,8 +14,6 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
-
-const defaultKeyFormat = "{{workflow.name}}/{{pod.name}}"
 
 // repository returns the workflow's artifact repository, or nil.
 func (p *pass) repository() *workflow.Repository {
@@ -103,7 +100,7 @@ func (p *pass) locate(s *templateScope, location workflow.ArtifactLocation, file
 	if location.Kind() != "" && !location.Keyed() {
 		return location, nil
 	}
-	if location.Artifactory != nil && !location.KeyOnly() { // its URL is whole, even with no path
+	if location.ByURL() && !location.KeyOnly() { // its URL is whole, even with no path
 		return location.In(p.repository())
 	}
 	folder, err := tmpl.ExpandAll(cmp.Or(s.template.ArchiveLocation, &workflow.ArtifactLocation{}), s)
@@ -116,8 +113,8 @@ func (p *pass) locate(s *templateScope, location workflow.ArtifactLocation, file
 		location.ArchiveLogs = nil
 	}
 	switch {
-	case location.HTTP != nil:
-		return within(location, file)
+	case location.PlainURL():
+		return location.Within(file)
 	case location.Kind() == "":
 		location, err = p.repository().Location()
 	default:
@@ -128,25 +125,12 @@ func (p *pass) locate(s *templateScope, location workflow.ArtifactLocation, file
 	}
 	prefix := folder.Key()
 	if prefix == "" {
-		if prefix, err = tmpl.Expand(keyFormat(p.repository()), s); err != nil {
+		if prefix, err = tmpl.Expand(p.repository().KeyFormat(), s); err != nil {
 			return location, fmt.Errorf("the repository's keyFormat: %w", err)
 		}
 		prefix = path.Join(location.Key(), prefix) // an Artifactory repository is a folder
 	}
 	return location.WithKey(path.Join(prefix, file)), nil
-}
-
-func keyFormat(repository *workflow.Repository) string {
-	switch {
-	case repository == nil:
-	case repository.S3 != nil:
-		return cmp.Or(repository.S3.KeyFormat, path.Join(repository.S3.KeyPrefix, defaultKeyFormat))
-	case repository.Artifactory != nil:
-		return cmp.Or(repository.Artifactory.KeyFormat, defaultKeyFormat)
-	case repository.Plugin != nil:
-		return cmp.Or(repository.Plugin.KeyFormat, defaultKeyFormat)
-	}
-	return defaultKeyFormat
 }
 
 // savedArtifacts returns, as a node records them, those of a step's artifacts for which saved says yes.
@@ -156,7 +140,6 @@ func (p *pass) savedArtifacts(s *templateScope, saved func(*workflow.Artifact) (
 	for _, container := range slices.Sorted(maps.Keys(logs)) {
 		outputs = append(outputs, logs[container])
 	}
-	root, _ := p.repository().Location() // with none, no location is in it
 	var recorded []workflow.Artifact
 	for _, output := range outputs {
 		key, ok := saved(&output)
@@ -164,8 +147,8 @@ func (p *pass) savedArtifacts(s *templateScope, saved func(*workflow.Artifact) (
 			continue
 		}
 		key = cmp.Or(key, output.Key())
-		if output.S3 != nil && cmp.Or(s.template.ArchiveLocation, &workflow.ArtifactLocation{}).Kind() == "" && reflect.DeepEqual(output.WithKey(""), root) { // clients complete it from the status
-			output.ArtifactLocation = workflow.ArtifactLocation{S3: &workflow.S3Artifact{}}
+		if cmp.Or(s.template.ArchiveLocation, &workflow.ArtifactLocation{}).Kind() == "" {
+			output.ArtifactLocation = output.RelativeTo(p.repository()) // clients complete it from the status
 		}
 		output.ArtifactLocation = output.WithKey(key)
 		recorded = append(recorded, output)

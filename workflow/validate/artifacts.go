@@ -34,7 +34,7 @@ func (c *checker) checkArtifacts(parent, list string, artifacts []workflow.Artif
 			c.checkArchive(field, a.Archive)
 			c.checkArtifactGC(field, a.ArtifactGC)
 		})
-		leftOut := a.Optional && a.HTTP != nil && a.HTTP.URL == ""
+		leftOut := a.Optional && a.PlainURL() && a.Blank()
 		if !leftOut {
 			c.checkLocation(field, &a.ArtifactLocation)
 		}

@@ -11,22 +11,33 @@ import (
 
 // checkLocation checks a location that is read, written or both.
 func (c *checker) checkLocation(path string, l *workflow.ArtifactLocation) {
-	refuse(c, path, l)
-	if count(l.S3 != nil, l.Git != nil, l.HTTP != nil, l.Raw != nil, l.Artifactory != nil, l.Plugin != nil) > 1 {
-		c.addGraded(asRisk, path, "takes only one of s3, git, http, raw, artifactory and plugin")
+	if l.Ambiguous() {
+		c.addGraded(asRisk, path, "takes only one of %s", workflow.LocationKindNames)
 	}
-	switch {
-	case l.Git != nil && l.Git.Repo == "":
-		c.add(path+".git.repo", "is required")
-	case l.HTTP != nil:
-		// An argument may replace the location, and an optional artifact may never use it.
-		c.graded(asRisk, func() {
-			c.checkURL(path+".http.url", l.HTTP.URL)
-			c.checkHeaders(path+".http.headers", l.HTTP.Headers)
-		})
-	case l.Plugin != nil:
-		c.checkPlugin(path+".plugin", l.Plugin)
+	l.Check(func(kind string) workflow.LocationChecker { return locationChecker{c, path + "." + kind, kind} })
+}
+
+// locationChecker checks the field of a location that is at path.
+type locationChecker struct {
+	c          *checker
+	path, kind string
+}
+
+func (l locationChecker) Missing(field string)                   { l.c.add(l.path+"."+field, "is required") }
+func (l locationChecker) Plugin(plugin *workflow.PluginArtifact) { l.c.checkPlugin(l.path, plugin) }
+
+func (l locationChecker) Unsupported() {
+	if l.c.reachable {
+		l.c.addUnsupported(l.path, "the "+l.kind+" location", "")
 	}
+}
+
+// Request finds only risks: an argument may replace the location, and an optional artifact may never use it.
+func (l locationChecker) Request(url string, headers []workflow.HTTPHeader) {
+	l.c.graded(asRisk, func() {
+		l.c.checkURL(l.path+".url", url)
+		l.c.checkHeaders(l.path+".headers", headers)
+	})
 }
 
 func (c *checker) checkPlugin(path string, plugin *workflow.PluginArtifact) {
@@ -76,7 +87,7 @@ func (c *checker) checkSource(path string, l *workflow.ArtifactLocation) {
 // checkDestination checks a location that an artifact is written to.
 func (c *checker) checkDestination(path string, l *workflow.ArtifactLocation) {
 	switch {
-	case l.Git != nil || l.Raw != nil:
+	case l.ReadOnly():
 		c.addGraded(atRunTime, path+"."+l.Kind(), "can only be read; an output goes to s3, http or the built-in store")
 	case namesPackage(l) && !hasTag(l.Plugin.Key) && strings.Contains(l.Plugin.Key, "/"):
 		c.add(path+".plugin.key", "a package is published whole, in the workflow's namespace, so the key is name@version with no '/'")

@@ -9,7 +9,8 @@ import (
 // NotSupported is in the message of each problem that is a feature which Tiphys lacks.
 const NotSupported = "is not supported"
 
-// unsupported lists every feature that Tiphys lacks. To switch one on, delete its rows.
+// unsupported lists the features that Tiphys lacks, but for artifact locations, which workflow lists.
+// To switch one on, delete its rows.
 var unsupported = []feature{
 	lacks("executorPlugins", "executorPlugins", func(s *workflow.Spec) bool { return len(s.ExecutorPlugins) > 0 }),
 
@@ -18,11 +19,6 @@ var unsupported = []feature{
 
 	lacks("database", "a lock in a database", func(s *workflow.Semaphore) bool { return s.Database != nil }),
 	lacks("database", "a lock in a database", func(m *workflow.Mutex) bool { return m.Database }),
-
-	lacks("azure", "the azure location", func(l *workflow.ArtifactLocation) bool { return isPresent(l.Azure) }),
-	lacks("gcs", "the gcs location", func(l *workflow.ArtifactLocation) bool { return isPresent(l.GCS) }),
-	lacks("hdfs", "the hdfs location", func(l *workflow.ArtifactLocation) bool { return isPresent(l.HDFS) }),
-	lacks("oss", "the oss location", func(l *workflow.ArtifactLocation) bool { return isPresent(l.OSS) }),
 
 	lacks("nodeSelector", "running Windows pods", func(p *workflow.PodSettings) bool {
 		return p.NodeSelector[corev1.LabelOSStable] == string(corev1.Windows)

@@ -47,7 +47,8 @@ func (b *batch) add(it item) {
 	if b.full {
 		return
 	}
-	bucket := workflow.ArtifactLocation{S3: it.location.WithKey("").S3}
+	bucket := it.location.WithKey("")
+	bucket.ArchiveLogs = nil
 	encoded := encode(bucket)
 	key := worklist.Key{Deletion: it.deletion, Bucket: slices.Index(b.buckets, encoded)}
 	if key.Bucket < 0 {

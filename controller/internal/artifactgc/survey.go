@@ -46,7 +46,7 @@ func takeSurvey(wf *workflow.Workflow) *survey {
 		for i := range node.Outputs.Artifacts {
 			a := &node.Outputs.Artifacts[i]
 			switch policy := merge(defaults, a.ArtifactGC); {
-			case a.Deleted || !collectable(&a.ArtifactLocation):
+			case a.Deleted || a.Collector() == workflow.CollectorNone:
 			case policy.Strategy == workflow.ArtifactGCOnDeletion && wf.DeletionTimestamp == nil:
 				s.later = true
 			case policy.Strategy == workflow.ArtifactGCOnDeletion || policy.Strategy == workflow.ArtifactGCOnCompletion:
@@ -80,28 +80,19 @@ func deletionOf(wf *workflow.Workflow, node *workflow.Node, a *workflow.Artifact
 }
 
 func (s *survey) add(found item, err error) {
-	switch l := &found.location; {
+	switch collector := found.location.Collector(); {
 	case err != nil:
-	case !collectable(l): // a key in an Artifactory repository
-	case l.S3 != nil:
+	case collector == workflow.CollectorNone: // a key in an Artifactory repository
+	case collector == workflow.CollectorPod:
 		s.inBuckets = append(s.inBuckets, found)
-	case l.Plugin != nil && l.Plugin.Name == workflow.StoreName:
+	case collector == workflow.CollectorStore:
 		s.inStore = append(s.inStore, found)
 	default:
-		err = fmt.Errorf("locations of kind %s are not supported", l.Kind())
+		err = fmt.Errorf("locations of kind %s are not supported", found.location.Kind())
 	}
 	if err != nil {
 		s.failures = append(s.failures, fmt.Sprintf("cannot delete %s: %v", found.label, err))
 	}
-}
-
-// collectable is false of packages, and of the kinds that know no deletion.
-func collectable(l *workflow.ArtifactLocation) bool {
-	if l.Plugin != nil && cmp.Or(l.Plugin.Name, workflow.StoreName) == workflow.StoreName {
-		isPackage, err := l.Plugin.IsPackage()
-		return err == nil && !isPackage
-	}
-	return l.Kind() != "" && l.HTTP == nil && l.Artifactory == nil && l.Git == nil && l.Raw == nil
 }
 
 // workflowPolicy also heeds a forceFinalizerRemoval that was set after a template's spec was stored.

@@ -18,9 +18,6 @@ import (
 )
 
 const (
-	// KnownHostsKey is the key, in the Secret of a git artifact's SSH key, that may list trusted hosts.
-	KnownHostsKey = "known_hosts"
-
 	volumeName = "tiphys-access"
 	mountPath  = "/var/run/tiphys-access"
 	tokenName  = "store-token"
@@ -35,7 +32,7 @@ var ErrNoSecret = errors.New("no such Secret or key")
 func Volume(locations ...*workflow.ArtifactLocation) (corev1.Volume, bool) {
 	var selectors []*corev1.SecretKeySelector
 	for _, location := range locations {
-		selectors = append(selectors, secrets(location)...)
+		selectors = append(selectors, location.Secrets()...)
 	}
 	volume, needed := SecretVolume(selectors...)
 	if !slices.ContainsFunc(locations, func(l *workflow.ArtifactLocation) bool { return l.Plugin != nil }) {
@@ -98,37 +95,3 @@ func StoreKey(key string) string {
 }
 
 func secretPath(name, key string) string { return fmt.Sprintf("secrets/%s/%s", name, key) }
-
-// secrets lists the keys that the location's driver may read. Entries may be nil.
-func secrets(l *workflow.ArtifactLocation) []*corev1.SecretKeySelector {
-	var all []*corev1.SecretKeySelector
-	if s3 := l.S3; s3 != nil {
-		all = append(all, s3.AccessKeySecret, s3.SecretKeySecret, s3.SessionTokenSecret, s3.CASecret)
-		if s3.EncryptionOptions != nil {
-			all = append(all, s3.EncryptionOptions.ServerSideCustomerKeySecret)
-		}
-	}
-	if git := l.Git; git != nil {
-		all = append(all, git.UsernameSecret, git.PasswordSecret, git.SSHPrivateKeySecret)
-		if key := git.SSHPrivateKeySecret; key != nil {
-			all = append(all, &corev1.SecretKeySelector{LocalObjectReference: key.LocalObjectReference, Key: KnownHostsKey})
-		}
-	}
-	if artifactory := l.Artifactory; artifactory != nil {
-		all = append(all, artifactory.UsernameSecret, artifactory.PasswordSecret)
-	}
-	if l.HTTP == nil {
-		return all
-	}
-	for _, header := range l.HTTP.Headers {
-		if header.ValueFrom != nil {
-			all = append(all, header.ValueFrom.SecretKeyRef)
-		}
-	}
-	if auth := l.HTTP.Auth; auth != nil {
-		all = append(all, auth.BasicAuth.UsernameSecret, auth.BasicAuth.PasswordSecret,
-			auth.ClientCert.ClientCertSecret, auth.ClientCert.ClientKeySecret,
-			auth.OAuth2.ClientIDSecret, auth.OAuth2.ClientSecretSecret, auth.OAuth2.TokenURLSecret)
-	}
-	return all
-}

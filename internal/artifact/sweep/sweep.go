@@ -53,7 +53,7 @@ func run(ctx context.Context, args []string) error {
 	group.SetLimit(keysAtOnce)
 	for i, key := range call.List.Keys {
 		group.Go(func() error {
-			errs[i] = mover.Delete(ctx, call.List.Buckets[key.Bucket].S3, key.Deletion)
+			errs[i] = mover.Delete(ctx, &call.List.Buckets[key.Bucket], key.Deletion)
 			return errs[i]
 		})
 	}
