@@ -10,6 +10,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/artifact/s3test"
 	"github.com/tiphys-io/tiphys/internal/store"
 	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/store/s3client"
 )
 
 // A shelf is a bucket or the built-in store, with a way to collect from it.
@@ -78,7 +79,7 @@ func TestCollectionLeavesAFileThatWasReplaced(t *testing.T) {
 			s.must(s.collect(d))
 			s.loads(s.at("latest")+none, files{".": "newer"})
 		}
-		s.saveAs("ours", "latest", files{".": noise(partSize + 1)})
+		s.saveAs("ours", "latest", files{".": noise(s3client.PartSize + 1)})
 		s.must(s.collect(ours("latest")))
 		s.notFound(s.loadError(s.at("latest")))
 	})

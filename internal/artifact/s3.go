@@ -1,6 +1,7 @@
 package artifact
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -8,15 +9,24 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"mime"
+	"path"
+	"strings"
 	"sync"
 
 	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/minio/minio-go/v7/pkg/encrypt"
 	"github.com/minio/minio-go/v7/pkg/sse"
 	"k8s.io/utils/ptr"
 
+	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/store/s3client"
 	"github.com/tiphys-io/tiphys/workflow"
 )
+
+// smallUpload is the most memory that an upload may take without the lock s3Bucket.memory.
+const smallUpload = 1 << 20
 
 // s3Bucket is the driver of a key in an S3-compatible service.
 type s3Bucket struct {
@@ -28,8 +38,8 @@ type s3Bucket struct {
 	customerKey string
 	shared      encrypt.ServerSide
 
-	// heavy is held for what takes much memory, so that the files of a directory do not add up.
-	heavy sync.Mutex
+	// memory is held for what takes much memory, so that the files of a directory do not add up.
+	memory sync.Mutex
 	// creation guards exists.
 	creation sync.Mutex
 	exists   bool
@@ -80,6 +90,34 @@ func (m *Mover) s3Driver(location *workflow.ArtifactLocation) (driver, error) {
 	return b, nil
 }
 
+// s3Credentials prefers the location's own keys to the pod's identity.
+func s3Credentials(l *workflow.S3Artifact, keys *secrets) (*credentials.Credentials, error) {
+	id := strings.TrimSpace(keys.exact("s3.accessKeySecret", l.AccessKeySecret))
+	secret := strings.TrimSpace(keys.exact("s3.secretKeySecret", l.SecretKeySecret))
+	token := strings.TrimSpace(keys.exact("s3.sessionTokenSecret", l.SessionTokenSecret))
+	switch {
+	case keys.err != nil:
+		return nil, keys.err
+	case id != "" && secret != "":
+		return credentials.NewStaticV4(id, secret, token), nil
+	case id != "" || secret != "":
+		return nil, errors.New("s3.accessKeySecret and s3.secretKeySecret go together, and one of them is empty")
+	}
+	return credentials.New(&s3client.Identity{
+		RoleARN: l.RoleARN, Region: l.Region, Classify: stsError,
+		Advice: "set accessKeySecret and secretKeySecret, or give the pod's service account an identity",
+	}), nil
+}
+
+func stsError(err error) error {
+	reply, _ := errors.AsType[credentials.ErrorResponse](err)
+	switch reply.STSError.Code {
+	case "Throttling", "IDPCommunicationError", "InternalFailure", "ServiceUnavailable":
+		err = transientError{err}
+	}
+	return networkError(err)
+}
+
 func (b *s3Bucket) chooseEncryption(keys *secrets) (err error) {
 	options := b.location.EncryptionOptions
 	if options == nil || !options.EnableEncryption {
@@ -108,8 +146,8 @@ func (b *s3Bucket) encryption(key string) encrypt.ServerSide {
 	if b.customerKey == "" {
 		return b.shared
 	}
-	b.heavy.Lock()
-	defer b.heavy.Unlock()
+	b.memory.Lock()
+	defer b.memory.Unlock()
 	return encrypt.DefaultPBKDF([]byte(b.customerKey), []byte(b.location.Bucket+key))
 }
 
@@ -154,6 +192,32 @@ func (b *s3Bucket) list(ctx context.Context, prefix string) ([]string, error) {
 		keys = append(keys, object.Key)
 	}
 	return keys, context.Cause(ctx) // a listing that is cancelled just ends
+}
+
+func (b *s3Bucket) put(ctx context.Context, key string, content payload) error {
+	if err := b.create(ctx); err != nil {
+		return err
+	}
+	upload := s3client.Upload{
+		Core: b.core, Bucket: b.location.Bucket, Key: key,
+		Options: minio.PutObjectOptions{
+			ContentType:          cmp.Or(mime.TypeByExtension(path.Ext(key)), "application/octet-stream"),
+			ServerSideEncryption: b.encryption(key),
+		},
+		Do: func(request func() error) error { return b.call(ctx, request) },
+	}
+	if mark := b.mover.mark(b.location.Key); mark != "" {
+		upload.Options.UserMetadata = map[string]string{api.HeaderMark: mark}
+	}
+	if s3client.BufferFor(content.size) > smallUpload {
+		b.memory.Lock()
+		defer b.memory.Unlock()
+	}
+	err := content.send(func(r io.Reader) error { return upload.Stream(ctx, r, content.size) })
+	if errors.Is(err, s3client.ErrTooLarge) {
+		return fmt.Errorf("an archive may have %w: use `archive: none`", err)
+	}
+	return err
 }
 
 // create makes the bucket if the location asks for that. It looks first, since who may write need not be allowed to create.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tiphys-io/tiphys/internal/artifact/s3test"
+	"github.com/tiphys-io/tiphys/internal/store/s3client"
 )
 
 const s3Keys = "insecure: true, accessKeySecret: secret(id), secretKeySecret: secret(key)"
@@ -41,13 +42,13 @@ func TestS3RepeatsOnlyThePartThatFailed(t *testing.T) {
 		}
 		return false
 	})
-	content := files{".": noise(partSize + 10)}
+	content := files{".": noise(s3client.PartSize + 10)}
 	b.must(b.save(inS3(server, "k", s3Keys), content))
 	server.Intercept(nil)
 	b.same("parts", parts, []string{"1", "2", "2", "2"})
 	b.loads(inS3(server, "k", s3Keys), content)
 
-	exact := files{".": content["."][:partSize]}
+	exact := files{".": content["."][:s3client.PartSize]}
 	b.must(b.save(inS3(server, "exact", s3Keys)+none, exact))
 	b.loads(inS3(server, "exact", s3Keys), exact)
 

@@ -1,28 +1,20 @@
 package provider
 
 import (
-	"bytes"
 	"context"
 	"crypto/md5"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
-	"time"
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
-)
 
-const (
-	// A blob is sent in parts, one of which is in memory at a time. The first is small to begin with.
-	partSize, smallBlob = 16 << 20, 256 << 10
-	maxParts            = 10000
+	"github.com/tiphys-io/tiphys/internal/store/s3client"
 )
 
 // S3 says where a bucket is.
@@ -48,9 +40,13 @@ func OpenS3(ctx context.Context, where S3) (Provider, error) {
 	}
 	b := &bucket{}
 	b.name, b.prefix, _ = strings.Cut(strings.Trim(address.Path, "/")+"/", "/")
-	keys, err := findCredentials()
+	keys := credentials.New(&s3client.Identity{
+		Advice: "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give the controller a workload identity",
+	})
+	options := &minio.Options{Secure: address.Scheme == "https", Region: where.Region, Creds: keys, MaxRetries: 4}
+	_, err = keys.GetWithContext(nil)
 	if err == nil {
-		b.core, err = minio.NewCore(address.Host, &minio.Options{Secure: address.Scheme == "https", Region: where.Region, Creds: keys, MaxRetries: 4})
+		b.core, err = minio.NewCore(address.Host, options)
 	}
 	if err == nil {
 		err = b.prepare(ctx)
@@ -59,25 +55,6 @@ func OpenS3(ctx context.Context, where S3) (Provider, error) {
 		return nil, fmt.Errorf("the store's bucket %s: %w", where.URL, err)
 	}
 	return b, nil
-}
-
-// findCredentials prefers keys in the environment to the pod's or the node's identity. The
-// library's chain would hide why an identity failed, and go on anonymously.
-func findCredentials() (*credentials.Credentials, error) {
-	keys := credentials.NewEnvAWS()
-	if value, err := keys.GetWithContext(nil); err == nil && !value.SignerType.IsAnonymous() {
-		return keys, nil
-	}
-	const none = "no credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give the controller a workload identity"
-	ofPod := os.Getenv("AWS_WEB_IDENTITY_TOKEN_FILE") + os.Getenv("AWS_CONTAINER_CREDENTIALS_FULL_URI") + os.Getenv("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI")
-	if ofPod == "" && strings.EqualFold(os.Getenv("AWS_EC2_METADATA_DISABLED"), "true") {
-		return nil, errors.New(none)
-	}
-	keys = credentials.New(&credentials.IAM{Client: &http.Client{Timeout: 10 * time.Second}})
-	if _, err := keys.GetWithContext(nil); err != nil {
-		return nil, fmt.Errorf("%s: %w", none, err)
-	}
-	return keys, nil
 }
 
 func (b *bucket) prepare(ctx context.Context) error {
@@ -104,70 +81,17 @@ func (b *bucket) prepare(ctx context.Context) error {
 	return nil
 }
 
+func (b *bucket) upload(name string) s3client.Upload {
+	do := func(request func() error) error { return translateWrite(request()) }
+	return s3client.Upload{Core: b.core, Bucket: b.name, Key: b.prefix + name, Do: do}
+}
+
 func (b *bucket) PutBlob(ctx context.Context, name string, content io.Reader) error {
-	part, last, err := fill(make([]byte, 0, smallBlob), content)
-	if err == nil && !last {
-		part, last, err = fill(append(make([]byte, 0, partSize), part...), content)
-	}
-	if err != nil {
-		return err
-	}
-	if last {
-		return b.PutRecord(ctx, name, part, Any)
-	}
-	id, err := b.core.NewMultipartUpload(ctx, b.name, b.prefix+name, minio.PutObjectOptions{})
-	if err != nil {
-		return translate(err)
-	}
-	if err = b.putParts(ctx, b.prefix+name, id, part, content); err != nil {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
-		defer cancel()
-		_ = b.core.AbortMultipartUpload(ctx, b.name, b.prefix+name, id) // the parts are invisible either way
+	err := b.upload(name).Stream(ctx, content, -1)
+	if errors.Is(err, s3client.ErrTooLarge) {
+		return fmt.Errorf("%w: a blob in S3 may have %w", ErrFull, err)
 	}
 	return err
-}
-
-// putParts sends a full first part and then the rest of the content, through the same buffer.
-func (b *bucket) putParts(ctx context.Context, key, id string, part []byte, rest io.Reader) error {
-	var parts []minio.CompletePart
-	for last := false; len(part) > 0; {
-		if len(parts) == maxParts {
-			return fmt.Errorf("%w: a blob in S3 may have at most %d GiB", ErrFull, maxParts*partSize>>30)
-		}
-		sent, err := b.core.PutObjectPart(ctx, b.name, key, id, len(parts)+1, bytes.NewReader(part), int64(len(part)),
-			minio.PutObjectPartOptions{Md5Base64: contentMD5(part), DisableContentSha256: true})
-		if err != nil {
-			return translate(err)
-		}
-		parts = append(parts, minio.CompletePart{PartNumber: len(parts) + 1, ETag: sent.ETag})
-		if last {
-			break
-		}
-		if part, last, err = fill(part[:0], rest); err != nil {
-			return err
-		}
-	}
-	_, err := b.core.CompleteMultipartUpload(ctx, b.name, key, id, parts, minio.PutObjectOptions{})
-	return translate(err)
-}
-
-// fill appends to a buffer until it is at its capacity or the content has ended.
-func fill(buffer []byte, content io.Reader) (filled []byte, ended bool, err error) {
-	for len(buffer) < cap(buffer) && err == nil {
-		var n int
-		n, err = content.Read(buffer[len(buffer):cap(buffer)])
-		buffer = buffer[:len(buffer)+n]
-	}
-	if errors.Is(err, io.EOF) {
-		return buffer, true, nil
-	}
-	return buffer, false, err
-}
-
-// contentMD5 lets the service check what arrives, in the one way that every service knows.
-func contentMD5(data []byte) string {
-	sum := md5.Sum(data)
-	return base64.StdEncoding.EncodeToString(sum[:])
 }
 
 func (b *bucket) PutRecord(ctx context.Context, name string, data []byte, over Revision) error {
@@ -178,14 +102,14 @@ func (b *bucket) PutRecord(ctx context.Context, name string, data []byte, over R
 }
 
 func (b *bucket) put(ctx context.Context, name string, data []byte, over Revision) error {
-	options := minio.PutObjectOptions{DisableContentSha256: true}
+	upload := b.upload(name)
 	if over == Absent {
-		options.SetMatchETagExcept("*")
+		upload.Options.SetMatchETagExcept("*")
 	} else if over != Any {
-		options.SetMatchETag(string(over))
+		upload.Options.SetMatchETag(string(over))
 	}
-	_, err := b.core.PutObject(ctx, b.name, b.prefix+name, bytes.NewReader(data), int64(len(data)), contentMD5(data), "", options)
-	if err = translateWrite(err); errors.Is(err, fs.ErrNotExist) {
+	err := upload.Bytes(ctx, data)
+	if errors.Is(err, fs.ErrNotExist) {
 		return ErrChanged
 	}
 	return err
