@@ -19,15 +19,18 @@ import (
 )
 
 func (s *session) apply(ctx context.Context, t *target) (err error) {
-	attempt, again := s.applyOnServer, apicall.Retryable
+	attempt := s.applyOnServer
+	shouldRetry := apicall.Retryable
 	if !s.flags.ServerSide {
 		attempt = s.applyOnClient
 		// Someone else may write between the read and the write, unless the manifest insists on a version.
-		again = func(err error) bool {
-			return apicall.Retryable(err) || apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) && t.manifest.GetResourceVersion() == ""
+		shouldRetry = func(err error) bool {
+			conflict := apierrors.IsConflict(err) && t.manifest.GetResourceVersion() == ""
+			return apicall.Retryable(err) || apierrors.IsAlreadyExists(err) || conflict
 		}
 	}
-	if t.live, err = retry(ctx, s, again, func() (*object, error) { return attempt(ctx, t) }); err == nil {
+	t.live, err = retry(ctx, s, shouldRetry, func() (*object, error) { return attempt(ctx, t) })
+	if err == nil {
 		s.logf("%s applied", t)
 	}
 	return err
@@ -47,7 +50,7 @@ func (s *session) applyOnServer(ctx context.Context, t *target) (*object, error)
 	return t.api.Patch(ctx, t.name, types.ApplyPatchType, data, options, s.subresources()...)
 }
 
-// applyOnClient keeps kubectl's annotation, so that either can follow the other on one object.
+// applyOnClient keeps kubectl's annotation, so that a step and kubectl can apply the same object.
 func (s *session) applyOnClient(ctx context.Context, t *target) (*object, error) {
 	wanted, err := withLastApplied(t.manifest)
 	if err != nil {
@@ -97,7 +100,7 @@ func threeWayPatch(wanted, current *object, overwrite bool) (types.PatchType, []
 	return types.StrategicMergePatchType, patch, mergeError(err)
 }
 
-// mergeError rewords a conflict, whose own text has the object's values, a Secret's included.
+// mergeError rewords a conflict, whose own text quotes the object's values, even a Secret's.
 func mergeError(err error) error {
 	switch {
 	case err == nil:

@@ -12,7 +12,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// conditions fail an object that meets any term of failure, and else pass one that meets every term of success.
+// conditions decide a step's outcome: it fails if any failure term matches, and else succeeds if all success terms do.
 type conditions struct{ success, failure labels.Requirements }
 
 func parseConditions(step *workflow.ResourceAction) (c conditions, err error) {
@@ -25,9 +25,9 @@ func parseConditions(step *workflow.ResourceAction) (c conditions, err error) {
 	return c, nil
 }
 
-func (c conditions) any() bool { return len(c.success)+len(c.failure) > 0 }
+func (c conditions) isSet() bool { return len(c.success)+len(c.failure) > 0 }
 
-func (c conditions) judge(obj *object) (bool, error) {
+func (c conditions) evaluate(obj *object) (bool, error) {
 	if obj == nil {
 		return false, errors.New("it was deleted before it met a condition")
 	}
@@ -50,7 +50,7 @@ func (c conditions) judge(obj *object) (bool, error) {
 
 // awaitConditions returns when every object has succeeded, or as soon as one has failed.
 func (s *session) awaitConditions(ctx context.Context, targets []*target) error {
-	if !s.conditions.any() {
+	if !s.conditions.isSet() {
 		return nil
 	}
 	if len(targets) == 0 {
@@ -69,17 +69,17 @@ func (s *session) awaitConditions(ctx context.Context, targets []*target) error 
 }
 
 func (s *session) await(ctx context.Context, t *target) error {
-	if done, err := s.conditions.judge(t.live); done || err != nil {
+	if done, err := s.conditions.evaluate(t.live); done || err != nil {
 		return err
 	}
 	s.logf("waiting for %s: %s", t, s.Step.SuccessCondition)
 	return s.follow(ctx, t, func(obj *object) (bool, error) {
 		t.live = obj
-		return s.conditions.judge(obj)
+		return s.conditions.evaluate(obj)
 	})
 }
 
-// jsonFields offers an object's fields, by their dotted paths, as labels.
+// jsonFields exposes an object's fields, by their dotted paths, as labels.
 type jsonFields []byte
 
 func (j jsonFields) Has(path string) bool   { return gjson.GetBytes(j, path).Exists() }

@@ -12,7 +12,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/apicall"
 )
 
-// annotationCreateID lets a step know the object that it made when the server's reply was lost.
+// annotationCreateID lets a step recognize an object that it created when the server's reply was lost.
 const annotationCreateID = "tiphys.io/create-id"
 
 // A generated name has the form that the API server would give it.
@@ -34,7 +34,8 @@ func (s *session) create(ctx context.Context, t *target) (err error) {
 		if generate {
 			obj.SetName(prefix[:min(len(prefix), maxNamePrefix)] + utilrand.String(nameSuffix))
 		}
-		if t.live, err = s.createOnce(ctx, t, obj); !generate || !apierrors.IsAlreadyExists(err) {
+		t.live, err = s.createOnce(ctx, t, obj)
+		if !generate || !apierrors.IsAlreadyExists(err) {
 			break
 		}
 	}
@@ -46,7 +47,7 @@ func (s *session) create(ctx context.Context, t *target) (err error) {
 	return nil
 }
 
-// toWrite returns a copy of the manifest, as --save-config wants it.
+// toWrite returns a copy of the manifest, with the last-applied annotation if --save-config is set.
 func (s *session) toWrite(t *target) (*object, error) {
 	if s.flags.SaveConfig {
 		return withLastApplied(t.manifest)
@@ -57,24 +58,26 @@ func (s *session) toWrite(t *target) (*object, error) {
 // createOnce returns AlreadyExists only for an object that it has not made.
 func (s *session) createOnce(ctx context.Context, t *target, obj *object) (*object, error) {
 	id := rand.Text()
-	if obj.GetName() != "" { // What has no name is not stored, as a review, and may have no metadata.
+	if obj.GetName() != "" { // A nameless object, such as a review, is not stored and may have no metadata.
 		annotate(obj, annotationCreateID, id)
 	}
-	lost := false
-	// A conflict comes from a quota that was being updated.
+	replyLost := false
+	// A conflict on create comes from a concurrent update of a ResourceQuota.
 	created, err := retry(ctx, s, retryableOrConflict, func() (*object, error) {
 		created, err := t.api.Create(ctx, obj, s.createOptions())
-		lost = lost || err != nil && apicall.Retryable(err) && !apicall.NotAccepted(err)
+		replyLost = replyLost || err != nil && apicall.Retryable(err) && !apicall.NotAccepted(err)
 		return created, err
 	})
 	if !apierrors.IsAlreadyExists(err) {
 		return created, err
 	}
-	existing, getErr := retry(ctx, s, apicall.Retryable, func() (*object, error) { return t.api.Get(ctx, obj.GetName(), metav1.GetOptions{}) })
+	existing, getErr := retry(ctx, s, apicall.Retryable, func() (*object, error) {
+		return t.api.Get(ctx, obj.GetName(), metav1.GetOptions{})
+	})
 	switch {
 	case getErr == nil && existing.GetAnnotations()[annotationCreateID] == id:
 		return existing, nil
-	case getErr != nil && (lost || t.name == ""):
+	case getErr != nil && (replyLost || t.name == ""):
 		return nil, fmt.Errorf("%s exists, and may be from an attempt whose reply was lost: %w", obj.GetName(), getErr)
 	}
 	return nil, err

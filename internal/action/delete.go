@@ -10,16 +10,16 @@ import (
 	"github.com/tiphys-io/tiphys/internal/apicall"
 )
 
-// delete asks for every deletion before it waits for any, so that grace periods run side by side.
+// delete requests every deletion before it waits for any, so that the grace periods overlap.
 func (s *session) delete(ctx context.Context, targets []*target) error {
-	var going []*target
+	var deleting []*target
 	for _, t := range targets {
 		repeated, err := s.requestDeletion(ctx, t)
 		listed := t.live != nil
 		switch {
 		case err == nil:
 			s.logf("%s deleted", t)
-			going = append(going, t)
+			deleting = append(deleting, t)
 		case apierrors.IsNotFound(err) && (s.flags.IgnoreNotFound || repeated || listed), apierrors.IsConflict(err) && listed:
 			s.logf("%s not found", t)
 		default:
@@ -29,10 +29,10 @@ func (s *session) delete(ctx context.Context, targets []*target) error {
 	if !s.flags.Wait || s.flags.DryRun != nil {
 		return nil
 	}
-	return s.awaitDeletion(ctx, going...)
+	return s.awaitDeletion(ctx, deleting...)
 }
 
-// requestDeletion also tells whether it asked more than once, so that an object may be gone by its doing.
+// requestDeletion also reports whether it retried, in which case NotFound may mean that an earlier attempt succeeded.
 func (s *session) requestDeletion(ctx context.Context, t *target) (repeated bool, err error) {
 	options := metav1.DeleteOptions{DryRun: s.flags.DryRun, PropagationPolicy: &s.flags.Cascade}
 	if s.flags.GracePeriod >= 0 {

@@ -21,16 +21,16 @@ const (
 	watchSeconds = 600
 )
 
-// A verdict says whether a wait is over. It is given nil once the object is gone.
-type verdict func(*object) (done bool, err error)
+// A waitCondition says whether a wait is over. It is given nil once the object is gone.
+type waitCondition func(*object) (done bool, err error)
 
-// follow shows judge each state of an object until it is done or fails. It outlasts any outage.
-func (s *session) follow(ctx context.Context, t *target, judge verdict) error {
-	f := follower{session: s, target: t, judge: judge, polling: s.flags.Subresource == "scale"}
+// follow calls evaluate with each state of an object until the wait is over. It retries through any outage.
+func (s *session) follow(ctx context.Context, t *target, evaluate waitCondition) error {
+	f := follower{session: s, target: t, evaluate: evaluate, polling: s.flags.Subresource == "scale"}
 	delay := newBackoff()
 	for {
 		began := time.Now()
-		err := f.round(ctx)
+		err := f.watchOnce(ctx)
 		switch {
 		case f.done:
 			return err
@@ -49,22 +49,22 @@ func (s *session) follow(ctx context.Context, t *target, judge verdict) error {
 		if f.polling && err == nil {
 			pause = min(pause, pollInterval)
 		}
-		sleep(ctx, pause) // The next round notices if ctx has ended.
+		sleep(ctx, pause) // The next watchOnce notices if ctx has ended.
 	}
 }
 
 type follower struct {
 	*session
-	target *target
-	judge  verdict
-	// polling is set where no watch is to be had: it is forbidden, or would deliver another kind of object.
+	target   *target
+	evaluate waitCondition
+	// polling is set where a watch cannot be used: it is forbidden, or would deliver another kind of object.
 	polling bool
 	done    bool
 }
 
-// round reads the object and follows it for the length of one watch. The watch is opened first, so
+// watchOnce reads the object and follows it for the length of one watch. The watch is opened first, so
 // that no change can fall between the two, and this needs no right to list.
-func (f *follower) round(ctx context.Context) error {
+func (f *follower) watchOnce(ctx context.Context) error {
 	changes, err := f.watch(ctx)
 	if err != nil {
 		return err
@@ -72,26 +72,29 @@ func (f *follower) round(ctx context.Context) error {
 	defer changes.Stop()
 	current, err := f.read(ctx, f.target)
 	if apierrors.IsNotFound(err) {
-		return f.show(nil)
+		return f.observe(nil)
 	}
 	if err != nil {
 		return err
 	}
-	if err := f.show(current); f.done {
+	err = f.observe(current)
+	if f.done {
 		return err
 	}
 	for event := range changes.ResultChan() {
 		obj, ok := event.Object.(*object)
 		if event.Type == watch.Error || !ok {
-			return nil // The next round reads afresh, and meets the error again if it lasts.
+			return nil // The next call reads again, and returns the error if it persists.
 		}
-		if order, err := resourceversion.CompareResourceVersion(obj.GetResourceVersion(), current.GetResourceVersion()); err == nil && order <= 0 {
+		order, err := resourceversion.CompareResourceVersion(obj.GetResourceVersion(), current.GetResourceVersion())
+		if err == nil && order <= 0 {
 			continue
 		}
 		if event.Type == watch.Deleted {
 			obj = nil
 		}
-		if err := f.show(obj); f.done {
+		err = f.observe(obj)
+		if f.done {
 			return err
 		}
 	}
@@ -113,8 +116,8 @@ func (f *follower) watch(ctx context.Context) (watch.Interface, error) {
 	return watch.NewEmptyWatch(), nil
 }
 
-func (f *follower) show(obj *object) error {
-	done, err := f.judge(obj)
+func (f *follower) observe(obj *object) error {
+	done, err := f.evaluate(obj)
 	f.done = done || err != nil
 	return err
 }

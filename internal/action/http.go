@@ -42,14 +42,15 @@ type httpCall struct {
 }
 
 func (c *httpCall) run(ctx context.Context, secrets access.Dir) (*report.Report, error) {
-	judge, err := newResponseCheck(c.step)
+	evaluate, err := newResponseCheck(c.step)
 	if err != nil {
 		return nil, err
 	}
 	if seconds := ptr.Deref(c.step.TimeoutSeconds, 0); seconds > 0 {
 		var cancel context.CancelFunc
 		limit := time.Duration(min(seconds, math.MaxInt32)) * time.Second
-		ctx, cancel = context.WithTimeoutCause(ctx, limit, fmt.Errorf("no complete response within timeoutSeconds (%d)", seconds))
+		cause := fmt.Errorf("no complete response within timeoutSeconds (%d)", seconds)
+		ctx, cancel = context.WithTimeoutCause(ctx, limit, cause)
 		defer cancel()
 	}
 	request, err := c.request(ctx, secrets)
@@ -66,11 +67,12 @@ func (c *httpCall) run(ctx context.Context, secrets access.Dir) (*report.Report,
 		return nil, fmt.Errorf("read the response, which has status %d: %w", response.StatusCode, err)
 	}
 	if body.Len() > maxBody {
-		return nil, fmt.Errorf("the response, which has status %d, is larger than %d MiB: fetch it as an artifact", response.StatusCode, maxBody>>20)
+		return nil, fmt.Errorf("the response, which has status %d, is larger than %d MiB: fetch it as an artifact",
+			response.StatusCode, maxBody>>20)
 	}
 	outputs := &report.Report{}
 	outputs.SetResult(body.String())
-	return outputs, judge(response, body.String())
+	return outputs, evaluate(response, body.String())
 }
 
 func (c *httpCall) request(ctx context.Context, secrets access.Dir) (*http.Request, error) {
@@ -125,7 +127,7 @@ func (c *httpCall) redirect(next *http.Request, via []*http.Request) error {
 	first := via[0].URL
 	upgraded := first.Scheme == "http" && next.URL.Scheme == "https"
 	if next.URL.Host != first.Host || next.URL.Scheme != first.Scheme && !upgraded {
-		if via[0].Referer() == "" { // net/http has made one of the last URL, whose query may be a credential
+		if via[0].Referer() == "" { // net/http set it to the last URL, whose query may be a credential.
 			next.Header.Del("Referer")
 		}
 		for _, header := range c.secrets {

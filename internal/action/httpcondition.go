@@ -45,12 +45,14 @@ func newResponseCheck(step *workflow.HTTPRequest) (responseCheck, error) {
 		return nil, conditionError(step, err)
 	}
 	return func(response *http.Response, body string) error {
-		holds, err := expr.Run(program, exchange{describeRequest(step), receivedResponse{response.StatusCode, body, response.Header}})
+		received := receivedResponse{response.StatusCode, body, response.Header}
+		holds, err := expr.Run(program, exchange{describeRequest(step), received})
 		if err != nil {
 			return conditionError(step, err)
 		}
 		if holds != true {
-			return fmt.Errorf("successCondition '%s' evaluated false; the response has status %d", step.SuccessCondition, response.StatusCode)
+			return fmt.Errorf("successCondition '%s' evaluated false; the response has status %d",
+				step.SuccessCondition, response.StatusCode)
 		}
 		return nil
 	}, nil
@@ -63,7 +65,7 @@ func checkStatus(response *http.Response, _ string) error {
 	return nil
 }
 
-// conditionError leaves out the drawing of the place, which takes several lines.
+// conditionError omits expr's multi-line excerpt that points at the column.
 func conditionError(step *workflow.HTTPRequest, err error) error {
 	if placed := (*file.Error)(nil); errors.As(err, &placed) {
 		err = fmt.Errorf("column %d: %s", placed.Column+1, placed.Message)

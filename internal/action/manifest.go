@@ -33,7 +33,7 @@ func documents(text string) ([][]byte, error) {
 	}
 }
 
-// parseManifest returns a manifest's objects, with those of a List in its place.
+// parseManifest returns a manifest's objects, with each List replaced by its items.
 func parseManifest(text string) ([]*object, error) {
 	all, err := documents(text)
 	if err != nil {
@@ -66,8 +66,8 @@ func decodeObjects(document []byte) ([]*object, error) {
 	return items, err
 }
 
-// checkObject decodes the metadata strictly, since an object's accessors take a value of the
-// wrong type for none: "namespace: 2024" would mean the pod's.
+// checkObject decodes the metadata strictly, since unstructured's accessors treat a value of the wrong type as unset:
+// "namespace: 2024" would mean the pod's namespace.
 func checkObject(obj *object) error {
 	var head metav1.PartialObjectMetadata
 	data, err := obj.MarshalJSON()
@@ -80,8 +80,8 @@ func checkObject(obj *object) error {
 	return err
 }
 
-// own makes the workflow an owner of obj, and its controller unless it has one.
-func own(obj *object, owner metav1.OwnerReference) {
+// addOwner makes the workflow an owner of obj, and its controller unless it has one.
+func addOwner(obj *object, owner metav1.OwnerReference) {
 	owners := obj.GetOwnerReferences()
 	if slices.ContainsFunc(owners, func(o metav1.OwnerReference) bool { return o.UID == owner.UID }) {
 		return

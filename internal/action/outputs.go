@@ -106,10 +106,12 @@ func runJQ(ctx context.Context, code *gojq.Code, obj *object) (string, error) {
 }
 
 func (s *session) extract(ctx context.Context, targets []*target) (*report.Report, error) {
-	outputs, subject := &report.Report{Parameters: map[string]string{}}, s.subject(targets)
+	outputs := &report.Report{Parameters: map[string]string{}}
+	subject := s.subject(targets)
 	room := report.MaxTotal
 	for _, e := range s.extractors {
-		value, err := e.fallback, error(nil)
+		value := e.fallback
+		var err error
 		if subject != nil {
 			value, err = e.query(ctx, subject)
 		}
@@ -119,7 +121,8 @@ func (s *session) extract(ctx context.Context, targets []*target) (*report.Repor
 		if err == nil && len(value) > report.MaxValue {
 			err = errTooLong
 		}
-		if room -= len(value); err == nil && room < 0 {
+		room -= len(value)
+		if err == nil && room < 0 {
 			err = fmt.Errorf("it takes the step's outputs past the limit of %d MiB in all", report.MaxTotal>>20)
 		}
 		if err != nil {

@@ -62,7 +62,7 @@ func (r *Resource) Run(ctx context.Context, cluster Cluster) (*report.Report, er
 	return s.extract(ctx, present)
 }
 
-// actions leave the object that the server returned in target.live.
+// actions implement each verb but delete. Each stores the object that the server returned in target.live.
 var actions = map[string]func(*session, context.Context, *target) error{
 	kubeflags.Get:     (*session).get,
 	kubeflags.Create:  (*session).create,
@@ -96,10 +96,10 @@ func newSession(r *Resource, cluster Cluster) (s *session, err error) {
 	if s.extractors, err = compileOutputs(r.Outputs); err != nil {
 		return nil, err
 	}
-	if r.Step.Action == kubeflags.Delete && (s.conditions.any() || len(s.extractors) > 0) {
+	if r.Step.Action == kubeflags.Delete && (s.conditions.isSet() || len(s.extractors) > 0) {
 		return nil, errors.New("delete leaves no object for successCondition, failureCondition or output parameters")
 	}
-	if s.flags.DryRun != nil && s.conditions.any() {
+	if s.flags.DryRun != nil && s.conditions.isSet() {
 		return nil, errors.New("--dry-run leaves nothing for successCondition or failureCondition to wait for")
 	}
 	return s, s.connect(cluster.Config)
@@ -110,7 +110,8 @@ func (s *session) connect(config *rest.Config) (err error) {
 	config.UserAgent = "tiphys-agent"
 	config.QPS, config.Burst = 50, 100
 	config.WarningHandler = s
-	if s.client, err = dynamic.NewForConfig(config); err == nil {
+	s.client, err = dynamic.NewForConfig(config)
+	if err == nil {
 		s.discovery, err = discovery.NewDiscoveryClientForConfig(config)
 	}
 	if err != nil {

@@ -111,9 +111,10 @@ func (s *session) setOwner(t *target) error {
 	case namespace == "":
 		s.logf("warning: %s has no namespace, so the workflow cannot own it", t)
 	case namespace != s.namespace:
-		return fmt.Errorf("setOwnerReference: Kubernetes would delete it at once, since it is in the namespace %q and its owner in %q", namespace, s.namespace)
+		return fmt.Errorf("setOwnerReference: Kubernetes would delete it at once, "+
+			"since it is in the namespace %q and its owner in %q", namespace, s.namespace)
 	default:
-		own(t.manifest, s.Owner)
+		addOwner(t.manifest, s.Owner)
 	}
 	return nil
 }
@@ -145,7 +146,8 @@ func (s *session) flagTargets(ctx context.Context) ([]*target, error) {
 		}
 		found := []*target{s.newTarget(mapping, namespace, named.Name)}
 		if named.Name == "" {
-			if found, err = retry(ctx, s, apicall.Retryable, func() ([]*target, error) { return s.list(ctx, mapping, namespace) }); err != nil {
+			found, err = retry(ctx, s, apicall.Retryable, func() ([]*target, error) { return s.list(ctx, mapping, namespace) })
+			if err != nil {
 				return nil, fmt.Errorf("list %s: %w", named.Resource, err)
 			}
 		}

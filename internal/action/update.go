@@ -40,13 +40,16 @@ func (s *session) replace(ctx context.Context, t *target) error {
 	if err != nil {
 		return err
 	}
-	// A manifest without a version replaces whichever is there, though some kinds insist on being told it.
-	unconditional, again := obj.GetResourceVersion() == "", apicall.Retryable
+	// A manifest without a resourceVersion replaces any version. Some kinds require one, so it is read first.
+	unconditional := obj.GetResourceVersion() == ""
+	shouldRetry := apicall.Retryable
 	if unconditional && obj.GetUID() == "" {
-		again = retryableOrConflict
+		shouldRetry = retryableOrConflict
 	}
-	options := metav1.UpdateOptions{DryRun: s.flags.DryRun, FieldManager: s.flags.FieldManager, FieldValidation: s.flags.Validation}
-	t.live, err = retry(ctx, s, again, func() (*object, error) {
+	options := metav1.UpdateOptions{
+		DryRun: s.flags.DryRun, FieldManager: s.flags.FieldManager, FieldValidation: s.flags.Validation,
+	}
+	t.live, err = retry(ctx, s, shouldRetry, func() (*object, error) {
 		if unconditional {
 			current, err := s.read(ctx, t)
 			if err != nil {
@@ -83,12 +86,12 @@ func (s *session) patch(ctx context.Context, t *target) error {
 	if err != nil {
 		return err
 	}
-	again := apicall.Retryable
+	shouldRetry := apicall.Retryable
 	if strategy == types.JSONPatchType {
-		again = apicall.NotAccepted // Applied twice, it could add or remove two elements of a list.
+		shouldRetry = apicall.NotAccepted // Applied twice, it could add or remove two elements of a list.
 	}
 	options := metav1.PatchOptions{DryRun: s.flags.DryRun, FieldManager: s.flags.FieldManager}
-	t.live, err = retry(ctx, s, again, func() (*object, error) {
+	t.live, err = retry(ctx, s, shouldRetry, func() (*object, error) {
 		return t.api.Patch(ctx, t.name, strategy, patch, options, s.subresources()...)
 	})
 	switch {
@@ -100,7 +103,7 @@ func (s *session) patch(ctx context.Context, t *target) error {
 	return err
 }
 
-// patchFor returns --patch, or else the manifest, which either is the object or is for the one that the flags name.
+// patchFor returns --patch if it is set, and otherwise the manifest.
 func (s *session) patchFor(t *target) ([]byte, error) {
 	if s.flags.Patch == "" && t.manifest != nil {
 		return t.manifest.MarshalJSON()

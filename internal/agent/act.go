@@ -23,7 +23,7 @@ const (
 	logFile      = "main.log"
 )
 
-// act is the whole of a resource or HTTP step, the archiving of its log included.
+// act runs a resource or HTTP step, and archives its log.
 func (a *agent) act(ctx context.Context) (*report.Report, error) {
 	if len(a.task.Logs) == 0 {
 		return a.perform(ctx)
@@ -71,7 +71,7 @@ func (a *agent) readManifest(ctx context.Context, input *task.Item) (string, err
 	if err := a.mover.Load(ctx, &input.Artifact, path); err != nil {
 		return "", err
 	}
-	// An archive may hold a link in place of a file, and this container has credentials to link to.
+	// An archive may contain a symbolic link in place of a file, which could point at this container's credentials.
 	switch info, err := os.Lstat(path); {
 	case err != nil:
 		return "", err

@@ -62,7 +62,8 @@ func Main(args []string) int {
 	outputs, err := a.run(ctx)
 	code, message := 0, ""
 	if err != nil {
-		code, message = exitFailure, strings.ReplaceAll(err.Error(), "\n", "; ")
+		code = exitFailure
+		message = strings.ReplaceAll(err.Error(), "\n", "; ")
 		if ctx.Err() != nil && a.Verb != task.Save {
 			code = exitTerminated
 		}
@@ -72,7 +73,7 @@ func Main(args []string) int {
 		a.logf("error: report the outcome: %v", err) // the controller notices a lost report
 	}
 	if a.pod != nil {
-		if err := a.pod.Announce(code); err != nil {
+		if err := a.pod.AnnounceExit(code); err != nil {
 			a.logf("error: tell the other containers of the end: %v", err)
 		}
 	}
@@ -114,7 +115,7 @@ func (a *agent) report(outputs *report.Report, message string) error {
 	if outputs == nil {
 		outputs = &report.Report{}
 	}
-	// The start of an error names its place, and Encode would keep the end.
+	// The start of an error says what failed, and Encode would keep only the end.
 	if room := a.Limit / 2; len(message) > room {
 		message = strings.ToValidUTF8(message[:max(0, room-len("..."))], "") + "..."
 	}

@@ -387,7 +387,7 @@ func TestLinksDoNotLeadTheAgentToItsCredentials(t *testing.T) {
 	for i, staging := range []peers.Staging{peers.InPlace, peers.InPlace, peers.InPlace, peers.InPlace, peers.Copied, peers.Staging(p.passwordFile())} {
 		p.must(main.SetStaging(i, staging))
 	}
-	p.must(main.Leave())
+	p.must(main.MarkDone())
 
 	wait := p.agent(task.Save, task.Task{Outputs: outputs, Logs: p.mainLog()})
 	saved, message := wait.end(exitFailure)

@@ -30,43 +30,45 @@ func (a *agent) load(ctx context.Context) error {
 	return nil
 }
 
-// loadAsUser makes an input the step's user's, unless only root may write where it goes.
-func (a *agent) loadAsUser(ctx context.Context, input *task.Item, aside string) error {
-	// A policy may have taken the capability away. The input is then root's, as under Argo.
+// loadAsUser loads an input as the step's user, so that this user owns it, or as root if only root may write there.
+func (a *agent) loadAsUser(ctx context.Context, input *task.Item, stagingPath string) error {
+	// A policy may have dropped CAP_SETUID. The input is then owned by root, as under Argo.
 	if a.task.User == nil || syscall.Seteuid(int(*a.task.User)) != nil {
-		return a.loadInput(ctx, input, aside)
+		return a.loadInput(ctx, input, stagingPath)
 	}
-	err := a.loadInput(ctx, input, aside)
+	err := a.loadInput(ctx, input, stagingPath)
 	if err := syscall.Seteuid(0); err != nil {
 		return fmt.Errorf("become root again: %w", err)
 	}
 	if errors.Is(err, fs.ErrPermission) {
-		return a.loadInput(ctx, input, aside)
+		return a.loadInput(ctx, input, stagingPath)
 	}
 	return err
 }
 
-func (a *agent) loadInput(ctx context.Context, input *task.Item, aside string) error {
+func (a *agent) loadInput(ctx context.Context, input *task.Item, stagingPath string) error {
 	place := input.Volume
 	if place == nil {
-		return a.mover.Load(ctx, &input.Artifact, aside)
+		return a.mover.Load(ctx, &input.Artifact, stagingPath)
 	}
-	dest, err := makeRoom(a.Mounts[place.Mount], place.Path)
+	dest, err := prepareDestination(a.Mounts[place.Mount], place.Path)
 	if err == nil {
-		if err = a.mover.Load(ctx, &input.Artifact, dest); !errors.Is(err, fs.ErrPermission) {
+		err = a.mover.Load(ctx, &input.Artifact, dest)
+		if !errors.Is(err, fs.ErrPermission) {
 			return err
 		}
 	}
 	if !place.Fallback {
-		return fmt.Errorf("user %d cannot write %s on its volume, for which the pod may need an fsGroup: %w", os.Geteuid(), input.Path, err)
+		return fmt.Errorf("user %d cannot write %s on its volume, for which the pod may need an fsGroup: %w",
+			os.Geteuid(), input.Path, err)
 	}
 	a.logf("leaving it to the main container to put %s on its volume: %v", input.Name, err)
-	return a.mover.Load(ctx, &input.Artifact, aside)
+	return a.mover.Load(ctx, &input.Artifact, stagingPath)
 }
 
-// makeRoom returns the path of name on a volume, in a directory that is on that
-// volume, whatever links earlier steps have left there. No container of the step runs yet.
-func makeRoom(mount, name string) (string, error) {
+// prepareDestination creates the parents of name on a volume and returns its path. Links left by earlier steps cannot
+// lead it off the volume, and no container of this step runs yet to race with it.
+func prepareDestination(mount, name string) (string, error) {
 	root, err := os.OpenRoot(mount)
 	if err != nil {
 		return "", err

@@ -8,7 +8,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/peers"
 )
 
-// modeFS shows a copy that was opened up for the agent with the permissions of its original.
+// modeFS reports the original permissions of files whose copies were made readable for the agent.
 type modeFS struct {
 	fsys  fs.FS
 	modes peers.Modes

@@ -17,25 +17,26 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// errAbsent is the one failure that an optional output is excused.
+// errAbsent is the only error that is ignored for an optional output.
 var errAbsent = errors.New("does not exist")
 
-// save stores all that it can, however the step has ended. A stop does not
-// interrupt it: the step is being stopped too, and the grace period is there to be used.
+// save stores all that it can, however the step ended. SIGTERM does not interrupt it, so it uses the grace period.
 func (a *agent) save(stopping context.Context) (*report.Report, error) {
 	a.logf("Executor waiting for %s to end", strings.Join(a.task.Await, ", "))
-	for !a.pod.Left(a.task.Await) {
+	for !a.pod.AllDone(a.task.Await) {
 		if stopping.Err() != nil {
-			a.pod.Stopping()
+			a.pod.MarkStopping()
 		}
 		time.Sleep(peers.Interval)
 	}
 	ctx := context.WithoutCancel(stopping)
 	outputs, logs := a.task.Outputs, a.task.Logs
-	saved, failures := make([]bool, len(outputs)+len(logs)), make([]error, len(outputs)+len(logs))
+	saved := make([]bool, len(outputs)+len(logs))
+	failures := make([]error, len(saved))
 	// Logs go first, since they are small and most wanted when time is short.
 	for i := range logs {
-		name, at := peers.LogName(logs[i].Container), len(outputs)+i
+		name := peers.LogName(logs[i].Container)
+		at := len(outputs) + i
 		if _, err := fs.Lstat(a.pod.FS(), name); errors.Is(err, fs.ErrNotExist) {
 			continue // the container never started
 		}
@@ -76,8 +77,9 @@ func (a *agent) saveOutput(ctx context.Context, index int, output *task.Item) er
 		if err != nil {
 			return err
 		}
-		return a.mover.Save(ctx, &output.Artifact, withModes(archive.RootFS(a.pod.Root()), modes), peers.CopyName(index, output.Path))
-	case output.Volume != nil && (staging == peers.InPlace || staging == ""): // a volume outlives a container that is killed
+		copies := withModes(archive.RootFS(a.pod.Root()), modes)
+		return a.mover.Save(ctx, &output.Artifact, copies, peers.CopyName(index, output.Path))
+	case output.Volume != nil && (staging == peers.InPlace || staging == ""): // A volume outlives a killed container.
 		return a.saveFromVolume(ctx, output)
 	case staging == "":
 		return fmt.Errorf("%s %w any more: its container was killed", output.Path, errAbsent)

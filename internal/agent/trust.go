@@ -11,8 +11,8 @@ import (
 	"github.com/tiphys-io/tiphys/internal/agent/task"
 )
 
-// installRoots has every client in this process trust the public roots, whatever is mounted where Go looks
-// for certificates, and task.CASecret. The image has no bundle, and by Go's rules one private CA would replace the public roots.
+// installRoots makes every client in this process trust the public roots, any mounted certificates and task.CASecret.
+// The image has no bundle, and by Go's rules one private CA would replace the public roots.
 func installRoots() error {
 	roots, err := x509.SystemCertPool()
 	if err != nil {

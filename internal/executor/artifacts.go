@@ -12,7 +12,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/report"
 )
 
-// prepareInputs does, with the step's own rights, what the agent's did not allow.
+// prepareInputs copies and chowns the input artifacts that the agent lacked the permissions for.
 func prepareInputs(request *report.Run) error {
 	for _, move := range request.Place {
 		if _, err := os.Lstat(move.From); errors.Is(err, fs.ErrNotExist) {
@@ -28,7 +28,7 @@ func prepareInputs(request *report.Run) error {
 	}
 	if os.Geteuid() == 0 {
 		for _, path := range request.Own {
-			// Root may lack the capability, and the command may not mind.
+			// Errors are ignored: root may lack CAP_CHOWN, and most commands work regardless.
 			_ = filepath.WalkDir(path, func(name string, _ fs.DirEntry, _ error) error { return os.Lchown(name, 0, -1) })
 		}
 	}
@@ -67,8 +67,8 @@ func (r *runner) copyOut(index int, source, target string) error {
 		return err
 	}
 	modes := peers.Modes{}
-	c := &copier{skip: shared, opened: func(path string, original fs.FileMode) {
-		name, _ := filepath.Rel(r.Peers, path) // it is below
+	c := &copier{skip: shared, madeReadable: func(path string, original fs.FileMode) {
+		name, _ := filepath.Rel(r.Peers, path) // path is inside r.Peers
 		modes[name] = original
 	}}
 	if err := c.copy(source, target); err != nil {
@@ -100,7 +100,8 @@ func (r *runner) agentCanRead(output report.Output, source string) bool {
 		return info.Mode()&need == need
 	}
 	for dir := source; len(dir) > len(mount); {
-		if dir = filepath.Dir(dir); !readable(dir) {
+		dir = filepath.Dir(dir)
+		if !readable(dir) {
 			return false
 		}
 	}
@@ -112,7 +113,7 @@ func (r *runner) agentCanRead(output report.Output, source string) bool {
 	}) == nil
 }
 
-// neededToRead returns the permission bits that a stranger needs.
+// neededToRead returns the permission bits that a user other than the owner needs.
 func neededToRead(mode fs.FileMode) fs.FileMode {
 	switch {
 	case mode.IsDir():

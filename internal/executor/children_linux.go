@@ -16,7 +16,7 @@ func adoptOrphans() {
 // children lists this process's children, as far as /proc shows them.
 func children() []int {
 	self := strconv.Itoa(os.Getpid())
-	// The /proc of another PID namespace would name strangers.
+	// The /proc of another PID namespace would list unrelated processes.
 	if seen, err := os.Readlink("/proc/self"); err != nil || seen != self {
 		return nil
 	}

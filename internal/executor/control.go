@@ -13,9 +13,9 @@ import (
 	"github.com/tiphys-io/tiphys/internal/report"
 )
 
-// control is the directory through which "drain" talks to "run". A request is an
-// empty file, so it can be repeated, and it keeps until the run is there to see it.
-type control string
+// controlDir is the directory through which the "drain" command asks "run" for a safe shutdown. A request is an empty file,
+// so it is idempotent, and it persists until "run" sees it.
+type controlDir string
 
 const (
 	shutdownRequest = "shutdown-requested"
@@ -23,8 +23,8 @@ const (
 	stateFile       = "shutdown-state"
 )
 
-// The states that drain prints. They end up in the workflow's status, so they
-// hold no time or count, which would cost a write at each change.
+// The states that "drain" prints. They end up in the workflow's status, so they contain no time or count, which would
+// cost a write at each change.
 const (
 	stateUnanswered = "waiting for the executor to start the shutdown"
 	stateCommand    = "running the shutdown command"
@@ -33,13 +33,13 @@ const (
 	stateKilling    = "killing the application"
 )
 
-// answerTime is how long drain waits for news.
-const answerTime = time.Second
+// answerTimeout is how long "drain" waits for "run" to publish a state.
+const answerTimeout = time.Second
 
-// drain makes a request of the run in this container, and prints its state.
-func drain(request *report.Drain) error {
-	c := control(request.Control)
-	// The descriptor is never closed: its lock holds awaitCallers until this process has exited.
+// requestShutdown asks the "run" process in this container for a safe shutdown, and prints its state.
+func requestShutdown(request *report.Drain) error {
+	c := controlDir(request.Control)
+	// The descriptor is never closed: its lock blocks awaitRequesters until this process has exited.
 	dir, err := syscall.Open(request.Control, syscall.O_RDONLY|syscall.O_DIRECTORY, 0)
 	if err != nil {
 		return fmt.Errorf("%s: %w", request.Control, err)
@@ -58,22 +58,22 @@ func drain(request *report.Drain) error {
 	return err
 }
 
-func (c control) answer(first bool) string {
+func (c controlDir) answer(first bool) string {
 	if c.requested(killRequest) {
 		return stateKilling
 	}
 	var state string
-	waitFor(answerTime, func() bool {
+	waitFor(answerTimeout, func() bool {
 		data, _ := os.ReadFile(c.path(stateFile)) // absent until the run has seen a request
 		state = string(data)
-		// Whoever starts a quick command hears how it went.
+		// The first request waits a little longer, so that it reports the outcome of a quick shutdown command.
 		return state != "" && (state != stateCommand || !first)
 	})
 	return cmp.Or(state, stateUnanswered)
 }
 
-// request reports whether it is the first of its kind.
-func (c control) request(name string) (first bool, err error) {
+// request creates a request's file, and reports whether it is new.
+func (c controlDir) request(name string) (first bool, err error) {
 	file, err := os.OpenFile(c.path(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	switch {
 	case errors.Is(err, fs.ErrExist):
@@ -84,13 +84,13 @@ func (c control) request(name string) (first bool, err error) {
 	return true, file.Close()
 }
 
-func (c control) requested(name string) bool {
+func (c controlDir) requested(name string) bool {
 	_, err := os.Lstat(c.path(name))
 	return err == nil
 }
 
-// publish replaces the state in one step. The shutdown goes on even if it cannot.
-func (c control) publish(state string) {
+// publish replaces the state atomically. The shutdown continues even if that fails.
+func (c controlDir) publish(state string) {
 	draft := c.path(stateFile + ".new")
 	err := os.WriteFile(draft, []byte(state), 0o644)
 	if err == nil {
@@ -101,20 +101,19 @@ func (c control) publish(state string) {
 	}
 }
 
-// awaitCallers lets each drain finish its answer, since the end of a container's
-// first process kills all the others.
-func (c control) awaitCallers() {
+// awaitRequesters lets each "drain" process print its answer, since the exit of a container's first process kills the rest.
+func (c controlDir) awaitRequesters() {
 	dir, err := os.Open(string(c))
 	if err != nil {
 		return
 	}
 	defer func() { _ = dir.Close() }()
-	waitFor(2*answerTime, func() bool {
+	waitFor(2*answerTimeout, func() bool {
 		return !errors.Is(syscall.Flock(int(dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK)
 	})
 }
 
-func (c control) path(name string) string { return filepath.Join(string(c), name) }
+func (c controlDir) path(name string) string { return filepath.Join(string(c), name) }
 
 // waitFor returns once done is true, or limit has passed.
 func waitFor(limit time.Duration, done func() bool) {

@@ -14,8 +14,8 @@ import (
 type copier struct {
 	// skip is a directory to leave out, or nil.
 	skip fs.FileInfo
-	// opened, if set, has every copy made readable to all, and is told of each that was not.
-	opened func(path string, original fs.FileMode)
+	// madeReadable, if set, makes every copy world-readable, and is called for each file whose original was not.
+	madeReadable func(path string, original fs.FileMode)
 }
 
 // copy replaces a file at target, and adds to a directory.
@@ -34,7 +34,8 @@ func (c *copier) copy(source, target string) error {
 		if existing, err := os.Stat(target); err == nil && existing.IsDir() {
 			return c.copyEntries(source, target) // it keeps its mode, which may be another user's to set
 		}
-		if err = os.Mkdir(target, 0o700); err == nil {
+		err = os.Mkdir(target, 0o700)
+		if err == nil {
 			err = c.copyEntries(source, target)
 		}
 	}
@@ -42,8 +43,8 @@ func (c *copier) copy(source, target string) error {
 		return err
 	}
 	mode := info.Mode().Perm()
-	if need := neededToRead(info.Mode()) * 0o111; c.opened != nil && mode&need != need {
-		c.opened(target, mode)
+	if need := neededToRead(info.Mode()) * 0o111; c.madeReadable != nil && mode&need != need {
+		c.madeReadable(target, mode)
 		mode |= need
 	}
 	return errors.Join(os.Chtimes(target, time.Time{}, info.ModTime()), os.Chmod(target, mode))
@@ -67,7 +68,7 @@ func copyLink(source, target string) error {
 	if err != nil {
 		return err
 	}
-	_ = os.Remove(target) // if something stays in the way, the next call says so
+	_ = os.Remove(target) // If this fails, so does the next call.
 	return os.Symlink(link, target)
 }
 
@@ -77,7 +78,7 @@ func copyFile(source, target string) error {
 		return err
 	}
 	defer func() { _ = from.Close() }()
-	_ = os.Remove(target) // as above
+	_ = os.Remove(target) // If this fails, so does the next call.
 	to, err := os.OpenFile(target, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err

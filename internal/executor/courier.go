@@ -15,15 +15,15 @@ import (
 
 const (
 	dismissRequest = "courier-dismissed"
-	// holdTime ends the wait for a controller that will never come, as in a pod that was orphaned.
-	holdTime = 10 * time.Minute
+	// maxCourierWait bounds the wait for the controller, which never reads the report of an orphaned pod.
+	maxCourierWait = 10 * time.Minute
 )
 
-// carry prints another container's report, if that has left one. It then stays up, even after
-// SIGTERM, until the controller has read it: the kubelet removes the logs of a deleted pod
-// as soon as all its containers have ended.
+// carry is the courier container: it prints another container's report, if there is one. It then keeps running, even
+// after SIGTERM, until the controller has read it, because the kubelet removes a deleted pod's logs as soon as all its
+// containers have exited.
 func carry(request *report.Courier) error {
-	requests := control(request.Peers)
+	requests := controlDir(request.Peers)
 	if request.Dismiss {
 		_, err := requests.request(dismissRequest)
 		return err
@@ -33,23 +33,23 @@ func carry(request *report.Courier) error {
 	if err != nil {
 		return err
 	}
-	handover := pod.Handover(request.From)
-	for ; handover == ""; handover = pod.Handover(request.From) {
+	state := pod.ReportState(request.From)
+	for state == "" {
 		if stopping.Err() != nil || requests.requested(dismissRequest) {
-			pod.Stopping()
+			pod.MarkStopping()
 		}
 		time.Sleep(peers.Interval)
+		state = pod.ReportState(request.From)
 	}
-	if handover == peers.NoReport {
+	if state == peers.NoReport {
 		return nil
 	}
 	if err := printReport(pod, request.From); err != nil {
 		return fmt.Errorf("print the report of container %q: %w", request.From, err)
 	}
-	for until := time.Now().Add(holdTime); time.Now().Before(until); time.Sleep(peers.Interval) {
-		if handover != peers.WholeReport || requests.requested(dismissRequest) {
-			break
-		}
+	deadline := time.Now().Add(maxCourierWait)
+	for state == peers.WholeReport && !requests.requested(dismissRequest) && time.Now().Before(deadline) {
+		time.Sleep(peers.Interval)
 	}
 	return nil
 }

@@ -1,8 +1,10 @@
-// Package executor is tiphys-exec, the program that runs inside a step's pod.
-// "init" copies it and the step's files into shared volumes; "run" runs the
-// step's command in step with the pod's other containers, reports its outputs and
-// hands its artifacts to the agent; "drain" asks a run to shut down safely; "progress"
-// says how far it has come; "carry" delivers a report that is too large for a termination message.
+// Package executor is tiphys-exec, the program that runs inside a step's pod. Its commands:
+//
+//   - init copies the program and the step's files into shared volumes.
+//   - run runs the step's command, coordinates with the pod's other containers, and reports the outputs.
+//   - drain asks run for a safe shutdown.
+//   - progress prints the last line of the step's progress file.
+//   - carry prints a report that is too large for a termination message.
 //
 // It runs in images that we know nothing about, so it uses the standard library
 // alone. It has no network access or Kubernetes rights to rely on, and it takes
@@ -66,7 +68,7 @@ func Main(args []string) int {
 		if err != nil {
 			return fail(exitUsage, fmt.Errorf("%w\n%s", err, usage))
 		}
-		if err := drain(request); err != nil {
+		if err := requestShutdown(request); err != nil {
 			return fail(exitFailure, fmt.Errorf("ask for a shutdown: %w", err))
 		}
 		return 0

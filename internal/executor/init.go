@@ -38,7 +38,7 @@ func install(path string) error {
 }
 
 // openSelf prefers /proc/self/exe, which opens even where the program's own
-// path is out of sight.
+// path is not reachable.
 func openSelf() (*os.File, error) {
 	if self, err := os.Open("/proc/self/exe"); err == nil {
 		return self, nil

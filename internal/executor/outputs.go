@@ -30,7 +30,8 @@ func collect(request *report.Run, stdout string) *report.Report {
 		case err != nil:
 			outputs.Unreadable[p.Name] = err.Error()
 		case len(value) > room:
-			outputs.Unreadable[p.Name] = fmt.Sprintf("%s takes the step's outputs past the limit of %d MiB in all", p.Path, report.MaxTotal>>20)
+			outputs.Unreadable[p.Name] = fmt.Sprintf("%s takes the step's outputs past the limit of %d MiB in all",
+				p.Path, report.MaxTotal>>20)
 		default:
 			outputs.Parameters[p.Name] = value
 			room -= len(value)

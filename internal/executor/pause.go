@@ -9,7 +9,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/report"
 )
 
-// preparePauses makes the directory in which a paused container is released, open to whoever debugs it.
+// preparePauses creates the directory for the marker files that resume a paused container. Any user may write there.
 func (r *runner) preparePauses() error {
 	if !r.pausesAt(report.PauseBefore) && !r.pausesAt(report.PauseAfter) {
 		return nil
@@ -31,7 +31,7 @@ func (r *runner) pause(variable, marker string) bool {
 	}
 	path := filepath.Join(r.Pause, marker)
 	warn(errors.New("paused until " + path + " exists"))
-	return r.idle(func() bool {
+	return r.waitUnlessStopped(func() bool {
 		_, err := os.Lstat(path)
 		return err == nil
 	})

@@ -10,7 +10,7 @@ import (
 )
 
 func TestSignalReachesAShellsForegroundCommand(t *testing.T) {
-	if !ownGroup().Setpgid {
+	if !processGroupAttributes().Setpgid {
 		t.Skip("on a terminal, the command has no process group of its own")
 	}
 	p := newPod(t)

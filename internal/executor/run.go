@@ -29,12 +29,12 @@ type runner struct {
 	stdout, logs *tail     // of the last attempt
 	keptLog      io.Writer // nil unless the log is archived
 
-	stopping  atomic.Bool // nothing more is to start
-	signalled atomic.Bool // something outside the pod has asked the command to stop
-	dismissed atomic.Bool // the other containers' progress calls for the command to end
+	stopping      atomic.Bool // nothing more is to start
+	signalled     atomic.Bool // something outside the pod has asked the command to stop
+	stoppedByPeer atomic.Bool // another container's exit means that the command must stop
 }
 
-// run reports whatever became of the command, and returns its exit code.
+// run runs the command, writes its report however it ended, and returns its exit code.
 func run(request *report.Run) int {
 	r := &runner{Run: request, signals: make(chan os.Signal, 32), stdout: newTail(0), logs: newTail(0)}
 	signal.Notify(r.signals)
@@ -51,25 +51,25 @@ func run(request *report.Run) int {
 		message = report.Tail(r.logs.String(), fallbackLogBytes)
 	}
 	if r.pod != nil {
-		r.announce(code)
+		r.announceExit(code)
 	}
 	r.report(message, stopped)
 	if r.pod != nil {
-		r.handOver()
+		r.stageArtifacts()
 	}
 	if r.Control != "" {
-		control(r.Control).awaitCallers()
+		controlDir(r.Control).awaitRequesters()
 	}
 	return code
 }
 
-// work does all that decides the exit code. With an error, the code is not a clean one.
+// work does everything that decides the exit code. With an error, the code is never 0.
 func (r *runner) work() (int, error) {
 	if r.Peers != "" {
 		if err := r.join(); err != nil {
 			return exitFailure, err
 		}
-		if wanted, code, err := r.awaitTurn(); !wanted {
+		if wanted, code, err := r.awaitDependencies(); !wanted {
 			return code, err
 		}
 	}
@@ -87,19 +87,19 @@ func (r *runner) work() (int, error) {
 		}
 		warn(fmt.Errorf("attempt %d of %d exited with code %d; trying again in %s", attempt, r.Attempts, code, r.RetryDelay))
 		again := time.Now().Add(r.RetryDelay)
-		if !r.idle(func() bool { return !time.Now().Before(again) }) {
+		if !r.waitUnlessStopped(func() bool { return !time.Now().Before(again) }) {
 			return code, nil
 		}
 	}
 }
 
-// idle waits, while no command runs, until done is true. It returns false if it is told to stop first.
-func (r *runner) idle(done func() bool) bool {
+// waitUnlessStopped waits, while no command runs, until done is true. It returns false if it is told to stop first.
+func (r *runner) waitUnlessStopped(done func() bool) bool {
 	for {
 		for len(r.signals) > 0 {
-			r.admit(<-r.signals)
+			r.handleSignal(<-r.signals)
 		}
-		if c := control(r.Control); c != "" && (c.requested(shutdownRequest) || c.requested(killRequest)) {
+		if c := controlDir(r.Control); c != "" && (c.requested(shutdownRequest) || c.requested(killRequest)) {
 			r.stopping.Store(true)
 		}
 		if stopping := r.stopping.Load(); stopping || done() {
@@ -109,14 +109,14 @@ func (r *runner) idle(done func() bool) bool {
 	}
 }
 
-// admit takes note of a signal, and reports whether it is meant for the command.
-func (r *runner) admit(received os.Signal) bool {
+// handleSignal records a signal, and reports whether to forward it to the command.
+func (r *runner) handleSignal(received os.Signal) bool {
 	r.noteSignal(received)
 	if received != syscall.SIGTERM {
 		return true
 	}
-	if r.Outlast && !r.dismissed.Load() {
-		r.pod.Stopping()
+	if r.Outlast && !r.stoppedByPeer.Load() {
+		r.pod.MarkStopping()
 		return false
 	}
 	r.stopping.Store(true)
@@ -129,12 +129,13 @@ func isStopSignal(received os.Signal) bool {
 }
 
 func (r *runner) noteSignal(received os.Signal) {
-	if isStopSignal(received) && !r.dismissed.Load() {
+	if isStopSignal(received) && !r.stoppedByPeer.Load() {
 		r.signalled.Store(true)
 	}
 }
 
-// report only warns of a failure: the controller notices a lost report, so the exit code can stay the command's.
+// report writes the outputs. A failure is only a warning: the controller detects a missing report, so the exit code
+// stays the command's.
 func (r *runner) report(message string, stopped bool) {
 	outputs := collect(r.Run, r.stdout.String())
 	outputs.Stopped = stopped
@@ -149,7 +150,7 @@ func (r *runner) report(message string, stopped bool) {
 	}
 }
 
-// copies returns where the command's two outputs go besides ours.
+// copies returns the writers that get a copy of the command's stdout and stderr.
 func (r *runner) copies() (stdout, stderr []io.Writer) {
 	// Room for the longest result and its newline, and one byte to show that there was more.
 	r.stdout, r.logs = newTail(report.MaxValue+2), newTail(fallbackLogBytes)
@@ -182,7 +183,7 @@ func (r *runner) execute() (int, error) {
 	if r.Control != "" {
 		adoptOrphans()
 	}
-	child, err := start(r.Command, []*os.File{os.Stdin, stdout.input, stderr.input}, ownGroup())
+	child, err := start(r.Command, []*os.File{os.Stdin, stdout.input, stderr.input}, processGroupAttributes())
 	switch {
 	case errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist):
 		return exitNotFound, err
@@ -227,7 +228,7 @@ func (r *runner) forward(child *os.Process, ended <-chan struct{}) {
 		case <-ended:
 			return
 		case received := <-r.signals:
-			if r.admit(received) {
+			if r.handleSignal(received) {
 				relayToGroup(received, child)
 			}
 		}

@@ -20,9 +20,9 @@ const (
 )
 
 // A supervisor runs an application that must shut down safely. One goroutine
-// starts, signals and reaps every child, so a process ID that it holds is never stale.
+// starts, signals and reaps every child, so no process ID is used after its process is reaped.
 type supervisor struct {
-	control         control
+	controlDir      controlDir
 	shutdownCommand []string
 
 	application *os.Process // nil once it has exited, with code
@@ -38,7 +38,7 @@ type supervisor struct {
 
 // supervise returns once the application and any shutdown command have ended.
 func (r *runner) supervise(application *os.Process) (int, error) {
-	s := &supervisor{control: control(r.Control), shutdownCommand: r.ShutdownCommand, application: application}
+	s := &supervisor{controlDir: controlDir(r.Control), shutdownCommand: r.ShutdownCommand, application: application}
 	poll := time.NewTicker(pollInterval)
 	defer poll.Stop()
 	for {
@@ -46,10 +46,10 @@ func (r *runner) supervise(application *os.Process) (int, error) {
 		switch {
 		case s.application == nil && s.command == nil:
 			return s.outcome()
-		case s.control.requested(killRequest):
+		case s.controlDir.requested(killRequest):
 			s.kill()
 			return exitKilled, errors.New("killed before the shutdown had finished")
-		case s.requested || s.control.requested(shutdownRequest):
+		case s.requested || s.controlDir.requested(shutdownRequest):
 			s.advance()
 		}
 		select {
@@ -77,10 +77,10 @@ func (s *supervisor) advance() {
 	}
 }
 
-// startCommand gives the command our own outputs, which bypass the step's result.
+// startCommand gives the shutdown command the executor's own stdout and stderr, so it is not part of the step's result.
 func (s *supervisor) startCommand() {
 	if s.failure == "" {
-		s.control.publish(stateCommand)
+		s.controlDir.publish(stateCommand)
 	}
 	input, err := os.Open(os.DevNull)
 	if err == nil {
@@ -109,13 +109,13 @@ func (s *supervisor) commandFailed(reason string) {
 	}
 	s.retryDelay = min(max(2*s.retryDelay, firstRetryDelay), maxRetryDelay)
 	s.retryAt = time.Now().Add(s.retryDelay)
-	s.control.publish(fmt.Sprintf(stateRetrying, reason))
+	s.controlDir.publish(fmt.Sprintf(stateRetrying, reason))
 	warn(fmt.Errorf("the shutdown command failed (%s); trying again in %s", reason, s.retryDelay))
 }
 
 func (s *supervisor) terminate() {
 	s.terminated = true
-	s.control.publish(stateTerminated)
+	s.controlDir.publish(stateTerminated)
 	if err := s.application.Signal(syscall.SIGTERM); err != nil {
 		warn(fmt.Errorf("send SIGTERM to the application: %w", err))
 	}
@@ -165,7 +165,7 @@ func killAndReap(pids []int) bool {
 	return len(killed) > 0
 }
 
-// outcome is the application's, unless it has gone with its shutdown command still failing.
+// outcome is the application's exit code, unless it exited while its shutdown command was still failing.
 func (s *supervisor) outcome() (int, error) {
 	if s.failure == "" {
 		return s.code, nil

@@ -27,7 +27,7 @@ func script(text string) []string { return shell(scriptPrelude + text) }
 // A safeStep shuts down safely.
 type safeStep struct {
 	*step
-	control string
+	controlDir string
 }
 
 func newSafeStep(t *testing.T, command, shutdownCommand []string) *safeStep {
@@ -39,7 +39,7 @@ func newSafeStep(t *testing.T, command, shutdownCommand []string) *safeStep {
 	s := &safeStep{newStep(t, report.Run{Result: true, Control: dir, Command: command, ShutdownCommand: shutdownCommand}), dir}
 	// A test that fails early must leave no script running.
 	s.Cancel = func() error {
-		_, err := control(dir).request(killRequest)
+		_, err := controlDir(dir).request(killRequest)
 		return err
 	}
 	s.WaitDelay = 10 * time.Second
@@ -55,9 +55,9 @@ func startServer(t *testing.T, shutdownCommand []string) *safeStep {
 	return s
 }
 
-func (s *safeStep) drain(kill bool) string {
+func (s *safeStep) requestShutdown(kill bool) string {
 	s.t.Helper()
-	request := report.Drain{Control: s.control, Kill: kill}
+	request := report.Drain{Control: s.controlDir, Kill: kill}
 	output, err := executor(s.t, request.Args()...).CombinedOutput()
 	if err != nil {
 		s.t.Fatalf("drain: %v: %s", err, output)
@@ -79,7 +79,7 @@ func (s *safeStep) await(want string, observe func() string) {
 
 func (s *safeStep) awaitState(want string) {
 	s.t.Helper()
-	s.await(want, func() string { return s.drain(false) })
+	s.await(want, func() string { return s.requestShutdown(false) })
 }
 
 func (s *safeStep) awaitEvents(want string) {
@@ -200,7 +200,7 @@ func TestKillEndsEveryDescendant(t *testing.T) {
 	s.awaitState(stateCommand)
 	s.awaitEvents("ready command")
 
-	if first, later := s.drain(true), s.drain(false); first != stateKilling || later != stateKilling {
+	if first, later := s.requestShutdown(true), s.requestShutdown(false); first != stateKilling || later != stateKilling {
 		t.Errorf("states %q and %q", first, later)
 	}
 	if outputs, _ := s.end(s.Wait(), 137); *outputs.Result != "partial" {
@@ -222,7 +222,7 @@ func TestEarlyRequestIsKeptAndNeedsNoShell(t *testing.T) {
 	s := newSafeStep(t, []string{"/bin/sleep", "600"}, []string{tool, "init", "--install=" + copied})
 	s.Env = []string{"PATH="}
 
-	if state := s.drain(false); state != stateUnanswered {
+	if state := s.requestShutdown(false); state != stateUnanswered {
 		t.Errorf("state %q", state)
 	}
 	s.end(s.Run(), 143)

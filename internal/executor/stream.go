@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// lingerTime is how long output may trail the command's exit, as through a
-	// background tee. It passes in full only if a leftover process holds the pipe.
-	lingerTime = time.Second
+	// trailingOutputTimeout is how long output may arrive after the command's exit, as through a background tee. The wait lasts
+	// this long only if a leftover process keeps the pipe open.
+	trailingOutputTimeout = time.Second
 	// maxPipeSize is the most that Linux lets an unprivileged process put in a pipe.
 	maxPipeSize = 1 << 20
 )
@@ -49,7 +49,7 @@ func (s *stream) pump() {
 		n, err := s.pipe.Read(buffer)
 		s.write(buffer[:n])
 		if errors.Is(err, os.ErrDeadlineExceeded) {
-			s.drain()
+			s.readRemaining()
 		}
 		if err != nil {
 			return
@@ -57,9 +57,9 @@ func (s *stream) pump() {
 	}
 }
 
-// drain takes what is in the pipe now, without waiting. If our own output is
+// readRemaining takes what is in the pipe now, without waiting. If our own output is
 // read slowly, the deadline can pass with the command's last bytes still there.
-func (s *stream) drain() {
+func (s *stream) readRemaining() {
 	conn, err := s.pipe.SyscallConn()
 	if err != nil {
 		return
@@ -72,7 +72,7 @@ func (s *stream) drain() {
 	})
 }
 
-// write ignores errors: a broken log must not cost the step its result.
+// write ignores errors: a broken log must not lose the step's result.
 func (s *stream) write(data []byte) {
 	if len(data) > 0 {
 		_, _ = s.copies.Write(data)
@@ -86,13 +86,13 @@ func (s *stream) finish() {
 		return
 	}
 	_ = s.input.Close()
-	_ = s.pipe.SetReadDeadline(time.Now().Add(lingerTime))
+	_ = s.pipe.SetReadDeadline(time.Now().Add(trailingOutputTimeout))
 	<-s.done
 	_ = s.pipe.Close()
 }
 
-// A tail remembers at least the last size bytes written to it. Whoever cuts it
-// to length can then tell whether the cut falls inside a character.
+// A tail keeps at least the last size bytes written to it, and one more, so that the reader can tell whether a cut falls
+// inside a character.
 type tail struct {
 	size int
 
@@ -105,7 +105,8 @@ func newTail(size int) *tail { return &tail{size: size + 1} }
 func (t *tail) Write(p []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.data = append(t.data, p...); len(t.data) > 2*t.size {
+	t.data = append(t.data, p...)
+	if len(t.data) > 2*t.size {
 		t.data = t.data[:copy(t.data, t.data[len(t.data)-t.size:])]
 	}
 	return len(p), nil

@@ -47,17 +47,16 @@ func outputName(index int) string { return "output-" + strconv.Itoa(index) }
 
 // SetStaging records what became of an output artifact.
 func (p *Pod) SetStaging(index int, staging Staging) error {
-	return p.note(outputName(index)+".state", string(staging))
+	return p.writeMarker(outputName(index)+".state", string(staging))
 }
 
-// Staging returns what became of an output artifact, or "" if its container did not live to tell.
+// Staging returns what became of an output artifact, or "" if its container was killed first.
 func (p *Pod) Staging(index int) Staging {
-	text, _ := p.read(outputName(index) + ".state")
+	text, _ := p.readMarker(outputName(index) + ".state")
 	return Staging(text)
 }
 
-// Modes maps the files of a copy that were opened up for the agent, by their
-// names in FS, to the permissions that their originals have.
+// Modes has the original permissions of the copies that were made readable for the agent, by their names in FS.
 type Modes map[string]fs.FileMode
 
 // SetModes records the Modes of an output artifact.

@@ -17,15 +17,15 @@ import (
 )
 
 const (
-	// Interval is how often a container that waits looks again.
+	// Interval is how often a container that waits polls.
 	Interval = 50 * time.Millisecond
-	// exitVanished stands for the exit code of a container that ended without telling it.
-	exitVanished = 128 + int(syscall.SIGKILL)
+	// exitDied is the exit code assumed for a container that died without announcing one.
+	exitDied = 128 + int(syscall.SIGKILL)
 
-	// startPatience is how long a container of a stopping pod has to show that it has started.
-	startPatience = 2 * time.Second
-	// maxNote is below the shortest limit that file systems put on a link's target.
-	maxNote = 1000
+	// startTimeout is how long a container of a stopping pod has to show that it has started.
+	startTimeout = 2 * time.Second
+	// maxMarker is below the shortest limit that file systems put on a link's target.
+	maxMarker = 1000
 
 	lockSuffix = ".lock"
 	exitSuffix = ".exit"
@@ -36,11 +36,11 @@ const (
 type Pod struct {
 	root *os.Root
 	name string
-	// lock is held for as long as this process lives, so that its release shows a sudden death.
+	// lock is held for as long as this process lives, so that the others can detect its death.
 	lock *os.File
 
 	mu sync.Mutex
-	// alive holds those whose lock was seen held. A free lock alone proves nothing:
+	// alive has the containers whose lock was seen held. A free lock alone proves nothing:
 	// the container may be starting, and some sandboxes share no locks among containers.
 	alive    map[string]bool
 	giveUpAt time.Time
@@ -74,47 +74,49 @@ func (p *Pod) create(name string) (*os.File, error) {
 	return file, nil
 }
 
-// A note is the target of a symbolic link, which appears whole, needs no free
-// block or permission to read, and cannot stand for another file.
-func (p *Pod) note(name, text string) error {
-	return p.root.Symlink(text[:min(len(text), maxNote)], name)
+// writeMarker stores text as the target of a symbolic link. A link appears atomically, needs no free block and no read
+// permission, and is never followed.
+func (p *Pod) writeMarker(name, text string) error {
+	return p.root.Symlink(text[:min(len(text), maxMarker)], name)
 }
 
-func (p *Pod) read(name string) (string, bool) {
+func (p *Pod) readMarker(name string) (string, bool) {
 	text, err := p.root.Readlink(name)
 	return text, err == nil
 }
 
-// Announce tells the others that this container's command has ended.
-func (p *Pod) Announce(code int) error { return p.note(p.name+exitSuffix, strconv.Itoa(code)) }
+// AnnounceExit tells the others that this container's command has ended.
+func (p *Pod) AnnounceExit(code int) error {
+	return p.writeMarker(p.name+exitSuffix, strconv.Itoa(code))
+}
 
-// Leave tells the others that this container's outputs and log are complete.
-func (p *Pod) Leave() error { return p.note(p.name+doneSuffix, "done") }
+// MarkDone tells the others that this container's outputs and log are complete.
+func (p *Pod) MarkDone() error { return p.writeMarker(p.name+doneSuffix, "done") }
 
-// Stopping says that the pod is being stopped, so that a container which has not started never will.
-func (p *Pod) Stopping() {
+// MarkStopping says that the pod is being stopped, so that a container which has not started never will.
+func (p *Pod) MarkStopping() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.giveUpAt.IsZero() {
-		p.giveUpAt = time.Now().Add(startPatience)
+		p.giveUpAt = time.Now().Add(startTimeout)
 	}
 }
 
 // Exit returns the exit code of a container's command, if that has ended.
 func (p *Pod) Exit(name string) (code int, ended bool) {
-	gone := p.vanished(name) // first, since a container announces its end and then releases its lock
-	if text, ok := p.read(name + exitSuffix); ok {
+	gone := p.died(name) // first, since a container announces its end and then releases its lock
+	if text, ok := p.readMarker(name + exitSuffix); ok {
 		if code, err := strconv.Atoi(text); err == nil {
 			return code, true
 		}
 	}
-	return exitVanished, gone
+	return exitDied, gone
 }
 
 // Exited reports whether the commands of all those containers have ended.
 func (p *Pod) Exited(names []string) bool {
 	all := true
-	for _, name := range names { // to the end, so that each is seen while it lives
+	for _, name := range names { // No early return: each lock must be seen while it is held.
 		_, ended := p.Exit(name)
 		all = all && ended
 	}
@@ -131,17 +133,17 @@ func (p *Pod) Failed(names []string) (name string, code int) {
 	return "", 0
 }
 
-// Left reports whether all those containers have left or died.
-func (p *Pod) Left(names []string) bool {
+// AllDone reports whether all those containers have called MarkDone or died.
+func (p *Pod) AllDone(names []string) bool {
 	all := true
 	for _, name := range names {
-		_, done := p.read(name + doneSuffix)
-		all = (done || p.vanished(name)) && all
+		_, done := p.readMarker(name + doneSuffix)
+		all = (done || p.died(name)) && all
 	}
 	return all
 }
 
-func (p *Pod) vanished(name string) bool {
+func (p *Pod) died(name string) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch held, err := p.locked(name); {

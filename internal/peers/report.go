@@ -11,26 +11,26 @@ const (
 	reportedSuffix = ".reported"
 )
 
-// Handover says what a container has left for the courier.
-type Handover string
+// ReportState says what a container has left for the courier.
+type ReportState string
 
 const (
-	// NoReport is the handover of a container whose report is in its termination message.
-	NoReport Handover = "none"
-	// WholeReport decides the step's outputs, and must outlast the pod's deletion if it can.
-	WholeReport Handover = "whole"
-	// StoppedReport is from a command that was stopped. It must not hold up the pod's end.
-	StoppedReport Handover = "stopped"
+	// NoReport means that the container's report is in its termination message.
+	NoReport ReportState = "none"
+	// WholeReport has the step's outputs, so the courier keeps running until the controller has read it.
+	WholeReport ReportState = "whole"
+	// StoppedReport is from a command that was stopped, so the courier exits as soon as it has printed it.
+	StoppedReport ReportState = "stopped"
 )
 
 // PostReport leaves the lines of this container's sealed report, if it has any, for the courier.
 func (p *Pod) PostReport(lines []string, stopped bool) error {
 	if len(lines) == 0 {
-		return p.note(p.name+reportedSuffix, string(NoReport))
+		return p.writeMarker(p.name+reportedSuffix, string(NoReport))
 	}
-	handover := WholeReport
+	state := WholeReport
 	if stopped {
-		handover = StoppedReport
+		state = StoppedReport
 	}
 	file, err := p.create(p.name + reportSuffix)
 	if err == nil {
@@ -38,19 +38,19 @@ func (p *Pod) PostReport(lines []string, stopped bool) error {
 		err = errors.Join(err, file.Close())
 	}
 	if err != nil {
-		handover = NoReport
+		state = NoReport
 	}
-	return errors.Join(err, p.note(p.name+reportedSuffix, string(handover)))
+	return errors.Join(err, p.writeMarker(p.name+reportedSuffix, string(state)))
 }
 
-// Handover returns what a container has left for the courier, or "" while it may still leave something.
-func (p *Pod) Handover(name string) Handover {
-	gone := p.vanished(name) // first, since a container posts its report and then releases its lock
-	text, posted := p.read(name + reportedSuffix)
+// ReportState returns what a container has left for the courier, or "" while it may still leave something.
+func (p *Pod) ReportState(name string) ReportState {
+	gone := p.died(name) // first, since a container posts its report and then releases its lock
+	text, posted := p.readMarker(name + reportedSuffix)
 	if !posted && gone {
 		return NoReport
 	}
-	return Handover(text)
+	return ReportState(text)
 }
 
 // OpenReport opens what a container has posted.

@@ -42,7 +42,7 @@ type Run struct {
 	Place []Move
 	// Own lists paths that a command which runs as root must own, as git demands of a checkout.
 	Own []string
-	// Pause is the directory of the files "before" and "after", which release the pauses that PauseBefore and PauseAfter ask for.
+	// Pause is the directory of the files "before" and "after", which end the pauses of PauseBefore and PauseAfter.
 	Pause string
 	Company
 	Command []string
@@ -143,8 +143,7 @@ func ParseRun(args []string) (*Run, error) {
 	return r, r.check()
 }
 
-// Wanted returns what a container with this command is asked to report, or nil
-// if the command is not the executor's.
+// Wanted parses a container's command, and returns nil unless it is "tiphys-exec run".
 func Wanted(command []string) *Run {
 	if len(command) < 2 || path.Base(command[0]) != Executable || command[1] != "run" {
 		return nil
@@ -156,9 +155,8 @@ func Wanted(command []string) *Run {
 	return r
 }
 
-// Drain is the command line of "tiphys-exec drain", which runs in the container
-// of a step and asks its executor to shut it down. It is safe to repeat, and
-// prints one line that says how far the shutdown has come.
+// Drain is the command line of "tiphys-exec drain", which runs in a step's container and asks its executor for a safe
+// shutdown. It is idempotent, and prints the shutdown's state in one line.
 type Drain struct {
 	// Control is the step's Run.Control.
 	Control string

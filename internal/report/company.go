@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Company is the part of Run that concerns the pod's other containers, which it calls by name.
+// Company is the part of Run that coordinates with the pod's other containers, which it refers to by name.
 type Company struct {
 	// Peers is the directory that they share, and Name this container's. All else needs both.
 	Peers, Name string
@@ -16,13 +16,13 @@ type Company struct {
 	Members []string
 	// Serves makes the command a sidecar, which is stopped once all of these have ended.
 	Serves []string
-	// Outlast keeps a SIGTERM from a sidecar until then.
+	// Outlast makes a sidecar ignore SIGTERM until the containers that it serves have ended.
 	Outlast bool
-	// KillCommand, if any, is run in place of that SIGTERM.
+	// KillCommand, if set, stops the command in place of SIGTERM.
 	KillCommand []string
 	// Grace is the time from the executor's own SIGTERM to its SIGKILL.
 	Grace time.Duration
-	// Linger puts off the reading of outputs until Members have ended, since they may write them.
+	// Linger delays reading the outputs until Members have ended, since they may write them.
 	Linger bool
 	// KeepLog leaves a copy of the command's output for the agent.
 	KeepLog bool
@@ -63,7 +63,8 @@ func (c *Company) appendArgs(args []string) []string {
 		args = append(args, "--reader="+c.Reader)
 	}
 	for _, output := range c.Artifacts {
-		if args = append(args, "--artifact="+output.Path); output.Mount != "" {
+		args = append(args, "--artifact="+output.Path)
+		if output.Mount != "" {
 			args = append(args, "--on="+output.Mount)
 		}
 	}

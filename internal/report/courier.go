@@ -9,7 +9,7 @@ type Courier struct {
 	Peers, Name string
 	// From is the container whose report it carries.
 	From string
-	// Dismiss tells the running courier that nobody will ask for the report any more.
+	// Dismiss tells the running courier to exit, because the report is no longer needed.
 	Dismiss bool
 }
 

@@ -12,8 +12,8 @@ import (
 //	tiphys-report/2 <ending> inline <checksum> <packed report>
 //	tiphys-report/2 <ending> sealed <checksum> <key>.<number of lines>
 //
-// The step's own message follows, so the kubelet's cut takes that first.
-// A sealed report is the whole log of the pod's courier container.
+// The step's own message follows, so the kubelet truncates that first.
+// A sealed (encrypted) report is the whole log of the pod's courier container.
 const (
 	reportMarker = "tiphys-report/"
 	version      = "2"
@@ -21,20 +21,20 @@ const (
 	sealed       = "sealed"
 )
 
-// Ending says how a command came to end. It is empty in a report of version 1.
+// Ending says whether a command ended by itself. It is empty in a report of version 1.
 type Ending string
 
 const (
-	// Whole is the ending of a command that nothing had asked to stop.
+	// Whole means that nothing had asked the command to stop.
 	Whole Ending = "whole"
-	// Stopped is that of one which had been sent a signal to stop, whatever its exit code.
+	// Stopped means that the command had been sent a signal to stop, whatever its exit code.
 	Stopped Ending = "stopped"
 )
 
 const (
 	// MaxMessage is how much of a container's termination log the kubelet reads.
 	MaxMessage = 4 << 10
-	// podMessages is what the kubelet shares out evenly among a pod's containers.
+	// podMessages is the total size that the kubelet divides evenly among a pod's containers.
 	podMessages = 12 << 10
 	// spareContainers is how many sidecars may be injected without cutting a report.
 	spareContainers = 4
@@ -63,8 +63,8 @@ func Encode(r *Report, message string, limit int) (termination string, lines []s
 		ending = Stopped
 	}
 	compressed := compress(r.marshal(), compressReportsAbove)
-	line := header(ending, inline, spell(compressed))
-	// A long message is cut to half the room before it sends the report the slow way.
+	line := header(ending, inline, encodeWord(compressed))
+	// A long message is truncated to half the limit before the report is sent through the courier instead.
 	if len(line)+min(len(message), limit/2) > limit {
 		var key string
 		key, lines = seal(compressed)
@@ -97,7 +97,8 @@ func Text(termination string) string {
 		return strings.TrimSpace(termination)
 	}
 	_, after, _ := strings.Cut(rest, "\n")
-	if after = strings.TrimSpace(after); after == "" {
+	after = strings.TrimSpace(after)
+	if after == "" {
 		before = strings.TrimSuffix(before, ": ")
 	}
 	return strings.TrimSpace(before + after)
@@ -113,8 +114,8 @@ type Envelope struct {
 	lines  int    // in either of those cases
 }
 
-// Find returns the envelope in a termination message. Its errors, and those of
-// Open, are clauses about the report that quote nothing from it.
+// Find returns the envelope in a termination message. Its errors, and those of Open, are worded to follow a mention of
+// the report, and never quote its content.
 func Find(termination string) (Envelope, error) {
 	_, rest, found := strings.Cut(termination, reportMarker)
 	if !found {

@@ -19,9 +19,10 @@ const (
 var alphabet = base64.RawURLEncoding
 
 // pack renders data as one word of ASCII, compressed if it is longer than threshold.
-func pack(data []byte, threshold int) string { return spell(compress(data, threshold)) }
+func pack(data []byte, threshold int) string { return encodeWord(compress(data, threshold)) }
 
-func spell(compressed []byte) string {
+// encodeWord encodes the data as base64, after its first byte, which is already a letter.
+func encodeWord(compressed []byte) string {
 	return string(compressed[:1]) + alphabet.EncodeToString(compressed[1:])
 }
 
@@ -56,7 +57,8 @@ func decompress(compressed []byte, limit int) (data []byte, err error) {
 	if len(compressed) == 0 {
 		return nil, errMalformed
 	}
-	switch data = compressed[1:]; compressed[0] {
+	data = compressed[1:]
+	switch compressed[0] {
 	case packedPlain:
 	case packedDeflated:
 		data, err = io.ReadAll(io.LimitReader(flate.NewReader(bytes.NewReader(data)), int64(limit)+1))
@@ -80,7 +82,8 @@ func checksum(text string) string {
 func split(text string, size int) []string {
 	pieces := make([]string, 0, len(text)/size+1)
 	for len(text) > size {
-		pieces, text = append(pieces, text[:size]), text[size:]
+		pieces = append(pieces, text[:size])
+		text = text[size:]
 	}
 	return append(pieces, text)
 }

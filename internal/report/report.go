@@ -53,7 +53,7 @@ func (r *Report) SetResult(result string) {
 	r.Result = &result
 }
 
-// A payload is a list of records: a kind, then a name and a value, each behind
+// A payload is a list of records: a kind, then a name and a value, each after
 // its length. Unlike JSON, that carries any bytes unchanged and at their own size.
 const (
 	kindResult     = 'r'
@@ -137,7 +137,8 @@ func packBits(bits []bool) string {
 func unpackBits(packed string) []bool {
 	bits, end := make([]bool, 8*len(packed)), 0
 	for i := range bits {
-		if bits[i] = packed[i/8]&(1<<(i%8)) != 0; bits[i] {
+		bits[i] = packed[i/8]&(1<<(i%8)) != 0
+		if bits[i] {
 			end = i
 		}
 	}

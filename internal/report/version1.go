@@ -36,7 +36,7 @@ func parseVersion1(route, sum, body string) (Envelope, error) {
 	return Envelope{}, errCut
 }
 
-// upgradeVersion1 sets missing files apart, which that version lists as unreadable.
+// upgradeVersion1 moves missing files from Unreadable, where version 1 lists them, to Missing.
 func upgradeVersion1(r *Report) {
 	for name, reason := range r.Unreadable {
 		if strings.HasSuffix(reason, "no such file or directory") {

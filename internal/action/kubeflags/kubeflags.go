@@ -66,7 +66,9 @@ func Parse(action string, args []string) (*Flags, error) {
 	if !slices.Contains(actions, action) {
 		return nil, fmt.Errorf("the action %q is not one of %s", action, strings.Join(actions, ", "))
 	}
-	f := &Flags{Selector: labels.Everything(), Validation: metav1.FieldValidationStrict, Cascade: metav1.DeletePropagationBackground}
+	f := &Flags{
+		Selector: labels.Everything(), Validation: metav1.FieldValidationStrict, Cascade: metav1.DeletePropagationBackground,
+	}
 	set := f.define(action)
 	if err := set.Parse(args); err != nil {
 		return nil, explain(err, action, set)
@@ -78,7 +80,7 @@ func Parse(action string, args []string) (*Flags, error) {
 	if err := f.check(action); err != nil {
 		return nil, err
 	}
-	f.settle(action)
+	f.applyDefaults(action)
 	return f, nil
 }
 
@@ -162,7 +164,8 @@ func (f *Flags) check(action string) error {
 	named := len(f.Objects) > 0 && f.Objects[0].Name != ""
 	switch {
 	case len(f.Objects) > 0 && (action == Create || action == Apply || action == Replace):
-		return fmt.Errorf("%s takes its objects from the manifest, and does not support the argument %q", action, f.Objects[0].Resource)
+		return fmt.Errorf("%s takes its objects from the manifest, and does not support the argument %q",
+			action, f.Objects[0].Resource)
 	case named && (f.selects() || f.AllNamespaces):
 		return errors.New("a name cannot be combined with a selector, --all or --all-namespaces")
 	case len(f.Objects) == 0 && (f.All || f.AllNamespaces || f.FieldSelector != ""):
@@ -185,8 +188,8 @@ func (f *Flags) check(action string) error {
 	return nil
 }
 
-// settle fills in the defaults that depend on other flags.
-func (f *Flags) settle(action string) {
+// applyDefaults fills in the defaults that depend on other flags.
+func (f *Flags) applyDefaults(action string) {
 	switch {
 	case f.now, f.GracePeriod == 0 && !f.Force:
 		f.GracePeriod = 1 // Only --force may remove an object before its processes have ended.

@@ -30,7 +30,7 @@ var (
 	}
 )
 
-// choice defines a flag with a fixed set of values. Alone it means bare, unless that is empty.
+// choice defines a flag with a fixed set of values. Without a value it means bare, if that is set.
 func choice[T any](set *pflag.FlagSet, name, bare string, target *T, values map[string]T) {
 	set.Func(name, "", func(text string) error {
 		value, ok := values[text]

@@ -99,7 +99,7 @@ func ParseCommand(args []string) (*Command, error) {
 	return c, nil
 }
 
-// Task is the work of one agent container. All in it is expanded.
+// Task is the work of one agent container. Its variables are already substituted.
 type Task struct {
 	Namespace string `json:"namespace,omitempty"`
 	StoreURL  string `json:"storeURL,omitempty"`
@@ -109,9 +109,9 @@ type Task struct {
 
 	// Inputs holds, for Act, the manifest alone.
 	Inputs []Item `json:"inputs,omitempty"`
-	// User is who a loader that runs as root acts as wherever it can, so that the inputs are that user's.
+	// User is the UID that owns the inputs, where an agent that runs as root can arrange that.
 	User *int64 `json:"user,omitempty"`
-	// Outputs and then Logs are what report.Report.Saved speaks of.
+	// report.Report.Saved has one entry for each of Outputs, and then for each of Logs.
 	Outputs []Item   `json:"outputs,omitempty"`
 	Logs    []Log    `json:"logs,omitempty"`
 	Await   []string `json:"await,omitempty"`
@@ -134,7 +134,7 @@ type Item struct {
 type Place struct {
 	Mount int    `json:"mount"`
 	Path  string `json:"path"`
-	// Fallback says that the executor brings an input here if the agent is not allowed to.
+	// Fallback says that the executor copies the input here if the agent lacks the permission.
 	Fallback bool `json:"fallback,omitempty"`
 }
 

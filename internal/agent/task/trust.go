@@ -18,8 +18,7 @@ const (
 	CAVolume = "tiphys-ca"
 )
 
-// MountCA gives a container of the agent's the CASecret, which need not exist. It leaves alone
-// one that mounts its own certificates there, since the two mounts would collide.
+// MountCA mounts the optional CASecret in an agent container, unless one of the container's own mounts overlaps it.
 func MountCA(spec *corev1.PodSpec, container *corev1.Container) {
 	container.Env = append(slices.Clip(container.Env), corev1.EnvVar{Name: CAVariable, Value: caDir})
 	collides := slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool {
@@ -29,7 +28,9 @@ func MountCA(spec *corev1.PodSpec, container *corev1.Container) {
 	if collides {
 		return
 	}
-	container.VolumeMounts = append(slices.Clip(container.VolumeMounts), corev1.VolumeMount{Name: CAVolume, MountPath: caDir, ReadOnly: true})
+	container.VolumeMounts = append(slices.Clip(container.VolumeMounts), corev1.VolumeMount{
+		Name: CAVolume, MountPath: caDir, ReadOnly: true,
+	})
 	if !slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Name == CAVolume }) {
 		source := corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: CASecret, Optional: new(true)}}
 		spec.Volumes = append(spec.Volumes, corev1.Volume{Name: CAVolume, VolumeSource: source})

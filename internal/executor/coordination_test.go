@@ -188,24 +188,24 @@ func TestSuddenDeathIsSeenOnlyOfOneSeenAlive(t *testing.T) {
 	seen, unseen := p.start("seen", report.Run{}, "note seen; await quit"), p.start("unseen", report.Run{}, "note unseen; await quit")
 	p.awaitEvent("seen")
 	p.awaitEvent("unseen")
-	if watcher.Left([]string{"seen"}) {
+	if watcher.AllDone([]string{"seen"}) {
 		t.Fatal("a running container has left")
 	}
 	for _, s := range []*step{seen, unseen} {
 		check(t, s.Process.Kill())
 	}
-	p.until("the death is seen", func() bool { return watcher.Left([]string{"seen"}) })
+	p.until("the death is seen", func() bool { return watcher.AllDone([]string{"seen"}) })
 	p.touch("quit") // for their orphans
 	_, _ = seen.Wait(), unseen.Wait()
 	if code, ended := watcher.Exit("seen"); code != exitKilled || !ended {
 		t.Errorf("exit code %d, ended %t", code, ended)
 	}
 	// Where containers share no locks, this is how every running one looks.
-	if watcher.Left([]string{"unseen"}) {
+	if watcher.AllDone([]string{"unseen"}) {
 		t.Error("a free lock alone was taken for a death")
 	}
-	watcher.Stopping()
-	p.until("a stopping pod gives up", func() bool { return watcher.Left([]string{"unseen", "unstarted"}) })
+	watcher.MarkStopping()
+	p.until("a stopping pod gives up", func() bool { return watcher.AllDone([]string{"unseen", "unstarted"}) })
 }
 
 func TestOutputsAreCopiedOnlyIfTheAgentCannotReadThem(t *testing.T) {

@@ -12,9 +12,9 @@ import (
 	"github.com/tiphys-io/tiphys/internal/report"
 )
 
-// settleTime is the least that a command runs before it is stopped for another's
-// sake, so that it has its signal handlers in place however quick the other was.
-const settleTime = time.Second
+// minRunTime is how long a command runs before another container's exit may stop it, so that it has time to install its
+// signal handlers.
+const minRunTime = time.Second
 
 func (r *runner) join() (err error) {
 	if r.pod, err = peers.Join(r.Peers, r.Name); err != nil {
@@ -30,7 +30,7 @@ func (r *runner) join() (err error) {
 	return nil
 }
 
-// A logCopy says once that it has failed, and never stops the log itself.
+// A logCopy writes the log that is archived. It warns of its first error, and never fails the container's own log.
 type logCopy struct {
 	file   *os.File
 	failed sync.Once
@@ -43,18 +43,20 @@ func (l *logCopy) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// awaitTurn waits for a member's dependencies. If the command is not wanted, it returns the container's end.
-func (r *runner) awaitTurn() (wanted bool, code int, err error) {
+// awaitDependencies waits for a container set member's dependencies. If the command must not run, it returns the exit code to
+// use.
+func (r *runner) awaitDependencies() (wanted bool, code int, err error) {
 	var failed string
 	if len(r.After) > 0 {
-		due := r.idle(func() bool {
-			ready := r.pod.Exited(r.After) // first, so that no failure can slip in between
-			if failed, code = r.pod.Failed(r.After); failed == "" && ready {
+		unblocked := r.waitUnlessStopped(func() bool {
+			ready := r.pod.Exited(r.After) // Read first, so that no failure is missed.
+			failed, code = r.pod.Failed(r.After)
+			if failed == "" && ready {
 				failed, code = r.pod.Failed(r.Members)
 			}
 			return ready || failed != ""
 		})
-		if !due {
+		if !unblocked {
 			return false, exitTerminated, errors.New("stopped before its dependencies had ended")
 		}
 	}
@@ -66,20 +68,20 @@ func (r *runner) awaitTurn() (wanted bool, code int, err error) {
 		return false, own, fmt.Errorf("not run, because container %q exited with code %d", failed, code)
 	}
 	if len(r.Members)+len(r.Serves) > 0 {
-		go r.dismiss()
+		go r.stopWhenUnneeded()
 	}
 	return true, 0, nil
 }
 
-// dismiss stops the command, as a kubelet would, once the others' progress calls for that.
-func (r *runner) dismiss() {
-	settled := time.Now().Add(settleTime)
-	// Every member of a set watches every other, so a large set looks less often.
-	for interval := peers.Interval * time.Duration(1+len(r.Members)/2); !r.unwanted(); {
+// stopWhenUnneeded stops the command, as a kubelet would, once a member of its set fails or the containers it serves exit.
+func (r *runner) stopWhenUnneeded() {
+	settled := time.Now().Add(minRunTime)
+	// Every member of a set watches every other, so a large set polls less often.
+	for interval := peers.Interval * time.Duration(1+len(r.Members)/2); !r.isUnneeded(); {
 		time.Sleep(interval)
 	}
 	time.Sleep(time.Until(settled))
-	r.dismissed.Store(true)
+	r.stoppedByPeer.Store(true)
 	if len(r.KillCommand) == 0 || !r.startKillCommand() {
 		r.signals <- syscall.SIGTERM
 	}
@@ -98,33 +100,35 @@ func (r *runner) startKillCommand() bool {
 	return true
 }
 
-func (r *runner) unwanted() bool {
+func (r *runner) isUnneeded() bool {
 	failed, _ := r.pod.Failed(r.Members)
 	return failed != "" || len(r.Serves) > 0 && r.pod.Exited(r.Serves)
 }
 
-// announce lets the others go on, and then waits for those that may yet write this container's outputs.
-func (r *runner) announce(code int) {
-	if err := r.pod.Announce(code); err != nil {
+// announceExit publishes the exit code, and then waits for the members that may still write this container's outputs.
+func (r *runner) announceExit(code int) {
+	if err := r.pod.AnnounceExit(code); err != nil {
 		warn(fmt.Errorf("tell the other containers of the command's end: %w", err))
 	}
 	others := func() bool { return r.pod.Exited(r.Members) }
-	if !r.Linger || r.idle(others) {
+	if !r.Linger || r.waitUnlessStopped(others) {
 		return
 	}
-	for r.pod.Stopping(); !others(); {
+	r.pod.MarkStopping()
+	for !others() {
 		time.Sleep(peers.Interval)
 	}
 }
 
-// handOver comes after the report, which a kill in the middle of a long copy must not cost.
-func (r *runner) handOver() {
+// stageArtifacts makes the output artifacts readable to the agent. It runs after the report is written, so that a kill during
+// a long copy does not lose the report.
+func (r *runner) stageArtifacts() {
 	for i, output := range r.Artifacts {
 		if err := r.pod.SetStaging(i, r.stage(i, output)); err != nil {
 			warn(fmt.Errorf("hand %s to the agent: %w", output.Path, err))
 		}
 	}
-	if err := r.pod.Leave(); err != nil {
+	if err := r.pod.MarkDone(); err != nil {
 		warn(fmt.Errorf("tell the agent that the outputs are ready: %w", err))
 	}
 }
