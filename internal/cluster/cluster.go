@@ -59,7 +59,7 @@ type Cluster struct {
 // cluster runs until Close.
 func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	settings := controller.DefaultOptions()
-	settings.SharedLockNamespaces = []string{"*"} // they are all one person's
+	settings.SharedLockNamespaces = []string{"*"} // All namespaces belong to one user.
 
 	local, err := newNode(opts, settings)
 	if err != nil {
@@ -116,7 +116,7 @@ func (c *Cluster) background(part string, run func(context.Context) error) (stop
 // Config returns a new client configuration with full rights.
 func (c *Cluster) Config() *rest.Config { return c.plane.Config() }
 
-// Kubeconfig returns the path of a kubeconfig file, which each start rewrites. It leads to the store too.
+// Kubeconfig returns the path of a kubeconfig file, which each start rewrites. It has the store's address too.
 func (c *Cluster) Kubeconfig() string { return c.plane.Kubeconfig() }
 
 // Failed delivers the error of a part that stopped by itself.
@@ -124,7 +124,7 @@ func (c *Cluster) Failed() <-chan error { return c.failed }
 
 // Drain returns when no step's process is left. The API and the logs stay readable.
 func (c *Cluster) Drain() {
-	// The controller goes first, or it would answer the pods' deaths with retries.
+	// The controller stops first, or it would retry the pods that the node kills.
 	c.stopController()
 	c.stopNode()
 }

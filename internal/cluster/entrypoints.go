@@ -11,7 +11,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
-// entrypoints answers the controller as the node will act.
+// entrypoints resolves image entrypoints for the controller, in the way that the local node will run them.
 type entrypoints struct {
 	pull   *images.Store
 	config *rest.Config
@@ -19,7 +19,8 @@ type entrypoints struct {
 
 func (e entrypoints) resolve(ctx context.Context, namespace string, need engine.EntrypointNeed) engine.Entrypoint {
 	if e.pull == nil {
-		// Args replace a cmd, and so serve as the command. With none, the step fails for want of this program.
+		// Without images, a container's args replace this cmd and act as its command. With no args, the step fails
+		// because no program has this name.
 		return engine.Entrypoint{Cmd: []string{"the image's entrypoint"}}
 	}
 	client, err := corev1client.NewForConfig(e.config)

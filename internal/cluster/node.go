@@ -27,7 +27,8 @@ func newNode(opts Options, settings controller.Options) (*node.Node, error) {
 	var loader *sandbox.Loader
 	if opts.Pull != nil {
 		if loader, err = sandbox.NewLoader(self, report.Executable); err != nil {
-			return nil, fmt.Errorf("prepare this program to run inside images, which a build with CGO_ENABLED=0 does not need: %w", err)
+			const advice = "which a build with CGO_ENABLED=0 does not need"
+			return nil, fmt.Errorf("prepare this program to run inside images, %s: %w", advice, err)
 		}
 	}
 	info, err := os.Stat(self)

@@ -16,9 +16,9 @@ import (
 	"github.com/tiphys-io/tiphys/internal/store/api"
 )
 
-// startStore serves the store on loopback, and tells the kubeconfig how to reach it.
+// startStore serves the store on loopback, and adds its address and token to the kubeconfig.
 func startStore(ctx context.Context, opts Options, plane *controlplane.ControlPlane) (*store.Server, error) {
-	listener, err := listenAsBefore(filepath.Join(opts.Dir, "store-port"))
+	listener, err := listenOnSavedPort(filepath.Join(opts.Dir, "store-port"))
 	if err != nil {
 		return nil, fmt.Errorf("open the store's port: %w", err)
 	}
@@ -34,9 +34,8 @@ func startStore(ctx context.Context, opts Options, plane *controlplane.ControlPl
 	return server, nil
 }
 
-// listenAsBefore prefers the port that the file remembers, since a pod that was created
-// before a restart and runs after it has that port in its arguments.
-func listenAsBefore(file string) (net.Listener, error) {
+// listenOnSavedPort prefers the port saved in file, since a pod created before a restart has that port in its arguments.
+func listenOnSavedPort(file string) (net.Listener, error) {
 	remembered, _ := os.ReadFile(file) // Without it, any port will do.
 	if port, err := strconv.ParseUint(strings.TrimSpace(string(remembered)), 10, 16); err == nil {
 		if listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port)); err == nil {

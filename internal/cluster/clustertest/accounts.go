@@ -15,7 +15,8 @@ import (
 func Account(t testing.TB, config *rest.Config, namespace, name string, audiences ...string) *rest.Config {
 	t.Helper()
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{Audiences: audiences}}
-	request, err := kubernetes.NewForConfigOrDie(config).CoreV1().ServiceAccounts(namespace).CreateToken(t.Context(), name, request, metav1.CreateOptions{})
+	accounts := kubernetes.NewForConfigOrDie(config).CoreV1().ServiceAccounts(namespace)
+	request, err := accounts.CreateToken(t.Context(), name, request, metav1.CreateOptions{})
 	if err != nil {
 		t.Fatalf("request a token: %v", err)
 	}

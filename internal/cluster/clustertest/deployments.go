@@ -43,7 +43,8 @@ func WithDeployments(t testing.TB, config *rest.Config) *rest.Config {
 		t.Fatalf("define Deployments: %v", err)
 	}
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {
-		if err = api.Get().AbsPath("/apis", DeploymentVersion, "deployments").Do(t.Context()).Error(); err == nil {
+		err = api.Get().AbsPath("/apis", DeploymentVersion, "deployments").Do(t.Context()).Error()
+		if err == nil {
 			break
 		}
 		if time.Now().After(deadline) {

@@ -73,7 +73,8 @@ func newAPIServer(etcd *etcdstore.Etcd, loopback *rest.Config, opts Options) (*a
 			CRDRESTOptionsGetter: etcd.RESTOptions(unstructured.UnstructuredJSONScheme),
 			MasterCount:          1,
 			ServiceResolver:      webhook.NewDefaultServiceResolver(),
-			AuthResolverWrapper:  webhook.NewDefaultAuthenticationInfoResolverWrapper(nil, nil, loopback, generic.TracerProvider),
+			AuthResolverWrapper: webhook.NewDefaultAuthenticationInfoResolverWrapper(nil, nil, loopback,
+				generic.TracerProvider),
 		},
 	}
 	if s.CustomResourceDefinitions, err = config.Complete().New(genericapiserver.NewEmptyDelegate()); err != nil {
@@ -118,7 +119,7 @@ func (s *apiServer) countRequests(next http.Handler) http.Handler {
 	})
 }
 
-// serve starts serving and returns the function that stops it. It stands in for the
+// serve starts serving and returns the function that stops it. It replaces the
 // library's Run, whose graceful shutdown waits for clients to hang up.
 func (s *apiServer) serve(listener net.Listener, certificate tls.Certificate) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())

@@ -39,7 +39,8 @@ func bootstrap(ctx context.Context, s *apiServer) ([]*definition, error) {
 		}
 	}
 
-	if _, err := s.client.RbacV1().ClusterRoles().Create(ctx, clusterAdmin(), metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+	_, err := s.client.RbacV1().ClusterRoles().Create(ctx, clusterAdmin(), metav1.CreateOptions{})
+	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return nil, fmt.Errorf("create the role cluster-admin: %w", err)
 	}
 
@@ -92,9 +93,8 @@ func embeddedCRDs() ([]*definition, error) {
 	return crds, nil
 }
 
-// installCRD creates or upgrades a CRD, and marks it as established a while ago. For the
-// sake of its peers, an API server delays by two seconds every create of a kind that was
-// established in the last two.
+// installCRD creates or upgrades a CRD, and backdates its Established condition. An API server delays by two seconds
+// every create of a kind that was established in the last two.
 func installCRD(ctx context.Context, client apiextensionsclient.CustomResourceDefinitionInterface, want *definition) error {
 	crd, err := client.Get(ctx, want.Name, metav1.GetOptions{})
 	switch {
@@ -109,9 +109,10 @@ func installCRD(ctx context.Context, client apiextensionsclient.CustomResourceDe
 	}
 	since := metav1.NewTime(crd.CreationTimestamp.Add(-time.Minute))
 	crd.Status.AcceptedNames = crd.Spec.Names
+	const isTrue = apiextensionsv1.ConditionTrue
 	crd.Status.Conditions = []apiextensionsv1.CustomResourceDefinitionCondition{
-		{Type: apiextensionsv1.NamesAccepted, Status: apiextensionsv1.ConditionTrue, LastTransitionTime: since, Reason: "NoConflicts"},
-		{Type: apiextensionsv1.Established, Status: apiextensionsv1.ConditionTrue, LastTransitionTime: since, Reason: "InitialNamesAccepted"},
+		{Type: apiextensionsv1.NamesAccepted, Status: isTrue, LastTransitionTime: since, Reason: "NoConflicts"},
+		{Type: apiextensionsv1.Established, Status: isTrue, LastTransitionTime: since, Reason: "InitialNamesAccepted"},
 	}
 	_, err = client.UpdateStatus(ctx, crd, metav1.UpdateOptions{})
 	return err
@@ -137,7 +138,8 @@ func (s *apiServer) checkServed(ctx context.Context, crd *definition) error {
 	if !slices.ContainsFunc(served.APIResources, func(r metav1.APIResource) bool { return r.Name == resource.Resource }) {
 		return errors.New("not in discovery")
 	}
-	return client.Get().AbsPath(group, resource.Resource).Param("resourceVersion", "0").Param("labelSelector", "tiphys.io/none").Do(ctx).Error()
+	list := client.Get().AbsPath(group, resource.Resource)
+	return list.Param("resourceVersion", "0").Param("labelSelector", "tiphys.io/none").Do(ctx).Error()
 }
 
 func (s *apiServer) checkReady(ctx context.Context) error {
@@ -158,7 +160,9 @@ func waitUntil(ctx context.Context, check func() error) error {
 }
 
 func resourceOf(crd *definition) schema.GroupVersionResource {
-	return schema.GroupVersionResource{Group: crd.Spec.Group, Version: crd.Spec.Versions[0].Name, Resource: crd.Spec.Names.Plural}
+	return schema.GroupVersionResource{
+		Group: crd.Spec.Group, Version: crd.Spec.Versions[0].Name, Resource: crd.Spec.Names.Plural,
+	}
 }
 
 // collectedResources lists the kinds that may own and be owned. As in Kubernetes, events

@@ -153,7 +153,7 @@ func (c *ControlPlane) Config() *rest.Config { return rest.CopyConfig(c.config) 
 // start rewrites it with new credentials.
 func (c *ControlPlane) Kubeconfig() string { return c.kubeconfig }
 
-// Token returns a credential that stands for the kubeconfig's user before one audience alone.
+// Token returns a token of the kubeconfig's user that is valid only for one audience.
 func (c *ControlPlane) Token(audience string) (string, error) {
 	return c.authority.AdminToken(audience)
 }

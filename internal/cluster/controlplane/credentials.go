@@ -66,7 +66,9 @@ func writeKubeconfig(path string, config *rest.Config, extensions map[string]run
 	const name = "tiphys"
 	content, err := clientcmd.Write(clientcmdapi.Config{
 		Clusters: map[string]*clientcmdapi.Cluster{
-			name: {Server: config.Host, CertificateAuthorityData: config.CAData, DisableCompression: true, Extensions: extensions},
+			name: {
+				Server: config.Host, CertificateAuthorityData: config.CAData, DisableCompression: true, Extensions: extensions,
+			},
 		},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: config.BearerToken}},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name, Namespace: "default"}},

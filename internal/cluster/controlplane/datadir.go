@@ -16,7 +16,7 @@ import (
 const formatVersion = "1"
 
 // openDataDir creates, locks and checks the directory, and returns its absolute path.
-// The lock comes first, because a second etcd on the same files hangs without a word.
+// The lock comes first, because a second etcd on the same files hangs silently.
 func openDataDir(dir string) (string, io.Closer, error) {
 	if dir == "" {
 		return "", nil, errors.New("the control plane needs a data directory")
@@ -30,7 +30,8 @@ func openDataDir(dir string) (string, io.Closer, error) {
 	}
 	lock, err := fileutil.TryLockFile(filepath.Join(dir, "lock"), os.O_WRONLY|os.O_CREATE, 0o600)
 	if errors.Is(err, fileutil.ErrLocked) {
-		return "", nil, fmt.Errorf("data directory %s is in use by another cluster: stop that one or choose another directory", dir)
+		const advice = "stop that one or choose another directory"
+		return "", nil, fmt.Errorf("data directory %s is in use by another cluster: %s", dir, advice)
 	}
 	if err != nil {
 		return "", nil, fmt.Errorf("lock the data directory: %w", err)
@@ -51,8 +52,8 @@ func checkFormat(dir string) error {
 		return fmt.Errorf("read the data directory's format: %w", err)
 	}
 	if found := strings.TrimSpace(string(content)); found != formatVersion {
-		return fmt.Errorf("data directory %s has format version %.20q, and this release reads only %q: use the release that wrote it or choose another directory",
-			dir, found, formatVersion)
+		return fmt.Errorf("data directory %s has format version %.20q, and this release reads only %q: "+
+			"use the release that wrote it or choose another directory", dir, found, formatVersion)
 	}
 	return nil
 }
@@ -64,7 +65,8 @@ func replaceFile(path string, content []byte) error {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
 	_, err = temp.Write(content)
-	if err = errors.Join(err, temp.Close()); err == nil {
+	err = errors.Join(err, temp.Close())
+	if err == nil {
 		err = os.Rename(temp.Name(), path)
 	}
 	if err != nil {

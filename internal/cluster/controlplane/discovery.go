@@ -19,7 +19,8 @@ import (
 // installGroupDiscovery serves /apis, which apiextensions leaves to an aggregator.
 func (s *apiServer) installGroupDiscovery() {
 	server := s.GenericAPIServer
-	handler := aggregated.WrapAggregatedDiscoveryToHandler(http.HandlerFunc(s.serveGroupList), server.AggregatedDiscoveryGroupManager, nil)
+	handler := aggregated.WrapAggregatedDiscoveryToHandler(http.HandlerFunc(s.serveGroupList),
+		server.AggregatedDiscoveryGroupManager, nil)
 	server.Handler.GoRestfulContainer.Add(handler.GenerateWebService("/apis", metav1.APIGroupList{}))
 }
 

@@ -29,7 +29,7 @@ const (
 
 // A manifest is what the store needs to know of an image. The cache holds it as JSON.
 type manifest struct {
-	// Digest is what the name stood for, which may be an index.
+	// Digest is what the name resolved to, which may be an index.
 	Digest v1.Hash   `json:"digest"`
 	Config v1.Config `json:"config"`
 	Layers []layer   `json:"layers"`
@@ -52,7 +52,7 @@ func hasDigest(content io.Reader, want v1.Hash) (bool, error) {
 }
 
 // A cache is a directory of compressed layers, of roots unpacked from them, and of the manifest that
-// each name last stood for. An entry appears whole, by a rename, so a reader takes no lock.
+// each name last resolved to. An entry appears atomically, by a rename, so a reader takes no lock.
 type cache string
 
 func openCache(dir string) (cache, error) {
@@ -67,20 +67,21 @@ func openCache(dir string) (cache, error) {
 	if err != nil {
 		return "", err
 	}
-	// Files have the image's owners in root's cache, and their user as owner in anyone else's.
+	// A cache cannot be shared between users: root keeps the image's file owners, and other users own every file.
 	if owner := int(info.Sys().(*syscall.Stat_t).Uid); owner != os.Geteuid() {
-		return "", fmt.Errorf("%s belongs to user %d, and cannot be shared; set XDG_CACHE_HOME to a directory of your own", dir, owner)
+		return "", fmt.Errorf("%s belongs to user %d, and cannot be shared; set XDG_CACHE_HOME to a directory of your own",
+			dir, owner)
 	}
 	for _, kind := range []string{"layers", "roots", "names"} {
-		if err := sweep(filepath.Join(dir, kind)); err != nil {
+		if err := removeDrafts(filepath.Join(dir, kind)); err != nil {
 			return "", err
 		}
 	}
 	return cache(dir), nil
 }
 
-// sweep creates dir, and removes from it the drafts of processes that were killed.
-func sweep(dir string) error {
+// removeDrafts creates dir, and removes from it the drafts of processes that were killed.
+func removeDrafts(dir string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
@@ -88,7 +89,7 @@ func sweep(dir string) error {
 	for _, entry := range entries {
 		if path, isDraft := strings.CutSuffix(filepath.Join(dir, entry.Name()), draftSuffix); isDraft {
 			if lock, err := tryLock(path); err == nil {
-				_ = sandbox.RemoveAll(path + draftSuffix) // Whoever needs the place reports a failure.
+				_ = sandbox.RemoveAll(path + draftSuffix) // If this fails, replace reports it later.
 				_ = lock.Close()
 			}
 		}
@@ -111,7 +112,7 @@ func (c cache) root(m *manifest) string {
 
 func (c cache) hasRoot(m *manifest) bool { return exists(c.root(m)) }
 
-func (c cache) record(ref name.Reference) string {
+func (c cache) manifestPath(ref name.Reference) string {
 	return filepath.Join(string(c), "names", fileName(ref.Name(), runtime.GOARCH))
 }
 
@@ -119,30 +120,30 @@ func fileName(parts ...string) string {
 	return fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Join(parts, " "))))
 }
 
-// recall returns nil unless the image that the name last stood for is ready to run.
-func (c cache) recall(ref name.Reference) *manifest {
+// loadManifest returns nil unless the image that the name last resolved to is ready to run.
+func (c cache) loadManifest(ref name.Reference) *manifest {
 	var m manifest
-	data, err := os.ReadFile(c.record(ref))
+	data, err := os.ReadFile(c.manifestPath(ref))
 	if err != nil || json.Unmarshal(data, &m) != nil || !c.hasRoot(&m) {
 		return nil
 	}
 	return &m
 }
 
-func (c cache) remember(ctx context.Context, ref name.Reference, m *manifest) error {
-	if known := c.recall(ref); known != nil && known.Digest == m.Digest {
+func (c cache) saveManifest(ctx context.Context, ref name.Reference, m *manifest) error {
+	if known := c.loadManifest(ref); known != nil && known.Digest == m.Digest {
 		return nil
 	}
 	data, err := json.Marshal(m)
 	if err != nil {
 		return err
 	}
-	return locked(ctx, c.record(ref), func() error {
-		return replace(c.record(ref), func(draft string) error { return os.WriteFile(draft, data, 0o600) })
+	return locked(ctx, c.manifestPath(ref), func() error {
+		return replace(c.manifestPath(ref), func(draft string) error { return os.WriteFile(draft, data, 0o600) })
 	})
 }
 
-// create has build make path, unless that exists by the time that no one else is making it.
+// create calls build to make path, under its lock, unless path exists by then.
 func create(ctx context.Context, path string, build func(draft string) error) error {
 	return locked(ctx, path, func() error {
 		if exists(path) {

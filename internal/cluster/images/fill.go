@@ -111,7 +111,7 @@ func (s *Store) unpack(dir string, layers []layer, progress *meter) error {
 			return fmt.Errorf("unpack layer %s: %w", l, err)
 		}
 	}
-	return t.seal(dir)
+	return t.finishDirs(dir)
 }
 
 // A meter reports the bytes that are written to it, in order.

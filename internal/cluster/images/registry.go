@@ -26,20 +26,20 @@ import (
 
 var hostPlatform = v1.Platform{OS: "linux", Architecture: runtime.GOARCH}
 
-// A registry is the place of one image, and the credentials for it.
+// A registry is a client for one image reference, with its credentials.
 type registry struct {
-	ref      name.Reference
-	secrets  pullsecret.Set
-	patience time.Duration
+	ref         name.Reference
+	secrets     pullsecret.Set
+	idleTimeout time.Duration
 
 	mu     sync.Mutex
 	puller *remote.Puller // Set at the first use.
 }
 
-// noAnswer is a failure that says nothing about the image.
-type noAnswer struct{ error }
+// unavailableError is an error that says nothing about the image, so a cached copy may be used.
+type unavailableError struct{ error }
 
-func (e noAnswer) Unwrap() error { return e.error }
+func (e unavailableError) Unwrap() error { return e.error }
 
 func (r *registry) connect(ctx context.Context) (*remote.Puller, error) {
 	r.mu.Lock()
@@ -51,12 +51,12 @@ func (r *registry) connect(ctx context.Context) (*remote.Puller, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A credential helper cannot be interrupted, so it is left behind.
+	// A credential helper cannot be interrupted, so it keeps running if ctx ends.
 	auth, err := share(ctx, new(singleflight.Group), "", func() (authn.Authenticator, error) {
 		return authn.NewMultiKeychain(secrets, authn.DefaultKeychain).Resolve(r.ref.Context())
 	})
 	if err != nil {
-		return nil, noAnswer{fmt.Errorf("get your credentials for %s from Docker's configuration: %w", r.host(), err)}
+		return nil, unavailableError{fmt.Errorf("get your credentials for %s from Docker's configuration: %w", r.host(), err)}
 	}
 	r.puller, err = remote.NewPuller(remote.WithAuth(auth), remote.WithPlatform(hostPlatform), remote.WithUserAgent("tiphys"))
 	return r.puller, err
@@ -64,9 +64,9 @@ func (r *registry) connect(ctx context.Context) (*remote.Puller, error) {
 
 func (r *registry) host() string { return r.ref.Context().RegistryStr() }
 
-// lookUp returns the manifest that the name stands for, which may be known, if that is not nil.
+// lookUp returns the manifest that the name resolves to. It returns known, which may be nil, if that is still current.
 func (r *registry) lookUp(ctx context.Context, known *manifest) (*manifest, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, r.patience, r.silence())
+	ctx, cancel := context.WithTimeoutCause(ctx, r.idleTimeout, r.idleError())
 	defer cancel()
 	puller, err := r.connect(ctx)
 	if err != nil {
@@ -85,30 +85,30 @@ func (r *registry) lookUp(ctx context.Context, known *manifest) (*manifest, erro
 	return readManifest(found)
 }
 
-func (r *registry) silence() error {
-	return fmt.Errorf("the registry %s sent nothing for %s", r.host(), r.patience)
+func (r *registry) idleError() error {
+	return fmt.Errorf("the registry %s sent nothing for %s", r.host(), r.idleTimeout)
 }
 
 // explain says what a failed request means to the user.
 func (r *registry) explain(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
-		return noAnswer{context.Cause(ctx)}
+		return unavailableError{context.Cause(ctx)}
 	}
 	answer, ok := errors.AsType[*transport.Error](err)
 	if !ok {
 		if cause, ok := errors.AsType[*net.OpError](err); ok {
 			err = cause // The rest repeats it for each protocol that was tried.
 		}
-		return noAnswer{fmt.Errorf("no answer from the registry %s: %w", r.host(), err)}
+		return unavailableError{fmt.Errorf("no answer from the registry %s: %w", r.host(), err)}
 	}
 	switch code := answer.StatusCode; {
 	case code == http.StatusUnauthorized, code == http.StatusForbidden:
-		return fmt.Errorf("the registry refused access (%d %s); check the name, and run \"docker login %s\" or give imagePullSecrets",
-			code, http.StatusText(code), r.host())
+		return fmt.Errorf("the registry refused access (%d %s); check the name, "+
+			"and run \"docker login %s\" or give imagePullSecrets", code, http.StatusText(code), r.host())
 	case code == http.StatusNotFound:
 		return fmt.Errorf("the registry %s does not have it", r.host())
 	case code >= http.StatusInternalServerError, code == http.StatusTooManyRequests:
-		return noAnswer{err}
+		return unavailableError{err}
 	}
 	return err
 }
@@ -170,8 +170,8 @@ func wrongPlatform(offered ...v1.Platform) error {
 func (r *registry) download(ctx context.Context, l layer, w io.Writer) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	silence := time.AfterFunc(r.patience, func() { cancel(r.silence()) })
-	defer silence.Stop()
+	timer := time.AfterFunc(r.idleTimeout, func() { cancel(r.idleError()) })
+	defer timer.Stop()
 
 	puller, err := r.connect(ctx)
 	if err != nil {
@@ -186,7 +186,7 @@ func (r *registry) download(ctx context.Context, l layer, w io.Writer) error {
 		return r.explain(ctx, err)
 	}
 	defer func() { _ = body.Close() }()
-	n, err := io.Copy(watchedWriter{w, silence, r.patience}, io.LimitReader(body, l.Size+1))
+	n, err := io.Copy(watchedWriter{w, timer, r.idleTimeout}, io.LimitReader(body, l.Size+1))
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
@@ -198,7 +198,7 @@ func (r *registry) download(ctx context.Context, l layer, w io.Writer) error {
 	return nil
 }
 
-// A watchedWriter holds a timer off for as long as data arrives.
+// A watchedWriter postpones a timer for as long as data arrives.
 type watchedWriter struct {
 	io.Writer
 	timer *time.Timer

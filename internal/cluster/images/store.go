@@ -18,11 +18,11 @@ import (
 )
 
 const (
-	// defaultPatience is how long a registry may stay silent.
-	defaultPatience = 30 * time.Second
-	// closeTime bounds the wait for interrupted pulls to remove their files, since Notify may be
+	// defaultIdleTimeout is how long a registry may stay silent.
+	defaultIdleTimeout = 30 * time.Second
+	// closeTimeout bounds the wait for interrupted pulls to remove their files, since Notify may be
 	// stuck on a full pipe. What they leave goes at the next Open.
-	closeTime = 5 * time.Second
+	closeTimeout = 5 * time.Second
 )
 
 // Options configures a Store.
@@ -31,7 +31,7 @@ type Options struct {
 	Dir string
 	// Pin keeps a name's first answer from the registry for the store's life, whatever the pull policy.
 	Pin bool
-	// Notify is told of the work, from many goroutines. It hears of a failure before the caller does.
+	// Notify receives progress events, from many goroutines. It gets a failure before the caller does.
 	Notify func(Event)
 }
 
@@ -48,7 +48,7 @@ const (
 	Failed
 )
 
-// An Event is news of one image.
+// An Event reports the progress of one image.
 type Event struct {
 	Image string
 	Stage Stage
@@ -76,9 +76,9 @@ type Image struct {
 
 // Store serves images from its cache, and fills that from registries.
 type Store struct {
-	opts     Options
-	cache    cache
-	patience time.Duration
+	opts        Options
+	cache       cache
+	idleTimeout time.Duration
 
 	// Work is shared, so it ends with the store rather than with whoever asked first.
 	lifetime           context.Context
@@ -97,7 +97,7 @@ func Open(opts Options) (*Store, error) {
 	if opts.Notify == nil {
 		opts.Notify = func(Event) {}
 	}
-	s := &Store{opts: opts, cache: c, patience: defaultPatience}
+	s := &Store{opts: opts, cache: c, idleTimeout: defaultIdleTimeout}
 	s.lifetime, s.cancel = context.WithCancel(context.Background())
 	return s, nil
 }
@@ -113,7 +113,7 @@ func (s *Store) Close() {
 	}()
 	select {
 	case <-idle:
-	case <-time.After(closeTime):
+	case <-time.After(closeTimeout):
 	}
 }
 
@@ -130,10 +130,11 @@ func (s *Store) Inspect(ctx context.Context, req Request) (v1.Config, error) {
 func (s *Store) Pull(ctx context.Context, req Request) (*Image, error) {
 	source, m, err := s.resolve(ctx, req)
 	if err == nil && !s.cache.hasRoot(m) {
-		_, err = share(ctx, &s.filling, s.cache.root(m), func() (struct{}, error) { return struct{}{}, s.fill(req.Image, source, m) })
+		fill := func() (struct{}, error) { return struct{}{}, s.fill(req.Image, source, m) }
+		_, err = share(ctx, &s.filling, s.cache.root(m), fill)
 	}
 	if err == nil {
-		err = s.cache.remember(ctx, source.ref, m)
+		err = s.cache.saveManifest(ctx, source.ref, m)
 	}
 	if err != nil {
 		return nil, s.failure(ctx, req, err)
@@ -149,17 +150,17 @@ func (s *Store) failure(ctx context.Context, req Request, err error) error {
 	return err
 }
 
-// resolve decides which image a name stands for.
+// resolve decides which image a name resolves to.
 func (s *Store) resolve(ctx context.Context, req Request) (*registry, *manifest, error) {
 	ref, err := name.ParseReference(req.Image)
 	if err != nil {
 		return nil, nil, errors.New("that is not a valid image name")
 	}
-	source := &registry{ref: ref, secrets: req.Secrets, patience: s.patience}
+	source := &registry{ref: ref, secrets: req.Secrets, idleTimeout: s.idleTimeout}
 	if m := s.pin(ref); m != nil {
 		return source, m, nil
 	}
-	cached := s.cache.recall(ref)
+	cached := s.cache.loadManifest(ref)
 	switch {
 	case cached != nil && !asksRegistry(ref, req.Policy):
 		return source, cached, nil
@@ -171,7 +172,7 @@ func (s *Store) resolve(ctx context.Context, req Request) (*registry, *manifest,
 			return m, nil // A lookup ended since the check above.
 		}
 		m, err := source.lookUp(s.lifetime, cached)
-		if _, silent := errors.AsType[noAnswer](err); silent && cached != nil && s.lifetime.Err() == nil {
+		if _, silent := errors.AsType[unavailableError](err); silent && cached != nil && s.lifetime.Err() == nil {
 			s.opts.Notify(Event{Image: req.Image, Stage: Offline, Err: err})
 			m, err = cached, nil
 		}

@@ -258,7 +258,7 @@ func TestFailedPullSaysWhyAndLeavesNothing(t *testing.T) {
 	impatient := b.open(true)
 	_, err := impatient.Inspect(t.Context(), Request{Image: good})
 	must(t, err)
-	impatient.patience = 100 * time.Millisecond
+	impatient.idleTimeout = 100 * time.Millisecond
 	b.Inject(onLayer(t, top, stall))
 	fails(impatient, good, "sent nothing for")
 	b.Inject(func(_ http.ResponseWriter, r *http.Request) bool { <-r.Context().Done(); return true })

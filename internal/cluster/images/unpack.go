@@ -39,10 +39,10 @@ var (
 // whose other name an upper layer replaces. Its output is a tar archive, which would still need confining.
 type tree struct {
 	root string
-	// dirs holds what seal gives each directory. Until then they stay writable.
+	// dirs has each directory's mode and time. They stay writable until finishDirs applies those.
 	dirs map[string]dirAttributes
-	// fresh holds what the current layer has made, and the directories above. Whiteouts spare those.
-	fresh map[string]bool
+	// inLayer has the paths that the current layer created, and their parents. Whiteouts do not remove those.
+	inLayer map[string]bool
 }
 
 type dirAttributes struct {
@@ -62,7 +62,7 @@ func (t *tree) apply(layer io.Reader) error {
 		return err
 	}
 	defer func() { _ = content.Close() }()
-	t.fresh = map[string]bool{}
+	t.inLayer = map[string]bool{}
 	for archive := tar.NewReader(content); ; {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
@@ -110,7 +110,7 @@ func (t *tree) applyEntry(header *tar.Header, content io.Reader) error {
 	case target == t.root && header.Typeflag != tar.TypeDir:
 		return errors.New("the root must be a directory")
 	case base == opaqueMarker:
-		if err := t.claim(target); err != nil {
+		if err := t.addToLayer(target); err != nil {
 			return err
 		}
 		return t.dropLowerIn(dir)
@@ -119,16 +119,16 @@ func (t *tree) applyEntry(header *tar.Header, content io.Reader) error {
 	case isWhiteout:
 		return t.dropLower(filepath.Join(dir, hidden))
 	}
-	if err := t.claim(target); err != nil {
+	if err := t.addToLayer(target); err != nil {
 		return err
 	}
 	return t.create(target, header, content)
 }
 
-// claim gives target its parents, and marks it as the current layer's.
-func (t *tree) claim(target string) error {
-	for p := target; p != t.root && !t.fresh[p]; p = filepath.Dir(p) {
-		t.fresh[p] = true
+// addToLayer creates target's parents, and records it as part of the current layer.
+func (t *tree) addToLayer(target string) error {
+	for p := target; p != t.root && !t.inLayer[p]; p = filepath.Dir(p) {
+		t.inLayer[p] = true
 	}
 	if target == t.root {
 		return nil
@@ -153,7 +153,7 @@ func (t *tree) dropLower(target string) error {
 	switch {
 	case !exists(target):
 		return nil
-	case !t.fresh[target]:
+	case !t.inLayer[target]:
 		return os.RemoveAll(target)
 	case isDir(target):
 		return t.dropLowerIn(target)
@@ -240,7 +240,8 @@ func writeFile(target string, content io.Reader) error {
 func setAttributes(target string, header *tar.Header) error {
 	if os.Geteuid() == 0 {
 		// The root of a user namespace may lack the ID, and then keeps the file as any other user does.
-		if err := os.Lchown(target, header.Uid, header.Gid); err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.EPERM) {
+		err := os.Lchown(target, header.Uid, header.Gid)
+		if err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.EPERM) {
 			return err
 		}
 	}
@@ -258,15 +259,15 @@ func setAttributes(target string, header *tar.Header) error {
 	return unix.Lutimes(target, []unix.Timeval{modified, modified})
 }
 
-// seal gives dir and the directories beneath it their modes and times, innermost first.
-func (t *tree) seal(dir string) error {
+// finishDirs gives dir and the directories beneath it their modes and times, innermost first.
+func (t *tree) finishDirs(dir string) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
 		if entry.IsDir() {
-			if err := t.seal(filepath.Join(dir, entry.Name())); err != nil {
+			if err := t.finishDirs(filepath.Join(dir, entry.Name())); err != nil {
 				return err
 			}
 		}

@@ -46,7 +46,7 @@ func unpackInto(t *testing.T, root string, layers ...[]entry) error {
 			return err
 		}
 	}
-	return tree.seal(root)
+	return tree.finishDirs(root)
 }
 
 // listing describes each entry beneath root in a line.

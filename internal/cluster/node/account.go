@@ -42,7 +42,9 @@ func newAPIAccess(config *rest.Config, unconfined bool) (apiAccess, error) {
 func (r *references) tokenFile(ctx context.Context, source *corev1.ServiceAccountTokenProjection) (projectedFile, error) {
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
 		ExpirationSeconds: ptr.To[int64](tokenSeconds),
-		BoundObjectRef:    &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: r.pod.Name, UID: r.pod.UID},
+		BoundObjectRef: &authenticationv1.BoundObjectReference{
+			APIVersion: "v1", Kind: "Pod", Name: r.pod.Name, UID: r.pod.UID,
+		},
 	}}
 	if source.Audience != "" {
 		request.Spec.Audiences = []string{source.Audience}
@@ -73,9 +75,11 @@ func (r *podRun) prepareAccount(ctx context.Context, refs *references) error {
 	return err
 }
 
-// accountMounts yields to a container that mounts something of its own there.
+// accountMounts mounts the service account's files, unless the container has its own mount at that path.
 func (r *podRun) accountMounts(c *corev1.Container) []sandbox.Mount {
-	taken := slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return path.Clean(m.MountPath) == action.AccountDir })
+	taken := slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool {
+		return path.Clean(m.MountPath) == action.AccountDir
+	})
 	if !r.hasAccount || taken {
 		return nil
 	}

@@ -128,7 +128,7 @@ func (r *podRun) launch(c *container, env environment, startedAt metav1.Time) er
 		c.process, err = sandbox.Start(spec, &log.stdout, &log.stderr)
 	}
 	if _, missing := errors.AsType[sandbox.MissingProgramError](err); missing {
-		err = errors.New(r.node.advise(err.Error()))
+		err = errors.New(r.node.withPullAdvice(err.Error()))
 	}
 	if err != nil {
 		return errors.Join(err, log.close())
@@ -140,7 +140,9 @@ func (r *podRun) launch(c *container, env environment, startedAt metav1.Time) er
 		code := c.process.Wait()
 		stopProbes()
 		r.setProcess(c.spec.Name, nil)
-		state := corev1.ContainerStateTerminated{ExitCode: int32(code), Reason: "Completed", StartedAt: startedAt, FinishedAt: metav1.Now()}
+		state := corev1.ContainerStateTerminated{
+			ExitCode: int32(code), Reason: "Completed", StartedAt: startedAt, FinishedAt: metav1.Now(),
+		}
 		if code != 0 {
 			state.Reason = "Error"
 		}
@@ -149,7 +151,7 @@ func (r *podRun) launch(c *container, env environment, startedAt metav1.Time) er
 		}
 		state.Message = terminationMessage(r.dir, c.spec, code, limit)
 		if code == exitNotFound {
-			state.Message = r.node.advise(state.Message)
+			state.Message = r.node.withPullAdvice(state.Message)
 		}
 		r.exits <- exit{c, state}
 	}()

@@ -20,7 +20,9 @@ func (n *Node) CheckRunning(pod *corev1.Pod, container string) error {
 }
 
 // Exec runs a command in a container and returns its exit code. Any stream may be nil.
-func (n *Node) Exec(ctx context.Context, pod *corev1.Pod, opts *corev1.PodExecOptions, stdin io.Reader, stdout, stderr io.Writer) (int, error) {
+func (n *Node) Exec(
+	ctx context.Context, pod *corev1.Pod, opts *corev1.PodExecOptions, stdin io.Reader, stdout, stderr io.Writer,
+) (int, error) {
 	process := n.process(pod, opts.Container)
 	if process == nil {
 		return 0, notRunning(opts.Container)

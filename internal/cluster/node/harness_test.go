@@ -116,22 +116,22 @@ func (c *cluster) create(pod *corev1.Pod) *corev1.Pod {
 	return pod
 }
 
-func (c *cluster) eventually(what string, holds func() bool) {
+func (c *cluster) eventually(what string, isTrue func() bool) {
 	c.t.Helper()
 	err := wait.PollUntilContextTimeout(c.t.Context(), 10*time.Millisecond, time.Minute, true,
-		func(context.Context) (bool, error) { return holds(), nil })
+		func(context.Context) (bool, error) { return isTrue(), nil })
 	if err != nil {
 		c.t.Fatalf("waiting until %s: %v", what, err)
 	}
 }
 
-func (c *cluster) await(name string, holds func(*corev1.Pod) bool) (pod *corev1.Pod) {
+func (c *cluster) await(name string, isTrue func(*corev1.Pod) bool) (pod *corev1.Pod) {
 	c.t.Helper()
 	c.eventually("pod "+name+" is in the expected state", func() bool {
 		var err error
 		pod, err = c.pods.Get(c.t.Context(), name, metav1.GetOptions{})
 		must(c.t, err)
-		return holds(pod)
+		return isTrue(pod)
 	})
 	return pod
 }

@@ -18,7 +18,7 @@ const (
 	aliasDir    = "/run/tiphys-node/bin"
 )
 
-// hostPrograms is what stands in for an image.
+// hostPrograms are the host's programs, which containers run when images are not pulled.
 type hostPrograms struct {
 	path   string
 	mounts []sandbox.Mount
@@ -50,7 +50,8 @@ func (r *podRun) useHost(spec *sandbox.Spec, c *container) (environment, error) 
 	image := r.node.opts.Images[c.spec.Image]
 	spec.Args = commandLine(c.spec, spec.Args, image.Entrypoint, nil)
 	if len(spec.Args) == 0 {
-		return nil, errors.New(r.node.advise(fmt.Sprintf("container %q needs a command, as the entrypoint of %q is unknown", c.spec.Name, c.spec.Image)))
+		message := fmt.Sprintf("container %q needs a command, as the entrypoint of %q is unknown", c.spec.Name, c.spec.Image)
+		return nil, errors.New(r.node.withPullAdvice(message))
 	}
 	if !r.node.opts.Unconfined {
 		spec.User = securityOf(r.bound, c.spec).userOnHost(image.User)
@@ -60,8 +61,8 @@ func (r *podRun) useHost(spec *sandbox.Spec, c *container) (environment, error) 
 	return environment{"PATH": r.node.programs.path}, nil
 }
 
-// advise adds the remedy to a message, which may be empty, about a program that an image would have had.
-func (n *Node) advise(message string) string {
+// withPullAdvice appends the advice to use --pull to a message, which may be empty, about a missing program.
+func (n *Node) withPullAdvice(message string) string {
 	if n.opts.Pull != nil {
 		return message
 	}

@@ -14,11 +14,11 @@ import (
 	"github.com/tiphys-io/tiphys/internal/pullsecret"
 )
 
-// reasonPullFailed is a kubelet's, which would try again without end instead of failing the pod.
+// reasonPullFailed is the kubelet's reason. Unlike a kubelet, this node fails the pod instead of retrying.
 const reasonPullFailed = "ErrImagePull"
 
-// startPulls gets the pod's images in the background, and reports on r.pulled. No container
-// starts before all are there, so none is left waiting for one that cannot.
+// startPulls pulls the pod's images in the background, and reports on r.pulled. No container starts until all are
+// pulled, so none waits for a container whose pull has failed.
 func (r *podRun) startPulls(ctx context.Context) {
 	var wanted []*container
 	for _, c := range r.containers {
@@ -33,11 +33,13 @@ func (r *podRun) startPulls(ctx context.Context) {
 	r.pulled = pulled
 	go func() {
 		spec := &r.bound.Spec
-		secrets := pullsecret.Read(ctx, r.api, r.bound.Namespace, spec.ServiceAccountName, pullsecret.Names(spec.ImagePullSecrets))
+		names := pullsecret.Names(spec.ImagePullSecrets)
+		secrets := pullsecret.Read(ctx, r.api, r.bound.Namespace, spec.ServiceAccountName, names)
 		pulls, ctx := errgroup.WithContext(ctx)
 		for _, c := range wanted {
 			pulls.Go(func() (err error) {
-				c.image, err = r.node.opts.Pull.Pull(ctx, images.Request{Image: c.spec.Image, Policy: c.spec.ImagePullPolicy, Secrets: secrets})
+				request := images.Request{Image: c.spec.Image, Policy: c.spec.ImagePullPolicy, Secrets: secrets}
+				c.image, err = r.node.opts.Pull.Pull(ctx, request)
 				return err
 			})
 		}
@@ -51,7 +53,8 @@ func (r *podRun) useImage(spec *sandbox.Spec, c *container) (environment, error)
 	config := &c.image.Config
 	spec.Args = commandLine(c.spec, spec.Args, config.Entrypoint, config.Cmd)
 	if len(spec.Args) == 0 {
-		return nil, fmt.Errorf("container %q needs a command, as the image %q has no entrypoint or cmd", c.spec.Name, c.spec.Image)
+		return nil, fmt.Errorf("container %q needs a command, as the image %q has no entrypoint or cmd",
+			c.spec.Name, c.spec.Image)
 	}
 	if spec.WorkingDir == "" {
 		spec.WorkingDir = config.WorkingDir

@@ -154,7 +154,7 @@ func TestReusedNameIsANewPod(t *testing.T) {
 }
 
 func TestPodsBeyondTheLimitWaitUnscheduled(t *testing.T) {
-	c := newCluster(t, Options{MaxRunning: 1, Unconfined: true})
+	c := newCluster(t, Options{maxRunning: 1, Unconfined: true})
 	c.runUntilOutput(newPod("first", shell("main", endsOnTerm)))
 	c.create(newPod("second", shell("main", "echo ran")))
 	dropped := newPod("dropped", shell("main", "true"))

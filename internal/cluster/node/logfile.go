@@ -93,7 +93,7 @@ func (l *logFile) close() error {
 	return errors.Join(l.err, l.file.Close())
 }
 
-// A logStream holds back an unfinished line, so that the other stream cannot break into it.
+// A logStream buffers an unfinished line, so that the other stream cannot break into it.
 type logStream struct {
 	log     *logFile
 	pending []byte

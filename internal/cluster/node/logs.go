@@ -170,7 +170,8 @@ func (p *logPrinter) print(record []byte) error {
 			return err
 		}
 	}
-	if p.midLine = tag == tagPartial; p.midLine {
+	p.midLine = tag == tagPartial
+	if p.midLine {
 		text = text[:len(text)-1]
 	}
 	_, err := p.out.Write(text)

@@ -45,11 +45,11 @@ type Options struct {
 	Pull *images.Store
 	// Loader lets a copy of one of the host's programs run in pulled images. It may be nil.
 	Loader *sandbox.Loader
-	// MaxRunning is how many pods run at once; the rest stay Pending. The default is 48.
-	MaxRunning int
+	// maxRunning is how many pods run at once; the rest stay Pending. Tests lower it from defaultMaxRunning.
+	maxRunning int
 }
 
-// Image is the host's programs, and some more.
+// Image is an image that the node supplies itself: the host's programs and a few extra files.
 type Image struct {
 	// Programs maps a path in the image to the absolute path of a file on the host.
 	Programs map[string]string
@@ -77,9 +77,6 @@ func New(opts Options) (*Node, error) {
 	if opts.Dir == "" {
 		return nil, errors.New("the node needs a directory")
 	}
-	if opts.MaxRunning < 0 {
-		return nil, fmt.Errorf("the limit on running pods is %d, and must not be negative", opts.MaxRunning)
-	}
 	opts.Hide = append([]string{opts.Dir}, opts.Hide...)
 	for i, path := range opts.Hide {
 		abs, err := filepath.Abs(path)
@@ -92,7 +89,7 @@ func New(opts Options) (*Node, error) {
 	n := &Node{
 		opts:    opts,
 		logs:    logStore{open: map[string]*logFile{}},
-		slots:   make(chan struct{}, cmp.Or(opts.MaxRunning, defaultMaxRunning)),
+		slots:   make(chan struct{}, cmp.Or(opts.maxRunning, defaultMaxRunning)),
 		workers: map[types.UID]*worker{},
 	}
 	err := errors.Join(os.MkdirAll(n.podsDir(), 0o700), os.MkdirAll(n.claimsDir(), 0o700))
@@ -160,14 +157,14 @@ func (n *Node) dispatch(pod *corev1.Pod, client kubernetes.Interface) *worker {
 		w.update(pod)
 		return nil
 	}
-	if isElsewhere(pod) {
+	if isOnOtherNode(pod) {
 		return nil
 	}
 	n.workers[pod.UID] = newWorker(n, client, pod)
 	return n.workers[pod.UID]
 }
 
-func isElsewhere(pod *corev1.Pod) bool {
+func isOnOtherNode(pod *corev1.Pod) bool {
 	return pod.Spec.NodeName != "" && pod.Spec.NodeName != nodeName
 }
 
@@ -180,7 +177,7 @@ func (n *Node) forget(uid types.UID) {
 	}
 }
 
-// wakeBlocked lets the pods that lack a config map, a secret or a claim look again.
+// wakeBlocked lets the pods that wait for a ConfigMap, a Secret or a PersistentVolumeClaim check again.
 func (n *Node) wakeBlocked() {
 	n.mu.Lock()
 	defer n.mu.Unlock()

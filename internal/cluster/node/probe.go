@@ -27,7 +27,7 @@ type probeResult struct {
 	health    health
 }
 
-// A prober runs one container's startup probe until it passes, and then its readiness probe.
+// A prober runs one container's startup probe until it succeeds, and then its readiness probe.
 type prober struct {
 	spec    *corev1.Container
 	process *sandbox.Process
@@ -80,7 +80,8 @@ func (p prober) awaitResult(ctx context.Context, probe *corev1.Probe, began time
 		case <-ctx.Done():
 			return false
 		}
-		if streak++; p.passes(ctx, probe) != want {
+		streak++
+		if p.succeeds(ctx, probe) != want {
 			streak = 0
 		}
 		delay = min(2*delay, period)
@@ -88,7 +89,7 @@ func (p prober) awaitResult(ctx context.Context, probe *corev1.Probe, began time
 	return true
 }
 
-func (p prober) passes(ctx context.Context, probe *corev1.Probe) bool {
+func (p prober) succeeds(ctx context.Context, probe *corev1.Probe) bool {
 	ctx, cancel := context.WithTimeout(ctx, seconds(int64(max(probe.TimeoutSeconds, 1))))
 	defer cancel()
 	switch {
@@ -96,11 +97,11 @@ func (p prober) passes(ctx context.Context, probe *corev1.Probe) bool {
 		code, err := p.process.Exec(ctx, probe.Exec.Command, nil, nil, nil)
 		return err == nil && code == 0
 	case probe.HTTPGet != nil:
-		return p.answers(ctx, probe.HTTPGet)
+		return p.probeHTTP(ctx, probe.HTTPGet)
 	case probe.TCPSocket != nil:
-		return listens(ctx, p.endpoint(probe.TCPSocket.Host, probe.TCPSocket.Port))
+		return probeTCP(ctx, p.endpoint(probe.TCPSocket.Host, probe.TCPSocket.Port))
 	case probe.GRPC != nil:
-		return listens(ctx, p.endpoint("", intstr.FromInt32(probe.GRPC.Port)))
+		return probeTCP(ctx, p.endpoint("", intstr.FromInt32(probe.GRPC.Port)))
 	}
 	return false
 }
@@ -115,7 +116,7 @@ func (p prober) endpoint(host string, port intstr.IntOrString) string {
 	return net.JoinHostPort(cmp.Or(host, address), strconv.Itoa(number))
 }
 
-func listens(ctx context.Context, endpoint string) bool {
+func probeTCP(ctx context.Context, endpoint string) bool {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", endpoint)
 	return err == nil && conn.Close() == nil
 }
@@ -123,7 +124,7 @@ func listens(ctx context.Context, endpoint string) bool {
 // probeTransport verifies no certificate, as a kubelet's does not. It uses no proxy and follows no redirect.
 var probeTransport = &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}
 
-func (p prober) answers(ctx context.Context, get *corev1.HTTPGetAction) bool {
+func (p prober) probeHTTP(ctx context.Context, get *corev1.HTTPGetAction) bool {
 	scheme := strings.ToLower(string(cmp.Or(get.Scheme, corev1.URISchemeHTTP)))
 	target := scheme + "://" + p.endpoint(get.Host, get.Port) + "/" + strings.TrimPrefix(get.Path, "/")
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)

@@ -25,12 +25,15 @@ func asProjection(source corev1.VolumeSource) *corev1.ProjectedVolumeSource {
 	switch {
 	case source.ConfigMap != nil:
 		v := source.ConfigMap
-		only.ConfigMap = &corev1.ConfigMapProjection{LocalObjectReference: v.LocalObjectReference, Items: v.Items, Optional: v.Optional}
+		only.ConfigMap = &corev1.ConfigMapProjection{
+			LocalObjectReference: v.LocalObjectReference, Items: v.Items, Optional: v.Optional,
+		}
 		mode = v.DefaultMode
 	case source.Secret != nil:
 		v := source.Secret
 		only.Secret = &corev1.SecretProjection{Items: v.Items, Optional: v.Optional}
-		only.Secret.Name, mode = v.SecretName, v.DefaultMode
+		only.Secret.Name = v.SecretName
+		mode = v.DefaultMode
 	case source.DownwardAPI != nil:
 		only.DownwardAPI = &corev1.DownwardAPIProjection{Items: source.DownwardAPI.Items}
 		mode = source.DownwardAPI.DefaultMode
@@ -103,7 +106,9 @@ func (r *references) files(ctx context.Context, source corev1.VolumeProjection) 
 	return nil, nil // Certificates: the cluster issues none.
 }
 
-func (r *references) objectFiles(ctx context.Context, ref objectRef, items []corev1.KeyToPath, optional *bool) ([]projectedFile, error) {
+func (r *references) objectFiles(
+	ctx context.Context, ref objectRef, items []corev1.KeyToPath, optional *bool,
+) ([]projectedFile, error) {
 	data, err := r.data(ctx, ref, optional)
 	if err != nil {
 		return nil, err

@@ -89,7 +89,8 @@ func (r *references) key(ctx context.Context, ref objectRef, key string, optiona
 // field returns a field of the downward API.
 func (r *references) field(path string) (string, error) {
 	pod := r.pod
-	for name, values := range map[string]map[string]string{"metadata.labels": pod.Labels, "metadata.annotations": pod.Annotations} {
+	metadata := map[string]map[string]string{"metadata.labels": pod.Labels, "metadata.annotations": pod.Annotations}
+	for name, values := range metadata {
 		if path == name {
 			return formatMap(values), nil
 		}
@@ -138,7 +139,8 @@ func (r *references) resourceField(selector *corev1.ResourceFieldSelector, defau
 	case "requests":
 		amount = containers[i].Resources.Requests[corev1.ResourceName(kind)]
 	case "limits":
-		if amount = containers[i].Resources.Limits[corev1.ResourceName(kind)]; amount.IsZero() {
+		amount = containers[i].Resources.Limits[corev1.ResourceName(kind)]
+		if amount.IsZero() {
 			amount = hostCapacity(corev1.ResourceName(kind))
 		}
 	default:

@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// settleTime is how long a status that is not final waits for a newer one. A quick pod thus
+	// debounceTime is how long a status that is not final waits for a newer one. A quick pod thus
 	// costs a single write, and an outcome is never delayed.
-	settleTime = 200 * time.Millisecond
+	debounceTime = 200 * time.Millisecond
 	// flushTime is how long writes go on after the node is told to stop.
 	flushTime = shutdownGrace + time.Second
 )
@@ -31,14 +31,14 @@ func startReporter(ctx context.Context, w *worker) *reporter {
 		defer cancel()
 		defer context.AfterFunc(ctx, func() { time.AfterFunc(flushTime, cancel) })()
 		for status := range r.latest {
-			w.writeStatus(writeCtx, r.settle(status))
+			w.writeStatus(writeCtx, r.debounce(status))
 		}
 	}()
 	return r
 }
 
-func (r *reporter) settle(status corev1.PodStatus) corev1.PodStatus {
-	timeout := time.After(settleTime)
+func (r *reporter) debounce(status corev1.PodStatus) corev1.PodStatus {
+	timeout := time.After(debounceTime)
 	for !isFinished(status.Phase) {
 		select {
 		case newer, ok := <-r.latest:

@@ -63,7 +63,7 @@ func (r *podRun) run(ctx context.Context) {
 	defer stopPulls()
 	r.startPulls(pulling)
 	for {
-		r.enforce(ctx)
+		r.stopIfDue(ctx)
 		r.advance(ctx)
 		status := r.status()
 		reporter.report(status)
@@ -77,8 +77,8 @@ func (r *podRun) run(ctx context.Context) {
 	}
 }
 
-// enforce stops the pod if something calls for that.
-func (r *podRun) enforce(ctx context.Context) {
+// stopIfDue stops the pod if its work is over, its deadline has passed, it is deleted or the node is stopping.
+func (r *podRun) stopIfDue(ctx context.Context) {
 	pod := r.pod.Load()
 	if !r.stopping() && !r.workIsOver() {
 		r.observed = pod.Generation
@@ -155,7 +155,7 @@ func (r *podRun) advance(ctx context.Context) {
 		}
 	}
 	if r.workIsOver() {
-		r.enforce(ctx) // A container failed to start, so no exit will prompt this.
+		r.stopIfDue(ctx) // A container failed to start, so no exit will prompt this.
 	}
 }
 
@@ -186,8 +186,9 @@ func (r *podRun) await(ctx context.Context) {
 	}
 	var dependencyChanged, gone, shutdown <-chan struct{}
 	if r.blocked {
-		// The timer is for a failed read, after which no event need come.
-		dependencyChanged, retry = r.dependencyChanged, time.After(maxRetryDelay)
+		// The timer is for a failed read, which no event may follow.
+		dependencyChanged = r.dependencyChanged
+		retry = time.After(maxRetryDelay)
 	}
 	if !r.killed {
 		gone = r.gone

@@ -25,7 +25,8 @@ type security struct {
 }
 
 func securityOf(pod *corev1.Pod, c *corev1.Container) security {
-	outer, inner := ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{}), ptr.Deref(c.SecurityContext, corev1.SecurityContext{})
+	outer := ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{})
+	inner := ptr.Deref(c.SecurityContext, corev1.SecurityContext{})
 	s := security{
 		user:    cmp.Or(inner.RunAsUser, outer.RunAsUser),
 		group:   cmp.Or(inner.RunAsGroup, outer.RunAsGroup),
@@ -50,7 +51,8 @@ func (s security) userIn(image *images.Image) (_ sandbox.User, home string, _ er
 		group = strconv.FormatInt(*s.group, 10)
 	}
 	user, home, err := image.LookUpUser(name, group)
-	switch _, notNumber := strconv.Atoi(name); {
+	_, notNumber := strconv.Atoi(name)
+	switch {
 	case err != nil || !s.nonRoot:
 	case user.UID == 0:
 		err = errors.New("it has runAsNonRoot, and would run as root")

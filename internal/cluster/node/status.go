@@ -8,7 +8,7 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// What a kubelet says of a pod that its own shutdown cut short.
+// The kubelet's reason and message for a pod that a node shutdown terminated.
 const (
 	reasonShutdown  = "Terminated"
 	messageShutdown = "Pod was terminated in response to imminent node shutdown."
@@ -76,9 +76,9 @@ func notReadyReason(phase corev1.PodPhase) string {
 	return "ContainersNotReady"
 }
 
-func (r *podRun) setCondition(kind corev1.PodConditionType, holds bool, reasonIfNot string) {
+func (r *podRun) setCondition(kind corev1.PodConditionType, isTrue bool, reasonIfNot string) {
 	next := corev1.PodCondition{Type: kind, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()}
-	if !holds {
+	if !isTrue {
 		next.Status, next.Reason = corev1.ConditionFalse, reasonIfNot
 	}
 	i := slices.IndexFunc(r.conditions, func(c corev1.PodCondition) bool { return c.Type == kind })
@@ -92,8 +92,8 @@ func (r *podRun) setCondition(kind corev1.PodConditionType, holds bool, reasonIf
 	r.conditions[i] = next
 }
 
-// interruptedStatus is the outcome of a pod that an earlier run of the node started and did not
-// see to its end. The stored status may lag, so no container without an outcome counts as unstarted.
+// interruptedStatus is the outcome of a pod that was running when the node last stopped. The stored status may lag, so
+// every container without an outcome is assumed to have started.
 func interruptedStatus(pod *corev1.Pod) corev1.PodStatus {
 	r := &podRun{
 		containers: containersOf(pod),

@@ -45,7 +45,7 @@ func terminationMessage(dir podDir, c *corev1.Container, exitCode, limit int) st
 	return string(message[:min(len(message), limit)])
 }
 
-// readTail treats a file that it cannot read as empty, since the container may have spoiled it.
+// readTail treats a file that it cannot read as empty, since the container may have changed its permissions.
 func readTail(path string, limit int64) []byte {
 	f, err := os.Open(path)
 	if err != nil {

@@ -165,8 +165,10 @@ func subPath(dir, sub string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if _, err = root.Stat(sub); errors.Is(err, fs.ErrNotExist) {
-		if err = root.MkdirAll(sub, 0o777); err == nil {
+	_, err = root.Stat(sub)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = root.MkdirAll(sub, 0o777)
+		if err == nil {
 			err = root.Chmod(sub, volume.Mode()) // Whatever the umask, as a kubelet does.
 		}
 	}

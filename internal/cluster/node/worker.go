@@ -26,7 +26,7 @@ const (
 	maxRetryDelay = 5 * time.Second
 )
 
-// A worker sees one pod, identified by its UID, from creation to removal.
+// A worker manages one pod, identified by its UID, from creation to removal.
 type worker struct {
 	node *Node
 	api  typedcorev1.CoreV1Interface
@@ -82,10 +82,10 @@ func (w *worker) acquireSlot(ctx context.Context) bool {
 	for {
 		pod, slots := w.pod.Load(), w.node.slots
 		switch {
-		case isElsewhere(pod), isFinished(pod.Status.Phase):
+		case isOnOtherNode(pod), isFinished(pod.Status.Phase):
 			return false
 		case pod.DeletionTimestamp != nil:
-			// A finalizer may hold it, whose owner waits for an outcome.
+			// A controller may have a finalizer on it, and be waiting for a final phase.
 			w.writeStatus(ctx, corev1.PodStatus{Phase: corev1.PodFailed})
 			return false
 		case len(pod.Spec.SchedulingGates) > 0:
@@ -111,7 +111,8 @@ func (w *worker) bind(ctx context.Context) *corev1.Pod {
 		case nodeName:
 			bound = pod
 		case "":
-			if pod, err = w.patch(ctx, podPatch{Spec: &bindingPatch{NodeName: nodeName}}); err == nil {
+			pod, err = w.patch(ctx, podPatch{Spec: &bindingPatch{NodeName: nodeName}})
+			if err == nil {
 				bound = pod
 			}
 		}

@@ -18,7 +18,7 @@ func confine(spec *Spec) error {
 	spec.defaultHome(confinedHome)
 	spec.WorkingDir = filepath.Join("/", spec.WorkingDir)
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
-		return fmt.Errorf("mount in a user namespace: %w%s", err, restriction())
+		return fmt.Errorf("mount in a user namespace: %w%s", err, userNamespaceHint())
 	}
 	root, err := buildRoot(spec)
 	if err != nil {
@@ -34,7 +34,7 @@ func confine(spec *Spec) error {
 		return fmt.Errorf("enter the container's file system: %w", err)
 	}
 	if spec.Image != nil {
-		if err := spec.Image.furnish(); err != nil {
+		if err := spec.Image.addRuntimeFiles(); err != nil {
 			return fmt.Errorf("add the runtime's files to the image: %w", err)
 		}
 	}
@@ -54,7 +54,7 @@ func buildRoot(spec *Spec) (string, error) {
 	return buildHostRoot(spec)
 }
 
-// pivot makes root the root and lets go of the host's.
+// pivot makes root the root and detaches the host's.
 func pivot(root string) error {
 	if err := os.Chdir(root); err != nil {
 		return err

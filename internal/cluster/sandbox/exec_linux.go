@@ -13,13 +13,13 @@ import (
 )
 
 // Each message on the exec socket is one byte with four descriptors: a new socket, and the stdin,
-// stdout and stderr of a further process. The new socket carries its arguments to the supervisor,
+// stdout and stderr of an exec process. The new socket carries its arguments to the supervisor,
 // and a startReport and then its exit code back.
 const execFiles = 4
 
 const exitKilled = 128 + int(unix.SIGKILL)
 
-// Exec runs a further command in the container, with its environment and working directory, and
+// Exec runs another command in the container, with its environment and working directory, and
 // returns the exit code once the command's output has ended. Any stream may be nil. The command
 // dies with the container. It outlives ctx, as on Kubernetes, and may then still use the streams.
 func (p *Process) Exec(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) (int, error) {
@@ -53,7 +53,7 @@ func (p *Process) Exec(ctx context.Context, args []string, stdin io.Reader, stdo
 	}
 }
 
-// A session is one side's ends of the connections to a further process.
+// A session is one side's ends of the connections to an exec process.
 type session struct{ socket, stdin, stdout, stderr *os.File }
 
 func (s *session) close() { closeAll(s.socket, s.stdin, s.stdout, s.stderr) }
@@ -103,7 +103,7 @@ func (s *session) run(args []string) (int, error) {
 		return 0, err
 	}
 	code := exitKilled
-	_ = reports.Decode(&code) // A supervisor that ends without a word takes the process with it.
+	_ = reports.Decode(&code) // A supervisor that exits without a report has killed the process.
 	return code, nil
 }
 

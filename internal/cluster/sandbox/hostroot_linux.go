@@ -35,7 +35,7 @@ func buildHostRoot(spec *Spec) (string, error) {
 		writable = append(writable, filepath.Dir(filepath.Join("/", m.Target)))
 	}
 	for _, dir := range writable {
-		if err := r.claim(dir); err != nil {
+		if err := r.makeWritable(dir); err != nil {
 			return "", err
 		}
 	}
@@ -65,9 +65,9 @@ func (r hostRoot) create() error {
 	return bind(r.upper, r.merged)
 }
 
-// claim makes dir writable by creating it in the upper layer beforehand: overlayfs cannot copy up
+// makeWritable makes dir writable by creating it in the upper layer beforehand: overlayfs cannot copy up
 // a directory whose owner has no ID in the namespace.
-func (r hostRoot) claim(dir string) error {
+func (r hostRoot) makeWritable(dir string) error {
 	return os.MkdirAll(filepath.Join(r.upper, resolve(dir)), 0o755)
 }
 
@@ -112,14 +112,14 @@ func (r hostRoot) show(path string, kind fs.FileMode) error {
 func (r hostRoot) showDir(path string) error {
 	target := filepath.Join(r.merged, path)
 	err := os.Mkdir(target, 0o755)
-	claimed := errors.Is(err, fs.ErrExist)
-	if err != nil && !claimed {
+	writable := errors.Is(err, fs.ErrExist)
+	if err != nil && !writable {
 		return err
 	}
 	switch {
 	case showsNothing(path), r.overlay(path, path) == nil:
 		return nil
-	case claimed:
+	case writable:
 		return r.showEntries(path)
 	}
 	return bindReadOnly(path, target, true)

@@ -28,7 +28,8 @@ func buildImageRoot(image, scratch string) (string, error) {
 		return "", err
 	}
 	if err := l.overlay(image, "/"); err != nil {
-		return "", fmt.Errorf("%w; the image cache and the cluster's directory must be on file systems that overlayfs supports", err)
+		const advice = "the image cache and the cluster's directory must be on file systems that overlayfs supports"
+		return "", fmt.Errorf("%w; %s", err, advice)
 	}
 	// These are mounted while the host's tree is in reach, so none may be a link that leads there.
 	for _, dir := range kernelDirs {
@@ -41,8 +42,8 @@ func buildImageRoot(image, scratch string) (string, error) {
 	return l.merged, mountKernelDirs(l.merged)
 }
 
-// furnish adds what images leave to the runtime. It runs inside the container's root.
-func (i *Image) furnish() error {
+// addRuntimeFiles adds /tmp and the files that a container runtime provides. It runs inside the container's root.
+func (i *Image) addRuntimeFiles() error {
 	if tmp := resolve("/tmp"); !exists(tmp) {
 		if err := errors.Join(os.MkdirAll(tmp, 0o755), os.Chmod(tmp, sharedDirMode)); err != nil {
 			return err
@@ -58,8 +59,8 @@ func (i *Image) furnish() error {
 	return nil
 }
 
-// handOver gives the pipes among files to user, who could otherwise not open /dev/stdout.
-func handOver(files []*os.File, user *User) {
+// chownPipes gives the pipes among files to user, who could otherwise not open /dev/stdout.
+func chownPipes(files []*os.File, user *User) {
 	for _, file := range files {
 		var stat unix.Stat_t
 		if fd := int(file.Fd()); unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFIFO {

@@ -53,11 +53,11 @@ func TestDynamicProgramRunsInAnImageWithOtherLibraries(t *testing.T) {
 	var out bytes.Buffer
 	p, err := Start(spec, &out, &out)
 	must(t, err)
-	var guest, complaints bytes.Buffer
-	code, err := p.Exec(t.Context(), []string{"/host/sh", "-c", "echo $0 $LD_LIBRARY_PATH $" + hiddenPrefix + preloadVariable}, nil, &guest, &complaints)
+	var execProcess, complaints bytes.Buffer
+	code, err := p.Exec(t.Context(), []string{"/host/sh", "-c", "echo $0 $LD_LIBRARY_PATH $" + hiddenPrefix + preloadVariable}, nil, &execProcess, &complaints)
 	p.Signal(syscall.SIGKILL)
 	p.Wait()
-	if got := out.String() + guest.String() + complaints.String(); got != "/host/sh /own /own/preloaded.so\n" || code != 0 || err != nil {
+	if got := out.String() + execProcess.String() + complaints.String(); got != "/host/sh /own /own/preloaded.so\n" || code != 0 || err != nil {
 		t.Errorf("got %q, exit code %d, %v", got, code, err)
 	}
 

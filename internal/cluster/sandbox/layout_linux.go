@@ -20,8 +20,10 @@ type layout struct {
 }
 
 func newLayout(scratch string) (layout, error) {
-	l := layout{upper: filepath.Join(scratch, "upper"), merged: filepath.Join(scratch, "merged"), work: filepath.Join(scratch, "work")}
-	if !holdsUpperLayers(scratch) {
+	l := layout{
+		upper: filepath.Join(scratch, "upper"), merged: filepath.Join(scratch, "merged"), work: filepath.Join(scratch, "work"),
+	}
+	if !supportsUpperLayer(scratch) {
 		if err := mountFS("tmpfs", scratch, 0, "mode=700"); err != nil {
 			return l, err
 		}
@@ -34,11 +36,13 @@ func newLayout(scratch string) (layout, error) {
 	return l, nil
 }
 
-// holdsUpperLayers tells whether overlayfs can write to dir's file system. Network file systems
+// supportsUpperLayer tells whether overlayfs can write to dir's file system. Network file systems
 // and another overlay, as in a container, are among those that it cannot.
-func holdsUpperLayers(dir string) bool {
+func supportsUpperLayer(dir string) bool {
 	var stat unix.Statfs_t
-	local := []uint32{unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC, unix.TMPFS_MAGIC}
+	local := []uint32{
+		unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC, unix.TMPFS_MAGIC,
+	}
 	return unix.Statfs(dir, &stat) == nil && slices.Contains(local, uint32(stat.Type))
 }
 

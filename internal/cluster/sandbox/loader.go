@@ -50,7 +50,9 @@ func NewLoader(path, name string) (*Loader, error) {
 	}
 	loader := &Loader{Program: name, Mounts: []Mount{{Source: interpreter, Target: loaderPath, ReadOnly: true}}}
 	for _, library := range libraryLine.FindAllStringSubmatch(string(listing), -1) {
-		loader.Mounts = append(loader.Mounts, Mount{Source: library[2], Target: filepath.Join(loaderDir, library[1]), ReadOnly: true})
+		loader.Mounts = append(loader.Mounts, Mount{
+			Source: library[2], Target: filepath.Join(loaderDir, library[1]), ReadOnly: true,
+		})
 	}
 	return loader, nil
 }

@@ -50,15 +50,16 @@ func covers(ranges []syscall.SysProcIDMap, id uint32) bool {
 
 func maySetGroups() bool { return readSetting("/proc/self/setgroups") == "allow" }
 
-// restriction names the kernel setting that withholds user namespaces, as a suffix for an error.
-func restriction() string {
+// userNamespaceHint names the kernel setting that withholds user namespaces, as a suffix for an error.
+func userNamespaceHint() string {
 	for _, s := range []struct{ name, value, remedy string }{
 		{"user.max_user_namespaces", "0", "15000"},
 		{"kernel.unprivileged_userns_clone", "0", "1"},
 		{"kernel.apparmor_restrict_unprivileged_userns", "1", "0"},
 	} {
 		if readSetting("/proc/sys/"+strings.ReplaceAll(s.name, ".", "/")) == s.value {
-			return fmt.Sprintf(" (sysctl %s is %s; \"sudo sysctl %s=%s\" allows user namespaces)", s.name, s.value, s.name, s.remedy)
+			return fmt.Sprintf(" (sysctl %s is %s; \"sudo sysctl %s=%s\" allows user namespaces)",
+				s.name, s.value, s.name, s.remedy)
 		}
 	}
 	return ""

@@ -15,9 +15,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// drainTimeout bounds the wait for output from a process that outlived its container, which only
+// outputTimeout bounds the wait for output from a process that outlived its container, which only
 // an unconfined one can.
-const drainTimeout = 10 * time.Second
+const outputTimeout = 10 * time.Second
 
 // The control socket carries a Spec to the supervisor, a startReport back, and then any number of
 // requests. When it closes, the supervisor kills the container. The encoding is gob because
@@ -59,7 +59,7 @@ type Process struct {
 }
 
 func start(spec Spec, stdout, stderr io.Writer) (*Process, error) {
-	// A session of its own keeps the terminal's Ctrl-C from reaching the container uninvited.
+	// A session of its own keeps the terminal's Ctrl-C from reaching the container.
 	attr := &syscall.SysProcAttr{Setsid: true}
 	if !spec.Unconfined {
 		addNamespaces(attr, *cmp.Or(spec.User, &User{}))
@@ -81,7 +81,7 @@ func start(spec Spec, stdout, stderr io.Writer) (*Process, error) {
 		Stderr:      stderr,
 		ExtraFiles:  []*os.File{theirs, theirExecs},
 		SysProcAttr: attr,
-		WaitDelay:   drainTimeout,
+		WaitDelay:   outputTimeout,
 	}}
 	err = p.supervisor.Start()
 	closeAll(theirs, theirExecs)
@@ -90,7 +90,7 @@ func start(spec Spec, stdout, stderr io.Writer) (*Process, error) {
 		if spec.Unconfined {
 			return nil, fmt.Errorf("start the container's supervisor: %w", err)
 		}
-		return nil, fmt.Errorf("create Linux namespaces: %w%s", err, restriction())
+		return nil, fmt.Errorf("create Linux namespaces: %w%s", err, userNamespaceHint())
 	}
 	if err := p.handshake(spec); err != nil {
 		_ = ours.Close()

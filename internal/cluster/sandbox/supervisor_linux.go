@@ -106,7 +106,7 @@ func spawn(spec *Spec, args []string, stdio []*os.File) (*os.Process, error) {
 	}
 	if user := spec.User; user != nil {
 		attr.Credential = &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.Groups, NoSetGroups: !maySetGroups()}
-		handOver(stdio, user)
+		chownPipes(stdio, user)
 	}
 	process, err := startProgram(args, &os.ProcAttr{Env: env, Files: stdio, Sys: attr})
 	if err == nil {
@@ -131,19 +131,19 @@ func startProgram(args []string, attr *os.ProcAttr) (*os.Process, error) {
 	return os.StartProcess(program, args, attr)
 }
 
-// runUntil starts guests and collects children until pid has ended, and returns its exit code.
+// runUntil starts exec processes and reaps children until pid has ended, and returns its exit code.
 func runUntil(pid int, spec *Spec) int {
 	childEnded := make(chan os.Signal, 1)
 	signal.Notify(childEnded, unix.SIGCHLD)
-	arrivals := make(chan *guest)
-	go receiveGuests(arrivals)
-	guests := map[int]*guest{}
+	arrivals := make(chan *execProcess)
+	go receiveExecProcesses(arrivals)
+	execProcesses := map[int]*execProcess{}
 	for {
 		ended := reap()
 		for child, code := range ended {
-			if g, ok := guests[child]; ok {
+			if g, ok := execProcesses[child]; ok {
 				g.finish(code)
-				delete(guests, child)
+				delete(execProcesses, child)
 			}
 		}
 		if code, ok := ended[pid]; ok {
@@ -153,7 +153,7 @@ func runUntil(pid int, spec *Spec) int {
 		case <-childEnded:
 		case g := <-arrivals:
 			if child, ok := g.start(spec); ok {
-				guests[child] = g
+				execProcesses[child] = g
 			}
 		}
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 // leaveUnconfined adapts spec to run on the host, where nothing can be mounted. It leaves
-// spec.Mounts fit to serve as a rewriter.
+// spec.Mounts in the form of a rewriter.
 func leaveUnconfined(spec *Spec) error {
 	// Where this is refused, the process group is all that killDescendants reaches.
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

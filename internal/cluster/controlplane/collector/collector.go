@@ -24,16 +24,21 @@ import (
 
 type object = metav1.PartialObjectMetadata
 
-func newInformer(client metadata.Interface, gvr schema.GroupVersionResource, resync time.Duration, indexers cache.Indexers) cache.SharedIndexInformer {
+func newInformer(
+	client metadata.Interface, gvr schema.GroupVersionResource, resync time.Duration, indexers cache.Indexers,
+) cache.SharedIndexInformer {
 	return metadatainformer.NewFilteredMetadataInformer(client, gvr, metav1.NamespaceAll, resync, indexers, nil).Informer()
 }
 
 func newQueue[K comparable]() workqueue.TypedRateLimitingInterface[K] {
-	return workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[K](10*time.Millisecond, 2*time.Second))
+	limiter := workqueue.NewTypedItemExponentialFailureRateLimiter[K](10*time.Millisecond, 2*time.Second)
+	return workqueue.NewTypedRateLimitingQueue(limiter)
 }
 
 // work feeds the queue's keys to handle until ctx ends, retrying those that fail.
-func work[K comparable](ctx context.Context, queue workqueue.TypedRateLimitingInterface[K], workers int, handle func(context.Context, K) error) {
+func work[K comparable](
+	ctx context.Context, queue workqueue.TypedRateLimitingInterface[K], workers int, handle func(context.Context, K) error,
+) {
 	var running sync.WaitGroup
 	for range workers {
 		running.Go(func() {
@@ -65,8 +70,8 @@ func patchList[T any](ctx context.Context, client metadata.Getter, obj *object, 
 	return nil
 }
 
-// awaits reports whether obj has been deleted and the finalizer holds it.
-func awaits(obj *object, finalizer string) bool {
+// awaitsFinalizer reports whether obj is being deleted and still has the finalizer.
+func awaitsFinalizer(obj *object, finalizer string) bool {
 	return obj.DeletionTimestamp != nil && slices.Contains(obj.Finalizers, finalizer)
 }
 

@@ -15,13 +15,12 @@ type ownerState int
 
 const (
 	ownerPresent ownerState = iota
-	// ownerLeaving is being deleted in the foreground, so its dependents go first.
-	ownerLeaving
+	// ownerDeleting is being deleted in the foreground, so its dependents go first.
+	ownerDeleting
 	ownerGone
 )
 
-// collect deletes an object that no present owner keeps. If one does, the object only
-// loses its references to the others.
+// collect deletes an object that has no owner left. If it has one, only the references to the others are removed.
 func (g *Garbage) collect(ctx context.Context, k key) error {
 	dependent := node{k.cached(), k.kind}
 	if dependent.object == nil || dependent.DeletionTimestamp != nil {
@@ -37,7 +36,7 @@ func (g *Garbage) collect(ctx context.Context, k key) error {
 		if state == ownerPresent {
 			present = append(present, ref)
 		}
-		awaited = awaited || state == ownerLeaving
+		awaited = awaited || state == ownerDeleting
 	}
 	switch len(present) {
 	case len(dependent.OwnerReferences):
@@ -70,13 +69,13 @@ func (g *Garbage) ownerState(ctx context.Context, dependent node, ref metav1.Own
 		}
 		owner = live
 	}
-	if awaits(owner, metav1.FinalizerDeleteDependents) {
-		return ownerLeaving, nil
+	if awaitsFinalizer(owner, metav1.FinalizerDeleteDependents) {
+		return ownerDeleting, nil
 	}
 	return ownerPresent, nil
 }
 
-// delete is conditional on the version that was judged, which may since have been
+// delete is conditional on the version that was checked, which may since have been
 // orphaned or adopted.
 func (g *Garbage) delete(ctx context.Context, n node, awaited bool) error {
 	options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &n.UID, ResourceVersion: &n.ResourceVersion}}

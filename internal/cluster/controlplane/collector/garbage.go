@@ -62,7 +62,7 @@ type Garbage struct {
 	dependents workqueue.TypedRateLimitingInterface[key]
 	// waiting holds namespaces in which a deleted owner may be ready to go.
 	waiting workqueue.TypedRateLimitingInterface[string]
-	// gone remembers keys known not to exist, which spares each dependent a live read.
+	// gone remembers keys known not to exist, which saves a live read for each dependent.
 	gone *lru.Cache
 }
 
@@ -90,7 +90,7 @@ func (g *Garbage) Run(ctx context.Context) {
 		running.Go(func() { kind.informer.RunWithContext(ctx) })
 	}
 	running.Go(func() { work(ctx, g.dependents, 8, g.collect) })
-	running.Go(func() { work(ctx, g.waiting, 2, g.releaseOwners) })
+	running.Go(func() { work(ctx, g.waiting, 2, g.finalizeOwners) })
 	running.Wait()
 }
 
@@ -200,7 +200,7 @@ func (g *Garbage) indexed(index, value string) []node {
 }
 
 func isWaiting(obj *object) bool {
-	return awaits(obj, metav1.FinalizerDeleteDependents) || awaits(obj, metav1.FinalizerOrphanDependents)
+	return awaitsFinalizer(obj, metav1.FinalizerDeleteDependents) || awaitsFinalizer(obj, metav1.FinalizerOrphanDependents)
 }
 
 func ownerUIDs(obj any) ([]string, error) {

@@ -24,7 +24,7 @@ const settleTime = 200 * time.Millisecond
 
 var namespaceResource = corev1.SchemeGroupVersion.WithResource("namespaces")
 
-// Namespaces empties deleted namespaces and then lets them go.
+// Namespaces empties deleted namespaces and then removes their finalizer.
 type Namespaces struct {
 	client    metadata.Interface
 	discovery discovery.DiscoveryInterface
@@ -63,7 +63,7 @@ func (n *Namespaces) Run(ctx context.Context) {
 }
 
 func (n *Namespaces) observe(obj any) {
-	if namespace := obj.(*object); awaits(namespace, registry.NamespaceFinalizer) {
+	if namespace := obj.(*object); awaitsFinalizer(namespace, registry.NamespaceFinalizer) {
 		n.queue.AddAfter(namespace.Name, settleTime)
 	}
 }
@@ -72,14 +72,15 @@ func (n *Namespaces) terminate(ctx context.Context, name string) error {
 	// Read live: the name may already belong to a new namespace.
 	client := n.client.Resource(namespaceResource)
 	namespace, err := getIfExists(ctx, client, "", name)
-	if err != nil || namespace == nil || !awaits(namespace, registry.NamespaceFinalizer) {
+	if err != nil || namespace == nil || !awaitsFinalizer(namespace, registry.NamespaceFinalizer) {
 		return err
 	}
 	lists, err := discovery.ServerPreferredNamespacedResources(n.discovery)
 	if err != nil {
 		return fmt.Errorf("discover resources: %w", err)
 	}
-	resources, err := discovery.GroupVersionResources(discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"deletecollection"}}, lists))
+	deletable := discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"deletecollection"}}, lists)
+	resources, err := discovery.GroupVersionResources(deletable)
 	if err != nil {
 		return fmt.Errorf("discover resources: %w", err)
 	}
@@ -93,7 +94,7 @@ func (n *Namespaces) terminate(ctx context.Context, name string) error {
 	return removeFinalizer(ctx, client, namespace, registry.NamespaceFinalizer)
 }
 
-// empty fails while finalizers or grace periods still hold an object.
+// empty fails while finalizers or grace periods still keep an object from being deleted.
 func (n *Namespaces) empty(ctx context.Context, resource schema.GroupVersionResource, namespace string) error {
 	client := n.client.Resource(resource).Namespace(namespace)
 	if err := client.DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}); err != nil {

@@ -13,10 +13,10 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// releaseOwners completes the foreground and orphaning deletions in a namespace. The cache
-// may lack a new dependent, so the decision rests on a live list, which all the owners
+// finalizeOwners completes the foreground and orphaning deletions in a namespace. The cache
+// may lack a new dependent, so the decision uses one live list, which all the owners
 // that are ready share.
-func (g *Garbage) releaseOwners(ctx context.Context, namespace string) error {
+func (g *Garbage) finalizeOwners(ctx context.Context, namespace string) error {
 	ready := slices.DeleteFunc(g.indexed(byWaitingIn, namespace), func(owner node) bool {
 		return blocked(owner, g.indexed(byOwner, string(owner.UID)))
 	})
@@ -29,21 +29,22 @@ func (g *Garbage) releaseOwners(ctx context.Context, namespace string) error {
 	}
 	var errs []error
 	for _, owner := range ready {
-		errs = append(errs, release(ctx, owner, dependents[owner.UID]))
+		errs = append(errs, finalizeOwner(ctx, owner, dependents[owner.UID]))
 	}
 	return errors.Join(errs...)
 }
 
-func release(ctx context.Context, owner node, dependents []node) error {
+func finalizeOwner(ctx context.Context, owner node, dependents []node) error {
 	if blocked(owner, dependents) {
 		return fmt.Errorf("%s has a dependent that is not cached yet", owner.key().name)
 	}
-	if !awaits(owner.object, metav1.FinalizerOrphanDependents) {
+	if !awaitsFinalizer(owner.object, metav1.FinalizerOrphanDependents) {
 		return removeFinalizer(ctx, owner.kind.client, owner.object, metav1.FinalizerDeleteDependents)
 	}
 	var errs []error
 	for _, dependent := range dependents {
-		others := slices.DeleteFunc(slices.Clone(dependent.OwnerReferences), func(ref metav1.OwnerReference) bool { return ref.UID == owner.UID })
+		isOwner := func(ref metav1.OwnerReference) bool { return ref.UID == owner.UID }
+		others := slices.DeleteFunc(slices.Clone(dependent.OwnerReferences), isOwner)
 		errs = append(errs, patchList(ctx, dependent.kind.client, dependent.object, "ownerReferences", others))
 	}
 	if err := errors.Join(errs...); err != nil {
@@ -54,7 +55,7 @@ func release(ctx context.Context, owner node, dependents []node) error {
 
 // blocked reports whether a foreground deletion must wait for one of the dependents.
 func blocked(owner node, dependents []node) bool {
-	if !awaits(owner.object, metav1.FinalizerDeleteDependents) {
+	if !awaitsFinalizer(owner.object, metav1.FinalizerDeleteDependents) {
 		return false
 	}
 	for _, dependent := range dependents {

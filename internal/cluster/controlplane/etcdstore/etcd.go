@@ -88,7 +88,7 @@ func newConfig(dir string, durable bool) *embed.Config {
 	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "msg"})
 	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(zapcore.NewTee(
 		zapcore.NewCore(encoder, zapcore.AddSync(logWriter(logrus.DebugLevel)), zapcore.WarnLevel),
-		// etcd ends the process at these levels, which must not happen without a word.
+		// etcd ends the process at these levels, which must not happen silently.
 		zapcore.NewCore(encoder, zapcore.AddSync(logWriter(logrus.ErrorLevel)), zapcore.PanicLevel),
 	)))
 	return cfg

@@ -16,7 +16,8 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 )
 
-// storeGroup has the rights over the built-in store, which gives pods what they need by itself.
+// storeGroup is the API group of the built-in store's permissions. Open namespaces exclude it, because the store
+// authorizes pods itself.
 const storeGroup = "tiphys.io"
 
 // everyone may ask who they are and what they may do.
@@ -113,7 +114,9 @@ func allows(rule rbacv1.PolicyRule, request authorizer.Attributes) bool {
 		return slices.Contains(list, value) || slices.Contains(list, "*")
 	}
 	sub := request.GetSubresource()
-	return request.IsResourceRequest() && covers(rule.Verbs, request.GetVerb()) && covers(rule.APIGroups, request.GetAPIGroup()) &&
-		(covers(rule.Resources, path.Join(request.GetResource(), sub)) || sub != "" && slices.Contains(rule.Resources, "*/"+sub)) &&
-		(len(rule.ResourceNames) == 0 || slices.Contains(rule.ResourceNames, request.GetName()))
+	resourceMatches := covers(rule.Resources, path.Join(request.GetResource(), sub)) ||
+		sub != "" && slices.Contains(rule.Resources, "*/"+sub)
+	nameMatches := len(rule.ResourceNames) == 0 || slices.Contains(rule.ResourceNames, request.GetName())
+	return request.IsResourceRequest() && resourceMatches && nameMatches &&
+		covers(rule.Verbs, request.GetVerb()) && covers(rule.APIGroups, request.GetAPIGroup())
 }

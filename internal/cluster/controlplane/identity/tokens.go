@@ -45,7 +45,9 @@ type Authority struct {
 // New returns an authority that reads through client, whose adminToken may do anything.
 // With openNamespaces, a service account needs no grant to act in its own namespace.
 func New(client kubernetes.Interface, adminToken string, openNamespaces bool) *Authority {
-	return &Authority{client: client, adminToken: adminToken, openNamespaces: openNamespaces, key: []byte(rand.Text() + rand.Text())}
+	return &Authority{
+		client: client, adminToken: adminToken, openNamespaces: openNamespaces, key: []byte(rand.Text() + rand.Text()),
+	}
 }
 
 type claims struct {
@@ -53,7 +55,7 @@ type claims struct {
 	Pod *authenticationv1.BoundObjectReference `json:"pod,omitempty"`
 }
 
-// AdminToken returns a token that stands for the administrator before one audience alone.
+// AdminToken returns a token of the administrator that is valid only for one audience.
 func (a *Authority) AdminToken(audience string) (string, error) {
 	return a.sign(claims{RegisteredClaims: jwt.RegisteredClaims{Subject: adminName, Audience: []string{audience}}})
 }
@@ -70,7 +72,8 @@ func (a *Authority) Issue(ctx context.Context, namespace, account string, reques
 	}
 	seconds := ptr.Deref(spec.ExpirationSeconds, defaultSeconds)
 	if seconds < minSeconds || seconds > maxSeconds {
-		return apierrors.NewBadRequest(fmt.Sprintf("spec.expirationSeconds is %d, and must be from %d to 2^32", seconds, minSeconds))
+		return apierrors.NewBadRequest(fmt.Sprintf("spec.expirationSeconds is %d, and must be from %d to 2^32",
+			seconds, minSeconds))
 	}
 	if ref := spec.BoundObjectRef; ref != nil {
 		if err := a.resolvePod(ctx, namespace, account, ref); err != nil {
@@ -78,16 +81,21 @@ func (a *Authority) Issue(ctx context.Context, namespace, account string, reques
 		}
 	}
 	expiry := jwt.NewNumericDate(time.Now().Add(time.Duration(seconds) * time.Second))
-	spec.ExpirationSeconds, request.Status.ExpirationTimestamp = &seconds, metav1.NewTime(expiry.Time)
+	spec.ExpirationSeconds = &seconds
+	request.Status.ExpirationTimestamp = metav1.NewTime(expiry.Time)
 	request.Status.Token, err = a.sign(claims{
-		RegisteredClaims: jwt.RegisteredClaims{Subject: serviceaccount.MakeUsername(namespace, account), Audience: spec.Audiences, ExpiresAt: expiry},
-		Pod:              spec.BoundObjectRef,
+		RegisteredClaims: jwt.RegisteredClaims{
+			Subject: serviceaccount.MakeUsername(namespace, account), Audience: spec.Audiences, ExpiresAt: expiry,
+		},
+		Pod: spec.BoundObjectRef,
 	})
 	return err
 }
 
 // resolvePod checks that ref names a pod of the account, and fills in its UID.
-func (a *Authority) resolvePod(ctx context.Context, namespace, account string, ref *authenticationv1.BoundObjectReference) error {
+func (a *Authority) resolvePod(
+	ctx context.Context, namespace, account string, ref *authenticationv1.BoundObjectReference,
+) error {
 	if ref.Kind != "Pod" {
 		return apierrors.NewBadRequest(fmt.Sprintf("a token can be bound only to a Pod, not to a %q", ref.Kind))
 	}
@@ -98,7 +106,8 @@ func (a *Authority) resolvePod(ctx context.Context, namespace, account string, r
 	case ref.UID != "" && ref.UID != pod.UID:
 		return apierrors.NewBadRequest(fmt.Sprintf("pod %s has been replaced", ref.Name))
 	case pod.Spec.ServiceAccountName != account:
-		return apierrors.NewBadRequest(fmt.Sprintf("pod %s runs as %s, not as %s", ref.Name, pod.Spec.ServiceAccountName, account))
+		return apierrors.NewBadRequest(fmt.Sprintf("pod %s runs as %s, not as %s",
+			ref.Name, pod.Spec.ServiceAccountName, account))
 	}
 	ref.UID = pod.UID
 	return nil
@@ -157,5 +166,7 @@ func (a *Authority) bearer(ctx context.Context, c *claims) (user.Info, error) {
 		account.PodName, account.PodUID = c.Pod.Name, string(c.Pod.UID)
 	}
 	who := account.UserInfo()
-	return &user.DefaultInfo{Name: who.GetName(), Groups: append(who.GetGroups(), user.AllAuthenticated), Extra: who.GetExtra()}, nil
+	return &user.DefaultInfo{
+		Name: who.GetName(), Groups: append(who.GetGroups(), user.AllAuthenticated), Extra: who.GetExtra(),
+	}, nil
 }

@@ -23,7 +23,7 @@ var configMaps = &kind[*corev1.ConfigMap]{
 		return append(errs, validateDataSize(dataSize(c.Data)+dataSize(c.BinaryData))...)
 	},
 	validateUpdate: func(c, old *corev1.ConfigMap) field.ErrorList {
-		return validateFrozen(c.Immutable, old.Immutable,
+		return validateImmutable(c.Immutable, old.Immutable,
 			equality.Semantic.DeepEqual(c.Data, old.Data) && equality.Semantic.DeepEqual(c.BinaryData, old.BinaryData))
 	},
 	columns: []column[*corev1.ConfigMap]{
@@ -43,7 +43,7 @@ var secrets = &kind[*corev1.Secret]{
 	},
 	validateUpdate: func(s, old *corev1.Secret) field.ErrorList {
 		return append(apivalidation.ValidateImmutableField(s.Type, old.Type, field.NewPath("type")),
-			validateFrozen(s.Immutable, old.Immutable, equality.Semantic.DeepEqual(s.Data, old.Data))...)
+			validateImmutable(s.Immutable, old.Immutable, equality.Semantic.DeepEqual(s.Data, old.Data))...)
 	},
 	fields: func(s *corev1.Secret) fields.Set { return fields.Set{"type": string(s.Type)} },
 	columns: []column[*corev1.Secret]{
@@ -88,7 +88,7 @@ func validateDataSize(size int) field.ErrorList {
 	return nil
 }
 
-func validateFrozen(immutable, wasImmutable *bool, sameData bool) field.ErrorList {
+func validateImmutable(immutable, wasImmutable *bool, sameData bool) field.ErrorList {
 	if ptr.Deref(wasImmutable, false) && (!sameData || !ptr.Deref(immutable, false)) {
 		return field.ErrorList{field.Forbidden(field.NewPath("data"), "field is immutable when `immutable` is set")}
 	}

@@ -62,7 +62,9 @@ func (k *kind[T]) name() string { return reflect.TypeFor[T]().Elem().Name() }
 func (k *kind[T]) newList() runtime.Object { return k.exampleList.DeepCopyObject() }
 
 func (k *kind[T]) resource() metav1.APIResource {
-	return metav1.APIResource{Group: k.gvr.Group, Version: k.gvr.Version, Name: k.gvr.Resource, Kind: k.name(), Namespaced: !k.clusterScoped}
+	return metav1.APIResource{
+		Group: k.gvr.Group, Version: k.gvr.Version, Name: k.gvr.Resource, Kind: k.name(), Namespaced: !k.clusterScoped,
+	}
 }
 
 func (k *kind[T]) register(scheme *runtime.Scheme) {

@@ -58,35 +58,38 @@ var events = &kind[*corev1.Event]{
 	},
 }
 
-type claim = corev1.PersistentVolumeClaim
+type pvc = corev1.PersistentVolumeClaim
 
-var volumeClaims = &kind[*claim]{
+var volumeClaims = &kind[*pvc]{
 	gvr:         corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims"),
-	example:     &claim{},
+	example:     &pvc{},
 	exampleList: &corev1.PersistentVolumeClaimList{},
 	shortNames:  []string{"pvc"},
-	setDefaults: func(c *claim) {
+	setDefaults: func(c *pvc) {
 		c.Spec.VolumeMode = cmp.Or(c.Spec.VolumeMode, ptr.To(corev1.PersistentVolumeFilesystem))
 	},
 	// The node makes a directory for any claim, so there is nothing to wait for.
-	prepareCreate: func(c *claim) {
-		c.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, AccessModes: c.Spec.AccessModes, Capacity: c.Spec.Resources.Requests}
+	prepareCreate: func(c *pvc) {
+		c.Status = corev1.PersistentVolumeClaimStatus{
+			Phase: corev1.ClaimBound, AccessModes: c.Spec.AccessModes, Capacity: c.Spec.Resources.Requests,
+		}
 	},
-	copyStatus: func(to, from *claim) { to.Status = from.Status },
-	validate: func(c *claim) (errs field.ErrorList) {
+	copyStatus: func(to, from *pvc) { to.Status = from.Status },
+	validate: func(c *pvc) (errs field.ErrorList) {
 		if len(c.Spec.AccessModes) == 0 {
 			errs = append(errs, field.Required(field.NewPath("spec", "accessModes"), "at least 1 access mode is required"))
 		}
 		if c.Spec.Resources.Requests.Storage().Sign() <= 0 {
-			errs = append(errs, field.Required(field.NewPath("spec", "resources", "requests", "storage"), "must be greater than zero"))
+			errs = append(errs,
+				field.Required(field.NewPath("spec", "resources", "requests", "storage"), "must be greater than zero"))
 		}
 		return errs
 	},
-	columns: []column[*claim]{
-		nameColumn[*claim](),
-		{name: "Status", cell: func(c *claim) string { return string(c.Status.Phase) }},
-		{name: "Requested", cell: func(c *claim) string { return c.Spec.Resources.Requests.Storage().String() }},
-		ageColumn[*claim](),
+	columns: []column[*pvc]{
+		nameColumn[*pvc](),
+		{name: "Status", cell: func(c *pvc) string { return string(c.Status.Phase) }},
+		{name: "Requested", cell: func(c *pvc) string { return c.Spec.Resources.Requests.Storage().String() }},
+		ageColumn[*pvc](),
 	},
 }
 
@@ -102,30 +105,30 @@ var leases = &kind[*coordinationv1.Lease]{
 	},
 }
 
-type budget = policyv1.PodDisruptionBudget
+type pdb = policyv1.PodDisruptionBudget
 
-var disruptionBudgets = &kind[*budget]{
+var podDisruptionBudgets = &kind[*pdb]{
 	gvr:           policyv1.SchemeGroupVersion.WithResource("poddisruptionbudgets"),
-	example:       &budget{},
+	example:       &pdb{},
 	exampleList:   &policyv1.PodDisruptionBudgetList{},
 	shortNames:    []string{"pdb"},
-	prepareCreate: func(b *budget) { b.Status = policyv1.PodDisruptionBudgetStatus{} },
-	copyStatus:    func(to, from *budget) { to.Status = from.Status },
-	validate: func(b *budget) field.ErrorList {
+	prepareCreate: func(b *pdb) { b.Status = policyv1.PodDisruptionBudgetStatus{} },
+	copyStatus:    func(to, from *pdb) { to.Status = from.Status },
+	validate: func(b *pdb) field.ErrorList {
 		if b.Spec.MinAvailable != nil && b.Spec.MaxUnavailable != nil {
 			return field.ErrorList{field.Forbidden(field.NewPath("spec"), "minAvailable and maxUnavailable cannot be both set")}
 		}
 		return nil
 	},
-	columns: []column[*budget]{
-		nameColumn[*budget](),
-		{name: "Min Available", cell: func(b *budget) string { return budgetCell(b.Spec.MinAvailable) }},
-		{name: "Max Unavailable", cell: func(b *budget) string { return budgetCell(b.Spec.MaxUnavailable) }},
-		ageColumn[*budget](),
+	columns: []column[*pdb]{
+		nameColumn[*pdb](),
+		{name: "Min Available", cell: func(b *pdb) string { return pdbCell(b.Spec.MinAvailable) }},
+		{name: "Max Unavailable", cell: func(b *pdb) string { return pdbCell(b.Spec.MaxUnavailable) }},
+		ageColumn[*pdb](),
 	},
 }
 
-func budgetCell(value *intstr.IntOrString) string {
+func pdbCell(value *intstr.IntOrString) string {
 	if value == nil {
 		return "N/A"
 	}

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 )
 
-// NamespaceFinalizer holds a deleted namespace until it is empty. Kubernetes keeps it in
+// NamespaceFinalizer keeps a deleted namespace until it is empty. Kubernetes keeps it in
 // the spec; in the metadata it needs no subresource of its own.
 const NamespaceFinalizer = string(corev1.FinalizerKubernetes)
 

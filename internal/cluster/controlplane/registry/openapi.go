@@ -19,7 +19,7 @@ func OpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenAPID
 	for _, k := range kinds {
 		b.define(reflect.TypeOf(k.newList()).Elem())
 	}
-	for _, examples := range questions {
+	for _, examples := range reviewKinds {
 		for _, example := range examples {
 			b.define(reflect.TypeOf(example).Elem())
 		}

@@ -33,7 +33,9 @@ type CommandRunner interface {
 	// CheckRunning is called before the connection is upgraded, and refuses it with an error.
 	CheckRunning(pod *corev1.Pod, container string) error
 	// Exec returns the command's exit code, or an error when ctx ends. Any stream may be nil.
-	Exec(ctx context.Context, pod *corev1.Pod, opts *corev1.PodExecOptions, stdin io.Reader, stdout, stderr io.Writer) (int, error)
+	Exec(
+		ctx context.Context, pod *corev1.Pod, opts *corev1.PodExecOptions, stdin io.Reader, stdout, stderr io.Writer,
+	) (int, error)
 }
 
 // podExec is the pods/exec subresource.
@@ -50,7 +52,9 @@ func (*podExec) NewConnectOptions() (runtime.Object, bool, string) {
 	return &corev1.PodExecOptions{}, false, ""
 }
 
-func (e *podExec) Connect(ctx context.Context, name string, options runtime.Object, responder rest.Responder) (http.Handler, error) {
+func (e *podExec) Connect(
+	ctx context.Context, name string, options runtime.Object, responder rest.Responder,
+) (http.Handler, error) {
 	obj, err := e.pods.Get(ctx, name, &metav1.GetOptions{})
 	if err != nil {
 		return nil, err
@@ -69,7 +73,8 @@ func (e *podExec) Connect(ctx context.Context, name string, options runtime.Obje
 }
 
 func completeExecOptions(pod *corev1.Pod, opts *corev1.PodExecOptions) (err error) {
-	switch opts.Container, err = chooseContainer(pod, opts.Container); {
+	opts.Container, err = chooseContainer(pod, opts.Container)
+	switch {
 	case err != nil:
 		return err
 	case opts.TTY:
@@ -129,7 +134,7 @@ func (h boundHijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 }
 
 func addExecOptionsConversion(scheme *runtime.Scheme) error {
-	return scheme.AddConversionFunc((*url.Values)(nil), (*corev1.PodExecOptions)(nil), func(in, out any, _ conversion.Scope) error {
+	convert := func(in, out any, _ conversion.Scope) error {
 		query, opts := *in.(*url.Values), out.(*corev1.PodExecOptions)
 		opts.Command = query["command"]
 		return errors.Join(
@@ -139,5 +144,6 @@ func addExecOptionsConversion(scheme *runtime.Scheme) error {
 			parseQuery(query, "stderr", &opts.Stderr, runtime.Convert_Slice_string_To_bool),
 			parseQuery(query, "tty", &opts.TTY, runtime.Convert_Slice_string_To_bool),
 		)
-	})
+	}
+	return scheme.AddConversionFunc((*url.Values)(nil), (*corev1.PodExecOptions)(nil), convert)
 }

@@ -53,7 +53,8 @@ func (l *podLogs) Get(ctx context.Context, name string, options runtime.Object) 
 }
 
 func completeLogOptions(pod *corev1.Pod, opts *corev1.PodLogOptions) (err error) {
-	switch opts.Container, err = chooseContainer(pod, opts.Container); {
+	opts.Container, err = chooseContainer(pod, opts.Container)
+	switch {
 	case err != nil:
 		return err
 	case opts.TailLines != nil && *opts.TailLines < 0:
@@ -77,7 +78,9 @@ func (s *logStream) DeepCopyObject() runtime.Object {
 	return &logStream{source: s.source, pod: s.pod.DeepCopy(), opts: s.opts.DeepCopy()}
 }
 
-func (s *logStream) InputStream(ctx context.Context, _, _ string) (stream io.ReadCloser, flush bool, mimeType string, err error) {
+func (s *logStream) InputStream(
+	ctx context.Context, _, _ string,
+) (stream io.ReadCloser, flush bool, mimeType string, err error) {
 	logs, err := s.source.Logs(ctx, s.pod, s.opts)
 	if err != nil {
 		return nil, false, "", err
@@ -96,7 +99,7 @@ type readCloser struct {
 func (r readCloser) Close() error { return r.close() }
 
 func addLogOptionsConversion(scheme *runtime.Scheme) error {
-	return scheme.AddConversionFunc((*url.Values)(nil), (*corev1.PodLogOptions)(nil), func(in, out any, _ conversion.Scope) error {
+	convert := func(in, out any, _ conversion.Scope) error {
 		query, opts := *in.(*url.Values), out.(*corev1.PodLogOptions)
 		return errors.Join(
 			parseQuery(query, "container", &opts.Container, runtime.Convert_Slice_string_To_string),
@@ -108,5 +111,6 @@ func addLogOptionsConversion(scheme *runtime.Scheme) error {
 			parseQuery(query, "tailLines", &opts.TailLines, runtime.Convert_Slice_string_To_Pointer_int64),
 			parseQuery(query, "limitBytes", &opts.LimitBytes, runtime.Convert_Slice_string_To_Pointer_int64),
 		)
-	})
+	}
+	return scheme.AddConversionFunc((*url.Values)(nil), (*corev1.PodLogOptions)(nil), convert)
 }

@@ -27,7 +27,7 @@ func podRestartsCell(pod *corev1.Pod) string {
 	return strconv.Itoa(restarts)
 }
 
-// podStatusCell gives the most telling reason for the state that the pod is in.
+// podStatusCell gives the most specific reason for the pod's state.
 func podStatusCell(pod *corev1.Pod) string {
 	if pod.DeletionTimestamp != nil && !finished(pod) {
 		return "Terminating"
@@ -35,16 +35,16 @@ func podStatusCell(pod *corev1.Pod) string {
 	if pod.Status.Reason != "" {
 		return pod.Status.Reason
 	}
-	if reason := troubleOf(pod.Status.InitContainerStatuses); reason != "" {
+	if reason := failureReason(pod.Status.InitContainerStatuses); reason != "" {
 		return "Init:" + reason
 	}
 	if pod.Status.Phase == corev1.PodSucceeded {
 		return "Completed"
 	}
-	return cmp.Or(troubleOf(pod.Status.ContainerStatuses), string(pod.Status.Phase))
+	return cmp.Or(failureReason(pod.Status.ContainerStatuses), string(pod.Status.Phase))
 }
 
-func troubleOf(statuses []corev1.ContainerStatus) string {
+func failureReason(statuses []corev1.ContainerStatus) string {
 	for _, status := range statuses {
 		if waiting := status.State.Waiting; waiting != nil && waiting.Reason != "PodInitializing" {
 			return waiting.Reason

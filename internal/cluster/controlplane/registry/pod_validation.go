@@ -17,7 +17,9 @@ var (
 	specPath     = field.NewPath("spec")
 	deadlinePath = specPath.Child("activeDeadlineSeconds")
 
-	restartPolicies = []corev1.RestartPolicy{corev1.RestartPolicyAlways, corev1.RestartPolicyOnFailure, corev1.RestartPolicyNever}
+	restartPolicies = []corev1.RestartPolicy{
+		corev1.RestartPolicyAlways, corev1.RestartPolicyOnFailure, corev1.RestartPolicyNever,
+	}
 )
 
 // validatePod checks the mistakes that a workflow's author is likely to make, which is a
@@ -36,7 +38,8 @@ func validatePod(pod *corev1.Pod) (errs field.ErrorList) {
 		errs = append(errs, validateContainer(specPath.Child("containers").Index(i), &spec.Containers[i], names, volumes)...)
 	}
 	for i := range spec.InitContainers {
-		errs = append(errs, validateContainer(specPath.Child("initContainers").Index(i), &spec.InitContainers[i], names, volumes)...)
+		errs = append(errs,
+			validateContainer(specPath.Child("initContainers").Index(i), &spec.InitContainers[i], names, volumes)...)
 	}
 	if !slices.Contains(restartPolicies, spec.RestartPolicy) {
 		errs = append(errs, field.NotSupported(specPath.Child("restartPolicy"), spec.RestartPolicy, restartPolicies))
@@ -67,7 +70,8 @@ func validateContainer(path *field.Path, c *corev1.Container, names, volumes set
 			errs = append(errs, field.Invalid(requestPath, request.String(), "must be greater than or equal to 0"))
 		}
 		if limit, ok := c.Resources.Limits[name]; ok && request.Cmp(limit) > 0 {
-			errs = append(errs, field.Invalid(requestPath, request.String(), "must be less than or equal to the limit of "+limit.String()))
+			errs = append(errs,
+				field.Invalid(requestPath, request.String(), "must be less than or equal to the limit of "+limit.String()))
 		}
 	}
 	return append(errs, validateMounts(path.Child("volumeMounts"), c.VolumeMounts, volumes)...)
@@ -106,7 +110,7 @@ func validateUniqueName(path *field.Path, name string, seen sets.Set[string]) fi
 }
 
 // validatePodUpdate lets a deadline be set or lowered. With no scheduler to bind pods, it
-// also lets a node claim a pod that has none.
+// also lets a node set the nodeName of a pod that has none.
 func validatePodUpdate(pod, old *corev1.Pod) (errs field.ErrorList) {
 	if was := old.Spec.ActiveDeadlineSeconds; was != nil {
 		if now := pod.Spec.ActiveDeadlineSeconds; now == nil {
@@ -122,7 +126,8 @@ func validatePodUpdate(pod, old *corev1.Pod) (errs field.ErrorList) {
 	}
 	if !equality.Semantic.DeepEqual(&rest, &old.Spec) {
 		errs = append(errs, field.Forbidden(specPath,
-			"pod updates may not change fields other than `spec.activeDeadlineSeconds`, or `spec.nodeName` of a pod that has none and is not being deleted"))
+			"pod updates may not change fields other than `spec.activeDeadlineSeconds`, "+
+				"or `spec.nodeName` of a pod that has none and is not being deleted"))
 	}
 	return errs
 }

@@ -41,7 +41,9 @@ var clusterRoleBindings = &kind[*rbacv1.ClusterRoleBinding]{
 	clusterScoped: true,
 	validName:     pathSegmentName,
 	validate:      func(b *rbacv1.ClusterRoleBinding) field.ErrorList { return validateRoleRef(b.RoleRef, "ClusterRole") },
-	columns:       []column[*rbacv1.ClusterRoleBinding]{nameColumn[*rbacv1.ClusterRoleBinding](), ageColumn[*rbacv1.ClusterRoleBinding]()},
+	columns: []column[*rbacv1.ClusterRoleBinding]{
+		nameColumn[*rbacv1.ClusterRoleBinding](), ageColumn[*rbacv1.ClusterRoleBinding](),
+	},
 }
 
 func pathSegmentName(name string, _ bool) []string { return content.IsPathSegmentName(name) }

@@ -32,7 +32,7 @@ var (
 		rbacv1.SchemeGroupVersion, authenticationv1.SchemeGroupVersion, authorizationv1.SchemeGroupVersion,
 	}
 	kinds = []servedKind{
-		namespaces, pods, configMaps, secrets, serviceAccounts, events, volumeClaims, leases, disruptionBudgets,
+		namespaces, pods, configMaps, secrets, serviceAccounts, events, volumeClaims, leases, podDisruptionBudgets,
 		roles, roleBindings, clusterRoles, clusterRoleBindings,
 	}
 )
@@ -57,11 +57,16 @@ func Resources() []metav1.APIResource {
 
 // Install adds the kinds to server, keeping them in the storage that open returns for a
 // codec. logs and runner may be nil.
-func Install(server *genericapiserver.GenericAPIServer, open func(runtime.Codec) generic.RESTOptionsGetter, authority *identity.Authority, logs LogSource, runner CommandRunner) error {
-	scheme, reviews := newScheme(), reviewStorage(authority)
+func Install(
+	server *genericapiserver.GenericAPIServer, open func(runtime.Codec) generic.RESTOptionsGetter,
+	authority *identity.Authority, logs LogSource, runner CommandRunner,
+) error {
+	scheme := newScheme()
+	reviews := reviewStorage(authority)
 	codecs := serializer.NewCodecFactory(scheme)
 	for _, gv := range groupVersions {
-		codec := codecs.CodecForVersions(protobuf.NewSerializer(scheme, scheme), codecs.UniversalDeserializer(), gv, runtime.InternalGroupVersioner)
+		codec := codecs.CodecForVersions(protobuf.NewSerializer(scheme, scheme), codecs.UniversalDeserializer(), gv,
+			runtime.InternalGroupVersioner)
 		storage, err := groupStorage(server, scheme, gv, open(codec))
 		if err != nil {
 			return err
@@ -84,7 +89,9 @@ func Install(server *genericapiserver.GenericAPIServer, open func(runtime.Codec)
 	return nil
 }
 
-func groupStorage(server *genericapiserver.GenericAPIServer, scheme *runtime.Scheme, gv schema.GroupVersion, options generic.RESTOptionsGetter) (map[string]rest.Storage, error) {
+func groupStorage(
+	server *genericapiserver.GenericAPIServer, scheme *runtime.Scheme, gv schema.GroupVersion, options generic.RESTOptionsGetter,
+) (map[string]rest.Storage, error) {
 	all := map[string]rest.Storage{}
 	for _, k := range kinds {
 		if k.resource().Group != gv.Group {
@@ -116,7 +123,7 @@ func newScheme() *runtime.Scheme {
 	for _, k := range kinds {
 		k.register(scheme)
 	}
-	for group, examples := range questions {
+	for group, examples := range reviewKinds {
 		scheme.AddKnownTypes(schema.GroupVersion{Group: group, Version: runtime.APIVersionInternal}, examples...)
 	}
 	return scheme

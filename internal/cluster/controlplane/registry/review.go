@@ -20,10 +20,12 @@ import (
 	"github.com/tiphys-io/tiphys/internal/cluster/controlplane/identity"
 )
 
-// questions are the kinds that are answered and not stored, by group.
-var questions = map[string][]runtime.Object{
-	authenticationv1.GroupName: {&authenticationv1.TokenRequest{}, &authenticationv1.TokenReview{}, &authenticationv1.SelfSubjectReview{}},
-	authorizationv1.GroupName:  {&authorizationv1.SubjectAccessReview{}, &authorizationv1.SelfSubjectAccessReview{}},
+// reviewKinds are the kinds that the server answers without storing them, by group.
+var reviewKinds = map[string][]runtime.Object{
+	authenticationv1.GroupName: {
+		&authenticationv1.TokenRequest{}, &authenticationv1.TokenReview{}, &authenticationv1.SelfSubjectReview{},
+	},
+	authorizationv1.GroupName: {&authorizationv1.SubjectAccessReview{}, &authorizationv1.SelfSubjectAccessReview{}},
 }
 
 // reviewStorage returns the resources that the authority answers, by group and path.
@@ -52,7 +54,9 @@ func (review[T]) NamespaceScoped() bool { return false }
 
 func (review[T]) GetSingularName() string { return strings.ToLower(reflect.TypeFor[T]().Elem().Name()) }
 
-func (r review[T]) Create(ctx context.Context, obj runtime.Object, _ rest.ValidateObjectFunc, _ *metav1.CreateOptions) (runtime.Object, error) {
+func (r review[T]) Create(
+	ctx context.Context, obj runtime.Object, _ rest.ValidateObjectFunc, _ *metav1.CreateOptions,
+) (runtime.Object, error) {
 	return obj, r(ctx, obj.(T))
 }
 
@@ -60,8 +64,11 @@ type reviewer struct{ authority *identity.Authority }
 
 func (r reviewer) token(ctx context.Context, review *authenticationv1.TokenReview) error {
 	review.Status = authenticationv1.TokenReviewStatus{}
-	if response, ok, err := r.authority.AuthenticateToken(authenticator.WithAudiences(ctx, review.Spec.Audiences), review.Spec.Token); ok {
-		review.Status = authenticationv1.TokenReviewStatus{Authenticated: true, User: describeUser(response.User), Audiences: response.Audiences}
+	ctx = authenticator.WithAudiences(ctx, review.Spec.Audiences)
+	if response, ok, err := r.authority.AuthenticateToken(ctx, review.Spec.Token); ok {
+		review.Status = authenticationv1.TokenReviewStatus{
+			Authenticated: true, User: describeUser(response.User), Audiences: response.Audiences,
+		}
 	} else if err != nil {
 		review.Status.Error = err.Error()
 	}
@@ -78,7 +85,8 @@ func (reviewer) self(ctx context.Context, review *authenticationv1.SelfSubjectRe
 
 func (r reviewer) access(ctx context.Context, review *authorizationv1.SubjectAccessReview) (err error) {
 	spec := review.Spec
-	review.Status, err = r.decide(ctx, &user.DefaultInfo{Name: spec.User, Groups: spec.Groups}, spec.ResourceAttributes, spec.NonResourceAttributes)
+	who := &user.DefaultInfo{Name: spec.User, Groups: spec.Groups}
+	review.Status, err = r.decide(ctx, who, spec.ResourceAttributes, spec.NonResourceAttributes)
 	return err
 }
 
@@ -90,7 +98,9 @@ func (r reviewer) ownAccess(ctx context.Context, review *authorizationv1.SelfSub
 	return err
 }
 
-func (r reviewer) decide(ctx context.Context, who user.Info, resource *authorizationv1.ResourceAttributes, other *authorizationv1.NonResourceAttributes,
+func (r reviewer) decide(
+	ctx context.Context, who user.Info,
+	resource *authorizationv1.ResourceAttributes, other *authorizationv1.NonResourceAttributes,
 ) (status authorizationv1.SubjectAccessReviewStatus, _ error) {
 	var asked authorizer.AttributesRecord
 	switch {
@@ -117,7 +127,9 @@ func caller(ctx context.Context) (user.Info, error) {
 }
 
 func describeUser(who user.Info) authenticationv1.UserInfo {
-	info := authenticationv1.UserInfo{Username: who.GetName(), Groups: who.GetGroups(), Extra: map[string]authenticationv1.ExtraValue{}}
+	info := authenticationv1.UserInfo{
+		Username: who.GetName(), Groups: who.GetGroups(), Extra: map[string]authenticationv1.ExtraValue{},
+	}
 	for key, values := range who.GetExtra() {
 		info.Extra[key] = values
 	}
@@ -134,6 +146,8 @@ func (accountTokens) GroupVersionKind(schema.GroupVersion) schema.GroupVersionKi
 	return authenticationv1.SchemeGroupVersion.WithKind("TokenRequest")
 }
 
-func (t accountTokens) Create(ctx context.Context, name string, obj runtime.Object, _ rest.ValidateObjectFunc, _ *metav1.CreateOptions) (runtime.Object, error) {
+func (t accountTokens) Create(
+	ctx context.Context, name string, obj runtime.Object, _ rest.ValidateObjectFunc, _ *metav1.CreateOptions,
+) (runtime.Object, error) {
 	return obj, t.authority.Issue(ctx, request.NamespaceValue(ctx), name, obj.(*authenticationv1.TokenRequest))
 }

@@ -42,7 +42,8 @@ func (s *statusStorage) Get(ctx context.Context, name string, options *metav1.Ge
 	return s.store.Get(ctx, name, options)
 }
 
-func (s *statusStorage) Update(ctx context.Context, name string, info rest.UpdatedObjectInfo, admitCreate rest.ValidateObjectFunc,
+func (s *statusStorage) Update(
+	ctx context.Context, name string, info rest.UpdatedObjectInfo, admitCreate rest.ValidateObjectFunc,
 	admitUpdate rest.ValidateObjectUpdateFunc, _ bool, options *metav1.UpdateOptions,
 ) (runtime.Object, bool, error) {
 	const allowCreate = false

@@ -45,7 +45,9 @@ func (t table[T]) ConvertToTable(_ context.Context, obj, options runtime.Object)
 	if err != nil {
 		return nil, fmt.Errorf("print %T as a table: %w", obj, err)
 	}
-	out.ResourceVersion, out.Continue, out.RemainingItemCount = list.GetResourceVersion(), list.GetContinue(), list.GetRemainingItemCount()
+	out.ResourceVersion = list.GetResourceVersion()
+	out.Continue = list.GetContinue()
+	out.RemainingItemCount = list.GetRemainingItemCount()
 	err = meta.EachListItem(obj, func(item runtime.Object) error {
 		out.Rows = append(out.Rows, t.row(item.(T)))
 		return nil

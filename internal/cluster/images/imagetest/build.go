@@ -101,7 +101,8 @@ func Programs(t testing.TB, names ...string) []Entry {
 		if !added[name] {
 			content, err := os.ReadFile(source)
 			must(t, err)
-			added[name], entries = true, append(entries, File(name, 0o755, string(content)))
+			added[name] = true
+			entries = append(entries, File(name, 0o755, string(content)))
 		}
 	}
 	for _, name := range names {

@@ -66,7 +66,7 @@ func (r *Registry) Stop() {
 	r.server.Close()
 }
 
-// Inject offers fault each request, which it answers itself if it returns true. Nil ends that.
+// Inject calls fault with each request, which counts as answered if it returns true. Nil removes the fault.
 func (r *Registry) Inject(fault func(http.ResponseWriter, *http.Request) bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -8,15 +8,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A guest is the supervisor's side of Exec: a process in the container besides its command.
-type guest struct {
+// An execProcess is the supervisor's side of Exec: a process in the container besides its command.
+type execProcess struct {
 	session
 	args    []string
 	reports *gob.Encoder
 }
 
-// receiveGuests reads the exec socket until the parent is gone.
-func receiveGuests(arrivals chan<- *guest) {
+// receiveExecProcesses reads the exec socket until the parent is gone.
+func receiveExecProcesses(arrivals chan<- *execProcess) {
 	const sizeOfDescriptor = 4
 	control := make([]byte, unix.CmsgSpace(execFiles*sizeOfDescriptor))
 	for {
@@ -29,7 +29,7 @@ func receiveGuests(arrivals chan<- *guest) {
 		}
 		files := filesIn(control[:controlLen])
 		if len(files) == execFiles {
-			g := &guest{session: session{files[0], files[1], files[2], files[3]}, reports: gob.NewEncoder(files[0])}
+			g := &execProcess{session: session{files[0], files[1], files[2], files[3]}, reports: gob.NewEncoder(files[0])}
 			if gob.NewDecoder(g.socket).Decode(&g.args) == nil {
 				arrivals <- g
 				continue
@@ -52,8 +52,8 @@ func filesIn(control []byte) []*os.File {
 	return files
 }
 
-// start tells the parent itself if the guest cannot start. Reports fail only if the parent is gone.
-func (g *guest) start(spec *Spec) (pid int, ok bool) {
+// start starts the process, and reports the outcome to the parent. A report fails only if the parent is gone.
+func (g *execProcess) start(spec *Spec) (pid int, ok bool) {
 	if spec.Unconfined {
 		rewriter(spec.Mounts).rewriteAll(g.args)
 	}
@@ -70,7 +70,7 @@ func (g *guest) start(spec *Spec) (pid int, ok bool) {
 	return pid, true
 }
 
-func (g *guest) finish(code int) {
+func (g *execProcess) finish(code int) {
 	_ = g.reports.Encode(code)
 	closeAll(g.socket)
 }
