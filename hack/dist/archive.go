@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// shipped is what an archive holds beside the CLI, so that the README works in it.
+// shipped is what an archive contains besides the CLI, so that the README's links and commands work in it.
 var shipped = []string{"LICENSE", "README.md", "docs", "examples", "manifests"}
 
 // modified is the time of every entry. GNU tar warns of the epoch itself.
@@ -82,7 +82,9 @@ func (a archive) link(name string) error {
 }
 
 func (a archive) add(header tar.Header, content []byte) error {
-	header.Name, header.Size, header.ModTime = path.Join(a.top, header.Name), int64(len(content)), modified
+	header.Name = path.Join(a.top, header.Name)
+	header.Size = int64(len(content))
+	header.ModTime = modified
 	if header.Typeflag == tar.TypeDir {
 		header.Name += "/"
 	}

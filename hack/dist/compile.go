@@ -43,10 +43,11 @@ type compiler struct {
 	version string
 }
 
-// compile leaves out the checkout's state, so that a copy of the source gives the same bytes.
+// compile embeds no VCS information, so that a copy of the source gives the same bytes.
 func (c compiler) compile(p platform, dir string, programs []string) error {
 	fmt.Println("Building for", p)
-	args := slices.Concat([]string{"build", "-buildvcs=false", "-ldflags=-s -w -X " + versionVariable + "=" + c.version, "-o", dir + "/"}, c.flags)
+	ldflags := "-ldflags=-s -w -X " + versionVariable + "=" + c.version
+	args := slices.Concat([]string{"build", "-buildvcs=false", ldflags, "-o", dir + "/"}, c.flags)
 	for _, program := range programs {
 		args = append(args, "./cmd/"+program)
 	}

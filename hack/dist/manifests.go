@@ -27,14 +27,15 @@ func (r *release) render(overlay string) ([]byte, error) {
 	manifest = r.nameImages(manifest)
 	for _, program := range images {
 		if !bytes.Contains(manifest, []byte(r.imageName(program))) {
-			return nil, fmt.Errorf("OVERLAY %s does not name the image %s:dev, so it would not run this release", overlay, program)
+			return nil, fmt.Errorf("OVERLAY %s does not name the image %s:dev, so it would not run this release",
+				overlay, program)
 		}
 	}
 	return manifest, nil
 }
 
-// nameImages works on the text, since kustomize's own transformer does not see the images that flags name.
-// An image that an overlay has moved to a registry of its own is left alone.
+// nameImages replaces the :dev images in the text, since kustomize's transformer misses images named in flags. An image
+// that an overlay has moved to another registry is left alone.
 func (r *release) nameImages(manifest []byte) []byte {
 	for _, program := range images {
 		for _, before := range []string{" ", "="} {

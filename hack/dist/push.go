@@ -38,7 +38,8 @@ func (r *release) push(out io.Writer) error {
 	return nil
 }
 
-// index refuses images that were built under another name, which is the one in their install.yaml.
+// index combines a program's images for all architectures. It refuses images built under another name, because their
+// install.yaml refers to that name.
 func (r *release) index(program string, tag name.Tag) (v1.ImageIndex, error) {
 	files, err := filepath.Glob(filepath.Join(r.dir, r.fileName(program, platform{"linux", "*"})+".tar"))
 	if err != nil {
@@ -57,7 +58,9 @@ func (r *release) index(program string, tag name.Tag) (v1.ImageIndex, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", file, err)
 		}
-		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: config.Platform()}})
+		index = mutate.AppendManifests(index, mutate.IndexAddendum{
+			Add: image, Descriptor: v1.Descriptor{Platform: config.Platform()},
+		})
 	}
 	return index, nil
 }

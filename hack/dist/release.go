@@ -31,7 +31,8 @@ type release struct {
 
 func newRelease(root, version, registry string) (*release, error) {
 	if !validVersion.MatchString(version) {
-		return nil, fmt.Errorf("VERSION %q cannot be an image's tag: want up to 128 letters, digits, '_', '.' and '-', with neither of the last two first", version)
+		const want = "up to 128 letters, digits, '_', '.' and '-', with neither of the last two first"
+		return nil, fmt.Errorf("VERSION %q cannot be an image's tag: want %s", version, want)
 	}
 	r := &release{root: root, dir: filepath.Join(root, "dist", version), version: version, registry: registry}
 	if _, err := name.NewTag(r.imageName(images[0])); err != nil || strings.Contains(registry, "//") {

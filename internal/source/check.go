@@ -11,9 +11,9 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/validate"
 )
 
-// A Verdict is what Set.Check has to say of one document. Each list is in line order.
+// A Verdict is the result of checking one document. Each list is in line order.
 type Verdict struct {
-	// Problems keep it from running. One that lies in a template resource has that as its place.
+	// Problems keep it from running. One that is in a referenced template resource has that resource's file and line.
 	Problems Problems
 	// Risks and Notes are as in validate.Findings.
 	Risks, Notes Problems
@@ -33,18 +33,19 @@ type Verdict struct {
 // Faults returns the problems and the unknown fields, which in a file are mistakes too.
 func (v *Verdict) Faults() Problems { return inLineOrder(slices.Concat(v.Unknown, v.Problems)) }
 
-// Warnings returns what the controller would name on the workflow, and start it nonetheless.
+// Warnings returns what the controller would report on the workflow without refusing to start it.
 func (v *Verdict) Warnings() Problems { return inLineOrder(slices.Concat(v.Risks, v.Notes)) }
 
-// Check judges a document of which IsArgo is true as a new object, whatever its status.
+// Check validates a document as a new object, ignoring its status. IsArgo must be true of it.
 func (s *Set) Check(d *Document) *Verdict { return s.CheckStarted(d, nil) }
 
-// CheckStarted is Check for a workflow that has started. It has had its defaults, and
-// keeps the templates in its status whatever has become of their resources.
+// CheckStarted is Check for a workflow that has started. Its defaults are already applied, and the templates stored in
+// its status take precedence over their resources.
 func (s *Set) CheckStarted(d *Document, status *workflow.Status) *Verdict {
 	c := &check{set: s, document: d, status: status, used: map[workflow.WorkflowTemplateRef]*Document{}}
 	c.Manifest = d.JSON
-	switch c.Problems = d.checkType(); {
+	c.Problems = d.checkType()
+	switch {
 	case c.Problems != nil:
 	case d.Kind == workflow.Kind:
 		c.checkWorkflow()
@@ -53,12 +54,13 @@ func (s *Set) CheckStarted(d *Document, status *workflow.Status) *Verdict {
 	default:
 		c.checkTemplate()
 	}
-	c.Problems, c.Unknown = inLineOrder(c.Problems), inLineOrder(c.Unknown)
-	c.Risks, c.Notes = inLineOrder(c.Risks), inLineOrder(c.Notes)
+	for _, problems := range []Problems{c.Problems, c.Unknown, c.Risks, c.Notes} {
+		inLineOrder(problems)
+	}
 	return &c.Verdict
 }
 
-// check is a verdict in the making.
+// check builds the Verdict of one document.
 type check struct {
 	Verdict
 	set      *Set
@@ -67,7 +69,8 @@ type check struct {
 	used     map[workflow.WorkflowTemplateRef]*Document
 }
 
-// decoded reports whether the object is whole. One that is not would seem to have more faults.
+// decoded records the decoding problems, and reports whether there are none. Validating a partly decoded object would
+// report false problems.
 func (c *check) decoded(wrong, unknown validate.Problems) bool {
 	c.Unknown = c.locate(unknown)
 	c.add(wrong)
@@ -121,7 +124,7 @@ func (c *check) checkTemplate() {
 	if !c.decoded(t.wrong, t.unknown) {
 		return
 	}
-	// Its own calls by templateRef find its faults a second time.
+	// A template resource that calls itself by templateRef would have its problems reported twice.
 	findings := validate.ReviewTemplate(t.resource, c.resource)
 	repeated := func(p validate.Problem) bool { return p.In.Name != "" && c.used[p.In] == c.document }
 	c.addFindings(validate.Findings{
@@ -142,29 +145,33 @@ func (c *check) checkCron() {
 	c.add(validate.Name(&cron.ObjectMeta))
 	c.add(schedule.Check(cron))
 	wf := schedule.Workflow(cron, time.Time{})
-	wf.Name = "cron" // the CronWorkflow's own has been judged
+	wf.Name = "cron" // The CronWorkflow's own name is checked above.
 	findings := validate.Review(wf, c.set.Defaults, c.resource)
-	c.addFindings(validate.Findings{Problems: findings.Problems.InCron(), Risks: findings.Risks.InCron(), Notes: findings.Notes.InCron()})
+	c.addFindings(validate.Findings{
+		Problems: findings.Problems.InCron(), Risks: findings.Risks.InCron(), Notes: findings.Notes.InCron(),
+	})
 	c.checkConfigMaps("spec.workflowSpec", &cron.Spec.WorkflowSpec)
 }
 
 // resource is a validate.Resources.
 func (c *check) resource(ref workflow.WorkflowTemplateRef) (*workflow.WorkflowTemplate, error) {
-	name, namespace := objectName{ref.Kind(), ref.Name}, c.set.namespaceOf(c.document)
+	name := objectName{ref.Kind(), ref.Name}
+	namespace := c.set.namespaceOf(c.document)
 	if c.document.Kind == workflow.ClusterTemplateKind && !ref.ClusterScope {
-		return nil, nil // it is sought in the namespace of each workflow
+		return nil, nil // It resolves in the namespace of each calling workflow.
 	}
-	frozen := c.frozen(ref)
+	storedTemplates := c.storedTemplates(ref)
 	d := c.set.find(c.document, namespace, name)
 	switch {
-	case d == nil && frozen != nil:
-		return &workflow.WorkflowTemplate{Spec: workflow.Spec{Templates: frozen}}, nil
+	case d == nil && storedTemplates != nil:
+		return &workflow.WorkflowTemplate{Spec: workflow.Spec{Templates: storedTemplates}}, nil
 	case d == nil && c.set.Elsewhere != nil:
 		return c.set.Elsewhere(ref)
 	case d == nil && slices.Contains(c.set.Complete, name.kind):
-		return nil, c.set.absence(namespace, name)
+		return nil, c.set.notFoundError(namespace, name)
 	case d == nil:
-		c.Unchecked = append(c.Unchecked, c.document.Problem("", "calls are not followed: %v", c.set.absence(namespace, name)))
+		c.Unchecked = append(c.Unchecked,
+			c.document.Problem("", "calls are not followed: %v", c.set.notFoundError(namespace, name)))
 		return nil, nil
 	}
 	c.used[ref] = d
@@ -176,13 +183,14 @@ func (c *check) resource(ref workflow.WorkflowTemplateRef) (*workflow.WorkflowTe
 		first := d.Problem(t.wrong[0].Field, "%s", t.wrong[0].Message)
 		return nil, fmt.Errorf("%s %q cannot be read: %w", name.kind, name.name, first)
 	}
-	if frozen == nil {
+	if storedTemplates == nil {
 		return t.resource, nil
 	}
 	resource := *t.resource
 	resource.Spec.Templates = slices.Clone(resource.Spec.Templates)
-	for _, template := range frozen {
-		if i := slices.IndexFunc(resource.Spec.Templates, func(t workflow.Template) bool { return t.Name == template.Name }); i >= 0 {
+	for _, template := range storedTemplates {
+		i := slices.IndexFunc(resource.Spec.Templates, func(t workflow.Template) bool { return t.Name == template.Name })
+		if i >= 0 {
 			resource.Spec.Templates[i] = template
 		} else {
 			resource.Spec.Templates = append(resource.Spec.Templates, template)
@@ -191,8 +199,8 @@ func (c *check) resource(ref workflow.WorkflowTemplateRef) (*workflow.WorkflowTe
 	return &resource, nil
 }
 
-// frozen returns the templates of a resource that a started workflow has stored.
-func (c *check) frozen(ref workflow.WorkflowTemplateRef) (templates []workflow.Template) {
+// storedTemplates returns the templates of a resource that a started workflow has stored.
+func (c *check) storedTemplates(ref workflow.WorkflowTemplateRef) (templates []workflow.Template) {
 	if c.status == nil {
 		return nil
 	}

@@ -13,25 +13,30 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// A Companion is one of Kubernetes' own objects that workflows need beside them.
+// A Companion is a built-in Kubernetes object that workflows need, such as a ConfigMap or a Role.
 type Companion struct {
 	Object        metav1.Object
 	Resource      schema.GroupVersionResource
 	ClusterScoped bool
 }
 
+var (
+	core = corev1.SchemeGroupVersion
+	rbac = rbacv1.SchemeGroupVersion
+)
+
 var companions = map[string]Companion{
-	"ConfigMap":             {&corev1.ConfigMap{}, corev1.SchemeGroupVersion.WithResource("configmaps"), false},
-	"Secret":                {&corev1.Secret{}, corev1.SchemeGroupVersion.WithResource("secrets"), false},
-	"PersistentVolumeClaim": {&corev1.PersistentVolumeClaim{}, corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims"), false},
-	"ServiceAccount":        {&corev1.ServiceAccount{}, corev1.SchemeGroupVersion.WithResource("serviceaccounts"), false},
-	"Role":                  {&rbacv1.Role{}, rbacv1.SchemeGroupVersion.WithResource("roles"), false},
-	"RoleBinding":           {&rbacv1.RoleBinding{}, rbacv1.SchemeGroupVersion.WithResource("rolebindings"), false},
-	"ClusterRole":           {&rbacv1.ClusterRole{}, rbacv1.SchemeGroupVersion.WithResource("clusterroles"), true},
-	"ClusterRoleBinding":    {&rbacv1.ClusterRoleBinding{}, rbacv1.SchemeGroupVersion.WithResource("clusterrolebindings"), true},
+	"ConfigMap":             {&corev1.ConfigMap{}, core.WithResource("configmaps"), false},
+	"Secret":                {&corev1.Secret{}, core.WithResource("secrets"), false},
+	"PersistentVolumeClaim": {&corev1.PersistentVolumeClaim{}, core.WithResource("persistentvolumeclaims"), false},
+	"ServiceAccount":        {&corev1.ServiceAccount{}, core.WithResource("serviceaccounts"), false},
+	"Role":                  {&rbacv1.Role{}, rbac.WithResource("roles"), false},
+	"RoleBinding":           {&rbacv1.RoleBinding{}, rbac.WithResource("rolebindings"), false},
+	"ClusterRole":           {&rbacv1.ClusterRole{}, rbac.WithResource("clusterroles"), true},
+	"ClusterRoleBinding":    {&rbacv1.ClusterRoleBinding{}, rbac.WithResource("clusterrolebindings"), true},
 }
 
-// Companion decodes the document. It returns neither result for any other kind.
+// Companion decodes the document. Both results are nil if its kind is not a companion's.
 func (d *Document) Companion() (*Companion, Problems) {
 	c, known := companions[d.Kind]
 	if group, _, _ := strings.Cut(d.APIVersion, "/"); !known || strings.Contains(group, ".") && group != c.Resource.Group {
@@ -57,7 +62,7 @@ func (d *Document) Companion() (*Companion, Problems) {
 	return &c, nil
 }
 
-// ConfigMap returns nil unless the document is a sound ConfigMap.
+// ConfigMap returns nil unless the document is a valid ConfigMap.
 func (d *Document) ConfigMap() *corev1.ConfigMap {
 	if d.Kind != "ConfigMap" {
 		return nil

@@ -13,8 +13,8 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// checkConfigMaps checks a spec's parameters and semaphores against the ConfigMaps
-// in the set. One that is not there is taken to be elsewhere. A fault is a risk, since a step may yet change the ConfigMap.
+// checkConfigMaps checks a spec's parameters and semaphores against the ConfigMaps in the set, and assumes that a
+// missing one exists elsewhere. It reports only risks, since a step may still change the ConfigMap.
 func (c *check) checkConfigMaps(path string, spec *workflow.Spec) {
 	c.checkParameterSources(path+".arguments", spec.Arguments.Parameters)
 	c.checkSemaphores(path, spec.Synchronization)
@@ -32,7 +32,8 @@ func (c *check) checkParameterSources(path string, parameters []workflow.Paramet
 			continue
 		}
 		field := fmt.Sprintf("%s.parameters[%d].valueFrom.configMapKeyRef", path, i)
-		if found := c.configMapWithKey(field, "", from.ConfigMapKeyRef); found != nil && found.Labels[workflow.LabelConfigMapType] != workflow.ConfigMapOfParameters {
+		found := c.configMapWithKey(field, "", from.ConfigMapKeyRef)
+		if found != nil && found.Labels[workflow.LabelConfigMapType] != workflow.ConfigMapOfParameters {
 			c.addRisk(field+".name", "ConfigMap %q needs the label %s: Parameter", found.Name, workflow.LabelConfigMapType)
 		}
 	}
@@ -43,13 +44,15 @@ func (c *check) checkSemaphores(path string, locks *workflow.Synchronization) {
 		return
 	}
 	for i, semaphore := range locks.AllSemaphores() {
-		field, ref := fmt.Sprintf("%s.synchronization.semaphores[%d].configMapKeyRef", path, i), semaphore.ConfigMapKeyRef
+		field := fmt.Sprintf("%s.synchronization.semaphores[%d].configMapKeyRef", path, i)
+		ref := semaphore.ConfigMapKeyRef
 		if i == len(locks.Semaphores) {
 			field = path + ".synchronization.semaphore.configMapKeyRef"
 		}
 		if found := c.configMapWithKey(field, semaphore.Namespace, ref); found != nil {
 			if _, err := strconv.Atoi(strings.TrimSpace(found.Data[ref.Key])); err != nil {
-				c.addRisk(field+".key", "%q in ConfigMap %q is %.40q, which is not a number of slots", ref.Key, ref.Name, found.Data[ref.Key])
+				c.addRisk(field+".key", "%q in ConfigMap %q is %.40q, which is not a number of slots",
+					ref.Key, ref.Name, found.Data[ref.Key])
 			}
 		}
 	}

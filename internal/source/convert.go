@@ -11,48 +11,52 @@ import (
 	"github.com/tiphys-io/tiphys/internal/lazymap"
 )
 
-// converter turns the documents of one file into JSON. It spends one budget on
-// them all, since aliases can make a small file expand without bound.
+// converter turns the documents of one file into JSON. The size limits apply to all of them together, since aliases can
+// make a small file expand without bound.
 type converter struct {
 	out          []byte
 	values, size int
 	flat         map[*yaml.Node]bool // mappings whose merge keys are resolved
 }
 
-func (c *converter) exhausted() bool {
+func (c *converter) overLimit() bool {
 	return c.values > maxValues || c.size+len(c.out) > maxExpandedSize
 }
 
-func (c *converter) spend(node *yaml.Node, values, depth int) error {
-	switch c.values += values; {
+func (c *converter) checkLimits(node *yaml.Node, values, depth int) error {
+	c.values += values
+	switch {
 	case depth > maxDepth:
 		return tooDeep(node.Line)
-	case c.exhausted():
+	case c.overLimit():
 		return tooMany(node.Line)
 	}
 	return nil
 }
 
 func tooMany(line int) error {
-	return problemAt(line, "with its aliases expanded, the file has more than %d values or %d MiB", maxValues, maxExpandedSize>>20)
+	return problemAt(line, "with its aliases expanded, the file has more than %d values or %d MiB",
+		maxValues, maxExpandedSize>>20)
 }
 
 // toJSON converts a document that is meant for the type t, which may be nil.
 func (c *converter) toJSON(root *yaml.Node, t reflect.Type) ([]byte, error) {
 	err := c.value(root, t, 0)
 	out := c.out
-	c.out, c.size = nil, c.size+len(out)
+	c.out = nil
+	c.size += len(out)
 	return out, err
 }
 
 func (c *converter) value(node *yaml.Node, t reflect.Type, depth int) error {
-	if err := c.spend(node, 1, depth); err != nil {
+	if err := c.checkLimits(node, 1, depth); err != nil {
 		return err
 	}
 	for t != nil && t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
-	switch node = resolve(node); node.Kind {
+	node = resolve(node)
+	switch node.Kind {
 	case yaml.MappingNode:
 		return c.mapping(node, t, depth)
 	case yaml.SequenceNode:
@@ -116,17 +120,20 @@ func (c *converter) flatten(node *yaml.Node, depth int) error {
 	if c.flat[node] || len(node.Content) == 0 {
 		return nil
 	}
-	if err := c.spend(node, len(node.Content)/2, depth); err != nil {
+	if err := c.checkLimits(node, len(node.Content)/2, depth); err != nil {
 		return err
 	}
-	entries, merged := make([]*yaml.Node, 0, len(node.Content)), []*yaml.Node(nil)
+	entries := make([]*yaml.Node, 0, len(node.Content))
+	var merged []*yaml.Node
 	lines := make(map[string]int, len(node.Content)/2)
 	for entry := range slices.Chunk(node.Content, 2) {
-		switch key, value, line := resolve(entry[0]), resolve(entry[1]), entry[0].Line; {
+		key, value := resolve(entry[0]), resolve(entry[1])
+		line := entry[0].Line
+		switch {
 		case key.Kind != yaml.ScalarNode:
 			return problemAt(line, `a key must be text; if this is a {{tag}}, put the value in quotes`)
 		case key.Tag == "!!merge" && value.Kind == yaml.SequenceNode:
-			if err := c.spend(entry[0], len(value.Content), depth); err != nil {
+			if err := c.checkLimits(entry[0], len(value.Content), depth); err != nil {
 				return err
 			}
 			merged = append(merged, value.Content...)
@@ -137,7 +144,8 @@ func (c *converter) flatten(node *yaml.Node, depth int) error {
 		case strings.HasPrefix(key.Value, "\u00a0") && key.Style == 0:
 			return problemAt(line, "a no-break space (U+00A0) is used for indentation; YAML allows only plain spaces")
 		default:
-			lines[key.Value], entries = line, append(entries, entry...)
+			lines[key.Value] = line
+			entries = append(entries, entry...)
 		}
 	}
 	for _, from := range merged {
@@ -147,7 +155,8 @@ func (c *converter) flatten(node *yaml.Node, depth int) error {
 		}
 		for entry := range slices.Chunk(inherited, 2) {
 			if key := resolve(entry[0]); lines[key.Value] == 0 {
-				lines[key.Value], entries = key.Line, append(entries, entry...)
+				lines[key.Value] = key.Line
+				entries = append(entries, entry...)
 			}
 		}
 	}
@@ -164,7 +173,7 @@ func (c *converter) mergedEntries(written *yaml.Node, depth int) ([]*yaml.Node, 
 	if err := c.flatten(from, depth); err != nil {
 		return nil, err
 	}
-	return from.Content, c.spend(written, len(from.Content)/2, depth)
+	return from.Content, c.checkLimits(written, len(from.Content)/2, depth)
 }
 
 func duplicateKey(key string, line, first int) error {

@@ -11,8 +11,8 @@ import (
 // ControllerConfigMap is the usual name of the controller's config map.
 const ControllerConfigMap = "workflow-controller-configmap"
 
-// IsControllerConfig reports whether a ConfigMap of that name is the controller's, which is wanted under another.
-// Argo's Helm chart puts the name of its release before the usual one.
+// IsControllerConfig reports whether name matches the wanted name of the controller's config map. Argo's Helm chart
+// prefixes the usual name with its release's.
 func IsControllerConfig(name, wanted string) bool {
 	return name == wanted || wanted == ControllerConfigMap && strings.HasSuffix(name, "-"+wanted)
 }
@@ -33,7 +33,7 @@ func FindControllerConfig(documents []Document, from *Document, wanted string) *
 	return found
 }
 
-// WorkflowDefaults returns those in a controller's config map, or nil. The document may be nil.
+// WorkflowDefaults returns the workflowDefaults in a controller's config map, or nil. The document may be nil.
 func (d *Document) WorkflowDefaults() (*workflow.Workflow, Problems) {
 	if d == nil {
 		return nil, nil

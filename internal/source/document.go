@@ -44,10 +44,11 @@ func (d *Document) Problem(field, format string, args ...any) Problem {
 
 // addDocuments adds the object at root, or the objects that it lists.
 func (r *reader) addDocuments(file string, c *converter, root *yaml.Node, depth int) error {
-	if err := c.spend(root, 1, depth); err != nil {
+	if err := c.checkLimits(root, 1, depth); err != nil {
 		return err
 	}
-	switch root = resolve(root); {
+	root = resolve(root)
+	switch {
 	case root.ShortTag() == "!!null":
 		return nil
 	case root.Kind == yaml.MappingNode:
@@ -55,7 +56,10 @@ func (r *reader) addDocuments(file string, c *converter, root *yaml.Node, depth 
 			return err
 		}
 	}
-	d := Document{File: file, Line: root.Line, Argument: r.argument, APIVersion: textOf(root, "apiVersion"), Kind: textOf(root, "kind"), root: root}
+	d := Document{
+		File: file, Line: root.Line, Argument: r.argument,
+		APIVersion: textOf(root, "apiVersion"), Kind: textOf(root, "kind"), root: root,
+	}
 	if items := d.items(); items != nil {
 		for _, item := range items.Content {
 			if err := r.addDocuments(file, c, item, depth+1); err != nil {
@@ -111,10 +115,12 @@ func (d *Document) lineOf(field string) int {
 	line := d.Line
 	for node := d.root; node != nil && field != ""; {
 		var at *yaml.Node
-		if at, node, field = descend(node, strings.TrimPrefix(field, ".")); at == nil {
+		at, node, field = descend(node, strings.TrimPrefix(field, "."))
+		if at == nil {
 			break
 		}
-		line, node = at.Line, resolve(node)
+		line = at.Line
+		node = resolve(node)
 	}
 	return line
 }
@@ -131,7 +137,7 @@ func descend(node *yaml.Node, path string) (at, value *yaml.Node, rest string) {
 	if node.Kind != yaml.MappingNode {
 		return nil, nil, ""
 	}
-	// The keys of labels hold dots, so the longest key that fits wins.
+	// Label keys contain dots, so the longest matching key wins.
 	for entry := range slices.Chunk(node.Content, 2) {
 		after, ok := strings.CutPrefix(path, resolve(entry[0]).Value)
 		if ok && (after == "" || after[0] == '.' || after[0] == '[') && (at == nil || len(after) < len(rest)) {

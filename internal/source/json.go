@@ -54,7 +54,8 @@ func (p *jsonParser) value(depth int) (*yaml.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	if p.values++; p.values > maxValues { // values at the top level need no mark between them
+	p.values++
+	if p.values > maxValues { // maxMarks does not bound top-level values, which need no separator.
 		return nil, tooMany(p.line)
 	}
 	node := &yaml.Node{Kind: yaml.ScalarNode, Line: p.line}

@@ -12,7 +12,7 @@ import (
 const eventBindingKind = "WorkflowEventBinding"
 
 // kinds are those that users of Argo Workflows write. Argo CD, Events and
-// Rollouts share the API group, and their kinds are none of our business.
+// Rollouts share the API group, and their kinds are ignored.
 var kinds = []string{workflow.Kind, workflow.TemplateKind, workflow.ClusterTemplateKind, workflow.CronKind, eventBindingKind}
 
 // IsArgo reports whether the document is, or is plainly meant to be, a workflow, a

@@ -10,10 +10,11 @@ import (
 // character for character, and a list or a map becomes JSON.
 func ReadParameters(path string) (parameters []Parameter, err error) {
 	r := reader{seen: map[string]bool{}}
-	if r.readFile(path); r.problems != nil {
+	r.readFile(path)
+	if r.problems != nil {
 		return nil, r.problems
 	}
-	if len(r.documents) == 0 { // Most likely whatever was to write it has failed.
+	if len(r.documents) == 0 { // Most likely the command that generates it has failed.
 		return nil, Problem{File: path, Message: "the file is empty; write {} for no parameters"}
 	}
 	for i := range r.documents {

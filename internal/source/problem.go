@@ -56,6 +56,8 @@ func problemAt(line int, format string, args ...any) error {
 }
 
 func inLineOrder(problems Problems) Problems {
-	slices.SortStableFunc(problems, func(a, b Problem) int { return cmp.Or(strings.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line)) })
+	slices.SortStableFunc(problems, func(a, b Problem) int {
+		return cmp.Or(strings.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
+	})
 	return problems
 }

@@ -66,7 +66,7 @@ func literalFor(text string, t reflect.Type) (string, bool) {
 		}
 		return text, survivesAsNumber(text)
 	case t.Kind() == reflect.Slice || t.Kind() == reflect.Map:
-		return literalFor(text, nil) // a mistake, which is reported as it was written
+		return literalFor(text, nil) // a mistake, which validation reports
 	}
 	return "", false
 }

@@ -17,7 +17,8 @@ type Set struct {
 	Overrides []Parameter
 	// Namespace is that of a document which names none. If it is "", such a document goes with any namespace.
 	Namespace string
-	// Complete holds each kind of template resource of which no others exist. A reference to a missing one is then a problem.
+	// Complete lists the kinds of template resource that exist only in the set. A reference to a missing one is a
+	// problem.
 	Complete []string
 	// Elsewhere, if it is set, finds the template resources that are not among the documents.
 	Elsewhere validate.Resources
@@ -52,8 +53,8 @@ func (s *Set) namespaceOf(d *Document) string {
 	return d.Namespace
 }
 
-// find returns the object that from means by a name in a namespace, or nil. Of several, as in a
-// tree with a folder for each environment, it takes the one in that very namespace, and then the nearest.
+// find resolves a reference made by from, or returns nil. Among several matches, as in a tree with a folder for each
+// environment, it prefers the exact namespace, and then the nearest file.
 func (s *Set) find(from *Document, namespace string, name objectName) *Document {
 	var found *Document
 	var best []int
@@ -79,10 +80,11 @@ func sharedSegments(a, b string) (n int) {
 	return n
 }
 
-// absence says why find returned nil.
-func (s *Set) absence(namespace string, name objectName) error {
+// notFoundError says why find returned nil.
+func (s *Set) notFoundError(namespace string, name objectName) error {
 	if elsewhere := s.byName[name]; len(elsewhere) > 0 {
-		return fmt.Errorf("there is no %s %q in namespace %q, only in %q", name.kind, name.name, namespace, s.namespaceOf(elsewhere[0]))
+		return fmt.Errorf("there is no %s %q in namespace %q, only in %q",
+			name.kind, name.name, namespace, s.namespaceOf(elsewhere[0]))
 	}
 	var others []string
 	for other := range s.byName {
@@ -106,7 +108,8 @@ type decodedTemplate struct {
 func (s *Set) decodeTemplate(d *Document) *decodedTemplate {
 	if s.templates[d] == nil {
 		wf, wrong, unknown := validate.Decode(d.JSON)
-		s.templates[d] = &decodedTemplate{&workflow.WorkflowTemplate{TypeMeta: wf.TypeMeta, ObjectMeta: wf.ObjectMeta, Spec: wf.Spec}, wrong, unknown}
+		resource := &workflow.WorkflowTemplate{TypeMeta: wf.TypeMeta, ObjectMeta: wf.ObjectMeta, Spec: wf.Spec}
+		s.templates[d] = &decodedTemplate{resource, wrong, unknown}
 	}
 	return s.templates[d]
 }

@@ -116,7 +116,7 @@ func (r *reader) read(file string, from io.Reader) {
 		if err := r.addDocuments(file, &c, root, 0); err != nil {
 			r.fail(file, err)
 		}
-		if c.exhausted() {
+		if c.overLimit() {
 			break
 		}
 	}
