@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
 const lockedStep = `
@@ -23,7 +24,7 @@ func TestStatusThatArrivesWithACreateGrantsNothing(t *testing.T) {
 		holding = "synchronization: {mutex: {holding: [{mutex: NS/Mutex/door, holder: %s}]}}"
 	)
 	for name, test := range map[string]struct{ parallelism, spec, status, waitsFor string }{
-		"a place under a limit":      {"1", oneStep, started, postponed},
+		"a place under a limit":      {"1", oneStep, started, reason.Postponed.Message()},
 		"the workflow's lock":        {"0", behindMutex, started + ", " + fmt.Sprintf(holding, "NS/wf"), "Mutex/door lock"},
 		"a way past that lock":       {"0", behindMutex, started, "Mutex/door lock"},
 		"a step's lock":              {"0", lockedStep, started + ", " + node + ", " + fmt.Sprintf(holding, "NS/wf/wf"), "Mutex/door lock"},

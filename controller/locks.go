@@ -17,10 +17,8 @@ import (
 	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
-
-// postponed is Argo's message for a workflow that a limit on running workflows keeps waiting.
-const postponed = "Workflow processing has been postponed because too many workflows are already running"
 
 // locker is what a pass sees of locks and admission. addLocks fills it in.
 type locker struct {
@@ -149,11 +147,9 @@ func explain(reply locks.Reply) engine.Grant {
 		grant.Err = errors.New("deadlock: this step waits for mutex " + strings.Join(reply.Circle, ", whose holder waits for ") +
 			", whose holder waits for this step; take them at one level, or in the same order everywhere")
 	case reply.Lock == "":
-		grant.Message = postponed
-	case reply.Size.Problem != "":
-		grant.Message = fmt.Sprintf("Waiting for %s lock. %s", reply.Lock, reply.Size.Problem)
+		grant.Message = reason.Postponed.Message()
 	default:
-		grant.Message = fmt.Sprintf("Waiting for %s lock. Lock status: 0/%d", reply.Lock, reply.Size.Slots)
+		grant.Message = reason.LockWait{Lock: reply.Lock, Size: reply.Size.Slots, Problem: reply.Size.Problem}.Message()
 	}
 	return grant
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/controller/internal/limits"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
 const (
@@ -344,7 +345,7 @@ func TestParallelismFollowsTheConfigMapAndTheNamespacesLabel(t *testing.T) {
 		w.submit(name, oneStep)
 		w.await(name+" to have a phase", func() bool { return w.get(name).Status.Phase != "" })
 	}
-	w.awaitQueued(postponed, "b", "c", "d")
+	w.awaitQueued(reason.Postponed.Message(), "b", "c", "d")
 	c = c.restart()
 	c.onlyRunning("early", "a")
 	c.awaitMetric("workflows_postponed", "", 3)

@@ -3,7 +3,6 @@ package preflight
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/tiphys-io/tiphys/internal/config"
 	"github.com/tiphys-io/tiphys/internal/source"
@@ -46,7 +45,7 @@ func (s *survey) checkConfig(d *source.Document) {
 		resource.Name = "defaults"
 		for _, p := range validate.Template(resource, nil) {
 			// Whatever else is amiss, a workflow may put right.
-			if strings.Contains(p.Message, validate.NotSupported) {
+			if p.Unsupported() {
 				problems = append(problems, d.Problem("data.workflowDefaults."+p.Field, "%s", p.Message))
 			}
 		}

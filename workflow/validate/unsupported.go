@@ -1,6 +1,8 @@
 package validate
 
 import (
+	"strings"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
@@ -8,6 +10,9 @@ import (
 
 // NotSupported is in the message of each problem that is a feature which Tiphys lacks.
 const NotSupported = "is not supported"
+
+// Unsupported reports whether the problem is a feature that Tiphys lacks.
+func (p Problem) Unsupported() bool { return strings.Contains(p.Message, NotSupported) }
 
 // unsupported lists the features that Tiphys lacks, but for artifact locations, which workflow lists.
 // To switch one on, delete its rows.

@@ -2,7 +2,6 @@ package steppod
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/report"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
 // The kubelet's and the runtime's words and numbers.
@@ -161,7 +161,7 @@ func waiting(f *facts) (workflow.Phase, string) {
 }
 
 func describeExit(container string, end *corev1.ContainerStateTerminated) string {
-	summary := fmt.Sprintf("%s: %s (exit code %d)", container, cmp.Or(end.Reason, "Error"), end.ExitCode)
+	summary := reason.ContainerExited(container, cmp.Or(end.Reason, "Error"), end.ExitCode)
 	return withDetail(summary, report.Text(end.Message))
 }
 
