@@ -49,7 +49,8 @@ var locationKinds = []locationKind{
 	{name: "s3", in: func(l *ArtifactLocation) (place, bool) { return l.S3, l.S3 != nil }},
 	{name: "plugin", in: func(l *ArtifactLocation) (place, bool) { return l.Plugin, l.Plugin != nil }},
 	{name: "http", byURL: true, in: func(l *ArtifactLocation) (place, bool) { return l.HTTP, l.HTTP != nil }},
-	{name: "artifactory", byURL: true, in: func(l *ArtifactLocation) (place, bool) { return l.Artifactory, l.Artifactory != nil }},
+	{name: "artifactory", byURL: true,
+		in: func(l *ArtifactLocation) (place, bool) { return l.Artifactory, l.Artifactory != nil }},
 	{name: "git", readOnly: true, in: func(l *ArtifactLocation) (place, bool) { return l.Git, l.Git != nil }},
 	{name: "raw", readOnly: true, in: func(l *ArtifactLocation) (place, bool) { return l.Raw, l.Raw != nil }},
 	{name: "azure", unsupported: true, in: func(l *ArtifactLocation) (place, bool) { return opaque(l.Azure), l.Azure != nil }},
@@ -91,5 +92,6 @@ func (r unsupportedRepository) keyFormat() string               { return "" }
 func (r unsupportedRepository) root() (ArtifactLocation, error) { return ArtifactLocation{}, r }
 
 func (r unsupportedRepository) Error() string {
-	return fmt.Sprintf("an artifact repository of kind %s is not supported: use s3, artifactory or the built-in store", string(r))
+	return fmt.Sprintf("an artifact repository of kind %s is not supported: use s3, artifactory or the built-in store",
+		string(r))
 }

@@ -9,12 +9,12 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// A driver reaches one location. It retries what is transient, since only it knows how little must be done again.
+// A driver reaches one location. It does its own retries, since only it knows how much must be repeated.
 type driver interface {
 	// String names the location, without any credential.
 	String() string
-	load(ctx context.Context, into *arrival) error
-	save(ctx context.Context, from *departure) error
+	load(ctx context.Context, into *stagedInput) error
+	save(ctx context.Context, from *output) error
 }
 
 // A deleter is the driver of a kind whose collector is workflow.CollectorPod.
@@ -39,7 +39,8 @@ func (m *Mover) driverFor(l *workflow.ArtifactLocation) (driver, error) {
 	}
 	open, supported := drivers[kind]
 	if !supported {
-		return nil, fmt.Errorf("artifacts of kind %s are not supported: use s3, http, artifactory, git, raw or the built-in store", kind)
+		return nil, fmt.Errorf("artifacts of kind %s are not supported: "+
+			"use s3, http, artifactory, git, raw or the built-in store", kind)
 	}
 	return open(m, l)
 }
@@ -47,6 +48,6 @@ func (m *Mover) driverFor(l *workflow.ArtifactLocation) (driver, error) {
 // inputOnly completes the driver of a kind that can only be read.
 type inputOnly struct{}
 
-func (inputOnly) save(context.Context, *departure) error {
+func (inputOnly) save(context.Context, *output) error {
 	return errors.New("this kind of location is for inputs only")
 }

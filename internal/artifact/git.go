@@ -30,8 +30,8 @@ const (
 	maxSubmoduleDepth = 10
 )
 
-// oneClone guards the library's global list of capabilities.
-var oneClone sync.Mutex
+// capabilitiesMu guards the library's global list of capabilities.
+var capabilitiesMu sync.Mutex
 
 // checkout is the driver of a git repository.
 type checkout struct {
@@ -66,15 +66,16 @@ func (c *checkout) String() string {
 	return "git repository " + c.endpoint.Host + "/" + strings.TrimPrefix(c.endpoint.Path, "/")
 }
 
-func (c *checkout) load(ctx context.Context, into *arrival) (err error) {
+func (c *checkout) load(ctx context.Context, into *stagedInput) (err error) {
 	if c.auth, err = c.authenticate(into.stage); err != nil {
 		return err
 	}
-	oneClone.Lock()
-	defer oneClone.Unlock()
+	capabilitiesMu.Lock()
+	defer capabilitiesMu.Unlock()
 	if host := c.endpoint.Host; strings.HasSuffix(host, "dev.azure.com") || strings.HasSuffix(host, ".visualstudio.com") {
 		// Azure DevOps insists on multi_ack, which the library can do for a clone.
-		defer func(usual []capability.Capability) { transport.UnsupportedCapabilities = usual }(transport.UnsupportedCapabilities)
+		usual := transport.UnsupportedCapabilities
+		defer func() { transport.UnsupportedCapabilities = usual }()
 		transport.UnsupportedCapabilities = []capability.Capability{capability.ThinPack}
 	}
 	return c.mover.retry(ctx, func() error {
@@ -93,17 +94,20 @@ func gitError(doing string, err error) error {
 	if unexpected, ok := errors.AsType[*plumbing.UnexpectedError](err); ok {
 		err = unexpected.Err
 	}
-	if reply, ok := errors.AsType[*githttp.Err](err); ok && transientStatus(reply.StatusCode()) {
-		err = transientError{err}
+	if reply, ok := errors.AsType[*githttp.Err](err); ok && retryableStatus(reply.StatusCode()) {
+		err = retryableError{err}
 	}
 	return fmt.Errorf("%s: %w", doing, networkError(err))
 }
 
 func (c *checkout) clone(ctx context.Context, dir string) error {
 	l := c.location
-	options := &git.CloneOptions{URL: l.Repo, Auth: c.auth, Depth: c.depth, InsecureSkipTLS: l.InsecureSkipTLS, NoCheckout: l.Revision != ""}
+	options := &git.CloneOptions{
+		URL: l.Repo, Auth: c.auth, Depth: c.depth, InsecureSkipTLS: l.InsecureSkipTLS, NoCheckout: l.Revision != "",
+	}
 	if l.SingleBranch {
-		options.SingleBranch, options.ReferenceName = true, plumbing.NewBranchReferenceName(l.Branch)
+		options.SingleBranch = true
+		options.ReferenceName = plumbing.NewBranchReferenceName(l.Branch)
 	}
 	storage := filesystem.NewStorageWithOptions(osfs.New(filepath.Join(dir, git.GitDirName)),
 		cache.NewObjectLRU(gitCacheSize), filesystem.Options{LargeObjectThreshold: gitLargeObject})
@@ -187,7 +191,8 @@ func (c *checkout) addSubmodule(ctx context.Context, submodule *git.Submodule, l
 		options.Auth = c.auth
 	}
 	if options.NoFetch { // the update's own fetch always checks certificates
-		if err := gitError("fetching", repository.FetchContext(ctx, &git.FetchOptions{Auth: options.Auth, InsecureSkipTLS: true})); err != nil {
+		fetch := &git.FetchOptions{Auth: options.Auth, InsecureSkipTLS: true}
+		if err := gitError("fetching", repository.FetchContext(ctx, fetch)); err != nil {
 			return err
 		}
 	}

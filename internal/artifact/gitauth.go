@@ -27,18 +27,20 @@ var publicHosts []byte
 
 // authenticate may write to dir. It returns nil for a repository that needs no credentials.
 func (c *checkout) authenticate(dir string) (transport.AuthMethod, error) {
-	l, keys := c.location, c.mover.keys()
+	l := c.location
+	secrets := c.mover.secrets()
 	if c.endpoint.Protocol != "ssh" {
-		user, password := keys.line("git.usernameSecret", l.UsernameSecret), keys.line("git.passwordSecret", l.PasswordSecret)
+		user := secrets.line("git.usernameSecret", l.UsernameSecret)
+		password := secrets.line("git.passwordSecret", l.PasswordSecret)
 		if user == "" && password == "" {
-			return nil, keys.err
+			return nil, secrets.err
 		}
 		c.mover.hidden.AddBasic(user, password)
-		return &githttp.BasicAuth{Username: user, Password: password}, keys.err
+		return &githttp.BasicAuth{Username: user, Password: password}, secrets.err
 	}
-	key := keys.exact("git.sshPrivateKeySecret", l.SSHPrivateKeySecret)
+	key := secrets.exact("git.sshPrivateKeySecret", l.SSHPrivateKeySecret)
 	if key == "" {
-		return nil, cmp.Or(keys.err, errors.New("an SSH URL needs git.sshPrivateKeySecret"))
+		return nil, cmp.Or(secrets.err, errors.New("an SSH URL needs git.sshPrivateKeySecret"))
 	}
 	signer, err := ssh.ParsePrivateKey([]byte(key))
 	if err != nil {
@@ -63,13 +65,15 @@ func (c *checkout) trustKnownHosts(auth *gitssh.PublicKeys, dir string) error {
 	if err := os.WriteFile(file, slices.Concat(listed, []byte("\n"), publicHosts), 0o600); err != nil {
 		return err
 	}
-	advice := fmt.Sprintf("list the server in the key %s of Secret %q, or set git.insecureIgnoreHostKey", workflow.KnownHostsKey, secret)
+	advice := fmt.Sprintf("list the server in the key %s of Secret %q, or set git.insecureIgnoreHostKey",
+		workflow.KnownHostsKey, secret)
 	known, err := gitssh.NewKnownHostsDb(append([]string{file}, usualKnownHosts()...)...)
 	if err != nil {
 		return fmt.Errorf("%s: %w", advice, err)
 	}
 	auth.HostKeyCallback = known.HostKeyCallback()
-	auth.HostKeyAlgorithms = known.HostKeyAlgorithms(net.JoinHostPort(c.endpoint.Host, strconv.Itoa(cmp.Or(c.endpoint.Port, gitssh.DefaultPort))))
+	port := strconv.Itoa(cmp.Or(c.endpoint.Port, gitssh.DefaultPort))
+	auth.HostKeyAlgorithms = known.HostKeyAlgorithms(net.JoinHostPort(c.endpoint.Host, port))
 	if len(auth.HostKeyAlgorithms) == 0 {
 		return errors.New("the server's host key is not known: " + advice)
 	}

@@ -56,7 +56,7 @@ type bench struct {
 func newBench(t *testing.T) *bench {
 	b := &bench{T: t, secrets: map[string]string{}}
 	b.Mover = &Mover{
-		Namespace: "team", Scratch: t.TempDir(), Patience: 50 * time.Millisecond,
+		Namespace: "team", Scratch: t.TempDir(), RetryFor: 50 * time.Millisecond,
 		Warn: func(error) { b.retries.Add(1) },
 		Secret: func(name, key string) ([]byte, error) {
 			if value, ok := b.secrets[key]; ok && name == "s" {

@@ -22,8 +22,8 @@ import (
 
 const maxRedirects = 10
 
-// web is the driver of a URL.
-type web struct {
+// httpFile is the driver of a URL.
+type httpFile struct {
 	mover    *Mover
 	location *workflow.HTTPArtifact
 	url      *url.URL
@@ -40,17 +40,20 @@ func (e redirectError) Error() string { return string(e) }
 
 func (m *Mover) httpDriver(l *workflow.ArtifactLocation) (driver, error) { return m.openURL(l.HTTP) }
 
-func (m *Mover) openURL(l *workflow.HTTPArtifact) (*web, error) {
+func (m *Mover) openURL(l *workflow.HTTPArtifact) (*httpFile, error) {
 	m.hidden.AddURL(l.URL)
 	address, err := url.Parse(l.URL)
 	if err != nil || address.Host == "" || address.Scheme != "http" && address.Scheme != "https" {
 		return nil, errors.New("http.url is not of the form http[s]://host/path")
 	}
-	w, keys := &web{mover: m, location: l, url: address, public: http.Header{}, private: http.Header{}}, m.keys()
+	w := &httpFile{mover: m, location: l, url: address, public: http.Header{}, private: http.Header{}}
+	secrets := m.secrets()
 	for _, header := range l.Headers {
-		set, value := w.public, header.Value
+		set := w.public
+		value := header.Value
 		if header.ValueFrom != nil {
-			set, value = w.private, keys.line("http.headers."+header.Name, header.ValueFrom.SecretKeyRef)
+			set = w.private
+			value = secrets.line("http.headers."+header.Name, header.ValueFrom.SecretKeyRef)
 			m.hidden.AddHeader(value)
 		}
 		if !httpguts.ValidHeaderFieldName(header.Name) || !httpguts.ValidHeaderFieldValue(value) {
@@ -60,10 +63,10 @@ func (m *Mover) openURL(l *workflow.HTTPArtifact) (*web, error) {
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if l.Auth != nil {
-		err = w.authenticate(l.Auth, keys, config)
+		err = w.authenticate(l.Auth, secrets, config)
 	}
 	w.client = &http.Client{Transport: newTransport(config), CheckRedirect: w.checkRedirect}
-	return w, cmp.Or(keys.err, err)
+	return w, cmp.Or(secrets.err, err)
 }
 
 // artifactoryDriver speaks plain HTTP with a password.
@@ -73,29 +76,29 @@ func (m *Mover) artifactoryDriver(location *workflow.ArtifactLocation) (driver, 
 	if err != nil {
 		return nil, errors.New("artifactory.url is not of the form http[s]://host/path")
 	}
-	keys := m.keys()
+	secrets := m.secrets()
 	w.setPassword(
-		keys.line("artifactory.usernameSecret", l.UsernameSecret),
-		keys.line("artifactory.passwordSecret", l.PasswordSecret))
-	return w, keys.err
+		secrets.line("artifactory.usernameSecret", l.UsernameSecret),
+		secrets.line("artifactory.passwordSecret", l.PasswordSecret))
+	return w, secrets.err
 }
 
-func (w *web) setPassword(user, password string) {
+func (w *httpFile) setPassword(user, password string) {
 	if user != "" || password != "" {
 		w.mover.hidden.AddBasic(user, password)
 		(&http.Request{Header: w.private}).SetBasicAuth(user, password)
 	}
 }
 
-func (w *web) authenticate(auth *workflow.HTTPAuth, keys *secrets, config *tls.Config) error {
+func (w *httpFile) authenticate(auth *workflow.HTTPAuth, secrets *secretReader, config *tls.Config) error {
 	w.setPassword(
-		keys.line("http.auth.basicAuth.usernameSecret", auth.BasicAuth.UsernameSecret),
-		keys.line("http.auth.basicAuth.passwordSecret", auth.BasicAuth.PasswordSecret))
+		secrets.line("http.auth.basicAuth.usernameSecret", auth.BasicAuth.UsernameSecret),
+		secrets.line("http.auth.basicAuth.passwordSecret", auth.BasicAuth.PasswordSecret))
 	if grant := auth.OAuth2; grant.ClientIDSecret != nil || grant.TokenURLSecret != nil {
 		w.oauth = &clientcredentials.Config{
-			ClientID:     keys.line("http.auth.oauth2.clientIDSecret", grant.ClientIDSecret),
-			ClientSecret: keys.line("http.auth.oauth2.clientSecretSecret", grant.ClientSecretSecret),
-			TokenURL:     keys.line("http.auth.oauth2.tokenURLSecret", grant.TokenURLSecret),
+			ClientID:     secrets.line("http.auth.oauth2.clientIDSecret", grant.ClientIDSecret),
+			ClientSecret: secrets.line("http.auth.oauth2.clientSecretSecret", grant.ClientSecretSecret),
+			TokenURL:     secrets.line("http.auth.oauth2.tokenURLSecret", grant.TokenURLSecret),
 			Scopes:       grant.Scopes, EndpointParams: url.Values{},
 		}
 		w.mover.hidden.AddBasic(url.QueryEscape(w.oauth.ClientID), url.QueryEscape(w.oauth.ClientSecret))
@@ -108,8 +111,8 @@ func (w *web) authenticate(auth *workflow.HTTPAuth, keys *secrets, config *tls.C
 	}
 	if pair := auth.ClientCert; pair.ClientCertSecret != nil || pair.ClientKeySecret != nil {
 		certificate, err := tls.X509KeyPair(
-			[]byte(keys.exact("http.auth.clientCert.clientCertSecret", pair.ClientCertSecret)),
-			[]byte(keys.exact("http.auth.clientCert.clientKeySecret", pair.ClientKeySecret)))
+			[]byte(secrets.exact("http.auth.clientCert.clientCertSecret", pair.ClientCertSecret)),
+			[]byte(secrets.exact("http.auth.clientCert.clientKeySecret", pair.ClientKeySecret)))
 		if err != nil {
 			return fmt.Errorf("http.auth.clientCert: %w", err)
 		}
@@ -119,9 +122,9 @@ func (w *web) authenticate(auth *workflow.HTTPAuth, keys *secrets, config *tls.C
 }
 
 // String leaves out the query, which may hold a signature.
-func (w *web) String() string { return w.url.Scheme + "://" + w.url.Host + w.url.EscapedPath() }
+func (w *httpFile) String() string { return w.url.Scheme + "://" + w.url.Host + w.url.EscapedPath() }
 
-func (w *web) checkRedirect(next *http.Request, earlier []*http.Request) error {
+func (w *httpFile) checkRedirect(next *http.Request, earlier []*http.Request) error {
 	switch {
 	case len(earlier) >= maxRedirects:
 		return redirectError("too many redirects")
@@ -137,19 +140,20 @@ func (w *web) checkRedirect(next *http.Request, earlier []*http.Request) error {
 	return nil
 }
 
-func (w *web) request(ctx context.Context, method string, body io.Reader) (*http.Request, error) {
+func (w *httpFile) request(ctx context.Context, method string, body io.Reader) (*http.Request, error) {
 	request, err := http.NewRequestWithContext(ctx, method, w.url.String(), body)
 	if err != nil {
 		return nil, err
 	}
-	request.Header, request.Host = w.public.Clone(), w.public.Get("Host")
+	request.Header = w.public.Clone()
+	request.Host = w.public.Get("Host")
 	maps.Copy(request.Header, w.private)
 	if w.oauth == nil {
 		return request, nil
 	}
 	token, err := w.oauth.Token(context.WithValue(ctx, oauth2.HTTPClient, &http.Client{Transport: w.client.Transport}))
-	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok && transientStatus(refusal.Response.StatusCode) {
-		err = transientError{err}
+	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok && retryableStatus(refusal.Response.StatusCode) {
+		err = retryableError{err}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("getting an OAuth 2 token: %w", networkError(err))
@@ -159,8 +163,8 @@ func (w *web) request(ctx context.Context, method string, body io.Reader) (*http
 	return request, nil
 }
 
-// do has use read the body of a successful response.
-func (w *web) do(request *http.Request, use func(io.Reader) error) error {
+// do sends a request, and passes the body of a successful response to use.
+func (w *httpFile) do(request *http.Request, use func(io.Reader) error) error {
 	response, err := w.client.Do(request)
 	if err != nil {
 		return networkError(err)
@@ -169,18 +173,18 @@ func (w *web) do(request *http.Request, use func(io.Reader) error) error {
 	err = fmt.Errorf("the server answered %s", response.Status)
 	switch code := response.StatusCode; {
 	case code/100 == 2:
-		return use(transientBody{response.Body})
+		return use(retryableBody{response.Body})
 	case code == http.StatusNotFound && request.Method == http.MethodGet:
 		return ErrNotFound
 	case code == http.StatusLengthRequired:
 		return fmt.Errorf("%w: set http.saveStreamViaFile", err)
-	case transientStatus(code):
-		return transientError{err}
+	case retryableStatus(code):
+		return retryableError{err}
 	}
 	return err
 }
 
-func (w *web) load(ctx context.Context, into *arrival) error {
+func (w *httpFile) load(ctx context.Context, into *stagedInput) error {
 	return w.mover.retry(ctx, func() error {
 		request, err := w.request(ctx, http.MethodGet, nil)
 		if err != nil {
@@ -190,8 +194,8 @@ func (w *web) load(ctx context.Context, into *arrival) error {
 	})
 }
 
-func (w *web) save(ctx context.Context, from *departure) error {
-	content, err := from.packed(from.asked)
+func (w *httpFile) save(ctx context.Context, from *output) error {
+	content, err := from.packed(from.format)
 	if err != nil {
 		return err
 	}
@@ -200,7 +204,10 @@ func (w *web) save(ctx context.Context, from *departure) error {
 		if err != nil {
 			return err
 		}
-		defer func() { _, _ = file.Close(), os.Remove(file.Name()) }()
+		defer func() {
+			_ = file.Close()
+			_ = os.Remove(file.Name())
+		}()
 		if content, err = spool(content, file); err != nil {
 			return err
 		}
@@ -214,7 +221,8 @@ func (w *web) save(ctx context.Context, from *departure) error {
 			if err != nil {
 				return err
 			}
-			request.ContentLength, request.GetBody = content.size, content.open
+			request.ContentLength = content.size
+			request.GetBody = content.open
 			return w.do(request, func(io.Reader) error { return nil })
 		})
 	})
@@ -227,5 +235,6 @@ func spool(content payload, file *os.File) (payload, error) {
 		size, err = io.Copy(file, r)
 		return err
 	})
-	return payload{size: size, open: func() (io.ReadCloser, error) { return io.NopCloser(io.NewSectionReader(file, 0, size)), nil }}, err
+	open := func() (io.ReadCloser, error) { return io.NopCloser(io.NewSectionReader(file, 0, size)), nil }
+	return payload{size: size, open: open}, err
 }

@@ -54,7 +54,7 @@ func TestHTTPPutsAndGets(t *testing.T) {
 	b.holds(b.Scratch, files{})
 }
 
-func TestHTTPRetriesOnlyWhatIsTransient(t *testing.T) {
+func TestHTTPRetriesOnlyWhatIsRetryable(t *testing.T) {
 	b := newBench(t)
 	var archived atomic.Pointer[[]byte]
 	var gets atomic.Int32
@@ -137,7 +137,7 @@ func TestHTTPShowsItsClientCertificate(t *testing.T) {
 	roots := x509.NewCertPool()
 	roots.AddCert(server.Certificate())
 	d.client.Transport.(*http.Transport).TLSClientConfig.RootCAs = roots
-	into, err := newArrival(a, t.TempDir()+"/in")
+	into, err := newStagedInput(a, t.TempDir()+"/in")
 	b.must(err)
 	b.must(d.load(t.Context(), into))
 	b.holds(into.content, files{".": "1"})

@@ -44,7 +44,7 @@ func (k *keyed) prefix() string {
 	return ""
 }
 
-func (k *keyed) load(ctx context.Context, into *arrival) error {
+func (k *keyed) load(ctx context.Context, into *stagedInput) error {
 	if !k.onlyDirectory() {
 		// An error of receive is never ErrNotFound.
 		if err := k.read(ctx, k.key, func(r io.Reader) error { return into.receive(r, "") }); !errors.Is(err, ErrNotFound) {
@@ -95,14 +95,14 @@ func (k *keyed) members(ctx context.Context) (keys []string, err error) {
 	return keys, err
 }
 
-func (k *keyed) save(ctx context.Context, from *departure) error {
-	if from.loose() {
+func (k *keyed) save(ctx context.Context, from *output) error {
+	if from.savedFileByFile() {
 		return k.saveFiles(ctx, from)
 	}
 	if k.onlyDirectory() {
 		return errors.New("a key that ends in a slash is for a directory with `archive: none`")
 	}
-	content, err := from.packed(from.asked)
+	content, err := from.packed(from.format)
 	if err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func (k *keyed) save(ctx context.Context, from *departure) error {
 }
 
 // saveFiles leaves out links and empty directories, which a bucket cannot hold.
-func (k *keyed) saveFiles(ctx context.Context, from *departure) error {
+func (k *keyed) saveFiles(ctx context.Context, from *output) error {
 	var names []string
 	err := fs.WalkDir(from.source.FS, from.source.Name, func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {

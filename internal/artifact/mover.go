@@ -1,5 +1,5 @@
 // Package artifact owns the moving of artifacts between a file system and the
-// places that keep them. It talks to no Kubernetes API.
+// locations that store them. It talks to no Kubernetes API.
 package artifact
 
 import (
@@ -17,11 +17,11 @@ import (
 // ErrNotFound says that there is nothing at an input's location, or at an output's path.
 var ErrNotFound = errors.New("not found")
 
-// Mover moves artifacts that are expanded and located in full. It is safe for concurrent use.
+// Mover moves artifacts whose tags are expanded and whose locations are complete. It is safe for concurrent use.
 type Mover struct {
 	// Secret returns the value of a Secret's key, or access.ErrNoSecret. In a pod it is access.Dir.ReadSecret.
 	Secret func(name, key string) ([]byte, error)
-	// StoreURL is where the built-in store is, and StoreCA the PEM that vouches for it if one is needed.
+	// StoreURL is where the built-in store is, and StoreCA its CA in PEM, if one is needed.
 	StoreURL, StoreCA string
 	// StoreTokenFile is read for each request. In a pod it is access.Dir.StoreTokenFile.
 	StoreTokenFile string
@@ -31,9 +31,9 @@ type Mover struct {
 	WorkflowUID string
 	// Scratch is a writable directory for what cannot be streamed.
 	Scratch string
-	// Patience is the most time that is spent waiting between the tries of one request. Zero means two minutes.
-	Patience time.Duration
-	// Warn, if set, is told of each failure that will be retried. It may be called concurrently.
+	// RetryFor limits the total wait between the tries of one request. Zero means two minutes.
+	RetryFor time.Duration
+	// Warn, if set, is called with each failure that will be retried. It may be called concurrently.
 	Warn func(error)
 
 	// hidden are the credentials that have been used, which no error may show.
@@ -44,7 +44,7 @@ type Mover struct {
 // of it has arrived. A directory is merged into one that is there, which may be a mount point.
 func (m *Mover) Load(ctx context.Context, a *workflow.Artifact, dest string) error {
 	return m.with(&a.ArtifactLocation, func(d driver) error {
-		into, err := newArrival(a, dest)
+		into, err := newStagedInput(a, dest)
 		if err != nil {
 			return err
 		}
@@ -58,7 +58,7 @@ func (m *Mover) Load(ctx context.Context, a *workflow.Artifact, dest string) err
 
 // Save packs the file or directory of that name and stores it at the artifact's location.
 func (m *Mover) Save(ctx context.Context, a *workflow.Artifact, fsys fs.FS, name string) error {
-	from, err := newDeparture(a, fsys, name)
+	from, err := newOutput(a, fsys, name)
 	if err != nil {
 		return err
 	}
@@ -95,9 +95,9 @@ func (m *Mover) with(l *workflow.ArtifactLocation, use func(driver) error) error
 	return nil
 }
 
-// keys reads Secrets, and hides what it reads.
-func (m *Mover) keys() *secrets {
-	return &secrets{read: func(name, key string) ([]byte, error) {
+// secrets returns a reader of Secrets, which adds what it reads to m.hidden.
+func (m *Mover) secrets() *secretReader {
+	return &secretReader{read: func(name, key string) ([]byte, error) {
 		value, err := m.Secret(name, key)
 		m.hidden.Add(string(value))
 		return value, err

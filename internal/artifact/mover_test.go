@@ -172,7 +172,7 @@ func TestWaitingForARetryEndsWithTheContext(t *testing.T) {
 	server := b.startS3()
 	server.Intercept(refusing(503, "SlowDown"))
 	ctx, cancel := context.WithCancel(t.Context())
-	b.Patience, b.Warn = 1000*time.Hour, func(error) { cancel() }
+	b.RetryFor, b.Warn = 1000*time.Hour, func(error) { cancel() }
 	b.fails(b.Load(ctx, b.artifact(inS3(server, "k", s3Keys)), t.TempDir()+"/in"), "context canceled, after: SlowDown")
 }
 

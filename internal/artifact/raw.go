@@ -20,6 +20,6 @@ func (*Mover) rawDriver(l *workflow.ArtifactLocation) (driver, error) {
 
 func (raw) String() string { return "raw data" }
 
-func (r raw) load(_ context.Context, into *arrival) error {
+func (r raw) load(_ context.Context, into *stagedInput) error {
 	return into.receive(strings.NewReader(r.data), "")
 }

@@ -19,30 +19,33 @@ import (
 )
 
 const (
-	// defaultPatience outlasts a restart of the built-in store.
-	defaultPatience = 2 * time.Minute
-	// The first wait is this share of the patience, and waits double up to the last one's share.
-	firstWaitShare, lastWaitShare = 512, 8
+	// defaultRetryFor outlasts a restart of the built-in store.
+	defaultRetryFor = 2 * time.Minute
+	// The first wait and the longest one are these fractions of the limit. Waits double in between.
+	firstWaitShare = 512
+	lastWaitShare  = 8
 )
 
-// transientError marks a failure that another try may not meet.
-type transientError struct{ error }
+// retryableError marks an error that is worth another try.
+type retryableError struct{ error }
 
-func (e transientError) Unwrap() error { return e.error }
+func (e retryableError) Unwrap() error { return e.error }
 
-// retry calls try until it succeeds, fails for good or has used up the mover's patience.
+// retry calls try until it succeeds, fails with an error that is not retryable, or has waited for m.RetryFor.
 func (m *Mover) retry(ctx context.Context, try func() error) error {
-	patience := cmp.Or(m.Patience, defaultPatience)
-	wait, waited := patience/firstWaitShare+1, time.Duration(0)
+	retryFor := cmp.Or(m.RetryFor, defaultRetryFor)
+	wait := retryFor/firstWaitShare + 1
+	waited := time.Duration(0)
 	for tries := 1; ; tries++ {
 		err := try()
 		if err == nil || errors.Is(err, ErrNotFound) || ctx.Err() != nil {
 			return err
 		}
-		if transient, patternErr := isTransient(err); !transient {
+		if again, patternErr := isRetryable(err); !again {
 			return errors.Join(err, patternErr)
 		}
-		if waited += wait; waited > patience {
+		waited += wait
+		if waited > retryFor {
 			// Not wrapped, so that a caller's own retry does not start over.
 			return fmt.Errorf("gave up after %d tries: %s", tries, err.Error())
 		}
@@ -54,12 +57,12 @@ func (m *Mover) retry(ctx context.Context, try func() error) error {
 			return fmt.Errorf("%w, after: %w", context.Cause(ctx), err)
 		case <-time.After(wait - rand.N(wait/4+1)):
 		}
-		wait = min(2*wait, patience/lastWaitShare+1)
+		wait = min(2*wait, retryFor/lastWaitShare+1)
 	}
 }
 
-func isTransient(err error) (bool, error) {
-	if _, marked := errors.AsType[transientError](err); marked || errors.Is(err, client.ErrTransient) {
+func isRetryable(err error) (bool, error) {
+	if _, marked := errors.AsType[retryableError](err); marked || errors.Is(err, client.ErrRetryable) {
 		return true, nil
 	}
 	pattern := os.Getenv(retryable.PatternVariable)
@@ -73,7 +76,7 @@ func isTransient(err error) (bool, error) {
 	return matches, nil
 }
 
-func transientStatus(code int) bool {
+func retryableStatus(code int) bool {
 	return retryable.Status(code) && code != http.StatusNotImplemented
 }
 
@@ -91,18 +94,18 @@ func networkError(err error) error {
 	case untrusted, notTLS, refused, errors.Is(err, http.ErrSchemeMismatch), known && !retry:
 		return err
 	case requested, known, errors.Is(err, io.ErrUnexpectedEOF):
-		return transientError{err}
+		return retryableError{err}
 	}
 	return err
 }
 
-// transientBody marks the errors of a response's body.
-type transientBody struct{ io.ReadCloser }
+// retryableBody marks the errors of a response's body.
+type retryableBody struct{ io.ReadCloser }
 
-func (b transientBody) Read(p []byte) (int, error) {
+func (b retryableBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
-		err = transientError{err}
+		err = retryableError{err}
 	}
 	return n, err
 }

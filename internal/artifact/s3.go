@@ -38,7 +38,7 @@ type s3Bucket struct {
 	customerKey string
 	shared      encrypt.ServerSide
 
-	// memory is held for what takes much memory, so that the files of a directory do not add up.
+	// memory lets one file of a directory at a time use a large buffer.
 	memory sync.Mutex
 	// creation guards exists.
 	creation sync.Mutex
@@ -60,23 +60,23 @@ func (m *Mover) s3Driver(location *workflow.ArtifactLocation) (driver, error) {
 	}
 	b := &s3Bucket{location: l}
 	b.keyed = keyed{mover: m, bucket: b, name: fmt.Sprintf("s3://%s/%s at %s", l.Bucket, l.Key, l.Endpoint), key: l.Key}
-	keys := m.keys()
-	creds, err := s3Credentials(l, keys)
+	secrets := m.secrets()
+	creds, err := s3Credentials(l, secrets)
 	if err != nil {
 		return nil, err
 	}
-	if err := b.chooseEncryption(keys); err != nil {
+	if err := b.chooseEncryption(secrets); err != nil {
 		return nil, err
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if ca := keys.exact("s3.caSecret", l.CASecret); ca != "" {
+	if ca := secrets.exact("s3.caSecret", l.CASecret); ca != "" {
 		config.RootCAs = x509.NewCertPool()
 		if !config.RootCAs.AppendCertsFromPEM([]byte(ca)) {
 			return nil, errors.New("s3.caSecret holds no PEM certificate")
 		}
 	}
-	if keys.err != nil {
-		return nil, keys.err
+	if secrets.err != nil {
+		return nil, secrets.err
 	}
 	transport := newTransport(config)
 	transport.DisableCompression = true // an object with a Content-Encoding arrives as it was stored
@@ -91,13 +91,13 @@ func (m *Mover) s3Driver(location *workflow.ArtifactLocation) (driver, error) {
 }
 
 // s3Credentials prefers the location's own keys to the pod's identity.
-func s3Credentials(l *workflow.S3Artifact, keys *secrets) (*credentials.Credentials, error) {
-	id := strings.TrimSpace(keys.exact("s3.accessKeySecret", l.AccessKeySecret))
-	secret := strings.TrimSpace(keys.exact("s3.secretKeySecret", l.SecretKeySecret))
-	token := strings.TrimSpace(keys.exact("s3.sessionTokenSecret", l.SessionTokenSecret))
+func s3Credentials(l *workflow.S3Artifact, secrets *secretReader) (*credentials.Credentials, error) {
+	id := strings.TrimSpace(secrets.exact("s3.accessKeySecret", l.AccessKeySecret))
+	secret := strings.TrimSpace(secrets.exact("s3.secretKeySecret", l.SecretKeySecret))
+	token := strings.TrimSpace(secrets.exact("s3.sessionTokenSecret", l.SessionTokenSecret))
 	switch {
-	case keys.err != nil:
-		return nil, keys.err
+	case secrets.err != nil:
+		return nil, secrets.err
 	case id != "" && secret != "":
 		return credentials.NewStaticV4(id, secret, token), nil
 	case id != "" || secret != "":
@@ -113,17 +113,17 @@ func stsError(err error) error {
 	reply, _ := errors.AsType[credentials.ErrorResponse](err)
 	switch reply.STSError.Code {
 	case "Throttling", "IDPCommunicationError", "InternalFailure", "ServiceUnavailable":
-		err = transientError{err}
+		err = retryableError{err}
 	}
 	return networkError(err)
 }
 
-func (b *s3Bucket) chooseEncryption(keys *secrets) (err error) {
+func (b *s3Bucket) chooseEncryption(secrets *secretReader) (err error) {
 	options := b.location.EncryptionOptions
 	if options == nil || !options.EnableEncryption {
 		return nil
 	}
-	b.customerKey = keys.exact("s3.encryptionOptions.serverSideCustomerKeySecret", options.ServerSideCustomerKeySecret)
+	b.customerKey = secrets.exact("s3.encryptionOptions.serverSideCustomerKeySecret", options.ServerSideCustomerKeySecret)
 	switch {
 	case b.customerKey != "" && options.KMSKeyID != "":
 		return errors.New("s3.encryptionOptions: kmsKeyId and serverSideCustomerKeySecret exclude each other")
@@ -163,29 +163,32 @@ func s3Error(err error) error {
 	}
 	err = fmt.Errorf("%s: %w", reply.Code, err)
 	switch reply.Code {
-	case "RequestTimeout", "SlowDown", "InternalError", "OperationAborted", "BadDigest", "Throttling", "ThrottlingException", "RequestLimitExceeded":
-		return transientError{err}
+	case "RequestTimeout", "SlowDown", "InternalError", "OperationAborted", "BadDigest",
+		"Throttling", "ThrottlingException", "RequestLimitExceeded":
+		return retryableError{err}
 	}
-	if transientStatus(reply.StatusCode) {
-		return transientError{err}
+	if retryableStatus(reply.StatusCode) {
+		return retryableError{err}
 	}
 	return err
 }
 
 func (b *s3Bucket) get(ctx context.Context, key string) (io.ReadCloser, error) {
-	body, _, _, err := b.core.GetObject(ctx, b.location.Bucket, key, minio.GetObjectOptions{ServerSideEncryption: b.encryption(key)})
+	options := minio.GetObjectOptions{ServerSideEncryption: b.encryption(key)}
+	body, _, _, err := b.core.GetObject(ctx, b.location.Bucket, key, options)
 	if s3Code(err) == minio.NoSuchKey {
 		return nil, ErrNotFound
 	}
 	if err != nil {
 		return nil, s3Error(err)
 	}
-	return transientBody{body}, nil
+	return retryableBody{body}, nil
 }
 
 func (b *s3Bucket) list(ctx context.Context, prefix string) ([]string, error) {
 	var keys []string
-	for object := range b.core.ListObjectsIter(ctx, b.location.Bucket, minio.ListObjectsOptions{Prefix: prefix, Recursive: true}) {
+	options := minio.ListObjectsOptions{Prefix: prefix, Recursive: true}
+	for object := range b.core.ListObjectsIter(ctx, b.location.Bucket, options) {
 		if object.Err != nil {
 			return nil, fmt.Errorf("listing the keys below it: %w", s3Error(object.Err))
 		}
@@ -220,7 +223,8 @@ func (b *s3Bucket) put(ctx context.Context, key string, content payload) error {
 	return err
 }
 
-// create makes the bucket if the location asks for that. It looks first, since who may write need not be allowed to create.
+// create makes the bucket if the location asks for that. It checks first,
+// since credentials that may write objects need not have the right to create a bucket.
 func (b *s3Bucket) create(ctx context.Context) error {
 	l := b.location
 	b.creation.Lock()
@@ -228,12 +232,12 @@ func (b *s3Bucket) create(ctx context.Context) error {
 	if l.CreateBucketIfNotPresent == nil || b.exists {
 		return nil
 	}
-	if b.exists, _ = b.core.BucketExists(ctx, l.Bucket); b.exists {
+	b.exists, _ = b.core.BucketExists(ctx, l.Bucket)
+	if b.exists {
 		return nil
 	}
-	err := b.call(ctx, func() error {
-		return b.core.MakeBucket(ctx, l.Bucket, minio.MakeBucketOptions{Region: l.Region, ObjectLocking: l.CreateBucketIfNotPresent.ObjectLocking})
-	})
+	options := minio.MakeBucketOptions{Region: l.Region, ObjectLocking: l.CreateBucketIfNotPresent.ObjectLocking}
+	err := b.call(ctx, func() error { return b.core.MakeBucket(ctx, l.Bucket, options) })
 	switch code := s3Code(err); {
 	case code == minio.BucketAlreadyOwnedByYou || code == minio.BucketAlreadyExists:
 		err = nil

@@ -3,6 +3,7 @@ package artifact
 import (
 	"context"
 	"errors"
+	"io"
 	"net/http"
 	"time"
 
@@ -42,7 +43,7 @@ func (b *s3Bucket) delete(ctx context.Context, d api.Deletion) error {
 	})
 }
 
-// deleteIfCovered takes an object that it may not read for one with no mark, and then returns errUnreadable in any case.
+// deleteIfCovered treats an object that it may not read as unmarked, and then returns errUnreadable even if it deleted it.
 func (b *s3Bucket) deleteIfCovered(ctx context.Context, d api.Deletion, key string) (deleted bool, _ error) {
 	var mark string
 	var written time.Time
@@ -69,8 +70,9 @@ func (b *s3Bucket) inspect(ctx context.Context, key string) (mark string, writte
 	info, err := b.core.StatObject(ctx, b.location.Bucket, key, options)
 	if status := minio.ToErrorResponse(err).StatusCode; status == http.StatusForbidden || status == http.StatusBadRequest {
 		// The answer to a HEAD does not say why.
-		body, got, _, getErr := b.core.GetObject(ctx, b.location.Bucket, key, options)
-		if info, err = got, getErr; err == nil {
+		var body io.ReadCloser
+		body, info, _, err = b.core.GetObject(ctx, b.location.Bucket, key, options)
+		if err == nil {
 			_ = body.Close()
 		}
 	}

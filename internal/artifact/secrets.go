@@ -11,26 +11,26 @@ import (
 	"github.com/tiphys-io/tiphys/internal/artifact/access"
 )
 
-// secrets reads several keys, and keeps the first error.
-type secrets struct {
+// secretReader reads several keys, and keeps the first error.
+type secretReader struct {
 	read func(name, key string) ([]byte, error)
 	err  error
 }
 
 // exact returns "" for a nil selector, and for an optional key that is missing.
-func (s *secrets) exact(field string, selector *corev1.SecretKeySelector) string {
+func (s *secretReader) exact(field string, selector *corev1.SecretKeySelector) string {
 	if selector == nil || selector.Name == "" || s.err != nil {
 		return ""
 	}
 	value, err := s.read(selector.Name, selector.Key)
-	excused := errors.Is(err, access.ErrNoSecret) && ptr.Deref(selector.Optional, false)
-	if err != nil && !excused {
+	optional := errors.Is(err, access.ErrNoSecret) && ptr.Deref(selector.Optional, false)
+	if err != nil && !optional {
 		s.err = fmt.Errorf("%s: key %q of Secret %q: %w", field, selector.Key, selector.Name, err)
 	}
 	return string(value)
 }
 
 // line drops the line break that a Secret made from a file ends with.
-func (s *secrets) line(field string, selector *corev1.SecretKeySelector) string {
+func (s *secretReader) line(field string, selector *corev1.SecretKeySelector) string {
 	return strings.TrimRight(s.exact(field, selector), "\r\n")
 }

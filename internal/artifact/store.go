@@ -18,7 +18,8 @@ func (m *Mover) storeDriver(location *workflow.ArtifactLocation) (driver, error)
 	l := location.Plugin
 	switch {
 	case l.Name != workflow.StoreName:
-		return nil, fmt.Errorf("the artifact plugin %q is not supported: the only one is %q, the built-in store", l.Name, workflow.StoreName)
+		return nil, fmt.Errorf("the artifact plugin %q is not supported: the only one is %q, the built-in store",
+			l.Name, workflow.StoreName)
 	case m.StoreURL == "":
 		return nil, errors.New("the controller has no built-in store: install manifests/overlays/store")
 	case l.Key == "":
@@ -94,7 +95,7 @@ type storedPackage struct {
 
 func (p *storedPackage) String() string { return "package " + p.ref.String() }
 
-func (p *storedPackage) load(ctx context.Context, into *arrival) error {
+func (p *storedPackage) load(ctx context.Context, into *stagedInput) error {
 	err := p.mover.retry(ctx, func() error {
 		download, err := p.store.GetPackage(ctx, p.ref)
 		if err != nil {
@@ -106,19 +107,20 @@ func (p *storedPackage) load(ctx context.Context, into *arrival) error {
 	if err != nil || p.subPath == "" {
 		return err
 	}
-	return into.narrow(p.subPath)
+	return into.selectSubPath(p.subPath)
 }
 
 // save publishes a file as it is unless the artifact asks otherwise, as `tiphys package upload` does.
-func (p *storedPackage) save(ctx context.Context, from *departure) error {
+func (p *storedPackage) save(ctx context.Context, from *output) error {
 	if p.ref.Version == api.Latest || p.subPath != "" {
 		return errors.New("the key of a package that is published must be name@version")
 	}
-	format := cmp.Or(from.asked, api.FormatFile)
-	if from.asked == "" && from.info.IsDir() {
+	format := cmp.Or(from.format, api.FormatFile)
+	if from.format == "" && from.info.IsDir() {
 		format = api.FormatTar
 	}
-	from.source.Top, from.source.Reproducible = p.ref.Name, true
+	from.source.Top = p.ref.Name
+	from.source.Reproducible = true
 	content, err := from.packed(format)
 	if err != nil {
 		return err

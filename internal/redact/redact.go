@@ -12,11 +12,11 @@ import (
 	"sync"
 )
 
-// mark stands where a secret was.
-const mark = "[secret]"
+// placeholder replaces a secret.
+const placeholder = "[secret]"
 
-// shortest keeps a value such as the user name "git" from garbling each word that has those letters.
-const shortest = 4
+// minLength leaves short values, such as the user name "git", visible: hiding them would garble other words.
+const minLength = 4
 
 // Secrets is a set of values to hide. The zero value is empty, and it is safe for concurrent use.
 type Secrets struct {
@@ -27,7 +27,8 @@ type Secrets struct {
 
 // Add hides a value, as it is and as a URL or a quoted string spells it.
 func (s *Secrets) Add(value string) {
-	if value = strings.TrimSpace(value); len(value) < shortest {
+	value = strings.TrimSpace(value)
+	if len(value) < minLength {
 		return
 	}
 	quoted := strconv.Quote(value)
@@ -66,7 +67,8 @@ func (s *Secrets) AddURL(text string) {
 	s.Add(address.RawQuery)
 	if user := address.User; user != nil {
 		password, hasPassword := user.Password()
-		if s.AddBasic(user.Username(), password); !hasPassword && strings.HasPrefix(address.Scheme, "http") {
+		s.AddBasic(user.Username(), password)
+		if !hasPassword && strings.HasPrefix(address.Scheme, "http") {
 			s.Add(user.Username()) // a token
 		}
 	}
@@ -81,7 +83,7 @@ func (s *Secrets) Error(err error) error {
 	defer s.mu.Unlock()
 	var pairs []string
 	for _, form := range s.forms {
-		pairs = append(pairs, form, mark)
+		pairs = append(pairs, form, placeholder)
 	}
 	return redacted{strings.NewReplacer(pairs...).Replace(err.Error()), err}
 }

@@ -16,51 +16,54 @@ const (
 	// minCharge is the least that an object counts for, so that a quota bounds empty ones too.
 	minCharge = 4096
 
-	// Where replicas share a provider, a survey holds for this long, and a blob that no record
-	// names may be another replica's upload until it has this age.
-	surveyFreshFor, strayAge = 5 * time.Minute, 24 * time.Hour
+	// recountAfter is how long a count stays valid where other replicas write too.
+	recountAfter = 5 * time.Minute
+	// Until a blob without a record is orphanAge old, it may be another replica's upload.
+	orphanAge = 24 * time.Hour
 )
 
 func charge(size int64) int64 { return max(size, minCharge) }
 
-// account is what a namespace uses.
+// account is the storage that a namespace uses, and its quota.
 type account struct {
 	namespace string
 	quota     int64
 
-	surveying sync.Mutex
-	surveyed  time.Time
+	counting sync.Mutex
+	counted  time.Time
 
 	mu sync.Mutex
-	// claimed is for uploads under way.
-	stored, claimed int64
+	// reserved is for uploads in progress.
+	stored, reserved int64
 }
 
-// account comes before every change in a namespace, so the first survey sees none under way.
+// account must be called before every change in a namespace, so that the first count sees no change in progress.
 func (t *tenant) account(ctx context.Context) (*account, error) {
 	found, _ := t.accounts.LoadOrStore(t.dir, &account{namespace: t.namespace, quota: t.quota})
 	a := found.(*account)
-	a.surveying.Lock()
-	defer a.surveying.Unlock()
-	if a.surveyed.IsZero() || t.files.Shared() && t.now().Sub(a.surveyed) > surveyFreshFor {
-		stored, err := t.survey(ctx, t.dir)
+	a.counting.Lock()
+	defer a.counting.Unlock()
+	if a.counted.IsZero() || t.files.Shared() && t.now().Sub(a.counted) > recountAfter {
+		stored, err := t.recount(ctx, t.dir)
 		if err != nil {
 			return nil, fmt.Errorf("count what namespace %s stores: %w", t.namespace, err)
 		}
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		a.stored, a.surveyed = stored, t.now()
+		a.stored = stored
+		a.counted = t.now()
 	}
 	return a, nil
 }
 
-// survey removes the blobs that a crash has left without a record, and adds up the others.
-func (c *catalog) survey(ctx context.Context, dir string) (stored int64, err error) {
+// recount removes the blobs that a crash has left without a record, and adds up the others.
+func (c *catalog) recount(ctx context.Context, dir string) (stored int64, err error) {
 	entries, err := c.files.List(ctx, dir)
 	if err != nil {
 		return 0, err
 	}
-	recorded, blobs := map[string]bool{}, map[string][]provider.Entry{}
+	recorded := map[string]bool{}
+	blobs := map[string][]provider.Entry{}
 	for _, entry := range entries {
 		if stem, ok := strings.CutSuffix(entry.Name, recordSuffix); ok {
 			recorded[stem] = true
@@ -70,7 +73,7 @@ func (c *catalog) survey(ctx context.Context, dir string) (stored int64, err err
 	}
 	for stem, candidates := range blobs {
 		for _, blob := range candidates {
-			if recorded[stem] && len(candidates) == 1 || !c.sweep(ctx, stem, blob) {
+			if recorded[stem] && len(candidates) == 1 || !c.removeOrphan(ctx, stem, blob) {
 				stored += charge(blob.Size)
 			}
 		}
@@ -78,9 +81,9 @@ func (c *catalog) survey(ctx context.Context, dir string) (stored int64, err err
 	return stored, nil
 }
 
-// sweep removes a blob that is surely a stray, and reports whether it did.
-func (c *catalog) sweep(ctx context.Context, stem string, blob provider.Entry) bool {
-	if c.files.Shared() && c.now().Sub(blob.Modified) < strayAge {
+// removeOrphan removes a blob that no record can name any more, and reports whether it did.
+func (c *catalog) removeOrphan(ctx context.Context, stem string, blob provider.Entry) bool {
+	if c.files.Shared() && c.now().Sub(blob.Modified) < orphanAge {
 		return false
 	}
 	if r, err := c.read(ctx, stem); err != nil || r != nil && r.blobName() == blob.Name {
@@ -95,12 +98,12 @@ func (a *account) free(size int64) {
 	a.stored = max(0, a.stored-charge(size))
 }
 
-// meter holds one upload to the limits while it is read.
+// meter enforces the limits on one upload while it is read.
 type meter struct {
-	content       io.Reader
-	account       *account
-	maxSize       int64
-	size, claimed int64
+	content        io.Reader
+	account        *account
+	maxSize        int64
+	size, reserved int64
 }
 
 func (m *meter) Read(p []byte) (int, error) {
@@ -112,26 +115,30 @@ func (m *meter) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// allow claims room for an upload of that size.
+// allow reserves room for an upload of that size.
 func (m *meter) allow(size int64) error {
 	if m.maxSize > 0 && size > m.maxSize {
-		return api.Errorf(api.TooLarge, "the upload is larger than %s, the store's limit for one package or artifact (--store-max-size)", api.FormatSize(m.maxSize))
+		return api.Errorf(api.TooLarge, "the upload is larger than %s, "+
+			"the store's limit for one package or artifact (--store-max-size)", api.FormatSize(m.maxSize))
 	}
-	more, a := charge(size)-m.claimed, m.account
+	more := charge(size) - m.reserved
+	a := m.account
 	if more <= 0 || a.quota == 0 {
 		return nil
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if more > a.quota-a.stored-a.claimed {
-		return api.Errorf(api.QuotaExceeded, "the upload does not fit in the quota of namespace %s, which uses %s of %s: delete packages or artifacts, or raise --store-namespace-quota",
-			a.namespace, api.FormatSize(a.stored+a.claimed-m.claimed), api.FormatSize(a.quota))
+	if more > a.quota-a.stored-a.reserved {
+		return api.Errorf(api.QuotaExceeded, "the upload does not fit in the quota of namespace %s, which uses %s of %s: "+
+			"delete packages or artifacts, or raise --store-namespace-quota",
+			a.namespace, api.FormatSize(a.stored+a.reserved-m.reserved), api.FormatSize(a.quota))
 	}
-	a.claimed, m.claimed = a.claimed+more, m.claimed+more
+	a.reserved += more
+	m.reserved += more
 	return nil
 }
 
-// keep turns the claim into use, and release gives up what is left of it.
+// keep counts the upload as stored, and release returns what is still reserved.
 func (m *meter) keep()    { m.settle(charge(m.size)) }
 func (m *meter) release() { m.settle(0) }
 
@@ -139,5 +146,7 @@ func (m *meter) settle(stored int64) {
 	a := m.account
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.stored, a.claimed, m.claimed = a.stored+stored, a.claimed-m.claimed, 0
+	a.stored += stored
+	a.reserved -= m.reserved
+	m.reserved = 0
 }

@@ -56,11 +56,12 @@ func (t *tenant) putArtifact(ctx context.Context, key, mark string, body *upload
 	if err != nil {
 		return api.Artifact{}, err
 	}
-	r.Artifact, r.Mark = &api.Artifact{Key: key, Content: body.content(), Created: t.now().UTC()}, mark
+	r.Artifact = &api.Artifact{Key: key, Content: body.content(), Created: t.now().UTC()}
+	r.Mark = mark
 
-	ctx, end := t.change(ctx, r.stem)
+	ctx, end := t.beginChange(ctx, r.stem)
 	defer end()
-	replaced, _ := t.read(ctx, r.stem) // if it cannot be read, its blob is left to a survey
+	replaced, _ := t.read(ctx, r.stem) // if it cannot be read, its blob is left to a recount
 	if err := t.publish(ctx, owner, r, provider.Any); err != nil {
 		return api.Artifact{}, err
 	}
@@ -93,7 +94,7 @@ func (t *tenant) deleteArtifact(ctx context.Context, key string) error {
 }
 
 func (t *tenant) removeArtifact(ctx context.Context, owner *account, stem string) error {
-	ctx, end := t.change(ctx, stem)
+	ctx, end := t.beginChange(ctx, stem)
 	defer end()
 	_, err := t.remove(ctx, owner, stem)
 	return err
@@ -122,7 +123,7 @@ func (t *tenant) collect(ctx context.Context, d api.Deletion) error {
 		return err
 	}
 	removeIfCovered := func(ctx context.Context, stem string) error {
-		ctx, end := t.change(ctx, stem)
+		ctx, end := t.beginChange(ctx, stem)
 		defer end()
 		r, err := t.read(ctx, stem)
 		if isCorrupt(err) {

@@ -28,7 +28,7 @@ func TestAnyTextIsAKey(t *testing.T) {
 			if got, err := h.get(key); got != "of "+key || err != nil {
 				h.Errorf("%q holds %q (%v)", key, got, err)
 			}
-			must(h, h.admin.DeleteArtifact(h.Context(), namespace, key))
+			must(h, h.deleteKey(key))
 		}
 		h.hasFiles(0)
 	})
@@ -98,7 +98,7 @@ func TestReadersSeeAWholeArtifactWhileItIsReplaced(t *testing.T) {
 					// A reader that loses to many writers in a row is asked to try again.
 					got, err := h.get("run/out")
 					if err != nil {
-						fails(h, err, client.ErrTransient, "keeps being replaced")
+						fails(h, err, client.ErrRetryable, "keeps being replaced")
 					} else if got != strings.Repeat(got[:1], 9000) {
 						h.Errorf("read a mixture of %d bytes", len(got))
 					}
@@ -120,7 +120,7 @@ func TestDirectoryIsNotPrunedUnderAnUpload(t *testing.T) {
 				if err := h.tryPut(key, "x"); err != nil {
 					t.Error(err)
 				}
-				if err := h.admin.DeleteArtifact(t.Context(), namespace, key); err != nil {
+				if err := h.deleteKey(key); err != nil {
 					t.Error(err)
 				}
 			}

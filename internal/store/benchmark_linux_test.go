@@ -41,7 +41,7 @@ func moveAsChild() error {
 	mover := &artifact.Mover{StoreURL: c.URL, StoreTokenFile: c.TokenFile, Namespace: namespace, Scratch: c.Dir}
 	a := &workflow.Artifact{Name: "data", Archive: c.Archive}
 	a.Plugin = &workflow.PluginArtifact{Name: workflow.StoreName, Key: "data"}
-	direct, err := client.New(client.Options{URL: c.URL, Token: client.TokenFile(c.TokenFile)})
+	token, err := client.TokenFile(c.TokenFile)(context.Background())
 	if err != nil {
 		return err
 	}
@@ -53,7 +53,7 @@ func moveAsChild() error {
 		case "load":
 			err = mover.Load(context.Background(), a, filepath.Join(c.Dir, "copy"))
 		case "delete":
-			err = direct.DeleteArtifact(context.Background(), namespace, a.Key())
+			err = deleteKey(context.Background(), c.URL, token, a.Key())
 		}
 		if err != nil {
 			return err

@@ -23,7 +23,11 @@ import (
 
 // An object is two files: its bytes in STEM~ID.blob, and the record STEM.json that names them.
 // It exists exactly while its record does, so a blob is written first and removed last.
-const recordSuffix, blobMark, blobSuffix = ".json", "~", ".blob"
+const (
+	recordSuffix = ".json"
+	blobMark     = "~"
+	blobSuffix   = ".blob"
+)
 
 const (
 	// parallel is how many small files one request reads or removes at once.
@@ -47,7 +51,7 @@ type catalog struct {
 	leases coordinationclient.LeaseInterface
 
 	tenants  sync.Map // of *tenant, by the name and UID of a namespace whose binding is stored
-	closed   sync.Map // of the UIDs of namespaces that the log has told of a predecessor
+	warned   sync.Map // of the UIDs of namespaces whose predecessor has been logged
 	accounts sync.Map // of *account, by directory
 	seed     maphash.Seed
 	locks    [256]sync.Mutex
@@ -81,8 +85,8 @@ func (r *record) content() api.Content {
 	return r.Artifact.Content
 }
 
-// change begins a change of the records that go under a name. Changes do not nest.
-func (c *catalog) change(ctx context.Context, name string) (_ context.Context, end func()) {
+// beginChange locks a name in this process, and returns a context that outlives the caller's. Changes do not nest.
+func (c *catalog) beginChange(ctx context.Context, name string) (_ context.Context, end func()) {
 	lock := &c.locks[maphash.String(c.seed, name)%uint64(len(c.locks))]
 	lock.Lock()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), changeTimeout)
@@ -103,8 +107,12 @@ func (c *catalog) read(ctx context.Context, stem string) (*record, error) {
 	}
 	r := &record{stem: stem, revision: revision}
 	isPackage := strings.SplitN(stem, "/", 4)[2] == packagesDir
-	if json.Unmarshal(data, r) != nil || r.Blob == "" || strings.ContainsAny(r.Blob, "/.") || isPackage != (r.Package != nil) || isPackage == (r.Artifact != nil) {
-		return nil, api.Errorf(api.Corrupt, "the store's record %s is damaged: delete what it describes, and upload that again", stem+recordSuffix)
+	err = json.Unmarshal(data, r)
+	validBlob := r.Blob != "" && !strings.ContainsAny(r.Blob, "/.")
+	validKind := isPackage == (r.Package != nil) && isPackage != (r.Artifact != nil)
+	if err != nil || !validBlob || !validKind {
+		return nil, api.Errorf(api.Corrupt,
+			"the store's record %s is damaged: delete what it describes, and upload that again", stem+recordSuffix)
 	}
 	return r, nil
 }
@@ -173,7 +181,7 @@ func (c *catalog) receive(ctx context.Context, owner *account, stem string, body
 }
 
 // publish makes a received blob an object. If it cannot, it removes the blob, unless the
-// record may yet appear: a survey will decide then.
+// record may yet appear: a recount will decide then.
 func (c *catalog) publish(ctx context.Context, owner *account, r *record, over provider.Revision) error {
 	err := c.write(ctx, r, over)
 	if !errors.Is(err, provider.ErrChanged) && !errors.Is(err, provider.ErrFull) {
@@ -206,7 +214,7 @@ func (c *catalog) remove(ctx context.Context, owner *account, stem string) (bool
 	if err := c.files.Remove(ctx, stem+recordSuffix); err != nil {
 		return false, err
 	}
-	if r != nil { // a damaged record's blob is left to a survey
+	if r != nil { // a damaged record's blob is left to a recount
 		c.dropBlob(ctx, owner, r)
 	}
 	return true, nil
@@ -233,7 +241,8 @@ func (c *catalog) open(ctx context.Context, what string, find func() (*record, e
 		}
 		if want := r.content().Size; file.Size != want {
 			_ = file.Body.Close()
-			return nil, nil, api.Errorf(api.Corrupt, "%s is corrupt: it was stored with %d bytes, and has %d", what, want, file.Size)
+			return nil, nil, api.Errorf(api.Corrupt, "%s is corrupt: it was stored with %d bytes, and has %d",
+				what, want, file.Size)
 		}
 		return r, file.Body, nil
 	}

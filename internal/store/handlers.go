@@ -56,8 +56,9 @@ func needVersion(ref api.Ref) error {
 func (s *Server) putPackage(r *request) error {
 	p := api.Package{
 		Ref: r.ref, Uploader: r.caller.Name(), Format: cmp.Or(api.Format(r.query.Get("format")), api.FormatFile),
-		Metadata: api.Metadata{Description: r.query.Get("description"), Contact: r.query.Get("contact"), Properties: map[string]string{}},
+		Metadata: api.Metadata{Description: r.query.Get("description"), Contact: r.query.Get("contact")},
 	}
+	p.Properties = map[string]string{}
 	for _, property := range r.query["property"] {
 		name, value, ok := strings.Cut(property, "=")
 		if !ok {

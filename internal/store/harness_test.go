@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -160,6 +161,28 @@ func (h *harness) download(name string) (string, error) {
 
 func (h *harness) get(key string) (string, error) {
 	return readAll(h.admin.GetArtifact(h.Context(), namespace, key))
+}
+
+func (h *harness) deleteKey(key string) error {
+	return deleteKey(h.Context(), h.URL, storetest.AdminToken, key)
+}
+
+// deleteKey calls a route that the client has no use for.
+func deleteKey(ctx context.Context, storeURL, token, key string) error {
+	address := storeURL + "/v1/namespaces/" + namespace + "/artifact?key=" + url.QueryEscape(key)
+	request, err := http.NewRequestWithContext(ctx, http.MethodDelete, address, nil)
+	if err != nil {
+		return err
+	}
+	request.Header.Set(api.HeaderToken, token)
+	response, err := http.DefaultTransport.RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	if response.StatusCode != http.StatusNoContent {
+		err = errors.New(response.Status)
+	}
+	return errors.Join(err, response.Body.Close())
 }
 
 func (h *harness) holds(name, want string) {

@@ -23,17 +23,18 @@ const (
 	leaseCount = 16
 	// leaseDuration outlasts the holder's changeTimeout, by a margin for a late request and for clocks that differ.
 	leaseDuration = changeTimeout + 30*time.Second
-	// leaseWait is how long a change waits for a Lease, which it asks for every leaseInterval.
-	leaseWait, leaseInterval = 20 * time.Second, 50 * time.Millisecond
+	// leaseWait is how long a change waits for a Lease, which it polls every leaseInterval.
+	leaseWait     = 20 * time.Second
+	leaseInterval = 50 * time.Millisecond
 )
 
 // errNoLease says that a change was not begun.
 var errNoLease = errors.New("cannot take the Lease that stands in for the conditional writes which the S3 service lacks")
 
-// exclusively makes a change that no other replica's may overlap. Conditional writes see to that where
+// exclusively makes a change that no other replica's may overlap. Conditional writes ensure that where
 // the provider has them. Elsewhere a Lease does, so the change must read what it depends on.
 func (c *catalog) exclusively(ctx context.Context, name string, work func(context.Context) error) error {
-	ctx, end := c.change(ctx, name)
+	ctx, end := c.beginChange(ctx, name)
 	defer end()
 	if c.files.Conditional() {
 		return work(ctx)
@@ -71,13 +72,17 @@ func acquire(ctx context.Context, leases coordinationclient.LeaseInterface, name
 }
 
 // tryAcquire returns nil if another holds the Lease.
-func tryAcquire(ctx context.Context, leases coordinationclient.LeaseInterface, name, holder string) (*coordinationv1.Lease, error) {
+func tryAcquire(
+	ctx context.Context, leases coordinationclient.LeaseInterface, name, holder string,
+) (*coordinationv1.Lease, error) {
 	spec := coordinationv1.LeaseSpec{
-		HolderIdentity: &holder, RenewTime: new(metav1.NowMicro()), LeaseDurationSeconds: new(int32(leaseDuration / time.Second)),
+		HolderIdentity: &holder, RenewTime: new(metav1.NowMicro()),
+		LeaseDurationSeconds: new(int32(leaseDuration / time.Second)),
 	}
 	lease, err := leases.Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return leases.Create(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}, metav1.CreateOptions{})
+		lease = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}
+		return leases.Create(ctx, lease, metav1.CreateOptions{})
 	}
 	if err != nil {
 		return nil, err

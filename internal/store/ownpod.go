@@ -16,11 +16,12 @@ import (
 
 // The names that the manifests use. An overlay may change them, so the store also looks at its own pod.
 var (
-	usualClaims  = []string{"tiphys-store"}
-	usualSecrets = []string{"tiphys-store-tls", "tiphys-store-s3"}
+	defaultClaims  = []string{"tiphys-store"}
+	defaultSecrets = []string{"tiphys-store-tls", "tiphys-store-s3"}
 )
 
-// Reserved returns the claims and the Secrets, in the controller's namespace, that hold the store's content and keys.
+// Reserved returns the PersistentVolumeClaims and Secrets, in the controller's namespace,
+// that hold the store's content and keys.
 func (s *Server) Reserved() (claims, secrets []string) { return s.claims, s.secrets }
 
 // inspectOwnPod finds what is reserved, and has Kubernetes keep the store's volume.
@@ -28,20 +29,22 @@ func (s *Server) inspectOwnPod(ctx context.Context, core corev1client.CoreV1Inte
 	if options.Namespace == "" {
 		return nil
 	}
-	s.claims, s.secrets = usualClaims, usualSecrets
+	s.claims, s.secrets = defaultClaims, defaultSecrets
 	if options.Pod == "" {
 		return nil
 	}
 	pod, err := core.Pods(options.Namespace).Get(ctx, options.Pod, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
-		s.log.WithError(err).Warn("The store cannot read its own pod, so it guards only the usual names and cannot retain its volume")
+		s.log.WithError(err).
+			Warn("The store cannot read its own pod, so it guards only the usual names and cannot retain its volume")
 		return nil
 	}
 	if err != nil {
 		return fmt.Errorf("read the store's own pod: %w", err)
 	}
 	claims, secrets := usedBy(&pod.Spec, options)
-	s.claims, s.secrets = slices.Concat(s.claims, claims), slices.Concat(s.secrets, secrets)
+	s.claims = slices.Concat(s.claims, claims)
+	s.secrets = slices.Concat(s.secrets, secrets)
 	for _, claim := range claims {
 		if err := RetainVolume(ctx, core, options.Namespace, claim); err != nil {
 			s.log.WithError(err).WithField("claim", claim).Warn("The store's volume may be deleted along with its claim")
@@ -107,6 +110,7 @@ func RetainVolume(ctx context.Context, core corev1client.CoreV1Interface, namesp
 		return err
 	}
 	const patch = `{"spec": {"persistentVolumeReclaimPolicy": "Retain"}}`
-	_, err = core.PersistentVolumes().Patch(ctx, claim.Spec.VolumeName, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+	volumes := core.PersistentVolumes()
+	_, err = volumes.Patch(ctx, claim.Spec.VolumeName, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
 	return err
 }

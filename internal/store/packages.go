@@ -73,8 +73,8 @@ func (t *tenant) putPackage(ctx context.Context, p api.Package, body *upload) (_
 		return p, false, err
 	}
 	// Outside a change, it could find a record that is not on disk yet.
-	settled, end := t.change(ctx, t.packageDir(p.Name))
-	existing, err := t.read(settled, t.versionStem(p.Ref))
+	locked, end := t.beginChange(ctx, t.packageDir(p.Name))
+	existing, err := t.read(locked, t.versionStem(p.Ref))
 	end()
 	if err != nil {
 		return p, false, err
@@ -88,7 +88,8 @@ func (t *tenant) putPackage(ctx context.Context, p api.Package, body *upload) (_
 	if err != nil {
 		return p, false, err
 	}
-	p.Content, r.Package = body.content(), &p
+	p.Content = body.content()
+	r.Package = &p
 	err = t.exclusively(ctx, t.packageDir(p.Name), func(ctx context.Context) (err error) {
 		existing, err = t.publishVersion(ctx, owner, r)
 		return err
@@ -105,7 +106,8 @@ func (t *tenant) putPackage(ctx context.Context, p api.Package, body *upload) (_
 // publishVersion returns the record of the upload that won, if another did.
 func (t *tenant) publishVersion(ctx context.Context, owner *account, r *record) (winner *record, err error) {
 	p := r.Package
-	if winner, err = t.read(ctx, r.stem); winner != nil || err != nil {
+	winner, err = t.read(ctx, r.stem)
+	if winner != nil || err != nil {
 		t.dropBlob(ctx, owner, r)
 		return winner, err
 	}
@@ -115,7 +117,8 @@ func (t *tenant) publishVersion(ctx context.Context, owner *account, r *record) 
 		return nil, err
 	}
 	// The last upload is the latest, even if the clock has stepped back.
-	if p.Created = t.now().UTC(); len(versions) > 0 && !p.Created.After(versions[0].Created) {
+	p.Created = t.now().UTC()
+	if len(versions) > 0 && !p.Created.After(versions[0].Created) {
 		p.Created = versions[0].Created.Add(time.Microsecond)
 	}
 	p.Updated = p.Created
@@ -128,12 +131,15 @@ func (t *tenant) publishVersion(ctx context.Context, owner *account, r *record) 
 func sameContent(stored, sent *api.Package) error {
 	switch {
 	case stored.Ref != sent.Ref:
-		return api.Errorf(api.Conflict, "package %s exists, and the store's file system does not tell it from %s", stored.Ref, sent.Ref)
+		return api.Errorf(api.Conflict, "package %s exists, and the store's file system does not tell it from %s",
+			stored.Ref, sent.Ref)
 	case stored.Content != sent.Content:
-		return api.Errorf(api.Conflict, "package %s exists with other content (%d bytes, SHA-256 %s): versions are immutable, so upload a new one",
+		return api.Errorf(api.Conflict,
+			"package %s exists with other content (%d bytes, SHA-256 %s): versions are immutable, so upload a new one",
 			stored.Ref, stored.Size, stored.SHA256)
 	case stored.Format != sent.Format:
-		return api.Errorf(api.Conflict, "package %s exists with the format %s, not %s: versions are immutable, so upload a new one", stored.Ref, stored.Format, sent.Format)
+		return api.Errorf(api.Conflict, "package %s exists with the format %s, not %s: "+
+			"versions are immutable, so upload a new one", stored.Ref, stored.Format, sent.Format)
 	}
 	return nil
 }
@@ -170,7 +176,8 @@ func apply(patch api.MetadataPatch, metadata *api.Metadata) {
 		metadata.Properties = map[string]string{}
 	}
 	for name, value := range patch.Properties {
-		if delete(metadata.Properties, name); value != nil {
+		delete(metadata.Properties, name)
+		if value != nil {
 			metadata.Properties[name] = *value
 		}
 	}

@@ -143,7 +143,7 @@ func TestKillDuringAnUploadPublishesNothing(t *testing.T) {
 	eventually(t, "the upload arrives", func() bool { return receiving(t, dir) > 0 })
 	refusesToStart(t, store.Options{Dir: dir}, "another process is using it")
 	process.kill()
-	fails(t, upload.finish(nil), client.ErrTransient, "reaching the store")
+	fails(t, upload.finish(nil), client.ErrRetryable, "reaching the store")
 
 	_, h = inProcess(t, childStore{Dir: dir})
 	h.holds("model@latest", "acknowledged")
@@ -166,7 +166,7 @@ func TestKillBetweenBlobAndRecordPublishesNothing(t *testing.T) {
 		return len(blobs) == 1
 	})
 	process.kill()
-	fails(t, <-upload.result, client.ErrTransient, "reaching the store")
+	fails(t, <-upload.result, client.ErrRetryable, "reaching the store")
 	must(t, os.Remove(record))
 
 	_, h = inProcess(t, childStore{Dir: dir})
@@ -186,7 +186,7 @@ func TestSweepKeepsTheBlobThatARecordNames(t *testing.T) {
 		must(t, os.WriteFile(stem+"~"+id+".blob", []byte("stray"), 0o600))
 	}
 	h = onDisk(t, options)
-	must(t, h.admin.DeleteArtifact(t.Context(), namespace, "another"))
+	must(t, h.deleteKey("another"))
 	if got, err := h.get("out"); got != "current" || err != nil {
 		t.Errorf("got %q, %v", got, err)
 	}

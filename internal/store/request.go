@@ -19,7 +19,8 @@ import (
 
 const (
 	// stallTimeout ends an upload that sends nothing, and a download that takes less than a chunk.
-	stallTimeout, downloadChunk = 5 * time.Minute, 4 << 20
+	stallTimeout  = 5 * time.Minute
+	downloadChunk = 4 << 20
 	// lingerTimeout is how long a refused upload has to notice the refusal.
 	lingerTimeout = 10 * time.Second
 )
@@ -54,7 +55,8 @@ func (r *request) token() string {
 func (r *request) Read(p []byte) (n int, _ error) {
 	if r.bodyErr == nil {
 		_ = r.control.SetReadDeadline(time.Now().Add(stallTimeout)) // a dead connection fails the read too
-		if n, r.bodyErr = r.Body.Read(p); r.bodyErr != nil {
+		n, r.bodyErr = r.Body.Read(p)
+		if r.bodyErr != nil {
 			_ = r.control.SetReadDeadline(time.Time{})
 		}
 	}
@@ -103,7 +105,8 @@ func (r *request) send(content api.Content, body io.ReadCloser) {
 func (r *request) refuse(err error, log logrus.FieldLogger) {
 	failure, known := errors.AsType[*api.Error](err)
 	if errors.Is(err, provider.ErrFull) {
-		failure = &api.Error{Reason: api.StorageFull, Message: "the store has no room, and nothing was stored: delete packages or artifacts, or enlarge its storage (" + err.Error() + ")"}
+		const message = "the store has no room, and nothing was stored: delete packages or artifacts, or enlarge its storage"
+		failure = &api.Error{Reason: api.StorageFull, Message: message + " (" + err.Error() + ")"}
 	} else if !known {
 		failure = &api.Error{Reason: api.Unavailable, Message: "the store failed: " + err.Error()}
 	}

@@ -37,7 +37,8 @@ func (s *Server) guarded() []route {
 func (s *Server) routes() http.Handler {
 	mux := http.NewServeMux()
 	for _, route := range s.guarded() {
-		mux.Handle(route.method+" /v1/namespaces/{namespace}/"+route.path, s.answer(s.admit(route.verb, route.resource, route.handle)))
+		pattern := route.method + " /v1/namespaces/{namespace}/" + route.path
+		mux.Handle(pattern, s.answer(s.admit(route.verb, route.resource, route.handle)))
 	}
 	mux.Handle("DELETE /v1/login", s.answer(func(r *request) error { return r.done(s.guard.Logout(r.Context(), r.token())) }))
 	mux.Handle("GET /v1/ca.crt", s.answer(s.getCA))
@@ -83,7 +84,8 @@ func (s *Server) admit(verb, resource string, handle handler) handler {
 		if r.query, err = url.ParseQuery(r.URL.RawQuery); err != nil {
 			return api.Errorf(api.Invalid, "the query is not valid: %v", err)
 		}
-		if err := s.guard.Authorize(r.Context(), r.caller, auth.Action{Verb: verb, Resource: resource, Namespace: r.ref.Namespace, Name: r.ref.Name}); err != nil {
+		action := auth.Action{Verb: verb, Resource: resource, Namespace: r.ref.Namespace, Name: r.ref.Name}
+		if err := s.guard.Authorize(r.Context(), r.caller, action); err != nil {
 			return err
 		}
 		if r.tenant, err = s.tenantOf(r.Context(), r.caller, r.ref.Namespace, verb == "create"); err != nil {

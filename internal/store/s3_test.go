@@ -116,7 +116,7 @@ func TestOnlyOldStraysAreSweptFromABucket(t *testing.T) {
 		b.Backdate(dir+name, age)
 	}
 	h := inBucket(t, b, store.Options{})
-	must(t, h.admin.DeleteArtifact(t.Context(), namespace, "anything"))
+	must(t, h.deleteKey("anything"))
 	if got := h.files(); !slices.Equal(got, []string{dir + "2~ARRIVING.blob"}) {
 		t.Errorf("the bucket has %q", got)
 	}

@@ -1,5 +1,5 @@
 // Package store is the built-in store: versioned packages and plain artifacts, served over
-// HTTP to whomever Kubernetes vouches for. It never looks inside what it keeps.
+// HTTP to callers that Kubernetes authenticates. It never looks inside what it keeps.
 package store
 
 import (
@@ -64,7 +64,7 @@ type Server struct {
 	url     string
 	plain   PlainHTTP
 	log     logrus.FieldLogger
-	// claims and secrets are reserved.
+	// claims and secrets are what Reserved returns.
 	claims, secrets []string
 
 	requests waitgroup.SafeWaitGroup
@@ -154,10 +154,10 @@ func (s *Server) serve(listener net.Listener) {
 // Failed delivers the error if the store stops by itself.
 func (s *Server) Failed() <-chan error { return s.failed }
 
-// Close cuts off the transfers under way and unlocks the directory. It may be called more than once.
+// Close cuts off the transfers in progress and unlocks the directory. It may be called more than once.
 func (s *Server) Close() error { return s.close() }
 
-// Endpoint returns where pods reach the store, and the PEM that vouches for it if one is needed.
+// Endpoint returns where pods reach the store, and its CA in PEM if one is needed.
 func (s *Server) Endpoint() (url, ca string) {
 	if s.keys == nil {
 		return s.url, ""

@@ -93,7 +93,7 @@ func TestNobodyIsServedWhileReviewsFail(t *testing.T) {
 	cluster := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "down", http.StatusInternalServerError) }))
 	defer cluster.Close()
 	h := onDisk(t, store.Options{Cluster: &rest.Config{Host: cluster.URL}})
-	fails(t, h.tryPut("out", "x"), client.ErrTransient, "ask Kubernetes")
+	fails(t, h.tryPut("out", "x"), client.ErrRetryable, "ask Kubernetes")
 	h.hasFiles(0)
 }
 

@@ -79,9 +79,10 @@ func (c *catalog) rebind(ctx context.Context, namespace auth.Namespace, last *bi
 			return next, storing && unused, err
 		}
 	}
-	if _, warned := c.closed.LoadOrStore(namespace.UID, true); !warned {
+	if _, warned := c.warned.LoadOrStore(namespace.UID, true); !warned {
 		c.log.WithField("namespace", namespace.Name).WithField("directory", namespacesDir+next.Directory).
-			Warn("What an earlier namespace of this name stored is closed to the new one. After a restore, pass --store-inherit-before")
+			Warn("What an earlier namespace of this name stored is closed to the new one. " +
+				"After a restore, pass --store-inherit-before")
 	}
 	next.Directory = namespace.Name + "." + namespace.UID
 	return next, storing, nil
@@ -111,7 +112,7 @@ func (c *catalog) writeBinding(ctx context.Context, name string, b binding) erro
 	if err != nil {
 		return err
 	}
-	ctx, end := c.change(ctx, bindingFile(name))
+	ctx, end := c.beginChange(ctx, bindingFile(name))
 	defer end()
 	if err := c.files.PutRecord(ctx, bindingFile(name), append(data, '\n'), provider.Any); err != nil {
 		return fmt.Errorf("record the directory of namespace %s: %w", name, err)

@@ -69,7 +69,7 @@ func (k *keyPair) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	return &k.current().certificate, nil
 }
 
-// secure puts TLS on the listener if the options ask for it, and settles the store's URL.
+// secure puts TLS on the listener if the options ask for it, and sets the store's URL.
 func (s *Server) secure(ctx context.Context, listener net.Listener, options Options) (net.Listener, error) {
 	if options.TLSDir == "" && !options.SelfSigned {
 		s.url = cmp.Or(options.URL, "http://"+listener.Addr().String())

@@ -33,7 +33,8 @@ func newUpload(r *request) (*upload, error) {
 	} else if sum != "" {
 		var err error
 		if u.want, err = hex.DecodeString(sum); err != nil || len(u.want) != sha256.Size {
-			return nil, api.Errorf(api.Invalid, "the header %s must be 64 hexadecimal digits or %q, not %.80q", api.HeaderSHA256, api.Appended, sum)
+			return nil, api.Errorf(api.Invalid, "the header %s must be 64 hexadecimal digits or %q, not %.80q",
+				api.HeaderSHA256, api.Appended, sum)
 		}
 	}
 	u.announced = max(0, r.ContentLength-int64(u.trailer))

@@ -38,9 +38,10 @@ func Volume(locations ...*workflow.ArtifactLocation) (corev1.Volume, bool) {
 	if !slices.ContainsFunc(locations, func(l *workflow.ArtifactLocation) bool { return l.Plugin != nil }) {
 		return volume, needed
 	}
-	volume.Projected.Sources = append(volume.Projected.Sources, corev1.VolumeProjection{
-		ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Audience: api.Audience, ExpirationSeconds: new(int64(tokenSeconds)), Path: tokenName},
-	})
+	token := &corev1.ServiceAccountTokenProjection{
+		Audience: api.Audience, ExpirationSeconds: new(int64(tokenSeconds)), Path: tokenName,
+	}
+	volume.Projected.Sources = append(volume.Projected.Sources, corev1.VolumeProjection{ServiceAccountToken: token})
 	return volume, true
 }
 
@@ -59,11 +60,13 @@ func SecretVolume(selectors ...*corev1.SecretKeySelector) (corev1.Volume, bool) 
 			byName[selector.Name] = secret
 			sources = append(sources, corev1.VolumeProjection{Secret: secret})
 		}
-		if item := (corev1.KeyToPath{Key: selector.Key, Path: secretPath(selector.Name, selector.Key)}); !slices.Contains(secret.Items, item) {
+		item := corev1.KeyToPath{Key: selector.Key, Path: secretPath(selector.Name, selector.Key)}
+		if !slices.Contains(secret.Items, item) {
 			secret.Items = append(secret.Items, item)
 		}
 	}
-	return corev1.Volume{Name: volumeName, VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{Sources: sources}}}, len(sources) > 0
+	source := corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{Sources: sources}}
+	return corev1.Volume{Name: volumeName, VolumeSource: source}, len(sources) > 0
 }
 
 // Mount returns the mount of Volume. It belongs in the agent's containers and in no other.
@@ -88,7 +91,8 @@ func (d Dir) ReadSecret(name, key string) ([]byte, error) {
 
 // StoreKey returns a workflow's key as the built-in store has it: clean, and with no slash at either end.
 func StoreKey(key string) string {
-	if key = path.Clean(strings.TrimLeft(key, "/")); key == "." {
+	key = path.Clean(strings.TrimLeft(key, "/"))
+	if key == "." {
 		return ""
 	}
 	return key

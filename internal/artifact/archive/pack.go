@@ -54,12 +54,17 @@ func (s Source) WriteTar(w io.Writer, level int) error {
 	}
 	archive := tar.NewWriter(compressed)
 	err = s.walk(func(e entry) (io.Writer, error) {
-		header := &tar.Header{Typeflag: tar.TypeReg, Name: e.name, Mode: int64(e.mode.Perm()), Size: e.size, ModTime: e.modified.Truncate(time.Second)}
+		header := &tar.Header{
+			Typeflag: tar.TypeReg, Name: e.name, Mode: int64(e.mode.Perm()), Size: e.size,
+			ModTime: e.modified.Truncate(time.Second),
+		}
 		switch e.mode.Type() {
 		case fs.ModeDir:
-			header.Typeflag, header.Name = tar.TypeDir, e.name+"/"
+			header.Typeflag = tar.TypeDir
+			header.Name = e.name + "/"
 		case fs.ModeSymlink:
-			header.Typeflag, header.Linkname = tar.TypeSymlink, e.link
+			header.Typeflag = tar.TypeSymlink
+			header.Linkname = e.link
 		}
 		return archive, archive.WriteHeader(header)
 	})
@@ -133,13 +138,16 @@ func (s Source) describe(name string, found fs.DirEntry) (entry, error) {
 	if err != nil {
 		return entry{}, err
 	}
-	e := entry{name: path.Join(s.Top, Below(s.Name, name)), mode: info.Mode() & (fs.ModeType | fs.ModePerm), modified: info.ModTime()}
+	e := entry{
+		name: path.Join(s.Top, Below(s.Name, name)), mode: info.Mode() & (fs.ModeType | fs.ModePerm), modified: info.ModTime(),
+	}
 	if s.Reproducible {
 		permissions := fs.FileMode(0o644)
 		if e.mode&0o100 != 0 {
 			permissions = 0o755
 		}
-		e.mode, e.modified = e.mode.Type()|permissions, time.Time{}
+		e.mode = e.mode.Type() | permissions
+		e.modified = time.Time{}
 	}
 	switch e.mode.Type() {
 	case 0:

@@ -71,7 +71,8 @@ func (t *Tree) addTar(archive *tar.Reader) error {
 		case tar.TypeDir:
 			e.mode |= fs.ModeDir
 		case tar.TypeSymlink:
-			e.mode, e.link = fs.ModeSymlink, header.Linkname
+			e.mode = fs.ModeSymlink
+			e.link = header.Linkname
 		case tar.TypeLink:
 			e.link = header.Linkname
 		default:

@@ -45,9 +45,13 @@ type Server struct {
 
 // Start serves plain HTTP, or HTTPS with the certificate of httptest.
 func Start(t testing.TB, secure bool) *Server {
-	s := &Server{buckets: map[string]map[string][]byte{Bucket: {}}, uploads: map[string]map[int][]byte{}, ages: map[string]time.Duration{}}
+	s := &Server{
+		buckets: map[string]map[string][]byte{Bucket: {}}, uploads: map[string]map[int][]byte{},
+		ages: map[string]time.Duration{},
+	}
 	s.metadata = map[string]http.Header{}
-	if s.Server = httptest.NewUnstartedServer(http.HandlerFunc(s.serve)); secure {
+	s.Server = httptest.NewUnstartedServer(http.HandlerFunc(s.serve))
+	if secure {
 		s.StartTLS()
 	} else {
 		s.Start()
@@ -109,7 +113,9 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	name, key, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
-	objects, query, sum := s.buckets[name], r.URL.Query(), md5.Sum(body)
+	objects := s.buckets[name]
+	query := r.URL.Query()
+	sum := md5.Sum(body)
 	w.Header().Set("ETag", fmt.Sprintf(`"%x"`, sum))
 	switch claimed := r.Header.Get("Content-Md5"); {
 	case !strings.Contains(r.Header.Get("Authorization"), "Credential="+AccessKey+"/"):
@@ -130,7 +136,8 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	case r.Method == http.MethodPut && !meetsConditions(r, objects[key]):
 		Refuse(w, http.StatusPreconditionFailed, "PreconditionFailed")
 	case r.Method == http.MethodPut:
-		objects[key], s.metadata[key] = body, userMetadata(r)
+		objects[key] = body
+		s.metadata[key] = userMetadata(r)
 	case r.Method == http.MethodDelete:
 		delete(objects, key)
 		w.WriteHeader(http.StatusNoContent)
@@ -173,10 +180,12 @@ func (s *Server) list(w http.ResponseWriter, objects map[string][]byte, query ur
 		if !strings.HasPrefix(key, query.Get("prefix")) || key <= query.Get("continuation-token") {
 			continue
 		}
-		if page.IsTruncated = len(page.Contents) == pageSize; page.IsTruncated {
+		page.IsTruncated = len(page.Contents) == pageSize
+		if page.IsTruncated {
 			break
 		}
-		page.Contents, page.NextContinuationToken = append(page.Contents, object{key, len(objects[key]), time.Now().Add(-s.ages[key])}), key
+		page.Contents = append(page.Contents, object{key, len(objects[key]), time.Now().Add(-s.ages[key])})
+		page.NextContinuationToken = key
 	}
 	_ = xml.NewEncoder(w).Encode(page)
 }
@@ -188,7 +197,8 @@ func (s *Server) multipart(w http.ResponseWriter, r *http.Request, objects map[s
 		s.started++
 		s.metadata[key] = userMetadata(r)
 		s.uploads[strconv.Itoa(s.started)] = map[int][]byte{}
-		_, _ = fmt.Fprintf(w, "<InitiateMultipartUploadResult><UploadId>%d</UploadId></InitiateMultipartUploadResult>", s.started)
+		_, _ = fmt.Fprintf(w, "<InitiateMultipartUploadResult><UploadId>%d</UploadId></InitiateMultipartUploadResult>",
+			s.started)
 	case parts == nil:
 		Refuse(w, http.StatusNotFound, "NoSuchUpload")
 	case r.Method == http.MethodPut:

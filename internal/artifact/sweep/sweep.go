@@ -25,8 +25,8 @@ const Command = worklist.Command
 
 const (
 	keysAtOnce = 8
-	// patience is short, since the controller tries again with another pod.
-	patience = 10 * time.Second
+	// retryFor is short, since the controller tries again with another pod.
+	retryFor = 10 * time.Second
 )
 
 // Main deletes the artifacts that the arguments after Command describe, and returns an exit code.
@@ -41,13 +41,13 @@ func Main(args []string) int {
 	return 0
 }
 
-// run goes on past a key that resists.
+// run continues after a key that cannot be deleted.
 func run(ctx context.Context, args []string) error {
 	call, err := worklist.ParseCall(args)
 	if err != nil {
 		return err
 	}
-	mover := &artifact.Mover{Secret: access.Dir(call.Access).ReadSecret, Patience: patience}
+	mover := &artifact.Mover{Secret: access.Dir(call.Access).ReadSecret, RetryFor: retryFor}
 	errs := make([]error, len(call.List.Keys))
 	var group errgroup.Group
 	group.SetLimit(keysAtOnce)

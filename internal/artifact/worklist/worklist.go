@@ -63,7 +63,8 @@ func ParseCall(args []string) (*Call, error) {
 		return nil, fmt.Errorf("reading the list: %w", err)
 	}
 	for _, key := range c.List.Keys {
-		if key.Bucket < 0 || key.Bucket >= len(c.List.Buckets) || c.List.Buckets[key.Bucket].Collector() != workflow.CollectorPod {
+		listed := key.Bucket >= 0 && key.Bucket < len(c.List.Buckets)
+		if !listed || c.List.Buckets[key.Bucket].Collector() != workflow.CollectorPod {
 			return nil, fmt.Errorf("reading the list: key %q has no bucket", key.Key)
 		}
 	}

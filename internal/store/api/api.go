@@ -92,10 +92,10 @@ type List[T any] struct {
 // KubeconfigExtension names an Access in the extensions of a kubeconfig's cluster.
 const KubeconfigExtension = "tiphys.io/store"
 
-// Access is a direct way to a cluster's store.
+// Access says how to reach a cluster's store without the API server's proxy.
 type Access struct {
 	URL string `json:"url"`
-	// CA is the PEM that vouches for the store, if the system's roots do not.
+	// CA is the store's CA in PEM, if it is not among the system's roots.
 	CA string `json:"ca,omitempty"`
 	// Token is a credential for the store alone. Without one, the client logs in through the API server.
 	Token string `json:"token,omitempty"`

@@ -23,10 +23,11 @@ func Mark(workflowUID, key string) string {
 // Deletion describes the files of one artifact that is collected.
 type Deletion struct {
 	Key string `json:"key"`
-	// Loose says that it may be a directory, whose files have keys below Key.
+	// Loose says that the artifact may be a directory, whose files have keys below Key.
 	Loose bool   `json:"loose,omitempty"`
 	Mark  string `json:"mark"`
-	// Argo's executor leaves no mark. A file at Key that has none counts as the artifact's if it was written before UnmarkedUntil.
+	// Argo's executor leaves no mark. A file at Key that has none
+	// counts as the artifact's if it was written before UnmarkedUntil.
 	UnmarkedUntil time.Time `json:"unmarkedUntil,omitzero"`
 	// Private extends that to the files below Key, which is in a folder that is the workflow's alone.
 	Private bool `json:"private,omitempty"`

@@ -15,7 +15,7 @@ const (
 	LoginSigner = "tiphys.io/store"
 )
 
-// LoginName returns the name of the request that vouches for a token.
+// LoginName returns the name of the request that identifies a token's owner.
 func LoginName(token string) string {
 	sum := sha256.Sum256([]byte(token))
 	return "tiphys-store-" + hex.EncodeToString(sum[:20])

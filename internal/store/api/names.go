@@ -29,12 +29,14 @@ func check(what, value string, pattern *regexp.Regexp, limit int, rule string) e
 
 // CheckNamespace accepts what Kubernetes does.
 func CheckNamespace(namespace string) error {
-	return check("namespace", namespace, namespacePattern, 63, "lower-case letters, digits and '-', with a letter or digit at each end")
+	return check("namespace", namespace, namespacePattern, 63,
+		"lower-case letters, digits and '-', with a letter or digit at each end")
 }
 
 // CheckName accepts the name of a package.
 func CheckName(name string) error {
-	return check("package name", name, namePattern, 128, "lower-case letters, digits, '.', '_' and '-', with a letter or digit at each end")
+	return check("package name", name, namePattern, 128,
+		"lower-case letters, digits, '.', '_' and '-', with a letter or digit at each end")
 }
 
 // checkVersion accepts a version, or Latest.
@@ -61,7 +63,8 @@ func ParseRef(namespace, text string) (Ref, error) {
 func CheckKey(key string) error {
 	switch {
 	case len(key) > maxKeyBytes || strings.Count(key, "/") >= maxKeyDepth:
-		return Errorf(Invalid, "key %.140q is not valid: it may have at most %d bytes and %d parts", key, maxKeyBytes, maxKeyDepth)
+		return Errorf(Invalid, "key %.140q is not valid: it may have at most %d bytes and %d parts",
+			key, maxKeyBytes, maxKeyDepth)
 	case !utf8.ValidString(key) || strings.ContainsRune(key, 0):
 		return Errorf(Invalid, "key %q is not valid: it must be UTF-8 without NUL", key)
 	}
@@ -83,18 +86,22 @@ func (f Format) Check() error {
 
 // Check accepts metadata that is text and fits.
 func (m Metadata) Check() error {
-	size, text := len(m.Description)+len(m.Contact), utf8.ValidString(m.Description) && utf8.ValidString(m.Contact)
+	size := len(m.Description) + len(m.Contact)
+	isText := utf8.ValidString(m.Description) && utf8.ValidString(m.Contact)
 	for name, value := range m.Properties {
-		if err := check("property name", name, propertyPattern, 128, "letters, digits, '.', '_', '/' and '-', with a letter or digit first"); err != nil {
+		const rule = "letters, digits, '.', '_', '/' and '-', with a letter or digit first"
+		if err := check("property name", name, propertyPattern, 128, rule); err != nil {
 			return err
 		}
-		size, text = size+len(name)+len(value), text && utf8.ValidString(value)
+		size += len(name) + len(value)
+		isText = isText && utf8.ValidString(value)
 	}
 	switch {
-	case !text:
+	case !isText:
 		return Errorf(Invalid, "the description, contact and properties must be UTF-8")
 	case size > maxMetadataBytes:
-		return Errorf(Invalid, "the description, contact and properties take %d bytes, and the limit is %d", size, maxMetadataBytes)
+		return Errorf(Invalid, "the description, contact and properties take %d bytes, and the limit is %d",
+			size, maxMetadataBytes)
 	}
 	return nil
 }

@@ -7,7 +7,8 @@ func FormatSize(size int64) string {
 	if size < 1024 {
 		return fmt.Sprintf("%d B", size)
 	}
-	value, units := float64(size)/1024, "KMGTPE"
+	value := float64(size) / 1024
+	units := "KMGTPE"
 	for ; value >= 1024; value /= 1024 {
 		units = units[1:]
 	}

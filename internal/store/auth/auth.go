@@ -30,10 +30,10 @@ const (
 	Artifacts = "artifacts"
 )
 
-// A yes is remembered for this long. A no never is, so a new right counts at once.
+// Successful reviews are cached. Denials never are, so a new right counts at once.
 const (
-	rememberFor = 10 * time.Second
-	remembered  = 4096
+	cacheTTL  = 10 * time.Second
+	cacheSize = 4096
 )
 
 // Action is what a request would do. Name is a package's, if it is about one.
@@ -60,10 +60,12 @@ type Guard struct {
 	callers, allowed *cache.LRUExpireCache
 }
 
-// NewClient returns a client with a rate budget of its own, so that the store's callers cannot starve the controller.
+// NewClient returns a client with a rate limit of its own, so that the store's callers cannot starve the controller.
 func NewClient(config *rest.Config) (kubernetes.Interface, error) {
 	config = rest.CopyConfig(config)
-	config.QPS, config.Burst, config.RateLimiter = 500, 1000, nil
+	config.QPS = 500
+	config.Burst = 1000
+	config.RateLimiter = nil
 	config.Timeout = 30 * time.Second
 	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON
 	client, err := kubernetes.NewForConfig(config)
@@ -73,7 +75,7 @@ func NewClient(config *rest.Config) (kubernetes.Interface, error) {
 	return client, nil
 }
 
-// New returns a guard that has asked nothing yet.
+// New makes no request.
 func New(config *rest.Config, clock clock.PassiveClock) (*Guard, error) {
 	client, err := NewClient(config)
 	if err != nil {
@@ -81,14 +83,16 @@ func New(config *rest.Config, clock clock.PassiveClock) (*Guard, error) {
 	}
 	return &Guard{
 		client: client, clock: clock,
-		callers: cache.NewLRUExpireCacheWithClock(remembered, clock), allowed: cache.NewLRUExpireCacheWithClock(remembered, clock),
+		callers: cache.NewLRUExpireCacheWithClock(cacheSize, clock),
+		allowed: cache.NewLRUExpireCacheWithClock(cacheSize, clock),
 	}, nil
 }
 
 // Authenticate accepts a pod's token, a login, or any token that the API server accepts.
 func (g *Guard) Authenticate(ctx context.Context, token string) (*Caller, error) {
 	if token == "" {
-		return nil, api.Errorf(api.Unauthenticated, "the store needs a token, in the header Authorization or %s", api.HeaderToken)
+		return nil, api.Errorf(api.Unauthenticated, "the store needs a token, in the header Authorization or %s",
+			api.HeaderToken)
 	}
 	key := sha256.Sum256([]byte(token))
 	if caller, ok := g.callers.Get(key); ok {
@@ -106,7 +110,7 @@ func (g *Guard) Authenticate(ctx context.Context, token string) (*Caller, error)
 		return nil, api.Errorf(api.Unauthenticated, "the store serves nobody who is anonymous")
 	}
 	caller.token = key
-	g.callers.Add(key, caller, rememberFor)
+	g.callers.Add(key, caller, cacheTTL)
 	return caller, nil
 }
 
@@ -121,18 +125,21 @@ func (g *Guard) review(ctx context.Context, token string) (*Caller, error) {
 			continue
 		}
 		caller := &Caller{user: review.Status.User}
-		if account, ok := strings.CutPrefix(caller.Name(), "system:serviceaccount:"); ok && slices.Contains(review.Status.Audiences, api.Audience) {
+		account, ok := strings.CutPrefix(caller.Name(), "system:serviceaccount:")
+		if ok && slices.Contains(review.Status.Audiences, api.Audience) {
 			caller.home, _, _ = strings.Cut(account, ":")
 		}
 		return caller, nil
 	}
-	return nil, api.Errorf(api.Unauthenticated, "Kubernetes does not accept the token: it may have expired, or its pod may be gone")
+	return nil, api.Errorf(api.Unauthenticated,
+		"Kubernetes does not accept the token: it may have expired, or its pod may be gone")
 }
 
 // Authorize lets a pod do a step's work in its own namespace and nothing in another. RBAC decides the rest.
 func (g *Guard) Authorize(ctx context.Context, caller *Caller, action Action) error {
 	if caller.home != "" && caller.home != action.Namespace {
-		return api.Errorf(api.Forbidden, "the token of %s reaches only namespace %s, not %s", caller.Name(), caller.home, action.Namespace)
+		return api.Errorf(api.Forbidden, "the token of %s reaches only namespace %s, not %s",
+			caller.Name(), caller.home, action.Namespace)
 	}
 	if caller.home != "" && (action.Resource == Artifacts || slices.Contains([]string{"get", "list", "create"}, action.Verb)) {
 		return nil
@@ -153,14 +160,16 @@ func (g *Guard) Authorize(ctx context.Context, caller *Caller, action Action) er
 	for name, values := range caller.user.Extra {
 		spec.Extra[name] = authzv1.ExtraValue(values)
 	}
-	review, err := g.client.AuthorizationV1().SubjectAccessReviews().Create(ctx, &authzv1.SubjectAccessReview{Spec: spec}, metav1.CreateOptions{})
+	reviews := g.client.AuthorizationV1().SubjectAccessReviews()
+	review, err := reviews.Create(ctx, &authzv1.SubjectAccessReview{Spec: spec}, metav1.CreateOptions{})
 	if err != nil {
 		return fmt.Errorf("ask Kubernetes what %s may do: %w", caller.Name(), err)
 	}
 	if !review.Status.Allowed {
-		return api.Errorf(api.Forbidden, "%s may not %s %s.%s in namespace %s: the cluster roles tiphys-store-reader and tiphys-store-writer have the rights to bind",
+		return api.Errorf(api.Forbidden, "%s may not %s %s.%s in namespace %s: "+
+			"the cluster roles tiphys-store-reader and tiphys-store-writer have the rights to bind",
 			caller.Name(), action.Verb, action.Resource, Group, action.Namespace)
 	}
-	g.allowed.Add(key, true, rememberFor)
+	g.allowed.Add(key, true, cacheTTL)
 	return nil
 }

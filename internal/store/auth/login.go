@@ -37,7 +37,10 @@ func (g *Guard) readLogin(ctx context.Context, token string) (*Caller, error) {
 	if g.clock.Since(request.CreationTimestamp.Time) > loginLife {
 		return nil, api.Errorf(api.Unauthenticated, "the login is more than %s old", loginLife)
 	}
-	user := authnv1.UserInfo{Username: request.Spec.Username, UID: request.Spec.UID, Groups: request.Spec.Groups, Extra: map[string]authnv1.ExtraValue{}}
+	user := authnv1.UserInfo{
+		Username: request.Spec.Username, UID: request.Spec.UID, Groups: request.Spec.Groups,
+		Extra: map[string]authnv1.ExtraValue{},
+	}
 	for name, values := range request.Spec.Extra {
 		user.Extra[name] = authnv1.ExtraValue(values)
 	}

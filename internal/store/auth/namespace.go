@@ -32,7 +32,8 @@ func (g *Guard) Namespace(ctx context.Context, caller *Caller, name string) (Nam
 	}
 	namespace := Namespace{Name: name}
 	for _, found := range list.Items {
-		namespace.UID, namespace.Created = string(found.UID), found.CreationTimestamp.Time
+		namespace.UID = string(found.UID)
+		namespace.Created = found.CreationTimestamp.Time
 	}
 	if ofPod {
 		caller.namespace.Store(&namespace)

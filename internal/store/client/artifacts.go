@@ -40,8 +40,3 @@ func (c *Client) ListArtifacts(ctx context.Context, namespace, prefix string) ([
 	list, err := fetch[api.List[api.Artifact]](ctx, c, listing)
 	return list.Items, err
 }
-
-// DeleteArtifact removes the artifact at exactly that key, if there is one.
-func (c *Client) DeleteArtifact(ctx context.Context, namespace, key string) error {
-	return c.remove(ctx, artifactCall(namespace, key))
-}

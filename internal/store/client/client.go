@@ -1,6 +1,6 @@
 // Package client speaks to the built-in store. Content streams, and is checked
 // against its SHA-256 both ways. Nothing is retried here, since only the caller
-// can produce a stream again: see ErrTransient.
+// can produce a stream again: see ErrRetryable.
 package client
 
 import (
@@ -41,7 +41,7 @@ func Token(token string) TokenSource {
 type Options struct {
 	URL   string
 	Token TokenSource
-	// CA is the PEM that vouches for the store. If it is empty the system's roots do.
+	// CA is the store's CA in PEM. If it is empty, the system's roots are used.
 	CA string
 	// Transport, if set, carries the requests, and CA is not used.
 	Transport http.RoundTripper
@@ -124,7 +124,8 @@ func (c *Client) sendTo(ctx context.Context, address string, call call) (*http.R
 		return nil, err
 	}
 	if call.header != nil {
-		request.Header, request.ContentLength = call.header, call.length
+		request.Header = call.header
+		request.ContentLength = call.length
 	}
 	token, err := c.token(ctx)
 	if err != nil {

@@ -16,16 +16,16 @@ import (
 
 // The kinds of failure, for errors.Is. An error of the caller's own reader or context is of none of them.
 var (
-	// ErrNotFound is the store's own word that there is no such object, never a proxy's.
+	// ErrNotFound comes only from the store itself, never from a proxy's 404.
 	ErrNotFound = errors.New("not found")
 	// ErrConflict is a version that exists with other content.
 	ErrConflict = errors.New("conflict")
-	// ErrRefused will happen again: a bad name, no right, a size or quota limit, a full disk.
+	// ErrRefused is not retryable: a bad name, no right, a size or quota limit, a full disk.
 	ErrRefused = errors.New("refused")
 	// ErrCorrupt is content that does not match the checksum that it was stored with.
 	ErrCorrupt = errors.New("corrupt")
-	// ErrTransient is worth another try, from the start of the stream.
-	ErrTransient = errors.New("transient")
+	// ErrRetryable is worth another try, from the start of the stream.
+	ErrRetryable = errors.New("retryable")
 )
 
 // kindError adds a kind to an error without adding to its message.
@@ -48,7 +48,7 @@ func classify(err error) error {
 	case api.Corrupt:
 		return &kindError{ErrCorrupt, err}
 	case api.Interrupted, api.Unavailable:
-		return &kindError{ErrTransient, err}
+		return &kindError{ErrRetryable, err}
 	}
 	return &kindError{ErrRefused, err}
 }
@@ -70,7 +70,7 @@ func failure(response *http.Response) error {
 	}
 	kind := ErrRefused
 	if retryable.Status(response.StatusCode) {
-		kind = ErrTransient
+		kind = ErrRetryable
 	}
 	return &kindError{kind, fmt.Errorf("on the way to the store: %s: %.300s", response.Status, reply.Status)}
 }
@@ -80,7 +80,7 @@ func broken(ctx context.Context, doing string, err error) error {
 	if ctx.Err() != nil {
 		return fmt.Errorf("%s: %w", doing, context.Cause(ctx))
 	}
-	kind := ErrTransient
+	kind := ErrRetryable
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 		kind = ErrRefused
 	}

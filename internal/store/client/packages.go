@@ -24,7 +24,8 @@ type Upload struct {
 
 // packageCall checks the names, since they become part of a path.
 func packageCall(method string, ref api.Ref, suffix string) (call, error) {
-	return call{method: method, namespace: ref.Namespace, path: "packages/" + ref.Name + "/" + ref.Version + suffix}, classify(ref.Check())
+	path := "packages/" + ref.Name + "/" + ref.Version + suffix
+	return call{method: method, namespace: ref.Namespace, path: path}, classify(ref.Check())
 }
 
 // PutPackage publishes a version. If it exists with the same content and format, it is returned unchanged.
@@ -83,7 +84,8 @@ func (c *Client) ListVersions(ctx context.Context, namespace, name string) ([]ap
 	if err := api.CheckName(name); err != nil {
 		return nil, classify(err)
 	}
-	list, err := fetch[api.List[api.Package]](ctx, c, call{method: http.MethodGet, namespace: namespace, path: "packages/" + name})
+	listing := call{method: http.MethodGet, namespace: namespace, path: "packages/" + name}
+	list, err := fetch[api.List[api.Package]](ctx, c, listing)
 	return list.Items, err
 }
 

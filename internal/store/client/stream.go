@@ -56,7 +56,8 @@ func (u *upload) Read(p []byte) (int, error) {
 // put sends content, which the store publishes only if the checksum at its end matches.
 func put[T any](ctx context.Context, c *Client, call call, content io.Reader, size int64) (T, error) {
 	body := &upload{turn: make(chan struct{}, 1), over: make(chan struct{}), content: content, hash: sha256.New(), want: size}
-	call.method, call.body = http.MethodPut, body
+	call.method = http.MethodPut
+	call.body = body
 	call.header = http.Header{api.HeaderSHA256: {api.Appended}, "Content-Type": {"application/octet-stream"}}
 	if c.mark != "" {
 		call.header.Set(api.HeaderMark, c.mark)
@@ -76,7 +77,7 @@ func put[T any](ctx context.Context, c *Client, call call, content io.Reader, si
 	return reply, err
 }
 
-// Download is content on its way. Read returns io.EOF only if all of it matched
+// Download is content that is being read. Read returns io.EOF only if all of it matched
 // the checksum, so read to the end even if an archive ends earlier.
 type Download struct {
 	api.Content
@@ -119,7 +120,8 @@ func (d *Download) Read(p []byte) (int, error) {
 		return n, broken(d.ctx, "downloading "+d.what, err)
 	}
 	if got := hex.EncodeToString(d.hash.Sum(nil)); got != d.SHA256 {
-		return n, classify(api.Errorf(api.Corrupt, "%s is corrupt: it was stored with SHA-256 %s, and arrived with %s", d.what, d.SHA256, got))
+		const format = "%s is corrupt: it was stored with SHA-256 %s, and arrived with %s"
+		return n, classify(api.Errorf(api.Corrupt, format, d.what, d.SHA256, got))
 	}
 	return n, io.EOF
 }

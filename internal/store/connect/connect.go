@@ -38,13 +38,13 @@ const (
 // Options say which store to reach.
 type Options struct {
 	Config *rest.Config
-	// Access, if set, is a direct way. Without one, the API server's proxy leads to the Service.
+	// Access, if set, gives the store's own URL. Without it, the API server's proxy leads to the Service.
 	Access *api.Access
 	// Namespace is the Service's. It is DefaultNamespace if it is empty.
 	Namespace string
 }
 
-// AccessIn returns the direct way that a kubeconfig's cluster gives, or nil. The cluster may be nil.
+// AccessIn returns the Access that a kubeconfig's cluster gives, or nil. The cluster may be nil.
 func AccessIn(cluster *clientcmdapi.Cluster) (*api.Access, error) {
 	if cluster == nil || cluster.Extensions[api.KubeconfigExtension] == nil {
 		return nil, nil
@@ -133,11 +133,12 @@ func newCluster(config *rest.Config) (*cluster, error) {
 	return c, err
 }
 
-// proxy returns the way through the API server. The Service's port is named after its scheme.
+// proxy returns the route through the API server. The Service's port is named after its scheme.
 func (c *cluster) proxy(ctx context.Context, namespace string) (client.Options, error) {
 	service, err := c.client.CoreV1().Services(namespace).Get(ctx, serviceName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return client.Options{}, fmt.Errorf("the cluster has no Service %s in namespace %s: install manifests/overlays/store, or pass --store-namespace", serviceName, namespace)
+		return client.Options{}, fmt.Errorf("the cluster has no Service %s in namespace %s: "+
+			"install manifests/overlays/store, or pass --store-namespace", serviceName, namespace)
 	}
 	if err != nil {
 		return client.Options{}, fmt.Errorf("find the store in namespace %s (--store-namespace): %w", namespace, err)
@@ -168,7 +169,8 @@ func (c *cluster) credential(ctx context.Context) (token string, loggedIn bool, 
 	if bearer := c.bearer.Load(); bearer != nil && c.config.Impersonate.UserName == "" {
 		return *bearer, false, nil
 	}
-	return "", false, fmt.Errorf("log in to the store, which takes the cluster role tiphys-store-login unless your kubeconfig has a token of your own: %w", err)
+	return "", false, fmt.Errorf("log in to the store, "+
+		"which takes the cluster role tiphys-store-login unless your kubeconfig has a token of your own: %w", err)
 }
 
 func (c *cluster) login(ctx context.Context, token string) error {
@@ -177,7 +179,8 @@ func (c *cluster) login(ctx context.Context, token string) error {
 	if err != nil {
 		return err
 	}
-	request, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{Subject: pkix.Name{CommonName: serviceName}}, key)
+	template := &x509.CertificateRequest{Subject: pkix.Name{CommonName: serviceName}}
+	request, err := x509.CreateCertificateRequest(rand.Reader, template, key)
 	if err != nil {
 		return err
 	}

@@ -78,7 +78,7 @@ func (d *dir) prepare(ctx context.Context) error {
 	return d.PutRecord(ctx, formatFile, []byte(formatVersion+"\n"), Any)
 }
 
-// checkUnused lets pass what a new volume holds, and what a first start that failed has left.
+// checkUnused accepts only what a new volume holds, and what a first start that failed has left.
 func (d *dir) checkUnused() error {
 	entries, err := fs.ReadDir(d.root.FS(), ".")
 	begun, _ := d.root.Lstat(lockFile)
@@ -97,7 +97,7 @@ func (d *dir) PutBlob(_ context.Context, name string, content io.Reader) error {
 	for parent := name; err == nil && parent != "."; {
 		parent = path.Dir(parent)
 		if err = d.syncDir(parent); err != nil {
-			_ = d.root.Remove(name) // if it stays, no record names it, and the store sweeps it up
+			_ = d.root.Remove(name) // if it stays, no record names it, and the store removes it later
 		}
 	}
 	return markFull(err)
@@ -110,16 +110,16 @@ func (d *dir) PutRecord(_ context.Context, name string, data []byte, _ Revision)
 	return d.syncDir(path.Dir(name))
 }
 
-// place writes a file aside, and moves it to its name once it is on disk.
+// place writes a temporary file, and moves it to its name once it is on disk.
 func (d *dir) place(name string, content io.Reader) (err error) {
-	aside := path.Join(incomingDir, rand.Text())
-	file, err := d.root.OpenFile(aside, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o660)
+	temporary := path.Join(incomingDir, rand.Text())
+	file, err := d.root.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o660)
 	if err != nil {
 		return err
 	}
 	defer func() {
 		if err != nil {
-			_ = d.root.Remove(aside) // the next start tries again
+			_ = d.root.Remove(temporary) // the next start tries again
 		}
 	}()
 	_, err = io.CopyBuffer(&fileWriter{file: file, eager: d.durable}, content, make([]byte, 128<<10))
@@ -132,7 +132,7 @@ func (d *dir) place(name string, content io.Reader) (err error) {
 	d.tree.Lock()
 	defer d.tree.Unlock()
 	if err = d.root.MkdirAll(path.Dir(name), 0o770); err == nil {
-		err = d.root.Rename(aside, name)
+		err = d.root.Rename(temporary, name)
 	}
 	if err != nil {
 		d.prune(path.Dir(name))
@@ -149,9 +149,11 @@ type fileWriter struct {
 
 func (w *fileWriter) Write(p []byte) (int, error) {
 	n, err := w.file.Write(p)
-	if w.pending += int64(n); w.eager && w.pending >= 8<<20 {
+	w.pending += int64(n)
+	if w.eager && w.pending >= 8<<20 {
 		startWriteback(w.file, w.flushed, w.pending)
-		w.flushed, w.pending = w.flushed+w.pending, 0
+		w.flushed += w.pending
+		w.pending = 0
 	}
 	return n, err
 }

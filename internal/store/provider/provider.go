@@ -1,5 +1,5 @@
 // Package provider keeps the store's files, in a directory or in a bucket. It knows nothing
-// of packages: a name is a slash-separated path that the store has made up.
+// of packages: a name is a slash-separated path that the store chooses.
 package provider
 
 import (
@@ -41,8 +41,8 @@ const (
 type Provider interface {
 	// PutBlob stores content, read to its end, under a name that was never used.
 	PutBlob(ctx context.Context, name string, content io.Reader) error
-	// PutRecord writes a small file beside a blob. The caller must keep its own writes
-	// to one name apart: the revision guards against other replicas only.
+	// PutRecord writes a small file beside a blob. The caller must serialize its own writes
+	// to one name: the revision guards against other replicas only.
 	PutRecord(ctx context.Context, name string, data []byte, over Revision) error
 	// Open fails with fs.ErrNotExist if there is no such file.
 	Open(ctx context.Context, name string) (*File, error)
@@ -87,7 +87,8 @@ func ReadFile(ctx context.Context, p Provider, name string) ([]byte, Revision, e
 func checkFormat(ctx context.Context, p Provider) error {
 	data, _, err := ReadFile(ctx, p, formatFile)
 	if found := strings.TrimSpace(string(data)); err == nil && found != formatVersion {
-		return fmt.Errorf("it has format version %.20q, and this release reads only %q: use the release that wrote it", found, formatVersion)
+		return fmt.Errorf("it has format version %.20q, and this release reads only %q: use the release that wrote it",
+			found, formatVersion)
 	}
 	return err
 }

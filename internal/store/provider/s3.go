@@ -60,7 +60,8 @@ func OpenS3(ctx context.Context, where S3) (Provider, error) {
 func (b *bucket) prepare(ctx context.Context) error {
 	format := []byte(formatVersion + "\n")
 	err := checkFormat(ctx, b)
-	if b.fresh = errors.Is(err, fs.ErrNotExist); b.fresh {
+	b.fresh = errors.Is(err, fs.ErrNotExist)
+	if b.fresh {
 		err = b.PutRecord(ctx, formatFile, format, Any)
 	}
 	if err != nil {
@@ -133,11 +134,13 @@ func (b *bucket) Remove(ctx context.Context, name string) error {
 
 func (b *bucket) List(ctx context.Context, dir string) ([]Entry, error) {
 	var entries []Entry
-	for object := range b.core.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.prefix + dir + "/", Recursive: true}) {
+	options := minio.ListObjectsOptions{Prefix: b.prefix + dir + "/", Recursive: true}
+	for object := range b.core.ListObjectsIter(ctx, b.name, options) {
 		if object.Err != nil {
 			return nil, fmt.Errorf("S3: %w", object.Err)
 		}
-		entries = append(entries, Entry{Name: strings.TrimPrefix(object.Key, b.prefix), Size: object.Size, Modified: object.LastModified})
+		name := strings.TrimPrefix(object.Key, b.prefix)
+		entries = append(entries, Entry{Name: name, Size: object.Size, Modified: object.LastModified})
 	}
 	return entries, ctx.Err() // a cancelled listing just ends
 }
@@ -147,7 +150,7 @@ func (b *bucket) Conditional() bool { return b.conditional }
 func (b *bucket) Fresh() bool       { return b.fresh }
 func (b *bucket) Close() error      { return nil }
 
-// translateWrite takes a gateway's failure for no answer, since the service behind it may still be at work.
+// translateWrite treats a gateway's failure as no answer, since the service behind it may still apply the write.
 func translateWrite(err error) error {
 	status := minio.ToErrorResponse(err).StatusCode
 	if err != nil && (status == 0 || status == http.StatusBadGateway || status == http.StatusGatewayTimeout) {

@@ -116,7 +116,9 @@ func (u Upload) sendParts(ctx context.Context, id string, part []byte, rest io.R
 }
 
 func (u Upload) sendPart(ctx context.Context, id string, number int, part []byte) (minio.CompletePart, error) {
-	options := minio.PutObjectPartOptions{Md5Base64: md5Of(part), SSE: u.Options.ServerSideEncryption, DisableContentSha256: true}
+	options := minio.PutObjectPartOptions{
+		Md5Base64: md5Of(part), SSE: u.Options.ServerSideEncryption, DisableContentSha256: true,
+	}
 	var stored minio.ObjectPart
 	err := u.Do(func() (err error) {
 		stored, err = u.Core.PutObjectPart(ctx, u.Bucket, u.Key, id, number, bytes.NewReader(part), int64(len(part)), options)

@@ -38,7 +38,8 @@ type Store struct {
 func Start(t testing.TB, options store.Options) *Store {
 	t.Helper()
 	if options.Dir == "" && options.S3.URL == "" {
-		options.Dir, options.Volatile = t.TempDir(), true
+		options.Dir = t.TempDir()
+		options.Volatile = true
 	}
 	if options.Cluster == nil {
 		cluster := httptest.NewServer(Reviews())
@@ -93,7 +94,8 @@ func Reviews() *http.ServeMux {
 	mux.Handle("POST /apis/authentication.k8s.io/v1/tokenreviews", Answer(func(review *authnv1.TokenReview) {
 		forStore := slices.Contains(review.Spec.Audiences, api.Audience)
 		if namespace, ok := strings.CutPrefix(review.Spec.Token, podTokenPrefix); ok && forStore {
-			review.Status.User.Username, review.Status.Audiences = "system:serviceaccount:"+namespace+":default", []string{api.Audience}
+			review.Status.User.Username = "system:serviceaccount:" + namespace + ":default"
+			review.Status.Audiences = []string{api.Audience}
 		} else if review.Spec.Token == AdminToken && !forStore {
 			review.Status.User.Username = "admin"
 		}

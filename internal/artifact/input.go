@@ -14,15 +14,15 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// An arrival gathers an input in a hidden directory on its destination's file system, and then moves it into place.
-type arrival struct {
+// A stagedInput collects an input in a hidden directory on its destination's file system, and then moves it into place.
+type stagedInput struct {
 	artifact    *workflow.Artifact
 	dest, stage string
 	// content is the file or directory in the stage that is to become dest.
 	content string
 }
 
-func newArrival(a *workflow.Artifact, dest string) (*arrival, error) {
+func newStagedInput(a *workflow.Artifact, dest string) (*stagedInput, error) {
 	dest = filepath.Clean(dest)
 	parent := filepath.Dir(dest)
 	if isDirectory(dest) {
@@ -32,7 +32,7 @@ func newArrival(a *workflow.Artifact, dest string) (*arrival, error) {
 		return nil, err
 	}
 	stage, err := os.MkdirTemp(parent, ".tiphys-")
-	return &arrival{artifact: a, dest: dest, stage: stage}, err
+	return &stagedInput{artifact: a, dest: dest, stage: stage}, err
 }
 
 // isDirectory does not follow a link.
@@ -41,12 +41,12 @@ func isDirectory(path string) bool {
 	return err == nil && info.IsDir()
 }
 
-func (a *arrival) discard() { _ = os.RemoveAll(a.stage) }
+func (in *stagedInput) discard() { _ = os.RemoveAll(in.stage) }
 
 // restart drops what an earlier try left, and returns the path at which to make the content.
-func (a *arrival) restart() (string, error) {
-	a.content = filepath.Join(a.stage, "content")
-	return a.content, os.RemoveAll(a.content)
+func (in *stagedInput) restart() (string, error) {
+	in.content = filepath.Join(in.stage, "content")
+	return in.content, os.RemoveAll(in.content)
 }
 
 // formatOf returns the format that a strategy names, or "".
@@ -65,39 +65,40 @@ func formatOf(strategy *workflow.ArchiveStrategy) api.Format {
 
 // receive takes an artifact that is kept as one file. The artifact's own `archive` says what
 // to do with it, or else the format that it was stored with, or else its first bytes.
-func (a *arrival) receive(r io.Reader, stored api.Format) error {
-	dir, err := a.restart()
+func (in *stagedInput) receive(r io.Reader, stored api.Format) error {
+	dir, err := in.restart()
 	if err != nil {
 		return err
 	}
 	source := &stickyReader{reader: r}
 	r = source
-	format := cmp.Or(formatOf(a.artifact.Archive), stored)
+	format := cmp.Or(formatOf(in.artifact.Archive), stored)
 	if format == "" {
-		var isTar bool
-		if isTar, r = archive.SniffTar(r); isTar {
+		isTar, whole := archive.SniffTar(r)
+		r = whole
+		if isTar {
 			format = api.FormatTar
 		}
 	}
 	switch format {
 	case api.FormatTar:
 		if err = archive.ExtractTar(r, dir); err == nil {
-			err = openDirectories(dir)
+			err = makeEnterable(dir)
 		}
 	case api.FormatZip:
-		if err = a.write("archive", r); err == nil {
-			err = archive.ExtractZip(filepath.Join(a.stage, "archive"), dir)
+		if err = in.write("archive", r); err == nil {
+			err = archive.ExtractZip(filepath.Join(in.stage, "archive"), dir)
 		}
 	default:
-		return a.writePlain(r)
+		return in.writePlain(r)
 	}
 	if failure := source.failure(); failure != nil {
 		return failure
 	}
 	if err == nil {
-		a.content, err = archive.Unwrap(dir)
+		in.content, err = archive.Unwrap(dir)
 	}
-	if err == nil && a.content == dir { // no entry gives it a mode, and under Argo any user may write in it
+	if err == nil && in.content == dir { // no entry gives it a mode, and under Argo any user may write in it
 		err = os.Chmod(dir, 0o777)
 	}
 	if err != nil {
@@ -106,8 +107,8 @@ func (a *arrival) receive(r io.Reader, stored api.Format) error {
 	return nil
 }
 
-// openDirectories lets a step of any user enter them, as under Argo.
-func openDirectories(top string) error {
+// makeEnterable lets a step of any user enter them, as under Argo.
+func makeEnterable(top string) error {
 	return filepath.WalkDir(top, func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.IsDir() {
 			return err
@@ -117,26 +118,26 @@ func openDirectories(top string) error {
 }
 
 // writePlain makes the content one file. As under Argo, any user may edit one that came from a URL or from the workflow.
-func (a *arrival) writePlain(r io.Reader) error {
-	if err := a.write(filepath.Base(a.content), r); err != nil {
+func (in *stagedInput) writePlain(r io.Reader) error {
+	if err := in.write(filepath.Base(in.content), r); err != nil {
 		return err
 	}
-	if a.artifact.Keyed() && !a.artifact.ByURL() {
+	if in.artifact.Keyed() && !in.artifact.ByURL() {
 		return nil
 	}
-	return os.Chmod(a.content, 0o666)
+	return os.Chmod(in.content, 0o666)
 }
 
-func (a *arrival) write(name string, r io.Reader) error {
-	return archive.Fill(a.stage, func(tree *archive.Tree) error { return tree.WriteFile(name, r) })
+func (in *stagedInput) write(name string, r io.Reader) error {
+	return archive.Fill(in.stage, func(tree *archive.Tree) error { return tree.WriteFile(name, r) })
 }
 
-// narrow keeps only one file or directory of what has arrived.
-func (a *arrival) narrow(subPath string) error {
+// selectSubPath keeps only one file or directory of what has arrived.
+func (in *stagedInput) selectSubPath(subPath string) error {
 	if !filepath.IsLocal(subPath) {
 		return fmt.Errorf("subPath %q leads outside the artifact", subPath)
 	}
-	base, err := filepath.EvalSymlinks(a.content)
+	base, err := filepath.EvalSymlinks(in.content)
 	if err != nil {
 		return err
 	}
@@ -150,19 +151,19 @@ func (a *arrival) narrow(subPath string) error {
 	if relative, _ := filepath.Rel(base, target); !filepath.IsLocal(relative) {
 		return fmt.Errorf("subPath %q leads outside the artifact", subPath)
 	}
-	a.content = target
+	in.content = target
 	return nil
 }
 
-func (a *arrival) place() error {
-	if err := move(a.content, a.dest); err != nil {
+func (in *stagedInput) place() error {
+	if err := move(in.content, in.dest); err != nil {
 		return err
 	}
-	a.discard() // before a mode can forbid it
-	if a.artifact.Mode == nil {
+	in.discard() // before a mode can forbid it
+	if in.artifact.Mode == nil {
 		return nil
 	}
-	return chmod(a.dest, fs.FileMode(*a.artifact.Mode).Perm(), a.artifact.RecurseMode)
+	return chmod(in.dest, fs.FileMode(*in.artifact.Mode).Perm(), in.artifact.RecurseMode)
 }
 
 // move replaces files and links, but never a directory, and follows no link.
@@ -191,7 +192,7 @@ func move(from, to string) error {
 	return nil
 }
 
-// chmod passes over links, and changes a directory after its content, which the mode may put out of reach.
+// chmod skips links, and changes a directory after its content, which the mode may put out of reach.
 func chmod(path string, mode fs.FileMode, recurse bool) error {
 	if recurse && isDirectory(path) {
 		entries, err := os.ReadDir(path)

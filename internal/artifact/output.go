@@ -18,20 +18,20 @@ import (
 
 const pipeBuffer = 256 << 10
 
-// A departure is an output on its way.
-type departure struct {
+// An output is a file or directory that is about to be saved.
+type output struct {
 	source archive.Source
 	info   fs.FileInfo
-	// asked is the format that the artifact names, if it does.
-	asked api.Format
-	level int
+	// format is the one that the artifact names, or "".
+	format api.Format
+	level  int
 }
 
 func missing(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
 }
 
-func newDeparture(a *workflow.Artifact, fsys fs.FS, name string) (*departure, error) {
+func newOutput(a *workflow.Artifact, fsys fs.FS, name string) (*output, error) {
 	shown := cmp.Or(a.Path, name)
 	info, err := fs.Stat(fsys, name)
 	switch {
@@ -46,27 +46,30 @@ func newDeparture(a *workflow.Artifact, fsys fs.FS, name string) (*departure, er
 	if top == "/" || top == "." || top == ".." {
 		top = a.Name
 	}
-	d := &departure{source: archive.Source{FS: fsys, Name: name, Top: top}, info: info, asked: formatOf(a.Archive), level: archive.DefaultLevel}
-	if d.asked == api.FormatTar && a.Archive.Tar.CompressionLevel != nil {
-		d.level = int(*a.Archive.Tar.CompressionLevel)
+	o := &output{
+		source: archive.Source{FS: fsys, Name: name, Top: top}, info: info, format: formatOf(a.Archive),
+		level: archive.DefaultLevel,
 	}
-	return d, nil
+	if o.format == api.FormatTar && a.Archive.Tar.CompressionLevel != nil {
+		o.level = int(*a.Archive.Tar.CompressionLevel)
+	}
+	return o, nil
 }
 
-// loose reports whether the output is a directory whose files go one by one.
-func (d *departure) loose() bool { return d.asked == api.FormatFile && d.info.IsDir() }
+// savedFileByFile reports whether the output is a directory whose files are stored unpacked.
+func (o *output) savedFileByFile() bool { return o.format == api.FormatFile && o.info.IsDir() }
 
 // packed returns the output as one file, which is a tar archive if the format is "".
-func (d *departure) packed(format api.Format) (payload, error) {
+func (o *output) packed(format api.Format) (payload, error) {
 	switch {
-	case format == api.FormatFile && d.info.IsDir():
+	case format == api.FormatFile && o.info.IsDir():
 		return payload{}, errors.New("it takes one file, so a directory needs `archive: tar` or `archive: zip`")
 	case format == api.FormatFile:
-		return d.file(d.source.Name, d.info.Size()), nil
+		return o.file(o.source.Name, o.info.Size()), nil
 	case format == api.FormatZip:
-		return produced(d.source.WriteZip), nil
+		return produced(o.source.WriteZip), nil
 	}
-	return produced(func(w io.Writer) error { return d.source.WriteTar(w, d.level) }), nil
+	return produced(func(w io.Writer) error { return o.source.WriteTar(w, o.level) }), nil
 }
 
 // A payload is bytes that can be read once for each try.
@@ -76,9 +79,9 @@ type payload struct {
 	size int64
 }
 
-func (d *departure) file(name string, size int64) payload {
+func (o *output) file(name string, size int64) payload {
 	return payload{size: size, open: func() (io.ReadCloser, error) {
-		file, err := d.source.FS.Open(name)
+		file, err := o.source.FS.Open(name)
 		if err != nil {
 			return nil, err
 		}
@@ -104,7 +107,7 @@ func produced(write func(io.Writer) error) payload {
 	}}
 }
 
-// send has use read the payload once. If that reading fails, its error is the result, whatever use made of it.
+// send opens the payload and passes it to use. An error in reading it takes precedence over the error of use.
 func (p payload) send(use func(io.Reader) error) error {
 	content, err := p.open()
 	if err != nil {
