@@ -21,7 +21,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tiphys-io/tiphys/internal/client"
+	"github.com/tiphys-io/tiphys/internal/client/clienttest"
 	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
 	"github.com/tiphys-io/tiphys/internal/cluster/controlplane"
 	"github.com/tiphys-io/tiphys/queue"
@@ -69,7 +69,7 @@ type world struct {
 	namespace string
 	core      corev1client.CoreV1Interface
 	pods      corev1client.PodInterface
-	workflows *client.Workflows
+	workflows *clienttest.Workflows
 	// credentials are those of the controllers that start from now on.
 	credentials *rest.Config
 }
@@ -85,7 +85,7 @@ func worldOn(t *testing.T, plane *controlplane.ControlPlane) *world {
 	w.core, err = corev1client.NewForConfig(plane.Config())
 	w.must(err)
 	w.pods = w.core.Pods(w.namespace)
-	w.workflows, err = client.New(plane.Config(), w.namespace)
+	w.workflows, err = clienttest.New(plane.Config(), w.namespace)
 	w.must(err)
 	return w
 }

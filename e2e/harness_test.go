@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
-	"github.com/tiphys-io/tiphys/internal/client"
+	"github.com/tiphys-io/tiphys/internal/client/clienttest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -34,7 +34,7 @@ type harness struct {
 	*testing.T
 	namespace string
 	kube      kubernetes.Interface
-	workflows *client.Workflows
+	workflows *clienttest.Workflows
 }
 
 // start makes the test parallel and gives it a namespace.
@@ -49,7 +49,7 @@ func start(t *testing.T) *harness {
 	created, err := namespaces.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "tiphys-e2e-"}}, metav1.CreateOptions{})
 	h.must(err)
 	h.namespace = created.Name
-	h.workflows, err = client.New(config, h.namespace)
+	h.workflows, err = clienttest.New(config, h.namespace)
 	h.must(err)
 	t.Cleanup(func() {
 		if t.Failed() {

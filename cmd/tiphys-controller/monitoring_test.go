@@ -15,7 +15,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tiphys-io/tiphys/internal/client"
+	"github.com/tiphys-io/tiphys/internal/client/clienttest"
 	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
 	"github.com/tiphys-io/tiphys/internal/cluster/controlplane"
 )
@@ -122,7 +122,7 @@ func (q query) mismatches(page string) (faults []string) {
 func TestWhatOperatorsAreShownMatchesARunningController(t *testing.T) {
 	plane := clustertest.Start(t, controlplane.Options{})
 	namespace := clustertest.Namespace(t, plane.Config())
-	workflows, err := client.New(plane.Config(), namespace)
+	workflows, err := clienttest.New(plane.Config(), namespace)
 	must(t, err)
 	for _, name := range []string{"holder", "waiter"} {
 		_, err = workflows.Create(t.Context(), fmt.Appendf(nil, `{"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "metadata": {"name": %q},

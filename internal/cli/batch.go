@@ -28,7 +28,7 @@ const (
 type batch struct {
 	*remote
 	cmd       *cobra.Command
-	workflows *client.Workflows
+	workflows *client.Objects
 	core      corev1client.CoreV1Interface
 	// kind is what each and change work on.
 	kind   kind
@@ -41,9 +41,9 @@ type kind struct {
 	prefix, plural string
 }
 
-func workflowKind(c *client.Workflows) kind { return kind{c.Objects, namePrefix, "workflows"} }
+func workflowKind(c *client.Objects) kind { return kind{c, namePrefix, "workflows"} }
 
-func cronKind(c *client.Workflows) kind { return kind{c.Crons(), "cron" + namePrefix, "CronWorkflows"} }
+func cronKind(c *client.Objects) kind { return kind{c.Crons(), "cron" + namePrefix, "CronWorkflows"} }
 
 // objects returns the client for a workflow that was found in any namespace.
 func (b *batch) objects(wf *workflow.Workflow) *client.Objects { return b.kind.In(wf.Namespace) }
@@ -108,14 +108,6 @@ func (b *batch) reread(summary *workflow.Workflow) *workflow.Workflow {
 		return wf
 	}
 	return summary
-}
-
-// whole is Decode, but for a workflow that does not fit our types it returns the summary.
-func whole(stored *client.Stored) *workflow.Workflow {
-	if wf, err := stored.Decode(); err == nil {
-		return wf
-	}
-	return stored.Summary
 }
 
 // contention paces the tries at a workflow that the controller is writing too.

@@ -60,7 +60,7 @@ func (o *checkOptions) run(cmd *cobra.Command, paths []string) error {
 	if err := printPlan(cmd, summary.Plan, errorCount); err != nil {
 		return err
 	}
-	line := fmt.Sprintf("%s and %s in %s", lintCount(errorCount, "error"), lintCount(warningCount, "warning"), tallyChecked(summary.Checked))
+	line := fmt.Sprintf("%s and %s in %s", display.Count(errorCount, "error"), display.Count(warningCount, "warning"), tallyChecked(summary.Checked))
 	if summary.Others > 0 {
 		line += fmt.Sprintf("; skipped %d for another instanceID or namespace", summary.Others)
 	}

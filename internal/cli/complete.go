@@ -109,7 +109,7 @@ func (r *remote) completeSteps(choices func(*workflow.Workflow) []string) cobra.
 	return r.completing(func(b *batch, args []string) []string {
 		if len(args) > 0 && choices != nil {
 			if stored, _ := b.find(args[0]); stored != nil {
-				return choices(whole(stored))
+				return choices(stored.DecodeOrSummary())
 			}
 		}
 		return nil

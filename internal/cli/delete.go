@@ -125,9 +125,9 @@ func (b *batch) awaitDeletions(held []*workflow.Workflow) {
 
 // obstacles says what a deleted workflow waits for, and once something has failed, the ways out.
 func (b *batch) obstacles(wf *workflow.Workflow) []string {
-	lines := display.Holds(wf)
+	lines := display.Blockers(wf)
 	if wf.Status.FindCondition(workflow.ConditionCleanupFailed) != nil || wf.Status.FindCondition(workflow.ConditionDrainFailed) != nil {
-		lines = append(lines, display.WaysOut(wf, b.flags(wf))...)
+		lines = append(lines, display.Remedies(wf, b.flags(wf))...)
 	}
 	if len(wf.Finalizers) > 0 && (len(lines) == 0 || !workflow.HasFinalizer(&wf.ObjectMeta)) {
 		lines = append(lines, "waiting for the finalizers "+strings.Join(wf.Finalizers, ", "))

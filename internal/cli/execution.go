@@ -25,7 +25,7 @@ type execution struct {
 	local     *cluster.Cluster
 	console   *display.Console
 	pods      corev1client.PodInterface
-	workflows *client.Workflows
+	workflows *client.Objects
 	submitted *workflow.Workflow
 }
 

@@ -148,7 +148,7 @@ func (l *linter) summarize(paths []string) error {
 	valid := tally(l.valid, "valid ")
 	switch {
 	case l.problems > 0:
-		return fmt.Errorf("%s, %s", lintCount(l.problems, "problem"), valid)
+		return fmt.Errorf("%s, %s", display.Count(l.problems, "problem"), valid)
 	case len(l.valid) == 0:
 		return fmt.Errorf("no workflow found in %s", strings.Join(paths, ", "))
 	}
@@ -169,15 +169,8 @@ func tally(byKind map[string]int, adjective string) string {
 		{"config map", byKind["ConfigMap"]},
 	} {
 		if class.n > 0 {
-			parts = append(parts, lintCount(class.n, adjective+class.noun))
+			parts = append(parts, display.Count(class.n, adjective+class.noun))
 		}
 	}
-	return cmp.Or(strings.Join(parts, ", "), lintCount(0, adjective+"workflow"))
-}
-
-func lintCount(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
+	return cmp.Or(strings.Join(parts, ", "), display.Count(0, adjective+"workflow"))
 }

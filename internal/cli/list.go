@@ -36,7 +36,7 @@ func newListCommand() *cobra.Command {
 			table.Namespaces, table.Wide, table.Now = opts.allNamespaces, output == "wide", time.Now()
 			b.each(nil, func(stored *client.Stored) {
 				if stored.Summary.Status.Phase.Unsuccessful() {
-					table.Add(whole(stored)) // for the name of the step that failed
+					table.Add(stored.DecodeOrSummary()) // for the name of the step that failed
 				} else {
 					table.Add(stored.Summary)
 				}

@@ -20,6 +20,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/steplog"
 	"github.com/tiphys-io/tiphys/internal/steps"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/nodename"
 )
 
 // A logReader is one run of logs.
@@ -56,7 +57,7 @@ func (c *stepChoice) takes(nodeName string) bool {
 
 // member returns a container's own node, which it has in a container set.
 func (c *stepChoice) member(pod *corev1.Pod, container string) *workflow.Node {
-	node, _ := c.wf.Status.Nodes.Find(c.wf.Name, pod.Annotations[workflow.AnnotationNodeName]+"."+container)
+	node, _ := c.wf.Status.Nodes.Find(c.wf.Name, nodename.Member(pod.Annotations[workflow.AnnotationNodeName], container))
 	return node
 }
 
@@ -112,7 +113,10 @@ func (r *logReader) checkSteps(wf *workflow.Workflow, patient bool) error {
 		if err != nil && (!patient || !steps.Declares(wf, step)) {
 			return err
 		}
-		if len(r.steps) == 1 && len(found) == 1 && (!patient || !strings.Contains(found[0].Name, "(")) {
+		if len(r.steps) != 1 || len(found) != 1 {
+			continue
+		}
+		if _, mayRepeat := nodename.Repeated("", found[0].Name); !patient || !mayRepeat {
 			r.single = found[0]
 		}
 	}
@@ -127,20 +131,20 @@ func (r *logReader) podsInOrder(ctx context.Context) ([]*corev1.Pod, error) {
 	byNode := map[string]*corev1.Pod{}
 	r.begun = map[types.UID]bool{}
 	for i := range list.Items {
-		if pod := &list.Items[i]; steplog.Runs(pod, r.first) {
+		if pod := &list.Items[i]; steplog.InCurrentRun(pod, r.first) {
 			byNode[pod.Annotations[workflow.AnnotationNodeName]] = pod
 			r.begun[pod.UID] = pod.Status.Phase != corev1.PodPending
 		}
 	}
 	var pods []*corev1.Pod
-	for _, node := range steps.Ordered(r.first.Status.Nodes, func(n *workflow.Node) bool { return byNode[n.Name] != nil }) {
+	for _, node := range steps.Ordered(r.first, func(n *workflow.Node) bool { return byNode[n.Name] != nil }) {
 		pods = append(pods, byNode[node.Name])
 	}
 	return pods, nil
 }
 
 func (r *logReader) wanted(pod *corev1.Pod, container string) bool {
-	if !steplog.Runs(pod, r.first) || r.container != "" && container != r.container {
+	if !steplog.InCurrentRun(pod, r.first) || r.container != "" && container != r.container {
 		return false
 	}
 	choice, name := r.choice.Load(), pod.Annotations[workflow.AnnotationNodeName]
@@ -200,7 +204,7 @@ func (r *logReader) followSteps(ctx context.Context) error {
 	}
 	if !over(r.first) {
 		err := r.batch.objects(r.first).Follow(ctx, &r.first.ObjectMeta, func(stored *client.Stored) bool {
-			wf := whole(stored)
+			wf := stored.DecodeOrSummary()
 			r.choose(wf)
 			return over(wf)
 		})
@@ -236,17 +240,17 @@ func (r *logReader) reportMissing(pods []*corev1.Pod) error {
 	if r.container != "" && len(r.seen) == 0 && len(pods) > 0 && !containers[r.container] {
 		return fmt.Errorf("no pod has a container %q; there are %s", r.container, strings.Join(slices.Sorted(maps.Keys(containers)), ", "))
 	}
-	gone := steps.Ordered(wf.Status.Nodes, func(n *workflow.Node) bool {
+	gone := steps.Ordered(wf, func(n *workflow.Node) bool {
 		pod := workflow.PodName(&wf.ObjectMeta, n)
 		asked := choice.takes(n.Name) || r.single != nil && r.single.Type == workflow.NodeContainer && r.single.BoundaryID == n.ID
 		// A pod that lacks the container may have come and gone unseen.
-		return steplog.Expected(n) && asked && !r.seen[pod] && !present[pod] && (r.container == "" || !r.follow) && errors.Is(steplog.Absence(wf, n), steplog.ErrGone)
+		return steplog.RunsPod(n) && asked && !r.seen[pod] && !present[pod] && (r.container == "" || !r.follow) && errors.Is(steplog.WhyNoPod(wf, n), steplog.ErrGone)
 	})
 	switch {
 	case len(gone) > 0 && len(r.seen) == 0:
-		return fmt.Errorf("no output of %s: %w", stepList(wf, gone), steplog.Absence(wf, gone[0]))
+		return fmt.Errorf("no output of %s: %w", stepList(wf, gone), steplog.WhyNoPod(wf, gone[0]))
 	case len(gone) > 0:
-		r.batch.note(fmt.Sprintf("note: no output of %s: %v", stepList(wf, gone), steplog.Absence(wf, gone[0])))
+		r.batch.note(fmt.Sprintf("note: no output of %s: %v", stepList(wf, gone), steplog.WhyNoPod(wf, gone[0])))
 	case len(r.seen) == 0:
 		r.batch.note("No container has started. To see why: " + r.batch.suggest("why", wf))
 	}

@@ -32,7 +32,7 @@ name of a pod or a template. It takes in all that is inside it.`,
 		RunE: opts.where.with(func(b *batch, args []string) {
 			b.each(args[:1], func(stored *client.Stored) {
 				r := &logReader{logsOptions: &opts, batch: b, steps: args[1:], seen: map[string]bool{}}
-				b.checkOn(stored.Summary, r.run(whole(stored)))
+				b.checkOn(stored.Summary, r.run(stored.DecodeOrSummary()))
 			})
 		}),
 	}

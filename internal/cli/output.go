@@ -49,7 +49,7 @@ func newOutput(pods corev1client.PodInterface, wf *workflow.Workflow) *stepOutpu
 		selector: workflow.LabelWorkflow + "=" + wf.Name,
 		wanted: func(pod *corev1.Pod, _ string) bool {
 			node, _ := wf.Status.Nodes.Find(wf.Name, pod.Annotations[workflow.AnnotationNodeName])
-			return steplog.Runs(pod, wf) && (node == nil || !node.Phase.Settled())
+			return steplog.InCurrentRun(pod, wf) && (node == nil || !node.Phase.Settled())
 		},
 		printed: map[containerID]chan struct{}{},
 		ended:   map[string][]chan struct{}{},

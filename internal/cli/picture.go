@@ -20,7 +20,7 @@ type picture struct {
 }
 
 func (p *picture) update(wf *workflow.Workflow) {
-	hints := slices.Concat(display.Holds(wf), display.WaysOut(wf, p.where.flags(wf)), p.where.approvals(wf))
+	hints := slices.Concat(display.Blockers(wf), display.Remedies(wf, p.where.flags(wf)), p.where.approvals(wf))
 	if wf.IsSuspended() {
 		hints = append([]string{suspensionLine(wf)}, hints...)
 	}
@@ -34,6 +34,6 @@ func (p *picture) draw() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.wf != nil {
-		p.console.SetPicture(slices.Concat(display.Tree(p.wf, time.Now(), p.console.Style), p.hints))
+		p.console.SetStatusLines(slices.Concat(display.Tree(p.wf, time.Now(), p.console.Style), p.hints))
 	}
 }

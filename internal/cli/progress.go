@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -13,6 +12,8 @@ import (
 	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/steps"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/nodename"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
 // namesInStatus is how many of the running steps the status line names.
@@ -53,7 +54,7 @@ func stateOf(node *workflow.Node) stepState {
 	switch {
 	case node.Phase.Settled():
 		return stepState{node.Phase, node.Message}
-	case node.Message == "ContainerCreating" || node.Message == "PodInitializing":
+	case reason.IsStarting(node.Message):
 		return stepState{phase: workflow.Running}
 	}
 	return stepState{workflow.Running, node.Message}
@@ -61,7 +62,7 @@ func stateOf(node *workflow.Node) stepState {
 
 func (p *progress) update(wf *workflow.Workflow) {
 	changed := func(node *workflow.Node) bool { return isStep(node) && p.shown[node.ID] != stateOf(node) }
-	for _, node := range steps.Ordered(wf.Status.Nodes, changed) {
+	for _, node := range steps.Ordered(wf, changed) {
 		p.report(wf, node)
 		p.shown[node.ID] = stateOf(node)
 	}
@@ -85,9 +86,9 @@ func (p *progress) report(wf *workflow.Workflow, node *workflow.Node) {
 	}
 	switch {
 	case node.Phase.Settled() && node.FinishedAt.Before(&wf.Status.StartedAt): // A retry has kept it.
-	case p.folded && !node.Phase.Unsuccessful() && laterItem.MatchString(node.Name):
+	case p.folded && !node.Phase.Unsuccessful() && nodename.HighestItem(node.Name) >= unfoldedItems:
 	case node.Type == workflow.NodeSkipped:
-		state.message = strings.TrimPrefix(state.message, "omitted: ")
+		state.message, _ = reason.Omitted.Detail(state.message)
 		say(node.Phase, display.Clean(string(node.Phase)))
 	case node.Phase.Settled():
 		if node.Type.HasPod() {
@@ -108,18 +109,18 @@ func (p *progress) report(wf *workflow.Workflow, node *workflow.Node) {
 
 // endsByItself is true only for a suspend template that is sure to have a duration.
 func endsByItself(wf *workflow.Workflow, node *workflow.Node) bool {
-	timer := steps.Timer(wf, node)
+	timer := steps.SuspendDuration(wf, node)
 	return timer != "" && !strings.Contains(timer, "{{")
 }
 
-// laterItem matches the name of a node in any but the first ten items of a loop.
-var laterItem = regexp.MustCompile(`\(\d\d+:`)
+// unfoldedItems is how many items of a loop are reported even if they succeed.
+const unfoldedItems = 10
 
 // suspensionLine is clean.
 func suspensionLine(wf *workflow.Workflow) string {
 	line := "The workflow is suspended"
-	if reason := wf.SuspendReason(); reason != "" {
-		line += ": " + reason
+	if why := wf.SuspendReason(); why != "" {
+		line += ": " + why
 	}
 	return display.Clean(line)
 }
@@ -136,7 +137,7 @@ func (p *progress) explainSuspension(wf *workflow.Workflow) {
 func (p *progress) reportHolds(wf *workflow.Workflow) {
 	var lines []string
 	if wf.Status.FindCondition(workflow.ConditionDrainFailed) != nil {
-		lines = slices.Concat(display.Holds(wf), display.WaysOut(wf, p.where.flags(wf)))
+		lines = slices.Concat(display.Blockers(wf), display.Remedies(wf, p.where.flags(wf)))
 	}
 	for _, line := range p.holds.filter(lines) {
 		p.console.Print(p.console.Mark(workflow.Pending) + " " + line)
@@ -168,7 +169,7 @@ func (p *progress) showStatus() {
 		return
 	}
 	status := &wf.Status
-	active := steps.Ordered(status.Nodes, func(node *workflow.Node) bool { return isStep(node) && !node.Phase.Settled() })
+	active := steps.Ordered(wf, func(node *workflow.Node) bool { return isStep(node) && !node.Phase.Settled() })
 	var names []string
 	for _, node := range active[:min(len(active), namesInStatus)] {
 		names = append(names, display.StepName(wf.Name, node.Name))

@@ -75,9 +75,9 @@ func (o *releaseOptions) run(cmd *cobra.Command) error {
 	podCount := r.releasePods(pods)
 	workflowCount := r.releaseWorkflows(workflows)
 	if r.others > 0 {
-		r.note(fmt.Sprintf("Left %s held for another instanceID; choose one with --instance-id.", lintCount(r.others, "object")))
+		r.note(fmt.Sprintf("Left %s held for another instanceID; choose one with --instance-id.", display.Count(r.others, "object")))
 	}
-	r.print(fmt.Sprintf("%s and %s %s", lintCount(podCount, "pod"), lintCount(workflowCount, "workflow"), r.outcome()))
+	r.print(fmt.Sprintf("%s and %s %s", display.Count(podCount, "pod"), display.Count(workflowCount, "workflow"), r.outcome()))
 	return r.result()
 }
 

@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tiphys-io/tiphys/internal/client"
+	"github.com/tiphys-io/tiphys/internal/client/clienttest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -22,7 +22,7 @@ import (
 type site struct {
 	*testing.T
 	kubeconfig, namespace string
-	workflows             *client.Workflows
+	workflows             *clienttest.Workflows
 	core                  corev1client.CoreV1Interface
 }
 
@@ -31,7 +31,7 @@ func newSite(t *testing.T, config *rest.Config, kubeconfig, namespace string) *s
 	core, err := corev1client.NewForConfig(config)
 	must(t, err)
 	must(t, ensureNamespace(t.Context(), core, namespace))
-	workflows, err := client.New(config, namespace)
+	workflows, err := clienttest.New(config, namespace)
 	must(t, err)
 	return &site{T: t, kubeconfig: kubeconfig, namespace: namespace, workflows: workflows, core: core}
 }

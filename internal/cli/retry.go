@@ -150,7 +150,7 @@ func (o *retryOptions) restarts(wf *workflow.Workflow) (ids []string, err error)
 	}
 	for _, node := range nodes {
 		if node.Phase == workflow.Succeeded && !o.restartSuccessful {
-			return nil, fmt.Errorf("step %s succeeded; add --restart-successful to run it again", steps.Handle(wf, node))
+			return nil, fmt.Errorf("step %s succeeded; add --restart-successful to run it again", steps.ShortName(wf, node))
 		}
 	}
 	for _, step := range o.steps {

@@ -18,7 +18,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/tiphys-io/tiphys/internal/client"
+	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/client/clienttest"
 	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -195,7 +196,7 @@ func TestStepCannotChangeTheHostsFiles(t *testing.T) {
 	kept, added := filepath.Join(dir, "kept"), filepath.Join(dir, "added")
 	must(t, os.WriteFile(kept, []byte("before"), 0o600))
 
-	script := fmt.Sprintf("mkdir -p %s; echo after > %s; echo new > %s; echo tried", shellQuote(dir), shellQuote(kept), shellQuote(added))
+	script := fmt.Sprintf("mkdir -p %s; echo after > %s; echo new > %s; echo tried", display.ShellQuote(dir), display.ShellQuote(kept), display.ShellQuote(added))
 	inOrder(t, runSpec(t, shellSpec(script)).start().exits(0).stdout.String(), "wf | tried")
 	if content, err := os.ReadFile(kept); err != nil || string(content) != "before" || exists(t, added) {
 		t.Errorf("the step changed the host: the file holds %q (%v)", content, err)
@@ -229,11 +230,11 @@ func submatches(t *testing.T, pattern, text string) []string {
 	return found[1:]
 }
 
-func connect(t *testing.T, kubeconfig string) (*rest.Config, *client.Workflows) {
+func connect(t *testing.T, kubeconfig string) (*rest.Config, *clienttest.Workflows) {
 	t.Helper()
 	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
 	must(t, err)
-	workflows, err := client.New(config, "default")
+	workflows, err := clienttest.New(config, "default")
 	must(t, err)
 	return config, workflows
 }
@@ -253,12 +254,12 @@ func TestRunSaysHowToResume(t *testing.T) {
 func TestUpKeepsWorkflowsAndLogsAcrossARestart(t *testing.T) {
 	t.Parallel()
 	dir := filepath.Join(t.TempDir(), "data")
-	up := func() (*process, *rest.Config, *client.Workflows) {
+	up := func() (*process, *rest.Config, *clienttest.Workflows) {
 		p := command(t, "", "up", "--allow-unconfined", "--dir", dir).start().awaitOutput("\n")
 		config, workflows := connect(t, submatches(t, `^export KUBECONFIG='?([^'\n]+)'?\n$`, p.stdout.String())[0])
 		return p, config, workflows
 	}
-	reach := func(workflows *client.Workflows, progress string) (wf *workflow.Workflow) {
+	reach := func(workflows *clienttest.Workflows, progress string) (wf *workflow.Workflow) {
 		eventually(t, "the progress is "+progress, func() bool {
 			var err error
 			wf, err = workflows.Get(t.Context(), "wf")

@@ -201,7 +201,7 @@ func asNew(manifest []byte, old *metav1.ObjectMeta) ([]byte, error) {
 }
 
 // submit creates the namespaces, the companions and then the workflow.
-func (s *submission) submit(ctx context.Context, core corev1client.CoreV1Interface, workflows *client.Workflows) (*workflow.Workflow, error) {
+func (s *submission) submit(ctx context.Context, core corev1client.CoreV1Interface, workflows *client.Objects) (*workflow.Workflow, error) {
 	if err := ensureNamespace(ctx, core, s.namespace); err != nil {
 		return nil, s.document.Problem("", "%v", err)
 	}
@@ -210,11 +210,11 @@ func (s *submission) submit(ctx context.Context, core corev1client.CoreV1Interfa
 			return nil, c.document.Problem("", "%v", err)
 		}
 	}
-	wf, err := workflows.Create(ctx, s.manifest)
+	stored, err := workflows.Submit(ctx, s.manifest, false)
 	if err != nil {
 		return nil, s.document.Problem("", "%v", err)
 	}
-	return wf, nil
+	return stored.Decode()
 }
 
 func (c *companion) create(ctx context.Context, core corev1client.CoreV1Interface) error {

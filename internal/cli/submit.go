@@ -78,7 +78,7 @@ would refuse any. A fault that a run may never meet is only a warning.`,
 func (o *submitOptions) checkArgs(_ *cobra.Command, paths []string) error {
 	switch {
 	case len(paths) == 0 && o.from == "" && o.launch.file != "":
-		return fmt.Errorf("-f names a file of parameters; to start a workflow: %s submit %s", display.Program(), shellQuote(o.launch.file))
+		return fmt.Errorf("-f names a file of parameters; to start a workflow: %s submit %s", display.Program(), display.ShellQuote(o.launch.file))
 	case len(paths) == 0 && o.from == "":
 		return errors.New(`name a file, a directory or "-" for standard input, or give --from`)
 	case o.dryRun == dryRunClient && slices.Contains(paths, dryRunServer):

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
@@ -15,19 +14,19 @@ import (
 func (r *remote) flags(wf *workflow.Workflow) string {
 	var flags string
 	if r.kubeconfig != "" {
-		flags += "--kubeconfig " + shellQuote(r.kubeconfig) + " "
+		flags += "--kubeconfig " + display.ShellQuote(r.kubeconfig) + " "
 	}
 	if r.context != "" {
-		flags += "--context " + shellQuote(r.context) + " "
+		flags += "--context " + display.ShellQuote(r.context) + " "
 	}
-	return flags + "-n " + shellQuote(wf.Namespace)
+	return flags + "-n " + display.ShellQuote(wf.Namespace)
 }
 
 // suggest returns a command on a workflow, ready to be pasted. It is clean.
 func (r *remote) suggest(verb string, wf *workflow.Workflow, args ...string) string {
 	words := []string{display.Program(), verb, r.flags(wf), wf.Name}
 	for _, arg := range args {
-		words = append(words, shellQuote(arg))
+		words = append(words, display.ShellQuote(arg))
 	}
 	return display.Clean(strings.Join(words, " "))
 }
@@ -45,9 +44,9 @@ func (r *remote) approvals(wf *workflow.Workflow) (lines []string) {
 func (r *remote) suggestApproval(wf *workflow.Workflow, node *workflow.Node) string {
 	var args []string
 	if node.Name != wf.Name {
-		args = append(args, steps.Handle(wf, node))
+		args = append(args, steps.ShortName(wf, node))
 	}
-	for _, output := range clientedit.Awaited(node) {
+	for _, output := range clientedit.UnsuppliedOutputs(node) {
 		if output.ValueFrom.Default == nil {
 			args = append(args, "-p", output.Name+"=VALUE")
 		}
@@ -58,7 +57,7 @@ func (r *remote) suggestApproval(wf *workflow.Workflow, node *workflow.Node) str
 // handles returns what selects each of the first few nodes. Finding that takes a walk over all.
 func handles(wf *workflow.Workflow, nodes []*workflow.Node) (names []string) {
 	for _, node := range nodes[:min(len(nodes), stepsShown)] {
-		names = append(names, steps.Handle(wf, node))
+		names = append(names, steps.ShortName(wf, node))
 	}
 	return names
 }
@@ -69,14 +68,4 @@ func stepList(wf *workflow.Workflow, nodes []*workflow.Node) string {
 		list += fmt.Sprintf(" and %d more", len(nodes)-stepsShown)
 	}
 	return list
-}
-
-var plainWord = regexp.MustCompile(`^[\w./:@%+=,-]+$`)
-
-// shellQuote makes text one word of a command that the user may paste.
-func shellQuote(text string) string {
-	if plainWord.MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }

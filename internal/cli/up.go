@@ -75,7 +75,7 @@ func (o *upOptions) run(cmd *cobra.Command) error {
 		return causeOr(ctx, err)
 	}
 	cmd.PrintErrf("The cluster is up at %s until you press Ctrl-C. To use it:\n", local.Config().Host)
-	if _, err = fmt.Fprintf(cmd.OutOrStdout(), "export KUBECONFIG=%s\n", shellQuote(local.Kubeconfig())); err == nil {
+	if _, err = fmt.Fprintf(cmd.OutOrStdout(), "export KUBECONFIG=%s\n", display.ShellQuote(local.Kubeconfig())); err == nil {
 		select {
 		case <-ctx.Done():
 		case err = <-local.Failed():

@@ -77,7 +77,7 @@ func (b *batch) awaitEnds(ctx context.Context, awaited []*workflow.Workflow, out
 		watches.Go(func() error {
 			last, err := b.followToEnd(ctx, wf, nil)
 			if ends[i] = last; last != nil {
-				wf = whole(last)
+				wf = last.DecodeOrSummary()
 			} else if wf.Status.Phase.Unsuccessful() {
 				wf = b.reread(wf) // for the name of the step that failed
 			}

@@ -40,12 +40,12 @@ func (b *batch) watch(stored *client.Stored, out io.Writer, logs bool) *client.S
 	defer cancel(nil)
 	console := display.NewConsole(out, cancel)
 	defer console.Close()
-	wf := whole(stored)
+	wf := stored.DecodeOrSummary()
 	if !wf.Status.Phase.Finished() {
 		show, stop := b.newView(ctx, wf, console, logs)
 		show(wf)
 		_, err := b.followToEnd(ctx, wf, func(next *client.Stored) {
-			stored, wf = next, whole(next)
+			stored, wf = next, next.DecodeOrSummary()
 			show(wf)
 		})
 		if stop(); !b.checkOn(wf, err) {

@@ -30,7 +30,7 @@ a finalizer, or the step that failed and the end of its output.`,
 			style := display.StyleFor(b.cmd.OutOrStdout())
 			var gap []string
 			b.each(names, func(stored *client.Stored) {
-				wf := whole(stored)
+				wf := stored.DecodeOrSummary()
 				if len(names) != 1 {
 					gap = append(gap, style.Mark(wf.Status.Phase)+" "+display.Clean(wf.Namespace+"/"+wf.Name))
 				}
@@ -53,7 +53,7 @@ func (b *batch) explain(wf *workflow.Workflow, style display.Style) (lines []str
 			lines = append(lines, style.Faint("  | ")+display.Excerpt(line))
 		}
 		if len(reason.Log) > 0 && next == nil {
-			next = append(next, "To read it all: "+b.suggest("logs", wf, steps.Handle(wf, reason.Node)))
+			next = append(next, "To read it all: "+b.suggest("logs", wf, steps.ShortName(wf, reason.Node)))
 		}
 	}
 	if wf.Status.Phase.Unsuccessful() && wf.DeletionTimestamp == nil {
@@ -64,5 +64,5 @@ func (b *batch) explain(wf *workflow.Workflow, style display.Style) (lines []str
 			next = append(next, style.Faint("  Add -p NAME=VALUE to change a parameter, or --file FILE once its file is mended."))
 		}
 	}
-	return append(lines, paragraph(slices.Concat(next, display.WaysOut(wf, b.flags(wf)), b.approvals(wf)))...)
+	return append(lines, paragraph(slices.Concat(next, display.Remedies(wf, b.flags(wf)), b.approvals(wf)))...)
 }

@@ -14,18 +14,24 @@ import (
 	"github.com/tiphys-io/tiphys/internal/apicall"
 )
 
-// maxOutage is how many tries in a row, a second apart, may find the API server away.
+// maxOutage is how many tries in a row, a second apart, may find the API server unavailable.
 const maxOutage = 120
 
-// Follow shows done the states of a workflow that come after from, the last one included,
-// until it returns true or the workflow is gone. Only a broken watch skips or repeats states.
-// It outlasts a restart of the API server.
+// Follow calls done with each state of a workflow after from, until done returns true or the workflow is gone.
+// States are skipped or repeated only when a watch breaks. It survives a restart of the API server.
 func (c *Objects) Follow(ctx context.Context, from *metav1.ObjectMeta, done func(*Stored) bool) error {
-	selector, version := fields.OneTermEqualSelector("metadata.name", from.Name).String(), from.ResourceVersion
+	selector := fields.OneTermEqualSelector("metadata.name", from.Name).String()
+	version := from.ResourceVersion
 	follow := func(ctx context.Context) (bool, error) {
 		if version != "" {
-			over, err := c.stream(ctx, &metav1.ListOptions{Watch: true, FieldSelector: selector, ResourceVersion: version}, done)
-			if version = ""; over || err != nil {
+			opts := &metav1.ListOptions{Watch: true, FieldSelector: selector, ResourceVersion: version}
+			version = "" // Once this watch ends, only a list can tell what happened next.
+			over := false
+			_, err := c.watch(ctx, opts, func(stored *Stored, event watch.EventType) bool {
+				over = done(stored) || event == watch.Deleted
+				return over
+			})
+			if over || err != nil {
 				return over, err
 			}
 		}
@@ -42,7 +48,8 @@ func (c *Objects) Follow(ctx context.Context, from *metav1.ObjectMeta, done func
 	failures := 0
 	return wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
 		over, err := follow(ctx)
-		if failures++; apicall.Unavailable(err) && failures < maxOutage {
+		failures++
+		if apicall.Unavailable(err) && failures < maxOutage {
 			return false, nil
 		}
 		failures = 0
@@ -50,17 +57,11 @@ func (c *Objects) Follow(ctx context.Context, from *metav1.ObjectMeta, done func
 	})
 }
 
-// stream returns false and no error when only a fresh read can tell what happened next.
-func (c *Objects) stream(ctx context.Context, opts *metav1.ListOptions, done func(*Stored) bool) (over bool, err error) {
-	_, err = c.events(ctx, opts, func(stored *Stored, event watch.EventType) bool {
-		over = done(stored) || event == watch.Deleted
-		return over
-	})
-	return over, err
-}
-
-// events shows done those of one watch, until it returns true or the watch ends. lost says that it cannot be resumed.
-func (c *Objects) events(ctx context.Context, opts *metav1.ListOptions, done func(*Stored, watch.EventType) bool) (lost bool, err error) {
+// watch calls done with each event of one watch, until done returns true or the watch ends.
+// An expired watch cannot be resumed from its last resource version.
+func (c *Objects) watch(ctx context.Context, opts *metav1.ListOptions,
+	done func(*Stored, watch.EventType) bool,
+) (expired bool, err error) {
 	body, err := c.scope(c.api.Get()).VersionedParams(opts, metav1.ParameterCodec).Stream(ctx)
 	if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
 		return true, nil

@@ -12,8 +12,8 @@ import (
 	"github.com/tiphys-io/tiphys/internal/apicall"
 )
 
-// Mirror shows see the workflow of that name, or with "" every one, calls listed, and then shows see
-// each change. It returns nil when the server has forgotten changes, and the caller must start afresh.
+// Mirror lists and then watches the workflow of that name, or with "" every one. It calls see with each state, and
+// listed between the list and the watch. It returns nil when the watch has expired, and the caller must start again.
 func (c *Objects) Mirror(ctx context.Context, name string, listed func(), see func(stored *Stored, deleted bool)) error {
 	var selector string
 	if name != "" {
@@ -25,14 +25,17 @@ func (c *Objects) Mirror(ctx context.Context, name string, listed func(), see fu
 		if err != nil {
 			return err
 		}
-		if opts.Continue, changes.ResourceVersion = page.Continue, page.ResourceVersion; page.Continue == "" {
+		opts.Continue = page.Continue
+		changes.ResourceVersion = page.ResourceVersion
+		if page.Continue == "" {
 			break
 		}
 	}
 	listed()
 	return wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
-		return c.events(ctx, changes, func(stored *Stored, event watch.EventType) bool {
-			if changes.ResourceVersion = stored.Summary.ResourceVersion; event != watch.Bookmark {
+		return c.watch(ctx, changes, func(stored *Stored, event watch.EventType) bool {
+			changes.ResourceVersion = stored.Summary.ResourceVersion
+			if event != watch.Bookmark {
 				see(stored, event == watch.Deleted)
 			}
 			return false

@@ -14,11 +14,11 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// Objects reads and edits the workflows, or the objects of another of Argo's kinds, of a namespace as they are stored.
+// Objects reads and edits the objects of one of Argo's kinds, in one namespace or in all.
 type Objects struct {
 	api                 rest.Interface
 	namespace, resource string
-	// accept is the media type of lists, if they are not to hold whole objects.
+	// accept is the media type to ask of a list, or "" for whole objects.
 	accept string
 }
 
@@ -37,15 +37,15 @@ func (c *Objects) Metadata() *Objects {
 }
 
 // Templates returns the WorkflowTemplates of the same namespace, or the ClusterWorkflowTemplates.
-func (c *Workflows) Templates(clusterScope bool) *Objects {
+func (c *Objects) Templates(clusterScope bool) *Objects {
 	if clusterScope {
 		return &Objects{api: c.api, resource: workflow.ClusterTemplateResource}
 	}
 	return &Objects{api: c.api, namespace: c.namespace, resource: workflow.TemplateResource}
 }
 
-// Crons returns the CronWorkflows of the same namespace. What a Summary holds, they have under the same names.
-func (c *Workflows) Crons() *Objects {
+// Crons returns the CronWorkflows of the same namespace. A Summary fits them too, since their fields have the same names.
+func (c *Objects) Crons() *Objects {
 	return &Objects{api: c.api, namespace: c.namespace, resource: workflow.CronResource}
 }
 

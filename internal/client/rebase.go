@@ -8,7 +8,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// object is a JSON object whose values are not looked into.
+// object is a JSON object whose values are not decoded.
 type object map[string]json.RawMessage
 
 // Edited returns the JSON of next, an edit of what Decode returned, with all the fields that our types lack.
@@ -18,7 +18,8 @@ func (s *Stored) Edited(next *workflow.Workflow) ([]byte, error) {
 			var compressed string
 			var nodes object
 			// Decode has accepted both fields, so an error only means that one is absent.
-			_, _ = json.Unmarshal(status["compressedNodes"], &compressed), json.Unmarshal(status["nodes"], &nodes)
+			_ = json.Unmarshal(status["compressedNodes"], &compressed)
+			_ = json.Unmarshal(status["nodes"], &nodes)
 			if compressed == "" {
 				return nil
 			}
@@ -33,7 +34,7 @@ func (s *Stored) Edited(next *workflow.Workflow) ([]byte, error) {
 	})
 }
 
-// Derived is Edited for another workflow, which is made from this one and takes nothing unknown from its status.
+// Derived is Edited for a new workflow that is made from this one. It keeps no unknown field of the status.
 func (s *Stored) Derived(next *workflow.Workflow) ([]byte, error) {
 	return s.rebase(next, func(whole object) error {
 		delete(whole, "status")

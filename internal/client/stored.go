@@ -12,7 +12,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// Stored is a workflow as the server holds it. The server checks only its metadata, so
+// Stored is a workflow as the API server stores it. The server checks only its metadata, so
 // the rest may not fit our types, and it must still be possible to list and delete it.
 type Stored struct {
 	JSON json.RawMessage
@@ -48,7 +48,8 @@ func parseStored(data []byte) (*Stored, error) {
 		Spec:       workflow.Spec{Suspend: head.Spec.Suspend, Shutdown: head.Spec.Shutdown},
 		Status: workflow.Status{
 			Phase: status.Phase, Progress: status.Progress, Message: status.Message, Conditions: status.Conditions,
-			Synchronization: status.Synchronization, StartedAt: timeOrZero(status.StartedAt), FinishedAt: timeOrZero(status.FinishedAt),
+			Synchronization: status.Synchronization,
+			StartedAt:       timeOrZero(status.StartedAt), FinishedAt: timeOrZero(status.FinishedAt),
 		},
 	}}, nil
 }
@@ -58,11 +59,24 @@ func timeOrZero(text string) metav1.Time {
 	return metav1.NewTime(parsed)
 }
 
-// Decode returns the whole workflow.
+// Decode returns the whole workflow, with its kind set and its nodes expanded.
 func (s *Stored) Decode() (*workflow.Workflow, error) {
 	wf := &workflow.Workflow{}
-	if err := kjson.UnmarshalCaseSensitivePreserveInts(s.JSON, wf); err != nil {
+	err := kjson.UnmarshalCaseSensitivePreserveInts(s.JSON, wf)
+	if err == nil {
+		err = wf.Status.Expand()
+	}
+	if err != nil {
 		return nil, fmt.Errorf("workflow %s: %w", s.Summary.Name, err)
 	}
-	return expanded(wf, nil)
+	wf.SetGroupVersionKind(workflow.GroupVersion.WithKind(workflow.Kind))
+	return wf, nil
+}
+
+// DecodeOrSummary is Decode, but returns the summary of a workflow that does not fit our types.
+func (s *Stored) DecodeOrSummary() *workflow.Workflow {
+	if wf, err := s.Decode(); err == nil {
+		return wf
+	}
+	return s.Summary
 }

@@ -10,13 +10,11 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// Submit is Create for a workflow that may not fit our types. With dryRun the server stores nothing.
+// Submit creates a workflow. With dryRun the server stores nothing.
 func (c *Objects) Submit(ctx context.Context, manifest []byte, dryRun bool) (*Stored, error) {
-	return write(ctx, c.post(), manifest, dryRun)
+	// No retries: a create that timed out may have succeeded, and a second one would get another generated name.
+	return write(ctx, c.scope(c.api.Post()).MaxRetries(0), manifest, dryRun)
 }
-
-// post is never repeated. A try that timed out may have landed, and a second would get another generated name.
-func (c *Objects) post() *rest.Request { return c.scope(c.api.Post()).MaxRetries(0) }
 
 // Replace stores the result of Edited. It fails with a conflict if the workflow has changed since it was read.
 func (c *Objects) Replace(ctx context.Context, name string, manifest []byte, dryRun bool) (*Stored, error) {
@@ -34,26 +32,22 @@ func write(ctx context.Context, request *rest.Request, manifest []byte, dryRun b
 	return parseStored(data)
 }
 
-// Edit is Patch for a workflow that may not fit our types.
+// Edit applies a JSON merge patch.
 func (c *Objects) Edit(ctx context.Context, name string, patch []byte) error {
 	_, err := send(ctx, c.scope(c.api.Patch(types.MergePatchType)).Name(name).Body(patch))
 	return err
 }
 
-// Remove deletes that very workflow, and not another that has taken its name. It returns
-// the workflow if finalizers hold it, and nil if it is gone.
-func (c *Objects) Remove(ctx context.Context, wf *metav1.ObjectMeta, cascade metav1.DeletionPropagation) (held *Stored, err error) {
+// Remove deletes the workflow with that UID. It returns the workflow if finalizers keep it, and nil if it is gone.
+func (c *Objects) Remove(ctx context.Context, wf *metav1.ObjectMeta, cascade metav1.DeletionPropagation) (*Stored, error) {
 	body, err := json.Marshal(metav1.DeleteOptions{PropagationPolicy: &cascade, Preconditions: &metav1.Preconditions{UID: &wf.UID}})
 	if err != nil {
 		return nil, err
 	}
-	data, err := send(ctx, c.scope(c.api.Delete()).Name(wf.Name).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body))
-	if err != nil {
-		return nil, err
-	}
+	remaining, err := write(ctx, c.scope(c.api.Delete()).Name(wf.Name), body, false)
 	// For a workflow that is gone the answer is a Status, which has no finalizers.
-	if held, err = parseStored(data); err != nil || len(held.Summary.Finalizers) == 0 {
+	if err != nil || len(remaining.Summary.Finalizers) == 0 {
 		return nil, err
 	}
-	return held, nil
+	return remaining, nil
 }

@@ -1,5 +1,5 @@
-// Package clientedit makes the edits that clients make to a workflow: resume,
-// node set, retry and resubmit, with the effects that Argo's CLI has.
+// Package clientedit makes the edits that clients make to a workflow: approve,
+// reject, retry and resubmit, with the effects that Argo's CLI has.
 //
 // It does no I/O. Each function takes a workflow whose nodes are expanded,
 // leaves it alone and returns the object to write.
@@ -32,5 +32,5 @@ func sorted(nodes workflow.Nodes) []*workflow.Node {
 	return list
 }
 
-// stamp is a time as it will be stored, in whole seconds.
-func stamp(now time.Time) metav1.Time { return metav1.NewTime(now.UTC().Truncate(time.Second)) }
+// storedTime rounds a time down to whole seconds, as the API server does.
+func storedTime(now time.Time) metav1.Time { return metav1.NewTime(now.UTC().Truncate(time.Second)) }

@@ -1,4 +1,4 @@
-package clientedit
+package clientedit_test
 
 import (
 	"reflect"
@@ -9,6 +9,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tiphys-io/tiphys/internal/clientedit"
+	"github.com/tiphys-io/tiphys/internal/clientedit/argocli"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -29,7 +31,7 @@ func chain(phase workflow.Phase, tasks ...workflow.Phase) *workflow.Workflow {
 		last.Children = []string{node.ID}
 		nodes[node.ID], last = node, node
 	}
-	labels := map[string]string{workflow.LabelCompleted: "true", workflow.LabelPhase: string(phase), labelCreator: "ann", "team": "blue"}
+	labels := map[string]string{workflow.LabelCompleted: "true", workflow.LabelPhase: string(phase), "workflows.argoproj.io/creator": "ann", "team": "blue"}
 	return &workflow.Workflow{
 		ObjectMeta: metav1.ObjectMeta{Name: "w", Labels: labels},
 		Spec:       workflow.Spec{Shutdown: workflow.ShutdownStop, ActiveDeadlineSeconds: new(int64(0))},
@@ -45,7 +47,7 @@ func task(wf *workflow.Workflow, name string) *workflow.Node {
 func TestRetryKeepsAFailureThatSomethingSucceededAfter(t *testing.T) {
 	wf := chain(workflow.Failed, workflow.Failed, workflow.Succeeded, workflow.Error)
 	before := wf.DeepCopy()
-	got, pods, err := Retry(wf, RetryOptions{}, now)
+	got, pods, err := clientedit.Retry(wf, clientedit.RetryOptions{}, now)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -63,18 +65,18 @@ func TestRetryKeepsAFailureThatSomethingSucceededAfter(t *testing.T) {
 
 func TestRetryRestartsSelectedNodesAndTheirSuccessors(t *testing.T) {
 	wf := chain(workflow.Succeeded, workflow.Succeeded, workflow.Succeeded, workflow.Succeeded)
-	got, pods, err := Retry(wf, RetryOptions{RestartIDs: []string{task(wf, "b").ID}}, now)
+	got, pods, err := clientedit.Retry(wf, clientedit.RetryOptions{RestartIDs: []string{task(wf, "b").ID}}, now)
 	if err != nil || len(pods) != 2 || task(got, "a") == nil {
 		t.Errorf("deleted %v: %v", pods, err)
 	}
 }
 
 func TestResubmitStartsAfresh(t *testing.T) {
-	got, err := Resubmit(chain(workflow.Succeeded), ResubmitOptions{Parameters: map[string]string{"p": "1"}}, now)
+	got, err := clientedit.Resubmit(chain(workflow.Succeeded), clientedit.ResubmitOptions{Parameters: map[string]string{"p": "1"}}, now)
 	if err != nil {
 		t.Fatal(err)
 	}
-	labels := map[string]string{"team": "blue", LabelResubmittedFrom: "w"}
+	labels := map[string]string{"team": "blue", clientedit.LabelResubmittedFrom: "w"}
 	if got.GenerateName != "w-" || !reflect.DeepEqual(got.Labels, labels) || got.Status.Nodes != nil ||
 		got.Spec.Shutdown != "" || *got.Spec.Arguments.Parameters[0].Value != "1" {
 		t.Errorf("got %+v", got)
@@ -83,7 +85,7 @@ func TestResubmitStartsAfresh(t *testing.T) {
 
 func TestRefusalsNameTheCause(t *testing.T) {
 	retry := func(wf *workflow.Workflow, restart ...string) error {
-		_, _, err := Retry(wf, RetryOptions{RestartIDs: restart}, now)
+		_, _, err := clientedit.Retry(wf, clientedit.RetryOptions{RestartIDs: restart}, now)
 		return err
 	}
 	errorOf := func(_ *workflow.Workflow, err error) error { return err }
@@ -102,13 +104,13 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		"w.a has no parent":           retry(orphaned),
 		"gone that does not exist":    retry(dangling),
 		"its boundary elsewhere":      retry(misplaced),
-		"only a workflow that failed": errorOf(Resubmit(asking, ResubmitOptions{Name: "x", Memoized: true}, now)),
-		"needs a name":                errorOf(Resubmit(orphaned, ResubmitOptions{Memoized: true}, now)),
-		"has no default":              errorOf(Resume(asking, now)),
-		"no waiting Suspend node":     errorOf(SetNode(asking, "name=w", NodeEdit{}, now)),
-		"node selector:":              errorOf(SetNode(asking, "name", NodeEdit{}, now)),
-		"want Succeeded":              errorOf(SetNode(asking, "name=w.a", NodeEdit{Phase: workflow.Skipped}, now)),
-		`an output "typo"`:            errorOf(SetNode(asking, "name=w.a", NodeEdit{Outputs: map[string]string{"typo": ""}}, now)),
+		"only a workflow that failed": errorOf(clientedit.Resubmit(asking, clientedit.ResubmitOptions{Name: "x", Memoized: true}, now)),
+		"needs a name":                errorOf(clientedit.Resubmit(orphaned, clientedit.ResubmitOptions{Memoized: true}, now)),
+		"has no default":              errorOf(argocli.Resume(asking, now)),
+		"no waiting Suspend node":     errorOf(argocli.SetNode(asking, "name=w", clientedit.NodeEdit{}, now)),
+		"node selector:":              errorOf(argocli.SetNode(asking, "name", clientedit.NodeEdit{}, now)),
+		"want Succeeded":              errorOf(argocli.SetNode(asking, "name=w.a", clientedit.NodeEdit{Phase: workflow.Skipped}, now)),
+		`an output "typo"`:            errorOf(argocli.SetNode(asking, "name=w.a", clientedit.NodeEdit{Outputs: map[string]string{"typo": ""}}, now)),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

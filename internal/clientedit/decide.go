@@ -15,10 +15,10 @@ func Waiting(wf *workflow.Workflow) []*workflow.Node {
 	return slices.DeleteFunc(sorted(wf.Status.Nodes), func(n *workflow.Node) bool { return !waiting(n) })
 }
 
-// Awaited returns the outputs of a Suspend node that are still to be supplied, each with its choices in Enum.
-func Awaited(node *workflow.Node) (parameters []workflow.Parameter) {
+// UnsuppliedOutputs returns the outputs of a Suspend node that a person has yet to give, each with its choices in Enum.
+func UnsuppliedOutputs(node *workflow.Node) (parameters []workflow.Parameter) {
 	for _, output := range outputs(node) {
-		if !awaited(&output) {
+		if !isUnsupplied(&output) {
 			continue
 		}
 		// Argo's UI offers the choices of the input that has the same name.
@@ -32,8 +32,8 @@ func Awaited(node *workflow.Node) (parameters []workflow.Parameter) {
 	return parameters
 }
 
-// Decide ends waiting Suspend nodes in the edit's phase. Unlike SetNode it holds
-// values to their choices, and lets no node succeed while an output has no value.
+// Decide ends waiting Suspend nodes in the edit's phase. It refuses a value that is not
+// among an output's choices, and lets no node succeed while an output has no value.
 func Decide(wf *workflow.Workflow, ids []string, edit NodeEdit, now time.Time) (*workflow.Workflow, error) {
 	wf = wf.DeepCopy()
 	for _, id := range ids {
@@ -41,19 +41,23 @@ func Decide(wf *workflow.Workflow, ids []string, edit NodeEdit, now time.Time) (
 		if node == nil || !waiting(node) {
 			return nil, fmt.Errorf("node %s does not wait for a decision", id)
 		}
-		for _, output := range Awaited(node) {
-			if value, given := edit.Outputs[output.Name]; given && len(output.Enum) > 0 && !slices.Contains(output.Enum, workflow.Text(value)) {
-				return nil, fmt.Errorf("node %s: output %q must be one of %q, not %q", node.DisplayName, output.Name, output.Enum, value)
+		for _, output := range UnsuppliedOutputs(node) {
+			value, given := edit.Outputs[output.Name]
+			if given && len(output.Enum) > 0 && !slices.Contains(output.Enum, workflow.Text(value)) {
+				return nil, fmt.Errorf("node %s: output %q must be one of %q, not %q",
+					node.DisplayName, output.Name, output.Enum, value)
 			}
 		}
-		err := supply(&wf.Status, node, edit.Outputs)
+		err := Supply(&wf.Status, node, edit.Outputs)
 		if err == nil && edit.Phase == workflow.Succeeded {
 			err = takeDefaults(node)
 		}
 		if err != nil {
 			return nil, err
 		}
-		node.Phase, node.Message, node.FinishedAt = edit.Phase, cmp.Or(edit.Message, node.Message), stamp(now)
+		node.Phase = edit.Phase
+		node.Message = cmp.Or(edit.Message, node.Message)
+		node.FinishedAt = storedTime(now)
 	}
 	return wf, nil
 }
@@ -68,7 +72,7 @@ func (e MissingOutput) Error() string {
 func takeDefaults(node *workflow.Node) error {
 	for i := range outputs(node) {
 		output := &node.Outputs.Parameters[i]
-		if !awaited(output) {
+		if !isUnsupplied(output) {
 			continue
 		}
 		if output.ValueFrom.Default == nil {
@@ -79,17 +83,18 @@ func takeDefaults(node *workflow.Node) error {
 	return nil
 }
 
-// NodeEdit is what Decide and SetNode change. Empty fields change nothing.
+// NodeEdit is what Decide changes. Empty fields change nothing.
 type NodeEdit struct {
 	Phase   workflow.Phase
 	Message string
 	Outputs map[string]string
 }
 
-func supply(status *workflow.Status, node *workflow.Node, values map[string]string) error {
+// Supply gives values to outputs of a Suspend node, in place.
+func Supply(status *workflow.Status, node *workflow.Node, values map[string]string) error {
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		output := workflow.FindParameter(outputs(node), name)
-		if output == nil || !awaited(output) {
+		if output == nil || !isUnsupplied(output) {
 			return fmt.Errorf("node %s does not wait for an output %q", node.DisplayName, name)
 		}
 		output.Value, output.ValueFrom = new(workflow.Text(values[name])), nil
@@ -107,7 +112,7 @@ func waiting(node *workflow.Node) bool {
 	return node.Type == workflow.NodeSuspend && node.Phase == workflow.Running
 }
 
-func awaited(output *workflow.Parameter) bool {
+func isUnsupplied(output *workflow.Parameter) bool {
 	return output.ValueFrom != nil && output.ValueFrom.Supplied != nil
 }
 

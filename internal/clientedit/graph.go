@@ -3,9 +3,9 @@ package clientedit
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/nodename"
 )
 
 // graph is a workflow's nodes, with the edges in both directions.
@@ -37,18 +37,19 @@ func CheckGraph(wf *workflow.Workflow) error {
 		if len(g.parents[node.ID]) == 0 && node.Name != g.name && !g.inExitHandler(node) {
 			return fmt.Errorf("node %s has no parent", node.Name)
 		}
-		if node.BoundaryID != "" && !g.search(node.ID, g.above, func(n *workflow.Node) bool { return n.ID == node.BoundaryID }) {
+		isBoundary := func(n *workflow.Node) bool { return n.ID == node.BoundaryID }
+		if node.BoundaryID != "" && !g.search(node.ID, g.parentsOf, isBoundary) {
 			return fmt.Errorf("node %s does not descend from its boundary %s", node.Name, node.BoundaryID)
 		}
 	}
 	return nil
 }
 
-func (g *graph) above(node *workflow.Node) []string { return g.parents[node.ID] }
+func (g *graph) parentsOf(node *workflow.Node) []string { return g.parents[node.ID] }
 
-func below(node *workflow.Node) []string { return node.Children }
+func childrenOf(node *workflow.Node) []string { return node.Children }
 
-// search reports whether found accepts any node that next leads to from a node, that one included.
+// search follows next from a node, and reports whether found accepts that node or any that it reaches.
 func (g *graph) search(from string, next func(*workflow.Node) []string, found func(*workflow.Node) bool) bool {
 	seen := map[string]bool{}
 	for queue := []string{from}; len(queue) > 0; queue = queue[1:] {
@@ -56,7 +57,8 @@ func (g *graph) search(from string, next func(*workflow.Node) []string, found fu
 		if node == nil || seen[queue[0]] {
 			continue
 		}
-		if seen[queue[0]] = true; found(node) {
+		seen[queue[0]] = true
+		if found(node) {
 			return true
 		}
 		queue = append(queue, next(node)...)
@@ -65,20 +67,20 @@ func (g *graph) search(from string, next func(*workflow.Node) []string, found fu
 }
 
 func (g *graph) leadsToSuccess(id string) bool {
-	return g.search(id, below, func(n *workflow.Node) bool { return n.Phase == workflow.Succeeded })
+	return g.search(id, childrenOf, func(n *workflow.Node) bool { return n.Phase == workflow.Succeeded })
 }
 
 func (g *graph) inExitHandler(node *workflow.Node) bool {
-	return strings.HasPrefix(node.Name, g.name+workflow.ExitSuffix)
+	return nodename.InExitOf(g.name, node.Name)
 }
 
-// owner returns the group or Retry node that holds a node, or else its boundary, or nil.
+// owner returns the group or Retry node that contains a node, or else its boundary, or nil.
 func (g *graph) owner(node *workflow.Node) *workflow.Node {
 	for _, id := range g.parents[node.ID] {
 		parent := g.nodes[id]
 		groups := []workflow.NodeType{workflow.NodeStepGroup, workflow.NodeTaskGroup, workflow.NodeRetry}
 		switch {
-		case len(parent.Name) >= len(node.Name) || !strings.HasPrefix(node.Name, parent.Name):
+		case !nodename.Under(node.Name, parent.Name):
 		case node.IsHook():
 			return g.owner(parent)
 		case slices.Contains(groups, parent.Type):

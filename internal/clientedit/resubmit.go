@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/nodename"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
 // LabelResubmittedFrom names the workflow that another is a copy of.
@@ -41,27 +43,30 @@ func Resubmit(wf *workflow.Workflow, options ResubmitOptions, now time.Time) (*w
 	}}
 	maps.Copy(next.Labels, old.Labels)
 	maps.DeleteFunc(next.Labels, func(key, _ string) bool {
-		return key == workflow.LabelPhase || key == workflow.LabelCompleted || key == labelArchivingStatus || strings.HasPrefix(key, labelCreator)
+		return key == workflow.LabelPhase || key == workflow.LabelCompleted || key == labelArchivingStatus ||
+			strings.HasPrefix(key, labelCreator)
 	})
 	next.Labels[LabelResubmittedFrom] = old.Name
 	resetSpec(&next.Spec, options.Parameters)
 	if options.Memoized {
-		next.Status.Nodes = memoize(newGraph(old), next.Name, stamp(now))
+		next.Status.Nodes = memoize(newGraph(old), next.Name, storedTime(now))
 	}
 	return next, nil
 }
 
-// RestoreReused completes a memoized resubmit that Argo's CLI has made of a workflow which was one itself. That CLI drops
-// the nodes which the previous workflow reused, or makes them Pending. It returns nil if there are none to restore.
+// RestoreReused repairs the second of two memoized resubmits by Argo's CLI, which drops the nodes that
+// the first one reused, or makes them Pending. It returns nil if there are none to restore.
 func RestoreReused(previous, resubmitted *workflow.Workflow, now time.Time) *workflow.Workflow {
-	next, restored := resubmitted.DeepCopy(), false
+	next := resubmitted.DeepCopy()
+	restored := false
 	nodes := next.Status.Nodes
-	for id, node := range memoize(newGraph(previous), next.Name, stamp(now)) {
+	for id, node := range memoize(newGraph(previous), next.Name, storedTime(now)) {
 		copied := nodes[id]
 		dropped := copied == nil && nodes[node.BoundaryID] != nil
 		reset := copied != nil && copied.Type == workflow.NodeSkipped && copied.Phase == workflow.Pending
-		if reused(node) && (dropped || reset) {
-			nodes[id], restored = node, true
+		if reason.IsReused(node) && (dropped || reset) {
+			nodes[id] = node
+			restored = true
 		}
 	}
 	if !restored {
@@ -70,19 +75,16 @@ func RestoreReused(previous, resubmitted *workflow.Workflow, now time.Time) *wor
 	return next
 }
 
-// reused reports whether a node stands for a pod that succeeded before a resubmit.
-func reused(node *workflow.Node) bool {
-	return node.Phase == workflow.Skipped && strings.HasPrefix(node.Message, workflow.ReusedPrefix)
-}
-
 // memoize copies nodes for a workflow of another name. As Argo's CLI does, it
 // leaves the edges to the nodes that it drops.
 func memoize(g *graph, name string, now metav1.Time) workflow.Nodes {
-	rename := func(node *workflow.Node) string { return name + strings.TrimPrefix(node.Name, g.name) }
-	ids, taken := map[string]string{}, workflow.Nodes{}
+	rename := func(node *workflow.Node) string { return nodename.Rename(node.Name, g.name, name) }
+	ids := map[string]string{}
+	taken := workflow.Nodes{}
 	for _, node := range sorted(g.nodes) {
 		_, id := taken.Find(name, rename(node))
-		ids[node.ID], taken[id] = id, &workflow.Node{Name: rename(node)}
+		ids[node.ID] = id
+		taken[id] = &workflow.Node{Name: rename(node)}
 	}
 	translate := func(old []string) (translated []string) {
 		for _, id := range old {
@@ -92,21 +94,25 @@ func memoize(g *graph, name string, now metav1.Time) workflow.Nodes {
 	}
 	nodes := workflow.Nodes{}
 	for id, old := range g.nodes {
-		if g.inExitHandler(old) || old.Type == workflow.NodeSkipped && !reused(old) && !g.leadsToSuccess(id) {
+		if g.inExitHandler(old) || old.Type == workflow.NodeSkipped && !reason.IsReused(old) && !g.leadsToSuccess(id) {
 			continue
 		}
 		node := *old
-		node.ID, node.Name, node.BoundaryID = ids[id], rename(old), ids[old.BoundaryID]
+		node.ID = ids[id]
+		node.Name = rename(old)
+		node.BoundaryID = ids[old.BoundaryID]
 		node.Children, node.OutboundNodes = translate(old.Children), translate(old.OutboundNodes)
-		node.Phase, node.Message, node.StartedAt, node.FinishedAt = workflow.Pending, "", now, now
+		node.Phase, node.Message = workflow.Pending, ""
+		node.StartedAt, node.FinishedAt = now, now
 		switch {
-		case reused(old):
+		case reason.IsReused(old):
 			node.Phase, node.Message = old.Phase, old.Message
 		case old.Type != workflow.NodePod:
 		case old.Phase.Unsuccessful():
 			node.StartedAt, node.FinishedAt = metav1.Time{}, metav1.Time{}
 		default:
-			node.Type, node.Phase, node.Message = workflow.NodeSkipped, workflow.Skipped, workflow.ReusedPrefix+id
+			node.Type = workflow.NodeSkipped
+			node.Phase, node.Message = workflow.Skipped, reason.Reused.Message(id)
 		}
 		nodes[node.ID] = &node
 	}

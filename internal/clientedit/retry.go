@@ -16,7 +16,7 @@ const labelArchivingStatus = "workflows.argoproj.io/workflow-archiving-status"
 
 // RetryOptions widen what Retry runs again.
 type RetryOptions struct {
-	// Parameters replace entries of spec.arguments. All below a reopened group then runs again.
+	// Parameters replace entries of spec.arguments. Everything inside or after a reopened group then runs again.
 	Parameters map[string]string
 	// RestartIDs are nodes to run again even though they succeeded.
 	RestartIDs []string
@@ -42,7 +42,7 @@ func Retry(wf *workflow.Workflow, options RetryOptions, now time.Time) (*workflo
 		return n.Type.HasPod() || options.AskAgain && n.Type == workflow.NodeSuspend
 	}
 	restarts := slices.DeleteFunc(sorted(g.nodes), func(n *workflow.Node) bool {
-		return !restartable(n) || !g.failedForGood(n)
+		return !restartable(n) || !g.isFinalFailure(n)
 	})
 	for _, id := range options.RestartIDs {
 		if g.nodes[id] == nil {
@@ -50,17 +50,18 @@ func Retry(wf *workflow.Workflow, options RetryOptions, now time.Time) (*workflo
 		}
 		restarts = append(restarts, g.nodes[id])
 	}
-	doomed := g.rewind(restarts, len(options.Parameters) > 0, stamp(now))
-	pods := remove(wf, doomed)
+	discarded := g.rewind(restarts, len(options.Parameters) > 0, storedTime(now))
+	pods := remove(wf, discarded)
 
 	delete(wf.Labels, workflow.LabelCompleted)
 	delete(wf.Labels, labelArchivingStatus)
 	resetSpec(&wf.Spec, options.Parameters)
 	status := &wf.Status
-	if status.StoredSpec != nil { // That is the one that runs.
+	if status.StoredSpec != nil { // Under a workflowTemplateRef, this is the spec that runs.
 		resetSpec(status.StoredSpec, options.Parameters)
 	}
-	status.Phase, status.Message, status.StartedAt, status.FinishedAt = "", "", stamp(now), metav1.Time{}
+	status.Phase, status.Message = "", ""
+	status.StartedAt, status.FinishedAt = storedTime(now), metav1.Time{}
 	for i := range status.Conditions {
 		if status.Conditions[i].Type == workflow.ConditionCompleted {
 			status.Conditions[i].Status = metav1.ConditionFalse
@@ -69,62 +70,66 @@ func Retry(wf *workflow.Workflow, options RetryOptions, now time.Time) (*workflo
 	return wf, pods, nil
 }
 
-// failedForGood reports whether a node failed, and nothing after it succeeded.
-func (g *graph) failedForGood(node *workflow.Node) bool {
+// isFinalFailure reports whether a node failed, and nothing after it succeeded.
+func (g *graph) isFinalFailure(node *workflow.Node) bool {
 	if !node.Phase.Unsuccessful() {
 		return false
 	}
 	if owner := g.owner(node); node.IsAttempt() && owner != nil {
 		node = owner
 	}
-	// The containers of a set hang below their pod, and are no more than parts of it.
-	return !g.search(node.ID, below, func(n *workflow.Node) bool {
+	// The containers of a set are children of their pod's node, but do not run after it.
+	return !g.search(node.ID, childrenOf, func(n *workflow.Node) bool {
 		return n.Phase == workflow.Succeeded && n.Type != workflow.NodeContainer
 	})
 }
 
 // rewind reopens what encloses the given nodes and returns the IDs of the nodes to remove.
 func (g *graph) rewind(restarts []*workflow.Node, wholeGroups bool, now metav1.Time) map[string]bool {
-	doomed, reopened := map[string]bool{}, map[string]bool{}
-	doom := func(id string) {
-		if !doomed[id] {
-			g.search(id, below, func(n *workflow.Node) bool { doomed[n.ID] = true; return false })
+	discarded, reopened := map[string]bool{}, map[string]bool{}
+	discard := func(id string) {
+		if !discarded[id] {
+			g.search(id, childrenOf, func(n *workflow.Node) bool {
+				discarded[n.ID] = true
+				return false
+			})
 		}
 	}
 	for _, node := range restarts {
 		if pod := g.nodes[node.BoundaryID]; node.Type == workflow.NodeContainer && pod != nil {
 			node = pod
 		}
-		doom(node.ID)
+		discard(node.ID)
 		for owner := g.owner(node); owner != nil && !reopened[owner.ID]; owner = g.owner(owner) {
 			reopened[owner.ID] = true
 		}
 	}
 	for id, node := range g.nodes {
 		if g.inExitHandler(node) {
-			doomed[id] = true
+			discarded[id] = true
 		}
 		if !reopened[id] {
 			continue
 		}
-		node.Phase, node.Message, node.StartedAt, node.FinishedAt = workflow.Running, "", now, metav1.Time{}
+		node.Phase, node.Message = workflow.Running, ""
+		node.StartedAt, node.FinishedAt = now, metav1.Time{}
 		if wholeGroups && (node.Type == workflow.NodeStepGroup || node.Type == workflow.NodeTaskGroup) {
 			for _, child := range node.Children {
-				doom(child)
+				discard(child)
 			}
 		}
 	}
-	return doomed
+	return discarded
 }
 
 // remove deletes nodes and the edges to them, and returns the names of their pods.
-func remove(wf *workflow.Workflow, doomed map[string]bool) []string {
+func remove(wf *workflow.Workflow, discarded map[string]bool) []string {
 	var pods []string
-	isDoomed := func(id string) bool { return doomed[id] }
+	isDiscarded := func(id string) bool { return discarded[id] }
 	for id, node := range wf.Status.Nodes {
-		node.Children = slices.DeleteFunc(node.Children, isDoomed)
-		node.OutboundNodes = slices.DeleteFunc(node.OutboundNodes, isDoomed)
-		if doomed[id] {
+		node.Children = slices.DeleteFunc(node.Children, isDiscarded)
+		node.OutboundNodes = slices.DeleteFunc(node.OutboundNodes, isDiscarded)
+		if discarded[id] {
 			delete(wf.Status.Nodes, id)
 			if node.Type.HasPod() {
 				pods = append(pods, workflow.PodName(&wf.ObjectMeta, node))

@@ -12,24 +12,23 @@ var dotEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, `&`, `&amp;`)
 // DOT returns a digraph for Graphviz.
 func DOT(vertices []*Vertex) string {
 	vertices = folded(vertices)
-	s := newSheet(vertices)
+	s := newWriter(vertices)
 	s.line(0, "digraph {")
-	s.line(1, `graph [compound=true fontname=Helvetica fontsize=11 fontcolor=%q labeljust=l style=rounded]`, ink)
-	s.line(1, `node [shape=box style="rounded,filled" fontname=Helvetica fontsize=11 fontcolor=%q color=%q fillcolor=%q]`, ink, plain.stroke, plain.fill)
+	s.line(1, `graph [compound=true fontname=Helvetica fontsize=11 fontcolor=%q labeljust=l style=rounded]`, textColour)
+	s.line(1, `node [shape=box style="rounded,filled" fontname=Helvetica fontsize=11 fontcolor=%q color=%q fillcolor=%q]`,
+		textColour, plain.stroke, plain.fill)
 	s.line(1, `edge [arrowsize=0.7 color=%q]`, plain.stroke)
 	s.dot(vertices, 1)
 	s.line(0, "}")
 	return s.String()
 }
 
-func (s *sheet) dot(vertices []*Vertex, depth int) {
+func (s *writer) dot(vertices []*Vertex, depth int) {
 	for _, v := range vertices {
-		lines := v.lines()
-		for i, line := range lines {
-			lines[i] = dotEscapes.Replace(line)
-		}
-		name, attributes := s.names[v], `label="`+strings.Join(lines, `\n`)+`"`
-		colours, painted := paints[v.Phase()]
+		lines := v.lines(dotEscapes.Replace)
+		name := s.names[v]
+		attributes := `label="` + strings.Join(lines, `\n`) + `"`
+		colours, painted := palettes[v.Phase()]
 		if len(v.Inside) > 0 {
 			s.line(depth, "subgraph cluster_%s {", name)
 			s.line(depth+1, "graph [%s color=%q]", attributes, cmp.Or(colours, plain).stroke)
@@ -57,8 +56,8 @@ func (s *sheet) dot(vertices []*Vertex, depth int) {
 	}
 }
 
-// dotEdge joins two plain nodes, as DOT demands, and has the edge end at the boxes around them.
-func (s *sheet) dotEdge(from, to *Vertex, depth int) {
+// dotEdge joins two vertices. DOT cannot join boxes, so it joins a node inside each and clips the edge at the box.
+func (s *writer) dotEdge(from, to *Vertex, depth int) {
 	var attributes []string
 	if len(from.Inside) > 0 {
 		attributes = append(attributes, "ltail=cluster_"+s.names[from])
@@ -95,7 +94,7 @@ func starts(vertices []*Vertex) []*Vertex {
 	return first
 }
 
-// middle needs a fallback for a cycle, which has no start and no end.
+// middle returns the middle vertex. The fallback is for a cycle, which has no start and no end.
 func middle(vertices []*Vertex, fallback *Vertex) *Vertex {
 	if len(vertices) == 0 {
 		return fallback

@@ -1,7 +1,7 @@
 // Package graph gives a workflow the shape in which people draw it, boxes inside boxes, from
 // its spec alone or from its status too, and writes that as Mermaid or DOT. It talks to no cluster.
 //
-// Anyone who may create a workflow can write its status, so nothing here trusts one to be sound.
+// Anyone who may create a workflow can write its status, so nothing here assumes that one is consistent.
 package graph
 
 import (
@@ -51,13 +51,13 @@ func (v *Vertex) Phase() workflow.Phase {
 	return v.Node.Phase
 }
 
-// Walk visits the vertices and all inside them, each box before its contents. The outermost have no parent.
-func Walk(vertices []*Vertex, visit func(v, parent *Vertex)) { walk(vertices, nil, visit) }
+// Visit visits the vertices and all inside them, each box before its contents. The outermost have no parent.
+func Visit(vertices []*Vertex, visit func(v, parent *Vertex)) { visitInside(vertices, nil, visit) }
 
-func walk(vertices []*Vertex, parent *Vertex, visit func(v, parent *Vertex)) {
+func visitInside(vertices []*Vertex, parent *Vertex, visit func(v, parent *Vertex)) {
 	for _, v := range vertices {
 		visit(v, parent)
-		walk(v.Inside, v, visit)
+		visitInside(v.Inside, v, visit)
 	}
 }
 
@@ -70,17 +70,19 @@ func chain(id string, stages [][]*Vertex) []*Vertex {
 		}
 		if len(last) > 1 && len(stage) > 1 {
 			join := &Vertex{ID: id + ">" + stage[0].ID, Kind: Join, After: last}
-			all, last = append(all, join), []*Vertex{join}
+			all = append(all, join)
+			last = []*Vertex{join}
 		}
 		for _, v := range stage {
 			v.After = append(v.After, last...)
 		}
-		all, last = append(all, stage...), stage
+		all = append(all, stage...)
+		last = stage
 	}
 	return all
 }
 
-// ends returns the vertices that only hooks follow.
+// ends returns the vertices, other than hooks, that nothing but a hook follows.
 func ends(vertices []*Vertex) []*Vertex {
 	followed := map[*Vertex]bool{}
 	for _, v := range vertices {

@@ -83,7 +83,7 @@ func TestPlanOfCallsThatMultiplyIsBounded(t *testing.T) {
 		spec += fmt.Sprintf("- {name: t%d, steps: [[{name: a, template: t%d}, {name: b, template: t%[2]d}]]}\n", i, i+1)
 	}
 	size := 0
-	Walk(Plan(parse(t, spec), noResources), func(_, _ *Vertex) { size++ })
+	Visit(Plan(parse(t, spec), noResources), func(_, _ *Vertex) { size++ })
 	if size < maxPlanned || size > 2*maxPlanned {
 		t.Errorf("drew %d vertices", size)
 	}
@@ -175,7 +175,7 @@ func TestLiveDrawsEveryNodeOnce(t *testing.T) {
 // checkSound wants IDs to differ, and edges to stay in their box. It returns the vertices by ID.
 func checkSound(t *rapid.T, vertices []*Vertex) map[string]*Vertex {
 	byID, parents := map[string]*Vertex{}, map[*Vertex]*Vertex{}
-	Walk(vertices, func(v, parent *Vertex) {
+	Visit(vertices, func(v, parent *Vertex) {
 		if byID[v.ID] != nil {
 			t.Fatalf("%s is drawn twice in %s", v.Label, outline(vertices))
 		}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/nodename"
 )
 
 // maxNesting leaves room for a loop and a retry around each call.
@@ -17,7 +18,7 @@ const maxNesting = 3 * workflow.MaxDepth
 func Live(wf *workflow.Workflow) []*Vertex {
 	spec := wf.EffectiveSpec()
 	if len(wf.Status.Nodes) == 0 {
-		return Plan(&workflow.Workflow{ObjectMeta: wf.ObjectMeta, Spec: unbased(spec)}, storedIn(wf))
+		return Plan(&workflow.Workflow{ObjectMeta: wf.ObjectMeta, Spec: withoutMergedRef(spec)}, storedIn(wf))
 	}
 	l := &live{
 		nesting: nest(wf.Name, wf.Status.Nodes), drawn: map[*workflow.Node]*Vertex{}, parents: map[*Vertex]*Vertex{},
@@ -32,13 +33,15 @@ func Live(wf *workflow.Workflow) []*Vertex {
 			main = append(main, unbox(root)...)
 			continue
 		}
-		root.Label, root.After = strings.TrimPrefix(root.Label, wf.Name+"."), nil
-		root.Hook = root.Hook || strings.HasPrefix(root.Label, cleanupLabel)
+		root.Label, _ = nodename.MemberOf(wf.Name, root.Label)
+		root.After = nil
+		root.Hook = root.Hook || nodename.InCleanup(wf.Name, root.Node.Name)
 		rest = append(rest, root)
 	}
-	isExit := func(v *Vertex) bool { return v.Label == exitLabel }
+	isExit := func(v *Vertex) bool { return v.Label == nodename.ExitLabel }
 	if !slices.ContainsFunc(rest, isExit) && !wf.Status.Phase.Finished() {
-		rest = append(rest, slices.DeleteFunc(l.hooks(wf.Name, origin{}, spec.OnExit, spec.Hooks), func(v *Vertex) bool { return !isExit(v) })...)
+		hooks := l.hooks(wf.Name, origin{}, spec.OnExit, spec.Hooks)
+		rest = append(rest, slices.DeleteFunc(hooks, func(v *Vertex) bool { return !isExit(v) })...)
 	}
 	if i := slices.IndexFunc(rest, isExit); i >= 0 {
 		rest[i].After = ends(main)
@@ -46,8 +49,8 @@ func Live(wf *workflow.Workflow) []*Vertex {
 	return append(main, rest...)
 }
 
-// unbased drops the reference of a spec that has had its template resource merged in.
-func unbased(spec *workflow.Spec) workflow.Spec {
+// withoutMergedRef drops the workflowTemplateRef of a spec into which that resource has been merged.
+func withoutMergedRef(spec *workflow.Spec) workflow.Spec {
 	merged := *spec
 	if len(merged.Templates) > 0 {
 		merged.WorkflowTemplateRef = nil
@@ -55,7 +58,7 @@ func unbased(spec *workflow.Spec) workflow.Spec {
 	return merged
 }
 
-// storedIn gives the template resources as a workflow's status has frozen them.
+// storedIn returns the template resources as status.storedTemplates has them.
 func storedIn(wf *workflow.Workflow) Resources {
 	specs := map[origin]*workflow.Spec{}
 	for key, template := range wf.Status.StoredTemplates {
@@ -75,6 +78,7 @@ func originOf(scope string) origin {
 	return origin{}
 }
 
+// live draws the nodes of a status, and has its planner draw the steps that have no node yet.
 type live struct {
 	*planner
 	*nesting
@@ -86,7 +90,8 @@ func (l *live) contents(box *workflow.Node, depth int) []*Vertex {
 	var all []*Vertex
 	for _, node := range l.inside[box] {
 		v := l.vertex(node, depth)
-		all, l.parents[v] = append(all, v), l.drawn[box]
+		all = append(all, v)
+		l.parents[v] = l.drawn[box]
 	}
 	return all
 }
@@ -94,7 +99,8 @@ func (l *live) contents(box *workflow.Node, depth int) []*Vertex {
 func (l *live) vertex(node *workflow.Node, depth int) *Vertex {
 	v := &Vertex{ID: node.ID, Label: cmp.Or(node.DisplayName, node.Name), Kind: Step, Hook: node.IsHook(), Node: node}
 	v.Notes = callNotes(v.Label, node.TemplateName, node.TemplateRef)
-	if l.drawn[node] = v; depth < maxNesting {
+	l.drawn[node] = v
+	if depth < maxNesting {
 		v.Inside = l.contents(node, depth+1)
 	}
 	switch {
@@ -108,7 +114,8 @@ func (l *live) vertex(node *workflow.Node, depth int) *Vertex {
 			v.Inside[i].After = []*Vertex{v.Inside[i-1]}
 		}
 	case node.Type == workflow.NodeSteps || node.Type == workflow.NodeDAG || len(v.Inside) > 0:
-		v.Kind, v.Inside = Group, l.complete(v)
+		v.Kind = Group
+		v.Inside = l.complete(v)
 	}
 	return v
 }
@@ -116,7 +123,8 @@ func (l *live) vertex(node *workflow.Node, depth int) *Vertex {
 // complete puts a box's members in their template's order, and adds those that have not begun.
 func (l *live) complete(box *Vertex) []*Vertex {
 	node := box.Node
-	template, home := l.resolve(originOf(node.TemplateScope), &workflow.Step{Template: node.TemplateName, TemplateRef: node.TemplateRef})
+	call := &workflow.Step{Template: node.TemplateName, TemplateRef: node.TemplateRef}
+	template, home := l.resolve(originOf(node.TemplateScope), call)
 	if template == nil {
 		return l.stagesByName(box)
 	}
@@ -127,7 +135,7 @@ func (l *live) complete(box *Vertex) []*Vertex {
 	all := l.members(box.ID, node.Name, template, func(name string, step *workflow.Step) (*Vertex, []*Vertex) {
 		v := left[name]
 		delete(left, name)
-		// What a box that succeeded has not run, as after a cache hit, was not needed.
+		// A box that succeeded will run no more members, as after a memoization hit.
 		if v == nil && node.Phase != workflow.Succeeded && l.planned <= maxPlanned {
 			v = l.step(name, home, step)
 		}
@@ -136,7 +144,7 @@ func (l *live) complete(box *Vertex) []*Vertex {
 	return append(all, slices.DeleteFunc(box.Inside, func(v *Vertex) bool { return left[v.Node.Name] != v })...)
 }
 
-// stagesByName does without a template, which the status does not name if it is inline.
+// stagesByName orders a box's members by their step groups, for an inline template, which the status does not name.
 func (l *live) stagesByName(box *Vertex) []*Vertex {
 	var stages [][]*Vertex
 	var rest []*Vertex
@@ -148,7 +156,8 @@ func (l *live) stagesByName(box *Vertex) []*Vertex {
 		case last:
 			stages[len(stages)-1] = append(stages[len(stages)-1], v)
 		default:
-			stages, last = append(stages, []*Vertex{v}), group
+			stages = append(stages, []*Vertex{v})
+			last = group
 		}
 	}
 	return append(chain(box.ID, stages), rest...)
@@ -170,7 +179,8 @@ func (l *live) addEdges() {
 				from = l.parents[from]
 			}
 			if e := (edge{from, to}); from != nil && to != nil && from != to && !known[e] {
-				known[e], to.After = true, append(to.After, from)
+				known[e] = true
+				to.After = append(to.After, from)
 			}
 		}
 	}

@@ -13,29 +13,26 @@ import (
 // Mermaid returns a flowchart.
 func Mermaid(vertices []*Vertex) string {
 	vertices = folded(vertices)
-	s := newSheet(vertices)
+	s := newWriter(vertices)
 	s.line(0, "flowchart TD")
 	s.mermaid(vertices, 1)
 
 	painted := map[workflow.Phase][]string{}
-	Walk(vertices, func(v, _ *Vertex) {
-		if _, known := paints[v.Phase()]; known {
+	Visit(vertices, func(v, _ *Vertex) {
+		if _, known := palettes[v.Phase()]; known {
 			painted[v.Phase()] = append(painted[v.Phase()], s.names[v])
 		}
 	})
 	for _, phase := range slices.Sorted(maps.Keys(painted)) {
-		s.line(1, "classDef %s fill:%s,stroke:%s,color:%s", phase, paints[phase].fill, paints[phase].stroke, ink)
+		s.line(1, "classDef %s fill:%s,stroke:%s,color:%s", phase, palettes[phase].fill, palettes[phase].stroke, textColour)
 		s.line(1, "class %s %s", strings.Join(painted[phase], ","), phase)
 	}
 	return s.String()
 }
 
-func (s *sheet) mermaid(vertices []*Vertex, depth int) {
+func (s *writer) mermaid(vertices []*Vertex, depth int) {
 	for _, v := range vertices {
-		lines := v.lines()
-		for i, line := range lines {
-			lines[i] = escapeMermaid(line)
-		}
+		lines := v.lines(escapeMermaid)
 		label := strings.Join(lines, "<br>")
 		if label == "" { // which would not parse
 			label = " "

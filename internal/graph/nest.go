@@ -4,19 +4,18 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strings"
 
-	"github.com/tiphys-io/tiphys/internal/steps"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/nodename"
 )
 
-// nesting says which box each node is drawn in. A step group is no box, and the items of a loop
-// in one, for which the status has no node, are given one.
+// nesting says which box each node is drawn in. A step group is no box, and a loop in a step
+// group has no node in the status, so one is made up to be the box of its items.
 type nesting struct {
 	nodes workflow.Nodes
 	// ordered has the nodes by name.
 	ordered []*workflow.Node
-	// inside has the outermost nodes under nil. A node is in one box only, so a walk from there ends.
+	// inside has the outermost nodes under nil. A node is in one box only, so a traversal from nil ends.
 	inside map[*workflow.Node][]*workflow.Node
 	// stage is the step group of each step.
 	stage map[*workflow.Node]*workflow.Node
@@ -25,20 +24,22 @@ type nesting struct {
 func nest(workflowName string, nodes workflow.Nodes) *nesting {
 	n := &nesting{nodes: nodes, inside: map[*workflow.Node][]*workflow.Node{}, stage: map[*workflow.Node]*workflow.Node{}}
 	n.ordered = slices.SortedFunc(maps.Values(nodes), func(a, b *workflow.Node) int {
-		return cmp.Or(steps.CompareNames(a.Name, b.Name), cmp.Compare(a.ID, b.ID))
+		return cmp.Or(nodename.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID))
 	})
-	boxes, loops := map[*workflow.Node]*workflow.Node{}, map[string]*workflow.Node{}
+	boxes := map[*workflow.Node]*workflow.Node{}
+	loops := map[string]*workflow.Node{}
 	for _, node := range n.ordered {
 		if node.Type == workflow.NodeStepGroup {
-			n.gather(workflowName, node, boxes, loops)
+			n.addGroup(workflowName, node, boxes, loops)
 			continue
 		}
+		repeats := node.Type == workflow.NodeTaskGroup || node.Type == workflow.NodeRetry
 		for _, id := range node.Children {
 			switch child := nodes[id]; {
 			case child == nil:
-			case child.IsHook() && child.Name != node.Name && strings.HasPrefix(child.Name, node.Name+"."):
-				boxes[child] = boxes[node] // beside what it watches, which comes first by name
-			case (node.Type == workflow.NodeTaskGroup || node.Type == workflow.NodeRetry) && strings.HasPrefix(child.Name, node.Name+"("):
+			case child.IsHook() && isMember(node, child):
+				boxes[child] = boxes[node] // A hook is drawn beside its node, which sorts before it.
+			case repeats && nodename.Repeats(node.Name, child.Name):
 				boxes[child] = node
 			}
 		}
@@ -59,43 +60,47 @@ func nest(workflowName string, nodes workflow.Nodes) *nesting {
 	return n
 }
 
-// gather notes the steps of a group, and makes a node for each of its loops.
-func (n *nesting) gather(workflowName string, group *workflow.Node, boxes map[*workflow.Node]*workflow.Node, loops map[string]*workflow.Node) {
+// addGroup notes the steps of a group, and makes a node for each of its loops.
+func (n *nesting) addGroup(workflowName string, group *workflow.Node,
+	boxes map[*workflow.Node]*workflow.Node, loops map[string]*workflow.Node,
+) {
 	var made []*workflow.Node
 	busy := false
 	for _, id := range group.Children {
 		child := n.nodes[id]
-		if child == nil || !strings.HasPrefix(child.Name, group.Name+".") {
+		if child == nil || !isMember(group, child) {
 			continue
 		}
 		busy = busy || !child.Phase.Settled()
-		step, _, isItem := strings.Cut(child.Name[len(group.Name)+1:], "(")
+		name, isItem := nodename.Repeated(group.Name, child.Name)
 		if !isItem {
 			n.stage[child] = group
 			continue
 		}
-		name := group.Name + "." + step
 		if loops[name] == nil {
+			step, _ := nodename.MemberOf(group.Name, name)
 			_, id := n.nodes.Find(workflowName, name)
 			loops[name] = &workflow.Node{
 				ID: id, Name: name, DisplayName: step, Type: workflow.NodeTaskGroup, BoundaryID: group.BoundaryID,
 				TemplateName: child.TemplateName, TemplateRef: child.TemplateRef, Phase: workflow.Skipped, StartedAt: child.StartedAt,
 			}
-			made, n.stage[loops[name]] = append(made, loops[name]), group
+			made = append(made, loops[name])
+			n.stage[loops[name]] = group
 		}
 		boxes[child] = loops[name]
-		absorb(loops[name], child)
+		coverItem(loops[name], child)
 	}
 	for _, loop := range made {
-		// A group that is not over, with nothing under way, has items to come.
+		// An unfinished group in which nothing runs has items that are still to start.
 		if !loop.Phase.Settled() || !group.Phase.Settled() && !busy {
-			loop.Phase, loop.FinishedAt.Time = workflow.Running, group.FinishedAt.Time
+			loop.Phase = workflow.Running
+			loop.FinishedAt.Time = group.FinishedAt.Time
 		}
 	}
 }
 
-// absorb makes a loop's phase and times cover one more item.
-func absorb(loop, item *workflow.Node) {
+// coverItem makes a loop's phase and times cover one more item.
+func coverItem(loop, item *workflow.Node) {
 	if item.StartedAt.Before(&loop.StartedAt) {
 		loop.StartedAt = item.StartedAt
 	}
@@ -108,4 +113,9 @@ func absorb(loop, item *workflow.Node) {
 	case item.Phase.Finished() && !loop.Phase.Unsuccessful():
 		loop.Phase = item.Phase
 	}
+}
+
+func isMember(parent, child *workflow.Node) bool {
+	_, ok := nodename.MemberOf(parent.Name, child.Name)
+	return ok
 }

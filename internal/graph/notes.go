@@ -1,9 +1,9 @@
 package graph
 
 import (
-	"fmt"
 	"strings"
 
+	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -11,7 +11,7 @@ func stepNotes(step *workflow.Step) []string {
 	notes := callNotes(step.Name, step.Template, step.TemplateRef)
 	switch sequence := step.WithSequence; {
 	case step.WithItems != nil:
-		notes = append(notes, "for "+count(len(step.WithItems), "item"))
+		notes = append(notes, "for "+display.Count(len(step.WithItems), "item"))
 	case step.WithParam != "":
 		notes = append(notes, "for each of "+step.WithParam)
 	case sequence != nil && sequence.Count != nil:
@@ -58,17 +58,10 @@ func templateNotes(template *workflow.Template) []string {
 	return notes
 }
 
-// ruleNotes gives a task's rule if it says more than the edges do.
-func ruleNotes(task *workflow.Task) []string {
+// dependsNotes returns a task's depends expression if it says more than the edges do.
+func dependsNotes(task *workflow.Task) []string {
 	if strings.ContainsAny(task.Depends, ".|!") {
 		return []string{"if " + task.Depends}
 	}
 	return nil
-}
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
 }

@@ -4,15 +4,15 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strconv"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/nodename"
 )
 
 // maxPlanned bounds the vertices that come from templates, whose calls can multiply without end.
 const maxPlanned = 10_000
 
-// Resources returns the spec of a template resource, or nil if it is not at hand.
+// Resources returns the spec of a template resource, or nil if it is not available.
 type Resources func(workflow.WorkflowTemplateRef) *workflow.Spec
 
 // Plan returns the graph of what a spec may run. One with no entrypoint shows each of its templates.
@@ -24,7 +24,8 @@ func Plan(wf *workflow.Workflow, resources Resources) []*Vertex {
 			return []*Vertex{{ID: wf.Name, Label: ref.Name, Kind: Step, Notes: []string{ref.Kind()}}}
 		}
 		spec.Templates = slices.Concat(spec.Templates, base.Templates)
-		spec.Entrypoint, spec.OnExit = cmp.Or(spec.Entrypoint, base.Entrypoint), cmp.Or(spec.OnExit, base.OnExit)
+		spec.Entrypoint = cmp.Or(spec.Entrypoint, base.Entrypoint)
+		spec.OnExit = cmp.Or(spec.OnExit, base.OnExit)
 		hooks := map[string]workflow.Hook{}
 		maps.Copy(hooks, base.Hooks)
 		maps.Copy(hooks, spec.Hooks)
@@ -44,25 +45,19 @@ func Plan(wf *workflow.Workflow, resources Resources) []*Vertex {
 	all = unbox(call(spec.Entrypoint))
 	last := ends(all)
 	for _, hook := range p.hooks(wf.Name, origin{}, spec.OnExit, spec.Hooks) {
-		if hook.Label == exitLabel {
+		if hook.Label == nodename.ExitLabel {
 			hook.After = last
 		}
 		all = append(all, hook)
 	}
 	if cleanup := wf.Annotations[workflow.AnnotationOnDelete]; cleanup != "" {
-		v := p.step(wf.Name+"."+cleanupLabel, origin{}, &workflow.Step{Name: cleanupLabel, Template: cleanup})
+		label := nodename.CleanupLabel
+		v := p.step(nodename.Member(wf.Name, label), origin{}, &workflow.Step{Name: label, Template: cleanup})
 		v.Hook = true
 		all = append(all, v)
 	}
 	return all
 }
-
-// What follows a node's name and a dot in the names of its hooks.
-const (
-	exitLabel    = "onExit"
-	hookLabel    = "hooks."
-	cleanupLabel = "onDelete"
-)
 
 // An origin is the resource that a template is in. The zero one is the workflow itself.
 type origin = workflow.WorkflowTemplateRef
@@ -71,21 +66,22 @@ type origin = workflow.WorkflowTemplateRef
 type planner struct {
 	workflowName string
 	resources    Resources
-	// templates gives each template one address. It holds nil for a resource that is not at hand.
+	// templates gives each template one address. It holds nil for a resource that is not available.
 	templates map[origin]map[string]*workflow.Template
-	// calling holds the templates that enclose the step at hand.
+	// calling holds the templates that enclose the step that is being drawn.
 	calling []*workflow.Template
 	planned int
 }
 
 func newPlanner(workflowName string, spec *workflow.Spec, resources Resources) *planner {
 	p := &planner{workflowName: workflowName, resources: resources, templates: map[origin]map[string]*workflow.Template{}}
-	p.learn(origin{}, spec)
+	p.index(origin{}, spec)
 	return p
 }
 
-func (p *planner) learn(home origin, spec *workflow.Spec) {
-	if p.templates[home] = nil; spec != nil {
+func (p *planner) index(home origin, spec *workflow.Spec) {
+	p.templates[home] = nil
+	if spec != nil {
 		p.templates[home] = map[string]*workflow.Template{}
 		for i := range slices.Backward(spec.Templates) {
 			p.templates[home][spec.Templates[i].Name] = &spec.Templates[i]
@@ -103,7 +99,7 @@ func (p *planner) resolve(from origin, step *workflow.Step) (*workflow.Template,
 		home, name = ref.Resource(), ref.Template
 	}
 	if _, asked := p.templates[home]; !asked {
-		p.learn(home, p.resources(home))
+		p.index(home, p.resources(home))
 	}
 	return p.templates[home][name], home
 }
@@ -114,12 +110,12 @@ func (p *planner) step(name string, from origin, step *workflow.Step) *Vertex {
 	v := &Vertex{ID: workflow.NodeID(p.workflowName, name), Label: step.Name, Kind: Step, Notes: stepNotes(step)}
 	template, home := p.resolve(from, step)
 	switch {
-	case template == nil && p.templates[home] == nil: // It may well exist.
+	case template == nil && p.templates[home] == nil: // Its resource is not available, so it may exist.
 	case template == nil:
 		v.Notes = append(v.Notes, "template not found")
-	case template.Suspend != nil:
+	case template.Kind().Node == workflow.NodeSuspend:
 		v.Kind = Suspend
-	case template.DAG == nil && template.Steps == nil && template.ContainerSet == nil:
+	case !template.Kind().CallsTemplates() && template.ContainerSet == nil: // It has no members to draw.
 	case slices.Contains(p.calling, template):
 		v.Notes = append(v.Notes, "recursive")
 	case p.planned > maxPlanned || len(p.calling) > workflow.MaxDepth:
@@ -139,38 +135,40 @@ func (p *planner) step(name string, from origin, step *workflow.Step) *Vertex {
 	return v
 }
 
-// A drawing returns the vertex of a template's member, or nil to leave it out, and the hooks that follow it.
-type drawing func(name string, step *workflow.Step) (*Vertex, []*Vertex)
+// A drawFunc returns the vertex of a template's member, or nil to leave it out, and the hooks that follow it.
+type drawFunc func(name string, step *workflow.Step) (*Vertex, []*Vertex)
 
 // members returns the contents of a box, joined by the edges that its template has.
-func (p *planner) members(id, name string, template *workflow.Template, draw drawing) []*Vertex {
+func (p *planner) members(id, name string, template *workflow.Template, draw drawFunc) []*Vertex {
 	p.calling = append(p.calling, template)
 	defer func() { p.calling = p.calling[:len(p.calling)-1] }()
 
 	var hooks []*Vertex
 	member := func(name string, step *workflow.Step) *Vertex {
-		v, its := draw(name, step)
-		for _, hook := range its {
+		v, ownHooks := draw(name, step)
+		for _, hook := range ownHooks {
 			hook.After = []*Vertex{v}
 		}
-		hooks = append(hooks, its...)
+		hooks = append(hooks, ownHooks...)
 		return v
 	}
 	stages := make([][]*Vertex, len(template.Steps))
 	for i, steps := range template.Steps {
 		for j := range steps {
-			if v := member(name+"["+strconv.Itoa(i)+"]."+steps[j].Name, &steps[j]); v != nil {
+			if v := member(nodename.Member(nodename.Group(name, i), steps[j].Name), &steps[j]); v != nil {
 				stages[i] = append(stages[i], v)
 			}
 		}
 	}
 	all := chain(id, stages)
 
-	tasks, byName := tasksOf(template), map[string]*Vertex{}
+	tasks := tasksOf(template)
+	byName := map[string]*Vertex{}
 	for i := range tasks {
-		if v := member(name+"."+tasks[i].Name, &tasks[i].Step); v != nil {
-			v.Notes = append(v.Notes, ruleNotes(&tasks[i])...)
-			all, byName[tasks[i].Name] = append(all, v), v
+		if v := member(nodename.Member(name, tasks[i].Name), &tasks[i].Step); v != nil {
+			v.Notes = append(v.Notes, dependsNotes(&tasks[i])...)
+			all = append(all, v)
+			byName[tasks[i].Name] = v
 		}
 	}
 	for i := range tasks {
@@ -201,20 +199,22 @@ func tasksOf(template *workflow.Template) []workflow.Task {
 // hooks draws the hooks of the node of that name, the exit handler last.
 func (p *planner) hooks(name string, from origin, onExit string, hooks map[string]workflow.Hook) []*Vertex {
 	var all []*Vertex
-	add := func(label string, hook workflow.Hook) {
-		v := p.step(name+"."+label, from, &workflow.Step{Name: label, Template: hook.Template, TemplateRef: hook.TemplateRef, When: hook.Expression})
+	add := func(hookName string, hook workflow.Hook) {
+		label, _ := nodename.MemberOf(name, hookName)
+		step := &workflow.Step{Name: label, Template: hook.Template, TemplateRef: hook.TemplateRef, When: hook.Expression}
+		v := p.step(hookName, from, step)
 		v.Hook = true
 		all = append(all, v)
 	}
 	for _, key := range slices.Sorted(maps.Keys(hooks)) {
 		if key != workflow.ExitHook {
-			add(hookLabel+key, hooks[key])
+			add(nodename.Hook(name, key), hooks[key])
 		}
 	}
 	if onExit != "" {
-		add(exitLabel, workflow.Hook{Template: onExit})
+		add(nodename.Exit(name), workflow.Hook{Template: onExit})
 	} else if exit, ok := hooks[workflow.ExitHook]; ok {
-		add(exitLabel, exit)
+		add(nodename.Exit(name), exit)
 	}
 	return all
 }

@@ -2,7 +2,6 @@ package graph
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,14 +20,14 @@ const (
 	maxLineWidth = 60
 )
 
-// A paint is the colours of a phase. They are dark on light, whatever is behind the picture.
-type paint struct{ fill, stroke string }
+// A palette is the colours of a phase. They are dark on light, so that they can be read on any background.
+type palette struct{ fill, stroke string }
 
-const ink = "#1f2430"
+const textColour = "#1f2430"
 
 var (
-	plain  = paint{"#ffffff", "#8b93a3"}
-	paints = map[workflow.Phase]paint{
+	plain    = palette{"#ffffff", "#8b93a3"}
+	palettes = map[workflow.Phase]palette{
 		workflow.Pending:   {"#fff6dd", "#b7791f"},
 		workflow.Running:   {"#e3efff", "#2563eb"},
 		workflow.Succeeded: {"#e2f6e9", "#178a4c"},
@@ -56,23 +55,20 @@ func folded(vertices []*Vertex) []*Vertex {
 			}
 		}
 		if v.Node != nil && (v.Kind == Loop || v.Kind == Retry) && len(v.Inside) > foldAbove {
-			v.Notes, v.Inside = append(slices.Clip(v.Notes), census(v.Inside)), firstFailures(v.Inside)
+			v.Notes = append(slices.Clip(v.Notes), countByPhase(v.Inside))
+			v.Inside = firstFailures(v.Inside)
 		}
 		v.Inside = folded(v.Inside)
 	}
 	return all
 }
 
-func census(items []*Vertex) string {
+func countByPhase(items []*Vertex) string {
 	counts := map[workflow.Phase]int{}
 	for _, item := range items {
 		counts[item.Phase()]++
 	}
-	var parts []string
-	for _, phase := range slices.Sorted(maps.Keys(counts)) {
-		parts = append(parts, fmt.Sprintf("%d %s", counts[phase], phase))
-	}
-	return strings.Join(parts, ", ")
+	return display.PhaseCounts(counts)
 }
 
 func firstFailures(items []*Vertex) []*Vertex {
@@ -86,33 +82,29 @@ func firstFailures(items []*Vertex) []*Vertex {
 }
 
 // lines returns what is written in a vertex. The phase is there too, for those who cannot tell the colours apart.
-func (v *Vertex) lines() []string {
+func (v *Vertex) lines(escape func(string) string) []string {
 	lines := append([]string{v.Label}, v.Notes...)
 	if phase := v.Phase(); phase != "" && phase != workflow.Succeeded {
 		lines = append(lines, string(phase))
 	}
 	for i, line := range lines {
-		runes := []rune(display.Clean(strings.Join(strings.Fields(line), " ")))
-		if len(runes) > maxLineWidth {
-			runes = append(runes[:maxLineWidth-1], '…')
-		}
-		lines[i] = string(runes)
+		lines[i] = escape(display.Clip(display.Clean(strings.Join(strings.Fields(line), " ")), maxLineWidth))
 	}
 	return lines
 }
 
-// A sheet is a picture's text in the making. It names vertices by number, so no user's text is ever an identifier.
-type sheet struct {
+// A writer builds the text of a picture. It names vertices by number, so no user's text is ever an identifier.
+type writer struct {
 	strings.Builder
 	names map[*Vertex]string
 }
 
-func newSheet(vertices []*Vertex) *sheet {
-	s := &sheet{names: map[*Vertex]string{}}
-	Walk(vertices, func(v, _ *Vertex) { s.names[v] = "n" + strconv.Itoa(len(s.names)) })
+func newWriter(vertices []*Vertex) *writer {
+	s := &writer{names: map[*Vertex]string{}}
+	Visit(vertices, func(v, _ *Vertex) { s.names[v] = "n" + strconv.Itoa(len(s.names)) })
 	return s
 }
 
-func (s *sheet) line(depth int, format string, args ...any) {
+func (s *writer) line(depth int, format string, args ...any) {
 	s.WriteString(strings.Repeat("  ", depth) + fmt.Sprintf(format, args...) + "\n")
 }

@@ -3,13 +3,14 @@ package preflight
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/tiphys-io/tiphys/internal/cli/display"
 )
 
 const (
@@ -34,7 +35,7 @@ func (p *Plan) Commands(kubectlFlags ...string) (string, error) {
 	kubectl := func(args ...string) {
 		script.WriteString("kubectl")
 		for _, arg := range slices.Concat(kubectlFlags, args) {
-			script.WriteString(" " + shellWord(arg))
+			script.WriteString(" " + display.ShellQuote(arg))
 		}
 		script.WriteString(" &&\n")
 	}
@@ -72,7 +73,8 @@ func additions[T any](list string, values []T) (string, error) {
 	}
 	var operations []addition[T]
 	for _, value := range values {
-		operations = append(operations, addition[T]{Op: "add", Path: "/spec/template/spec/containers/0/" + list + "/-", Value: value})
+		path := "/spec/template/spec/containers/0/" + list + "/-"
+		operations = append(operations, addition[T]{Op: "add", Path: path, Value: value})
 	}
 	text, err := yaml.Marshal(operations)
 	return string(text), err
@@ -89,13 +91,4 @@ func (p *Plan) overlay() (string, error) {
 		}
 	}
 	return overlay, errors.Join(argsErr, envErr)
-}
-
-var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-
-func shellWord(text string) string {
-	if plainWord.MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }

@@ -1,5 +1,5 @@
 // Package steplog reads what steps have printed. The lines are the step's own
-// bytes, and not fit for a terminal or a page as they are.
+// bytes, so the caller must escape them for a terminal or a page.
 package steplog
 
 import (
@@ -17,6 +17,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/nodename"
 )
 
 // maxLine is where a line is broken, to bound memory.
@@ -41,30 +42,35 @@ type Options struct {
 }
 
 // Read passes each line of a node's log to line. A member of a container set is a node too.
-func Read(ctx context.Context, pods corev1client.PodInterface, wf *workflow.Workflow, node *workflow.Node, opts Options, line func(string)) error {
-	if set := wf.Status.Nodes[node.BoundaryID]; node.Type == workflow.NodeContainer && set != nil && len(node.Name) > len(set.Name) {
-		node, opts.Container = set, cmp.Or(opts.Container, node.Name[len(set.Name)+1:])
+func Read(ctx context.Context, pods corev1client.PodInterface, wf *workflow.Workflow, node *workflow.Node,
+	opts Options, line func(string),
+) error {
+	if set := wf.Status.Nodes[node.BoundaryID]; node.Type == workflow.NodeContainer && set != nil {
+		if container, ok := nodename.MemberOf(set.Name, node.Name); ok {
+			opts.Container = cmp.Or(opts.Container, container)
+			node = set
+		}
 	}
-	if !Expected(node) {
+	if !RunsPod(node) {
 		return ErrNoPod
 	}
 	pod, err := pods.Get(ctx, workflow.PodName(&wf.ObjectMeta, node), metav1.GetOptions{})
 	switch {
-	case err == nil && Runs(pod, wf):
+	case err == nil && InCurrentRun(pod, wf):
 		return ReadPod(ctx, pods, pod, opts, line)
 	case err == nil || apierrors.IsNotFound(err):
-		return Absence(wf, node)
+		return WhyNoPod(wf, node)
 	}
 	return err
 }
 
-// Expected reports whether a node has, had or will have a pod.
-func Expected(node *workflow.Node) bool {
+// RunsPod reports whether a node has, had or will have a pod.
+func RunsPod(node *workflow.Node) bool {
 	return node.Type.HasPod() && (node.Memoization == nil || !node.Memoization.Hit)
 }
 
-// Runs reports whether a pod is that of one of the workflow's steps, and not one that a retry has discarded.
-func Runs(pod *corev1.Pod, wf *workflow.Workflow) bool {
+// InCurrentRun reports whether a pod runs one of the workflow's steps, and was not discarded by a retry.
+func InCurrentRun(pod *corev1.Pod, wf *workflow.Workflow) bool {
 	name := pod.Annotations[workflow.AnnotationNodeName]
 	if name == "" || workflow.OwnerUID(pod) != wf.UID {
 		return false
@@ -73,14 +79,14 @@ func Runs(pod *corev1.Pod, wf *workflow.Workflow) bool {
 	switch phase := wf.Status.Phase; {
 	case node != nil && node.Phase.Settled():
 		return true
-	case phase == "" || phase == workflow.Pending: // Its stamp, if it has one, is still that of the last run.
+	case phase == "" || phase == workflow.Pending: // The workflow's run annotation is still the previous run's.
 		return pod.Annotations[workflow.AnnotationRun] != wf.Annotations[workflow.AnnotationRun]
 	}
 	return workflow.SameRun(&wf.ObjectMeta, pod)
 }
 
-// Absence says why the pod of a node is not there.
-func Absence(wf *workflow.Workflow, node *workflow.Node) error {
+// WhyNoPod explains why a node's pod does not exist.
+func WhyNoPod(wf *workflow.Workflow, node *workflow.Node) error {
 	if node.Phase == workflow.Pending || node.HostNodeName == "" {
 		return ErrNotStarted
 	}
@@ -88,30 +94,29 @@ func Absence(wf *workflow.Workflow, node *workflow.Node) error {
 	if gc := wf.EffectiveSpec().PodGC; gc != nil && gc.Strategy != "" {
 		cause = fmt.Sprintf("which pod GC removed (podGC.strategy is %s)", gc.Strategy)
 	}
-	if node.Outputs != nil && slices.ContainsFunc(node.Outputs.Artifacts, func(a workflow.Artifact) bool { return a.Name == "main-logs" }) {
+	isLog := func(a workflow.Artifact) bool { return a.Name == "main-logs" }
+	if node.Outputs != nil && slices.ContainsFunc(node.Outputs.Artifacts, isLog) {
 		return fmt.Errorf("%w, %s; a copy is in the step's artifact main-logs", ErrGone, cause)
 	}
 	return fmt.Errorf("%w, %s; archiveLogs: true would keep a copy", ErrGone, cause)
 }
 
-// Statuses returns those of a pod's containers whose logs are for people, in the order in which they start.
+// Statuses returns the statuses of a pod's containers in the order in which they start, without the courier's.
 func Statuses(pod *corev1.Pod) []corev1.ContainerStatus {
 	all := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
 	return slices.DeleteFunc(all, func(s corev1.ContainerStatus) bool { return s.Name == workflow.CourierContainer })
 }
 
-// ReadPod is Read for a pod that is at hand.
+// ReadPod is Read for a pod that has been read already.
 func ReadPod(ctx context.Context, pods corev1client.PodInterface, pod *corev1.Pod, opts Options, line func(string)) error {
 	name := cmp.Or(opts.Container, pod.Annotations["kubectl.kubernetes.io/default-container"], workflow.MainContainer)
-	request := &corev1.PodLogOptions{Container: name, Follow: opts.Follow, Timestamps: opts.Timestamps, TailLines: opts.Tail, SinceTime: opts.Since}
-	if !slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool { return c.Name == name }) {
+	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
+	if !slices.ContainsFunc(containers, func(c corev1.Container) bool { return c.Name == name }) {
 		return fmt.Errorf("pod %s has no container %q", pod.Name, name)
 	}
-	return stream(ctx, pods, pod.Name, request, line)
-}
-
-func stream(ctx context.Context, pods corev1client.PodInterface, pod string, request *corev1.PodLogOptions, line func(string)) error {
-	log, err := pods.GetLogs(pod, request).Stream(ctx)
+	log, err := pods.GetLogs(pod.Name, &corev1.PodLogOptions{
+		Container: name, Follow: opts.Follow, Timestamps: opts.Timestamps, TailLines: opts.Tail, SinceTime: opts.Since,
+	}).Stream(ctx)
 	switch {
 	case apierrors.IsBadRequest(err):
 		return fmt.Errorf("%w: %w", ErrNotStarted, err)

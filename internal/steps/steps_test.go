@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/nodename"
 )
 
 // voyage has a dot in its name, two steps called test, and items that look like paths.
@@ -37,7 +38,7 @@ func TestFindTakesPathsIndexesAndTemplates(t *testing.T) {
 		nodes, err := Find(voyage(), text)
 		var got []string
 		for _, node := range nodes {
-			got = append(got, Name("v.1", node.Name))
+			got = append(got, nodename.Readable("v.1", node.Name))
 		}
 		if !slices.Equal(got, want) || (err != nil) != (want == nil) {
 			t.Errorf("Find(%q) = %q, %v, want %q", text, got, err, want)
@@ -45,11 +46,11 @@ func TestFindTakesPathsIndexesAndTemplates(t *testing.T) {
 	}
 }
 
-func TestHandleSelectsItsNodeAlone(t *testing.T) {
+func TestShortNameSelectsItsNodeAlone(t *testing.T) {
 	wf := voyage()
 	for _, node := range wf.Status.Nodes {
-		if found, err := Find(wf, Handle(wf, node)); err != nil || len(found) != 1 || found[0] != node {
-			t.Errorf("%q, the handle of %s, finds %v, %v", Handle(wf, node), node.Name, found, err)
+		if found, err := Find(wf, ShortName(wf, node)); err != nil || len(found) != 1 || found[0] != node {
+			t.Errorf("%q, the short name of %s, finds %v, %v", ShortName(wf, node), node.Name, found, err)
 		}
 	}
 }

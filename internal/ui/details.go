@@ -67,7 +67,7 @@ func (s *Server) step(ctx context.Context, query url.Values, out *stream) error 
 	if node != nil {
 		d = details{Message: shorten(node.Message, maxValue), Host: node.HostNodeName, Outputs: outputs(node.Outputs)}
 		d.CacheHit = node.Memoization != nil && node.Memoization.Hit
-		if steplog.Expected(node) {
+		if steplog.RunsPod(node) {
 			d.Pod = workflow.PodName(&wf.ObjectMeta, node)
 		}
 		if node.Inputs != nil {

@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tiphys-io/tiphys/internal/client"
+	"github.com/tiphys-io/tiphys/internal/client/clienttest"
 	"github.com/tiphys-io/tiphys/internal/cluster"
 	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
 	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
@@ -61,7 +61,7 @@ func must(t testing.TB, err error) {
 type site struct {
 	testing.TB
 	namespace string
-	workflows *client.Workflows
+	workflows *clienttest.Workflows
 	server    *Server
 	stop      func()
 }
@@ -69,7 +69,7 @@ type site struct {
 func newSite(t testing.TB) *site {
 	s := &site{TB: t, namespace: clustertest.Namespace(t, admin)}
 	var err error
-	s.workflows, err = client.New(admin, s.namespace)
+	s.workflows, err = clienttest.New(admin, s.namespace)
 	must(t, err)
 	s.serve(admin)
 	return s

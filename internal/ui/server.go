@@ -38,7 +38,7 @@ type Server struct {
 	listener           net.Listener
 	token              string
 	cluster, namespace string
-	workflows          *client.Workflows
+	workflows          *client.Objects
 	core               corev1client.CoreV1Interface
 }
 

@@ -129,7 +129,7 @@ func (f *follower) sendChange() {
 // diff returns the steps that the page has yet to see as they are, and those that it must forget.
 func (f *follower) diff(vertices []*graph.Vertex) (changed []step, gone []string) {
 	steps, sizes := make(map[string]step, len(f.steps)), map[*graph.Vertex]int{}
-	graph.Walk(vertices, func(v, parent *graph.Vertex) {
+	graph.Visit(vertices, func(v, parent *graph.Vertex) {
 		if _, taken := steps[v.ID]; taken {
 			return
 		}

@@ -9,22 +9,16 @@ import (
 	"github.com/tiphys-io/tiphys/internal/steplog"
 	"github.com/tiphys-io/tiphys/internal/steps"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
 // logLines is how much of a failed step's output is shown.
 const logLines = 10
 
-// failure explains a workflow that ended badly.
+// failure explains a workflow that ended in Failed or Error.
 func (e *explanation) failure(ctx context.Context) {
 	wf := e.wf
-	causes := e.causes()
-	var cut []*workflow.Node
-	causes = slices.DeleteFunc(causes, func(node *workflow.Node) bool {
-		if e.cutShort(node) {
-			cut = append(cut, node)
-		}
-		return e.cutShort(node)
-	})
+	cut, causes := partition(e.causes(), e.cutShort)
 	during := with(", during ", list(cut, e.name))
 	switch {
 	case wf.Spec.Shutdown == workflow.ShutdownTerminate:
@@ -40,18 +34,20 @@ func (e *explanation) failure(ctx context.Context) {
 }
 
 func (e *explanation) outOfTime() bool {
-	limit, status := e.wf.EffectiveSpec().ActiveDeadlineSeconds, &e.wf.Status
+	limit := e.wf.EffectiveSpec().ActiveDeadlineSeconds
+	status := &e.wf.Status
 	return limit != nil && !status.StartedAt.IsZero() && int64(status.FinishedAt.Sub(status.StartedAt.Time).Seconds()) >= *limit
 }
 
 // cutShort reports whether a node failed only because the whole workflow was ended.
 func (e *explanation) cutShort(node *workflow.Node) bool {
-	return e.wf.Spec.Shutdown != "" && strings.Contains(node.Message, "with strategy") || e.outOfTime() && strings.Contains(node.Message, "deadline")
+	stopped := e.wf.Spec.Shutdown != "" && reason.MentionsStop(node.Message)
+	return stopped || e.outOfTime() && reason.MentionsDeadline(node.Message)
 }
 
-// causes returns the innermost nodes whose failure nothing got over, in order.
+// causes returns the innermost nodes whose failure was not recovered from, in order.
 func (e *explanation) causes() []*workflow.Node {
-	inside := steps.Nest(e.wf.Status.Nodes)
+	inside := steps.Nest(e.wf)
 	var within func(outer *workflow.Node) []*workflow.Node
 	within = func(outer *workflow.Node) (causes []*workflow.Node) {
 		members := inside[outer]
@@ -64,28 +60,24 @@ func (e *explanation) causes() []*workflow.Node {
 				continue
 			}
 			inner := within(node)
-			if causes = append(causes, inner...); len(inner) == 0 && node.Phase.Unsuccessful() {
+			causes = append(causes, inner...)
+			if len(inner) == 0 && node.Phase.Unsuccessful() {
 				causes = append(causes, node)
 			}
 		}
 		return causes
 	}
-	// A failure that the workflow went on from, as continueOn lets it, is the less likely cause.
-	var final, passed []*workflow.Node
-	for _, node := range within(nil) {
-		if slices.ContainsFunc(node.Children, func(id string) bool {
+	// A failure that later steps ran after, as continueOn allows, is the less likely cause.
+	continued, final := partition(within(nil), func(node *workflow.Node) bool {
+		return slices.ContainsFunc(node.Children, func(id string) bool {
 			next := e.wf.Status.Nodes[id]
 			return next != nil && !next.IsHook() && next.Type != workflow.NodeContainer && next.Phase != workflow.Omitted
-		}) {
-			passed = append(passed, node)
-		} else {
-			final = append(final, node)
-		}
-	}
-	return append(final, passed...)
+		})
+	})
+	return append(final, continued...)
 }
 
-// failed tells of the first of the steps in full, and names the others.
+// failed explains the first of the steps in full, and names the others.
 func (e *explanation) failed(ctx context.Context, nodes []*workflow.Node, verb string) {
 	if len(nodes) == 0 {
 		return
@@ -102,8 +94,7 @@ func (e *explanation) failed(ctx context.Context, nodes []*workflow.Node, verb s
 
 func (e *explanation) sayWithLog(ctx context.Context, node *workflow.Node, text string) {
 	opts := steplog.Options{Tail: new(int64(logLines))}
-	// The message of a pod's node begins with the container that failed.
-	if container, rest, _ := strings.Cut(node.Message, ": "); node.Type.HasPod() && strings.Contains(rest, "(exit code ") {
+	if container, ok := reason.ExitedContainer(node.Message); ok && node.Type.HasPod() {
 		opts.Container = container
 	}
 	var log []string

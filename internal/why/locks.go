@@ -3,14 +3,13 @@ package why
 import (
 	"context"
 	"fmt"
-	"slices"
-	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/internal/client"
-	"github.com/tiphys-io/tiphys/internal/steps"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/nodename"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
 // awaitedLock returns the lock that a workflow waits for before its start, or "".
@@ -25,7 +24,7 @@ func awaitedLock(s *workflow.SynchronizationStatus) string {
 	return ""
 }
 
-// lock names a lock and those who hold it. The message is that of whoever waits for it.
+// lock describes a lock and its holders. The message is that of the node or workflow that waits for it.
 func (e *explanation) lock(ctx context.Context, lock, message string) string {
 	parsed := workflow.ParseLockName(lock)
 	namespace := parsed.Namespace
@@ -36,11 +35,11 @@ func (e *explanation) lock(ctx context.Context, lock, message string) string {
 	if namespace != e.wf.Namespace {
 		text += " of namespace " + namespace
 	}
-	switch _, detail, _ := strings.Cut(message, " lock. "); {
-	case strings.HasSuffix(detail, " 0/0"):
+	switch waiting, ok := reason.ParseLockWait(message); {
+	case waiting.Problem != "":
+		return text + ", which cannot be used: " + waiting.Problem
+	case ok && waiting.Size == 0:
 		return text + ", whose size is 0"
-	case detail != "" && !strings.HasPrefix(detail, "Lock status"):
-		return text + ", which cannot be used: " + detail
 	}
 	holders, err := e.holders(ctx, namespace, lock)
 	if len(holders) == 0 { // A workflow of any namespace may take it.
@@ -68,17 +67,16 @@ func (e *explanation) holders(ctx context.Context, namespace, lock string) (hold
 			}
 		}
 	})
-	// Others are of more interest than the workflow's own steps.
-	own := func(h holder) bool { return h.workflow.Summary.UID == e.wf.UID }
-	others := slices.DeleteFunc(slices.Clone(holders), own)
-	return append(others, slices.DeleteFunc(holders, func(h holder) bool { return !own(h) })...), err
+	// Other workflows come first, as they are of more interest than this one's own steps.
+	own, others := partition(holders, func(h holder) bool { return h.workflow.Summary.UID == e.wf.UID })
+	return append(others, own...), err
 }
 
 func (e *explanation) describeHolder(h holder) string {
 	summary := h.workflow.Summary
 	step := h.nodeID
 	if wf, err := h.workflow.Decode(); err == nil && wf.Status.Nodes[h.nodeID] != nil {
-		step = steps.Name(wf.Name, wf.Status.Nodes[h.nodeID].Name)
+		step = nodename.Readable(wf.Name, wf.Status.Nodes[h.nodeID].Name)
 	}
 	text := "workflow " + summary.Name
 	switch {
@@ -96,10 +94,11 @@ func (e *explanation) describeHolder(h holder) string {
 	return text
 }
 
-// rivals names the workflows that run in the same namespace, as the end of a sentence.
-func (e *explanation) rivals(ctx context.Context) string {
+// runningWorkflows names the workflows that run in the same namespace, as the end of a sentence.
+func (e *explanation) runningWorkflows(ctx context.Context) string {
 	var names []string
-	err := e.Workflows.In(e.wf.Namespace).Metadata().Each(ctx, workflow.LabelPhase+"="+string(workflow.Running), func(stored *client.Stored) {
+	selector := workflow.LabelPhase + "=" + string(workflow.Running)
+	err := e.Workflows.In(e.wf.Namespace).Metadata().Each(ctx, selector, func(stored *client.Stored) {
 		names = append(names, stored.Summary.Name)
 	})
 	if err != nil || len(names) == 0 {

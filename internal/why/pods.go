@@ -17,7 +17,7 @@ func (e *explanation) pod(ctx context.Context, node *workflow.Node) (*corev1.Pod
 	return e.Core.Pods(e.wf.Namespace).Get(ctx, workflow.PodName(&e.wf.ObjectMeta, node), metav1.GetOptions{})
 }
 
-// starting asks the first pod, since the status says nothing of it.
+// starting reads the first step's pod, since the node does not say what that pod waits for.
 func (e *explanation) starting(ctx context.Context, nodes []*workflow.Node) {
 	var detail string
 	switch pod, err := e.pod(ctx, nodes[0]); {
@@ -31,7 +31,7 @@ func (e *explanation) starting(ctx context.Context, nodes []*workflow.Node) {
 	default:
 		detail = cmp.Or(e.unrecorded(pod), e.warning(ctx, pod), "node "+pod.Spec.NodeName+" is preparing pod "+pod.Name)
 	}
-	e.say(nodes[0], "%s starting for %s%s", e.subject(nodes, "has been", "have been"), e.since(nodes[0].StartedAt.Time), with(": ", detail))
+	e.sayForHowLong(nodes, "starting", detail)
 }
 
 // warning returns the last warning about a pod. A volume that cannot be mounted shows nowhere else.
@@ -45,13 +45,13 @@ func (e *explanation) warning(ctx context.Context, pod *corev1.Pod) string {
 	return last.Reason + with(": ", last.Message)
 }
 
-// unrecorded tells of a pod that ended too long ago for its step to be open still.
+// unrecorded describes a pod that finished so long ago that a running controller would have updated its node.
 func (e *explanation) unrecorded(pod *corev1.Pod) string {
 	if pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
 		return ""
 	}
 	for _, status := range pod.Status.ContainerStatuses {
-		if end := status.State.Terminated; end != nil && e.now.Sub(end.FinishedAt.Time) < promptly {
+		if end := status.State.Terminated; end != nil && e.now.Sub(end.FinishedAt.Time) < reactionTime {
 			return ""
 		}
 	}
@@ -63,5 +63,10 @@ func (e *explanation) running(ctx context.Context, nodes []*workflow.Node) {
 	if pod, err := e.pod(ctx, nodes[0]); err == nil {
 		detail = e.unrecorded(pod)
 	}
-	e.say(nodes[0], "%s running for %s%s", e.subject(nodes, "has been", "have been"), e.since(nodes[0].StartedAt.Time), with(": ", detail))
+	e.sayForHowLong(nodes, "running", detail)
+}
+
+func (e *explanation) sayForHowLong(nodes []*workflow.Node, doing, detail string) {
+	subject := e.subject(nodes, "has been", "have been")
+	e.say(nodes[0], "%s %s for %s%s", subject, doing, e.since(nodes[0].StartedAt.Time), with(": ", detail))
 }

@@ -3,50 +3,93 @@ package why
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/tiphys-io/tiphys/internal/clientedit"
 	"github.com/tiphys-io/tiphys/internal/steps"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/reason"
+	"github.com/tiphys-io/tiphys/workflow/wait"
 )
 
-// A wait is one kind of thing that steps wait for.
-type wait struct {
-	applies func(*workflow.Node) bool
-	// tell is given the steps that wait for it, in order.
-	tell func(context.Context, []*workflow.Node)
+// A situation is what an unfinished step is doing. Those that most need a person come first.
+type situation int
+
+const (
+	awaitsApproval situation = iota
+	awaitsLock
+	unschedulable
+	cannotPullImage
+	overQuota
+	podBlocked
+	backingOff
+	podStarting
+	pausing
+	podRunning
+	awaitsOtherNodes
+)
+
+func situationOf(wf *workflow.Workflow, node *workflow.Node) situation {
+	switch wait.OfNode(wf, node) {
+	case wait.Person:
+		return awaitsApproval
+	case wait.Lock:
+		return awaitsLock
+	case wait.Pod:
+		return podSituation(node)
+	case wait.Timer:
+		if node.Type == workflow.NodeRetry {
+			return backingOff
+		}
+		return pausing
+	}
+	return awaitsOtherNodes
 }
 
-// waits come in the order in which they need a person. A step counts for the first that applies.
-func (e *explanation) waits() []wait {
-	pod := func(words ...string) func(*workflow.Node) bool {
-		return func(n *workflow.Node) bool {
-			return n.Type.HasPod() && slices.ContainsFunc(words, func(word string) bool { return strings.Contains(n.Message, word) })
-		}
+func podSituation(node *workflow.Node) situation {
+	switch message := node.Message; {
+	case reason.IsUnschedulable(message):
+		return unschedulable
+	case reason.IsImagePullFailure(message):
+		return cannotPullImage
+	case reason.IsOverQuota(message):
+		return overQuota
+	case message != "" && !reason.IsStarting(message):
+		return podBlocked
+	case node.Phase != workflow.Running:
+		return podStarting
 	}
-	quoting := func(one, several string) func(context.Context, []*workflow.Node) {
-		return func(_ context.Context, nodes []*workflow.Node) {
-			e.say(nodes[0], "%s: %s", e.subject(nodes, one, several), strings.TrimPrefix(nodes[0].Message, "Unschedulable: "))
-		}
+	return podRunning
+}
+
+// describe explains the steps that are in one situation.
+func (e *explanation) describe(ctx context.Context, s situation, nodes []*workflow.Node) {
+	quote := func(one, several string) {
+		e.say(nodes[0], "%s: %s", e.subject(nodes, one, several), reason.SchedulerDetail(nodes[0].Message))
 	}
-	suspend := func(n *workflow.Node) bool { return n.Type == workflow.NodeSuspend && n.Phase == workflow.Running }
-	ordinary := func(n *workflow.Node) bool {
-		return n.Message == "" || n.Message == "ContainerCreating" || n.Message == "PodInitializing"
-	}
-	return []wait{
-		{func(n *workflow.Node) bool { return suspend(n) && steps.Timer(e.wf, n) == "" }, e.approval},
-		{func(n *workflow.Node) bool { return n.Synchronization != nil && n.Synchronization.Waiting != "" }, e.locked},
-		{pod("Unschedulable"), quoting("cannot be scheduled", "cannot be scheduled")},
-		{pod("ImagePull", "ErrImage", "InvalidImageName"), quoting("cannot pull its image", "cannot pull their images")},
-		{pod("exceeded quota"), quoting("waits for quota", "wait for quota")},
-		{func(n *workflow.Node) bool { return n.Type.HasPod() && !ordinary(n) }, quoting("is held up", "are held up")},
-		{func(n *workflow.Node) bool {
-			return n.Type == workflow.NodeRetry && strings.HasPrefix(n.Message, "Backoff for ")
-		}, e.backoff},
-		{func(n *workflow.Node) bool { return n.Type.HasPod() && n.Phase != workflow.Running }, e.starting},
-		{suspend, e.pause},
-		{func(n *workflow.Node) bool { return n.Type.HasPod() }, e.running},
+	switch s {
+	case awaitsApproval:
+		e.approval(nodes)
+	case awaitsLock:
+		e.locked(ctx, nodes)
+	case unschedulable:
+		quote("cannot be scheduled", "cannot be scheduled")
+	case cannotPullImage:
+		quote("cannot pull its image", "cannot pull their images")
+	case overQuota:
+		quote("waits for quota", "wait for quota")
+	case podBlocked:
+		quote("is held up", "are held up")
+	case backingOff:
+		e.backoff(ctx, nodes)
+	case podStarting:
+		e.starting(ctx, nodes)
+	case pausing:
+		e.pause(nodes)
+	case podRunning:
+		e.running(ctx, nodes)
 	}
 }
 
@@ -57,31 +100,26 @@ func (e *explanation) progress(ctx context.Context) {
 	}
 	e.suspension()
 	e.conditions()
-	open := steps.Ordered(e.wf.Status.Nodes, func(n *workflow.Node) bool { return !n.Phase.Settled() })
-	left := slices.Clone(open)
-	for _, w := range e.waits() {
-		var nodes []*workflow.Node
-		left = slices.DeleteFunc(left, func(n *workflow.Node) bool {
-			applies := w.applies(n)
-			if applies {
-				nodes = append(nodes, n)
-			}
-			return applies
-		})
-		if len(nodes) > 0 {
-			w.tell(ctx, nodes)
-		}
+	unfinished := steps.Ordered(e.wf, func(n *workflow.Node) bool { return !n.Phase.Settled() })
+	bySituation := map[situation][]*workflow.Node{}
+	for _, node := range unfinished {
+		s := situationOf(e.wf, node)
+		bySituation[s] = append(bySituation[s], node)
 	}
-	e.parallelism(open)
+	for _, s := range slices.Sorted(maps.Keys(bySituation)) {
+		e.describe(ctx, s, bySituation[s])
+	}
+	e.parallelism(unfinished)
 	if len(e.reasons) == 0 {
-		e.say(nil, "%s is running, and no step is under way%s. If it stays so, check that the controller is running", e.wf.Name, with(": ", e.wf.Status.Message))
+		e.say(nil, "%s is running, and no step is under way%s. If it stays so, check that the controller is running",
+			e.wf.Name, with(": ", e.wf.Status.Message))
 	}
 	e.failed(ctx, slices.DeleteFunc(e.causes(), e.cutShort), "has failed")
 }
 
-func (e *explanation) approval(_ context.Context, nodes []*workflow.Node) {
+func (e *explanation) approval(nodes []*workflow.Node) {
 	var needs []string
-	for _, output := range clientedit.Awaited(nodes[0]) {
+	for _, output := range clientedit.UnsuppliedOutputs(nodes[0]) {
 		switch {
 		case output.ValueFrom.Default != nil:
 		case len(output.Enum) > 0:
@@ -94,15 +132,17 @@ func (e *explanation) approval(_ context.Context, nodes []*workflow.Node) {
 		with(". It needs a value for ", strings.Join(needs, ", and for ")))
 }
 
-func (e *explanation) pause(_ context.Context, nodes []*workflow.Node) {
-	e.say(nodes[0], "%s: the duration is %s, and %s has passed", e.subject(nodes, "pauses", "pause"), steps.Timer(e.wf, nodes[0]), e.since(nodes[0].StartedAt.Time))
+func (e *explanation) pause(nodes []*workflow.Node) {
+	e.say(nodes[0], "%s: the duration is %s, and %s has passed",
+		e.subject(nodes, "pauses", "pause"), steps.SuspendDuration(e.wf, nodes[0]), e.since(nodes[0].StartedAt.Time))
 }
 
 func (e *explanation) locked(ctx context.Context, nodes []*workflow.Node) {
 	const shown = 3 // A loop may have a lock for each item.
-	byLock := groups(nodes, func(n *workflow.Node) string { return n.Synchronization.Waiting })
+	byLock := groupBy(nodes, func(n *workflow.Node) string { return n.Synchronization.Waiting })
 	for _, nodes := range byLock[:min(len(byLock), shown)] {
-		e.say(nodes[0], "%s for %s", e.subject(nodes, "waits", "wait"), e.lock(ctx, nodes[0].Synchronization.Waiting, nodes[0].Message))
+		e.say(nodes[0], "%s for %s", e.subject(nodes, "waits", "wait"),
+			e.lock(ctx, nodes[0].Synchronization.Waiting, nodes[0].Message))
 	}
 	if len(byLock) > shown {
 		others := slices.Concat(byLock[shown:]...)
@@ -111,7 +151,8 @@ func (e *explanation) locked(ctx context.Context, nodes []*workflow.Node) {
 }
 
 func (e *explanation) backoff(ctx context.Context, nodes []*workflow.Node) {
-	text := e.subject(nodes, "backs off", "back off") + " for " + strings.TrimPrefix(nodes[0].Message, "Backoff for ") + " before the next attempt"
+	delay, _ := reason.Backoff.Detail(nodes[0].Message)
+	text := e.subject(nodes, "backs off", "back off") + " for " + delay + " before the next attempt"
 	var last *workflow.Node
 	for _, id := range nodes[0].Children {
 		if child := e.wf.Status.Nodes[id]; child != nil && child.IsAttempt() {
@@ -125,11 +166,11 @@ func (e *explanation) backoff(ctx context.Context, nodes []*workflow.Node) {
 	e.sayWithLog(ctx, last, text+". The last one failed "+e.since(last.FinishedAt.Time)+" ago"+with(": ", last.Message))
 }
 
-// parallelism tells of a limit that is reached. A step that it holds back has no node to show for it.
-func (e *explanation) parallelism(open []*workflow.Node) {
+// parallelism reports a limit that is reached, since the steps that it delays have no nodes yet.
+func (e *explanation) parallelism(unfinished []*workflow.Node) {
 	var pods int64
 	inside := map[string]int64{}
-	for _, node := range open {
+	for _, node := range unfinished {
 		if node.Synchronization != nil || node.Daemoned != nil && *node.Daemoned { // As the engine counts.
 			continue
 		}
@@ -144,7 +185,7 @@ func (e *explanation) parallelism(open []*workflow.Node) {
 		e.say(nil, "No more steps can start, since the workflow's parallelism is %d", *limit)
 		return
 	}
-	for _, node := range open {
+	for _, node := range unfinished {
 		if inside[node.ID] == 0 {
 			continue
 		}

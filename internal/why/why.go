@@ -1,5 +1,5 @@
-// Package why says what a workflow is waiting for, or why it failed. It only reads, and
-// what it may not read makes an explanation shorter rather than fail.
+// Package why says what a workflow is waiting for, or why it failed. It only reads.
+// A read that fails makes the explanation shorter, and is no error.
 package why
 
 import (
@@ -12,20 +12,21 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/tiphys-io/tiphys/internal/client"
-	"github.com/tiphys-io/tiphys/internal/steps"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/nodename"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
-// promptly is how soon a controller that runs has seen to a change.
-const promptly = 10 * time.Second
+// reactionTime is how long a running controller may take to act on a change.
+const reactionTime = 10 * time.Second
 
-// Cluster is where the facts beyond the workflow itself are read. Its namespace does not matter.
+// Cluster reads pods, events and other workflows. The namespace of its clients does not matter.
 type Cluster struct {
-	Workflows *client.Workflows
+	Workflows *client.Objects
 	Core      corev1client.CoreV1Interface
 }
 
-// A Reason is a sentence or two. Its text and its log hold users' text as it is.
+// A Reason is a sentence or two. Its text and its log hold users' text, unescaped.
 type Reason struct {
 	Text string
 	// Node is the step that it is about, or the first of several. It may be nil.
@@ -34,7 +35,7 @@ type Reason struct {
 	Log []string
 }
 
-// Explain returns at least one reason, the weightiest first. The nodes must be expanded.
+// Explain returns at least one reason, the most important first. The nodes must be expanded.
 func Explain(ctx context.Context, cluster Cluster, wf *workflow.Workflow, now time.Time) []Reason {
 	e := &explanation{Cluster: cluster, wf: wf, now: now}
 	switch phase := wf.Status.Phase; {
@@ -67,6 +68,7 @@ func (e *explanation) say(node *workflow.Node, format string, args ...any) {
 	e.reasons = append(e.reasons, Reason{Text: text, Node: node})
 }
 
+// after says how long the workflow ran, if it both started and finished.
 func (e *explanation) after() string {
 	if status := &e.wf.Status; !status.StartedAt.IsZero() && !status.FinishedAt.IsZero() {
 		return " after " + status.FinishedAt.Sub(status.StartedAt.Time).String()
@@ -76,15 +78,17 @@ func (e *explanation) after() string {
 
 func (e *explanation) since(t time.Time) string { return duration.HumanDuration(max(0, e.now.Sub(t))) }
 
-// with returns text behind its lead, or nothing if there is no text.
-func with(lead, text string) string {
+// with returns prefix and text, or "" if there is no text.
+func with(prefix, text string) string {
 	if text == "" {
 		return ""
 	}
-	return lead + text
+	return prefix + text
 }
 
-func (e *explanation) name(node *workflow.Node) string { return steps.Name(e.wf.Name, node.Name) }
+func (e *explanation) name(node *workflow.Node) string {
+	return nodename.Readable(e.wf.Name, node.Name)
+}
 
 // subject names steps at the start of a sentence, and follows them with the verb that agrees.
 func (e *explanation) subject(nodes []*workflow.Node, one, several string) string {
@@ -111,10 +115,10 @@ func list[T any](items []T, name func(T) string) string {
 }
 
 func (e *explanation) suspension() {
-	switch reason := e.wf.SuspendReason(); {
+	switch note := e.wf.SuspendReason(); {
 	case !e.wf.IsSuspended() || e.wf.Spec.Shutdown != "":
-	case reason != "":
-		e.say(nil, "%s is suspended: %s", e.wf.Name, reason)
+	case note != "":
+		e.say(nil, "%s is suspended: %s", e.wf.Name, note)
 	default:
 		e.say(nil, "%s is suspended, and no reason was given", e.wf.Name)
 	}
@@ -126,35 +130,39 @@ func (e *explanation) start(ctx context.Context) {
 	e.suspension()
 	switch lock := awaitedLock(wf.Status.Synchronization); {
 	case wf.Status.Phase == "":
-		e.unnoticed()
+		e.notPickedUp()
 	case len(e.reasons) > 0:
 	case lock != "":
 		e.say(nil, "%s waits for %s", wf.Name, e.lock(ctx, lock, wf.Status.Message))
-	case strings.Contains(wf.Status.Message, "too many workflows"):
-		e.say(nil, "%s waits for its turn: the controller's parallelism, or its namespace's, lets no more workflows run%s", wf.Name, e.rivals(ctx))
+	case reason.Postponed.Is(wf.Status.Message):
+		e.say(nil, "%s waits for its turn: the controller's parallelism, or its namespace's, lets no more workflows run%s",
+			wf.Name, e.runningWorkflows(ctx))
 	default:
 		e.say(nil, "%s cannot start yet%s", wf.Name, with(": ", wf.Status.Message))
 	}
 }
 
-func (e *explanation) unnoticed() {
-	wf, since := e.wf, e.wf.CreationTimestamp.Time
-	if !wf.Status.StartedAt.IsZero() { // by a retry
+func (e *explanation) notPickedUp() {
+	wf := e.wf
+	since := wf.CreationTimestamp.Time
+	if !wf.Status.StartedAt.IsZero() { // A retry sets it.
 		since = wf.Status.StartedAt.Time
 	}
 	switch instance, assigned := wf.Labels[workflow.LabelInstanceID]; {
 	case assigned:
-		e.say(nil, "No controller has picked %s up in %s. Its label %s leaves it to one whose instanceID is %q", wf.Name, e.since(since), workflow.LabelInstanceID, instance)
+		e.say(nil, "No controller has picked %s up in %s. Its label %s leaves it to one whose instanceID is %q",
+			wf.Name, e.since(since), workflow.LabelInstanceID, instance)
 	case wf.Labels[workflow.LabelCompleted] == "true":
 		e.say(nil, "No controller will pick %s up, since its label %s says that it is over", wf.Name, workflow.LabelCompleted)
-	case e.now.Sub(since) < promptly:
+	case e.now.Sub(since) < reactionTime:
 		e.say(nil, "%s was submitted a moment ago, and no controller has picked it up yet", wf.Name)
 	default:
-		e.say(nil, "No controller has picked %s up in %s. Check that one is running, watches namespace %s and has no instanceID", wf.Name, e.since(since), wf.Namespace)
+		e.say(nil, "No controller has picked %s up in %s. Check that one is running, watches namespace %s and has no instanceID",
+			wf.Name, e.since(since), wf.Namespace)
 	}
 }
 
-// finalizers say what each finalizer that we know waits for.
+// finalizers says what each finalizer that we know waits for.
 var finalizers = map[string]string{
 	workflow.OnDeleteFinalizer:   "until its cleanup has succeeded",
 	workflow.ShutdownFinalizer:   "until its steps have shut down",
@@ -164,19 +172,20 @@ var finalizers = map[string]string{
 }
 
 func (e *explanation) deletion() {
-	holds := make([]string, len(e.wf.Finalizers))
+	clauses := make([]string, len(e.wf.Finalizers))
 	for i, finalizer := range e.wf.Finalizers {
 		until, known := finalizers[finalizer]
 		if !known {
 			until = "until whoever added it takes it off"
 		}
-		holds[i] = "the finalizer " + finalizer + " holds it " + until
+		clauses[i] = "the finalizer " + finalizer + " holds it " + until
 	}
-	e.say(nil, "%s was deleted %s ago%s", e.wf.Name, e.since(e.wf.DeletionTimestamp.Time), with(", and ", strings.Join(holds, ", and ")))
+	age := e.since(e.wf.DeletionTimestamp.Time)
+	e.say(nil, "%s was deleted %s ago%s", e.wf.Name, age, with(", and ", strings.Join(clauses, ", and ")))
 	e.conditions()
 }
 
-// conditions are those that hold a workflow or warn of something, with the words that lead to their messages.
+// conditions introduces the message of each condition that blocks a workflow or warns of something.
 var conditions = map[workflow.ConditionType]string{
 	workflow.ConditionAborting:        "It is being aborted",
 	workflow.ConditionDeadlocked:      "It is in a deadlock",
@@ -190,22 +199,35 @@ var conditions = map[workflow.ConditionType]string{
 
 func (e *explanation) conditions() {
 	for _, c := range e.wf.Status.Conditions {
-		if lead := conditions[c.Type]; lead != "" && e.wf.Status.FindCondition(c.Type) != nil {
-			e.say(nil, "%s%s", lead, with(": ", c.Message))
+		if intro := conditions[c.Type]; intro != "" && e.wf.Status.FindCondition(c.Type) != nil {
+			e.say(nil, "%s%s", intro, with(": ", c.Message))
 		}
 	}
 }
 
-// groups sorts nodes by a key, and keeps their order.
-func groups[K comparable](nodes []*workflow.Node, key func(*workflow.Node) K) (sorted [][]*workflow.Node) {
-	places := map[K]int{}
+// groupBy groups nodes by a key. The groups, and the nodes in each, keep their order.
+func groupBy(nodes []*workflow.Node, key func(*workflow.Node) string) (groups [][]*workflow.Node) {
+	indexes := map[string]int{}
 	for _, node := range nodes {
-		i, seen := places[key(node)]
+		i, seen := indexes[key(node)]
 		if !seen {
-			i, sorted = len(sorted), append(sorted, nil)
-			places[key(node)] = i
+			i = len(groups)
+			indexes[key(node)] = i
+			groups = append(groups, nil)
 		}
-		sorted[i] = append(sorted[i], node)
+		groups[i] = append(groups[i], node)
 	}
-	return sorted
+	return groups
+}
+
+// partition splits items into those that match and the others, and keeps their order.
+func partition[T any](items []T, matches func(T) bool) (matching, others []T) {
+	for _, item := range items {
+		if matches(item) {
+			matching = append(matching, item)
+		} else {
+			others = append(others, item)
+		}
+	}
+	return matching, others
 }

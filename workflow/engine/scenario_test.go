@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/tiphys-io/tiphys/internal/clientedit"
+	"github.com/tiphys-io/tiphys/internal/clientedit/argocli"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -167,7 +168,7 @@ func (s *story) clientCommand(verb string, args []string) {
 		edit := clientedit.NodeEdit{Phase: workflow.Phase(values["phase"]), Message: values["message"], Outputs: values}
 		delete(values, "phase")
 		delete(values, "message")
-		wf, err := clientedit.SetNode(s.in.Workflow, args[0], edit, s.in.Now)
+		wf, err := argocli.SetNode(s.in.Workflow, args[0], edit, s.in.Now)
 		s.must(err)
 		s.store(wf)
 	case "retry":

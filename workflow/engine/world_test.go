@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tiphys-io/tiphys/internal/clientedit"
+	"github.com/tiphys-io/tiphys/internal/clientedit/argocli"
 	"github.com/tiphys-io/tiphys/internal/report"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
@@ -303,7 +304,7 @@ func (w *world) drain() {
 }
 
 func (w *world) resume() {
-	wf, err := clientedit.Resume(w.in.Workflow, w.in.Now)
+	wf, err := argocli.Resume(w.in.Workflow, w.in.Now)
 	w.must(err)
 	w.store(wf)
 }

@@ -22,7 +22,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/artifact/worklist"
-	"github.com/tiphys-io/tiphys/internal/client"
+	"github.com/tiphys-io/tiphys/internal/client/clienttest"
 	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
 	"github.com/tiphys-io/tiphys/internal/cluster/controlplane"
 	"github.com/tiphys-io/tiphys/internal/store/api"
@@ -42,7 +42,7 @@ type world struct {
 	namespace string
 	core      corev1client.CoreV1Interface
 	pods      corev1client.PodInterface
-	workflows *client.Workflows
+	workflows *clienttest.Workflows
 	collector *Collector
 	stop      func()
 	ahead     atomic.Int64
@@ -59,7 +59,7 @@ func newWorld(t *testing.T) *world {
 	w.core, err = corev1client.NewForConfig(plane.Config())
 	w.must(err)
 	w.pods = w.core.Pods(w.namespace)
-	w.workflows, err = client.New(plane.Config(), w.namespace)
+	w.workflows, err = clienttest.New(plane.Config(), w.namespace)
 	w.must(err)
 	w.start()
 	return w

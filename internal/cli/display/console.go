@@ -26,26 +26,26 @@ type Console struct {
 	// Live tells whether the status line is shown.
 	Live bool
 
-	out    io.Writer
-	broken func(error)
+	out     io.Writer
+	onError func(error)
 
 	mu sync.Mutex
-	// status is what is drawn below the lines: transfer, and then own.
-	status, transfer, own string
-	closed                bool
+	// status is what is drawn below the printed lines: transfer and then progress.
+	status, transfer, progress string
+	closed                     bool
 }
 
-// NewConsole returns a console on out. If a write fails, it calls broken and falls silent.
-func NewConsole(out io.Writer, broken func(error)) *Console {
-	return &Console{Style: StyleFor(out), Live: takesSequences(out), out: out, broken: broken}
+// NewConsole returns a console on out. If a write fails, it calls onError and prints nothing more.
+func NewConsole(out io.Writer, onError func(error)) *Console {
+	return &Console{Style: StyleFor(out), Live: supportsEscapes(out), out: out, onError: onError}
 }
 
 // StyleFor returns the style that suits out.
 func StyleFor(out io.Writer) Style {
-	return Style{Color: takesSequences(out) && os.Getenv("NO_COLOR") == ""}
+	return Style{Color: supportsEscapes(out) && os.Getenv("NO_COLOR") == ""}
 }
 
-func takesSequences(out io.Writer) bool { return IsTerminal(out) && os.Getenv("TERM") != "dumb" }
+func supportsEscapes(out io.Writer) bool { return IsTerminal(out) && os.Getenv("TERM") != "dumb" }
 
 // IsTerminal reports whether out is read by a person rather than a program.
 func IsTerminal(out io.Writer) bool {
@@ -53,15 +53,15 @@ func IsTerminal(out io.Writer) bool {
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
-// Print writes lines, which must be clean, with nothing between them.
+// Print writes lines, which must have been through Clean. No other goroutine's lines come between them.
 func (c *Console) Print(lines ...string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.draw(strings.Join(lines, "\n")+"\n", c.status)
 }
 
-// SetPicture is SetStatus for several lines. If they do not fit the terminal, the first and the last ones are shown.
-func (c *Console) SetPicture(lines []string) {
+// SetStatusLines is SetStatus for several lines. If they do not fit the terminal, the first and the last ones are shown.
+func (c *Console) SetStatusLines(lines []string) {
 	if file, ok := c.out.(*os.File); ok {
 		const leastRoom = 3
 		if _, height, err := term.GetSize(int(file.Fd())); err == nil && height > 0 && len(lines) >= height {
@@ -75,7 +75,7 @@ func (c *Console) SetPicture(lines []string) {
 }
 
 // SetStatus replaces the status line, or removes it if status is empty.
-func (c *Console) SetStatus(status string) { c.set(&c.own, status) }
+func (c *Console) SetStatus(status string) { c.set(&c.progress, status) }
 
 // SetTransfer is SetStatus for a line of its own above the status, which shows a download.
 func (c *Console) SetTransfer(line string) { c.set(&c.transfer, line) }
@@ -85,7 +85,7 @@ func (c *Console) set(part *string, text string) {
 	defer c.mu.Unlock()
 	if c.Live && text != *part {
 		*part = text
-		c.draw("", strings.Trim(c.transfer+"\n"+c.own, "\n"))
+		c.draw("", strings.Trim(c.transfer+"\n"+c.progress, "\n"))
 	}
 }
 
@@ -103,7 +103,8 @@ func (c *Console) draw(text, status string) {
 	} else if c.status != "" {
 		text = eraseLine + text
 	}
-	if c.status = status; status != "" {
+	c.status = status
+	if status != "" {
 		text += wrapOff + status + wrapOn
 	}
 	if c.closed || text == "" {
@@ -111,6 +112,6 @@ func (c *Console) draw(text, status string) {
 	}
 	if _, err := io.WriteString(c.out, text); err != nil {
 		c.closed = true
-		c.broken(err)
+		c.onError(err)
 	}
 }

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/duration"
-
 	"github.com/tiphys-io/tiphys/internal/store/api"
 )
 
@@ -17,7 +15,7 @@ const (
 	meterInterval       = 100 * time.Millisecond
 )
 
-// alignClean is align for cells that are not clean yet.
+// alignClean is align for cells that have not been through Clean.
 func alignClean(rows [][]string) []string {
 	for _, row := range rows {
 		for i, cell := range row {
@@ -31,7 +29,8 @@ func alignClean(rows [][]string) []string {
 func Packages(packages []api.Package, now time.Time) []string {
 	rows := [][]string{{"NAME", "VERSION", "SIZE", "AGE", "DESCRIPTION"}}
 	for _, p := range packages {
-		rows = append(rows, []string{p.Name, p.Version, api.FormatSize(p.Size), duration.HumanDuration(max(0, now.Sub(p.Created))), clip(p.Description, maxDescriptionWidth)})
+		description := Clip(p.Description, maxDescriptionWidth)
+		rows = append(rows, []string{p.Name, p.Version, api.FormatSize(p.Size), age(p.Created, now), description})
 	}
 	return alignClean(rows)
 }
@@ -45,7 +44,8 @@ func Package(p api.Package) []string {
 	}
 	label := "Properties:"
 	for _, name := range slices.Sorted(maps.Keys(p.Properties)) {
-		rows, label = append(rows, []string{label, name + "=" + p.Properties[name]}), ""
+		rows = append(rows, []string{label, name + "=" + p.Properties[name]})
+		label = ""
 	}
 	return alignClean(slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" }))
 }
@@ -72,7 +72,8 @@ func (m *Meter) Write(p []byte) (int, error) {
 		if m.total > 0 {
 			amount = fmt.Sprintf("%d%%, %s of %s", m.done*100/m.total, amount, api.FormatSize(m.total))
 		}
-		m.console.SetStatus(fmt.Sprintf("%s: %s, %s/s", m.label, amount, api.FormatSize(int64(float64(m.done)/now.Sub(m.began).Seconds()))))
+		rate := int64(float64(m.done) / now.Sub(m.began).Seconds())
+		m.console.SetStatus(fmt.Sprintf("%s: %s, %s/s", m.label, amount, api.FormatSize(rate)))
 	}
 	return len(p), nil
 }

@@ -30,18 +30,20 @@ type Table struct {
 
 // Add appends a workflow's row.
 func (t *Table) Add(wf *workflow.Workflow) {
-	row := t.choose(wf.Namespace, wf.Name, State(wf), strconv.FormatBool(wf.IsSuspended()), wf.Status.Progress, age(wf, t.Now),
-		Elapsed(wf.Status.StartedAt, wf.Status.FinishedAt, t.Now), origin(wf), wf.SuspendReason(), message(wf))
+	row := t.columns(wf.Namespace, wf.Name, State(wf), strconv.FormatBool(wf.IsSuspended()), wf.Status.Progress,
+		age(wf.CreationTimestamp.Time, t.Now), Elapsed(wf.Status.StartedAt, wf.Status.FinishedAt, t.Now),
+		origin(wf), wf.SuspendReason(), message(wf))
 	for i := range row {
-		if row[i] = strings.ReplaceAll(Clean(row[i]), "\t", " "); !t.Wide && i > 1 {
-			row[i] = clip(row[i], maxCellWidth)
+		row[i] = strings.ReplaceAll(Clean(row[i]), "\t", " ")
+		if !t.Wide && i > 1 {
+			row[i] = Clip(row[i], maxCellWidth)
 		}
 	}
 	t.rows = append(t.rows, row)
 }
 
-// choose is given a cell for every column, and returns those that the table has.
-func (t *Table) choose(cells ...string) []string {
+// columns is given a cell for every column, and returns those that the table has.
+func (t *Table) columns(cells ...string) []string {
 	if !t.Wide {
 		cells = slices.Delete(cells, 6, 8)
 	}
@@ -59,7 +61,7 @@ func (t *Table) Lines() []string {
 	case t.NoHeaders:
 		return align(t.rows)
 	}
-	headings := t.choose("NAMESPACE", "NAME", "STATUS", "SUSPENDED", "PROGRESS", "AGE", "DURATION", "FROM", "REASON", "MESSAGE")
+	headings := t.columns("NAMESPACE", "NAME", "STATUS", "SUSPENDED", "PROGRESS", "AGE", "DURATION", "FROM", "REASON", "MESSAGE")
 	return align(append([][]string{headings}, t.rows...))
 }
 
@@ -100,12 +102,12 @@ func State(wf *workflow.Workflow) string {
 	return string(cmp.Or(wf.Status.Phase, workflow.Pending))
 }
 
-func age(wf *workflow.Workflow, now time.Time) string {
-	return duration.HumanDuration(max(0, now.Sub(wf.CreationTimestamp.Time)))
+func age(created, now time.Time) string {
+	return duration.HumanDuration(max(0, now.Sub(created)))
 }
 
-// Header returns a workflow's state, what it waits for and the ways out. The commands
-// that it suggests carry flags.
+// Header returns a workflow's state, what it waits for and the remedies.
+// The flags are added to each command that it suggests.
 func Header(wf *workflow.Workflow, now time.Time, flags string) []string {
 	var rows [][]string
 	add := func(label, value string) {
@@ -119,14 +121,14 @@ func Header(wf *workflow.Workflow, now time.Time, flags string) []string {
 	add("SUSPENDED", strconv.FormatBool(wf.IsSuspended()))
 	add("REASON", wf.SuspendReason())
 	add("PROGRESS", wf.Status.Progress)
-	add("AGE", age(wf, now))
+	add("AGE", age(wf.CreationTimestamp.Time, now))
 	add("DURATION", Elapsed(wf.Status.StartedAt, wf.Status.FinishedAt, now))
 	add("FROM", origin(wf))
 	add("MESSAGE", message(wf))
 	addAll := func(label string, parameters []workflow.Parameter) {
 		for _, p := range parameters {
 			if p.Value != nil {
-				add(label, clip(p.Name+"="+string(*p.Value), maxMessageWidth))
+				add(label, Clip(p.Name+"="+string(*p.Value), maxMessageWidth))
 				label = ""
 			}
 		}
@@ -139,14 +141,14 @@ func Header(wf *workflow.Workflow, now time.Time, flags string) []string {
 		add("FINALIZERS", strings.Join(wf.Finalizers, ", "))
 	}
 	lines := align(rows)
-	if waits := slices.Concat(Holds(wf), WaysOut(wf, flags)); len(waits) > 0 {
-		lines = slices.Concat(lines, []string{""}, waits)
+	if advice := slices.Concat(Blockers(wf), Remedies(wf, flags)); len(advice) > 0 {
+		lines = slices.Concat(lines, []string{""}, advice)
 	}
 	return lines
 }
 
-// Holds returns a line for each condition about a workflow's deadlock, shutdown or cleanup.
-func Holds(wf *workflow.Workflow) []string {
+// Blockers returns a line for each condition about a workflow's deadlock, shutdown or cleanup.
+func Blockers(wf *workflow.Workflow) []string {
 	var lines []string
 	for _, kind := range []workflow.ConditionType{
 		workflow.ConditionDeadlocked, workflow.ConditionAborting, workflow.ConditionDraining, workflow.ConditionDrainFailed,
@@ -159,8 +161,8 @@ func Holds(wf *workflow.Workflow) []string {
 	return lines
 }
 
-// WaysOut returns a line for each thing that a person can do to end a workflow's wait.
-func WaysOut(wf *workflow.Workflow, flags string) []string {
+// Remedies returns a line for each thing that a person can do to end a workflow's wait.
+func Remedies(wf *workflow.Workflow, flags string) []string {
 	var lines []string
 	add := func(format string) { lines = append(lines, Clean(fmt.Sprintf(format, Program(), flags+" "+wf.Name))) }
 	deleted := wf.DeletionTimestamp != nil
@@ -170,11 +172,11 @@ func WaysOut(wf *workflow.Workflow, flags string) []string {
 	if workflow.IsForceDeleted(&wf.ObjectMeta) {
 		return lines
 	}
-	drainFailed := wf.Status.FindCondition(workflow.ConditionDrainFailed) != nil
-	if drainFailed {
+	shutdownFailed := wf.Status.FindCondition(workflow.ConditionDrainFailed) != nil
+	if shutdownFailed {
 		lines = append(lines, Clean("To go on without that step, delete its pod: kubectl delete pod "+flags+" POD"))
 	}
-	if drainFailed || wf.Status.FindCondition(workflow.ConditionDraining) != nil {
+	if shutdownFailed || wf.Status.FindCondition(workflow.ConditionDraining) != nil {
 		add("To kill the steps and delete the workflow, with no cleanup: %s delete --force %s")
 	} else if deleted && slices.Contains(wf.Finalizers, workflow.OnDeleteFinalizer) {
 		add("To give up the cleanup, remove the annotation " + workflow.AnnotationOnDelete + ", or: %s delete --force %s")

@@ -2,13 +2,16 @@
 // with a status line. It talks to no cluster.
 //
 // Names, messages and output come from whoever wrote the workflow or the step, so each
-// passes through Clean before it reaches a terminal.
+// goes through Clean before it reaches a terminal.
 package display
 
 import (
+	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,8 +20,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tiphys-io/tiphys/internal/steps"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/nodename"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
 const maxNameWidth = 60
@@ -33,8 +37,8 @@ func Program() string {
 	return "tiphys"
 }
 
-// Clean makes text one line that a terminal can only print. Colours are dropped; other
-// control characters but the tab, and bytes that are not UTF-8, are spelt as in Go.
+// Clean escapes text, so that it is one line and cannot control a terminal. Colours are dropped. Other
+// control characters except the tab, and bytes that are not UTF-8, are written as in a Go string.
 func Clean(text string) string {
 	if strings.Contains(text, "\x1b") {
 		text = colorSequence.ReplaceAllString(text, "")
@@ -63,27 +67,25 @@ func CleanLines(text string) string {
 	return strings.Join(lines, "\n")
 }
 
-// StepName is steps.Name, clean, and with its start cut off if it is long.
+// StepName is nodename.Readable, escaped, and with its start cut off if it is long.
 func StepName(workflowName, nodeName string) string {
-	name := []rune(Clean(steps.Name(workflowName, nodeName)))
+	name := []rune(Clean(nodename.Readable(workflowName, nodeName)))
 	if len(name) > maxNameWidth {
 		return "…" + string(name[len(name)-maxNameWidth+1:])
 	}
 	return string(name)
 }
 
-var childFailed = regexp.MustCompile(`^child '([^']+)' failed$`)
-
-// message returns a workflow's message with a step's name in place of its ID, if the nodes are at hand.
+// message returns a workflow's message with the failed step's name in place of its ID, if the nodes were decoded.
 func message(wf *workflow.Workflow) string {
-	if match := childFailed.FindStringSubmatch(wf.Status.Message); match != nil && wf.Status.Nodes[match[1]] != nil {
-		return "step " + StepName(wf.Name, wf.Status.Nodes[match[1]].Name) + " failed"
+	if id, ok := reason.FailedChild(wf.Status.Message); ok && wf.Status.Nodes[id] != nil {
+		return "step " + StepName(wf.Name, wf.Status.Nodes[id].Name) + " failed"
 	}
 	return wf.Status.Message
 }
 
-// clip cuts text to at most size characters.
-func clip(text string, size int) string {
+// Clip cuts text to at most size characters.
+func Clip(text string, size int) string {
 	if runes := []rune(text); len(runes) > size {
 		return string(runes[:size-1]) + "…"
 	}
@@ -120,7 +122,7 @@ func (s Style) paint(color, text string) string {
 	return "\x1b[" + color + "m" + text + "\x1b[0m"
 }
 
-// Faint plays text down.
+// Faint dims text.
 func (s Style) Faint(text string) string { return s.paint(faint, text) }
 
 // Step sets a step's name apart from its output.
@@ -144,4 +146,31 @@ func (s Style) Mark(phase workflow.Phase) string {
 }
 
 // Excerpt is Clean for a line of output that is quoted, and cuts a long one.
-func Excerpt(line string) string { return clip(Clean(line), maxMessageWidth) }
+func Excerpt(line string) string { return Clip(Clean(line), maxMessageWidth) }
+
+// Count returns a number and a noun that agrees with it, as in "2 pods".
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
+// PhaseCounts returns text such as "2 Failed, 7 Succeeded".
+func PhaseCounts(counts map[workflow.Phase]int) string {
+	var parts []string
+	for _, phase := range slices.Sorted(maps.Keys(counts)) {
+		parts = append(parts, fmt.Sprintf("%d %s", counts[phase], phase))
+	}
+	return strings.Join(parts, ", ")
+}
+
+var plainWord = regexp.MustCompile(`^[\w./:@%+=,-]+$`)
+
+// ShellQuote makes text one word of a command that the user may paste.
+func ShellQuote(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}

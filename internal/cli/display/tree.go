@@ -3,23 +3,23 @@ package display
 import (
 	"cmp"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/tiphys-io/tiphys/internal/steps"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/nodename"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
 const (
 	// A loop of more than foldAbove items shows its first few and, of the rest, the first
 	// few that failed and the first few that have yet to end.
-	foldAbove   = 10
-	shownFirst  = 3
-	shownFailed = 10
-	shownOpen   = 5
+	foldAbove       = 10
+	shownFirst      = 3
+	shownFailed     = 10
+	shownUnfinished = 5
 
 	maxMessageWidth = 300
 )
@@ -44,7 +44,7 @@ type View struct {
 
 // Nodes is Tree without the outcome.
 func Nodes(wf *workflow.Workflow, now time.Time, style Style, view View) []string {
-	t := tree{View: view, wf: wf, inside: steps.Nest(wf.Status.Nodes), now: now, style: style}
+	t := tree{View: view, wf: wf, inside: steps.Nest(wf), now: now, style: style}
 	for _, root := range t.inside[nil] {
 		t.add(root, "", "")
 	}
@@ -82,18 +82,18 @@ type row struct {
 
 func (r *row) width() int { return utf8.RuneCountInString(r.branch + r.name) }
 
-// add appends a node behind branch, and what is inside it behind indent.
+// add appends a node's row, prefixed with branch, and the rows inside it, prefixed with indent.
 func (t *tree) add(node *workflow.Node, branch, indent string) {
 	r := row{
 		branch:  branch,
 		mark:    t.style.Mark(node.Phase),
-		name:    clip(Clean(cmp.Or(node.DisplayName, node.Name)), maxNameWidth),
-		message: clip(Clean(node.Message), maxMessageWidth),
+		name:    Clip(Clean(cmp.Or(node.DisplayName, node.Name)), maxNameWidth),
+		message: Clip(Clean(node.Message), maxMessageWidth),
 	}
 	if node.Type != workflow.NodeSkipped {
 		r.elapsed = Elapsed(node.StartedAt, node.FinishedAt, t.now)
 	}
-	if childFailed.MatchString(node.Message) { // The tree shows as much.
+	if _, ok := reason.FailedChild(node.Message); ok { // The child's own row shows that.
 		r.message = ""
 	}
 	if t.Wide {
@@ -126,10 +126,12 @@ func (t *tree) details(node *workflow.Node) []string {
 	return []string{Clean(template), Clean(pod), Clean(node.HostNodeName)}
 }
 
-// unwrap replaces a group of one step by that step, unless the group failed by itself, and a retry that was not needed by its attempt.
+// unwrap replaces a group of one step by that step, unless only the group failed.
+// It replaces a Retry node whose first attempt succeeded by that attempt.
 func (t *tree) unwrap(node *workflow.Node) *workflow.Node {
 	members := t.inside[node]
-	if node.Type == workflow.NodeStepGroup && len(members) == 1 && (!node.Phase.Unsuccessful() || members[0].Phase.Unsuccessful()) {
+	isGroupOfOne := node.Type == workflow.NodeStepGroup && len(members) == 1
+	if isGroupOfOne && (!node.Phase.Unsuccessful() || members[0].Phase.Unsuccessful()) {
 		return t.unwrap(members[0])
 	}
 	if node.Type == workflow.NodeRetry && len(members) == 1 && node.Phase == workflow.Succeeded {
@@ -146,7 +148,8 @@ func (t *tree) lines() []string {
 			detailWidths[i] = max(detailWidths[i], utf8.RuneCountInString(detail))
 		}
 		if r.mark != "" {
-			nameWidth, elapsedWidth = max(nameWidth, r.width()), max(elapsedWidth, len(r.elapsed))
+			nameWidth = max(nameWidth, r.width())
+			elapsedWidth = max(elapsedWidth, len(r.elapsed))
 		}
 	}
 	lines := make([]string, len(t.rows))
@@ -172,15 +175,15 @@ type entry struct {
 }
 
 type loop struct {
-	size, seen, failed, open int
-	folded                   map[workflow.Phase]int
+	size, seen, failed, unfinished int
+	folded                         map[workflow.Phase]int
 }
 
-// fold treats a retry's attempts as a loop too. Each summary takes its last item's place.
+// fold summarizes most items of each long loop, and most attempts of a long retry. Each summary takes its last item's place.
 func (t *tree) fold(parent *workflow.Node, members []*workflow.Node) []entry {
 	loops := map[string]*loop{}
 	loopOf := func(node *workflow.Node) *loop {
-		name, _, _ := strings.Cut(strings.TrimPrefix(node.Name, parent.Name), "(")
+		name, _ := nodename.Repeated(parent.Name, node.Name)
 		if loops[name] == nil {
 			loops[name] = &loop{folded: map[workflow.Phase]int{}}
 		}
@@ -199,8 +202,8 @@ func (t *tree) fold(parent *workflow.Node, members []*workflow.Node) []entry {
 		case l.failed < shownFailed && node.Phase.Unsuccessful():
 			l.failed++
 			entries = append(entries, entry{node: node})
-		case l.open < shownOpen && !node.Phase.Settled():
-			l.open++
+		case l.unfinished < shownUnfinished && !node.Phase.Settled():
+			l.unfinished++
 			entries = append(entries, entry{node: node})
 		default:
 			l.folded[cmp.Or(node.Phase, workflow.Pending)]++
@@ -214,10 +217,8 @@ func (t *tree) fold(parent *workflow.Node, members []*workflow.Node) []entry {
 
 func summarize(folded map[workflow.Phase]int) string {
 	var total int
-	var counts []string
-	for _, phase := range slices.Sorted(maps.Keys(folded)) {
-		total += folded[phase]
-		counts = append(counts, fmt.Sprintf("%d %s", folded[phase], phase))
+	for _, count := range folded {
+		total += count
 	}
-	return Clean(fmt.Sprintf("… %d more: %s", total, strings.Join(counts, ", ")))
+	return Clean(fmt.Sprintf("… %d more: %s", total, PhaseCounts(folded)))
 }
