@@ -3,6 +3,7 @@ package source
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"regexp"
 	"strconv"
@@ -63,8 +64,8 @@ var (
 	tabIndent   = regexp.MustCompile(`^[ -]*\t`)
 )
 
-// syntaxProblem passes on the parser's message. The parser's line is where the enclosing
-// value or block starts, and it does not always name a tab, which an editor does not show.
+// syntaxProblem passes on the parser's message, whose line may be where the enclosing value or block starts. It also
+// names the two characters that look like a space in an editor.
 func syntaxProblem(text []byte, err error) error {
 	match := parserError.FindStringSubmatch(err.Error())
 	start, _ := strconv.Atoi(match[1]) // The first line has no number.
@@ -75,6 +76,9 @@ func syntaxProblem(text []byte, err error) error {
 		if atFault && tabIndent.MatchString(line) {
 			return problemAt(i+1, "a tab is used for indentation; YAML allows only spaces")
 		}
+	}
+	if i := bytes.IndexRune(text, '\u00a0'); i >= 0 {
+		message += fmt.Sprintf("; line %d has a no-break space (U+00A0), which YAML reads as text", lineAt(text, i))
 	}
 	return problemAt(start, "invalid YAML on or after this line: %s", message)
 }

@@ -144,7 +144,7 @@ func TestFaultsNameTheCauseAndTheLine(t *testing.T) {
 		{edit("image: i", "image: *i"), "unknown anchor 'i'"},
 		{edit("image: i", "image: !a.Failed && b"), ":9: "},
 		{"```yaml\n" + clean, ":1: invalid YAML on or after this line: found character that cannot start any token"},
-		{edit("entrypoint: ", "entrypoint:\u00a0"), ":6: invalid YAML on or after this line: mapping values are not allowed"},
+		{edit("entrypoint: ", "entrypoint:\u00a0"), "line 5 has a no-break space"},
 		{strings.Replace(cleanJSON, "\n", "\n// note\n", 1), ":2: invalid JSON: comments are not allowed"},
 		{edit("v1alpha1", "v1"), ":1: apiVersion: want argoproj.io/v1alpha1"},
 		{edit("Workflow", "workflow"), `:2: kind: "workflow" is not a kind of workflow; did you mean "Workflow"?`},
