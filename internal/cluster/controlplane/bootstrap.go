@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,7 +57,8 @@ func bootstrap(ctx context.Context, s *apiServer) ([]*definition, error) {
 		err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 			return installCRD(ctx, client.CustomResourceDefinitions(), crd)
 		})
-		if err != nil {
+		// When ctx ends, RetryOnConflict returns the last conflict in place of that error.
+		if err := cmp.Or(ctx.Err(), err); err != nil {
 			return nil, fmt.Errorf("install CRD %s: %w", crd.Name, err)
 		}
 	}
