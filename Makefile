@@ -30,7 +30,7 @@ test: ## Run all tests, on embedded clusters
 
 # With the race detector, the API server's libraries alone take ten minutes to build, so the tests that link them are left out.
 # The controller meets a real API server under load and faults instead.
-RACE_PACKAGES := ./controller/internal/custom ./controller/internal/locks ./controller/internal/stored \
+RACE_PACKAGES := ./controller/internal/custommetrics ./controller/internal/locks ./controller/internal/stored \
 	./internal/agent ./internal/artifact/... ./internal/executor ./internal/injection
 
 race: ## Run the race detector on tests, and on the controller under load and chaos; needs a C compiler

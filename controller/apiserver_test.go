@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"path"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
 // The tests in this file meet what other API servers do and the embedded one does not.
@@ -34,6 +36,8 @@ func (w *world) intercept(f fault) {
 	})
 }
 
+var isCollection = regexp.MustCompile(`^(/api|/apis/[^/]+)/[^/]+(/namespaces/[^/]+)?/[^/]+$`)
+
 func TestListsAreCurrentAndPagedWhereTheServerCannotStreamThem(t *testing.T) {
 	w := newWorld(t)
 	var listed sync.Map
@@ -42,7 +46,7 @@ func TestListsAreCurrentAndPagedWhereTheServerCannotStreamThem(t *testing.T) {
 		if query.Has("sendInitialEvents") {
 			return refuse(apierrors.NewBadRequest("sendInitialEvents is forbidden for watch"))(request, send)
 		}
-		if _, verb := classify(request); verb == "List" {
+		if request.Method == http.MethodGet && !query.Has("watch") && isCollection.MatchString(request.URL.Path) {
 			listed.Store(path.Base(request.URL.Path), true)
 			if query.Has("resourceVersion") || !query.Has("limit") {
 				t.Errorf("this list may be stale, or comes in one reply: %s", request.URL)
@@ -69,11 +73,11 @@ func TestListsOfOneWorkflowsObjectsArePaged(t *testing.T) {
 		}
 		return send()
 	})
-	p := w.prepare().newPass()
-	_, podsErr := p.fetchAllPods(t.Context())
-	_, resultsErr := p.fetchTaskResults(t.Context(), make([]string, listTaskResultsAbove+1))
-	if w.must(errors.Join(podsErr, resultsErr)); lists != 2 || p.memory.facts.AllPods == nil {
-		t.Errorf("made %d calls, and found the pods %#v", lists, p.memory.facts.AllPods)
+	p := w.prepare().newLookups()
+	_, podsErr := p.fetch(t.Context(), engine.Needs{AllPods: true})
+	_, resultsErr := p.fetch(t.Context(), engine.Needs{TaskResults: make([]string, listTaskResultsAbove+1)})
+	if w.must(errors.Join(podsErr, resultsErr)); lists != 2 || p.Facts.AllPods == nil {
+		t.Errorf("made %d calls, and found the pods %#v", lists, p.Facts.AllPods)
 	}
 }
 
@@ -176,7 +180,7 @@ func TestWorkflowWhoseWritesAreDeniedSaysSo(t *testing.T) {
 	w.submit("wf", oneStep)
 	w.awaitEvent("WriteDenied", "policy.example.com")
 	c.awaitSeries(`tiphys_queue_failing{queue="workflow"} 1`)
-	w.await("it to show as new", func() bool { return c.workflowWaits()["new"] > 0 })
+	w.await("it to show as new", func() bool { return c.waits("workflow")["new"] > 0 })
 
 	c.inject("PUT workflows", nil)
 	w.drive("wf")

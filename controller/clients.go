@@ -15,6 +15,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/controller/internal/argoguard"
+	"github.com/tiphys-io/tiphys/controller/internal/lease"
+	"github.com/tiphys-io/tiphys/controller/internal/metrics"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/podexec"
 )
@@ -22,7 +24,7 @@ import (
 // eventTimeout is needed because client-go sends events one by one, with a context that never ends.
 const eventTimeout = 30 * time.Second
 
-// clients are grouped by rate budget, so that no kind of work can starve another.
+// clients are grouped by rate limit, so that no kind of work can starve another.
 type clients struct {
 	// The workflow workers share one limiter.
 	core       corev1client.CoreV1Interface
@@ -36,53 +38,60 @@ type clients struct {
 	eventCore corev1client.CoreV1Interface
 	leases    coordinationv1client.CoordinationV1Interface
 	exec      *podexec.Client
-	// detachedAPI has one more limiter, for clones and all else that is detached.
-	detachedAPI *rest.Config
+	// unlimitedAPI is copied by each background loop, which adds a limiter of its own.
+	unlimitedAPI *rest.Config
 	// fence is in front of every client but the lease's.
-	fence *fence
+	fence *lease.Fence
 	// argo has clients of its own, and is in front of the same ones as the fence.
 	argo *argoguard.Guard
 }
 
-func newClients(base *rest.Config, options *Options, metrics *requestMetrics) (*clients, error) {
+func newClients(base *rest.Config, options *Options, requests *metrics.Requests) (*clients, error) {
 	unlimited := rest.CopyConfig(base)
-	unlimited.QPS, unlimited.RateLimiter, unlimited.Timeout = -1, nil, 0
+	unlimited.QPS = -1
+	unlimited.RateLimiter = nil
+	unlimited.Timeout = 0
 	unlimited.UserAgent = "tiphys-controller"
 	unlimited.DisableCompression = true // on a cluster's network it costs more than it saves
 	unlimited.ContentType = runtime.ContentTypeProtobuf
 	unlimited.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
-	unlimited.Wrap(metrics.wrap)
+	unlimited.Wrap(requests.Wrap)
 
-	lease := rest.CopyConfig(unlimited)
-	lease.Timeout = timingOf(options.LeaseDuration).renewDeadline / 2 // so that one hung call leaves time for another
+	leaseAPI := rest.CopyConfig(unlimited)
+	leaseAPI.Timeout = lease.TimingOf(options.LeaseDuration).RenewDeadline / 2 // so that one hung call leaves time for another
 
 	argo, err := argoguard.New(rest.CopyConfig(unlimited), options.Log)
 	if err != nil {
 		return nil, err
 	}
 	unlimited.Wrap(argo.Wrap)
-	fence := newFence()
-	unlimited.Wrap(fence.wrap)
+	fence := lease.NewFence()
+	unlimited.Wrap(fence.Wrap)
 
 	limited := rest.CopyConfig(unlimited)
-	limited.RateLimiter = metrics.limiter(options.QPS, options.Burst)
+	limited.RateLimiter = requests.Limiter(options.QPS, options.Burst)
 
-	events := rest.CopyConfig(unlimited)
-	events.Timeout = eventTimeout
+	eventAPI := rest.CopyConfig(unlimited)
+	eventAPI.Timeout = eventTimeout
 
-	c := clients{limitedAPI: limited, fence: fence, argo: argo}
-	c.detachedAPI = rest.CopyConfig(unlimited)
-	c.detachedAPI.RateLimiter = metrics.limiter(options.QPS, options.Burst)
+	c := clients{limitedAPI: limited, unlimitedAPI: unlimited, fence: fence, argo: argo}
 	var errs [8]error
-	c.exec, errs[6] = podexec.New(unlimited)
 	c.core, errs[0] = corev1client.NewForConfig(limited)
 	c.workflows, errs[1] = stored.NewClient(limited)
 	c.cleanupCore, errs[2] = corev1client.NewForConfig(unlimited)
 	c.cleanupWorkflows, errs[3] = stored.NewClient(unlimited)
-	c.eventCore, errs[4] = corev1client.NewForConfig(events)
-	c.leases, errs[5] = coordinationv1client.NewForConfig(lease)
+	c.eventCore, errs[4] = corev1client.NewForConfig(eventAPI)
+	c.leases, errs[5] = coordinationv1client.NewForConfig(leaseAPI)
+	c.exec, errs[6] = podexec.New(unlimited)
 	c.policy, errs[7] = policyv1client.NewForConfig(limited)
 	return &c, errors.Join(errs[:]...)
+}
+
+// withOwnRateLimit returns a client configuration with a rate limiter that nothing else uses.
+func (c *Controller) withOwnRateLimit() *rest.Config {
+	api := rest.CopyConfig(c.clients.unlimitedAPI)
+	api.RateLimiter = c.metrics.Requests.Limiter(c.options.QPS, c.options.Burst)
+	return api
 }
 
 // owners tells the pod-cleanup queue about workflows.

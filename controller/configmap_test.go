@@ -40,7 +40,7 @@ func TestEditThatCannotApplyIsToldOfUntilItIsMended(t *testing.T) {
 	inForce := func(parallelism, stale int) {
 		t.Helper()
 		w.await("the configuration", func() bool {
-			return c.settings.get().Parallelism == parallelism && c.metric("config_stale", "") == stale
+			return c.settings.Get().Parallelism == parallelism && c.metric("config_stale", "") == stale
 		})
 	}
 	w.configure(map[string]string{"parallelism": "4", "persistence": "archive: true"})

@@ -55,7 +55,7 @@ func TestStandbyIsReadyDoesNothingAndTakesOver(t *testing.T) {
 func TestLeaderThatCannotRenewStopsBeforeItGivesUpTheLease(t *testing.T) {
 	w := newWorld(t)
 	c := w.prepare(withElection)
-	c.lease.renewDeadline = 3 * time.Second
+	c.elector.RenewDeadline = 3 * time.Second
 	result := make(chan error, 1)
 	go func() { result <- c.Run(t.Context()) }()
 	w.await("the controller to lead", c.Ready)

@@ -71,7 +71,7 @@ func (c *aheadClock) Since(t time.Time) time.Duration { return c.Now().Sub(t) }
 func (w *world) startAhead() (c *instance, skip func(time.Duration)) {
 	clock := &aheadClock{}
 	c = w.prepare()
-	c.reconciler.clock = clock
+	c.reconciler.Clock = clock
 	c.launch()
 	return c, func(by time.Duration) { clock.by.Add(int64(by)); c.workflows.Add(w.key("wf")) }
 }
@@ -204,22 +204,8 @@ func TestFinishedWorkflowIsKeptAsAStub(t *testing.T) {
 	w.await("the workflow to shrink", func() bool {
 		cached, err := json.Marshal(stored.Cached(c.informers.workflows.GetStore(), w.key("wf")))
 		w.must(err)
-		return len(cached) < 1<<10 && len(c.reconciler.memories.names()) == 0
+		return len(cached) < 1<<10 && c.reconciler.Active().All == 0
 	})
-}
-
-func TestQueuedWorkflowIsKeptAsItsJSONAlone(t *testing.T) {
-	w := newWorld(t)
-	w.setSlots("0")
-	c := w.start()
-	w.submit("wf", behindSemaphore+"\n  arguments: {parameters: [{name: bulk, value: "+strings.Repeat("x", 2*keepDecodedAbove)+"}]}")
-	w.awaitQueued("Waiting for", "wf")
-	w.await("the write to be cached", func() bool { return len(stored.Cached(c.informers.workflows.GetStore(), w.key("wf")).Status) > 0 })
-	c.reconcile("wf")
-	c.stop()
-	if m, _ := c.reconciler.memories.get(w.key("wf"), w.get("wf").UID); m.decoded != nil || m.latest != nil {
-		t.Errorf("it is also kept decoded (%t), or twice (%t)", m.decoded != nil, m.latest != nil)
-	}
 }
 
 func TestLeaseIsRenewedWhileTheWorkersBudgetIsSpent(t *testing.T) {

@@ -17,11 +17,10 @@ import (
 // loop over nothing, because every later event of their informer waits for them.
 
 func (c *Controller) addHandlers() error {
-	timer := func(resource string) prometheus.Observer { return c.metrics.handlerTime.WithLabelValues(resource) }
 	for informer, handler := range map[cache.SharedIndexInformer]cache.ResourceEventHandler{
-		c.informers.workflows: onEvent(timer("workflows"), c.workflowChanged),
-		c.informers.pods:      onEvent(timer("pods"), c.podChanged),
-		c.informers.configMap: onEvent(timer("configmaps"), func(_, _ *corev1.ConfigMap) { c.settings.changed() }),
+		c.informers.workflows: onEvent(c.handlerTimer("workflows"), c.workflowChanged),
+		c.informers.pods:      onEvent(c.handlerTimer("pods"), c.podChanged),
+		c.informers.configMap: onEvent(c.handlerTimer("configmaps"), func(_, _ *corev1.ConfigMap) { c.settings.Changed() }),
 	} {
 		registration, err := informer.AddEventHandler(handler)
 		if err != nil {
@@ -32,12 +31,16 @@ func (c *Controller) addHandlers() error {
 	return nil
 }
 
+func (c *Controller) handlerTimer(name string) prometheus.Observer {
+	return c.metrics.HandlerTime.WithLabelValues(name)
+}
+
 func (c *Controller) workflowChanged(before, after *stored.Object) {
 	// After a relist, a name that was reused looks like an update.
 	if before != nil && (after == nil || after.UID != before.UID) {
 		c.cleanup.WorkflowDeleted(before)
 	}
-	// Clones and budgets come before the write that adds a finalizer, which may fail, or be skipped by a relist.
+	// Clones and PodDisruptionBudgets come before the write that adds a finalizer, which may fail, or be skipped by a relist.
 	if before != nil && (after == nil || workflow.HasFinalizer(before.Meta()) || after.UID != before.UID ||
 		after.Completed() || after.Labels[workflow.LabelCompleted] != before.Labels[workflow.LabelCompleted]) {
 		c.keeper.Check(detached.Owner{Name: cache.MetaObjectToName(before), UID: before.UID})
@@ -63,8 +66,9 @@ func (c *Controller) podChanged(before, after *corev1.Pod) {
 		return
 	}
 	// A pod that is first seen past Pending was counted by whoever led before.
-	if phase := after.Status.Phase; before == nil && phase == corev1.PodPending || before != nil && before.Status.Phase != phase {
-		c.metrics.podPhases.WithLabelValues(string(phase), after.Namespace).Inc()
+	phase := after.Status.Phase
+	if before == nil && phase == corev1.PodPending || before != nil && before.Status.Phase != phase {
+		c.metrics.PodPhases.WithLabelValues(string(phase), after.Namespace).Inc()
 	}
 	name := indexes.WorkflowOf(after)
 	c.workflows.Add(name)

@@ -37,6 +37,20 @@ func TestMain(m *testing.M) {
 
 const patience = 25 * time.Second
 
+// These repeat limits and names that the packages in internal do not export.
+const (
+	maxCreates                  = 256
+	maxRounds                   = 12
+	freeSize                    = 32 << 10
+	restPerStoredByte           = time.Microsecond
+	volumesListedFor            = 15 * time.Second
+	storePatience               = time.Minute
+	listTaskResultsAbove        = 8
+	taskResultResource          = "workflowtaskresults"
+	annotationDefaultRepository = "workflows.argoproj.io/default-artifact-repository"
+	postponed                   = "Workflow processing has been postponed because too many workflows are already running"
+)
+
 const (
 	workTemplate = `
   - name: work
@@ -252,8 +266,8 @@ func (w *world) prepare(changes ...func(*Options)) *instance {
 	var err error
 	c.Controller, err = New(config, options)
 	w.must(err)
-	c.lease.retryPeriod = 200 * time.Millisecond
-	c.repeats.Window = time.Second
+	c.elector.RetryPeriod = 200 * time.Millisecond
+	c.createGuard.Window = time.Second
 	return c
 }
 

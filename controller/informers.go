@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tiphys-io/tiphys/controller/internal/reconcile/lookup"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/internal/apicall"
@@ -37,19 +38,29 @@ func (c *Controller) newInformers() (*informers, error) {
 			o.LabelSelector = instanceSelector + "," + podSelector
 		})
 	})
-	configMap := apicall.Current(
-		cache.NewListWatchFromClient(core, "configmaps", c.options.Namespace, fields.OneTermEqualSelector("metadata.name", c.options.ConfigMap)))
+	oneConfigMap := func(namespace, name string) *cache.ListWatch {
+		return cache.NewListWatchFromClient(core, "configmaps", namespace, fields.OneTermEqualSelector("metadata.name", name))
+	}
+	configMap := apicall.Current(oneConfigMap(c.options.Namespace, c.options.ConfigMap))
 	repositories := c.listWatch(func(namespace, _ string) *cache.ListWatch {
-		return cache.NewListWatchFromClient(core, "configmaps", namespace, fields.OneTermEqualSelector("metadata.name", repositoriesMap))
+		return oneConfigMap(namespace, lookup.RepositoriesMap)
 	})
 	i := &informers{
-		workflows:    cache.NewSharedIndexInformer(c.listWatch(c.clients.cleanupWorkflows.ListWatch), &stored.Object{}, 0, cache.Indexers{byOrigin: indexByOrigin}),
+		workflows:    cache.NewSharedIndexInformer(c.listWatch(c.clients.cleanupWorkflows.ListWatch), &stored.Object{}, 0, cache.Indexers{}),
 		pods:         cache.NewSharedIndexInformer(pods, &corev1.Pod{}, 0, indexes.Pods()),
 		configMap:    cache.NewSharedIndexInformer(configMap, &corev1.ConfigMap{}, 0, nil),
 		repositories: cache.NewSharedIndexInformer(repositories, &corev1.ConfigMap{}, 0, nil),
 	}
 	explain := c.explainMissingCRD("The Workflow CRD is not installed; waiting for it")
 	return i, errors.Join(i.pods.SetTransform(trimPod), i.workflows.SetWatchErrorHandlerWithContext(explain))
+}
+
+// cachedConfigMap returns the controller's config map, which is empty if it does not exist.
+func (i *informers) cachedConfigMap() *corev1.ConfigMap {
+	if items := i.configMap.GetStore().List(); len(items) > 0 {
+		return items[0].(*corev1.ConfigMap)
+	}
+	return &corev1.ConfigMap{}
 }
 
 // explainMissingCRD logs what to do in place of the informer's bare "not found".
@@ -66,7 +77,9 @@ func (c *Controller) explainMissingCRD(message string) cache.WatchErrorHandlerWi
 // listWatch puts off building a ListWatch until its first use, by when the config map
 // has said which namespace (empty for all) and which instance are this controller's.
 func (c *Controller) listWatch(build func(namespace, instanceSelector string) *cache.ListWatch) *cache.ListWatch {
-	built := sync.OnceValue(func() *cache.ListWatch { return build(c.options.ManagedNamespace, c.settings.instanceSelector()) })
+	built := sync.OnceValue(func() *cache.ListWatch {
+		return build(c.settings.ManagedNamespace(), c.settings.InstanceSelector())
+	})
 	return apicall.Current(&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			return built().ListWithContext(ctx, options)

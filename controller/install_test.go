@@ -17,6 +17,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/tiphys-io/tiphys/controller/internal/events"
 	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -118,7 +119,7 @@ func TestEventForANamespaceThatHasGoneIsNoError(t *testing.T) {
 	if _, err := api.Create(event); err == nil {
 		t.Fatal("the API server took the event")
 	}
-	_, err := (&eventSink{EventSink: api}).Create(event)
+	_, err := (&events.Sink{EventSink: api}).Create(event)
 	w.must(err)
 }
 

@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/tiphys-io/tiphys/controller/internal/limits"
+	"github.com/tiphys-io/tiphys/controller/internal/locklimits"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/reason"
 )
@@ -138,7 +138,7 @@ func TestWorkflowsSubmittedWhileNoControllerRanGoByPriority(t *testing.T) {
 	w.submit("c", behindMutex)
 	c := w.prepare()
 	c.preparations = append(c.preparations, func(context.Context) {
-		if byLock, _ := c.reconciler.locks.manager.Usage(); byLock[w.namespace+"/Mutex/door"].Waiting != 2 {
+		if byLock, _ := c.locks.Usage(); byLock[w.namespace+"/Mutex/door"].Waiting != 2 {
 			t.Errorf("before the first pass the queues are %+v, so the first to ask would win", byLock)
 		}
 	})
@@ -340,7 +340,7 @@ func TestParallelismFollowsTheConfigMapAndTheNamespacesLabel(t *testing.T) {
 	w.submit("early", oneStep)
 	c.onlyRunning("early")
 	w.configure(map[string]string{"parallelism": "2"})
-	w.await("the limit", func() bool { return c.reconciler.locks.limited(w.namespace) })
+	w.await("the limit", func() bool { return c.locks.Limited(w.namespace) })
 	for _, name := range []string{"a", "b", "c", "d"} {
 		w.submit(name, oneStep)
 		w.await(name+" to have a phase", func() bool { return w.get(name).Status.Phase != "" })
@@ -352,7 +352,7 @@ func TestParallelismFollowsTheConfigMapAndTheNamespacesLabel(t *testing.T) {
 
 	w.configure(map[string]string{"namespaceParallelism": "3"})
 	c.onlyRunning("early", "a", "b")
-	label := fmt.Appendf(nil, `{"metadata": {"labels": {%q: "4"}}}`, limits.LabelParallelism)
+	label := fmt.Appendf(nil, `{"metadata": {"labels": {%q: "4"}}}`, locklimits.LabelParallelism)
 	_, err := w.core.Namespaces().Patch(t.Context(), w.namespace, types.MergePatchType, label, metav1.PatchOptions{})
 	w.must(err)
 	c.onlyRunning("early", "a", "b", "c")

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/controller/internal/memo"
+	"github.com/tiphys-io/tiphys/controller/internal/reconcile/lookup"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -74,13 +75,13 @@ func TestOnlyCachesCanBeUsedAsCaches(t *testing.T) {
 	const private = `{"nodeID":"x","outputs":{"result":"private"}}`
 	w.addRepositories(w.namespace, "plain", "", map[string]string{"same": private})
 	c := w.start()
-	for cache, words := range map[string]string{"plain": "lacks the label", DefaultOptions().ConfigMap: "settings", repositoriesMap: "settings"} {
+	for cache, words := range map[string]string{"plain": "lacks the label", DefaultOptions().ConfigMap: "settings", lookup.RepositoriesMap: "settings"} {
 		w.submit(cache, oneStep+memoizedIn(cache))
 		w.awaitRefusal(cache, words)
 		if strings.Contains(w.raw(cache), "private") {
 			t.Errorf("a workflow has read %s", cache)
 		}
-		err := c.reconciler.caches.Save(t.Context(), w.namespace, cache, []engine.Memory{{MemoKey: engine.MemoKey{Key: "same"}, NodeID: "n"}}, time.Now())
+		err := c.reconciler.Memos.Save(t.Context(), w.namespace, cache, []engine.Memory{{MemoKey: engine.MemoKey{Key: "same"}, NodeID: "n"}}, time.Now())
 		if !errors.Is(err, memo.ErrUnusable) {
 			t.Errorf("saving to %s gave %v", cache, err)
 		}

@@ -9,8 +9,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/controller/internal/artifactgc"
+	"github.com/tiphys-io/tiphys/controller/internal/reconcile/lookup"
+	"github.com/tiphys-io/tiphys/controller/internal/settings"
 	"github.com/tiphys-io/tiphys/internal/injection"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow/engine"
@@ -32,7 +36,7 @@ type Options struct {
 	ServiceAccount string
 	// SharedLockNamespaces are those whose locks the workflows of any other may take. "*" stands for all.
 	SharedLockNamespaces []string
-	// TransientErrors, if set, matches more errors that may pass: refusals of a pod, and the messages of failed attempts.
+	// TransientErrors, if set, matches more retryable errors: those of creating a pod, and the messages of failed attempts.
 	TransientErrors *regexp.Regexp
 
 	WorkflowWorkers int
@@ -41,7 +45,7 @@ type Options struct {
 	Burst int
 
 	PodCleanupWorkers int
-	// PodCleanupQPS and PodCleanupBurst are a separate budget. Zero means as much as QPS and Burst.
+	// PodCleanupQPS and PodCleanupBurst are a separate rate limit. Zero means as much as QPS and Burst.
 	PodCleanupQPS   float64
 	PodCleanupBurst int
 
@@ -66,12 +70,8 @@ type Options struct {
 
 // Store is what the controller needs of the built-in store.
 type Store interface {
-	// Endpoint returns where pods reach it, and the PEM that vouches for it if one is needed.
-	Endpoint() (url, ca string)
-	// Latest returns the version of a package that was uploaded last, or "" if it has none.
-	Latest(ctx context.Context, namespace, name string) (string, error)
-	// Reserved names the volume claims and the Secrets that no workflow may use.
-	Reserved() (claims, secrets []string)
+	settings.Store
+	lookup.Packages
 	artifactgc.Store
 }
 
@@ -88,6 +88,17 @@ func DefaultOptions() Options {
 		ExecutorImage:     "tiphys-exec:dev",
 		AgentImage:        "tiphys-agent:dev",
 		Log:               logrus.StandardLogger(),
+	}
+}
+
+func (o *Options) flags() settings.Flags {
+	return settings.Flags{
+		ConfigMap: cache.NewObjectName(o.Namespace, o.ConfigMap), ManagedNamespace: o.ManagedNamespace,
+		WaivedKeys: o.WaivedConfigKeys, Store: o.Store,
+		Engine: engine.Settings{
+			ExecutorImage: o.ExecutorImage, AgentImage: o.AgentImage, PullPolicy: o.ExecutorPullPolicy,
+			TransientErrors: o.TransientErrors, OwnAccount: types.NamespacedName{Namespace: o.Namespace, Name: o.ServiceAccount},
+		},
 	}
 }
 

@@ -53,10 +53,10 @@ func TestDeletedClaimLeavesTheStatusOnlyAWhileAfterTheEnd(t *testing.T) {
 	ended := w.drive("wf")
 	w.awaitClaimsDeleted()
 	c.reconcile("wf")
-	if now := w.get("wf"); now.ResourceVersion != ended.ResourceVersion && time.Since(ended.Status.FinishedAt.Time) < claimsListedFor {
+	if now := w.get("wf"); now.ResourceVersion != ended.ResourceVersion && time.Since(ended.Status.FinishedAt.Time) < volumesListedFor {
 		t.Error("the workflow was written again, which would fail a client's retry")
 	}
-	skip(claimsListedFor)
+	skip(volumesListedFor)
 	w.await("the status to list no claim", func() bool { return len(w.get("wf").Status.PersistentVolumeClaims) == 0 })
 }
 
@@ -133,7 +133,7 @@ func TestAnothersClaimIsNeitherUsedNorDeleted(t *testing.T) {
 	w.awaitEvent("WorkflowFailed", "pvc create error")
 
 	wf := &metav1.ObjectMeta{Namespace: w.namespace, Name: "wf", UID: w.get("wf").UID}
-	w.must(c.reconciler.owned.Discard(t.Context(), wf, engine.Reference{Kind: engine.KindVolume, Name: "wf-data"}))
+	w.must(c.reconciler.Objects.Discard(t.Context(), wf, engine.Reference{Kind: engine.KindVolume, Name: "wf-data"}))
 	if !w.exists(claims + "/wf-data") {
 		t.Error("the claim was deleted")
 	}

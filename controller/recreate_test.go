@@ -46,7 +46,7 @@ func TestACreateOfUnknownResultIsNotRepeatedForADeletedWorkflow(t *testing.T) {
 			w.deletePod("wf")
 			close(gone)
 			w.awaitPods("wf", 0)
-			w.await("the workflow to be forgotten", func() bool { return len(c.reconciler.memories.names()) == 0 })
+			w.await("the workflow to be forgotten", func() bool { return c.reconciler.Active().All == 0 })
 			w.createdOnce(1, c)
 		})
 	}

@@ -10,7 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tiphys-io/tiphys/controller/internal/repeats"
+	"github.com/tiphys-io/tiphys/controller/internal/createguard"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -18,7 +18,7 @@ import (
 func (w *world) startWithLongWindow() *instance {
 	w.Helper()
 	c := w.prepare()
-	c.repeats.Window = time.Hour
+	c.createGuard.Window = time.Hour
 	c.launch()
 	w.await("the controller to be ready", c.Ready)
 	return c
@@ -86,7 +86,7 @@ func TestRepeatedCreateDelaysTheReleaseOfNoOtherPod(t *testing.T) {
 	w.submit("wf", oneStep)
 	w.drive("wf")
 	w.awaitPods("wf", 0)
-	if w.exists(w.in("/api/v1", "configmaps/"+repeats.ConfigMap)) {
+	if w.exists(w.in("/api/v1", "configmaps/"+createguard.ConfigMap)) {
 		t.Error("the record was written although nothing has failed")
 	}
 	first.loseFirstCreate()
@@ -107,7 +107,7 @@ func TestPodsOfAWorkflowThatMovesToAnotherInstanceAreLeftToThat(t *testing.T) {
 	w.submit("wf", oneStep)
 	w.run()
 	w.patch("wf", `{"metadata":{"labels":{"`+workflow.LabelInstanceID+`":"canary"}}}`)
-	w.await("the workflow to be forgotten", func() bool { return len(c.reconciler.memories.names()) == 0 })
+	w.await("the workflow to be forgotten", func() bool { return c.reconciler.Active().All == 0 })
 	w.exit("wf", 0)
 	w.deletePod("wf")
 	c.awaitCalls("GET workflows", 1)

@@ -10,8 +10,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tiphys-io/tiphys/controller/internal/reconcile/lookup"
+	"github.com/tiphys-io/tiphys/controller/internal/reconcile/podcontrol"
+	"github.com/tiphys-io/tiphys/controller/internal/reconcile/state"
 	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
 // shelf is a store that knows one package, and fails for another.
@@ -30,20 +34,30 @@ func (shelf) Latest(_ context.Context, _, name string) (string, error) {
 
 func withShelf(o *Options) { o.Store = shelf{} }
 
-func (c *instance) newPass() *pass {
-	return &pass{reconciler: c.reconciler, name: c.world.key("wf"), memory: &memory{}}
+// lookups are those of one reconcile of the workflow wf.
+type lookups struct{ *lookup.Session }
+
+func (c *instance) newLookups() lookups {
+	r := c.reconciler
+	shared := &state.Reconcile{Name: c.world.key("wf"), Facts: &state.Facts{}, Logger: r.Logger}
+	pods := r.PodControl.Begin(shared, &podcontrol.Memory{}, r.Clock)
+	return lookups{r.Lookups.Begin(shared, &lookup.Memory{}, pods)}
+}
+
+func (l lookups) fetch(ctx context.Context, needs engine.Needs) (learned bool, err error) {
+	return l.Fetch(ctx, &engine.Result{Needs: needs})
 }
 
 // repository returns the JSON of the answer, or its error.
 func (c *instance) repository(ref workflow.ArtifactRepositoryRef) string {
 	c.world.Helper()
-	p := c.newPass()
-	_, err := p.fetchRepository(c.world.Context(), ref)
+	p := c.newLookups()
+	_, err := p.fetch(c.world.Context(), engine.Needs{Repository: &ref})
 	c.world.must(err)
-	if err := p.memory.facts.Repository.Err; err != nil {
+	if err := p.Facts.Repository.Err; err != nil {
 		return err.Error()
 	}
-	status, err := json.Marshal(p.memory.facts.Repository.Status)
+	status, err := json.Marshal(p.Facts.Repository.Status)
 	c.world.must(err)
 	return string(status)
 }
@@ -72,7 +86,7 @@ func TestDefaultRepositoryIsTheNearestAndCostsNoCall(t *testing.T) {
 	becomes(`{"default":true,"artifactRepository":{"archiveLogs":true,"plugin":{"name":"packages"}}}`)
 	w.configure(map[string]string{"artifactRepository": "s3: {bucket: all}"})
 	becomes(`{"default":true,"artifactRepository":{"s3":{"bucket":"all"}}}`)
-	w.addRepositories(w.namespace, repositoriesMap, "v1", map[string]string{"v1": "s3: {bucket: team}"})
+	w.addRepositories(w.namespace, lookup.RepositoriesMap, "v1", map[string]string{"v1": "s3: {bucket: team}"})
 	becomes(`{"configMap":"artifact-repositories","key":"v1","namespace":"` + w.namespace + `","artifactRepository":{"s3":{"bucket":"team"}}}`)
 	if calls := c.seen("GET"); len(calls) > 0 {
 		t.Errorf("made the calls %v", calls)
@@ -99,16 +113,16 @@ func TestNamedRepositoryIsSoughtInBothNamespaces(t *testing.T) {
 
 func TestFailingStoreIsRetriedAndThenReported(t *testing.T) {
 	w := newWorld(t)
-	p := w.prepare(withShelf).newPass()
-	p.input.Now = time.Now()
-	if _, err := p.fetchPackage(t.Context(), "model"); err != nil || p.memory.facts.Packages["model"].Version != "1.2" {
-		t.Errorf("got %+v, %v", p.memory.facts.Packages, err)
+	p := w.prepare(withShelf).newLookups()
+	p.Input.Now = time.Now()
+	if _, err := p.fetch(t.Context(), engine.Needs{Packages: []string{"model"}}); err != nil || p.Facts.Packages["model"].Version != "1.2" {
+		t.Errorf("got %+v, %v", p.Facts.Packages, err)
 	}
-	if learned, err := p.fetchPackage(t.Context(), "broken"); learned || err == nil {
+	if learned, err := p.fetch(t.Context(), engine.Needs{Packages: []string{"broken"}}); learned || err == nil {
 		t.Errorf("the first failure gave %t, %v", learned, err)
 	}
-	p.input.Now = p.input.Now.Add(storePatience)
-	if _, err := p.fetchPackage(t.Context(), "broken"); err != nil || p.memory.facts.Packages["broken"].Err == nil {
-		t.Errorf("a lasting failure gave %+v, %v", p.memory.facts.Packages, err)
+	p.Input.Now = p.Input.Now.Add(storePatience)
+	if _, err := p.fetch(t.Context(), engine.Needs{Packages: []string{"broken"}}); err != nil || p.Facts.Packages["broken"].Err == nil {
+		t.Errorf("a lasting failure gave %+v, %v", p.Facts.Packages, err)
 	}
 }

@@ -161,13 +161,13 @@ func TestEachRightHasAUseAndEachCallARight(t *testing.T) {
 	w.obey("wf")
 
 	// These are for what the test's kubelet does not bring about: a result in a log, a lost pod, and Argo's pods.
-	p := c.newPass()
-	_, err := p.fetchLog(t.Context(), engine.LogNeed{Pod: "gone", Container: workflow.MainContainer, Lines: 1})
+	p := c.newLookups()
+	_, err := p.fetch(t.Context(), engine.Needs{Logs: []engine.LogNeed{{Pod: "gone", Container: workflow.MainContainer, Lines: 1}}})
 	w.must(err)
-	_, err = p.fetchPod(t.Context(), "gone")
+	_, err = p.fetch(t.Context(), engine.Needs{Pods: []string{"gone"}})
 	w.must(err)
 	for _, count := range []int{1, listTaskResultsAbove + 1} {
-		_, err = p.fetchTaskResults(t.Context(), slices.Repeat([]string{"node"}, count))
+		_, err = c.newLookups().fetch(t.Context(), engine.Needs{TaskResults: slices.Repeat([]string{"node"}, count)})
 		w.must(err)
 	}
 	w.useStoreGuard()

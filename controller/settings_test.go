@@ -36,7 +36,7 @@ func TestConfigMapIsFollowed(t *testing.T) {
 	}
 	loads := func(entrypoint ...string) {
 		t.Helper()
-		w.await("the configuration", func() bool { return slices.Equal(c.settings.get().Images["tool"].Entrypoint, entrypoint) })
+		w.await("the configuration", func() bool { return slices.Equal(c.settings.Get().Images["tool"].Entrypoint, entrypoint) })
 	}
 	runs("absent", "/from-registry")
 
@@ -91,7 +91,7 @@ func TestEvents(t *testing.T) {
 			w.configure(test.config)
 			c := w.start()
 			if test.loaded {
-				c.events.routine.SetBurst(0)
+				c.events.Routine.SetBurst(0)
 			}
 			w.submit("good", oneStep)
 			w.drive("good")
@@ -101,7 +101,7 @@ func TestEvents(t *testing.T) {
 			c.awaitIdle("workflow")
 
 			// Events are sent in order, so this one arrives last.
-			c.events.recorder.Event(&corev1.ObjectReference{Namespace: w.namespace, Name: "marker"}, corev1.EventTypeNormal, "Marker", "")
+			c.events.Warning(&corev1.ObjectReference{Namespace: w.namespace, Name: "marker"}, "Marker", "")
 			var reasons []string
 			w.await("the last event", func() bool {
 				list, err := w.core.Events(w.namespace).List(t.Context(), metav1.ListOptions{})

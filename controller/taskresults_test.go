@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
 // labelReported is "false" while Argo's executor has more to say.
@@ -105,11 +106,11 @@ func TestManyTaskResultsAreReadAtOnce(t *testing.T) {
 	w.add("WorkflowTaskResult", "{name: wf-1, "+labels+"}", "\noutputs: [malformed]")
 	w.add("WorkflowTaskResult", "{name: wf-2, "+labels+", ownerReferences: [{apiVersion: argoproj.io/v1alpha1, kind: Workflow, name: wf, uid: earlier}]}", "\noutputs: {result: stale}")
 	c := w.prepare()
-	p := c.newPass()
-	_, err := p.fetchTaskResults(t.Context(), nodeIDs)
+	p := c.newLookups()
+	_, err := p.fetch(t.Context(), engine.Needs{TaskResults: nodeIDs})
 	w.must(err)
 	for _, id := range nodeIDs {
-		if result, answered := p.memory.facts.TaskResults[id]; !answered || (result.Outputs != nil) != (id == "wf-0") {
+		if result, answered := p.Facts.TaskResults[id]; !answered || (result.Outputs != nil) != (id == "wf-0") {
 			t.Errorf("%s: answered %t with %+v", id, answered, result)
 		}
 	}
@@ -123,9 +124,9 @@ func TestWithoutTheirCRDThereAreNoTaskResults(t *testing.T) {
 	c := w.prepare()
 	absent := refuse(apierrors.NewGenericServerResponse(http.StatusNotFound, "get", workflow.GroupVersion.WithResource(taskResultResource).GroupResource(), "", "", 0, true))
 	c.inject("GET "+taskResultResource, absent)
-	p := c.newPass()
-	if learned, err := p.fetchTaskResults(t.Context(), []string{"wf"}); !learned || err != nil || p.memory.facts.TaskResults["wf"].Outputs != nil {
-		t.Errorf("got %t, %v, %+v", learned, err, p.memory.facts.TaskResults)
+	p := c.newLookups()
+	if learned, err := p.fetch(t.Context(), engine.Needs{TaskResults: []string{"wf"}}); !learned || err != nil || p.Facts.TaskResults["wf"].Outputs != nil {
+		t.Errorf("got %t, %v, %+v", learned, err, p.Facts.TaskResults)
 	}
 }
 

@@ -26,7 +26,7 @@ func TestTemplatesComeFromTheCacheAndFollowEdits(t *testing.T) {
 		t.Helper()
 		w.await("the cache to show "+image, func() bool {
 			reads := len(c.seen("GET workflowtemplates"))
-			resource, err := c.reconciler.library.Get(t.Context(), w.namespace, workflow.WorkflowTemplateRef{Name: "job"})
+			resource, err := c.reconciler.Lookups.Templates.Get(t.Context(), w.namespace, workflow.WorkflowTemplateRef{Name: "job"})
 			w.must(err)
 			return len(c.seen("GET workflowtemplates")) == reads && resource.Object.Spec.Templates[0].Container.Image == image
 		})

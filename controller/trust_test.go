@@ -170,7 +170,7 @@ func TestLocksOfAnotherNamespaceAreClosedUnlessShared(t *testing.T) {
 	}
 	c.reconcile("holder")
 	door := []engine.Claim{{Locks: []string{other.namespace + "/Mutex/door"}}}
-	if !c.reconciler.locks.manager.Ask(locks.Workflow{Name: other.key("rightful")}, door)[0].Granted {
+	if !c.locks.Ask(locks.Workflow{Name: other.key("rightful")}, door)[0].Granted {
 		t.Error("a status holds another namespace's mutex")
 	}
 	c.stop()

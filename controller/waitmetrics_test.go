@@ -11,35 +11,53 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
+// waits returns the longest wait in each state, for "pod", "workflow" or "finalizer".
+func (c *instance) waits(of string) map[string]float64 {
+	families, err := c.registry.Gather()
+	c.world.must(err)
+	seconds := map[string]float64{}
+	for _, family := range families {
+		if family.GetName() == "tiphys_longest_"+of+"_wait_seconds" {
+			for _, m := range family.GetMetric() {
+				seconds[m.GetLabel()[0].GetValue()] = m.GetGauge().GetValue()
+			}
+		}
+	}
+	if len(seconds) == 0 {
+		c.world.Fatalf("there is no gauge of the waits of a %s", of)
+	}
+	return seconds
+}
+
 func TestLongestWaitsShowWhatIsStuck(t *testing.T) {
 	w := newWorld(t)
 	c := w.start()
-	only := func(gauge func() map[string]float64, want ...string) {
+	only := func(gauge string, want ...string) {
 		t.Helper()
 		w.await(fmt.Sprintf("waits of %v alone", want), func() bool {
-			waiting := gauge()
+			waiting := c.waits(gauge)
 			maps.DeleteFunc(waiting, func(_ string, seconds float64) bool { return seconds == 0 })
 			return slices.Equal(slices.Sorted(maps.Keys(waiting)), want)
 		})
 	}
 	w.submit("wf", oneStep, cleansUp)
-	only(c.podWaits, "pending")
-	only(c.workflowWaits, "running")
+	only("pod", "pending")
+	only("workflow", "running")
 	w.run()
-	only(c.podWaits)
+	only("pod")
 
 	c.inject("PUT workflows", unavailable)
 	w.must(w.pods.Delete(t.Context(), "wf", *metav1.NewDeleteOptions(0)))
-	only(c.podWaits, "terminating")
+	only("pod", "terminating")
 	w.exit("wf", 0)
-	only(c.podWaits, "ended")
+	only("pod", "ended")
 	c.inject("PUT workflows", nil)
-	only(c.podWaits)
-	only(c.workflowWaits)
+	only("pod")
+	only("workflow")
 
-	only(c.finalizerWaits)
+	only("finalizer")
 	w.remove("wf")
-	only(c.finalizerWaits, workflow.OnDeleteFinalizer)
+	only("finalizer", workflow.OnDeleteFinalizer)
 	w.exit(w.awaitTry(1).Name, 0)
-	only(c.finalizerWaits)
+	only("finalizer")
 }

@@ -16,7 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"github.com/tiphys-io/tiphys/controller/internal/repeats"
+	"github.com/tiphys-io/tiphys/controller/internal/createguard"
 	"github.com/tiphys-io/tiphys/internal/lazymap"
 )
 
@@ -56,7 +56,7 @@ func (w *wire) wrap(next http.RoundTripper) http.RoundTripper {
 			return nil, err
 		}
 		w.mu.Lock()
-		if c.kind != "GET configmaps" || c.name != repeats.ConfigMap { // each start reads it, which is no workflow's cost
+		if c.kind != "GET configmaps" || c.name != createguard.ConfigMap { // each start reads it, which is no workflow's cost
 			w.calls = append(w.calls, c)
 		}
 		fault, epoch := w.faults[c.kind], w.epoch

@@ -26,25 +26,26 @@ type mutant struct {
 
 var mutants = []mutant{
 	{
-		without: "the write before the create", file: "controller/reconciler.go", fails: runsOnce,
-		old: "\tdeferred := false\n", new: "\tdeferred := false\n\tp.createPods(ctx, result.Create, true)\n",
+		without: "the write before the create", file: "controller/internal/reconcile/session.go", fails: runsOnce,
+		old: "\tdeferred := false\n", new: "\tdeferred := false\n\ts.pods.Create(ctx, result.Create, true)\n",
 	},
 	{
 		// No attempt runs twice even so, since the controller also remembers the pods that it has made.
-		without: "the stale-copy guard", file: "controller/commit.go", fails: withinLimits,
-		old: "m.latest, m.verified = p.version.Object, true", new: "m.verified = true",
+		without: "the stale-copy guard", file: "controller/internal/reconcile/commit.go", fails: withinLimits,
+		old: "\tm.latest = s.Version.Object\n", new: "",
 	},
 	{
 		without: "the finalizer that outlasts a repeated create", file: "queue/delay.go", fails: runsOnce,
 		old: "c.config.Delay == nil", new: "true",
 	},
 	{
-		without: "its doubt about a former leader's creates", file: "controller/reconciler.go", fails: runsOnce,
-		old: "\tp.noteInherited()\n", new: "",
+		without: "its doubt about a former leader's creates", file: "controller/internal/reconcile/session.go", fails: runsOnce,
+		old: "\ts.pods.NoteInherited(s.memory.verified)\n", new: "",
 	},
 	{
-		without: "the write before the release", file: "controller/reconciler.go", fails: storedFirst,
-		old: "\tdeferred := false\n", new: "\tdeferred := false\n\tfor _, pod := range result.Release {\n\t\tp.cleanup.Release(pod)\n\t}\n",
+		without: "the write before the release", file: "controller/internal/reconcile/session.go", fails: storedFirst,
+		old: "\tdeferred := false\n",
+		new: "\tdeferred := false\n\tfor _, pod := range result.Release {\n\t\ts.pods.Cleanup.Release(pod)\n\t}\n",
 	},
 	{
 		without: "the fallback to status.nodes", file: "queue/resolve.go", fails: nothingLeaks,
@@ -55,12 +56,12 @@ var mutants = []mutant{
 		old: "v *Version) error {\n", new: "v *Version) error {\n\tv.Object.ResourceVersion = \"\"\n",
 	},
 	{
-		without: "the locks' recovery after a restart", file: "controller/lockrestore.go", fails: withinLimits,
+		without: "the locks' recovery after a restart", file: "controller/internal/lockbroker/restore.go", fails: withinLimits,
 		old: ".Settle(states...)", new: ".Settle(states[:0]...)",
 	},
 	{
-		without: "the live read of a missing pod", file: "controller/facts.go", fails: sameEnding,
-		old: "case err == nil && p.owns(pod):", new: "case false:",
+		without: "the live read of a missing pod", file: "controller/internal/reconcile/podcontrol/pods.go", fails: sameEnding,
+		old: "case err == nil && s.owns(pod):", new: "case false:",
 	},
 }
 

@@ -172,14 +172,14 @@ func (p *pass) decide(ctx context.Context, failure *schedule.Failure) (*schedule
 		p.queue.AddAfter(p.name, time.Until(decision.Wake))
 	}
 	if !decision.Forbidden.IsZero() {
-		p.config.Observer.Limited(decision.Cron)
+		p.reportLimited(decision.Cron)
 	}
 	for _, slots := range decision.Missed {
-		p.config.Observer.Missed(decision.Cron, slots)
+		p.reportMissed(decision.Cron, slots)
 	}
 	for _, condition := range decision.Cron.Status.Conditions {
 		if condition.Status == metav1.ConditionTrue && !slices.Contains(before.Status.Conditions, condition) {
-			p.config.Observer.Failed(decision.Cron, condition)
+			p.reportFailed(decision.Cron, condition)
 		}
 	}
 	return &decision, nil
@@ -195,7 +195,7 @@ func (p *pass) trimHistory(ctx context.Context, surplus []schedule.Child) error 
 		if deleted, err := p.config.Client.Delete(ctx, obj); err != nil {
 			errs = append(errs, fmt.Errorf("deleting workflow %s: %w", obj.Name, err))
 		} else if deleted {
-			p.config.Observer.Deleted(obj)
+			p.config.Deleted(obj)
 		}
 	}
 	return errors.Join(errs...)

@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tiphys-io/tiphys/controller/internal/events"
+	"github.com/tiphys-io/tiphys/controller/internal/metrics"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -28,19 +30,12 @@ type Config struct {
 	Workflows cache.Indexer
 	// Defaults returns the controller's workflowDefaults, or nil.
 	Defaults func() *workflow.Workflow
-	Observer Observer
+	Metrics  *metrics.Metrics
+	Events   *events.Recorder
+	// Deleted is told of each workflow that is deleted to keep within a history limit.
+	Deleted func(*stored.Object)
 	// Counted is told, perhaps more than once, of a completed workflow that Awaits no longer holds back.
 	Counted func(*stored.Object)
-}
-
-// Observer is told what a runner has done.
-type Observer interface {
-	Created(cron *workflow.CronWorkflow, name string)
-	// Limited says that the concurrency policy held back a slot or ended a workflow.
-	Limited(cron *workflow.CronWorkflow)
-	Missed(cron *workflow.CronWorkflow, slots schedule.Missed)
-	Failed(cron *workflow.CronWorkflow, condition workflow.Condition)
-	Deleted(obj *stored.Object)
 }
 
 // Runner runs CronWorkflows.

@@ -37,7 +37,7 @@ func (p *pass) submit(ctx context.Context, slot time.Time) error {
 	case err != nil:
 		return fmt.Errorf("creating workflow %s: %w", name, err)
 	default:
-		p.config.Observer.Created(cron, name)
+		p.reportCreated(cron, name)
 	}
 	p.children = append(p.children, childOf(obj))
 	return nil
@@ -52,7 +52,7 @@ func (p *pass) terminateActive(ctx context.Context) error {
 		err := p.config.Client.Terminate(ctx, cache.NewObjectName(p.name.Namespace, child.Name), child.UID)
 		switch {
 		case err == nil:
-			p.config.Observer.Limited(p.version.Cron)
+			p.reportLimited(p.version.Cron)
 		case apierrors.IsNotFound(err):
 		default: // not wrapped, as no refusal of this says that the slot's own workflow is at fault
 			return errors.New("terminating workflow " + child.Name + ": " + err.Error())

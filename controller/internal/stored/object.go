@@ -11,6 +11,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -116,4 +117,10 @@ func only(values map[string]string, keys ...string) map[string]string {
 		}
 	}
 	return kept
+}
+
+// AtLeast reports whether resource version a is known to be b or later.
+func AtLeast(a, b string) bool {
+	order, err := resourceversion.CompareResourceVersion(a, b)
+	return a == b || err == nil && order > 0
 }

@@ -1,0 +1,123 @@
+// Package lease elects the one controller that works, and stops the API calls of a leader that may have been replaced.
+package lease
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/apimachinery/pkg/util/validation"
+	coordinationv1client "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+)
+
+// Timing must leave a leader that cannot renew the time to stop before its lease runs out.
+type Timing struct{ Duration, RenewDeadline, RetryPeriod time.Duration }
+
+// TimingOf keeps the proportions of Kubernetes's own controllers: 15, 10 and 2 seconds.
+func TimingOf(lease time.Duration) Timing {
+	return Timing{Duration: lease, RenewDeadline: lease * 10 / 15, RetryPeriod: lease * 2 / 15}
+}
+
+// Elector is one candidate for a lease.
+type Elector struct {
+	Timing
+	// Client must not be behind Fence.
+	Client coordinationv1client.LeasesGetter
+	Fence  *Fence
+	Log    logrus.FieldLogger
+
+	sawLeader atomic.Bool
+}
+
+// SawLeader reports whether another candidate has been seen to lead.
+func (e *Elector) SawLeader() bool { return e.sawLeader.Load() }
+
+// Run calls lead while it has the lease, and gives the lease up only after lead has returned.
+func (e *Elector) Run(ctx context.Context, namespace, leaseName string, lead func(context.Context)) error {
+	if faults := validation.IsDNS1123Subdomain(leaseName); len(faults) > 0 {
+		return fmt.Errorf("the config map's instanceID makes %q the name of the lease: %s", leaseName, faults[0])
+	}
+	host, err := os.Hostname()
+	if err != nil {
+		return fmt.Errorf("naming this candidate: %w", err)
+	}
+	lock := &resourcelock.LeaseLock{
+		LeaseMeta:  metav1.ObjectMeta{Namespace: namespace, Name: leaseName},
+		Client:     e.Client,
+		LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())},
+	}
+	elected := make(chan context.Context, 1)
+	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
+		Lock:          fencedLock{Interface: lock, fence: e.Fence, open: e.RetryPeriod + e.RenewDeadline},
+		LeaseDuration: e.Duration, RenewDeadline: e.RenewDeadline, RetryPeriod: e.RetryPeriod,
+		Callbacks: leaderelection.LeaderCallbacks{
+			OnStartedLeading: func(term context.Context) { elected <- term },
+			OnStoppedLeading: func() {},
+			OnNewLeader: func(holder string) {
+				if holder != "" && holder != lock.Identity() {
+					e.sawLeader.Store(true)
+				}
+			},
+		},
+	})
+	if err != nil {
+		return err
+	}
+	electing, resign := context.WithCancel(context.WithoutCancel(ctx))
+	resigned := make(chan struct{})
+	go func() {
+		defer close(resigned)
+		elector.Run(electing)
+	}()
+	defer func() {
+		resign()
+		<-resigned
+		if err := release(context.WithoutCancel(ctx), lock); err != nil {
+			e.Log.WithError(err).Warn("Cannot give up the leader lease; it will expire")
+		}
+	}()
+
+	select {
+	case <-ctx.Done():
+		return nil
+	case term := <-elected:
+		working, stop := context.WithCancel(ctx)
+		defer stop()
+		defer context.AfterFunc(term, stop)()
+		go func() {
+			select {
+			case <-e.Fence.closed:
+				stop()
+			case <-working.Done():
+			}
+		}()
+		lead(working)
+	}
+	if ctx.Err() == nil {
+		return ErrLost
+	}
+	return nil
+}
+
+// release frees the lease if we hold it. The elector's ReleaseOnCancel would do so after a failed
+// renewal too, before it ends the term, and we would work on while another leads.
+func release(ctx context.Context, lock resourcelock.Interface) error {
+	record, _, err := lock.Get(ctx)
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	if err != nil || record.HolderIdentity != lock.Identity() {
+		return err
+	}
+	record.HolderIdentity = ""
+	record.LeaseDurationSeconds = 1
+	return lock.Update(ctx, *record)
+}

@@ -1,0 +1,181 @@
+// Package lockbroker answers the engine's lock requests. It connects the lock manager, which does no I/O,
+// to the limits in the cluster, and keeps a workflow from the locks of other namespaces.
+package lockbroker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/sirupsen/logrus"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/tiphys-io/tiphys/controller/internal/locklimits"
+	"github.com/tiphys-io/tiphys/controller/internal/locks"
+	"github.com/tiphys-io/tiphys/controller/internal/settings"
+	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/internal/lazymap"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/reason"
+)
+
+// maxSizeReads bounds the live reads of semaphores for one answer.
+const maxSizeReads = 64
+
+// Broker is a lock manager that follows the limits in the cluster.
+type Broker struct {
+	*locks.Manager
+	core       corev1client.CoreV1Interface
+	settings   *settings.Source
+	semaphores *locklimits.Semaphores
+	scope      scope
+
+	namespacesRead atomic.Bool
+	// configuring keeps an older reading of the config map from overtaking a newer one.
+	configuring sync.Mutex
+}
+
+// New returns a broker that calls wake when a workflow should ask again.
+// The locks of sharedNamespaces are open to the workflows of all others.
+func New(core corev1client.CoreV1Interface, source *settings.Source, sharedNamespaces []string, wake func(cache.ObjectName)) *Broker {
+	b := &Broker{core: core, settings: source, scope: sharedNamespaces}
+	b.semaphores = locklimits.NewSemaphores(core, func(lock string) { b.Resize(lock) })
+	b.Manager = locks.New(b.semaphores, wake)
+	return b
+}
+
+// Watch follows the limits of namespaces until ctx ends, and then ends the watches of semaphores too.
+func (b *Broker) Watch(ctx context.Context, log logrus.FieldLogger) {
+	locklimits.FollowNamespaces(ctx, b.core, log, func(byNamespace map[string]int) {
+		b.SetNamespaceLimits(byNamespace)
+		b.namespacesRead.Store(true)
+	})
+	<-ctx.Done()
+	b.semaphores.Close()
+}
+
+// HasSynced reports whether the limits of namespaces have been read.
+func (b *Broker) HasSynced() bool { return b.namespacesRead.Load() }
+
+// Configure applies the config map's limits on running workflows.
+func (b *Broker) Configure() {
+	b.configuring.Lock()
+	defer b.configuring.Unlock()
+	current := b.settings.Get()
+	b.SetParallelism(current.Parallelism, current.NamespaceParallelism)
+}
+
+// Answer answers the result's lock requests. The workflow is woken for any that it leaves out,
+// unless there is an error. The grants are valid even then.
+func (b *Broker) Answer(ctx context.Context, version *stored.Version, result *engine.Result) (map[string]engine.Grant, error) {
+	grants := make(map[string]engine.Grant, len(result.Needs.Claims))
+	var requests []engine.Claim
+	for _, request := range result.Needs.Claims {
+		if err := b.scope.refusal(result.Workflow.Namespace, request); err != nil {
+			grants[request.NodeID] = engine.Grant{Err: err}
+		} else {
+			requests = append(requests, request)
+		}
+	}
+	var live map[string]locks.Size
+	for i, reply := range b.ask(ctx, locks.Identify(result.Workflow), requests) {
+		node := requests[i].NodeID
+		if awaitsSize(reply) {
+			continue
+		}
+		grant := explain(reply)
+		// A new request for a semaphore that is not there is a mistake in the workflow. For those
+		// that already wait it is a bad edit of the ConfigMap, which must not cost them their place.
+		if reply.Size.Problem != "" && !queued(version.Workflow, node) {
+			size, read := live[reply.Lock]
+			if !read {
+				var err error
+				if size, err = b.semaphores.Live(ctx, reply.Lock); err != nil {
+					return grants, err
+				}
+				lazymap.Set(&live, reply.Lock, size)
+			}
+			if size.Problem != "" {
+				grant = engine.Grant{Lock: reply.Lock, Err: fmt.Errorf("semaphore %s: %s", reply.Lock, size.Problem)}
+			}
+		}
+		grants[node] = grant
+	}
+	return grants, nil
+}
+
+// ask reads the size of a step's semaphore if its watch has only just begun. Otherwise the
+// step would be stored with no answer, and a second write would be needed to give it one.
+func (b *Broker) ask(ctx context.Context, wf locks.Workflow, requests []engine.Claim) []locks.Reply {
+	read := map[string]bool{}
+	for {
+		replies := b.Ask(wf, requests)
+		before := len(read)
+		for i, reply := range replies {
+			if requests[i].NodeID == "" || !awaitsSize(reply) || read[reply.Lock] || len(read) == maxSizeReads {
+				continue
+			}
+			read[reply.Lock] = true
+			if _, err := b.semaphores.Live(ctx, reply.Lock); err != nil {
+				return replies // the watch wakes the workflow once it has the size
+			}
+		}
+		if len(read) == before {
+			return replies
+		}
+	}
+}
+
+func awaitsSize(reply locks.Reply) bool {
+	return !reply.Granted && reply.Lock != "" && !reply.Size.Known
+}
+
+// explain names no holders: they change with every grant, and to keep up would cost a write for each waiter.
+func explain(reply locks.Reply) engine.Grant {
+	grant := engine.Grant{Granted: reply.Granted, Lock: reply.Lock, Deadlock: reply.Deadlock}
+	switch {
+	case reply.Granted:
+	case reply.Own:
+		grant.Err = errors.New("mutex " + reply.Lock + " is held by the workflow itself, so its step could never have it")
+	case len(reply.Circle) == 1:
+		grant.Err = errors.New("mutex " + reply.Lock + " is held by a template around this step, so the step could never have it")
+	case reply.Circle != nil:
+		grant.Err = errors.New("deadlock: this step waits for mutex " + strings.Join(reply.Circle, ", whose holder waits for ") +
+			", whose holder waits for this step; take them at one level, or in the same order everywhere")
+	case reply.Lock == "":
+		grant.Message = reason.Postponed.Message()
+	default:
+		grant.Message = reason.LockWait{Lock: reply.Lock, Size: reply.Size.Slots, Problem: reply.Size.Problem}.Message()
+	}
+	return grant
+}
+
+// queued reports whether a node, or the workflow if the ID is "", is stored as waiting for its turn.
+// One with no message was stored before its request had an answer.
+func queued(wf *workflow.Workflow, id string) bool {
+	if id == "" {
+		return wf.Status.Phase == workflow.Pending && wf.Status.Message != ""
+	}
+	node := wf.Status.Nodes[id]
+	return awaitedLock(node) != "" && node.Message != ""
+}
+
+func awaitedLock(node *workflow.Node) string {
+	if node == nil || node.Synchronization == nil || node.Phase.Finished() {
+		return ""
+	}
+	return node.Synchronization.Waiting
+}
+
+// Reconciled is told what is stored and what a reconcile has decided, whether or not that could be written.
+func (b *Broker) Reconciled(version *stored.Version, result *engine.Result) {
+	// A request that has had no answer keeps its place too, or nothing would wake the workflow.
+	requests := slices.Concat(result.Claims, result.Needs.Claims)
+	b.Settle(b.scope.confine(locks.StateOf(version.Workflow, result.Workflow, requests)))
+}

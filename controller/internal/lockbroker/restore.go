@@ -1,0 +1,67 @@
+package lockbroker
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/tiphys-io/tiphys/controller/internal/locks"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+// Restore tells the manager of every workflow at once, before the first reconcile. So no slot that
+// is held can be granted, and a free one goes to the first in line, not to the first to ask.
+func (b *Broker) Restore(ctx context.Context, states []locks.State) {
+	for i := range states {
+		states[i] = b.scope.confine(states[i])
+	}
+	b.Settle(states...)
+	b.readAwaitedSizes(ctx, states)
+}
+
+// readAwaitedSizes reads the semaphores that are awaited inside other locks.
+// Without their sizes, the first reconciles would take a deadlock to be over.
+func (b *Broker) readAwaitedSizes(ctx context.Context, states []locks.State) {
+	read := map[string]bool{}
+	for _, state := range states {
+		for _, request := range state.Claims {
+			if len(request.Within) == 0 || read[request.Locks[0]] {
+				continue
+			}
+			read[request.Locks[0]] = true
+			// A mutex costs no call, and the watch makes up for a failure.
+			_, _ = b.semaphores.Live(ctx, request.Locks[0])
+		}
+	}
+}
+
+// StoredRequests has a lock request, oldest first, for the one lock that each waiting node names.
+func StoredRequests(wf *workflow.Workflow) []engine.Claim {
+	var requests []engine.Claim
+	nodes := wf.Status.Nodes
+	held := locks.StateOf(wf, wf, nil).Held
+	for id, node := range nodes {
+		if lock := awaitedLock(node); lock != "" {
+			requests = append(requests, engine.Claim{NodeID: id, Locks: []string{lock}, Within: holdersAround(node, nodes, held)})
+		}
+	}
+	slices.SortFunc(requests, func(a, b engine.Claim) int {
+		x, y := nodes[a.NodeID], nodes[b.NodeID]
+		// By length first, so that the tenth item of a loop comes after the ninth.
+		return cmp.Or(x.StartedAt.Compare(y.StartedAt.Time), cmp.Compare(len(x.Name), len(y.Name)), cmp.Compare(x.Name, y.Name))
+	})
+	return requests
+}
+
+// holdersAround lists the templates around a node that hold locks, and last the workflow, which is "".
+// With them a deadlock is known before any of its workflows has been reconciled.
+func holdersAround(node *workflow.Node, nodes workflow.Nodes, held map[string]locks.Holding) (ids []string) {
+	for depth := 0; node != nil && depth <= workflow.MaxDepth; depth++ { // an edited status may have a cycle
+		if _, holds := held[node.BoundaryID]; holds {
+			ids = append(ids, node.BoundaryID)
+		}
+		node = nodes[node.BoundaryID]
+	}
+	return ids
+}

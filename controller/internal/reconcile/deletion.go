@@ -1,0 +1,93 @@
+package reconcile
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/internal/apicall"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+// finishDeletion comes after the write. It deletes the pods that the result names, and if the workflow waits
+// for nothing more, all else that has no owner reference and then our finalizers.
+func (s *session) finishDeletion(ctx context.Context, result *engine.Result) error {
+	for _, deletion := range result.Delete {
+		if err := s.Keeper.RemovePod(ctx, s.Owner(), deletion.Pod, deletion.Kill); err != nil {
+			return err
+		}
+	}
+	if !result.LetGo {
+		return nil
+	}
+	if err := s.Keeper.RemoveAll(ctx, s.Owner(), false); err != nil {
+		// The keeper tries again once the workflow has gone. This must not be what keeps a namespace from being deleted.
+		s.Log().WithError(err).Warn("Cannot remove all that is detached from the workflow yet")
+	}
+	_, err := s.removeFinalizers(ctx, s.Version.Object)
+	return err
+}
+
+// forceDelete removes our finalizers without a look at the spec or the status, which may be what is in the way.
+func (s *session) forceDelete(ctx context.Context, obj *stored.Object) error {
+	s.Commands.Sync(s.Name, s.UID, nil)
+	// Once the workflow has gone nothing would say that its pods are to be killed, so this must succeed first.
+	if err := s.Keeper.RemoveAll(ctx, s.Owner(), true); err != nil && !apicall.Denied(err) {
+		return err
+	}
+	done, err := s.removeFinalizers(ctx, obj)
+	if done {
+		s.Events.Warn(&workflow.Workflow{ObjectMeta: obj.ObjectMeta}, "ForceDeleted",
+			"deleted by force, without waiting for any shutdown or cleanup")
+	}
+	return err
+}
+
+// finishUnreadableDeletion is for a workflow whose status cannot be decoded, so that its cleanup cannot run.
+// It waits for a person to mend it or delete it by force, unless its namespace is being deleted.
+func (s *session) finishUnreadableDeletion(ctx context.Context, obj *stored.Object) error {
+	if obj.DeletionTimestamp == nil {
+		return nil
+	}
+	_, wantsCleanup := obj.Annotations[workflow.AnnotationOnDelete]
+	owesCleanup := wantsCleanup && slices.Contains(obj.Finalizers, workflow.OnDeleteFinalizer)
+	if owesCleanup {
+		if _, err := s.lookups.FetchNamespace(ctx); err != nil {
+			return err
+		}
+		if s.Facts.Namespace != engine.NamespaceTerminating {
+			s.poll(true)
+			return nil
+		}
+	}
+	done, err := s.removeFinalizers(ctx, obj) // the keeper removes what is detached
+	if done && owesCleanup {
+		s.Events.Warn(s.Version.Workflow, string(workflow.ConditionCleanupAbandoned),
+			"the namespace is being deleted, and the workflow has an invalid "+s.Version.StatusErr.Error())
+	}
+	return err
+}
+
+// removeFinalizers removes our finalizers from that very version of the workflow.
+func (s *session) removeFinalizers(ctx context.Context, obj *stored.Object) (done bool, err error) {
+	next := *obj
+	next.Finalizers = slices.DeleteFunc(slices.Clone(obj.Finalizers), func(finalizer string) bool {
+		return finalizer == workflow.OnDeleteFinalizer || finalizer == workflow.ShutdownFinalizer
+	})
+	switch err := s.Client.Update(ctx, &stored.Version{Object: &next, Workflow: &workflow.Workflow{}}); {
+	case apierrors.IsNotFound(err):
+		return false, nil
+	case apierrors.IsConflict(err):
+		s.retryAfterLiveRead()
+		return false, nil
+	case err != nil:
+		s.reporter.denial(obj.Meta(), "removing the finalizers", err)
+		return false, fmt.Errorf("removing the workflow's finalizers: %w", err)
+	}
+	s.memory.finalizersRemoved = true
+	return true, nil
+}

@@ -1,0 +1,133 @@
+package lookup
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/lru"
+
+	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/internal/lazymap"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+const (
+	// byOrigin is the index of workflows that have succeeded, by what they were made from.
+	byOrigin = "origin"
+	// baselineLife is how long a baseline serves before a later one is looked for, so that a burst of workflows costs one read.
+	baselineLife = 30 * time.Second
+	maxBaselines = 256
+)
+
+// originLabels go from the most telling to the least.
+var originLabels = []string{workflow.LabelCron, workflow.LabelTemplate, workflow.LabelClusterTemplate}
+
+func origins(namespace string, labels map[string]string) (keys []string) {
+	for _, label := range originLabels {
+		if name := labels[label]; name != "" {
+			keys = append(keys, namespace+"/"+label+"="+name)
+		}
+	}
+	return keys
+}
+
+// Baselines finds the last workflow that succeeded and was made from the same template or schedule.
+type Baselines struct {
+	workflows cache.Indexer
+	// known holds a knownBaseline for each origin.
+	known *lru.Cache
+}
+
+// NewBaselines adds an index to the cache of workflows.
+func NewBaselines(workflows cache.SharedIndexInformer) (*Baselines, error) {
+	err := workflows.AddIndexers(cache.Indexers{byOrigin: indexByOrigin})
+	return &Baselines{workflows: workflows.GetIndexer(), known: lru.New(maxBaselines)}, err
+}
+
+func indexByOrigin(item any) ([]string, error) {
+	if obj, ok := item.(*stored.Object); ok && obj.Summary != nil && obj.Summary.Phase == workflow.Succeeded {
+		return origins(obj.Namespace, obj.Labels), nil
+	}
+	return nil, nil
+}
+
+// knownBaseline is shared by the workflows of one origin, and never changed.
+type knownBaseline struct {
+	*engine.Baseline
+	source    types.UID
+	checkedAt time.Time
+}
+
+// fetchBaseline always answers: no workflow waits for an estimate.
+func (s *Session) fetchBaseline(ctx context.Context, wf *workflow.Workflow) bool {
+	keys := origins(wf.Namespace, wf.Labels)
+	if ref := wf.Spec.WorkflowTemplateRef; ref != nil { // it is labelled only once it starts
+		label := workflow.LabelTemplate
+		if ref.ClusterScope {
+			label = workflow.LabelClusterTemplate
+		}
+		keys = append(keys, origins(wf.Namespace, map[string]string{label: ref.Name})...)
+	}
+	s.Facts.Baseline = &engine.Baseline{}
+	for _, origin := range keys {
+		if baseline := s.baselineOf(ctx, origin); baseline != nil {
+			s.Facts.Baseline = baseline
+			break
+		}
+	}
+	return true
+}
+
+func (s *Session) baselineOf(ctx context.Context, origin string) *engine.Baseline {
+	item, _ := s.Baselines.known.Get(origin)
+	known, _ := item.(knownBaseline)
+	if s.Input.Now.Sub(known.checkedAt) < baselineLife {
+		return known.Baseline
+	}
+	var last *stored.Object
+	runs, _ := s.Baselines.workflows.ByIndex(byOrigin, origin) // fails only for an index that does not exist
+	for _, run := range runs {
+		if obj := run.(*stored.Object); last == nil || obj.Summary.FinishedAt.After(last.Summary.FinishedAt) {
+			last = obj
+		}
+	}
+	if last == nil {
+		return known.Baseline // it outlasts the run that it came from
+	}
+	if last.UID != known.source {
+		known = knownBaseline{Baseline: s.readBaseline(ctx, last), source: last.UID}
+	}
+	known.checkedAt = s.Input.Now
+	s.Baselines.known.Add(origin, known)
+	return known.Baseline
+}
+
+// readBaseline makes do without the nodes, which the cache lacks, if they cannot be read.
+func (s *Session) readBaseline(ctx context.Context, run *stored.Object) *engine.Baseline {
+	baseline := &engine.Baseline{Seconds: secondsBetween(run.Summary.StartedAt, run.Summary.FinishedAt)}
+	whole, err := s.Client.GetWhole(ctx, cache.MetaObjectToName(run))
+	var nodes workflow.Nodes
+	if err == nil && whole.UID == run.UID {
+		nodes, err = whole.Nodes()
+	}
+	if err != nil {
+		s.Log().WithError(err).WithField("baseline", run.Name).Debug("Cannot estimate the durations of nodes")
+	}
+	for _, node := range nodes {
+		if seconds := secondsBetween(node.StartedAt.Time, node.FinishedAt.Time); seconds > 0 {
+			lazymap.Set(&baseline.Nodes, strings.TrimPrefix(node.Name, run.Name), seconds)
+		}
+	}
+	return baseline
+}
+
+func secondsBetween(start, end time.Time) int64 {
+	if start.IsZero() || end.Before(start) {
+		return 0
+	}
+	return int64(end.Sub(start) / time.Second)
+}

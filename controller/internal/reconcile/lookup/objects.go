@@ -1,0 +1,122 @@
+package lookup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/tiphys-io/tiphys/internal/lazymap"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+func (s *Session) fetchGrants(ctx context.Context, result *engine.Result) (learned bool, err error) {
+	grants, err := s.Locks.Answer(ctx, s.Version, result)
+	for node, grant := range grants {
+		_, known := s.Facts.Grants[node]
+		learned = learned || !known
+		lazymap.Set(&s.Facts.Grants, node, grant)
+	}
+	return learned, err
+}
+
+func (s *Session) fetchTemplate(ctx context.Context, ref workflow.WorkflowTemplateRef) (bool, error) {
+	resource, err := s.Templates.Get(ctx, s.Name.Namespace, ref)
+	if err == nil {
+		lazymap.Set(&s.Facts.Templates, ref, resource)
+	}
+	return err == nil, err
+}
+
+func (s *Session) fetchPackage(ctx context.Context, name string) (bool, error) {
+	m := s.memory
+	if s.Packages == nil {
+		err := errors.New("there is no built-in store: install manifests/overlays/store")
+		lazymap.Set(&s.Facts.Packages, name, engine.Package{Err: err})
+		return true, nil
+	}
+	version, err := s.Packages.Latest(ctx, s.Name.Namespace, name)
+	if err == nil {
+		m.storeFailingSince = time.Time{}
+	} else {
+		m.storeFailingSince = cmp.Or(m.storeFailingSince, s.Input.Now)
+		if s.Input.Now.Sub(m.storeFailingSince) < storePatience {
+			return false, fmt.Errorf("finding the latest version of package %q: %w", name, err)
+		}
+	}
+	lazymap.Set(&s.Facts.Packages, name, engine.Package{Version: version, Err: err})
+	return true, nil
+}
+
+func (s *Session) fetchEntrypoint(need engine.EntrypointNeed) bool {
+	if image, ok := s.Settings.Get().Images[need.Image]; ok {
+		lazymap.Set(&s.Facts.Entrypoints, need.Image, engine.Entrypoint{Entrypoint: image.Entrypoint, Cmd: image.Cmd})
+		return true
+	}
+	// The callback outlives this reconcile, and must not keep it in memory.
+	enqueue := s.Enqueue
+	name := s.Name
+	answer, ok := s.Entrypoints.Get(name.Namespace, need, name.Name, func() { enqueue(name) })
+	if !ok {
+		s.Incomplete = true
+		return false
+	}
+	lazymap.Set(&s.Facts.Entrypoints, need.Image, answer)
+	return true
+}
+
+func (s *Session) fetchConfigMap(ctx context.Context, name string) (bool, error) {
+	var fact engine.ConfigMap
+	if faults := validation.IsDNS1123Subdomain(name); len(faults) > 0 {
+		fact.Err = errors.New(faults[0])
+		lazymap.Set(&s.Facts.ConfigMaps, name, fact)
+		return true, nil
+	}
+	source := name
+	_, cleansUp := s.Version.Object.Annotations[workflow.AnnotationOnDelete]
+	if cleansUp && s.Version.Object.DeletionTimestamp != nil {
+		var err error
+		source, err = s.Keeper.Resolve(ctx, s.Owner(), engine.Reference{Kind: engine.KindConfigMap, Name: name})
+		if err != nil {
+			return false, err
+		}
+	}
+	configMap, err := s.Core.ConfigMaps(s.Name.Namespace).Get(ctx, source, metav1.GetOptions{})
+	switch {
+	case err == nil:
+		fact.Object = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Labels: configMap.Labels}, Data: configMap.Data}
+	case apierrors.IsForbidden(err):
+		fact.Err = err
+	case !apierrors.IsNotFound(err):
+		return false, fmt.Errorf("reading ConfigMap %q: %w", name, err)
+	}
+	lazymap.Set(&s.Facts.ConfigMaps, name, fact)
+	return true, nil
+}
+
+// fetchMemos reads each cache once.
+func (s *Session) fetchMemos(ctx context.Context, keys []engine.MemoKey) (learned bool, err error) {
+	facts := s.Facts
+	wanted := map[string][]string{}
+	for _, key := range keys {
+		wanted[key.Cache] = append(wanted[key.Cache], key.Key)
+	}
+	for cache, keys := range wanted {
+		memos, err := s.Memos.Load(ctx, s.Name.Namespace, cache, keys, s.Input.Now)
+		if err != nil {
+			return learned, err
+		}
+		for key, found := range memos {
+			lazymap.Set(&facts.Memos, engine.MemoKey{Cache: cache, Key: key}, found)
+		}
+		learned = true
+	}
+	return learned, nil
+}

@@ -1,0 +1,112 @@
+package lookup
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/tiphys-io/tiphys/internal/config"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+const (
+	// RepositoriesMap is the ConfigMap that holds a namespace's artifact repositories.
+	RepositoriesMap = "artifact-repositories"
+	// annotationDefaultRepository names the key to use when a workflow names none.
+	annotationDefaultRepository = "workflows.argoproj.io/default-artifact-repository"
+)
+
+func (s *Session) fetchRepository(ctx context.Context, ref workflow.ArtifactRepositoryRef) (bool, error) {
+	var found *engine.Repository
+	if ref.ConfigMap == "" || ref.ConfigMap == RepositoriesMap {
+		item, _, _ := s.Repositories.GetByKey(s.Name.Namespace + "/" + RepositoriesMap) // an in-memory store has no errors
+		if configMap, ok := item.(*corev1.ConfigMap); ok {
+			found = repositoryIn(configMap, ref.Key)
+		}
+	}
+	switch {
+	case found != nil:
+	case ref == workflow.ArtifactRepositoryRef{}:
+		found = s.defaultRepository()
+	default:
+		var err error
+		if found, err = s.readRepository(ctx, ref); err != nil {
+			return false, err
+		}
+	}
+	s.Facts.Repository = found
+	return true, nil
+}
+
+// defaultRepository is the config map's, or else the built-in store.
+func (s *Session) defaultRepository() *engine.Repository {
+	repository := s.Settings.Get().ArtifactRepository
+	if !repository.Located() && s.Packages != nil {
+		repository = &workflow.Repository{
+			ArchiveLogs: cmp.Or(repository, &workflow.Repository{}).ArchiveLogs,
+			Plugin:      &workflow.PluginRepository{Name: workflow.StoreName},
+		}
+	}
+	if repository == nil {
+		return &engine.Repository{}
+	}
+	return &engine.Repository{Status: &workflow.RepositoryStatus{Default: true, Repository: repository}}
+}
+
+// readRepository looks live in the workflow's namespace, and then in the controller's.
+func (s *Session) readRepository(ctx context.Context, ref workflow.ArtifactRepositoryRef) (*engine.Repository, error) {
+	name := cmp.Or(ref.ConfigMap, RepositoriesMap)
+	if faults := validation.IsDNS1123Subdomain(name); len(faults) > 0 {
+		return &engine.Repository{Err: fmt.Errorf("%q is not the name of a ConfigMap: %s", name, faults[0])}, nil
+	}
+	namespaces := slices.Compact([]string{s.Name.Namespace, s.Namespace})
+	for _, namespace := range namespaces {
+		configMap, err := s.Core.ConfigMaps(namespace).Get(ctx, name, metav1.GetOptions{})
+		switch {
+		case err == nil:
+			if found := repositoryIn(configMap, ref.Key); found != nil {
+				if found.Err != nil && namespace != s.Name.Namespace { // the parser may quote a map that the author cannot read
+					s.Log().WithError(found.Err).Warn("Cannot read an artifact repository")
+					found.Err = fmt.Errorf("that key of ConfigMap %s/%s does not describe one; the controller's log says why",
+						namespace, name)
+				}
+				return found, nil
+			}
+		case apierrors.IsForbidden(err):
+			return &engine.Repository{Err: err}, nil
+		case !apierrors.IsNotFound(err):
+			return nil, fmt.Errorf("reading the artifact repositories in ConfigMap %s/%s: %w", namespace, name, err)
+		}
+	}
+	key := fmt.Sprintf("the key %q", ref.Key)
+	if ref.Key == "" {
+		key = "a key that its annotation " + annotationDefaultRepository + " names"
+	}
+	err := fmt.Errorf("no ConfigMap %q with %s is in namespace %s", name, key, strings.Join(namespaces, " or "))
+	return &engine.Repository{Err: err}, nil
+}
+
+// repositoryIn returns nil if the map lacks the key. An empty key means the map's default.
+func repositoryIn(configMap *corev1.ConfigMap, key string) *engine.Repository {
+	key = cmp.Or(key, configMap.Annotations[annotationDefaultRepository])
+	text, ok := configMap.Data[key]
+	if !ok {
+		return nil
+	}
+	repository, err := config.ParseRepository(text)
+	if err != nil {
+		return &engine.Repository{Err: fmt.Errorf("key %q of ConfigMap %s/%s: %w", key, configMap.Namespace, configMap.Name, err)}
+	}
+	return &engine.Repository{Status: &workflow.RepositoryStatus{
+		ArtifactRepositoryRef: workflow.ArtifactRepositoryRef{ConfigMap: configMap.Name, Key: key},
+		Namespace:             configMap.Namespace, Repository: repository,
+	}}
+}

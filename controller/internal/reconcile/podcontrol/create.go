@@ -1,0 +1,203 @@
+package podcontrol
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/internal/apicall"
+	"github.com/tiphys-io/tiphys/internal/lazymap"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+const (
+	// parallelCreates is how many creates of one workflow are in flight at once.
+	parallelCreates = 16
+	// After a retryable error, creating waits for a delay that doubles between these bounds.
+	minCreateBackoff = 100 * time.Millisecond
+	maxCreateBackoff = 10 * time.Second
+)
+
+// createOutcome is zero for a pod that was not tried.
+type createOutcome struct {
+	// resourceVersion is set if the pod now exists.
+	resourceVersion string
+	refusal         *engine.CreateError
+	// terminating is set if the refusal was the namespace's.
+	terminating bool
+	// sent is set if a create was sent, and mayLand if that failed and may make the pod all the same.
+	sent, mayLand bool
+	// nothingEarlier is set if the earlier creates, whose results were unknown, have made no pod and no longer can.
+	nothingEarlier bool
+}
+
+func retryableFailure(err error) createOutcome {
+	return createOutcome{refusal: &engine.CreateError{Message: err.Error()}}
+}
+
+// Create creates pods whose nodes are stored as Pending, and returns how many now exist.
+// If the workflow has advanced, quota may have been freed, so any backoff is cut short.
+func (s *Session) Create(ctx context.Context, pods []*corev1.Pod, advanced bool) (created int) {
+	if len(pods) == 0 {
+		return 0
+	}
+	if !advanced && s.Input.Now.Before(s.memory.retryAt) {
+		s.RetryAt(s.memory.retryAt)
+		return 0
+	}
+	// Those that were refused go last, so that one pod which never fits delays no other.
+	refused := func(pod *corev1.Pod) int { return min(len(s.Facts.CreateErrors[pod.Name].Message), 1) }
+	slices.SortStableFunc(pods, func(a, b *corev1.Pod) int { return cmp.Compare(refused(a), refused(b)) })
+
+	pods = s.withoutExposedSidecars(ctx, pods)
+	pods = pods[:s.reserve(len(pods))]
+	if len(pods) == 0 {
+		return 0
+	}
+	return s.record(pods, s.createGuarded(ctx, pods))
+}
+
+// record turns the outcomes into facts, and backs off after a retryable error.
+func (s *Session) record(pods []*corev1.Pod, outcomes []createOutcome) (created int) {
+	m := s.memory
+	now := s.clock.Now()
+	backOff := false
+	for i, outcome := range outcomes {
+		switch name := pods[i].Name; {
+		case outcome.resourceVersion != "":
+			created++
+			lazymap.Set(&s.Facts.Created, name, true)
+			lazymap.Set(&m.unseen, name, creation{resourceVersion: outcome.resourceVersion, at: now})
+			delete(s.Facts.CreateErrors, name)
+			delete(m.mayLand, name)
+			s.RetryAt(now.Add(cachePatience)) // in case the cache never shows it
+		case outcome.refusal != nil:
+			if s.learnFromRefusal(pods[i], outcome.refusal) {
+				continue
+			}
+			lazymap.Set(&s.Facts.CreateErrors, name, *outcome.refusal)
+			if outcome.terminating {
+				s.Facts.Namespace = engine.NamespaceTerminating
+			}
+			backOff = backOff || !outcome.refusal.Permanent
+			s.RetryAt(now) // to put it in the status
+		}
+	}
+	if backOff {
+		m.retryAt = now.Add(min(minCreateBackoff<<min(m.failures, 10), maxCreateBackoff))
+		m.failures++
+	} else {
+		m.retryAt = time.Time{}
+		m.failures = 0
+	}
+	return created
+}
+
+// createAll stops at the first retryable error, such as quota or throttling: the rest would likely meet the same.
+func (s *Session) createAll(ctx context.Context, pods []*corev1.Pod) []createOutcome {
+	outcomes := make([]createOutcome, len(pods))
+	var next atomic.Int64
+	work := func() {
+		for i := int(next.Add(1)) - 1; i < len(pods); i = int(next.Add(1)) - 1 {
+			outcomes[i] = s.create(ctx, pods[i])
+			if refusal := outcomes[i].refusal; refusal != nil && !refusal.Permanent {
+				next.Store(int64(len(pods)))
+			}
+		}
+	}
+	var helpers sync.WaitGroup
+	for range min(len(pods), parallelCreates) - 1 {
+		helpers.Go(work)
+	}
+	work()
+	helpers.Wait()
+	return outcomes
+}
+
+func (s *Session) create(ctx context.Context, pod *corev1.Pod) createOutcome {
+	pod, err := s.withClones(ctx, pod)
+	if err != nil {
+		return retryableFailure(err)
+	}
+	landsBy, mayLand := s.memory.mayLand[pod.Name]
+	_, refused := s.Facts.CreateErrors[pod.Name]
+	expired := mayLand && refused && time.Now().After(landsBy)
+	if mayLand && refused { // a pod that is new to this leader is spared the read, since there may be thousands
+		found, err := s.findEarlier(ctx, pod.Name)
+		if err != nil {
+			return retryableFailure(err)
+		}
+		if found != nil {
+			s.Metrics.PodsCreated.WithLabelValues("ok").Inc()
+			return createOutcome{resourceVersion: found.ResourceVersion}
+		}
+	}
+	outcome := s.send(ctx, pod)
+	outcome.sent = true
+	outcome.nothingEarlier = expired
+	return outcome
+}
+
+func (s *Session) send(ctx context.Context, pod *corev1.Pod) createOutcome {
+	created, err := s.Core.Pods(s.Name.Namespace).Create(ctx, pod, metav1.CreateOptions{})
+	mayLand := err != nil && apicall.MayHaveLanded(err)
+	if apierrors.IsAlreadyExists(err) {
+		created, err = s.adopt(ctx, pod.Name)
+	} else if err != nil && s.permanent(err) {
+		s.Metrics.PodsCreated.WithLabelValues("refused").Inc()
+		refusal := &engine.CreateError{Message: err.Error(), Permanent: true}
+		return createOutcome{refusal: refusal, terminating: apicall.Terminating(err)}
+	}
+	if err != nil {
+		s.Metrics.PodsCreated.WithLabelValues("postponed").Inc()
+		s.Log().WithField("pod", pod.Name).WithError(err).Debug("Cannot create the pod yet")
+		return createOutcome{refusal: &engine.CreateError{Message: err.Error()}, mayLand: mayLand}
+	}
+	s.Metrics.PodsCreated.WithLabelValues("ok").Inc()
+	return createOutcome{resourceVersion: created.ResourceVersion}
+}
+
+// adopt returns the pod that has the name if it is the one we meant to create.
+func (s *Session) adopt(ctx context.Context, name string) (*corev1.Pod, error) {
+	pods := s.Core.Pods(s.Name.Namespace)
+	pod, err := pods.Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("the pod's name was taken a moment ago: %w", err)
+	case s.owns(pod) && s.replaced(pod):
+		return nil, fmt.Errorf("waiting for pod %q, which never started, to be deleted", name)
+	case s.owns(pod):
+		return pod, nil
+	case workflow.OwnerUID(pod) != s.UID:
+		return nil, fmt.Errorf("waiting for pod %q, which is not this workflow's, to be deleted", name)
+	case pod.DeletionTimestamp == nil: // a retry deletes the pods whose names it can compute, which may not be all
+		err := pods.Delete(ctx, name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
+		if err != nil && !apierrors.IsNotFound(err) {
+			return nil, fmt.Errorf("deleting the pod of an earlier run: %w", err)
+		}
+	}
+	return nil, fmt.Errorf("waiting for pod %q of an earlier run to be deleted", name)
+}
+
+// permanent reports whether a refusal ends the step, which it does not if TRANSIENT_ERROR_PATTERN matches it.
+func (s *Session) permanent(err error) bool {
+	transient := s.TransientErrors
+	return apicall.Permanent(err) && (transient == nil || !transient.MatchString(err.Error()))
+}
+
+// withClones points a cleanup's pod at the clones. Other pods are returned as they are.
+func (s *Session) withClones(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
+	if pod.Labels[workflow.LabelDetached] != workflow.DetachedForCleanup {
+		return pod, nil
+	}
+	return s.Keeper.Redirect(ctx, s.Owner(), pod)
+}

@@ -1,0 +1,196 @@
+// Package podcontrol creates, finds and releases the pods of a workflow's steps. It acts only on the stored status,
+// and remembers each create until the cache shows its pod, so that no step runs twice.
+package podcontrol
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/clock"
+
+	"github.com/tiphys-io/tiphys/controller/internal/createguard"
+	"github.com/tiphys-io/tiphys/controller/internal/detached"
+	"github.com/tiphys-io/tiphys/controller/internal/metrics"
+	"github.com/tiphys-io/tiphys/controller/internal/reconcile/state"
+	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/indexes"
+	"github.com/tiphys-io/tiphys/internal/injection"
+	"github.com/tiphys-io/tiphys/internal/lazymap"
+	"github.com/tiphys-io/tiphys/queue"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+const (
+	// cachePatience is how long a pod that we created may be missing from a lagging cache before it is read live.
+	cachePatience = 30 * time.Second
+	// pollInterval is how often a pod that exists, but that the cache does not show, is read.
+	pollInterval = 5 * time.Second
+)
+
+// Service is what the pods of all workflows share.
+type Service struct {
+	Core     corev1client.CoreV1Interface
+	Client   *stored.Client
+	Cache    cache.Indexer
+	Cleanup  *queue.PodCleanup
+	Guard    *createguard.Guard
+	Keeper   *detached.Keeper
+	Throttle *Throttle
+	Metrics  *metrics.Metrics
+	// Injection and TransientErrors may be nil.
+	Injection       *injection.Detector
+	TransientErrors *regexp.Regexp
+}
+
+// Memory is what is known of one workflow's creates. It is kept between reconciles.
+type Memory struct {
+	// unseen holds the pods that we created and the cache has yet to show.
+	unseen map[string]creation
+	// mayLand holds the pods that a create of unknown result may have made, and the time until which it still may.
+	mayLand map[string]time.Time
+	// inherited is set once mayLand has those that an earlier leader may have been creating.
+	inherited bool
+	// failures counts the reconciles in a row whose creates met a retryable error, and retryAt is when to try again.
+	failures    int
+	retryAt     time.Time
+	reservation reservation
+}
+
+type creation struct {
+	resourceVersion string
+	at              time.Time
+}
+
+// Unseen counts the pods that we created and the cache has yet to show.
+func (m *Memory) Unseen() int { return len(m.unseen) }
+
+// Stored says that this process has written the status, so that its new nodes are no earlier leader's.
+func (m *Memory) Stored() { m.inherited = true }
+
+// EndRun forgets the pods of a run, since the next reuses their names.
+func (m *Memory) EndRun() {
+	m.unseen = nil
+	m.mayLand = nil
+}
+
+// Session handles the pods of one reconcile.
+type Session struct {
+	*Service
+	*state.Reconcile
+	memory *Memory
+	clock  clock.PassiveClock
+	// cacheVersion is how far the pod cache had come before it was read.
+	cacheVersion string
+}
+
+// Begin returns the session of a reconcile.
+func (s *Service) Begin(reconcile *state.Reconcile, memory *Memory, clock clock.PassiveClock) *Session {
+	return &Session{Service: s, Reconcile: reconcile, memory: memory, clock: clock}
+}
+
+// Cached returns the workflow's pods that are in the cache.
+func (s *Session) Cached() ([]*corev1.Pod, error) {
+	s.cacheVersion = s.Cache.LastStoreSyncResourceVersion()
+	return indexes.PodsOf(s.Cache, s.Name, s.UID)
+}
+
+// NoteExisting remembers that the cached pods exist, so that none is created again if it vanishes.
+// The exception is a pod that could not be scheduled, since that has run nothing.
+func (s *Session) NoteExisting() {
+	m := s.memory
+	for name, pod := range s.Input.Pods {
+		if !workflow.SameRun(&s.Version.Workflow.ObjectMeta, pod) {
+			continue
+		}
+		if engine.Unschedulable(pod) || s.replaced(pod) {
+			delete(s.Facts.Created, name)
+		} else {
+			lazymap.Set(&s.Facts.Created, name, true)
+		}
+		delete(m.unseen, name)
+	}
+	if len(m.unseen) == 0 {
+		m.unseen = nil
+	}
+}
+
+// Fetch reads a pod that should exist and that the cache lacks, unless the cache is merely behind.
+func (s *Session) Fetch(ctx context.Context, name string) (bool, error) {
+	m := s.memory
+	if created, ok := m.unseen[name]; ok && !stored.AtLeast(s.cacheVersion, created.resourceVersion) {
+		if deadline := created.at.Add(cachePatience); s.Input.Now.Before(deadline) {
+			s.RetryAt(deadline)
+			return false, nil
+		}
+	}
+	pod, err := s.Core.Pods(s.Name.Namespace).Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case err == nil && s.owns(pod):
+		engine.TrimPod(pod)
+		s.Input.Pods[name] = pod
+		s.RetryAt(s.Input.Now.Add(pollInterval))
+	case err == nil || apierrors.IsNotFound(err):
+		lazymap.Set(&s.Facts.Gone, name, true)
+	default:
+		return false, fmt.Errorf("reading pod %q: %w", name, err)
+	}
+	delete(m.unseen, name)
+	return true, nil
+}
+
+// owns reports whether a pod belongs to this run of this workflow.
+func (s *Session) owns(pod *corev1.Pod) bool {
+	return workflow.OwnerUID(pod) == s.UID && workflow.SameRun(s.Version.Object.Meta(), pod)
+}
+
+func (s *Session) storedNode(pod *corev1.Pod) *workflow.Node {
+	return s.Version.Workflow.Status.Nodes[pod.Annotations[workflow.AnnotationNodeID]]
+}
+
+// replaced reports whether the stored status has given up a pod that never started.
+func (s *Session) replaced(pod *corev1.Pod) bool { return engine.Replaced(s.storedNode(pod), pod) }
+
+// Committed returns the creates and releases that follow from the stored status, whether or not the result is stored yet.
+func (s *Session) Committed(result *engine.Result) (create, release []*corev1.Pod) {
+	wf := s.Version.Workflow
+	for _, pod := range result.Create {
+		if awaitsPod(s.storedNode(pod)) && workflow.SameRun(&wf.ObjectMeta, pod) {
+			create = append(create, pod)
+		}
+	}
+	for _, pod := range result.Release {
+		if engine.Recorded(&wf.ObjectMeta, wf.Status.Nodes, pod) {
+			release = append(release, pod)
+		}
+	}
+	return create, release
+}
+
+// Release queues the pods that the stored status has no more use for.
+func (s *Session) Release(pods []*corev1.Pod) {
+	for _, pod := range pods {
+		if s.replaced(pod) {
+			delete(s.Facts.Created, pod.Name)
+			s.Cleanup.Remove(pod)
+		} else {
+			s.Cleanup.Release(pod)
+		}
+	}
+}
+
+// Stop queues the pods whose nodes are stored as stopping.
+func (s *Session) Stop(pods []*corev1.Pod) {
+	for _, pod := range pods {
+		if engine.Stopping(s.storedNode(pod)) {
+			s.Cleanup.Stop(pod)
+		}
+	}
+}
