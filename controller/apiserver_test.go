@@ -134,7 +134,7 @@ func TestPodThatMayNotBeGivenADeadlineIsDeletedInstead(t *testing.T) {
 	w.ends("wf", workflow.Failed)
 	w.awaitRelease()
 	if w.rootPod().DeletionTimestamp == nil {
-		t.Error("the pod was let go, and runs on")
+		t.Error("the pod was released, and runs on")
 	}
 }
 

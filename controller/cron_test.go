@@ -117,14 +117,14 @@ func (w *world) awaitWorkflowNames(want ...string) {
 	w.await(fmt.Sprintf("the workflows to be %v", want), func() bool { return slices.Equal(w.workflowNames(), want) })
 }
 
-// lookAtCron returns once a pass has seen c as it is now.
+// lookAtCron returns once a reconcile has seen c as it is now.
 func (c *instance) lookAtCron() {
 	c.world.Helper()
-	c.world.await("a pass", func() bool { return c.metric("queue_work_duration_seconds", "cron_wf") > 0 })
+	c.world.await("a reconcile", func() bool { return c.metric("queue_work_duration_seconds", "cron_wf") > 0 })
 	c.awaitIdle("cron_wf")
 	before := c.metric("queue_work_duration_seconds", "cron_wf")
 	c.world.patchCron(fmt.Sprintf(`{"metadata":{"annotations":{"poke":"%d"}}}`, time.Now().UnixNano()))
-	c.world.await("another pass", func() bool { return c.metric("queue_work_duration_seconds", "cron_wf") > before })
+	c.world.await("another reconcile", func() bool { return c.metric("queue_work_duration_seconds", "cron_wf") > before })
 	c.awaitIdle("cron_wf")
 }
 

@@ -169,7 +169,7 @@ func TestWorkflowsRunWhileEveryCleanupCallHangs(t *testing.T) {
 	w.start().released(queue.PathOrphan, 7)
 }
 
-func TestCleanupHasARateBudgetOfItsOwn(t *testing.T) {
+func TestCleanupHasARateLimitOfItsOwn(t *testing.T) {
 	w := newWorld(t)
 	c := w.start(func(o *Options) { o.PodCleanupQPS, o.PodCleanupBurst = 1e-4, 2 })
 	w.submit("wf", loopOf(5))
@@ -179,6 +179,6 @@ func TestCleanupHasARateBudgetOfItsOwn(t *testing.T) {
 	w.submit("later", threeSteps)
 	w.drive("later")
 	if patches := len(c.seen("PATCH pods")); patches != 2 {
-		t.Errorf("made %d patches on a budget of 2", patches)
+		t.Errorf("made %d patches with a burst of 2", patches)
 	}
 }

@@ -208,11 +208,11 @@ func TestFinishedWorkflowIsKeptAsAStub(t *testing.T) {
 	})
 }
 
-func TestLeaseIsRenewedWhileTheWorkersBudgetIsSpent(t *testing.T) {
+func TestLeaseIsRenewedWhileTheWorkersAreRateLimited(t *testing.T) {
 	w := newWorld(t)
 	c := w.start(withElection, func(o *Options) { o.QPS, o.Burst = 1e-4, 1 })
 	w.submit("wf", threeSteps)
-	w.await("a call to be out of budget", func() bool {
+	w.await("a call to be rate limited", func() bool {
 		return c.metric("pod_creates_total", "postponed")+c.metric("status_writes_total", "error") > 0
 	})
 	c.awaitCalls("PUT leases", len(c.seen("PUT leases"))+3)

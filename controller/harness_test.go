@@ -334,7 +334,7 @@ func (c *instance) awaitIdle(queueName string) {
 	})
 }
 
-// reconcile forces a pass, so that a test can tell what one does not do.
+// reconcile forces a reconcile, so that a test can tell what one does not do.
 func (c *instance) reconcile(name string) {
 	c.world.Helper()
 	c.workflows.Add(c.world.key(name))

@@ -45,8 +45,9 @@ func (c *Controller) newInformers() (*informers, error) {
 	repositories := c.listWatch(func(namespace, _ string) *cache.ListWatch {
 		return oneConfigMap(namespace, lookup.RepositoriesMap)
 	})
+	workflows := c.listWatch(c.clients.cleanupWorkflows.ListWatch)
 	i := &informers{
-		workflows:    cache.NewSharedIndexInformer(c.listWatch(c.clients.cleanupWorkflows.ListWatch), &stored.Object{}, 0, cache.Indexers{}),
+		workflows:    cache.NewSharedIndexInformer(workflows, &stored.Object{}, 0, cache.Indexers{}),
 		pods:         cache.NewSharedIndexInformer(pods, &corev1.Pod{}, 0, indexes.Pods()),
 		configMap:    cache.NewSharedIndexInformer(configMap, &corev1.ConfigMap{}, 0, nil),
 		repositories: cache.NewSharedIndexInformer(repositories, &corev1.ConfigMap{}, 0, nil),

@@ -33,7 +33,7 @@ func TestLeaderDoesNotResumeATermThatWasInterrupted(t *testing.T) {
 
 func TestLeaseIsRenewedWhileTheBacklogStandsStill(t *testing.T) {
 	w := newWorld(t)
-	// After one call, every worker waits for a budget that outlasts the test.
+	// After one call, every worker waits for a rate limit that outlasts the test.
 	c := w.start(withElection, func(o *Options) { o.WorkflowWorkers, o.QPS, o.Burst = 2, 0.025, 1 })
 	for _, name := range strings.Fields("a b c d e f g h") {
 		w.submit(name, oneStep)

@@ -139,7 +139,7 @@ func TestWorkflowsSubmittedWhileNoControllerRanGoByPriority(t *testing.T) {
 	c := w.prepare()
 	c.preparations = append(c.preparations, func(context.Context) {
 		if byLock, _ := c.locks.Usage(); byLock[w.namespace+"/Mutex/door"].Waiting != 2 {
-			t.Errorf("before the first pass the queues are %+v, so the first to ask would win", byLock)
+			t.Errorf("before the first reconcile the queues are %+v, so the first to ask would win", byLock)
 		}
 	})
 	c.launch()

@@ -59,8 +59,9 @@ func (c *Controller) addPodGC(api *rest.Config, client *stored.Client) (*houseke
 	if err != nil {
 		return nil, err
 	}
+	watcher := c.clients.cleanupCore.RESTClient()
 	marked := c.listWatch(func(namespace, instanceSelector string) *cache.ListWatch {
-		return cache.NewFilteredListWatchFromClient(c.clients.cleanupCore.RESTClient(), "pods", namespace, func(o *metav1.ListOptions) {
+		return cache.NewFilteredListWatchFromClient(watcher, "pods", namespace, func(o *metav1.ListOptions) {
 			o.LabelSelector = instanceSelector + "," + workflow.LabelPodGC + "," + workflow.LabelCompleted + "=true"
 		})
 	})

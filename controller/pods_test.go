@@ -45,7 +45,7 @@ func TestFinalizerHoldsADeletedPodUntilItsResultIsStored(t *testing.T) {
 	c.awaitCalls("PUT workflows", len(c.seen("PUT workflows"))+3)
 	c.awaitIdle("pod_cleanup")
 	if pods := w.podsOf("wf"); len(pods) != 1 || !held(pods[0]) {
-		t.Fatal("the pod was let go before its result was stored")
+		t.Fatal("the pod was released before its result was stored")
 	}
 
 	c.inject("PUT workflows", nil)

@@ -20,7 +20,7 @@ const (
 	withClaim = "\n  volumeClaimTemplates: [{metadata: {name: data}, spec: " + claimSpec + "}]"
 )
 
-func TestClaimAndBudgetLastAsLongAsTheWorkflow(t *testing.T) {
+func TestPVCAndPDBLastAsLongAsTheWorkflow(t *testing.T) {
 	w := installedWorld(t)
 	claim, budget := w.in("/api/v1", "persistentvolumeclaims/wf-data"), w.in("/apis/policy/v1", "poddisruptionbudgets/wf")
 	first := w.start()
@@ -158,7 +158,7 @@ func TestClaimOfAWorkflowWithACleanupLastsUntilThatIsOver(t *testing.T) {
 	w.await("the workflow and its claim to go", func() bool { return !w.exists(w.path()+"/wf") && !w.exists(claim) })
 }
 
-func TestDetachedClaimFollowsItsWorkflowWithoutAPass(t *testing.T) {
+func TestDetachedClaimFollowsItsWorkflowWithoutAReconcile(t *testing.T) {
 	w := installedWorld(t)
 	first := w.start()
 	for _, name := range []string{"stripped", "relented"} {

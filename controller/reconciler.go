@@ -36,7 +36,7 @@ func (c *Controller) addQueues() (err error) {
 		Client:    c.clients.cleanupCore,
 		Pods:      c.informers.pods.GetIndexer(),
 		Owners:    owners,
-		Budget:    rate.NewLimiter(rate.Limit(cmp.Or(o.PodCleanupQPS, o.QPS)), cmp.Or(o.PodCleanupBurst, o.Burst)),
+		RateLimit: rate.NewLimiter(rate.Limit(cmp.Or(o.PodCleanupQPS, o.QPS)), cmp.Or(o.PodCleanupBurst, o.Burst)),
 		Exec:      c.commands.Kill,
 		Collected: housekeeping.Collected(workflows),
 		Delay:     c.createGuard.Delay,
@@ -69,7 +69,7 @@ func (c *Controller) addReconciler() error {
 	c.reconciler = &reconcile.Reconciler{
 		Client: c.clients.workflows, Workflows: c.informers.workflows.GetStore(), Queue: c.workflows, Settings: c.settings,
 		Lookups: lookups, Commands: c.commands, Locks: c.locks, Keeper: c.keeper, Memos: lookups.Memos,
-		Objects: provision.Objects{Claims: c.clients.core, Budgets: c.clients.policy},
+		Objects: provision.Objects{Claims: c.clients.core, PDBs: c.clients.policy},
 		PodControl: &podcontrol.Service{
 			Core: c.clients.core, Client: c.clients.workflows, Cache: c.informers.pods.GetIndexer(),
 			Cleanup: c.cleanup, Guard: c.createGuard, Keeper: c.keeper, Throttle: throttle, Metrics: c.metrics,

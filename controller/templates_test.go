@@ -70,7 +70,7 @@ func TestUnusableTemplatesAreNamed(t *testing.T) {
 	w.awaitRefusal("cluster", "clusterworkflowtemplates", "forbidden")
 }
 
-func TestChainOfTemplatesLongerThanAPassIsFollowed(t *testing.T) {
+func TestChainOfTemplatesLongerThanAReconcileIsFollowed(t *testing.T) {
 	w := newWorld(t)
 	w.must(w.send(http.MethodPost, argoAPI+"/clusterworkflowtemplates",
 		"apiVersion: argoproj.io/v1alpha1\nkind: ClusterWorkflowTemplate\nmetadata: {name: "+w.namespace+"}"+oneStep))

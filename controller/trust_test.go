@@ -75,7 +75,7 @@ status:
 status:
   phase: Running
   nodes: {other: {id: other, name: o, type: Pod, phase: Running}, a/b: {id: a/b, name: a, type: Pod, phase: Running}}`, workflow.AnnotationPodNameFormat+": v1")
-	w.await("a pass", func() bool { return len(w.get("deleted").Status.Nodes) == 3 })
+	w.await("a reconcile", func() bool { return len(w.get("deleted").Status.Nodes) == 3 })
 	w.remove("deleted")
 	w.await("a look at the pod", func() bool {
 		return slices.ContainsFunc(c.seen("GET pods"), func(call call) bool { return call.name == "other" && call.code != 0 })

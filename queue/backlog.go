@@ -20,7 +20,9 @@ func newBacklog[K comparable](config Config) Backlog[K] {
 	if config.Backlog != nil {
 		return typedBacklog[K]{config.Backlog(config.Name)}
 	}
-	return workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[K]{Name: config.Name, MetricsProvider: config.Metrics})
+	return workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[K]{
+		Name: config.Name, MetricsProvider: config.Metrics,
+	})
 }
 
 // typedBacklog lets one Config.Backlog serve queues whose keys are of types that it cannot name.

@@ -53,8 +53,8 @@ type PodCleanupConfig struct {
 	// Pods is the cache of pods that are not yet released, with indexes.Pods.
 	Pods   cache.Indexer
 	Owners Owners
-	// Budget is spent once for each API call, and is shared with nothing else.
-	Budget *rate.Limiter
+	// RateLimit is waited for before each API call, and is shared with nothing else.
+	RateLimit *rate.Limiter
 	// Exec runs a kill command in a container.
 	Exec func(ctx context.Context, pod *corev1.Pod, container string, command []string) error
 	// Collected, if set, reports whether a workflow's pods are to be marked for pod GC as they are released.
@@ -65,7 +65,7 @@ type PodCleanupConfig struct {
 	Released func(Path)
 }
 
-// PodCleanup takes our finalizer off pods, on workers and a rate budget of its own.
+// PodCleanup takes our finalizer off pods, on workers and a rate limit of its own.
 // It does so because an outcome is stored or an owner is gone, never because time has passed.
 type PodCleanup struct {
 	config PodCleanupConfig
@@ -74,16 +74,16 @@ type PodCleanup struct {
 	parked sync.Map
 	// gone holds the UIDs of workflows known not to exist, to spare a live read for each pod event.
 	gone *utilcache.Expiring
-	// claimed holds the UIDs of pods whose release is queued or done, to spare a
+	// queued holds the UIDs of pods whose release is queued or done, to spare a
 	// second patch while the cache still shows the finalizer. Forgetting one is harmless.
-	claimed *utilcache.Expiring
-	// claiming makes a claim atomic. No event handler takes it.
-	claiming sync.Mutex
+	queued *utilcache.Expiring
+	// queueing makes markQueued atomic. No event handler takes it.
+	queueing sync.Mutex
 }
 
 const (
-	// remembered is a time, not a count, so that memory follows the recent work and does not fill up over hours.
-	remembered  = time.Minute
+	// expiry is a time, not a count, so that memory follows the recent work and does not fill up over hours.
+	expiry      = time.Minute
 	callTimeout = 30 * time.Second
 )
 
@@ -118,7 +118,9 @@ func (t task) String() string {
 
 // NewPodCleanup returns an empty pod-cleanup queue.
 func NewPodCleanup(config PodCleanupConfig) *PodCleanup {
-	return &PodCleanup{config: config, tasks: New[task](config.Config), gone: utilcache.NewExpiring(), claimed: utilcache.NewExpiring()}
+	return &PodCleanup{
+		config: config, tasks: New[task](config.Config), gone: utilcache.NewExpiring(), queued: utilcache.NewExpiring(),
+	}
 }
 
 // Run works through the queue until ctx ends.
@@ -137,13 +139,13 @@ func (c *PodCleanup) Stop(pod *corev1.Pod) {
 	if pod.Spec.NodeName == "" {
 		stop = remove
 	}
-	if c.claim(stopClaim(pod.UID)) {
+	if c.markQueued(stopKey(pod.UID)) {
 		c.add(stopPod, pod, PathRecorded, stop)
 	}
 }
 
-// stopClaim is the key, in claimed, of a pod's stop.
-func stopClaim(uid types.UID) types.UID { return uid + "/stop" }
+// stopKey is the key, in queued, of a pod's stop.
+func stopKey(uid types.UID) types.UID { return uid + "/stop" }
 
 // WorkflowDeleted queues the release of all the pods of a workflow that has left the watch, unless it proves to exist still.
 func (c *PodCleanup) WorkflowDeleted(final DeletedWorkflow) {
@@ -171,7 +173,7 @@ func (c *PodCleanup) process(ctx context.Context, t task) error {
 }
 
 func (c *PodCleanup) enqueue(pod *corev1.Pod, path Path, stop stopMethod) {
-	if c.claim(pod.UID) {
+	if c.markQueued(pod.UID) {
 		c.add(releasePod, pod, path, stop)
 	}
 }
@@ -183,19 +185,20 @@ func (c *PodCleanup) add(kind taskKind, pod *corev1.Pod, path Path, stop stopMet
 	})
 }
 
-func (c *PodCleanup) claim(uid types.UID) bool {
-	c.claiming.Lock()
-	defer c.claiming.Unlock()
-	if _, taken := c.claimed.Get(uid); taken {
+// markQueued reports false if the key is marked already.
+func (c *PodCleanup) markQueued(uid types.UID) bool {
+	c.queueing.Lock()
+	defer c.queueing.Unlock()
+	if _, taken := c.queued.Get(uid); taken {
 		return false
 	}
-	c.claimed.Set(uid, nil, remembered)
+	c.queued.Set(uid, nil, expiry)
 	return true
 }
 
-// call makes one API call within the budget.
+// call makes one API call within the rate limit.
 func (c *PodCleanup) call(ctx context.Context, request func(context.Context) error) error {
-	if err := c.config.Budget.Wait(ctx); err != nil {
+	if err := c.config.RateLimit.Wait(ctx); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)

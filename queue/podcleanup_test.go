@@ -26,7 +26,7 @@ func TestMain(m *testing.M) { os.Exit(clustertest.Main(m, controlplane.Options{}
 
 const ownerUID types.UID = "owner"
 
-const budget = 1000
+const burst = 1000
 
 // bench has real pods, and an index and a view of their workflow that lag as a test says.
 type bench struct {
@@ -46,7 +46,7 @@ func newBench(t *testing.T) *bench {
 	b.pods = client.Pods(b.name.Namespace)
 	b.PodCleanup = NewPodCleanup(PodCleanupConfig{
 		Config: testConfig(1), Client: client, Pods: cache.NewIndexer(cache.MetaNamespaceKeyFunc, indexes.Pods()), Owners: b,
-		Budget: rate.NewLimiter(1e-6, budget), Released: func(path Path) { b.released = append(b.released, path) },
+		RateLimit: rate.NewLimiter(1e-6, burst), Released: func(path Path) { b.released = append(b.released, path) },
 	})
 	t.Cleanup(b.tasks.keys.ShutDown)
 	return b
@@ -169,8 +169,8 @@ func TestDeletionFallsBackToNodesOnlyForWhatTheIndexMisses(t *testing.T) {
 	if b.held("wf-work-1") || b.held("wf-work-2") || !b.held("wf-work-3") {
 		t.Error("want the first two pods released, and the successor's held")
 	}
-	if spent := budget - int(b.config.Budget.Tokens()); spent != 6 {
-		t.Errorf("spent %d of the budget, want a read of the workflow, 3 of pods and 2 patches", spent)
+	if spent := burst - int(b.config.RateLimit.Tokens()); spent != 6 {
+		t.Errorf("spent %d of the burst, want a read of the workflow, 3 of pods and 2 patches", spent)
 	}
 }
 

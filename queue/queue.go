@@ -50,7 +50,10 @@ type Queue[K comparable] struct {
 
 // New returns an empty queue.
 func New[K comparable](config Config) *Queue[K] {
-	q := &Queue[K]{config: config, keys: newBacklog[K](config), backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[K](minBackoff, maxBackoff)}
+	q := &Queue[K]{
+		config: config, keys: newBacklog[K](config),
+		backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[K](minBackoff, maxBackoff),
+	}
 	if metrics, ok := config.Metrics.(FailureMetrics); ok {
 		q.failing = metrics.NewFailingMetric(config.Name)
 	}

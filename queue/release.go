@@ -24,7 +24,7 @@ type release struct {
 	stop stopMethod
 }
 
-// releasePod stops a pod if need be, and then lets it go. A pod that has gone,
+// releasePod stops a pod if need be, and then removes our finalizer. A pod that has gone,
 // or whose name another has taken, counts as released.
 func (c *PodCleanup) releasePod(ctx context.Context, t task) error {
 	if t.uid == "" {

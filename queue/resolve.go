@@ -54,7 +54,7 @@ func (c *PodCleanup) confirmDeletion(ctx context.Context, t task, final *metav1.
 			return false, err
 		}
 	}
-	c.gone.Set(t.owner, nil, remembered)
+	c.gone.Set(t.owner, nil, expiry)
 	return true, nil
 }
 
@@ -93,7 +93,7 @@ func (c *PodCleanup) checkOwner(ctx context.Context, t task) error {
 	if err != nil {
 		return err
 	}
-	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { _, taken := c.claimed.Get(pod.UID); return taken })
+	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { _, taken := c.queued.Get(pod.UID); return taken })
 	if len(pods) == 0 {
 		return nil
 	}
@@ -112,7 +112,7 @@ func (c *PodCleanup) checkOwner(ctx context.Context, t task) error {
 	return nil
 }
 
-// inUse is also true of a deleted workflow that we hold: the outcomes of its draining and cleanup pods count.
+// inUse is also true of a deleted workflow with a finalizer of ours: the outcomes of safe shutdowns and cleanups count.
 func inUse(owner *metav1.ObjectMeta, t task) bool {
 	switch {
 	case owner == nil || owner.UID != t.owner:
@@ -151,7 +151,7 @@ func (c *PodCleanup) readOwner(ctx context.Context, t task) (*metav1.ObjectMeta,
 		return nil, fmt.Errorf("reading the workflow: %w", err)
 	}
 	if owner == nil || owner.UID != t.owner {
-		c.gone.Set(t.owner, nil, remembered)
+		c.gone.Set(t.owner, nil, expiry)
 	}
 	return owner, nil
 }

@@ -49,7 +49,9 @@ func atRest(pod *corev1.Pod) bool {
 		return true
 	}
 	statuses := pod.Status.ContainerStatuses
-	return len(statuses) > 0 && !slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.State.Terminated == nil })
+	return len(statuses) > 0 && !slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool {
+		return s.State.Terminated == nil
+	})
 }
 
 // stopPod stops a pod and leaves its finalizer on. It notes the time on the pod, so that
@@ -61,7 +63,8 @@ func (c *PodCleanup) stopPod(ctx context.Context, t task) error {
 	deadline, at := c.runKillCommands(ctx, t)
 	err := c.patchPod(ctx, t, fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:%q}},"spec":{"activeDeadlineSeconds":%d}}`,
 		t.uid, workflow.AnnotationStopAt, at.UTC().Format(time.RFC3339), deadline))
-	if apicall.Denied(err) { // a deadline moves a pod into the scope of a Terminating quota, and a policy may forbid any edit of a spec
+	if apicall.Denied(err) {
+		// A deadline moves a pod into the scope of a Terminating quota, and a policy may forbid any edit of a spec.
 		return c.deletePod(ctx, t)
 	}
 	if err != nil {

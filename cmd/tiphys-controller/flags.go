@@ -33,26 +33,34 @@ type flags struct {
 func addFlags(set *pflag.FlagSet) *flags {
 	f := &flags{options: controller.DefaultOptions(), rules: clientcmd.NewDefaultClientConfigLoadingRules()}
 	o := &f.options
-	set.StringVar(&f.rules.ExplicitPath, "kubeconfig", "", "path of a kubeconfig (default: $KUBECONFIG, ~/.kube/config, or the pod's own account)")
+	set.StringVar(&f.rules.ExplicitPath, "kubeconfig", "",
+		"path of a kubeconfig (default: $KUBECONFIG, ~/.kube/config, or the pod's own account)")
 	set.StringVar(&f.overrides.CurrentContext, "context", "", "kubeconfig context to use")
-	set.StringVarP(&f.overrides.Context.Namespace, "namespace", "n", "", "the controller's own namespace, for its config map and lease (default: the pod's, or the context's)")
+	set.StringVarP(&f.overrides.Context.Namespace, "namespace", "n", "",
+		"the controller's own namespace, for its config map and lease (default: the pod's, or the context's)")
 	set.BoolVar(&f.namespaced, "namespaced", false, "run the workflows of one namespace only")
 	set.StringVar(&o.ManagedNamespace, "managed-namespace", "", "that namespace, with --namespaced (default: the controller's own)")
 	set.StringVar(&o.ConfigMap, "configmap", o.ConfigMap, "name of the config map, which need not exist")
 	set.StringSliceVar(&o.WaivedConfigKeys, "waive-config-keys", nil, "keys of the config map to run without, such as persistence")
-	set.DurationVar(&o.LeaseDuration, "lease-duration", o.LeaseDuration, "how long a standby waits for a leader that has fallen silent, in whole seconds")
+	set.DurationVar(&o.LeaseDuration, "lease-duration", o.LeaseDuration,
+		"how long a standby waits for a leader that has fallen silent, in whole seconds")
 
 	set.StringVar(&o.ServiceAccount, "service-account", "", "the controller's own service account, which no workflow's pod may use")
-	set.StringSliceVar(&o.SharedLockNamespaces, "shared-lock-namespaces", nil, "namespaces whose mutexes and semaphores the workflows of any other may take, or * for all")
+	set.StringSliceVar(&o.SharedLockNamespaces, "shared-lock-namespaces", nil,
+		"namespaces whose mutexes and semaphores the workflows of any other may take, or * for all")
 	set.IntVar(&o.WorkflowWorkers, "workflow-workers", o.WorkflowWorkers, "workflows reconciled at once")
 	set.Float64Var(&o.QPS, "qps", o.QPS, "API calls a second for reconciling")
 	set.IntVar(&o.Burst, "burst", o.Burst, "API calls allowed at once above --qps")
 	set.IntVar(&o.PodCleanupWorkers, "pod-cleanup-workers", o.PodCleanupWorkers, "pods released at once")
-	set.Float64Var(&o.PodCleanupQPS, "pod-cleanup-qps", 0, "API calls a second for releasing pods, a budget of its own (default: as --qps)")
-	set.IntVar(&o.PodCleanupBurst, "pod-cleanup-burst", 0, "API calls allowed at once above --pod-cleanup-qps (default: as --burst)")
+	set.Float64Var(&o.PodCleanupQPS, "pod-cleanup-qps", 0,
+		"API calls a second for releasing pods, a rate limit of its own (default: as --qps)")
+	set.IntVar(&o.PodCleanupBurst, "pod-cleanup-burst", 0,
+		"API calls allowed at once above --pod-cleanup-qps (default: as --burst)")
 
-	set.StringVar(&o.ExecutorImage, "executor-image", o.ExecutorImage, "image of tiphys-exec, for steps that have outputs, several containers or a safe shutdown")
-	set.StringVar(&o.AgentImage, "agent-image", o.AgentImage, "image of tiphys-agent, for artifacts and for resource and HTTP steps")
+	set.StringVar(&o.ExecutorImage, "executor-image", o.ExecutorImage,
+		"image of tiphys-exec, for steps that have outputs, several containers or a safe shutdown")
+	set.StringVar(&o.AgentImage, "agent-image", o.AgentImage,
+		"image of tiphys-agent, for artifacts and for resource and HTTP steps")
 	set.StringVar((*string)(&o.ExecutorPullPolicy), "executor-image-pull-policy", "", "pull policy of those two images")
 
 	addStoreFlags(set, &f.store)

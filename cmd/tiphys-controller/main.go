@@ -72,12 +72,14 @@ func run(ctx context.Context, flags *flags) error {
 			return withVolumeAdvice(err)
 		}
 		defer func() { _ = server.Close() }() // all that was published is on disk already
-		options.Store, storeFailed = server, server.Failed()
+		options.Store = server
+		storeFailed = server.Failed()
 		options.Log.WithField("url", storeOptions.URL).Info("Serving the store")
 	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	options.Registerer, options.Injection = registry, injection.NewDetector()
+	options.Registerer = registry
+	options.Injection = injection.NewDetector()
 	c, err := controller.New(config, options)
 	if err != nil {
 		return err

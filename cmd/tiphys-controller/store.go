@@ -36,12 +36,14 @@ func (b *byteSize) Set(text string) error {
 }
 
 func addStoreFlags(set *pflag.FlagSet, o *store.Options) {
-	o.MaxSize, o.Quota = 10<<30, 100<<30
+	o.MaxSize = 10 << 30
+	o.Quota = 100 << 30
 	set.StringVar(&o.Dir, "packages-dir", "", "host the built-in store, in this directory")
 	set.StringVar(&o.S3.URL, "packages-s3", "", "host the built-in store, in this bucket: http[s]://host[:port]/bucket[/prefix]")
 	set.StringVar(&o.S3.Region, "packages-s3-region", "", "region of that bucket (default: ask the service)")
 	set.StringVar(&o.Address, "store-address", ":2747", "where to serve the store")
-	set.StringVar(&o.URL, "store-url", "", "where pods reach the store (default: the Service tiphys-store in the controller's namespace, at the port of --store-address)")
+	set.StringVar(&o.URL, "store-url", "",
+		"where pods reach the store (default: the Service tiphys-store in the controller's namespace, at the port of --store-address)")
 	set.StringVar(&o.TLSDir, "store-tls-dir", "",
 		"serve the store with the tls.crt, tls.key and perhaps ca.crt in this directory (default: a certificate of its own)")
 	set.StringVar((*string)(&o.PlainHTTP), "store-plain-http", string(store.PlainAuto),
@@ -81,7 +83,9 @@ func (f *flags) resolveStore(config *rest.Config, namespace string) (*store.Opti
 		return nil, fmt.Errorf("--store-url %q: want https://host[:port]", options.URL)
 	}
 	options.SelfSigned = options.TLSDir == ""
-	options.Cluster, options.Namespace, options.Pod = config, namespace, ownPod()
+	options.Cluster = config
+	options.Namespace = namespace
+	options.Pod = ownPod()
 	return &options, nil
 }
 

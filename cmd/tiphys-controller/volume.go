@@ -30,7 +30,8 @@ func claimVolume(dir string, user, group int) error {
 	if err != nil {
 		return err
 	}
-	owner, mode := info.Sys().(*syscall.Stat_t), info.Mode().Perm()
+	owner := info.Sys().(*syscall.Stat_t)
+	mode := info.Mode().Perm()
 	if int(owner.Uid) == user || int(owner.Gid) == group && mode&0o070 == 0o070 || mode&0o007 == 0o007 {
 		return nil
 	}
@@ -45,5 +46,6 @@ func withVolumeAdvice(err error) error {
 	if failure, ok := errors.AsType[*fs.PathError](err); !ok || !errors.Is(failure, fs.ErrPermission) {
 		return err
 	}
-	return fmt.Errorf("%w. Kubernetes does not apply fsGroup to a hostPath or NFS volume: give its directory to user %d, or add manifests/components/store-claim-volume", err, os.Getuid())
+	return fmt.Errorf("%w. Kubernetes does not apply fsGroup to a hostPath or NFS volume: "+
+		"give its directory to user %d, or add manifests/components/store-claim-volume", err, os.Getuid())
 }

@@ -21,17 +21,22 @@ const PageSize = 200
 func Pages(options metav1.ListOptions, fetch func(metav1.ListOptions) (next string, err error)) error {
 	for options.Limit = PageSize; ; {
 		next, err := fetch(options)
-		if refusal, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsResourceExpired(err) && refusal.ErrStatus.Continue != "" {
-			next, err = refusal.ErrStatus.Continue, nil
+		refusal, ok := errors.AsType[*apierrors.StatusError](err)
+		if ok && apierrors.IsResourceExpired(err) && refusal.ErrStatus.Continue != "" {
+			next = refusal.ErrStatus.Continue
+			err = nil
 		}
-		if options.Continue = next; err != nil || next == "" {
+		options.Continue = next
+		if err != nil || next == "" {
 			return err
 		}
 	}
 }
 
 // EachItem is Pages for objects that may not fit our types. The request must ask for JSON.
-func EachItem(ctx context.Context, request func() *rest.Request, options metav1.ListOptions, visit func(json.RawMessage) error) error {
+func EachItem(
+	ctx context.Context, request func() *rest.Request, options metav1.ListOptions, visit func(json.RawMessage) error,
+) error {
 	return Pages(options, func(options metav1.ListOptions) (string, error) {
 		reply := request().SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Do(ctx)
 		if err := reply.Error(); err != nil {

@@ -75,7 +75,8 @@ func NotAccepted(err error) bool {
 
 // TooLarge recognises the limits of the API server, of its etcd client and of etcd. Only the first has a code of its own.
 func TooLarge(err error) bool {
-	return apierrors.IsRequestEntityTooLargeError(err) || says(err, "etcdserver: request is too large", "trying to send message larger than max")
+	return apierrors.IsRequestEntityTooLargeError(err) ||
+		says(err, "etcdserver: request is too large", "trying to send message larger than max")
 }
 
 // Terminating reports whether a create was refused because the namespace is being deleted.

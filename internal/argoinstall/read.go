@@ -14,12 +14,15 @@ import (
 var (
 	booleanFlags = []string{"namespaced", "executor-plugins", "workflow-level-executor-plugins"}
 	valueFlags   = []string{
-		"namespace", "managed-namespace", "configmap", "executor-image", "executor-image-pull-policy", "loglevel", "gloglevel", "log-format",
-		"workflow-workers", "workflow-ttl-workers", "pod-cleanup-workers", "cron-workflow-workers", "workflow-archive-workers", "qps", "burst",
+		"namespace", "managed-namespace", "configmap", "executor-image", "executor-image-pull-policy", "loglevel", "gloglevel",
+		"log-format",
+		"workflow-workers", "workflow-ttl-workers", "pod-cleanup-workers", "cron-workflow-workers", "workflow-archive-workers",
+		"qps", "burst",
 	}
 )
 
-// ConfigMaps returns the data of a config map in the pods' namespace, which is nil if there is none, and whether it could be read.
+// ConfigMaps returns the data of a config map in the pods' namespace, which is nil if there is
+// none, and whether it could be read.
 type ConfigMaps func(name string) (data map[string]string, read bool)
 
 // Read returns the install that a pod spec describes, or nil if it does not run Argo's controller.

@@ -164,7 +164,8 @@ func readDefaults(r *reading) error {
 	defaults, problems, unknown := validate.Decode(raw)
 	if problems != nil {
 		// Argo takes a bare number or boolean here for the text that a field wants.
-		if defaults = (&workflow.Workflow{}); yaml.Unmarshal(r.value, defaults) != nil {
+		defaults = &workflow.Workflow{}
+		if yaml.Unmarshal(r.value, defaults) != nil {
 			return problems
 		}
 	}
@@ -219,7 +220,8 @@ func readExecutor(r *reading) error {
 	}
 	r.config.ExecutorPullPolicy = given.ImagePullPolicy
 	r.config.Executor = &corev1.Container{
-		Resources: given.Resources, Env: given.Env, EnvFrom: given.EnvFrom, VolumeMounts: given.VolumeMounts, SecurityContext: given.SecurityContext,
+		Resources: given.Resources, Env: given.Env, EnvFrom: given.EnvFrom, VolumeMounts: given.VolumeMounts,
+		SecurityContext: given.SecurityContext,
 	}
 	return nil
 }
@@ -247,7 +249,8 @@ func readMetrics(r *reading) error {
 		Modifiers map[string]json.RawMessage `json:"modifiers"`
 	}
 	err := yaml.Unmarshal(r.value, &given)
-	if given.Enabled != nil && !*given.Enabled || given.Path != "" && given.Path != "/metrics" || given.Port != 0 && given.Port != 9090 || given.Secure {
+	if given.Enabled != nil && !*given.Enabled || given.Path != "" && given.Path != "/metrics" ||
+		given.Port != 0 && given.Port != 9090 || given.Secure {
 		r.note("", "enabled, path, port and secure have no effect: /metrics is served over plain HTTP at --metrics-address")
 	}
 	if len(given.Modifiers) > 0 {

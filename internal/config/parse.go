@@ -24,7 +24,8 @@ func Parse(data map[string]string) (*Config, []Finding, error) {
 	}
 	r := &reading{config: &Config{}}
 	for _, key := range slices.Sorted(maps.Keys(values)) {
-		r.key, r.value = key, []byte(values[key])
+		r.key = key
+		r.value = []byte(values[key])
 		read, known := keys[key]
 		switch {
 		case !known:

@@ -77,7 +77,8 @@ func (c *Client) Run(ctx context.Context, namespace, pod, container string, comm
 }
 
 func (c *Client) run(ctx context.Context, namespace, pod string, opts *corev1.PodExecOptions, stdin string) (Result, error) {
-	request := c.core.Post().Namespace(namespace).Resource("pods").Name(pod).SubResource("exec").VersionedParams(opts, scheme.ParameterCodec)
+	request := c.core.Post().Namespace(namespace).Resource("pods").Name(pod).SubResource("exec").
+		VersionedParams(opts, scheme.ParameterCodec)
 	if err := request.Error(); err != nil {
 		return Result{}, err
 	}

@@ -97,6 +97,6 @@ func (c *checker) checkDeletion(l *life, change kube.Change) {
 	case l.cleanedUp:
 		c.counts[cleanupsRun]++
 	case !workflow.IsForceDeleted(&before.ObjectMeta) && l.status.FindCondition(workflow.ConditionCleanupAbandoned) == nil:
-		c.fail(sameEnding, "workflow %s is let go, and its cleanup has neither succeeded nor been given up", before.Name)
+		c.fail(sameEnding, "workflow %s has lost its finalizers, and its cleanup has neither succeeded nor been given up", before.Name)
 	}
 }

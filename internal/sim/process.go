@@ -16,7 +16,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/sim/kube"
 )
 
-// workers is enough for every workflow to be in a pass at once.
+// workers is enough for every workflow to be in a reconcile at once.
 const workers = 3
 
 // process is one life of the controller.

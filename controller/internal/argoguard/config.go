@@ -27,7 +27,8 @@ func (g *Guard) refuseEmptyConfig(ctx context.Context) error {
 	if theirs.Namespace != g.self.Namespace {
 		remedy = "install Tiphys in that namespace"
 	}
-	return fmt.Errorf("config map %s/%s is missing or empty, and Argo's settings are in %s: %s (`tiphys check` prints the commands), "+
+	return fmt.Errorf("config map %s/%s is missing or empty, and Argo's settings are in %s: %s "+
+		"(`tiphys check` prints the commands), "+
 		`or give the first the key config: "{}" to run with no settings`, g.self.Namespace, g.self.ConfigMap, theirs, remedy)
 }
 

@@ -78,7 +78,7 @@ func New(config *rest.Config, log logrus.FieldLogger) (*Guard, error) {
 	return g, errors.Join(errs[:]...)
 }
 
-// Waiting reports whether the start is held back until Argo's controller stops.
+// Waiting reports whether the start waits until Argo's controller stops.
 func (g *Guard) Waiting() bool { return g.waiting.Load() }
 
 // Run calls work once Argo's controller cannot act. If Argo comes back, Run calls halt, which must stop all calls
@@ -103,7 +103,8 @@ func (g *Guard) Run(ctx context.Context, self Self, work func(context.Context) e
 	returned := make(chan error, 1)
 	running.Go(func() {
 		if rivals := g.awaitReturn(ctx); len(rivals) > 0 {
-			returned <- fmt.Errorf("stopped, because Argo's controller can act on the same workflows again: %s", strings.Join(rivals, ", "))
+			returned <- fmt.Errorf("stopped, because Argo's controller can act on the same workflows again: %s",
+				strings.Join(rivals, ", "))
 			halt()
 			stop()
 		}
@@ -128,7 +129,8 @@ func (g *Guard) awaitClear(ctx context.Context) bool {
 		if len(rivals) > 0 && !slices.Equal(rivals, told) {
 			told = rivals
 			g.waiting.Store(true)
-			g.log.WithField("argo", strings.Join(rivals, ", ")).Warn("Waiting until Argo's controller is scaled to zero and its pods have gone")
+			g.log.WithField("argo", strings.Join(rivals, ", ")).
+				Warn("Waiting until Argo's controller is scaled to zero and its pods have gone")
 		}
 		if !g.pause(ctx, shortInterval) {
 			return false

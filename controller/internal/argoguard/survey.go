@@ -84,7 +84,8 @@ func (g *Guard) candidates(ctx context.Context) (found []candidate, err error) {
 			if pod, ok := item.(*corev1.Pod); ok {
 				addPod(pod)
 			} else if d := item.(*appsv1.Deployment); runsArgo(d) {
-				g.deployments[d.UID], exists[d.UID] = d, true
+				g.deployments[d.UID] = d
+				exists[d.UID] = true
 			}
 		}
 	}
@@ -92,10 +93,14 @@ func (g *Guard) candidates(ctx context.Context) (found []candidate, err error) {
 		if exists[uid] {
 			// Until its status says so, a Deployment that was scaled down may still make a pod.
 			live := ptr.Deref(d.Spec.Replicas, 1) > 0 || d.Status.Replicas > 0
-			found = append(found, candidate{kind: "deployment", namespace: d.Namespace, name: d.Name, spec: &d.Spec.Template.Spec, live: live})
+			found = append(found, candidate{
+				kind: "deployment", namespace: d.Namespace, name: d.Name, spec: &d.Spec.Template.Spec, live: live,
+			})
 		}
 		// Its pods may lack the label that is watched.
-		pods, listErr := g.core.Pods(d.Namespace).List(ctx, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(d.Spec.Selector)})
+		pods, listErr := g.core.Pods(d.Namespace).List(ctx, metav1.ListOptions{
+			LabelSelector: metav1.FormatLabelSelector(d.Spec.Selector),
+		})
 		if listErr != nil && !apierrors.IsForbidden(listErr) {
 			err = errors.Join(err, fmt.Errorf("listing the pods of deployment %s/%s: %w", d.Namespace, d.Name, listErr))
 			continue
@@ -120,7 +125,9 @@ func (g *Guard) judge(ctx context.Context, c candidate) (*rival, error) {
 		return data, ok
 	}
 	r := &rival{candidate: c}
-	r.install = argoinstall.Read(c.namespace, c.spec, func(name string) (map[string]string, bool) { return read(c.namespace, name) })
+	r.install = argoinstall.Read(c.namespace, c.spec, func(name string) (map[string]string, bool) {
+		return read(c.namespace, name)
+	})
 	if !r.install.Flags["configmap"].Unknown {
 		r.config, r.configRead = read(r.install.Home(), r.install.ConfigMap())
 	}

@@ -24,7 +24,9 @@ type source struct {
 }
 
 func (s source) listWatch(namespace string) *cache.ListWatch {
-	return cache.NewFilteredListWatchFromClient(s.client, s.resource, namespace, func(o *metav1.ListOptions) { o.LabelSelector = s.selector })
+	return cache.NewFilteredListWatchFromClient(s.client, s.resource, namespace, func(o *metav1.ListOptions) {
+		o.LabelSelector = s.selector
+	})
 }
 
 // watch fills the stores, and returns false if ctx ends first.
@@ -68,7 +70,8 @@ func (g *Guard) readableNamespaces(ctx context.Context, source source) ([]string
 			return nil, nil
 		case apierrors.IsForbidden(err):
 			if namespace == g.self.Namespace {
-				g.log.WithError(err).Warnf("Cannot look for Argo's controller among %s; apply this release's manifests for the right", source.resource)
+				g.log.WithError(err).Warnf("Cannot look for Argo's controller among %s; apply this release's manifests for the right",
+					source.resource)
 			}
 		case err != nil:
 			return nil, err
@@ -84,7 +87,9 @@ func (g *Guard) readableNamespaces(ctx context.Context, source source) ([]string
 // trim keeps only the name of a Deployment that is not Argo's.
 func trim(item any) (any, error) {
 	if d, ok := item.(*appsv1.Deployment); ok && !runsArgo(d) {
-		return &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: d.Namespace, Name: d.Name, ResourceVersion: d.ResourceVersion}}, nil
+		return &appsv1.Deployment{
+			ObjectMeta: metav1.ObjectMeta{Namespace: d.Namespace, Name: d.Name, ResourceVersion: d.ResourceVersion},
+		}, nil
 	}
 	return item, nil
 }

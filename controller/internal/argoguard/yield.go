@@ -49,8 +49,10 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		_ = request.Body.Close() // it was never read
 	}
 	// A 429 tells every caller that nothing was done, and to try again later.
-	status := apierrors.NewTooManyRequests(fmt.Sprintf("namespace %s is left to Argo's controller (%s)", namespace, argo), 0).Status()
-	status.APIVersion, status.Kind = "v1", "Status"
+	message := fmt.Sprintf("namespace %s is left to Argo's controller (%s)", namespace, argo)
+	status := apierrors.NewTooManyRequests(message, 0).Status()
+	status.APIVersion = "v1"
+	status.Kind = "Status"
 	body, err := json.Marshal(status)
 	if err != nil {
 		return nil, err

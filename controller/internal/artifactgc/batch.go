@@ -20,7 +20,8 @@ type batch struct {
 	full bool
 }
 
-// batches returns the first batch of each kind. A later one starts once that is done, so that no pod's work shifts while it runs.
+// batches returns the first batch of each kind. A later one starts once that is done, so that no
+// pod's work shifts while it runs.
 func batches(items []item) []*batch {
 	var all []*batch
 	byKind := map[string]*batch{}
@@ -61,9 +62,11 @@ func (b *batch) add(it item) {
 		return
 	}
 	if key.Bucket == len(b.buckets) {
-		b.buckets, b.list.Buckets = append(b.buckets, encoded), append(b.list.Buckets, bucket)
+		b.buckets = append(b.buckets, encoded)
+		b.list.Buckets = append(b.list.Buckets, bucket)
 	}
-	b.items, b.list.Keys = append(b.items, it), append(b.list.Keys, key)
+	b.items = append(b.items, it)
+	b.list.Keys = append(b.list.Keys, key)
 }
 
 // among returns the items that have those indexes.

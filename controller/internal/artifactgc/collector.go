@@ -24,7 +24,7 @@ import (
 )
 
 const (
-	passTimeout = 10 * time.Minute
+	reconcileTimeout = 10 * time.Minute
 	// editDelay keeps a failure whose words vary from being written, and so seen, and so tried, without a pause.
 	editDelay = time.Second
 )
@@ -65,12 +65,12 @@ func New(config Config) *Collector {
 	return c
 }
 
-func holds(obj *stored.Object) bool {
+func hasFinalizer(obj *stored.Object) bool {
 	return obj != nil && slices.Contains(obj.Finalizers, workflow.ArtifactGCFinalizer)
 }
 
 func over(obj *stored.Object) bool {
-	return holds(obj) && (obj.Completed() || obj.DeletionTimestamp != nil)
+	return hasFinalizer(obj) && (obj.Completed() || obj.DeletionTimestamp != nil)
 }
 
 // WorkflowChanged is the event handler. Either side may be nil.
@@ -94,21 +94,21 @@ func (c *Collector) Run(ctx context.Context) {
 
 func (c *Collector) sync(life context.Context, name cache.ObjectName) error {
 	c.watches.stop(name)
-	if !holds(stored.Cached(c.config.Workflows, name)) {
+	if !hasFinalizer(stored.Cached(c.config.Workflows, name)) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(life, passTimeout)
+	ctx, cancel := context.WithTimeout(life, reconcileTimeout)
 	defer cancel()
 	obj, err := c.config.Client.GetWhole(ctx, name) // the cache has only a stub
-	if apierrors.IsNotFound(err) || err == nil && !holds(obj) {
+	if apierrors.IsNotFound(err) || err == nil && !hasFinalizer(obj) {
 		return nil
 	}
 	if err != nil {
 		return fmt.Errorf("reading the workflow: %w", err)
 	}
 	obj.ManagedFields = nil // an update that leaves them out keeps them
-	p := &pass{Collector: c, name: name, object: obj, pods: c.config.Core.Pods(name.Namespace), now: c.config.Clock.Now()}
-	err = p.run(ctx)
-	c.watches.start(life, name, p.awaited)
+	s := &session{Collector: c, name: name, object: obj, pods: c.config.Core.Pods(name.Namespace), now: c.config.Clock.Now()}
+	err = s.run(ctx)
+	c.watches.start(life, name, s.awaited)
 	return err
 }

@@ -23,92 +23,94 @@ const (
 	reasonAbandoned = "ArtifactGCAbandoned"
 )
 
-// commit stores what the pass has learned, and reports whether that is now so. With later, something waits for the deletion.
-func (p *pass) commit(ctx context.Context, later bool) (bool, error) {
-	before := p.version.Workflow
+// commit stores what the reconcile has learned, and reports whether that is now so.
+// With later, something waits for the deletion.
+func (s *session) commit(ctx context.Context, later bool) (bool, error) {
+	before := s.version.Workflow
 	next := *before
-	next.Status.Nodes = marked(before.Status.Nodes, p.deleted)
+	next.Status.Nodes = marked(before.Status.Nodes, s.deleted)
 
-	busy, failure := p.waiting != "" || p.more, p.failure()
+	busy := s.waiting != "" || s.more
+	failure := s.failure()
 	if failure != "" || !busy { // a failure stands while it is tried again
 		next.Status.Conditions = withCondition(next.Status.Conditions, workflow.ConditionArtifactGCError, failure)
 	}
 	newFailure := failure != "" && !slices.Equal(next.Status.Conditions, before.Status.Conditions)
-	if p.deleting() {
-		next.Status.Conditions = withCondition(next.Status.Conditions, conditionPending, p.waiting)
+	if s.deleting() {
+		next.Status.Conditions = withCondition(next.Status.Conditions, conditionPending, s.waiting)
 	}
 	done := !busy && !later && (failure == "" || workflowPolicy(before).ForceFinalizerRemoval)
 	if done {
 		next.Finalizers = withoutFinalizer(before.Finalizers)
 	}
 
-	recouped := p.noteProgress(&next.Status, !busy && failure == "")
+	recouped := s.noteProgress(&next.Status, !busy && failure == "")
 
 	switch {
-	case p.version.StatusErr != nil: // it cannot take a condition, so only the event tells
+	case s.version.StatusErr != nil: // it cannot take a condition, so only the event tells
 		if done {
-			return false, p.abandon(ctx, failure)
+			return false, s.abandon(ctx, failure)
 		}
-		p.config.Warn(before, reasonFailed, failure)
+		s.config.Warn(before, reasonFailed, failure)
 		return false, nil
-	case !done && len(p.deleted) == 0 && !recouped && slices.Equal(next.Status.Conditions, before.Status.Conditions):
+	case !done && len(s.deleted) == 0 && !recouped && slices.Equal(next.Status.Conditions, before.Status.Conditions):
 		return true, nil
 	}
-	version, err := p.version.Next(&next, false)
+	version, err := s.version.Next(&next, false)
 	if err != nil {
 		return false, err
 	}
-	written, err := p.write(ctx, version)
+	written, err := s.write(ctx, version)
 	if written && newFailure {
-		p.config.Warn(&next, reasonFailed, failure)
+		s.config.Warn(&next, reasonFailed, failure)
 	}
 	return written, err
 }
 
 // noteProgress brings artifactGCStatus up to date, and reports whether it has gained a pod. With finished, nothing due is left.
-func (p *pass) noteProgress(status *workflow.Status, finished bool) (gained bool) {
+func (s *session) noteProgress(status *workflow.Status, finished bool) (gained bool) {
 	progress := cmp.Or(status.ArtifactGCStatus.DeepCopy(), &workflow.ArtifactGCStatus{})
-	for _, pod := range p.recouped {
+	for _, pod := range s.recouped {
 		gained = gained || !progress.PodsRecouped[pod]
 		lazymap.Set(&progress.PodsRecouped, pod, true)
 	}
 	if finished {
 		lazymap.Set(&progress.StrategiesProcessed, workflow.ArtifactGCOnCompletion, true)
 	}
-	if finished && p.deleting() {
+	if finished && s.deleting() {
 		lazymap.Set(&progress.StrategiesProcessed, workflow.ArtifactGCOnDeletion, true)
 	}
 	status.ArtifactGCStatus = progress
 	return gained
 }
 
-func (p *pass) failure() string {
-	switch len(p.failures) {
+func (s *session) failure() string {
+	switch len(s.failures) {
 	case 0:
 		return ""
 	case 1:
-		return fmt.Sprintf("%.1000s", p.failures[0])
+		return fmt.Sprintf("%.1000s", s.failures[0])
 	}
-	return fmt.Sprintf("%.1000s (and %d more failures)", p.failures[0], len(p.failures)-1)
+	return fmt.Sprintf("%.1000s (and %d more failures)", s.failures[0], len(s.failures)-1)
 }
 
 // abandon removes the finalizer without a look at the spec or the status.
-func (p *pass) abandon(ctx context.Context, why string) error {
-	next := *p.object
+func (s *session) abandon(ctx context.Context, why string) error {
+	next := *s.object
 	next.Finalizers = withoutFinalizer(next.Finalizers)
-	written, err := p.write(ctx, &stored.Version{Object: &next, Workflow: &workflow.Workflow{}})
+	written, err := s.write(ctx, &stored.Version{Object: &next, Workflow: &workflow.Workflow{}})
 	if written {
-		p.config.Warn(&workflow.Workflow{ObjectMeta: p.object.ObjectMeta}, reasonAbandoned, why)
+		s.config.Warn(&workflow.Workflow{ObjectMeta: s.object.ObjectMeta}, reasonAbandoned, why)
 	}
 	return err
 }
 
-func (p *pass) write(ctx context.Context, version *stored.Version) (bool, error) {
-	switch err := p.config.Client.Update(ctx, version); {
+func (s *session) write(ctx context.Context, version *stored.Version) (bool, error) {
+	switch err := s.config.Client.Update(ctx, version); {
 	case err == nil:
 		return true, nil
 	case apierrors.IsConflict(err):
-		p.names.Add(p.name)
+		s.names.Add(s.name)
 	case !apierrors.IsNotFound(err):
 		return false, fmt.Errorf("storing the workflow: %w", err)
 	}
@@ -116,7 +118,9 @@ func (p *pass) write(ctx context.Context, version *stored.Version) (bool, error)
 }
 
 func withoutFinalizer(finalizers []string) []string {
-	return slices.DeleteFunc(slices.Clone(finalizers), func(finalizer string) bool { return finalizer == workflow.ArtifactGCFinalizer })
+	return slices.DeleteFunc(slices.Clone(finalizers), func(finalizer string) bool {
+		return finalizer == workflow.ArtifactGCFinalizer
+	})
 }
 
 // marked copies the nodes that it changes, which is how the encoder knows them.

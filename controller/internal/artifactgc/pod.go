@@ -35,7 +35,9 @@ const maxNamePrefix = 220
 // usualResources let the pod start under a ResourceQuota.
 var usualResources = corev1.ResourceRequirements{
 	Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: resource.MustParse("32Mi")},
-	Limits:   corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("500m"), corev1.ResourceMemory: resource.MustParse("256Mi")},
+	Limits: corev1.ResourceList{
+		corev1.ResourceCPU: resource.MustParse("500m"), corev1.ResourceMemory: resource.MustParse("256Mi"),
+	},
 }
 
 // buildPod names the pod after its work and its run, so that whoever finds it knows what its result means.
@@ -57,21 +59,30 @@ func buildPod(wf *workflow.Workflow, b *batch, settings engine.Settings) (*corev
 	if err := settings.Admit(wf.Namespace, spec); err != nil {
 		return nil, err
 	}
-	strategy, occasion := workflow.ArtifactGCOnCompletion, "wfcomp"
+	strategy := workflow.ArtifactGCOnCompletion
+	occasion := "wfcomp"
 	if wf.DeletionTimestamp != nil {
-		strategy, occasion = workflow.ArtifactGCOnDeletion, "wfdel"
+		strategy = workflow.ArtifactGCOnDeletion
+		occasion = "wfdel"
 	}
-	sum := sha256.Sum256([]byte(encode([]string{string(wf.UID), wf.Annotations[workflow.AnnotationRun], encode(b.list), encode(b.policy), patch})))
+	sum := sha256.Sum256([]byte(encode([]string{
+		string(wf.UID), wf.Annotations[workflow.AnnotationRun], encode(b.list), encode(b.policy), patch,
+	})))
 	prefix := strings.TrimRight(wf.Name[:min(len(wf.Name), maxNamePrefix)], ".-")
 
-	labels, annotations := maps.Clone(b.policy.PodMetadata.Labels), maps.Clone(b.policy.PodMetadata.Annotations)
-	labels[workflow.LabelWorkflow], labels[workflow.LabelWorkflowUID], labels[labelComponent] = wf.Name, string(wf.UID), component
+	labels := maps.Clone(b.policy.PodMetadata.Labels)
+	annotations := maps.Clone(b.policy.PodMetadata.Annotations)
+	labels[workflow.LabelWorkflow] = wf.Name
+	labels[workflow.LabelWorkflowUID] = string(wf.UID)
+	labels[labelComponent] = component
 	delete(labels, workflow.LabelCompleted) // with it, the pod would be taken for a step's
 	annotations[annotationStrategy] = strategy
 	return &corev1.Pod{Spec: *spec, ObjectMeta: metav1.ObjectMeta{
 		Name: fmt.Sprintf("%s-artgc-%s-%x", prefix, occasion, sum[:6]), Labels: labels, Annotations: annotations,
 		// It does not block its owner's deletion, which waits for it in any case.
-		OwnerReferences: []metav1.OwnerReference{{APIVersion: workflow.GroupVersion.String(), Kind: workflow.Kind, Name: wf.Name, UID: wf.UID}},
+		OwnerReferences: []metav1.OwnerReference{
+			{APIVersion: workflow.GroupVersion.String(), Kind: workflow.Kind, Name: wf.Name, UID: wf.UID},
+		},
 	}}, nil
 }
 
@@ -88,7 +99,8 @@ func podSpec(wf *workflow.Workflow, b *batch, args []string, settings engine.Set
 		},
 	}
 	if executor := settings.Executor; executor != nil { // for proxies and regions
-		main.Env, main.EnvFrom = executor.Env, executor.EnvFrom
+		main.Env = executor.Env
+		main.EnvFrom = executor.EnvFrom
 		if len(executor.Resources.Requests)+len(executor.Resources.Limits) > 0 {
 			main.Resources = executor.Resources
 		}
@@ -107,7 +119,8 @@ func podSpec(wf *workflow.Workflow, b *batch, args []string, settings engine.Set
 		buckets = append(buckets, &b.list.Buckets[i])
 	}
 	if volume, needed := access.Volume(buckets...); needed {
-		spec.Volumes, main.VolumeMounts = []corev1.Volume{volume}, []corev1.VolumeMount{access.Mount()}
+		spec.Volumes = []corev1.Volume{volume}
+		main.VolumeMounts = []corev1.VolumeMount{access.Mount()}
 	}
 	task.MountCA(spec, &main)
 	spec.Containers = []corev1.Container{main}

@@ -36,7 +36,8 @@ type survey struct {
 
 // takeSurvey lists the artifacts in a stable order.
 func takeSurvey(wf *workflow.Workflow) *survey {
-	s, defaults := &survey{}, workflowPolicy(wf).ArtifactGC
+	s := &survey{}
+	defaults := workflowPolicy(wf).ArtifactGC
 	for _, id := range slices.Sorted(maps.Keys(wf.Status.Nodes)) {
 		// Other nodes only pass on what a pod made, and a cache hit's outputs are another workflow's.
 		node := wf.Status.Nodes[id]

@@ -24,44 +24,46 @@ import (
 const podTimeout = 15 * time.Minute
 
 // sweep takes a batch one step further: it starts its pod, waits for it, or takes its result.
-func (p *pass) sweep(ctx context.Context, b *batch) error {
+func (s *session) sweep(ctx context.Context, b *batch) error {
 	// Kubernetes would delete or orphan the pod at once. It removes these finalizers when it has dealt with the other dependents.
-	if f := p.object.Finalizers; p.deleting() && (slices.Contains(f, metav1.FinalizerDeleteDependents) || slices.Contains(f, metav1.FinalizerOrphanDependents)) {
-		p.waiting = "waiting for Kubernetes to deal with the workflow's dependents"
+	handlingDependents := slices.Contains(s.object.Finalizers, metav1.FinalizerDeleteDependents) ||
+		slices.Contains(s.object.Finalizers, metav1.FinalizerOrphanDependents)
+	if s.deleting() && handlingDependents {
+		s.waiting = "waiting for Kubernetes to deal with the workflow's dependents"
 		return nil
 	}
-	wanted, err := buildPod(p.version.Workflow, b, p.config.Settings())
+	wanted, err := buildPod(s.version.Workflow, b, s.config.Settings())
 	if err != nil {
-		p.fail(err.Error())
+		s.fail(err.Error())
 		return nil
 	}
-	list, err := p.pods.List(ctx, named(wanted.Name)) // unlike a get, it gives a version to watch from
+	list, err := s.pods.List(ctx, named(wanted.Name)) // unlike a get, it gives a version to watch from
 	if err != nil {
 		return fmt.Errorf("reading pod %s: %w", wanted.Name, err)
 	}
 	if len(list.Items) == 0 {
-		return p.createPod(ctx, wanted)
+		return s.createPod(ctx, wanted)
 	}
-	if workflow.OwnerUID(&list.Items[0]) != p.object.UID { // any workflow can have a pod of that name
-		p.fail(fmt.Sprintf("the name of the pod that deletes artifacts is taken by pod %s, which is not this workflow's", wanted.Name))
+	if workflow.OwnerUID(&list.Items[0]) != s.object.UID { // any workflow can have a pod of that name
+		s.fail(fmt.Sprintf("the name of the pod that deletes artifacts is taken by pod %s, which is not this workflow's", wanted.Name))
 		return nil
 	}
-	return p.assess(ctx, b, &list.Items[0], list.ResourceVersion)
+	return s.assess(ctx, b, &list.Items[0], list.ResourceVersion)
 }
 
-func (p *pass) createPod(ctx context.Context, wanted *corev1.Pod) error {
-	pod, err := p.pods.Create(ctx, wanted, metav1.CreateOptions{})
+func (s *session) createPod(ctx context.Context, wanted *corev1.Pod) error {
+	pod, err := s.pods.Create(ctx, wanted, metav1.CreateOptions{})
 	if main := &wanted.Spec.Containers[0]; outOfLimitRange(err) && apiequality.Semantic.DeepEqual(main.Resources, usualResources) {
 		main.Resources = corev1.ResourceRequirements{} // the LimitRange then gives it amounts that it allows
-		pod, err = p.pods.Create(ctx, wanted, metav1.CreateOptions{})
+		pod, err = s.pods.Create(ctx, wanted, metav1.CreateOptions{})
 	}
 	switch {
 	case apicall.Denied(err):
-		p.fail("cannot create the pod that deletes artifacts: " + err.Error())
+		s.fail("cannot create the pod that deletes artifacts: " + err.Error())
 	case err != nil:
 		return fmt.Errorf("creating pod %s: %w", wanted.Name, err)
 	default:
-		p.awaitPod(pod, pod.ResourceVersion)
+		s.awaitPod(pod, pod.ResourceVersion)
 	}
 	return nil
 }
@@ -71,10 +73,12 @@ func outOfLimitRange(err error) bool {
 		(strings.Contains(err.Error(), "usage per ") || strings.Contains(err.Error(), "request ratio per "))
 }
 
-func (p *pass) awaitPod(pod *corev1.Pod, since string) {
-	p.waiting = fmt.Sprintf("waiting for pod %s to delete artifacts", pod.Name)
-	p.awaited = append(p.awaited, awaited{name: pod.Name, since: since, ended: func(pod *corev1.Pod) bool { return exit(pod) != nil || stopped(pod) }})
-	p.names.AddAfter(p.name, pod.CreationTimestamp.Add(podTimeout).Sub(p.now))
+func (s *session) awaitPod(pod *corev1.Pod, since string) {
+	s.waiting = fmt.Sprintf("waiting for pod %s to delete artifacts", pod.Name)
+	s.awaited = append(s.awaited, awaited{
+		name: pod.Name, since: since, ended: func(pod *corev1.Pod) bool { return exit(pod) != nil || stopped(pod) },
+	})
+	s.names.AddAfter(s.name, pod.CreationTimestamp.Add(podTimeout).Sub(s.now))
 }
 
 // exit looks at the container, since an injected sidecar may keep the pod running.
@@ -87,16 +91,19 @@ func exit(pod *corev1.Pod) *corev1.ContainerStateTerminated {
 	return nil
 }
 
-func (p *pass) assess(ctx context.Context, b *batch, pod *corev1.Pod, since string) error {
-	end, failedAt := exit(pod), pod.CreationTimestamp.Time
+func (s *session) assess(ctx context.Context, b *batch, pod *corev1.Pod, since string) error {
+	end := exit(pod)
+	failedAt := pod.CreationTimestamp.Time
 	var report worklist.Report
-	switch overdue := p.now.Sub(failedAt) >= podTimeout; {
+	switch overdue := s.now.Sub(failedAt) >= podTimeout; {
 	case end != nil && end.ExitCode == 0:
-		p.deleted, p.spent, p.more = append(p.deleted, b.items...), append(p.spent, pod), p.more || b.full
-		p.recouped = append(p.recouped, pod.Name)
+		s.deleted = append(s.deleted, b.items...)
+		s.spent = append(s.spent, pod)
+		s.more = s.more || b.full
+		s.recouped = append(s.recouped, pod.Name)
 		return nil
 	case pod.DeletionTimestamp != nil && !overdue: // no failure of its own: another takes its place
-		p.awaitPod(pod, since)
+		s.awaitPod(pod, since)
 		return nil
 	case end != nil:
 		if json.Unmarshal([]byte(end.Message), &report) != nil || report.Cause == "" {
@@ -107,29 +114,33 @@ func (p *pass) assess(ctx context.Context, b *batch, pod *corev1.Pod, since stri
 	case overdue:
 		report.Cause = fmt.Sprintf("it is still %s after %s", pod.Status.Phase, podTimeout)
 	default:
-		p.awaitPod(pod, since)
+		s.awaitPod(pod, since)
 		return nil
 	}
-	p.recouped = append(p.recouped, pod.Name)
+	s.recouped = append(s.recouped, pod.Name)
 	if gone := b.among(report.Deleted); len(gone) > 0 { // the rest is another list, and so another pod's
-		p.deleted, p.spent, p.more = append(p.deleted, gone...), append(p.spent, pod), true
+		s.deleted = append(s.deleted, gone...)
+		s.spent = append(s.spent, pod)
+		s.more = true
 		return nil
 	}
 	// The pod is kept for its log. Deleting it is how a person asks for another try at once.
-	p.failures = append(p.failures, fmt.Sprintf("pod %s failed to delete artifacts: %s", pod.Name, report.Cause))
-	p.awaited = append(p.awaited, awaited{name: pod.Name, since: since, ended: func(*corev1.Pod) bool { return false }})
+	s.failures = append(s.failures, fmt.Sprintf("pod %s failed to delete artifacts: %s", pod.Name, report.Cause))
+	s.awaited = append(s.awaited, awaited{name: pod.Name, since: since, ended: func(*corev1.Pod) bool { return false }})
 	if end != nil && end.FinishedAt.After(failedAt) {
 		failedAt = end.FinishedAt.Time
 	}
-	if left := failedAt.Add(p.retryDelay(failedAt)).Sub(p.now); left > 0 {
-		p.names.AddAfter(p.name, left)
+	if left := failedAt.Add(s.retryDelay(failedAt)).Sub(s.now); left > 0 {
+		s.names.AddAfter(s.name, left)
 		return nil
 	}
-	return p.deletePod(ctx, pod, atOnce)
+	return s.deletePod(ctx, pod, atOnce)
 }
 
-func (p *pass) deletePod(ctx context.Context, pod *corev1.Pod, grace *int64) error {
-	err := p.pods.Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: grace, Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
+func (s *session) deletePod(ctx context.Context, pod *corev1.Pod, grace *int64) error {
+	err := s.pods.Delete(ctx, pod.Name, metav1.DeleteOptions{
+		GracePeriodSeconds: grace, Preconditions: metav1.NewUIDPreconditions(string(pod.UID)),
+	})
 	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
 		return fmt.Errorf("deleting pod %s: %w", pod.Name, err)
 	}
@@ -137,13 +148,15 @@ func (p *pass) deletePod(ctx context.Context, pod *corev1.Pod, grace *int64) err
 }
 
 // cancelPods is for a workflow that a client has retried: its steps may write the same keys again.
-func (p *pass) cancelPods(ctx context.Context) error {
-	list, err := p.pods.List(ctx, metav1.ListOptions{LabelSelector: workflow.LabelWorkflowUID + "=" + string(p.object.UID) + "," + labelComponent + "=" + component})
+func (s *session) cancelPods(ctx context.Context) error {
+	list, err := s.pods.List(ctx, metav1.ListOptions{
+		LabelSelector: workflow.LabelWorkflowUID + "=" + string(s.object.UID) + "," + labelComponent + "=" + component,
+	})
 	if err != nil {
 		return fmt.Errorf("listing the pods that delete artifacts: %w", err)
 	}
 	for i := range list.Items {
-		err = errors.Join(err, p.deletePod(ctx, &list.Items[i], atOnce))
+		err = errors.Join(err, s.deletePod(ctx, &list.Items[i], atOnce))
 	}
 	return err
 }

@@ -18,10 +18,10 @@ import (
 // rewatchDelay follows a watch that broke.
 const rewatchDelay = 5 * time.Second
 
-// awaited is a pod whose end or removal calls for another pass.
+// awaited is a pod whose end or removal calls for another reconcile.
 type awaited struct {
 	name string
-	// since is a recent resource version, as of which the pass knew the pod.
+	// since is a recent resource version, as of which the reconcile knew the pod.
 	since string
 	ended func(*corev1.Pod) bool
 }
@@ -76,7 +76,7 @@ func (w *watches) follow(ctx context.Context, namespace string, pod awaited) boo
 	options.ResourceVersion = pod.since
 	watcher, err := w.core.Pods(namespace).Watch(ctx, options)
 	if err != nil {
-		return false // the next pass meets the cause too, and reports it
+		return false // the next reconcile meets the cause too, and reports it
 	}
 	defer watcher.Stop()
 	for event := range watcher.ResultChan() {

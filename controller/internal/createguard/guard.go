@@ -14,9 +14,9 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 )
 
-// DefaultWindow is how long a create may still land after its sender has stopped waiting for it.
+// defaultWindow is how long a create may still land after its sender has stopped waiting for it.
 // The API server gives up on a create after 34 s, and by default on any request after a minute.
-const DefaultWindow = time.Minute
+const defaultWindow = time.Minute
 
 // pollInterval is how often the release of a pod is tried while its create is being repeated.
 const pollInterval = time.Second
@@ -49,7 +49,7 @@ type Guard struct {
 // New returns a guard that keeps its record among the given ConfigMaps.
 func New(configMaps corev1client.ConfigMapInterface) *Guard {
 	return &Guard{
-		Window: DefaultWindow, configMaps: configMaps, kept: utilcache.NewExpiring(),
+		Window: defaultWindow, configMaps: configMaps, kept: utilcache.NewExpiring(),
 		sending: map[Pod]bool{}, recording: make(chan struct{}, 1),
 	}
 }

@@ -53,7 +53,7 @@ func TestRecordStaysSmallAndCoversEveryWorkflowForOneWindow(t *testing.T) {
 		if maps.writes != maxEntries+1 {
 			t.Errorf("%d workflows took %d writes", workflows, maps.writes)
 		}
-		for _, test := range []struct{ after, want time.Duration }{{0, DefaultWindow}, {3 * time.Minute, 0}} {
+		for _, test := range []struct{ after, want time.Duration }{{0, defaultWindow}, {3 * time.Minute, 0}} {
 			time.Sleep(test.after)
 			next := New(maps)
 			if err := next.Load(t.Context()); err != nil {
@@ -71,10 +71,10 @@ func TestRecordStaysSmallAndCoversEveryWorkflowForOneWindow(t *testing.T) {
 func TestRecordThatCannotBeReadKeepsEveryPodForOneWindow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := New(&oneMap{err: errors.New("the connection was lost")})
-		if err := g.Load(t.Context()); err == nil || g.Delay("any", "pod") != DefaultWindow {
+		if err := g.Load(t.Context()); err == nil || g.Delay("any", "pod") != defaultWindow {
 			t.Errorf("got %v and a delay of %s", err, g.Delay("any", "pod"))
 		}
-		time.Sleep(DefaultWindow)
+		time.Sleep(defaultWindow)
 		if delay := g.Delay("any", "pod"); delay != 0 {
 			t.Errorf("the delay is still %s", delay)
 		}

@@ -46,7 +46,7 @@ func parse(configMap *corev1.ConfigMap) record {
 }
 
 // Load reads what earlier leaders have recorded, and must come before the first release.
-// If that fails for a cause that may pass, every pod is kept for one window.
+// If that fails with a retryable error, every pod is kept for one window.
 func (g *Guard) Load(ctx context.Context) error {
 	latest := time.Now().Add(g.Window) // those leaders have stopped waiting by now
 	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
@@ -91,11 +91,12 @@ func (g *Guard) Record(ctx context.Context, owner types.UID, deadline time.Time)
 	} else if err != nil {
 		return fmt.Errorf("reading ConfigMap %s: %w", ConfigMap, err)
 	}
-	next, key := parse(configMap), string(owner)
+	next := parse(configMap)
+	key := string(owner)
 	if len(next) >= maxEntries {
 		key = everyWorkflow
 	}
-	next[key] = needed.Add(g.Window) // with one more window, the passes that follow need no write
+	next[key] = needed.Add(g.Window) // with one more window, the reconciles that follow need no write
 	configMap.Data = make(map[string]string, len(next))
 	for key, until := range next {
 		configMap.Data[key] = until.UTC().Format(time.RFC3339Nano)

@@ -1,7 +1,7 @@
 // Package cron carries out what package schedule decides for each CronWorkflow.
 //
-// A slot is first claimed, by a conditional write of the status, and only then
-// given its workflow, whose name is fixed. So no slot has two, and a claim that
+// A slot is first reserved, by a conditional write of the status, and only then
+// given its workflow, whose name is fixed. So no slot has two, and a reservation that
 // a crash left behind is honoured by the next controller.
 package cron
 
@@ -34,7 +34,7 @@ type Config struct {
 	Events   *events.Recorder
 	// Deleted is told of each workflow that is deleted to keep within a history limit.
 	Deleted func(*stored.Object)
-	// Counted is told, perhaps more than once, of a completed workflow that Awaits no longer holds back.
+	// Counted is told, perhaps more than once, of a completed workflow for which Awaits has become false.
 	Counted func(*stored.Object)
 }
 
@@ -47,9 +47,9 @@ type Runner struct {
 	memories map[cache.ObjectName]memory
 }
 
-// memory is what one pass over a CronWorkflow hands on to the next.
+// memory is what one reconcile over a CronWorkflow hands on to the next.
 type memory struct {
-	// latest is the newest version that a pass has seen, which the cache may yet lack.
+	// latest is the newest version that a reconcile has seen, which the cache may yet lack.
 	latest *stored.Object
 	cursor schedule.Cursor
 }
@@ -149,7 +149,8 @@ func (r *Runner) recall(name cache.ObjectName) memory {
 	if m.latest == nil || m.latest.UID != cached.UID {
 		return memory{latest: cached}
 	}
-	if order, err := resourceversion.CompareResourceVersion(cached.ResourceVersion, m.latest.ResourceVersion); err != nil || order >= 0 {
+	order, err := resourceversion.CompareResourceVersion(cached.ResourceVersion, m.latest.ResourceVersion)
+	if err != nil || order >= 0 {
 		m.latest = cached
 	}
 	return m

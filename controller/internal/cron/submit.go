@@ -16,19 +16,19 @@ import (
 
 var errNameTaken = errors.New("its name is taken by a workflow that this CronWorkflow does not own")
 
-// submit gives a claimed slot its workflow, and adds that to the children.
-func (p *pass) submit(ctx context.Context, slot time.Time) error {
-	cron := p.version.Cron
+// submit gives a reserved slot its workflow, and adds that to the children.
+func (s *session) submit(ctx context.Context, slot time.Time) error {
+	cron := s.version.Cron
 	if cron.Spec.ConcurrencyPolicy == workflow.ConcurrencyReplace {
-		if err := p.terminateActive(ctx); err != nil {
+		if err := s.terminateActive(ctx); err != nil {
 			return err
 		}
 	}
-	obj := p.version.NewWorkflow(schedule.Workflow(cron, slot).ObjectMeta)
+	obj := s.version.NewWorkflow(schedule.Workflow(cron, slot).ObjectMeta)
 	name := obj.Name
-	switch err := p.config.Client.Create(ctx, obj); {
+	switch err := s.config.Client.Create(ctx, obj); {
 	case apierrors.IsAlreadyExists(err):
-		if obj, err = p.readChild(ctx, name); err != nil {
+		if obj, err = s.readChild(ctx, name); err != nil {
 			return err
 		}
 		if obj == nil {
@@ -37,22 +37,22 @@ func (p *pass) submit(ctx context.Context, slot time.Time) error {
 	case err != nil:
 		return fmt.Errorf("creating workflow %s: %w", name, err)
 	default:
-		p.reportCreated(cron, name)
+		s.reportCreated(cron, name)
 	}
-	p.children = append(p.children, childOf(obj))
+	s.children = append(s.children, childOf(obj))
 	return nil
 }
 
-// terminateActive comes before the create, so that the claim says it is still to be done.
-func (p *pass) terminateActive(ctx context.Context) error {
-	for _, child := range p.children {
+// terminateActive comes before the create, so that the reservation says it is still to be done.
+func (s *session) terminateActive(ctx context.Context) error {
+	for _, child := range s.children {
 		if child.Phase.Finished() {
 			continue
 		}
-		err := p.config.Client.Terminate(ctx, cache.NewObjectName(p.name.Namespace, child.Name), child.UID)
+		err := s.config.Client.Terminate(ctx, cache.NewObjectName(s.name.Namespace, child.Name), child.UID)
 		switch {
 		case err == nil:
-			p.reportLimited(p.version.Cron)
+			s.reportLimited(s.version.Cron)
 		case apierrors.IsNotFound(err):
 		default: // not wrapped, as no refusal of this says that the slot's own workflow is at fault
 			return errors.New("terminating workflow " + child.Name + ": " + err.Error())
@@ -61,12 +61,13 @@ func (p *pass) terminateActive(ctx context.Context) error {
 	return nil
 }
 
-// hopeless reports whether a slot is to be given up. A refusal that may
-// pass, such as a quota's, has until the next slot to do so.
-func (p *pass) hopeless(slot time.Time, err error) bool {
+// givesUp reports whether a slot is to be given up. A retryable
+// error, such as a quota's, is retried until the next slot.
+func (s *session) givesUp(slot time.Time, err error) bool {
 	if apierrors.IsForbidden(err) {
-		next := schedule.Next(p.version.Cron, slot)
+		next := schedule.Next(s.version.Cron, slot)
 		return next.IsZero() || !time.Now().Before(next)
 	}
-	return errors.Is(err, errNameTaken) || errors.Is(err, stored.ErrTooLarge) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
+	return errors.Is(err, errNameTaken) || errors.Is(err, stored.ErrTooLarge) || apierrors.IsInvalid(err) ||
+		apierrors.IsBadRequest(err)
 }

@@ -68,7 +68,9 @@ type series struct {
 
 // New returns an empty collector.
 func New(config Config) *Collector {
-	return &Collector{config: config, families: map[string]*family{}, series: map[string]*series{}, running: map[cache.ObjectName][]*series{}}
+	return &Collector{
+		config: config, families: map[string]*family{}, series: map[string]*series{}, running: map[cache.ObjectName][]*series{},
+	}
 }
 
 // Record counts each sample that has a value, and returns the first refusal.
@@ -90,7 +92,8 @@ func (c *Collector) Record(samples []engine.Sample) (refusal error) {
 }
 
 func (c *Collector) record(sample engine.Sample) error {
-	metric, value := sample.Metric, sample.Value
+	metric := sample.Metric
+	value := sample.Value
 	switch {
 	case math.IsNaN(value) || math.IsInf(value, 0):
 		return fmt.Errorf("%v is not a finite number", value)
@@ -172,7 +175,8 @@ func (c *Collector) find(sample engine.Sample) (*series, error) {
 		return s, nil
 	}
 	if len(c.series) >= maxSeries {
-		return nil, fmt.Errorf("there are %d custom series already; use fewer label values, or set metricsConfig.metricsTTL", maxSeries)
+		return nil, fmt.Errorf("there are %d custom series already; use fewer label values, or set metricsConfig.metricsTTL",
+			maxSeries)
 	}
 	if f == nil || f.name != d.name {
 		if f, err = c.addFamily(d, sample.Metric.Help); err != nil {
@@ -204,7 +208,8 @@ func (c *Collector) addFamily(d description, help string) (*family, error) {
 
 func (c *Collector) drop(s *series) {
 	delete(c.series, s.key)
-	if s.family.size--; s.family.size == 0 {
+	s.family.size--
+	if s.family.size == 0 {
 		for _, name := range s.family.kind.names(s.family.name) {
 			delete(c.families, name)
 		}
@@ -225,7 +230,8 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 func (c *Collector) snapshot() []prometheus.Metric {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now, ttl := c.config.Clock.Now(), c.config.TTL()
+	now := c.config.Clock.Now()
+	ttl := c.config.TTL()
 	metrics := make([]prometheus.Metric, 0, len(c.series))
 	for _, s := range c.series {
 		if len(s.clocks) == 0 && ttl > 0 && now.Sub(s.sampledAt) > ttl {

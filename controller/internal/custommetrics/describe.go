@@ -83,7 +83,8 @@ func describe(prefix string, sample engine.Sample) (d description, err error) {
 	for _, label := range slices.Sorted(maps.Keys(d.labels)) {
 		parts = append(parts, label+"="+strconv.Quote(d.labels[label]))
 	}
-	if d.key = strings.Join(parts, " "); len(d.key) > maxIdentity {
+	d.key = strings.Join(parts, " ")
+	if len(d.key) > maxIdentity {
 		return d, fmt.Errorf("its name and labels take more than %d bytes", maxIdentity)
 	}
 	return d, nil

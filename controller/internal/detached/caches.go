@@ -36,7 +36,9 @@ func (k *Keeper) watch(resource schema.GroupVersionResource, selector string, ki
 			k.enqueue(obj, kind)
 		}
 	}
-	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: changed, UpdateFunc: func(_, item any) { changed(item) }})
+	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc: changed, UpdateFunc: func(_, item any) { changed(item) },
+	})
 	return errors.Join(err, informer.SetTransform(trim), informer.SetWatchErrorHandlerWithContext(
 		func(ctx context.Context, reflector *cache.Reflector, err error) {
 			// The rights to ConfigMaps and Secrets are optional. Asking again now and then notices when they are granted.
@@ -95,7 +97,8 @@ func trim(item any) (any, error) {
 	}
 	meta := metav1.ObjectMeta{Namespace: obj.Namespace, Name: obj.Name, ResourceVersion: obj.ResourceVersion}
 	if owner, ok := ownerOf(obj); ok {
-		meta.UID, meta.DeletionGracePeriodSeconds = obj.UID, obj.DeletionGracePeriodSeconds
+		meta.UID = obj.UID
+		meta.DeletionGracePeriodSeconds = obj.DeletionGracePeriodSeconds
 		meta.Labels = owner.labels(obj.Labels[workflow.LabelDetached])
 		if original := obj.Annotations[annotationOriginal]; original != "" {
 			meta.Annotations = map[string]string{annotationOriginal: original, annotationVersion: obj.Annotations[annotationVersion]}

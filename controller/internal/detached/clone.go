@@ -64,7 +64,8 @@ func (k *Keeper) Redirect(ctx context.Context, owner Owner, pod *corev1.Pod) (*c
 			return // the API server will say what is wrong with it
 		}
 		resolved, err := k.Resolve(ctx, owner, engine.Reference{Kind: kind, Name: *name})
-		*name, errs = resolved, append(errs, err)
+		*name = resolved
+		errs = append(errs, err)
 	})
 	return pod, errors.Join(errs...)
 }

@@ -1,6 +1,6 @@
 // Package detached owns the objects that must outlive a foreground deletion of
-// their workflow: some pods and volume claims, clones of ConfigMaps and Secrets,
-// and disruption budgets. They have a label in place of an owner reference, so Kubernetes'
+// their workflow: some pods and PersistentVolumeClaims, clones of ConfigMaps and Secrets,
+// and PodDisruptionBudgets. They have a label in place of an owner reference, so Kubernetes'
 // garbage collector leaves them alone, and this package stands in for it.
 package detached
 
@@ -29,7 +29,7 @@ import (
 var (
 	pods       = corev1.SchemeGroupVersion.WithResource("pods")
 	claims     = corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims")
-	budgets    = policyv1.SchemeGroupVersion.WithResource("poddisruptionbudgets")
+	pdbs       = policyv1.SchemeGroupVersion.WithResource("poddisruptionbudgets")
 	secrets    = corev1.SchemeGroupVersion.WithResource("secrets")
 	configMaps = corev1.SchemeGroupVersion.WithResource("configmaps")
 )
@@ -84,18 +84,24 @@ type Owner struct {
 }
 
 func (o Owner) labels(purpose string) map[string]string {
-	return map[string]string{workflow.LabelWorkflow: o.Name.Name, workflow.LabelWorkflowUID: string(o.UID), workflow.LabelDetached: purpose}
+	return map[string]string{
+		workflow.LabelWorkflow: o.Name.Name, workflow.LabelWorkflowUID: string(o.UID), workflow.LabelDetached: purpose,
+	}
 }
 
 // ownerOf returns the workflow that an object is detached from, if it is.
 func ownerOf(obj *metav1.PartialObjectMetadata) (Owner, bool) {
-	owner := Owner{cache.NewObjectName(obj.Namespace, obj.Labels[workflow.LabelWorkflow]), types.UID(obj.Labels[workflow.LabelWorkflowUID])}
+	owner := Owner{
+		cache.NewObjectName(obj.Namespace, obj.Labels[workflow.LabelWorkflow]), types.UID(obj.Labels[workflow.LabelWorkflowUID]),
+	}
 	return owner, obj.Labels[workflow.LabelDetached] != "" && owner.UID != "" && owner.Name.Name != ""
 }
 
 // New returns a keeper that has not yet contacted the API server.
 func New(config Config) (*Keeper, error) {
-	k := &Keeper{config: config, tasks: queue.New[task](config.Config), informers: map[schema.GroupVersionResource]cache.SharedIndexInformer{}}
+	k := &Keeper{
+		config: config, tasks: queue.New[task](config.Config), informers: map[schema.GroupVersionResource]cache.SharedIndexInformer{},
+	}
 	var errs [3]error
 	k.core, errs[0] = corev1client.NewForConfig(config.API)
 	k.policy, errs[1] = policyv1client.NewForConfig(config.API)
@@ -105,7 +111,8 @@ func New(config Config) (*Keeper, error) {
 	}
 	// All ConfigMaps and Secrets are watched, by name alone, since any may be an original.
 	return k, errors.Join(
-		k.watch(pods, workflow.LabelDetached, ""), k.watch(claims, workflow.LabelDetached, ""), k.watch(budgets, workflow.LabelDetached, ""),
+		k.watch(pods, workflow.LabelDetached, ""), k.watch(claims, workflow.LabelDetached, ""),
+		k.watch(pdbs, workflow.LabelDetached, ""),
 		k.watch(secrets, "", engine.KindSecret), k.watch(configMaps, "", engine.KindConfigMap))
 }
 
@@ -117,7 +124,9 @@ func (k *Keeper) enqueue(obj *metav1.PartialObjectMetadata, kind engine.Referenc
 		original = obj.Annotations[annotationOriginal]
 	}
 	if kind != "" && original != "" {
-		k.tasks.Add(task{owner: Owner{Name: cache.ObjectName{Namespace: obj.Namespace}}, original: engine.Reference{Kind: kind, Name: original}})
+		k.tasks.Add(task{
+			owner: Owner{Name: cache.ObjectName{Namespace: obj.Namespace}}, original: engine.Reference{Kind: kind, Name: original},
+		})
 	}
 }
 

@@ -19,7 +19,9 @@ type cloner interface {
 	resource() schema.GroupVersionResource
 	// sync makes a clone match its original, if that exists, and reports whether
 	// the clone has any content. It makes a missing clone only if create is set.
-	sync(ctx context.Context, core corev1client.CoreV1Interface, owner Owner, original engine.Reference, create bool) (filled bool, err error)
+	sync(
+		ctx context.Context, core corev1client.CoreV1Interface, owner Owner, original engine.Reference, create bool,
+	) (filled bool, err error)
 }
 
 var kinds = map[engine.ReferenceKind]cloner{
@@ -70,7 +72,9 @@ type kind[T metav1.Object] struct {
 
 func (k kind[T]) resource() schema.GroupVersionResource { return k.gvr }
 
-func (k kind[T]) sync(ctx context.Context, core corev1client.CoreV1Interface, owner Owner, original engine.Reference, create bool) (bool, error) {
+func (k kind[T]) sync(
+	ctx context.Context, core corev1client.CoreV1Interface, owner Owner, original engine.Reference, create bool,
+) (bool, error) {
 	client := k.api(core, owner.Name.Namespace)
 	// The clone is read first, so that an update from an older original is refused as a conflict.
 	clone, cloned, err := get(ctx, client, cloneName(owner, original))

@@ -44,7 +44,7 @@ type fate int
 const (
 	keep fate = iota
 	remove
-	// attach gives a pod or a claim its owner reference.
+	// attach gives a pod or a PersistentVolumeClaim its owner reference.
 	attach
 )
 
@@ -57,7 +57,7 @@ func fateOf(obj object, owner Owner, wf *metav1.ObjectMeta) fate {
 	switch purpose := obj.Labels[workflow.LabelDetached]; {
 	case wf.Labels[workflow.LabelCompleted] == "":
 		return keep // clones come before the first write, which may bring the annotation with it
-	case obj.resource == budgets && wf.Labels[workflow.LabelCompleted] == "true":
+	case obj.resource == pdbs && wf.Labels[workflow.LabelCompleted] == "true":
 		return remove
 	case wantsCleanup:
 		return keep
@@ -71,11 +71,12 @@ func fateOf(obj object, owner Owner, wf *metav1.ObjectMeta) fate {
 	return keep
 }
 
-// sweep catches what a workflow's own passes cannot: a finalizer that was stripped, or an annotation that was removed.
+// sweep catches what a workflow's own reconciles cannot: a finalizer that was stripped, or an annotation that was removed.
 func (k *Keeper) sweep(ctx context.Context, owner Owner) error {
 	// The objects are read before the owner, so that none is newer than what is said of it.
 	objects := k.objectsOf(owner)
-	wf, confirmed := k.config.Owners.Cached(owner.Name), false
+	wf := k.config.Owners.Cached(owner.Name)
+	confirmed := false
 	var errs []error
 	for _, obj := range objects {
 		if obj.DeletionGracePeriodSeconds != nil || fateOf(obj, owner, wf) == keep {
@@ -151,12 +152,15 @@ func (k *Keeper) attach(ctx context.Context, obj object, wf *metav1.ObjectMeta) 
 	}
 	patch.Metadata.UID = obj.UID
 	patch.Metadata.Labels = map[string]*string{workflow.LabelDetached: nil}
-	patch.Metadata.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(wf, workflow.GroupVersion.WithKind(workflow.Kind))}
+	patch.Metadata.OwnerReferences = []metav1.OwnerReference{
+		*metav1.NewControllerRef(wf, workflow.GroupVersion.WithKind(workflow.Kind)),
+	}
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return err
 	}
-	_, err = k.metadata.Resource(obj.resource).Namespace(obj.Namespace).Patch(ctx, obj.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{})
+	_, err = k.metadata.Resource(obj.resource).Namespace(obj.Namespace).Patch(ctx, obj.Name, types.StrategicMergePatchType,
+		body, metav1.PatchOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("giving %s/%s its owner: %w", obj.resource.Resource, obj.Name, err)
 	}

@@ -39,7 +39,9 @@ func Registry(client corev1client.CoreV1Interface) Resolver {
 
 // lookUpImage fetches each version of an image once. Docker Hub counts a GET of a manifest as a pull, but not the
 // HEAD that says which version a name stands for. That HEAD also proves that these credentials may read the image.
-func lookUpImage(ctx context.Context, image string, secrets pullsecret.Set, transport *ration, byDigest *lru.Cache) (engine.Entrypoint, error) {
+func lookUpImage(
+	ctx context.Context, image string, secrets pullsecret.Set, transport *ration, byDigest *lru.Cache,
+) (engine.Entrypoint, error) {
 	reference, err := name.ParseReference(image)
 	if err != nil {
 		return engine.Entrypoint{}, err
@@ -102,10 +104,14 @@ func linuxImage(manifest *remote.Descriptor) (v1.Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	images := slices.DeleteFunc(listing.Manifests, func(d v1.Descriptor) bool { return d.Platform != nil && d.Platform.OS != "linux" })
+	images := slices.DeleteFunc(listing.Manifests, func(d v1.Descriptor) bool {
+		return d.Platform != nil && d.Platform.OS != "linux"
+	})
 	if len(images) == 0 {
 		return nil, errGarbled
 	}
-	own := slices.IndexFunc(images, func(d v1.Descriptor) bool { return d.Platform != nil && d.Platform.Architecture == runtime.GOARCH })
+	own := slices.IndexFunc(images, func(d v1.Descriptor) bool {
+		return d.Platform != nil && d.Platform.Architecture == runtime.GOARCH
+	})
 	return index.Image(images[max(own, 0)].Digest)
 }

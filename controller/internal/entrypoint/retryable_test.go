@@ -167,7 +167,7 @@ func TestRegistryWithLimitsAndOutages(t *testing.T) {
 	})
 }
 
-func TestOnlyFailuresThatMayPassAreRetryable(t *testing.T) {
+func TestOnlyRetryableFailuresAreRetryable(t *testing.T) {
 	for cause, want := range map[error]bool{
 		&net.OpError{Op: "dial", Err: &net.DNSError{IsTimeout: true}}:  true,
 		&net.OpError{Op: "dial", Err: &net.DNSError{IsNotFound: true}}: false,

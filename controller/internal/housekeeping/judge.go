@@ -27,7 +27,8 @@ const (
 	removeIfSucceeded
 )
 
-// judge says what becomes of a marked pod, and if it is to be removed, when. The owner is the cached workflow of that name, or nil.
+// judge says what becomes of a marked pod, and if it is to be removed, when.
+// The owner is the cached workflow of that name, or nil.
 func judge(pod *corev1.Pod, owner *stored.Object, settings *config.Config) (verdict, time.Time) {
 	var never time.Time
 	switch {
@@ -40,7 +41,8 @@ func judge(pod *corev1.Pod, owner *stored.Object, settings *config.Config) (verd
 	case !selects(owner.PodGC.LabelSelector, pod):
 		return keep, never
 	}
-	policy, summary := owner.PodGC, owner.Summary
+	policy := owner.PodGC
+	summary := owner.Summary
 	released, _ := strconv.ParseInt(pod.Labels[workflow.LabelPodGC], 10, 64)
 	from := time.UnixMilli(released)
 	switch policy.Strategy {

@@ -18,7 +18,8 @@ const maxOutcomes = 128
 // stepPhase returns the phase of a pod's step, which may differ from the pod's: one whose injected sidecar
 // was stopped has Failed. It is empty if the workflow has no such step, and Running if the workflow has gone.
 func (g *PodGC) stepPhase(ctx context.Context, owner *stored.Object, pod *corev1.Pod) (workflow.Phase, error) {
-	key, id := string(owner.UID)+"/"+owner.ResourceVersion, pod.Annotations[workflow.AnnotationNodeID]
+	key := string(owner.UID) + "/" + owner.ResourceVersion
+	id := pod.Annotations[workflow.AnnotationNodeID]
 	if phases, ok := g.outcomes.Get(key); ok {
 		return phases.(map[string]workflow.Phase)[id], nil
 	}

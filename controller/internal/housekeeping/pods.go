@@ -136,7 +136,8 @@ func (g *PodGC) process(ctx context.Context, t podTask) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	owner, settings := stored.Cached(g.config.Workflows, indexes.WorkflowOf(pod)), g.config.Settings()
+	owner := stored.Cached(g.config.Workflows, indexes.WorkflowOf(pod))
+	settings := g.config.Settings()
 	verdict, due := judge(pod, owner, settings)
 	if verdict == undecided {
 		return nil
@@ -151,7 +152,8 @@ func (g *PodGC) process(ctx context.Context, t podTask) error {
 	}
 	if verdict == removeIfSucceeded {
 		phase, err := g.stepPhase(ctx, owner, pod)
-		if err != nil || !phase.Settled() && (phase != "" || !owner.Completed()) { // the cache is behind the write that released the pod
+		if err != nil || !phase.Settled() && (phase != "" || !owner.Completed()) {
+			// The cache is behind the write that released the pod.
 			g.tasks.AddAfter(t, catchUp)
 			return err
 		}

@@ -43,7 +43,9 @@ type Broker struct {
 
 // New returns a broker that calls wake when a workflow should ask again.
 // The locks of sharedNamespaces are open to the workflows of all others.
-func New(core corev1client.CoreV1Interface, source *settings.Source, sharedNamespaces []string, wake func(cache.ObjectName)) *Broker {
+func New(
+	core corev1client.CoreV1Interface, source *settings.Source, sharedNamespaces []string, wake func(cache.ObjectName),
+) *Broker {
 	b := &Broker{core: core, settings: source, scope: sharedNamespaces}
 	b.semaphores = locklimits.NewSemaphores(core, func(lock string) { b.Resize(lock) })
 	b.Manager = locks.New(b.semaphores, wake)

@@ -25,7 +25,7 @@ func (b *Broker) Restore(ctx context.Context, states []locks.State) {
 func (b *Broker) readAwaitedSizes(ctx context.Context, states []locks.State) {
 	read := map[string]bool{}
 	for _, state := range states {
-		for _, request := range state.Claims {
+		for _, request := range state.Requests {
 			if len(request.Within) == 0 || read[request.Locks[0]] {
 				continue
 			}

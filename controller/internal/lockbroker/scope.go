@@ -33,7 +33,7 @@ func (s scope) refusal(from string, request engine.Claim) error {
 // confine drops what a workflow may neither hold nor wait for, whatever its status says.
 func (s scope) confine(state locks.State) locks.State {
 	from := state.Name.Namespace
-	state.Claims = slices.DeleteFunc(state.Claims, func(request engine.Claim) bool { return s.refusal(from, request) != nil })
+	state.Requests = slices.DeleteFunc(state.Requests, func(request engine.Claim) bool { return s.refusal(from, request) != nil })
 	for node, holding := range state.Held {
 		holding.Locks = slices.DeleteFunc(holding.Locks, func(lock string) bool { return s.closed(from, lock) })
 		state.Held[node] = holding

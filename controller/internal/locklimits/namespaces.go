@@ -16,7 +16,9 @@ const LabelParallelism = "workflows.argoproj.io/parallelism-limit"
 
 // FollowNamespaces reports the limits of all labelled namespaces, at first and after each change, until ctx ends.
 // If it may not list namespaces, as in an installation without a cluster role, it reports none and returns.
-func FollowNamespaces(ctx context.Context, core corev1client.CoreV1Interface, log logrus.FieldLogger, report func(map[string]int)) {
+func FollowNamespaces(
+	ctx context.Context, core corev1client.CoreV1Interface, log logrus.FieldLogger, report func(map[string]int),
+) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	source := cache.NewFilteredListWatchFromClient(core.RESTClient(), "namespaces", "", func(o *metav1.ListOptions) {

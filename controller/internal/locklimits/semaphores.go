@@ -128,7 +128,8 @@ func (s *Semaphores) Release(lock string) {
 
 func (s *Semaphores) watch(ctx context.Context, name cache.ObjectName, src *source) {
 	publish := func(read *reading) { s.publish(src, read, true) }
-	only := cache.NewListWatchFromClient(s.core.RESTClient(), "configmaps", name.Namespace, fields.OneTermEqualSelector("metadata.name", name.Name))
+	only := cache.NewListWatchFromClient(s.core.RESTClient(), "configmaps", name.Namespace,
+		fields.OneTermEqualSelector("metadata.name", name.Name))
 	follow(ctx, only, &corev1.ConfigMap{}, func(found []*corev1.ConfigMap) {
 		read := &reading{}
 		if len(found) > 0 {

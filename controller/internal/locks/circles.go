@@ -5,11 +5,11 @@ import (
 	"strings"
 )
 
-// breakCircles withdraws each claim that waits for a mutex whose holder waits, directly or not, for the
-// claimant. A circle through a semaphore is left to reportDeadlocks: a person can end that by adding a slot.
-func (m *Manager) breakCircles(claimants []*claimant, replies []Reply) {
+// breakCircles withdraws each request that waits for a mutex whose holder waits, directly or not, for the
+// requester. A circle through a semaphore is left to reportDeadlocks: a person can end that by adding a slot.
+func (m *Manager) breakCircles(requesters []*requester, replies []Reply) {
 	waits := waitsOfHolders{}
-	for i, c := range claimants {
+	for i, c := range requesters {
 		if c.line == nil || len(c.within) == 0 || replies[i].Own {
 			continue
 		}
@@ -27,11 +27,11 @@ func isMutex(p *pool) bool { return p.mutex }
 // It is filled as a search goes, so that a loop of thousands of waiters is read once.
 type waitsOfHolders map[*owner]map[string][]*pool
 
-func (w waitsOfHolders) of(holder *claimant) []*pool {
+func (w waitsOfHolders) of(holder *requester) []*pool {
 	byNode, known := w[holder.owner]
 	if !known {
 		byNode = map[string][]*pool{}
-		for _, c := range holder.owner.claimants {
+		for _, c := range holder.owner.requesters {
 			if c.line != nil {
 				for _, node := range c.within {
 					byNode[node] = append(byNode[node], c.line.locks()...)
@@ -47,16 +47,16 @@ func (w waitsOfHolders) of(holder *claimant) []*pool {
 	return byNode[holder.node]
 }
 
-// circle returns the locks on a way from one of the wanted ones back to a holder around the claimant, or nil.
+// circle returns the locks on a way from one of the wanted ones back to a holder around the requester, or nil.
 // The way leads only through locks that follow accepts.
-func (w waitsOfHolders) circle(c *claimant, wanted []*pool, follow func(*pool) bool, seen map[*pool]bool) []string {
+func (w waitsOfHolders) circle(c *requester, wanted []*pool, follow func(*pool) bool, seen map[*pool]bool) []string {
 	for _, p := range wanted {
 		if !follow(p) || seen[p] {
 			continue
 		}
 		seen[p] = true
 		for _, node := range c.within {
-			if p.holders[c.owner.claimants[node]] {
+			if p.holders[c.owner.requesters[node]] {
 				return []string{p.name}
 			}
 		}

@@ -6,13 +6,13 @@ import (
 )
 
 // A circle with a semaphore in it is a deadlock only if every slot of each of its locks has a holder that waits in vain.
-// Such claims keep their places, and their replies name the circle.
+// Such requests keep their places, and their replies name the circle.
 
-// reportDeadlocks sets Deadlock in the replies of the claims that are part of one.
-func (m *Manager) reportDeadlocks(claimants []*claimant, replies []Reply) {
-	nested := func(c *claimant) bool { return c.line != nil && len(c.within) > 0 }
+// reportDeadlocks sets Deadlock in the replies of the requests that are part of one.
+func (m *Manager) reportDeadlocks(requesters []*requester, replies []Reply) {
+	nested := func(c *requester) bool { return c.line != nil && len(c.within) > 0 }
 	wanted := map[*pool]bool{}
-	for _, c := range claimants {
+	for _, c := range requesters {
 		if nested(c) {
 			for _, p := range c.line.locks() {
 				wanted[p] = true
@@ -31,7 +31,7 @@ func (m *Manager) reportDeadlocks(claimants []*claimant, replies []Reply) {
 	}
 	circles := map[position][]string{}
 	found := false
-	for i, c := range claimants {
+	for i, c := range requesters {
 		if !nested(c) || replies[i].Own {
 			continue
 		}
@@ -50,21 +50,22 @@ func (m *Manager) reportDeadlocks(claimants []*claimant, replies []Reply) {
 	for p := range blocked {
 		if !m.deadlocked[p] {
 			m.deadlocked[p] = true
-			m.rouseHolders(p) // so that the others in the circle say so too
+			m.wakeHolders(p) // so that the others in the circle say so too
 		}
 	}
 }
 
 // blocked returns the locks, among those that can be reached from the wanted ones, of which no slot will ever come free.
 func (w waitsOfHolders) blocked(wanted []*pool) map[*pool]bool {
-	holders := map[*pool][]*claimant{}
+	holders := map[*pool][]*requester{}
 	blocked := map[*pool]bool{}
 	for ; len(wanted) > 0; wanted = wanted[1:] {
 		p := wanted[0]
 		if blocked[p] || p.size.Slots == 0 || p.free() > 0 { // with no slots at all, it waits for a person and not for a holder
 			continue
 		}
-		blocked[p], holders[p] = true, p.waitingHolders()
+		blocked[p] = true
+		holders[p] = p.waitingHolders()
 		for _, holder := range holders[p] {
 			wanted = append(wanted, w.of(holder)...)
 		}
@@ -87,15 +88,16 @@ func (w waitsOfHolders) blocked(wanted []*pool) map[*pool]bool {
 	return blocked
 }
 
-// waitingHolders returns the holders whose workflows have waiters. They are in order, so that a circle is always told the same way.
-func (p *pool) waitingHolders() []*claimant {
-	var holders []*claimant
+// waitingHolders returns the holders whose workflows have waiters.
+// They are in order, so that a circle is always told the same way.
+func (p *pool) waitingHolders() []*requester {
+	var holders []*requester
 	for c := range p.holders {
 		if c.owner.waiting > 0 {
 			holders = append(holders, c)
 		}
 	}
-	slices.SortFunc(holders, func(a, b *claimant) int {
+	slices.SortFunc(holders, func(a, b *requester) int {
 		if ahead(a, b) {
 			return -1
 		}
@@ -104,9 +106,9 @@ func (p *pool) waitingHolders() []*claimant {
 	return holders
 }
 
-func (m *Manager) rouseHolders(p *pool) {
+func (m *Manager) wakeHolders(p *pool) {
 	for _, c := range p.waitingHolders() {
-		m.rouse(c.owner)
+		m.wakeOwner(c.owner)
 	}
 }
 
@@ -117,7 +119,7 @@ func (m *Manager) reviewDeadlocks(changed *pool) {
 		return
 	}
 	for p := range m.deadlocked {
-		m.rouseHolders(p)
+		m.wakeHolders(p)
 	}
 	clear(m.deadlocked)
 }

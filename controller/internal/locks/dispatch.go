@@ -10,8 +10,8 @@ import (
 
 const treeDegree = 16
 
-// queue holds claimants in the order of ahead.
-type queue = btree.BTree[*claimant]
+// queue holds requesters in the order of ahead.
+type queue = btree.BTree[*requester]
 
 // line is the waiters that need exactly the same pools. Only its head competes, so
 // however long it is, a release looks at one waiter.
@@ -22,7 +22,7 @@ type line struct {
 	lockCount int
 	waiters   *queue
 	// head is parked at one pool that stops it, or is pending if parkedAt is nil.
-	head     *claimant
+	head     *requester
 	parkedAt *pool
 	// calledBy is the pool whose free slot made it pending.
 	calledBy *pool
@@ -37,18 +37,18 @@ type queues struct {
 	touched []*pool
 	// withheld has the pools that stop a line although they have a free slot, which is kept for an earlier one.
 	withheld map[*pool]bool
-	nodes    *btree.FreeList[*claimant]
+	nodes    *btree.FreeList[*requester]
 }
 
 func newQueues() queues {
-	q := queues{lines: map[string]*line{}, withheld: map[*pool]bool{}, nodes: btree.NewFreeList[*claimant](treeDegree)}
+	q := queues{lines: map[string]*line{}, withheld: map[*pool]bool{}, nodes: btree.NewFreeList[*requester](treeDegree)}
 	q.pending = q.newQueue()
 	return q
 }
 
 func (q *queues) newQueue() *queue { return btree.NewWithFreeList(treeDegree, ahead, q.nodes) }
 
-func (m *Manager) enqueue(c *claimant) {
+func (m *Manager) enqueue(c *requester) {
 	l := m.lineFor(c)
 	c.line = l
 	c.owner.waiting++
@@ -56,7 +56,7 @@ func (m *Manager) enqueue(c *claimant) {
 	m.elect(l)
 }
 
-func (m *Manager) lineFor(c *claimant) *line {
+func (m *Manager) lineFor(c *requester) *line {
 	locks := slices.Compact(slices.Sorted(slices.Values(c.wants)))
 	locks = slices.DeleteFunc(locks, func(lock string) bool { return slices.Contains(c.stored.Locks, lock) })
 	namespace := ""
@@ -82,8 +82,8 @@ func (m *Manager) lineFor(c *claimant) *line {
 	return l
 }
 
-// withdraw takes a claimant out of its line, if it is in one.
-func (m *Manager) withdraw(c *claimant) {
+// withdraw takes a requester out of its line, if it is in one.
+func (m *Manager) withdraw(c *requester) {
 	l := c.line
 	if l == nil {
 		return
@@ -91,7 +91,8 @@ func (m *Manager) withdraw(c *claimant) {
 	for _, p := range l.locks() {
 		m.reviewDeadlocks(p)
 	}
-	c.line, c.told = nil, nil
+	c.line = nil
+	c.told = nil
 	c.owner.waiting--
 	l.waiters.Delete(c)
 	m.elect(l)
@@ -120,7 +121,8 @@ func (m *Manager) elect(l *line) {
 			p.rivals.Delete(l.head)
 		}
 	}
-	l.head, l.parkedAt = first, nil
+	l.head = first
+	l.parkedAt = nil
 	if first != nil {
 		m.pending.ReplaceOrInsert(first)
 		for _, p := range contested {
@@ -192,12 +194,12 @@ func (m *Manager) recall() {
 	clear(m.withheld)
 }
 
-func (m *Manager) grant(c *claimant) {
+func (m *Manager) grant(c *requester) {
 	m.withdraw(c)
 	c.promised = true
 	m.hold(c)
 	if m.asking == 0 || c.named != m.asking {
-		m.rouse(c.owner)
+		m.wakeOwner(c.owner)
 	}
 }
 
@@ -210,7 +212,7 @@ func (l *line) firstFull() *pool {
 
 // firstKept returns a lock whose free slots are all kept for earlier lines.
 //
-// A line that needs several locks keeps one slot of each, or later waiters could pass it for ever. It keeps
+// A line that needs several locks keeps one slot of each, or later waiters could overtake it for ever. It keeps
 // none while one of its pools is stuck: the holders may be waiting for that very slot. So when nobody
 // can finish, nothing is kept, and the order of a queue is never the cause of a deadlock.
 func (l *line) firstKept() *pool {
@@ -219,7 +221,7 @@ func (l *line) firstKept() *pool {
 		if free <= 0 || free > p.rivals.Len() {
 			continue
 		}
-		p.rivals.AscendLessThan(l.head, func(rival *claimant) bool {
+		p.rivals.AscendLessThan(l.head, func(rival *requester) bool {
 			if !slices.ContainsFunc(rival.line.pools, (*pool).stuck) {
 				free--
 			}

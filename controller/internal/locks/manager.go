@@ -24,7 +24,7 @@ type Workflow struct {
 	Created int64
 }
 
-// State is what is stored of a workflow, and what a pass has decided on the basis of that.
+// State is what is stored of a workflow, and what a reconcile has decided on the basis of that.
 type State struct {
 	Workflow
 	// Version is the stored resource version. Running and Held describe it.
@@ -32,10 +32,10 @@ type State struct {
 	Running bool
 	// Held is keyed by node ID, or "" for the workflow itself.
 	Held map[string]Holding
-	// Taken names those whose grants the pass has put to use, whether or not that is stored.
+	// Taken names those whose grants the reconcile has put to use, whether or not that is stored.
 	Taken []string
-	// Claims are all that wait.
-	Claims []engine.Claim
+	// Requests are all that wait.
+	Requests []engine.Claim
 }
 
 // Holding is the locks of one workflow or node.
@@ -45,7 +45,7 @@ type Holding struct {
 	Encloses bool
 }
 
-// Reply answers a claim.
+// Reply answers a request.
 type Reply struct {
 	Granted bool
 	// Lock stands in the way, and has that Size. It is "" if a limit on running workflows does.
@@ -53,10 +53,10 @@ type Reply struct {
 	Size Size
 	// Own says that Lock is a mutex that the node's own workflow holds.
 	Own bool
-	// Circle is set if the claim was withdrawn because it could never be granted. It has mutexes, beginning with Lock.
-	// The holder of each waits for the next, and the holder of the last for the claimant.
+	// Circle is set if the request was withdrawn because it could never be granted. It has mutexes, beginning with Lock.
+	// The holder of each waits for the next, and the holder of the last for the requester.
 	Circle []string
-	// Deadlock is such a circle with a semaphore in it. The claim goes on waiting, since a semaphore can be enlarged.
+	// Deadlock is such a circle with a semaphore in it. The request goes on waiting, since a semaphore can be enlarged.
 	Deadlock []string
 }
 
@@ -69,9 +69,9 @@ type Manager struct {
 	owners map[cache.ObjectName]*owner
 	pools
 	queues
-	// ticks numbers claimants, wakes and calls.
+	// ticks numbers requesters, wakes and calls.
 	ticks uint64
-	// asking is the tick of the Ask under way, whose claims are answered without a wake.
+	// asking is the tick of the Ask under way, whose requests are answered without a wake.
 	asking uint64
 }
 
@@ -81,27 +81,27 @@ func New(sizes Sizes, wake func(cache.ObjectName)) *Manager {
 	return &Manager{sizes: sizes, wake: wake, owners: map[cache.ObjectName]*owner{}, pools: newPools(), queues: newQueues()}
 }
 
-// Ask queues the claims that are new and answers all of them. A grant is kept for
-// the claimant until Settle shows that it is stored or no longer wanted.
-func (m *Manager) Ask(wf Workflow, claims []engine.Claim) []Reply {
+// Ask queues the requests that are new and answers all of them. A grant is kept for
+// the requester until Settle shows that it is stored or no longer wanted.
+func (m *Manager) Ask(wf Workflow, requests []engine.Claim) []Reply {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	o := m.owner(wf)
 	m.asking = m.tick()
-	claimants := make([]*claimant, len(claims))
-	for i, claim := range claims {
-		claimants[i] = m.claimant(o, claim.NodeID)
-		claimants[i].named = m.asking
-		m.claim(claimants[i], claim)
+	requesters := make([]*requester, len(requests))
+	for i, request := range requests {
+		requesters[i] = m.requester(o, request.NodeID)
+		requesters[i].named = m.asking
+		m.request(requesters[i], request)
 	}
 	m.dispatch()
 	m.asking = 0
-	replies := make([]Reply, len(claims))
-	for i, c := range claimants {
+	replies := make([]Reply, len(requests))
+	for i, c := range requesters {
 		replies[i] = c.reply()
 	}
-	m.breakCircles(claimants, replies)
-	m.reportDeadlocks(claimants, replies)
+	m.breakCircles(requesters, replies)
+	m.reportDeadlocks(requesters, replies)
 	return replies
 }
 
@@ -116,7 +116,7 @@ func (m *Manager) Settle(states ...State) {
 	m.dispatch()
 }
 
-// Forget gives back all that a workflow holds, and withdraws its claims.
+// Forget gives back all that a workflow holds, and withdraws its requests.
 func (m *Manager) Forget(name cache.ObjectName) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -136,7 +136,7 @@ func (m *Manager) Wakes(name cache.ObjectName) uint64 {
 	return 0
 }
 
-func (m *Manager) rouse(o *owner) {
+func (m *Manager) wakeOwner(o *owner) {
 	o.wokenAt = m.tick()
 	m.wake(o.Name)
 }

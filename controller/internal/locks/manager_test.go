@@ -82,7 +82,7 @@ func TestGrantThatIsNotTakenGoesToTheNext(t *testing.T) {
 	r.Settle(State{Workflow: named("a"), Version: "1"})
 	r.wantWoken(t, "b")
 	if r.Wakes(named("b").Name) == before {
-		t.Error("the wake left no trace for the pass to see")
+		t.Error("the wake left no trace for the reconcile to see")
 	}
 }
 

@@ -10,19 +10,19 @@ import (
 // owner is a workflow that runs, holds or waits. All that run are counted, since a limit may be set at any time.
 type owner struct {
 	Workflow
-	// claimants is nil for a workflow that has never claimed or held a lock.
-	claimants map[string]*claimant
-	waiting   int
-	wokenAt   uint64
+	// requesters is nil for a workflow that has never requested or held a lock.
+	requesters map[string]*requester
+	waiting    int
+	wokenAt    uint64
 	// running is what is stored. admitted says that the workflow is counted at the gates.
 	running, admitted bool
 }
 
-// claimant is a workflow or one of its nodes.
-type claimant struct {
+// requester is a workflow or one of its nodes.
+type requester struct {
 	owner *owner
 	node  string
-	// arrived orders the claimants of one workflow. named is the last call that listed its claim.
+	// arrived orders the requesters of one workflow. named is the last call that listed its request.
 	arrived, named uint64
 
 	wants []string
@@ -42,7 +42,7 @@ type claimant struct {
 }
 
 // ahead orders every queue.
-func ahead(a, b *claimant) bool {
+func ahead(a, b *requester) bool {
 	if a.owner == b.owner {
 		return a.arrived < b.arrived
 	}
@@ -69,8 +69,8 @@ func (m *Manager) owner(wf Workflow) *owner {
 
 // reorder moves a workflow whose priority has changed. No key may change while it is in a queue.
 func (m *Manager) reorder(o *owner, wf Workflow) {
-	var waiters []*claimant
-	for _, c := range o.claimants {
+	var waiters []*requester
+	for _, c := range o.requesters {
 		if c.line != nil {
 			m.withdraw(c)
 			waiters = append(waiters, c)
@@ -82,77 +82,78 @@ func (m *Manager) reorder(o *owner, wf Workflow) {
 	}
 }
 
-func (m *Manager) claimant(o *owner, node string) *claimant {
-	c := o.claimants[node]
+func (m *Manager) requester(o *owner, node string) *requester {
+	c := o.requesters[node]
 	if c == nil {
-		if o.claimants == nil {
-			o.claimants = map[string]*claimant{}
+		if o.requesters == nil {
+			o.requesters = map[string]*requester{}
 		}
-		c = &claimant{owner: o, node: node, arrived: m.tick()}
-		o.claimants[node] = c
+		c = &requester{owner: o, node: node, arrived: m.tick()}
+		o.requesters[node] = c
 	}
 	return c
 }
 
-// claim queues a claimant, unless it already waits for those very locks or has been promised them.
-func (m *Manager) claim(c *claimant, claim engine.Claim) {
-	c.within = claim.Within
-	if (c.promised || c.line != nil) && slices.Equal(c.wants, claim.Locks) {
+// request queues a requester, unless it already waits for those very locks or has been promised them.
+func (m *Manager) request(c *requester, request engine.Claim) {
+	c.within = request.Within
+	if (c.promised || c.line != nil) && slices.Equal(c.wants, request.Locks) {
 		return
 	}
 	m.withdraw(c)
-	c.wants, c.promised = claim.Locks, false
+	c.wants = request.Locks
+	c.promised = false
 	m.hold(c)
 	m.enqueue(c)
 }
 
 func (m *Manager) settle(o *owner, s *State) {
 	now := m.tick()
-	for _, claim := range s.Claims {
-		m.claimant(o, claim.NodeID).named = now
+	for _, request := range s.Requests {
+		m.requester(o, request.NodeID).named = now
 	}
 	for node := range s.Held {
-		m.claimant(o, node)
+		m.requester(o, node)
 	}
 	for _, node := range s.Taken {
-		if c := o.claimants[node]; c != nil && c.promised {
+		if c := o.requesters[node]; c != nil && c.promised {
 			c.pinned = s.Version
 		}
 	}
-	if self := o.claimants[""]; self != nil && o.running != s.Running {
+	if self := o.requesters[""]; self != nil && o.running != s.Running {
 		m.withdraw(self) // if it still waits, it is for other things
 	}
 	o.running = s.Running
-	for node, c := range o.claimants {
-		claims := c.named == now
-		if !claims || !slices.Equal(c.stored.Locks, s.Held[node].Locks) {
+	for node, c := range o.requesters {
+		listed := c.named == now
+		if !listed || !slices.Equal(c.stored.Locks, s.Held[node].Locks) {
 			m.withdraw(c)
 		}
 		c.stored = s.Held[node]
-		c.promised = c.promised && (claims || c.pinned == s.Version)
+		c.promised = c.promised && (listed || c.pinned == s.Version)
 		m.hold(c)
-		if !claims && !c.promised && len(c.held) == 0 {
-			delete(o.claimants, node)
+		if !listed && !c.promised && len(c.held) == 0 {
+			delete(o.requesters, node)
 		}
 	}
-	for _, claim := range s.Claims {
-		m.claim(o.claimants[claim.NodeID], claim)
+	for _, request := range s.Requests {
+		m.request(o.requesters[request.NodeID], request)
 	}
 	m.admit(o)
-	if !o.admitted && len(o.claimants) == 0 {
+	if !o.admitted && len(o.requesters) == 0 {
 		delete(m.owners, o.Name)
 	}
 }
 
 func (m *Manager) evict(o *owner) {
-	for _, c := range o.claimants {
+	for _, c := range o.requesters {
 		c.promised = false
 	}
 	m.settle(o, &State{})
 }
 
-// hold makes the pools agree with what a claimant has stored or been promised, even beyond their size.
-func (m *Manager) hold(c *claimant) {
+// hold makes the pools agree with what a requester has stored or been promised, even beyond their size.
+func (m *Manager) hold(c *requester) {
 	names := c.stored.Locks
 	if c.promised {
 		names = slices.Concat(names, c.wants)
@@ -179,7 +180,7 @@ func (m *Manager) hold(c *claimant) {
 
 // admit counts a workflow at the gates for as long as it runs or has been told that it may.
 func (m *Manager) admit(o *owner) {
-	self := o.claimants[""]
+	self := o.requesters[""]
 	admitted := o.running || self != nil && self.promised
 	if admitted == o.admitted {
 		return
@@ -195,12 +196,12 @@ func (m *Manager) admit(o *owner) {
 }
 
 // reply repeats itself for as long as it stays true, since each new answer costs a write.
-func (c *claimant) reply() Reply {
+func (c *requester) reply() Reply {
 	if c.line == nil {
 		return Reply{Granted: true}
 	}
 	for _, p := range c.line.locks() {
-		own := p.mutex && c.node != "" && p.holders[c.owner.claimants[""]]
+		own := p.mutex && c.node != "" && p.holders[c.owner.requesters[""]]
 		if own || !p.size.usable() {
 			return Reply{Lock: p.name, Size: p.size, Own: own}
 		}

@@ -25,13 +25,13 @@ type Sizes interface {
 
 // pool is a number of slots: a lock, or a gate, which limits the workflows that run in a namespace or in all.
 type pool struct {
-	// name is a lock's, a namespace's, or "" for the gate that all workflows pass.
+	// name is a lock's, a namespace's, or "" for the gate of all workflows.
 	name        string
 	gate, mutex bool
 	size        Size
 	used        int
 	// holders is nil for a gate.
-	holders map[*claimant]bool
+	holders map[*requester]bool
 	// lines are all that need the pool. parked has the heads of those that it stopped last,
 	// and rivals has the heads of those that need another lock too.
 	lines          map[*line]bool
@@ -76,7 +76,7 @@ func (m *Manager) lock(name string) *pool {
 	p := m.locks[name]
 	if p == nil {
 		p = m.newPool(name)
-		p.holders = map[*claimant]bool{}
+		p.holders = map[*requester]bool{}
 		p.mutex = workflow.ParseLockName(name).IsMutex()
 		p.size = Size{Known: true, Slots: 1}
 		if !p.mutex {
@@ -93,7 +93,8 @@ func (m *Manager) gate(name string) *pool {
 	p := m.gates[name]
 	if p == nil {
 		p = m.newPool(name)
-		p.gate, p.size = true, Size{Known: true, Slots: m.limit(name)}
+		p.gate = true
+		p.size = Size{Known: true, Slots: m.limit(name)}
 		m.gates[name] = p
 	}
 	return p
@@ -143,14 +144,14 @@ func (m *Manager) Resize(lock string) {
 	size := m.sizes.Retain(lock)
 	if size.Known != p.size.Known || size.Problem != p.size.Problem { // its waiters have something else to say
 		for l := range p.lines {
-			l.waiters.Ascend(func(c *claimant) bool { m.rouse(c.owner); return true })
+			l.waiters.Ascend(func(c *requester) bool { m.wakeOwner(c.owner); return true })
 		}
 	}
 	if size.Slots != p.size.Slots {
 		m.reviewDeadlocks(p)
 	}
 	if size.Slots > 0 && (size.Slots < p.size.Slots || p.size.Slots == 0) { // those who wait may be all that it has room for
-		m.rouseHolders(p)
+		m.wakeHolders(p)
 	}
 	p.size = size
 	m.touched = append(m.touched, p)
@@ -161,7 +162,8 @@ func (m *Manager) Resize(lock string) {
 func (m *Manager) SetParallelism(total, perNamespace int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.total, m.perNamespace = total, perNamespace
+	m.total = total
+	m.perNamespace = perNamespace
 	m.resizeGates()
 }
 

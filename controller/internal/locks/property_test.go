@@ -45,22 +45,22 @@ func (r record) next() record {
 
 type subject struct {
 	Workflow
-	// wants lists the workflow's claim, and then those of its nodes.
+	// wants lists the workflow's request, and then those of its nodes.
 	wants  []engine.Claim
 	stored record
 	// late is a write whose reply was lost, and which may yet land.
 	late *record
-	// due is set while the controller owes it a pass.
+	// due is set while the controller owes it a reconcile.
 	due bool
 }
 
-func (s *subject) claims(r record) []engine.Claim {
+func (s *subject) requests(r record) []engine.Claim {
 	return slices.DeleteFunc(slices.Clone(s.wants), func(c engine.Claim) bool {
 		return r.suspended || r.held[c.NodeID] || r.done[c.NodeID] || c.NodeID != "" && !r.held[""]
 	})
 }
 
-// needs is a claim's locks and limits.
+// needs is a request's locks and limits.
 func (s *subject) needs(c engine.Claim) []string {
 	if c.NodeID != "" {
 		return c.Locks
@@ -71,7 +71,7 @@ func (s *subject) needs(c engine.Claim) []string {
 func (s *subject) state(decided record) State {
 	state := State{
 		Workflow: s.Workflow, Version: strconv.Itoa(s.stored.version), Running: s.stored.held[""],
-		Held: map[string]Holding{}, Claims: s.claims(decided),
+		Held: map[string]Holding{}, Requests: s.claims(decided),
 	}
 	for _, c := range s.wants {
 		if s.stored.held[c.NodeID] {
@@ -144,8 +144,8 @@ func (m *model) submit(t *rapid.T) {
 	m.add(t, wants...)
 }
 
-// pass takes what is granted, ends the holders in finish, and stores that unless the write is to be late.
-func (m *model) pass(s *subject, late bool, finish ...string) {
+// reconcile takes what is granted, ends the holders in finish, and stores that unless the write is to be late.
+func (m *model) reconcile(s *subject, late bool, finish ...string) {
 	s.due = false
 	next := s.stored.next()
 	for _, node := range finish {
@@ -153,10 +153,10 @@ func (m *model) pass(s *subject, late bool, finish ...string) {
 		next.done[node] = true
 	}
 	for range 2 { // the workflow, and then its nodes
-		claims := s.claims(next)
-		for i, reply := range m.Ask(s.Workflow, claims) {
+		requests := s.claims(next)
+		for i, reply := range m.Ask(s.Workflow, requests) {
 			if reply.Granted {
-				next.held[claims[i].NodeID] = true
+				next.held[requests[i].NodeID] = true
 			}
 		}
 	}
@@ -187,7 +187,7 @@ func (s *subject) finishable() (nodes []string) {
 	return nodes
 }
 
-// rest runs the passes that are due, and no others: nothing polls.
+// rest runs the reconciles that are due, and no others: nothing polls.
 func (m *model) rest() {
 	for busy := true; busy; {
 		busy = false
@@ -195,7 +195,7 @@ func (m *model) rest() {
 			m.land(s)
 			if s.due || slices.Contains(m.woken, s.Name.Name) {
 				m.woken = slices.DeleteFunc(m.woken, func(name string) bool { return name == s.Name.Name })
-				m.pass(s, false)
+				m.reconcile(s, false)
 				busy = true
 			}
 		}
@@ -242,7 +242,7 @@ func (m *model) checkLimits(t *rapid.T) {
 	}
 }
 
-// checkNoneIdles allows each claim of several locks to keep one slot of each from those behind it.
+// checkNoneIdles allows each request of several locks to keep one slot of each from those behind it.
 func (m *model) checkNoneIdles(t *rapid.T) {
 	m.rest()
 	m.checkLimits(t)
@@ -276,7 +276,7 @@ func (m *model) drain(t *rapid.T) {
 		if i < 0 {
 			break
 		}
-		m.pass(m.subjects[i], false, m.subjects[i].finishable()[0])
+		m.reconcile(m.subjects[i], false, m.subjects[i].finishable()[0])
 	}
 	for _, s := range m.subjects {
 		if !s.stored.done[""] {
@@ -307,9 +307,9 @@ func TestLimitsHoldNoSlotIdlesAndEverythingEnds(t *testing.T) {
 			"rest":    m.checkNoneIdles,
 			"resize":  func(t *rapid.T) { m.drawLimits(t, 0) },
 			"restart": func(*rapid.T) { m.restart() },
-			"pass":    withOne(func(t *rapid.T, s *subject) { m.pass(s, rapid.Bool().Draw(t, "late")) }),
+			"pass":    withOne(func(t *rapid.T, s *subject) { m.reconcile(s, rapid.Bool().Draw(t, "late")) }),
 			"land":    withOne(func(_ *rapid.T, s *subject) { m.land(s) }),
-			"finish":  withOne(func(t *rapid.T, s *subject) { m.pass(s, rapid.Bool().Draw(t, "late"), s.finishable()...) }),
+			"finish":  withOne(func(t *rapid.T, s *subject) { m.reconcile(s, rapid.Bool().Draw(t, "late"), s.finishable()...) }),
 			"edit": withOne(func(t *rapid.T, s *subject) {
 				s.stored, s.due = s.stored.next(), true
 				s.stored.suspended, s.Priority = rapid.Bool().Draw(t, "suspended"), rapid.Int32Range(-1, 1).Draw(t, "priority")
@@ -323,7 +323,7 @@ func TestLimitsHoldNoSlotIdlesAndEverythingEnds(t *testing.T) {
 	})
 }
 
-// With one lock at most to a claim, the right answer is to go down the queue and admit whoever fits.
+// With one lock at most to a request, the right answer is to go down the queue and admit whoever fits.
 func TestSlotsGoInOrderOfPriorityAndAge(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		m := newModel(t)
@@ -342,9 +342,9 @@ func TestSlotsGoInOrderOfPriorityAndAge(t *testing.T) {
 				}
 			}
 			var running []*subject
-			for _, s := range rapid.Permutation(m.subjects).Draw(t, "order of passes") {
+			for _, s := range rapid.Permutation(m.subjects).Draw(t, "order of reconciles") {
 				should := s.stored.held[""] || want[s.Name.Name]
-				if m.pass(s, false); s.stored.held[""] != should {
+				if m.reconcile(s, false); s.stored.held[""] != should {
 					t.Fatalf("%s runs: %t; those to start were %v", s.Name, !should, want)
 				}
 				if should {
@@ -354,7 +354,7 @@ func TestSlotsGoInOrderOfPriorityAndAge(t *testing.T) {
 			if len(running) == 0 {
 				return
 			}
-			m.pass(running[0], false, "")
+			m.reconcile(running[0], false, "")
 		}
 	})
 }

@@ -18,11 +18,11 @@ func Identify(wf *workflow.Workflow) Workflow {
 	return id
 }
 
-// StateOf describes a stored workflow, and the next version that a pass has made of it. The two may be the same.
-func StateOf(stored, next *workflow.Workflow, claims []engine.Claim) State {
+// StateOf describes a stored workflow, and the next version that a reconcile has made of it. The two may be the same.
+func StateOf(stored, next *workflow.Workflow, requests []engine.Claim) State {
 	s := State{
 		Workflow: Identify(next), Version: stored.ResourceVersion,
-		Running: stored.Status.Phase == workflow.Running, Held: holdings(stored), Claims: claims,
+		Running: stored.Status.Phase == workflow.Running, Held: holdings(stored), Requests: requests,
 	}
 	if !s.Running && next.Status.Phase == workflow.Running {
 		s.Taken = append(s.Taken, "")

@@ -69,12 +69,15 @@ type entry struct {
 }
 
 // Load returns a namespace's answer for each of a cache's keys. An error says that asking again may help.
-func (c *Caches) Load(ctx context.Context, namespace, cache string, keys []string, now time.Time) (map[string]engine.Memo, error) {
+func (c *Caches) Load(
+	ctx context.Context, namespace, cache string, keys []string, now time.Time,
+) (map[string]engine.Memo, error) {
 	configMap, err := c.get(ctx, cache)
 	if err != nil && !errors.Is(err, ErrUnusable) {
 		return nil, err
 	}
-	memos, touched := make(map[string]engine.Memo, len(keys)), false
+	memos := make(map[string]engine.Memo, len(keys))
+	touched := false
 	for _, key := range keys {
 		if fault := cmp.Or(err, checkKey(cache, key)); fault != nil {
 			memos[key] = engine.Memo{Err: fault}
@@ -87,7 +90,8 @@ func (c *Caches) Load(ctx context.Context, namespace, cache string, keys []strin
 		default:
 			memos[key] = engine.Memo{Outputs: found.Outputs, CreatedAt: found.CreatedAt.Time}
 			if now.Sub(found.LastHitAt.Time) >= hitResolution {
-				configMap.Data[at], touched = withHit(configMap.Data[at], now), true
+				configMap.Data[at] = withHit(configMap.Data[at], now)
+				touched = true
 			}
 		}
 	}
@@ -119,7 +123,8 @@ func (c *Caches) Save(ctx context.Context, namespace, cache string, memories []e
 	for _, memory := range memories {
 		value, err := json.Marshal(entry{memory.NodeID, memory.Outputs, metav1.NewTime(now), metav1.NewTime(now), namespace})
 		if err == nil && size(memory.Key, string(value)) > capacity {
-			err = fmt.Errorf("%w %q: the outputs for key %q take %d KiB, which no ConfigMap can hold", ErrUnusable, cache, memory.Key, len(value)>>10)
+			err = fmt.Errorf("%w %q: the outputs for key %q take %d KiB, which no ConfigMap can hold", ErrUnusable, cache, memory.Key,
+				len(value)>>10)
 		}
 		if err = cmp.Or(checkKey(cache, memory.Key), err); err != nil {
 			refused = cmp.Or(refused, err)
@@ -170,11 +175,14 @@ func (c *Caches) get(ctx context.Context, cache string) (*corev1.ConfigMap, erro
 	configMap, err := c.maps.Get(ctx, cache, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: cache, Labels: map[string]string{workflow.LabelConfigMapType: cacheType}}}, nil
+		return &corev1.ConfigMap{
+			ObjectMeta: metav1.ObjectMeta{Name: cache, Labels: map[string]string{workflow.LabelConfigMapType: cacheType}},
+		}, nil
 	case err != nil:
 		return nil, classify(cache, err)
 	case configMap.Labels[workflow.LabelConfigMapType] != cacheType:
-		return nil, fmt.Errorf("%w %q: the ConfigMap of that name lacks the label %s=%s", ErrUnusable, cache, workflow.LabelConfigMapType, cacheType)
+		return nil, fmt.Errorf("%w %q: the ConfigMap of that name lacks the label %s=%s", ErrUnusable, cache,
+			workflow.LabelConfigMapType, cacheType)
 	}
 	return configMap, nil
 }
@@ -183,7 +191,8 @@ func classify(cache string, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err):
+	case apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) ||
+		apierrors.IsRequestEntityTooLargeError(err):
 		return fmt.Errorf("%w %q: %w", ErrUnusable, cache, err)
 	}
 	return fmt.Errorf("memoization cache %q: %w", cache, err)
@@ -193,7 +202,8 @@ func checkKey(cache, key string) error {
 	if validKey.MatchString(key) {
 		return nil
 	}
-	return fmt.Errorf("%w %q: invalid cache key %.300q: use up to 253 letters, digits and hyphens, and start with no hyphen", ErrUnusable, cache, key)
+	return fmt.Errorf("%w %q: invalid cache key %.300q: use up to 253 letters, digits and hyphens, and start with no hyphen",
+		ErrUnusable, cache, key)
 }
 
 // size counts the key twice, as the map's managed fields repeat it.

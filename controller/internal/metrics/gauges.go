@@ -81,7 +81,8 @@ func (o Observed) addArgos(f factory) {
 
 func (o Observed) workflowsByPhase() map[string]float64 {
 	counts := map[string]float64{}
-	for _, phase := range []workflow.Phase{workflow.Pending, workflow.Running, workflow.Succeeded, workflow.Failed, workflow.Error} {
+	phases := []workflow.Phase{workflow.Pending, workflow.Running, workflow.Succeeded, workflow.Failed, workflow.Error}
+	for _, phase := range phases {
 		counts[string(phase)] = 0
 	}
 	for _, item := range o.Workflows.List() {

@@ -9,9 +9,10 @@ import (
 
 // The first two have Argo's names and labels.
 var (
-	lockLabels         = []string{"type", "storage", "lock_name", "namespace"}
-	locksHeldDesc      = prometheus.NewDesc("argo_workflows_locks_held", "Workflows and nodes that hold a lock.", lockLabels, nil)
-	locksPendingDesc   = prometheus.NewDesc("argo_workflows_locks_pending", "Workflows and nodes that wait for a lock.", lockLabels, nil)
+	lockLabels       = []string{"type", "storage", "lock_name", "namespace"}
+	locksHeldDesc    = prometheus.NewDesc("argo_workflows_locks_held", "Workflows and nodes that hold a lock.", lockLabels, nil)
+	locksPendingDesc = prometheus.NewDesc("argo_workflows_locks_pending", "Workflows and nodes that wait for a lock.",
+		lockLabels, nil)
 	postponedCountDesc = prometheus.NewDesc("tiphys_workflows_postponed",
 		"Workflows that a limit on parallelism keeps from starting.", nil, nil)
 )

@@ -86,12 +86,13 @@ func (m *Metrics) addArgos(f factory) {
 	m.PodPhases = f.counter("pods_total_count", "Pods that entered each phase.", "phase", "namespace")
 	m.CreateDelay = f.bucketed("resource_rate_limiter_latency", "How long resourceRateLimit made a pod wait.",
 		[]float64{0, 0.1, 0.5, 1, 5, 10, 30, 60, 180}).WithLabelValues()
-	m.CronTriggered = f.counter("cronworkflows_triggered_total", "Workflows that each CronWorkflow has created.", "name", "namespace")
+	m.CronTriggered = f.counter("cronworkflows_triggered_total", "Workflows that each CronWorkflow has created.",
+		"name", "namespace")
 	m.CronLimited = f.counter("cronworkflows_concurrencypolicy_triggered",
 		"Slots skipped and workflows terminated by a concurrency policy.", "name", "namespace", "concurrency_policy")
 	m.phases = f.counter("total_count", "Workflows that entered each phase.", "phase", "namespace")
-	m.templatePhases = f.counter("workflowtemplate_triggered_total", "Workflows with a workflowTemplateRef that entered each phase.",
-		"name", "namespace", "cluster_scope", "phase")
+	m.templatePhases = f.counter("workflowtemplate_triggered_total",
+		"Workflows with a workflowTemplateRef that entered each phase.", "name", "namespace", "cluster_scope", "phase")
 	m.templateRuntime = f.bucketed("workflowtemplate_runtime", "How many seconds workflows with a workflowTemplateRef ran.",
 		[]float64{0, 5, 10, 25, 50, 75, 100, 250, 500, 750, 1000, 2500, 5000, 7500, 10000}, "name", "namespace", "cluster_scope")
 	startAtZero(m.Errors, "OperationPanic", "CronWorkflowSubmissionError", "CronWorkflowSpecError")

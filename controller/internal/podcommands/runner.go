@@ -27,7 +27,8 @@ const (
 	repeatTimeout = 30 * time.Second
 	maxRepeating  = 32
 
-	// Polls have slots of their own, so that no number of them holds up a shutdown. Their interval grows slowly between these bounds.
+	// Polls have slots of their own, so that no number of them delays a safe shutdown.
+	// Their interval grows slowly between these bounds.
 	maxPolling      = 4
 	minPollInterval = 2 * time.Second
 	maxPollInterval = time.Minute

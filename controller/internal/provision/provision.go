@@ -1,4 +1,4 @@
-// Package provision makes and removes the volume claims and the disruption budget
+// Package provision makes and removes the PersistentVolumeClaims and the PodDisruptionBudget
 // that a workflow's spec asks for.
 //
 // Their names come from a spec and a status that users write, so an object is
@@ -30,10 +30,10 @@ const claimProtection = "kubernetes.io/pvc-protection"
 // ErrTaken says that an object has nothing to do with the workflow that wants its name.
 var ErrTaken = errors.New("already exists, and is not this workflow's")
 
-// Objects reaches the claims and the budgets.
+// Objects reaches the PersistentVolumeClaims and the PodDisruptionBudgets.
 type Objects struct {
-	Claims  corev1client.PersistentVolumeClaimsGetter
-	Budgets policyv1client.PodDisruptionBudgetsGetter
+	Claims corev1client.PersistentVolumeClaimsGetter
+	PDBs   policyv1client.PodDisruptionBudgetsGetter
 }
 
 // api is what the typed clients of both kinds have.
@@ -43,14 +43,14 @@ type api[T metav1.Object] interface {
 	Delete(ctx context.Context, name string, options metav1.DeleteOptions) error
 }
 
-// EnsureClaim succeeds if the workflow now has the claim.
+// EnsureClaim succeeds if the workflow now has the PersistentVolumeClaim.
 func (o Objects) EnsureClaim(ctx context.Context, wf *metav1.ObjectMeta, claim *corev1.PersistentVolumeClaim) error {
 	return ensure[*corev1.PersistentVolumeClaim](ctx, o.Claims.PersistentVolumeClaims(wf.Namespace), wf, engine.KindVolume, claim)
 }
 
-// EnsureBudget succeeds if the workflow now has the budget.
-func (o Objects) EnsureBudget(ctx context.Context, wf *metav1.ObjectMeta, budget *policyv1.PodDisruptionBudget) error {
-	return ensure[*policyv1.PodDisruptionBudget](ctx, o.Budgets.PodDisruptionBudgets(wf.Namespace), wf, engine.KindBudget, budget)
+// EnsurePDB succeeds if the workflow now has the PodDisruptionBudget.
+func (o Objects) EnsurePDB(ctx context.Context, wf *metav1.ObjectMeta, pdb *policyv1.PodDisruptionBudget) error {
+	return ensure[*policyv1.PodDisruptionBudget](ctx, o.PDBs.PodDisruptionBudgets(wf.Namespace), wf, engine.KindBudget, pdb)
 }
 
 func ensure[T metav1.Object](ctx context.Context, client api[T], wf *metav1.ObjectMeta, kind engine.ReferenceKind, obj T) error {
@@ -77,12 +77,12 @@ func ensure[T metav1.Object](ctx context.Context, client api[T], wf *metav1.Obje
 	return nil
 }
 
-// Discard succeeds if the workflow now has no such claim or budget.
+// Discard succeeds if the workflow now has no such PersistentVolumeClaim or PodDisruptionBudget.
 func (o Objects) Discard(ctx context.Context, wf *metav1.ObjectMeta, ref engine.Reference) error {
 	var err error
 	switch ref.Kind {
 	case engine.KindBudget:
-		_, err = remove[*policyv1.PodDisruptionBudget](ctx, o.Budgets.PodDisruptionBudgets(wf.Namespace), wf, ref.Name)
+		_, err = remove[*policyv1.PodDisruptionBudget](ctx, o.PDBs.PodDisruptionBudgets(wf.Namespace), wf, ref.Name)
 	case engine.KindVolume:
 		err = discardClaim(ctx, o.Claims.PersistentVolumeClaims(wf.Namespace), wf, ref.Name)
 	}
@@ -92,7 +92,9 @@ func (o Objects) Discard(ctx context.Context, wf *metav1.ObjectMeta, ref engine.
 	return fmt.Errorf("deleting %s %q: %w", ref.Kind, ref.Name, err)
 }
 
-func discardClaim(ctx context.Context, claims corev1client.PersistentVolumeClaimInterface, wf *metav1.ObjectMeta, name string) error {
+func discardClaim(
+	ctx context.Context, claims corev1client.PersistentVolumeClaimInterface, wf *metav1.ObjectMeta, name string,
+) error {
 	claim, err := remove[*corev1.PersistentVolumeClaim](ctx, claims, wf, name)
 	if claim == nil || !slices.Contains(claim.Finalizers, claimProtection) {
 		return err
@@ -112,13 +114,15 @@ func remove[T metav1.Object](ctx context.Context, client api[T], wf *metav1.Obje
 	if err != nil || ownerOf(obj).UID != wf.UID {
 		return none, err
 	}
-	if err := client.Delete(ctx, name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(obj.GetUID()))}); err != nil {
+	options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(obj.GetUID()))}
+	if err := client.Delete(ctx, name, options); err != nil {
 		return none, err
 	}
 	return obj, nil
 }
 
-// ownerOf returns the zero reference if no workflow owns the object. A claim that a cleanup needs has labels in place of one.
+// ownerOf returns the zero reference if no workflow owns the object.
+// A PersistentVolumeClaim that a cleanup needs has labels in place of one.
 func ownerOf(obj metav1.Object) metav1.OwnerReference {
 	for _, owner := range obj.GetOwnerReferences() {
 		if owner.Kind == workflow.Kind && owner.APIVersion == workflow.GroupVersion.String() {

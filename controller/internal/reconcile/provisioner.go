@@ -47,7 +47,7 @@ func (s provisioner) provide(ctx context.Context, result *engine.Result) (learne
 	}
 	if pdb := result.Disruption; pdb != nil {
 		ref := engine.Reference{Kind: engine.KindBudget, Name: pdb.Name}
-		ensure(ref, func() error { return s.Objects.EnsureBudget(ctx, wf, pdb) })
+		ensure(ref, func() error { return s.Objects.EnsurePDB(ctx, wf, pdb) })
 	}
 	return learned, err
 }
@@ -120,7 +120,7 @@ func (s provisioner) prepareForDeletion(ctx context.Context, result *engine.Resu
 	}
 	if result.Budget {
 		ensure(pdbKey, "BudgetFailed", "steps that shut down safely are not protected from eviction",
-			func() error { return s.Keeper.EnsureBudget(ctx, s.Owner()) })
+			func() error { return s.Keeper.EnsurePDB(ctx, s.Owner()) })
 	}
 	if err := errors.Join(errs...); err != nil {
 		return fmt.Errorf("preparing for the workflow's end: %w", err)

@@ -44,7 +44,8 @@ func (s *session) withReusedNodes(ctx context.Context, obj *stored.Object) (*sto
 // trusted returns a workflow as far as it may be believed. Whoever creates one writes its status too.
 //
 // Under workflowRestrictions that status is dropped, since it could freeze templates of the author's own. Otherwise its
-// nodes are kept, which is how a workflow comes back from a backup, but it must queue for its locks and its place like any other.
+// nodes are kept, which is how a workflow comes back from a backup, but it must queue for its
+// locks and its place like any other.
 func (r *Reconciler) trusted(obj *stored.Object) (*stored.Object, error) {
 	switch {
 	case !obj.AsSubmitted():

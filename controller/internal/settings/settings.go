@@ -156,7 +156,8 @@ func (s *Source) reload(configMap *corev1.ConfigMap, warn Warn) {
 	} else {
 		complain("ConfigNeedsRestart",
 			"A change of instanceID or namespace takes effect at the next start; the other keys are in force")
-		parsed.InstanceID, parsed.Namespace = last.InstanceID, last.Namespace
+		parsed.InstanceID = last.InstanceID
+		parsed.Namespace = last.Namespace
 	}
 	s.current.Store(parsed)
 	for _, listener := range s.listeners {

@@ -28,8 +28,10 @@ type Client struct{ rest rest.Interface }
 // NewClient returns a client that keeps to the config's rate limit.
 func NewClient(config *rest.Config) (*Client, error) {
 	config = metadata.ConfigFor(config)
-	config.GroupVersion, config.APIPath = &workflow.GroupVersion, "/apis"
-	config.AcceptContentTypes, config.ContentType = runtime.ContentTypeJSON, runtime.ContentTypeJSON
+	config.GroupVersion = &workflow.GroupVersion
+	config.APIPath = "/apis"
+	config.AcceptContentTypes = runtime.ContentTypeJSON
+	config.ContentType = runtime.ContentTypeJSON
 	client, err := rest.RESTClientFor(config)
 	if err != nil {
 		return nil, err
@@ -105,7 +107,8 @@ func (c *Client) Delete(ctx context.Context, obj *Object) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	err = named(c.rest.Delete(), cache.MetaObjectToName(obj)).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(options).Do(ctx).Error()
+	err = named(c.rest.Delete(), cache.MetaObjectToName(obj)).SetHeader("Content-Type", runtime.ContentTypeJSON).
+		Body(options).Do(ctx).Error()
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return false, nil
 	}

@@ -28,7 +28,8 @@ type CronVersion struct {
 func DecodeCron(obj *Object) *CronVersion {
 	v := &CronVersion{Object: obj, Cron: &workflow.CronWorkflow{ObjectMeta: obj.ObjectMeta, Status: obj.CronStatus()}}
 	var problems validate.Problems
-	if v.Cron.Spec, problems, v.Unknown = validate.DecodeCronSpec(obj.Spec); problems != nil {
+	v.Cron.Spec, problems, v.Unknown = validate.DecodeCronSpec(obj.Spec)
+	if problems != nil {
 		v.SpecErr = problems
 	}
 	return v
@@ -58,7 +59,10 @@ func namedCron(request *rest.Request, name cache.ObjectName) *rest.Request {
 	return request.Namespace(name.Namespace).Resource(workflow.CronResource).Name(name.Name)
 }
 
-func trimCron(obj *Object) { obj.TypeMeta, obj.ManagedFields = metav1.TypeMeta{}, nil }
+func trimCron(obj *Object) {
+	obj.TypeMeta = metav1.TypeMeta{}
+	obj.ManagedFields = nil
+}
 
 // ListWatchCrons is ListWatch for CronWorkflows.
 func (c *Client) ListWatchCrons(namespace, labelSelector string) *cache.ListWatch {

@@ -36,10 +36,12 @@ type foreignNode struct {
 func Decode(obj *Object) *Version {
 	v := &Version{Object: obj, Workflow: &workflow.Workflow{ObjectMeta: obj.ObjectMeta}}
 	var problems validate.Problems
-	if v.Workflow.Spec, problems, v.UnknownFields = validate.DecodeSpec(orEmpty(obj.Spec)); problems != nil {
+	v.Workflow.Spec, problems, v.UnknownFields = validate.DecodeSpec(orEmpty(obj.Spec))
+	if problems != nil {
 		v.SpecErr = problems
 	}
-	if v.StatusErr = v.decodeStatus(); v.StatusErr != nil {
+	v.StatusErr = v.decodeStatus()
+	if v.StatusErr != nil {
 		v.Workflow.Status = workflow.Status{}
 	}
 	return v

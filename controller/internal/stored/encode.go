@@ -53,7 +53,8 @@ func (v *Version) Next(next *workflow.Workflow, spec bool) (*Version, error) {
 		if err != nil {
 			return nil, err
 		}
-		out.Object.Status, out.CompressedFrom = withField(head, "compressedNodes", compressed), len(nodes)
+		out.Object.Status = withField(head, "compressedNodes", compressed)
+		out.CompressedFrom = len(nodes)
 	}
 	return out, nil
 }
@@ -71,7 +72,8 @@ func (v *Version) Overwrite(next *workflow.Workflow) (*Version, error) {
 // encodeHead returns the JSON of the status without its nodes.
 func (v *Version) encodeHead(previous *Version) (json.RawMessage, error) {
 	before, after := previous.Workflow.Status, v.Workflow.Status
-	before.Nodes, after.Nodes = nil, nil
+	before.Nodes = nil
+	after.Nodes = nil
 	if previous.foreignStatus == nil {
 		return json.Marshal(&after)
 	}

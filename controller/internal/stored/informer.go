@@ -72,8 +72,11 @@ func (d *eventDecoder) Decode() (watch.EventType, runtime.Object, error) {
 	if err := d.events.Decode(&event); err != nil {
 		return "", nil, err
 	}
-	if e := &event.Object; event.Type == watch.Error {
-		return event.Type, &metav1.Status{Status: metav1.StatusFailure, Code: e.Code, Reason: e.Reason, Message: e.Message, Details: e.Details}, nil
+	if event.Type == watch.Error {
+		e := &event.Object
+		return event.Type, &metav1.Status{
+			Status: metav1.StatusFailure, Code: e.Code, Reason: e.Reason, Message: e.Message, Details: e.Details,
+		}, nil
 	}
 	if event.Type != watch.Bookmark {
 		d.trim(&event.Object.Object)

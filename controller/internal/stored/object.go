@@ -43,7 +43,9 @@ func (o *Object) DeepCopyObject() runtime.Object { return o.deepCopy() }
 
 func (o *Object) deepCopy() *Object {
 	clone := *o
-	clone.ObjectMeta, clone.Spec, clone.Status = *o.DeepCopy(), slices.Clone(o.Spec), slices.Clone(o.Status)
+	clone.ObjectMeta = *o.DeepCopy()
+	clone.Spec = slices.Clone(o.Spec)
+	clone.Status = slices.Clone(o.Status)
 	return &clone
 }
 
@@ -65,7 +67,7 @@ func (o *Object) Completed() bool { return o.Labels[workflow.LabelCompleted] == 
 // Idle reports whether the controller has nothing to do for the workflow until a client acts.
 func (o *Object) Idle() bool { return o.atRest() && !o.HasClaimsToDelete() }
 
-// atRest is Idle, but for volume claims that are still to be deleted.
+// atRest is Idle, but for PersistentVolumeClaims that are still to be deleted.
 func (o *Object) atRest() bool {
 	if o.DeletionTimestamp != nil {
 		// Artifacts are collected only from a workflow that has been brought to an end.
@@ -104,7 +106,9 @@ func (o *Object) trim() {
 	if i := o.cronOwnerIndex(); i >= 0 {
 		owners = append(owners, o.OwnerReferences[i])
 	}
-	o.Spec, o.Status, o.OwnerReferences = nil, nil, owners
+	o.Spec = nil
+	o.Status = nil
+	o.OwnerReferences = owners
 	o.Labels = only(o.Labels, workflow.LabelCompleted, workflow.LabelTemplate, workflow.LabelClusterTemplate, workflow.LabelCron)
 	o.Annotations = only(o.Annotations, workflow.AnnotationRun, workflow.AnnotationOnDelete)
 }

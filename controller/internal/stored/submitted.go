@@ -23,14 +23,16 @@ func (o *Object) Unstarted() (*Object, error) {
 	nodes, _ := o.Nodes() // if they cannot be read, there are none to keep
 	maps.DeleteFunc(nodes, func(_ string, node *workflow.Node) bool {
 		if node.Phase == workflow.Pending {
-			node.StartedAt, node.FinishedAt = metav1.Time{}, metav1.Time{}
+			node.StartedAt = metav1.Time{}
+			node.FinishedAt = metav1.Time{}
 			return false
 		}
 		return node.Phase != workflow.Skipped || node.Type != workflow.NodeSkipped
 	})
 	next := *o
 	next.Finalizers = slices.DeleteFunc(slices.Clone(o.Finalizers), func(finalizer string) bool {
-		return finalizer == workflow.OnDeleteFinalizer || finalizer == workflow.ShutdownFinalizer || finalizer == workflow.ArtifactGCFinalizer
+		return finalizer == workflow.OnDeleteFinalizer || finalizer == workflow.ShutdownFinalizer ||
+			finalizer == workflow.ArtifactGCFinalizer
 	})
 	var err error
 	next.Status, err = json.Marshal(workflow.Status{Nodes: nodes})
@@ -48,13 +50,14 @@ func (o *Object) HasProgress() bool {
 func (o *Object) Unadmitted() (*Object, error) {
 	version := Decode(o)
 	if version.StatusErr != nil {
-		return o, nil //nolint:nilerr // the pass ends the workflow for it
+		return o, nil //nolint:nilerr // the reconcile ends the workflow for it
 	}
 	wf := version.Workflow.DeepCopy()
 	status := &wf.Status
 	status.Synchronization = nil
 	if !status.Phase.Finished() {
-		status.Phase, status.Message = "", ""
+		status.Phase = ""
+		status.Message = ""
 	}
 	for _, node := range status.Nodes {
 		if node.Phase.Settled() {
@@ -62,7 +65,9 @@ func (o *Object) Unadmitted() (*Object, error) {
 		}
 		node.Daemoned = nil // a daemon that is ready needs no lock
 		if node.Type.HasPod() && node.Phase != workflow.Running {
-			node.Phase, node.StartedAt, node.FinishedAt = workflow.Pending, metav1.Time{}, metav1.Time{}
+			node.Phase = workflow.Pending
+			node.StartedAt = metav1.Time{}
+			node.FinishedAt = metav1.Time{}
 		}
 	}
 	next, err := version.Next(wf, false)

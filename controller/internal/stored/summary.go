@@ -35,7 +35,8 @@ func (o *Object) summarize() *Summary {
 	s := &Summary{Phase: workflow.Phase(text("phase")), Unarchived: o.Labels[labelArchiving] == "Pending"}
 	s.StartedAt, _ = time.Parse(time.RFC3339, text("startedAt"))
 	s.FinishedAt, _ = time.Parse(time.RFC3339, text("finishedAt"))
-	if ttl, limited := specField[workflow.TTLStrategy](o.effectiveSpec(), "ttlStrategy").After(s.Phase); limited && !s.FinishedAt.IsZero() {
+	ttl, limited := specField[workflow.TTLStrategy](o.effectiveSpec(), "ttlStrategy").After(s.Phase)
+	if limited && !s.FinishedAt.IsZero() {
 		s.ExpiresAt = s.FinishedAt.Add(ttl)
 	}
 	s.CleanupRefused = !o.atRest() && o.cleanupRefused()
@@ -54,7 +55,7 @@ func (o *Object) cleanupRefused() bool {
 		status.FindCondition(workflow.ConditionSpecError) != nil || status.FindCondition(workflow.ConditionCleanupFailed) != nil
 }
 
-// HasClaimsToDelete reports whether the workflow has completed, and its status lists volume claims that volumeClaimGC
+// HasClaimsToDelete reports whether the workflow has completed, and its status lists PersistentVolumeClaims that volumeClaimGC
 // does not keep. A cleanup on deletion may mount them, and those of a deleted workflow go with it.
 func (o *Object) HasClaimsToDelete() bool {
 	_, wantsCleanup := o.Annotations[workflow.AnnotationOnDelete]

@@ -90,9 +90,11 @@ func (l *Library) Get(ctx context.Context, namespace string, ref workflow.Workfl
 	if len(validation.IsDNS1123Subdomain(ref.Name)) > 0 {
 		return engine.TemplateResource{}, nil // nothing has such a name
 	}
-	informer, key := l.namespaced, namespace+"/"+ref.Name
+	informer := l.namespaced
+	key := namespace + "/" + ref.Name
 	if ref.ClusterScope {
-		informer, key = l.cluster, ref.Name
+		informer = l.cluster
+		key = ref.Name
 	}
 	item, _, _ := informer.GetStore().GetByKey(key) // an in-memory store has no errors
 	if cached, ok := item.(*entry); ok {

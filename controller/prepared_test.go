@@ -6,13 +6,13 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-func TestWhatWasPreparedGoesAlthoughTheWorkflowWasNeverHeld(t *testing.T) {
+func TestWhatWasPreparedGoesAlthoughTheWorkflowNeverHadAFinalizer(t *testing.T) {
 	w := newWorld(t)
 	c := w.start()
 	c.inject("PUT workflows", unavailable)
 	w.submit("wf", oneStep+waits)
 	w.awaitDetached("poddisruptionbudgets")
-	w.await("a look at the budget", func() bool { return c.metric("queue_work_duration_seconds", "detached") > 0 })
+	w.await("a look at the PodDisruptionBudget", func() bool { return c.metric("queue_work_duration_seconds", "detached") > 0 })
 	c.awaitIdle("detached")
 
 	w.patch("wf", `{"spec":{"shutdown":"Terminate"}}`)

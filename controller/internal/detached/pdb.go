@@ -12,10 +12,11 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// EnsureBudget keeps a workflow's safely shutting down pods from being evicted while they run.
-func (k *Keeper) EnsureBudget(ctx context.Context, owner Owner) error {
-	name, labels := nameFor(owner, "shutdown", ""), owner.labels(workflow.DetachedForShutdown)
-	if k.cached(budgets, owner.Name.Namespace, name) != nil {
+// EnsurePDB keeps a workflow's safely shutting down pods from being evicted while they run.
+func (k *Keeper) EnsurePDB(ctx context.Context, owner Owner) error {
+	name := nameFor(owner, "shutdown", "")
+	labels := owner.labels(workflow.DetachedForShutdown)
+	if k.cached(pdbs, owner.Name.Namespace, name) != nil {
 		return nil
 	}
 	_, err := k.policy.PodDisruptionBudgets(owner.Name.Namespace).Create(ctx, &policyv1.PodDisruptionBudget{
