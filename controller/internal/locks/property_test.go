@@ -71,7 +71,7 @@ func (s *subject) needs(c engine.Claim) []string {
 func (s *subject) state(decided record) State {
 	state := State{
 		Workflow: s.Workflow, Version: strconv.Itoa(s.stored.version), Running: s.stored.held[""],
-		Held: map[string]Holding{}, Requests: s.claims(decided),
+		Held: map[string]Holding{}, Requests: s.requests(decided),
 	}
 	for _, c := range s.wants {
 		if s.stored.held[c.NodeID] {
@@ -153,7 +153,7 @@ func (m *model) reconcile(s *subject, late bool, finish ...string) {
 		next.done[node] = true
 	}
 	for range 2 { // the workflow, and then its nodes
-		requests := s.claims(next)
+		requests := s.requests(next)
 		for i, reply := range m.Ask(s.Workflow, requests) {
 			if reply.Granted {
 				next.held[requests[i].NodeID] = true
@@ -251,7 +251,7 @@ func (m *model) checkNoneIdles(t *rapid.T) {
 		m.ceilings[name] = max(limit, spoken[name])
 	}
 	for _, s := range m.inOrder() {
-		for _, c := range s.claims(s.stored) {
+		for _, c := range s.requests(s.stored) {
 			if !slices.ContainsFunc(s.needs(c), func(name string) bool { return spoken[name] >= m.limits[name] }) {
 				t.Fatalf("%s waits for %v although there is room", s.Name, c)
 			}
@@ -280,7 +280,7 @@ func (m *model) drain(t *rapid.T) {
 	}
 	for _, s := range m.subjects {
 		if !s.stored.done[""] {
-			t.Fatalf("deadlock: %s waits for %v", s.Name, s.claims(s.stored))
+			t.Fatalf("deadlock: %s waits for %v", s.Name, s.requests(s.stored))
 		}
 	}
 	if left := len(m.owners) + len(m.locks) + len(m.gates) + len(m.lines) + len(m.withheld) + len(m.retained); left > 0 {
@@ -334,7 +334,7 @@ func TestSlotsGoInOrderOfPriorityAndAge(t *testing.T) {
 			used, want := m.used(), map[string]bool{}
 			for _, s := range m.inOrder() {
 				needs := s.needs(s.wants[0])
-				if len(s.claims(s.stored)) > 0 && !slices.ContainsFunc(needs, func(name string) bool { return used[name] >= m.limits[name] }) {
+				if len(s.requests(s.stored)) > 0 && !slices.ContainsFunc(needs, func(name string) bool { return used[name] >= m.limits[name] }) {
 					want[s.Name.Name] = true
 					for _, name := range needs {
 						used[name]++
