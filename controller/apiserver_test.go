@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 // The tests in this file meet what other API servers do and the embedded one does not.
@@ -74,8 +74,8 @@ func TestListsOfOneWorkflowsObjectsArePaged(t *testing.T) {
 		return send()
 	})
 	p := w.prepare().newLookups()
-	_, podsErr := p.fetch(t.Context(), engine.Needs{AllPods: true})
-	_, resultsErr := p.fetch(t.Context(), engine.Needs{TaskResults: make([]string, listTaskResultsAbove+1)})
+	_, podsErr := p.fetch(t.Context(), facts.Needs{AllPods: true})
+	_, resultsErr := p.fetch(t.Context(), facts.Needs{TaskResults: make([]string, listTaskResultsAbove+1)})
 	if w.must(errors.Join(podsErr, resultsErr)); lists != 2 || p.Facts.AllPods == nil {
 		t.Errorf("made %d calls, and found the pods %#v", lists, p.Facts.AllPods)
 	}

@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 func withElection(o *Options) { o.LeaderElection = true }
@@ -119,11 +119,11 @@ func TestShutdownLeavesNoGoroutineEvenIfCallsHang(t *testing.T) {
 	// Goroutines inherit the label, which tells this controller's from those of other tests.
 	pprof.Do(t.Context(), pprof.Labels("owner", w.namespace), func(context.Context) {
 		c = w.prepare(withElection, func(o *Options) {
-			o.ResolveEntrypoint = func(ctx context.Context, _ string, _ engine.EntrypointNeed) engine.Entrypoint {
+			o.ResolveEntrypoint = func(ctx context.Context, _ string, _ facts.EntrypointNeed) facts.Entrypoint {
 				lookups.Add(1)
 				defer lookups.Add(-1)
 				<-ctx.Done()
-				return engine.Entrypoint{Err: ctx.Err()}
+				return facts.Entrypoint{Err: ctx.Err()}
 			}
 		})
 		c.launch()

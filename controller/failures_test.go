@@ -18,7 +18,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 // The tests in this file hold properties that docs/reliability.md lists.
@@ -165,9 +165,9 @@ func TestTerminateEndsAWorkflowWhateverItWaitsFor(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
 			wait(w, w.start(func(o *Options) {
-				o.ResolveEntrypoint = func(ctx context.Context, _ string, _ engine.EntrypointNeed) engine.Entrypoint {
+				o.ResolveEntrypoint = func(ctx context.Context, _ string, _ facts.EntrypointNeed) facts.Entrypoint {
 					<-ctx.Done()
-					return engine.Entrypoint{Err: ctx.Err()}
+					return facts.Entrypoint{Err: ctx.Err()}
 				}
 			}))
 			w.patch("wf", `{"spec":{"shutdown":"Terminate"}}`)

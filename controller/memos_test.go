@@ -17,7 +17,8 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/memo"
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/lookup"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
+	"github.com/tiphys-io/tiphys/workflow/engine/plan"
 )
 
 func memoizedIn(cache string) string {
@@ -81,7 +82,7 @@ func TestOnlyCachesCanBeUsedAsCaches(t *testing.T) {
 		if strings.Contains(w.raw(cache), "private") {
 			t.Errorf("a workflow has read %s", cache)
 		}
-		err := c.reconciler.Memos.Save(t.Context(), w.namespace, cache, []engine.Memory{{MemoKey: engine.MemoKey{Key: "same"}, NodeID: "n"}}, time.Now())
+		err := c.reconciler.Memos.Save(t.Context(), w.namespace, cache, []plan.CacheEntry{{MemoKey: facts.MemoKey{Key: "same"}, NodeID: "n"}}, time.Now())
 		if !errors.Is(err, memo.ErrUnusable) {
 			t.Errorf("saving to %s gave %v", cache, err)
 		}
@@ -97,10 +98,10 @@ func TestOnlyCachesCanBeUsedAsCaches(t *testing.T) {
 func TestFullCacheDropsWhatWasHitLongestAgo(t *testing.T) {
 	w := newWorld(t)
 	caches, now := memo.New(w.core.ConfigMaps(w.namespace)), time.Now()
-	sized := func(key string, size int) engine.Memory {
-		return engine.Memory{MemoKey: engine.MemoKey{Key: key}, NodeID: "n", Outputs: &workflow.Outputs{Result: new(strings.Repeat("x", size))}}
+	sized := func(key string, size int) plan.CacheEntry {
+		return plan.CacheEntry{MemoKey: facts.MemoKey{Key: key}, NodeID: "n", Outputs: &workflow.Outputs{Result: new(strings.Repeat("x", size))}}
 	}
-	save := func(memories ...engine.Memory) error {
+	save := func(memories ...plan.CacheEntry) error {
 		now = now.Add(time.Hour)
 		return caches.Save(t.Context(), w.namespace, "results", memories, now)
 	}
@@ -124,7 +125,7 @@ func TestWritersOfOneCacheLoseNoEntry(t *testing.T) {
 	var writers sync.WaitGroup
 	for i := range 16 {
 		writers.Go(func() {
-			if err := caches.Save(t.Context(), w.namespace, "results", []engine.Memory{{MemoKey: engine.MemoKey{Key: fmt.Sprint(i)}, NodeID: "n"}}, time.Now()); err != nil {
+			if err := caches.Save(t.Context(), w.namespace, "results", []plan.CacheEntry{{MemoKey: facts.MemoKey{Key: fmt.Sprint(i)}, NodeID: "n"}}, time.Now()); err != nil {
 				t.Error(err)
 			}
 		})

@@ -17,7 +17,8 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/settings"
 	"github.com/tiphys-io/tiphys/internal/injection"
 	"github.com/tiphys-io/tiphys/queue"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
+	"github.com/tiphys-io/tiphys/workflow/engine/platform"
 )
 
 // Options configure a controller. Start from DefaultOptions.
@@ -56,7 +57,7 @@ type Options struct {
 	// Store is the built-in store, if there is one.
 	Store Store
 	// ResolveEntrypoint, if set, is asked in place of an image's registry.
-	ResolveEntrypoint func(ctx context.Context, namespace string, need engine.EntrypointNeed) engine.Entrypoint
+	ResolveEntrypoint func(ctx context.Context, namespace string, need facts.EntrypointNeed) facts.Entrypoint
 	// Injection, if set, keeps a step from sharing its processes with a sidecar that the cluster adds.
 	// A cluster with no admission control needs none.
 	Injection *injection.Detector
@@ -95,7 +96,7 @@ func (o *Options) flags() settings.Flags {
 	return settings.Flags{
 		ConfigMap: cache.NewObjectName(o.Namespace, o.ConfigMap), ManagedNamespace: o.ManagedNamespace,
 		WaivedKeys: o.WaivedConfigKeys, Store: o.Store,
-		Engine: engine.Settings{
+		Engine: platform.Settings{
 			ExecutorImage: o.ExecutorImage, AgentImage: o.AgentImage, PullPolicy: o.ExecutorPullPolicy,
 			TransientErrors: o.TransientErrors, OwnAccount: types.NamespacedName{Namespace: o.Namespace, Name: o.ServiceAccount},
 		},

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/reference"
 )
 
 const (
@@ -133,7 +133,7 @@ func TestAnothersClaimIsNeitherUsedNorDeleted(t *testing.T) {
 	w.awaitEvent("WorkflowFailed", "pvc create error")
 
 	wf := &metav1.ObjectMeta{Namespace: w.namespace, Name: "wf", UID: w.get("wf").UID}
-	w.must(c.reconciler.Objects.Discard(t.Context(), wf, engine.Reference{Kind: engine.KindVolume, Name: "wf-data"}))
+	w.must(c.reconciler.Objects.Discard(t.Context(), wf, reference.Object{Kind: reference.PersistentVolumeClaim, Name: "wf-data"}))
 	if !w.exists(claims + "/wf-data") {
 		t.Error("the claim was deleted")
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 // shelf is a store that knows one package, and fails for another.
@@ -44,7 +45,7 @@ func (c *instance) newLookups() lookups {
 	return lookups{r.Lookups.Begin(shared, &lookup.Memory{}, pods)}
 }
 
-func (l lookups) fetch(ctx context.Context, needs engine.Needs) (learned bool, err error) {
+func (l lookups) fetch(ctx context.Context, needs facts.Needs) (learned bool, err error) {
 	return l.Fetch(ctx, &engine.Result{Needs: needs})
 }
 
@@ -52,7 +53,7 @@ func (l lookups) fetch(ctx context.Context, needs engine.Needs) (learned bool, e
 func (c *instance) repository(ref workflow.ArtifactRepositoryRef) string {
 	c.world.Helper()
 	p := c.newLookups()
-	_, err := p.fetch(c.world.Context(), engine.Needs{Repository: &ref})
+	_, err := p.fetch(c.world.Context(), facts.Needs{Repository: &ref})
 	c.world.must(err)
 	if err := p.Facts.Repository.Err; err != nil {
 		return err.Error()
@@ -115,14 +116,14 @@ func TestFailingStoreIsRetriedAndThenReported(t *testing.T) {
 	w := newWorld(t)
 	p := w.prepare(withShelf).newLookups()
 	p.Input.Now = time.Now()
-	if _, err := p.fetch(t.Context(), engine.Needs{Packages: []string{"model"}}); err != nil || p.Facts.Packages["model"].Version != "1.2" {
+	if _, err := p.fetch(t.Context(), facts.Needs{Packages: []string{"model"}}); err != nil || p.Facts.Packages["model"].Version != "1.2" {
 		t.Errorf("got %+v, %v", p.Facts.Packages, err)
 	}
-	if learned, err := p.fetch(t.Context(), engine.Needs{Packages: []string{"broken"}}); learned || err == nil {
+	if learned, err := p.fetch(t.Context(), facts.Needs{Packages: []string{"broken"}}); learned || err == nil {
 		t.Errorf("the first failure gave %t, %v", learned, err)
 	}
 	p.Input.Now = p.Input.Now.Add(storePatience)
-	if _, err := p.fetch(t.Context(), engine.Needs{Packages: []string{"broken"}}); err != nil || p.Facts.Packages["broken"].Err == nil {
+	if _, err := p.fetch(t.Context(), facts.Needs{Packages: []string{"broken"}}); err != nil || p.Facts.Packages["broken"].Err == nil {
 		t.Errorf("a lasting failure gave %+v, %v", p.Facts.Packages, err)
 	}
 }

@@ -29,7 +29,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/internal/store/auth"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 func right(verb, group, resource string) string { return verb + " " + path.Join(group, resource) }
@@ -162,12 +162,12 @@ func TestEachRightHasAUseAndEachCallARight(t *testing.T) {
 
 	// These are for what the test's kubelet does not bring about: a result in a log, a lost pod, and Argo's pods.
 	p := c.newLookups()
-	_, err := p.fetch(t.Context(), engine.Needs{Logs: []engine.LogNeed{{Pod: "gone", Container: workflow.MainContainer, Lines: 1}}})
+	_, err := p.fetch(t.Context(), facts.Needs{Logs: []facts.LogNeed{{Pod: "gone", Container: workflow.MainContainer, Lines: 1}}})
 	w.must(err)
-	_, err = p.fetch(t.Context(), engine.Needs{Pods: []string{"gone"}})
+	_, err = p.fetch(t.Context(), facts.Needs{Pods: []string{"gone"}})
 	w.must(err)
 	for _, count := range []int{1, listTaskResultsAbove + 1} {
-		_, err = c.newLookups().fetch(t.Context(), engine.Needs{TaskResults: slices.Repeat([]string{"node"}, count)})
+		_, err = c.newLookups().fetch(t.Context(), facts.Needs{TaskResults: slices.Repeat([]string{"node"}, count)})
 		w.must(err)
 	}
 	w.useStoreGuard()

@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 // needsEntrypoint has an output, so the executor must be told what the image runs.
@@ -25,8 +25,8 @@ spec:
 func TestConfigMapIsFollowed(t *testing.T) {
 	w := newWorld(t)
 	c := w.start(func(o *Options) {
-		o.ResolveEntrypoint = func(context.Context, string, engine.EntrypointNeed) engine.Entrypoint {
-			return engine.Entrypoint{Entrypoint: []string{"/from-registry"}}
+		o.ResolveEntrypoint = func(context.Context, string, facts.EntrypointNeed) facts.Entrypoint {
+			return facts.Entrypoint{Entrypoint: []string{"/from-registry"}}
 		}
 	})
 	runs := func(name, entrypoint string) {
@@ -64,8 +64,8 @@ func TestConfigMapIsFollowed(t *testing.T) {
 func TestUnknownEntrypointEndsTheNodeWithTheCause(t *testing.T) {
 	w := newWorld(t)
 	w.start(func(o *Options) {
-		o.ResolveEntrypoint = func(context.Context, string, engine.EntrypointNeed) engine.Entrypoint {
-			return engine.Entrypoint{Err: errors.New("no such manifest")}
+		o.ResolveEntrypoint = func(context.Context, string, facts.EntrypointNeed) facts.Entrypoint {
+			return facts.Entrypoint{Err: errors.New("no such manifest")}
 		}
 	})
 	w.submit("wf", needsEntrypoint)

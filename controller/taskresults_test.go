@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 // labelReported is "false" while Argo's executor has more to say.
@@ -107,7 +107,7 @@ func TestManyTaskResultsAreReadAtOnce(t *testing.T) {
 	w.add("WorkflowTaskResult", "{name: wf-2, "+labels+", ownerReferences: [{apiVersion: argoproj.io/v1alpha1, kind: Workflow, name: wf, uid: earlier}]}", "\noutputs: {result: stale}")
 	c := w.prepare()
 	p := c.newLookups()
-	_, err := p.fetch(t.Context(), engine.Needs{TaskResults: nodeIDs})
+	_, err := p.fetch(t.Context(), facts.Needs{TaskResults: nodeIDs})
 	w.must(err)
 	for _, id := range nodeIDs {
 		if result, answered := p.Facts.TaskResults[id]; !answered || (result.Outputs != nil) != (id == "wf-0") {
@@ -125,7 +125,7 @@ func TestWithoutTheirCRDThereAreNoTaskResults(t *testing.T) {
 	absent := refuse(apierrors.NewGenericServerResponse(http.StatusNotFound, "get", workflow.GroupVersion.WithResource(taskResultResource).GroupResource(), "", "", 0, true))
 	c.inject("GET "+taskResultResource, absent)
 	p := c.newLookups()
-	if learned, err := p.fetch(t.Context(), engine.Needs{TaskResults: []string{"wf"}}); !learned || err != nil || p.Facts.TaskResults["wf"].Outputs != nil {
+	if learned, err := p.fetch(t.Context(), facts.Needs{TaskResults: []string{"wf"}}); !learned || err != nil || p.Facts.TaskResults["wf"].Outputs != nil {
 		t.Errorf("got %t, %v, %+v", learned, err, p.Facts.TaskResults)
 	}
 }

@@ -19,7 +19,8 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/memo"
 	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
+	"github.com/tiphys-io/tiphys/workflow/engine/plan"
 )
 
 // These tests play an author who writes all of a workflow, its status and its finalizers included.
@@ -169,7 +170,7 @@ func TestLocksOfAnotherNamespaceAreClosedUnlessShared(t *testing.T) {
 		t.Errorf("made the calls %v", calls)
 	}
 	c.reconcile("holder")
-	door := []engine.Claim{{Locks: []string{other.namespace + "/Mutex/door"}}}
+	door := []facts.LockRequest{{Locks: []string{other.namespace + "/Mutex/door"}}}
 	if !c.locks.Ask(locks.Workflow{Name: other.key("rightful")}, door)[0].Granted {
 		t.Error("a status holds another namespace's mutex")
 	}
@@ -187,7 +188,7 @@ func TestCacheEntryServesTheNamespaceThatSavedIt(t *testing.T) {
 	caches, now := memo.New(w.core.ConfigMaps(w.namespace)), time.Now()
 	for _, key := range []string{"same", strings.Repeat("k", 253)} {
 		save := func(namespace, result string) {
-			w.must(caches.Save(t.Context(), namespace, "results", []engine.Memory{{MemoKey: engine.MemoKey{Key: key}, NodeID: "n", Outputs: &workflow.Outputs{Result: &result}}}, now))
+			w.must(caches.Save(t.Context(), namespace, "results", []plan.CacheEntry{{MemoKey: facts.MemoKey{Key: key}, NodeID: "n", Outputs: &workflow.Outputs{Result: &result}}}, now))
 		}
 		finds := func(namespace, want string) {
 			t.Helper()

@@ -9,16 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// What follows a node's name in the names of the nodes that watch it.
-const (
-	ExitSuffix = ".onExit"
-	// CleanupInfix follows the workflow's name, and the number of the try follows it. No step's name can hold its colon.
-	CleanupInfix = ".onDelete:"
-)
-
-// ReusedPrefix begins the message of a node that stands for a pod which succeeded before a resubmit.
-const ReusedPrefix = "original pod: "
-
 // maxPodPrefix leaves room for "-" and ten digits in a name of 253 bytes.
 const maxPodPrefix = 242
 
@@ -100,4 +90,15 @@ func SameRun(workflow *metav1.ObjectMeta, pod *corev1.Pod) bool {
 func MayPredate(workflow *metav1.ObjectMeta, pod *corev1.Pod) bool {
 	stamped := pod.Annotations[AnnotationRun]
 	return stamped != "" && stamped != workflow.Annotations[AnnotationRun]
+}
+
+// Recorded reports whether a workflow with these nodes has no more use for one of its pods.
+func Recorded(workflow *metav1.ObjectMeta, nodes Nodes, pod *corev1.Pod) bool {
+	node := nodes[pod.Annotations[AnnotationNodeID]]
+	return node == nil || node.Phase.Settled() || node.Replaces(pod) || !SameRun(workflow, pod)
+}
+
+// Replaces reports whether a node, which may be nil, waits for this pod to go so that another can take its name.
+func (n *Node) Replaces(pod *corev1.Pod) bool {
+	return n != nil && !n.Phase.Settled() && n.RestartingPodUID != "" && n.RestartingPodUID == string(pod.UID)
 }

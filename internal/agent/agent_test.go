@@ -191,7 +191,7 @@ func (p *pod) agent(verb string, work task.Task) *container {
 // main runs a script under the executor, which hands the outputs over.
 func (p *pod) main(outputs []task.Item, script string) *container {
 	p.Helper()
-	run := report.Run{Limit: report.MaxMessage, Command: []string{"sh", "-c", script}, Company: report.Company{Peers: p.shared, Name: "main", KeepLog: true, Reader: "wait"}}
+	run := report.Run{Limit: report.MaxMessage, Command: []string{"sh", "-c", script}, Coordination: report.Coordination{Peers: p.shared, Name: "main", KeepLog: true, Reader: "wait"}}
 	for _, output := range outputs {
 		staged := report.Output{Path: output.Path}
 		if output.Volume != nil {

@@ -116,7 +116,7 @@ func (e *execution) follow(ctx context.Context) (*workflow.Workflow, error) {
 		failure = errDeleted
 	}
 	// A step that was stopped may still be running, and its log ends only when it does.
-	e.local.Drain()
+	e.local.StopSteps()
 	return wf, errors.Join(failure, output.finish(ctx))
 }
 

@@ -122,8 +122,8 @@ func (c *Cluster) Kubeconfig() string { return c.plane.Kubeconfig() }
 // Failed delivers the error of a part that stopped by itself.
 func (c *Cluster) Failed() <-chan error { return c.failed }
 
-// Drain returns when no step's process is left. The API and the logs stay readable.
-func (c *Cluster) Drain() {
+// StopSteps returns when no step's process is left. The API and the logs stay readable.
+func (c *Cluster) StopSteps() {
 	// The controller stops first, or it would retry the pods that the node kills.
 	c.stopController()
 	c.stopNode()
@@ -131,7 +131,7 @@ func (c *Cluster) Drain() {
 
 // Close drains and stops the cluster, whose data stays. It may be called more than once.
 func (c *Cluster) Close() error {
-	c.Drain()
+	c.StopSteps()
 	c.stopStoreWatch()
 	return errors.Join(c.store.Close(), c.plane.Close())
 }

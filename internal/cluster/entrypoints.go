@@ -8,7 +8,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/cluster/images"
 	"github.com/tiphys-io/tiphys/internal/pullsecret"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 // entrypoints resolves image entrypoints for the controller, in the way that the local node will run them.
@@ -17,18 +17,18 @@ type entrypoints struct {
 	config *rest.Config
 }
 
-func (e entrypoints) resolve(ctx context.Context, namespace string, need engine.EntrypointNeed) engine.Entrypoint {
+func (e entrypoints) resolve(ctx context.Context, namespace string, need facts.EntrypointNeed) facts.Entrypoint {
 	if e.pull == nil {
 		// Without images, a container's args replace this cmd and act as its command. With no args, the step fails
 		// because no program has this name.
-		return engine.Entrypoint{Cmd: []string{"the image's entrypoint"}}
+		return facts.Entrypoint{Cmd: []string{"the image's entrypoint"}}
 	}
 	client, err := corev1client.NewForConfig(e.config)
 	if err != nil {
-		return engine.Entrypoint{Err: err}
+		return facts.Entrypoint{Err: err}
 	}
 	config, err := e.pull.Inspect(ctx, images.Request{
 		Image: need.Image, Secrets: pullsecret.Read(ctx, client, namespace, need.ServiceAccountName, need.PullSecrets),
 	})
-	return engine.Entrypoint{Entrypoint: config.Entrypoint, Cmd: config.Cmd, Err: err}
+	return facts.Entrypoint{Entrypoint: config.Entrypoint, Cmd: config.Cmd, Err: err}
 }

@@ -37,7 +37,7 @@ const (
 const answerTimeout = time.Second
 
 // requestShutdown asks the "run" process in this container for a safe shutdown, and prints its state.
-func requestShutdown(request *report.Drain) error {
+func requestShutdown(request *report.ShutdownRequest) error {
 	c := controlDir(request.Control)
 	// The descriptor is never closed: its lock blocks awaitRequesters until this process has exited.
 	dir, err := syscall.Open(request.Control, syscall.O_RDONLY|syscall.O_DIRECTORY, 0)

@@ -72,11 +72,11 @@ func (p *pod) wantEvents(want string) {
 	}
 }
 
-func company(c report.Company) report.Run { return report.Run{Company: c} }
+func coordinated(c report.Coordination) report.Run { return report.Run{Coordination: c} }
 
 func TestMemberWaitsForAllItsDependencies(t *testing.T) {
 	p := newPod(t)
-	last := p.start("last", company(report.Company{After: []string{"a", "b"}}), "note last")
+	last := p.start("last", coordinated(report.Coordination{After: []string{"a", "b"}}), "note last")
 	a := p.start("a", report.Run{}, "note a")
 	a.end(a.Wait(), 0)
 	p.awaitShared("last.lock")
@@ -88,8 +88,8 @@ func TestMemberWaitsForAllItsDependencies(t *testing.T) {
 
 func TestFailureSkipsDependentsAndStopsTheRest(t *testing.T) {
 	p := newPod(t)
-	other := p.start("other", company(report.Company{Members: []string{"a", "next"}, Grace: time.Hour}), "note other; await quit")
-	next := p.start("next", company(report.Company{After: []string{"a"}, Members: []string{"a", "other"}}), "note next")
+	other := p.start("other", coordinated(report.Coordination{Members: []string{"a", "next"}, Grace: time.Hour}), "note other; await quit")
+	next := p.start("next", coordinated(report.Coordination{After: []string{"a"}, Members: []string{"a", "other"}}), "note next")
 	p.awaitEvent("other")
 	a := p.start("a", report.Run{}, "exit 3")
 	a.end(a.Wait(), 3)
@@ -102,7 +102,7 @@ func TestFailureSkipsDependentsAndStopsTheRest(t *testing.T) {
 
 func TestWaitingMemberEndsOnSIGTERM(t *testing.T) {
 	p := newPod(t)
-	s := p.start("b", company(report.Company{After: []string{"a"}}), "note b")
+	s := p.start("b", coordinated(report.Coordination{After: []string{"a"}}), "note b")
 	p.awaitShared("b.lock")
 	check(t, s.Process.Signal(syscall.SIGTERM))
 	s.end(s.Wait(), exitTerminated)
@@ -143,7 +143,7 @@ func TestSidecarIsStoppedWhenMainEnds(t *testing.T) {
 	}{"it heeds SIGTERM": {"exit 5", time.Hour, 5}, "it does not": {"", 10 * time.Millisecond, exitKilled}} {
 		t.Run(name, func(t *testing.T) {
 			p := newPod(t)
-			sidecar := p.start("db", company(report.Company{Serves: []string{"main"}, Grace: tc.grace}), "trap '"+tc.trap+"' TERM; note ready; await quit")
+			sidecar := p.start("db", coordinated(report.Coordination{Serves: []string{"main"}, Grace: tc.grace}), "trap '"+tc.trap+"' TERM; note ready; await quit")
 			p.awaitEvent("ready")
 			main := p.start("main", report.Run{}, "note main")
 			main.end(main.Wait(), 0)
@@ -156,7 +156,7 @@ func TestSidecarOutlastsASafeShutdown(t *testing.T) {
 	p := newPod(t)
 	main := p.start("main", report.Run{}, "note main; until [ -e leave ] || [ -e quit ]; do sleep 0.05; done; note left")
 	p.awaitEvent("main")
-	sidecar := p.start("db", company(report.Company{Serves: []string{"main"}, Outlast: true, Grace: time.Hour}),
+	sidecar := p.start("db", coordinated(report.Coordination{Serves: []string{"main"}, Outlast: true, Grace: time.Hour}),
 		"trap 'note term; exit 0' TERM; trap 'note winch' WINCH; note ready; await quit")
 	p.awaitEvent("ready")
 	// Signals are delivered in the order of their numbers, so the second shows that the first has been dealt with.
@@ -171,11 +171,11 @@ func TestSidecarOutlastsASafeShutdown(t *testing.T) {
 
 func TestMainReadsSharedOutputsAfterTheOtherMembers(t *testing.T) {
 	p := newPod(t)
-	request := company(report.Company{Members: []string{"writer"}, Linger: true})
+	request := coordinated(report.Coordination{Members: []string{"writer"}, Linger: true})
 	request.Parameters = []report.Parameter{{Name: "out", Path: filepath.Join(p.work, "out")}}
 	main := p.start("main", request, "true")
 	p.awaitShared("main.exit")
-	p.start("writer", company(report.Company{After: []string{"main"}}), "echo late >out")
+	p.start("writer", coordinated(report.Coordination{After: []string{"main"}}), "echo late >out")
 	if outputs, _ := main.end(main.Wait(), 0); outputs.Parameters["out"] != "late" {
 		t.Errorf("outputs %+v", outputs)
 	}
@@ -216,7 +216,7 @@ func TestOutputsAreCopiedOnlyIfTheAgentCannotReadThem(t *testing.T) {
 		"own": peers.Copied, "volume/absent": peers.Missing, "own/below": peers.Missing,
 		"fifo": peers.Staging(filepath.Join(p.work, "fifo") + " is neither a regular file nor a directory"),
 	}
-	names, request := slices.Sorted(maps.Keys(want)), company(report.Company{Reader: "wait"})
+	names, request := slices.Sorted(maps.Keys(want)), coordinated(report.Coordination{Reader: "wait"})
 	for _, name := range names {
 		output := report.Output{Path: filepath.Join(p.work, name)}
 		if strings.HasPrefix(name, "volume/") {

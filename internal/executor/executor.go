@@ -64,7 +64,7 @@ func Main(args []string) int {
 		}
 		return run(request)
 	case "drain":
-		request, err := report.ParseDrain(args[1:])
+		request, err := report.ParseShutdownRequest(args[1:])
 		if err != nil {
 			return fail(exitUsage, fmt.Errorf("%w\n%s", err, usage))
 		}

@@ -57,7 +57,7 @@ func startServer(t *testing.T, shutdownCommand []string) *safeStep {
 
 func (s *safeStep) requestShutdown(kill bool) string {
 	s.t.Helper()
-	request := report.Drain{Control: s.controlDir, Kill: kill}
+	request := report.ShutdownRequest{Control: s.controlDir, Kill: kill}
 	output, err := executor(s.t, request.Args()...).CombinedOutput()
 	if err != nil {
 		s.t.Fatalf("drain: %v: %s", err, output)

@@ -14,6 +14,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/workflowgen"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 // parse takes a spec whose entrypoint is main. Its steps may call "wait", which needs no pod.
@@ -99,7 +100,7 @@ func advance(wf *workflow.Workflow, outcome func(*workflow.Node) workflow.Phase)
 			}
 		}
 	}
-	return engine.Step(engine.Input{Workflow: wf, Now: now, Facts: engine.Facts{Repository: &engine.Repository{}}}).Workflow
+	return engine.Step(engine.Input{Workflow: wf, Now: now, Facts: facts.Facts{Repository: &facts.Repository{}}}).Workflow
 }
 
 func TestLiveKeepsItsShapeWhileAWorkflowRuns(t *testing.T) {
@@ -137,9 +138,9 @@ func TestLiveDrawsReferencedTemplatesFromTheStatus(t *testing.T) {
 	if call := Live(wf)[0]; !slices.Equal(call.Notes, []string{"library/both"}) {
 		t.Errorf("before the templates are stored, the notes are %q", call.Notes)
 	}
-	facts := engine.Facts{Repository: &engine.Repository{}, Templates: map[origin]engine.TemplateResource{{Name: "library"}: {Object: &workflow.WorkflowTemplate{Spec: library.Spec}}}}
+	known := facts.Facts{Repository: &facts.Repository{}, Templates: map[origin]facts.TemplateResource{{Name: "library"}: {Object: &workflow.WorkflowTemplate{Spec: library.Spec}}}}
 	for _, want := range []string{"call{a b<a}", "call:Running{a:Running b<a}"} {
-		wf = engine.Step(engine.Input{Workflow: wf, Now: time.Unix(1, 0), Facts: facts}).Workflow
+		wf = engine.Step(engine.Input{Workflow: wf, Now: time.Unix(1, 0), Facts: known}).Workflow
 		if got := outline(Live(wf)); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}

@@ -2,9 +2,9 @@
 package lazymap
 
 // Set sets an entry of a map that may be nil.
-func Set[K comparable, V any](m *map[K]V, key K, value V) {
+func Set[M ~map[K]V, K comparable, V any](m *M, key K, value V) {
 	if *m == nil {
-		*m = map[K]V{}
+		*m = M{}
 	}
 	(*m)[key] = value
 }

@@ -30,7 +30,7 @@ type Run struct {
 	// Result asks for the command's standard output.
 	Result     bool
 	Parameters []Parameter
-	// Control is a writable directory through which Drain reaches the executor.
+	// Control is a writable directory through which ShutdownRequest reaches the executor.
 	// Setting it switches safe shutdown on.
 	Control string
 	// ShutdownCommand must succeed before a safe shutdown sends SIGTERM.
@@ -44,7 +44,7 @@ type Run struct {
 	Own []string
 	// Pause is the directory of the files "before" and "after", which end the pauses of PauseBefore and PauseAfter.
 	Pause string
-	Company
+	Coordination
 	Command []string
 }
 
@@ -155,9 +155,9 @@ func Wanted(command []string) *Run {
 	return r
 }
 
-// Drain is the command line of "tiphys-exec drain", which runs in a step's container and asks its executor for a safe
+// ShutdownRequest is the command line of "tiphys-exec drain", which runs in a step's container and asks its executor for a safe
 // shutdown. It is idempotent, and prints the shutdown's state in one line.
-type Drain struct {
+type ShutdownRequest struct {
 	// Control is the step's Run.Control.
 	Control string
 	// Kill ends the step and its shutdown command at once.
@@ -165,7 +165,7 @@ type Drain struct {
 }
 
 // Args returns the executor's arguments, from "drain" on.
-func (d *Drain) Args() []string {
+func (d *ShutdownRequest) Args() []string {
 	args := []string{"drain", "--control=" + d.Control}
 	if d.Kill {
 		args = append(args, "--kill")
@@ -173,9 +173,9 @@ func (d *Drain) Args() []string {
 	return args
 }
 
-// ParseDrain parses the arguments that follow "drain".
-func ParseDrain(args []string) (*Drain, error) {
-	d := &Drain{}
+// ParseShutdownRequest parses the arguments that follow "drain".
+func ParseShutdownRequest(args []string) (*ShutdownRequest, error) {
+	d := &ShutdownRequest{}
 	flags := newFlags()
 	flags.StringVar(&d.Control, "control", "", "")
 	flags.BoolVar(&d.Kill, "kill", false, "")

@@ -5,7 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 func TestEachCauseOfARefusalIsLearnedOnce(t *testing.T) {
@@ -21,7 +21,7 @@ func TestEachCauseOfARefusalIsLearnedOnce(t *testing.T) {
 		"validation error: Running as root is not allowed":                            true,
 		`error looking up service account ns/rootless: serviceaccount "it" not found`: false,
 	} {
-		var learned engine.Admission
+		var learned facts.Admission
 		if learned.Learn(learned, plain, refusal) {
 			t.Errorf("%s: a pod with no container of ours is built again", refusal)
 		}

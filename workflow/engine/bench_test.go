@@ -69,8 +69,8 @@ func BenchmarkLoop(b *testing.B) {
 				w.in.Pods = maps.Collect(maps.All(w.in.Pods)) // a map does not shrink
 				w.execute(w.livePods()[0])
 				for b.Loop() {
-					if result := engine.Step(w.in); len(result.Create) != 1 {
-						b.Fatalf("%d creates", len(result.Create))
+					if result := engine.Step(w.in); len(result.After.Create) != 1 {
+						b.Fatalf("%d creates", len(result.After.Create))
 					}
 				}
 			})

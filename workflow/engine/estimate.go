@@ -4,26 +4,27 @@ import (
 	"strings"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine/internal/state"
 )
 
 // estimate gives the workflow and its new nodes the durations of the last good run of the same template or schedule.
-func (p *pass) estimate() {
-	status, labels := &p.wf.Status, p.wf.Labels
-	recurs := labels[workflow.LabelCron] != "" || labels[workflow.LabelTemplate] != "" || labels[workflow.LabelClusterTemplate] != ""
-	if !recurs || status.Phase != workflow.Running || !p.starting && status.EstimatedDuration == 0 {
+func estimate(s *state.State) {
+	wf := s.Workflow
+	recurs := wf.Labels[workflow.LabelCron] != "" || wf.Labels[workflow.LabelTemplate] != "" || wf.Labels[workflow.LabelClusterTemplate] != ""
+	if !recurs || wf.Status.Phase != workflow.Running || !wf.Starting && wf.Status.EstimatedDuration == 0 {
 		return
 	}
-	baseline := p.in.Facts.Baseline
+	baseline := s.Facts.Baseline
 	if baseline == nil {
-		p.needs.Baseline = true
+		s.Facts.Needs.Baseline = true
 		return
 	}
-	if p.starting {
-		status.EstimatedDuration = baseline.Seconds
+	if wf.Starting {
+		wf.Status.EstimatedDuration = baseline.Seconds
 	}
-	for _, id := range p.touched {
-		if node := p.nodes[id]; node != nil && p.stored[id] == nil && !node.Phase.Settled() {
-			node.EstimatedDuration = baseline.Nodes[strings.TrimPrefix(node.Name, p.wf.Name)]
+	for before, node := range wf.Nodes.Changes() {
+		if before == nil && node != nil && !node.Phase.Settled() {
+			node.EstimatedDuration = baseline.Nodes[strings.TrimPrefix(node.Name, wf.Name)]
 		}
 	}
 }

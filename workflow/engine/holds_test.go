@@ -16,6 +16,8 @@ import (
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
+	"github.com/tiphys-io/tiphys/workflow/engine/plan"
 )
 
 // This file has the parts of the world that only shutdowns and deletions use.
@@ -24,25 +26,25 @@ func (w *world) findPod(name string) *corev1.Pod { return cmp.Or(w.in.Pods[name]
 
 // look answers the questions that are asked anew in each pass, and reports whether the answers are news.
 func (w *world) look() (news bool) {
-	facts := &w.in.Facts
-	if w.last.Needs.AllPods && facts.AllPods == nil {
-		facts.AllPods = slices.AppendSeq(slices.AppendSeq([]*corev1.Pod{}, maps.Values(w.in.Pods)), maps.Values(w.released))
+	known := &w.in.Facts
+	if w.last.Needs.AllPods && known.AllPods == nil {
+		known.AllPods = slices.AppendSeq(slices.AppendSeq([]*corev1.Pod{}, maps.Values(w.in.Pods)), maps.Values(w.released))
 		news = true
 	}
 	if w.last.Needs.Namespace {
-		state := engine.NamespaceActive
+		state := facts.NamespaceActive
 		if w.terminating {
-			state = engine.NamespaceTerminating
+			state = facts.NamespaceTerminating
 		}
-		news, facts.Namespace = news || facts.Namespace != state, state
+		news, known.Namespace = news || known.Namespace != state, state
 	}
 	return news
 }
 
 // runCommands starts the commands that are newly wanted, and drops the others with their results.
 func (w *world) runCommands() {
-	wanted := map[string]engine.Exec{}
-	for _, exec := range w.last.Exec {
+	wanted := map[string]plan.Exec{}
+	for _, exec := range w.last.After.Exec {
 		if _, begun := w.execs[exec.Key]; !begun {
 			verb := fmt.Sprintf("exec %q", exec.Command)
 			if exec.Stdin != "" {
@@ -53,11 +55,11 @@ func (w *world) runCommands() {
 		wanted[exec.Key] = exec
 	}
 	w.execs = wanted
-	maps.DeleteFunc(w.in.Facts.Execs, func(key string, _ engine.ExecResult) bool { return wanted[key].Key == "" })
+	maps.DeleteFunc(w.in.Facts.Execs, func(key string, _ facts.ExecResult) bool { return wanted[key].Key == "" })
 }
 
 func (w *world) deletePods() (news bool) {
-	for _, deletion := range w.last.Delete {
+	for _, deletion := range w.last.After.Delete {
 		switch pod := w.findPod(deletion.Pod); {
 		case pod == nil:
 		case deletion.Kill:
@@ -74,11 +76,11 @@ func (w *world) deletePods() (news bool) {
 
 // answer gives a result to the command that runs in a pod.
 func (w *world) answer(pod *corev1.Pod, verb string, args []string) {
-	result := engine.ExecResult{Err: errors.New(strings.Join(args, " "))}
+	result := facts.ExecResult{Err: errors.New(strings.Join(args, " "))}
 	if verb == "exits" {
 		code, err := strconv.Atoi(args[0])
 		w.must(err)
-		result = engine.ExecResult{ExitCode: code, Stderr: strings.Join(args[1:], " ")}
+		result = facts.ExecResult{ExitCode: code, Stderr: strings.Join(args[1:], " ")}
 	}
 	for key, exec := range w.execs {
 		if exec.Pod == pod.Name {
@@ -111,13 +113,13 @@ func describeHolds(result *engine.Result) (lines []string) {
 			lines = append(lines, string(conditionType)+describeMessage(wf, condition.Message))
 		}
 	}
-	for _, original := range result.Clone {
+	for _, original := range result.Before.Clone {
 		lines = append(lines, fmt.Sprintf("clone %s %s", original.Kind, original.Name))
 	}
-	if result.Budget {
+	if result.Before.ProtectPods {
 		lines = append(lines, "budget")
 	}
-	if result.LetGo {
+	if result.After.RemoveFinalizers {
 		return append(lines, "let go")
 	}
 	if len(wf.Finalizers) > 0 {
@@ -143,14 +145,14 @@ func TestAbandonKeepsTheOutcomeAndLetsTheWorkflowGo(t *testing.T) {
 	w := newWorld(t, parse(t, `templates: [{name: main, steps: [[{name: a, template: ok}]]}]`))
 	w.annotate("on-delete=ok")
 	w.drain()
-	if result := engine.Abandon(w.in, "too early"); result.Change != engine.Unchanged {
+	if result := engine.AbandonCleanup(w.in, "too early"); result.Change != engine.Unchanged {
 		t.Error("gave up the cleanup of a workflow that is not deleted")
 	}
 	w.edit(func(wf *workflow.Workflow) { wf.DeletionTimestamp = new(metav1.NewTime(epoch)) })
 	w.settle()
 
-	w.store(engine.Abandon(w.in, "a fault").Workflow)
-	if result := engine.Abandon(w.in, "another"); result.Change != engine.Unchanged {
+	w.store(engine.AbandonCleanup(w.in, "a fault").Workflow)
+	if result := engine.AbandonCleanup(w.in, "another"); result.Change != engine.Unchanged {
 		t.Error("gave the cleanup up twice")
 	}
 	w.settle()

@@ -57,8 +57,8 @@ func (w *world) checkIdempotent(first engine.Result) {
 		if second.Change != engine.Unchanged {
 			w.fatal(wf, "a second step changes the workflow to\n%s\nfrom", strings.Join(describe(second.Workflow), "\n"))
 		}
-		if !second.Wake.Equal(first.Wake) || w.encode(second.Create) != w.encode(first.Create) {
-			w.fatal(wf, "a second step asks for %d pods and %v, the first for %d and %v", len(second.Create), second.Wake, len(first.Create), first.Wake)
+		if !second.Wait.Wake.Equal(first.Wait.Wake) || w.encode(second.After.Create) != w.encode(first.After.Create) {
+			w.fatal(wf, "a second step asks for %d pods and %v, the first for %d and %v", len(second.After.Create), second.Wait.Wake, len(first.After.Create), first.Wait.Wake)
 		}
 	}
 }
@@ -75,19 +75,19 @@ func (w *world) podRanUnseen(after *workflow.Workflow) bool {
 
 func (w *world) checkActions(result engine.Result) {
 	wf := result.Workflow
-	for _, pod := range result.Create {
+	for _, pod := range result.After.Create {
 		node := wf.Status.Nodes[pod.Annotations[workflow.AnnotationNodeID]]
 		if w.in.Facts.Created[pod.Name] || node == nil || node.Phase != workflow.Pending || node.Synchronization != nil {
 			w.fatal(wf, "the pod of %s is requested, but exists, or has no Pending node, or lacks a lock", nodeName(pod))
 		}
 	}
-	for _, pod := range result.Release {
+	for _, pod := range result.After.Release {
 		node := wf.Status.Nodes[pod.Annotations[workflow.AnnotationNodeID]]
-		if workflow.SameRun(&wf.ObjectMeta, pod) && (node == nil || !node.Phase.Finished()) && !engine.Replaced(node, pod) {
+		if workflow.SameRun(&wf.ObjectMeta, pod) && (node == nil || !node.Phase.Finished()) && !node.Replaces(pod) {
 			w.fatal(wf, "the pod of %s is released before it is recorded", nodeName(pod))
 		}
 	}
-	if wf.Status.Phase.Finished() && (wf.DeletionTimestamp == nil || result.LetGo) && len(result.Release) != len(w.in.Pods) {
+	if wf.Status.Phase.Finished() && (wf.DeletionTimestamp == nil || result.After.RemoveFinalizers) && len(result.After.Release) != len(w.in.Pods) {
 		w.fatal(wf, "a finished workflow holds on to pods")
 	}
 }
@@ -96,18 +96,18 @@ func inCleanup(nodeName string) bool { return strings.Contains(nodeName, ".onDel
 
 func (w *world) checkHolds(result engine.Result) {
 	wf := result.Workflow
-	cleanupBegins := slices.ContainsFunc(result.Create, func(pod *corev1.Pod) bool { return inCleanup(nodeName(pod)) })
+	cleanupBegins := slices.ContainsFunc(result.After.Create, func(pod *corev1.Pod) bool { return inCleanup(nodeName(pod)) })
 	for _, node := range wf.Status.Nodes {
-		if !node.Phase.Settled() && (result.LetGo || cleanupBegins && node.Type == workflow.NodePod && !inCleanup(node.Name)) {
+		if !node.Phase.Settled() && (result.After.RemoveFinalizers || cleanupBegins && node.Type == workflow.NodePod && !inCleanup(node.Name)) {
 			w.fatal(wf, "the deletion goes on before %s has ended", node.Name)
 		}
 	}
-	for _, pod := range result.Release {
+	for _, pod := range result.After.Release {
 		if pod.Labels[workflow.LabelDetached] == workflow.DetachedForShutdown && pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil {
 			w.fatal(wf, "%s is stopped, not shut down", nodeName(pod))
 		}
 	}
-	for _, pod := range result.Create {
+	for _, pod := range result.After.Create {
 		if pod.Labels[workflow.LabelDetached] != "" && !workflow.HasFinalizer(&wf.ObjectMeta) {
 			w.fatal(wf, "the pod of %s is detached from a workflow that has no finalizer", nodeName(pod))
 		}

@@ -33,8 +33,8 @@ func TestRunawayWorkflowsEndSmallAndWithoutPods(t *testing.T) {
 			for _, node := range status.Nodes {
 				found = found || strings.Contains(node.Message, test.want)
 			}
-			if !status.Phase.Unsuccessful() || !found || len(status.Nodes) > 1000 || len(result.Create) > 0 {
-				t.Errorf("%s with %d nodes and %d pods: %s; want %q", status.Phase, len(status.Nodes), len(result.Create), status.Message, test.want)
+			if !status.Phase.Unsuccessful() || !found || len(status.Nodes) > 1000 || len(result.After.Create) > 0 {
+				t.Errorf("%s with %d nodes and %d pods: %s; want %q", status.Phase, len(status.Nodes), len(result.After.Create), status.Message, test.want)
 			}
 		})
 	}
@@ -55,21 +55,21 @@ func TestEndlessInstantRetriesTakeOneAttemptASecond(t *testing.T) {
 	w := newWorld(t, parse(t, `templates: [{name: main, retryStrategy: {}, steps: [[{name: a, template: ok, withParam: "{{workflow.name}}"}]]}]`))
 	for attempts := 1; attempts <= 3; attempts++ {
 		w.settle()
-		if got := len(w.status().Nodes["w"].Children); got != attempts || !w.last.Wake.After(w.in.Now) {
-			t.Fatalf("%d attempts and a wake-up at %v, want %d", got, w.last.Wake, attempts)
+		if got := len(w.status().Nodes["w"].Children); got != attempts || !w.last.Wait.Wake.After(w.in.Now) {
+			t.Fatalf("%d attempts and a wake-up at %v, want %d", got, w.last.Wait.Wake, attempts)
 		}
-		w.in.Now = w.last.Wake
+		w.in.Now = w.last.Wait.Wake
 	}
 }
 
 func TestCreatesAreCapped(t *testing.T) {
 	w := newWorld(t, parse(t, `templates: [{name: main, steps: [[{name: a, template: ok, withSequence: {count: 5}}]]}]`))
 	w.in.MaxCreates = 2
-	if result := engine.Step(w.in); len(result.Create) != 2 || !result.MoreCreates {
-		t.Errorf("%d creates, more: %t", len(result.Create), result.MoreCreates)
+	if result := engine.Step(w.in); len(result.After.Create) != 2 || !result.After.MoreCreates {
+		t.Errorf("%d creates, more: %t", len(result.After.Create), result.After.MoreCreates)
 	}
-	if w.settle(); len(w.in.Pods) != 5 || w.last.MoreCreates {
-		t.Errorf("%d pods, more: %t", len(w.in.Pods), w.last.MoreCreates)
+	if w.settle(); len(w.in.Pods) != 5 || w.last.After.MoreCreates {
+		t.Errorf("%d pods, more: %t", len(w.in.Pods), w.last.After.MoreCreates)
 	}
 }
 
@@ -85,8 +85,8 @@ templates:
 	for w.last = engine.Step(w.in); w.consult(); w.last = engine.Step(w.in) {
 		reads++
 	}
-	if reads > 4 || len(w.last.Create) != 200 {
-		t.Errorf("%d pods after %d reads of the cache", len(w.last.Create), reads)
+	if reads > 4 || len(w.last.After.Create) != 200 {
+		t.Errorf("%d pods after %d reads of the cache", len(w.last.After.Create), reads)
 	}
 }
 
@@ -95,8 +95,8 @@ func TestAbortEndsEveryNodeAndReleasesEveryPod(t *testing.T) {
 	w.settle()
 	result := engine.Abort(w.in, workflow.Error, "too big")
 	w.checkGraph(result.Workflow)
-	if status := result.Workflow.Status; status.Phase != workflow.Error || status.Message != "too big" || len(result.Release) != 2 || len(result.Create) > 0 {
-		t.Errorf("%s (%s) releases %d pods and creates %d", status.Phase, status.Message, len(result.Release), len(result.Create))
+	if status := result.Workflow.Status; status.Phase != workflow.Error || status.Message != "too big" || len(result.After.Release) != 2 || len(result.After.Create) > 0 {
+		t.Errorf("%s (%s) releases %d pods and creates %d", status.Phase, status.Message, len(result.After.Release), len(result.After.Create))
 	}
 }
 

@@ -14,10 +14,12 @@ import (
 	"github.com/tiphys-io/tiphys/internal/report"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
+	"github.com/tiphys-io/tiphys/workflow/engine/reference"
 )
 
-// platform is what the cluster holds besides the workflow and its pods.
-type platform struct {
+// fakeCluster is what the cluster holds besides the workflow and its pods.
+type fakeCluster struct {
 	templates  map[workflow.WorkflowTemplateRef]*workflow.WorkflowTemplate
 	repository *workflow.RepositoryStatus
 	packages   map[string]string
@@ -25,57 +27,57 @@ type platform struct {
 	slots map[string]int
 	// granted holds the locks of each grant in Facts.Grants.
 	granted     map[string][]string
-	memos       map[engine.MemoKey]engine.Memo
-	taskResults map[string]engine.TaskResult
-	baseline    engine.Baseline
+	memos       map[facts.MemoKey]facts.Memo
+	taskResults map[string]facts.TaskResult
+	baseline    facts.Baseline
 	// unprovided is the API server's answer to every claim and budget, if it is not nil.
-	unprovided *engine.CreateError
+	unprovided *facts.CreateError
 }
 
-func newPlatform() platform {
-	return platform{
+func newFakeCluster() fakeCluster {
+	return fakeCluster{
 		templates: map[workflow.WorkflowTemplateRef]*workflow.WorkflowTemplate{}, packages: map[string]string{}, slots: map[string]int{},
-		memos: map[engine.MemoKey]engine.Memo{}, taskResults: map[string]engine.TaskResult{},
+		memos: map[facts.MemoKey]facts.Memo{}, taskResults: map[string]facts.TaskResult{},
 	}
 }
 
 func (w *world) forgetPassing() {
-	facts := &w.in.Facts
-	facts.AllPods, facts.Repository, facts.Baseline = nil, &engine.Repository{Status: w.repository}, nil
-	facts.Templates, facts.Packages = map[workflow.WorkflowTemplateRef]engine.TemplateResource{}, map[string]engine.Package{}
-	facts.Grants, facts.Memos = map[string]engine.Grant{}, map[engine.MemoKey]engine.Memo{}
+	known := &w.in.Facts
+	known.AllPods, known.Repository, known.Baseline = nil, &facts.Repository{Status: w.repository}, nil
+	known.Templates, known.Packages = map[workflow.WorkflowTemplateRef]facts.TemplateResource{}, map[string]facts.Package{}
+	known.Grants, known.Memos = map[string]facts.Grant{}, map[facts.MemoKey]facts.Memo{}
 	w.granted = map[string][]string{}
-	facts.Provided, facts.TaskResults = map[engine.Reference]*engine.CreateError{}, map[string]engine.TaskResult{}
+	known.Provided, known.TaskResults = map[reference.Object]*facts.CreateError{}, map[string]facts.TaskResult{}
 }
 
 // consult answers the needs that a controller answers within one pass, and reports whether there were any.
 func (w *world) consult() bool {
-	needs, facts := w.last.Needs, &w.in.Facts
+	needs, known := w.last.Needs, &w.in.Facts
 	if needs.Baseline {
-		facts.Baseline = &w.baseline
+		known.Baseline = &w.baseline
 	}
 	for _, ref := range needs.Templates {
-		facts.Templates[ref] = engine.TemplateResource{Object: w.templates[ref]}
+		known.Templates[ref] = facts.TemplateResource{Object: w.templates[ref]}
 	}
 	for _, name := range needs.Packages {
-		facts.Packages[name] = engine.Package{Version: w.packages[name]}
+		known.Packages[name] = facts.Package{Version: w.packages[name]}
 	}
 	for _, key := range needs.Memos {
-		facts.Memos[key] = w.memos[key]
+		known.Memos[key] = w.memos[key]
 	}
 	for _, id := range needs.TaskResults {
-		facts.TaskResults[id] = w.taskResults[id]
+		known.TaskResults[id] = w.taskResults[id]
 	}
-	w.grant(needs.Claims)
-	provided := len(facts.Provided)
-	for _, claim := range w.last.Volumes {
-		facts.Provided[engine.Reference{Kind: engine.KindVolume, Name: claim.Name}] = w.unprovided
+	w.grant(needs.Locks)
+	provided := len(known.Provided)
+	for _, claim := range w.last.Before.Claims {
+		known.Provided[reference.Object{Kind: reference.PersistentVolumeClaim, Name: claim.Name}] = w.unprovided
 	}
-	if budget := w.last.Disruption; budget != nil {
-		facts.Provided[engine.Reference{Kind: engine.KindBudget, Name: budget.Name}] = w.unprovided
+	if budget := w.last.Before.DisruptionBudget; budget != nil {
+		known.Provided[reference.Object{Kind: reference.PodDisruptionBudget, Name: budget.Name}] = w.unprovided
 	}
-	return needs.Baseline || len(facts.Provided) > provided ||
-		len(needs.Templates)+len(needs.Packages)+len(needs.Memos)+len(needs.TaskResults)+len(needs.Claims) > 0
+	return needs.Baseline || len(known.Provided) > provided ||
+		len(needs.Templates)+len(needs.Packages)+len(needs.Memos)+len(needs.TaskResults)+len(needs.Locks) > 0
 }
 
 func (w *world) size(lock string) int {
@@ -86,7 +88,7 @@ func (w *world) size(lock string) int {
 }
 
 // grant counts a slot as taken until the write that gives it back is stored.
-func (w *world) grant(claims []engine.Claim) {
+func (w *world) grant(claims []facts.LockRequest) {
 	used := map[string]int{}
 	for _, holding := range w.status().Synchronization.Holdings() {
 		used[holding.Lock]++
@@ -97,9 +99,9 @@ func (w *world) grant(claims []engine.Claim) {
 		}
 	}
 	for _, claim := range claims {
-		grant := engine.Grant{Granted: true}
+		grant := facts.Grant{Granted: true}
 		if i := slices.IndexFunc(claim.Locks, func(lock string) bool { return used[lock] >= w.size(lock) }); i >= 0 {
-			grant = engine.Grant{Lock: claim.Locks[i], Message: "Waiting for " + claim.Locks[i]}
+			grant = facts.Grant{Lock: claim.Locks[i], Message: "Waiting for " + claim.Locks[i]}
 			if w.size(grant.Lock) < 0 {
 				grant.Err = errors.New("there is no semaphore " + grant.Lock)
 			}
@@ -116,18 +118,18 @@ func (w *world) grant(claims []engine.Claim) {
 
 // keep carries out what comes with a write, and reports whether a lock may have come free.
 func (w *world) keep() bool {
-	for _, memory := range w.last.Remember {
-		w.memos[memory.MemoKey] = engine.Memo{Outputs: memory.Outputs, CreatedAt: w.in.Now}
+	for _, memory := range w.last.Before.Memoize {
+		w.memos[memory.MemoKey] = facts.Memo{Outputs: memory.Outputs, CreatedAt: w.in.Now}
 	}
-	for _, object := range w.last.Discard {
+	for _, object := range w.last.Before.Discard {
 		w.onNote("discard " + string(object.Kind) + " " + object.Name)
 	}
-	for _, sample := range w.last.Samples {
+	for _, sample := range w.last.After.Samples {
 		if sample.Since.IsZero() {
 			w.onNote(fmt.Sprint("sample ", sample.Metric.Name, sample.Metric.Labels, " ", sample.Value))
 		}
 	}
-	return len(w.last.Claims) > 0
+	return len(w.last.After.LockRequests) > 0
 }
 
 func (w *world) checkLocks(wf *workflow.Workflow) {
@@ -150,7 +152,7 @@ func (w *world) checkLocks(wf *workflow.Workflow) {
 // checkWaiters allows only a node that is under way, or a workflow that has not begun, a place in a queue.
 func (w *world) checkWaiters(result engine.Result) {
 	wf := result.Workflow
-	for _, claim := range result.Claims {
+	for _, claim := range result.After.LockRequests {
 		node := wf.Status.Nodes[claim.NodeID]
 		if claim.NodeID == "" && wf.Status.Phase.Finished() || claim.NodeID != "" && (node == nil || node.Phase.Settled()) {
 			w.fatal(wf, "%q waits for %v after its end", claim.NodeID, claim.Locks)
@@ -184,10 +186,10 @@ func (s *story) platformCommand(verb string, args []string) bool {
 		decode(args, &s.baseline)
 	case "unprovided":
 		if s.unprovided = nil; len(args) > 0 {
-			s.unprovided = &engine.CreateError{Permanent: args[0] == "permanently", Message: strings.Join(args[1:], " ")}
+			s.unprovided = &facts.CreateError{Permanent: args[0] == "permanently", Message: strings.Join(args[1:], " ")}
 		}
 	case "taskresult":
-		var result engine.TaskResult
+		var result facts.TaskResult
 		decode(args[1:], &result.Outputs)
 		s.taskResults[workflow.NodeID(s.in.Workflow.Name, args[0])] = result
 	case "edit":

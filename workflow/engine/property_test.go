@@ -190,8 +190,8 @@ func (w *world) play(t *rapid.T, events int) {
 			}
 		case w.waitsForPerson():
 			w.resume()
-		case !w.last.Wake.IsZero():
-			w.in.Now = w.last.Wake
+		case !w.last.Wait.Wake.IsZero():
+			w.in.Now = w.last.Wait.Wake
 		default:
 			w.fatal(w.in.Workflow, "the workflow waits for nothing")
 		}

@@ -30,8 +30,8 @@ func TestNoPodHasTheStoresVolumeOrKeys(t *testing.T) {
 		for namespace, refused := range map[string]bool{"ns": true, "elsewhere": false} {
 			result := engine.Step(besideTheStore(newWorld(t, parse(t, "templates: [{name: main, "+template+"}]")).in, namespace))
 			message := result.Workflow.Status.Message
-			if strings.Contains(message, "is the built-in store's") != refused || (len(result.Create) == 0) != refused {
-				t.Errorf("%s with the store in %s: %d pods, and the message %q", template, namespace, len(result.Create), message)
+			if strings.Contains(message, "is the built-in store's") != refused || (len(result.After.Create) == 0) != refused {
+				t.Errorf("%s with the store in %s: %d pods, and the message %q", template, namespace, len(result.After.Create), message)
 			}
 		}
 	}
@@ -41,7 +41,7 @@ func TestStoresKeysAreNotClonedForACleanup(t *testing.T) {
 	wf := parse(t, `{entrypoint: ok, templates: [{name: tidy, container: {image: i, command: [c],
     envFrom: [{secretRef: {name: keys}}, {secretRef: {name: own}}]}}]}`)
 	wf.Annotations = map[string]string{workflow.AnnotationOnDelete: "tidy"}
-	clones := engine.Step(besideTheStore(newWorld(t, wf).in, "ns")).Clone
+	clones := engine.Step(besideTheStore(newWorld(t, wf).in, "ns")).Before.Clone
 	if len(clones) != 1 || clones[0].Name != "own" {
 		t.Errorf("it clones %v", clones)
 	}

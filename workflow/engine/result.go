@@ -1,15 +1,19 @@
 package engine
 
 import (
-	"time"
-
-	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
+	"strconv"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
+	"github.com/tiphys-io/tiphys/workflow/engine/internal/draft"
+	"github.com/tiphys-io/tiphys/workflow/engine/internal/podnode"
+	"github.com/tiphys-io/tiphys/workflow/engine/internal/state"
+	"github.com/tiphys-io/tiphys/workflow/engine/plan"
+	"github.com/tiphys-io/tiphys/workflow/engine/reference"
+	"github.com/tiphys-io/tiphys/workflow/wait"
 )
 
-// Result is a new state, and what to do once that state is stored.
+// Result is a new state, and what to do before and after it is stored.
 type Result struct {
 	// Workflow shares whatever did not change with the input.
 	Workflow *workflow.Workflow
@@ -21,40 +25,12 @@ type Result struct {
 	// Transitions are the nodes whose phase changed, in order.
 	Transitions []Transition
 
-	// Create lists pods whose nodes are Pending. MoreCreates says that MaxCreates cut it short.
-	Create      []*corev1.Pod
-	MoreCreates bool
-	// Stop lists the pods whose nodes are Stopping, and that have yet to be told.
-	Stop []*corev1.Pod
-	// Release lists the pods whose outcome Workflow records, or has no use for.
-	Release []*corev1.Pod
-	Exec    []Exec
-	Delete  []Deletion
+	Before plan.BeforeWrite
+	After  plan.AfterWrite
 
-	// Clone and Budget say what must be kept ready for the workflow's end: copies
-	// of these objects, and a disruption budget. Unlike the other actions, they come before the write.
-	Clone  []Reference
-	Budget bool
-	// LetGo says that a deleted workflow waits for nothing more. What is
-	// detached from it is to be removed, and then our finalizers.
-	LetGo bool
-
-	// Volumes and Disruption are the workflow's claims and its podDisruptionBudget. They are
-	// listed, and no step starts, until Facts.Provided has them. Nothing is written before that.
-	Volumes    []*corev1.PersistentVolumeClaim
-	Disruption *policyv1.PodDisruptionBudget
-	// Discard names the claims and the budget that are no longer needed, and Remember the entries to
-	// add to memoization caches. These come before the write too, since they are listed only once.
-	Discard  []Reference
-	Remember []Memory
-	// Claims are all that wait for locks once Workflow is stored. Those that hold any are in its status.
-	Claims []Claim
-	// Samples are for custom metrics, once Workflow is stored.
-	Samples []Sample
-
-	Needs Needs
-	// Wake is when to call Step again if nothing else happens. Zero means never.
-	Wake time.Time
+	Needs facts.Needs
+	// Wait is what the workflow waits for, and when to call Step again if nothing else happens.
+	Wait wait.For
 }
 
 // Change says how much a step changed.
@@ -63,12 +39,22 @@ type Change int
 const (
 	// Unchanged means that there is nothing to store.
 	Unchanged Change = iota
-	// Cosmetic changes only keep onlookers informed, as when a pod starts
+	// Cosmetic changes only keep people informed, as when a pod starts
 	// running. No action depends on them, so storing them can wait.
 	Cosmetic
 	// Advanced means that work began or ended.
 	Advanced
 )
+
+func changeOf(wf *draft.Draft) Change {
+	switch {
+	case wf.Moves() > 0:
+		return Advanced
+	case wf.Nodes.Changed():
+		return Cosmetic
+	}
+	return Unchanged
+}
 
 // Transition is a node's change of phase. From is empty for a new node.
 type Transition struct {
@@ -76,40 +62,42 @@ type Transition struct {
 	Node *workflow.Node
 }
 
-// Exec is a command to run in a container. It is asked for on every step until it is no longer wanted.
-type Exec struct {
-	// Key identifies the command from one step to the next.
-	Key string
-	// NodeID is the node that must be stored as Running, with a message that tells of the command, before it runs.
-	NodeID         string
-	Pod, Container string
-	Command        []string
-	Stdin          string
-	// Repeat asks for the command to be run again and again, at growing intervals. Otherwise it runs once.
-	Repeat bool
-	// Poll asks for a command that only reads to be run again and again, when there is room. The node need not tell of it.
-	Poll bool
+func transitions(wf *draft.Draft) (changed []Transition) {
+	for before, node := range wf.Nodes.Changes() {
+		var from workflow.Phase
+		if before != nil {
+			from = before.Phase
+		}
+		if node != nil && node.Phase != from {
+			changed = append(changed, Transition{From: from, Node: node})
+		}
+	}
+	return changed
 }
 
-// Deletion is a pod without an owner reference that is to go. Kill cuts its grace period short.
-type Deletion struct {
-	Pod  string
-	Kill bool
-}
+func resultOf(s *state.State, waits wait.For) Result {
+	wf := s.Workflow
+	s.Locks.Record()
+	if phase := wf.Status.Phase; phase != "" {
+		wf.SetLabel(workflow.LabelPhase, string(phase))
+		wf.SetLabel(workflow.LabelCompleted, strconv.FormatBool(phase.Finished()))
+	}
+	// Its PersistentVolumeClaims hold data, so they stay until its end is stored.
+	if wf.Status.Phase.Finished() && !wf.Stored.Status.Phase.Finished() && wf.Spec.PodDisruptionBudget != nil {
+		s.Before.Discard = []reference.Object{{Kind: reference.PodDisruptionBudget, Name: wf.Name}}
+	}
+	releasable, statuses := podnode.Releasable(wf, s.Facts.Pods)
+	s.After.Release = releasable
+	s.After.Delete = append(s.Once.Delete, s.After.Delete...)
+	s.After.Samples = append(s.Once.Samples, s.After.Samples...)
 
-// Memory is a new entry for a cache.
-type Memory struct {
-	MemoKey
-	NodeID  string
-	Outputs *workflow.Outputs
-}
-
-// Sample is one value of a custom metric.
-type Sample struct {
-	// Metric has its name, help and labels expanded. Its kind is that of the field that is set.
-	Metric *workflow.Metric
-	Value  float64
-	// Since, if set, makes a gauge count the seconds since then in place of Value.
-	// Such a sample is listed on every step while it holds, stored or not.
-	Since time.Time
+	result := Result{
+		Change: changeOf(wf), Transitions: transitions(wf),
+		Before: s.Before, After: s.After, Needs: s.Facts.Needs, Wait: waits.And(statuses),
+	}
+	result.Workflow, result.SpecChanged = wf.Result()
+	if result.Change == Unchanged {
+		result.Workflow = wf.Stored
+	}
+	return result
 }

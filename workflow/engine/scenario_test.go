@@ -19,7 +19,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/clientedit"
 	"github.com/tiphys-io/tiphys/internal/clientedit/argocli"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 var update = flag.Bool("update", false, "rewrite the expectations in testdata")
@@ -108,8 +108,8 @@ func (s *story) tell(input string) string {
 		}
 	}
 	s.output = slices.Concat(s.output, describeLocks(s.in.Workflow), describeHolds(&s.last))
-	if s.shown = lines; !s.last.Wake.IsZero() {
-		s.output = append(s.output, "wake in "+s.last.Wake.Sub(s.in.Now).String())
+	if s.shown = lines; !s.last.Wait.Wake.IsZero() {
+		s.output = append(s.output, "wake in "+s.last.Wait.Wake.Sub(s.in.Now).String())
 	}
 	return strings.Join(s.output, "\n")
 }
@@ -127,7 +127,7 @@ func (s *story) command(verb string, args []string) {
 	case "pod":
 		s.podCommand(s.past[args[0]], args[1], strings.Join(args[2:], " "))
 	case "refuse":
-		s.refusal = &engine.CreateError{Permanent: args[0] == "permanently", Message: strings.Join(args[1:], " ")}
+		s.refusal = &facts.CreateError{Permanent: args[0] == "permanently", Message: strings.Join(args[1:], " ")}
 	case "accept":
 		s.refusal = nil
 	case "configmap":
@@ -140,7 +140,7 @@ func (s *story) command(verb string, args []string) {
 	case "delete":
 		s.edit(func(wf *workflow.Workflow) { wf.DeletionTimestamp = new(metav1.NewTime(s.in.Now)) })
 	case "namespace":
-		s.terminating, s.refusal = true, &engine.CreateError{Permanent: true, Message: "the namespace is being terminated"}
+		s.terminating, s.refusal = true, &facts.CreateError{Permanent: true, Message: "the namespace is being terminated"}
 	case "exec":
 		s.answer(s.past[args[0]], args[1], args[2:])
 	case "graph":

@@ -5,6 +5,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 func TestBucketThatTheRepositoryReplacesIsNamed(t *testing.T) {
@@ -12,10 +13,10 @@ func TestBucketThatTheRepositoryReplacesIsNamed(t *testing.T) {
 		in := newWorld(t, parse(t, "templates: [{name: main, container: {image: i, command: [c]}, "+
 			"inputs: {artifacts: [{name: a, path: /a, s3: {bucket: "+bucket+", key: k}}]}}]")).in
 		repository := &workflow.Repository{S3: &workflow.S3Repository{S3Artifact: workflow.S3Artifact{Endpoint: "e", Bucket: "b"}}}
-		in.Facts.Repository = &engine.Repository{Status: &workflow.RepositoryStatus{Repository: repository}}
+		in.Facts.Repository = &facts.Repository{Status: &workflow.RepositoryStatus{Repository: repository}}
 		result := engine.Step(in)
-		if condition := result.Workflow.Status.FindCondition("ArtifactBucketIgnored"); (condition != nil) != named || len(result.Create) != 1 {
-			t.Errorf("with the bucket %s there are %d pods, and the condition is %v", bucket, len(result.Create), condition)
+		if condition := result.Workflow.Status.FindCondition("ArtifactBucketIgnored"); (condition != nil) != named || len(result.After.Create) != 1 {
+			t.Errorf("with the bucket %s there are %d pods, and the condition is %v", bucket, len(result.After.Create), condition)
 		}
 	}
 }

@@ -19,8 +19,8 @@ func TestLoopCannotMultiplyWhatAnExpressionMayCost(t *testing.T) {
 		"pod":      `[{name: main, steps: [[{name: a, template: pod, withSequence: {count: 100}}]]}, {name: pod, container: {image: i, command: [` + costly + `]}}]`,
 	} {
 		result := engine.Step(newWorld(t, parse(t, "templates: "+templates)).in)
-		if status := result.Workflow.Status; status.Phase != workflow.Error || !strings.Contains(status.Message, "too costly") || len(result.Create) > 0 {
-			t.Errorf("%s: %s with %d pods: %s", name, status.Phase, len(result.Create), status.Message)
+		if status := result.Workflow.Status; status.Phase != workflow.Error || !strings.Contains(status.Message, "too costly") || len(result.After.Create) > 0 {
+			t.Errorf("%s: %s with %d pods: %s", name, status.Phase, len(result.After.Create), status.Message)
 		}
 		few := engine.Step(newWorld(t, parse(t, "templates: "+strings.Replace(templates, "count: 100", "count: 10", 1))).in)
 		if status := few.Workflow.Status; status.Phase.Unsuccessful() {
@@ -35,8 +35,8 @@ func TestNoPodHasTheControllersAccount(t *testing.T) {
 			in := newWorld(t, parse(t, "{entrypoint: ok, "+setting+"}")).in
 			in.Settings.OwnAccount = types.NamespacedName{Namespace: namespace, Name: "own"}
 			result := engine.Step(in)
-			if message := result.Workflow.Status.Message; strings.Contains(message, "is the controller's") != refused || (len(result.Create) == 0) != refused {
-				t.Errorf("%s with the controller in %s: %d pods, and the message %q", setting, namespace, len(result.Create), message)
+			if message := result.Workflow.Status.Message; strings.Contains(message, "is the controller's") != refused || (len(result.After.Create) == 0) != refused {
+				t.Errorf("%s with the controller in %s: %d pods, and the message %q", setting, namespace, len(result.After.Create), message)
 			}
 		}
 	}

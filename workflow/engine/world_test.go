@@ -17,6 +17,9 @@ import (
 	"github.com/tiphys-io/tiphys/internal/report"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
+	"github.com/tiphys-io/tiphys/workflow/engine/plan"
+	"github.com/tiphys-io/tiphys/workflow/engine/platform"
 )
 
 // tester is what testing.TB and rapid.T have in common.
@@ -37,7 +40,7 @@ type world struct {
 	configMaps map[string]*corev1.ConfigMap
 	logs       map[string][]byte
 	// refusal is the API server's answer to every create, if it is not nil.
-	refusal *engine.CreateError
+	refusal *facts.CreateError
 	// released holds the pods that exist and that the engine no longer sees.
 	released    map[string]*corev1.Pod
 	terminating bool
@@ -46,9 +49,9 @@ type world struct {
 	// created counts the pods, to give them UIDs.
 	created int
 	// execs are the commands under way, by key.
-	execs map[string]engine.Exec
+	execs map[string]plan.Exec
 
-	platform
+	fakeCluster
 
 	// unchecked turns the invariants off, for huge or damaged workflows.
 	unchecked bool
@@ -62,9 +65,9 @@ type world struct {
 
 func newWorld(t tester, wf *workflow.Workflow) *world {
 	w := &world{t: t, configMaps: map[string]*corev1.ConfigMap{}, logs: map[string][]byte{}, onAction: func(string, *corev1.Pod) {}}
-	w.in = engine.Input{Now: epoch, Settings: engine.Settings{ExecutorImage: "exec", AgentImage: "agent"}, Pods: map[string]*corev1.Pod{}}
+	w.in = engine.Input{Now: epoch, Settings: platform.Settings{ExecutorImage: "exec", AgentImage: "agent"}, Pods: map[string]*corev1.Pod{}}
 	w.in.Settings.StoreURL, w.stubborn = "http://store", map[string]bool{}
-	w.released, w.platform, w.onNote = map[string]*corev1.Pod{}, newPlatform(), func(string) {}
+	w.released, w.fakeCluster, w.onNote = map[string]*corev1.Pod{}, newFakeCluster(), func(string) {}
 	wf.UID, wf.CreationTimestamp = "1234", metav1.NewTime(epoch)
 	w.store(wf)
 	w.forget()
@@ -73,10 +76,12 @@ func newWorld(t tester, wf *workflow.Workflow) *world {
 
 // forget drops the facts, as a controller does when a new run starts.
 func (w *world) forget() {
-	w.in.Facts = engine.Facts{
-		Created: map[string]bool{}, Gone: map[string]bool{}, CreateErrors: map[string]engine.CreateError{},
-		Logs: map[string]engine.Log{}, ConfigMaps: map[string]engine.ConfigMap{}, Entrypoints: map[string]engine.Entrypoint{},
-		Execs: map[string]engine.ExecResult{},
+	w.in.Facts = facts.Facts{
+		OfRun: facts.OfRun{
+			Created: map[string]bool{}, Gone: map[string]bool{}, CreateErrors: map[string]facts.CreateError{},
+			Logs: map[string]facts.Log{}, Entrypoints: map[string]facts.Entrypoint{},
+		},
+		OfReconcile: facts.OfReconcile{ConfigMaps: map[string]facts.ConfigMap{}, Execs: map[string]facts.ExecResult{}},
 	}
 	w.execs = nil
 	w.forgetPassing()
@@ -145,10 +150,10 @@ func (w *world) decide() {
 
 // act carries out the last result, and reports whether the engine has yet to see what came of it.
 func (w *world) act() (news bool) {
-	for _, pod := range w.last.Release {
+	for _, pod := range w.last.After.Release {
 		w.onAction("release", pod)
 		delete(w.in.Pods, pod.Name)
-		if engine.Replaced(w.status().Nodes[pod.Annotations[workflow.AnnotationNodeID]], pod) {
+		if w.status().Nodes[pod.Annotations[workflow.AnnotationNodeID]].Replaces(pod) {
 			delete(w.in.Facts.Created, pod.Name)
 			news = true
 			continue
@@ -161,9 +166,9 @@ func (w *world) act() (news bool) {
 	news = w.stopPods() || news
 	w.runCommands()
 	news = w.deletePods() || news
-	for _, pod := range w.last.Create {
+	for _, pod := range w.last.After.Create {
 		if w.terminating {
-			w.in.Facts.Namespace = engine.NamespaceTerminating
+			w.in.Facts.Namespace = facts.NamespaceTerminating
 		}
 		if w.refusal != nil {
 			news = news || w.in.Facts.CreateErrors[pod.Name] != *w.refusal
@@ -182,7 +187,7 @@ func (w *world) act() (news bool) {
 
 // stopPods plays the cleanup queue and a kubelet. A pod that is not stubborn ends at once.
 func (w *world) stopPods() (news bool) {
-	for _, pod := range w.last.Stop {
+	for _, pod := range w.last.After.Stop {
 		w.onAction("stop", pod)
 		if pod.Spec.NodeName == "" {
 			pod.DeletionTimestamp = new(metav1.NewTime(w.in.Now))
@@ -193,22 +198,22 @@ func (w *world) stopPods() (news bool) {
 			w.exit(pod, 143, "")
 		}
 	}
-	return len(w.last.Stop) > 0
+	return len(w.last.After.Stop) > 0
 }
 
 func (w *world) learn() bool {
-	needs, facts := w.last.Needs, w.in.Facts
+	needs, known := w.last.Needs, w.in.Facts
 	for _, name := range needs.Pods {
-		facts.Gone[name] = true
+		known.Gone[name] = true
 	}
 	for _, need := range needs.Logs {
-		facts.Logs[need.Pod] = engine.Log{Data: w.logs[need.Pod]}
+		known.Logs[need.Pod] = facts.Log{Data: w.logs[need.Pod]}
 	}
 	for _, name := range needs.ConfigMaps {
-		facts.ConfigMaps[name] = engine.ConfigMap{Object: w.configMaps[name]}
+		known.ConfigMaps[name] = facts.ConfigMap{Object: w.configMaps[name]}
 	}
 	for _, need := range needs.Entrypoints {
-		facts.Entrypoints[need.Image] = engine.Entrypoint{Entrypoint: []string{"echo"}, Cmd: []string{"from-image"}}
+		known.Entrypoints[need.Image] = facts.Entrypoint{Entrypoint: []string{"echo"}, Cmd: []string{"from-image"}}
 	}
 	return len(needs.Pods)+len(needs.Logs)+len(needs.ConfigMaps)+len(needs.Entrypoints) > 0
 }

@@ -5,9 +5,11 @@
 package reason
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -115,4 +117,23 @@ func Clip(message string) string {
 		return message
 	}
 	return strings.ToValidUTF8(message[:maxMessage], "") + "…"
+}
+
+// InWords gives the two largest units of a duration, as in "1 minute 30 seconds".
+func InWords(d time.Duration) string {
+	units := []struct {
+		name string
+		size time.Duration
+	}{{"day", 24 * time.Hour}, {"hour", time.Hour}, {"minute", time.Minute}, {"second", time.Second}}
+	var words []string
+	for _, unit := range units {
+		n := d / unit.size
+		d %= unit.size
+		if n == 1 {
+			words = append(words, "1 "+unit.name)
+		} else if n > 1 {
+			words = append(words, fmt.Sprintf("%d %ss", n, unit.name))
+		}
+	}
+	return cmp.Or(strings.Join(words[:min(len(words), 2)], " "), "0 seconds")
 }

@@ -156,7 +156,7 @@ func (d *Decision) checkSpec(in Input) error {
 	if problems := CheckWorkflow(d.Cron, in.Defaults, nil); problems != nil {
 		return problems
 	}
-	stop, err := scope{d.Cron}.shouldStop()
+	stop, err := scope{d.Cron, in.Now}.shouldStop()
 	if err != nil {
 		return fmt.Errorf("%s: %w", stopField, err)
 	}

@@ -75,7 +75,7 @@ func (d *Decision) runOrSkip(in Input, slots timetable, slot time.Time) {
 	switch {
 	case !justCame && !d.mayRunLate(slot, in.Now):
 		d.skipThrough(slots, slot, d.causeOfDelay())
-	case !d.wanted(slot):
+	case !d.wanted(slot, in.Now):
 		d.checkpoint.Through = slot
 	case forbidden(cron, in.Children, slot, justCame):
 		if slot.After(in.Cursor.seen) {
@@ -137,8 +137,8 @@ func (d *Decision) take(slot time.Time) {
 }
 
 // wanted asks spec.when.
-func (d *Decision) wanted(slot time.Time) bool {
-	wanted, err := scope{d.Cron}.when()
+func (d *Decision) wanted(slot, now time.Time) bool {
+	wanted, err := scope{d.Cron, now}.when()
 	if err != nil {
 		d.setCondition(workflow.ConditionSubmissionError, slotMessage(slot, "spec.when: "+err.Error()))
 		d.Cron.Status.Failed++

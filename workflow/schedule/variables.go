@@ -27,7 +27,10 @@ const (
 var variableNames = []string{ownName, ownNamespace, labels, annotations, failed, succeeded, lastScheduled}
 
 // scope supplies them.
-type scope struct{ cron *workflow.CronWorkflow }
+type scope struct {
+	cron *workflow.CronWorkflow
+	now  time.Time
+}
 
 func (s scope) Lookup(name string) (string, tmpl.State) {
 	switch status := &s.cron.Status; name {
@@ -81,8 +84,7 @@ func (s scope) Children(prefix string) []string {
 	return nil
 }
 
-// Budget sets no bound, as a CronWorkflow has no loop.
-func (scope) Budget() *tmpl.Budget { return nil }
+func (s scope) Env() *tmpl.Env { return &tmpl.Env{Now: s.now} }
 
 // Value gives an expression the variables that are not text.
 func (s scope) Value(name string) (any, bool) {

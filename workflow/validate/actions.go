@@ -8,6 +8,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/action/kubeflags"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 var resourceActions = []string{"get", "create", "apply", "delete", "replace", "patch"}
@@ -18,7 +19,7 @@ func (c *checker) checkResource(t *template) {
 		c.add(path+".action", "is required")
 	}
 	c.checkChoice(path, "action", r.Action, resourceActions...)
-	if c.reachable && slices.Contains(resourceActions, r.Action) && !slices.ContainsFunc(r.Flags, hasTag) {
+	if c.reachable && slices.Contains(resourceActions, r.Action) && !slices.ContainsFunc(r.Flags, tmpl.HasTag) {
 		if _, err := kubeflags.Parse(r.Action, r.Flags); err != nil {
 			c.add(path+".flags", "%v", err)
 		}
@@ -38,7 +39,7 @@ func (c *checker) checkManifest(t *template, path string) {
 	case r.ManifestFrom != nil:
 		if from := r.ManifestFrom.Artifact; from == nil || from.Name == "" {
 			c.add(path+".manifestFrom.artifact.name", "is required")
-		} else if workflow.FindArtifact(t.Inputs.Artifacts, from.Name) == nil && !hasTag(from.Name) {
+		} else if workflow.FindArtifact(t.Inputs.Artifacts, from.Name) == nil && !tmpl.HasTag(from.Name) {
 			c.add(path+".manifestFrom.artifact.name", "%s has no input artifact %q", t.title(), from.Name)
 		}
 	case r.Manifest == "" && (r.Action == "get" || r.Action == "delete"):
@@ -47,7 +48,7 @@ func (c *checker) checkManifest(t *template, path string) {
 		}
 	case r.Manifest == "" && slices.Contains(resourceActions, r.Action):
 		c.add(path, "needs manifest or manifestFrom")
-	case !hasTag(r.Manifest):
+	case !tmpl.HasTag(r.Manifest):
 		if _, err := yaml.YAMLToJSON([]byte(r.Manifest)); err != nil {
 			c.add(path+".manifest", "is neither YAML nor JSON: %v", err)
 		}
@@ -56,7 +57,7 @@ func (c *checker) checkManifest(t *template, path string) {
 
 func (c *checker) checkCondition(path, action, condition string) {
 	switch {
-	case condition == "" || hasTag(condition):
+	case condition == "" || tmpl.HasTag(condition):
 	case action == "delete":
 		c.add(path, "cannot be used with the action delete, which leaves no object to look at")
 	default:
@@ -69,7 +70,7 @@ func (c *checker) checkCondition(path, action, condition string) {
 func (c *checker) checkHTTP(t *template, s *scope) {
 	request, path := t.HTTP, t.path+".http"
 	c.checkURL(path+".url", request.URL)
-	if !hasTag(request.Method) && !isWord(request.Method, httpToken) {
+	if !tmpl.HasTag(request.Method) && !isWord(request.Method, httpToken) {
 		c.add(path+".method", "%q is not an HTTP method", request.Method)
 	}
 	c.checkHeaders(path+".headers", request.Headers)

@@ -9,6 +9,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/nearmiss"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/annotated"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 const annotationPrefix = "tiphys.io/"
@@ -45,7 +46,7 @@ func (c *checker) checkAnnotations(path string, annotations map[string]string, h
 	for _, key := range sortedKeys(annotations) {
 		container, kills := strings.CutPrefix(key, workflow.AnnotationKillCommand)
 		switch home, known := places[key]; {
-		case kills && here == onPod && !hasTag(annotations[key]):
+		case kills && here == onPod && !tmpl.HasTag(annotations[key]):
 			if _, err := workflow.KillCommand(annotations, container); err != nil {
 				c.addGraded(asRisk, path+"."+key, "%v; the container will get SIGTERM instead", err)
 			}
@@ -60,7 +61,7 @@ func (c *checker) checkAnnotations(path string, annotations map[string]string, h
 // checkUnknownKey refuses only what looks like an attempt at a key in places.
 func (c *checker) checkUnknownKey(path, key string) {
 	name, ours := strings.CutPrefix(key, annotationPrefix)
-	if !ours || hasTag(name) {
+	if !ours || tmpl.HasTag(name) {
 		return
 	}
 	// The prefix is left out, or it would make any two short names look alike.

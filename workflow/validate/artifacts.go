@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 const inputArtifacts = ".inputs.artifacts"
@@ -158,5 +159,5 @@ func (s *scope) checkArgumentExpressions(path string, artifacts []workflow.Artif
 
 // hasTaggedArtifact reports whether any name may be among the artifacts.
 func hasTaggedArtifact(artifacts []workflow.Artifact) bool {
-	return slices.ContainsFunc(artifacts, func(a workflow.Artifact) bool { return hasTag(a.Name) })
+	return slices.ContainsFunc(artifacts, func(a workflow.Artifact) bool { return tmpl.HasTag(a.Name) })
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 // checkContainers checks a template whose pod runs the user's containers.
@@ -50,7 +51,7 @@ func (c *checker) checkContainer(t *template, path string, container *corev1.Con
 		c.add(path+".name", "%q is also the name of %s", name, taken[name])
 	case slices.Contains(reserved, name):
 		c.add(path+".name", "%q is the name of a container that the controller adds; choose another", name)
-	case !hasTag(name) && len(validation.IsDNS1123Label(name)) > 0:
+	case !tmpl.HasTag(name) && len(validation.IsDNS1123Label(name)) > 0:
 		c.add(path+".name", "%q is not a valid name: use at most 63 lower-case letters and digits, with '-' between them", name)
 	default:
 		taken[name] = path
@@ -81,7 +82,7 @@ func (c *checker) checkContainerSet(t *template, taken map[string]string) {
 
 func (t *template) setMayHaveMain() bool {
 	return slices.ContainsFunc(t.ContainerSet.Containers, func(member workflow.SetContainer) bool {
-		return member.Name == workflow.MainContainer || hasTag(member.Name)
+		return member.Name == workflow.MainContainer || tmpl.HasTag(member.Name)
 	})
 }
 
@@ -89,14 +90,14 @@ func (c *checker) checkSetOrder(path string, members []workflow.SetContainer) {
 	positions, dynamic := make(map[string]int, len(members)), false
 	for i := range members {
 		positions[members[i].Name] = i
-		dynamic = dynamic || hasTag(members[i].Name)
+		dynamic = dynamic || tmpl.HasTag(members[i].Name)
 	}
 	edges := make([][]int, len(members))
 	for i := range members {
 		for j, name := range members[i].Dependencies {
 			if position, ok := positions[name]; ok {
 				edges[i] = append(edges[i], position)
-			} else if !dynamic && !hasTag(name) {
+			} else if !dynamic && !tmpl.HasTag(name) {
 				c.add(index(index(path, i)+".dependencies", j), "the set has no container %q%s", name, c.hint(name, maps.Keys(positions)))
 			}
 		}

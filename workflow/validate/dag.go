@@ -8,6 +8,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/depends"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 // use is a reference from one task to a variable of another.
@@ -59,7 +60,7 @@ func (c *checker) checkDependencies(g *graph, path string, task *workflow.Task, 
 			edges = append(edges, m.position)
 		}
 	}
-	if task.Depends == "" || hasTag(task.Depends) {
+	if task.Depends == "" || tmpl.HasTag(task.Depends) {
 		return edges
 	}
 	rule, err := depends.Parse(task.Depends)
@@ -77,7 +78,7 @@ func (c *checker) checkDependencies(g *graph, path string, task *workflow.Task, 
 
 func hasDynamicEdges(dag *workflow.DAG) bool {
 	for i := range dag.Tasks {
-		if task := &dag.Tasks[i]; hasTag(task.Depends) || slices.ContainsFunc(task.Dependencies, hasTag) {
+		if task := &dag.Tasks[i]; tmpl.HasTag(task.Depends) || slices.ContainsFunc(task.Dependencies, tmpl.HasTag) {
 			return true
 		}
 	}
@@ -86,14 +87,14 @@ func hasDynamicEdges(dag *workflow.DAG) bool {
 
 func (c *checker) findTask(g *graph, path, name string) *member {
 	m := g.byName[name]
-	if m == nil && !g.dynamic && !hasTag(name) {
+	if m == nil && !g.dynamic && !tmpl.HasTag(name) {
 		c.add(path, "there is no task %q%s", name, c.hint(name, maps.Keys(g.byName)))
 	}
 	return m
 }
 
 func (c *checker) checkTarget(g *graph, path, target string, s *scope) {
-	if hasTag(target) {
+	if tmpl.HasTag(target) {
 		s.checkText(path, target)
 		return
 	}

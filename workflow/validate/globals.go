@@ -1,6 +1,9 @@
 package validate
 
-import "github.com/tiphys-io/tiphys/workflow"
+import (
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+)
 
 // globals are the names under workflow.outputs.
 type globals struct {
@@ -27,13 +30,13 @@ func (g *globals) gather(t *workflow.Template) {
 	for i := range t.Outputs.Parameters {
 		if p := &t.Outputs.Parameters[i]; p.GlobalName != "" {
 			g.names[p.GlobalName] = p
-			g.dynamic = g.dynamic || hasTag(p.GlobalName)
+			g.dynamic = g.dynamic || tmpl.HasTag(p.GlobalName)
 		}
 	}
 	for i := range t.Outputs.Artifacts {
 		if name := t.Outputs.Artifacts[i].GlobalName; name != "" {
 			g.artifacts = append(g.artifacts, workflow.Artifact{Name: name})
-			g.dynamic = g.dynamic || hasTag(name)
+			g.dynamic = g.dynamic || tmpl.HasTag(name)
 		}
 	}
 	for step := range stepsOf(t) {

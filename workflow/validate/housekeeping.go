@@ -4,6 +4,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 // checkHousekeeping checks what the controller creates beside a workflow's pods, and what it deletes after them.
@@ -51,7 +52,7 @@ func (c *checker) checkSeconds(path string, seconds *int32) {
 }
 
 func (c *checker) checkSelector(path string, selector *metav1.LabelSelector) {
-	if selector == nil || hasTag(selector.String()) {
+	if selector == nil || tmpl.HasTag(selector.String()) {
 		return
 	}
 	if _, err := metav1.LabelSelectorAsSelector(selector); err != nil {
@@ -68,7 +69,7 @@ func (c *checker) checkVolumeClaims(spec *workflow.Spec) {
 			c.add(field, "is required: steps mount the volume by this name")
 		case seen[name]:
 			c.addGraded(asRisk, field, "%q is listed twice", name)
-		case !hasTag(name):
+		case !tmpl.HasTag(name):
 			c.checkObjectName(field, name, false)
 		}
 		seen[name] = true

@@ -6,6 +6,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 // Resources finds a template resource. It returns nil and no error if that cannot be
@@ -114,7 +115,7 @@ func (c *checker) findTemplate(path, name string) *template {
 }
 
 func (c *checker) findIn(l *library, path, name string) *template {
-	if name = c.withParameters(name); hasTag(name) {
+	if name = c.withParameters(name); tmpl.HasTag(name) {
 		return nil
 	}
 	t := c.lookUp(l, name)
@@ -149,7 +150,7 @@ func (c *checker) findReferenced(path string, ref *workflow.TemplateRef) *templa
 // libraryOf returns nil if the resource is only known at run time, or is never needed.
 func (c *checker) libraryOf(ref *workflow.TemplateRef) *library {
 	resource := ref.Resource()
-	if resource.Name = c.withParameters(resource.Name); resource.Name == "" || hasTag(resource.Name) || !c.reachable {
+	if resource.Name = c.withParameters(resource.Name); resource.Name == "" || tmpl.HasTag(resource.Name) || !c.reachable {
 		return nil
 	}
 	return c.open(resource)

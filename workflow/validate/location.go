@@ -7,6 +7,7 @@ import (
 
 	storeapi "github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 // checkLocation checks a location that is read, written or both.
@@ -42,20 +43,20 @@ func (l locationChecker) Request(url string, headers []workflow.HTTPHeader) {
 
 func (c *checker) checkPlugin(path string, plugin *workflow.PluginArtifact) {
 	if name := plugin.Name; name != workflow.StoreName {
-		if name != "" && !hasTag(name) && c.reachable {
+		if name != "" && !tmpl.HasTag(name) && c.reachable {
 			advice := fmt.Sprintf("; the built-in store is %q", workflow.StoreName)
 			c.addUnsupported(path+".name", fmt.Sprintf("the artifact plugin %q", name), advice)
 		}
 		return
 	}
-	if hasTag(plugin.Configuration) {
+	if tmpl.HasTag(plugin.Configuration) {
 		return
 	}
 	isPackage, err := plugin.IsPackage()
 	if err != nil {
 		c.add(path, "%v", err)
 	}
-	if isPackage && !hasTag(plugin.Key) {
+	if isPackage && !tmpl.HasTag(plugin.Key) {
 		if _, err := parsePackage(plugin.Key); err != nil {
 			c.add(path+".key", "%v", err)
 		}
@@ -89,7 +90,7 @@ func (c *checker) checkDestination(path string, l *workflow.ArtifactLocation) {
 	switch {
 	case l.ReadOnly():
 		c.addGraded(atRunTime, path+"."+l.Kind(), "can only be read; an output goes to s3, http or the built-in store")
-	case namesPackage(l) && !hasTag(l.Plugin.Key) && strings.Contains(l.Plugin.Key, "/"):
+	case namesPackage(l) && !tmpl.HasTag(l.Plugin.Key) && strings.Contains(l.Plugin.Key, "/"):
 		c.add(path+".plugin.key", "a package is published whole, in the workflow's namespace, so the key is name@version with no '/'")
 	case namesPackage(l):
 		if ref, err := parsePackage(l.Plugin.Key); err == nil && ref.Version == storeapi.Latest {
@@ -111,7 +112,7 @@ func (c *checker) checkArchiveLocation(t *template) {
 
 // checkURL does not quote the URL, which may hold a password.
 func (c *checker) checkURL(path, text string) {
-	if hasTag(text) {
+	if tmpl.HasTag(text) {
 		return
 	}
 	if text == "" {
@@ -126,7 +127,7 @@ func (c *checker) checkHeaders(path string, headers []workflow.HTTPHeader) {
 		switch {
 		case header.Name == "":
 			c.add(index(path, i)+".name", "is required")
-		case !hasTag(header.Name) && !isWord(header.Name, httpToken):
+		case !tmpl.HasTag(header.Name) && !isWord(header.Name, httpToken):
 			c.add(index(path, i)+".name", "%q is not the name of a header", header.Name)
 		}
 		if from := header.ValueFrom; from != nil && from.SecretKeyRef != nil && (from.SecretKeyRef.Name == "" || from.SecretKeyRef.Key == "") {

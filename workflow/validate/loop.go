@@ -25,10 +25,10 @@ func (c *checker) checkLoop(path string, step *workflow.Step) {
 }
 
 func (c *checker) checkList(path, text string) {
-	if known := c.withParameters(text); known != text && !hasTag(known) {
+	if known := c.withParameters(text); known != text && !tmpl.HasTag(known) {
 		c.graded(ifSure, func() { c.checkList(path, known) })
 	}
-	if hasTag(text) || strings.TrimSpace(text) == "" {
+	if tmpl.HasTag(text) || strings.TrimSpace(text) == "" {
 		return
 	}
 	var items []json.RawMessage
@@ -69,7 +69,7 @@ func (c *checker) checkSequence(path string, sequence *workflow.Sequence) {
 	c.checkLoopSize(path, "withSequence", size)
 
 	format := sequence.Format
-	if format != "" && !hasTag(format) && !sequenceFormat.MatchString(strings.ReplaceAll(format, "%%", "")) {
+	if format != "" && !tmpl.HasTag(format) && !sequenceFormat.MatchString(strings.ReplaceAll(format, "%%", "")) {
 		c.addGraded(asRisk, field+".format", "%q must have exactly one integer verb, such as %%d or %%03x, with a width below 100", format)
 	}
 }

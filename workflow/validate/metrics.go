@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 // checkMetrics leaves their tags alone: one that has no value costs the sample, not the workflow.
@@ -28,7 +29,7 @@ func (c *checker) checkMetricName(path, name string) {
 	switch {
 	case name == "":
 		c.add(path, "is required")
-	case !hasTag(name) && (!isWord(name, "_") || '0' <= name[0] && name[0] <= '9'):
+	case !tmpl.HasTag(name) && (!isWord(name, "_") || '0' <= name[0] && name[0] <= '9'):
 		c.add(path, "%q is not a valid name: use letters, digits and '_', and do not start with a digit", name)
 	}
 }

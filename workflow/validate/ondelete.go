@@ -10,6 +10,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/annotated"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 // checkOnDelete checks the cleanup on deletion, and makes its templates reachable.
@@ -48,7 +49,7 @@ func (c *checker) startingAnnotations(annotations map[string]string) map[string]
 		if !strings.HasPrefix(key, workflow.AnnotationOnDelete) {
 			continue
 		}
-		if merged[key] = c.withParameters(value); hasTag(merged[key]) {
+		if merged[key] = c.withParameters(value); tmpl.HasTag(merged[key]) {
 			unknown = append(unknown, key)
 		}
 	}

@@ -16,7 +16,7 @@ type names map[string]*workflow.Parameter
 // hasTaggedKey reports whether any name may be among the keys.
 func hasTaggedKey[V any](byName map[string]V) bool {
 	for name := range byName {
-		if hasTag(name) {
+		if tmpl.HasTag(name) {
 			return true
 		}
 	}
@@ -45,7 +45,7 @@ func nameFault(name string, repeated, mayHaveTags bool) string {
 		return "is required"
 	case repeated:
 		return fmt.Sprintf("%q is listed twice", name)
-	case mayHaveTags && hasTag(name):
+	case mayHaveTags && tmpl.HasTag(name):
 	case !isWord(name, "-_"):
 		return fmt.Sprintf("%q is not a valid name: use letters, digits, '-' and '_'", name)
 	}
@@ -102,7 +102,7 @@ func (c *checker) checkEnum(path string, p *workflow.Parameter) {
 	case p.Enum == nil:
 	case len(p.Enum) == 0:
 		c.add(path+".enum", "must list at least one value")
-	case !slices.Contains(p.Enum, *p.Value) && !hasTag(string(*p.Value)):
+	case !slices.Contains(p.Enum, *p.Value) && !tmpl.HasTag(string(*p.Value)):
 		c.add(path+".value", "%q is not one of %q", *p.Value, p.Enum)
 	}
 }
@@ -227,7 +227,7 @@ func onlyFrom(from *workflow.ValueFrom, allowed ...string) bool {
 
 // withParameters resolves a name that is given as one workflow parameter.
 func (c *checker) withParameters(text string) string {
-	if !hasTag(text) || c.partial {
+	if !tmpl.HasTag(text) || c.partial {
 		return text
 	}
 	variable, _ := tmpl.WholeTag(text)

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 // These checks find what the pod's builder or the API server would refuse. The controller
@@ -29,7 +30,7 @@ func (c *checker) checkSharedPodFields() {
 // checkPodFields checks the fields that both a workflow and a template may set.
 func (c *checker) checkPodFields(field string, settings *workflow.PodSettings) {
 	c.checkLabels(field+".nodeSelector", settings.NodeSelector)
-	if name := settings.ServiceAccountName; name != "" && !hasTag(name) {
+	if name := settings.ServiceAccountName; name != "" && !tmpl.HasTag(name) {
 		c.checkObjectName(field+".serviceAccountName", name, false)
 	}
 	if resources := settings.PodResources; resources != nil {
@@ -104,7 +105,7 @@ func (c *checker) checkMounts(t *template, container string, mounts []corev1.Vol
 		default:
 			taken[place] = true
 		}
-		if !hasTag(mount.Name) {
+		if !tmpl.HasTag(mount.Name) {
 			c.checkMountedVolume(t, field+".name", mount.Name)
 		}
 	}

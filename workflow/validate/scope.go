@@ -44,7 +44,7 @@ func (s *scope) checkText(path, text string) {
 // checkExpression checks a field that is an expression with no braces around it.
 // One that holds tags is not an expression until they are replaced.
 func (s *scope) checkExpression(path, expression string, extraRoots ...string) {
-	if expression == "" || hasTag(expression) {
+	if expression == "" || tmpl.HasTag(expression) {
 		return
 	}
 	references, err := tmpl.ExpressionReferences(expression)

@@ -60,7 +60,7 @@ func (c *checker) noteIdleLimits(t *template) {
 
 // checkChoice checks a field that is empty or has one of a few values.
 func (c *checker) checkChoice(path, field, value string, choices ...string) {
-	if value == "" || hasTag(value) || slices.Contains(choices, value) {
+	if value == "" || tmpl.HasTag(value) || slices.Contains(choices, value) {
 		return
 	}
 	last := len(choices) - 1
@@ -96,7 +96,7 @@ func (c *checker) checkPodSettings(path string, settings *workflow.PodSettings) 
 }
 
 func (c *checker) checkPodSpecPatch(path, patch string) {
-	if patch != "" && !hasTag(patch) {
+	if patch != "" && !tmpl.HasTag(patch) {
 		switch data, err := yaml.YAMLToJSON([]byte(patch)); {
 		case err != nil:
 			c.add(path+".podSpecPatch", "is neither YAML nor JSON: %v", err)
@@ -115,10 +115,10 @@ func (c *checker) checkPatchTypes(path string, patch []byte) {
 }
 
 func (c *checker) checkDuration(path, field string, text workflow.Text) {
-	if known := c.withParameters(string(text)); known != string(text) && !hasTag(known) {
+	if known := c.withParameters(string(text)); known != string(text) && !tmpl.HasTag(known) {
 		c.graded(ifSure, func() { c.checkDuration(path, field, workflow.Text(known)) })
 	}
-	if text == "" || hasTag(string(text)) {
+	if text == "" || tmpl.HasTag(string(text)) {
 		return
 	}
 	if _, err := tmpl.Duration(string(text)); err != nil {
@@ -128,7 +128,7 @@ func (c *checker) checkDuration(path, field string, text workflow.Text) {
 
 // checkUnitDuration checks a duration that cannot be a bare number.
 func (c *checker) checkUnitDuration(path, field, text string) {
-	if text == "" || hasTag(text) {
+	if text == "" || tmpl.HasTag(text) {
 		return
 	}
 	if _, err := time.ParseDuration(text); err != nil {
@@ -141,10 +141,10 @@ func (c *checker) checkInteger(path, field string, value *intstr.IntOrString) (n
 	if value == nil {
 		return 0, false
 	}
-	if known := c.withParameters(value.StrVal); known != value.StrVal && !hasTag(known) {
+	if known := c.withParameters(value.StrVal); known != value.StrVal && !tmpl.HasTag(known) {
 		c.graded(ifSure, func() { c.checkInteger(path, field, new(intstr.FromString(known))) })
 	}
-	if hasTag(value.StrVal) {
+	if tmpl.HasTag(value.StrVal) {
 		return 0, false
 	}
 	n, err := strconv.ParseInt(strings.TrimSpace(value.String()), 10, 64)

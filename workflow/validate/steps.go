@@ -4,6 +4,7 @@ import (
 	"iter"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 // graph is the steps or the tasks of one template.
@@ -43,7 +44,7 @@ func (c *checker) checkSteps(s scope) *graph {
 
 func (c *checker) addMember(g *graph, parent *template, m *member) {
 	g.members = append(g.members, m)
-	if hasTag(m.Name) {
+	if tmpl.HasTag(m.Name) {
 		g.dynamic = true
 	} else {
 		c.checkName(m.path, m.Name)
@@ -93,7 +94,7 @@ func (c *checker) checkMembers(g *graph, s scope) {
 func (c *checker) checkMember(s scope) {
 	m := s.member
 	s.checkText(m.path+".when", m.When)
-	if err := c.work.CheckWhen(m.When); err != nil && !c.work.Spent() {
+	if err := c.work.CheckWhen(m.When); err != nil && !c.work.OverLimit() {
 		c.addGraded(asRisk, m.path+".when", "%v", err)
 	}
 	c.guarded(m.When != "", func() {

@@ -9,7 +9,6 @@ package validate
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -111,7 +110,7 @@ type checker struct {
 	globals    *globals // gathered on first use
 
 	// work bounds the cost of judging conditions.
-	work tmpl.Budget
+	work tmpl.Env
 	// volumes are the workflow's, gathered on first use.
 	volumes *volumeNames
 
@@ -257,17 +256,12 @@ func (c *checker) checkWorkflowMetadata(path string, metadata *workflow.Workflow
 }
 
 func (c *checker) checkLabel(path, key, value string) {
-	if !hasTag(key) && len(validation.IsQualifiedName(key)) > 0 {
+	if !tmpl.HasTag(key) && len(validation.IsQualifiedName(key)) > 0 {
 		c.add(path, "%q is not a valid label key: use an optional DNS prefix and '/', then at most 63 letters, digits, '-', '_' or '.'", key)
 	}
-	if !hasTag(value) && len(validation.IsValidLabelValue(value)) > 0 {
+	if !tmpl.HasTag(value) && len(validation.IsValidLabelValue(value)) > 0 {
 		c.add(path, "%q is not a valid label value: use at most 63 letters and digits, with '-', '_' or '.' between them", value)
 	}
-}
-
-// hasTag reports whether text may only be known at run time.
-func hasTag(text string) bool {
-	return strings.Contains(text, "{{")
 }
 
 func sortedKeys[V any](m map[string]V) []string {

@@ -11,24 +11,13 @@ import (
 	"github.com/tiphys-io/tiphys/internal/nearmiss"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+	"github.com/tiphys-io/tiphys/workflow/internal/variable"
 )
 
 // Each function here judges the variables under one root. It takes the name
 // after the root, and returns why the variable has no value, or "".
 
 const scheduledTime = "workflow.scheduledTime"
-
-var (
-	workflowFields = []string{
-		"name", "namespace", "uid", "mainEntrypoint", "serviceAccountName", "priority", "duration", "scheduledTime",
-		"status", "failures", "creationTimestamp", "parameters", "outputs", "labels", "annotations",
-	}
-	memberFields    = []string{"id", "ip", "status", "exitCode", "startedAt", "finishedAt", "hostNodeName", "outputs"}
-	outputFields    = []string{"result", "parameters", "artifacts"}
-	inputFields     = []string{"parameters", "artifacts"}
-	lastRetryFields = []string{"exitCode", "status", "duration", "message"}
-	nameField       = []string{"name"}
-)
 
 // oneOf judges a segment that has a fixed set of values.
 func (s *scope) oneOf(segment string, known []string) string {
@@ -69,30 +58,30 @@ func whole(r reference) string {
 func (s *scope) workflowVariable(r reference, name string) string {
 	field, rest, _ := strings.Cut(name, ".")
 	switch field {
-	case "labels", "annotations":
+	case variable.Labels, variable.Annotations:
 		s.checkMetadataKey(r, field, rest)
 		return ""
-	case "scheduledTime":
+	case variable.ScheduledTime:
 		if _, scheduled := s.meta.Annotations[workflow.AnnotationScheduledTime]; rest == "" && !scheduled && !s.partial {
 			return "only a workflow that a CronWorkflow made has one"
 		}
-	case "parameters":
+	case variable.Parameters:
 		if rest == "json" || s.partial {
 			return ""
 		}
 		return s.declared(rest, s.parameters, func() string { return "spec.arguments has no parameter" })
-	case "outputs":
+	case variable.Outputs:
 		return s.globalVariable(r, rest)
-	case "creationTimestamp":
+	case variable.CreationTimestamp:
 		if _, ok := tmpl.Strftime(rest, time.Time{}); ok || rest == "" {
 			return ""
 		}
 		return s.oneOf(rest, []string{"s", "RFC3339"})
 	}
-	if rest != "" && slices.Contains(workflowFields, field) {
+	if rest != "" && slices.Contains(variable.OfWorkflow, field) {
 		return "no such variable"
 	}
-	return s.oneOf(field, workflowFields)
+	return s.oneOf(field, variable.OfWorkflow)
 }
 
 // checkMetadataKey only notes a missing label or annotation, because whoever submits the workflow may add it.
@@ -103,7 +92,7 @@ func (s *scope) checkMetadataKey(r reference, field, key string) {
 	coming := cmp.Or(s.spec.WorkflowMetadata, &workflow.WorkflowMetadata{})
 	present, added := s.meta.Annotations, coming.Annotations
 	computed := false
-	if field == "labels" {
+	if field == variable.Labels {
 		present, added = s.meta.Labels, coming.Labels
 		_, computed = coming.LabelsFrom[key]
 	}
@@ -117,8 +106,8 @@ func (s *scope) checkMetadataKey(r reference, field, key string) {
 func (s *scope) globalVariable(r reference, name string) string {
 	kind, rest, _ := strings.Cut(name, ".")
 	switch {
-	case kind != "" && !slices.Contains(inputFields, kind):
-		return s.oneOf(kind, inputFields)
+	case kind != "" && !slices.Contains(variable.OfArguments, kind):
+		return s.oneOf(kind, variable.OfArguments)
 	case rest == "":
 		return whole(r)
 	case s.globalOutputs().dynamic:
@@ -135,7 +124,7 @@ func (s *scope) inputVariable(name string) string {
 	case kind == "artifacts":
 		return s.declaredArtifact(rest, s.template.Inputs.Artifacts, s.template.title()+" has no input artifact")
 	case kind != "parameters":
-		return s.oneOf(kind, inputFields)
+		return s.oneOf(kind, variable.OfArguments)
 	}
 	return s.declared(rest, s.template.inputs, func() string { return s.template.title() + " has no input" })
 }
@@ -157,15 +146,15 @@ func (s *scope) podVariable(name string) string {
 	if name == "name" && !s.template.leaf() && !s.passed {
 		return s.template.title() + " has no pod"
 	}
-	return s.oneOf(name, nameField)
+	return s.oneOf(name, variable.OfNode)
 }
 
 // nodeVariable refuses only a near miss: scripts use this root for other tools' templates.
 func (s *scope) nodeVariable(name string) string {
-	if nearmiss.Closest(name, slices.Values(nameField)) == "" {
+	if nearmiss.Closest(name, slices.Values(variable.OfNode)) == "" {
 		return ""
 	}
-	return s.oneOf(name, nameField)
+	return s.oneOf(name, variable.OfNode)
 }
 
 // retryVariable lets a pod template name the attempt whether or not it is
@@ -178,7 +167,7 @@ func (s *scope) retryVariable(name string) string {
 	case name == "":
 		return ""
 	}
-	return s.oneOf(name, lastRetryFields)
+	return s.oneOf(name, variable.OfLastRetry)
 }
 
 func (s *scope) itemVariable(r reference, key string) string {
@@ -249,20 +238,20 @@ func (s *scope) memberField(r reference, producer *member, name string) string {
 	switch {
 	case name == "" || name == "outputs":
 		return whole(r)
-	case field != "outputs" && rest != "" && slices.Contains(memberFields, field):
+	case field != "outputs" && rest != "" && slices.Contains(variable.OfMember, field):
 		return "no such variable"
-	case field == "ip" && producer.callee != nil && !producer.callee.isDaemon() && !r.InExpression:
+	case field == variable.IP && producer.callee != nil && !producer.callee.isDaemon() && !r.InExpression:
 		return producer.callee.title() + " is not a daemon, so it has no address"
-	case field == "exitCode" && producer.callee != nil && !producer.callee.leaf() && !r.InExpression:
+	case field == variable.ExitCode && producer.callee != nil && !producer.callee.leaf() && !r.InExpression:
 		s.addGraded(asRisk, r.path, "%s: %s has no exit code, as it runs nothing itself", r.Name, producer.callee.title())
 		return ""
 	case field != "outputs":
-		return s.oneOf(field, memberFields)
+		return s.oneOf(field, variable.OfMember)
 	}
 	kind, output, _ := strings.Cut(rest, ".")
 	switch callee := producer.callee; {
-	case !slices.Contains(outputFields, kind):
-		return s.oneOf(kind, outputFields)
+	case !slices.Contains(variable.OfOutputs, kind):
+		return s.oneOf(kind, variable.OfOutputs)
 	case callee == nil:
 		return ""
 	case kind == "result" && output != "":

@@ -20,7 +20,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/platform"
 )
 
 const (
@@ -45,7 +45,7 @@ type Config struct {
 	Workflows cache.Store
 	// Store is nil if the controller hosts none.
 	Store    Store
-	Settings func() engine.Settings
+	Settings func() platform.Settings
 	Clock    clock.PassiveClock
 	// Warn tells of a failure, once it is stored.
 	Warn func(wf *workflow.Workflow, reason, message string)

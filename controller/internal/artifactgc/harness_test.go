@@ -28,7 +28,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/platform"
 )
 
 var plane *controlplane.ControlPlane
@@ -72,7 +72,7 @@ func (w *world) start() {
 	log, _ := logtest.NewNullLogger()
 	collector := New(Config{
 		Config: queue.Config{Workers: 1, Log: log}, Core: w.core, Client: api, Workflows: informer.GetStore(), Store: w, Clock: w,
-		Settings: func() engine.Settings { return engine.Settings{AgentImage: "agent"} },
+		Settings: func() platform.Settings { return platform.Settings{AgentImage: "agent"} },
 		Warn: func(_ *workflow.Workflow, reason, message string) {
 			w.mu.Lock()
 			defer w.mu.Unlock()

@@ -19,7 +19,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/report"
 	"github.com/tiphys-io/tiphys/internal/strategic"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/platform"
 )
 
 // Argo marks its own such pods so, and expects it of those that it finds.
@@ -41,7 +41,7 @@ var usualResources = corev1.ResourceRequirements{
 }
 
 // buildPod names the pod after its work and its run, so that whoever finds it knows what its result means.
-func buildPod(wf *workflow.Workflow, b *batch, settings engine.Settings) (*corev1.Pod, error) {
+func buildPod(wf *workflow.Workflow, b *batch, settings platform.Settings) (*corev1.Pod, error) {
 	call := worklist.Call{Access: access.Mount().MountPath, TerminationLog: corev1.TerminationMessagePathDefault, List: b.list}
 	args, err := call.Args()
 	if err != nil {
@@ -56,7 +56,7 @@ func buildPod(wf *workflow.Workflow, b *batch, settings engine.Settings) (*corev
 		spec.ServiceAccountName = b.policy.ServiceAccountName
 	}
 
-	if err := settings.Admit(wf.Namespace, spec); err != nil {
+	if err := settings.AdmitPod(wf.Namespace, spec); err != nil {
 		return nil, err
 	}
 	strategy := workflow.ArtifactGCOnCompletion
@@ -87,7 +87,7 @@ func buildPod(wf *workflow.Workflow, b *batch, settings engine.Settings) (*corev
 }
 
 // podSpec meets the restricted Pod Security Standard.
-func podSpec(wf *workflow.Workflow, b *batch, args []string, settings engine.Settings) *corev1.PodSpec {
+func podSpec(wf *workflow.Workflow, b *batch, args []string, settings platform.Settings) *corev1.PodSpec {
 	main := corev1.Container{
 		Name: workflow.MainContainer, Image: settings.AgentImage, ImagePullPolicy: settings.PullPolicy,
 		Command:                  append([]string{"/" + report.AgentExecutable}, args...),

@@ -10,7 +10,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/podsecuritytest"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/platform"
 )
 
 func TestSweeperMeetsTheRestrictedStandard(t *testing.T) {
@@ -23,14 +23,14 @@ func TestSweeperMeetsTheRestrictedStandard(t *testing.T) {
 }
 
 // sweeperOf builds the pod for a workflow whose artifacts make one batch.
-func sweeperOf(wf *workflow.Workflow, settings engine.Settings) (*corev1.Pod, error) {
+func sweeperOf(wf *workflow.Workflow, settings platform.Settings) (*corev1.Pod, error) {
 	return buildPod(wf, batches(takeSurvey(wf).inBuckets)[0], settings)
 }
 
 func TestAnothersPodOfTheSweepersNameIsNotBelieved(t *testing.T) {
 	w := newWorld(t)
 	w.stop()
-	pod, err := sweeperOf(w.submit(onCompletion, step("a", inBucket("k", ""))), engine.Settings{AgentImage: "agent"})
+	pod, err := sweeperOf(w.submit(onCompletion, step("a", inBucket("k", ""))), platform.Settings{AgentImage: "agent"})
 	w.must(err)
 	pod.OwnerReferences, pod.Labels = nil, map[string]string{workflow.LabelWorkflowUID: "another"}
 	pod, err = w.pods.Create(t.Context(), pod, metav1.CreateOptions{})
@@ -46,7 +46,7 @@ func TestSweeperCannotHaveTheControllersAccount(t *testing.T) {
 	w := newWorld(t)
 	w.stop()
 	wf := w.submit(`artifactGC: {strategy: OnWorkflowCompletion, podSpecPatch: '{serviceAccountName: own}'}`, step("a", inBucket("k", "")))
-	_, err := sweeperOf(wf, engine.Settings{OwnAccount: types.NamespacedName{Namespace: w.namespace, Name: "own"}})
+	_, err := sweeperOf(wf, platform.Settings{OwnAccount: types.NamespacedName{Namespace: w.namespace, Name: "own"}})
 	if err == nil || !strings.Contains(err.Error(), "the controller's") {
 		t.Errorf("got %v", err)
 	}

@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
 
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/plan"
 )
 
 // maxSeries bounds the memory that a label such as a workflow's name can take.
@@ -74,7 +74,7 @@ func New(config Config) *Collector {
 }
 
 // Record counts each sample that has a value, and returns the first refusal.
-func (c *Collector) Record(samples []engine.Sample) (refusal error) {
+func (c *Collector) Record(samples []plan.Sample) (refusal error) {
 	if len(samples) == 0 {
 		return nil
 	}
@@ -91,7 +91,7 @@ func (c *Collector) Record(samples []engine.Sample) (refusal error) {
 	return refusal
 }
 
-func (c *Collector) record(sample engine.Sample) error {
+func (c *Collector) record(sample plan.Sample) error {
 	metric := sample.Metric
 	value := sample.Value
 	switch {
@@ -123,7 +123,7 @@ func (c *Collector) record(sample engine.Sample) error {
 }
 
 // SetClocks makes the samples that have a start all of a workflow's realtime gauges, and returns the first refusal.
-func (c *Collector) SetClocks(owner cache.ObjectName, samples []engine.Sample) (refusal error) {
+func (c *Collector) SetClocks(owner cache.ObjectName, samples []plan.Sample) (refusal error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	before := c.running[owner]
@@ -162,7 +162,7 @@ func (c *Collector) SetClocks(owner cache.ObjectName, samples []engine.Sample) (
 }
 
 // find returns the sample's series, which it adds if need be.
-func (c *Collector) find(sample engine.Sample) (*series, error) {
+func (c *Collector) find(sample plan.Sample) (*series, error) {
 	d, err := describe(c.config.Prefix, sample)
 	if err != nil {
 		return nil, err

@@ -16,7 +16,7 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/plan"
 )
 
 type bench struct {
@@ -34,7 +34,7 @@ func newBench(t *testing.T) *bench {
 	return b
 }
 
-func (b *bench) add(samples ...engine.Sample) {
+func (b *bench) add(samples ...plan.Sample) {
 	b.Helper()
 	if err := b.Record(samples); err != nil {
 		b.Fatal(err)
@@ -58,22 +58,22 @@ func (b *bench) shows(want ...string) {
 	}
 }
 
-func sample(metric workflow.Metric, value float64, labels []string) engine.Sample {
+func sample(metric workflow.Metric, value float64, labels []string) plan.Sample {
 	for i := 0; i < len(labels); i += 2 {
 		metric.Labels = append(metric.Labels, workflow.KeyValue{Key: labels[i], Value: labels[i+1]})
 	}
-	return engine.Sample{Metric: &metric, Value: value}
+	return plan.Sample{Metric: &metric, Value: value}
 }
 
-func count(name string, value float64, labels ...string) engine.Sample {
+func count(name string, value float64, labels ...string) plan.Sample {
 	return sample(workflow.Metric{Name: name, Help: fmt.Sprint(value), Counter: &workflow.Counter{}}, value, labels)
 }
 
-func set(name, operation string, value float64) engine.Sample {
+func set(name, operation string, value float64) plan.Sample {
 	return sample(workflow.Metric{Name: name, Gauge: &workflow.Gauge{Operation: operation}}, value, nil)
 }
 
-func observe(name string, value float64, labels ...string) engine.Sample {
+func observe(name string, value float64, labels ...string) plan.Sample {
 	return sample(workflow.Metric{Name: name, Histogram: &workflow.Histogram{Buckets: []json.Number{"5", "1", "5"}}}, value, labels)
 }
 
@@ -89,7 +89,7 @@ func TestEachKindAddsUp(t *testing.T) {
 func TestBadSampleIsRefusedAndSpoilsNoScrape(t *testing.T) {
 	b := newBench(t)
 	b.add(count("c_sum", 1), observe("h", 9))
-	for words, bad := range map[string]engine.Sample{
+	for words, bad := range map[string]plan.Sample{
 		"may not start":            count("1st", 1),
 		"letters":                  count("a-b", 1),
 		`"a b" cannot`:             count("n", 1, "a b", "x"),
@@ -105,7 +105,7 @@ func TestBadSampleIsRefusedAndSpoilsNoScrape(t *testing.T) {
 		"the controller has":       observe("own", 1),
 		"not a gauge":              {Metric: &workflow.Metric{Name: "n"}},
 	} {
-		if err := b.Record([]engine.Sample{bad, count("good", 1)}); err == nil || !strings.Contains(err.Error(), words) {
+		if err := b.Record([]plan.Sample{bad, count("good", 1)}); err == nil || !strings.Contains(err.Error(), words) {
 			t.Errorf("got %v, want an error that says %s", err, words)
 		}
 	}
@@ -115,9 +115,9 @@ func TestBadSampleIsRefusedAndSpoilsNoScrape(t *testing.T) {
 func TestClocksRunWhileTheyAreListed(t *testing.T) {
 	b := newBench(t)
 	list := func(owner string, since ...int64) {
-		var samples []engine.Sample
+		var samples []plan.Sample
 		for _, start := range since {
-			samples = append(samples, engine.Sample{Metric: set("age", "", 0).Metric, Since: time.Unix(start, 0)})
+			samples = append(samples, plan.Sample{Metric: set("age", "", 0).Metric, Since: time.Unix(start, 0)})
 		}
 		if err := b.SetClocks(cache.ObjectName{Name: owner}, samples); err != nil {
 			t.Fatal(err)
@@ -143,7 +143,7 @@ func TestSeriesAreBoundedAndExpire(t *testing.T) {
 	for i := range maxSeries {
 		b.add(count("c", 1, "run", fmt.Sprint(i)))
 	}
-	if err := b.Record([]engine.Sample{count("more", 1)}); err == nil || !strings.Contains(err.Error(), "metricsTTL") {
+	if err := b.Record([]plan.Sample{count("more", 1)}); err == nil || !strings.Contains(err.Error(), "metricsTTL") {
 		t.Errorf("one too many gave %v", err)
 	}
 	b.ttl = time.Minute

@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/plan"
 )
 
 const (
@@ -55,7 +55,7 @@ type description struct {
 	buckets   map[float64]uint64
 }
 
-func describe(prefix string, sample engine.Sample) (d description, err error) {
+func describe(prefix string, sample plan.Sample) (d description, err error) {
 	metric := sample.Metric
 	if !validName.MatchString(metric.Name) {
 		return d, errors.New("a name may have letters, digits and underscores, and may not start with a digit")

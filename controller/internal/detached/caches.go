@@ -16,10 +16,10 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/reference"
 )
 
-func (k *Keeper) watch(resource schema.GroupVersionResource, selector string, kind engine.ReferenceKind) error {
+func (k *Keeper) watch(resource schema.GroupVersionResource, selector string, kind reference.Kind) error {
 	informer := cache.NewSharedIndexInformer(apicall.Current(&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			options.LabelSelector = selector

@@ -12,7 +12,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/reference"
 )
 
 const (
@@ -29,12 +29,12 @@ func nameFor(owner Owner, purpose, of string) string {
 	return fmt.Sprintf("%s-%s-%x", owner.Name.Name, purpose, sum[:6])
 }
 
-func cloneName(owner Owner, original engine.Reference) string {
+func cloneName(owner Owner, original reference.Object) string {
 	return nameFor(owner, "on-delete", string(original.Kind)+"/"+original.Name)
 }
 
 // EnsureClone makes a workflow's clone of an object, unless the cache shows it.
-func (k *Keeper) EnsureClone(ctx context.Context, owner Owner, original engine.Reference) error {
+func (k *Keeper) EnsureClone(ctx context.Context, owner Owner, original reference.Object) error {
 	if k.cached(kinds[original.Kind].resource(), owner.Name.Namespace, cloneName(owner, original)) != nil {
 		return nil
 	}
@@ -44,7 +44,7 @@ func (k *Keeper) EnsureClone(ctx context.Context, owner Owner, original engine.R
 
 // Resolve returns the name under which a cleanup finds an object: that of its
 // clone, brought up to date, if there is one, and else the original's.
-func (k *Keeper) Resolve(ctx context.Context, owner Owner, original engine.Reference) (string, error) {
+func (k *Keeper) Resolve(ctx context.Context, owner Owner, original reference.Object) (string, error) {
 	filled, err := kinds[original.Kind].sync(ctx, k.core, owner, original, true)
 	switch {
 	case filled:
@@ -59,11 +59,11 @@ func (k *Keeper) Resolve(ctx context.Context, owner Owner, original engine.Refer
 func (k *Keeper) Redirect(ctx context.Context, owner Owner, pod *corev1.Pod) (*corev1.Pod, error) {
 	pod = pod.DeepCopy()
 	var errs []error
-	engine.VisitReferences(&pod.Spec, func(kind engine.ReferenceKind, name *string) {
+	reference.Visit(&pod.Spec, func(kind reference.Kind, name *string) {
 		if *name == "" || strings.ContainsAny(*name, "/%") {
 			return // the API server will say what is wrong with it
 		}
-		resolved, err := k.Resolve(ctx, owner, engine.Reference{Kind: kind, Name: *name})
+		resolved, err := k.Resolve(ctx, owner, reference.Object{Kind: kind, Name: *name})
 		*name = resolved
 		errs = append(errs, err)
 	})
@@ -71,7 +71,7 @@ func (k *Keeper) Redirect(ctx context.Context, owner Owner, pod *corev1.Pod) (*c
 }
 
 // refresh brings the clones of an object up to date. They keep their last content when it is deleted.
-func (k *Keeper) refresh(ctx context.Context, namespace string, original engine.Reference) error {
+func (k *Keeper) refresh(ctx context.Context, namespace string, original reference.Object) error {
 	kind := kinds[original.Kind]
 	current := k.cached(kind.resource(), namespace, original.Name)
 	if current == nil {
@@ -91,7 +91,7 @@ func (k *Keeper) refresh(ctx context.Context, namespace string, original engine.
 	return errors.Join(errs...)
 }
 
-func cloneMeta(owner Owner, original engine.Reference, version string) metav1.ObjectMeta {
+func cloneMeta(owner Owner, original reference.Object, version string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
 		Name: cloneName(owner, original), Labels: owner.labels(workflow.DetachedForCleanup),
 		Annotations: map[string]string{annotationOriginal: original.Name, annotationVersion: version},

@@ -23,7 +23,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/reference"
 )
 
 var (
@@ -67,7 +67,7 @@ type Keeper struct {
 // task is a look at all that a workflow has detached from it or, if original is set, at the clones of one object.
 type task struct {
 	owner    Owner
-	original engine.Reference
+	original reference.Object
 }
 
 func (t task) String() string {
@@ -113,11 +113,11 @@ func New(config Config) (*Keeper, error) {
 	return k, errors.Join(
 		k.watch(pods, workflow.LabelDetached, ""), k.watch(claims, workflow.LabelDetached, ""),
 		k.watch(pdbs, workflow.LabelDetached, ""),
-		k.watch(secrets, "", engine.KindSecret), k.watch(configMaps, "", engine.KindConfigMap))
+		k.watch(secrets, "", reference.Secret), k.watch(configMaps, "", reference.ConfigMap))
 }
 
 // enqueue is the event handler.
-func (k *Keeper) enqueue(obj *metav1.PartialObjectMetadata, kind engine.ReferenceKind) {
+func (k *Keeper) enqueue(obj *metav1.PartialObjectMetadata, kind reference.Kind) {
 	original := obj.Name
 	if owner, ok := ownerOf(obj); ok {
 		k.Check(owner)
@@ -125,7 +125,7 @@ func (k *Keeper) enqueue(obj *metav1.PartialObjectMetadata, kind engine.Referenc
 	}
 	if kind != "" && original != "" {
 		k.tasks.Add(task{
-			owner: Owner{Name: cache.ObjectName{Namespace: obj.Namespace}}, original: engine.Reference{Kind: kind, Name: original},
+			owner: Owner{Name: cache.ObjectName{Namespace: obj.Namespace}}, original: reference.Object{Kind: kind, Name: original},
 		})
 	}
 }

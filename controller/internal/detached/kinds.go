@@ -11,7 +11,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/reference"
 )
 
 // cloner copies the objects of one kind.
@@ -20,12 +20,12 @@ type cloner interface {
 	// sync makes a clone match its original, if that exists, and reports whether
 	// the clone has any content. It makes a missing clone only if create is set.
 	sync(
-		ctx context.Context, core corev1client.CoreV1Interface, owner Owner, original engine.Reference, create bool,
+		ctx context.Context, core corev1client.CoreV1Interface, owner Owner, original reference.Object, create bool,
 	) (filled bool, err error)
 }
 
-var kinds = map[engine.ReferenceKind]cloner{
-	engine.KindSecret: kind[*corev1.Secret]{
+var kinds = map[reference.Kind]cloner{
+	reference.Secret: kind[*corev1.Secret]{
 		gvr: secrets,
 		api: func(core corev1client.CoreV1Interface, namespace string) api[*corev1.Secret] {
 			return core.Secrets(namespace)
@@ -40,7 +40,7 @@ var kinds = map[engine.ReferenceKind]cloner{
 			return clone
 		},
 	},
-	engine.KindConfigMap: kind[*corev1.ConfigMap]{
+	reference.ConfigMap: kind[*corev1.ConfigMap]{
 		gvr: configMaps,
 		api: func(core corev1client.CoreV1Interface, namespace string) api[*corev1.ConfigMap] {
 			return core.ConfigMaps(namespace)
@@ -73,7 +73,7 @@ type kind[T metav1.Object] struct {
 func (k kind[T]) resource() schema.GroupVersionResource { return k.gvr }
 
 func (k kind[T]) sync(
-	ctx context.Context, core corev1client.CoreV1Interface, owner Owner, original engine.Reference, create bool,
+	ctx context.Context, core corev1client.CoreV1Interface, owner Owner, original reference.Object, create bool,
 ) (bool, error) {
 	client := k.api(core, owner.Name.Namespace)
 	// The clone is read first, so that an update from an older original is refused as a conflict.

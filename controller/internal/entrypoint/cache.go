@@ -12,11 +12,11 @@ import (
 	"k8s.io/utils/clock"
 	"k8s.io/utils/lru"
 
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 // Resolver looks an image up with the credentials that a pod of the namespace would use.
-type Resolver func(ctx context.Context, namespace string, need engine.EntrypointNeed) engine.Entrypoint
+type Resolver func(ctx context.Context, namespace string, need facts.EntrypointNeed) facts.Entrypoint
 
 const (
 	cacheSize = 4096
@@ -52,7 +52,7 @@ type question struct{ namespace, image, serviceAccount, pullSecrets string }
 
 // entry is an answer. It is kept after it has expired, in case the registry is then out of reach.
 type entry struct {
-	answer  engine.Entrypoint
+	answer  facts.Entrypoint
 	expires time.Time
 	// backoff is the pause that followed the latest lookup, if that failed for a retryable cause.
 	backoff time.Duration
@@ -75,7 +75,7 @@ func (c *Cache) Close() {
 
 // Get returns the answer if it is known. If not, it starts the lookup, and calls
 // ready, once for each distinct asker, when it is worth asking again.
-func (c *Cache) Get(namespace string, need engine.EntrypointNeed, asker string, ready func()) (engine.Entrypoint, bool) {
+func (c *Cache) Get(namespace string, need facts.EntrypointNeed, asker string, ready func()) (facts.Entrypoint, bool) {
 	q := question{namespace, need.Image, need.ServiceAccountName, strings.Join(need.PullSecrets, "/")}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -87,7 +87,7 @@ func (c *Cache) Get(namespace string, need engine.EntrypointNeed, asker string, 
 		c.lookups.Go(func() { c.lookUp(q, need) })
 	}
 	c.waiters[q][asker] = ready
-	return engine.Entrypoint{}, false
+	return facts.Entrypoint{}, false
 }
 
 func (c *Cache) cached(q question) *entry {
@@ -97,11 +97,11 @@ func (c *Cache) cached(q question) *entry {
 }
 
 // nextEntry decides what to say after a lookup, and for how long. last may be nil.
-func nextEntry(last *entry, answer engine.Entrypoint, now time.Time) *entry {
+func nextEntry(last *entry, answer facts.Entrypoint, now time.Time) *entry {
 	if answer.Err == nil {
 		return &entry{answer: answer, expires: now.Add(answerTTL)}
 	}
-	failure, ok := errors.AsType[*engine.RegistryUnavailable](answer.Err)
+	failure, ok := errors.AsType[*facts.RegistryUnavailable](answer.Err)
 	if !ok {
 		return &entry{answer: answer, expires: now.Add(failureTTL)}
 	}
@@ -119,7 +119,7 @@ func nextEntry(last *entry, answer engine.Entrypoint, now time.Time) *entry {
 	return next
 }
 
-func (c *Cache) lookUp(q question, need engine.EntrypointNeed) {
+func (c *Cache) lookUp(q question, need facts.EntrypointNeed) {
 	c.slots <- struct{}{}
 	ctx, cancel := context.WithTimeout(c.lifetime, timeout)
 	answer := c.ask(ctx, q.namespace, need)
@@ -137,10 +137,10 @@ func (c *Cache) lookUp(q question, need engine.EntrypointNeed) {
 }
 
 // ask confines a panic, over whatever a registry has sent, to the one lookup.
-func (c *Cache) ask(ctx context.Context, namespace string, need engine.EntrypointNeed) (answer engine.Entrypoint) {
+func (c *Cache) ask(ctx context.Context, namespace string, need facts.EntrypointNeed) (answer facts.Entrypoint) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			answer = engine.Entrypoint{Err: fmt.Errorf("internal error, please report it: %v", cause)}
+			answer = facts.Entrypoint{Err: fmt.Errorf("internal error, please report it: %v", cause)}
 		}
 	}()
 	return c.resolve(ctx, namespace, need)

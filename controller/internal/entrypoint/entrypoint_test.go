@@ -25,7 +25,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
 	"github.com/tiphys-io/tiphys/internal/cluster/controlplane"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 func must(t *testing.T, err error) {
@@ -71,16 +71,16 @@ func TestRegistryUsesThePodsPullSecrets(t *testing.T) {
 	must(t, err)
 
 	for name, test := range map[string]struct {
-		need  engine.EntrypointNeed
+		need  facts.EntrypointNeed
 		fault string
 	}{
-		"public":           {engine.EntrypointNeed{Image: public + "/tool"}, ""},
-		"pod's secret":     {engine.EntrypointNeed{Image: private + "/tool", PullSecrets: []string{"absent", "pull"}}, ""},
-		"account's secret": {engine.EntrypointNeed{Image: private + "/tool", ServiceAccountName: "puller"}, ""},
-		"no secret":        {engine.EntrypointNeed{Image: private + "/tool"}, "401"},
-		"missing secret":   {engine.EntrypointNeed{Image: private + "/tool", PullSecrets: []string{"absent"}}, `"absent" not found`},
-		"missing image":    {engine.EntrypointNeed{Image: public + "/other"}, "NAME_UNKNOWN"},
-		"bad name":         {engine.EntrypointNeed{Image: public + "/Not Valid"}, "could not parse"},
+		"public":           {facts.EntrypointNeed{Image: public + "/tool"}, ""},
+		"pod's secret":     {facts.EntrypointNeed{Image: private + "/tool", PullSecrets: []string{"absent", "pull"}}, ""},
+		"account's secret": {facts.EntrypointNeed{Image: private + "/tool", ServiceAccountName: "puller"}, ""},
+		"no secret":        {facts.EntrypointNeed{Image: private + "/tool"}, "401"},
+		"missing secret":   {facts.EntrypointNeed{Image: private + "/tool", PullSecrets: []string{"absent"}}, `"absent" not found`},
+		"missing image":    {facts.EntrypointNeed{Image: public + "/other"}, "NAME_UNKNOWN"},
+		"bad name":         {facts.EntrypointNeed{Image: public + "/Not Valid"}, "could not parse"},
 	} {
 		got := Registry(core)(t.Context(), "default", test.need)
 		if test.fault != "" {
@@ -96,12 +96,12 @@ func TestRegistryUsesThePodsPullSecrets(t *testing.T) {
 func TestCacheSharesALookupWithinANamespaceOnly(t *testing.T) {
 	var lookups atomic.Int32
 	proceed, ready := make(chan struct{}), make(chan string, 3)
-	cache := NewCache(func(_ context.Context, namespace string, _ engine.EntrypointNeed) engine.Entrypoint {
+	cache := NewCache(func(_ context.Context, namespace string, _ facts.EntrypointNeed) facts.Entrypoint {
 		lookups.Add(1)
 		<-proceed
-		return engine.Entrypoint{Cmd: []string{namespace}}
+		return facts.Entrypoint{Cmd: []string{namespace}}
 	})
-	need := engine.EntrypointNeed{Image: "tool"}
+	need := facts.EntrypointNeed{Image: "tool"}
 	for _, asker := range []string{"one", "one", "two"} {
 		if _, known := cache.Get("a", need, asker, func() { ready <- asker }); known {
 			t.Fatal("answered before the lookup had")

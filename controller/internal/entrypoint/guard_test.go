@@ -13,7 +13,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
 	"github.com/tiphys-io/tiphys/internal/cluster/controlplane"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 func TestLookupReadsLittleAndRepeatsNothing(t *testing.T) {
@@ -43,7 +43,7 @@ func TestLookupReadsLittleAndRepeatsNothing(t *testing.T) {
 		}, errLarge.Error()},
 	} {
 		server := httptest.NewServer(test.serve)
-		err := Registry(core)(t.Context(), "default", engine.EntrypointNeed{Image: server.Listener.Addr().String() + "/tool"}).Err
+		err := Registry(core)(t.Context(), "default", facts.EntrypointNeed{Image: server.Listener.Addr().String() + "/tool"}).Err
 		if err == nil || !strings.Contains(err.Error(), test.want) || strings.Contains(err.Error(), private) {
 			t.Errorf("%s: got %v, want %q", name, err, test.want)
 		}
@@ -63,12 +63,12 @@ func TestLinkLocalAddressesAreRefused(t *testing.T) {
 }
 
 func TestPanicFailsOneLookup(t *testing.T) {
-	cache := NewCache(func(context.Context, string, engine.EntrypointNeed) engine.Entrypoint { panic("boom") })
+	cache := NewCache(func(context.Context, string, facts.EntrypointNeed) facts.Entrypoint { panic("boom") })
 	defer cache.Close()
 	ready := make(chan struct{})
-	cache.Get("ns", engine.EntrypointNeed{Image: "i"}, "wf", func() { close(ready) })
+	cache.Get("ns", facts.EntrypointNeed{Image: "i"}, "wf", func() { close(ready) })
 	<-ready
-	if answer, _ := cache.Get("ns", engine.EntrypointNeed{Image: "i"}, "wf", func() {}); answer.Err == nil || !strings.Contains(answer.Err.Error(), "boom") {
+	if answer, _ := cache.Get("ns", facts.EntrypointNeed{Image: "i"}, "wf", func() {}); answer.Err == nil || !strings.Contains(answer.Err.Error(), "boom") {
 		t.Errorf("got %+v", answer)
 	}
 }

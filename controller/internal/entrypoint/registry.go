@@ -15,14 +15,14 @@ import (
 	"k8s.io/utils/lru"
 
 	"github.com/tiphys-io/tiphys/internal/pullsecret"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 // Registry returns a resolver that asks the image's registry. It uses the pod's
 // pull secrets as far as the controller may read them, and never credentials of its own.
 func Registry(client corev1client.CoreV1Interface) Resolver {
 	byDigest := lru.New(cacheSize)
-	return func(ctx context.Context, namespace string, need engine.EntrypointNeed) engine.Entrypoint {
+	return func(ctx context.Context, namespace string, need facts.EntrypointNeed) facts.Entrypoint {
 		secrets := pullsecret.Read(ctx, client, namespace, need.ServiceAccountName, need.PullSecrets)
 		transport := &ration{}
 		answer, err := lookUpImage(ctx, need.Image, secrets, transport, byDigest)
@@ -31,9 +31,9 @@ func Registry(client corev1client.CoreV1Interface) Resolver {
 		}
 		err = secrets.Explain(err)
 		if isRetryable(err) {
-			err = &engine.RegistryUnavailable{Need: need, Err: err, RetryAt: time.Now().Add(time.Duration(transport.retryAfter.Load()))}
+			err = &facts.RegistryUnavailable{Need: need, Err: err, RetryAt: time.Now().Add(time.Duration(transport.retryAfter.Load()))}
 		}
-		return engine.Entrypoint{Err: err}
+		return facts.Entrypoint{Err: err}
 	}
 }
 
@@ -41,39 +41,39 @@ func Registry(client corev1client.CoreV1Interface) Resolver {
 // HEAD that says which version a name stands for. That HEAD also proves that these credentials may read the image.
 func lookUpImage(
 	ctx context.Context, image string, secrets pullsecret.Set, transport *ration, byDigest *lru.Cache,
-) (engine.Entrypoint, error) {
+) (facts.Entrypoint, error) {
 	reference, err := name.ParseReference(image)
 	if err != nil {
-		return engine.Entrypoint{}, err
+		return facts.Entrypoint{}, err
 	}
 	keychain, err := secrets.Keychain(ctx)
 	if err != nil {
-		return engine.Entrypoint{}, err
+		return facts.Entrypoint{}, err
 	}
 	puller, err := remote.NewPuller(remote.WithTransport(transport), remote.WithAuthFromKeychain(keychain),
 		remote.WithRetryStatusCodes([]int{}...)) // the cache decides when to try again
 	if err != nil {
-		return engine.Entrypoint{}, err
+		return facts.Entrypoint{}, err
 	}
 	// Any other refusal of a HEAD is left to the GET, whose reply has a reason.
 	if head, err := puller.Head(ctx, reference); err == nil {
 		if known, ok := byDigest.Get(versionOf(reference, head.Digest)); ok {
-			return known.(engine.Entrypoint), nil
+			return known.(facts.Entrypoint), nil
 		}
 	} else if err = withoutReply(err); isRetryable(err) {
-		return engine.Entrypoint{}, err
+		return facts.Entrypoint{}, err
 	}
 	manifest, err := puller.Get(ctx, reference)
 	if err != nil {
-		return engine.Entrypoint{}, withoutReply(err)
+		return facts.Entrypoint{}, withoutReply(err)
 	}
 	file, err := configOf(manifest)
 	if err != nil {
-		return engine.Entrypoint{}, withoutReply(err)
+		return facts.Entrypoint{}, withoutReply(err)
 	}
-	answer := engine.Entrypoint{Entrypoint: file.Config.Entrypoint, Cmd: file.Config.Cmd}
+	answer := facts.Entrypoint{Entrypoint: file.Config.Entrypoint, Cmd: file.Config.Cmd}
 	if len(strings.Join(slices.Concat(answer.Entrypoint, answer.Cmd), " ")) > maxCommand {
-		return engine.Entrypoint{}, fmt.Errorf("the image's entrypoint and command are longer than %d KiB", maxCommand>>10)
+		return facts.Entrypoint{}, fmt.Errorf("the image's entrypoint and command are longer than %d KiB", maxCommand>>10)
 	}
 	byDigest.Add(versionOf(reference, manifest.Digest), answer)
 	return answer, nil

@@ -25,7 +25,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
 	"github.com/tiphys-io/tiphys/internal/cluster/controlplane"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 // hub is a registry that counts pulls as Docker Hub does, and can be made to refuse.
@@ -74,18 +74,18 @@ func (h *hub) imageOf(program string) v1.Image {
 func (h *hub) push(program string) { must(h.T, remote.Write(h.image, h.imageOf(program))) }
 
 // ask returns the cache's answer once some time has passed.
-func (h *hub) ask(after time.Duration, namespace string) engine.Entrypoint {
+func (h *hub) ask(after time.Duration, namespace string) facts.Entrypoint {
 	h.clock.SetTime(h.clock.Now().Add(after))
 	for {
 		ready := make(chan struct{})
-		if answer, known := h.cache.Get(namespace, engine.EntrypointNeed{Image: h.image.Name()}, "wf", func() { close(ready) }); known {
+		if answer, known := h.cache.Get(namespace, facts.EntrypointNeed{Image: h.image.Name()}, "wf", func() { close(ready) }); known {
 			return answer
 		}
 		<-ready
 	}
 }
 
-func (h *hub) expect(answer engine.Entrypoint, program string) {
+func (h *hub) expect(answer facts.Entrypoint, program string) {
 	h.Helper()
 	if answer.Err != nil || !slices.Equal(answer.Entrypoint, []string{program}) {
 		h.Errorf("got %+v, want %s", answer, program)
@@ -93,8 +93,8 @@ func (h *hub) expect(answer engine.Entrypoint, program string) {
 }
 
 // wait returns how long an answer asks a step to wait, or zero if it is final.
-func (h *hub) wait(answer engine.Entrypoint) time.Duration {
-	if failure, ok := errors.AsType[*engine.RegistryUnavailable](answer.Err); ok {
+func (h *hub) wait(answer facts.Entrypoint) time.Duration {
+	if failure, ok := errors.AsType[*facts.RegistryUnavailable](answer.Err); ok {
 		return failure.RetryAt.Sub(h.clock.Now())
 	}
 	return 0

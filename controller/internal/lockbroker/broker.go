@@ -22,6 +22,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
@@ -75,12 +76,12 @@ func (b *Broker) Configure() {
 
 // Answer answers the result's lock requests. The workflow is woken for any that it leaves out,
 // unless there is an error. The grants are valid even then.
-func (b *Broker) Answer(ctx context.Context, version *stored.Version, result *engine.Result) (map[string]engine.Grant, error) {
-	grants := make(map[string]engine.Grant, len(result.Needs.Claims))
-	var requests []engine.Claim
-	for _, request := range result.Needs.Claims {
+func (b *Broker) Answer(ctx context.Context, version *stored.Version, result *engine.Result) (map[string]facts.Grant, error) {
+	grants := make(map[string]facts.Grant, len(result.Needs.Locks))
+	var requests []facts.LockRequest
+	for _, request := range result.Needs.Locks {
 		if err := b.scope.refusal(result.Workflow.Namespace, request); err != nil {
-			grants[request.NodeID] = engine.Grant{Err: err}
+			grants[request.NodeID] = facts.Grant{Err: err}
 		} else {
 			requests = append(requests, request)
 		}
@@ -104,7 +105,7 @@ func (b *Broker) Answer(ctx context.Context, version *stored.Version, result *en
 				lazymap.Set(&live, reply.Lock, size)
 			}
 			if size.Problem != "" {
-				grant = engine.Grant{Lock: reply.Lock, Err: fmt.Errorf("semaphore %s: %s", reply.Lock, size.Problem)}
+				grant = facts.Grant{Lock: reply.Lock, Err: fmt.Errorf("semaphore %s: %s", reply.Lock, size.Problem)}
 			}
 		}
 		grants[node] = grant
@@ -114,7 +115,7 @@ func (b *Broker) Answer(ctx context.Context, version *stored.Version, result *en
 
 // ask reads the size of a step's semaphore if its watch has only just begun. Otherwise the
 // step would be stored with no answer, and a second write would be needed to give it one.
-func (b *Broker) ask(ctx context.Context, wf locks.Workflow, requests []engine.Claim) []locks.Reply {
+func (b *Broker) ask(ctx context.Context, wf locks.Workflow, requests []facts.LockRequest) []locks.Reply {
 	read := map[string]bool{}
 	for {
 		replies := b.Ask(wf, requests)
@@ -139,8 +140,8 @@ func awaitsSize(reply locks.Reply) bool {
 }
 
 // explain names no holders: they change with every grant, and to keep up would cost a write for each waiter.
-func explain(reply locks.Reply) engine.Grant {
-	grant := engine.Grant{Granted: reply.Granted, Lock: reply.Lock, Deadlock: reply.Deadlock}
+func explain(reply locks.Reply) facts.Grant {
+	grant := facts.Grant{Granted: reply.Granted, Lock: reply.Lock, Deadlock: reply.Deadlock}
 	switch {
 	case reply.Granted:
 	case reply.Own:
@@ -178,6 +179,6 @@ func awaitedLock(node *workflow.Node) string {
 // Reconciled is told what is stored and what a reconcile has decided, whether or not that could be written.
 func (b *Broker) Reconciled(version *stored.Version, result *engine.Result) {
 	// A request that has had no answer keeps its place too, or nothing would wake the workflow.
-	requests := slices.Concat(result.Claims, result.Needs.Claims)
+	requests := slices.Concat(result.After.LockRequests, result.Needs.Locks)
 	b.Settle(b.scope.confine(locks.StateOf(version.Workflow, result.Workflow, requests)))
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/controller/internal/locks"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 // Restore tells the manager of every workflow at once, before the first reconcile. So no slot that
@@ -37,16 +37,16 @@ func (b *Broker) readAwaitedSizes(ctx context.Context, states []locks.State) {
 }
 
 // StoredRequests has a lock request, oldest first, for the one lock that each waiting node names.
-func StoredRequests(wf *workflow.Workflow) []engine.Claim {
-	var requests []engine.Claim
+func StoredRequests(wf *workflow.Workflow) []facts.LockRequest {
+	var requests []facts.LockRequest
 	nodes := wf.Status.Nodes
 	held := locks.StateOf(wf, wf, nil).Held
 	for id, node := range nodes {
 		if lock := awaitedLock(node); lock != "" {
-			requests = append(requests, engine.Claim{NodeID: id, Locks: []string{lock}, Within: holdersAround(node, nodes, held)})
+			requests = append(requests, facts.LockRequest{NodeID: id, Locks: []string{lock}, Within: holdersAround(node, nodes, held)})
 		}
 	}
-	slices.SortFunc(requests, func(a, b engine.Claim) int {
+	slices.SortFunc(requests, func(a, b facts.LockRequest) int {
 		x, y := nodes[a.NodeID], nodes[b.NodeID]
 		// By length first, so that the tenth item of a loop comes after the ninth.
 		return cmp.Or(x.StartedAt.Compare(y.StartedAt.Time), cmp.Compare(len(x.Name), len(y.Name)), cmp.Compare(x.Name, y.Name))

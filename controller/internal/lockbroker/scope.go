@@ -6,7 +6,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/controller/internal/locks"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 // scope lists the namespaces whose locks are open to the workflows of all others. "*" stands for every one.
@@ -20,7 +20,7 @@ func (s scope) closed(from, lock string) bool {
 }
 
 // refusal is nil if a workflow of that namespace may make the request.
-func (s scope) refusal(from string, request engine.Claim) error {
+func (s scope) refusal(from string, request facts.LockRequest) error {
 	for _, lock := range request.Locks {
 		if s.closed(from, lock) {
 			return fmt.Errorf("lock %s belongs to another namespace, which the controller's --shared-lock-namespaces does not list",
@@ -33,7 +33,7 @@ func (s scope) refusal(from string, request engine.Claim) error {
 // confine drops what a workflow may neither hold nor wait for, whatever its status says.
 func (s scope) confine(state locks.State) locks.State {
 	from := state.Name.Namespace
-	state.Requests = slices.DeleteFunc(state.Requests, func(request engine.Claim) bool { return s.refusal(from, request) != nil })
+	state.Requests = slices.DeleteFunc(state.Requests, func(request facts.LockRequest) bool { return s.refusal(from, request) != nil })
 	for node, holding := range state.Held {
 		holding.Locks = slices.DeleteFunc(holding.Locks, func(lock string) bool { return s.closed(from, lock) })
 		state.Held[node] = holding

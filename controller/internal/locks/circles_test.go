@@ -4,14 +4,14 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 const gamma = "ns/Mutex/gamma"
 
 // askInside asks for a step that the workflow's own locks enclose.
 func (r *rig) askInside(name string, locks ...string) Reply {
-	return r.Ask(named(name), []engine.Claim{{NodeID: "step", Locks: locks, Within: []string{""}}})[0]
+	return r.Ask(named(name), []facts.LockRequest{{NodeID: "step", Locks: locks, Within: []string{""}}})[0]
 }
 
 func TestOnlyTheClaimThatClosesACircleIsRefused(t *testing.T) {

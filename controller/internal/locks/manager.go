@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 // Workflow identifies a workflow and gives its place in every queue.
@@ -35,7 +35,7 @@ type State struct {
 	// Taken names those whose grants the reconcile has put to use, whether or not that is stored.
 	Taken []string
 	// Requests are all that wait.
-	Requests []engine.Claim
+	Requests []facts.LockRequest
 }
 
 // Holding is the locks of one workflow or node.
@@ -83,7 +83,7 @@ func New(sizes Sizes, wake func(cache.ObjectName)) *Manager {
 
 // Ask queues the requests that are new and answers all of them. A grant is kept for
 // the requester until Settle shows that it is stored or no longer wanted.
-func (m *Manager) Ask(wf Workflow, requests []engine.Claim) []Reply {
+func (m *Manager) Ask(wf Workflow, requests []facts.LockRequest) []Reply {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	o := m.owner(wf)

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 const (
@@ -48,7 +48,7 @@ func named(name string) Workflow {
 }
 
 func (r *rig) ask(name, node string, locks ...string) Reply {
-	return r.Ask(named(name), []engine.Claim{{NodeID: node, Locks: locks}})[0]
+	return r.Ask(named(name), []facts.LockRequest{{NodeID: node, Locks: locks}})[0]
 }
 
 func holding(name string, locks ...string) State {

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 // owner is a workflow that runs, holds or waits. All that run are counted, since a limit may be set at any time.
@@ -95,7 +95,7 @@ func (m *Manager) requester(o *owner, node string) *requester {
 }
 
 // request queues a requester, unless it already waits for those very locks or has been promised them.
-func (m *Manager) request(c *requester, request engine.Claim) {
+func (m *Manager) request(c *requester, request facts.LockRequest) {
 	c.within = request.Within
 	if (c.promised || c.line != nil) && slices.Equal(c.wants, request.Locks) {
 		return

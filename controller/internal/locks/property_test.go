@@ -10,7 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 // TestMain fixes the seed. To explore, run with -rapid.seed=0 -rapid.checks=100000.
@@ -46,7 +46,7 @@ func (r record) next() record {
 type subject struct {
 	Workflow
 	// wants lists the workflow's request, and then those of its nodes.
-	wants  []engine.Claim
+	wants  []facts.LockRequest
 	stored record
 	// late is a write whose reply was lost, and which may yet land.
 	late *record
@@ -54,14 +54,14 @@ type subject struct {
 	due bool
 }
 
-func (s *subject) requests(r record) []engine.Claim {
-	return slices.DeleteFunc(slices.Clone(s.wants), func(c engine.Claim) bool {
+func (s *subject) requests(r record) []facts.LockRequest {
+	return slices.DeleteFunc(slices.Clone(s.wants), func(c facts.LockRequest) bool {
 		return r.suspended || r.held[c.NodeID] || r.done[c.NodeID] || c.NodeID != "" && !r.held[""]
 	})
 }
 
 // needs is a request's locks and limits.
-func (s *subject) needs(c engine.Claim) []string {
+func (s *subject) needs(c facts.LockRequest) []string {
 	if c.NodeID != "" {
 		return c.Locks
 	}
@@ -121,7 +121,7 @@ func (m *model) applyLimits() {
 	m.resize(allLocks[2], m.limits[allLocks[2]])
 }
 
-func (m *model) add(t *rapid.T, wants ...engine.Claim) {
+func (m *model) add(t *rapid.T, wants ...facts.LockRequest) {
 	m.made++
 	s := &subject{Workflow: named(strconv.Itoa(m.made)), wants: wants, due: true, stored: record{held: map[string]bool{}, done: map[string]bool{}}}
 	s.Name.Namespace = rapid.SampledFrom(namespaces).Draw(t, "namespace")
@@ -135,10 +135,10 @@ func (m *model) submit(t *rapid.T) {
 		return slices.DeleteFunc(slices.Clone(of), func(string) bool { return rapid.Bool().Draw(t, "skip") })
 	}
 	split := rapid.IntRange(0, len(allLocks)).Draw(t, "split")
-	wants := []engine.Claim{{Locks: some(allLocks[:split])}}
+	wants := []facts.LockRequest{{Locks: some(allLocks[:split])}}
 	for i := range rapid.IntRange(0, 3).Draw(t, "nodes") {
 		if locks := some(allLocks[split:]); len(locks) > 0 {
-			wants = append(wants, engine.Claim{NodeID: strconv.Itoa(i), Locks: locks})
+			wants = append(wants, facts.LockRequest{NodeID: strconv.Itoa(i), Locks: locks})
 		}
 	}
 	m.add(t, wants...)
@@ -328,7 +328,7 @@ func TestSlotsGoInOrderOfPriorityAndAge(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		m := newModel(t)
 		for range rapid.IntRange(1, 30).Draw(t, "workflows") {
-			m.add(t, engine.Claim{Locks: rapid.SliceOfN(rapid.SampledFrom(allLocks), 0, 1).Draw(t, "locks")})
+			m.add(t, facts.LockRequest{Locks: rapid.SliceOfN(rapid.SampledFrom(allLocks), 0, 1).Draw(t, "locks")})
 		}
 		for m.restart(); ; {
 			used, want := m.used(), map[string]bool{}

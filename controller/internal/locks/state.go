@@ -6,7 +6,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 // Identify gives a workflow's place in the queues.
@@ -19,7 +19,7 @@ func Identify(wf *workflow.Workflow) Workflow {
 }
 
 // StateOf describes a stored workflow, and the next version that a reconcile has made of it. The two may be the same.
-func StateOf(stored, next *workflow.Workflow, requests []engine.Claim) State {
+func StateOf(stored, next *workflow.Workflow, requests []facts.LockRequest) State {
 	s := State{
 		Workflow: Identify(next), Version: stored.ResourceVersion,
 		Running: stored.Status.Phase == workflow.Running, Held: holdings(stored), Requests: requests,

@@ -27,7 +27,8 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
+	"github.com/tiphys-io/tiphys/workflow/engine/plan"
 )
 
 const (
@@ -71,24 +72,24 @@ type entry struct {
 // Load returns a namespace's answer for each of a cache's keys. An error says that asking again may help.
 func (c *Caches) Load(
 	ctx context.Context, namespace, cache string, keys []string, now time.Time,
-) (map[string]engine.Memo, error) {
+) (map[string]facts.Memo, error) {
 	configMap, err := c.get(ctx, cache)
 	if err != nil && !errors.Is(err, ErrUnusable) {
 		return nil, err
 	}
-	memos := make(map[string]engine.Memo, len(keys))
+	memos := make(map[string]facts.Memo, len(keys))
 	touched := false
 	for _, key := range keys {
 		if fault := cmp.Or(err, checkKey(cache, key)); fault != nil {
-			memos[key] = engine.Memo{Err: fault}
+			memos[key] = facts.Memo{Err: fault}
 			continue
 		}
 		var found entry
 		switch at := slot(configMap, namespace, key); {
 		case json.Unmarshal([]byte(configMap.Data[at]), &found) != nil || found.NodeID == "":
-			memos[key] = engine.Memo{} // if it is malformed, the step's outputs will replace it
+			memos[key] = facts.Memo{} // if it is malformed, the step's outputs will replace it
 		default:
-			memos[key] = engine.Memo{Outputs: found.Outputs, CreatedAt: found.CreatedAt.Time}
+			memos[key] = facts.Memo{Outputs: found.Outputs, CreatedAt: found.CreatedAt.Time}
 			if now.Sub(found.LastHitAt.Time) >= hitResolution {
 				configMap.Data[at] = withHit(configMap.Data[at], now)
 				touched = true
@@ -117,7 +118,7 @@ func withHit(stored string, now time.Time) string {
 
 // Save adds entries to a cache in one write, and drops those that were hit longest ago if
 // it is full. An entry that can never be saved is named in the error, and stops no other.
-func (c *Caches) Save(ctx context.Context, namespace, cache string, memories []engine.Memory, now time.Time) error {
+func (c *Caches) Save(ctx context.Context, namespace, cache string, memories []plan.CacheEntry, now time.Time) error {
 	added := make(map[string]string, len(memories))
 	var refused error
 	for _, memory := range memories {

@@ -16,7 +16,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/internal/podexec"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
+	"github.com/tiphys-io/tiphys/workflow/engine/plan"
 )
 
 const (
@@ -48,7 +49,7 @@ type Runner struct {
 type owner struct {
 	uid     types.UID
 	cancels map[string]context.CancelFunc
-	results map[string]engine.ExecResult
+	results map[string]facts.ExecResult
 }
 
 // New returns a runner that calls notify when a workflow has a new result.
@@ -60,7 +61,7 @@ func New(client *podexec.Client, notify func(cache.ObjectName)) *Runner {
 }
 
 // Results returns the latest result of each of a workflow's commands, by key.
-func (r *Runner) Results(name cache.ObjectName, uid types.UID) map[string]engine.ExecResult {
+func (r *Runner) Results(name cache.ObjectName, uid types.UID) map[string]facts.ExecResult {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if o := r.owners[name]; o != nil && o.uid == uid {
@@ -70,7 +71,7 @@ func (r *Runner) Results(name cache.ObjectName, uid types.UID) map[string]engine
 }
 
 // Sync starts the wanted commands that have not been started, and drops the workflow's others with their results.
-func (r *Runner) Sync(name cache.ObjectName, uid types.UID, wanted []engine.Exec) {
+func (r *Runner) Sync(name cache.ObjectName, uid types.UID, wanted []plan.Exec) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	old := r.owners[name]
@@ -79,7 +80,7 @@ func (r *Runner) Sync(name cache.ObjectName, uid types.UID, wanted []engine.Exec
 	}
 	o := old
 	if o == nil || o.uid != uid {
-		o = &owner{uid: uid, cancels: map[string]context.CancelFunc{}, results: map[string]engine.ExecResult{}}
+		o = &owner{uid: uid, cancels: map[string]context.CancelFunc{}, results: map[string]facts.ExecResult{}}
 	}
 	keep := make(map[string]bool, len(wanted))
 	for _, exec := range wanted {
@@ -117,7 +118,7 @@ func (r *Runner) Close() {
 	r.running.Wait()
 }
 
-func (r *Runner) run(ctx context.Context, name cache.ObjectName, o *owner, exec engine.Exec) {
+func (r *Runner) run(ctx context.Context, name cache.ObjectName, o *owner, exec plan.Exec) {
 	for interval := nextInterval(exec, 0); ; interval = nextInterval(exec, interval) {
 		result := r.once(ctx, name.Namespace, exec)
 		r.mu.Lock()
@@ -141,14 +142,14 @@ func (r *Runner) run(ctx context.Context, name cache.ObjectName, o *owner, exec 
 	}
 }
 
-func nextInterval(exec engine.Exec, last time.Duration) time.Duration {
+func nextInterval(exec plan.Exec, last time.Duration) time.Duration {
 	if exec.Poll {
 		return min(max(last+last/8, minPollInterval), maxPollInterval)
 	}
 	return min(max(2*last, minInterval), maxInterval)
 }
 
-func (r *Runner) once(ctx context.Context, namespace string, exec engine.Exec) engine.ExecResult {
+func (r *Runner) once(ctx context.Context, namespace string, exec plan.Exec) facts.ExecResult {
 	slots := r.slots
 	if exec.Poll {
 		slots = r.pollSlots
@@ -156,7 +157,7 @@ func (r *Runner) once(ctx context.Context, namespace string, exec engine.Exec) e
 	if exec.Repeat || exec.Poll {
 		select {
 		case <-ctx.Done():
-			return engine.ExecResult{Err: ctx.Err()}
+			return facts.ExecResult{Err: ctx.Err()}
 		case slots <- struct{}{}:
 		}
 		defer func() { <-slots }()
@@ -165,11 +166,11 @@ func (r *Runner) once(ctx context.Context, namespace string, exec engine.Exec) e
 		defer cancel()
 	}
 	result, err := r.client.Run(ctx, namespace, exec.Pod, exec.Container, exec.Command, exec.Stdin)
-	return engine.ExecResult{ExitCode: result.ExitCode, Stdout: result.Stdout, Stderr: result.Stderr, Err: err}
+	return facts.ExecResult{ExitCode: result.ExitCode, Stdout: result.Stdout, Stderr: result.Stderr, Err: err}
 }
 
 // same takes one error for another: their words hold port numbers, and each change costs a write.
-func same(a, b engine.ExecResult) bool {
+func same(a, b facts.ExecResult) bool {
 	return a.Err != nil && b.Err != nil || a.Err == nil && b.Err == nil && a == b
 }
 

@@ -21,7 +21,7 @@ import (
 	policyv1client "k8s.io/client-go/kubernetes/typed/policy/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/reference"
 )
 
 // claimProtection would keep a deleted claim for as long as any pod that used it exists, finished or not.
@@ -45,15 +45,15 @@ type api[T metav1.Object] interface {
 
 // EnsureClaim succeeds if the workflow now has the PersistentVolumeClaim.
 func (o Objects) EnsureClaim(ctx context.Context, wf *metav1.ObjectMeta, claim *corev1.PersistentVolumeClaim) error {
-	return ensure[*corev1.PersistentVolumeClaim](ctx, o.Claims.PersistentVolumeClaims(wf.Namespace), wf, engine.KindVolume, claim)
+	return ensure[*corev1.PersistentVolumeClaim](ctx, o.Claims.PersistentVolumeClaims(wf.Namespace), wf, reference.PersistentVolumeClaim, claim)
 }
 
 // EnsurePDB succeeds if the workflow now has the PodDisruptionBudget.
 func (o Objects) EnsurePDB(ctx context.Context, wf *metav1.ObjectMeta, pdb *policyv1.PodDisruptionBudget) error {
-	return ensure[*policyv1.PodDisruptionBudget](ctx, o.PDBs.PodDisruptionBudgets(wf.Namespace), wf, engine.KindBudget, pdb)
+	return ensure[*policyv1.PodDisruptionBudget](ctx, o.PDBs.PodDisruptionBudgets(wf.Namespace), wf, reference.PodDisruptionBudget, pdb)
 }
 
-func ensure[T metav1.Object](ctx context.Context, client api[T], wf *metav1.ObjectMeta, kind engine.ReferenceKind, obj T) error {
+func ensure[T metav1.Object](ctx context.Context, client api[T], wf *metav1.ObjectMeta, kind reference.Kind, obj T) error {
 	// Admission comes before the look at the name, so a quota that this very object has filled says "forbidden".
 	_, refusal := client.Create(ctx, obj, metav1.CreateOptions{})
 	if !apierrors.IsAlreadyExists(refusal) && !apierrors.IsForbidden(refusal) {
@@ -78,12 +78,12 @@ func ensure[T metav1.Object](ctx context.Context, client api[T], wf *metav1.Obje
 }
 
 // Discard succeeds if the workflow now has no such PersistentVolumeClaim or PodDisruptionBudget.
-func (o Objects) Discard(ctx context.Context, wf *metav1.ObjectMeta, ref engine.Reference) error {
+func (o Objects) Discard(ctx context.Context, wf *metav1.ObjectMeta, ref reference.Object) error {
 	var err error
 	switch ref.Kind {
-	case engine.KindBudget:
+	case reference.PodDisruptionBudget:
 		_, err = remove[*policyv1.PodDisruptionBudget](ctx, o.PDBs.PodDisruptionBudgets(wf.Namespace), wf, ref.Name)
-	case engine.KindVolume:
+	case reference.PersistentVolumeClaim:
 		err = discardClaim(ctx, o.Claims.PersistentVolumeClaims(wf.Namespace), wf, ref.Name)
 	}
 	if err == nil || apierrors.IsNotFound(err) {

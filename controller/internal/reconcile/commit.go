@@ -16,7 +16,7 @@ import (
 // result that can never be stored is replaced by the workflow's end.
 func (s *session) commit(ctx context.Context, result *engine.Result) (bool, error) {
 	// Once the result is stored, nothing would list these again.
-	if err := errors.Join(s.provisioner.memoize(ctx, result), s.provisioner.discard(ctx, result.Discard)); err != nil {
+	if err := errors.Join(s.provisioner.memoize(ctx, result), s.provisioner.discard(ctx, result.Before.Discard)); err != nil {
 		return false, err
 	}
 	before := s.Version.Workflow
@@ -47,7 +47,7 @@ func (s *session) commit(ctx context.Context, result *engine.Result) (bool, erro
 	s.reporter.committed(before, result)
 	aborted := result.Workflow.Status.Phase != before.Status.Phase ||
 		newCondition(before, result.Workflow, workflow.ConditionCleanupAbandoned) != nil
-	if before.DeletionTimestamp != nil && !result.LetGo && aborted {
+	if before.DeletionTimestamp != nil && !result.After.RemoveFinalizers && aborted {
 		s.RetryAt(s.Input.Now) // an abort does not look at what the deletion still waits for
 	}
 	return true, nil
@@ -93,7 +93,7 @@ func (s *session) writeEnd(ctx context.Context, result *engine.Result, cause err
 		}
 	}
 	if wf := s.Input.Workflow; wf.Status.Phase.Finished() && wf.DeletionTimestamp != nil && len(wf.Status.Nodes) == 0 {
-		*result = engine.Abandon(s.Input, message) // there is no more room to make
+		*result = engine.AbandonCleanup(s.Input, message) // there is no more room to make
 		return s.write(ctx, result)
 	}
 	bare := *s.Input.Workflow

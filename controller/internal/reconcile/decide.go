@@ -73,7 +73,7 @@ func (s *session) step() (result engine.Result) {
 			s.Metrics.Errors.WithLabelValues("OperationPanic").Inc()
 			message := fmt.Sprintf("internal error, please report it: %v", r)
 			if s.Input.Workflow.Status.Phase.Finished() {
-				result = engine.Abandon(s.Input, message)
+				result = engine.AbandonCleanup(s.Input, message)
 			} else {
 				result = engine.Abort(s.Input, workflow.Error, message)
 			}

@@ -11,17 +11,18 @@ import (
 	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 // finishDeletion comes after the write. It deletes the pods that the result names, and if the workflow waits
 // for nothing more, all else that has no owner reference and then our finalizers.
 func (s *session) finishDeletion(ctx context.Context, result *engine.Result) error {
-	for _, deletion := range result.Delete {
+	for _, deletion := range result.After.Delete {
 		if err := s.Keeper.RemovePod(ctx, s.Owner(), deletion.Pod, deletion.Kill); err != nil {
 			return err
 		}
 	}
-	if !result.LetGo {
+	if !result.After.RemoveFinalizers {
 		return nil
 	}
 	if err := s.Keeper.RemoveAll(ctx, s.Owner(), false); err != nil {
@@ -59,7 +60,7 @@ func (s *session) finishUnreadableDeletion(ctx context.Context, obj *stored.Obje
 		if _, err := s.lookups.FetchNamespace(ctx); err != nil {
 			return err
 		}
-		if s.Facts.Namespace != engine.NamespaceTerminating {
+		if s.Facts.Namespace != facts.NamespaceTerminating {
 			s.poll(true)
 			return nil
 		}

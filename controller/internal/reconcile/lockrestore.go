@@ -13,6 +13,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 // forecastTimeout bounds the reads that RestoreLocks makes for all workflows together.
@@ -59,7 +60,7 @@ func (r *Reconciler) storedLocks(ctx context.Context, obj *stored.Object) (resto
 		return locks.StateOf(wf, wf, lockbroker.StoredRequests(wf))
 	}
 	result := r.forecastStart(ctx, version)
-	return locks.StateOf(wf, result.Workflow, result.Needs.Claims)
+	return locks.StateOf(wf, result.Workflow, result.Needs.Locks)
 }
 
 var mentionOfLocks = []byte(`"synchronization`)
@@ -81,18 +82,18 @@ func (r *Reconciler) forecastStart(ctx context.Context, version *stored.Version)
 	s.Version = version
 	s.Input = engine.Input{Workflow: wf, Now: r.Clock.Now(), Settings: r.Settings.ForEngine()}
 	s.Input.Settings.Limited = r.Locks.Limited(wf.Namespace)
-	s.Facts.Repository = &engine.Repository{} // a start asks for it before its locks, and they do not depend on it
+	s.Facts.Repository = &facts.Repository{} // a start asks for it before its locks, and they do not depend on it
 	for round := 1; ; round++ {
 		s.Input.Facts = s.Facts.Facts
 		result := s.step()
 		if round == maxRounds || result.Workflow.Status.Phase == workflow.Running {
 			return result
 		}
-		result.Needs = engine.Needs{
+		result.Needs = facts.Needs{
 			Templates: result.Needs.Templates, ConfigMaps: result.Needs.ConfigMaps,
-			Claims: result.Needs.Claims,
+			Locks: result.Needs.Locks,
 		}
-		if len(result.Needs.Claims) > 0 {
+		if len(result.Needs.Locks) > 0 {
 			return result
 		}
 		if learned, _ := s.lookups.Fetch(ctx, &result); !learned { // the first reconcile reports the error

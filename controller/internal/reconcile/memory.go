@@ -13,7 +13,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/reference"
 )
 
 // keepDecodedAbove is the size beyond which a workflow stays decoded between
@@ -40,7 +40,7 @@ type memory struct {
 	pods     podcontrol.Memory
 	reported reported
 	// prepared has the clones and the PodDisruptionBudget that exist, or were denied.
-	prepared map[engine.Reference]bool
+	prepared map[reference.Object]bool
 	// polls counts the reconciles in a row that waited for something that is not watched.
 	polls int
 

@@ -12,6 +12,9 @@ import (
 	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
+	"github.com/tiphys-io/tiphys/workflow/engine/plan"
+	"github.com/tiphys-io/tiphys/workflow/engine/reference"
 )
 
 // provisioner makes and deletes the objects, other than pods, that must be in order before the status is written.
@@ -24,29 +27,29 @@ type provisioner struct {
 // provide makes the PersistentVolumeClaims and the PodDisruptionBudget that a result lists. A retryable
 // error is both a fact, for the status to show, and an error, so that it is tried again.
 func (s provisioner) provide(ctx context.Context, result *engine.Result) (learned bool, err error) {
-	facts := s.Facts
+	known := s.Facts
 	wf := s.Version.Object.Meta()
-	ensure := func(ref engine.Reference, create func() error) {
-		if _, tried := facts.Provided[ref]; tried {
+	ensure := func(ref reference.Object, create func() error) {
+		if _, tried := known.Provided[ref]; tried {
 			return
 		}
-		var refusal *engine.CreateError
+		var refusal *facts.CreateError
 		if cause := create(); cause != nil {
 			permanent := apicall.Permanent(cause) || errors.Is(cause, provision.ErrTaken)
-			refusal = &engine.CreateError{Message: cause.Error(), Permanent: permanent}
+			refusal = &facts.CreateError{Message: cause.Error(), Permanent: permanent}
 			if !refusal.Permanent {
 				err = errors.Join(err, fmt.Errorf("creating %s %q: %w", ref.Kind, ref.Name, cause))
 			}
 		}
-		lazymap.Set(&facts.Provided, ref, refusal)
+		lazymap.Set(&known.Provided, ref, refusal)
 		learned = true
 	}
-	for _, claim := range result.Volumes {
-		ref := engine.Reference{Kind: engine.KindVolume, Name: claim.Name}
+	for _, claim := range result.Before.Claims {
+		ref := reference.Object{Kind: reference.PersistentVolumeClaim, Name: claim.Name}
 		ensure(ref, func() error { return s.Objects.EnsureClaim(ctx, wf, claim) })
 	}
-	if pdb := result.Disruption; pdb != nil {
-		ref := engine.Reference{Kind: engine.KindBudget, Name: pdb.Name}
+	if pdb := result.Before.DisruptionBudget; pdb != nil {
+		ref := reference.Object{Kind: reference.PodDisruptionBudget, Name: pdb.Name}
 		ensure(ref, func() error { return s.Objects.EnsurePDB(ctx, wf, pdb) })
 	}
 	return learned, err
@@ -54,7 +57,7 @@ func (s provisioner) provide(ctx context.Context, result *engine.Result) (learne
 
 // discard deletes PersistentVolumeClaims and PodDisruptionBudgets.
 // One that we may not delete is left to go with the workflow, which must still be able to end.
-func (s provisioner) discard(ctx context.Context, objects []engine.Reference) error {
+func (s provisioner) discard(ctx context.Context, objects []reference.Object) error {
 	for _, ref := range objects {
 		if err := s.Objects.Discard(ctx, s.Version.Object.Meta(), ref); err != nil && apicall.Permanent(err) {
 			s.Events.Warn(s.Version.Workflow, "DiscardFailed", err.Error())
@@ -67,8 +70,8 @@ func (s provisioner) discard(ctx context.Context, objects []engine.Reference) er
 
 // memoize saves outputs in their caches. A step whose outputs can never be saved has succeeded all the same.
 func (s provisioner) memoize(ctx context.Context, result *engine.Result) error {
-	byCache := map[string][]engine.Memory{}
-	for _, memory := range result.Remember {
+	byCache := map[string][]plan.CacheEntry{}
+	for _, memory := range result.Before.Memoize {
 		byCache[memory.Cache] = append(byCache[memory.Cache], memory)
 	}
 	for cache, memories := range byCache {
@@ -82,18 +85,18 @@ func (s provisioner) memoize(ctx context.Context, result *engine.Result) error {
 }
 
 // pdbKey stands for the PodDisruptionBudget in memory.prepared.
-var pdbKey = engine.Reference{}
+var pdbKey = reference.Object{}
 
 // prepareForDeletion makes what a safe shutdown and a cleanup will need. It comes before the write,
 // so that whoever sees the finalizer can count on the clones.
 func (s provisioner) prepareForDeletion(ctx context.Context, result *engine.Result) error {
 	m := s.memory
-	if len(result.Clone) == 0 && !result.Budget {
+	if len(result.Before.Clone) == 0 && !result.Before.ProtectPods {
 		m.prepared = nil // the keeper removes it, so it must be made again if it is wanted again
 		return nil
 	}
 	var errs []error
-	ensure := func(key engine.Reference, reason, consequence string, create func() error) {
+	ensure := func(key reference.Object, reason, consequence string, create func() error) {
 		if m.prepared[key] {
 			return
 		}
@@ -108,17 +111,17 @@ func (s provisioner) prepareForDeletion(ctx context.Context, result *engine.Resu
 		}
 	}
 	for key := range m.prepared {
-		if key != pdbKey && !slices.Contains(result.Clone, key) {
+		if key != pdbKey && !slices.Contains(result.Before.Clone, key) {
 			delete(m.prepared, key)
 		}
 	}
-	for _, original := range result.Clone {
+	for _, original := range result.Before.Clone {
 		consequence := fmt.Sprintf("the cleanup will use %s %q itself, which must outlive the workflow "+
 			"(cloning needs manifests/overlays/on-delete)",
 			original.Kind, original.Name)
 		ensure(original, "CloneFailed", consequence, func() error { return s.Keeper.EnsureClone(ctx, s.Owner(), original) })
 	}
-	if result.Budget {
+	if result.Before.ProtectPods {
 		ensure(pdbKey, "BudgetFailed", "steps that shut down safely are not protected from eviction",
 			func() error { return s.Keeper.EnsurePDB(ctx, s.Owner()) })
 	}

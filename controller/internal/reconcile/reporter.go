@@ -41,7 +41,7 @@ func (s reporter) committed(before *workflow.Workflow, result *engine.Result) {
 	s.metrics.StatusWrites.WithLabelValues("ok").Inc()
 	s.metrics.StatusBytes.Add(float64(len(s.Version.Object.Status)))
 	s.metrics.CountPhase(before, result.Workflow)
-	s.refusedMetric(result.Workflow, s.metrics.Custom.Record(result.Samples))
+	s.refusedMetric(result.Workflow, s.metrics.Custom.Record(result.After.Samples))
 	s.events.Committed(before, result, len(s.Facts.Provided) > 0)
 	s.conditions(before, result.Workflow)
 	if phase := result.Workflow.Status.Phase; phase.Finished() && !before.Status.Phase.Finished() {
@@ -93,9 +93,9 @@ func (s reporter) denial(meta *metav1.ObjectMeta, what string, err error) {
 
 // setClocks keeps the realtime gauges that a result lists, and stops the workflow's others.
 func (s reporter) setClocks(result *engine.Result) {
-	if len(result.Samples) > 0 || s.reported.hasClocks {
-		s.reported.hasClocks = len(result.Samples) > 0
-		s.refusedMetric(result.Workflow, s.metrics.Custom.SetClocks(s.Name, result.Samples))
+	if len(result.After.Samples) > 0 || s.reported.hasClocks {
+		s.reported.hasClocks = len(result.After.Samples) > 0
+		s.refusedMetric(result.Workflow, s.metrics.Custom.SetClocks(s.Name, result.After.Samples))
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/plan"
 )
 
 // maxCreates caps the pods of one reconcile, so that a wide workflow takes turns with the others.
@@ -155,10 +156,10 @@ func (s *session) advance(ctx context.Context) error {
 
 // apply commits a result, unless that can wait, and then acts on whatever is stored.
 func (s *session) apply(ctx context.Context, result *engine.Result) error {
-	s.WakeAt(result.Wake)
+	s.WakeAt(result.Wait.Wake)
 	deferred := false
 	if result.Change != engine.Unchanged {
-		othersUnderWay := result.MoreCreates || s.memory.pods.Unseen() > 0 || len(s.Input.Pods) > len(result.Release)
+		othersUnderWay := result.After.MoreCreates || s.memory.pods.Unseen() > 0 || len(s.Input.Pods) > len(result.After.Release)
 		if due := s.memory.pace.nextWrite(result, othersUnderWay, s.Input.Now); due.After(s.Input.Now) {
 			s.RetryAt(due)
 			deferred = true
@@ -167,16 +168,16 @@ func (s *session) apply(ctx context.Context, result *engine.Result) error {
 		}
 	}
 	create, release := s.pods.Committed(result)
-	acts := len(create)+len(release)+len(result.Stop)+len(result.Exec)+len(result.Delete) > 0 || result.LetGo
+	acts := len(create)+len(release)+len(result.After.Stop)+len(result.After.Exec)+len(result.After.Delete) > 0 || result.After.RemoveFinalizers
 	if acts && !s.memory.verified { // after a restart, the last leader may have stored more than our cache shows
 		s.retryAfterLiveRead()
 		return nil
 	}
 	s.pods.Release(release)
-	s.pods.Stop(result.Stop)
+	s.pods.Stop(result.After.Stop)
 	created := s.pods.Create(ctx, create, result.Change == engine.Advanced)
 	s.memory.pace.reconciledAt = s.Clock.Now()
-	if result.MoreCreates && created > 0 { // to the back of the queue, so that others get their turn
+	if result.After.MoreCreates && created > 0 { // to the back of the queue, so that others get their turn
 		s.memory.pace.reconciledAt = time.Time{}
 		s.RetryAt(s.Input.Now)
 	}
@@ -192,7 +193,7 @@ func (s *session) apply(ctx context.Context, result *engine.Result) error {
 
 // runCommands starts the commands that the stored status tells of.
 func (s *session) runCommands(result *engine.Result) {
-	wanted := slices.DeleteFunc(result.Exec, func(exec engine.Exec) bool {
+	wanted := slices.DeleteFunc(result.After.Exec, func(exec plan.Exec) bool {
 		node := s.Version.Workflow.Status.Nodes[exec.NodeID]
 		return node == nil || node.Phase != workflow.Running || node.Message == "" && !exec.Poll
 	})

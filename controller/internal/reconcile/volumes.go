@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/reference"
 )
 
 // volumesListedFor is how long after a workflow's end its status still lists the PersistentVolumeClaims that were deleted.
@@ -22,10 +23,10 @@ func (s *session) deleteVolumes(ctx context.Context) error {
 		return nil
 	}
 	next := *s.Version.Workflow
-	var claims []engine.Reference
+	var claims []reference.Object
 	for _, volume := range next.Status.PersistentVolumeClaims {
 		if claim := volume.PersistentVolumeClaim; claim != nil {
-			claims = append(claims, engine.Reference{Kind: engine.KindVolume, Name: claim.ClaimName})
+			claims = append(claims, reference.Object{Kind: reference.PersistentVolumeClaim, Name: claim.ClaimName})
 		}
 	}
 	if err := s.provisioner.discard(ctx, claims); err != nil {

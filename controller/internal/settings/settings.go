@@ -15,7 +15,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/config"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/platform"
 )
 
 // Flags are the settings that the controller was started with. A flag outranks the config map.
@@ -24,7 +24,7 @@ type Flags struct {
 	ConfigMap        cache.ObjectName
 	ManagedNamespace string
 	WaivedKeys       []string
-	Engine           engine.Settings
+	Engine           platform.Settings
 	// Store is nil if there is no built-in store.
 	Store Store
 }
@@ -82,7 +82,7 @@ func (s *Source) InstanceSelector() string {
 }
 
 // ForEngine puts the flags and the config map together.
-func (s *Source) ForEngine() engine.Settings {
+func (s *Source) ForEngine() platform.Settings {
 	current := s.Get()
 	settings := s.flags.Engine
 	settings.PullPolicy = cmp.Or(settings.PullPolicy, current.ExecutorPullPolicy)

@@ -21,7 +21,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 	"github.com/tiphys-io/tiphys/workflow/validate"
 )
 
@@ -86,9 +86,9 @@ func (l *Library) Watch(ctx context.Context) {
 
 // Get returns the resource that a workflow of that namespace refers to, which
 // is shared and must not be changed. An error says that asking again may help.
-func (l *Library) Get(ctx context.Context, namespace string, ref workflow.WorkflowTemplateRef) (engine.TemplateResource, error) {
+func (l *Library) Get(ctx context.Context, namespace string, ref workflow.WorkflowTemplateRef) (facts.TemplateResource, error) {
 	if len(validation.IsDNS1123Subdomain(ref.Name)) > 0 {
-		return engine.TemplateResource{}, nil // nothing has such a name
+		return facts.TemplateResource{}, nil // nothing has such a name
 	}
 	informer := l.namespaced
 	key := namespace + "/" + ref.Name
@@ -103,15 +103,15 @@ func (l *Library) Get(ctx context.Context, namespace string, ref workflow.Workfl
 	obj, err := l.resource(ref.ClusterScope, namespace).Get(ctx, ref.Name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		return engine.TemplateResource{}, nil
+		return facts.TemplateResource{}, nil
 	case apierrors.IsForbidden(err):
-		return engine.TemplateResource{Err: err}, nil
+		return facts.TemplateResource{Err: err}, nil
 	case err != nil:
-		return engine.TemplateResource{}, fmt.Errorf("reading %s %q: %w", ref.Kind(), ref.Name, err)
+		return facts.TemplateResource{}, fmt.Errorf("reading %s %q: %w", ref.Kind(), ref.Name, err)
 	}
 	live, err := newEntry(obj)
 	if err != nil {
-		return engine.TemplateResource{}, err
+		return facts.TemplateResource{}, err
 	}
 	return live.decoded(), nil
 }
@@ -119,7 +119,7 @@ func (l *Library) Get(ctx context.Context, namespace string, ref workflow.Workfl
 // entry is a cached resource. It stays JSON until a workflow uses it, so one that is malformed troubles no other.
 type entry struct {
 	metav1.PartialObjectMetadata
-	decoded func() engine.TemplateResource
+	decoded func() facts.TemplateResource
 }
 
 func newEntry(obj *unstructured.Unstructured) (*entry, error) {
@@ -134,13 +134,13 @@ func newEntry(obj *unstructured.Unstructured) (*entry, error) {
 		Labels: obj.GetLabels(), Annotations: obj.GetAnnotations(),
 	}
 	delete(e.Annotations, "kubectl.kubernetes.io/last-applied-configuration") // a second copy of the spec
-	e.decoded = sync.OnceValue(func() engine.TemplateResource {
+	e.decoded = sync.OnceValue(func() facts.TemplateResource {
 		spec, problems, unknown := validate.DecodeSpec(raw)
 		if problems != nil {
-			return engine.TemplateResource{Err: problems}
+			return facts.TemplateResource{Err: problems}
 		}
 		resource := &workflow.WorkflowTemplate{TypeMeta: e.TypeMeta, ObjectMeta: e.ObjectMeta, Spec: spec}
-		return engine.TemplateResource{Object: resource, UnknownFields: unknown}
+		return facts.TemplateResource{Object: resource, UnknownFields: unknown}
 	})
 	return e, nil
 }

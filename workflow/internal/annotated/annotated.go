@@ -6,7 +6,6 @@ package annotated
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/tiphys-io/tiphys/internal/nearmiss"
@@ -49,10 +48,8 @@ func timeout(annotations map[string]string, key string) (time.Duration, error) {
 
 // hint suggests a value, or says why one that was meant to be computed is refused.
 func hint(value string, candidates ...string) string {
-	if hasTag(value) {
+	if tmpl.HasTag(value) {
 		return "; tags are not expanded here"
 	}
 	return nearmiss.Hint(value, slices.Values(candidates))
 }
-
-func hasTag(value string) bool { return strings.Contains(value, "{{") }

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 // OnDelete is a workflow's cleanup on deletion.
@@ -22,6 +23,12 @@ type OnDelete struct {
 	Timeout time.Duration
 }
 
+// WantsCleanup reports whether a workflow's annotations ask for a cleanup, even one that is not valid.
+func WantsCleanup(annotations map[string]string) bool {
+	_, present := annotations[workflow.AnnotationOnDelete]
+	return present
+}
+
 // ParseOnDelete reads a workflow's annotations. It returns nil if they name no
 // cleanup template, whatever else they say. An error is an *Error.
 func ParseOnDelete(annotations map[string]string) (*OnDelete, error) {
@@ -29,7 +36,7 @@ func ParseOnDelete(annotations map[string]string) (*OnDelete, error) {
 	if !present {
 		return nil, nil
 	}
-	if name == "" || hasTag(name) {
+	if name == "" || tmpl.HasTag(name) {
 		return nil, fault(workflow.AnnotationOnDelete, "must be the name of a template%s", hint(name))
 	}
 	o := &OnDelete{Template: name}
@@ -56,7 +63,7 @@ func target(annotations map[string]string) (template, container string, err erro
 	if !named {
 		container = workflow.MainContainer
 	}
-	if present && (template == "" || hasTag(template) || named && len(validation.IsDNS1123Label(container)) > 0) {
+	if present && (template == "" || tmpl.HasTag(template) || named && len(validation.IsDNS1123Label(container)) > 0) {
 		return "", "", fault(workflow.AnnotationOnDeleteTarget, "%.80q is not <template> or <template>/<container>%s", value, hint(value))
 	}
 	return template, container, nil

@@ -41,20 +41,8 @@ func Apply(template, defaults *workflow.Template) (*workflow.Template, error) {
 func mergeable(t, kind *workflow.Template) *workflow.Template {
 	part := *t
 	part.Steps, part.DAG, part.Data, part.Plugin = nil, nil, nil, nil
-	part.Container = onlyWith(t.Container, kind.Container)
-	part.Script = onlyWith(t.Script, kind.Script)
-	part.Suspend = onlyWith(t.Suspend, kind.Suspend)
-	part.ContainerSet = onlyWith(t.ContainerSet, kind.ContainerSet)
-	part.Resource = onlyWith(t.Resource, kind.Resource)
-	part.HTTP = onlyWith(t.HTTP, kind.HTTP)
+	part.KeepBodiesOf(kind)
 	return &part
-}
-
-func onlyWith[T any](body, required *T) *T {
-	if required == nil {
-		return nil
-	}
-	return body
 }
 
 // merge is Kubernetes' strategic merge. It rounds large numbers in raw JSON, so callers keep that out.

@@ -52,7 +52,7 @@ func templateName(t *workflow.Template) string { return t.Name }
 // mergeTemplates merges two templates of one name. If over has a body, it decides the kind.
 func mergeTemplates(over, under *workflow.Template) (*workflow.Template, error) {
 	kind := over
-	if !hasBody(over) {
+	if over.Kind().Field == "" {
 		kind = under
 	}
 	merged, err := merge(mergeable(over, kind), mergeable(under, kind))
@@ -68,11 +68,6 @@ func mergeTemplates(over, under *workflow.Template) (*workflow.Template, error) 
 		}
 	}
 	return merged, nil
-}
-
-func hasBody(t *workflow.Template) bool {
-	return t.Container != nil || t.Script != nil || t.Steps != nil || t.DAG != nil || t.Suspend != nil ||
-		t.ContainerSet != nil || t.Resource != nil || t.HTTP != nil || t.Data != nil || t.Plugin != nil
 }
 
 func mergeArguments(over, under workflow.Arguments) (merged workflow.Arguments, err error) {

@@ -10,18 +10,14 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/report"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
 // A command may exit with any code when it is told to stop, and Kubernetes calls its pod Succeeded if that is 0.
 // So the rules in this file ask whether the work had ended before anything began to stop the pod.
 
 const (
-	// DeletedMessage is that of a step whose pod was deleted before its work had ended.
-	DeletedMessage = "pod deleted"
-	// EvictedMessage begins that of a step whose pod the kubelet evicted, preempted or shut down.
-	EvictedMessage = "pod evicted"
-
-	signalledMessage = EvictedMessage + " or stopped: the command was sent a signal to stop before it had finished"
+	signalledMessage = string(reason.Evicted) + " or stopped: the command was sent a signal to stop before it had finished"
 
 	// confirmationTime is how long after the end of a deleted pod's grace period its kubelet may confirm the deletion.
 	confirmationTime = 30 * time.Second
@@ -42,7 +38,7 @@ func evicted(f *facts) (workflow.Phase, string) {
 	if began, known := f.disruptionBegan(); known && f.endedBefore(began) || !known && f.endings(report.Whole) {
 		return "", ""
 	}
-	return workflow.Error, withDetail(EvictedMessage, cmp.Or(detail, f.pod.Status.Reason))
+	return workflow.Error, withDetail(reason.Evicted.Message(""), cmp.Or(detail, f.pod.Status.Reason))
 }
 
 func (f *facts) stoppedByKubelet() bool {
@@ -66,7 +62,7 @@ func endedByDeletion(f *facts) (workflow.Phase, string) {
 		deleted = f.pod.Spec.NodeName == "" && !f.running // otherwise its kubelet will say whether it had started
 	}
 	if deleted {
-		return workflow.Error, DeletedMessage
+		return workflow.Error, reason.PodDeleted.Message()
 	}
 	return "", ""
 }

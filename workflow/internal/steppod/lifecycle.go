@@ -127,9 +127,9 @@ func OwnDeadline(pod *corev1.Pod) int64 {
 	return seconds
 }
 
-// DrainContainer returns the container in which to run DrainCommand, or "" if the step's own have all ended.
+// ShutdownContainer returns the container in which to run ShutdownCommand, or "" if the step's own have all ended.
 // The request reaches every member of a container set.
-func DrainContainer(pod *corev1.Pod) string {
+func ShutdownContainer(pod *corev1.Pod) string {
 	for _, name := range layoutOf(pod).mains() {
 		if stateOf(pod, name).Terminated == nil {
 			return name
@@ -138,8 +138,8 @@ func DrainContainer(pod *corev1.Pod) string {
 	return ""
 }
 
-// DrainCommand is what to run in DrainContainer to begin its shutdown, or to end it.
-func DrainCommand(kill bool) []string {
-	drain := report.Drain{Control: executorDir, Kill: kill}
-	return append([]string{executorPath}, drain.Args()...)
+// ShutdownCommand is what to run in ShutdownContainer to begin its shutdown, or to end it.
+func ShutdownCommand(kill bool) []string {
+	request := report.ShutdownRequest{Control: executorDir, Kill: kill}
+	return append([]string{executorPath}, request.Args()...)
 }

@@ -30,7 +30,7 @@ func (b *builder) wrap() error {
 		}
 	}
 	for _, name := range b.layout.Sidecars {
-		run := report.Run{Company: report.Company{Serves: b.layout.mains(), Outlast: b.protected, Grace: b.grace}}
+		run := report.Run{Coordination: report.Coordination{Serves: b.layout.mains(), Outlast: b.protected, Grace: b.grace}}
 		if err := b.wrapContainer(name, run); err != nil {
 			return err
 		}

@@ -31,29 +31,29 @@ func TestNoFunctionReadsTheEnvironmentOrAFile(t *testing.T) {
 	}
 }
 
-type budgeted struct {
+type withEnv struct {
 	testScope
-	budget *Budget
+	env *Env
 }
 
-func (s budgeted) Budget() *Budget { return s.budget }
+func (s withEnv) Env() *Env { return s.env }
 
-func TestEveryKindOfCallDrawsOnTheBudget(t *testing.T) {
+func TestEveryKindOfCallCountsTowardsTheCostLimit(t *testing.T) {
 	for name, call := range map[string]func(Scope) error{
 		"Eval":       func(s Scope) error { _, err := Eval("len(x)", s); return err },
 		"EvalBool":   func(s Scope) error { _, err := EvalBool("x == '1'", s); return err },
 		"Expand":     func(s Scope) error { _, err := Expand("a{{mib}}", s); return err },
 		"ExpandAll":  func(s Scope) error { _, err := ExpandAll(&[]string{"{{=x}}"}, s); return err },
 		"ExpandJSON": func(s Scope) error { _, err := ExpandJSON([]byte(`"{{=x}}"`), s); return err },
-		"When":       func(s Scope) error { _, err := s.Budget().When("a == a"); return err },
+		"When":       func(s Scope) error { _, err := s.Env().When("a == a"); return err },
 	} {
-		s := budgeted{scope, &Budget{}}
-		if err := call(s); err != nil || s.budget.Spent() {
-			t.Errorf("%s on a full budget gives %v", name, err)
+		s := withEnv{scope, &Env{}}
+		if err := call(s); err != nil || s.env.OverLimit() {
+			t.Errorf("%s on a new Env gives %v", name, err)
 		}
-		s.budget.spent = maxBudget
-		if err := call(s); !errors.Is(err, ErrBudget) || !s.budget.Spent() {
-			t.Errorf("%s on an empty budget gives %v", name, err)
+		s.env.cost = maxCost
+		if err := call(s); !errors.Is(err, ErrCostLimit) || !s.env.OverLimit() {
+			t.Errorf("%s on an Env at its limit gives %v", name, err)
 		}
 	}
 }

@@ -14,20 +14,20 @@ import (
 // Eval evaluates an expression. A result that is not a string is rendered as JSON,
 // and nil is an *AbsentError.
 func Eval(expression string, s Scope) (string, error) {
-	p, err := compileFor(expression, s.Budget())
+	p, err := compileFor(expression, s.Env())
 	if err != nil {
 		return "", err
 	}
-	return p.text(s, &meter{budget: s.Budget()})
+	return p.text(s, &meter{env: s.Env()})
 }
 
 // EvalBool evaluates an expression that must yield a boolean.
 func EvalBool(expression string, s Scope) (bool, error) {
-	p, err := compileFor(expression, s.Budget())
+	p, err := compileFor(expression, s.Env())
 	if err != nil {
 		return false, err
 	}
-	value, err := p.evaluate(s, &meter{budget: s.Budget()})
+	value, err := p.evaluate(s, &meter{env: s.Env()})
 	if err != nil {
 		return false, err
 	}

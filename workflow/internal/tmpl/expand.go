@@ -14,21 +14,29 @@ import (
 // It makes one pass, so a value that looks like a tag stays as it is. So does a tag that
 // needs something Unknown or Optional. A plain tag inside another tag is replaced first.
 func Expand(text string, s Scope) (string, error) {
-	if !hasTag(text) {
+	if !HasTag(text) {
 		return text, nil
 	}
 	e := newExpander(s)
 	return e.expand(text, mode{})
 }
 
-// An expander holds the budgets that all the strings of one call share.
+// ExpandOrKeep is for text that may or may not be meant as a template. If it does not expand, it stays as it is.
+func ExpandOrKeep(text string, s Scope) string {
+	if expanded, err := Expand(text, s); err == nil {
+		return expanded
+	}
+	return text
+}
+
+// An expander holds the limits that all the strings of one call share.
 type expander struct {
 	scope    Scope
 	meter    meter
 	produced int
 }
 
-func newExpander(s Scope) expander { return expander{scope: s, meter: meter{budget: s.Budget()}} }
+func newExpander(s Scope) expander { return expander{scope: s, meter: meter{env: s.Env()}} }
 
 type mode struct {
 	plainOnly   bool // leave expressions alone
@@ -95,7 +103,7 @@ func (e *expander) expand(text string, m mode) (string, error) {
 
 func (e *expander) resolve(t tag) (value string, known bool, err error) {
 	body := t.body
-	if hasTag(body) {
+	if HasTag(body) {
 		if body, err = e.expand(body, mode{plainOnly: true}); err != nil {
 			return "", false, err
 		}
@@ -112,11 +120,11 @@ func (e *expander) resolve(t tag) (value string, known bool, err error) {
 	if state == Absent {
 		return "", false, &AbsentError{Name: body}
 	}
-	return value, state == Present, e.meter.budget.spend(float64(len(value) / copyShare))
+	return value, state == Present, e.meter.env.spend(float64(len(value) / copyShare))
 }
 
 func (e *expander) expression(source string) (value string, known bool, err error) {
-	p, err := compileFor(source, e.meter.budget)
+	p, err := compileFor(source, e.meter.env)
 	if err != nil {
 		if holdsVariableTag(source) {
 			return "", false, nil // it may parse once a wider scope has filled that in
@@ -196,7 +204,7 @@ func JSONStrings(raw json.RawMessage, visit func(text string)) {
 	decoder := json.NewDecoder(bytes.NewReader(raw))
 	decoder.UseNumber()
 	for token, err := decoder.Token(); err == nil; token, err = decoder.Token() {
-		if text, ok := token.(string); ok && hasTag(text) {
+		if text, ok := token.(string); ok && HasTag(text) {
 			visit(text)
 		}
 	}
@@ -204,7 +212,7 @@ func JSONStrings(raw json.RawMessage, visit func(text string)) {
 
 // mayHoldTag allows for braces that JSON spells as escapes.
 func mayHoldTag(jsonText string) bool {
-	return hasTag(jsonText) || strings.Contains(jsonText, `\u007`)
+	return HasTag(jsonText) || strings.Contains(jsonText, `\u007`)
 }
 
 func (e *expander) jsonString(literal string) (string, error) {

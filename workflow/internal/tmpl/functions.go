@@ -126,6 +126,7 @@ func builtinFunctions() map[string]*function {
 	table["float"].body = adapt(asFloat)
 	table["string"].body = adapt(asString)
 	table["fromJSON"].body = adapt(decodeJSON)
+	table["now"].body = now
 	return table
 }
 
@@ -151,7 +152,16 @@ func namedFunctions() map[string]*function {
 		table[name] = &function{name: name, body: adapt(native), guard: guards[withoutMust(name)]}
 	}
 	table["sprig.get"].peeks, table["sprig.hasKey"].peeks = true, true
+	table["sprig.now"].body = now
 	return table
+}
+
+// now stands in for the two functions of that name, which would read the machine's clock.
+func now(m *meter, args []any) (any, error) {
+	if len(args) > 0 {
+		return nil, fmt.Errorf("takes 0 arguments, got %d", len(args))
+	}
+	return m.env.now(), nil
 }
 
 // withoutMust maps sprig.mustUniq to sprig.uniq.

@@ -21,7 +21,7 @@ const (
 	maxExpressionNodes  = 5_000
 	// maxExpressionDepth bounds open brackets, for which the parser recurses but makes no node.
 	maxExpressionDepth = 1_000
-	// maxElements is the VM's memory budget: the elements of all ranges, lists and maps it builds.
+	// maxElements is the VM's memory env: the elements of all ranges, lists and maps it builds.
 	maxElements = 1_000_000
 	// maxIterations bounds the calls of predicates, such as those of map and filter.
 	maxIterations = 1_000_000
@@ -55,11 +55,11 @@ var (
 type meter struct {
 	work       float64
 	iterations int
-	budget     *Budget
+	env        *Env
 }
 
 func (m *meter) charge(work float64) error {
-	err := m.budget.spend(max(work, 0))
+	err := m.env.spend(max(work, 0))
 	if m.work += max(work, 0); m.work > maxWork {
 		return errWork
 	}

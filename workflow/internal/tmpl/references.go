@@ -29,7 +29,7 @@ func appendReferences(refs []Reference, s scanner) ([]Reference, error) {
 				return nil, err
 			}
 			refs = append(refs, used...)
-		case hasTag(body):
+		case HasTag(body):
 			s.enter(t)
 		case body != "":
 			refs = append(refs, Reference{Name: body})

@@ -98,7 +98,7 @@ func (s *scanner) expressionEnd(body int) int {
 		return -1
 	}
 	// A tag with an unbalanced quote is still a tag, so that its author hears of the mistake.
-	if end := strings.Index(rest, "}}"); end >= 0 && !hasTag(rest[:end]) {
+	if end := strings.Index(rest, "}}"); end >= 0 && !HasTag(rest[:end]) {
 		return body + end
 	}
 	return -1
@@ -131,7 +131,8 @@ func balancedEnd(text string) int {
 	return -1
 }
 
-func hasTag(text string) bool { return strings.Contains(text, "{{") }
+// HasTag reports whether text may hold a tag, and so may only be known at run time.
+func HasTag(text string) bool { return strings.Contains(text, "{{") }
 
 // WholeTag returns the variable that text names, if text is exactly one plain tag
 // with no other tag inside it.
@@ -141,7 +142,7 @@ func WholeTag(text string) (name string, ok bool) {
 	}
 	s := scanner{text: text, plainOnly: true}
 	t, ok := s.next()
-	if !ok || t.start != 0 || t.end != len(text) || hasTag(t.body) {
+	if !ok || t.start != 0 || t.end != len(text) || HasTag(t.body) {
 		return "", false
 	}
 	name = strings.Trim(t.body, spaces)

@@ -30,8 +30,8 @@ type Scope interface {
 	// Children returns the next segments below a collection, such as "inputs.parameters".
 	// It returns nil for anything else; a collection with no members is empty but not nil.
 	Children(prefix string) []string
-	// Budget is charged for all that is done in the scope. It may be nil.
-	Budget() *Budget
+	// Env is charged for all that is done in the scope. It may be nil.
+	Env() *Env
 }
 
 // typed is a Scope in which some variables are not text to an expression, but numbers or times.
@@ -71,8 +71,8 @@ func (v Vars) Children(prefix string) []string {
 	return slices.Compact(children)
 }
 
-// Budget implements Scope.
-func (Vars) Budget() *Budget { return nil }
+// Env implements Scope.
+func (Vars) Env() *Env { return nil }
 
 // AbsentError reports that a value was needed from a variable that has none.
 type AbsentError struct {

@@ -52,3 +52,6 @@ func Duration(text string) (time.Duration, error) {
 	}
 	return d, nil
 }
+
+// Seconds converts a user's number, capped at a century so that it cannot overflow.
+func Seconds(n int64) time.Duration { return time.Duration(min(n, 100*365*24*3600)) * time.Second }

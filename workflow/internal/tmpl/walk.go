@@ -111,7 +111,7 @@ func (w *walker) walk(v reflect.Value, p *plan, kubelet bool) (reflect.Value, er
 }
 
 func (w *walker) walkString(v reflect.Value, kubelet bool) (reflect.Value, error) {
-	if !hasTag(v.String()) {
+	if !HasTag(v.String()) {
 		return unchanged, nil
 	}
 	text, err := w.visit(v.String(), kubelet)
@@ -199,7 +199,7 @@ func makeMap(t reflect.Type, keys, members []reflect.Value) (reflect.Value, erro
 
 func mapHasTag(m map[string]string) bool {
 	for key, value := range m {
-		if hasTag(key) || hasTag(value) {
+		if HasTag(key) || HasTag(value) {
 			return true
 		}
 	}

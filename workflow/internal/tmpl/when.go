@@ -13,17 +13,17 @@ import (
 
 // When evaluates a condition whose tags are already expanded. The language is govaluate's,
 // except that a bare word is a string. An empty condition is true.
-func When(text string) (bool, error) { return (*Budget)(nil).When(text) }
+func When(text string) (bool, error) { return (*Env)(nil).When(text) }
 
-// When is the function of that name, at the budget's expense.
-func (b *Budget) When(text string) (bool, error) {
+// When is the function of that name, charged to env.
+func (env *Env) When(text string) (bool, error) {
 	switch text {
 	case "", "true":
 		return true, nil
 	case "false":
 		return false, nil
 	}
-	words, err := splitCondition(text, b)
+	words, err := splitCondition(text, env)
 	if err != nil {
 		return false, fmt.Errorf("invalid when condition %s: %w", excerpt(text), err)
 	}
@@ -35,9 +35,9 @@ func (b *Budget) When(text string) (bool, error) {
 }
 
 // CheckWhen returns an error if a condition is invalid whatever its tags stand for.
-func (b *Budget) CheckWhen(text string) error {
-	if !hasTag(text) {
-		_, err := b.When(text)
+func (env *Env) CheckWhen(text string) error {
+	if !HasTag(text) {
+		_, err := env.When(text)
 		return err
 	}
 	var filled strings.Builder
@@ -46,7 +46,7 @@ func (b *Budget) CheckWhen(text string) error {
 		filled.WriteString(text[copied:t.start] + "x")
 		copied = t.end
 	}
-	_, err := b.When(filled.String() + text[copied:])
+	_, err := env.When(filled.String() + text[copied:])
 	if err == nil {
 		return nil
 	}
@@ -141,11 +141,11 @@ func parseLargeInteger(word string) (*big.Int, bool) {
 
 // splitCondition cuts text into literals, words and single symbols, and enforces the limits
 // before govaluate's recursive parser sees it.
-func splitCondition(text string, b *Budget) ([]string, error) {
+func splitCondition(text string, env *Env) ([]string, error) {
 	if len(text) > maxWhenLength {
 		return nil, fmt.Errorf("longer than the limit of %d MiB", maxWhenLength>>20)
 	}
-	if err := b.spend(float64(parseWeight * len(text))); err != nil {
+	if err := env.spend(float64(parseWeight * len(text))); err != nil {
 		return nil, err
 	}
 	var words []string
@@ -166,7 +166,7 @@ func splitCondition(text string, b *Budget) ([]string, error) {
 			return nil, fmt.Errorf("more words and symbols than the limit of %d", maxWhenTokens)
 		}
 	}
-	return words, payPatterns(words, float64(len(text)), b)
+	return words, payPatterns(words, float64(len(text)), env)
 }
 
 // wordLength follows govaluate, in which either quote ends a string that the other began.
@@ -194,8 +194,8 @@ func wordLength(text string) int {
 var escape = regexp.MustCompile(`(?s)\\(.)`)
 
 // payPatterns bounds the cost of "=~" and "!~" on a subject as long as the whole condition.
-func payPatterns(words []string, length float64, b *Budget) error {
-	m := meter{budget: b}
+func payPatterns(words []string, length float64, env *Env) error {
+	m := meter{env: env}
 	for i := 2; i < len(words); i++ {
 		if words[i-1] != "~" || words[i-2] != "=" && words[i-2] != "!" {
 			continue

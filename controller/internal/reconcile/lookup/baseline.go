@@ -12,7 +12,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 const (
@@ -57,7 +57,7 @@ func indexByOrigin(item any) ([]string, error) {
 
 // knownBaseline is shared by the workflows of one origin, and never changed.
 type knownBaseline struct {
-	*engine.Baseline
+	*facts.Baseline
 	source    types.UID
 	checkedAt time.Time
 }
@@ -72,7 +72,7 @@ func (s *Session) fetchBaseline(ctx context.Context, wf *workflow.Workflow) bool
 		}
 		keys = append(keys, origins(wf.Namespace, map[string]string{label: ref.Name})...)
 	}
-	s.Facts.Baseline = &engine.Baseline{}
+	s.Facts.Baseline = &facts.Baseline{}
 	for _, origin := range keys {
 		if baseline := s.baselineOf(ctx, origin); baseline != nil {
 			s.Facts.Baseline = baseline
@@ -82,7 +82,7 @@ func (s *Session) fetchBaseline(ctx context.Context, wf *workflow.Workflow) bool
 	return true
 }
 
-func (s *Session) baselineOf(ctx context.Context, origin string) *engine.Baseline {
+func (s *Session) baselineOf(ctx context.Context, origin string) *facts.Baseline {
 	item, _ := s.Baselines.known.Get(origin)
 	known, _ := item.(knownBaseline)
 	if s.Input.Now.Sub(known.checkedAt) < baselineLife {
@@ -107,8 +107,8 @@ func (s *Session) baselineOf(ctx context.Context, origin string) *engine.Baselin
 }
 
 // readBaseline makes do without the nodes, which the cache lacks, if they cannot be read.
-func (s *Session) readBaseline(ctx context.Context, run *stored.Object) *engine.Baseline {
-	baseline := &engine.Baseline{Seconds: secondsBetween(run.Summary.StartedAt, run.Summary.FinishedAt)}
+func (s *Session) readBaseline(ctx context.Context, run *stored.Object) *facts.Baseline {
+	baseline := &facts.Baseline{Seconds: secondsBetween(run.Summary.StartedAt, run.Summary.FinishedAt)}
 	whole, err := s.Client.GetWhole(ctx, cache.MetaObjectToName(run))
 	var nodes workflow.Nodes
 	if err == nil && whole.UID == run.UID {

@@ -10,7 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/tiphys-io/tiphys/internal/lazymap"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 const (
@@ -23,8 +23,8 @@ const (
 )
 
 // failedLast orders the logs to read, so that one dead machine delays no result from another.
-func (s *Session) failedLast(needs []engine.LogNeed) []engine.LogNeed {
-	var fresh, failed []engine.LogNeed
+func (s *Session) failedLast(needs []facts.LogNeed) []facts.LogNeed {
+	var fresh, failed []facts.LogNeed
 	for _, need := range needs {
 		if s.memory.logFailures[need.Pod].IsZero() {
 			fresh = append(fresh, need)
@@ -35,7 +35,7 @@ func (s *Session) failedLast(needs []engine.LogNeed) []engine.LogNeed {
 	return append(fresh, failed...)
 }
 
-func (s *Session) fetchLog(ctx context.Context, need engine.LogNeed) (bool, error) {
+func (s *Session) fetchLog(ctx context.Context, need facts.LogNeed) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, logTimeout)
 	defer cancel()
 	m := s.memory
@@ -61,6 +61,6 @@ func (s *Session) fetchLog(ctx context.Context, need engine.LogNeed) (bool, erro
 			return false, fmt.Errorf("reading the result of pod %q from its log: %w", need.Pod, err)
 		}
 	}
-	lazymap.Set(&s.Facts.Logs, need.Pod, engine.Log{Data: data, Err: err})
+	lazymap.Set(&s.Facts.Logs, need.Pod, facts.Log{Data: data, Err: err})
 	return true, nil
 }

@@ -110,31 +110,31 @@ func fetchEach[T any](ctx context.Context, t *progress, needs []T, fetch func(co
 // Fetch gets what it can of the facts that the engine needs, and reports whether that was anything.
 func (s *Session) Fetch(ctx context.Context, result *engine.Result) (learned bool, err error) {
 	needs := &result.Needs
-	facts := s.Facts
+	known := s.Facts
 	var t progress
 	if needs.Namespace && !s.probed {
 		t.note(s.FetchNamespace(ctx))
 	}
-	if needs.AllPods && facts.AllPods == nil {
+	if needs.AllPods && known.AllPods == nil {
 		t.note(s.fetchAllPods(ctx))
 	}
-	if needs.Repository != nil && facts.Repository == nil {
+	if needs.Repository != nil && known.Repository == nil {
 		t.note(s.fetchRepository(ctx, *needs.Repository))
 	}
-	if needs.Baseline && facts.Baseline == nil {
+	if needs.Baseline && known.Baseline == nil {
 		t.note(s.fetchBaseline(ctx, result.Workflow), nil)
 	}
-	if len(needs.Claims) > 0 {
+	if len(needs.Locks) > 0 {
 		t.note(s.fetchGrants(ctx, result))
 	}
-	if keys := unanswered(needs.Memos, facts.Memos); len(keys) > 0 {
+	if keys := unanswered(needs.Memos, known.Memos); len(keys) > 0 {
 		t.note(s.fetchMemos(ctx, keys))
 	}
-	if nodeIDs := unanswered(needs.TaskResults, facts.TaskResults); len(nodeIDs) > 0 {
+	if nodeIDs := unanswered(needs.TaskResults, known.TaskResults); len(nodeIDs) > 0 {
 		t.note(s.fetchTaskResults(ctx, nodeIDs))
 	}
-	fetchEach(ctx, &t, unanswered(needs.Templates, facts.Templates), s.fetchTemplate)
-	fetchEach(ctx, &t, unanswered(needs.Packages, facts.Packages), s.fetchPackage)
+	fetchEach(ctx, &t, unanswered(needs.Templates, known.Templates), s.fetchTemplate)
+	fetchEach(ctx, &t, unanswered(needs.Packages, known.Packages), s.fetchPackage)
 	for _, need := range needs.Entrypoints {
 		t.note(s.fetchEntrypoint(need), nil)
 	}

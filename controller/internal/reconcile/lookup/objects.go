@@ -15,6 +15,8 @@ import (
 	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
+	"github.com/tiphys-io/tiphys/workflow/engine/reference"
 )
 
 func (s *Session) fetchGrants(ctx context.Context, result *engine.Result) (learned bool, err error) {
@@ -39,7 +41,7 @@ func (s *Session) fetchPackage(ctx context.Context, name string) (bool, error) {
 	m := s.memory
 	if s.Packages == nil {
 		err := errors.New("there is no built-in store: install manifests/overlays/store")
-		lazymap.Set(&s.Facts.Packages, name, engine.Package{Err: err})
+		lazymap.Set(&s.Facts.Packages, name, facts.Package{Err: err})
 		return true, nil
 	}
 	version, err := s.Packages.Latest(ctx, s.Name.Namespace, name)
@@ -51,13 +53,13 @@ func (s *Session) fetchPackage(ctx context.Context, name string) (bool, error) {
 			return false, fmt.Errorf("finding the latest version of package %q: %w", name, err)
 		}
 	}
-	lazymap.Set(&s.Facts.Packages, name, engine.Package{Version: version, Err: err})
+	lazymap.Set(&s.Facts.Packages, name, facts.Package{Version: version, Err: err})
 	return true, nil
 }
 
-func (s *Session) fetchEntrypoint(need engine.EntrypointNeed) bool {
+func (s *Session) fetchEntrypoint(need facts.EntrypointNeed) bool {
 	if image, ok := s.Settings.Get().Images[need.Image]; ok {
-		lazymap.Set(&s.Facts.Entrypoints, need.Image, engine.Entrypoint{Entrypoint: image.Entrypoint, Cmd: image.Cmd})
+		lazymap.Set(&s.Facts.Entrypoints, need.Image, facts.Entrypoint{Entrypoint: image.Entrypoint, Cmd: image.Cmd})
 		return true
 	}
 	// The callback outlives this reconcile, and must not keep it in memory.
@@ -73,7 +75,7 @@ func (s *Session) fetchEntrypoint(need engine.EntrypointNeed) bool {
 }
 
 func (s *Session) fetchConfigMap(ctx context.Context, name string) (bool, error) {
-	var fact engine.ConfigMap
+	var fact facts.ConfigMap
 	if faults := validation.IsDNS1123Subdomain(name); len(faults) > 0 {
 		fact.Err = errors.New(faults[0])
 		lazymap.Set(&s.Facts.ConfigMaps, name, fact)
@@ -83,7 +85,7 @@ func (s *Session) fetchConfigMap(ctx context.Context, name string) (bool, error)
 	_, cleansUp := s.Version.Object.Annotations[workflow.AnnotationOnDelete]
 	if cleansUp && s.Version.Object.DeletionTimestamp != nil {
 		var err error
-		source, err = s.Keeper.Resolve(ctx, s.Owner(), engine.Reference{Kind: engine.KindConfigMap, Name: name})
+		source, err = s.Keeper.Resolve(ctx, s.Owner(), reference.Object{Kind: reference.ConfigMap, Name: name})
 		if err != nil {
 			return false, err
 		}
@@ -102,8 +104,8 @@ func (s *Session) fetchConfigMap(ctx context.Context, name string) (bool, error)
 }
 
 // fetchMemos reads each cache once.
-func (s *Session) fetchMemos(ctx context.Context, keys []engine.MemoKey) (learned bool, err error) {
-	facts := s.Facts
+func (s *Session) fetchMemos(ctx context.Context, keys []facts.MemoKey) (learned bool, err error) {
+	known := s.Facts
 	wanted := map[string][]string{}
 	for _, key := range keys {
 		wanted[key.Cache] = append(wanted[key.Cache], key.Key)
@@ -114,7 +116,7 @@ func (s *Session) fetchMemos(ctx context.Context, keys []engine.MemoKey) (learne
 			return learned, err
 		}
 		for key, found := range memos {
-			lazymap.Set(&facts.Memos, engine.MemoKey{Cache: cache, Key: key}, found)
+			lazymap.Set(&known.Memos, facts.MemoKey{Cache: cache, Key: key}, found)
 		}
 		learned = true
 	}

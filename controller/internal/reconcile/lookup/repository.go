@@ -14,7 +14,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/config"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 const (
@@ -25,7 +25,7 @@ const (
 )
 
 func (s *Session) fetchRepository(ctx context.Context, ref workflow.ArtifactRepositoryRef) (bool, error) {
-	var found *engine.Repository
+	var found *facts.Repository
 	if ref.ConfigMap == "" || ref.ConfigMap == RepositoriesMap {
 		item, _, _ := s.Repositories.GetByKey(s.Name.Namespace + "/" + RepositoriesMap) // an in-memory store has no errors
 		if configMap, ok := item.(*corev1.ConfigMap); ok {
@@ -47,7 +47,7 @@ func (s *Session) fetchRepository(ctx context.Context, ref workflow.ArtifactRepo
 }
 
 // defaultRepository is the config map's, or else the built-in store.
-func (s *Session) defaultRepository() *engine.Repository {
+func (s *Session) defaultRepository() *facts.Repository {
 	repository := s.Settings.Get().ArtifactRepository
 	if !repository.Located() && s.Packages != nil {
 		repository = &workflow.Repository{
@@ -56,16 +56,16 @@ func (s *Session) defaultRepository() *engine.Repository {
 		}
 	}
 	if repository == nil {
-		return &engine.Repository{}
+		return &facts.Repository{}
 	}
-	return &engine.Repository{Status: &workflow.RepositoryStatus{Default: true, Repository: repository}}
+	return &facts.Repository{Status: &workflow.RepositoryStatus{Default: true, Repository: repository}}
 }
 
 // readRepository looks live in the workflow's namespace, and then in the controller's.
-func (s *Session) readRepository(ctx context.Context, ref workflow.ArtifactRepositoryRef) (*engine.Repository, error) {
+func (s *Session) readRepository(ctx context.Context, ref workflow.ArtifactRepositoryRef) (*facts.Repository, error) {
 	name := cmp.Or(ref.ConfigMap, RepositoriesMap)
 	if faults := validation.IsDNS1123Subdomain(name); len(faults) > 0 {
-		return &engine.Repository{Err: fmt.Errorf("%q is not the name of a ConfigMap: %s", name, faults[0])}, nil
+		return &facts.Repository{Err: fmt.Errorf("%q is not the name of a ConfigMap: %s", name, faults[0])}, nil
 	}
 	namespaces := slices.Compact([]string{s.Name.Namespace, s.Namespace})
 	for _, namespace := range namespaces {
@@ -81,7 +81,7 @@ func (s *Session) readRepository(ctx context.Context, ref workflow.ArtifactRepos
 				return found, nil
 			}
 		case apierrors.IsForbidden(err):
-			return &engine.Repository{Err: err}, nil
+			return &facts.Repository{Err: err}, nil
 		case !apierrors.IsNotFound(err):
 			return nil, fmt.Errorf("reading the artifact repositories in ConfigMap %s/%s: %w", namespace, name, err)
 		}
@@ -91,11 +91,11 @@ func (s *Session) readRepository(ctx context.Context, ref workflow.ArtifactRepos
 		key = "a key that its annotation " + annotationDefaultRepository + " names"
 	}
 	err := fmt.Errorf("no ConfigMap %q with %s is in namespace %s", name, key, strings.Join(namespaces, " or "))
-	return &engine.Repository{Err: err}, nil
+	return &facts.Repository{Err: err}, nil
 }
 
 // repositoryIn returns nil if the map lacks the key. An empty key means the map's default.
-func repositoryIn(configMap *corev1.ConfigMap, key string) *engine.Repository {
+func repositoryIn(configMap *corev1.ConfigMap, key string) *facts.Repository {
 	key = cmp.Or(key, configMap.Annotations[annotationDefaultRepository])
 	text, ok := configMap.Data[key]
 	if !ok {
@@ -103,9 +103,9 @@ func repositoryIn(configMap *corev1.ConfigMap, key string) *engine.Repository {
 	}
 	repository, err := config.ParseRepository(text)
 	if err != nil {
-		return &engine.Repository{Err: fmt.Errorf("key %q of ConfigMap %s/%s: %w", key, configMap.Namespace, configMap.Name, err)}
+		return &facts.Repository{Err: fmt.Errorf("key %q of ConfigMap %s/%s: %w", key, configMap.Namespace, configMap.Name, err)}
 	}
-	return &engine.Repository{Status: &workflow.RepositoryStatus{
+	return &facts.Repository{Status: &workflow.RepositoryStatus{
 		ArtifactRepositoryRef: workflow.ArtifactRepositoryRef{ConfigMap: configMap.Name, Key: key},
 		Namespace:             configMap.Namespace, Repository: repository,
 	}}

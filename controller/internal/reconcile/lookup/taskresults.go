@@ -16,7 +16,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 // Argo's executor reports through WorkflowTaskResults. The engine asks for one only when its writer
@@ -39,16 +39,16 @@ func (s *Session) fetchTaskResults(ctx context.Context, nodeIDs []string) (bool,
 	if err != nil {
 		return false, fmt.Errorf("reading WorkflowTaskResults: %w", err)
 	}
-	facts := s.Facts
+	known := s.Facts
 	for _, id := range nodeIDs {
-		lazymap.Set(&facts.TaskResults, id, engine.TaskResult{})
+		lazymap.Set(&known.TaskResults, id, facts.TaskResult{})
 	}
 	for _, raw := range results {
 		var result taskResult
 		if err := json.Unmarshal(raw, &result); err != nil {
 			s.Log().WithError(err).WithField("node", result.Name).Warn("Ignoring a WorkflowTaskResult that cannot be read")
 		} else if !ownedByAnother(result.OwnerReferences, s.UID) {
-			facts.TaskResults[result.Name] = engine.TaskResult{Outputs: result.Outputs}
+			known.TaskResults[result.Name] = facts.TaskResult{Outputs: result.Outputs}
 		}
 	}
 	return true, nil

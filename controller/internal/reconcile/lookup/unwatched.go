@@ -10,7 +10,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 // These facts are about what the controller does not watch. Only a workflow's shutdown and deletion need them.
@@ -46,9 +46,9 @@ func (s *Session) FetchNamespace(ctx context.Context) (bool, error) {
 	s.probed = true
 	switch err := apicall.Probe(ctx, s.Core.Pods(s.Name.Namespace), s.Settings.ForEngine().ExecutorImage); {
 	case apicall.Terminating(err):
-		s.Facts.Namespace = engine.NamespaceTerminating
+		s.Facts.Namespace = facts.NamespaceTerminating
 	case err == nil || apicall.Permanent(err) || apierrors.IsForbidden(err):
-		s.Facts.Namespace = engine.NamespaceActive
+		s.Facts.Namespace = facts.NamespaceActive
 	default:
 		return false, fmt.Errorf("probing the namespace: %w", err)
 	}

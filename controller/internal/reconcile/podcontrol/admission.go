@@ -7,7 +7,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/tiphys-io/tiphys/internal/lazymap"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 // withoutExposedSidecars leaves out the pods that would share their processes with an injected sidecar.
@@ -42,7 +42,7 @@ func (s *Session) withoutExposedSidecars(ctx context.Context, pods []*corev1.Pod
 
 // learnFromRefusal reports whether a pod may have been refused because of our own containers.
 // If so, the next reconcile builds it another way.
-func (s *Session) learnFromRefusal(pod *corev1.Pod, refusal *engine.CreateError) bool {
+func (s *Session) learnFromRefusal(pod *corev1.Pod, refusal *facts.CreateError) bool {
 	if !refusal.Permanent || !s.Facts.Admission.Learn(s.Input.Facts.Admission, pod, refusal.Message) {
 		return false
 	}

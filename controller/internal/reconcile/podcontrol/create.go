@@ -16,7 +16,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/apicall"
 	"github.com/tiphys-io/tiphys/internal/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 const (
@@ -31,7 +31,7 @@ const (
 type createOutcome struct {
 	// resourceVersion is set if the pod now exists.
 	resourceVersion string
-	refusal         *engine.CreateError
+	refusal         *facts.CreateError
 	// terminating is set if the refusal was the namespace's.
 	terminating bool
 	// sent is set if a create was sent, and mayLand if that failed and may make the pod all the same.
@@ -41,7 +41,7 @@ type createOutcome struct {
 }
 
 func retryableFailure(err error) createOutcome {
-	return createOutcome{refusal: &engine.CreateError{Message: err.Error()}}
+	return createOutcome{refusal: &facts.CreateError{Message: err.Error()}}
 }
 
 // Create creates pods whose nodes are stored as Pending, and returns how many now exist.
@@ -86,7 +86,7 @@ func (s *Session) record(pods []*corev1.Pod, outcomes []createOutcome) (created 
 			}
 			lazymap.Set(&s.Facts.CreateErrors, name, *outcome.refusal)
 			if outcome.terminating {
-				s.Facts.Namespace = engine.NamespaceTerminating
+				s.Facts.Namespace = facts.NamespaceTerminating
 			}
 			backOff = backOff || !outcome.refusal.Permanent
 			s.RetryAt(now) // to put it in the status
@@ -154,13 +154,13 @@ func (s *Session) send(ctx context.Context, pod *corev1.Pod) createOutcome {
 		created, err = s.adopt(ctx, pod.Name)
 	} else if err != nil && s.permanent(err) {
 		s.Metrics.PodsCreated.WithLabelValues("refused").Inc()
-		refusal := &engine.CreateError{Message: err.Error(), Permanent: true}
+		refusal := &facts.CreateError{Message: err.Error(), Permanent: true}
 		return createOutcome{refusal: refusal, terminating: apicall.Terminating(err)}
 	}
 	if err != nil {
 		s.Metrics.PodsCreated.WithLabelValues("postponed").Inc()
 		s.Log().WithField("pod", pod.Name).WithError(err).Debug("Cannot create the pod yet")
-		return createOutcome{refusal: &engine.CreateError{Message: err.Error()}, mayLand: mayLand}
+		return createOutcome{refusal: &facts.CreateError{Message: err.Error()}, mayLand: mayLand}
 	}
 	s.Metrics.PodsCreated.WithLabelValues("ok").Inc()
 	return createOutcome{resourceVersion: created.ResourceVersion}

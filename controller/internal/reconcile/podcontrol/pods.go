@@ -26,6 +26,7 @@ import (
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
 const (
@@ -156,18 +157,18 @@ func (s *Session) storedNode(pod *corev1.Pod) *workflow.Node {
 }
 
 // replaced reports whether the stored status has given up a pod that never started.
-func (s *Session) replaced(pod *corev1.Pod) bool { return engine.Replaced(s.storedNode(pod), pod) }
+func (s *Session) replaced(pod *corev1.Pod) bool { return s.storedNode(pod).Replaces(pod) }
 
 // Committed returns the creates and releases that follow from the stored status, whether or not the result is stored yet.
 func (s *Session) Committed(result *engine.Result) (create, release []*corev1.Pod) {
 	wf := s.Version.Workflow
-	for _, pod := range result.Create {
+	for _, pod := range result.After.Create {
 		if awaitsPod(s.storedNode(pod)) && workflow.SameRun(&wf.ObjectMeta, pod) {
 			create = append(create, pod)
 		}
 	}
-	for _, pod := range result.Release {
-		if engine.Recorded(&wf.ObjectMeta, wf.Status.Nodes, pod) {
+	for _, pod := range result.After.Release {
+		if workflow.Recorded(&wf.ObjectMeta, wf.Status.Nodes, pod) {
 			release = append(release, pod)
 		}
 	}
@@ -189,7 +190,7 @@ func (s *Session) Release(pods []*corev1.Pod) {
 // Stop queues the pods whose nodes are stored as stopping.
 func (s *Session) Stop(pods []*corev1.Pod) {
 	for _, pod := range pods {
-		if engine.Stopping(s.storedNode(pod)) {
+		if reason.IsStopping(s.storedNode(pod)) {
 			s.Cleanup.Stop(pod)
 		}
 	}

@@ -1,0 +1,136 @@
+// Package draft is the workflow that one step of the engine is building: a copy of the stored
+// one that shares whatever has not changed, and that knows how much has.
+package draft
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine/internal/graph"
+	"github.com/tiphys-io/tiphys/workflow/reason"
+)
+
+// Draft is a shallow copy of a workflow, so its maps and slices are copied before they are changed.
+// Its Spec is the one that runs, which under a workflowTemplateRef is not the one that the user wrote.
+type Draft struct {
+	*workflow.Workflow
+	// Nodes stands in for Status.Nodes.
+	Nodes  *graph.Graph
+	Stored *workflow.Workflow
+	Now    time.Time
+	// Starting is set if this step has started a run, a client's retry included.
+	Starting bool
+
+	specChanged bool
+	// moves counts the changes outside the nodes.
+	moves int
+}
+
+// New returns a draft with no changes.
+func New(stored *workflow.Workflow, now time.Time) *Draft {
+	d := &Draft{Workflow: new(*stored), Stored: stored, Now: now}
+	d.Spec = *stored.EffectiveSpec()
+	d.ResetNodes()
+	return d
+}
+
+// ResetNodes discards all changes to the nodes.
+func (d *Draft) ResetNodes() { d.Nodes = graph.New(d.Name, d.Stored.Status.Nodes, d.Timestamp()) }
+
+// Timestamp is Now in whole seconds, as times are stored. More would make a result depend on who reads it.
+func (d *Draft) Timestamp() metav1.Time { return metav1.NewTime(d.Now.UTC().Truncate(time.Second)) }
+
+// Reached reports whether a time has come.
+func (d *Draft) Reached(at time.Time) bool { return !d.Now.Before(at) }
+
+// Deleting reports whether the workflow has been deleted, and only finalizers keep it.
+func (d *Draft) Deleting() bool { return d.DeletionTimestamp != nil }
+
+// Moves counts the changes that a decision or an action may depend on. The others only keep people informed.
+func (d *Draft) Moves() int { return d.moves + d.Nodes.Moves() }
+
+// EditStatus returns the status for a change to anything but its nodes.
+func (d *Draft) EditStatus() *workflow.Status {
+	d.moves++
+	return &d.Status
+}
+
+// EditSpec returns the spec for a change that is to be stored.
+func (d *Draft) EditSpec() *workflow.Spec {
+	d.specChanged = true
+	return &d.Spec
+}
+
+// FromTemplate reports whether the workflow has a workflowTemplateRef.
+func (d *Draft) FromTemplate() bool { return d.Stored.Spec.WorkflowTemplateRef != nil }
+
+// Result returns the workflow to store, and whether its own spec has changed. It ends the draft's use.
+func (d *Draft) Result() (wf *workflow.Workflow, specChanged bool) {
+	d.Status.Nodes = d.Nodes.All()
+	if !d.FromTemplate() {
+		return d.Workflow, d.specChanged
+	}
+	if d.specChanged {
+		d.Status.StoredSpec = new(d.Spec)
+	}
+	d.Spec = d.Stored.Spec
+	return d.Workflow, false
+}
+
+// SetLabel adds or changes a label.
+func (d *Draft) SetLabel(key, value string) { d.setEntry(&d.Labels, key, value) }
+
+// SetAnnotation adds or changes an annotation.
+func (d *Draft) SetAnnotation(key, value string) { d.setEntry(&d.Annotations, key, value) }
+
+func (d *Draft) setEntry(entries *map[string]string, key, value string) {
+	if current, ok := (*entries)[key]; ok && current == value {
+		return
+	}
+	updated := make(map[string]string, len(*entries)+1)
+	maps.Copy(updated, *entries)
+	updated[key] = value
+	*entries = updated
+	d.moves++
+}
+
+// SetFinalizer adds or removes a finalizer.
+func (d *Draft) SetFinalizer(finalizer string, present bool) {
+	switch {
+	case slices.Contains(d.Finalizers, finalizer) == present:
+		return
+	case present:
+		d.Finalizers = append(slices.Clip(d.Finalizers), finalizer)
+	default:
+		d.Finalizers = slices.DeleteFunc(slices.Clone(d.Finalizers), func(f string) bool { return f == finalizer })
+	}
+	d.moves++
+}
+
+// SetCondition makes a condition true, with a message. An empty message makes it false, if it is there at all.
+func (d *Draft) SetCondition(conditionType workflow.ConditionType, message string) {
+	condition := workflow.Condition{Type: conditionType, Status: metav1.ConditionTrue, Message: reason.Clip(message)}
+	if message == "" {
+		if d.Status.FindCondition(conditionType) == nil {
+			return
+		}
+		condition.Status = metav1.ConditionFalse
+	}
+	if !slices.Contains(d.Status.Conditions, condition) {
+		d.EditStatus().Conditions = withCondition(d.Status.Conditions, condition)
+	}
+}
+
+func withCondition(conditions []workflow.Condition, condition workflow.Condition) []workflow.Condition {
+	i := slices.IndexFunc(conditions, func(c workflow.Condition) bool { return c.Type == condition.Type })
+	if i < 0 {
+		return append(slices.Clip(conditions), condition)
+	}
+	conditions = slices.Clone(conditions)
+	conditions[i] = condition
+	return conditions
+}

@@ -1,0 +1,64 @@
+package prepare
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
+	"github.com/tiphys-io/tiphys/workflow/engine/internal/halt"
+	"github.com/tiphys-io/tiphys/workflow/engine/internal/jsontext"
+	"github.com/tiphys-io/tiphys/workflow/engine/internal/state"
+	"github.com/tiphys-io/tiphys/workflow/engine/platform"
+)
+
+// overridable are the fields that a restricted workflow may set: none of them says what runs, or with whose rights.
+var overridable = []string{
+	"activeDeadlineSeconds", "archiveLogs", "arguments", "artifactGC", "entrypoint", "metrics", "podGC", "priority",
+	"shutdown", "suspend", "ttlStrategy", "volumeClaimGC", "workflowMetadata", "workflowTemplateRef",
+}
+
+// CheckRestrictions says how the workflow's own spec goes against the controller's templateReferencing, if it does.
+func CheckRestrictions(s *state.State) error {
+	mode, own := s.Settings.TemplateReferencing, &s.Workflow.Stored.Spec
+	if mode == "" {
+		return nil
+	}
+	if own.WorkflowTemplateRef == nil {
+		return fmt.Errorf("spec.workflowTemplateRef is required, since the controller's templateReferencing is %s", mode)
+	}
+	var fields map[string]json.RawMessage
+	if err := json.Unmarshal([]byte(jsontext.Encode(own)), &fields); err != nil {
+		return err
+	}
+	refused := slices.DeleteFunc(slices.Sorted(maps.Keys(fields)), func(field string) bool { return slices.Contains(overridable, field) })
+	if gc := own.ArtifactGC; gc != nil && (gc.PodSpecPatch != "" || gc.ServiceAccountName != "" || gc.PodMetadata != nil) {
+		refused = append(refused, "the pod settings of artifactGC")
+	}
+	if len(refused) > 0 {
+		return fmt.Errorf("spec may not set %s, since the controller's templateReferencing is %s", strings.Join(refused, ", "), mode)
+	}
+	return nil
+}
+
+// AbortIfTemplateChanged ends a Secure workflow whose template resource is no longer what it started with.
+// One that is deleted or aborting is ending already, and its steps may be shutting down safely.
+func AbortIfTemplateChanged(s *state.State) {
+	wf := s.Workflow
+	if s.Settings.TemplateReferencing != platform.ReferencingSecure || !wf.FromTemplate() ||
+		wf.Starting || wf.Status.Phase.Finished() || wf.Deleting() || halt.Aborting(wf) != nil {
+		return
+	}
+	switch spec, err := mergedSpec(s); {
+	case errors.Is(err, facts.ErrPending):
+	case err != nil:
+		halt.AbortSafely(wf, s.Facts.Pods, err.Error())
+	case jsontext.Encode(spec.Templates) != jsontext.Encode(wf.Spec.Templates):
+		ref := spec.WorkflowTemplateRef
+		halt.AbortSafely(wf, s.Facts.Pods, fmt.Sprintf("%s %q has changed since the workflow started, which templateReferencing %s forbids",
+			ref.Kind(), ref.Name, platform.ReferencingSecure))
+	}
+}

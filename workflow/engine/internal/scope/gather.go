@@ -1,0 +1,107 @@
+package scope
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/tiphys-io/tiphys/internal/lazymap"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine/internal/graph"
+	"github.com/tiphys-io/tiphys/workflow/engine/internal/jsontext"
+	"github.com/tiphys-io/tiphys/workflow/engine/internal/templates"
+	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+)
+
+// loopVariable returns a field of a member that loops. Its outputs are JSON
+// lists over the items that succeeded, in order. The rest describes its group.
+func (f *Frame) loopVariable(name string, m templates.Member, field string, group *workflow.Node) (string, tmpl.State) {
+	if group == nil && f.Template.DAG == nil {
+		group = f.nodes.Find(m.GroupName(f.Node.Name))
+	}
+	if group == nil || !strings.HasPrefix(field, "outputs.") {
+		return f.nodeVariable(m, field, group)
+	}
+	if value, ok := f.gathered[name]; ok {
+		return value, tmpl.Present
+	}
+	var succeeded []*workflow.Node
+	for _, item := range f.nodes.Items(group.ID, m.NodeName(f.Node.Name)) {
+		if item != nil && item.Outputs != nil && graph.Outcome(item) == workflow.Succeeded {
+			succeeded = append(succeeded, item)
+		}
+	}
+	var value string
+	var err error
+	switch parameter, named := strings.CutPrefix(field, "outputs.parameters."); {
+	case named:
+		value = gatherParameter(succeeded, parameter)
+	case field == "outputs.parameters":
+		value = gatherParameters(succeeded)
+	case field == "outputs.result":
+		value, err = gatherResults(succeeded)
+	default:
+		return "", tmpl.Absent
+	}
+	if err != nil {
+		return f.values.failed(name, err)
+	}
+	if group.Phase.Settled() {
+		lazymap.Set(&f.gathered, name, value)
+	}
+	return value, tmpl.Present
+}
+
+func gatherResults(items []*workflow.Node) (string, error) {
+	results := []any{}
+	for _, item := range items {
+		if item.Outputs.Result == nil {
+			continue
+		}
+		value, err := jsontext.Decode(*item.Outputs.Result)
+		if err != nil {
+			const advice = "gathered results must be, so print a JSON string or use an output parameter"
+			return "", fmt.Errorf("the result of %s is %w; %s", item.DisplayName, err, advice)
+		}
+		results = append(results, value)
+	}
+	return jsontext.Encode(results), nil
+}
+
+func gatherParameters(items []*workflow.Node) string {
+	all := []map[string]workflow.Text{}
+	for _, item := range items {
+		values := map[string]workflow.Text{}
+		for _, parameter := range item.Outputs.Parameters {
+			if parameter.Value != nil {
+				values[parameter.Name] = *parameter.Value
+			}
+		}
+		if len(values) > 0 {
+			all = append(all, values)
+		}
+	}
+	return jsontext.Encode(all)
+}
+
+// gatherParameter embeds the values as JSON if every one is an object or a list, and else as strings.
+func gatherParameter(items []*workflow.Node, name string) string {
+	texts := []string{}
+	for _, item := range items {
+		if value, state := parameterValue(item.Outputs.Parameters, name); state == tmpl.Present {
+			texts = append(texts, value)
+		}
+	}
+	documents := make([]any, len(texts))
+	for i, text := range texts {
+		trimmed := strings.TrimSpace(text)
+		if !strings.HasPrefix(trimmed, "{") && !strings.HasPrefix(trimmed, "[") {
+			return jsontext.Encode(texts)
+		}
+		document, err := jsontext.Decode(text)
+		if err != nil {
+			return jsontext.Encode(texts)
+		}
+		documents[i] = document
+	}
+	return jsontext.Encode(documents)
+}

@@ -1,0 +1,59 @@
+package walk
+
+import (
+	"slices"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine/internal/scope"
+	"github.com/tiphys-io/tiphys/workflow/wait"
+)
+
+// runMember runs the call of a step, a task or one of their items, and then the given hooks.
+func runMember(c *call, hooks map[string]workflow.Hook) summary {
+	f := c.frame
+	node, waits := runIfWanted(c)
+	result := summarize(node, waits)
+	if node == nil {
+		return result
+	}
+	result.add(runMemberHooks(c, scope.Hooks{Caller: &c.Caller, NodeID: node.ID}, node, hooks))
+	if node.Daemoned != nil {
+		result.daemonHooks = result.running
+		if node.Phase.Unsuccessful() && !f.excuses(c.Step, node.Phase) {
+			result.lostDaemon = node
+		}
+	}
+	return result
+}
+
+// runIfWanted computes `when` before anything else, so that a step which is skipped may name values that do not exist.
+func runIfWanted(c *call) (*workflow.Node, wait.For) {
+	w := c.frame.w
+	if c.Step.When == "" || w.Workflow.Nodes.Find(c.name) != nil {
+		return w.run(c)
+	}
+	if !w.gate.mayBegin(c) {
+		return nil, w.gate.suspension(c)
+	}
+	switch condition, holds, err := scope.When(c.Step.When, c.Scope, c.InHook); {
+	case err != nil:
+		return w.refuse(c, err)
+	case !holds:
+		return skipUnwanted(c, condition), wait.For{}
+	}
+	return w.run(c)
+}
+
+func skipUnwanted(c *call, condition string) *workflow.Node {
+	return c.frame.w.skip(c, workflow.Skipped, "when '"+condition+"' evaluated false")
+}
+
+// hasDaemon reports whether a member, or one of its items, is a daemon. That must be visited even after its group has ended.
+func hasDaemon(c *call, groupID string) bool {
+	nodes := c.frame.w.Workflow.Nodes
+	if nodes.Count.Inside(c.frame.Node.ID).Daemons == 0 {
+		return false
+	}
+	isDaemon := func(node *workflow.Node) bool { return node != nil && node.Daemoned != nil }
+	return isDaemon(nodes.Find(c.name)) || c.Step.Loops() && slices.ContainsFunc(nodes.Items(groupID, c.name), isDaemon)
+}

@@ -1,0 +1,77 @@
+package platform
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tiphys-io/tiphys/workflow/engine/reference"
+)
+
+// storePort is the name of the port to which the store's Service sends, in any pod that has its label.
+const storePort = "tiphys-store"
+
+// AdmitPod refuses a pod that would have the controller's own rights, or the store's content, keys or callers.
+func (s *Settings) AdmitPod(namespace string, spec *corev1.PodSpec) error {
+	account := cmp.Or(spec.ServiceAccountName, spec.DeprecatedServiceAccount)
+	if account != "" && s.OwnAccount == (types.NamespacedName{Namespace: namespace, Name: account}) {
+		return fmt.Errorf("the service account %q is the controller's, which no workflow may use", account)
+	}
+	if namespace != s.OwnAccount.Namespace {
+		return nil
+	}
+	var err error
+	reference.Visit(spec, func(kind reference.Kind, name *string) {
+		err = cmp.Or(err, s.AdmitObject(namespace, reference.Object{Kind: kind, Name: *name}))
+	})
+	for i := range spec.Volumes {
+		err = cmp.Or(err, s.admitVolume(namespace, &spec.Volumes[i]))
+	}
+	for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
+		if slices.ContainsFunc(container.Ports, func(port corev1.ContainerPort) bool { return port.Name == storePort }) {
+			err = cmp.Or(err, fmt.Errorf("the port name %q is the built-in store's, which no workflow may use", storePort))
+		}
+	}
+	return err
+}
+
+func (s *Settings) admitVolume(namespace string, volume *corev1.Volume) error {
+	switch {
+	case volume.PersistentVolumeClaim != nil:
+		claim := reference.Object{Kind: reference.PersistentVolumeClaim, Name: volume.PersistentVolumeClaim.ClaimName}
+		return s.AdmitObject(namespace, claim)
+	case volume.Ephemeral != nil && volume.Ephemeral.VolumeClaimTemplate != nil:
+		return s.AdmitClaim(namespace, &volume.Ephemeral.VolumeClaimTemplate.Spec)
+	case volume.CSI != nil && volume.CSI.NodePublishSecretRef != nil:
+		return s.AdmitObject(namespace, reference.Object{Kind: reference.Secret, Name: volume.CSI.NodePublishSecretRef.Name})
+	}
+	return nil
+}
+
+// AdmitClaim refuses a claim that would be a copy of the store's volume.
+func (s *Settings) AdmitClaim(namespace string, spec *corev1.PersistentVolumeClaimSpec) error {
+	var err error
+	if source := spec.DataSource; source != nil {
+		err = s.AdmitObject(namespace, reference.Object{Kind: reference.Kind(source.Kind), Name: source.Name})
+	}
+	if source := spec.DataSourceRef; source != nil {
+		if source.Namespace != nil {
+			namespace = cmp.Or(*source.Namespace, namespace)
+		}
+		err = cmp.Or(err, s.AdmitObject(namespace, reference.Object{Kind: reference.Kind(source.Kind), Name: source.Name}))
+	}
+	return err
+}
+
+// AdmitObject refuses the store's own claims and Secrets.
+func (s *Settings) AdmitObject(namespace string, object reference.Object) error {
+	reserved := object.Kind == reference.PersistentVolumeClaim && slices.Contains(s.StoreClaims, object.Name) ||
+		object.Kind == reference.Secret && slices.Contains(s.StoreSecrets, object.Name)
+	if reserved && namespace == s.OwnAccount.Namespace {
+		return fmt.Errorf("the %s %q is the built-in store's, which no workflow may use", object.Kind, object.Name)
+	}
+	return nil
+}
