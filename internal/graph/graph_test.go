@@ -100,7 +100,7 @@ func advance(wf *workflow.Workflow, outcome func(*workflow.Node) workflow.Phase)
 			}
 		}
 	}
-	return engine.Step(engine.Input{Workflow: wf, Now: now, Facts: facts.Facts{Repository: &facts.Repository{}}}).Workflow
+	return engine.Step(engine.Input{Workflow: wf, Now: now, Facts: facts.Facts{OfReconcile: facts.OfReconcile{Repository: &facts.Repository{}}}}).Workflow
 }
 
 func TestLiveKeepsItsShapeWhileAWorkflowRuns(t *testing.T) {
@@ -138,7 +138,8 @@ func TestLiveDrawsReferencedTemplatesFromTheStatus(t *testing.T) {
 	if call := Live(wf)[0]; !slices.Equal(call.Notes, []string{"library/both"}) {
 		t.Errorf("before the templates are stored, the notes are %q", call.Notes)
 	}
-	known := facts.Facts{Repository: &facts.Repository{}, Templates: map[origin]facts.TemplateResource{{Name: "library"}: {Object: &workflow.WorkflowTemplate{Spec: library.Spec}}}}
+	known := facts.Facts{OfReconcile: facts.OfReconcile{Repository: &facts.Repository{}}}
+	known.Templates = map[origin]facts.TemplateResource{{Name: "library"}: {Object: &workflow.WorkflowTemplate{Spec: library.Spec}}}
 	for _, want := range []string{"call{a b<a}", "call:Running{a:Running b<a}"} {
 		wf = engine.Step(engine.Input{Workflow: wf, Now: time.Unix(1, 0), Facts: known}).Workflow
 		if got := outline(Live(wf)); got != want {
