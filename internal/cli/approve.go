@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -19,7 +21,7 @@ import (
 const (
 	// nodeSelectorFlag chooses nodes as Argo's CLI does.
 	nodeSelectorFlag = "node-field-selector"
-	// stepsShown is how many steps a line or a list of hints names.
+	// stepsShown is how many steps a message names.
 	stepsShown = 5
 )
 
@@ -28,10 +30,10 @@ type decision struct {
 	phase   workflow.Phase
 	message string
 	outputs []string
-	// steps or nodeSelector choose among the waiting steps. With neither there must be just one, unless every is set.
+	// steps or nodeSelector choose among the waiting steps. With neither there must be just one, unless all is set.
 	steps        []string
 	nodeSelector string
-	every        bool
+	all          bool
 }
 
 func newApproveCommand() *cobra.Command {
@@ -60,33 +62,35 @@ func newRejectCommand() *cobra.Command {
 }
 
 func (d *decision) command(cmd *cobra.Command) *cobra.Command {
-	var opts remote
+	var opts clusterFlags
 	cmd.Args = nameAndSteps
-	cmd.ValidArgsFunction = opts.completeNameAndSteps(unfinished, func(wf *workflow.Workflow) []string { return handles(wf, clientedit.Waiting(wf)) })
+	cmd.ValidArgsFunction = completeNameAndSteps(&opts, unfinished, func(wf *workflow.Workflow) []string {
+		return shortNames(wf, clientedit.Waiting(wf))
+	})
 	cmd.RunE = opts.with(func(b *batch, args []string) {
 		d.steps = args[1:]
-		b.change(args[:1], func(wf *workflow.Workflow) (string, error) { return b.decide(wf, d) })
+		b.change(args[:1], func(wf *workflow.Workflow) (string, error) { return d.apply(b, wf) })
 	})
-	opts.addConnectionFlags(cmd)
+	opts.connection.addFlags(cmd)
 	cmd.Flags().StringVarP(&d.message, "message", "m", "", "a note to leave on the step")
 	return cmd
 }
 
-// decide returns what it did, as change wants it.
-func (b *batch) decide(summary *workflow.Workflow, d *decision) (outcome string, err error) {
+// apply ends the chosen steps of a workflow, and returns the outcome to print.
+func (d *decision) apply(b *batch, summary *workflow.Workflow) (outcome string, err error) {
 	outputs, err := source.ParseParameters(d.outputs)
 	if err != nil {
 		return "", err
 	}
-	edit, verb := clientedit.NodeEdit{Phase: d.phase, Message: d.message, Outputs: byName(outputs)}, "approved"
+	edit := clientedit.NodeEdit{Phase: d.phase, Message: d.message, Outputs: byName(outputs)}
+	verb := "approved"
 	if d.phase != workflow.Succeeded {
-		if verb = "rejected"; edit.Message == "" {
-			edit.Message = verb
-		}
+		verb = "rejected"
+		edit.Message = cmp.Or(edit.Message, verb)
 	}
-	// The steps are chosen once, so that a conflict cannot pass the decision on to later ones.
+	// The steps are chosen once, so that a retry after a conflict cannot approve a later step.
 	var ids []string
-	err = b.rewrite(summary, func(stored *client.Stored, wf *workflow.Workflow) error {
+	err = b.retryOnConflict(summary, func(stored *client.Stored, wf *workflow.Workflow) error {
 		if ids == nil {
 			nodes, err := d.choose(wf)
 			if err != nil {
@@ -99,13 +103,14 @@ func (b *batch) decide(summary *workflow.Workflow, d *decision) (outcome string,
 		}
 		next, err := clientedit.Decide(wf, ids, edit, time.Now())
 		if missing, ok := errors.AsType[clientedit.MissingOutput](err); ok {
-			return fmt.Errorf("step %s needs a value: %s", missing.Node, b.suggest("approve", wf, append(slices.Clone(d.steps), "-p", missing.Output+"=VALUE")...))
+			args := append(slices.Clone(d.steps), "-p", missing.Output+"=VALUE")
+			return fmt.Errorf("step %s needs a value: %s", missing.Node, b.hints.Command("approve", wf, args...))
 		} else if err != nil {
 			return err
 		}
 		manifest, err := stored.Edited(next)
 		if err == nil {
-			_, err = b.objects(wf).Replace(b.cmd.Context(), wf.Name, manifest, false)
+			_, err = b.objects(wf).Replace(b.ctx, wf.Name, manifest, false)
 		}
 		return err
 	})
@@ -121,11 +126,12 @@ func (d *decision) choose(wf *workflow.Workflow) ([]*workflow.Node, error) {
 		return nil, fmt.Errorf("no step waits for approval; the workflow is %s", display.State(wf))
 	case d.nodeSelector != "":
 		matches, err := clientedit.Select(wf.Status.Nodes, d.nodeSelector)
-		if matches = slices.DeleteFunc(matches, func(n *workflow.Node) bool { return !slices.Contains(waiting, n) }); err == nil && len(matches) == 0 {
+		matches = slices.DeleteFunc(matches, func(n *workflow.Node) bool { return !slices.Contains(waiting, n) })
+		if err == nil && len(matches) == 0 {
 			err = fmt.Errorf("no step that waits matches %q; waiting: %s", d.nodeSelector, stepList(wf, waiting))
 		}
 		return matches, err
-	case len(d.steps) == 0 && len(waiting) > 1 && !d.every:
+	case len(d.steps) == 0 && len(waiting) > 1 && !d.all:
 		return nil, fmt.Errorf("several steps wait, so name those that are meant: %s", stepList(wf, waiting))
 	case len(d.steps) == 0:
 		return waiting, nil
@@ -143,4 +149,20 @@ func (d *decision) choose(wf *workflow.Workflow) ([]*workflow.Node, error) {
 
 func anyContains(selectors []steps.Selector, nodeName string) bool {
 	return slices.ContainsFunc(selectors, func(s steps.Selector) bool { return s.Contains(nodeName) })
+}
+
+// shortNames returns those of the first few nodes only, since finding each takes a search of all nodes.
+func shortNames(wf *workflow.Workflow, nodes []*workflow.Node) (names []string) {
+	for _, node := range nodes[:min(len(nodes), stepsShown)] {
+		names = append(names, steps.ShortName(wf, node))
+	}
+	return names
+}
+
+func stepList(wf *workflow.Workflow, nodes []*workflow.Node) string {
+	list := strings.Join(shortNames(wf, nodes), ", ")
+	if len(nodes) > stepsShown {
+		list += fmt.Sprintf(" and %d more", len(nodes)-stepsShown)
+	}
+	return list
 }

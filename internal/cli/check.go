@@ -13,7 +13,7 @@ import (
 )
 
 type checkOptions struct {
-	remote
+	connection
 	controller preflight.Options
 }
 
@@ -32,7 +32,7 @@ changed. The exit status is 1 if there is any error; warnings do not count.`,
   tiphys check manifests/`,
 		RunE: opts.run,
 	}
-	opts.addClusterFlags(cmd)
+	opts.addAllNamespacesFlags(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&opts.controller.Namespace, "controller-namespace", "",
 		"namespace of the controller's config map (default: that of Argo's Deployment, or argo)")
@@ -45,7 +45,7 @@ changed. The exit status is 1 if there is any error; warnings do not count.`,
 
 func (o *checkOptions) run(cmd *cobra.Command, paths []string) error {
 	var errorCount, warningCount int
-	tell := func(f preflight.Finding) {
+	report := func(f preflight.Finding) {
 		if f.Warning {
 			warningCount++
 		} else {
@@ -53,20 +53,21 @@ func (o *checkOptions) run(cmd *cobra.Command, paths []string) error {
 		}
 		_, _ = fmt.Fprintln(cmd.OutOrStdout(), display.Clean(f.String()))
 	}
-	summary, err := o.survey(cmd, paths, tell)
+	summary, err := o.inspect(cmd, paths, report)
 	if err != nil {
 		return err
 	}
 	if err := printPlan(cmd, summary.Plan, errorCount); err != nil {
 		return err
 	}
-	line := fmt.Sprintf("%s and %s in %s", display.Count(errorCount, "error"), display.Count(warningCount, "warning"), tallyChecked(summary.Checked))
+	line := fmt.Sprintf("%s and %s in %s",
+		display.Count(errorCount, "error"), display.Count(warningCount, "warning"), tally(summary.Checked, ""))
 	if summary.Others > 0 {
 		line += fmt.Sprintf("; skipped %d for another instanceID or namespace", summary.Others)
 	}
 	switch {
 	case len(summary.Failed) > 0:
-		return fmt.Errorf("%s; would not work: %s", line, tallyChecked(summary.Failed))
+		return fmt.Errorf("%s; would not work: %s", line, tally(summary.Failed, ""))
 	case errorCount > 0:
 		return errors.New(line)
 	case len(paths) > 0 && len(summary.Checked)+summary.Others == 0:
@@ -98,29 +99,20 @@ func printPlan(cmd *cobra.Command, plan *preflight.Plan, errorCount int) error {
 	return err
 }
 
-// tallyChecked is tally for objects among which Argo's Deployment may be.
-func tallyChecked(byKind map[string]int) string {
-	const deployment = "1 deployment"
-	switch {
-	case byKind["Deployment"] == 0:
-		return tally(byKind, "")
-	case len(byKind) == 1:
-		return deployment
-	}
-	return tally(byKind, "") + ", " + deployment
-}
-
-func (o *checkOptions) survey(cmd *cobra.Command, paths []string, tell func(preflight.Finding)) (preflight.Summary, error) {
+func (o *checkOptions) inspect(cmd *cobra.Command, paths []string,
+	report func(preflight.Finding),
+) (preflight.Summary, error) {
 	if len(paths) == 0 {
 		changed := cmd.Flags().Changed
-		if changed("controller-namespace") && o.controller.Namespace == "" || changed("configmap") && o.controller.ConfigMap == "" {
+		if changed("controller-namespace") && o.controller.Namespace == "" ||
+			changed("configmap") && o.controller.ConfigMap == "" {
 			return preflight.Summary{}, errors.New("--controller-namespace and --configmap cannot be empty")
 		}
 		config, _, err := o.load()
 		if err != nil {
 			return preflight.Summary{}, err
 		}
-		return preflight.Cluster(cmd.Context(), config, o.namespace, o.controller, tell)
+		return preflight.Cluster(cmd.Context(), config, o.namespace, o.controller, report)
 	}
 	for _, name := range []string{"kubeconfig", "context", "namespace", "controller-namespace"} {
 		if cmd.Flags().Changed(name) {
@@ -129,7 +121,7 @@ func (o *checkOptions) survey(cmd *cobra.Command, paths []string, tell func(pref
 	}
 	documents, problems := source.Read(cmd.InOrStdin(), paths...)
 	for _, problem := range problems {
-		tell(preflight.Finding{Problem: problem})
+		report(preflight.Finding{Problem: problem})
 	}
-	return preflight.Files(documents, o.controller, tell)
+	return preflight.Files(documents, o.controller, report)
 }

@@ -3,19 +3,18 @@ package cli
 import (
 	"fmt"
 	"strings"
-	"sync"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/cli/progress"
 	"github.com/tiphys-io/tiphys/internal/client"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// maxWatches bounds how many deletions are followed at once.
+// maxWatches bounds how many workflows are watched at once.
 const maxWatches = 50
 
 var cascades = map[string]metav1.DeletionPropagation{
@@ -24,7 +23,7 @@ var cascades = map[string]metav1.DeletionPropagation{
 }
 
 type deleteOptions struct {
-	remote
+	clusterFlags
 	cascade             string
 	force, wait, dryRun bool
 }
@@ -39,16 +38,16 @@ shutdown, its cleanup, or another finalizer. Ctrl-C ends only the wait.`,
 		Example: `  tiphys delete nightly
   tiphys delete --status Succeeded --older 7d
   tiphys delete --force nightly`,
-		ValidArgsFunction: opts.completeWorkflows(nil),
+		ValidArgsFunction: completeWorkflows(&opts.clusterFlags, nil),
 		Args:              opts.checkSelection,
 		RunE:              opts.run,
 	}
 	opts.addFlags(cmd)
-	opts.filter.addFlags(cmd)
 	cmd.Flags().BoolVar(&opts.ignoreNotFound, "ignore-not-found", false, "take a workflow that does not exist as deleted")
 	cmd.Flags().BoolVar(&opts.dryRun, "dry-run", false, "only say which workflows would be deleted")
 	cmd.Flags().BoolVar(&opts.force, "force", false, "give up the cleanup and artifact GC, and kill steps that are shutting down")
-	cmd.Flags().StringVar(&opts.cascade, "cascade", "background", "background, or foreground to keep the workflow until what it owns is gone")
+	cmd.Flags().StringVar(&opts.cascade, "cascade", "background",
+		"background, or foreground to keep the workflow until what it owns is gone")
 	cmd.Flags().BoolVar(&opts.wait, "wait", true, "return only when the workflows are gone")
 	return cmd
 }
@@ -66,68 +65,62 @@ func (o *deleteOptions) run(cmd *cobra.Command, names []string) error {
 		if o.dryRun {
 			return "deleted (dry run)", nil
 		}
-		held, err := o.remove(b, wf)
+		terminating, err := o.remove(b, wf)
 		switch {
-		case apierrors.IsNotFound(err) || err == nil && held == nil:
+		case apierrors.IsNotFound(err) || err == nil && terminating == nil:
 			return "deleted", nil
 		case err != nil:
 			return "", err
 		case !o.wait:
 			return "is being deleted", nil
 		}
-		awaited = append(awaited, held.Summary)
+		awaited = append(awaited, terminating.Summary)
 		return "", nil
 	})
-	b.awaitDeletions(awaited)
+	awaitDeletions(b, awaited)
 	return b.result()
 }
 
-func (o *deleteOptions) remove(b *batch, wf *workflow.Workflow) (held *client.Stored, err error) {
+func (o *deleteOptions) remove(b *batch, wf *workflow.Workflow) (terminating *client.Stored, err error) {
 	if o.force {
-		if err := b.edit(wf, annotation(workflow.AnnotationForceDelete, new(string(wf.UID)))); err != nil {
+		if err := applyPatch(b, wf, annotationPatch(workflow.AnnotationForceDelete, new(string(wf.UID)))); err != nil {
 			return nil, err
 		}
 	}
-	return b.objects(wf).Remove(b.cmd.Context(), &wf.ObjectMeta, cascades[o.cascade])
+	return b.objects(wf).Remove(b.ctx, &wf.ObjectMeta, cascades[o.cascade])
 }
 
-func (b *batch) awaitDeletions(held []*workflow.Workflow) {
-	var printing sync.Mutex
-	var watches errgroup.Group
-	watches.SetLimit(maxWatches)
-	for _, wf := range held {
-		watches.Go(func() error {
-			var told news
-			tell := func(wf *workflow.Workflow) {
-				printing.Lock()
-				defer printing.Unlock()
-				for _, line := range told.filter(b.obstacles(wf)) {
-					b.note(wf.Name + ": " + line)
-				}
+func awaitDeletions(b *batch, terminating []*workflow.Workflow) {
+	inParallel(terminating, maxWatches, func(_ int, wf *workflow.Workflow) {
+		var printed progress.Printed
+		report := func(wf *workflow.Workflow) {
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			for _, line := range printed.Replace(deletionStatus(b, wf)) {
+				b.note(wf.Name + ": " + line)
 			}
-			tell(wf)
-			err := b.objects(wf).Follow(b.cmd.Context(), &wf.ObjectMeta, func(next *client.Stored) bool {
-				tell(next.Summary)
-				return false
-			})
-			printing.Lock()
-			defer printing.Unlock()
-			if err != nil {
-				b.check(fmt.Errorf("%s: wait for the deletion: %w", wf.Name, err))
-			} else {
-				b.print(display.Clean(namePrefix + wf.Name + " deleted"))
-			}
-			return nil
+		}
+		report(wf)
+		err := b.objects(wf).Follow(b.ctx, &wf.ObjectMeta, func(next *client.Stored) bool {
+			report(next.Summary)
+			return false
 		})
-	}
-	_ = watches.Wait() // Each has reported its own failure.
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if err != nil {
+			b.check(fmt.Errorf("%s: wait for the deletion: %w", wf.Name, err))
+			return
+		}
+		b.print(display.Clean(namePrefix + wf.Name + " deleted"))
+	})
 }
 
-// obstacles says what a deleted workflow waits for, and once something has failed, the ways out.
-func (b *batch) obstacles(wf *workflow.Workflow) []string {
+// deletionStatus says what a deleted workflow waits for, and once something has failed, the remedies.
+func deletionStatus(b *batch, wf *workflow.Workflow) []string {
 	lines := display.Blockers(wf)
-	if wf.Status.FindCondition(workflow.ConditionCleanupFailed) != nil || wf.Status.FindCondition(workflow.ConditionDrainFailed) != nil {
-		lines = append(lines, display.Remedies(wf, b.flags(wf))...)
+	if wf.Status.FindCondition(workflow.ConditionCleanupFailed) != nil ||
+		wf.Status.FindCondition(workflow.ConditionDrainFailed) != nil {
+		lines = append(lines, b.hints.Remedies(wf)...)
 	}
 	if len(wf.Finalizers) > 0 && (len(lines) == 0 || !workflow.HasFinalizer(&wf.ObjectMeta)) {
 		lines = append(lines, "waiting for the finalizers "+strings.Join(wf.Finalizers, ", "))

@@ -14,12 +14,12 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// A filter narrows a selection by what labels do not tell.
+// A filter narrows a selection by what a label selector cannot express.
 type filter struct {
 	states             states
 	running, completed bool
 	prefix             string
-	since, older       span
+	since, older       durationFlag
 }
 
 func (f *filter) addFlags(cmd *cobra.Command) {
@@ -31,24 +31,26 @@ func (f *filter) addFlags(cmd *cobra.Command) {
 	flags.Var(&f.since, "since", "take those created within this long, as in 90m or 2d")
 	flags.Var(&f.older, "older", "take those that finished longer ago than this, as in 7d")
 	cmd.MarkFlagsMutuallyExclusive("running", "completed")
-	offer(cmd, "status", knownStates...)
+	completeValues(cmd, "status", knownStates...)
 }
 
 func (f *filter) isSet() bool {
 	return len(f.states) > 0 || f.running || f.completed || f.prefix != "" || f.since > 0 || f.older > 0
 }
 
-func (f *filter) admits(wf *workflow.Workflow, now time.Time) bool {
+func (f *filter) matches(wf *workflow.Workflow, now time.Time) bool {
 	finished := wf.Status.Phase.Finished()
 	switch {
 	case f.running && finished, f.completed && !finished, !strings.HasPrefix(wf.Name, f.prefix):
 		return false
 	case f.since > 0 && now.Sub(wf.CreationTimestamp.Time) > time.Duration(f.since):
 		return false
-	case f.older > 0 && (!finished || wf.Status.FinishedAt.IsZero() || now.Sub(wf.Status.FinishedAt.Time) < time.Duration(f.older)):
+	case f.older > 0 && (!finished || wf.Status.FinishedAt.IsZero() ||
+		now.Sub(wf.Status.FinishedAt.Time) < time.Duration(f.older)):
 		return false
 	}
-	return len(f.states) == 0 || slices.Contains(f.states, display.State(wf)) || slices.Contains(f.states, "Suspended") && wf.IsSuspended() && !finished
+	suspended := wf.IsSuspended() && !finished
+	return len(f.states) == 0 || slices.Contains(f.states, display.State(wf)) || suspended && slices.Contains(f.states, "Suspended")
 }
 
 var knownStates = []string{"Pending", "Running", "Succeeded", "Failed", "Error", "Suspended", "Terminating"}
@@ -70,23 +72,23 @@ func (s *states) Set(value string) error {
 	return nil
 }
 
-// A span is a flag's positive duration, which may be in days or weeks.
-type span time.Duration
+// A durationFlag is a flag's positive duration, which may be in days or weeks.
+type durationFlag time.Duration
 
-func (s *span) Type() string { return "duration" }
+func (d *durationFlag) Type() string { return "duration" }
 
-func (s *span) String() string {
-	if *s == 0 {
+func (d *durationFlag) String() string {
+	if *d == 0 {
 		return ""
 	}
-	return model.Duration(*s).String()
+	return model.Duration(*d).String()
 }
 
-func (s *span) Set(value string) error {
+func (d *durationFlag) Set(value string) error {
 	parsed, err := model.ParseDuration(value)
 	if err != nil || parsed <= 0 {
 		return errors.New("want a duration such as 30s, 1h30m or 7d")
 	}
-	*s = span(parsed)
+	*d = durationFlag(parsed)
 	return nil
 }

@@ -2,40 +2,83 @@ package cli
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/tiphys-io/tiphys/internal/client"
 	"github.com/tiphys-io/tiphys/internal/nearmiss"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// workflowNames are what may come before the slash in the name of a workflow.
-var workflowNames = []string{"wf", "workflow", "workflows", "workflow.argoproj.io", "workflows.argoproj.io"}
+const (
+	// namePrefix is what kubectl puts before a workflow's name.
+	namePrefix = "workflow.argoproj.io/"
+	// latest stands for the workflow that was created last.
+	latest = "@latest"
+)
+
+// What may come before the slash in a name, for each kind.
+var (
+	workflowNames        = []string{"wf", "workflow", "workflows", "workflow.argoproj.io", "workflows.argoproj.io"}
+	cronNames            = []string{"cron", "cwf", "cronwf", "cronworkflow", "cronworkflows", "cronworkflow.argoproj.io"}
+	templateNames        = []string{"wftmpl", "workflowtemplate", "workflowtemplates", "workflowtemplate.argoproj.io"}
+	clusterTemplateNames = []string{
+		"cwft", "clusterwftmpl", "clusterworkflowtemplate", "clusterworkflowtemplates", "clusterworkflowtemplate.argoproj.io",
+	}
+)
+
+// A kind is workflows or CronWorkflows.
+type kind struct {
+	*client.Objects
+	prefix, plural string
+}
+
+func workflowKind(c *client.Objects) kind { return kind{c, namePrefix, "workflows"} }
+
+func cronKind(c *client.Objects) kind { return kind{c.Crons(), "cron" + namePrefix, "CronWorkflows"} }
+
+// A finder reads workflows, or CronWorkflows, by the names that people type.
+type finder struct {
+	ctx       context.Context
+	workflows *client.Objects
+	kind      kind
+	// namespace is "" for all.
+	namespace string
+	// terseNotFound saves the list that explains a NotFound, for a caller that ignores the error.
+	terseNotFound bool
+}
+
+// objects returns the client for a workflow that was found in any namespace.
+func (f *finder) objects(wf *workflow.Workflow) *client.Objects { return f.kind.In(wf.Namespace) }
 
 // find reads the workflow that a name stands for.
-func (b *batch) find(name string) (*client.Stored, error) {
+func (f *finder) find(name string) (*client.Stored, error) {
 	if prefix, rest, ok := strings.Cut(name, "/"); ok && slices.Contains(workflowNames, prefix) {
 		name = rest
 	}
 	if name == latest {
-		return b.newest()
+		return f.newest()
 	}
-	stored, err := b.kind.Read(b.cmd.Context(), name)
-	if apierrors.IsNotFound(err) && !b.ignoreNotFound {
-		return nil, b.explainAbsence(b.kind.Objects, name, err)
+	stored, err := f.kind.Read(f.ctx, name)
+	if apierrors.IsNotFound(err) && !f.terseNotFound {
+		return nil, f.explainNotFound(f.kind.Objects, name, err)
 	}
 	return stored, err
 }
 
-// explainAbsence adds to NotFound where the object was sought, and what may have been meant.
-func (b *batch) explainAbsence(objects *client.Objects, name string, notFound error) error {
+// explainNotFound adds the namespace to a NotFound error, and a name that may have been meant.
+func (f *finder) explainNotFound(objects *client.Objects, name string, notFound error) error {
 	var names []string
-	err := objects.Metadata().Each(b.cmd.Context(), "", func(other *client.Stored) { names = append(names, other.Summary.Name) })
+	err := objects.Metadata().Each(f.ctx, "", func(other *client.Stored) { names = append(names, other.Summary.Name) })
 	if apierrors.IsNotFound(err) {
 		return err
 	}
@@ -52,16 +95,19 @@ func (b *batch) explainAbsence(objects *client.Objects, name string, notFound er
 	return fmt.Errorf("%w in namespace %s%s", notFound, objects.Namespace(), hint)
 }
 
-func (b *batch) newest() (*client.Stored, error) {
-	// Times are stored in whole seconds. Within one, the version that each was started from tells the order.
+func (f *finder) newest() (*client.Stored, error) {
+	// Times are stored in whole seconds. Within one, the resource version at each one's start gives the order.
 	firstVersion := func(wf *workflow.Workflow) uint64 {
 		version, _ := strconv.ParseUint(cmp.Or(wf.Annotations[workflow.AnnotationRun], wf.ResourceVersion), 10, 64)
 		return version
 	}
+	compare := func(a, b *workflow.Workflow) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(firstVersion(a), firstVersion(b)))
+	}
 	var newest *workflow.Workflow
-	err := b.kind.Metadata().Each(b.cmd.Context(), "", func(stored *client.Stored) {
+	err := f.kind.Metadata().Each(f.ctx, "", func(stored *client.Stored) {
 		wf := stored.Summary
-		if newest == nil || cmp.Or(wf.CreationTimestamp.Compare(newest.CreationTimestamp.Time), cmp.Compare(firstVersion(wf), firstVersion(newest))) > 0 {
+		if newest == nil || compare(wf, newest) > 0 {
 			newest = wf
 		}
 	})
@@ -69,7 +115,42 @@ func (b *batch) newest() (*client.Stored, error) {
 	case err != nil:
 		return nil, err
 	case newest == nil:
-		return nil, fmt.Errorf("%s: there are no %s in namespace %s", latest, b.kind.plural, b.namespace)
+		return nil, fmt.Errorf("%s: there are no %s in namespace %s", latest, f.kind.plural, f.namespace)
 	}
-	return b.kind.Read(b.cmd.Context(), newest.Name)
+	return f.kind.Read(f.ctx, newest.Name)
+}
+
+// readAgain reads the workflow with the summary's UID, and refuses another that has taken its name.
+func (f *finder) readAgain(summary *workflow.Workflow) (*client.Stored, *workflow.Workflow, error) {
+	stored, err := f.objects(summary).Read(f.ctx, summary.Name)
+	if err != nil {
+		return nil, nil, err
+	}
+	if stored.Summary.UID != summary.UID {
+		return nil, nil, errors.New("another workflow has taken its name")
+	}
+	wf, err := stored.Decode()
+	return stored, wf, err
+}
+
+// withNodes reads the whole of a workflow. If that fails, it returns the summary.
+func (f *finder) withNodes(summary *workflow.Workflow) *workflow.Workflow {
+	if _, wf, err := f.readAgain(summary); err == nil {
+		return wf
+	}
+	return summary
+}
+
+// conflictBackoff allows many quick tries, since the controller may be writing the workflow all the time.
+var conflictBackoff = wait.Backoff{Steps: 30, Duration: 10 * time.Millisecond, Factor: 1.2, Jitter: 1}
+
+// retryOnConflict reads a workflow and calls write with it, until that does not end in a conflict.
+func (f *finder) retryOnConflict(summary *workflow.Workflow, write func(*client.Stored, *workflow.Workflow) error) error {
+	return retry.RetryOnConflict(conflictBackoff, func() error {
+		stored, wf, err := f.readAgain(summary)
+		if err != nil {
+			return err
+		}
+		return write(stored, wf)
+	})
 }

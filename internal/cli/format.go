@@ -18,20 +18,20 @@ import (
 	"github.com/tiphys-io/tiphys/internal/client"
 )
 
-// format is the value of --output. It is empty for the form that people read.
+// format is the value of --output. It is empty for the human-readable form.
 type format string
 
 const jsonPathPrefix = "jsonpath="
 
 func (f *format) addFlag(cmd *cobra.Command) {
 	cmd.Flags().VarP(f, "output", "o", "json or yaml, as stored, name, or jsonpath=TEMPLATE")
-	offer(cmd, "output", "json", "yaml", "name")
+	completeValues(cmd, "output", "json", "yaml", "name")
 }
 
-// addWideFlag is addFlag for a command whose form for people has more to show.
+// addWideFlag is addFlag for a command that also has -o wide.
 func (f *format) addWideFlag(cmd *cobra.Command) {
 	cmd.Flags().VarP(wideFormat{f}, "output", "o", "json or yaml, as stored, name, wide, or jsonpath=TEMPLATE")
-	offer(cmd, "output", "json", "yaml", "name", "wide")
+	completeValues(cmd, "output", "json", "yaml", "name", "wide")
 }
 
 type wideFormat struct{ *format }
@@ -44,7 +44,7 @@ func (f wideFormat) Set(value string) error {
 	return f.set(value, "wide, ")
 }
 
-func (f *format) forPeople() bool { return *f == "" || *f == "wide" }
+func (f *format) isHumanReadable() bool { return *f == "" || *f == "wide" }
 
 func (f *format) String() string { return string(*f) }
 func (f *format) Type() string   { return "format" }
@@ -65,7 +65,7 @@ func (f *format) set(value, others string) error {
 }
 
 // export prints workflows for programs. Like kubectl, it wraps all but a single name in a List.
-func (b *batch) export(names []string, f format) {
+func export(b *batch, names []string, f format) {
 	if f == "name" {
 		b.each(names, func(stored *client.Stored) { b.print(display.Clean(namePrefix + stored.Summary.Name)) })
 		return
@@ -73,11 +73,11 @@ func (b *batch) export(names []string, f format) {
 	var items [][]byte
 	b.each(names, func(stored *client.Stored) { items = append(items, stored.JSON) })
 	if len(items) > 0 || !b.failed && len(names) != 1 {
-		b.printObjects(items, len(names) != 1, f)
+		printObjects(b, items, len(names) != 1, f)
 	}
 }
 
-func (b *batch) printObjects(items [][]byte, list bool, f format) {
+func printObjects(b *batch, items [][]byte, list bool, f format) {
 	document := bytes.Join(items, []byte(","))
 	if list {
 		document = fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "List", "items": [%s]}`, document)
@@ -87,7 +87,7 @@ func (b *batch) printObjects(items [][]byte, list bool, f format) {
 	}
 }
 
-// unescaped matches the controls that JSON may hold as they are, but a terminal obeys.
+// unescaped matches the controls that JSON need not escape, but that a terminal obeys.
 var unescaped = regexp.MustCompile(`[\x{7f}-\x{9f}\x{61c}\x{200e}\x{200f}\x{202a}-\x{202e}\x{2066}-\x{2069}]`)
 
 func (f *format) render(document []byte) ([]byte, error) {

@@ -12,7 +12,7 @@ import (
 )
 
 func newGetCommand() *cobra.Command {
-	var opts remote
+	var opts clusterFlags
 	var output format
 	var view display.View
 	cmd := &cobra.Command{
@@ -23,23 +23,23 @@ func newGetCommand() *cobra.Command {
   tiphys get @latest -o wide
   tiphys get nightly -o yaml`,
 		Args:              opts.checkSelection,
-		ValidArgsFunction: opts.completeWorkflows(nil),
+		ValidArgsFunction: completeWorkflows(&opts, nil),
 		RunE: opts.with(func(b *batch, names []string) {
-			if view.Wide = output == "wide"; output.forPeople() {
-				b.describe(names, view)
+			view.Wide = output == "wide"
+			if output.isHumanReadable() {
+				describe(b, names, view)
 			} else {
-				b.export(names, output)
+				export(b, names, output)
 			}
 		}),
 	}
 	opts.addFlags(cmd)
-	opts.filter.addFlags(cmd)
 	output.addWideFlag(cmd)
 	cmd.Flags().BoolVar(&view.Unfolded, "unfold", false, "show every item of a long loop")
 	return cmd
 }
 
-func (b *batch) describe(names []string, view display.View) {
+func describe(b *batch, names []string, view display.View) {
 	style := display.StyleFor(b.cmd.OutOrStdout())
 	var gap []string
 	b.each(names, func(stored *client.Stored) {
@@ -47,21 +47,13 @@ func (b *batch) describe(names []string, view display.View) {
 		if err != nil {
 			wf = stored.Summary
 		}
-		lines := slices.Concat(gap, display.Header(wf, time.Now(), b.flags(wf)),
-			paragraph(display.Nodes(wf, time.Now(), style, view)), paragraph(b.approvals(wf)))
+		lines := slices.Concat(gap, display.Header(wf, time.Now(), b.hints.Flags(wf)),
+			paragraph(display.Nodes(wf, time.Now(), style, view)), paragraph(b.hints.Approvals(wf)))
 		if wf.Status.Phase.Unsuccessful() || wf.Status.Phase == workflow.Pending {
-			lines = append(lines, "", "To see why: "+b.suggest("why", wf))
+			lines = append(lines, "", "To see why: "+b.hints.Command("why", wf))
 		}
 		b.print(lines...)
 		b.check(err)
 		gap = []string{""}
 	})
-}
-
-// paragraph puts an empty line before lines, if there are any.
-func paragraph(lines []string) []string {
-	if len(lines) == 0 {
-		return nil
-	}
-	return append([]string{""}, lines...)
 }

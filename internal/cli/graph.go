@@ -23,7 +23,7 @@ import (
 var graphFormats = map[string]func([]*graph.Vertex) string{"mermaid": graph.Mermaid, "dot": graph.DOT}
 
 func newGraphCommand() *cobra.Command {
-	var opts remote
+	var opts clusterFlags
 	var output, entrypoint string
 	cmd := &cobra.Command{
 		Use:   "graph NAME | FILE [FILE|DIR...]",
@@ -42,7 +42,7 @@ which needs no cluster. Further files and directories hold the templates that it
 			if len(args) > 0 {
 				return nil, cobra.ShellCompDirectiveDefault
 			}
-			names, _ := opts.completeWorkflows(nil)(cmd, args, typed)
+			names, _ := completeWorkflows(&opts, nil)(cmd, args, typed)
 			return names, cobra.ShellCompDirectiveDefault // Files are offered if no name matches.
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -66,22 +66,23 @@ which needs no cluster. Further files and directories hold the templates that it
 			return err
 		},
 	}
-	opts.addConnectionFlags(cmd)
+	opts.connection.addFlags(cmd)
 	cmd.Flags().StringVarP(&output, "output", "o", "mermaid", "mermaid or dot")
-	offer(cmd, "output", slices.Sorted(maps.Keys(graphFormats))...)
+	completeValues(cmd, "output", slices.Sorted(maps.Keys(graphFormats))...)
 	cmd.Flags().StringVar(&entrypoint, "entrypoint", "", "template to start from, in place of the file's own")
 	return cmd
 }
 
-// namesFile takes a mistyped path for a path, so that the error is about a file and no cluster is asked.
+// namesFile also accepts a missing file with a manifest's extension, so that the error is about a file.
 func namesFile(arg string) bool {
-	if info, err := os.Stat(arg); arg == "-" || err == nil && (!info.IsDir() || strings.Contains(arg, "/") || arg == ".") {
+	info, err := os.Stat(arg)
+	if arg == "-" || err == nil && (!info.IsDir() || strings.Contains(arg, "/") || arg == ".") {
 		return true
 	}
 	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(arg)))
 }
 
-func graphOfWorkflow(cmd *cobra.Command, opts *remote, name string) ([]*graph.Vertex, error) {
+func graphOfWorkflow(cmd *cobra.Command, opts *clusterFlags, name string) ([]*graph.Vertex, error) {
 	b, err := opts.connect(cmd)
 	if err != nil {
 		return nil, err
@@ -97,7 +98,7 @@ func graphOfWorkflow(cmd *cobra.Command, opts *remote, name string) ([]*graph.Ve
 	return graph.Live(wf), nil
 }
 
-// graphOfFiles draws in spite of faults, as a picture may be what shows them.
+// graphOfFiles draws an invalid workflow too, since the picture may help to find the problem.
 func graphOfFiles(cmd *cobra.Command, paths []string, entrypoint string) ([]*graph.Vertex, error) {
 	documents, problems := source.Read(cmd.InOrStdin(), paths...)
 	if len(problems) > 0 {
@@ -110,7 +111,8 @@ func graphOfFiles(cmd *cobra.Command, paths []string, entrypoint string) ([]*gra
 		cmd.PrintErrln(display.Clean("Drawing the first of several, at " + subject.Place() + "."))
 	}
 	verdict := source.NewSet(documents).Check(subject)
-	wf, specs := verdict.Workflow, map[workflow.WorkflowTemplateRef]*workflow.Spec{}
+	wf := verdict.Workflow
+	specs := map[workflow.WorkflowTemplateRef]*workflow.Spec{}
 	for _, d := range append(verdict.Uses, subject) {
 		if resource, wrong, _ := validate.Decode(d.JSON); d.IsTemplate() && wrong == nil {
 			specs[workflow.WorkflowTemplateRef{Name: d.Name, ClusterScope: d.Kind == workflow.ClusterTemplateKind}] = &resource.Spec

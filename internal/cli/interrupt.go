@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 )
 
@@ -15,9 +16,9 @@ func (i interruption) Error() string { return i.signal.String() }
 // exitCode is what a shell reports for a process that the signal killed.
 func (i interruption) exitCode() int { return 128 + int(i.signal) }
 
-// catchSignals turns the signals that would end the process into calls of cancels, one each and
-// in order, so that it can clean up first. A write to a closed pipe then fails instead of killing it.
-func catchSignals(cancels ...context.CancelCauseFunc) (release func()) {
+// catchSignals lets the process clean up: the first signal that would end it calls the first of cancels,
+// the second the second, and so on. A write to a closed pipe then fails instead of killing it.
+func catchSignals(cancels ...context.CancelCauseFunc) (stop func()) {
 	fatal, ignored := make(chan os.Signal, 1), make(chan os.Signal, 1)
 	signal.Notify(fatal, syscall.SIGINT, syscall.SIGTERM)
 	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
@@ -37,6 +38,16 @@ func catchSignals(cancels ...context.CancelCauseFunc) (release func()) {
 		signal.Stop(fatal)
 		close(fatal)
 	}
+}
+
+// interruptible returns a context that a signal cancels, with an interruption as its cause.
+func interruptible(parent context.Context) (ctx context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(parent)
+	stopCatching := catchSignals(cancel)
+	return ctx, sync.OnceFunc(func() {
+		stopCatching()
+		cancel(nil)
+	})
 }
 
 // causeOr prefers the reason why ctx ended to the error that this caused.

@@ -11,7 +11,7 @@ import (
 )
 
 // A launch is what submit, retry and resubmit have in common: the parameters that
-// they take, and what they show of the workflows that they set going.
+// they take, and what they show of the workflows that they start.
 type launch struct {
 	parameterFlags
 	wait, watch, log bool
@@ -31,7 +31,7 @@ func (l *launch) addFlags(cmd *cobra.Command) {
 
 func (l *launch) follows() bool { return l.wait || l.watch || l.log }
 
-// add tells of a workflow that was set going.
+// add records and reports a workflow that was started.
 func (l *launch) add(b *batch, stored *client.Stored, outcome string) {
 	l.started = append(l.started, stored)
 	name := namePrefix + cmp.Or(stored.Summary.Name, stored.Summary.GenerateName) // A dry run may have no name.
@@ -52,14 +52,14 @@ func (l *launch) finish(b *batch, list bool) {
 	switch {
 	case l.watch || l.log:
 		for i, stored := range l.started {
-			l.started[i] = b.watch(stored, out, l.log)
+			l.started[i] = watch(b, stored, out, l.log)
 		}
 	case l.wait:
 		summaries := make([]*workflow.Workflow, len(l.started))
 		for i, stored := range l.started {
 			summaries[i] = stored.Summary
 		}
-		for i, end := range b.awaitEnds(b.cmd.Context(), summaries, out) {
+		for i, end := range awaitEnds(b.ctx, b, summaries, out) {
 			l.started[i] = cmp.Or(end, l.started[i])
 		}
 	}
@@ -68,6 +68,6 @@ func (l *launch) finish(b *batch, list bool) {
 		for i, stored := range l.started {
 			items[i] = stored.JSON
 		}
-		b.printObjects(items, list, l.output)
+		printObjects(b, items, list, l.output)
 	}
 }

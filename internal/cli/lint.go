@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -29,13 +28,7 @@ is among them, its workflowDefaults apply. A directory is searched for .yaml,
 		Example: `  tiphys lint workflows/
   tiphys lint -p message=hello hello.yaml templates/
   kubectl get workflows -o yaml | tiphys lint -`,
-		Args: func(_ *cobra.Command, paths []string) error {
-			if len(paths) == 0 {
-				return errors.New(`name a file, a directory, or "-" for standard input`)
-			}
-			return nil
-		},
-		SilenceUsage: true,
+		Args: somePaths,
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			overrides, err := source.ParseParameters(parameters)
 			if err != nil {
@@ -48,14 +41,14 @@ is among them, its workflowDefaults apply. A directory is searched for .yaml,
 			return l.summarize(paths)
 		},
 	}
-	cmd.Flags().StringArrayVarP(&parameters, "parameter", "p", nil, "set a workflow parameter, as name=value (repeatable)")
+	addParameterFlag(cmd, &parameters)
 	addConfigMapFlag(cmd, &configMap)
 	return cmd
 }
 
 type linter struct {
 	out, notes io.Writer
-	// configMap is the name of the controller's.
+	// configMap is the name of the controller's config map.
 	configMap string
 
 	valid    map[string]int // by kind
@@ -63,8 +56,8 @@ type linter struct {
 }
 
 func (l *linter) lint(documents []source.Document, overrides []source.Parameter) {
-	verdicts := l.judge(documents, overrides)
-	// A template's own fault is told once, and not again for each of its users.
+	verdicts := l.check(documents, overrides)
+	// A template's own fault is reported once, and not again for each of its users.
 	own := map[source.Problem]bool{}
 	place := func(p source.Problem) source.Problem {
 		return source.Problem{File: p.File, Line: p.Line, Field: p.Field}
@@ -77,29 +70,30 @@ func (l *linter) lint(documents []source.Document, overrides []source.Parameter)
 			own[place(problem)] = own[place(problem)] || problem.User == ""
 		}
 	}
-	told := func(p source.Problem) bool { return p.User != "" && own[place(p)] }
+	isDuplicate := func(p source.Problem) bool { return p.User != "" && own[place(p)] }
 	for i, verdict := range verdicts {
 		d := &documents[i]
 		if verdict == nil {
 			companion, problems := d.Companion()
-			if l.report(problems); companion == nil && problems == nil {
+			l.report(problems)
+			if companion == nil && problems == nil {
 				noteSkipped(l.notes, d)
 			}
 			continue
 		}
-		for _, remark := range slices.DeleteFunc(slices.Concat(verdict.Unchecked, verdict.Notes), told) {
+		for _, remark := range slices.DeleteFunc(slices.Concat(verdict.Unchecked, verdict.Notes), isDuplicate) {
 			note(l.notes, remark)
 		}
 		faults := slices.Concat(verdict.Faults(), verdict.Risks)
 		if len(faults) == 0 {
 			l.valid[d.Kind]++
 		}
-		l.report(slices.DeleteFunc(faults, told))
+		l.report(slices.DeleteFunc(faults, isDuplicate))
 	}
 }
 
-// judge returns a verdict for each workflow, template resource and cron workflow, and nil for any other document.
-func (l *linter) judge(documents []source.Document, overrides []source.Parameter) []*source.Verdict {
+// check returns a verdict for each workflow, template resource and cron workflow, and nil for any other document.
+func (l *linter) check(documents []source.Document, overrides []source.Parameter) []*source.Verdict {
 	set := source.NewSet(documents)
 	set.Overrides = overrides
 	defaults := map[*source.Document]*workflow.Workflow{}
@@ -125,7 +119,7 @@ func note(notes io.Writer, about source.Problem) {
 	_, _ = fmt.Fprintln(notes, display.Clean(about.Place()+": note: "+about.Text()))
 }
 
-// warn prints what the controller would name on a workflow, and start it nonetheless.
+// warn prints the problems that the controller would report, but that do not stop a workflow from starting.
 func warn(notes io.Writer, verdict *source.Verdict) {
 	for _, warning := range verdict.Warnings() {
 		_, _ = fmt.Fprintln(notes, display.Clean(warning.Place()+": warning: "+warning.Text()))
@@ -167,6 +161,7 @@ func tally(byKind map[string]int, adjective string) string {
 		{"template", byKind[workflow.TemplateKind] + byKind[workflow.ClusterTemplateKind]},
 		{"cron workflow", byKind[workflow.CronKind]},
 		{"config map", byKind["ConfigMap"]},
+		{"deployment", byKind["Deployment"]},
 	} {
 		if class.n > 0 {
 			parts = append(parts, display.Count(class.n, adjective+class.noun))

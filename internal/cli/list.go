@@ -11,7 +11,7 @@ import (
 )
 
 func newListCommand() *cobra.Command {
-	var opts remote
+	var opts clusterFlags
 	var output format
 	var table display.Table
 	cmd := &cobra.Command{
@@ -29,11 +29,13 @@ func newListCommand() *cobra.Command {
 		},
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: opts.with(func(b *batch, _ []string) {
-			if !output.forPeople() {
-				b.export(nil, output)
+			if !output.isHumanReadable() {
+				export(b, nil, output)
 				return
 			}
-			table.Namespaces, table.Wide, table.Now = opts.allNamespaces, output == "wide", time.Now()
+			table.Namespaces = opts.allNamespaces
+			table.Wide = output == "wide"
+			table.Now = time.Now()
 			b.each(nil, func(stored *client.Stored) {
 				if stored.Summary.Status.Phase.Unsuccessful() {
 					table.Add(stored.DecodeOrSummary()) // for the name of the step that failed
@@ -47,7 +49,6 @@ func newListCommand() *cobra.Command {
 		}),
 	}
 	opts.addFlags(cmd)
-	opts.filter.addFlags(cmd)
 	output.addWideFlag(cmd)
 	cmd.Flags().BoolVar(&table.NoHeaders, "no-headers", false, "leave out the headings")
 	return cmd

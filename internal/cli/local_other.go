@@ -6,6 +6,6 @@ import "github.com/spf13/cobra"
 
 const needsLinux = "the local cluster needs Linux; here, lint checks a workflow and submit starts it on a cluster"
 
-func newRunCommand() *cobra.Command { return signpost("run", needsLinux) }
+func newRunCommand() *cobra.Command { return redirect("run", needsLinux) }
 
-func newUpCommand() *cobra.Command { return signpost("up", needsLinux) }
+func newUpCommand() *cobra.Command { return redirect("up", needsLinux) }

@@ -8,11 +8,11 @@ import (
 )
 
 type logsOptions struct {
-	where                           remote
+	cluster                         clusterFlags
 	container                       string
 	follow, timestamps, prefix, raw bool
 	tail                            int64
-	since                           span
+	since                           durationFlag
 }
 
 func newLogsCommand() *cobra.Command {
@@ -28,15 +28,15 @@ name of a pod or a template. It takes in all that is inside it.`,
   tiphys logs nightly build --tail 50
   tiphys logs nightly test -c database`,
 		Args:              nameAndSteps,
-		ValidArgsFunction: opts.where.completeNameAndSteps(nil, steps.Names),
-		RunE: opts.where.with(func(b *batch, args []string) {
+		ValidArgsFunction: completeNameAndSteps(&opts.cluster, nil, steps.Names),
+		RunE: opts.cluster.with(func(b *batch, args []string) {
 			b.each(args[:1], func(stored *client.Stored) {
 				r := &logReader{logsOptions: &opts, batch: b, steps: args[1:], seen: map[string]bool{}}
-				b.checkOn(stored.Summary, r.run(stored.DecodeOrSummary()))
+				b.checkFor(stored.Summary, r.run(stored.DecodeOrSummary()))
 			})
 		}),
 	}
-	opts.where.addConnectionFlags(cmd)
+	opts.cluster.connection.addFlags(cmd)
 	flags := cmd.Flags()
 	flags.BoolVarP(&opts.follow, "follow", "f", false, "go on, with the steps that start later too, until they have finished")
 	flags.StringVarP(&opts.container, "container", "c", "", "only this container of each pod, such as main (default all)")

@@ -13,13 +13,13 @@ import (
 	"github.com/tiphys-io/tiphys/internal/store/api"
 )
 
-func newListPackagesCommand(where *storeFlags) *cobra.Command {
+func newListPackagesCommand(cluster *storeFlags) *cobra.Command {
 	var output format
 	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "List the packages of a namespace, each at its latest version",
-		Args:  arguments(0, 0),
-		RunE: where.run(func(ctx context.Context, call *storeCall, _ []string) error {
+		Args:  argumentCount(0, 0),
+		RunE: cluster.run(func(ctx context.Context, call *storeCall, _ []string) error {
 			packages, err := call.store.ListPackages(ctx, call.ref.Namespace)
 			if err != nil {
 				return err
@@ -31,18 +31,18 @@ func newListPackagesCommand(where *storeFlags) *cobra.Command {
 	return cmd
 }
 
-func newListVersionsCommand(where *storeFlags) *cobra.Command {
+func newListVersionsCommand(cluster *storeFlags) *cobra.Command {
 	var output format
 	cmd := &cobra.Command{
 		Use:   "list-versions NAME",
 		Short: "List the versions of a package, the latest first",
-		Args: cobra.MatchAll(arguments(1, 1), func(_ *cobra.Command, args []string) error {
+		Args: cobra.MatchAll(argumentCount(1, 1), func(_ *cobra.Command, args []string) error {
 			if strings.Contains(args[0], "@") {
 				return fmt.Errorf("%q: name the package without a version", args[0])
 			}
 			return nil
 		}),
-		RunE: where.run(func(ctx context.Context, call *storeCall, _ []string) error {
+		RunE: cluster.run(func(ctx context.Context, call *storeCall, _ []string) error {
 			versions, err := call.store.ListVersions(ctx, call.ref.Namespace, call.ref.Name)
 			if err != nil {
 				return err
@@ -62,32 +62,32 @@ func (c *storeCall) list(packages []api.Package, output format) error {
 		c.note("No packages found in namespace " + c.ref.Namespace + ".")
 		return nil
 	case output == "":
-		return c.print(display.Packages(packages, time.Now())...)
+		return c.write(display.Packages(packages, time.Now())...)
 	}
 	names := make([]string, len(packages))
 	for i := range packages {
 		names[i] = display.Clean(packages[i].String())
 	}
-	return c.print(names...)
+	return c.write(names...)
 }
 
 func (c *storeCall) show(p api.Package, output format) error {
 	switch output {
 	case "":
-		return c.print(display.Package(p)...)
+		return c.write(display.Package(p)...)
 	case "name":
-		return c.print(display.Clean(p.String()))
+		return c.write(display.Clean(p.String()))
 	}
 	return exportValue(c, p, output)
 }
 
-func newGetMetadataCommand(where *storeFlags) *cobra.Command {
+func newGetMetadataCommand(cluster *storeFlags) *cobra.Command {
 	var output format
 	cmd := &cobra.Command{
 		Use:   "get-metadata NAME[@VERSION]",
 		Short: "Describe a version of a package",
-		Args:  arguments(1, 1),
-		RunE: where.run(func(ctx context.Context, call *storeCall, _ []string) error {
+		Args:  argumentCount(1, 1),
+		RunE: cluster.run(func(ctx context.Context, call *storeCall, _ []string) error {
 			p, err := call.store.GetMetadata(ctx, call.ref)
 			if err != nil {
 				return err
@@ -121,7 +121,7 @@ func addMetadataFlags(cmd *cobra.Command, metadata *api.Metadata) {
 	cmd.Flags().VarP(properties(metadata.Properties), "property", "p", "set a property; may be repeated")
 }
 
-func newUpdateMetadataCommand(where *storeFlags) *cobra.Command {
+func newUpdateMetadataCommand(cluster *storeFlags) *cobra.Command {
 	var metadata api.Metadata
 	var removed []string
 	var output format
@@ -129,8 +129,8 @@ func newUpdateMetadataCommand(where *storeFlags) *cobra.Command {
 		Use:     "update-metadata NAME[@VERSION]",
 		Short:   "Change the description, contact or properties of a version",
 		Example: `  tiphys package update-metadata model@1.2.0 -p stage=production --remove-property candidate`,
-		Args:    arguments(1, 1),
-		RunE: where.run(func(ctx context.Context, call *storeCall, _ []string) error {
+		Args:    argumentCount(1, 1),
+		RunE: cluster.run(func(ctx context.Context, call *storeCall, _ []string) error {
 			patch := api.MetadataPatch{Properties: map[string]*string{}}
 			if call.cmd.Flags().Changed("description") {
 				patch.Description = &metadata.Description
@@ -161,26 +161,26 @@ func newUpdateMetadataCommand(where *storeFlags) *cobra.Command {
 	return cmd
 }
 
-func newDeletePackageCommand(where *storeFlags) *cobra.Command {
+func newDeletePackageCommand(cluster *storeFlags) *cobra.Command {
 	var all bool
 	cmd := &cobra.Command{
 		Use:   "delete NAME@VERSION | NAME --all-versions",
 		Short: "Delete a version of a package, or all of them",
-		Args: cobra.MatchAll(arguments(1, 1), func(_ *cobra.Command, args []string) error {
+		Args: cobra.MatchAll(argumentCount(1, 1), func(_ *cobra.Command, args []string) error {
 			if all && strings.Contains(args[0], "@") || !all && !hasVersion(args[0]) {
 				return errors.New("say what to delete: NAME@VERSION, or NAME with --all-versions")
 			}
 			return nil
 		}),
-		RunE: where.run(func(ctx context.Context, call *storeCall, _ []string) (err error) {
-			doomed := []api.Package{{Ref: call.ref}}
+		RunE: cluster.run(func(ctx context.Context, call *storeCall, _ []string) (err error) {
+			versions := []api.Package{{Ref: call.ref}}
 			if all {
-				doomed, err = call.store.ListVersions(ctx, call.ref.Namespace, call.ref.Name)
+				versions, err = call.store.ListVersions(ctx, call.ref.Namespace, call.ref.Name)
 			}
 			// The oldest goes first, so that `latest` never falls back to it.
-			for i := len(doomed) - 1; i >= 0 && err == nil; i-- {
-				if err = call.store.DeletePackage(ctx, doomed[i].Ref); err == nil {
-					err = call.print(doomed[i].String() + " deleted")
+			for i := len(versions) - 1; i >= 0 && err == nil; i-- {
+				if err = call.store.DeletePackage(ctx, versions[i].Ref); err == nil {
+					err = call.write(versions[i].String() + " deleted")
 				}
 			}
 			return err

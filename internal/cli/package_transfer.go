@@ -23,7 +23,7 @@ import (
 // standardStream is the path that means stdin or stdout.
 const standardStream = "-"
 
-func newUploadCommand(where *storeFlags) *cobra.Command {
+func newUploadCommand(cluster *storeFlags) *cobra.Command {
 	var upload storeclient.Upload
 	cmd := &cobra.Command{
 		Use:   "upload NAME@VERSION PATH",
@@ -31,13 +31,13 @@ func newUploadCommand(where *storeFlags) *cobra.Command {
 		Long: `Publish a file, a directory or, with "-", standard input. A version never changes:
 the same content succeeds again, and other content is a conflict.`,
 		Example: `  tiphys package upload model@1.2.0 ./model.onnx --description "Ranks search results" -p f1=0.93`,
-		Args: cobra.MatchAll(arguments(2, 2), func(_ *cobra.Command, args []string) error {
+		Args: cobra.MatchAll(argumentCount(2, 2), func(_ *cobra.Command, args []string) error {
 			if !hasVersion(args[0]) {
 				return fmt.Errorf("%q: give the upload a version, as in model@1.2.0", args[0])
 			}
 			return upload.Check()
 		}),
-		RunE: where.run(func(ctx context.Context, call *storeCall, args []string) error {
+		RunE: cluster.run(func(ctx context.Context, call *storeCall, args []string) error {
 			return call.upload(ctx, args[1], upload)
 		}),
 	}
@@ -59,10 +59,11 @@ func (c *storeCall) upload(ctx context.Context, path string, upload storeclient.
 		return err
 	}
 	given := upload.Description != "" || upload.Contact != "" || len(upload.Properties) > 0
-	if given && (p.Description != upload.Description || p.Contact != upload.Contact || !maps.Equal(p.Properties, upload.Properties)) {
+	differs := p.Description != upload.Description || p.Contact != upload.Contact || !maps.Equal(p.Properties, upload.Properties)
+	if given && differs {
 		c.note("This version was there already and keeps its metadata, which tiphys package update-metadata changes.")
 	}
-	return c.print(fmt.Sprintf("%s uploaded: %s, SHA-256 %s", c.ref, api.FormatSize(p.Size), display.Clean(p.SHA256)))
+	return c.write(fmt.Sprintf("%s uploaded: %s, SHA-256 %s", c.ref, api.FormatSize(p.Size), display.Clean(p.SHA256)))
 }
 
 // openContent sets the upload's format, and its size if that is known. A directory gives
@@ -89,7 +90,7 @@ func (c *storeCall) openContent(path string, upload *storeclient.Upload) (io.Rea
 	return os.Open(path)
 }
 
-// piped reads what produce writes. Closing it ends a read that waits.
+// piped reads what produce writes. Closing it unblocks a read.
 func piped(produce func(io.Writer) error) io.ReadCloser {
 	r, w := io.Pipe()
 	go func() { w.CloseWithError(produce(w)) }()
@@ -98,7 +99,7 @@ func piped(produce func(io.Writer) error) io.ReadCloser {
 
 type downloadOptions struct{ raw, force bool }
 
-func newDownloadCommand(where *storeFlags) *cobra.Command {
+func newDownloadCommand(cluster *storeFlags) *cobra.Command {
 	var opts downloadOptions
 	cmd := &cobra.Command{
 		Use:   "download NAME[@VERSION] [PATH]",
@@ -108,8 +109,8 @@ the current one by default. Nothing appears there unless the checksum matches. W
 the stored bytes go to standard output, and the exit code tells whether they matched.`,
 		Example: `  tiphys package download model@1.2.0 ./model.onnx
   tiphys package download code    # the latest version, to ./code`,
-		Args: arguments(1, 2),
-		RunE: where.run(func(ctx context.Context, call *storeCall, args []string) error {
+		Args: argumentCount(1, 2),
+		RunE: cluster.run(func(ctx context.Context, call *storeCall, args []string) error {
 			return call.download(ctx, append(args, ".")[1], opts)
 		}),
 	}
@@ -140,15 +141,16 @@ func (c *storeCall) download(ctx context.Context, dest string, opts downloadOpti
 		meter.Close()
 		return err
 	}
-	err = land(content, download.Format, dest)
+	err = save(content, download.Format, dest)
 	meter.Close()
 	if err != nil {
 		return err
 	}
-	return c.print(display.Clean(fmt.Sprintf("%s downloaded to %s: %s, SHA-256 %s verified", c.ref, dest, api.FormatSize(download.Size), download.SHA256)))
+	return c.write(display.Clean(fmt.Sprintf("%s downloaded to %s: %s, SHA-256 %s verified",
+		c.ref, dest, api.FormatSize(download.Size), download.SHA256)))
 }
 
-// destination returns the path that a download is to have, if that is free.
+// destination returns the path to download to, or an error if something is in the way.
 func destination(path, name string, force bool) (string, error) {
 	if path == "" {
 		return "", errors.New("the path to download to is empty")
@@ -169,8 +171,8 @@ func destination(path, name string, force bool) (string, error) {
 	return path, nil
 }
 
-// land gathers content beside dest, and moves it there once it has been read to its end.
-func land(content io.Reader, format api.Format, dest string) error {
+// save writes content to a temporary directory beside dest, and moves it to dest once all is read and verified.
+func save(content io.Reader, format api.Format, dest string) error {
 	if err := os.MkdirAll(filepath.Dir(dest), 0o777); err != nil {
 		return err
 	}

@@ -19,8 +19,12 @@ type parameterFlags struct {
 	parameters []source.Parameter
 }
 
+func addParameterFlag(cmd *cobra.Command, pairs *[]string) {
+	cmd.Flags().StringArrayVarP(pairs, "parameter", "p", nil, "set a workflow parameter, as name=value (repeatable)")
+}
+
 func (p *parameterFlags) addFlags(cmd *cobra.Command) {
-	cmd.Flags().StringArrayVarP(&p.pairs, "parameter", "p", nil, "set a workflow parameter, as name=value (repeatable)")
+	addParameterFlag(cmd, &p.pairs)
 	cmd.Flags().StringVarP(&p.file, "parameter-file", "f", "", "set parameters from a YAML or JSON map; -p wins over it")
 }
 
@@ -33,16 +37,16 @@ func (p *parameterFlags) parse() error {
 	return err
 }
 
-// noteMisspelt tells of each parameter that is not declared, but is close to one that is.
+// noteMisspelled notes each parameter that is not declared, but is close to one that is.
 // It is no error, since a workflow may use parameters that it does not declare.
-func (p *parameterFlags) noteMisspelt(b *batch, declared []workflow.Parameter) {
+func (p *parameterFlags) noteMisspelled(out *printer, declared []workflow.Parameter) {
 	var names []string
 	for _, parameter := range declared {
 		names = append(names, parameter.Name)
 	}
 	for _, given := range p.parameters {
 		if hint := nearmiss.Hint(given.Name, slices.Values(names)); hint != "" && !slices.Contains(names, given.Name) {
-			b.note(fmt.Sprintf("note: the workflow declares no parameter %q%s", given.Name, hint))
+			out.note(fmt.Sprintf("note: the workflow declares no parameter %q%s", given.Name, hint))
 		}
 	}
 }

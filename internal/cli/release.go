@@ -4,10 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
@@ -19,7 +17,7 @@ import (
 const releaseWorkers = 16
 
 type releaseOptions struct {
-	remote
+	connection
 	instanceID                    string
 	dryRun, lifecycle, artifactGC bool
 }
@@ -41,11 +39,13 @@ what it waits for: --workflows gives up cleanups and safe shutdowns, and
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return opts.run(cmd) },
 	}
-	opts.addClusterFlags(cmd)
+	opts.addAllNamespacesFlags(cmd)
 	flags := cmd.Flags()
-	flags.StringVar(&opts.instanceID, "instance-id", "", "the controller's instanceID (default none); what other controllers hold is left alone")
+	flags.StringVar(&opts.instanceID, "instance-id", "",
+		"the controller's instanceID (default none); what other controllers hold is left alone")
 	flags.BoolVar(&opts.dryRun, "dry-run", false, "only say what would be released")
-	flags.BoolVar(&opts.lifecycle, "workflows", false, "also remove "+workflow.OnDeleteFinalizer+" and "+workflow.ShutdownFinalizer+" from workflows")
+	flags.BoolVar(&opts.lifecycle, "workflows", false,
+		"also remove "+workflow.OnDeleteFinalizer+" and "+workflow.ShutdownFinalizer+" from workflows")
 	flags.BoolVar(&opts.artifactGC, "artifact-gc", false, "also remove "+workflow.ArtifactGCFinalizer+" from workflows")
 	return cmd
 }
@@ -53,8 +53,8 @@ what it waits for: --workflows gives up cleanups and safe shutdowns, and
 // A release is one run of release-pods.
 type release struct {
 	*releaseOptions
-	*batch
-	// others counts what is held for another instance ID.
+	*printer
+	// others counts the objects that have a finalizer but belong to another instanceID.
 	others int
 }
 
@@ -71,7 +71,7 @@ func (o *releaseOptions) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	r := &release{releaseOptions: o, batch: &batch{cmd: cmd}}
+	r := &release{releaseOptions: o, printer: &printer{cmd: cmd}}
 	podCount := r.releasePods(pods)
 	workflowCount := r.releaseWorkflows(workflows)
 	if r.others > 0 {
@@ -88,77 +88,80 @@ func (r *release) outcome() string {
 	return "released"
 }
 
-func (r *release) held(objects *uninstall.Objects, finalizers []string) []*metav1.ObjectMeta {
-	held, err := objects.Held(r.cmd.Context(), finalizers)
+// find lists the objects of our instanceID that have any of the finalizers.
+func (r *release) find(objects *uninstall.Objects, finalizers []string) []*metav1.ObjectMeta {
+	found, err := objects.WithFinalizers(r.cmd.Context(), finalizers)
 	r.check(err)
-	all := len(held)
-	held = slices.DeleteFunc(held, func(meta *metav1.ObjectMeta) bool { return meta.Labels[workflow.LabelInstanceID] != r.instanceID })
-	r.others += all - len(held)
-	return held
+	all := len(found)
+	found = slices.DeleteFunc(found, func(meta *metav1.ObjectMeta) bool {
+		return meta.Labels[workflow.LabelInstanceID] != r.instanceID
+	})
+	r.others += all - len(found)
+	return found
 }
 
 func (r *release) releasePods(pods *uninstall.Objects) int {
 	finalizers := []string{workflow.PodFinalizer}
-	return r.releaseAll("pod", pods, r.held(pods, finalizers), finalizers)
+	return r.releaseAll("pod", pods, r.find(pods, finalizers), finalizers)
 }
 
 func (r *release) releaseWorkflows(workflows *uninstall.Objects) int {
-	ours, collection := []string{workflow.OnDeleteFinalizer, workflow.ShutdownFinalizer}, []string{workflow.ArtifactGCFinalizer}
-	held := r.held(workflows, slices.Concat(ours, collection))
+	ours := []string{workflow.OnDeleteFinalizer, workflow.ShutdownFinalizer}
+	artifactGC := []string{workflow.ArtifactGCFinalizer}
+	found := r.find(workflows, slices.Concat(ours, artifactGC))
 	var chosen []string
 	for _, class := range []struct {
 		finalizers []string
 		chosen     bool
 		advice     string
 	}{
-		{ours, r.lifecycle, "Only Tiphys removes those. Delete the workflows while it runs, or give up their cleanups and shutdowns with --workflows."},
-		{collection, r.artifactGC, "Argo's controller removes that one too, unless the artifacts are in the built-in store. --artifact-gc removes it and leaves the artifacts."},
+		{ours, r.lifecycle, "Only Tiphys removes those. " +
+			"Delete the workflows while it runs, or give up their cleanups and shutdowns with --workflows."},
+		{artifactGC, r.artifactGC, "Argo's controller removes that one too, unless the artifacts are in the built-in store. " +
+			"--artifact-gc removes it and leaves the artifacts."},
 	} {
 		if class.chosen {
 			chosen = append(chosen, class.finalizers...)
-		} else if r.listKept(held, class.finalizers) {
+		} else if r.listKept(found, class.finalizers) {
 			r.note(class.advice)
 		}
 	}
-	held = slices.DeleteFunc(held, func(meta *metav1.ObjectMeta) bool { return len(uninstall.Among(meta, chosen)) == 0 })
-	if slices.ContainsFunc(held, workflow.HasFinalizer) && r.lifecycle {
-		r.note("Their detached objects have no owner. When they are no longer needed: kubectl delete pods,poddisruptionbudgets,configmaps,secrets -A -l " + workflow.LabelDetached)
+	found = slices.DeleteFunc(found, func(meta *metav1.ObjectMeta) bool { return len(uninstall.FinalizersAmong(meta, chosen)) == 0 })
+	if slices.ContainsFunc(found, workflow.HasFinalizer) && r.lifecycle {
+		r.note("Their detached objects have no owner. When they are no longer needed: " +
+			"kubectl delete pods,poddisruptionbudgets,configmaps,secrets -A -l " + workflow.LabelDetached)
 	}
-	return r.releaseAll("workflow", workflows, held, chosen)
+	return r.releaseAll("workflow", workflows, found, chosen)
 }
 
-func (r *release) listKept(held []*metav1.ObjectMeta, finalizers []string) (found bool) {
-	for _, meta := range held {
-		if kept := uninstall.Among(meta, finalizers); len(kept) > 0 {
-			found = true
+// listKept notes each workflow that keeps one of the finalizers.
+func (r *release) listKept(found []*metav1.ObjectMeta, finalizers []string) (listed bool) {
+	for _, meta := range found {
+		if kept := uninstall.FinalizersAmong(meta, finalizers); len(kept) > 0 {
+			listed = true
 			r.note(fmt.Sprintf("workflow %s/%s keeps %s", meta.Namespace, meta.Name, strings.Join(kept, " and ")))
 		}
 	}
-	return found
+	return listed
 }
 
 // releaseAll goes on after a failure, and returns how many it released.
-func (r *release) releaseAll(noun string, objects *uninstall.Objects, held []*metav1.ObjectMeta, finalizers []string) (released int) {
-	var reporting sync.Mutex
-	var workers errgroup.Group
-	workers.SetLimit(releaseWorkers)
-	for _, meta := range held {
-		workers.Go(func() error {
-			var err error
-			if !r.dryRun {
-				err = objects.Release(r.cmd.Context(), meta, finalizers)
-			}
-			reporting.Lock()
-			defer reporting.Unlock()
-			if name := noun + " " + meta.Namespace + "/" + meta.Name; err != nil {
-				r.check(fmt.Errorf("%s: %w", name, err))
-			} else {
-				released++
-				r.print(display.Clean(name + " " + r.outcome()))
-			}
-			return nil
-		})
-	}
-	_ = workers.Wait() // Each has reported its own failure.
+func (r *release) releaseAll(noun string, objects *uninstall.Objects, found []*metav1.ObjectMeta, finalizers []string) int {
+	released := 0
+	inParallel(found, releaseWorkers, func(_ int, meta *metav1.ObjectMeta) {
+		var err error
+		if !r.dryRun {
+			err = objects.RemoveFinalizers(r.cmd.Context(), meta, finalizers)
+		}
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		name := noun + " " + meta.Namespace + "/" + meta.Name
+		if err != nil {
+			r.check(fmt.Errorf("%s: %w", name, err))
+			return
+		}
+		released++
+		r.print(display.Clean(name + " " + r.outcome()))
+	})
 	return released
 }

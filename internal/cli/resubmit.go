@@ -13,7 +13,7 @@ import (
 )
 
 type resubmitOptions struct {
-	where    remote
+	cluster  clusterFlags
 	launch   launch
 	memoized bool
 }
@@ -27,36 +27,35 @@ func newResubmitCommand() *cobra.Command {
 		Example: `  tiphys resubmit nightly --watch
   tiphys resubmit @latest -p region=eu
   tiphys resubmit nightly --memoized`,
-		Args:              opts.where.checkSelection,
+		Args:              opts.cluster.checkSelection,
 		PreRunE:           func(*cobra.Command, []string) error { return opts.launch.parse() },
-		ValidArgsFunction: opts.where.completeWorkflows(nil),
-		RunE: opts.where.with(func(b *batch, names []string) {
+		ValidArgsFunction: completeWorkflows(&opts.cluster, nil),
+		RunE: opts.cluster.with(func(b *batch, names []string) {
 			for _, wf := range b.summaries(names) {
 				if opts.memoized && len(names) == 0 && !wf.Status.Phase.Unsuccessful() {
 					continue
 				}
-				if stored, err := opts.resubmit(b, wf); b.checkOn(wf, err) {
+				if stored, err := opts.resubmit(b, wf); b.checkFor(wf, err) {
 					opts.launch.add(b, stored, "created from "+wf.Name)
 				}
 			}
 			opts.launch.finish(b, len(names) != 1)
 		}),
 	}
-	opts.where.addFlags(cmd)
-	opts.where.filter.addFlags(cmd)
+	opts.cluster.addFlags(cmd)
 	opts.launch.addFlags(cmd)
 	cmd.Flags().BoolVar(&opts.memoized, "memoized", false, "reuse the results of the steps that succeeded")
 	return cmd
 }
 
 func (o *resubmitOptions) resubmit(b *batch, summary *workflow.Workflow) (*client.Stored, error) {
-	stored, wf, err := b.current(summary)
+	stored, wf, err := b.readAgain(summary)
 	if err != nil {
 		return nil, err
 	}
-	o.launch.noteMisspelt(b, wf.EffectiveSpec().Arguments.Parameters)
+	o.launch.noteMisspelled(b.printer, wf.EffectiveSpec().Arguments.Parameters)
 	options := clientedit.ResubmitOptions{Memoized: o.memoized, Parameters: byName(o.launch.parameters)}
-	if o.memoized { // As the API server would make it.
+	if o.memoized { // Node IDs depend on the name, so generate it here as the API server would.
 		const maxPrefix, suffix = 58, 5
 		prefix := cmp.Or(wf.GenerateName, wf.Name+"-")
 		options.Name = prefix[:min(len(prefix), maxPrefix)] + rand.String(suffix)
@@ -69,5 +68,5 @@ func (o *resubmitOptions) resubmit(b *batch, summary *workflow.Workflow) (*clien
 	if err != nil {
 		return nil, err
 	}
-	return b.objects(wf).Submit(b.cmd.Context(), manifest, false)
+	return b.objects(wf).Submit(b.ctx, manifest, false)
 }

@@ -22,15 +22,15 @@ import (
 const podDeleters = 16
 
 type retryOptions struct {
-	where  remote
-	launch launch
+	cluster clusterFlags
+	launch  launch
 
 	steps                      []string
 	nodeSelector               string
 	restartSuccessful, refresh bool
 	file                       string
-	// mended is the workflow in file.
-	mended *source.Document
+	// replacement is the workflow in file.
+	replacement *source.Document
 }
 
 func newRetryCommand() *cobra.Command {
@@ -47,11 +47,10 @@ The pods of the steps that run again are deleted, and their logs with them.`,
   tiphys retry nightly --step build`,
 		Args:              opts.checkArgs,
 		PreRunE:           opts.readFiles,
-		ValidArgsFunction: opts.where.completeWorkflows(workflow.Phase.Finished),
-		RunE:              opts.where.with(opts.run),
+		ValidArgsFunction: completeWorkflows(&opts.cluster, workflow.Phase.Finished),
+		RunE:              opts.cluster.with(opts.run),
 	}
-	opts.where.addFlags(cmd)
-	opts.where.filter.addFlags(cmd)
+	opts.cluster.addFlags(cmd)
 	opts.launch.addFlags(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&opts.file, "file", "", "take the spec from this mended file; parameters keep the values that they ran with")
@@ -59,7 +58,7 @@ The pods of the steps that run again are deleted, and their logs with them.`,
 	flags.StringArrayVar(&opts.steps, "step", nil, "also run this step again, even if it succeeded (repeatable)")
 	flags.StringVar(&opts.nodeSelector, nodeSelectorFlag, "", "also run again the nodes that match, as in templateName=build")
 	flags.BoolVar(&opts.restartSuccessful, "restart-successful", false, "let --"+nodeSelectorFlag+" take nodes that succeeded")
-	completeFlag(cmd, "step", opts.where.completeSteps(steps.Names))
+	completeFlag(cmd, "step", completeSteps(&opts.cluster, steps.Names))
 	return cmd
 }
 
@@ -67,7 +66,7 @@ func (o *retryOptions) checkArgs(cmd *cobra.Command, names []string) error {
 	if o.restartSuccessful && o.nodeSelector == "" && len(o.steps) == 0 {
 		return errors.New("--restart-successful needs --step or --" + nodeSelectorFlag + "; resubmit runs everything again")
 	}
-	return o.where.checkSelection(cmd, names)
+	return o.cluster.checkSelection(cmd, names)
 }
 
 func (o *retryOptions) readFiles(cmd *cobra.Command, _ []string) error {
@@ -77,11 +76,12 @@ func (o *retryOptions) readFiles(cmd *cobra.Command, _ []string) error {
 	case err != nil || o.file == "":
 		return err
 	}
-	documents, err := readWorkflows(cmd, []string{o.file})
+	documents, _, err := readWorkflows(cmd, o.file)
 	if err != nil {
 		return err
 	}
-	if o.mended = &documents[0]; len(documents) > 1 {
+	o.replacement = &documents[0]
+	if len(documents) > 1 {
 		return documents[1].Problem("", "this is a second workflow, and --file takes one")
 	}
 	return nil
@@ -93,14 +93,14 @@ func (o *retryOptions) run(b *batch, names []string) {
 		if phase := summary.Status.Phase; len(names) == 0 && !phase.Unsuccessful() && (!restarts || !phase.Finished()) {
 			continue
 		}
-		b.checkOn(summary, b.rewrite(summary, func(stored *client.Stored, wf *workflow.Workflow) error {
+		b.checkFor(summary, b.retryOnConflict(summary, func(stored *client.Stored, wf *workflow.Workflow) error {
 			next, pods, err := o.plan(b, wf)
 			if err != nil {
 				return err
 			}
 			manifest, err := stored.Edited(next)
 			if err == nil {
-				stored, err = b.reopen(wf, manifest, pods)
+				stored, err = reopen(b, wf, manifest, pods)
 			}
 			if err == nil {
 				o.launch.add(b, stored, "retried")
@@ -111,9 +111,9 @@ func (o *retryOptions) run(b *batch, names []string) {
 	o.launch.finish(b, len(names) != 1)
 }
 
-// plan returns the workflow to store, and the pods that are in its way.
+// plan returns the workflow to store, and the pods to delete.
 func (o *retryOptions) plan(b *batch, wf *workflow.Workflow) (next *workflow.Workflow, pods []string, err error) {
-	options := clientedit.RetryOptions{Parameters: byName(o.launch.parameters), AskAgain: true}
+	options := clientedit.RetryOptions{Parameters: byName(o.launch.parameters), Rejected: true}
 	if options.RestartIDs, err = o.restarts(wf); err != nil {
 		return nil, nil, err
 	}
@@ -121,19 +121,19 @@ func (o *retryOptions) plan(b *batch, wf *workflow.Workflow) (next *workflow.Wor
 	case wf.DeletionTimestamp != nil:
 		return nil, nil, errors.New("the workflow is being deleted; resubmit starts a copy")
 	case !phase.Finished():
-		return nil, nil, fmt.Errorf("the workflow has not finished; to end it: %s", b.suggest("stop", wf, "--wait"))
+		return nil, nil, fmt.Errorf("the workflow has not finished; to end it: %s", b.hints.Command("stop", wf, "--wait"))
 	case phase == workflow.Succeeded && len(options.RestartIDs) == 0:
 		return nil, nil, errors.New("the workflow succeeded; --step runs a part of it again, and resubmit all of it")
 	}
-	o.launch.noteMisspelt(b, wf.EffectiveSpec().Arguments.Parameters)
+	o.launch.noteMisspelled(b.printer, wf.EffectiveSpec().Arguments.Parameters)
 	if next, pods, err = clientedit.Retry(wf, options, time.Now()); err != nil {
 		return nil, nil, err
 	}
-	if o.refresh || o.mended != nil {
+	if o.refresh || o.replacement != nil {
 		next.Status.StoredSpec, next.Status.StoredTemplates = nil, nil
 	}
-	if o.mended != nil {
-		err = o.mend(b, next)
+	if o.replacement != nil {
+		err = replaceSpec(b, next, o.replacement, byName(o.launch.parameters))
 	}
 	return next, pods, err
 }
@@ -166,10 +166,12 @@ func (o *retryOptions) restarts(wf *workflow.Workflow) (ids []string, err error)
 	return ids, nil
 }
 
-// reopen deletes the pods first, since the new run takes their names. A trial of the write comes
-// before that, so that no log is lost to a retry that is refused, or that someone else has made.
-func (b *batch) reopen(wf *workflow.Workflow, manifest []byte, doomed []string) (*client.Stored, error) {
-	ctx, pods, names := b.cmd.Context(), b.core.Pods(wf.Namespace), sets.New(doomed...)
+// reopen deletes the pods first, since the new run takes their names. A dry run of the write comes
+// before that, so that no log is lost if the write would be refused or would conflict.
+func reopen(b *batch, wf *workflow.Workflow, manifest []byte, podNames []string) (*client.Stored, error) {
+	ctx := b.ctx
+	pods := b.core.Pods(wf.Namespace)
+	names := sets.New(podNames...)
 	list, err := pods.List(ctx, metav1.ListOptions{LabelSelector: workflow.LabelWorkflow + "=" + wf.Name})
 	if err != nil {
 		return nil, err

@@ -1,4 +1,5 @@
-// Package cli holds the commands of tiphys.
+// Package cli holds the commands of tiphys. Each is in the file of its name, and in those that begin with that name.
+// The other files hold what commands share: flags, finding workflows, and printing.
 package cli
 
 import (
@@ -6,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 
 	"github.com/spf13/cobra"
 
@@ -13,9 +15,6 @@ import (
 	"github.com/tiphys-io/tiphys/internal/logging"
 	"github.com/tiphys-io/tiphys/internal/version"
 )
-
-// errReported fails a command that has already said why.
-var errReported = errors.New("the command failed")
 
 // Main runs the command that args name, and returns the process's exit code.
 func Main(args []string) int {
@@ -56,13 +55,38 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	addGrouped(root, newRunCommand(), newUpCommand(), newLintCommand(),
-		newListCommand(), newGetCommand(), newSuspendCommand(), newResumeCommand(), newDeleteCommand(),
-		newSubmitCommand(), newWatchCommand(), newWaitCommand(), newLogsCommand(), newWhyCommand(), newApproveCommand(), newRejectCommand(),
-		newStopCommand(), newTerminateCommand(), newRetryCommand(), newResubmitCommand(), newVersionCommand(), newGraphCommand(), newUICommand(),
-		newPackageCommand(), newCheckCommand(), newReleaseCommand())
-	root.AddCommand(argoSignposts()...)
-	completeConnections(root)
-	rename(root)
+	addGroup := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+			root.AddCommand(cmd)
+		}
+	}
+	addGroup("On this machine, with no cluster:", newRunCommand(), newUpCommand(), newLintCommand())
+	addGroup("Start and follow:", newSubmitCommand(), newWatchCommand(), newWaitCommand(), newLogsCommand())
+	addGroup("Look:", newListCommand(), newGetCommand(), newWhyCommand(), newGraphCommand(), newUICommand())
+	addGroup("Steer:", newApproveCommand(), newRejectCommand(), newSuspendCommand(), newResumeCommand(),
+		newStopCommand(), newTerminateCommand(), newRetryCommand(), newResubmitCommand(), newDeleteCommand())
+	addGroup("Administer:", newPackageCommand(), newCheckCommand(), newReleaseCommand())
+	root.AddCommand(newVersionCommand())
+	root.AddCommand(argoRedirects()...)
+	finishCommands(root)
 	return root
+}
+
+func init() { cobra.EnableCommandSorting = false }
+
+// invocation matches the program's name where an example runs it.
+var invocation = regexp.MustCompile(`(?m)(^ +|\| |\$\()tiphys `)
+
+// finishCommands completes --context and -n, and makes the examples call the program as it was called, in a tree of commands.
+func finishCommands(cmd *cobra.Command) {
+	if own := cmd.LocalFlags(); own.Lookup("context") != nil && own.Lookup("namespace") != nil {
+		completeFlag(cmd, "context", completeContexts)
+		completeFlag(cmd, "namespace", completeNamespaces)
+	}
+	cmd.Example = invocation.ReplaceAllString(cmd.Example, "${1}"+display.Program()+" ")
+	for _, sub := range cmd.Commands() {
+		finishCommands(sub)
+	}
 }

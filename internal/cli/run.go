@@ -46,15 +46,10 @@ This machine's programs stand in for every image, unless you pass --pull.`,
   tiphys run --pull examples/hello.yaml
   tiphys run nightly.yaml templates/
   tiphys run -o json examples/dag.yaml | jq .status.phase`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return errors.New(`name a file, a directory, or "-" for standard input`)
-			}
-			return nil
-		},
+		Args: somePaths,
 		RunE: opts.run,
 	}
-	cmd.Flags().StringArrayVarP(&opts.parameters, "parameter", "p", nil, "set a workflow parameter, as name=value (repeatable)")
+	addParameterFlag(cmd, &opts.parameters)
 	cmd.Flags().StringVarP(&opts.output, "output", "o", "", "json prints the final Workflow on stdout, and all else on stderr")
 	addConfigMapFlag(cmd, &opts.configMap)
 	opts.addFlags(cmd)
@@ -83,9 +78,9 @@ func (o *runOptions) run(cmd *cobra.Command, paths []string) error {
 		out = cmd.ErrOrStderr()
 	}
 	console := display.NewConsole(out, func(err error) { interrupt(writeFailure(err)) })
-	release := catchSignals(interrupt, giveUp)
+	stopCatching := catchSignals(interrupt, giveUp)
 	wf, err := o.runInTempDir(ctx, interrupted, interrupt, s, console, cmd.ErrOrStderr())
-	release() // Nothing is left to clean up, and a reader that has stalled must not hold us.
+	stopCatching() // Nothing is left to clean up, and a signal must be able to end a write to a full pipe.
 	if wf == nil {
 		if console.Live {
 			console.Close()

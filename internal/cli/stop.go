@@ -10,11 +10,11 @@ import (
 )
 
 type shutdownOptions struct {
-	remote
+	clusterFlags
 	strategy workflow.ShutdownStrategy
 	outcome  string
 	wait     bool
-	// rejection is what argo stop does when it is given nodes.
+	// rejection is used with --node-field-selector, which makes stop reject suspend steps, as argo stop does.
 	rejection decision
 }
 
@@ -27,7 +27,8 @@ func newStopCommand() *cobra.Command {
 		Example: `  tiphys stop nightly
   tiphys stop -l team=data --wait`,
 	})
-	cmd.Flags().StringVar(&opts.rejection.nodeSelector, nodeSelectorFlag, "", "only reject the suspend steps that match, as in displayName=review")
+	cmd.Flags().StringVar(&opts.rejection.nodeSelector, nodeSelectorFlag, "",
+		"only reject the suspend steps that match, as in displayName=review")
 	cmd.Flags().StringVarP(&opts.rejection.message, "message", "m", "", "a note to leave on the steps that are rejected")
 	cmd.MarkFlagsMutuallyExclusive(nodeSelectorFlag, "wait")
 	return cmd
@@ -51,9 +52,9 @@ func (o *shutdownOptions) command(cmd *cobra.Command) *cobra.Command {
 		}
 		return o.checkSelection(cmd, names)
 	}
-	cmd.ValidArgsFunction, cmd.RunE = o.completeWorkflows(unfinished), o.with(o.run)
+	cmd.ValidArgsFunction = completeWorkflows(&o.clusterFlags, unfinished)
+	cmd.RunE = o.with(o.run)
 	o.addFlags(cmd)
-	o.filter.addFlags(cmd)
 	cmd.Flags().BoolVar(&o.wait, "wait", false, "return only when the workflows have ended")
 	return cmd
 }
@@ -67,13 +68,13 @@ func (o *shutdownOptions) run(b *batch, names []string) {
 		case finished:
 			return "", nil
 		case o.rejection.nodeSelector != "":
-			return b.decide(wf, &o.rejection)
-		case wf.Spec.Shutdown == workflow.ShutdownTerminate: // A stop would bring its exit handler back.
+			return o.rejection.apply(b, wf)
+		case wf.Spec.Shutdown == workflow.ShutdownTerminate: // A stop would make its exit handler run.
 			ending = append(ending, wf)
 			return "is already being terminated", nil
 		}
 		patch := fmt.Appendf(nil, `{"metadata": {"uid": %q}, "spec": {"shutdown": %q}}`, wf.UID, o.strategy)
-		err := b.objects(wf).Edit(b.cmd.Context(), wf.Name, patch)
+		err := b.objects(wf).Edit(b.ctx, wf.Name, patch)
 		if err == nil {
 			ending = append(ending, wf)
 		}
@@ -81,8 +82,8 @@ func (o *shutdownOptions) run(b *batch, names []string) {
 	})
 	for _, wf := range ending {
 		if o.wait {
-			_, err := b.followToEnd(b.cmd.Context(), wf, nil)
-			b.checkOn(wf, err)
+			_, err := followToEnd(b.ctx, b, wf, nil)
+			b.checkFor(wf, err)
 		}
 	}
 }

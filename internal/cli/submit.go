@@ -24,15 +24,13 @@ const (
 )
 
 type submitOptions struct {
-	where  remote
-	launch launch
-	config controllerConfig
+	cluster clusterFlags
+	launch  launch
+	config  controllerConfig
 
-	from, dryRun               string
-	name, generateName         string
-	entrypoint, serviceAccount string
-	labels                     []string
-	validate                   bool
+	customization customization
+	from, dryRun  string
+	validate      bool
 
 	// files are all the documents at the paths, of any kind.
 	files []source.Document
@@ -56,29 +54,26 @@ would refuse any. A fault that a run may never meet is only a warning.`,
 		Args: opts.checkArgs,
 		RunE: opts.run,
 	}
-	opts.where.addConnectionFlags(cmd)
+	opts.cluster.connection.addFlags(cmd)
 	opts.launch.addFlags(cmd)
 	opts.config.addFlags(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&opts.from, "from", "", "start workflowtemplate/NAME, clusterworkflowtemplate/NAME or cronworkflow/NAME")
-	flags.StringVar(&opts.name, "name", "", "the workflow's name")
-	flags.StringVar(&opts.generateName, "generate-name", "", "the start of the name, to which the server adds a random end")
-	flags.StringVar(&opts.entrypoint, "entrypoint", "", "the template to begin with")
-	flags.StringVar(&opts.serviceAccount, "serviceaccount", "", "the service account of the steps' pods")
-	flags.StringArrayVarP(&opts.labels, "labels", "l", nil, "add labels, as in team=data,tier=2 (repeatable)")
+	opts.customization.addFlags(cmd)
 	flags.BoolVar(&opts.validate, "validate", true, "refuse a workflow that has problems; if false, only name them")
-	flags.StringVar(&opts.dryRun, "dry-run", dryRunNone, "start nothing: client only checks, and server also has the API server judge")
+	flags.StringVar(&opts.dryRun, "dry-run", dryRunNone,
+		"start nothing: client only checks, and server also has the API server judge")
 	flags.Lookup("dry-run").NoOptDefVal = dryRunClient
-	cmd.MarkFlagsMutuallyExclusive("name", "generate-name")
-	offer(cmd, "dry-run", dryRunNone, dryRunClient, dryRunServer)
-	completeFlag(cmd, "from", opts.where.completeOrigins)
+	completeValues(cmd, "dry-run", dryRunNone, dryRunClient, dryRunServer)
+	completeFlag(cmd, "from", completeOrigins(&opts.cluster))
 	return cmd
 }
 
 func (o *submitOptions) checkArgs(_ *cobra.Command, paths []string) error {
 	switch {
 	case len(paths) == 0 && o.from == "" && o.launch.file != "":
-		return fmt.Errorf("-f names a file of parameters; to start a workflow: %s submit %s", display.Program(), display.ShellQuote(o.launch.file))
+		return fmt.Errorf("-f names a file of parameters; to start a workflow: %s submit %s",
+			display.Program(), display.ShellQuote(o.launch.file))
 	case len(paths) == 0 && o.from == "":
 		return errors.New(`name a file, a directory or "-" for standard input, or give --from`)
 	case o.dryRun == dryRunClient && slices.Contains(paths, dryRunServer):
@@ -97,25 +92,41 @@ func (o *submitOptions) run(cmd *cobra.Command, paths []string) (err error) {
 	if err := o.launch.parse(); err != nil {
 		return err
 	}
-	asked := o.where.namespace
-	b := &batch{remote: &o.where, cmd: cmd}
+	b := o.cluster.offline(cmd)
 	if o.dryRun != dryRunClient || o.from != "" {
-		if b, err = o.where.connect(cmd); err != nil {
+		if b, err = o.cluster.connect(cmd); err != nil {
 			return err
 		}
 	}
 	var documents []source.Document
 	if o.from != "" {
-		documents, err = b.origin(o.from)
+		documents, err = workflowFrom(b.finder, o.from)
 	} else {
-		documents, err = o.read(cmd, paths)
+		documents, o.files, err = readWorkflows(cmd, paths...)
 	}
 	if err != nil {
 		return err
 	}
-	if o.name != "" && len(documents) > 1 {
+	if o.customization.name != "" && len(documents) > 1 {
 		return fmt.Errorf("--name is for one workflow, and the files hold %d", len(documents))
 	}
+	prepared, err := o.prepare(b, documents)
+	if err != nil {
+		return err
+	}
+	for _, stored := range prepared {
+		o.create(b, stored)
+	}
+	interactive := !o.launch.follows() && o.launch.output == "" && display.IsTerminal(cmd.OutOrStdout())
+	if started := o.launch.started; len(started) == 1 && o.dryRun == dryRunNone && interactive {
+		b.note("To follow it: " + b.hints.Command("watch", started[0].Summary))
+	}
+	o.launch.finish(b, len(prepared) > 1)
+	return b.result()
+}
+
+// prepare applies the flags to each workflow and checks it. It returns the problems of all at once.
+func (o *submitOptions) prepare(b *batch, documents []source.Document) ([]*client.Stored, error) {
 	var defaults *workflow.Workflow
 	var defaultsErr error
 	if b.core != nil {
@@ -125,11 +136,11 @@ func (o *submitOptions) run(cmd *cobra.Command, paths []string) (err error) {
 	prepared := make([]*client.Stored, len(documents))
 	for i := range documents {
 		d := &documents[i]
-		if asked != "" && d.Namespace != "" && d.Namespace != asked {
+		if asked := o.cluster.namespace; asked != "" && d.Namespace != "" && d.Namespace != asked {
 			problems = append(problems, d.Problem("metadata.namespace", "is %q, but -n names %q", d.Namespace, asked))
 		}
-		if err := o.customize(d); err != nil {
-			return err
+		if err := o.customization.apply(d); err != nil {
+			return nil, err
 		}
 		var faults source.Problems
 		prepared[i], faults = o.check(b, d, defaults)
@@ -140,42 +151,22 @@ func (o *submitOptions) run(cmd *cobra.Command, paths []string) (err error) {
 			const advice = "if they supply what is missing, pass --validate=false"
 			b.note(fmt.Sprintf("note: workflowDefaults were not applied: %v; %s", defaultsErr, advice))
 		}
-		return problems
-	}
-	for _, stored := range prepared {
-		o.create(b, stored)
-	}
-	if started := o.launch.started; len(started) == 1 && o.dryRun == dryRunNone && !o.launch.follows() && o.launch.output == "" && display.IsTerminal(cmd.OutOrStdout()) {
-		b.note("To follow it: " + b.suggest("watch", started[0].Summary))
-	}
-	o.launch.finish(b, len(prepared) > 1)
-	return b.result()
-}
-
-// read returns the workflows at the paths, and keeps all the documents there.
-func (o *submitOptions) read(cmd *cobra.Command, paths []string) ([]source.Document, error) {
-	var problems source.Problems
-	if o.files, problems = source.Read(cmd.InOrStdin(), paths...); problems != nil {
 		return nil, problems
 	}
-	return workflowsAmong(cmd, o.files, paths[0])
+	return prepared, nil
 }
 
-// readWorkflows returns the workflows at the paths.
-func readWorkflows(cmd *cobra.Command, paths []string) ([]source.Document, error) {
+// readWorkflows returns the workflows at the paths, and all the documents there. It notes each one that it skips.
+func readWorkflows(cmd *cobra.Command, paths ...string) (workflows, documents []source.Document, err error) {
 	documents, problems := source.Read(cmd.InOrStdin(), paths...)
 	if problems != nil {
-		return nil, problems
+		return nil, nil, problems
 	}
-	return workflowsAmong(cmd, documents, paths[0])
-}
-
-// workflowsAmong returns the workflows that were read from a path, and notes what else is there.
-func workflowsAmong(cmd *cobra.Command, documents []source.Document, path string) (workflows []source.Document, err error) {
 	for i := range documents {
 		switch d := &documents[i]; {
 		case d.IsTemplate() || d.Kind == workflow.CronKind:
-			note(cmd.ErrOrStderr(), d.Problem("", "skipped %s %s, which kubectl apply stores and submit --from starts", d.Kind, d.Name))
+			note(cmd.ErrOrStderr(),
+				d.Problem("", "skipped %s %s, which kubectl apply stores and submit --from starts", d.Kind, d.Name))
 		case d.IsArgo():
 			workflows = append(workflows, *d)
 		default:
@@ -183,18 +174,19 @@ func workflowsAmong(cmd *cobra.Command, documents []source.Document, path string
 		}
 	}
 	if workflows == nil {
-		return nil, fmt.Errorf("no workflow found in %s", path)
+		return nil, nil, fmt.Errorf("no workflow found in %s", paths[0])
 	}
-	return workflows, nil
+	return workflows, documents, nil
 }
 
 // check returns what to submit, unless there are problems. With no cluster, the defaults are those among the files.
 func (o *submitOptions) check(b *batch, d *source.Document, defaults *workflow.Workflow) (*client.Stored, source.Problems) {
 	set := source.NewSet(nil)
-	set.Overrides, set.Defaults = o.launch.parameters, defaults
+	set.Overrides = o.launch.parameters
+	set.Defaults = defaults
 	var problems source.Problems
 	if b.workflows != nil {
-		set.Elsewhere = b.templateResources(cmp.Or(d.Namespace, b.namespace))
+		set.Elsewhere = templateResources(b.finder, cmp.Or(d.Namespace, b.namespace))
 	} else {
 		set.Defaults, problems = source.FindControllerConfig(o.files, d, o.config.name).WorkflowDefaults()
 	}
@@ -213,7 +205,7 @@ func (o *submitOptions) check(b *batch, d *source.Document, defaults *workflow.W
 			declared = append(declared, resource.Spec.Arguments.Parameters...)
 		}
 	}
-	o.launch.noteMisspelt(b, declared)
+	o.launch.noteMisspelled(b.printer, declared)
 	if !o.validate {
 		for _, problem := range problems {
 			note(b.cmd.ErrOrStderr(), problem)
@@ -228,7 +220,7 @@ func (o *submitOptions) create(b *batch, prepared *client.Stored) {
 		o.launch.add(b, prepared, "created (dry run)")
 		return
 	}
-	stored, err := b.objects(prepared.Summary).Submit(b.cmd.Context(), prepared.JSON, o.dryRun == dryRunServer)
+	stored, err := b.objects(prepared.Summary).Submit(b.ctx, prepared.JSON, o.dryRun == dryRunServer)
 	if apierrors.IsAlreadyExists(err) {
 		err = fmt.Errorf("%w; delete it, or submit with --generate-name %s-", err, prepared.Summary.Name)
 	}

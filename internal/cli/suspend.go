@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,31 +16,30 @@ import (
 
 const cronFlagUsage = "take CronWorkflows in place of workflows"
 
-// cronNames are what may come before the slash in the name of a CronWorkflow.
-var cronNames = []string{"cron", "cwf", "cronwf", "cronworkflow", "cronworkflows", "cronworkflow.argoproj.io"}
-
 // changeEither is change for workflows and CronWorkflows alike.
-func (b *batch) changeEither(names []string, crons bool, act func(*workflow.Workflow) (string, error)) {
+func changeEither(b *batch, names []string, crons bool, act func(*workflow.Workflow) (string, error)) {
 	usual := workflowKind(b.workflows)
 	if crons {
 		usual = cronKind(b.workflows)
 	}
-	if b.kind = usual; len(names) == 0 {
+	b.kind = usual
+	if len(names) == 0 {
 		b.change(nil, act)
 	}
 	for _, name := range names {
 		b.kind = usual
 		if prefix, rest, ok := strings.Cut(name, "/"); ok && slices.Contains(cronNames, prefix) {
-			b.kind, name = cronKind(b.workflows), rest
+			b.kind = cronKind(b.workflows)
+			name = rest
 		}
 		b.change([]string{name}, act)
 	}
 }
 
 func newSuspendCommand() *cobra.Command {
-	var opts remote
+	var opts clusterFlags
 	var crons bool
-	var reason string
+	var message string
 	cmd := &cobra.Command{
 		Use:   "suspend [cron/]NAME...|--all|-l SELECTOR",
 		Short: "Pause workflows or CronWorkflows, and say why",
@@ -48,18 +48,18 @@ running go on, and nothing new starts. A CronWorkflow skips its slots.`,
 		Example: `  tiphys suspend nightly -m "waiting for the schema change"
   tiphys suspend -l team=data
   tiphys suspend cron/backup -m "the disk is being replaced"`,
-		ValidArgsFunction: opts.completeWorkflows(unfinished),
+		ValidArgsFunction: completeWorkflows(&opts, unfinished),
 		Args:              opts.checkSelection,
 		RunE: func(cmd *cobra.Command, names []string) error {
-			value := cmp.Or(reason, "true")
+			value := cmp.Or(message, "true")
 			if !suspends(value) {
-				return fmt.Errorf(`--message %q would be read as "not suspended"; give another reason`, reason)
+				return fmt.Errorf(`--message %q would be read as "not suspended"; give another reason`, message)
 			}
 			b, err := opts.connect(cmd)
 			if err != nil {
 				return err
 			}
-			b.changeEither(names, crons, func(wf *workflow.Workflow) (string, error) {
+			changeEither(b, names, crons, func(wf *workflow.Workflow) (string, error) {
 				current, annotated := wf.Annotations[workflow.AnnotationSuspended]
 				switch finished := wf.Status.Phase.Finished(); {
 				case finished && len(names) > 0:
@@ -69,14 +69,14 @@ running go on, and nothing new starts. A CronWorkflow skips its slots.`,
 				case annotated && suspends(current) && !cmd.Flags().Changed("message"):
 					return "is already suspended", nil
 				}
-				return "suspended", b.edit(wf, annotation(workflow.AnnotationSuspended, &value))
+				return "suspended", applyPatch(b, wf, annotationPatch(workflow.AnnotationSuspended, &value))
 			})
 			return b.result()
 		},
 	}
-	opts.addFlags(cmd)
+	opts.addUnfilteredFlags(cmd)
 	cmd.Flags().BoolVar(&crons, "cron", false, cronFlagUsage)
-	cmd.Flags().StringVarP(&reason, "message", "m", "", "the reason (default the one already given, if any)")
+	cmd.Flags().StringVarP(&message, "message", "m", "", "the reason (default the one already given, if any)")
 	return cmd
 }
 
@@ -87,9 +87,9 @@ func suspends(value string) bool {
 }
 
 func newResumeCommand() *cobra.Command {
-	var opts remote
+	var opts clusterFlags
 	var crons bool
-	approval := decision{phase: workflow.Succeeded, every: true}
+	approval := decision{phase: workflow.Succeeded, all: true}
 	cmd := &cobra.Command{
 		Use:   "resume [cron/]NAME...|--all|-l SELECTOR",
 		Short: "Let suspended workflows or CronWorkflows go on",
@@ -99,32 +99,64 @@ named has neither, approve the suspend steps that it waits at, as argo resume do
   tiphys resume -l team=data
   tiphys resume cron/backup`,
 		Args:              opts.checkSelection,
-		ValidArgsFunction: opts.completeWorkflows(unfinished),
+		ValidArgsFunction: completeWorkflows(&opts, unfinished),
 		RunE: opts.with(func(b *batch, names []string) {
-			b.changeEither(names, crons, func(wf *workflow.Workflow) (string, error) {
+			changeEither(b, names, crons, func(wf *workflow.Workflow) (string, error) {
 				isWorkflow := b.kind.prefix == namePrefix
 				switch {
 				case approval.nodeSelector != "" && isWorkflow:
-					return b.decide(wf, &approval)
+					return approval.apply(b, wf)
 				case wf.IsSuspended():
-					err := b.edit(wf, resumption(wf))
+					err := applyPatch(b, wf, resumePatch(wf))
 					if err == nil && isWorkflow && len(names) > 0 {
-						for _, line := range b.approvals(b.reread(wf)) {
+						for _, line := range b.hints.Approvals(b.withNodes(wf)) {
 							b.note(line)
 						}
 					}
 					return "resumed", err
 				case len(names) == 0:
 					return "", nil
-				case isWorkflow && len(clientedit.Waiting(b.reread(wf))) > 0:
-					return b.decide(wf, &approval)
+				case isWorkflow && len(clientedit.Waiting(b.withNodes(wf))) > 0:
+					return approval.apply(b, wf)
 				}
 				return "is not suspended", nil
 			})
 		}),
 	}
-	opts.addFlags(cmd)
+	opts.addUnfilteredFlags(cmd)
 	cmd.Flags().BoolVar(&crons, "cron", false, cronFlagUsage)
-	cmd.Flags().StringVar(&approval.nodeSelector, nodeSelectorFlag, "", "only approve the suspend steps that match, as in displayName=review")
+	cmd.Flags().StringVar(&approval.nodeSelector, nodeSelectorFlag, "",
+		"only approve the suspend steps that match, as in displayName=review")
 	return cmd
+}
+
+// A mergePatch removes what it sets to nil.
+type mergePatch struct {
+	Metadata struct {
+		Annotations map[string]*string `json:"annotations"`
+	} `json:"metadata"`
+	Spec map[string]*bool `json:"spec,omitempty"`
+}
+
+func annotationPatch(key string, value *string) *mergePatch {
+	patch := &mergePatch{}
+	patch.Metadata.Annotations = map[string]*string{key: value}
+	return patch
+}
+
+// resumePatch leaves "suspend: false" alone, since a GitOps tool would see its removal as drift.
+func resumePatch(wf *workflow.Workflow) *mergePatch {
+	patch := annotationPatch(workflow.AnnotationSuspended, nil)
+	if wf.Spec.Suspend != nil && *wf.Spec.Suspend {
+		patch.Spec = map[string]*bool{"suspend": nil}
+	}
+	return patch
+}
+
+func applyPatch(b *batch, wf *workflow.Workflow, patch *mergePatch) error {
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return err
+	}
+	return b.objects(wf).Edit(b.ctx, wf.Name, body)
 }

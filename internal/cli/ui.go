@@ -1,10 +1,7 @@
 package cli
 
 import (
-	"context"
 	"errors"
-	"fmt"
-	"math"
 
 	"github.com/spf13/cobra"
 
@@ -12,7 +9,7 @@ import (
 )
 
 func newUICommand() *cobra.Command {
-	var opts remote
+	var opts clusterFlags
 	var port int
 	cmd := &cobra.Command{
 		Use:   "ui [NAME]",
@@ -24,27 +21,24 @@ keeps other users of this machine out.`,
   tiphys ui @latest
   tiphys ui -A --port 2746`,
 		Args:              cobra.MaximumNArgs(1),
-		ValidArgsFunction: opts.completeNameAndSteps(nil, nil),
+		ValidArgsFunction: completeNameAndSteps(&opts, nil, nil),
 		RunE: func(cmd *cobra.Command, names []string) error {
-			if port < 0 || port > math.MaxUint16 {
-				return fmt.Errorf("--port %d: want a number from 0 to %d", port, math.MaxUint16)
-			} else if len(names) > 0 && opts.allNamespaces {
+			if err := checkPort(port); err != nil {
+				return err
+			}
+			if len(names) > 0 && opts.allNamespaces {
 				return errors.New("a workflow is in one namespace: use -n in place of -A")
 			}
 			return serveUI(cmd, &opts, names, port)
 		},
 	}
-	opts.addConnectionFlags(cmd)
+	opts.connection.addFlags(cmd)
 	cmd.Flags().BoolVarP(&opts.allNamespaces, "all-namespaces", "A", false, "start with the workflows of every namespace")
 	cmd.Flags().IntVar(&port, "port", 0, "loopback port of the page (default a free one)")
 	return cmd
 }
 
-func serveUI(cmd *cobra.Command, opts *remote, names []string, port int) error {
-	config, _, err := opts.load()
-	if err != nil {
-		return err
-	}
+func serveUI(cmd *cobra.Command, opts *clusterFlags, names []string, port int) error {
 	b, err := opts.connect(cmd)
 	if err != nil {
 		return err
@@ -57,16 +51,16 @@ func serveUI(cmd *cobra.Command, opts *remote, names []string, port int) error {
 		}
 		name = stored.Summary.Name
 	}
-	ctx, cancel := context.WithCancelCause(cmd.Context())
-	defer cancel(nil)
-	defer catchSignals(cancel)()
-	server, err := ui.Listen(ui.Options{Config: config, Namespace: opts.namespace, Port: port})
+	ctx, stop := interruptible(cmd.Context())
+	defer stop()
+	server, err := ui.Listen(ui.Options{Config: b.config, Namespace: b.namespace, Port: port})
 	if err != nil {
 		return err
 	}
 	b.note("The page is served until you press Ctrl-C. Open this address, and keep it to yourself:")
-	if b.print(server.URL(name)); b.failed {
-		cancel(nil)
+	b.print(server.URL(name))
+	if b.failed {
+		stop()
 	}
 	return errors.Join(server.Serve(ctx), b.result())
 }

@@ -3,10 +3,8 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"path/filepath"
 
@@ -38,23 +36,23 @@ directory, and are there again at the next start.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return opts.run(cmd) },
 	}
-	cmd.Flags().StringVar(&opts.dir, "dir", "", "data directory (default $XDG_DATA_HOME/tiphys/cluster, or ~/.local/share/tiphys/cluster)")
+	cmd.Flags().StringVar(&opts.dir, "dir", "",
+		"data directory (default $XDG_DATA_HOME/tiphys/cluster, or ~/.local/share/tiphys/cluster)")
 	cmd.Flags().IntVar(&opts.port, "port", 0, "loopback port of the API server (default a free one)")
 	opts.addFlags(cmd)
 	return cmd
 }
 
 func (o *upOptions) run(cmd *cobra.Command) error {
-	if o.port < 0 || o.port > math.MaxUint16 {
-		return fmt.Errorf("--port %d: want a number from 0 to %d", o.port, math.MaxUint16)
+	if err := checkPort(o.port); err != nil {
+		return err
 	}
 	dir, err := o.dataDir()
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancelCause(cmd.Context())
-	defer cancel(nil)
-	defer catchSignals(cancel)()
+	ctx, stop := interruptible(cmd.Context())
+	defer stop()
 
 	notice, err := o.decide(sandbox.Check())
 	if err != nil {
@@ -63,7 +61,7 @@ func (o *upOptions) run(cmd *cobra.Command) error {
 	cmd.PrintErrln(notice)
 	opts := cluster.Options{Dir: dir, Port: o.port, Durable: true, Unconfined: o.unconfined}
 	if o.pull {
-		console := display.NewConsole(cmd.ErrOrStderr(), func(error) {}) // The cluster outlives its reader.
+		console := display.NewConsole(cmd.ErrOrStderr(), func(error) {}) // A closed stderr must not stop the cluster.
 		failed := func(err error) { console.Print(console.Mark(workflow.Failed) + " " + display.Clean(err.Error())) }
 		if opts.Pull, err = openImages(console, false, failed); err != nil {
 			return err
@@ -75,7 +73,8 @@ func (o *upOptions) run(cmd *cobra.Command) error {
 		return causeOr(ctx, err)
 	}
 	cmd.PrintErrf("The cluster is up at %s until you press Ctrl-C. To use it:\n", local.Config().Host)
-	if _, err = fmt.Fprintf(cmd.OutOrStdout(), "export KUBECONFIG=%s\n", display.ShellQuote(local.Kubeconfig())); err == nil {
+	_, err = fmt.Fprintf(cmd.OutOrStdout(), "export KUBECONFIG=%s\n", display.ShellQuote(local.Kubeconfig()))
+	if err == nil {
 		select {
 		case <-ctx.Done():
 		case err = <-local.Failed():

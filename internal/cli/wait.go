@@ -5,11 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/client"
@@ -19,8 +17,8 @@ import (
 var errDeleted = errors.New("the workflow was deleted before it finished")
 
 func newWaitCommand() *cobra.Command {
-	var opts remote
-	var timeout span
+	var opts clusterFlags
+	var timeout durationFlag
 	cmd := &cobra.Command{
 		Use:   "wait NAME...|--all|-l SELECTOR",
 		Short: "Wait for workflows to finish",
@@ -28,32 +26,35 @@ func newWaitCommand() *cobra.Command {
 		Example: `  tiphys wait nightly
   tiphys wait -l team=data --timeout 30m`,
 		Args:              opts.checkSelection,
-		ValidArgsFunction: opts.completeWorkflows(unfinished),
+		ValidArgsFunction: completeWorkflows(&opts, unfinished),
 		RunE: opts.with(func(b *batch, names []string) {
-			ctx := b.cmd.Context()
+			ctx := b.ctx
 			if timeout > 0 {
 				var cancel context.CancelFunc
-				ctx, cancel = context.WithTimeoutCause(ctx, time.Duration(timeout), fmt.Errorf("it has not finished within %s", &timeout))
+				cause := fmt.Errorf("it has not finished within %s", &timeout)
+				ctx, cancel = context.WithTimeoutCause(ctx, time.Duration(timeout), cause)
 				defer cancel()
 			}
-			b.awaitEnds(ctx, b.summaries(names), b.cmd.OutOrStdout())
+			awaitEnds(ctx, b, b.summaries(names), b.cmd.OutOrStdout())
 		}),
 	}
 	opts.addFlags(cmd)
-	opts.filter.addFlags(cmd)
 	cmd.Flags().Var(&timeout, "timeout", "give up after this long, as in 30m (default never)")
 	cmd.Flags().BoolVar(&opts.ignoreNotFound, "ignore-not-found", false, "do not fail for a workflow that does not exist")
 	return cmd
 }
 
-// followToEnd shows visit, which may be nil, the states of a workflow that come after from.
+// followToEnd calls visit, which may be nil, with each state of a workflow after from, until it finishes.
 // It returns the last, which is nil if none came.
-func (b *batch) followToEnd(ctx context.Context, from *workflow.Workflow, visit func(*client.Stored)) (last *client.Stored, err error) {
+func followToEnd(ctx context.Context, b *batch, from *workflow.Workflow,
+	visit func(*client.Stored),
+) (last *client.Stored, err error) {
 	if from.Status.Phase.Finished() {
 		return nil, nil
 	}
 	err = b.objects(from).Follow(ctx, &from.ObjectMeta, func(stored *client.Stored) bool {
-		if last = stored; visit != nil {
+		last = stored
+		if visit != nil {
 			visit(stored)
 		}
 		return stored.Summary.Status.Phase.Finished()
@@ -67,33 +68,28 @@ func (b *batch) followToEnd(ctx context.Context, from *workflow.Workflow, visit 
 	return last, nil
 }
 
-// awaitEnds tells out of each workflow's end, and fails unless all succeed. It returns what followToEnd does, for each.
-func (b *batch) awaitEnds(ctx context.Context, awaited []*workflow.Workflow, out io.Writer) []*client.Stored {
+// awaitEnds prints each workflow's outcome on out, and fails unless all succeed. It returns what followToEnd does, for each.
+func awaitEnds(ctx context.Context, b *batch, awaited []*workflow.Workflow, out io.Writer) []*client.Stored {
 	ends := make([]*client.Stored, len(awaited))
-	var printing sync.Mutex
-	var watches errgroup.Group
-	watches.SetLimit(maxWatches)
-	for i, wf := range awaited {
-		watches.Go(func() error {
-			last, err := b.followToEnd(ctx, wf, nil)
-			if ends[i] = last; last != nil {
-				wf = last.DecodeOrSummary()
-			} else if wf.Status.Phase.Unsuccessful() {
-				wf = b.reread(wf) // for the name of the step that failed
-			}
-			printing.Lock()
-			defer printing.Unlock()
-			if !b.checkOn(wf, err) {
-				return nil
-			}
-			_, err = fmt.Fprintln(out, display.Outcome(wf, time.Now()))
-			if b.check(err); wf.Status.Phase != workflow.Succeeded {
-				b.failed = true
-				b.note("To see why: " + b.suggest("why", wf))
-			}
-			return nil
-		})
-	}
-	_ = watches.Wait() // Each has reported its own failure.
+	inParallel(awaited, maxWatches, func(i int, wf *workflow.Workflow) {
+		last, err := followToEnd(ctx, b, wf, nil)
+		ends[i] = last
+		if last != nil {
+			wf = last.DecodeOrSummary()
+		} else if wf.Status.Phase.Unsuccessful() {
+			wf = b.withNodes(wf) // for the name of the step that failed
+		}
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if !b.checkFor(wf, err) {
+			return
+		}
+		_, err = fmt.Fprintln(out, display.Outcome(wf, time.Now()))
+		b.check(err)
+		if wf.Status.Phase != workflow.Succeeded {
+			b.failed = true
+			b.note("To see why: " + b.hints.Command("why", wf))
+		}
+	})
 	return ends
 }

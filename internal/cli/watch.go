@@ -8,12 +8,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/cli/progress"
 	"github.com/tiphys-io/tiphys/internal/client"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
 func newWatchCommand() *cobra.Command {
-	var opts remote
+	var opts clusterFlags
 	var logs bool
 	cmd := &cobra.Command{
 		Use:   "watch NAME",
@@ -23,32 +24,34 @@ shows the tree of steps as it changes, and a pipe gets a line for each change.
 Ctrl-C ends only the watch.`,
 		Example: `  tiphys watch nightly
   tiphys watch @latest --log`,
-		Args:              cobra.MatchAll(nameAndSteps, arguments(1, 1)),
-		ValidArgsFunction: opts.completeNameAndSteps(unfinished, nil),
+		Args:              cobra.MatchAll(nameAndSteps, argumentCount(1, 1)),
+		ValidArgsFunction: completeNameAndSteps(&opts, unfinished, nil),
 		RunE: opts.with(func(b *batch, names []string) {
-			b.each(names, func(stored *client.Stored) { b.watch(stored, b.cmd.OutOrStdout(), logs) })
+			b.each(names, func(stored *client.Stored) { watch(b, stored, b.cmd.OutOrStdout(), logs) })
 		}),
 	}
-	opts.addConnectionFlags(cmd)
+	opts.connection.addFlags(cmd)
 	cmd.Flags().BoolVar(&logs, "log", false, "show the steps' output as well")
 	return cmd
 }
 
 // watch shows a workflow until it ends, and fails unless it succeeds. It returns the last state.
-func (b *batch) watch(stored *client.Stored, out io.Writer, logs bool) *client.Stored {
-	ctx, cancel := context.WithCancelCause(b.cmd.Context())
+func watch(b *batch, stored *client.Stored, out io.Writer, logs bool) *client.Stored {
+	ctx, cancel := context.WithCancelCause(b.ctx)
 	defer cancel(nil)
 	console := display.NewConsole(out, cancel)
 	defer console.Close()
 	wf := stored.DecodeOrSummary()
 	if !wf.Status.Phase.Finished() {
-		show, stop := b.newView(ctx, wf, console, logs)
+		show, stop := startView(ctx, b, wf, console, logs)
 		show(wf)
-		_, err := b.followToEnd(ctx, wf, func(next *client.Stored) {
-			stored, wf = next, next.DecodeOrSummary()
+		_, err := followToEnd(ctx, b, wf, func(next *client.Stored) {
+			stored = next
+			wf = next.DecodeOrSummary()
 			show(wf)
 		})
-		if stop(); !b.checkOn(wf, err) {
+		stop()
+		if !b.checkFor(wf, err) {
 			return stored
 		}
 		if logs || !console.Live {
@@ -58,38 +61,33 @@ func (b *batch) watch(stored *client.Stored, out io.Writer, logs bool) *client.S
 	console.Print(display.Tree(wf, time.Now(), console.Style)...)
 	if wf.Status.Phase != workflow.Succeeded {
 		b.failed = true
-		console.Print(paragraph(b.explain(wf, console.Style))...)
+		console.Print(paragraph(explain(b, wf, console.Style))...)
 	}
 	b.check(context.Cause(ctx))
 	return stored
 }
 
-// newView returns what shows each state of a workflow, and what takes the live part off the console.
-func (b *batch) newView(ctx context.Context, wf *workflow.Workflow, console *display.Console, logs bool) (show func(*workflow.Workflow), stop func()) {
+// startView returns a function that shows each state of a workflow, and one that removes the status lines.
+func startView(ctx context.Context, b *batch, wf *workflow.Workflow, console *display.Console, logs bool,
+) (show func(*workflow.Workflow), stop func()) {
 	if console.Live && !logs {
-		p := &picture{console: console, where: b.remote}
-		stopClock := everySecond(p.draw)
-		return p.update, func() {
-			stopClock()
-			console.SetStatus("")
-		}
+		tree := &progress.Tree{Console: console, Hints: b.hints}
+		return tree.Update, tree.Start()
 	}
-	progress := newProgress(console, b.remote, func(string) {})
-	progress.folded = !logs
-	stopClock := progress.startClock()
+	lines := &progress.Lines{Console: console, Hints: b.hints, Folded: !logs}
+	stopClock := lines.Start()
 	if !logs {
-		return progress.update, stopClock
+		return lines.Update, stopClock
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	output := newOutput(b.core.Pods(wf.Namespace), wf)
-	output.printAmongProgress(wf, console)
-	progress.catchUp = func(pod string) { output.catchUp(ctx, pod) }
-	go output.run(ctx)
-	return progress.update, func() {
+	output := progress.FollowOutput(b.core.Pods(wf.Namespace), wf, console)
+	lines.CatchUp = func(pod string) { output.CatchUp(ctx, pod) }
+	go output.Run(ctx)
+	return lines.Update, func() {
 		defer cancel()
 		stopClock()
 		if ctx.Err() == nil {
-			b.check(output.finish(ctx))
+			b.check(output.Finish(ctx))
 		}
 	}
 }

@@ -14,7 +14,7 @@ import (
 )
 
 func newWhyCommand() *cobra.Command {
-	var opts remote
+	var opts clusterFlags
 	cmd := &cobra.Command{
 		Use:   "why NAME...|--all|-l SELECTOR",
 		Short: "Say what a workflow is waiting for, or why it failed",
@@ -25,7 +25,7 @@ a finalizer, or the step that failed and the end of its output.`,
   tiphys why @latest
   tiphys why --status Failed --since 1d`,
 		Args:              opts.checkSelection,
-		ValidArgsFunction: opts.completeWorkflows(nil),
+		ValidArgsFunction: completeWorkflows(&opts, nil),
 		RunE: opts.with(func(b *batch, names []string) {
 			style := display.StyleFor(b.cmd.OutOrStdout())
 			var gap []string
@@ -34,35 +34,35 @@ a finalizer, or the step that failed and the end of its output.`,
 				if len(names) != 1 {
 					gap = append(gap, style.Mark(wf.Status.Phase)+" "+display.Clean(wf.Namespace+"/"+wf.Name))
 				}
-				b.print(append(gap, b.explain(wf, style)...)...)
+				b.print(append(gap, explain(b, wf, style)...)...)
 				gap = []string{""}
 			})
 		}),
 	}
 	opts.addFlags(cmd)
-	opts.filter.addFlags(cmd)
 	return cmd
 }
 
 // explain returns the reasons for a workflow's state, and then the commands that change it.
-func (b *batch) explain(wf *workflow.Workflow, style display.Style) (lines []string) {
-	var next []string
-	for _, reason := range why.Explain(b.cmd.Context(), why.Cluster{Workflows: b.workflows, Core: b.core}, wf, time.Now()) {
+func explain(b *batch, wf *workflow.Workflow, style display.Style) (lines []string) {
+	var advice []string
+	cluster := why.Cluster{Workflows: b.workflows, Core: b.core}
+	for _, reason := range why.Explain(b.ctx, cluster, wf, time.Now()) {
 		lines = append(lines, display.Clean(reason.Text))
 		for _, line := range reason.Log {
 			lines = append(lines, style.Faint("  | ")+display.Excerpt(line))
 		}
-		if len(reason.Log) > 0 && next == nil {
-			next = append(next, "To read it all: "+b.suggest("logs", wf, steps.ShortName(wf, reason.Node)))
+		if len(reason.Log) > 0 && advice == nil {
+			advice = append(advice, "To read it all: "+b.hints.Command("logs", wf, steps.ShortName(wf, reason.Node)))
 		}
 	}
 	if wf.Status.Phase.Unsuccessful() && wf.DeletionTimestamp == nil {
-		next = append(next, "To run again what failed: "+b.suggest("retry", wf))
+		advice = append(advice, "To run again what failed: "+b.hints.Command("retry", wf))
 		if wf.Status.StoredSpec != nil || len(wf.Status.StoredTemplates) > 0 {
-			next = append(next, style.Faint("  Add -p NAME=VALUE to change a parameter, or --refresh once a template is mended."))
+			advice = append(advice, style.Faint("  Add -p NAME=VALUE to change a parameter, or --refresh once a template is mended."))
 		} else {
-			next = append(next, style.Faint("  Add -p NAME=VALUE to change a parameter, or --file FILE once its file is mended."))
+			advice = append(advice, style.Faint("  Add -p NAME=VALUE to change a parameter, or --file FILE once its file is mended."))
 		}
 	}
-	return append(lines, paragraph(slices.Concat(next, display.Remedies(wf, b.flags(wf)), b.approvals(wf)))...)
+	return append(lines, paragraph(slices.Concat(advice, b.hints.Remedies(wf), b.hints.Approvals(wf)))...)
 }

@@ -20,8 +20,8 @@ type RetryOptions struct {
 	Parameters map[string]string
 	// RestartIDs are nodes to run again even though they succeeded.
 	RestartIDs []string
-	// AskAgain also runs again the suspend steps that were rejected, which Argo's CLI leaves failed.
-	AskAgain bool
+	// Rejected also runs again the suspend steps that were rejected, which Argo's CLI leaves failed.
+	Rejected bool
 }
 
 // Retry reopens a finished workflow at the pods that failed. It also returns
@@ -39,7 +39,7 @@ func Retry(wf *workflow.Workflow, options RetryOptions, now time.Time) (*workflo
 	wf = wf.DeepCopy()
 	g := newGraph(wf)
 	restartable := func(n *workflow.Node) bool {
-		return n.Type.HasPod() || options.AskAgain && n.Type == workflow.NodeSuspend
+		return n.Type.HasPod() || options.Rejected && n.Type == workflow.NodeSuspend
 	}
 	restarts := slices.DeleteFunc(sorted(g.nodes), func(n *workflow.Node) bool {
 		return !restartable(n) || !g.isFinalFailure(n)

@@ -101,10 +101,13 @@ func WhyNoPod(wf *workflow.Workflow, node *workflow.Node) error {
 	return fmt.Errorf("%w, %s; archiveLogs: true would keep a copy", ErrGone, cause)
 }
 
-// Statuses returns the statuses of a pod's containers in the order in which they start, without the courier's.
-func Statuses(pod *corev1.Pod) []corev1.ContainerStatus {
+// StartedContainers returns the containers of a pod that have a log, in the order in which they start.
+// It leaves out the courier, whose log is for the controller.
+func StartedContainers(pod *corev1.Pod) []corev1.ContainerStatus {
 	all := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
-	return slices.DeleteFunc(all, func(s corev1.ContainerStatus) bool { return s.Name == workflow.CourierContainer })
+	return slices.DeleteFunc(all, func(s corev1.ContainerStatus) bool {
+		return s.Name == workflow.CourierContainer || s.State.Running == nil && s.State.Terminated == nil
+	})
 }
 
 // ReadPod is Read for a pod that has been read already.

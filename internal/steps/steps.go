@@ -152,3 +152,9 @@ func SuspendDuration(wf *workflow.Workflow, node *workflow.Node) string {
 	}
 	return ""
 }
+
+// EndsByItself reports whether a Suspend node is sure to have a duration. A tag may expand to none.
+func EndsByItself(wf *workflow.Workflow, node *workflow.Node) bool {
+	duration := SuspendDuration(wf, node)
+	return duration != "" && !strings.Contains(duration, "{{")
+}

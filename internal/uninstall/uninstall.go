@@ -49,17 +49,17 @@ func newObjects(config *rest.Config, resource schema.GroupVersionResource, names
 	return &Objects{api: client.Resource(resource), resource: resource.Resource, namespace: namespace, selector: selector}, nil
 }
 
-// Held lists those that have any of the finalizers. If the kind is not installed, there are none.
-func (o *Objects) Held(ctx context.Context, finalizers []string) (held []*metav1.ObjectMeta, err error) {
+// WithFinalizers lists the objects that have any of the finalizers. If the kind is not installed, there are none.
+func (o *Objects) WithFinalizers(ctx context.Context, finalizers []string) (found []*metav1.ObjectMeta, err error) {
 	err = apicall.Pages(metav1.ListOptions{LabelSelector: o.selector}, func(options metav1.ListOptions) (string, error) {
 		page, err := o.api.Namespace(o.namespace).List(ctx, options)
 		if err != nil {
 			return "", err
 		}
 		for i := range page.Items {
-			if meta := page.Items[i].ObjectMeta; len(Among(&meta, finalizers)) > 0 {
+			if meta := page.Items[i].ObjectMeta; len(FinalizersAmong(&meta, finalizers)) > 0 {
 				meta.Annotations, meta.ManagedFields = nil, nil
-				held = append(held, &meta)
+				found = append(found, &meta)
 			}
 		}
 		return page.Continue, nil
@@ -67,19 +67,19 @@ func (o *Objects) Held(ctx context.Context, finalizers []string) (held []*metav1
 	if err != nil && !apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("list %s: %w", o.resource, err)
 	}
-	return held, nil
+	return found, nil
 }
 
-// Among returns the object's finalizers that are among the given ones.
-func Among(meta *metav1.ObjectMeta, finalizers []string) []string {
+// FinalizersAmong returns the object's finalizers that are among the given ones.
+func FinalizersAmong(meta *metav1.ObjectMeta, finalizers []string) []string {
 	return slices.DeleteFunc(slices.Clone(meta.Finalizers), func(f string) bool { return !slices.Contains(finalizers, f) })
 }
 
-// Release removes the finalizers from that very object, and leaves its others. One that is gone counts as released.
-func (o *Objects) Release(ctx context.Context, meta *metav1.ObjectMeta, finalizers []string) error {
+// RemoveFinalizers removes the finalizers from the object with that UID, and leaves its others. It succeeds if the object is gone.
+func (o *Objects) RemoveFinalizers(ctx context.Context, meta *metav1.ObjectMeta, finalizers []string) error {
 	api := o.api.Namespace(meta.Namespace)
 	for try := 1; ; try++ {
-		patch, err := removal(meta, finalizers)
+		patch, err := removalPatch(meta, finalizers)
 		if err != nil {
 			return err
 		}
@@ -88,7 +88,9 @@ func (o *Objects) Release(ctx context.Context, meta *metav1.ObjectMeta, finalize
 		}
 		current, getErr := api.Get(ctx, meta.Name, metav1.GetOptions{})
 		switch {
-		case apierrors.IsNotFound(getErr), getErr == nil && (current.UID != meta.UID || len(Among(&current.ObjectMeta, finalizers)) == 0):
+		case apierrors.IsNotFound(getErr):
+			return nil
+		case getErr == nil && (current.UID != meta.UID || len(FinalizersAmong(&current.ObjectMeta, finalizers)) == 0):
 			return nil
 		case getErr != nil || try == maxTries || slices.Equal(current.Finalizers, meta.Finalizers):
 			return err
@@ -97,8 +99,8 @@ func (o *Objects) Release(ctx context.Context, meta *metav1.ObjectMeta, finalize
 	}
 }
 
-// removal is a JSON patch that fails unless each finalizer is still where it was seen.
-func removal(meta *metav1.ObjectMeta, finalizers []string) ([]byte, error) {
+// removalPatch is a JSON patch that fails unless each finalizer is still where it was seen.
+func removalPatch(meta *metav1.ObjectMeta, finalizers []string) ([]byte, error) {
 	type operation struct {
 		Op    string `json:"op"`
 		Path  string `json:"path"`

@@ -23,7 +23,7 @@ func addConfigMapFlag(cmd *cobra.Command, name *string) {
 
 // controllerConfig says where a cluster's controller keeps its config map.
 type controllerConfig struct {
-	// namespace may be "", for the usual ones.
+	// namespace may be "", to try controllerNamespaces.
 	namespace, name string
 }
 
@@ -32,7 +32,7 @@ func (c *controllerConfig) addFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&c.namespace, "controller-namespace", "", "namespace of that config map (default tiphys, then argo)")
 }
 
-// workflowDefaults reads the controller's, which may be nil. Many who submit workflows have no right to.
+// workflowDefaults reads the controller's defaults, which may be nil. Many users may not read its config map.
 func (c *controllerConfig) workflowDefaults(b *batch) (*workflow.Workflow, error) {
 	namespaces := controllerNamespaces
 	if c.namespace != "" {
@@ -59,7 +59,7 @@ func (c *controllerConfig) workflowDefaults(b *batch) (*workflow.Workflow, error
 // read returns nil and no error if the namespace has no such config map.
 func (c *controllerConfig) read(b *batch, namespace string) (*corev1.ConfigMap, error) {
 	configMaps := b.core.ConfigMaps(namespace)
-	configMap, err := configMaps.Get(b.cmd.Context(), c.name, metav1.GetOptions{})
+	configMap, err := configMaps.Get(b.ctx, c.name, metav1.GetOptions{})
 	if err == nil {
 		return configMap, nil
 	}
@@ -67,7 +67,7 @@ func (c *controllerConfig) read(b *batch, namespace string) (*corev1.ConfigMap, 
 		return nil, err
 	}
 	// Argo's Helm chart gives it another name, and this label.
-	list, err := configMaps.List(b.cmd.Context(), metav1.ListOptions{LabelSelector: "app.kubernetes.io/part-of=argo-workflows"})
+	list, err := configMaps.List(b.ctx, metav1.ListOptions{LabelSelector: "app.kubernetes.io/part-of=argo-workflows"})
 	if err != nil {
 		return nil, err
 	}

@@ -14,8 +14,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/cli/progress"
 	"github.com/tiphys-io/tiphys/internal/client"
 	"github.com/tiphys-io/tiphys/internal/steplog"
 	"github.com/tiphys-io/tiphys/internal/steps"
@@ -30,13 +32,14 @@ type logReader struct {
 	steps []string
 
 	console *display.Console
-	output  *stepOutput
-	// first is the workflow as we found it, and choice follows it from there.
+	pods    corev1client.PodInterface
+	output  *steplog.Follower
+	// first is the workflow when the command began, and choice has its latest state.
 	first  *workflow.Workflow
 	choice atomic.Pointer[stepChoice]
-	// begun holds the pods that had output before we came, to which --tail applies.
+	// begun holds the pods that had started when the command began, to which --tail applies.
 	begun map[types.UID]bool
-	// single is the one step that is asked for, if no other can come to match.
+	// single is the one step that is asked for, if no other can match later.
 	single *workflow.Node
 
 	mu sync.Mutex
@@ -51,7 +54,7 @@ type stepChoice struct {
 	selectors []steps.Selector
 }
 
-func (c *stepChoice) takes(nodeName string) bool {
+func (c *stepChoice) includes(nodeName string) bool {
 	return len(c.selectors) == 0 || anyContains(c.selectors, nodeName)
 }
 
@@ -70,17 +73,18 @@ func (r *logReader) choose(wf *workflow.Workflow) {
 }
 
 func (r *logReader) run(wf *workflow.Workflow) error {
-	ctx, cancel := context.WithCancelCause(r.batch.cmd.Context())
+	ctx, cancel := context.WithCancelCause(r.batch.ctx)
 	defer cancel(nil)
 	r.follow = r.follow && !wf.Status.Phase.Finished()
 	if err := r.checkSteps(wf, r.follow); err != nil {
 		return err
 	}
-	r.first, r.console = wf, display.NewConsole(r.batch.cmd.OutOrStdout(), cancel)
+	r.first = wf
+	r.console = display.NewConsole(r.batch.cmd.OutOrStdout(), cancel)
 	defer r.console.Close()
 	r.choose(wf)
-	r.output = newOutput(r.batch.core.Pods(wf.Namespace), wf)
-	r.output.wanted, r.output.print = r.wanted, r.print
+	r.pods = r.batch.core.Pods(wf.Namespace)
+	r.output = steplog.NewFollower(r.pods, wf, r.wanted, r.print)
 
 	pods, err := r.podsInOrder(ctx)
 	if err != nil {
@@ -88,11 +92,11 @@ func (r *logReader) run(wf *workflow.Workflow) error {
 	}
 	for _, pod := range pods {
 		if r.follow {
-			awaitAll(r.output.follow(ctx, pod))
+			r.output.Add(ctx, pod)
 			continue
 		}
-		for _, status := range steplog.Statuses(pod) {
-			if hasStarted(&status) && r.wanted(pod, status.Name) {
+		for _, status := range steplog.StartedContainers(pod) {
+			if r.wanted(pod, status.Name) {
 				r.print(ctx, pod, status.Name)
 			}
 		}
@@ -100,23 +104,23 @@ func (r *logReader) run(wf *workflow.Workflow) error {
 	if r.follow {
 		err = r.followSteps(ctx)
 	}
-	if err = causeOr(ctx, err); err != nil {
+	if err := causeOr(ctx, err); err != nil {
 		return err
 	}
 	return r.reportMissing(pods)
 }
 
 // checkSteps refuses a step that the workflow does not have, unless it may be yet to come.
-func (r *logReader) checkSteps(wf *workflow.Workflow, patient bool) error {
+func (r *logReader) checkSteps(wf *workflow.Workflow, following bool) error {
 	for _, step := range r.steps {
 		found, err := steps.Find(wf, step)
-		if err != nil && (!patient || !steps.Declares(wf, step)) {
+		if err != nil && (!following || !steps.Declares(wf, step)) {
 			return err
 		}
 		if len(r.steps) != 1 || len(found) != 1 {
 			continue
 		}
-		if _, mayRepeat := nodename.Repeated("", found[0].Name); !patient || !mayRepeat {
+		if _, mayRepeat := nodename.Repeated("", found[0].Name); !following || !mayRepeat {
 			r.single = found[0]
 		}
 	}
@@ -124,7 +128,7 @@ func (r *logReader) checkSteps(wf *workflow.Workflow, patient bool) error {
 }
 
 func (r *logReader) podsInOrder(ctx context.Context) ([]*corev1.Pod, error) {
-	list, err := r.output.pods.List(ctx, metav1.ListOptions{LabelSelector: r.output.selector})
+	list, err := r.output.ListPods(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -147,11 +151,12 @@ func (r *logReader) wanted(pod *corev1.Pod, container string) bool {
 	if !steplog.InCurrentRun(pod, r.first) || r.container != "" && container != r.container {
 		return false
 	}
-	choice, name := r.choice.Load(), pod.Annotations[workflow.AnnotationNodeName]
+	choice := r.choice.Load()
+	name := pod.Annotations[workflow.AnnotationNodeName]
 	if member := choice.member(pod, container); member != nil {
 		name = member.Name
 	}
-	return choice.takes(name)
+	return choice.includes(name)
 }
 
 func (r *logReader) print(ctx context.Context, pod *corev1.Pod, container string) {
@@ -162,13 +167,13 @@ func (r *logReader) print(ctx context.Context, pod *corev1.Pod, container string
 	if r.since > 0 {
 		opts.Since = new(metav1.NewTime(time.Now().Add(-time.Duration(r.since))))
 	}
-	name := containerName(r.first, pod, container)
+	name := progress.ContainerName(r.first, pod, container)
 	var prefix string
 	if r.prefixes(pod, container) {
 		prefix = r.console.Step(name+" |") + " "
 	}
-	err := steplog.ReadPod(ctx, r.output.pods, pod, opts, func(line string) {
-		if !r.raw { // A pipe often ends at a terminal too.
+	err := steplog.ReadPod(ctx, r.pods, pod, opts, func(line string) {
+		if !r.raw { // Even in a pipe, since that often ends at a terminal.
 			line = display.Clean(line)
 		}
 		r.console.Print(prefix + line)
@@ -183,6 +188,7 @@ func (r *logReader) print(ctx context.Context, pod *corev1.Pod, container string
 	}
 }
 
+// prefixes reports whether a container's lines begin with its name. By default they do, unless it alone is asked for.
 func (r *logReader) prefixes(pod *corev1.Pod, container string) bool {
 	if r.batch.cmd.Flags().Changed("prefix") || r.single == nil {
 		return r.prefix
@@ -195,7 +201,7 @@ func (r *logReader) prefixes(pod *corev1.Pod, container string) bool {
 func (r *logReader) followSteps(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	go r.output.run(ctx)
+	go r.output.Run(ctx)
 	over := func(wf *workflow.Workflow) bool {
 		if r.single != nil && wf.Status.Nodes[r.single.ID] != nil && wf.Status.Nodes[r.single.ID].Phase.Settled() {
 			return true
@@ -212,10 +218,10 @@ func (r *logReader) followSteps(ctx context.Context) error {
 			return err
 		}
 	}
-	return r.output.finish(ctx)
+	return r.output.Finish(ctx)
 }
 
-// reportMissing tells of the steps whose output was asked for and not shown.
+// reportMissing reports the steps whose output was asked for and not shown.
 func (r *logReader) reportMissing(pods []*corev1.Pod) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -238,13 +244,15 @@ func (r *logReader) reportMissing(pods []*corev1.Pod) error {
 		}
 	}
 	if r.container != "" && len(r.seen) == 0 && len(pods) > 0 && !containers[r.container] {
-		return fmt.Errorf("no pod has a container %q; there are %s", r.container, strings.Join(slices.Sorted(maps.Keys(containers)), ", "))
+		return fmt.Errorf("no pod has a container %q; there are %s",
+			r.container, strings.Join(slices.Sorted(maps.Keys(containers)), ", "))
 	}
 	gone := steps.Ordered(wf, func(n *workflow.Node) bool {
 		pod := workflow.PodName(&wf.ObjectMeta, n)
-		asked := choice.takes(n.Name) || r.single != nil && r.single.Type == workflow.NodeContainer && r.single.BoundaryID == n.ID
+		asked := choice.includes(n.Name) || r.single != nil && r.single.Type == workflow.NodeContainer && r.single.BoundaryID == n.ID
 		// A pod that lacks the container may have come and gone unseen.
-		return steplog.RunsPod(n) && asked && !r.seen[pod] && !present[pod] && (r.container == "" || !r.follow) && errors.Is(steplog.WhyNoPod(wf, n), steplog.ErrGone)
+		return steplog.RunsPod(n) && asked && !r.seen[pod] && !present[pod] && (r.container == "" || !r.follow) &&
+			errors.Is(steplog.WhyNoPod(wf, n), steplog.ErrGone)
 	})
 	switch {
 	case len(gone) > 0 && len(r.seen) == 0:
@@ -252,7 +260,7 @@ func (r *logReader) reportMissing(pods []*corev1.Pod) error {
 	case len(gone) > 0:
 		r.batch.note(fmt.Sprintf("note: no output of %s: %v", stepList(wf, gone), steplog.WhyNoPod(wf, gone[0])))
 	case len(r.seen) == 0:
-		r.batch.note("No container has started. To see why: " + r.batch.suggest("why", wf))
+		r.batch.note("No container has started. To see why: " + r.batch.hints.Command("why", wf))
 	}
 	return nil
 }

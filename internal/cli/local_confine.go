@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// confinement is the decision on how steps are to run.
+// confinement holds the flags of run and up that say how steps are isolated from this machine.
 type confinement struct {
 	pull            bool
 	allowUnconfined bool
@@ -21,7 +21,7 @@ func (c *confinement) addFlags(cmd *cobra.Command) {
 		"if Linux namespaces are not available, run steps as plain processes, which can change your files")
 }
 
-// decide takes the result of sandbox.Check, and returns the line that tells the user.
+// decide takes the result of sandbox.Check, and returns a line that tells the user how steps will run.
 func (c *confinement) decide(unavailable error) (notice string, err error) {
 	const standIn = "This machine's programs stand in for images"
 	switch {
@@ -31,7 +31,9 @@ func (c *confinement) decide(unavailable error) (notice string, err error) {
 		return standIn + "; steps cannot change its files.", nil
 	case c.pull:
 		return "", fmt.Errorf("--pull needs Linux 5.12 with user namespaces, which this machine withholds: %w\n"+
-			"Allow them (a container must be privileged), or replace --pull by --allow-unconfined to run this machine's programs", unavailable)
+			"Allow them (a container must be privileged), or replace "+
+			"--pull by --allow-unconfined to run this machine's programs",
+			unavailable)
 	case !c.allowUnconfined:
 		return "", fmt.Errorf("cannot confine steps on this machine: %w\n"+
 			"Pass --allow-unconfined to run them as plain processes, which can change your files", unavailable)

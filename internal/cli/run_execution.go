@@ -14,13 +14,15 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/cli/hint"
+	"github.com/tiphys-io/tiphys/internal/cli/progress"
 	"github.com/tiphys-io/tiphys/internal/client"
 	"github.com/tiphys-io/tiphys/internal/cluster"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// An execution is the life of one workflow on a throwaway cluster. No later chance comes
-// to run its cleanup, so that life includes its deletion.
+// An execution runs one workflow on a throwaway cluster. It also deletes the workflow,
+// since its cleanup cannot run once the cluster is gone.
 type execution struct {
 	local     *cluster.Cluster
 	console   *display.Console
@@ -50,11 +52,11 @@ func newExecution(ctx context.Context, local *cluster.Cluster, s *submission, co
 }
 
 // wait returns the workflow's last state, unless it is interrupted. An interruption deletes
-// the workflow and waits for whatever holds it, and the end of ctx waits for nothing.
+// the workflow and waits for its finalizers. The end of ctx returns at once.
 func (e *execution) wait(ctx, interrupted context.Context) (*workflow.Workflow, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	// Printing can block for good on a full pipe, so this goroutine does none.
+	// Printing can block for good on a full pipe, so it happens in another goroutine.
 	var wf *workflow.Workflow
 	done := make(chan error, 1)
 	go func() {
@@ -76,15 +78,16 @@ func (e *execution) wait(ctx, interrupted context.Context) (*workflow.Workflow, 
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		case <-interruption:
-			if held, err := e.remove(ctx); err != nil || !held {
+			if terminating, err := e.remove(ctx); err != nil || !terminating {
 				return nil, context.Cause(interrupted)
 			}
-			go e.console.Print(e.console.Mark(workflow.Pending) + " Waiting for the workflow's shutdown and cleanup. Press Ctrl-C again to give up.")
+			const notice = " Waiting for the workflow's shutdown and cleanup. Press Ctrl-C again to give up."
+			go e.console.Print(e.console.Mark(workflow.Pending) + notice)
 		}
 	}
 }
 
-func (e *execution) remove(ctx context.Context) (held bool, err error) {
+func (e *execution) remove(ctx context.Context) (terminating bool, err error) {
 	left, err := e.workflows.Remove(ctx, &e.submitted.ObjectMeta, metav1.DeletePropagationBackground)
 	if apierrors.IsNotFound(err) {
 		return false, nil
@@ -94,17 +97,22 @@ func (e *execution) remove(ctx context.Context) (held bool, err error) {
 
 // follow returns once the workflow is over and all its output is printed.
 func (e *execution) follow(ctx context.Context) (*workflow.Workflow, error) {
-	output := newStepOutput(e.pods, e.submitted, e.console)
-	go output.run(ctx)
-	progress := newProgress(e.console, &remote{kubeconfig: e.local.Kubeconfig()}, func(pod string) { output.catchUp(ctx, pod) })
-	stopClock := progress.startClock()
+	output := progress.FollowOutput(e.pods, e.submitted, e.console)
+	output.Retain = e.mayBeDeleted
+	go output.Run(ctx)
+	lines := &progress.Lines{
+		Console: e.console,
+		Hints:   hint.Hints{Kubeconfig: e.local.Kubeconfig()},
+		CatchUp: func(pod string) { output.CatchUp(ctx, pod) },
+	}
+	stopClock := lines.Start()
 	defer stopClock()
 
 	var wf *workflow.Workflow
 	var failure error
 	err := e.workflows.Follow(ctx, &e.submitted.ObjectMeta, func(stored *client.Stored) (over bool) {
 		if wf, failure = stored.Decode(); failure == nil {
-			progress.update(wf)
+			lines.Update(wf)
 			over, failure = e.advance(ctx, wf)
 		}
 		return over || failure != nil
@@ -117,7 +125,7 @@ func (e *execution) follow(ctx context.Context) (*workflow.Workflow, error) {
 	}
 	// A step that was stopped may still be running, and its log ends only when it does.
 	e.local.StopSteps()
-	return wf, errors.Join(failure, output.finish(ctx))
+	return wf, errors.Join(failure, output.Finish(ctx))
 }
 
 // advance deletes a finished workflow that has a cleanup, and gives that cleanup one try.
@@ -140,13 +148,9 @@ func (e *execution) advance(ctx context.Context, wf *workflow.Workflow) (over bo
 	return false, nil
 }
 
-// newStepOutput is for a throwaway cluster, where pods may be kept for the sake of their logs.
-func newStepOutput(pods corev1client.PodInterface, wf *workflow.Workflow, console *display.Console) *stepOutput {
-	o := newOutput(pods, wf)
-	o.printAmongProgress(wf, console)
-	collected := wf.Spec.PodGC != nil || wf.Spec.WorkflowTemplateRef != nil // A template can ask for pod GC too.
-	o.retained = func(pod *corev1.Pod) bool {
-		return collected || pod.Labels[workflow.LabelDetached] == workflow.DetachedForCleanup
-	}
-	return o
+// mayBeDeleted reports whether the controller may delete a pod, and so its log, as soon as it has finished.
+func (e *execution) mayBeDeleted(pod *corev1.Pod) bool {
+	spec := &e.submitted.Spec
+	podGC := spec.PodGC != nil || spec.WorkflowTemplateRef != nil // A template can ask for pod GC too.
+	return podGC || pod.Labels[workflow.LabelDetached] == workflow.DetachedForCleanup
 }

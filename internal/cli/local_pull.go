@@ -74,7 +74,8 @@ func (p *pullProgress) show(e images.Event) {
 			say(workflow.Running, fmt.Sprintf("Pulling %s (%s)", image, api.FormatSize(e.Total)))
 		}
 	default:
-		if p.active[i].Event = e; time.Since(p.drawn) < barInterval {
+		p.active[i].Event = e
+		if time.Since(p.drawn) < barInterval {
 			return
 		}
 	}
@@ -92,8 +93,9 @@ func (p *pullProgress) bar() string {
 		verb = "Unpacking"
 	}
 	filled := int(barWidth * min(first.Done, first.Total) / max(first.Total, 1))
-	filled = max(0, min(filled, barWidth)) // The sizes are the registry's word.
-	line := fmt.Sprintf("%s%s %s of %s  %s %s", strings.Repeat("█", filled), p.console.Faint(strings.Repeat("░", barWidth-filled)),
+	filled = max(0, min(filled, barWidth)) // A registry can report any size.
+	line := fmt.Sprintf("%s%s %s of %s  %s %s",
+		strings.Repeat("█", filled), p.console.Faint(strings.Repeat("░", barWidth-filled)),
 		api.FormatSize(first.Done), api.FormatSize(first.Total), verb, display.Clean(first.Image))
 	if more := len(p.active) - 1; more > 0 {
 		line += fmt.Sprintf(" and %d more", more)

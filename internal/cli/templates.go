@@ -8,19 +8,19 @@ import (
 )
 
 // templateResources reads each template resource once. One that we may not read is left for the controller to judge.
-func (b *batch) templateResources(namespace string) validate.Resources {
+func templateResources(f *finder, namespace string) validate.Resources {
 	type answer struct {
 		resource *workflow.WorkflowTemplate
 		err      error
 	}
 	read := func(ref workflow.WorkflowTemplateRef) (a answer) {
-		objects := b.workflows.Templates(ref.ClusterScope)
+		objects := f.workflows.Templates(ref.ClusterScope)
 		if !ref.ClusterScope {
 			objects = objects.In(namespace)
 		}
-		switch stored, err := objects.Read(b.cmd.Context(), ref.Name); {
+		switch stored, err := objects.Read(f.ctx, ref.Name); {
 		case apierrors.IsNotFound(err):
-			a.err = b.explainAbsence(objects, ref.Name, err)
+			a.err = f.explainNotFound(objects, ref.Name, err)
 		case err == nil:
 			if wf, wrong, _ := validate.Decode(stored.JSON); wrong == nil {
 				a.resource = &workflow.WorkflowTemplate{TypeMeta: wf.TypeMeta, ObjectMeta: wf.ObjectMeta, Spec: wf.Spec}

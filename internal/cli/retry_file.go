@@ -11,28 +11,27 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/validate"
 )
 
-// mend replaces the fields of the spec that the file sets. The others may have come from flags or from
-// the controller's defaults, and stay. So do the entrypoint and the arguments, which the kept nodes were made from.
-func (o *retryOptions) mend(b *batch, wf *workflow.Workflow) error {
-	verdict := source.NewSet(nil).Check(o.mended)
+// replaceSpec replaces the fields of the spec that a file sets. The others may have come from flags or from the
+// controller's defaults, and stay. So do the entrypoint and the arguments, which the kept nodes were made from.
+func replaceSpec(b *batch, wf *workflow.Workflow, document *source.Document, given map[string]string) error {
+	verdict := source.NewSet(nil).Check(document)
 	if verdict.Workflow == nil || verdict.Unknown != nil {
 		return verdict.Faults()[0]
 	}
 	file, old := verdict.Workflow.Spec, wf.Spec
-	var fields, mended map[string]json.RawMessage
+	var fields, replacements map[string]json.RawMessage
 	wf.Spec = workflow.Spec{}
-	if err := errors.Join(recode(old, &fields), recode(file, &mended)); err != nil {
+	if err := errors.Join(convertJSON(old, &fields), convertJSON(file, &replacements)); err != nil {
 		return err
 	}
-	maps.Copy(fields, mended)
-	if err := recode(fields, &wf.Spec); err != nil {
+	maps.Copy(fields, replacements)
+	if err := convertJSON(fields, &wf.Spec); err != nil {
 		return err
 	}
 	wf.Spec.Arguments, wf.Spec.Suspend, wf.Spec.Shutdown = old.Arguments, old.Suspend, ""
 	if len(wf.Status.Nodes) > 0 {
 		wf.Spec.Entrypoint = old.Entrypoint
 	}
-	given := byName(o.launch.parameters)
 	for _, parameter := range file.Arguments.Parameters {
 		_, isGiven := given[parameter.Name]
 		switch kept := workflow.FindParameter(old.Arguments.Parameters, parameter.Name); {
@@ -42,16 +41,16 @@ func (o *retryOptions) mend(b *batch, wf *workflow.Workflow) error {
 			b.note(fmt.Sprintf("note: parameter %s stays %.80q, as it ran; -p changes it", kept.Name, *kept.Value))
 		}
 	}
-	if problems := validate.WithResources(wf, b.templateResources(wf.Namespace)); problems != nil {
+	if problems := validate.WithResources(wf, templateResources(b.finder, wf.Namespace)); problems != nil {
 		if first := problems[0]; first.In.Name == "" {
-			return o.mended.Problem(first.Field, "%s", first.Message)
+			return document.Problem(first.Field, "%s", first.Message)
 		}
 		return problems
 	}
 	return nil
 }
 
-func recode[From, To any](from From, to *To) error {
+func convertJSON[From, To any](from From, to *To) error {
 	data, err := json.Marshal(from)
 	if err != nil {
 		return err

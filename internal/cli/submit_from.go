@@ -18,12 +18,6 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/validate"
 )
 
-// What may come before the slash in the name of a template resource.
-var (
-	templateNames        = []string{"wftmpl", "workflowtemplate", "workflowtemplates", "workflowtemplate.argoproj.io"}
-	clusterTemplateNames = []string{"cwft", "clusterwftmpl", "clusterworkflowtemplate", "clusterworkflowtemplates", "clusterworkflowtemplate.argoproj.io"}
-)
-
 // manifest is a workflow whose spec is kept as it is stored.
 type manifest struct {
 	metav1.TypeMeta `json:",inline"`
@@ -31,21 +25,21 @@ type manifest struct {
 	Spec            json.RawMessage   `json:"spec"`
 }
 
-// origin returns the one workflow that --from asks for.
-func (b *batch) origin(from string) ([]source.Document, error) {
+// workflowFrom returns the one workflow that --from asks for.
+func workflowFrom(f *finder, from string) ([]source.Document, error) {
 	kind, name, _ := strings.Cut(from, "/")
 	kind = strings.ToLower(kind)
 	isCron, clusterScope := slices.Contains(cronNames, kind), slices.Contains(clusterTemplateNames, kind)
 	if name == "" || !isCron && !clusterScope && !slices.Contains(templateNames, kind) {
 		return nil, fmt.Errorf("--from %q: want workflowtemplate/NAME, clusterworkflowtemplate/NAME or cronworkflow/NAME", from)
 	}
-	objects := b.workflows.Templates(clusterScope)
+	objects := f.workflows.Templates(clusterScope)
 	if isCron {
-		objects = b.workflows.Crons()
+		objects = f.workflows.Crons()
 	}
-	stored, err := objects.Read(b.cmd.Context(), name)
+	stored, err := objects.Read(f.ctx, name)
 	if apierrors.IsNotFound(err) {
-		err = b.explainAbsence(objects, name, err)
+		err = f.explainNotFound(objects, name, err)
 	}
 	if err != nil {
 		return nil, err
@@ -76,7 +70,8 @@ func (m *manifest) fromTemplate(template *workflow.Workflow, clusterScope bool) 
 	if instance, ok := template.Labels[workflow.LabelInstanceID]; ok {
 		m.Metadata.Labels[workflow.LabelInstanceID] = instance
 	}
-	m.Spec, err = json.Marshal(workflow.Spec{WorkflowTemplateRef: &workflow.WorkflowTemplateRef{Name: template.Name, ClusterScope: clusterScope}})
+	ref := &workflow.WorkflowTemplateRef{Name: template.Name, ClusterScope: clusterScope}
+	m.Spec, err = json.Marshal(workflow.Spec{WorkflowTemplateRef: ref})
 	return err
 }
 
@@ -91,6 +86,7 @@ func (m *manifest) fromCron(stored *client.Stored) error {
 		} `json:"spec"`
 	}
 	err := json.Unmarshal(stored.JSON, &raw)
-	m.Metadata, m.Spec = schedule.Workflow(cron, time.Now()).ObjectMeta, raw.Spec.WorkflowSpec
+	m.Metadata = schedule.Workflow(cron, time.Now()).ObjectMeta
+	m.Spec = raw.Spec.WorkflowSpec
 	return err
 }

@@ -34,11 +34,11 @@ type submission struct {
 	defaults *workflow.Workflow
 }
 
-// A companion is created before the workflow.
+// A companion is an object that the workflow reads, such as a template or a ConfigMap. It is created first.
 type companion struct {
 	document  *source.Document
 	resource  schema.GroupVersionResource
-	namespace string // "" for a cluster's own
+	namespace string // "" if it is cluster-scoped
 	manifest  []byte
 }
 
@@ -55,7 +55,8 @@ func readSubmission(paths []string, stdin io.Reader, notes io.Writer,
 		case s.document == nil:
 			s.document = d
 		default:
-			second := d.Problem("", "this is a second workflow, after the one at %s; name the file of the one to run first", s.document.Place())
+			second := d.Problem("", "this is a second workflow, after the one at %s; name the file of the one to run first",
+				s.document.Place())
 			return nil, append(problems, second)
 		}
 	}
@@ -82,7 +83,8 @@ func adviseOnKind(documents []source.Document) string {
 	case documents[i].Argument > 0:
 		return "; name the workflow's file first"
 	case documents[i].IsTemplate():
-		return fmt.Sprintf("; to run the %s %q, add a Workflow with a workflowTemplateRef to it", documents[i].Kind, documents[i].Name)
+		return fmt.Sprintf("; to run the %s %q, add a Workflow with a workflowTemplateRef to it",
+			documents[i].Kind, documents[i].Name)
 	}
 	return "; a CronWorkflow needs a cluster that stays, such as that of tiphys up"
 }
@@ -104,7 +106,9 @@ func sharedNamespace(documents []source.Document) (shared string) {
 // use may still be named at run time, so it is left out only if it is faulty.
 func (s *submission) setWorkflow(documents []source.Document, overrides []source.Parameter, notes io.Writer) source.Problems {
 	set := source.NewSet(documents)
-	set.Overrides, set.Namespace, set.Defaults = overrides, s.namespace, s.defaults
+	set.Overrides = overrides
+	set.Namespace = s.namespace
+	set.Defaults = s.defaults
 	set.Complete = []string{workflow.TemplateKind, workflow.ClusterTemplateKind}
 	verdict := set.Check(s.document)
 	problems := verdict.Faults()
@@ -130,7 +134,8 @@ func (s *submission) setWorkflow(documents []source.Document, overrides []source
 func (s *submission) addTemplate(d *source.Document) source.Problems {
 	c := companion{document: d, resource: workflow.GroupVersion.WithResource(workflow.ClusterTemplateResource)}
 	if d.Kind == workflow.TemplateKind {
-		c.resource.Resource, c.namespace = workflow.TemplateResource, cmp.Or(d.Namespace, s.namespace)
+		c.resource.Resource = workflow.TemplateResource
+		c.namespace = cmp.Or(d.Namespace, s.namespace)
 	}
 	var head metav1.PartialObjectMetadata
 	err := json.Unmarshal(d.JSON, &head)
@@ -147,7 +152,8 @@ func (s *submission) addCompanions(documents []source.Document, notes io.Writer)
 	for i := range documents {
 		d := &documents[i]
 		found, faults := d.Companion()
-		if problems = append(problems, faults...); found == nil {
+		problems = append(problems, faults...)
+		if found == nil {
 			// Other workflows are expected where templates are kept.
 			if faults == nil && d != s.document && !d.IsTemplate() && (d.Argument == 0 || !d.IsArgo()) {
 				noteSkipped(notes, d)
@@ -174,7 +180,8 @@ func (s *submission) addCompanions(documents []source.Document, notes io.Writer)
 
 func (s *submission) add(c companion) source.Problems {
 	for _, first := range s.companions {
-		if d := c.document; first.resource == c.resource && first.namespace == c.namespace && first.document.Name == d.Name && d.Name != "" {
+		d := c.document
+		if first.resource == c.resource && first.namespace == c.namespace && first.document.Name == d.Name && d.Name != "" {
 			return source.Problems{d.Problem("metadata.name", "%s %q is also defined at %s", d.Kind, d.Name, first.document.Place())}
 		}
 	}
@@ -184,7 +191,9 @@ func (s *submission) add(c companion) source.Problems {
 
 // asNew drops what another cluster recorded, so that an exported workflow runs afresh.
 func asNew(manifest []byte, old *metav1.ObjectMeta) ([]byte, error) {
-	meta := metav1.ObjectMeta{Name: old.Name, GenerateName: old.GenerateName, Labels: maps.Clone(old.Labels), Annotations: old.Annotations}
+	meta := metav1.ObjectMeta{
+		Name: old.Name, GenerateName: old.GenerateName, Labels: maps.Clone(old.Labels), Annotations: old.Annotations,
+	}
 	for _, label := range []string{workflow.LabelCompleted, workflow.LabelPhase, workflow.LabelInstanceID} {
 		delete(meta.Labels, label)
 	}
@@ -201,7 +210,9 @@ func asNew(manifest []byte, old *metav1.ObjectMeta) ([]byte, error) {
 }
 
 // submit creates the namespaces, the companions and then the workflow.
-func (s *submission) submit(ctx context.Context, core corev1client.CoreV1Interface, workflows *client.Objects) (*workflow.Workflow, error) {
+func (s *submission) submit(ctx context.Context, core corev1client.CoreV1Interface,
+	workflows *client.Objects,
+) (*workflow.Workflow, error) {
 	if err := ensureNamespace(ctx, core, s.namespace); err != nil {
 		return nil, s.document.Problem("", "%v", err)
 	}
@@ -227,8 +238,9 @@ func (c *companion) create(ctx context.Context, core corev1client.CoreV1Interfac
 	if c.resource.Group == "" {
 		root = "/api"
 	}
-	err := core.RESTClient().Post().AbsPath(root, c.resource.Group, c.resource.Version).NamespaceIfScoped(c.namespace, c.namespace != "").
-		Resource(c.resource.Resource).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(c.manifest).Do(ctx).Error()
+	err := core.RESTClient().Post().AbsPath(root, c.resource.Group, c.resource.Version).
+		NamespaceIfScoped(c.namespace, c.namespace != "").Resource(c.resource.Resource).
+		SetHeader("Content-Type", runtime.ContentTypeJSON).Body(c.manifest).Do(ctx).Error()
 	if apierrors.IsAlreadyExists(err) && c.document.Kind == "ServiceAccount" {
 		return nil // each namespace comes with its default one
 	}

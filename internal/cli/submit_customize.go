@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 
+	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	kjson "sigs.k8s.io/json"
@@ -14,6 +15,23 @@ import (
 	"github.com/tiphys-io/tiphys/internal/storedjson"
 	"github.com/tiphys-io/tiphys/workflow"
 )
+
+// customization holds the flags of submit that change a workflow's manifest.
+type customization struct {
+	name, generateName         string
+	entrypoint, serviceAccount string
+	labels                     []string
+}
+
+func (c *customization) addFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&c.name, "name", "", "the workflow's name")
+	flags.StringVar(&c.generateName, "generate-name", "", "the start of the name, to which the server adds a random end")
+	flags.StringVar(&c.entrypoint, "entrypoint", "", "the template to begin with")
+	flags.StringVar(&c.serviceAccount, "serviceaccount", "", "the service account of the steps' pods")
+	flags.StringArrayVarP(&c.labels, "labels", "l", nil, "add labels, as in team=data,tier=2 (repeatable)")
+	cmd.MarkFlagsMutuallyExclusive("name", "generate-name")
+}
 
 // customizable is the part of a manifest that submit's flags change.
 type customizable struct {
@@ -25,11 +43,11 @@ type customizable struct {
 	Status json.RawMessage `json:"status,omitempty"`
 }
 
-// customize applies the flags to a document, and drops what a cluster has recorded in an exported one.
-func (o *submitOptions) customize(d *source.Document) error {
+// apply applies the flags to a document, and drops what a cluster has recorded in an exported one.
+func (c *customization) apply(d *source.Document) error {
 	var before customizable
 	if kjson.UnmarshalCaseSensitivePreserveInts(d.JSON, &before) != nil {
-		return source.NewSet(nil).Check(d).Faults() // It knows the line.
+		return source.NewSet(nil).Check(d).Faults() // Its error has the line number.
 	}
 	old := &before.Metadata
 	after := customizable{Spec: before.Spec, Metadata: metav1.ObjectMeta{
@@ -40,21 +58,21 @@ func (o *submitOptions) customize(d *source.Document) error {
 	if old.UID != "" {
 		meta.Finalizers, meta.OwnerReferences = nil, nil
 	}
-	if o.name != "" || o.generateName != "" {
-		meta.Name, meta.GenerateName = o.name, o.generateName
+	if c.name != "" || c.generateName != "" {
+		meta.Name, meta.GenerateName = c.name, c.generateName
 	}
 	maps.Copy(meta.Labels, old.Labels)
 	delete(meta.Labels, workflow.LabelCompleted)
 	delete(meta.Labels, workflow.LabelPhase)
-	for _, list := range o.labels {
+	for _, list := range c.labels {
 		added, err := labels.ConvertSelectorToLabelsMap(list)
 		if err != nil {
 			return fmt.Errorf("--labels %q: want name=value,name=value: %w", list, err)
 		}
 		maps.Copy(meta.Labels, added)
 	}
-	after.Spec.Entrypoint = cmp.Or(o.entrypoint, before.Spec.Entrypoint)
-	after.Spec.ServiceAccountName = cmp.Or(o.serviceAccount, before.Spec.ServiceAccountName)
+	after.Spec.Entrypoint = cmp.Or(c.entrypoint, before.Spec.Entrypoint)
+	after.Spec.ServiceAccountName = cmp.Or(c.serviceAccount, before.Spec.ServiceAccountName)
 	var err error
 	d.JSON, err = storedjson.Rebase(d.JSON, before, after)
 	return err
