@@ -45,7 +45,8 @@ shutdown, its cleanup, or another finalizer. Ctrl-C ends only the wait.`,
 	opts.addFlags(cmd)
 	cmd.Flags().BoolVar(&opts.ignoreNotFound, "ignore-not-found", false, "take a workflow that does not exist as deleted")
 	cmd.Flags().BoolVar(&opts.dryRun, "dry-run", false, "only say which workflows would be deleted")
-	cmd.Flags().BoolVar(&opts.force, "force", false, "give up the cleanup and artifact GC, and kill steps that are shutting down")
+	cmd.Flags().BoolVar(&opts.force, "force", false,
+		"give up the cleanup and artifact GC, and kill steps that are shutting down")
 	cmd.Flags().StringVar(&opts.cascade, "cascade", "background",
 		"background, or foreground to keep the workflow until what it owns is gone")
 	cmd.Flags().BoolVar(&opts.wait, "wait", true, "return only when the workflows are gone")

@@ -50,7 +50,8 @@ func (f *filter) matches(wf *workflow.Workflow, now time.Time) bool {
 		return false
 	}
 	suspended := wf.IsSuspended() && !finished
-	return len(f.states) == 0 || slices.Contains(f.states, display.State(wf)) || suspended && slices.Contains(f.states, "Suspended")
+	return len(f.states) == 0 || slices.Contains(f.states, display.State(wf)) ||
+		suspended && slices.Contains(f.states, "Suspended")
 }
 
 var knownStates = []string{"Pending", "Running", "Succeeded", "Failed", "Error", "Suspended", "Terminating"}

@@ -115,7 +115,8 @@ func graphOfFiles(cmd *cobra.Command, paths []string, entrypoint string) ([]*gra
 	specs := map[workflow.WorkflowTemplateRef]*workflow.Spec{}
 	for _, d := range append(verdict.Uses, subject) {
 		if resource, wrong, _ := validate.Decode(d.JSON); d.IsTemplate() && wrong == nil {
-			specs[workflow.WorkflowTemplateRef{Name: d.Name, ClusterScope: d.Kind == workflow.ClusterTemplateKind}] = &resource.Spec
+			ref := workflow.WorkflowTemplateRef{Name: d.Name, ClusterScope: d.Kind == workflow.ClusterTemplateKind}
+			specs[ref] = &resource.Spec
 			if d == subject {
 				wf = resource
 			}

@@ -16,7 +16,8 @@ type confinement struct {
 }
 
 func (c *confinement) addFlags(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&c.pull, "pull", false, "run each step in its own image, pulled with your registry credentials and cached")
+	cmd.Flags().BoolVar(&c.pull, "pull", false,
+		"run each step in its own image, pulled with your registry credentials and cached")
 	cmd.Flags().BoolVar(&c.allowUnconfined, "allow-unconfined", false,
 		"if Linux namespaces are not available, run steps as plain processes, which can change your files")
 }

@@ -249,7 +249,8 @@ func (r *logReader) reportMissing(pods []*corev1.Pod) error {
 	}
 	gone := steps.Ordered(wf, func(n *workflow.Node) bool {
 		pod := workflow.PodName(&wf.ObjectMeta, n)
-		asked := choice.includes(n.Name) || r.single != nil && r.single.Type == workflow.NodeContainer && r.single.BoundaryID == n.ID
+		hasSingle := r.single != nil && r.single.Type == workflow.NodeContainer && r.single.BoundaryID == n.ID
+		asked := choice.includes(n.Name) || hasSingle
 		// A pod that lacks the container may have come and gone unseen.
 		return steplog.RunsPod(n) && asked && !r.seen[pod] && !present[pod] && (r.container == "" || !r.follow) &&
 			errors.Is(steplog.WhyNoPod(wf, n), steplog.ErrGone)

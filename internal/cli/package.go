@@ -66,7 +66,8 @@ func (f *storeFlags) run(
 		}
 		ctx, stop := interruptible(cmd.Context())
 		defer stop()
-		call.store, err = storeconnect.Open(ctx, storeconnect.Options{Config: config, Access: access, Namespace: f.storeNamespace})
+		options := storeconnect.Options{Config: config, Access: access, Namespace: f.storeNamespace}
+		call.store, err = storeconnect.Open(ctx, options)
 		if err == nil {
 			defer call.store.Close()
 			err = work(ctx, call, args)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -176,14 +177,20 @@ func newDeletePackageCommand(cluster *storeFlags) *cobra.Command {
 			versions := []api.Package{{Ref: call.ref}}
 			if all {
 				versions, err = call.store.ListVersions(ctx, call.ref.Namespace, call.ref.Name)
-			}
-			// The oldest goes first, so that `latest` never falls back to it.
-			for i := len(versions) - 1; i >= 0 && err == nil; i-- {
-				if err = call.store.DeletePackage(ctx, versions[i].Ref); err == nil {
-					err = call.write(versions[i].String() + " deleted")
+				if err != nil {
+					return err
 				}
 			}
-			return err
+			// The oldest goes first, so that `latest` never falls back to it.
+			for _, version := range slices.Backward(versions) {
+				if err := call.store.DeletePackage(ctx, version.Ref); err != nil {
+					return err
+				}
+				if err := call.write(version.String() + " deleted"); err != nil {
+					return err
+				}
+			}
+			return nil
 		}),
 	}
 	cmd.Flags().BoolVar(&all, "all-versions", false, "delete every version")

@@ -75,7 +75,8 @@ func (o *releaseOptions) run(cmd *cobra.Command) error {
 	podCount := r.releasePods(pods)
 	workflowCount := r.releaseWorkflows(workflows)
 	if r.others > 0 {
-		r.note(fmt.Sprintf("Left %s held for another instanceID; choose one with --instance-id.", display.Count(r.others, "object")))
+		r.note(fmt.Sprintf("Left %s held for another instanceID; choose one with --instance-id.",
+			display.Count(r.others, "object")))
 	}
 	r.print(fmt.Sprintf("%s and %s %s", display.Count(podCount, "pod"), display.Count(workflowCount, "workflow"), r.outcome()))
 	return r.result()
@@ -126,7 +127,9 @@ func (r *release) releaseWorkflows(workflows *uninstall.Objects) int {
 			r.note(class.advice)
 		}
 	}
-	found = slices.DeleteFunc(found, func(meta *metav1.ObjectMeta) bool { return len(uninstall.FinalizersAmong(meta, chosen)) == 0 })
+	found = slices.DeleteFunc(found, func(meta *metav1.ObjectMeta) bool {
+		return len(uninstall.FinalizersAmong(meta, chosen)) == 0
+	})
 	if slices.ContainsFunc(found, workflow.HasFinalizer) && r.lifecycle {
 		r.note("Their detached objects have no owner. When they are no longer needed: " +
 			"kubectl delete pods,poddisruptionbudgets,configmaps,secrets -A -l " + workflow.LabelDetached)

@@ -184,7 +184,8 @@ func reopen(b *batch, wf *workflow.Workflow, manifest []byte, podNames []string)
 	for i := range list.Items {
 		if pod := &list.Items[i]; names.Has(pod.Name) && workflow.OwnerUID(pod) == wf.UID {
 			deletions.Go(func() error {
-				err := pods.Delete(ctx, pod.Name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
+				sameUID := metav1.NewUIDPreconditions(string(pod.UID))
+				err := pods.Delete(ctx, pod.Name, metav1.DeleteOptions{Preconditions: sameUID})
 				if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 					return nil
 				}

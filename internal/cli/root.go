@@ -51,7 +51,8 @@ func newRootCommand() *cobra.Command {
 		SilenceErrors:     true,
 		PersistentPreRunE: func(*cobra.Command, []string) error { return logging.Configure(level, "text") },
 	}
-	root.PersistentFlags().StringVar(&level, "loglevel", "error", "level of the local cluster's own log: debug, info, warn or error")
+	root.PersistentFlags().StringVar(&level, "loglevel", "error",
+		"level of the local cluster's own log: debug, info, warn or error")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})

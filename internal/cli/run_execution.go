@@ -111,7 +111,8 @@ func (e *execution) follow(ctx context.Context) (*workflow.Workflow, error) {
 	var wf *workflow.Workflow
 	var failure error
 	err := e.workflows.Follow(ctx, &e.submitted.ObjectMeta, func(stored *client.Stored) (over bool) {
-		if wf, failure = stored.Decode(); failure == nil {
+		wf, failure = stored.Decode()
+		if failure == nil {
 			lines.Update(wf)
 			over, failure = e.advance(ctx, wf)
 		}

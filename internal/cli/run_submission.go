@@ -69,7 +69,9 @@ func readSubmission(paths []string, stdin io.Reader, notes io.Writer,
 	var configProblems source.Problems
 	s.config = source.FindControllerConfig(documents, s.document, configMap)
 	s.defaults, configProblems = s.config.WorkflowDefaults()
-	problems = slices.Concat(problems, configProblems, s.setWorkflow(documents, overrides, notes), s.addCompanions(documents, notes))
+	problems = append(problems, configProblems...)
+	problems = append(problems, s.setWorkflow(documents, overrides, notes)...)
+	problems = append(problems, s.addCompanions(documents, notes)...)
 	if len(problems) > 0 {
 		return nil, problems
 	}
@@ -182,7 +184,8 @@ func (s *submission) add(c companion) source.Problems {
 	for _, first := range s.companions {
 		d := c.document
 		if first.resource == c.resource && first.namespace == c.namespace && first.document.Name == d.Name && d.Name != "" {
-			return source.Problems{d.Problem("metadata.name", "%s %q is also defined at %s", d.Kind, d.Name, first.document.Place())}
+			return source.Problems{d.Problem("metadata.name", "%s %q is also defined at %s",
+				d.Kind, d.Name, first.document.Place())}
 		}
 	}
 	s.companions = append(s.companions, c)

@@ -31,7 +31,8 @@ func (s *selection) checkSelection(cmd *cobra.Command, names []string) error {
 	case named && s.allNamespaces:
 		return errors.New("a name stands for a workflow of one namespace; give -n in place of -A")
 	case !named && !s.all && !s.filter.isSet() && !cmd.Flags().Changed("selector"):
-		return fmt.Errorf("name a workflow, or %s for the newest, or give --all or -l SELECTOR; list shows what there is", latest)
+		return fmt.Errorf("name a workflow, or %s for the newest, or give --all or -l SELECTOR; list shows what there is",
+			latest)
 	case named == (s.all || labelled || s.filter.isSet()), s.all && labelled, cmd.Flags().Changed("selector") && !labelled:
 		return errors.New("choose workflows in one way: by name, with --all or with -l SELECTOR")
 	}

@@ -58,11 +58,11 @@ func explain(b *batch, wf *workflow.Workflow, style display.Style) (lines []stri
 	}
 	if wf.Status.Phase.Unsuccessful() && wf.DeletionTimestamp == nil {
 		advice = append(advice, "To run again what failed: "+b.hints.Command("retry", wf))
+		newSpec := "--file FILE once its file is mended."
 		if wf.Status.StoredSpec != nil || len(wf.Status.StoredTemplates) > 0 {
-			advice = append(advice, style.Faint("  Add -p NAME=VALUE to change a parameter, or --refresh once a template is mended."))
-		} else {
-			advice = append(advice, style.Faint("  Add -p NAME=VALUE to change a parameter, or --file FILE once its file is mended."))
+			newSpec = "--refresh once a template is mended."
 		}
+		advice = append(advice, style.Faint("  Add -p NAME=VALUE to change a parameter, or "+newSpec))
 	}
 	return append(lines, paragraph(slices.Concat(advice, b.hints.Remedies(wf), b.hints.Approvals(wf)))...)
 }

@@ -40,7 +40,8 @@ func (c *Objects) Edit(ctx context.Context, name string, patch []byte) error {
 
 // Remove deletes the workflow with that UID. It returns the workflow if finalizers keep it, and nil if it is gone.
 func (c *Objects) Remove(ctx context.Context, wf *metav1.ObjectMeta, cascade metav1.DeletionPropagation) (*Stored, error) {
-	body, err := json.Marshal(metav1.DeleteOptions{PropagationPolicy: &cascade, Preconditions: &metav1.Preconditions{UID: &wf.UID}})
+	options := metav1.DeleteOptions{PropagationPolicy: &cascade, Preconditions: &metav1.Preconditions{UID: &wf.UID}}
+	body, err := json.Marshal(options)
 	if err != nil {
 		return nil, err
 	}

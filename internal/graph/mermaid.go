@@ -73,7 +73,8 @@ func escapeMermaid(text string) string {
 	for i, r := range text {
 		// These start a Markdown list or rule only at the start of the text, or after a number there.
 		marker := strings.ContainsRune("-.)", r) && strings.Trim(text[:i], "0123456789") == ""
-		if !marker && (unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune("-.,/()={}'…", r) || r == ' ' && !directive) {
+		harmless := unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune("-.,/()={}'…", r)
+		if !marker && (harmless || r == ' ' && !directive) {
 			out.WriteRune(r)
 		} else {
 			fmt.Fprintf(&out, "#%d;", r)

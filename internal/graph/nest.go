@@ -82,7 +82,8 @@ func (n *nesting) addGroup(workflowName string, group *workflow.Node,
 			_, id := n.nodes.Find(workflowName, name)
 			loops[name] = &workflow.Node{
 				ID: id, Name: name, DisplayName: step, Type: workflow.NodeTaskGroup, BoundaryID: group.BoundaryID,
-				TemplateName: child.TemplateName, TemplateRef: child.TemplateRef, Phase: workflow.Skipped, StartedAt: child.StartedAt,
+				TemplateName: child.TemplateName, TemplateRef: child.TemplateRef,
+				Phase: workflow.Skipped, StartedAt: child.StartedAt,
 			}
 			made = append(made, loops[name])
 			n.stage[loops[name]] = group

@@ -39,22 +39,25 @@ var (
 )
 
 // Cluster checks one namespace of a cluster, or with "" all that the controller would
-// manage, and tells each finding. Only the templates are held in memory together.
-func Cluster(ctx context.Context, config *rest.Config, namespace string, options Options, tell func(Finding)) (Summary, error) {
+// manage, and reports each finding. Only the templates are held in memory together.
+func Cluster(ctx context.Context, config *rest.Config, namespace string, options Options,
+	report func(Finding),
+) (Summary, error) {
 	core, err := corev1client.NewForConfig(config)
 	if err != nil {
 		return Summary{}, err
 	}
-	s := &clusterSurvey{survey: newSurvey(options, tell), api: core.RESTClient()}
+	s := &clusterChecker{checker: newChecker(options, report), api: core.RESTClient()}
 	if err := s.findArgo(ctx); err != nil {
 		return s.Summary, err
 	}
 	if err := s.readConfig(ctx); err != nil {
 		return s.Summary, err
 	}
-	s.confine()
+	s.applyNamespaced()
 	namespace = cmp.Or(namespace, s.config.Namespace)
-	if err := s.tolerate(configMaps, s.each(ctx, configMaps, namespace, named(repositoriesName), s.checkRepositories)); err != nil {
+	err = s.each(ctx, configMaps, namespace, named(repositoriesName), s.checkRepositories)
+	if err := s.warnIfForbidden(configMaps, err); err != nil {
 		return s.Summary, err
 	}
 	if err := s.readTemplates(ctx, namespace); err != nil {
@@ -67,8 +70,8 @@ func Cluster(ctx context.Context, config *rest.Config, namespace string, options
 	return s.Summary, err
 }
 
-type clusterSurvey struct {
-	*survey
+type clusterChecker struct {
+	*checker
 	api rest.Interface
 }
 
@@ -76,8 +79,8 @@ func named(name string) metav1.ListOptions {
 	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
 }
 
-// findArgo looks in every namespace or, failing the right to, in the controller's.
-func (s *clusterSurvey) findArgo(ctx context.Context) error {
+// findArgo looks in every namespace or, if that is forbidden, in the controller's.
+func (s *clusterChecker) findArgo(ctx context.Context) error {
 	configMapsIn := func(namespace string) argoinstall.ConfigMaps {
 		return func(name string) (data map[string]string, read bool) {
 			err := s.each(ctx, configMaps, namespace, named(name), func(d *source.Document) {
@@ -88,7 +91,7 @@ func (s *clusterSurvey) findArgo(ctx context.Context) error {
 			return data, err == nil
 		}
 	}
-	var found []*argo
+	var found []*argoDeployment
 	keep := func(d *source.Document) {
 		if a := decodeArgo(d, configMapsIn); a != nil {
 			found = append(found, a)
@@ -98,37 +101,41 @@ func (s *clusterSurvey) findArgo(ctx context.Context) error {
 	if apierrors.IsForbidden(err) {
 		err = s.each(ctx, deployments, cmp.Or(s.Namespace, defaultNamespace), metav1.ListOptions{}, keep)
 	}
-	if err := s.tolerate(deployments, err); err != nil {
+	if err := s.warnIfForbidden(deployments, err); err != nil {
 		return err
 	}
-	return s.choose(found)
+	return s.chooseDeployment(found)
 }
 
-func (s *clusterSurvey) readConfig(ctx context.Context) error {
+func (s *clusterChecker) readConfig(ctx context.Context) error {
 	err := s.each(ctx, configMaps, s.Namespace, named(s.ConfigMap), s.checkConfig)
 	if err != nil || s.configured {
 		return err
 	}
 	if s.argo == nil {
-		if err := s.tolerate(configMaps, s.each(ctx, configMaps, s.Namespace, metav1.ListOptions{}, s.checkOtherName)); err != nil {
+		err = s.each(ctx, configMaps, s.Namespace, metav1.ListOptions{}, s.checkOtherName)
+		if err := s.warnIfForbidden(configMaps, err); err != nil {
 			return err
 		}
 	}
 	if s.Checked[configMaps.kind] == 0 {
-		s.warn(configMaps.place(s.Namespace, s.ConfigMap), "does not exist, so the defaults are assumed; --controller-namespace and --configmap name another")
+		s.warn(configMaps.place(s.Namespace, s.ConfigMap),
+			"does not exist, so the defaults are assumed; --controller-namespace and --configmap name another")
 	}
 	return nil
 }
 
-// checkOtherName is for a config map beside the controller's, when that is missing or empty.
-func (s *clusterSurvey) checkOtherName(d *source.Document) {
+// checkOtherName reports a config map that holds Argo's settings, while the controller's own is missing or empty.
+func (s *clusterChecker) checkOtherName(d *source.Document) {
 	if configMap := d.ConfigMap(); argoinstall.IsConfigMapName(d.Name) && configMap != nil && len(configMap.Data) > 0 {
-		s.tell(Finding{Problem: d.Problem("",
-			"the controller would not start: this has Argo's settings, and %s has none; pass --configmap=%s to both it and this command", s.ConfigMap, d.Name)})
+		s.report(Finding{Problem: d.Problem("",
+			"the controller would not start: this has Argo's settings, and %s has none; "+
+				"pass --configmap=%s to both it and this command",
+			s.ConfigMap, d.Name)})
 	}
 }
 
-func (s *clusterSurvey) readTemplates(ctx context.Context, namespace string) error {
+func (s *clusterChecker) readTemplates(ctx context.Context, namespace string) error {
 	var documents []source.Document
 	keep := func(d *source.Document) { documents = append(documents, *d) }
 	if err := s.each(ctx, templates, namespace, metav1.ListOptions{}, keep); err != nil {
@@ -137,19 +144,20 @@ func (s *clusterSurvey) readTemplates(ctx context.Context, namespace string) err
 	complete := []string{templates.kind}
 	if err := s.each(ctx, clusterTemplates, "", metav1.ListOptions{}, keep); err == nil {
 		complete = append(complete, clusterTemplates.kind)
-	} else if err := s.tolerate(clusterTemplates, err); err != nil {
+	} else if err := s.warnIfForbidden(clusterTemplates, err); err != nil {
 		return err
 	}
 	s.set = source.NewSet(documents)
-	s.set.Complete, s.set.Defaults = complete, s.config.WorkflowDefaults
+	s.set.Complete = complete
+	s.set.Defaults = s.config.WorkflowDefaults
 	for i := range documents {
 		s.check(&documents[i])
 	}
 	return nil
 }
 
-// tolerate makes a warning of what someone who administers one namespace may not read.
-func (s *clusterSurvey) tolerate(c collection, err error) error {
+// warnIfForbidden turns Forbidden into a warning, since the user may administer only one namespace.
+func (s *clusterChecker) warnIfForbidden(c collection, err error) error {
 	if !apierrors.IsForbidden(err) {
 		return err
 	}
@@ -157,8 +165,8 @@ func (s *clusterSurvey) tolerate(c collection, err error) error {
 	return nil
 }
 
-func (s *clusterSurvey) warn(place, message string) {
-	s.tell(Finding{Problem: source.Problem{File: place, Message: message}, Warning: true})
+func (s *clusterChecker) warn(place, message string) {
+	s.report(Finding{Problem: source.Problem{File: place, Message: message}, Warning: true})
 }
 
 func (c collection) place(namespace, name string) string {
@@ -166,7 +174,9 @@ func (c collection) place(namespace, name string) string {
 }
 
 // each visits the objects as they are stored, since they may not fit our types. A kind that is not installed has none.
-func (s *clusterSurvey) each(ctx context.Context, c collection, namespace string, options metav1.ListOptions, visit func(*source.Document)) error {
+func (s *clusterChecker) each(ctx context.Context, c collection, namespace string, options metav1.ListOptions,
+	visit func(*source.Document),
+) error {
 	root := "/apis"
 	if c.version.Group == "" {
 		root = "/api"

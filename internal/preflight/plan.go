@@ -54,7 +54,8 @@ func (p *Plan) Commands(kubectlFlags ...string) (string, error) {
 	kubectl("-n", p.Deployment.Namespace, "scale", "deployment", p.Deployment.Name, "--replicas=0")
 	commands := strings.TrimSuffix(script.String(), " &&\n") + "\n"
 	if p.Deployment.Labels["app.kubernetes.io/managed-by"] == "Helm" {
-		commands += "# Also set controller.replicas=0 in the values of the Helm release, or its next upgrade starts Argo again.\n"
+		commands += "# Also set controller.replicas=0 in the values of the Helm release, " +
+			"or its next upgrade starts Argo again.\n"
 	}
 	return commands, nil
 }

@@ -19,9 +19,9 @@ import (
 type Options struct {
 	// Namespace and ConfigMap name its config map. Where they are empty, Argo's Deployment or else Argo's defaults do.
 	Namespace, ConfigMap string
-	// Deployment is the name of Argo's, or empty for any.
+	// Deployment is the name of Argo's Deployment, or empty for any.
 	Deployment string
-	// Waived are the keys that it is told to start without.
+	// Waived are the config map's keys that --waive-config-keys tells it to ignore.
 	Waived []string
 }
 
@@ -41,33 +41,36 @@ func (f Finding) String() string {
 // Summary counts objects by kind.
 type Summary struct {
 	Checked, Failed map[string]int
-	// Others are left to a controller with another instance ID or namespace.
+	// Others counts the objects of a controller with another instance ID or namespace.
 	Others int
 	// Plan is set if Argo's Deployment was found.
 	Plan *Plan
 }
 
-// survey is one check under way.
-type survey struct {
+// A checker collects the findings of one check.
+type checker struct {
 	Options
 	Summary
-	tell   func(Finding)
+	report func(Finding)
 	config *config.Config
 	// configured says that the config map was found, and has a key.
 	configured bool
 	set        *source.Set
 	// argo is the controller that is to be replaced, or nil.
-	argo *argo
+	argo *argoDeployment
 }
 
-func newSurvey(options Options, tell func(Finding)) *survey {
-	return &survey{Options: options, tell: tell, config: &config.Config{}, Summary: Summary{Checked: map[string]int{}, Failed: map[string]int{}}}
+func newChecker(options Options, report func(Finding)) *checker {
+	return &checker{
+		Options: options, report: report, config: &config.Config{},
+		Summary: Summary{Checked: map[string]int{}, Failed: map[string]int{}},
+	}
 }
 
-// Files checks documents that were read from files, and tells each finding.
-func Files(documents []source.Document, options Options, tell func(Finding)) (Summary, error) {
-	s := newSurvey(options, tell)
-	if err := s.choose(argosIn(documents)); err != nil {
+// Files checks documents that were read from files, and reports each finding.
+func Files(documents []source.Document, options Options, report func(Finding)) (Summary, error) {
+	s := newChecker(options, report)
+	if err := s.chooseDeployment(argoDeployments(documents)); err != nil {
 		return s.Summary, err
 	}
 	for i := range documents {
@@ -79,7 +82,7 @@ func Files(documents []source.Document, options Options, tell func(Finding)) (Su
 			s.checkRepositories(d)
 		}
 	}
-	s.confine()
+	s.applyNamespaced()
 	s.set = source.NewSet(documents)
 	s.set.Defaults = s.config.WorkflowDefaults
 	for i := range documents {
@@ -90,7 +93,7 @@ func Files(documents []source.Document, options Options, tell func(Finding)) (Su
 	return s.Summary, nil
 }
 
-func argosIn(documents []source.Document) (found []*argo) {
+func argoDeployments(documents []source.Document) (found []*argoDeployment) {
 	configMaps := func(string) argoinstall.ConfigMaps {
 		return func(name string) (map[string]string, bool) {
 			for i := range documents {
@@ -109,19 +112,20 @@ func argosIn(documents []source.Document) (found []*argo) {
 	return found
 }
 
-func (s *survey) record(d *source.Document, problems, warnings source.Problems) {
-	if s.Checked[d.Kind]++; len(problems) > 0 {
+func (s *checker) record(d *source.Document, problems, warnings source.Problems) {
+	s.Checked[d.Kind]++
+	if len(problems) > 0 {
 		s.Failed[d.Kind]++
 	}
 	for _, problem := range problems {
-		s.tell(Finding{Problem: problem})
+		s.report(Finding{Problem: problem})
 	}
 	for _, warning := range warnings {
-		s.tell(Finding{Problem: warning, Warning: true})
+		s.report(Finding{Problem: warning, Warning: true})
 	}
 }
 
-func (s *survey) check(d *source.Document) {
+func (s *checker) check(d *source.Document) {
 	var head struct {
 		Metadata metav1.ObjectMeta `json:"metadata"`
 		Status   json.RawMessage   `json:"status"`
@@ -144,19 +148,21 @@ func (s *survey) check(d *source.Document) {
 	}
 	verdict := s.set.CheckStarted(d, status)
 	problems := verdict.Problems
-	switch wf, restriction := verdict.Workflow, s.config.WorkflowRestrictions.TemplateReferencing; {
+	restriction := s.config.WorkflowRestrictions.TemplateReferencing
+	switch wf := verdict.Workflow; {
 	case wf == nil:
 	case status != nil:
-		problems = append(problems, obstacles(d, wf, status)...)
+		problems = append(problems, takeoverProblems(d, wf, status)...)
 	case restriction != "" && wf.Spec.WorkflowTemplateRef == nil:
-		problems = append(problems, d.Problem("", "has no workflowTemplateRef, which workflowRestrictions (%s) requires", restriction))
+		problems = append(problems, d.Problem("",
+			"has no workflowTemplateRef, which workflowRestrictions (%s) requires", restriction))
 	}
 	s.record(d, problems, slices.Concat(verdict.Unknown, verdict.Unchecked, verdict.Warnings()))
 }
 
 // manages reports whether the controller would act on a workflow or a CronWorkflow.
 // One that was never stored may get its label and its namespace when it is submitted.
-func (s *survey) manages(meta *metav1.ObjectMeta) bool {
+func (s *checker) manages(meta *metav1.ObjectMeta) bool {
 	id, labelled := meta.Labels[workflow.LabelInstanceID]
 	if id != s.config.InstanceID && (labelled || meta.UID != "") {
 		return false

@@ -13,8 +13,8 @@ import (
 // repositoriesName is the ConfigMap that gives a namespace artifact repositories of its own.
 const repositoriesName = "artifact-repositories"
 
-// checkConfig reads the controller's config map as the controller would, and puts it in force.
-func (s *survey) checkConfig(d *source.Document) {
+// checkConfig reads the controller's config map as the controller would, and uses it for the rest of the check.
+func (s *checker) checkConfig(d *source.Document) {
 	configMap := d.ConfigMap()
 	if configMap == nil {
 		_, problems := d.Companion()
@@ -33,7 +33,8 @@ func (s *survey) checkConfig(d *source.Document) {
 	for _, f := range findings {
 		switch field := "data." + f.Key; {
 		case f.Blocking && !slices.Contains(s.Waived, f.Key):
-			problems = append(problems, d.Problem(field, "the controller would not start: %s; remove it, or accept that with --waive-config-keys=%s", f.Reason, f.Key))
+			problems = append(problems, d.Problem(field,
+				"the controller would not start: %s; remove it, or accept that with --waive-config-keys=%s", f.Reason, f.Key))
 		case repositoryFault != nil && f.Reason == repositoryFault.Error():
 			problems = append(problems, d.Problem(field, "%s", f.Reason))
 		default:
@@ -44,7 +45,7 @@ func (s *survey) checkConfig(d *source.Document) {
 		resource := &workflow.WorkflowTemplate{Spec: defaults.Spec}
 		resource.Name = "defaults"
 		for _, p := range validate.Template(resource, nil) {
-			// Whatever else is amiss, a workflow may put right.
+			// Any other problem may vanish once the defaults are merged into a workflow.
 			if p.Unsupported() {
 				problems = append(problems, d.Problem("data.workflowDefaults."+p.Field, "%s", p.Message))
 			}
@@ -53,7 +54,7 @@ func (s *survey) checkConfig(d *source.Document) {
 	s.record(d, problems, warnings)
 }
 
-func (s *survey) checkRepositories(d *source.Document) {
+func (s *checker) checkRepositories(d *source.Document) {
 	_, problems := d.Companion()
 	if configMap := d.ConfigMap(); configMap != nil {
 		for _, key := range slices.Sorted(maps.Keys(configMap.Data)) {
@@ -69,7 +70,7 @@ func (s *survey) checkRepositories(d *source.Document) {
 	s.record(d, problems, nil)
 }
 
-// unsupportedRepository accepts one that names no place, as the built-in store may stand in.
+// unsupportedRepository accepts one with no location, since the built-in store is then used.
 func unsupportedRepository(repository *workflow.Repository) error {
 	if !repository.Located() {
 		return nil

@@ -83,7 +83,7 @@ func (s *Server) step(ctx context.Context, query url.Values, out *stream) error 
 
 // readNode returns no node for a step that has not begun, or for a loop that the status has none for.
 func (s *Server) readNode(ctx context.Context, query url.Values) (*workflow.Workflow, *workflow.Node, error) {
-	namespace, name, err := place(query)
+	namespace, name, err := namespaceAndName(query)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -19,7 +19,7 @@ var headers = map[string]string{
 	"Cache-Control":                "no-store",
 }
 
-// guarded keeps other sites out.
+// guarded sets the security headers, and refuses requests from other sites.
 func guarded(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		for name, value := range headers {
@@ -28,7 +28,7 @@ func guarded(next http.Handler) http.Handler {
 		switch {
 		case !isLoopbackName(r.Host):
 			http.Error(w, "tiphys ui answers only to 127.0.0.1 and localhost", http.StatusMisdirectedRequest)
-		case isFromElsewhere(r):
+		case isCrossSite(r):
 			http.Error(w, "tiphys ui does not answer other sites", http.StatusForbidden)
 		default:
 			next.ServeHTTP(w, r)
@@ -36,13 +36,13 @@ func guarded(next http.Handler) http.Handler {
 	})
 }
 
-// isLoopbackName refuses a site that has pointed its own name at us. The port may be a tunnel's.
+// isLoopbackName prevents DNS rebinding. It ignores the port, which may be a tunnel's.
 func isLoopbackName(host string) bool {
 	return slices.Contains([]string{"127.0.0.1", "localhost", "::1"}, (&url.URL{Host: host}).Hostname())
 }
 
-// isFromElsewhere lets a link to the page be followed: that shows the linking site nothing.
-func isFromElsewhere(r *http.Request) bool {
+// isCrossSite makes an exception for a link to the page, since the linking site cannot read the answer.
+func isCrossSite(r *http.Request) bool {
 	if origin := r.Header.Get("Origin"); origin != "" && origin != "http://"+r.Host {
 		return true
 	}

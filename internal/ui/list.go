@@ -21,7 +21,7 @@ type session struct {
 	Namespaces []string `json:"namespaces,omitempty"`
 }
 
-// session answers at once, and again with the namespaces, as the cluster may be slow or away.
+// session answers at once, and again with the namespaces, as the cluster may be slow or unreachable.
 func (s *Server) session(ctx context.Context, _ url.Values, out *stream) error {
 	answer := session{Cluster: s.cluster, Namespace: s.namespace}
 	out.send(answer)
@@ -56,8 +56,9 @@ func summarize(wf *workflow.Workflow) summary {
 	return summary{
 		UID: wf.UID, Namespace: wf.Namespace, Name: wf.Name,
 		Phase: cmp.Or(wf.Status.Phase, workflow.Pending), Progress: wf.Status.Progress, Message: brief(wf.Status.Message),
-		Suspended: wf.IsSuspended() && !wf.Status.Phase.Finished(), Reason: brief(wf.SuspendReason()), Deleted: wf.DeletionTimestamp != nil,
-		Created: unix(wf.CreationTimestamp.Time), Started: unix(wf.Status.StartedAt.Time), Finished: unix(wf.Status.FinishedAt.Time),
+		Suspended: wf.IsSuspended() && !wf.Status.Phase.Finished(), Reason: brief(wf.SuspendReason()),
+		Deleted: wf.DeletionTimestamp != nil, Created: unix(wf.CreationTimestamp.Time),
+		Started: unix(wf.Status.StartedAt.Time), Finished: unix(wf.Status.FinishedAt.Time),
 	}
 }
 
@@ -94,13 +95,15 @@ func (s *Server) followList(ctx context.Context, query url.Values, out *stream) 
 		return err
 	}
 	var mu sync.Mutex
-	unsent, listed, changed := map[types.UID]*summary{}, false, newBell()
+	unsent := map[types.UID]*summary{} // nil for a workflow that is gone
+	listed := false
+	changed := newTrigger()
 	ctx, cancel := context.WithCancel(ctx)
 	var sending sync.WaitGroup
 	defer sending.Wait()
 	defer cancel()
 	sending.Go(func() {
-		changed.answer(ctx, frameTime, func() {
+		changed.run(ctx, minSendInterval, func() {
 			var change listChange
 			mu.Lock()
 			for uid, row := range unsent {
@@ -117,15 +120,16 @@ func (s *Server) followList(ctx context.Context, query url.Values, out *stream) 
 	})
 	return s.workflows.In(namespace).Mirror(ctx, "", func() {
 		listed = true
-		changed.ring()
+		changed.fire()
 	}, func(stored *client.Stored, deleted bool) {
 		mu.Lock()
 		defer mu.Unlock()
-		if unsent[stored.Summary.UID] = nil; !deleted {
+		unsent[stored.Summary.UID] = nil
+		if !deleted {
 			unsent[stored.Summary.UID] = new(summarize(stored.Summary))
 		}
 		if listed {
-			changed.ring()
+			changed.fire()
 		}
 	})
 }

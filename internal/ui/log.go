@@ -37,7 +37,8 @@ func (s *Server) followLog(ctx context.Context, query url.Values, out *stream) e
 	} else if node == nil {
 		return steplog.ErrNotStarted
 	}
-	pods, start := s.core.Pods(wf.Namespace), logStart{Tail: logTail}
+	pods := s.core.Pods(wf.Namespace)
+	start := logStart{Tail: logTail}
 	if node.Type.HasPod() {
 		if pod, err := pods.Get(ctx, workflow.PodName(&wf.ObjectMeta, node), metav1.GetOptions{}); err == nil {
 			for _, container := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
@@ -50,7 +51,7 @@ func (s *Server) followLog(ctx context.Context, query url.Values, out *stream) e
 	out.send(start)
 	opts := steplog.Options{Container: query.Get("container"), Follow: true, Tail: new(int64(logTail))}
 	return steplog.Read(ctx, pods, wf, node, opts, func(line string) {
-		// Of a progress bar, a terminal would show only the last drawing.
+		// A progress bar redraws itself after each carriage return. Keep the last, as a terminal would.
 		line = strings.TrimRight(line, "\r")
 		line = line[strings.LastIndexByte(line, '\r')+1:]
 		out.send(logLine{display.Clean(shorten(line, maxLogLine))})

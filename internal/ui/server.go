@@ -42,7 +42,7 @@ type Server struct {
 	core               corev1client.CoreV1Interface
 }
 
-// Listen takes the port, which Serve gives back.
+// Listen opens the port. Serve closes it.
 func Listen(opts Options) (*Server, error) {
 	s := &Server{token: rand.Text(), cluster: opts.Config.Host, namespace: opts.Namespace}
 	if address, err := url.Parse(s.cluster); err == nil && address.Host != "" {
@@ -62,7 +62,7 @@ func Listen(opts Options) (*Server, error) {
 }
 
 // URL returns the address of a workflow in the namespace, or with "" of the list. It holds the
-// token in its fragment, which a browser sends to no one.
+// token in its fragment, which a browser never sends.
 func (s *Server) URL(workflow string) string {
 	path := "/*"
 	if s.namespace != "" {

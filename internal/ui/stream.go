@@ -17,8 +17,8 @@ import (
 	"github.com/tiphys-io/tiphys/internal/steplog"
 )
 
-// A route answers with lines of JSON, for as long as it has something to say. A failure is the
-// last line, whenever it comes, so the page has one way to read them all.
+// A route answers with lines of JSON, until it is done. A failure is always
+// the last line and not an HTTP status, so the page reads every route in the same way.
 type route func(ctx context.Context, query url.Values, out *stream) error
 
 func (serve route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -66,40 +66,40 @@ func (s *stream) send(message any) {
 	}
 }
 
-// A bell says that there is something new, however often it has been rung since it was last heard.
-type bell chan struct{}
+// A trigger says that there is something new. Several fires before the next run count as one.
+type trigger chan struct{}
 
-func newBell() bell { return make(bell, 1) }
+func newTrigger() trigger { return make(trigger, 1) }
 
-func (b bell) ring() {
+func (t trigger) fire() {
 	select {
-	case b <- struct{}{}:
+	case t <- struct{}{}:
 	default:
 	}
 }
 
-// answer calls act for each ring, and rests in between, for longer if act was slow. It returns when ctx ends.
-func (b bell) answer(ctx context.Context, rest time.Duration, act func()) {
+// run calls act after each fire, and then pauses for the interval, or for as long as act took. It returns when ctx ends.
+func (t trigger) run(ctx context.Context, interval time.Duration, act func()) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-b:
+		case <-t:
 		}
 		began := time.Now()
 		act()
 		select {
 		case <-ctx.Done():
-		case <-time.After(max(rest, time.Since(began))):
+		case <-time.After(max(interval, time.Since(began))):
 		}
 	}
 }
 
-// frameTime is the least time between two messages about the same thing.
-const frameTime = 200 * time.Millisecond
+// minSendInterval is the least time between two messages about the same thing.
+const minSendInterval = 200 * time.Millisecond
 
-// place returns the namespace and the workflow that a request names. Both end up in a path.
-func place(query url.Values) (namespace, name string, err error) {
+// namespaceAndName returns those of the requested workflow. They are checked, since both go into a URL.
+func namespaceAndName(query url.Values) (namespace, name string, err error) {
 	namespace, name = query.Get("namespace"), query.Get("name")
 	return namespace, name, errors.Join(checkName("namespace", namespace), checkName("workflow", name))
 }

@@ -14,15 +14,15 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// An explanation reads pods and other workflows, whose changes we do not see.
+// An explanation reads pods and other workflows, which we do not watch, so it is also repeated on a timer.
 const (
-	explainRest  = time.Second
-	explainEvery = 10 * time.Second
+	minExplainInterval = time.Second
+	maxExplainInterval = 10 * time.Second
 )
 
 // A workflowChange holds what differs from the messages before it in its stream.
 type workflowChange struct {
-	// Absent says that there is no such workflow. The stream goes on, as one may take the name.
+	// Absent says that there is no such workflow. The stream goes on, since one may be created.
 	Absent   bool     `json:"absent,omitempty"`
 	Workflow *summary `json:"workflow,omitempty"`
 	// Unreadable says why there is no graph.
@@ -63,42 +63,46 @@ type follower struct {
 	out     *stream
 	cluster why.Cluster
 	// stored is the latest state, and shown the last that was sent. Both are nil while there is no workflow.
-	stored           atomic.Pointer[client.Stored]
-	shown            atomic.Pointer[workflow.Workflow]
-	changed, unclear bell
+	stored                   atomic.Pointer[client.Stored]
+	shown                    atomic.Pointer[workflow.Workflow]
+	changed, needsExplaining trigger
 
 	steps    map[string]step
 	overview *overview
 }
 
 func (s *Server) followWorkflow(ctx context.Context, query url.Values, out *stream) error {
-	namespace, name, err := place(query)
+	namespace, name, err := namespaceAndName(query)
 	if err != nil {
 		return err
 	}
-	f := &follower{out: out, cluster: why.Cluster{Workflows: s.workflows, Core: s.core}, changed: newBell(), unclear: newBell()}
+	f := &follower{
+		out: out, cluster: why.Cluster{Workflows: s.workflows, Core: s.core},
+		changed: newTrigger(), needsExplaining: newTrigger(),
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	var sending sync.WaitGroup
 	defer sending.Wait()
 	defer cancel()
-	again := time.AfterFunc(explainEvery, f.unclear.ring)
+	again := time.AfterFunc(maxExplainInterval, f.needsExplaining.fire)
 	defer again.Stop()
-	sending.Go(func() { f.changed.answer(ctx, frameTime, f.sendChange) })
+	sending.Go(func() { f.changed.run(ctx, minSendInterval, f.sendChange) })
 	sending.Go(func() {
-		f.unclear.answer(ctx, explainRest, func() {
+		f.needsExplaining.run(ctx, minExplainInterval, func() {
 			if wf := f.shown.Load(); wf != nil {
-				if f.explain(ctx, wf); !wf.Status.Phase.Finished() {
-					again.Reset(explainEvery)
+				f.explain(ctx, wf)
+				if !wf.Status.Phase.Finished() {
+					again.Reset(maxExplainInterval)
 				}
 			}
 		})
 	})
-	return s.workflows.In(namespace).Mirror(ctx, name, f.changed.ring, func(stored *client.Stored, deleted bool) {
+	return s.workflows.In(namespace).Mirror(ctx, name, f.changed.fire, func(stored *client.Stored, deleted bool) {
 		if deleted {
 			stored = nil
 		}
 		f.stored.Store(stored)
-		f.changed.ring()
+		f.changed.fire()
 	})
 }
 
@@ -113,7 +117,8 @@ func (f *follower) sendChange() {
 	var vertices []*graph.Vertex
 	wf, err := stored.Decode()
 	if err != nil {
-		wf, change.Unreadable = stored.Summary, err.Error()
+		wf = stored.Summary
+		change.Unreadable = err.Error()
 	} else {
 		vertices = graph.Live(wf)
 	}
@@ -123,18 +128,20 @@ func (f *follower) sendChange() {
 	change.Steps, change.Gone = f.diff(vertices)
 	f.out.send(change)
 	f.shown.Store(wf)
-	f.unclear.ring()
+	f.needsExplaining.fire()
 }
 
-// diff returns the steps that the page has yet to see as they are, and those that it must forget.
+// diff returns the steps that are new or have changed since the last message, and the IDs of those that are gone.
 func (f *follower) diff(vertices []*graph.Vertex) (changed []step, gone []string) {
-	steps, sizes := make(map[string]step, len(f.steps)), map[*graph.Vertex]int{}
+	steps := make(map[string]step, len(f.steps))
+	sizes := map[*graph.Vertex]int{}
 	graph.Visit(vertices, func(v, parent *graph.Vertex) {
 		if _, taken := steps[v.ID]; taken {
 			return
 		}
 		s := stepOf(v, parent, sizes[parent])
-		steps[s.ID], sizes[parent] = s, s.Order+1
+		steps[s.ID] = s
+		sizes[parent]++
 		if !reflect.DeepEqual(s, f.steps[s.ID]) {
 			changed = append(changed, s)
 		}
@@ -160,7 +167,8 @@ func stepOf(v, parent *graph.Vertex, order int) step {
 		s.Notes = append(s.Notes, brief(note))
 	}
 	if node := v.Node; node != nil {
-		s.Message, s.Started, s.Finished = brief(node.Message), unix(node.StartedAt.Time), unix(node.FinishedAt.Time)
+		s.Message = brief(node.Message)
+		s.Started, s.Finished = unix(node.StartedAt.Time), unix(node.FinishedAt.Time)
 	}
 	return s
 }
@@ -168,9 +176,11 @@ func stepOf(v, parent *graph.Vertex, order int) step {
 func (f *follower) explain(ctx context.Context, wf *workflow.Workflow) {
 	reasons := []reason{}
 	for _, r := range why.Explain(ctx, f.cluster, wf, time.Now()) {
-		if reasons = append(reasons, reason{Text: r.Text}); r.Node != nil {
-			reasons[len(reasons)-1].Step = r.Node.ID
+		next := reason{Text: r.Text}
+		if r.Node != nil {
+			next.Step = r.Node.ID
 		}
+		reasons = append(reasons, next)
 	}
 	if ctx.Err() == nil {
 		f.out.send(explanation{reasons})

@@ -75,7 +75,8 @@ func FinalizersAmong(meta *metav1.ObjectMeta, finalizers []string) []string {
 	return slices.DeleteFunc(slices.Clone(meta.Finalizers), func(f string) bool { return !slices.Contains(finalizers, f) })
 }
 
-// RemoveFinalizers removes the finalizers from the object with that UID, and leaves its others. It succeeds if the object is gone.
+// RemoveFinalizers removes the finalizers from the object with that UID, and leaves its others.
+// It succeeds if the object is gone.
 func (o *Objects) RemoveFinalizers(ctx context.Context, meta *metav1.ObjectMeta, finalizers []string) error {
 	api := o.api.Namespace(meta.Namespace)
 	for try := 1; ; try++ {

@@ -1,6 +1,6 @@
 // Package schedule holds the rules of a CronWorkflow: whether its own fields are
-// valid, when its slots fall, and what it does next. Like the engine, it has no
-// client and is told the time.
+// valid, when its slots fall, and what it does next. A slot is a time that a schedule names.
+// Like the engine, it has no client and no clock.
 package schedule
 
 import (
@@ -56,10 +56,10 @@ func Check(cron *workflow.CronWorkflow) validate.Problems {
 
 // CheckWorkflow returns the reasons why a CronWorkflow's workflows could not run, or nil,
 // with the fields named as in the CronWorkflow. The controller's defaults and the resources may be nil.
-func CheckWorkflow(cron *workflow.CronWorkflow, under *workflow.Workflow, resources validate.Resources) validate.Problems {
+func CheckWorkflow(cron *workflow.CronWorkflow, defaults *workflow.Workflow, resources validate.Resources) validate.Problems {
 	wf := Workflow(cron, time.Time{})
-	wf.Name = "cron" // Check judges the real one
-	return validate.WithDefaults(wf, under, resources).InCron()
+	wf.Name = "cron" // Check validates the real name.
+	return validate.WithDefaults(wf, defaults, resources).InCron()
 }
 
 const stopField = "spec.stopStrategy.expression"
@@ -67,7 +67,8 @@ const stopField = "spec.stopStrategy.expression"
 func checkVariables(references []tmpl.Reference, err error) error {
 	for _, reference := range references {
 		name := reference.Name
-		if name != root && !slices.Contains(variableNames, name) && !strings.HasPrefix(name, labels+".") && !strings.HasPrefix(name, annotations+".") {
+		isKey := strings.HasPrefix(name, labels+".") || strings.HasPrefix(name, annotations+".")
+		if name != root && !slices.Contains(variableNames, name) && !isKey {
 			return fmt.Errorf("unknown variable %q%s", name, nearmiss.Hint(name, slices.Values(variableNames)))
 		}
 	}
@@ -87,7 +88,7 @@ func checkMetadata(meta *metav1.ObjectMeta) (problems validate.Problems) {
 	) {
 		problems = append(problems, validate.Problem{Field: err.Field, Message: err.ErrorBody()})
 	}
-	// The order of a map must not change the message of a condition.
+	// Sorted, so that map order cannot change a condition's message.
 	slices.SortFunc(problems, func(a, b validate.Problem) int { return strings.Compare(a.String(), b.String()) })
 	return problems
 }

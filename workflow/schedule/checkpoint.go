@@ -17,7 +17,7 @@ const annotationCheckpoint = "tiphys.io/cron-checkpoint"
 type checkpoint struct {
 	// Schedules is the fingerprint of the schedules that a controller last saw.
 	Schedules string `json:"schedules"`
-	// Through is the time up to which every slot has run, was declined or was reported as missed.
+	// Through is the time up to which every slot has run, was skipped by spec.when or was reported as missed.
 	Through time.Time `json:"through,omitzero"`
 	// Paused is set while the CronWorkflow is known to skip its slots.
 	Paused pause `json:"paused,omitempty"`
@@ -48,7 +48,7 @@ func neverWritten(cron *workflow.CronWorkflow) bool {
 	return cron.Generation == 1 && cron.Status.LastScheduledTime == nil
 }
 
-// start returns the time after which slots are still to be dealt with.
+// start returns the time after which slots have not been run or skipped yet.
 func (c checkpoint) start(cron *workflow.CronWorkflow) time.Time {
 	start := cron.CreationTimestamp.Time
 	if last := cron.Status.LastScheduledTime; last != nil {

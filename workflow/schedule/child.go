@@ -19,7 +19,7 @@ type Child struct {
 	Name            string
 	UID             types.UID
 	ResourceVersion string
-	// Phase and FinishedAt are set once it has completed.
+	// Phase and FinishedAt are set once it has finished.
 	Phase      workflow.Phase
 	FinishedAt time.Time
 	Deleting   bool
@@ -33,10 +33,11 @@ var inherited = []string{
 
 // Workflow returns the workflow of one slot. Its spec shares memory with the CronWorkflow's.
 func Workflow(cron *workflow.CronWorkflow, slot time.Time) *workflow.Workflow {
+	owner := metav1.NewControllerRef(cron, workflow.GroupVersion.WithKind(workflow.CronKind))
 	meta := metav1.ObjectMeta{
 		Name: childName(cron, slot), Namespace: cron.Namespace,
 		Labels: map[string]string{}, Annotations: map[string]string{},
-		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(cron, workflow.GroupVersion.WithKind(workflow.CronKind))},
+		OwnerReferences: []metav1.OwnerReference{*owner},
 	}
 	for _, key := range inherited {
 		if value, ok := cron.Labels[key]; ok {
@@ -60,8 +61,8 @@ func childName(cron *workflow.CronWorkflow, slot time.Time) string {
 	return cron.Name + "-" + strconv.FormatInt(slot.Unix(), 10)
 }
 
-// Claimed returns the slot that the status has claimed but shows no workflow for, if there is one.
-func Claimed(cron *workflow.CronWorkflow) (slot time.Time, ok bool) {
+// Reserved returns the slot that is in status.active but has no workflow yet, if there is one.
+func Reserved(cron *workflow.CronWorkflow) (slot time.Time, ok bool) {
 	last := cron.Status.LastScheduledTime
 	if last == nil {
 		return time.Time{}, false
@@ -71,8 +72,8 @@ func Claimed(cron *workflow.CronWorkflow) (slot time.Time, ok bool) {
 	})
 }
 
-// Lists reports whether a workflow is among the active ones, and so is yet to be counted.
-func Lists(status *workflow.CronStatus, name string, uid types.UID) bool {
+// IsActive reports whether a workflow is in status.active, and so has not been counted as succeeded or failed.
+func IsActive(status *workflow.CronStatus, name string, uid types.UID) bool {
 	return slices.ContainsFunc(status.Active, func(entry corev1.ObjectReference) bool { return refersTo(entry, name, uid) })
 }
 
@@ -93,7 +94,7 @@ const (
 	defaultFailures  = 1
 )
 
-// surplus returns the completed workflows that the history has no room for.
+// surplus returns the finished workflows that are beyond the history limits.
 func surplus(spec *workflow.CronSpec, children []Child) (oldest []Child) {
 	room := func(limit *int32, otherwise int32) int32 {
 		if limit == nil || *limit < 0 {
@@ -101,7 +102,10 @@ func surplus(spec *workflow.CronSpec, children []Child) (oldest []Child) {
 		}
 		return *limit
 	}
-	bySuccess := map[bool]int32{true: room(spec.SuccessfulJobsHistoryLimit, defaultSuccesses), false: room(spec.FailedJobsHistoryLimit, defaultFailures)}
+	bySuccess := map[bool]int32{
+		true:  room(spec.SuccessfulJobsHistoryLimit, defaultSuccesses),
+		false: room(spec.FailedJobsHistoryLimit, defaultFailures),
+	}
 	newestFirst := func(a, b Child) int { return cmp.Or(b.FinishedAt.Compare(a.FinishedAt), cmp.Compare(b.Name, a.Name)) }
 	for _, child := range slices.SortedFunc(slices.Values(children), newestFirst) {
 		switch success := child.Phase == workflow.Succeeded; {

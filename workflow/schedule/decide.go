@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 	"github.com/tiphys-io/tiphys/workflow/validate"
 )
 
@@ -25,7 +26,7 @@ type Input struct {
 	Defaults *workflow.Workflow
 	// Children are the workflows that it owns. An active one that is missing here is taken to be deleted.
 	Children []Child
-	// Failure is set if the workflow of the claimed slot could not be created.
+	// Failure is set if the workflow of the reserved slot could not be created.
 	Failure *Failure
 	Cursor  Cursor
 	Now     time.Time
@@ -34,11 +35,12 @@ type Input struct {
 // Failure is a failed try at creating a workflow.
 type Failure struct {
 	Message string
-	// Permanent gives the slot up.
+	// Permanent means that the error is not retryable, so the slot is skipped.
 	Permanent bool
 }
 
-// Cursor tells a slot that has just come from one that is late. It is not stored: each controller starts with the zero value.
+// Cursor tells a slot that has just become due from one that is late.
+// It is not stored: each controller starts with the zero value.
 type Cursor struct {
 	schedules string
 	// seen is the time of the last decision.
@@ -46,15 +48,15 @@ type Cursor struct {
 }
 
 // Decision is what a CronWorkflow does next. Store Cron first, if it has
-// changed. Only then keep Cursor, report Missed, create the workflow of a Claimed slot and delete Surplus.
+// changed. Only then keep Cursor, report Missed, create the workflow of a Reserved slot and delete Surplus.
 type Decision struct {
 	Cron    *workflow.CronWorkflow
 	Changed bool
 	Cursor  Cursor
 	Surplus []Child
-	// Forbidden is a slot that has just come and is held back by the concurrency policy, or zero.
+	// Forbidden is a slot that has just become due and that concurrencyPolicy: Forbid keeps from running, or zero.
 	Forbidden time.Time
-	// Missed are the slots that this decision gives up.
+	// Missed are the slots that this decision skips.
 	Missed []Missed
 	// Wake is when to decide again, or zero.
 	Wake time.Time
@@ -62,17 +64,18 @@ type Decision struct {
 	checkpoint checkpoint
 }
 
-// Decide counts the workflows that have ended, and claims the slot that is due, if any.
+// Decide counts the workflows that have finished, and reserves the slot that is due, if any.
 func Decide(in Input) Decision {
 	cron := *in.Cron
-	cron.ObjectMeta, cron.Status = *in.Cron.ObjectMeta.DeepCopy(), *in.Cron.Status.DeepCopy()
+	cron.ObjectMeta = *in.Cron.ObjectMeta.DeepCopy()
+	cron.Status = *in.Cron.Status.DeepCopy()
 	stored := readCheckpoint(&cron)
 	d := Decision{Cron: &cron, Cursor: Cursor{schedules: fingerprint(&cron.Spec), seen: in.Now}, checkpoint: stored}
-	d.account(in.Children, in.Failure)
-	d.nameUnknown(in.Unknown)
+	d.updateActive(in.Children, in.Failure)
+	d.warnOfUnknown(in.Unknown)
 	if err := d.checkSpec(in); err != nil {
 		d.setCondition(workflow.ConditionSpecError, err.Error())
-		d.Cursor = Cursor{} // nothing wakes it, so the slots until it is mended count as missed
+		d.Cursor = Cursor{} // No timer is set, so the slots until the spec is fixed count as missed.
 		d.checkpoint.Paused = pauseInvalid
 	} else {
 		d.clearCondition(workflow.ConditionSpecError)
@@ -93,22 +96,23 @@ func differ(a, b *workflow.CronWorkflow) bool {
 	return !equality.Semantic.DeepEqual(a.Status, b.Status) || !equality.Semantic.DeepEqual(a.ObjectMeta, b.ObjectMeta)
 }
 
-// account brings the active list up to date. A workflow is counted in the same write that takes it off the list, and so once.
-func (d *Decision) account(children []Child, failure *Failure) {
+// updateActive brings status.active up to date.
+// A workflow is counted in the same write that takes it off the list, and so only once.
+func (d *Decision) updateActive(children []Child, failure *Failure) {
 	status := &d.Cron.Status
-	slot, claimed := Claimed(d.Cron)
+	slot, reserved := Reserved(d.Cron)
 	var active []corev1.ObjectReference
 	for _, entry := range status.Active {
 		i := slices.IndexFunc(children, func(child Child) bool { return refersTo(entry, child.Name, child.UID) })
-		isClaim := claimed && entry.UID == "" && entry.Name == childName(d.Cron, slot)
-		if i >= 0 && isClaim {
+		isReservation := reserved && entry.UID == "" && entry.Name == childName(d.Cron, slot)
+		if i >= 0 && isReservation {
 			entry = reference(d.Cron, children[i])
 			d.clearCondition(workflow.ConditionSubmissionError)
 		}
 		switch {
-		case i < 0 && isClaim && failure != nil && failure.Permanent:
+		case i < 0 && isReservation && failure != nil && failure.Permanent:
 			status.Failed++
-		case i < 0 && !isClaim:
+		case i < 0 && !isReservation:
 		case i < 0 && d.Cron.IsSuspended():
 			d.report(Missed{First: slot, Last: slot, Count: 1, Cause: pauseSuspended.cause()})
 		case i < 0 || !children[i].Phase.Finished():
@@ -120,19 +124,20 @@ func (d *Decision) account(children []Child, failure *Failure) {
 		}
 	}
 	status.Active = active
-	// Only a slot's first passing failure is stored: each write brings another try, which would defeat the backoff.
-	told := func(c workflow.Condition) bool { return strings.HasPrefix(c.Message, slotMessage(slot, "")) }
-	if failure != nil && (failure.Permanent || !slices.ContainsFunc(status.Conditions, told)) {
-		d.setCondition(workflow.ConditionSubmissionError, slotMessage(slot, failure.Message))
+	// Only a slot's first retryable error is stored: each write triggers another try, which would defeat the backoff.
+	slotFailed := reason.SlotFailed(slot)
+	stored := slices.ContainsFunc(status.Conditions, func(c workflow.Condition) bool { return slotFailed.Is(c.Message) })
+	if failure != nil && (failure.Permanent || !stored) {
+		d.setCondition(workflow.ConditionSubmissionError, slotFailed.Message(failure.Message))
 	}
 	for _, child := range children { // submitted by a client, or retried
-		if !child.Phase.Finished() && !Lists(status, child.Name, child.UID) {
+		if !child.Phase.Finished() && !IsActive(status, child.Name, child.UID) {
 			status.Active = append(status.Active, reference(d.Cron, child))
 		}
 	}
 }
 
-func (d *Decision) nameUnknown(unknown validate.Problems) {
+func (d *Decision) warnOfUnknown(unknown validate.Problems) {
 	if len(unknown) == 0 {
 		d.clearCondition(workflow.ConditionSpecWarning)
 		return
@@ -142,10 +147,11 @@ func (d *Decision) nameUnknown(unknown validate.Problems) {
 		fields = append(fields, problem.Field)
 	}
 	slices.Sort(fields)
-	d.setCondition(workflow.ConditionSpecWarning, fmt.Sprintf("these fields have no effect: %.1000s", strings.Join(fields, ", ")))
+	message := fmt.Sprintf("these fields have no effect: %.1000s", strings.Join(fields, ", "))
+	d.setCondition(workflow.ConditionSpecWarning, message)
 }
 
-// checkSpec also applies the stop strategy, which can only be found faulty by trying it.
+// checkSpec also applies the stop strategy, since only evaluating it shows whether it is valid.
 func (d *Decision) checkSpec(in Input) error {
 	if in.Invalid != nil {
 		return in.Invalid
@@ -167,10 +173,6 @@ func (d *Decision) checkSpec(in Input) error {
 	return nil
 }
 
-func slotMessage(slot time.Time, message string) string {
-	return "no workflow for " + slot.UTC().Format(time.RFC3339) + ": " + message
-}
-
 func (d *Decision) setCondition(conditionType workflow.ConditionType, message string) {
 	condition := workflow.Condition{Type: conditionType, Status: metav1.ConditionTrue, Message: message}
 	if slices.Contains(d.Cron.Status.Conditions, condition) {
@@ -181,5 +183,6 @@ func (d *Decision) setCondition(conditionType workflow.ConditionType, message st
 }
 
 func (d *Decision) clearCondition(conditionType workflow.ConditionType) {
-	d.Cron.Status.Conditions = slices.DeleteFunc(d.Cron.Status.Conditions, func(c workflow.Condition) bool { return c.Type == conditionType })
+	status := &d.Cron.Status
+	status.Conditions = slices.DeleteFunc(status.Conditions, func(c workflow.Condition) bool { return c.Type == conditionType })
 }

@@ -51,12 +51,12 @@ func (s *story) decide(now int) {
 	}
 }
 
-// look decides at each time, and creates what is claimed.
+// look decides at each time, and creates what is reserved.
 func (s *story) look(times ...int) {
 	s.Helper()
 	for _, now := range times {
 		s.decide(now)
-		if slot, claimed := Claimed(s.Cron); claimed {
+		if slot, reserved := Reserved(s.Cron); reserved {
 			s.ran = append(s.ran, int(slot.Sub(noon).Minutes()))
 			s.add(childName(s.Cron, slot))
 			s.decide(now)

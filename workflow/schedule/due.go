@@ -7,32 +7,34 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
 // catchUpWindow is how late a slot that no controller saw may run, if startingDeadlineSeconds is not set.
 // It covers the loss of a node, and is too short to start last night's job in the afternoon.
 const catchUpWindow = time.Hour
 
-// schedule claims the latest slot if it may run, and gives up those that cannot.
+// schedule reserves the latest slot if it may run, and skips those that cannot.
 func (d *Decision) schedule(in Input) {
 	cron := d.Cron
 	if cron.IsStopped() {
-		d.Cursor, d.checkpoint.Paused = Cursor{}, pauseStopped
+		d.Cursor = Cursor{}
+		d.checkpoint.Paused = pauseStopped
 		return
 	}
-	d.followEdit(in)
-	// A suspended CronWorkflow wakes too, so that its cursor passes each slot.
+	d.handleScheduleEdit(in)
+	// A suspended CronWorkflow wakes too, so that its cursor moves past each slot.
 	slots, _ := parseTimetable(cron)
 	d.Wake = slots.next(in.Now)
-	if _, claimed := Claimed(cron); claimed {
-		d.Cursor = in.Cursor // a slot that comes meanwhile waits its turn
+	if _, reserved := Reserved(cron); reserved {
+		d.Cursor = in.Cursor // A slot that becomes due meanwhile is handled once this one has its workflow.
 		return
 	}
 	slot := slots.latest(d.checkpoint.start(cron), in.Now)
 	// Argo's controller creates a workflow first and records its slot afterwards, unless it is stopped in between.
 	if slices.ContainsFunc(in.Children, func(child Child) bool { return child.Name == childName(cron, slot) }) {
 		d.skipThrough(slots, slot.Add(-time.Second), d.causeOfDelay())
-		d.take(slot)
+		d.markScheduled(slot)
 		return
 	}
 	if cron.IsSuspended() {
@@ -46,20 +48,21 @@ func (d *Decision) schedule(in Input) {
 	d.checkpoint.Paused = ""
 }
 
-// followEdit drops the slots from before an edit of the schedules, which were never due.
-func (d *Decision) followEdit(in Input) {
+// handleScheduleEdit drops the slots from before an edit of the schedules, which were never due.
+func (d *Decision) handleScheduleEdit(in Input) {
 	schedules := d.Cursor.schedules
 	if d.checkpoint.Schedules == schedules {
 		return
 	}
-	d.checkpoint.Schedules, d.checkpoint.Through = schedules, in.Now
-	if in.Cursor.schedules == schedules { // the edit was of something else
+	d.checkpoint.Schedules = schedules
+	d.checkpoint.Through = in.Now
+	if in.Cursor.schedules == schedules { // This controller had seen these schedules at its last decision.
 		d.checkpoint.Through = in.Cursor.seen
 	}
 }
 
 // skipWhileSuspended stores and reports the first slot of a suspension. The others cost no write, and are reported
-// when it ends. Under startingDeadlineSeconds the latest may still run then, so none is given up before.
+// when it ends. Under startingDeadlineSeconds the latest may still run then, so none is skipped before.
 func (d *Decision) skipWhileSuspended(slots timetable, slot time.Time) {
 	if slot.IsZero() || d.checkpoint.Paused == pauseSuspended || d.Cron.Spec.StartingDeadlineSeconds != nil {
 		return
@@ -68,22 +71,22 @@ func (d *Decision) skipWhileSuspended(slots timetable, slot time.Time) {
 	d.skipThrough(slots, slot, pauseSuspended.cause())
 }
 
-// runOrSkip deals with the latest slot.
+// runOrSkip reserves the latest slot, or skips it.
 func (d *Decision) runOrSkip(in Input, slots timetable, slot time.Time) {
 	cron := d.Cron
-	justCame := in.Cursor.schedules == d.Cursor.schedules && slot.After(in.Cursor.seen)
+	onTime := in.Cursor.schedules == d.Cursor.schedules && slot.After(in.Cursor.seen)
 	switch {
-	case !justCame && !d.mayRunLate(slot, in.Now):
+	case !onTime && !d.mayRunLate(slot, in.Now):
 		d.skipThrough(slots, slot, d.causeOfDelay())
-	case !d.wanted(slot, in.Now):
+	case !d.whenAllows(slot, in.Now):
 		d.checkpoint.Through = slot
-	case forbidden(cron, in.Children, slot, justCame):
+	case forbidden(cron, in.Children, slot, onTime):
 		if slot.After(in.Cursor.seen) {
 			d.Forbidden = slot
 		}
 		d.waitOrSkip(slots, slot, in.Now)
 	default:
-		d.take(slot)
+		d.markScheduled(slot)
 		cron.Status.Active = append(cron.Status.Active, reference(cron, Child{Name: childName(cron, slot)}))
 	}
 }
@@ -96,13 +99,13 @@ func (d *Decision) mayRunLate(slot, now time.Time) bool {
 }
 
 // forbidden applies the policy Forbid. With no deadline, a late slot gets the answer that it would have got on time.
-func forbidden(cron *workflow.CronWorkflow, children []Child, slot time.Time, justCame bool) bool {
+func forbidden(cron *workflow.CronWorkflow, children []Child, slot time.Time, onTime bool) bool {
 	switch {
 	case cron.Spec.ConcurrencyPolicy != workflow.ConcurrencyForbid:
 		return false
 	case len(cron.Status.Active) > 0:
 		return true
-	case justCame || cron.Spec.StartingDeadlineSeconds != nil:
+	case onTime || cron.Spec.StartingDeadlineSeconds != nil:
 		return false
 	}
 	return slices.ContainsFunc(children, func(child Child) bool { return child.FinishedAt.After(slot) })
@@ -120,7 +123,7 @@ func (d *Decision) waitOrSkip(slots timetable, slot, now time.Time) {
 	}
 }
 
-// causeOfDelay says why slots were not dealt with when they came.
+// causeOfDelay says why slots were not handled on time.
 func (d *Decision) causeOfDelay() string {
 	switch {
 	case d.checkpoint.Paused != "":
@@ -131,16 +134,16 @@ func (d *Decision) causeOfDelay() string {
 	return causeNotSeen
 }
 
-func (d *Decision) take(slot time.Time) {
+func (d *Decision) markScheduled(slot time.Time) {
 	d.Cron.Status.LastScheduledTime = &metav1.Time{Time: slot}
 	metav1.SetMetaDataAnnotation(&d.Cron.ObjectMeta, workflow.AnnotationLastUsedSchedule, d.Cursor.schedules)
 }
 
-// wanted asks spec.when.
-func (d *Decision) wanted(slot, now time.Time) bool {
+// whenAllows evaluates spec.when. An error counts as a failed workflow.
+func (d *Decision) whenAllows(slot, now time.Time) bool {
 	wanted, err := scope{d.Cron, now}.when()
 	if err != nil {
-		d.setCondition(workflow.ConditionSubmissionError, slotMessage(slot, "spec.when: "+err.Error()))
+		d.setCondition(workflow.ConditionSubmissionError, reason.SlotFailed(slot).Message("spec.when: "+err.Error()))
 		d.Cron.Status.Failed++
 	}
 	return wanted

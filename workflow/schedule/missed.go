@@ -40,7 +40,7 @@ const (
 
 func (p pause) cause() string { return "the CronWorkflow was " + string(p) }
 
-// skipThrough gives up the slots that are still to be dealt with, up to and including a time.
+// skipThrough reports as missed every slot after the checkpoint, up to and including end.
 func (d *Decision) skipThrough(slots timetable, end time.Time, cause string) {
 	start := d.checkpoint.start(d.Cron)
 	missed := Missed{First: slots.next(start), Last: slots.latest(start, end), Cause: cause}

@@ -29,11 +29,14 @@ func parseTimetable(cron *workflow.CronWorkflow) (slots timetable, problems vali
 	zone, err := zoneOf(cron)
 	if err != nil {
 		problems = append(problems, validate.Problem{
-			Field: "spec.timezone", Message: fmt.Sprintf("%q is not an IANA time zone, such as Europe/Paris", cron.Spec.Timezone),
+			Field:   "spec.timezone",
+			Message: fmt.Sprintf("%q is not an IANA time zone, such as Europe/Paris", cron.Spec.Timezone),
 		})
 	}
 	if len(cron.Spec.AllSchedules()) == 0 {
-		problems = append(problems, validate.Problem{Field: "spec.schedules", Message: `is required: list at least one, such as "0 4 * * *"`})
+		problems = append(problems, validate.Problem{
+			Field: "spec.schedules", Message: `is required: list at least one, such as "0 4 * * *"`,
+		})
 	}
 	for i, text := range cron.Spec.AllSchedules() {
 		schedule, err := parseSchedule(text, zone, cron.CreationTimestamp.Time)
@@ -97,7 +100,8 @@ func hasFixedHour(text string, parsed *robfig.SpecSchedule) bool {
 type wallClock struct {
 	fields robfig.SpecSchedule
 	zone   *time.Location
-	// fixedHour moves the times that the clocks skip to the moment of the change, and drops the second of a time that they repeat.
+	// fixedHour moves the times that daylight saving skips to the moment of the change,
+	// and runs a time that it repeats only once.
 	fixedHour bool
 }
 
@@ -164,7 +168,8 @@ func (t timetable) latest(floor, now time.Time) (last time.Time) {
 		if slot := t.next(time.Unix(middle, 0)); slot.IsZero() || slot.After(now) {
 			limit = middle
 		} else {
-			last, from = slot, slot.Unix()
+			last = slot
+			from = slot.Unix()
 		}
 	}
 	return last

@@ -67,7 +67,7 @@ func (s *session) run(ctx context.Context) error {
 		return err
 	}
 	var submitErr error
-	if slot, reserved := schedule.Claimed(s.version.Cron); reserved {
+	if slot, reserved := schedule.Reserved(s.version.Cron); reserved {
 		var failure *schedule.Failure
 		submitErr = s.submit(ctx, slot)
 		if submitErr != nil {
@@ -85,7 +85,7 @@ func (s *session) run(ctx context.Context) error {
 
 // gather finds the children. Absence from the cache proves nothing, so an active one that it lacks is read live.
 func (s *session) gather(ctx context.Context) error {
-	if _, reserved := schedule.Claimed(s.version.Cron); reserved {
+	if _, reserved := schedule.Reserved(s.version.Cron); reserved {
 		// A workflow may come of this, and another controller may have seen to it since.
 		live, err := s.config.Client.GetCron(ctx, s.name)
 		switch {

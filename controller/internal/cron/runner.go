@@ -134,7 +134,7 @@ func (r *Runner) Awaits(obj *stored.Object) bool {
 		return false
 	}
 	status := cron.CronStatus()
-	return schedule.Lists(&status, obj.Name, obj.UID)
+	return schedule.IsActive(&status, obj.Name, obj.UID)
 }
 
 // recall returns a CronWorkflow's memory, brought up to date by the cache. It is zero for one that has gone.

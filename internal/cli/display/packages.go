@@ -39,7 +39,8 @@ func Packages(packages []api.Package, now time.Time) []string {
 func Package(p api.Package) []string {
 	rows := [][]string{
 		{"Package:", p.String()}, {"Description:", p.Description}, {"Contact:", p.Contact},
-		{"Size:", fmt.Sprintf("%s (%d bytes)", api.FormatSize(p.Size), p.Size)}, {"SHA-256:", p.SHA256}, {"Format:", string(p.Format)},
+		{"Size:", fmt.Sprintf("%s (%d bytes)", api.FormatSize(p.Size), p.Size)},
+		{"SHA-256:", p.SHA256}, {"Format:", string(p.Format)},
 		{"Uploader:", p.Uploader}, {"Created:", p.Created.Format(time.RFC3339)}, {"Updated:", p.Updated.Format(time.RFC3339)},
 	}
 	label := "Properties:"
@@ -61,7 +62,8 @@ type Meter struct {
 
 // NewMeter takes a total of zero as unknown.
 func NewMeter(out io.Writer, label string, total int64, now func() time.Time) *Meter {
-	return &Meter{console: NewConsole(out, func(error) {}), label: Clean(label), total: total, now: now, began: now(), shown: now()}
+	console := NewConsole(out, func(error) {})
+	return &Meter{console: console, label: Clean(label), total: total, now: now, began: now(), shown: now()}
 }
 
 func (m *Meter) Write(p []byte) (int, error) {
