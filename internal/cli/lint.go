@@ -28,7 +28,8 @@ is among them, its workflowDefaults apply. A directory is searched for .yaml,
 		Example: `  tiphys lint workflows/
   tiphys lint -p message=hello hello.yaml templates/
   kubectl get workflows -o yaml | tiphys lint -`,
-		Args: somePaths,
+		Args:         somePaths,
+		SilenceUsage: true,
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			overrides, err := source.ParseParameters(parameters)
 			if err != nil {
