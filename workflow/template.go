@@ -2,6 +2,7 @@ package workflow
 
 import (
 	"encoding/json"
+	"iter"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -42,6 +43,27 @@ type Template struct {
 	Sidecars          []UserContainer   `json:"sidecars,omitempty" patchStrategy:"merge" patchMergeKey:"name"`
 	Daemon            *bool             `json:"daemon,omitempty"`
 	ArchiveLocation   *ArtifactLocation `json:"archiveLocation,omitempty"`
+}
+
+// Members yields the steps or tasks of a template, which may be nil.
+func (t *Template) Members() iter.Seq[*Step] {
+	return func(yield func(*Step) bool) {
+		if t == nil {
+			return
+		}
+		for _, group := range t.Steps {
+			for i := range group {
+				if !yield(&group[i]) {
+					return
+				}
+			}
+		}
+		for i := 0; t.DAG != nil && i < len(t.DAG.Tasks); i++ {
+			if !yield(&t.DAG.Tasks[i].Step) {
+				return
+			}
+		}
+	}
 }
 
 // Script is a container whose last argument is a file that holds Source.

@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/workflow/nodename"
 )
 
 // The kinds that hold templates for other workflows, and their resource names.
@@ -69,8 +71,11 @@ func (w *Workflow) EffectiveSpec() *Spec {
 	return &spec
 }
 
-// TemplateOf returns the template that a node runs, or nil if it is an inline one.
+// TemplateOf returns the template that a node runs, or nil if that cannot be found.
 func (w *Workflow) TemplateOf(node *Node) *Template {
+	if node.TemplateName == "" && node.TemplateRef == nil {
+		return w.inlineTemplateOf(node)
+	}
 	scope, name := node.TemplateScope, node.TemplateName
 	if ref := node.TemplateRef; ref != nil {
 		scope, name = ref.Resource().Scope(), ref.Template
@@ -81,6 +86,20 @@ func (w *Workflow) TemplateOf(node *Node) *Template {
 	templates := w.EffectiveSpec().Templates
 	if i := slices.IndexFunc(templates, func(t Template) bool { return t.Name == node.TemplateName }); i >= 0 {
 		return &templates[i]
+	}
+	return nil
+}
+
+func (w *Workflow) inlineTemplateOf(node *Node) *Template {
+	outer := w.Status.Nodes[node.BoundaryID]
+	if outer == nil || !nodename.Under(node.Name, outer.Name) {
+		return nil
+	}
+	name, _ := nodename.Repeated("", nodename.Short(node.Name, outer.Name))
+	for step := range w.TemplateOf(outer).Members() {
+		if step.Name == name {
+			return step.Inline
+		}
 	}
 	return nil
 }

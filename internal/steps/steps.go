@@ -120,13 +120,7 @@ func Declares(wf *workflow.Workflow, text string) bool {
 	name := path[len(path)-1].Step
 	var declares func(workflow.Template) bool
 	declares = func(t workflow.Template) bool {
-		all := slices.Concat(t.Steps...)
-		if t.DAG != nil {
-			for _, task := range t.DAG.Tasks {
-				all = append(all, task.Step)
-			}
-		}
-		return slices.ContainsFunc(all, func(s workflow.Step) bool {
+		return slices.ContainsFunc(slices.Collect(t.Members()), func(s *workflow.Step) bool {
 			return s.Name == name || s.Inline != nil && declares(*s.Inline)
 		})
 	}

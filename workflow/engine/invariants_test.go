@@ -7,10 +7,12 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/tiphys-io/tiphys/internal/clientedit"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/wait"
 )
 
 // checkedStep is Step, held to all that must be true of every step.
@@ -26,6 +28,7 @@ func (w *world) checkedStep() engine.Result {
 	w.checkHolds(result)
 	w.checkLocks(result.Workflow)
 	w.checkWaiters(result)
+	w.checkWait(result)
 	if result.Change != engine.Unchanged {
 		w.checkHistory(before, result.Workflow)
 		w.checkGraph(result.Workflow)
@@ -71,6 +74,29 @@ func (w *world) podRanUnseen(after *workflow.Workflow) bool {
 		}
 	}
 	return false
+}
+
+// checkWait holds what the handlers return against what `tiphys why` reads from the nodes.
+func (w *world) checkWait(result engine.Result) {
+	wf := result.Workflow
+	if wf.Status.Phase.Finished() {
+		return
+	}
+	if result.Change != engine.Unchanged && !result.Wait.External() {
+		w.fatal(wf, "an unfinished workflow waits for nothing")
+	}
+	if result.Wait.Has(wait.Lookup) || wf.IsSuspended() { // the walk may not have reached every node
+		return
+	}
+	for _, node := range wf.Status.Nodes {
+		cause := wait.OfNode(wf, node)
+		// A ready daemon waits for nothing, and a node may need a place under parallelism before it asks for its lock or retries.
+		waitsByItself := cause == wait.Pod && !ptr.Deref(node.Daemoned, false) && !node.StartedAt.IsZero() && node.FinishedAt.IsZero() ||
+			node.Type == workflow.NodeSuspend && cause&(wait.Timer|wait.Person) != 0
+		if waitsByItself && !result.Wait.Has(cause|wait.GlobalOutput) && !strings.Contains(node.Message, "registry") {
+			w.fatal(wf, "%s waits for %06b, and its workflow for %06b", node.Name, cause, result.Wait.Causes)
+		}
+	}
 }
 
 func (w *world) checkActions(result engine.Result) {

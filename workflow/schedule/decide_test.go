@@ -229,8 +229,7 @@ func TestSuspensionWithdrawsAClaim(t *testing.T) {
 }
 
 func TestWhenCanKeepARepeatedTimeFromRunningTwice(t *testing.T) {
-	// now() is the real clock, by which every slot of this story is long past.
-	for seconds, want := range map[string][]int{"3600": {0, 60}, "1e12": {0}} {
+	for seconds, want := range map[string][]int{"30": {0, 60}, "3600": {0}} {
 		s := begin(t, `when: "{{= cronworkflow.lastScheduledTime == nil || (now() - cronworkflow.lastScheduledTime).Seconds() > `+seconds+` }}"`)
 		s.look(0, 60)
 		s.expectRuns(want...)

@@ -100,7 +100,7 @@ func (c *checker) checkSharedAnnotations() {
 
 func (c *checker) checkTemplateAnnotations(t *template) {
 	here := nowhere
-	if t.hasMain() || t.ContainerSet != nil {
+	if t.Kind().HasContainers {
 		here = onPod
 		c.checkShutdown(t)
 	}

@@ -83,7 +83,7 @@ func (c *checker) checkInputArtifacts(t *template) {
 			c.add(field+".from", "has no effect on an input; set it on the argument of the step or task")
 		}
 		c.checkSource(field, &a.ArtifactLocation)
-		if !t.hasFiles() {
+		if !t.Kind().HasFiles {
 			return
 		}
 		place := path.Clean(a.Path)
@@ -121,13 +121,13 @@ func (t *template) mountAt(place string) *corev1.VolumeMount {
 func (c *checker) checkOutputArtifacts(t *template, s *scope) {
 	c.checkArtifacts(t.path, ".outputs.artifacts", t.Outputs.Artifacts, func(field string, a *workflow.Artifact) {
 		switch {
-		case t.hasFiles() && a.Path == "":
+		case t.Kind().HasFiles && a.Path == "":
 			c.add(field+".path", "is required: say where the step leaves the artifact")
-		case t.hasFiles():
+		case t.Kind().HasFiles:
 			c.checkDestination(field, &a.ArtifactLocation)
-		case t.composite() && a.Path != "" && a.From == "" && a.FromExpression == "":
+		case t.Kind().CallsTemplates() && a.Path != "" && a.From == "" && a.FromExpression == "":
 			c.add(field+".path", "a steps or dag template has no files; take the artifact from one of its members with from or fromExpression")
-		case t.composite() && a.From == "" && a.FromExpression == "" && a.Kind() == "":
+		case t.Kind().CallsTemplates() && a.From == "" && a.FromExpression == "" && a.Kind() == "":
 			c.addGraded(asNote, field, "has no effect: it has neither from nor fromExpression")
 		}
 		c.checkGlobalName(field, a.GlobalName)

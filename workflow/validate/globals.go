@@ -39,7 +39,7 @@ func (g *globals) gather(t *workflow.Template) {
 			g.dynamic = g.dynamic || tmpl.HasTag(name)
 		}
 	}
-	for step := range stepsOf(t) {
+	for step := range t.Members() {
 		g.dynamic = g.dynamic || step.TemplateRef != nil || hooksRefer(step.Hooks)
 		g.gather(step.Inline)
 	}

@@ -127,7 +127,7 @@ func (c *checker) findEndlessSuspend(start *template) *template {
 
 // suspendsForEver looks at t and its inline templates, and gives call the names of the others.
 func suspendsForEver(t *workflow.Template, call func(name string, ref *workflow.TemplateRef)) bool {
-	for step := range stepsOf(t) {
+	for step := range t.Members() {
 		if step.Inline != nil && suspendsForEver(step.Inline, call) {
 			return true
 		}

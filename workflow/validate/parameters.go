@@ -174,33 +174,6 @@ func (c *checker) checkOutputs(t *template, s *scope) {
 	}
 }
 
-func (c *checker) checkOutputSource(path string, t *template, from *workflow.ValueFrom) {
-	c.checkValueFrom(path, from)
-	var kind string
-	var fits []string
-	var mismatch grade
-	switch {
-	case t.hasMain():
-		kind, fits = "container or script", []string{"path"}
-	case t.ContainerSet != nil:
-		kind, fits = "containerSet", []string{"path"}
-	case t.Resource != nil && t.Resource.Action == "delete":
-		c.addGraded(atRunTime, path, "the action delete leaves no object to take an output from")
-		return
-	case t.Resource != nil:
-		kind, fits = "resource", []string{"jsonPath", "jqFilter"}
-	case t.composite():
-		kind, fits = "steps or dag", []string{"parameter", "expression"}
-	case t.Suspend != nil:
-		kind, fits, mismatch = "suspend", []string{"supplied"}, asRisk
-	default:
-		return
-	}
-	if !onlyFrom(from, fits...) {
-		c.addGraded(mismatch, path, "an output of a %s template takes exactly one source: %s", kind, strings.Join(fits, " or "))
-	}
-}
-
 func (c *checker) checkValueFrom(path string, from *workflow.ValueFrom) {
 	if ref := from.ConfigMapKeyRef; ref != nil && (ref.Name == "" || ref.Key == "") {
 		c.addGraded(atRunTime, path+".configMapKeyRef", "needs both name and key")

@@ -49,8 +49,8 @@ func (c *checker) noteIdleLimits(t *template) {
 		{"timeout", needsPod, own.Timeout != "" && !t.leaf()},
 		{"pendingTimeout", needsPod, own.PendingTimeout != "" && !t.leaf()},
 		{"activeDeadlineSeconds", needsPod, own.ActiveDeadlineSeconds != nil && !t.leaf()},
-		{"parallelism", "has no effect on a template that calls no others", own.Parallelism != nil && !t.composite()},
-		{"parallelism", "sets no limit, as it is less than 1", t.composite() && own.Parallelism != nil && *own.Parallelism < 1},
+		{"parallelism", "has no effect on a template that calls no others", own.Parallelism != nil && !t.Kind().CallsTemplates()},
+		{"parallelism", "sets no limit, as it is less than 1", t.Kind().CallsTemplates() && own.Parallelism != nil && *own.Parallelism < 1},
 	} {
 		if limit.idle {
 			c.addGraded(asNote, t.path+"."+limit.field, "%s", limit.why)

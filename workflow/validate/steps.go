@@ -1,8 +1,6 @@
 package validate
 
 import (
-	"iter"
-
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
@@ -206,22 +204,4 @@ func count(conditions ...bool) int {
 		}
 	}
 	return n
-}
-
-// stepsOf lists the steps or the tasks of t.
-func stepsOf(t *workflow.Template) iter.Seq[*workflow.Step] {
-	return func(yield func(*workflow.Step) bool) {
-		for _, group := range t.Steps {
-			for i := range group {
-				if !yield(&group[i]) {
-					return
-				}
-			}
-		}
-		for i := 0; t.DAG != nil && i < len(t.DAG.Tasks); i++ {
-			if !yield(&t.DAG.Tasks[i].Step) {
-				return
-			}
-		}
-	}
 }

@@ -146,68 +146,6 @@ func (c *checker) checkTagsWithoutPod(t *template, s *scope) {
 	})
 }
 
-func (c *checker) checkBody(t *template, s *scope) {
-	switch {
-	case t.hasMain() || t.ContainerSet != nil:
-		c.checkContainers(t)
-		c.graded(asRisk, func() { c.checkPod(t) })
-	case t.Resource != nil:
-		c.graded(atRunTime, func() { c.checkResource(t) })
-	case t.HTTP != nil:
-		c.graded(atRunTime, func() { c.checkHTTP(t, s) })
-	case t.Steps != nil:
-		s.graph = c.checkSteps(*s)
-	case t.DAG != nil:
-		s.graph = c.checkDAG(*s)
-	}
-}
-
-func (c *checker) checkKind(t *template) {
-	var kinds []string
-	for _, kind := range []struct {
-		name string
-		set  bool
-	}{
-		{"container", t.Container != nil}, {"script", t.Script != nil}, {"steps", t.Steps != nil},
-		{"dag", t.DAG != nil}, {"suspend", t.Suspend != nil}, {"containerSet", t.ContainerSet != nil},
-		{"resource", t.Resource != nil}, {"http", t.HTTP != nil}, {"data", isPresent(t.Data)}, {"plugin", isPresent(t.Plugin)},
-	} {
-		if kind.set {
-			kinds = append(kinds, kind.name)
-		}
-	}
-	switch {
-	case len(kinds) == 0:
-		c.add(t.path, "needs one of container, script, containerSet, resource, http, steps, dag or suspend")
-	case len(kinds) > 1:
-		c.add(t.path, "has %s; a template is of one kind", strings.Join(kinds, " and "))
-	}
-}
-
-// composite reports whether t calls other templates.
-func (t *template) composite() bool {
-	return t.Steps != nil || t.DAG != nil
-}
-
-// hasMain reports whether t's pod is built around one main container.
-func (t *template) hasMain() bool {
-	return t.Container != nil || t.Script != nil
-}
-
-// hasFiles reports whether t's pod can have artifacts at a path.
-func (t *template) hasFiles() bool {
-	return t.hasMain() || t.ContainerSet != nil || t.Resource != nil
-}
-
-func (t *template) isDaemon() bool {
-	return t.Daemon != nil && *t.Daemon
-}
-
-// leaf reports whether t does work of its own, and so can have a result.
-func (t *template) leaf() bool {
-	return !t.composite() && t.Suspend == nil
-}
-
 const maxName = 128
 
 // checkName checks the name of a template, a step or a task.

@@ -198,7 +198,7 @@ func (s *scope) memberVariable(r reference, root, name string) string {
 	switch {
 	case name == "name":
 		return ""
-	case g == nil && !s.template.composite():
+	case g == nil && !s.template.Kind().CallsTemplates():
 		return fmt.Sprintf("%s has no %s; pass the value as an argument", s.template.title(), root)
 	case g == nil:
 		return "only the steps, tasks and outputs of a template can use this"

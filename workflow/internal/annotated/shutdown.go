@@ -85,18 +85,9 @@ func anyWaits(t *workflow.Template) bool {
 	if t == nil {
 		return false
 	}
-	for _, group := range t.Steps {
-		for i := range group {
-			if anyWaits(group[i].Inline) {
-				return true
-			}
-		}
-	}
-	if t.DAG != nil {
-		for i := range t.DAG.Tasks {
-			if anyWaits(t.DAG.Tasks[i].Inline) {
-				return true
-			}
+	for step := range t.Members() {
+		if anyWaits(step.Inline) {
+			return true
 		}
 	}
 	return waits(&t.Metadata)

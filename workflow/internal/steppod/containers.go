@@ -41,7 +41,7 @@ func (b *builder) addMain() error {
 		}
 	case t.ContainerSet != nil:
 		return b.addMembers()
-	case t.Resource != nil || t.HTTP != nil:
+	case t.Kind().Node.HasPod():
 		return b.addActor()
 	default:
 		return errors.New("the template has nothing that runs in a pod")
