@@ -31,7 +31,7 @@ test: ## Run all tests, on embedded clusters
 # With the race detector, the API server's libraries alone take ten minutes to build, so the tests that link them are left out.
 # The controller meets a real API server under load and faults instead.
 RACE_PACKAGES := ./controller/internal/custommetrics ./controller/internal/locks ./controller/internal/stored \
-	./internal/agent ./internal/artifact/... ./internal/executor ./internal/injection
+	./internal/runtime/agent ./internal/runtime/artifact/... ./internal/runtime/executor ./internal/kube/injection
 
 race: ## Run the race detector on tests, and on the controller under load and chaos; needs a C compiler
 	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO) test -race -vet=off $(RACE_PACKAGES)
@@ -45,10 +45,10 @@ race: ## Run the race detector on tests, and on the controller under load and ch
 	@! cat bin/race/report.* 2>/dev/null
 
 soak: ## Simulate 100,000 schedules of faults on all cores; SEEDS=N replays one with its trace
-	$(GO) test -C internal/sim -timeout 0 -v -run '^TestSchedules$$' -seeds $(SEEDS) -jobs 0
+	$(GO) test -C internal/testing/sim -timeout 0 -v -run '^TestSchedules$$' -seeds $(SEEDS) -jobs 0
 
 teeth: ## Show that the simulation catches a controller without each of its safeguards
-	$(GO) test -C internal/sim -timeout 0 -v -run '^TestMutantsAreCaught$$' -teeth
+	$(GO) test -C internal/testing/sim -timeout 0 -v -run '^TestMutantsAreCaught$$' -teeth
 
 build: ## Build the binaries into bin/
 	$(GO) build -o bin/ ./cmd/...

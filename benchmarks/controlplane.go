@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/tiphys-io/tiphys/internal/cluster/controlplane"
+	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane"
 )
 
 // serveControlPlane runs a throwaway embedded control plane until the parent lets go.

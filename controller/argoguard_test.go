@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
-	"github.com/tiphys-io/tiphys/internal/cluster/controlplane"
+	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane"
+	"github.com/tiphys-io/tiphys/internal/testing/clustertest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 

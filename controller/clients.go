@@ -18,7 +18,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/lease"
 	"github.com/tiphys-io/tiphys/controller/internal/metrics"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
-	"github.com/tiphys-io/tiphys/internal/podexec"
+	"github.com/tiphys-io/tiphys/internal/kube/podexec"
 )
 
 // eventTimeout is needed because client-go sends events one by one, with a context that never ends.

@@ -16,7 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -82,11 +82,11 @@ const bigOutput = "\n    outputs: {parameters: [{name: big, valueFrom: {path: /b
 
 func (w *world) reportInLog(pod corev1.Pod) (value, log string) {
 	w.Helper()
-	run := report.Wanted(pod.Spec.Containers[0].Command)
+	run := execapi.Wanted(pod.Spec.Containers[0].Command)
 	for len(value) < 8*run.Limit {
 		value += rand.Text()
 	}
-	message, frames := report.Encode(&report.Report{Parameters: map[string]string{"big": value}}, "", run.Limit)
+	message, frames := execapi.Encode(&execapi.Report{Parameters: map[string]string{"big": value}}, "", run.Limit)
 	quoted, err := json.Marshal(message)
 	w.must(err)
 	w.patchPod(pod.Name, `{"status":{"phase":"Succeeded","containerStatuses":[{"name":"main","state":{"terminated":{"finishedAt":"2000-01-01T00:00:00Z","message":`+string(quoted)+`}}},

@@ -24,8 +24,8 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/podcommands"
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile"
 	"github.com/tiphys-io/tiphys/controller/internal/settings"
-	"github.com/tiphys-io/tiphys/internal/apicall"
-	"github.com/tiphys-io/tiphys/internal/argoinstall"
+	"github.com/tiphys-io/tiphys/internal/kube/apicall"
+	"github.com/tiphys-io/tiphys/internal/kube/argoinstall"
 	"github.com/tiphys-io/tiphys/queue"
 )
 

@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/tiphys-io/tiphys/controller/internal/events"
-	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
+	"github.com/tiphys-io/tiphys/internal/testing/clustertest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/artifactgc"
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/lookup"
 	"github.com/tiphys-io/tiphys/controller/internal/settings"
-	"github.com/tiphys-io/tiphys/internal/injection"
+	"github.com/tiphys-io/tiphys/internal/kube/injection"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 	"github.com/tiphys-io/tiphys/workflow/engine/platform"

@@ -13,7 +13,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/lookup"
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/podcontrol"
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/state"
-	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
+	"github.com/tiphys-io/tiphys/internal/testing/clustertest"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"

@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tiphys-io/tiphys/internal/clientedit"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/clientedit"
 )
 
 func TestSecondMemoizedResubmitByArgosCLIReusesWhatTheFirstReused(t *testing.T) {

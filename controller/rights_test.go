@@ -25,8 +25,8 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/yaml"
 
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store"
-	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/internal/store/auth"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
@@ -97,7 +97,7 @@ func (w *world) noteRights() *sync.Map {
 				return unavailable(r, nil) // only a write that fails makes the controller read live
 			}
 			if info.Resource == "certificatesigningrequests" { // the embedded API server has none
-				login := `{"apiVersion":"certificates.k8s.io/v1","kind":"CertificateSigningRequest","metadata":{"name":"login"},"spec":{"signerName":"` + api.LoginSigner + `"}}`
+				login := `{"apiVersion":"certificates.k8s.io/v1","kind":"CertificateSigningRequest","metadata":{"name":"login"},"spec":{"signerName":"` + storeapi.LoginSigner + `"}}`
 				return &http.Response{
 					StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"application/json"}}, Body: io.NopCloser(strings.NewReader(login)), Request: r,
 				}, nil
@@ -197,7 +197,7 @@ func (w *world) useStoreGuard() {
 	caller, err := guard.Authenticate(w.Context(), w.credentials.BearerToken)
 	w.must(err)
 	w.must(guard.Authorize(w.Context(), caller, auth.Action{Verb: "list", Resource: auth.Packages, Namespace: corev1.NamespaceDefault}))
-	w.must(guard.Logout(w.Context(), api.LoginPrefix+"token"))
+	w.must(guard.Logout(w.Context(), storeapi.LoginPrefix+"token"))
 
 	// The embedded API server has no volumes, so only the call counts.
 	w.must(w.send(http.MethodPost, w.in("/api/v1", "persistentvolumeclaims"), `{apiVersion: v1, kind: PersistentVolumeClaim,

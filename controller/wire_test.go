@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/tiphys-io/tiphys/controller/internal/createguard"
-	"github.com/tiphys-io/tiphys/internal/lazymap"
+	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 )
 
 // wire stands between a controller and the API server. It records calls and injects faults.

@@ -9,9 +9,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tiphys-io/tiphys/internal/artifact/s3test"
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	storeclient "github.com/tiphys-io/tiphys/internal/store/client"
+	"github.com/tiphys-io/tiphys/internal/testing/s3test"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -91,7 +91,7 @@ func TestMissingArtifactFailsItsStepByName(t *testing.T) {
 func TestStepReadsAndPublishesPackagesThatAreNeverCollected(t *testing.T) {
 	h := start(t)
 	store := h.storeClient()
-	_, err := store.PutPackage(h.Context(), api.Ref{Namespace: h.namespace, Name: "words", Version: "1"}, strings.NewReader("hello"), storeclient.Upload{})
+	_, err := store.PutPackage(h.Context(), storeapi.Ref{Namespace: h.namespace, Name: "words", Version: "1"}, strings.NewReader("hello"), storeclient.Upload{})
 	h.must(err)
 	h.run(workflow.Succeeded, `
   artifactGC: {strategy: OnWorkflowCompletion}
@@ -109,7 +109,7 @@ func TestStepReadsAndPublishesPackagesThatAreNeverCollected(t *testing.T) {
       - {name: scratch, path: /tmp/out}`)
 	h.awaitState("the finalizer is gone", func(wf *workflow.Workflow) bool { return len(wf.Finalizers) == 0 })
 	equal(h, "the artifacts", h.storedKeys(), "")
-	download, err := store.GetPackage(h.Context(), api.Ref{Namespace: h.namespace, Name: "file", Version: "2"})
+	download, err := store.GetPackage(h.Context(), storeapi.Ref{Namespace: h.namespace, Name: "file", Version: "2"})
 	h.must(err)
 	defer func() { _ = download.Close() }()
 	content, err := io.ReadAll(download)

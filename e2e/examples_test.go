@@ -6,8 +6,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/tiphys-io/tiphys/internal/source"
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -25,7 +25,7 @@ var examples = map[string]func(*harness){
 	},
 	"packages.yaml": func(h *harness) {
 		printsLast("[2].sail", "from Iolcus to Colchis\n")(h)
-		chart, err := h.storeClient().GetMetadata(h.Context(), api.Ref{Namespace: h.namespace, Name: "chart", Version: "1.0.0"})
+		chart, err := h.storeClient().GetMetadata(h.Context(), storeapi.Ref{Namespace: h.namespace, Name: "chart", Version: "1.0.0"})
 		h.must(err)
 		equal(h, "the package's size", chart.Size, int64(len("Iolcus\nLemnos\nColchis\n")))
 	},
@@ -46,7 +46,7 @@ func printsLast(step, log string) func(*harness) {
 
 func TestExamples(t *testing.T) {
 	t.Parallel()
-	documents, err := source.Read(nil, "../examples")
+	documents, err := manifestfile.Read(nil, "../examples")
 	if err != nil || len(documents) != len(examples) {
 		t.Fatalf("read %d examples, want %d: %v", len(documents), len(examples), err)
 	}

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
-	"github.com/tiphys-io/tiphys/internal/client/clienttest"
+	"github.com/tiphys-io/tiphys/internal/testing/clienttest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 

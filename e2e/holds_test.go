@@ -13,8 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/tiphys-io/tiphys/internal/client"
-	"github.com/tiphys-io/tiphys/internal/podexec"
+	"github.com/tiphys-io/tiphys/internal/cli/client"
+	"github.com/tiphys-io/tiphys/internal/kube/podexec"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 

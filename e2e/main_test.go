@@ -12,10 +12,10 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/tiphys-io/tiphys/internal/cluster"
-	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
-	"github.com/tiphys-io/tiphys/internal/logging"
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/base/logging"
+	"github.com/tiphys-io/tiphys/internal/localcluster"
+	"github.com/tiphys-io/tiphys/internal/localcluster/sandbox"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store/connect"
 )
 
@@ -23,7 +23,7 @@ var (
 	// config reaches the cluster under test.
 	config *rest.Config
 	// storeAccess is the direct way to its store, if the kubeconfig has one.
-	storeAccess *api.Access
+	storeAccess *storeapi.Access
 )
 
 func TestMain(m *testing.M) {
@@ -69,7 +69,7 @@ func runEmbedded(m *testing.M) (err error) {
 	}
 	defer func() { err = errors.Join(err, sandbox.RemoveAll(dir)) }()
 	unconfined := os.Getenv("TIPHYS_E2E_UNCONFINED") == "1" || sandbox.Check() != nil
-	local, err := cluster.Start(context.Background(), cluster.Options{Dir: dir, Unconfined: unconfined})
+	local, err := localcluster.Start(context.Background(), localcluster.Options{Dir: dir, Unconfined: unconfined})
 	if err != nil {
 		return err
 	}

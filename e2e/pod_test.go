@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
-	"github.com/tiphys-io/tiphys/internal/podexec"
+	"github.com/tiphys-io/tiphys/internal/kube/podexec"
+	"github.com/tiphys-io/tiphys/internal/localcluster/sandbox"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	storeclient "github.com/tiphys-io/tiphys/internal/store/client"
 	"github.com/tiphys-io/tiphys/internal/store/connect"
 )
@@ -20,14 +20,14 @@ import (
 func TestPackagesThroughTheKubeconfig(t *testing.T) {
 	h := start(t)
 	store, ctx := h.storeClient(), t.Context()
-	ref := api.Ref{Namespace: h.namespace, Name: "model", Version: "1.0+b"}
+	ref := storeapi.Ref{Namespace: h.namespace, Name: "model", Version: "1.0+b"}
 	content := strings.Repeat("<a href='/x'>", 1<<20)
-	_, err := store.PutPackage(ctx, ref, strings.NewReader(content), storeclient.Upload{Metadata: api.Metadata{Description: "a & b"}})
+	_, err := store.PutPackage(ctx, ref, strings.NewReader(content), storeclient.Upload{Metadata: storeapi.Metadata{Description: "a & b"}})
 	h.must(err)
 	if _, err := store.PutPackage(ctx, ref, strings.NewReader("other"), storeclient.Upload{}); !errors.Is(err, storeclient.ErrConflict) {
 		t.Errorf("other content: %v", err)
 	}
-	if p, err := store.UpdateMetadata(ctx, ref, api.MetadataPatch{Contact: new("ops")}); err != nil || p.Description != "a & b" || p.Contact != "ops" {
+	if p, err := store.UpdateMetadata(ctx, ref, storeapi.MetadataPatch{Contact: new("ops")}); err != nil || p.Description != "a & b" || p.Contact != "ops" {
 		t.Errorf("got %+v, %v", p, err)
 	}
 	download, err := store.GetPackage(ctx, ref)
@@ -51,7 +51,7 @@ func TestStoreFollowsRBAC(t *testing.T) {
 	options := connect.Options{Config: rest.AnonymousClientConfig(config), Namespace: os.Getenv("TIPHYS_E2E_CONTROLLER_NAMESPACE")}
 	options.Config.BearerToken = request.Status.Token
 	if storeAccess != nil {
-		options.Access = &api.Access{URL: storeAccess.URL, CA: storeAccess.CA}
+		options.Access = &storeapi.Access{URL: storeAccess.URL, CA: storeAccess.CA}
 	}
 	store, err := connect.Open(t.Context(), options)
 	h.must(err)

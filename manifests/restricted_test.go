@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tiphys-io/tiphys/internal/podsecuritytest"
+	"github.com/tiphys-io/tiphys/internal/testing/podsecuritytest"
 )
 
 // violations judges the Deployments of a tree, of which there must be one at least, without the excused init container.

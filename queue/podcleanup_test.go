@@ -15,8 +15,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/indexes"
-	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
-	"github.com/tiphys-io/tiphys/internal/cluster/controlplane"
+	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane"
+	"github.com/tiphys-io/tiphys/internal/testing/clustertest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 

@@ -6,7 +6,7 @@ import (
 )
 
 // This file lists the kinds of artifact location. To add one, give it a field and a row here, and a
-// file location_KIND.go in which its type implements place. Its driver goes in internal/artifact.
+// file location_KIND.go in which its type implements place. Its driver goes in internal/runtime/artifact.
 
 // ArtifactLocation says where an artifact is kept. The json.RawMessage fields are kinds that Tiphys refuses by name.
 type ArtifactLocation struct {

@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/tiphys-io/tiphys/internal/agent"
+	"github.com/tiphys-io/tiphys/internal/runtime/agent"
 )
 
 func main() {

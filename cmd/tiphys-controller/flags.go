@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/tiphys-io/tiphys/controller"
-	"github.com/tiphys-io/tiphys/internal/retryable"
+	"github.com/tiphys-io/tiphys/internal/base/retryable"
 	"github.com/tiphys-io/tiphys/internal/store"
 )
 

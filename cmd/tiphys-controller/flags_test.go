@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tiphys-io/tiphys/controller"
-	"github.com/tiphys-io/tiphys/internal/version"
+	"github.com/tiphys-io/tiphys/internal/base/version"
 )
 
 func must(t *testing.T, err error) {

@@ -15,10 +15,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tiphys-io/tiphys/controller"
-	"github.com/tiphys-io/tiphys/internal/injection"
-	"github.com/tiphys-io/tiphys/internal/logging"
+	"github.com/tiphys-io/tiphys/internal/base/logging"
+	"github.com/tiphys-io/tiphys/internal/base/version"
+	"github.com/tiphys-io/tiphys/internal/kube/injection"
 	"github.com/tiphys-io/tiphys/internal/store"
-	"github.com/tiphys-io/tiphys/internal/version"
 )
 
 func main() {

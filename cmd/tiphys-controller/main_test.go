@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
-	"github.com/tiphys-io/tiphys/internal/cluster/controlplane"
+	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane"
+	"github.com/tiphys-io/tiphys/internal/testing/clustertest"
 )
 
 // asController makes the test binary act as the command.

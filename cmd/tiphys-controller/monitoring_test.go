@@ -15,9 +15,9 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tiphys-io/tiphys/internal/client/clienttest"
-	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
-	"github.com/tiphys-io/tiphys/internal/cluster/controlplane"
+	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane"
+	"github.com/tiphys-io/tiphys/internal/testing/clienttest"
+	"github.com/tiphys-io/tiphys/internal/testing/clustertest"
 )
 
 // query is PromQL, and the text that names labels of its result.

@@ -11,10 +11,10 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
-	"github.com/tiphys-io/tiphys/internal/cluster/controlplane"
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store/client"
+	"github.com/tiphys-io/tiphys/internal/testing/clustertest"
 )
 
 func TestStoreFlags(t *testing.T) {
@@ -63,7 +63,7 @@ func TestCommandHostsTheStore(t *testing.T) {
 	must(t, command.Start())
 	awaitPage(t, "http://"+health.Addr().String()+"/healthz")
 
-	token := clustertest.Account(t, plane.Config(), "default", "default", api.Audience).BearerToken
+	token := clustertest.Account(t, plane.Config(), "default", "default", storeapi.Audience).BearerToken
 	pod, err := client.New(client.Options{URL: "http://" + address.Addr().String(), Token: client.Token(token)})
 	must(t, err)
 	for namespace, allowed := range map[string]bool{"default": true, "tiphys": false} {

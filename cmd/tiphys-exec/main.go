@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/tiphys-io/tiphys/internal/executor"
+	"github.com/tiphys-io/tiphys/internal/runtime/executor"
 )
 
 func main() {

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-const versionVariable = "github.com/tiphys-io/tiphys/internal/version.release"
+const versionVariable = "github.com/tiphys-io/tiphys/internal/base/version.release"
 
 type platform struct{ os, arch string }
 

@@ -212,8 +212,8 @@ func TestMacOSCLILeavesOutTheEmbeddedCluster(t *testing.T) {
 		list.Env = append(os.Environ(), "GOOS="+system)
 		packages, err := list.Output()
 		must(t, err)
-		if got := bytes.Contains(packages, []byte("tiphys/internal/cluster")); got != want {
-			t.Errorf("the CLI for %s imports internal/cluster: %t, want %t", system, got, want)
+		if got := bytes.Contains(packages, []byte("tiphys/internal/localcluster")); got != want {
+			t.Errorf("the CLI for %s imports internal/localcluster: %t, want %t", system, got, want)
 		}
 	}
 }

@@ -10,12 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
-	"github.com/tiphys-io/tiphys/internal/client"
-	"github.com/tiphys-io/tiphys/internal/clientedit"
-	"github.com/tiphys-io/tiphys/internal/source"
-	"github.com/tiphys-io/tiphys/internal/steps"
+	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
+	"github.com/tiphys-io/tiphys/internal/cli/steps"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/clientedit"
 )
 
 const (
@@ -78,7 +78,7 @@ func (d *decision) command(cmd *cobra.Command) *cobra.Command {
 
 // apply ends the chosen steps of a workflow, and returns the outcome to print.
 func (d *decision) apply(b *batch, summary *workflow.Workflow) (outcome string, err error) {
-	outputs, err := source.ParseParameters(d.outputs)
+	outputs, err := manifestfile.ParseParameters(d.outputs)
 	if err != nil {
 		return "", err
 	}

@@ -8,9 +8,9 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/cli/hint"
-	"github.com/tiphys-io/tiphys/internal/client"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
-	"github.com/tiphys-io/tiphys/internal/preflight"
-	"github.com/tiphys-io/tiphys/internal/source"
+	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
+	"github.com/tiphys-io/tiphys/internal/cli/preflight"
 )
 
 type checkOptions struct {
@@ -119,7 +119,7 @@ func (o *checkOptions) inspect(cmd *cobra.Command, paths []string,
 			return preflight.Summary{}, fmt.Errorf("--%s is for a cluster, and cannot be used with files", name)
 		}
 	}
-	documents, problems := source.Read(cmd.InOrStdin(), paths...)
+	documents, problems := manifestfile.Read(cmd.InOrStdin(), paths...)
 	for _, problem := range problems {
 		report(preflight.Finding{Problem: problem})
 	}

@@ -14,8 +14,8 @@ import (
 	kjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
+	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
-	"github.com/tiphys-io/tiphys/internal/client"
 )
 
 // format is the value of --output. It is empty for the human-readable form.

@@ -12,15 +12,15 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tiphys-io/tiphys/internal/base/nearmiss"
+	"github.com/tiphys-io/tiphys/internal/cli/diagram"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
-	"github.com/tiphys-io/tiphys/internal/graph"
-	"github.com/tiphys-io/tiphys/internal/nearmiss"
-	"github.com/tiphys-io/tiphys/internal/source"
+	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/validate"
 )
 
-var graphFormats = map[string]func([]*graph.Vertex) string{"mermaid": graph.Mermaid, "dot": graph.DOT}
+var graphFormats = map[string]func([]*diagram.Vertex) string{"mermaid": diagram.Mermaid, "dot": diagram.DOT}
 
 func newGraphCommand() *cobra.Command {
 	var opts clusterFlags
@@ -50,7 +50,7 @@ which needs no cluster. Further files and directories hold the templates that it
 			if write == nil {
 				return fmt.Errorf("--output %q: want mermaid or dot", output)
 			}
-			var vertices []*graph.Vertex
+			var vertices []*diagram.Vertex
 			var err error
 			switch {
 			case namesFile(args[0]):
@@ -82,7 +82,7 @@ func namesFile(arg string) bool {
 	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(arg)))
 }
 
-func graphOfWorkflow(cmd *cobra.Command, opts *clusterFlags, name string) ([]*graph.Vertex, error) {
+func graphOfWorkflow(cmd *cobra.Command, opts *clusterFlags, name string) ([]*diagram.Vertex, error) {
 	b, err := opts.connect(cmd)
 	if err != nil {
 		return nil, err
@@ -95,12 +95,12 @@ func graphOfWorkflow(cmd *cobra.Command, opts *clusterFlags, name string) ([]*gr
 	if err != nil {
 		return nil, err
 	}
-	return graph.Live(wf), nil
+	return diagram.Live(wf), nil
 }
 
 // graphOfFiles draws an invalid workflow too, since the picture may help to find the problem.
-func graphOfFiles(cmd *cobra.Command, paths []string, entrypoint string) ([]*graph.Vertex, error) {
-	documents, problems := source.Read(cmd.InOrStdin(), paths...)
+func graphOfFiles(cmd *cobra.Command, paths []string, entrypoint string) ([]*diagram.Vertex, error) {
+	documents, problems := manifestfile.Read(cmd.InOrStdin(), paths...)
 	if len(problems) > 0 {
 		return nil, problems
 	}
@@ -110,7 +110,7 @@ func graphOfFiles(cmd *cobra.Command, paths []string, entrypoint string) ([]*gra
 	} else if others {
 		cmd.PrintErrln(display.Clean("Drawing the first of several, at " + subject.Place() + "."))
 	}
-	verdict := source.NewSet(documents).Check(subject)
+	verdict := manifestfile.NewSet(documents).Check(subject)
 	wf := verdict.Workflow
 	specs := map[workflow.WorkflowTemplateRef]*workflow.Spec{}
 	for _, d := range append(verdict.Uses, subject) {
@@ -134,10 +134,10 @@ func graphOfFiles(cmd *cobra.Command, paths []string, entrypoint string) ([]*gra
 			return nil, err
 		}
 	}
-	return graph.Plan(wf, resources), nil
+	return diagram.Plan(wf, resources), nil
 }
 
-func setEntrypoint(spec *workflow.Spec, resources graph.Resources, entrypoint string) error {
+func setEntrypoint(spec *workflow.Spec, resources diagram.Resources, entrypoint string) error {
 	templates := spec.Templates
 	if ref := spec.WorkflowTemplateRef; ref != nil && resources(*ref) != nil {
 		templates = slices.Concat(templates, resources(*ref).Templates)
@@ -154,7 +154,7 @@ func setEntrypoint(spec *workflow.Spec, resources graph.Resources, entrypoint st
 }
 
 // drawnDocument chooses from the first path: a workflow or a cron workflow, or else a template resource.
-func drawnDocument(documents []source.Document) (first *source.Document, others bool) {
+func drawnDocument(documents []manifestfile.Document) (first *manifestfile.Document, others bool) {
 	for _, template := range []bool{false, true} {
 		for i := range documents {
 			if d := &documents[i]; d.Argument == 0 && d.IsArgo() && d.IsTemplate() == template {

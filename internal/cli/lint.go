@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
-	"github.com/tiphys-io/tiphys/internal/source"
+	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -31,12 +31,12 @@ is among them, its workflowDefaults apply. A directory is searched for .yaml,
 		Args:         somePaths,
 		SilenceUsage: true,
 		RunE: func(cmd *cobra.Command, paths []string) error {
-			overrides, err := source.ParseParameters(parameters)
+			overrides, err := manifestfile.ParseParameters(parameters)
 			if err != nil {
 				return err
 			}
 			l := linter{out: cmd.OutOrStdout(), notes: cmd.ErrOrStderr(), configMap: configMap, valid: map[string]int{}}
-			documents, problems := source.Read(cmd.InOrStdin(), paths...)
+			documents, problems := manifestfile.Read(cmd.InOrStdin(), paths...)
 			l.report(problems)
 			l.lint(documents, overrides)
 			return l.summarize(paths)
@@ -56,12 +56,12 @@ type linter struct {
 	problems int
 }
 
-func (l *linter) lint(documents []source.Document, overrides []source.Parameter) {
+func (l *linter) lint(documents []manifestfile.Document, overrides []manifestfile.Parameter) {
 	verdicts := l.check(documents, overrides)
 	// A template's own fault is reported once, and not again for each of its users.
-	own := map[source.Problem]bool{}
-	place := func(p source.Problem) source.Problem {
-		return source.Problem{File: p.File, Line: p.Line, Field: p.Field}
+	own := map[manifestfile.Problem]bool{}
+	place := func(p manifestfile.Problem) manifestfile.Problem {
+		return manifestfile.Problem{File: p.File, Line: p.Line, Field: p.Field}
 	}
 	for _, verdict := range verdicts {
 		if verdict == nil {
@@ -71,7 +71,7 @@ func (l *linter) lint(documents []source.Document, overrides []source.Parameter)
 			own[place(problem)] = own[place(problem)] || problem.User == ""
 		}
 	}
-	isDuplicate := func(p source.Problem) bool { return p.User != "" && own[place(p)] }
+	isDuplicate := func(p manifestfile.Problem) bool { return p.User != "" && own[place(p)] }
 	for i, verdict := range verdicts {
 		d := &documents[i]
 		if verdict == nil {
@@ -94,19 +94,19 @@ func (l *linter) lint(documents []source.Document, overrides []source.Parameter)
 }
 
 // check returns a verdict for each workflow, template resource and cron workflow, and nil for any other document.
-func (l *linter) check(documents []source.Document, overrides []source.Parameter) []*source.Verdict {
-	set := source.NewSet(documents)
+func (l *linter) check(documents []manifestfile.Document, overrides []manifestfile.Parameter) []*manifestfile.Verdict {
+	set := manifestfile.NewSet(documents)
 	set.Overrides = overrides
-	defaults := map[*source.Document]*workflow.Workflow{}
-	verdicts := make([]*source.Verdict, len(documents))
+	defaults := map[*manifestfile.Document]*workflow.Workflow{}
+	verdicts := make([]*manifestfile.Verdict, len(documents))
 	for i := range documents {
 		d := &documents[i]
 		if !d.IsArgo() {
 			continue
 		}
-		config := source.FindControllerConfig(documents, d, l.configMap)
+		config := manifestfile.FindControllerConfig(documents, d, l.configMap)
 		if _, read := defaults[config]; !read {
-			var problems source.Problems
+			var problems manifestfile.Problems
 			defaults[config], problems = config.WorkflowDefaults()
 			l.report(problems)
 		}
@@ -116,22 +116,22 @@ func (l *linter) check(documents []source.Document, overrides []source.Parameter
 	return verdicts
 }
 
-func note(notes io.Writer, about source.Problem) {
+func note(notes io.Writer, about manifestfile.Problem) {
 	_, _ = fmt.Fprintln(notes, display.Clean(about.Place()+": note: "+about.Text()))
 }
 
 // warn prints the problems that the controller would report, but that do not stop a workflow from starting.
-func warn(notes io.Writer, verdict *source.Verdict) {
+func warn(notes io.Writer, verdict *manifestfile.Verdict) {
 	for _, warning := range verdict.Warnings() {
 		_, _ = fmt.Fprintln(notes, display.Clean(warning.Place()+": warning: "+warning.Text()))
 	}
 }
 
-func noteSkipped(notes io.Writer, d *source.Document) {
+func noteSkipped(notes io.Writer, d *manifestfile.Document) {
 	note(notes, d.Problem("", "skipped %s", cmp.Or(d.Kind, "a document with no kind")))
 }
 
-func (l *linter) report(problems source.Problems) {
+func (l *linter) report(problems manifestfile.Problems) {
 	l.problems += len(problems)
 	for _, problem := range problems {
 		_, _ = fmt.Fprintln(l.out, display.Clean(problem.Error()))

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
-	"github.com/tiphys-io/tiphys/internal/cluster/images"
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/localcluster/images"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -71,7 +71,7 @@ func (p *pullProgress) show(e images.Event) {
 	case i < 0:
 		p.active = append(p.active, pullState{e, time.Now()})
 		if !p.console.Live {
-			say(workflow.Running, fmt.Sprintf("Pulling %s (%s)", image, api.FormatSize(e.Total)))
+			say(workflow.Running, fmt.Sprintf("Pulling %s (%s)", image, storeapi.FormatSize(e.Total)))
 		}
 	default:
 		p.active[i].Event = e
@@ -96,7 +96,7 @@ func (p *pullProgress) bar() string {
 	filled = max(0, min(filled, barWidth)) // A registry can report any size.
 	line := fmt.Sprintf("%s%s %s of %s  %s %s",
 		strings.Repeat("█", filled), p.console.Faint(strings.Repeat("░", barWidth-filled)),
-		api.FormatSize(first.Done), api.FormatSize(first.Total), verb, display.Clean(first.Image))
+		storeapi.FormatSize(first.Done), storeapi.FormatSize(first.Total), verb, display.Clean(first.Image))
 	if more := len(p.active) - 1; more > 0 {
 		line += fmt.Sprintf(" and %d more", more)
 	}

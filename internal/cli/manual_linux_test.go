@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/tiphys-io/tiphys/internal/doctest"
+	"github.com/tiphys-io/tiphys/internal/testing/doctest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tiphys-io/tiphys/internal/doctest"
+	"github.com/tiphys-io/tiphys/internal/testing/doctest"
 )
 
 const repositoryRoot = "../.."

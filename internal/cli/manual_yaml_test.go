@@ -13,9 +13,9 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/tiphys-io/tiphys/internal/base/jsonfield"
 	"github.com/tiphys-io/tiphys/internal/config"
-	"github.com/tiphys-io/tiphys/internal/doctest"
-	"github.com/tiphys-io/tiphys/internal/jsonfield"
+	"github.com/tiphys-io/tiphys/internal/testing/doctest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	storeconnect "github.com/tiphys-io/tiphys/internal/store/connect"
 )
 
@@ -42,7 +42,7 @@ type storeCall struct {
 	*printer
 	store *storeconnect.Session
 	// ref has the namespace, and what the command's first argument names.
-	ref api.Ref
+	ref storeapi.Ref
 }
 
 // run makes the RunE of a command whose first argument, if it has any, is NAME[@VERSION].
@@ -54,7 +54,7 @@ func (f *storeFlags) run(
 		if err != nil {
 			return err
 		}
-		call := &storeCall{printer: &printer{cmd: cmd}, ref: api.Ref{Namespace: namespace}}
+		call := &storeCall{printer: &printer{cmd: cmd}, ref: storeapi.Ref{Namespace: namespace}}
 		if len(args) > 0 {
 			if call.ref, err = parsePackage(namespace, args[0], f.namespace != ""); err != nil {
 				return err
@@ -80,17 +80,17 @@ func (f *storeFlags) run(
 }
 
 // parsePackage also takes NAMESPACE/NAME@VERSION, which is how packages are printed.
-func parsePackage(namespace, text string, namespaceGiven bool) (api.Ref, error) {
+func parsePackage(namespace, text string, namespaceGiven bool) (storeapi.Ref, error) {
 	if own, rest, ok := strings.Cut(text, "/"); ok && !strings.Contains(own, "@") {
 		if namespaceGiven && own != namespace {
-			return api.Ref{}, fmt.Errorf("%q is not in namespace %s, which -n names", text, namespace)
+			return storeapi.Ref{}, fmt.Errorf("%q is not in namespace %s, which -n names", text, namespace)
 		}
 		namespace, text = own, rest
 	}
-	return api.ParseRef(namespace, text)
+	return storeapi.ParseRef(namespace, text)
 }
 
-func (f *storeFlags) access() (*api.Access, error) {
+func (f *storeFlags) access() (*storeapi.Access, error) {
 	config, err := loadingRules(f.kubeconfig).Load()
 	if err != nil {
 		return nil, fmt.Errorf("load the kubeconfig: %w", err)
@@ -104,7 +104,7 @@ func (f *storeFlags) access() (*api.Access, error) {
 
 // hasVersion reports whether an argument names one version.
 func hasVersion(text string) bool {
-	return strings.Contains(text, "@") && !strings.HasSuffix(text, "@"+api.Latest)
+	return strings.Contains(text, "@") && !strings.HasSuffix(text, "@"+storeapi.Latest)
 }
 
 // exportValue prints what the store sent, as JSON or YAML.

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 )
 
 // A shelf is the store of a running cluster, and a directory in which commands run.
@@ -115,7 +115,7 @@ func packageMetadata(s *shelf) {
 	s.succeeds("upload", "model@1", "-", "--description", "ranks", "--contact", "ops", "-p", `tags=a,b="c"`, "-p", "draft=yes")
 	inOrder(s.T, s.command("", "upload", "model@1", "-", "--contact", "other").start().exits(0).stderr.String(), "keeps its metadata")
 	inOrder(s.T, s.succeeds("update-metadata", "model", "--contact", "", "-p", "stage=live", "--remove-property", "draft"), "metadata/model@1", "ranks", "stage=live")
-	var p api.Package
+	var p storeapi.Package
 	must(s.T, json.Unmarshal([]byte(s.succeeds("get-metadata", "model@1", "-o", "json")), &p))
 	if p.Description != "ranks" || p.Contact != "" || len(p.Properties) != 2 || p.Properties["tags"] != `a,b="c"` {
 		s.Errorf("got %+v", p)

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 )
 
 func newListPackagesCommand(cluster *storeFlags) *cobra.Command {
@@ -55,10 +55,10 @@ func newListVersionsCommand(cluster *storeFlags) *cobra.Command {
 	return cmd
 }
 
-func (c *storeCall) list(packages []api.Package, output format) error {
+func (c *storeCall) list(packages []storeapi.Package, output format) error {
 	switch {
 	case output != "" && output != "name":
-		return exportValue(c, api.List[api.Package]{Items: packages}, output)
+		return exportValue(c, storeapi.List[storeapi.Package]{Items: packages}, output)
 	case len(packages) == 0:
 		c.note("No packages found in namespace " + c.ref.Namespace + ".")
 		return nil
@@ -72,7 +72,7 @@ func (c *storeCall) list(packages []api.Package, output format) error {
 	return c.write(names...)
 }
 
-func (c *storeCall) show(p api.Package, output format) error {
+func (c *storeCall) show(p storeapi.Package, output format) error {
 	switch output {
 	case "":
 		return c.write(display.Package(p)...)
@@ -115,7 +115,7 @@ func (p properties) Set(text string) error {
 	return nil
 }
 
-func addMetadataFlags(cmd *cobra.Command, metadata *api.Metadata) {
+func addMetadataFlags(cmd *cobra.Command, metadata *storeapi.Metadata) {
 	metadata.Properties = map[string]string{}
 	cmd.Flags().StringVar(&metadata.Description, "description", "", "what the package is")
 	cmd.Flags().StringVar(&metadata.Contact, "contact", "", "whom to ask about it")
@@ -123,7 +123,7 @@ func addMetadataFlags(cmd *cobra.Command, metadata *api.Metadata) {
 }
 
 func newUpdateMetadataCommand(cluster *storeFlags) *cobra.Command {
-	var metadata api.Metadata
+	var metadata storeapi.Metadata
 	var removed []string
 	var output format
 	cmd := &cobra.Command{
@@ -132,7 +132,7 @@ func newUpdateMetadataCommand(cluster *storeFlags) *cobra.Command {
 		Example: `  tiphys package update-metadata model@1.2.0 -p stage=production --remove-property candidate`,
 		Args:    argumentCount(1, 1),
 		RunE: cluster.run(func(ctx context.Context, call *storeCall, _ []string) error {
-			patch := api.MetadataPatch{Properties: map[string]*string{}}
+			patch := storeapi.MetadataPatch{Properties: map[string]*string{}}
 			if call.cmd.Flags().Changed("description") {
 				patch.Description = &metadata.Description
 			}
@@ -174,7 +174,7 @@ func newDeletePackageCommand(cluster *storeFlags) *cobra.Command {
 			return nil
 		}),
 		RunE: cluster.run(func(ctx context.Context, call *storeCall, _ []string) (err error) {
-			versions := []api.Package{{Ref: call.ref}}
+			versions := []storeapi.Package{{Ref: call.ref}}
 			if all {
 				versions, err = call.store.ListVersions(ctx, call.ref.Namespace, call.ref.Name)
 				if err != nil {

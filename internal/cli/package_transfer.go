@@ -14,9 +14,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tiphys-io/tiphys/internal/artifact/archive"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
+	"github.com/tiphys-io/tiphys/internal/runtime/artifact/archive"
 	storeclient "github.com/tiphys-io/tiphys/internal/store/client"
 )
 
@@ -63,7 +63,7 @@ func (c *storeCall) upload(ctx context.Context, path string, upload storeclient.
 	if given && differs {
 		c.note("This version was there already and keeps its metadata, which tiphys package update-metadata changes.")
 	}
-	return c.write(fmt.Sprintf("%s uploaded: %s, SHA-256 %s", c.ref, api.FormatSize(p.Size), display.Clean(p.SHA256)))
+	return c.write(fmt.Sprintf("%s uploaded: %s, SHA-256 %s", c.ref, storeapi.FormatSize(p.Size), display.Clean(p.SHA256)))
 }
 
 // openContent sets the upload's format, and its size if that is known. A directory gives
@@ -80,7 +80,7 @@ func (c *storeCall) openContent(path string, upload *storeclient.Upload) (io.Rea
 		return nil, err
 	}
 	if info.IsDir() {
-		upload.Format = api.FormatTar
+		upload.Format = storeapi.FormatTar
 		source := archive.Source{FS: os.DirFS(path), Name: ".", Top: c.ref.Name, Reproducible: true}
 		return piped(func(w io.Writer) error { return source.WriteTar(w, archive.DefaultLevel) }), nil
 	}
@@ -134,7 +134,7 @@ func (c *storeCall) download(ctx context.Context, dest string, opts downloadOpti
 	meter := display.NewMeter(c.cmd.ErrOrStderr(), "Downloading "+c.ref.String(), download.Size, time.Now)
 	content := io.TeeReader(download, meter)
 	if opts.raw {
-		download.Format = api.FormatFile
+		download.Format = storeapi.FormatFile
 	}
 	if dest == standardStream {
 		_, err = io.Copy(c.cmd.OutOrStdout(), content)
@@ -147,7 +147,7 @@ func (c *storeCall) download(ctx context.Context, dest string, opts downloadOpti
 		return err
 	}
 	return c.write(display.Clean(fmt.Sprintf("%s downloaded to %s: %s, SHA-256 %s verified",
-		c.ref, dest, api.FormatSize(download.Size), download.SHA256)))
+		c.ref, dest, storeapi.FormatSize(download.Size), download.SHA256)))
 }
 
 // destination returns the path to download to, or an error if something is in the way.
@@ -172,7 +172,7 @@ func destination(path, name string, force bool) (string, error) {
 }
 
 // save writes content to a temporary directory beside dest, and moves it to dest once all is read and verified.
-func save(content io.Reader, format api.Format, dest string) error {
+func save(content io.Reader, format storeapi.Format, dest string) error {
 	if err := os.MkdirAll(filepath.Dir(dest), 0o777); err != nil {
 		return err
 	}
@@ -191,7 +191,7 @@ func save(content io.Reader, format api.Format, dest string) error {
 	if err := cmp.Or(err, file.Close()); err != nil {
 		return err
 	}
-	if format == api.FormatTar || format == api.FormatZip {
+	if format == storeapi.FormatTar || format == storeapi.FormatZip {
 		if result, err = unpack(result, format, filepath.Join(stage, "unpacked")); err != nil {
 			return fmt.Errorf("unpack it as a %s archive (--raw would not): %w", format, err)
 		}
@@ -200,13 +200,13 @@ func save(content io.Reader, format api.Format, dest string) error {
 }
 
 // unpack returns the path, in or at dir, of what the archive stands for.
-func unpack(stored string, format api.Format, dir string) (string, error) {
+func unpack(stored string, format storeapi.Format, dir string) (string, error) {
 	file, err := os.Open(stored)
 	if err != nil {
 		return "", err
 	}
 	defer func() { _ = file.Close() }()
-	if format == api.FormatZip {
+	if format == storeapi.FormatZip {
 		err = archive.ExtractZip(stored, dir)
 	} else {
 		err = archive.ExtractTar(file, dir)

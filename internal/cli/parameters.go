@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tiphys-io/tiphys/internal/nearmiss"
-	"github.com/tiphys-io/tiphys/internal/source"
+	"github.com/tiphys-io/tiphys/internal/base/nearmiss"
+	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -16,7 +16,7 @@ type parameterFlags struct {
 	pairs []string
 	file  string
 	// parameters is set by parse. Of two with one name, the later counts.
-	parameters []source.Parameter
+	parameters []manifestfile.Parameter
 }
 
 func addParameterFlag(cmd *cobra.Command, pairs *[]string) {
@@ -29,9 +29,9 @@ func (p *parameterFlags) addFlags(cmd *cobra.Command) {
 }
 
 func (p *parameterFlags) parse() error {
-	given, err := source.ParseParameters(p.pairs)
+	given, err := manifestfile.ParseParameters(p.pairs)
 	if err == nil && p.file != "" {
-		p.parameters, err = source.ReadParameters(p.file)
+		p.parameters, err = manifestfile.ReadParameters(p.file)
 	}
 	p.parameters = append(p.parameters, given...)
 	return err
@@ -51,7 +51,7 @@ func (p *parameterFlags) noteMisspelled(out *printer, declared []workflow.Parame
 	}
 }
 
-func byName(parameters []source.Parameter) map[string]string {
+func byName(parameters []manifestfile.Parameter) map[string]string {
 	values := make(map[string]string, len(parameters))
 	for _, parameter := range parameters {
 		values[parameter.Name] = parameter.Value

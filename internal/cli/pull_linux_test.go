@@ -16,9 +16,9 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
-	"github.com/tiphys-io/tiphys/internal/cluster/images"
-	"github.com/tiphys-io/tiphys/internal/cluster/images/imagetest"
-	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
+	"github.com/tiphys-io/tiphys/internal/localcluster/images"
+	"github.com/tiphys-io/tiphys/internal/localcluster/sandbox"
+	"github.com/tiphys-io/tiphys/internal/testing/imagetest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 

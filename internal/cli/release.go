@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
-	"github.com/tiphys-io/tiphys/internal/uninstall"
+	"github.com/tiphys-io/tiphys/internal/cli/uninstall"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 

@@ -11,11 +11,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/tiphys-io/tiphys/internal/client"
-	"github.com/tiphys-io/tiphys/internal/clientedit"
-	"github.com/tiphys-io/tiphys/internal/source"
-	"github.com/tiphys-io/tiphys/internal/steps"
+	"github.com/tiphys-io/tiphys/internal/cli/client"
+	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
+	"github.com/tiphys-io/tiphys/internal/cli/steps"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/clientedit"
 )
 
 // podDeleters bounds the deletions that are in flight at once.
@@ -30,7 +30,7 @@ type retryOptions struct {
 	restartSuccessful, refresh bool
 	file                       string
 	// replacement is the workflow in file.
-	replacement *source.Document
+	replacement *manifestfile.Document
 }
 
 func newRetryCommand() *cobra.Command {

@@ -6,15 +6,15 @@ import (
 	"fmt"
 	"maps"
 
-	"github.com/tiphys-io/tiphys/internal/source"
+	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/validate"
 )
 
 // replaceSpec replaces the fields of the spec that a file sets. The others may have come from flags or from the
 // controller's defaults, and stay. So do the entrypoint and the arguments, which the kept nodes were made from.
-func replaceSpec(b *batch, wf *workflow.Workflow, document *source.Document, given map[string]string) error {
-	verdict := source.NewSet(nil).Check(document)
+func replaceSpec(b *batch, wf *workflow.Workflow, document *manifestfile.Document, given map[string]string) error {
+	verdict := manifestfile.NewSet(nil).Check(document)
 	if verdict.Workflow == nil || verdict.Unknown != nil {
 		return verdict.Faults()[0]
 	}

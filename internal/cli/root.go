@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tiphys-io/tiphys/internal/base/logging"
+	"github.com/tiphys-io/tiphys/internal/base/version"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
-	"github.com/tiphys-io/tiphys/internal/logging"
-	"github.com/tiphys-io/tiphys/internal/version"
 )
 
 // Main runs the command that args name, and returns the process's exit code.

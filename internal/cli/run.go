@@ -15,9 +15,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
-	"github.com/tiphys-io/tiphys/internal/cluster"
-	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
-	"github.com/tiphys-io/tiphys/internal/source"
+	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
+	"github.com/tiphys-io/tiphys/internal/localcluster"
+	"github.com/tiphys-io/tiphys/internal/localcluster/sandbox"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -60,7 +60,7 @@ func (o *runOptions) run(cmd *cobra.Command, paths []string) error {
 	if o.output != "" && o.output != "json" {
 		return fmt.Errorf("--output %q: the only format is json", o.output)
 	}
-	overrides, err := source.ParseParameters(o.parameters)
+	overrides, err := manifestfile.ParseParameters(o.parameters)
 	if err != nil {
 		return err
 	}
@@ -122,7 +122,7 @@ func (o *runOptions) runInTempDir(ctx, interrupted context.Context, interrupt co
 		return nil, causeOr(interrupted, err)
 	}
 	_, _ = fmt.Fprintln(notes, notice)
-	opts := cluster.Options{Unconfined: o.unconfined, WorkflowDefaults: s.defaults}
+	opts := localcluster.Options{Unconfined: o.unconfined, WorkflowDefaults: s.defaults}
 	if o.pull {
 		// A failed pull ends the run: on a cluster, the step would wait for ever.
 		if opts.Pull, err = openImages(console, true, interrupt); err != nil {
@@ -140,7 +140,7 @@ func (o *runOptions) runInTempDir(ctx, interrupted context.Context, interrupt co
 		}
 	}()
 	console.SetStatus(console.Faint("Starting the local cluster"))
-	local, err := cluster.Start(interrupted, opts)
+	local, err := localcluster.Start(interrupted, opts)
 	if err != nil {
 		return nil, causeOr(interrupted, err)
 	}

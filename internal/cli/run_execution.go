@@ -13,18 +13,18 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/cli/hint"
 	"github.com/tiphys-io/tiphys/internal/cli/progress"
-	"github.com/tiphys-io/tiphys/internal/client"
-	"github.com/tiphys-io/tiphys/internal/cluster"
+	"github.com/tiphys-io/tiphys/internal/localcluster"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
 // An execution runs one workflow on a throwaway cluster. It also deletes the workflow,
 // since its cleanup cannot run once the cluster is gone.
 type execution struct {
-	local     *cluster.Cluster
+	local     *localcluster.Cluster
 	console   *display.Console
 	pods      corev1client.PodInterface
 	workflows *client.Objects
@@ -36,7 +36,7 @@ type cleanupError struct{ reason string }
 
 func (e cleanupError) Error() string { return "the cleanup did not succeed: " + e.reason }
 
-func newExecution(ctx context.Context, local *cluster.Cluster, s *submission, console *display.Console) (*execution, error) {
+func newExecution(ctx context.Context, local *localcluster.Cluster, s *submission, console *display.Console) (*execution, error) {
 	core, err := corev1client.NewForConfig(local.Config())
 	if err != nil {
 		return nil, err

@@ -19,8 +19,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
-	"github.com/tiphys-io/tiphys/internal/client/clienttest"
-	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
+	"github.com/tiphys-io/tiphys/internal/localcluster/sandbox"
+	"github.com/tiphys-io/tiphys/internal/testing/clienttest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 

@@ -18,25 +18,25 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/tiphys-io/tiphys/internal/client"
-	"github.com/tiphys-io/tiphys/internal/source"
+	"github.com/tiphys-io/tiphys/internal/cli/client"
+	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
 // A submission is what some files ask to run: one workflow and the objects that it reads.
 type submission struct {
-	document   *source.Document
+	document   *manifestfile.Document
 	namespace  string
 	manifest   []byte
 	companions []companion
 	// config is the controller's config map among the files, and defaults are its workflowDefaults. Both may be nil.
-	config   *source.Document
+	config   *manifestfile.Document
 	defaults *workflow.Workflow
 }
 
 // A companion is an object that the workflow reads, such as a template or a ConfigMap. It is created first.
 type companion struct {
-	document  *source.Document
+	document  *manifestfile.Document
 	resource  schema.GroupVersionResource
 	namespace string // "" if it is cluster-scoped
 	manifest  []byte
@@ -45,9 +45,9 @@ type companion struct {
 // readSubmission takes the workflow from the first path, and what it may need from all of them.
 // It reports every problem at once, and on notes what it skips.
 func readSubmission(paths []string, stdin io.Reader, notes io.Writer,
-	overrides []source.Parameter, configMap string,
+	overrides []manifestfile.Parameter, configMap string,
 ) (*submission, error) {
-	documents, problems := source.Read(stdin, paths...)
+	documents, problems := manifestfile.Read(stdin, paths...)
 	s := &submission{}
 	for i := range documents {
 		switch d := &documents[i]; {
@@ -66,8 +66,8 @@ func readSubmission(paths []string, stdin io.Reader, notes io.Writer,
 		return nil, problems
 	}
 	s.namespace = cmp.Or(s.document.Namespace, sharedNamespace(documents), metav1.NamespaceDefault)
-	var configProblems source.Problems
-	s.config = source.FindControllerConfig(documents, s.document, configMap)
+	var configProblems manifestfile.Problems
+	s.config = manifestfile.FindControllerConfig(documents, s.document, configMap)
 	s.defaults, configProblems = s.config.WorkflowDefaults()
 	problems = append(problems, configProblems...)
 	problems = append(problems, s.setWorkflow(documents, overrides, notes)...)
@@ -78,8 +78,8 @@ func readSubmission(paths []string, stdin io.Reader, notes io.Writer,
 	return s, nil
 }
 
-func adviseOnKind(documents []source.Document) string {
-	switch i := slices.IndexFunc(documents, func(d source.Document) bool { return d.IsArgo() }); {
+func adviseOnKind(documents []manifestfile.Document) string {
+	switch i := slices.IndexFunc(documents, func(d manifestfile.Document) bool { return d.IsArgo() }); {
 	case i < 0:
 		return ""
 	case documents[i].Argument > 0:
@@ -92,7 +92,7 @@ func adviseOnKind(documents []source.Document) string {
 }
 
 // sharedNamespace returns the namespace that the WorkflowTemplates name, if they name just one.
-func sharedNamespace(documents []source.Document) (shared string) {
+func sharedNamespace(documents []manifestfile.Document) (shared string) {
 	for i := range documents {
 		if d := &documents[i]; d.Kind == workflow.TemplateKind && d.Namespace != "" {
 			if shared != "" && shared != d.Namespace {
@@ -106,8 +106,8 @@ func sharedNamespace(documents []source.Document) (shared string) {
 
 // setWorkflow also adds the template resources. One that the workflow is not seen to
 // use may still be named at run time, so it is left out only if it is faulty.
-func (s *submission) setWorkflow(documents []source.Document, overrides []source.Parameter, notes io.Writer) source.Problems {
-	set := source.NewSet(documents)
+func (s *submission) setWorkflow(documents []manifestfile.Document, overrides []manifestfile.Parameter, notes io.Writer) manifestfile.Problems {
+	set := manifestfile.NewSet(documents)
 	set.Overrides = overrides
 	set.Namespace = s.namespace
 	set.Defaults = s.defaults
@@ -123,7 +123,7 @@ func (s *submission) setWorkflow(documents []source.Document, overrides []source
 	warn(notes, verdict)
 	var err error
 	if s.manifest, err = asNew(verdict.Manifest, &verdict.Workflow.ObjectMeta); err != nil {
-		return source.Problems{s.document.Problem("", "%v", err)}
+		return manifestfile.Problems{s.document.Problem("", "%v", err)}
 	}
 	for i := range documents {
 		if d := &documents[i]; d.IsTemplate() && (slices.Contains(verdict.Uses, d) || set.Check(d).Problems == nil) {
@@ -133,7 +133,7 @@ func (s *submission) setWorkflow(documents []source.Document, overrides []source
 	return problems
 }
 
-func (s *submission) addTemplate(d *source.Document) source.Problems {
+func (s *submission) addTemplate(d *manifestfile.Document) manifestfile.Problems {
 	c := companion{document: d, resource: workflow.GroupVersion.WithResource(workflow.ClusterTemplateResource)}
 	if d.Kind == workflow.TemplateKind {
 		c.resource.Resource = workflow.TemplateResource
@@ -145,12 +145,12 @@ func (s *submission) addTemplate(d *source.Document) source.Problems {
 		c.manifest, err = asNew(d.JSON, &head.ObjectMeta)
 	}
 	if err != nil {
-		return source.Problems{d.Problem("", "%v", err)}
+		return manifestfile.Problems{d.Problem("", "%v", err)}
 	}
 	return s.add(c)
 }
 
-func (s *submission) addCompanions(documents []source.Document, notes io.Writer) (problems source.Problems) {
+func (s *submission) addCompanions(documents []manifestfile.Document, notes io.Writer) (problems manifestfile.Problems) {
 	for i := range documents {
 		d := &documents[i]
 		found, faults := d.Companion()
@@ -180,11 +180,11 @@ func (s *submission) addCompanions(documents []source.Document, notes io.Writer)
 	return problems
 }
 
-func (s *submission) add(c companion) source.Problems {
+func (s *submission) add(c companion) manifestfile.Problems {
 	for _, first := range s.companions {
 		d := c.document
 		if first.resource == c.resource && first.namespace == c.namespace && first.document.Name == d.Name && d.Name != "" {
-			return source.Problems{d.Problem("metadata.name", "%s %q is also defined at %s",
+			return manifestfile.Problems{d.Problem("metadata.name", "%s %q is also defined at %s",
 				d.Kind, d.Name, first.document.Place())}
 		}
 	}

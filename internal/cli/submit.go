@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
-	"github.com/tiphys-io/tiphys/internal/client"
-	"github.com/tiphys-io/tiphys/internal/source"
+	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/validate"
 )
@@ -33,7 +33,7 @@ type submitOptions struct {
 	validate      bool
 
 	// files are all the documents at the paths, of any kind.
-	files []source.Document
+	files []manifestfile.Document
 }
 
 func newSubmitCommand() *cobra.Command {
@@ -98,7 +98,7 @@ func (o *submitOptions) run(cmd *cobra.Command, paths []string) (err error) {
 			return err
 		}
 	}
-	var documents []source.Document
+	var documents []manifestfile.Document
 	if o.from != "" {
 		documents, err = workflowFrom(b.finder, o.from)
 	} else {
@@ -126,13 +126,13 @@ func (o *submitOptions) run(cmd *cobra.Command, paths []string) (err error) {
 }
 
 // prepare applies the flags to each workflow and checks it. It returns the problems of all at once.
-func (o *submitOptions) prepare(b *batch, documents []source.Document) ([]*client.Stored, error) {
+func (o *submitOptions) prepare(b *batch, documents []manifestfile.Document) ([]*client.Stored, error) {
 	var defaults *workflow.Workflow
 	var defaultsErr error
 	if b.core != nil {
 		defaults, defaultsErr = o.config.workflowDefaults(b)
 	}
-	var problems source.Problems
+	var problems manifestfile.Problems
 	prepared := make([]*client.Stored, len(documents))
 	for i := range documents {
 		d := &documents[i]
@@ -142,7 +142,7 @@ func (o *submitOptions) prepare(b *batch, documents []source.Document) ([]*clien
 		if err := o.customization.apply(d); err != nil {
 			return nil, err
 		}
-		var faults source.Problems
+		var faults manifestfile.Problems
 		prepared[i], faults = o.check(b, d, defaults)
 		problems = append(problems, faults...)
 	}
@@ -157,8 +157,8 @@ func (o *submitOptions) prepare(b *batch, documents []source.Document) ([]*clien
 }
 
 // readWorkflows returns the workflows at the paths, and all the documents there. It notes each one that it skips.
-func readWorkflows(cmd *cobra.Command, paths ...string) (workflows, documents []source.Document, err error) {
-	documents, problems := source.Read(cmd.InOrStdin(), paths...)
+func readWorkflows(cmd *cobra.Command, paths ...string) (workflows, documents []manifestfile.Document, err error) {
+	documents, problems := manifestfile.Read(cmd.InOrStdin(), paths...)
 	if problems != nil {
 		return nil, nil, problems
 	}
@@ -180,15 +180,15 @@ func readWorkflows(cmd *cobra.Command, paths ...string) (workflows, documents []
 }
 
 // check returns what to submit, unless there are problems. With no cluster, the defaults are those among the files.
-func (o *submitOptions) check(b *batch, d *source.Document, defaults *workflow.Workflow) (*client.Stored, source.Problems) {
-	set := source.NewSet(nil)
+func (o *submitOptions) check(b *batch, d *manifestfile.Document, defaults *workflow.Workflow) (*client.Stored, manifestfile.Problems) {
+	set := manifestfile.NewSet(nil)
 	set.Overrides = o.launch.parameters
 	set.Defaults = defaults
-	var problems source.Problems
+	var problems manifestfile.Problems
 	if b.workflows != nil {
 		set.Elsewhere = templateResources(b.finder, cmp.Or(d.Namespace, b.namespace))
 	} else {
-		set.Defaults, problems = source.FindControllerConfig(o.files, d, o.config.name).WorkflowDefaults()
+		set.Defaults, problems = manifestfile.FindControllerConfig(o.files, d, o.config.name).WorkflowDefaults()
 	}
 	verdict := set.Check(d)
 	problems = append(problems, verdict.Faults()...)

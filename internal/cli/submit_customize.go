@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	kjson "sigs.k8s.io/json"
 
-	"github.com/tiphys-io/tiphys/internal/source"
-	"github.com/tiphys-io/tiphys/internal/storedjson"
+	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
+	"github.com/tiphys-io/tiphys/internal/kube/storedjson"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -44,10 +44,10 @@ type customizable struct {
 }
 
 // apply applies the flags to a document, and drops what a cluster has recorded in an exported one.
-func (c *customization) apply(d *source.Document) error {
+func (c *customization) apply(d *manifestfile.Document) error {
 	var before customizable
 	if kjson.UnmarshalCaseSensitivePreserveInts(d.JSON, &before) != nil {
-		return source.NewSet(nil).Check(d).Faults() // Its error has the line number.
+		return manifestfile.NewSet(nil).Check(d).Faults() // Its error has the line number.
 	}
 	old := &before.Metadata
 	after := customizable{Spec: before.Spec, Metadata: metav1.ObjectMeta{

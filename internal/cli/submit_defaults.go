@@ -9,8 +9,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
 	"github.com/tiphys-io/tiphys/internal/config"
-	"github.com/tiphys-io/tiphys/internal/source"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -18,7 +18,7 @@ import (
 var controllerNamespaces = []string{"tiphys", "argo"}
 
 func addConfigMapFlag(cmd *cobra.Command, name *string) {
-	cmd.Flags().StringVar(name, "configmap", source.ControllerConfigMap, "the controller's config map, for its workflowDefaults")
+	cmd.Flags().StringVar(name, "configmap", manifestfile.ControllerConfigMap, "the controller's config map, for its workflowDefaults")
 }
 
 // controllerConfig says where a cluster's controller keeps its config map.
@@ -71,7 +71,7 @@ func (c *controllerConfig) read(b *batch, namespace string) (*corev1.ConfigMap, 
 	if err != nil {
 		return nil, err
 	}
-	i := slices.IndexFunc(list.Items, func(m corev1.ConfigMap) bool { return source.IsControllerConfig(m.Name, c.name) })
+	i := slices.IndexFunc(list.Items, func(m corev1.ConfigMap) bool { return manifestfile.IsControllerConfig(m.Name, c.name) })
 	if i < 0 {
 		return nil, nil
 	}

@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/tiphys-io/tiphys/internal/client"
-	"github.com/tiphys-io/tiphys/internal/source"
+	"github.com/tiphys-io/tiphys/internal/cli/client"
+	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/schedule"
 	"github.com/tiphys-io/tiphys/workflow/validate"
@@ -26,7 +26,7 @@ type manifest struct {
 }
 
 // workflowFrom returns the one workflow that --from asks for.
-func workflowFrom(f *finder, from string) ([]source.Document, error) {
+func workflowFrom(f *finder, from string) ([]manifestfile.Document, error) {
 	kind, name, _ := strings.Cut(from, "/")
 	kind = strings.ToLower(kind)
 	isCron, clusterScope := slices.Contains(cronNames, kind), slices.Contains(clusterTemplateNames, kind)
@@ -55,7 +55,7 @@ func workflowFrom(f *finder, from string) ([]source.Document, error) {
 	}
 	m.Metadata.Name, m.Metadata.GenerateName = "", name+"-"
 	data, err := json.Marshal(m)
-	return []source.Document{{File: from, APIVersion: m.APIVersion, Kind: m.Kind, JSON: data}}, err
+	return []manifestfile.Document{{File: from, APIVersion: m.APIVersion, Kind: m.Kind, JSON: data}}, err
 }
 
 func (m *manifest) fromTemplate(template *workflow.Workflow, clusterScope bool) (err error) {

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/tiphys-io/tiphys/internal/version"
+	"github.com/tiphys-io/tiphys/internal/base/version"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 

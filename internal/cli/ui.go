@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tiphys-io/tiphys/internal/ui"
+	"github.com/tiphys-io/tiphys/internal/cli/ui"
 )
 
 func newUICommand() *cobra.Command {

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
-	"github.com/tiphys-io/tiphys/internal/cluster"
-	"github.com/tiphys-io/tiphys/internal/cluster/sandbox"
+	"github.com/tiphys-io/tiphys/internal/localcluster"
+	"github.com/tiphys-io/tiphys/internal/localcluster/sandbox"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -59,7 +59,7 @@ func (o *upOptions) run(cmd *cobra.Command) error {
 		return err
 	}
 	cmd.PrintErrln(notice)
-	opts := cluster.Options{Dir: dir, Port: o.port, Durable: true, Unconfined: o.unconfined}
+	opts := localcluster.Options{Dir: dir, Port: o.port, Durable: true, Unconfined: o.unconfined}
 	if o.pull {
 		console := display.NewConsole(cmd.ErrOrStderr(), func(error) {}) // A closed stderr must not stop the cluster.
 		failed := func(err error) { console.Print(console.Mark(workflow.Failed) + " " + display.Clean(err.Error())) }
@@ -68,7 +68,7 @@ func (o *upOptions) run(cmd *cobra.Command) error {
 		}
 		defer opts.Pull.Close()
 	}
-	local, err := cluster.Start(ctx, opts)
+	local, err := localcluster.Start(ctx, opts)
 	if err != nil {
 		return causeOr(ctx, err)
 	}

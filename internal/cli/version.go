@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tiphys-io/tiphys/internal/version"
+	"github.com/tiphys-io/tiphys/internal/base/version"
 )
 
 func newVersionCommand() *cobra.Command {

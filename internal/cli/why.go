@@ -6,10 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
-	"github.com/tiphys-io/tiphys/internal/client"
-	"github.com/tiphys-io/tiphys/internal/steps"
-	"github.com/tiphys-io/tiphys/internal/why"
+	"github.com/tiphys-io/tiphys/internal/cli/steps"
+	"github.com/tiphys-io/tiphys/internal/cli/why"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 

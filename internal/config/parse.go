@@ -12,7 +12,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/tiphys-io/tiphys/internal/nearmiss"
+	"github.com/tiphys-io/tiphys/internal/base/nearmiss"
 )
 
 // Parse reads a config map's data: one YAML value a key, or all of them under

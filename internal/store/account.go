@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store/provider"
 )
 
@@ -118,8 +118,8 @@ func (m *meter) Read(p []byte) (int, error) {
 // allow reserves room for an upload of that size.
 func (m *meter) allow(size int64) error {
 	if m.maxSize > 0 && size > m.maxSize {
-		return api.Errorf(api.TooLarge, "the upload is larger than %s, "+
-			"the store's limit for one package or artifact (--store-max-size)", api.FormatSize(m.maxSize))
+		return storeapi.Errorf(storeapi.TooLarge, "the upload is larger than %s, "+
+			"the store's limit for one package or artifact (--store-max-size)", storeapi.FormatSize(m.maxSize))
 	}
 	more := charge(size) - m.reserved
 	a := m.account
@@ -129,9 +129,9 @@ func (m *meter) allow(size int64) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if more > a.quota-a.stored-a.reserved {
-		return api.Errorf(api.QuotaExceeded, "the upload does not fit in the quota of namespace %s, which uses %s of %s: "+
+		return storeapi.Errorf(storeapi.QuotaExceeded, "the upload does not fit in the quota of namespace %s, which uses %s of %s: "+
 			"delete packages or artifacts, or raise --store-namespace-quota",
-			a.namespace, api.FormatSize(a.stored+a.reserved-m.reserved), api.FormatSize(a.quota))
+			a.namespace, storeapi.FormatSize(a.stored+a.reserved-m.reserved), storeapi.FormatSize(a.quota))
 	}
 	a.reserved += more
 	m.reserved += more

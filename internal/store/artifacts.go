@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store/provider"
 )
 
@@ -42,28 +42,28 @@ func (t *tenant) artifactStem(key string) string {
 func (t *tenant) findArtifact(ctx context.Context, key string) (*record, error) {
 	r, err := t.read(ctx, t.artifactStem(key))
 	if r == nil {
-		return nil, cmp.Or(err, api.Errorf(api.NotFound, "artifact %q does not exist in namespace %s", key, t.namespace))
+		return nil, cmp.Or(err, storeapi.Errorf(storeapi.NotFound, "artifact %q does not exist in namespace %s", key, t.namespace))
 	}
 	return r, nil
 }
 
-func (t *tenant) putArtifact(ctx context.Context, key, mark string, body *upload) (api.Artifact, error) {
+func (t *tenant) putArtifact(ctx context.Context, key, mark string, body *upload) (storeapi.Artifact, error) {
 	owner, err := t.account(ctx)
 	if err != nil {
-		return api.Artifact{}, err
+		return storeapi.Artifact{}, err
 	}
 	r, err := t.receive(ctx, owner, t.artifactStem(key), body)
 	if err != nil {
-		return api.Artifact{}, err
+		return storeapi.Artifact{}, err
 	}
-	r.Artifact = &api.Artifact{Key: key, Content: body.content(), Created: t.now().UTC()}
+	r.Artifact = &storeapi.Artifact{Key: key, Content: body.content(), Created: t.now().UTC()}
 	r.Mark = mark
 
 	ctx, end := t.beginChange(ctx, r.stem)
 	defer end()
 	replaced, _ := t.read(ctx, r.stem) // if it cannot be read, its blob is left to a recount
 	if err := t.publish(ctx, owner, r, provider.Any); err != nil {
-		return api.Artifact{}, err
+		return storeapi.Artifact{}, err
 	}
 	if replaced != nil {
 		t.dropBlob(ctx, owner, replaced)
@@ -72,16 +72,16 @@ func (t *tenant) putArtifact(ctx context.Context, key, mark string, body *upload
 }
 
 // artifacts returns what is below a prefix, sorted by key.
-func (t *tenant) artifacts(ctx context.Context, prefix string) ([]api.Artifact, error) {
+func (t *tenant) artifacts(ctx context.Context, prefix string) ([]storeapi.Artifact, error) {
 	dir, exact := t.artifactDir(prefix)
 	records, err := t.readAll(ctx, dir)
-	artifacts := make([]api.Artifact, 0, len(records))
+	artifacts := make([]storeapi.Artifact, 0, len(records))
 	for _, r := range records {
 		if exact || strings.HasPrefix(r.Artifact.Key, prefix+"/") {
 			artifacts = append(artifacts, *r.Artifact)
 		}
 	}
-	slices.SortFunc(artifacts, func(a, b api.Artifact) int { return cmp.Compare(a.Key, b.Key) })
+	slices.SortFunc(artifacts, func(a, b storeapi.Artifact) int { return cmp.Compare(a.Key, b.Key) })
 	return artifacts, err
 }
 
@@ -117,7 +117,7 @@ func (t *tenant) deleteArtifacts(ctx context.Context, prefix string) error {
 }
 
 // collect removes the files of one artifact, and none that anyone else wrote.
-func (t *tenant) collect(ctx context.Context, d api.Deletion) error {
+func (t *tenant) collect(ctx context.Context, d storeapi.Deletion) error {
 	owner, err := t.account(ctx)
 	if err != nil {
 		return err

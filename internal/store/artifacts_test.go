@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store"
-	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/internal/store/client"
 )
 
@@ -63,8 +63,8 @@ func TestPrefixesAreDirectories(t *testing.T) {
 }
 
 // allAt covers the files with no mark at a key and below it.
-func allAt(key string) api.Deletion {
-	return api.Deletion{Key: key, Loose: true, UnmarkedUntil: time.Now().Add(time.Hour), Private: true}
+func allAt(key string) storeapi.Deletion {
+	return storeapi.Deletion{Key: key, Loose: true, UnmarkedUntil: time.Now().Add(time.Hour), Private: true}
 }
 
 func TestDeletingArtifactsSparesPackagesAndTheRest(t *testing.T) {

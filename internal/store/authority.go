@@ -15,7 +15,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 )
 
 // authorityFile holds the certificate and the key of the store's own CA. It is kept with the content, so that
@@ -41,7 +41,7 @@ func (c *catalog) issueKeys(ctx context.Context, storeURL string) (*keys, error)
 		return nil, err
 	}
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: api.Audience}, NotBefore: authority.Leaf.NotBefore, NotAfter: authority.Leaf.NotAfter,
+		Subject: pkix.Name{CommonName: storeapi.Audience}, NotBefore: authority.Leaf.NotBefore, NotAfter: authority.Leaf.NotAfter,
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 		DNSNames: []string{"localhost"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}, // for a port-forward
 	}
@@ -70,7 +70,7 @@ func newAuthority() ([]byte, error) {
 		return nil, err
 	}
 	template := &x509.Certificate{
-		Subject:   pkix.Name{CommonName: api.Audience + " CA"},
+		Subject:   pkix.Name{CommonName: storeapi.Audience + " CA"},
 		NotBefore: time.Now().AddDate(0, 0, -1), NotAfter: time.Now().AddDate(100, 0, 0),
 		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
 	}

@@ -16,9 +16,9 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/tiphys-io/tiphys/internal/artifact"
+	"github.com/tiphys-io/tiphys/internal/runtime/artifact"
 	"github.com/tiphys-io/tiphys/internal/store/client"
-	"github.com/tiphys-io/tiphys/internal/store/storetest"
+	"github.com/tiphys-io/tiphys/internal/testing/storetest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 

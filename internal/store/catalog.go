@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store/provider"
 )
 
@@ -66,9 +66,9 @@ func newCatalog(files provider.Provider, options Options, log logrus.FieldLogger
 
 // record has either a package or an artifact.
 type record struct {
-	Blob     string        `json:"blob"`
-	Package  *api.Package  `json:"package,omitempty"`
-	Artifact *api.Artifact `json:"artifact,omitempty"`
+	Blob     string             `json:"blob"`
+	Package  *storeapi.Package  `json:"package,omitempty"`
+	Artifact *storeapi.Artifact `json:"artifact,omitempty"`
 	// Mark is an artifact's api.Mark, if it was uploaded with one.
 	Mark string `json:"mark,omitempty"`
 
@@ -78,7 +78,7 @@ type record struct {
 
 func (r *record) blobName() string { return r.stem + blobMark + r.Blob + blobSuffix }
 
-func (r *record) content() api.Content {
+func (r *record) content() storeapi.Content {
 	if r.Package != nil {
 		return r.Package.Content
 	}
@@ -111,15 +111,15 @@ func (c *catalog) read(ctx context.Context, stem string) (*record, error) {
 	validBlob := r.Blob != "" && !strings.ContainsAny(r.Blob, "/.")
 	validKind := isPackage == (r.Package != nil) && isPackage != (r.Artifact != nil)
 	if err != nil || !validBlob || !validKind {
-		return nil, api.Errorf(api.Corrupt,
+		return nil, storeapi.Errorf(storeapi.Corrupt,
 			"the store's record %s is damaged: delete what it describes, and upload that again", stem+recordSuffix)
 	}
 	return r, nil
 }
 
 func isCorrupt(err error) bool {
-	failure, ok := errors.AsType[*api.Error](err)
-	return ok && failure.Reason == api.Corrupt
+	failure, ok := errors.AsType[*storeapi.Error](err)
+	return ok && failure.Reason == storeapi.Corrupt
 }
 
 // eachStem visits the records below a directory, several at once.
@@ -229,7 +229,7 @@ func (c *catalog) open(ctx context.Context, what string, find func() (*record, e
 			return nil, nil, err
 		}
 		if r.Blob == missing {
-			return nil, nil, api.Errorf(api.Corrupt, "%s is corrupt: its content, %s, is missing", what, r.blobName())
+			return nil, nil, storeapi.Errorf(storeapi.Corrupt, "%s is corrupt: its content, %s, is missing", what, r.blobName())
 		}
 		file, err := c.files.Open(ctx, r.blobName())
 		if errors.Is(err, fs.ErrNotExist) {
@@ -241,10 +241,10 @@ func (c *catalog) open(ctx context.Context, what string, find func() (*record, e
 		}
 		if want := r.content().Size; file.Size != want {
 			_ = file.Body.Close()
-			return nil, nil, api.Errorf(api.Corrupt, "%s is corrupt: it was stored with %d bytes, and has %d",
+			return nil, nil, storeapi.Errorf(storeapi.Corrupt, "%s is corrupt: it was stored with %d bytes, and has %d",
 				what, want, file.Size)
 		}
 		return r, file.Body, nil
 	}
-	return nil, nil, api.Errorf(api.Unavailable, "%s keeps being replaced", what)
+	return nil, nil, storeapi.Errorf(storeapi.Unavailable, "%s keeps being replaced", what)
 }

@@ -13,12 +13,12 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/tiphys-io/tiphys/internal/artifact/s3test"
-	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
-	"github.com/tiphys-io/tiphys/internal/cluster/controlplane"
+	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store"
-	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/internal/store/client"
+	"github.com/tiphys-io/tiphys/internal/testing/clustertest"
+	"github.com/tiphys-io/tiphys/internal/testing/s3test"
 )
 
 // A cluster is a real API server.
@@ -119,7 +119,7 @@ func TestStoreOfTheFirstReleaseGoesToTheNamespacesThatExistAtTheUpgrade(t *testi
 	h.holds("model@2.0", "second\n")
 	eventually(t, "a creation time would show as later", func() bool { return time.Now().Unix() > upgraded.Unix() })
 	c.create("gone")
-	_, err := h.admin.GetMetadata(t.Context(), api.Ref{Namespace: "gone", Name: "model", Version: "1"})
+	_, err := h.admin.GetMetadata(t.Context(), storeapi.Ref{Namespace: "gone", Name: "model", Version: "1"})
 	fails(t, err, client.ErrNotFound, "gone/model@1")
 	c.remove(namespace)
 	c.create(namespace)
@@ -177,7 +177,7 @@ func TestVersionsStayImmutableWithoutConditionalWrites(t *testing.T) {
 		one.hasFiles(2)
 
 		deleted := meanwhile(func() error { return other.admin.DeletePackage(t.Context(), ref("model@1")) })
-		_, err := one.admin.UpdateMetadata(t.Context(), ref("model@1"), api.MetadataPatch{Contact: new("ops")})
+		_, err := one.admin.UpdateMetadata(t.Context(), ref("model@1"), storeapi.MetadataPatch{Contact: new("ops")})
 		must(t, err)
 		must(t, <-deleted)
 		one.hasFiles(0)

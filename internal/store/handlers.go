@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 )
 
 const maxPatchBytes = 64 << 10
@@ -17,7 +17,7 @@ func list[T any](r *request, items []T, err error) error {
 	if err != nil {
 		return err
 	}
-	return reply(r, http.StatusOK, api.List[T]{Items: items})
+	return reply(r, http.StatusOK, storeapi.List[T]{Items: items})
 }
 
 func (s *Server) listPackages(r *request) error {
@@ -28,7 +28,7 @@ func (s *Server) listPackages(r *request) error {
 func (s *Server) listVersions(r *request) error {
 	versions, err := r.tenant.versions(r.Context(), r.ref.Name)
 	if err == nil && len(versions) == 0 {
-		err = api.Errorf(api.NotFound, "package %s/%s does not exist", r.ref.Namespace, r.ref.Name)
+		err = storeapi.Errorf(storeapi.NotFound, "package %s/%s does not exist", r.ref.Namespace, r.ref.Name)
 	}
 	return list(r, versions, err)
 }
@@ -40,29 +40,29 @@ func (s *Server) getPackage(r *request) error {
 	if err != nil {
 		return err
 	}
-	r.w.Header().Set(api.HeaderVersion, found.Package.Version)
-	r.w.Header().Set(api.HeaderFormat, string(found.Package.Format))
+	r.w.Header().Set(storeapi.HeaderVersion, found.Package.Version)
+	r.w.Header().Set(storeapi.HeaderFormat, string(found.Package.Format))
 	r.send(found.content(), body)
 	return nil
 }
 
-func needVersion(ref api.Ref) error {
-	if ref.Version == api.Latest {
-		return api.Errorf(api.Invalid, "name a version of package %s: %q only stands for the last upload", ref.Name, api.Latest)
+func needVersion(ref storeapi.Ref) error {
+	if ref.Version == storeapi.Latest {
+		return storeapi.Errorf(storeapi.Invalid, "name a version of package %s: %q only stands for the last upload", ref.Name, storeapi.Latest)
 	}
 	return nil
 }
 
 func (s *Server) putPackage(r *request) error {
-	p := api.Package{
-		Ref: r.ref, Uploader: r.caller.Name(), Format: cmp.Or(api.Format(r.query.Get("format")), api.FormatFile),
-		Metadata: api.Metadata{Description: r.query.Get("description"), Contact: r.query.Get("contact")},
+	p := storeapi.Package{
+		Ref: r.ref, Uploader: r.caller.Name(), Format: cmp.Or(storeapi.Format(r.query.Get("format")), storeapi.FormatFile),
+		Metadata: storeapi.Metadata{Description: r.query.Get("description"), Contact: r.query.Get("contact")},
 	}
 	p.Properties = map[string]string{}
 	for _, property := range r.query["property"] {
 		name, value, ok := strings.Cut(property, "=")
 		if !ok {
-			return api.Errorf(api.Invalid, "property %.140q is not of the form name=value", property)
+			return storeapi.Errorf(storeapi.Invalid, "property %.140q is not of the form name=value", property)
 		}
 		p.Properties[name] = value
 	}
@@ -105,11 +105,11 @@ func (s *Server) getMetadata(r *request) error {
 }
 
 func (s *Server) patchMetadata(r *request) error {
-	var patch api.MetadataPatch
+	var patch storeapi.MetadataPatch
 	decoder := json.NewDecoder(io.LimitReader(r, maxPatchBytes))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&patch); err != nil {
-		return api.Errorf(api.Invalid, "the patch must be a JSON object with only description, contact and properties: %v", err)
+		return storeapi.Errorf(storeapi.Invalid, "the patch must be a JSON object with only description, contact and properties: %v", err)
 	}
 	p, err := r.tenant.updatePackage(r.Context(), r.ref, patch)
 	if err != nil {
@@ -121,7 +121,7 @@ func (s *Server) patchMetadata(r *request) error {
 func withKey(handle func(r *request, key string) error) handler {
 	return func(r *request) error {
 		key := r.query.Get("key")
-		if err := api.CheckKey(key); err != nil {
+		if err := storeapi.CheckKey(key); err != nil {
 			return err
 		}
 		return handle(r, key)
@@ -144,9 +144,9 @@ func (s *Server) putArtifact(r *request, key string) error {
 	if err != nil {
 		return err
 	}
-	mark := r.Header.Get(api.HeaderMark)
-	if len(mark) > api.MaxMark {
-		return api.Errorf(api.Invalid, "the header %s may have at most %d bytes", api.HeaderMark, api.MaxMark)
+	mark := r.Header.Get(storeapi.HeaderMark)
+	if len(mark) > storeapi.MaxMark {
+		return storeapi.Errorf(storeapi.Invalid, "the header %s may have at most %d bytes", storeapi.HeaderMark, storeapi.MaxMark)
 	}
 	artifact, err := r.tenant.putArtifact(r.Context(), key, mark, body)
 	if err != nil {
@@ -161,7 +161,7 @@ func (s *Server) deleteArtifact(r *request, key string) error {
 
 func (s *Server) listArtifacts(r *request) error {
 	prefix := directory(r.query.Get("prefix"))
-	if err := api.CheckKey(prefix); err != nil && prefix != "" {
+	if err := storeapi.CheckKey(prefix); err != nil && prefix != "" {
 		return err
 	}
 	artifacts, err := r.tenant.artifacts(r.Context(), prefix)
@@ -170,7 +170,7 @@ func (s *Server) listArtifacts(r *request) error {
 
 func (s *Server) deleteArtifacts(r *request) error {
 	prefix := directory(r.query.Get("prefix"))
-	if err := api.CheckKey(prefix); err != nil {
+	if err := storeapi.CheckKey(prefix); err != nil {
 		return err
 	}
 	return r.done(r.tenant.deleteArtifacts(r.Context(), prefix))
@@ -180,7 +180,7 @@ func (s *Server) deleteArtifacts(r *request) error {
 func (s *Server) getCA(r *request) error {
 	_, ca := s.Endpoint()
 	if ca == "" {
-		return api.Errorf(api.NotFound, "the store has no CA")
+		return storeapi.Errorf(storeapi.NotFound, "the store has no CA")
 	}
 	r.w.Header().Set("Content-Type", "application/x-pem-file")
 	_, _ = io.WriteString(r.w, ca) // there is nobody left to tell

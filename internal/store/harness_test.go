@@ -18,10 +18,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store"
-	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/internal/store/client"
-	"github.com/tiphys-io/tiphys/internal/store/storetest"
+	"github.com/tiphys-io/tiphys/internal/testing/storetest"
 )
 
 // namespace is where the tests work, unless they are about namespaces.
@@ -119,9 +119,9 @@ func (h *harness) file(suffix string) string {
 	return filepath.Join(h.Dir, found[0])
 }
 
-func ref(text string) api.Ref {
+func ref(text string) storeapi.Ref {
 	name, version, _ := strings.Cut(text, "@")
-	return api.Ref{Namespace: namespace, Name: name, Version: version}
+	return storeapi.Ref{Namespace: namespace, Name: name, Version: version}
 }
 
 // noise returns bytes that are the same for the same size.
@@ -131,11 +131,11 @@ func noise(size int) string {
 	return string(data)
 }
 
-func (h *harness) tryUpload(name, content string) (api.Package, error) {
+func (h *harness) tryUpload(name, content string) (storeapi.Package, error) {
 	return h.admin.PutPackage(h.Context(), ref(name), strings.NewReader(content), client.Upload{})
 }
 
-func (h *harness) upload(name, content string) api.Package {
+func (h *harness) upload(name, content string) storeapi.Package {
 	h.Helper()
 	p, err := h.tryUpload(name, content)
 	must(h, err)
@@ -174,7 +174,7 @@ func deleteKey(ctx context.Context, storeURL, token, key string) error {
 	if err != nil {
 		return err
 	}
-	request.Header.Set(api.HeaderToken, token)
+	request.Header.Set(storeapi.HeaderToken, token)
 	response, err := http.DefaultTransport.RoundTrip(request)
 	if err != nil {
 		return err
@@ -193,7 +193,7 @@ func (h *harness) holds(name, want string) {
 }
 
 // names joins what a listing returned.
-func (h *harness) names(packages []api.Package, err error) string {
+func (h *harness) names(packages []storeapi.Package, err error) string {
 	h.Helper()
 	must(h, err)
 	var names []string

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store/provider"
 )
 
@@ -18,10 +18,12 @@ func (t *tenant) packageDir(name string) string {
 	return t.dir + "/" + packagesDir + "/" + name
 }
 
-func (t *tenant) versionStem(ref api.Ref) string { return t.packageDir(ref.Name) + "/" + ref.Version }
+func (t *tenant) versionStem(ref storeapi.Ref) string {
+	return t.packageDir(ref.Name) + "/" + ref.Version
+}
 
-func noPackage(ref api.Ref) error {
-	return api.Errorf(api.NotFound, "package %s does not exist", ref)
+func noPackage(ref storeapi.Ref) error {
+	return storeapi.Errorf(storeapi.NotFound, "package %s does not exist", ref)
 }
 
 // latestFirst orders the records of versions by name, and then from the newest to the oldest.
@@ -30,29 +32,29 @@ func latestFirst(a, b *record) int {
 	return cmp.Or(cmp.Compare(p.Name, q.Name), q.Created.Compare(p.Created), cmp.Compare(q.Version, p.Version))
 }
 
-func (t *tenant) packagesIn(ctx context.Context, dir string) ([]api.Package, error) {
+func (t *tenant) packagesIn(ctx context.Context, dir string) ([]storeapi.Package, error) {
 	records, err := t.readAll(ctx, dir)
 	slices.SortFunc(records, latestFirst)
-	packages := make([]api.Package, len(records))
+	packages := make([]storeapi.Package, len(records))
 	for i, r := range records {
 		packages[i] = *r.Package
 	}
 	return packages, err
 }
 
-func (t *tenant) versions(ctx context.Context, name string) ([]api.Package, error) {
+func (t *tenant) versions(ctx context.Context, name string) ([]storeapi.Package, error) {
 	return t.packagesIn(ctx, t.packageDir(name))
 }
 
 // packages returns the latest version of each.
-func (t *tenant) packages(ctx context.Context) ([]api.Package, error) {
+func (t *tenant) packages(ctx context.Context) ([]storeapi.Package, error) {
 	all, err := t.packagesIn(ctx, t.dir+"/"+packagesDir)
-	return slices.CompactFunc(all, func(a, b api.Package) bool { return a.Name == b.Name }), err
+	return slices.CompactFunc(all, func(a, b storeapi.Package) bool { return a.Name == b.Name }), err
 }
 
 // findPackage reads a version, which may be api.Latest.
-func (t *tenant) findPackage(ctx context.Context, ref api.Ref) (*record, error) {
-	if ref.Version == api.Latest {
+func (t *tenant) findPackage(ctx context.Context, ref storeapi.Ref) (*record, error) {
+	if ref.Version == storeapi.Latest {
 		records, err := t.readAll(ctx, t.packageDir(ref.Name))
 		if err != nil || len(records) == 0 {
 			return nil, cmp.Or(err, noPackage(ref))
@@ -67,7 +69,7 @@ func (t *tenant) findPackage(ctx context.Context, ref api.Ref) (*record, error) 
 }
 
 // putPackage publishes a version, or returns the one that has the same content already.
-func (t *tenant) putPackage(ctx context.Context, p api.Package, body *upload) (_ api.Package, created bool, err error) {
+func (t *tenant) putPackage(ctx context.Context, p storeapi.Package, body *upload) (_ storeapi.Package, created bool, err error) {
 	owner, err := t.account(ctx)
 	if err != nil {
 		return p, false, err
@@ -128,23 +130,23 @@ func (t *tenant) publishVersion(ctx context.Context, owner *account, r *record) 
 	return winner, err
 }
 
-func sameContent(stored, sent *api.Package) error {
+func sameContent(stored, sent *storeapi.Package) error {
 	switch {
 	case stored.Ref != sent.Ref:
-		return api.Errorf(api.Conflict, "package %s exists, and the store's file system does not tell it from %s",
+		return storeapi.Errorf(storeapi.Conflict, "package %s exists, and the store's file system does not tell it from %s",
 			stored.Ref, sent.Ref)
 	case stored.Content != sent.Content:
-		return api.Errorf(api.Conflict,
+		return storeapi.Errorf(storeapi.Conflict,
 			"package %s exists with other content (%d bytes, SHA-256 %s): versions are immutable, so upload a new one",
 			stored.Ref, stored.Size, stored.SHA256)
 	case stored.Format != sent.Format:
-		return api.Errorf(api.Conflict, "package %s exists with the format %s, not %s: "+
+		return storeapi.Errorf(storeapi.Conflict, "package %s exists with the format %s, not %s: "+
 			"versions are immutable, so upload a new one", stored.Ref, stored.Format, sent.Format)
 	}
 	return nil
 }
 
-func (t *tenant) updatePackage(ctx context.Context, ref api.Ref, patch api.MetadataPatch) (p api.Package, err error) {
+func (t *tenant) updatePackage(ctx context.Context, ref storeapi.Ref, patch storeapi.MetadataPatch) (p storeapi.Package, err error) {
 	err = t.exclusively(ctx, t.packageDir(ref.Name), func(ctx context.Context) (err error) {
 		p, err = t.patchRecord(ctx, ref, patch)
 		return err
@@ -152,15 +154,15 @@ func (t *tenant) updatePackage(ctx context.Context, ref api.Ref, patch api.Metad
 	return p, err
 }
 
-func (t *tenant) patchRecord(ctx context.Context, ref api.Ref, patch api.MetadataPatch) (api.Package, error) {
+func (t *tenant) patchRecord(ctx context.Context, ref storeapi.Ref, patch storeapi.MetadataPatch) (storeapi.Package, error) {
 	for attempt := 1; ; attempt++ {
 		r, err := t.findPackage(ctx, ref)
 		if err != nil {
-			return api.Package{}, err
+			return storeapi.Package{}, err
 		}
 		apply(patch, &r.Package.Metadata)
 		if err := r.Package.Metadata.Check(); err != nil {
-			return api.Package{}, err
+			return storeapi.Package{}, err
 		}
 		r.Package.Updated = t.now().UTC()
 		if err := t.write(ctx, r, r.revision); !errors.Is(err, provider.ErrChanged) || attempt == attempts {
@@ -169,7 +171,7 @@ func (t *tenant) patchRecord(ctx context.Context, ref api.Ref, patch api.Metadat
 	}
 }
 
-func apply(patch api.MetadataPatch, metadata *api.Metadata) {
+func apply(patch storeapi.MetadataPatch, metadata *storeapi.Metadata) {
 	metadata.Description = *cmp.Or(patch.Description, &metadata.Description)
 	metadata.Contact = *cmp.Or(patch.Contact, &metadata.Contact)
 	if metadata.Properties == nil {
@@ -183,7 +185,7 @@ func apply(patch api.MetadataPatch, metadata *api.Metadata) {
 	}
 }
 
-func (t *tenant) deletePackage(ctx context.Context, ref api.Ref) error {
+func (t *tenant) deletePackage(ctx context.Context, ref storeapi.Ref) error {
 	owner, err := t.account(ctx)
 	if err != nil {
 		return err

@@ -14,8 +14,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store"
-	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/internal/store/client"
 )
 
@@ -26,7 +26,7 @@ func TestContentOfAnySizeComesBack(t *testing.T) {
 			content, name := noise(size), fmt.Sprint("data@", size)
 			p, err := h.admin.PutPackage(h.Context(), ref(name), strings.NewReader(content), client.Upload{Size: int64(size % 2 * size)})
 			must(h, err)
-			if want := (api.Content{Size: int64(size), SHA256: fmt.Sprintf("%x", sha256.Sum256([]byte(content)))}); p.Content != want {
+			if want := (storeapi.Content{Size: int64(size), SHA256: fmt.Sprintf("%x", sha256.Sum256([]byte(content)))}); p.Content != want {
 				h.Errorf("got %+v, want %+v", p.Content, want)
 			}
 			h.holds(name, content)
@@ -44,7 +44,7 @@ func TestVersionsAreImmutable(t *testing.T) {
 			_, err := h.tryUpload("model@1", other)
 			fails(h, err, client.ErrConflict, "team/model@1 exists with other content")
 		}
-		_, err := h.admin.PutPackage(h.Context(), ref("model@1"), strings.NewReader("weights"), client.Upload{Format: api.FormatTar})
+		_, err := h.admin.PutPackage(h.Context(), ref("model@1"), strings.NewReader("weights"), client.Upload{Format: storeapi.FormatTar})
 		fails(h, err, client.ErrConflict, "format")
 		h.holds("model@1", "weights")
 		h.hasFiles(2)
@@ -64,7 +64,7 @@ func TestLatestIsTheLastUpload(t *testing.T) {
 		h.upload("model@1", "one")
 		h.upload("model-b@3", "other")
 		h.upload("model@2", "two")
-		_, err := h.admin.UpdateMetadata(h.Context(), ref("model@2"), api.MetadataPatch{Contact: new("ops")})
+		_, err := h.admin.UpdateMetadata(h.Context(), ref("model@2"), storeapi.MetadataPatch{Contact: new("ops")})
 		must(h, err)
 		latest("1")
 		h.holds("model@latest", "one")
@@ -95,15 +95,15 @@ func TestLatestSurvivesAClockThatStepsBack(t *testing.T) {
 
 func TestMetadataChangesAndContentDoesNot(t *testing.T) {
 	eachProvider(t, store.Options{}, func(h *harness) {
-		metadata := api.Metadata{Description: "naïve\r\nX: y & z=%41", Contact: "ops", Properties: map[string]string{"a": "1=2;3", "b": "x"}}
+		metadata := storeapi.Metadata{Description: "naïve\r\nX: y & z=%41", Contact: "ops", Properties: map[string]string{"a": "1=2;3", "b": "x"}}
 		want, err := h.admin.PutPackage(h.Context(), ref("model@1"), strings.NewReader("weights"), client.Upload{Metadata: metadata})
 		must(h, err)
 		if diff := cmp.Diff(metadata, want.Metadata); diff != "" || want.Uploader != "admin" {
 			h.Errorf("uploaded by %q:\n%s", want.Uploader, diff)
 		}
-		_, err = h.admin.UpdateMetadata(h.Context(), ref("model@latest"), api.MetadataPatch{Contact: new(""), Properties: map[string]*string{"b": nil, "c": new("")}})
+		_, err = h.admin.UpdateMetadata(h.Context(), ref("model@latest"), storeapi.MetadataPatch{Contact: new(""), Properties: map[string]*string{"b": nil, "c": new("")}})
 		must(h, err)
-		_, err = h.admin.UpdateMetadata(h.Context(), ref("model@1"), api.MetadataPatch{Description: new(strings.Repeat("x", 5000))})
+		_, err = h.admin.UpdateMetadata(h.Context(), ref("model@1"), storeapi.MetadataPatch{Description: new(strings.Repeat("x", 5000))})
 		fails(h, err, client.ErrRefused, "the limit is 4096")
 		if status, reply := h.call("PATCH", "team/packages/model/1/metadata", `{"sha256": "00"}`); status != http.StatusBadRequest {
 			h.Errorf("a patch of the checksum: %d %s", status, reply)
@@ -209,14 +209,14 @@ func TestShortBodyIsNotPublished(t *testing.T) {
 func TestUploadMustMatchItsChecksum(t *testing.T) {
 	eachProvider(t, store.Options{}, func(h *harness) {
 		right := fmt.Sprintf("%x", sha256.Sum256([]byte("weights")))
-		for _, test := range []struct{ sum, body string }{{right, "weighty"}, {"abc", "weights"}, {api.Appended, ""}, {api.Appended, noise(100)}} {
-			if status, reply := h.call("PUT", "team/packages/model/1", test.body, api.HeaderSHA256, test.sum); status != http.StatusBadRequest {
+		for _, test := range []struct{ sum, body string }{{right, "weighty"}, {"abc", "weights"}, {storeapi.Appended, ""}, {storeapi.Appended, noise(100)}} {
+			if status, reply := h.call("PUT", "team/packages/model/1", test.body, storeapi.HeaderSHA256, test.sum); status != http.StatusBadRequest {
 				h.Errorf("%q: %d %s", test, status, reply)
 			}
 		}
 		h.hasFiles(0)
 		for _, want := range []int{http.StatusCreated, http.StatusOK} {
-			if status, reply := h.call("PUT", "team/packages/model/1", "weights", api.HeaderSHA256, right); status != want {
+			if status, reply := h.call("PUT", "team/packages/model/1", "weights", storeapi.HeaderSHA256, right); status != want {
 				h.Errorf("%d %s, want %d", status, reply, want)
 			}
 		}

@@ -9,7 +9,7 @@ import (
 	"net/http"
 	"sync/atomic"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 )
 
 // PlainHTTP says who may speak plain HTTP to a store that has issued its own certificate.
@@ -101,5 +101,5 @@ func (s *Server) checkTransport(r *http.Request) error {
 	if s.plain == PlainAuto && (s.catalog.origin.Upgraded || peer != nil && peer.IP.IsLoopback()) {
 		return nil
 	}
-	return api.Errorf(api.Forbidden, "the store speaks TLS: use https://, or start the controller with --store-plain-http=allow")
+	return storeapi.Errorf(storeapi.Forbidden, "the store speaks TLS: use https://, or start the controller with --store-plain-http=allow")
 }

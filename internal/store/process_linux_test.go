@@ -19,7 +19,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/store"
 	"github.com/tiphys-io/tiphys/internal/store/client"
-	"github.com/tiphys-io/tiphys/internal/store/storetest"
+	"github.com/tiphys-io/tiphys/internal/testing/storetest"
 )
 
 // asStore makes the test binary a store, and holds its childStore.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store/auth"
 	"github.com/tiphys-io/tiphys/internal/store/provider"
 )
@@ -37,12 +37,12 @@ type request struct {
 	// These are set once the call is admitted.
 	caller *auth.Caller
 	tenant *tenant
-	ref    api.Ref
+	ref    storeapi.Ref
 	query  url.Values
 }
 
 func (r *request) token() string {
-	if token := r.Header.Get(api.HeaderToken); token != "" {
+	if token := r.Header.Get(storeapi.HeaderToken); token != "" {
 		return token
 	}
 	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
@@ -86,12 +86,12 @@ func (r *request) done(err error) error {
 }
 
 // send streams an object. If that fails, the reply is shorter than it said, which every client notices.
-func (r *request) send(content api.Content, body io.ReadCloser) {
+func (r *request) send(content storeapi.Content, body io.ReadCloser) {
 	defer func() { _ = body.Close() }()
 	header := r.w.Header()
 	header.Set("Content-Type", "application/octet-stream")
 	header.Set("Content-Length", strconv.FormatInt(content.Size, 10))
-	header.Set(api.HeaderSHA256, content.SHA256)
+	header.Set(storeapi.HeaderSHA256, content.SHA256)
 	r.w.WriteHeader(http.StatusOK)
 	for left := content.Size; left > 0 && r.Method != http.MethodHead; left -= downloadChunk {
 		_ = r.control.SetWriteDeadline(time.Now().Add(stallTimeout))
@@ -103,17 +103,17 @@ func (r *request) send(content api.Content, body io.ReadCloser) {
 
 // refuse answers with an error, and logs those that are the operator's to act on.
 func (r *request) refuse(err error, log logrus.FieldLogger) {
-	failure, known := errors.AsType[*api.Error](err)
+	failure, known := errors.AsType[*storeapi.Error](err)
 	if errors.Is(err, provider.ErrFull) {
 		const message = "the store has no room, and nothing was stored: delete packages or artifacts, or enlarge its storage"
-		failure = &api.Error{Reason: api.StorageFull, Message: message + " (" + err.Error() + ")"}
+		failure = &storeapi.Error{Reason: storeapi.StorageFull, Message: message + " (" + err.Error() + ")"}
 	} else if !known {
-		failure = &api.Error{Reason: api.Unavailable, Message: "the store failed: " + err.Error()}
+		failure = &storeapi.Error{Reason: storeapi.Unavailable, Message: "the store failed: " + err.Error()}
 	}
 	if failure.Reason.Status() >= http.StatusInternalServerError && r.Context().Err() == nil {
 		log.WithError(err).WithField("request", r.Method+" "+r.URL.Path).Warn("The store cannot serve a request")
 	}
-	if failure.Reason == api.Unauthenticated {
+	if failure.Reason == storeapi.Unauthenticated {
 		r.w.Header().Set("WWW-Authenticate", "Bearer")
 	}
 	unread := r.ContentLength != 0 && r.bodyErr == nil

@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store/auth"
 )
 
@@ -69,20 +69,20 @@ func (s *Server) admit(verb, resource string, handle handler) handler {
 		if r.caller, err = s.guard.Authenticate(r.Context(), r.token()); err != nil {
 			return err
 		}
-		r.ref = api.Ref{Namespace: r.PathValue("namespace"), Name: r.PathValue("name"), Version: r.PathValue("version")}
+		r.ref = storeapi.Ref{Namespace: r.PathValue("namespace"), Name: r.PathValue("name"), Version: r.PathValue("version")}
 		switch {
 		case r.ref.Version != "":
 			err = r.ref.Check()
 		case r.ref.Name != "":
-			err = cmp.Or(api.CheckNamespace(r.ref.Namespace), api.CheckName(r.ref.Name))
+			err = cmp.Or(storeapi.CheckNamespace(r.ref.Namespace), storeapi.CheckName(r.ref.Name))
 		default:
-			err = api.CheckNamespace(r.ref.Namespace)
+			err = storeapi.CheckNamespace(r.ref.Namespace)
 		}
 		if err != nil {
 			return err
 		}
 		if r.query, err = url.ParseQuery(r.URL.RawQuery); err != nil {
-			return api.Errorf(api.Invalid, "the query is not valid: %v", err)
+			return storeapi.Errorf(storeapi.Invalid, "the query is not valid: %v", err)
 		}
 		action := auth.Action{Verb: verb, Resource: resource, Namespace: r.ref.Namespace, Name: r.ref.Name}
 		if err := s.guard.Authorize(r.Context(), r.caller, action); err != nil {

@@ -11,11 +11,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tiphys-io/tiphys/internal/artifact/s3test"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store"
-	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/internal/store/client"
 	"github.com/tiphys-io/tiphys/internal/store/provider"
+	"github.com/tiphys-io/tiphys/internal/testing/s3test"
 )
 
 type bucket struct {
@@ -76,14 +76,14 @@ func TestUpdateNeitherUndoesAnotherNorRevivesAPackage(t *testing.T) {
 	b, one, other := twoReplicas(t)
 	one.upload("model@1", "weights")
 	b.beforeRecord(t, func() error {
-		_, err := other.admin.UpdateMetadata(t.Context(), ref("model@1"), api.MetadataPatch{Contact: new("ops")})
+		_, err := other.admin.UpdateMetadata(t.Context(), ref("model@1"), storeapi.MetadataPatch{Contact: new("ops")})
 		return err
 	})
-	if p, err := one.admin.UpdateMetadata(t.Context(), ref("model@1"), api.MetadataPatch{Description: new("ranks")}); err != nil || p.Contact != "ops" || p.Description != "ranks" {
+	if p, err := one.admin.UpdateMetadata(t.Context(), ref("model@1"), storeapi.MetadataPatch{Description: new("ranks")}); err != nil || p.Contact != "ops" || p.Description != "ranks" {
 		t.Errorf("got %+v, %v", p.Metadata, err)
 	}
 	b.beforeRecord(t, func() error { return other.admin.DeletePackage(t.Context(), ref("model@1")) })
-	_, err := one.admin.UpdateMetadata(t.Context(), ref("model@1"), api.MetadataPatch{Description: new("late")})
+	_, err := one.admin.UpdateMetadata(t.Context(), ref("model@1"), storeapi.MetadataPatch{Description: new("late")})
 	fails(t, err, client.ErrNotFound, "model@1")
 	one.hasFiles(0)
 }

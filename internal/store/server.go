@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store/auth"
 	"github.com/tiphys-io/tiphys/internal/store/provider"
 )
@@ -167,7 +167,7 @@ func (s *Server) Endpoint() (url, ca string) {
 
 // Latest returns the version of a package that was uploaded last, or "" if it has none.
 func (s *Server) Latest(ctx context.Context, namespace, name string) (string, error) {
-	if err := cmp.Or(api.CheckNamespace(namespace), api.CheckName(name)); err != nil {
+	if err := cmp.Or(storeapi.CheckNamespace(namespace), storeapi.CheckName(name)); err != nil {
 		return "", err
 	}
 	t, err := s.tenantOf(ctx, nil, namespace, false)
@@ -182,9 +182,9 @@ func (s *Server) Latest(ctx context.Context, namespace, name string) (string, er
 }
 
 // DeleteArtifact removes the files of one artifact of a workflow, if there are any. It never removes a package.
-func (s *Server) DeleteArtifact(ctx context.Context, namespace string, d api.Deletion) error {
+func (s *Server) DeleteArtifact(ctx context.Context, namespace string, d storeapi.Deletion) error {
 	d.Key = directory(d.Key)
-	if err := cmp.Or(api.CheckNamespace(namespace), api.CheckKey(d.Key)); err != nil {
+	if err := cmp.Or(storeapi.CheckNamespace(namespace), storeapi.CheckKey(d.Key)); err != nil {
 		return err
 	}
 	t, err := s.tenantOf(ctx, nil, namespace, false)

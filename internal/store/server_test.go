@@ -14,7 +14,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/store"
 	"github.com/tiphys-io/tiphys/internal/store/client"
 	"github.com/tiphys-io/tiphys/internal/store/provider"
-	"github.com/tiphys-io/tiphys/internal/store/storetest"
+	"github.com/tiphys-io/tiphys/internal/testing/storetest"
 )
 
 // refusesToStart wants an error that mentions a text.

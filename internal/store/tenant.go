@@ -8,7 +8,7 @@ import (
 	"io/fs"
 	"strings"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store/auth"
 	"github.com/tiphys-io/tiphys/internal/store/provider"
 )
@@ -68,7 +68,7 @@ func (c *catalog) rebind(ctx context.Context, namespace auth.Namespace, last *bi
 	case namespace.UID == "" && !storing:
 		return next, false, nil // only rights over the whole cluster reach a namespace that is gone
 	case namespace.UID == "" && last != nil:
-		return next, false, api.Errorf(api.NotFound, "namespace %s does not exist", namespace.Name)
+		return next, false, storeapi.Errorf(storeapi.NotFound, "namespace %s does not exist", namespace.Name)
 	case last != nil && (last.UID == "" || restored):
 		return next, true, nil
 	case last == nil && namespace.UID != "" && (!namespace.Created.After(c.origin.Since) || restored):
@@ -101,7 +101,7 @@ func (c *catalog) readBinding(ctx context.Context, name string) (*binding, error
 	b := &binding{}
 	err = json.Unmarshal(data, b)
 	if owner, _, _ := strings.Cut(b.Directory, "."); err != nil || owner != name || strings.Contains(b.Directory, "/") {
-		return nil, api.Errorf(api.Corrupt, "the store's file %s is damaged: restore it from a backup", bindingFile(name))
+		return nil, storeapi.Errorf(storeapi.Corrupt, "the store's file %s is damaged: restore it from a backup", bindingFile(name))
 	}
 	return b, nil
 }

@@ -9,10 +9,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store"
-	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/internal/store/client"
-	"github.com/tiphys-io/tiphys/internal/store/storetest"
+	"github.com/tiphys-io/tiphys/internal/testing/storetest"
 )
 
 // releasedStore returns a copy of a store that the first release wrote.
@@ -58,7 +58,7 @@ func checkReleasedContent(h *harness) {
 			h.Errorf("%s holds %q (%v)", key, got, err)
 		}
 	}
-	must(h, h.DeleteArtifact(h.Context(), namespace, api.Deletion{
+	must(h, h.DeleteArtifact(h.Context(), namespace, storeapi.Deletion{
 		Key: "wf/wf/dir", Loose: true, Private: true, UnmarkedUntil: time.Now().AddDate(100, 0, 0),
 	}))
 	if keys := h.keys(""); !slices.Equal(keys, []string{"wf/wf/main.log"}) {

@@ -9,7 +9,7 @@ import (
 	"hash"
 	"io"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 )
 
 // upload reads the content of a request, and returns io.EOF only if all of it came and
@@ -28,13 +28,13 @@ type upload struct {
 
 func newUpload(r *request) (*upload, error) {
 	u := &upload{body: bufio.NewReaderSize(r, 128<<10), hash: sha256.New()}
-	if sum := r.Header.Get(api.HeaderSHA256); sum == api.Appended {
+	if sum := r.Header.Get(storeapi.HeaderSHA256); sum == storeapi.Appended {
 		u.trailer = sha256.Size
 	} else if sum != "" {
 		var err error
 		if u.want, err = hex.DecodeString(sum); err != nil || len(u.want) != sha256.Size {
-			return nil, api.Errorf(api.Invalid, "the header %s must be 64 hexadecimal digits or %q, not %.80q",
-				api.HeaderSHA256, api.Appended, sum)
+			return nil, storeapi.Errorf(storeapi.Invalid, "the header %s must be 64 hexadecimal digits or %q, not %.80q",
+				storeapi.HeaderSHA256, storeapi.Appended, sum)
 		}
 	}
 	u.announced = max(0, r.ContentLength-int64(u.trailer))
@@ -47,7 +47,7 @@ func (u *upload) Read(p []byte) (int, error) {
 		return 0, u.verify(rest)
 	}
 	if err != nil {
-		return 0, api.Errorf(api.Interrupted, "the upload broke off after %d bytes, and nothing was stored: %v", u.size, err)
+		return 0, storeapi.Errorf(storeapi.Interrupted, "the upload broke off after %d bytes, and nothing was stored: %v", u.size, err)
 	}
 	n, _ := u.body.Read(p[:min(len(p), u.body.Buffered()-u.trailer)]) // from the buffer, which cannot fail
 	u.hash.Write(p[:n])
@@ -60,12 +60,12 @@ func (u *upload) verify(trailer []byte) error {
 		u.want = trailer
 	}
 	if got := u.hash.Sum(nil); (u.trailer > 0 || u.want != nil) && !bytes.Equal(got, u.want) {
-		return api.Errorf(api.Interrupted, "the upload has SHA-256 %x and should have %x, so nothing was stored", got, u.want)
+		return storeapi.Errorf(storeapi.Interrupted, "the upload has SHA-256 %x and should have %x, so nothing was stored", got, u.want)
 	}
 	return io.EOF
 }
 
 // content describes what has been read.
-func (u *upload) content() api.Content {
-	return api.Content{Size: u.size, SHA256: hex.EncodeToString(u.hash.Sum(nil))}
+func (u *upload) content() storeapi.Content {
+	return storeapi.Content{Size: u.size, SHA256: hex.EncodeToString(u.hash.Sum(nil))}
 }

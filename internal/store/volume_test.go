@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tiphys-io/tiphys/internal/store"
-	"github.com/tiphys-io/tiphys/internal/store/storetest"
+	"github.com/tiphys-io/tiphys/internal/testing/storetest"
 )
 
 // The embedded API server has no PersistentVolumes, so a stand-in notes the patch.

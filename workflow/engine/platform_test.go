@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
@@ -230,7 +230,7 @@ func finishOthers(pod *corev1.Pod, end corev1.ContainerStateTerminated) {
 		}
 		if container.Name == "wait" {
 			state.ExitCode = 0
-			state.Message, _ = report.Encode(&report.Report{Saved: slices.Repeat([]bool{true}, 8)}, "", 4096)
+			state.Message, _ = execapi.Encode(&execapi.Report{Saved: slices.Repeat([]bool{true}, 8)}, "", 4096)
 		}
 		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, corev1.ContainerStatus{Name: container.Name, State: corev1.ContainerState{Terminated: &state}})
 	}

@@ -11,9 +11,9 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/tiphys-io/tiphys/internal/clientedit"
-	"github.com/tiphys-io/tiphys/internal/workflowgen"
+	"github.com/tiphys-io/tiphys/internal/testing/workflowgen"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/clientedit"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -17,21 +17,21 @@ func TestAValueThatDidNotArriveIsNeverReplaced(t *testing.T) {
 	ids := map[string]string{"ids": "1"}
 	for name, tc := range map[string]struct {
 		use            string
-		report         report.Report
+		report         execapi.Report
 		phase          workflow.Phase
 		message, value string
 	}{
-		"a missing file": {report: report.Report{Missing: map[string]string{"ids": "no such file"}}, phase: workflow.Succeeded, value: "[]"},
+		"a missing file": {report: execapi.Report{Missing: map[string]string{"ids": "no such file"}}, phase: workflow.Succeeded, value: "[]"},
 		"a file that is too large": {
-			report: report.Report{Unreadable: map[string]string{"ids": "/ids is too large"}},
+			report: execapi.Report{Unreadable: map[string]string{"ids": "/ids is too large"}},
 			phase:  workflow.Error, message: "outputs.parameters.ids: /ids is too large",
 		},
 		"a large result that is used": {
-			use: "{{steps.a.outputs.result}}", report: report.Report{Parameters: ids, ResultTooLarge: true},
+			use: "{{steps.a.outputs.result}}", report: execapi.Report{Parameters: ids, ResultTooLarge: true},
 			phase: workflow.Error, message: "outputs.result: it is larger than the limit of 1 MiB", value: "1",
 		},
 		"a large result that is not": {
-			report: report.Report{Parameters: ids, ResultTooLarge: true},
+			report: execapi.Report{Parameters: ids, ResultTooLarge: true},
 			phase:  workflow.Succeeded, message: "outputs.result: it is larger than the limit of 1 MiB", value: "1",
 		},
 	} {
@@ -40,7 +40,7 @@ func TestAValueThatDidNotArriveIsNeverReplaced(t *testing.T) {
 			w.settle()
 			pod := w.livePods()[0]
 			w.exit(pod, 0, "")
-			pod.Status.ContainerStatuses[0].State.Terminated.Message, _ = report.Encode(&tc.report, "", report.MaxMessage)
+			pod.Status.ContainerStatuses[0].State.Terminated.Message, _ = execapi.Encode(&tc.report, "", execapi.MaxMessage)
 			w.settle()
 			node, value := w.status().Nodes[pod.Annotations[workflow.AnnotationNodeID]], ""
 			if got := node.Outputs.Parameters[0].Value; got != nil {

@@ -16,9 +16,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tiphys-io/tiphys/internal/clientedit"
-	"github.com/tiphys-io/tiphys/internal/clientedit/argocli"
+	"github.com/tiphys-io/tiphys/internal/testing/argocli"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/clientedit"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 

@@ -12,10 +12,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/tiphys-io/tiphys/internal/clientedit"
-	"github.com/tiphys-io/tiphys/internal/clientedit/argocli"
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
+	"github.com/tiphys-io/tiphys/internal/testing/argocli"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/clientedit"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 	"github.com/tiphys-io/tiphys/workflow/engine/plan"
@@ -253,8 +253,8 @@ func (w *world) exit(pod *corev1.Pod, code int, value string) {
 	if pod.Status.StartTime != nil {
 		end.StartedAt = *pod.Status.StartTime
 	}
-	if run := report.Wanted(pod.Spec.Containers[0].Command); run != nil {
-		outputs := &report.Report{Parameters: map[string]string{}}
+	if run := execapi.Wanted(pod.Spec.Containers[0].Command); run != nil {
+		outputs := &execapi.Report{Parameters: map[string]string{}}
 		if run.Result {
 			outputs.Result = &value
 		}
@@ -262,7 +262,7 @@ func (w *world) exit(pod *corev1.Pod, code int, value string) {
 			outputs.Parameters[parameter.Name] = value
 		}
 		var frames []string
-		end.Message, frames = report.Encode(outputs, "", run.Limit)
+		end.Message, frames = execapi.Encode(outputs, "", run.Limit)
 		w.logs[pod.Name] = []byte(strings.Join(frames, ""))
 	}
 	phase := corev1.PodSucceeded
@@ -277,7 +277,7 @@ func (w *world) exit(pod *corev1.Pod, code int, value string) {
 func argv(pod *corev1.Pod) []string {
 	main := &pod.Spec.Containers[0]
 	command := main.Command
-	if run := report.Wanted(command); run != nil {
+	if run := execapi.Wanted(command); run != nil {
 		command = run.Command
 	}
 	words := slices.Concat(command, main.Args)

@@ -6,7 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tiphys-io/tiphys/internal/action/kubeflags"
+	"github.com/tiphys-io/tiphys/internal/protocol/kubectlflags"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
@@ -20,7 +20,7 @@ func (c *checker) checkResource(t *template) {
 	}
 	c.checkChoice(path, "action", r.Action, resourceActions...)
 	if c.reachable && slices.Contains(resourceActions, r.Action) && !slices.ContainsFunc(r.Flags, tmpl.HasTag) {
-		if _, err := kubeflags.Parse(r.Action, r.Flags); err != nil {
+		if _, err := kubectlflags.Parse(r.Action, r.Flags); err != nil {
 			c.add(path+".flags", "%v", err)
 		}
 	}

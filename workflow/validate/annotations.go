@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tiphys-io/tiphys/internal/lazymap"
-	"github.com/tiphys-io/tiphys/internal/nearmiss"
+	"github.com/tiphys-io/tiphys/internal/base/lazymap"
+	"github.com/tiphys-io/tiphys/internal/base/nearmiss"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/annotated"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"

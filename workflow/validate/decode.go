@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	kjson "sigs.k8s.io/json"
 
-	"github.com/tiphys-io/tiphys/internal/jsonfield"
+	"github.com/tiphys-io/tiphys/internal/base/jsonfield"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 

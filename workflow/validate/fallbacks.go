@@ -3,7 +3,7 @@ package validate
 import (
 	"slices"
 
-	"github.com/tiphys-io/tiphys/internal/lazymap"
+	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 

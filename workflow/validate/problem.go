@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/tiphys-io/tiphys/internal/nearmiss"
+	"github.com/tiphys-io/tiphys/internal/base/nearmiss"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 

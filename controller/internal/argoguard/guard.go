@@ -24,7 +24,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/tiphys-io/tiphys/internal/argoinstall"
+	"github.com/tiphys-io/tiphys/internal/kube/argoinstall"
 )
 
 const (

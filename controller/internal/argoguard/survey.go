@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 
-	"github.com/tiphys-io/tiphys/internal/argoinstall"
+	"github.com/tiphys-io/tiphys/internal/kube/argoinstall"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/tiphys-io/tiphys/internal/apicall"
-	"github.com/tiphys-io/tiphys/internal/argoinstall"
+	"github.com/tiphys-io/tiphys/internal/kube/apicall"
+	"github.com/tiphys-io/tiphys/internal/kube/argoinstall"
 )
 
 // A source is a kind of object that may run Argo's controller.

@@ -4,13 +4,13 @@ import (
 	"encoding/json"
 	"slices"
 
-	"github.com/tiphys-io/tiphys/internal/artifact/worklist"
+	"github.com/tiphys-io/tiphys/internal/protocol/gcrequest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
 // A batch is the work of one pod: artifacts that share a service account and metadata.
 type batch struct {
-	list   worklist.List
+	list   gcrequest.List
 	policy workflow.ArtifactGC
 	// items are in the order of the list's keys, and buckets holds the JSON of its buckets.
 	items   []item
@@ -51,13 +51,13 @@ func (b *batch) add(it item) {
 	bucket := it.location.WithKey("")
 	bucket.ArchiveLogs = nil
 	encoded := encode(bucket)
-	key := worklist.Key{Deletion: it.deletion, Bucket: slices.Index(b.buckets, encoded)}
+	key := gcrequest.Key{Deletion: it.deletion, Bucket: slices.Index(b.buckets, encoded)}
 	if key.Bucket < 0 {
 		key.Bucket = len(b.buckets)
 		b.size += len(encoded)
 	}
 	b.size += len(encode(key))
-	b.full = len(b.items) > 0 && (len(b.items) == worklist.MaxKeys || b.size > worklist.MaxKeyBytes)
+	b.full = len(b.items) > 0 && (len(b.items) == gcrequest.MaxKeys || b.size > gcrequest.MaxKeyBytes)
 	if b.full {
 		return
 	}

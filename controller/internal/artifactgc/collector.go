@@ -17,7 +17,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/platform"
@@ -32,7 +32,7 @@ const (
 // Store is the built-in store.
 type Store interface {
 	// DeleteArtifact removes the files of one artifact of a workflow, if there are any. It never removes a package.
-	DeleteArtifact(ctx context.Context, namespace string, deletion api.Deletion) error
+	DeleteArtifact(ctx context.Context, namespace string, deletion storeapi.Deletion) error
 }
 
 // Config describes a collector.

@@ -14,8 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tiphys-io/tiphys/internal/artifact/worklist"
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/gcrequest"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -100,7 +100,7 @@ func TestBucketsAreSweptByPodsWithTheirOwnIdentities(t *testing.T) {
 func TestManyKeysTakeOnePodAfterAnother(t *testing.T) {
 	w := newWorld(t)
 	var artifacts []string
-	for i := range worklist.MaxKeys + 1 {
+	for i := range gcrequest.MaxKeys + 1 {
 		artifacts = append(artifacts, inBucket(fmt.Sprintf("k%d", i), ""))
 	}
 	w.submit(onCompletion, step("a", artifacts...))
@@ -114,13 +114,13 @@ func TestManyKeysTakeOnePodAfterAnother(t *testing.T) {
 
 func TestLongKeysFitOneArgument(t *testing.T) {
 	var items []item
-	for range worklist.MaxKeys {
+	for range gcrequest.MaxKeys {
 		items = append(items, item{
-			deletion: api.Deletion{Key: strings.Repeat("<", 1000)}, location: workflow.ArtifactLocation{S3: &workflow.S3Artifact{}},
+			deletion: storeapi.Deletion{Key: strings.Repeat("<", 1000)}, location: workflow.ArtifactLocation{S3: &workflow.S3Artifact{}},
 		})
 	}
 	b := batches(items)[0]
-	args, err := (&worklist.Call{List: b.list}).Args()
+	args, err := (&gcrequest.Call{List: b.list}).Args()
 	if size := len(args[len(args)-1]); err != nil || size >= 128<<10 || !b.full {
 		t.Errorf("%d keys take %d bytes: %v", len(b.list.Keys), size, err)
 	}

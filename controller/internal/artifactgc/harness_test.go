@@ -21,11 +21,11 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
-	"github.com/tiphys-io/tiphys/internal/artifact/worklist"
-	"github.com/tiphys-io/tiphys/internal/client/clienttest"
-	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
-	"github.com/tiphys-io/tiphys/internal/cluster/controlplane"
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane"
+	"github.com/tiphys-io/tiphys/internal/protocol/gcrequest"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
+	"github.com/tiphys-io/tiphys/internal/testing/clienttest"
+	"github.com/tiphys-io/tiphys/internal/testing/clustertest"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/platform"
@@ -105,7 +105,7 @@ func (w *world) skip(d time.Duration) {
 	w.collector.names.Add(cache.NewObjectName(w.namespace, "wf"))
 }
 
-func (w *world) DeleteArtifact(_ context.Context, namespace string, deletion api.Deletion) error {
+func (w *world) DeleteArtifact(_ context.Context, namespace string, deletion storeapi.Deletion) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.storeErr == nil && namespace == w.namespace {
@@ -254,9 +254,9 @@ func (w *world) sweepers() []corev1.Pod {
 	return list.Items
 }
 
-func (w *world) listOf(pod *corev1.Pod) worklist.List {
+func (w *world) listOf(pod *corev1.Pod) gcrequest.List {
 	w.Helper()
-	call, err := worklist.ParseCall(pod.Spec.Containers[0].Command[2:])
+	call, err := gcrequest.ParseCall(pod.Spec.Containers[0].Command[2:])
 	w.must(err)
 	return call.List
 }

@@ -13,11 +13,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tiphys-io/tiphys/internal/agent/task"
-	"github.com/tiphys-io/tiphys/internal/artifact/access"
-	"github.com/tiphys-io/tiphys/internal/artifact/worklist"
-	"github.com/tiphys-io/tiphys/internal/report"
-	"github.com/tiphys-io/tiphys/internal/strategic"
+	"github.com/tiphys-io/tiphys/internal/kube/mergepatch"
+	"github.com/tiphys-io/tiphys/internal/protocol/agenttask"
+	"github.com/tiphys-io/tiphys/internal/protocol/artifactcreds"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
+	"github.com/tiphys-io/tiphys/internal/protocol/gcrequest"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/platform"
 )
@@ -42,7 +42,7 @@ var usualResources = corev1.ResourceRequirements{
 
 // buildPod names the pod after its work and its run, so that whoever finds it knows what its result means.
 func buildPod(wf *workflow.Workflow, b *batch, settings platform.Settings) (*corev1.Pod, error) {
-	call := worklist.Call{Access: access.Mount().MountPath, TerminationLog: corev1.TerminationMessagePathDefault, List: b.list}
+	call := gcrequest.Call{Access: artifactcreds.Mount().MountPath, TerminationLog: corev1.TerminationMessagePathDefault, List: b.list}
 	args, err := call.Args()
 	if err != nil {
 		return nil, err
@@ -90,7 +90,7 @@ func buildPod(wf *workflow.Workflow, b *batch, settings platform.Settings) (*cor
 func podSpec(wf *workflow.Workflow, b *batch, args []string, settings platform.Settings) *corev1.PodSpec {
 	main := corev1.Container{
 		Name: workflow.MainContainer, Image: settings.AgentImage, ImagePullPolicy: settings.PullPolicy,
-		Command:                  append([]string{"/" + report.AgentExecutable}, args...),
+		Command:                  append([]string{"/" + execapi.AgentExecutable}, args...),
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 		Resources:                *usualResources.DeepCopy(),
 		SecurityContext: &corev1.SecurityContext{
@@ -118,11 +118,11 @@ func podSpec(wf *workflow.Workflow, b *batch, args []string, settings platform.S
 	for i := range b.list.Buckets {
 		buckets = append(buckets, &b.list.Buckets[i])
 	}
-	if volume, needed := access.Volume(buckets...); needed {
+	if volume, needed := artifactcreds.Volume(buckets...); needed {
 		spec.Volumes = []corev1.Volume{volume}
-		main.VolumeMounts = []corev1.VolumeMount{access.Mount()}
+		main.VolumeMounts = []corev1.VolumeMount{artifactcreds.Mount()}
 	}
-	task.MountCA(spec, &main)
+	agenttask.MountCA(spec, &main)
 	spec.Containers = []corev1.Container{main}
 	return spec
 }
@@ -137,5 +137,5 @@ func patched(spec *corev1.PodSpec, text string) (_ *corev1.PodSpec, err error) {
 			return nil, err
 		}
 	}
-	return strategic.Merge(spec, patch)
+	return mergepatch.Merge(spec, patch)
 }

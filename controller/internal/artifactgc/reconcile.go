@@ -13,9 +13,9 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
-	"github.com/tiphys-io/tiphys/internal/apicall"
-	"github.com/tiphys-io/tiphys/internal/artifact/access"
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/kube/apicall"
+	"github.com/tiphys-io/tiphys/internal/protocol/artifactcreds"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -160,13 +160,13 @@ func (s *session) deleteFromStore(ctx context.Context, items []item) {
 	for _, it := range items {
 		var err error
 		deletion := it.deletion
-		deletion.Key = access.StoreKey(deletion.Key)
+		deletion.Key = artifactcreds.StoreKey(deletion.Key)
 		switch {
 		case s.config.Store == nil:
 			err = errors.New("the controller has no built-in store")
 		case deletion.Key == "":
 			err = errors.New("its key stands for everything in the store, which is never deleted")
-		case api.CheckKey(deletion.Key) == nil: // under any other key, nothing can have been stored
+		case storeapi.CheckKey(deletion.Key) == nil: // under any other key, nothing can have been stored
 			err = s.config.Store.DeleteArtifact(ctx, s.name.Namespace, deletion)
 		}
 		if err != nil {

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -20,7 +20,7 @@ type item struct {
 	// label names it to a person.
 	label    string
 	location workflow.ArtifactLocation
-	deletion api.Deletion
+	deletion storeapi.Deletion
 	// policy is the artifact's, over the workflow's.
 	policy workflow.ArtifactGC
 }
@@ -65,9 +65,9 @@ func takeSurvey(wf *workflow.Workflow) *survey {
 // deletionOf says which files are the artifact's. Those that Argo's executor saved have no mark.
 // One at the artifact's key counts if the step reported it and nobody has replaced it since.
 // Those below the key count only in a folder of the workflow's own.
-func deletionOf(wf *workflow.Workflow, node *workflow.Node, a *workflow.Artifact) api.Deletion {
+func deletionOf(wf *workflow.Workflow, node *workflow.Node, a *workflow.Artifact) storeapi.Deletion {
 	key := a.Key()
-	d := api.Deletion{Key: key, Mark: api.Mark(string(wf.UID), key)}
+	d := storeapi.Deletion{Key: key, Mark: storeapi.Mark(string(wf.UID), key)}
 	d.Loose = a.Archive != nil && a.Archive.None != nil
 	podFolder := "/" + wf.Name + "/" + workflow.PodName(&wf.ObjectMeta, node) + "/"
 	d.Private = strings.Contains("/"+key, podFolder) || strings.Contains(key, string(wf.UID))

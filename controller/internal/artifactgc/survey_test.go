@@ -6,7 +6,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -38,7 +38,7 @@ func TestWhichFilesCountAsAnArtifacts(t *testing.T) {
 		a := &workflow.Artifact{ArtifactLocation: workflow.ArtifactLocation{S3: &workflow.S3Artifact{Key: c.key}}}
 		var mark string
 		if c.writer != "" {
-			mark = api.Mark(c.writer, c.key)
+			mark = storeapi.Mark(c.writer, c.key)
 		}
 		if got := deletionOf(wf, node, a).Covers(c.below, mark, c.written); got != c.want {
 			t.Errorf("%s: deleted is %t", name, got)

@@ -15,8 +15,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tiphys-io/tiphys/internal/apicall"
-	"github.com/tiphys-io/tiphys/internal/artifact/worklist"
+	"github.com/tiphys-io/tiphys/internal/kube/apicall"
+	"github.com/tiphys-io/tiphys/internal/protocol/gcrequest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -94,7 +94,7 @@ func exit(pod *corev1.Pod) *corev1.ContainerStateTerminated {
 func (s *session) assess(ctx context.Context, b *batch, pod *corev1.Pod, since string) error {
 	end := exit(pod)
 	failedAt := pod.CreationTimestamp.Time
-	var report worklist.Report
+	var report gcrequest.Report
 	switch overdue := s.now.Sub(failedAt) >= podTimeout; {
 	case end != nil && end.ExitCode == 0:
 		s.deleted = append(s.deleted, b.items...)
@@ -107,7 +107,7 @@ func (s *session) assess(ctx context.Context, b *batch, pod *corev1.Pod, since s
 		return nil
 	case end != nil:
 		if json.Unmarshal([]byte(end.Message), &report) != nil || report.Cause == "" {
-			report = worklist.Report{Cause: strings.TrimSpace(fmt.Sprintf("exit code %d %s %s", end.ExitCode, end.Reason, end.Message))}
+			report = gcrequest.Report{Cause: strings.TrimSpace(fmt.Sprintf("exit code %d %s %s", end.ExitCode, end.Reason, end.Message))}
 		}
 	case stopped(pod):
 		report.Cause = cmp.Or(pod.Status.Message, pod.Status.Reason, "it did not run")

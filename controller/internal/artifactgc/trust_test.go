@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/tiphys-io/tiphys/internal/podsecuritytest"
+	"github.com/tiphys-io/tiphys/internal/testing/podsecuritytest"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/platform"
 )

@@ -14,7 +14,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/utils/lru"
 
-	"github.com/tiphys-io/tiphys/internal/pullsecret"
+	"github.com/tiphys-io/tiphys/internal/kube/pullsecret"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 

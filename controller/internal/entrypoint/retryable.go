@@ -10,7 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/tiphys-io/tiphys/internal/retryable"
+	"github.com/tiphys-io/tiphys/internal/base/retryable"
 )
 
 // maxRetryAfter bounds the wait that a registry may ask for.

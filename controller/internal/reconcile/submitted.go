@@ -9,7 +9,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
-	"github.com/tiphys-io/tiphys/internal/clientedit"
+	"github.com/tiphys-io/tiphys/workflow/clientedit"
 )
 
 // withReusedNodes gives a new memoized resubmit the results that `argo resubmit` has left out: those that

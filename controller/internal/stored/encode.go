@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tiphys-io/tiphys/internal/storedjson"
+	"github.com/tiphys-io/tiphys/internal/kube/storedjson"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 

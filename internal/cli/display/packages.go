@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 )
 
 const (
@@ -26,20 +26,20 @@ func alignClean(rows [][]string) []string {
 }
 
 // Packages returns a table of versions.
-func Packages(packages []api.Package, now time.Time) []string {
+func Packages(packages []storeapi.Package, now time.Time) []string {
 	rows := [][]string{{"NAME", "VERSION", "SIZE", "AGE", "DESCRIPTION"}}
 	for _, p := range packages {
 		description := Clip(p.Description, maxDescriptionWidth)
-		rows = append(rows, []string{p.Name, p.Version, api.FormatSize(p.Size), age(p.Created, now), description})
+		rows = append(rows, []string{p.Name, p.Version, storeapi.FormatSize(p.Size), age(p.Created, now), description})
 	}
 	return alignClean(rows)
 }
 
 // Package describes one version in full.
-func Package(p api.Package) []string {
+func Package(p storeapi.Package) []string {
 	rows := [][]string{
 		{"Package:", p.String()}, {"Description:", p.Description}, {"Contact:", p.Contact},
-		{"Size:", fmt.Sprintf("%s (%d bytes)", api.FormatSize(p.Size), p.Size)},
+		{"Size:", fmt.Sprintf("%s (%d bytes)", storeapi.FormatSize(p.Size), p.Size)},
 		{"SHA-256:", p.SHA256}, {"Format:", string(p.Format)},
 		{"Uploader:", p.Uploader}, {"Created:", p.Created.Format(time.RFC3339)}, {"Updated:", p.Updated.Format(time.RFC3339)},
 	}
@@ -70,12 +70,12 @@ func (m *Meter) Write(p []byte) (int, error) {
 	m.done += int64(len(p))
 	if now := m.now(); now.Sub(m.shown) >= meterInterval {
 		m.shown = now
-		amount := api.FormatSize(m.done)
+		amount := storeapi.FormatSize(m.done)
 		if m.total > 0 {
-			amount = fmt.Sprintf("%d%%, %s of %s", m.done*100/m.total, amount, api.FormatSize(m.total))
+			amount = fmt.Sprintf("%d%%, %s of %s", m.done*100/m.total, amount, storeapi.FormatSize(m.total))
 		}
 		rate := int64(float64(m.done) / now.Sub(m.began).Seconds())
-		m.console.SetStatus(fmt.Sprintf("%s: %s, %s/s", m.label, amount, api.FormatSize(rate)))
+		m.console.SetStatus(fmt.Sprintf("%s: %s, %s/s", m.label, amount, storeapi.FormatSize(rate)))
 	}
 	return len(p), nil
 }

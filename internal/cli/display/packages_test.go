@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 )
 
 func TestMeterShowsProgressOnATerminalOnly(t *testing.T) {
@@ -38,8 +38,8 @@ func TestMeterShowsProgressOnATerminalOnly(t *testing.T) {
 
 func TestPackageTextCannotDriveATerminal(t *testing.T) {
 	const odd = "a\x1b[2J\nb"
-	p := api.Package{Uploader: odd, Metadata: api.Metadata{Description: odd, Contact: odd, Properties: map[string]string{"p": odd}}}
-	text := strings.Join(append(Package(p), Packages([]api.Package{p}, time.Now())...), " ")
+	p := storeapi.Package{Uploader: odd, Metadata: storeapi.Metadata{Description: odd, Contact: odd, Properties: map[string]string{"p": odd}}}
+	text := strings.Join(append(Package(p), Packages([]storeapi.Package{p}, time.Now())...), " ")
 	if strings.Count(text, `a\x1b[2J\nb`) != 5 || strings.ContainsAny(text, "\x1b\n") {
 		t.Errorf("got %q", text)
 	}

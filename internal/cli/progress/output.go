@@ -8,7 +8,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
-	"github.com/tiphys-io/tiphys/internal/steplog"
+	"github.com/tiphys-io/tiphys/internal/cli/steplog"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 

@@ -20,7 +20,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 )
 
 // Group and the two resources are what RBAC rules name. No API serves them.
@@ -91,15 +91,15 @@ func New(config *rest.Config, clock clock.PassiveClock) (*Guard, error) {
 // Authenticate accepts a pod's token, a login, or any token that the API server accepts.
 func (g *Guard) Authenticate(ctx context.Context, token string) (*Caller, error) {
 	if token == "" {
-		return nil, api.Errorf(api.Unauthenticated, "the store needs a token, in the header Authorization or %s",
-			api.HeaderToken)
+		return nil, storeapi.Errorf(storeapi.Unauthenticated, "the store needs a token, in the header Authorization or %s",
+			storeapi.HeaderToken)
 	}
 	key := sha256.Sum256([]byte(token))
 	if caller, ok := g.callers.Get(key); ok {
 		return caller.(*Caller), nil
 	}
 	identify := g.review
-	if strings.HasPrefix(token, api.LoginPrefix) {
+	if strings.HasPrefix(token, storeapi.LoginPrefix) {
 		identify = g.readLogin
 	}
 	caller, err := identify(ctx, token)
@@ -107,7 +107,7 @@ func (g *Guard) Authenticate(ctx context.Context, token string) (*Caller, error)
 		return nil, err
 	}
 	if caller.Name() == "" || caller.Name() == "system:anonymous" {
-		return nil, api.Errorf(api.Unauthenticated, "the store serves nobody who is anonymous")
+		return nil, storeapi.Errorf(storeapi.Unauthenticated, "the store serves nobody who is anonymous")
 	}
 	caller.token = key
 	g.callers.Add(key, caller, cacheTTL)
@@ -115,7 +115,7 @@ func (g *Guard) Authenticate(ctx context.Context, token string) (*Caller, error)
 }
 
 func (g *Guard) review(ctx context.Context, token string) (*Caller, error) {
-	for _, audiences := range [][]string{{api.Audience}, nil} {
+	for _, audiences := range [][]string{{storeapi.Audience}, nil} {
 		review, err := g.client.AuthenticationV1().TokenReviews().Create(ctx,
 			&authnv1.TokenReview{Spec: authnv1.TokenReviewSpec{Token: token, Audiences: audiences}}, metav1.CreateOptions{})
 		if err != nil {
@@ -126,19 +126,19 @@ func (g *Guard) review(ctx context.Context, token string) (*Caller, error) {
 		}
 		caller := &Caller{user: review.Status.User}
 		account, ok := strings.CutPrefix(caller.Name(), "system:serviceaccount:")
-		if ok && slices.Contains(review.Status.Audiences, api.Audience) {
+		if ok && slices.Contains(review.Status.Audiences, storeapi.Audience) {
 			caller.home, _, _ = strings.Cut(account, ":")
 		}
 		return caller, nil
 	}
-	return nil, api.Errorf(api.Unauthenticated,
+	return nil, storeapi.Errorf(storeapi.Unauthenticated,
 		"Kubernetes does not accept the token: it may have expired, or its pod may be gone")
 }
 
 // Authorize lets a pod do a step's work in its own namespace and nothing in another. RBAC decides the rest.
 func (g *Guard) Authorize(ctx context.Context, caller *Caller, action Action) error {
 	if caller.home != "" && caller.home != action.Namespace {
-		return api.Errorf(api.Forbidden, "the token of %s reaches only namespace %s, not %s",
+		return storeapi.Errorf(storeapi.Forbidden, "the token of %s reaches only namespace %s, not %s",
 			caller.Name(), caller.home, action.Namespace)
 	}
 	if caller.home != "" && (action.Resource == Artifacts || slices.Contains([]string{"get", "list", "create"}, action.Verb)) {
@@ -166,7 +166,7 @@ func (g *Guard) Authorize(ctx context.Context, caller *Caller, action Action) er
 		return fmt.Errorf("ask Kubernetes what %s may do: %w", caller.Name(), err)
 	}
 	if !review.Status.Allowed {
-		return api.Errorf(api.Forbidden, "%s may not %s %s.%s in namespace %s: "+
+		return storeapi.Errorf(storeapi.Forbidden, "%s may not %s %s.%s in namespace %s: "+
 			"the cluster roles tiphys-store-reader and tiphys-store-writer have the rights to bind",
 			caller.Name(), action.Verb, action.Resource, Group, action.Namespace)
 	}

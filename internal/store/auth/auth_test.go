@@ -11,10 +11,10 @@ import (
 	"k8s.io/client-go/kubernetes"
 	clocktesting "k8s.io/utils/clock/testing"
 
-	"github.com/tiphys-io/tiphys/internal/cluster/clustertest"
-	"github.com/tiphys-io/tiphys/internal/cluster/controlplane"
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store/auth"
+	"github.com/tiphys-io/tiphys/internal/testing/clustertest"
 )
 
 var plane *controlplane.ControlPlane
@@ -46,16 +46,16 @@ func (h *harness) grant(verb string, names ...string) {
 	clustertest.Grant(h, plane.Config(), h.own, "caller", rbacv1.PolicyRule{APIGroups: []string{auth.Group}, Resources: []string{auth.Packages}, Verbs: []string{verb}, ResourceNames: names})
 }
 
-const allowed api.Reason = ""
+const allowed storeapi.Reason = ""
 
 // expect checks the answer to an action on a package.
-func (h *harness) expect(want api.Reason, token, verb, namespace, name string) {
+func (h *harness) expect(want storeapi.Reason, token, verb, namespace, name string) {
 	h.Helper()
 	caller, err := h.guard.Authenticate(h.Context(), token)
 	if err == nil {
 		err = h.guard.Authorize(h.Context(), caller, auth.Action{Verb: verb, Resource: auth.Packages, Namespace: namespace, Name: name})
 	}
-	if refusal, ok := errors.AsType[*api.Error](err); want == allowed && err != nil || want != allowed && (!ok || refusal.Reason != want) {
+	if refusal, ok := errors.AsType[*storeapi.Error](err); want == allowed && err != nil || want != allowed && (!ok || refusal.Reason != want) {
 		h.Errorf("%s %s/%s: got %v, want %q", verb, namespace, name, err, want)
 	}
 }
@@ -63,20 +63,20 @@ func (h *harness) expect(want api.Reason, token, verb, namespace, name string) {
 func TestRBACDecidesForPeople(t *testing.T) {
 	h := start(t)
 	token := h.token()
-	h.expect(api.Forbidden, token, "get", h.own, "model")
+	h.expect(storeapi.Forbidden, token, "get", h.own, "model")
 	h.grant("get", "model")
 	h.expect(allowed, token, "get", h.own, "model")
-	h.expect(api.Forbidden, token, "get", h.own, "code")
-	h.expect(api.Forbidden, token, "delete", h.own, "model")
-	h.expect(api.Forbidden, token, "get", h.other, "model")
+	h.expect(storeapi.Forbidden, token, "get", h.own, "code")
+	h.expect(storeapi.Forbidden, token, "delete", h.own, "model")
+	h.expect(storeapi.Forbidden, token, "get", h.other, "model")
 	h.expect(allowed, plane.Config().BearerToken, "delete", h.other, "model")
 }
 
 func TestPodReachesOnlyItsNamespace(t *testing.T) {
 	h := start(t)
-	token := h.token(api.Audience)
+	token := h.token(storeapi.Audience)
 	h.expect(allowed, token, "create", h.own, "model")
-	h.expect(api.Forbidden, token, "delete", h.own, "model")
+	h.expect(storeapi.Forbidden, token, "delete", h.own, "model")
 	h.grant("delete")
 	h.expect(allowed, token, "delete", h.own, "model")
 
@@ -90,13 +90,13 @@ func TestPodReachesOnlyItsNamespace(t *testing.T) {
 		t.Fatal(err)
 	}
 	h.expect(allowed, h.token(), "get", h.other, "model")
-	h.expect(api.Forbidden, token, "get", h.other, "model")
+	h.expect(storeapi.Forbidden, token, "get", h.other, "model")
 }
 
 func TestOtherTokensAreNobody(t *testing.T) {
 	h := start(t)
-	for _, token := range []string{"", "wrong", api.LoginPrefix + "wrong", h.token("another-service"), h.token(api.Audience) + "x"} {
-		h.expect(api.Unauthenticated, token, "get", h.own, "model")
+	for _, token := range []string{"", "wrong", storeapi.LoginPrefix + "wrong", h.token("another-service"), h.token(storeapi.Audience) + "x"} {
+		h.expect(storeapi.Unauthenticated, token, "get", h.own, "model")
 	}
 }
 
@@ -110,5 +110,5 @@ func TestRevokedRightLastsOnlyBriefly(t *testing.T) {
 	}
 	h.expect(allowed, token, "get", h.own, "model")
 	h.clock.Step(11 * time.Second)
-	h.expect(api.Forbidden, token, "get", h.own, "model")
+	h.expect(storeapi.Forbidden, token, "get", h.own, "model")
 }

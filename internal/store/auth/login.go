@@ -11,16 +11,16 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 )
 
 // loginLife is how long after a login a request may begin. A transfer may go on for longer.
 const loginLife = 15 * time.Minute
 
 func (g *Guard) findLogin(ctx context.Context, token string) (*certificatesv1.CertificateSigningRequest, error) {
-	request, err := g.client.CertificatesV1().CertificateSigningRequests().Get(ctx, api.LoginName(token), metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || err == nil && request.Spec.SignerName != api.LoginSigner {
-		return nil, api.Errorf(api.Unauthenticated, "there is no such login")
+	request, err := g.client.CertificatesV1().CertificateSigningRequests().Get(ctx, storeapi.LoginName(token), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) || err == nil && request.Spec.SignerName != storeapi.LoginSigner {
+		return nil, storeapi.Errorf(storeapi.Unauthenticated, "there is no such login")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read the login from Kubernetes: %w", err)
@@ -35,7 +35,7 @@ func (g *Guard) readLogin(ctx context.Context, token string) (*Caller, error) {
 		return nil, err
 	}
 	if g.clock.Since(request.CreationTimestamp.Time) > loginLife {
-		return nil, api.Errorf(api.Unauthenticated, "the login is more than %s old", loginLife)
+		return nil, storeapi.Errorf(storeapi.Unauthenticated, "the login is more than %s old", loginLife)
 	}
 	user := authnv1.UserInfo{
 		Username: request.Spec.Username, UID: request.Spec.UID, Groups: request.Spec.Groups,

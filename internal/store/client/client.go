@@ -18,7 +18,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 )
 
 // TokenSource gives the credential for one request.
@@ -109,7 +109,7 @@ type call struct {
 
 // send returns a successful response. It follows no redirect, which would take the token along.
 func (c *Client) send(ctx context.Context, call call) (*http.Response, error) {
-	if err := api.CheckNamespace(call.namespace); err != nil {
+	if err := storeapi.CheckNamespace(call.namespace); err != nil {
 		return nil, classify(err)
 	}
 	return c.sendTo(ctx, c.base+"/v1/namespaces/"+call.namespace+"/"+call.path, call)
@@ -131,7 +131,7 @@ func (c *Client) sendTo(ctx context.Context, address string, call call) (*http.R
 	if err != nil {
 		return nil, fmt.Errorf("getting a credential for the store: %w", err)
 	}
-	request.Header.Set(api.HeaderToken, token)
+	request.Header.Set(storeapi.HeaderToken, token)
 	response, err := c.transport.RoundTrip(request)
 	if err != nil {
 		return nil, broken(ctx, "reaching the store at "+c.base, err)

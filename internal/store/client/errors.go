@@ -10,8 +10,8 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/tiphys-io/tiphys/internal/retryable"
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/base/retryable"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 )
 
 // The kinds of failure, for errors.Is. An error of the caller's own reader or context is of none of them.
@@ -36,18 +36,18 @@ func (e *kindError) Unwrap() []error { return []error{e.kind, e.cause} }
 
 // classify gives an *api.Error its kind.
 func classify(err error) error {
-	failure, ok := errors.AsType[*api.Error](err)
+	failure, ok := errors.AsType[*storeapi.Error](err)
 	if !ok {
 		return err
 	}
 	switch failure.Reason {
-	case api.NotFound:
+	case storeapi.NotFound:
 		return &kindError{ErrNotFound, err}
-	case api.Conflict:
+	case storeapi.Conflict:
 		return &kindError{ErrConflict, err}
-	case api.Corrupt:
+	case storeapi.Corrupt:
 		return &kindError{ErrCorrupt, err}
-	case api.Interrupted, api.Unavailable:
+	case storeapi.Interrupted, storeapi.Unavailable:
 		return &kindError{ErrRetryable, err}
 	}
 	return &kindError{ErrRefused, err}
@@ -57,7 +57,7 @@ func classify(err error) error {
 func failure(response *http.Response) error {
 	body, _ := io.ReadAll(io.LimitReader(response.Body, 16<<10)) // the status is enough to go on
 	var reply struct {
-		api.Error
+		storeapi.Error
 
 		// Status is the message of the API server's kind of error.
 		Status string `json:"message"`

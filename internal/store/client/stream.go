@@ -11,7 +11,7 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 )
 
 // upload is a request's body: the content, and then its checksum.
@@ -58,9 +58,9 @@ func put[T any](ctx context.Context, c *Client, call call, content io.Reader, si
 	body := &upload{turn: make(chan struct{}, 1), over: make(chan struct{}), content: content, hash: sha256.New(), want: size}
 	call.method = http.MethodPut
 	call.body = body
-	call.header = http.Header{api.HeaderSHA256: {api.Appended}, "Content-Type": {"application/octet-stream"}}
+	call.header = http.Header{storeapi.HeaderSHA256: {storeapi.Appended}, "Content-Type": {"application/octet-stream"}}
 	if c.mark != "" {
-		call.header.Set(api.HeaderMark, c.mark)
+		call.header.Set(storeapi.HeaderMark, c.mark)
 	}
 	if size > 0 {
 		call.length = size + sha256.Size
@@ -80,11 +80,11 @@ func put[T any](ctx context.Context, c *Client, call call, content io.Reader, si
 // Download is content that is being read. Read returns io.EOF only if all of it matched
 // the checksum, so read to the end even if an archive ends earlier.
 type Download struct {
-	api.Content
+	storeapi.Content
 
 	// Version and Format are set for a package. The version is never api.Latest.
 	Version string
-	Format  api.Format
+	Format  storeapi.Format
 
 	ctx  context.Context
 	what string
@@ -100,8 +100,8 @@ func (c *Client) get(ctx context.Context, what string, call call) (*Download, er
 		return nil, err
 	}
 	d := &Download{
-		Content: api.Content{Size: response.ContentLength, SHA256: response.Header.Get(api.HeaderSHA256)},
-		Version: response.Header.Get(api.HeaderVersion), Format: api.Format(response.Header.Get(api.HeaderFormat)),
+		Content: storeapi.Content{Size: response.ContentLength, SHA256: response.Header.Get(storeapi.HeaderSHA256)},
+		Version: response.Header.Get(storeapi.HeaderVersion), Format: storeapi.Format(response.Header.Get(storeapi.HeaderFormat)),
 		ctx: ctx, what: what, body: response.Body, hash: sha256.New(),
 	}
 	if d.SHA256 == "" {
@@ -121,7 +121,7 @@ func (d *Download) Read(p []byte) (int, error) {
 	}
 	if got := hex.EncodeToString(d.hash.Sum(nil)); got != d.SHA256 {
 		const format = "%s is corrupt: it was stored with SHA-256 %s, and arrived with %s"
-		return n, classify(api.Errorf(api.Corrupt, format, d.what, d.SHA256, got))
+		return n, classify(storeapi.Errorf(storeapi.Corrupt, format, d.what, d.SHA256, got))
 	}
 	return n, io.EOF
 }

@@ -24,7 +24,7 @@ import (
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/tiphys-io/tiphys/internal/store/api"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store/client"
 )
 
@@ -39,23 +39,23 @@ const (
 type Options struct {
 	Config *rest.Config
 	// Access, if set, gives the store's own URL. Without it, the API server's proxy leads to the Service.
-	Access *api.Access
+	Access *storeapi.Access
 	// Namespace is the Service's. It is DefaultNamespace if it is empty.
 	Namespace string
 }
 
 // AccessIn returns the Access that a kubeconfig's cluster gives, or nil. The cluster may be nil.
-func AccessIn(cluster *clientcmdapi.Cluster) (*api.Access, error) {
-	if cluster == nil || cluster.Extensions[api.KubeconfigExtension] == nil {
+func AccessIn(cluster *clientcmdapi.Cluster) (*storeapi.Access, error) {
+	if cluster == nil || cluster.Extensions[storeapi.KubeconfigExtension] == nil {
 		return nil, nil
 	}
-	access := &api.Access{}
-	data, err := json.Marshal(cluster.Extensions[api.KubeconfigExtension])
+	access := &storeapi.Access{}
+	data, err := json.Marshal(cluster.Extensions[storeapi.KubeconfigExtension])
 	if err == nil {
 		err = json.Unmarshal(data, access)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the kubeconfig's extension %s: %w", api.KubeconfigExtension, err)
+		return nil, fmt.Errorf("the kubeconfig's extension %s: %w", storeapi.KubeconfigExtension, err)
 	}
 	return access, nil
 }
@@ -158,7 +158,7 @@ func (c *cluster) proxy(ctx context.Context, namespace string) (client.Options, 
 
 // credential prefers a login, which is worth nothing outside the store, to the kubeconfig's own token.
 func (c *cluster) credential(ctx context.Context) (token string, loggedIn bool, err error) {
-	token = api.LoginPrefix + rand.Text()
+	token = storeapi.LoginPrefix + rand.Text()
 	if err = c.login(ctx, token); err == nil {
 		return token, true, nil
 	}
@@ -185,9 +185,9 @@ func (c *cluster) login(ctx context.Context, token string) error {
 		return err
 	}
 	_, err = c.client.CertificatesV1().CertificateSigningRequests().Create(ctx, &certificatesv1.CertificateSigningRequest{
-		ObjectMeta: metav1.ObjectMeta{Name: api.LoginName(token)},
+		ObjectMeta: metav1.ObjectMeta{Name: storeapi.LoginName(token)},
 		Spec: certificatesv1.CertificateSigningRequestSpec{
-			SignerName: api.LoginSigner, Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature},
+			SignerName: storeapi.LoginSigner, Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature},
 			Request: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: request}),
 		},
 	}, metav1.CreateOptions{})

@@ -21,11 +21,11 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
 
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store"
-	"github.com/tiphys-io/tiphys/internal/store/api"
 	"github.com/tiphys-io/tiphys/internal/store/client"
 	"github.com/tiphys-io/tiphys/internal/store/connect"
-	"github.com/tiphys-io/tiphys/internal/store/storetest"
+	"github.com/tiphys-io/tiphys/internal/testing/storetest"
 )
 
 // apiServer has what the embedded one lacks: Services, their proxy, and signing requests.
@@ -105,7 +105,7 @@ func (a *apiServer) start(t *testing.T) *apiServer {
 		r.Out.Header.Del("Authorization")
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		a.sent = append(a.sent, r.Out.Header.Get(api.HeaderToken))
+		a.sent = append(a.sent, r.Out.Header.Get(storeapi.HeaderToken))
 	}}))
 	return a
 }
@@ -130,8 +130,8 @@ func (a *apiServer) storeSaw(token string) bool {
 	return slices.Contains(a.sent, token)
 }
 
-func upload(t *testing.T, session *connect.Session) (api.Package, error) {
-	return session.PutPackage(t.Context(), api.Ref{Namespace: "team", Name: "model", Version: "1"}, strings.NewReader("weights"), client.Upload{})
+func upload(t *testing.T, session *connect.Session) (storeapi.Package, error) {
+	return session.PutPackage(t.Context(), storeapi.Ref{Namespace: "team", Name: "model", Version: "1"}, strings.NewReader("weights"), client.Upload{})
 }
 
 func TestLoginKeepsTheClustersCredentialFromTheStore(t *testing.T) {

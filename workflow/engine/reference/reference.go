@@ -6,7 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/tiphys-io/tiphys/internal/agent/task"
+	"github.com/tiphys-io/tiphys/internal/protocol/agenttask"
 )
 
 // Object names an object in the workflow's namespace.
@@ -49,7 +49,7 @@ func Visit(spec *corev1.PodSpec, visit func(kind Kind, name *string)) {
 	}
 	for _, volume := range spec.Volumes {
 		switch {
-		case volume.Name == task.CAVolume && volume.Secret != nil && volume.Secret.SecretName == task.CASecret:
+		case volume.Name == agenttask.CAVolume && volume.Secret != nil && volume.Secret.SecretName == agenttask.CASecret:
 			// It is the namespace's rather than the workflow's, and need not exist.
 		case volume.ConfigMap != nil:
 			visit(ConfigMap, &volume.ConfigMap.Name)

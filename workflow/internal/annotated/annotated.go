@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tiphys-io/tiphys/internal/nearmiss"
+	"github.com/tiphys-io/tiphys/internal/base/nearmiss"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 

@@ -7,7 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"github.com/tiphys-io/tiphys/internal/strategic"
+	"github.com/tiphys-io/tiphys/internal/kube/mergepatch"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -51,5 +51,5 @@ func merge[T any](over, under *T) (*T, error) {
 	if err != nil {
 		return nil, err
 	}
-	return strategic.Merge(under, patch)
+	return mergepatch.Merge(under, patch)
 }

@@ -8,14 +8,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/tiphys-io/tiphys/internal/agent/task"
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/agenttask"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 // acts reports whether main is the agent, in a resource or HTTP step.
-func (b *builder) acts() bool { return len(b.agents) > 0 && b.agents[0].verb == task.Act }
+func (b *builder) acts() bool { return len(b.agents) > 0 && b.agents[0].verb == agenttask.Act }
 
 func (b *builder) addActor() error {
 	if len(b.Outputs) > 0 {
@@ -25,7 +25,7 @@ func (b *builder) addActor() error {
 	if err != nil {
 		return err
 	}
-	agent := &agentContainer{name: workflow.MainContainer, verb: task.Act}
+	agent := &agentContainer{name: workflow.MainContainer, verb: agenttask.Act}
 	if b.Template.HTTP != nil {
 		b.layout.HTTP = true
 		agent.task.HTTP, err = expand("http", b.Template.HTTP, b.Scope)
@@ -42,7 +42,7 @@ func (b *builder) addActor() error {
 	return err
 }
 
-func (b *builder) describeResource(t *task.Task) (err error) {
+func (b *builder) describeResource(t *agenttask.Task) (err error) {
 	if t.Resource, err = expand("resource", b.Template.Resource, b.Scope); err != nil {
 		return err
 	}
@@ -55,7 +55,7 @@ func (b *builder) describeResource(t *task.Task) (err error) {
 		if input == nil {
 			return fmt.Errorf("resource.manifestFrom: the step has no input artifact %q", from.Artifact.Name)
 		}
-		t.Inputs = []task.Item{{Artifact: *input}}
+		t.Inputs = []agenttask.Item{{Artifact: *input}}
 	}
 	for _, p := range b.Template.Outputs.Parameters {
 		if p.ValueFrom == nil || p.ValueFrom.JSONPath == "" && p.ValueFrom.JQFilter == "" {
@@ -67,8 +67,8 @@ func (b *builder) describeResource(t *task.Task) (err error) {
 		}
 		t.Parameters = append(t.Parameters, workflow.Parameter{Name: p.Name, ValueFrom: from})
 	}
-	if len(t.Parameters) > report.MaxParameters {
-		return fmt.Errorf("outputs.parameters: there are %d, and the limit is %d", len(t.Parameters), report.MaxParameters)
+	if len(t.Parameters) > execapi.MaxParameters {
+		return fmt.Errorf("outputs.parameters: there are %d, and the limit is %d", len(t.Parameters), execapi.MaxParameters)
 	}
 	return b.useExecutorAccount()
 }

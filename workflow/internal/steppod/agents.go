@@ -7,9 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/tiphys-io/tiphys/internal/agent/task"
-	"github.com/tiphys-io/tiphys/internal/artifact/access"
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/agenttask"
+	"github.com/tiphys-io/tiphys/internal/protocol/artifactcreds"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -23,7 +23,7 @@ const (
 // An agentContainer is what one of the agent's containers is to do.
 type agentContainer struct {
 	name, verb string
-	task       task.Task
+	task       agenttask.Task
 	// mounts are the step's own, as its main container has them.
 	mounts []corev1.VolumeMount
 }
@@ -31,7 +31,7 @@ type agentContainer struct {
 // addAgent returns the instructions for a new container of the agent's, and the container.
 func (b *builder) addAgent(name, verb string) (*agentContainer, corev1.Container, error) {
 	resources := b.agentResources()
-	if verb == task.Load && slices.ContainsFunc(b.Inputs, func(a workflow.Artifact) bool { return a.Git != nil }) {
+	if verb == agenttask.Load && slices.ContainsFunc(b.Inputs, func(a workflow.Artifact) bool { return a.Git != nil }) {
 		resources = b.cloneResources()
 	}
 	container, err := b.agentBase(name, resources)
@@ -47,15 +47,15 @@ func (b *builder) addAgent(name, verb string) (*agentContainer, corev1.Container
 }
 
 // place gives the agent one of main's mounts, and returns where it finds a path below that.
-func (a *agentContainer) place(mount *corev1.VolumeMount, relative string) *task.Place {
+func (a *agentContainer) place(mount *corev1.VolumeMount, relative string) *agenttask.Place {
 	i := slices.IndexFunc(a.mounts, func(m corev1.VolumeMount) bool { return m.Name == mount.Name && m.SubPath == mount.SubPath })
 	if i < 0 {
 		i = len(a.mounts)
 		a.mounts = append(a.mounts, corev1.VolumeMount{
-			Name: mount.Name, SubPath: mount.SubPath, MountPath: mountsDir + "/" + strconv.Itoa(i), ReadOnly: a.verb == task.Save,
+			Name: mount.Name, SubPath: mount.SubPath, MountPath: mountsDir + "/" + strconv.Itoa(i), ReadOnly: a.verb == agenttask.Save,
 		})
 	}
-	return &task.Place{Mount: i, Path: relative}
+	return &agenttask.Place{Mount: i, Path: relative}
 }
 
 // instructAgents gives each of the agent's containers its command, its task and, them alone, the credentials.
@@ -74,14 +74,14 @@ func (b *builder) instructAgents() error {
 			continue
 		}
 		agent := b.agents[i]
-		command := task.Command{Verb: agent.verb, TerminationLog: terminationLog(container), Limit: b.messageLimit(), Scratch: scratchDir}
+		command := agenttask.Command{Verb: agent.verb, TerminationLog: terminationLog(container), Limit: b.messageLimit(), Scratch: scratchDir}
 		b.share(container, scratchVolume, scratchDir)
 		if needed {
-			mount := access.Mount()
+			mount := artifactcreds.Mount()
 			addMount(container, mount)
 			command.Access = mount.MountPath
 		}
-		if agent.verb == task.Load {
+		if agent.verb == agenttask.Load {
 			b.share(container, inputsVolume, inputsDir)
 			command.Inputs = inputsDir
 		} else if b.accompanied() {
@@ -92,8 +92,8 @@ func (b *builder) instructAgents() error {
 			addMount(container, mount)
 			command.Mounts = append(command.Mounts, mount.MountPath)
 		}
-		task.MountCA(&b.pod.Spec, container)
-		container.Command, container.Args = append([]string{"/" + report.AgentExecutable}, command.Args()...), nil
+		agenttask.MountCA(&b.pod.Spec, container)
+		container.Command, container.Args = append([]string{"/" + execapi.AgentExecutable}, command.Args()...), nil
 
 		agent.task.Namespace, agent.task.StoreURL, agent.task.StoreCA = b.pod.Namespace, b.Executor.StoreURL, b.Executor.StoreCA
 		agent.task.WorkflowUID = string(b.Workflow.UID)
@@ -115,7 +115,7 @@ func (b *builder) credentials() (corev1.Volume, bool) {
 	var headers []*corev1.SecretKeySelector
 	for _, agent := range b.agents {
 		t := &agent.task
-		for _, items := range [][]task.Item{t.Inputs, t.Outputs} {
+		for _, items := range [][]agenttask.Item{t.Inputs, t.Outputs} {
 			for i := range items {
 				locations = append(locations, &items[i].ArtifactLocation)
 			}
@@ -131,8 +131,8 @@ func (b *builder) credentials() (corev1.Volume, bool) {
 			}
 		}
 	}
-	volume, needed := access.Volume(locations...)
-	if more, some := access.SecretVolume(headers...); some {
+	volume, needed := artifactcreds.Volume(locations...)
+	if more, some := artifactcreds.SecretVolume(headers...); some {
 		return joinProjections(more, volume), true
 	}
 	return volume, needed

@@ -9,8 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/tiphys-io/tiphys/internal/agent/task"
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/agenttask"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -27,7 +27,7 @@ func (b *builder) addLoader() error {
 	if len(b.Inputs) == 0 || b.StandIn != nil || b.acts() {
 		return nil
 	}
-	agent, container, err := b.addAgent(loadContainer, task.Load)
+	agent, container, err := b.addAgent(loadContainer, agenttask.Load)
 	if err != nil {
 		return err
 	}
@@ -43,13 +43,13 @@ func (b *builder) addLoader() error {
 	user := userOf(b.pod.Spec.SecurityContext, &container)
 	needsHelp := !isRoot(user) && (user == nil || !ptr.Equal(user, userOf(b.pod.Spec.SecurityContext, b.main())))
 	for i := range b.Inputs {
-		input := task.Item{Artifact: b.Inputs[i]}
+		input := agenttask.Item{Artifact: b.Inputs[i]}
 		if input.Path == "" {
 			return fmt.Errorf("inputs.artifacts.%s: it has no path", input.Name)
 		}
 		target := path.Join("/", input.Path)
 		if mount, relative := holder(own, target); mount == nil {
-			b.mountInput(corev1.VolumeMount{Name: inputsVolume, MountPath: target, SubPath: task.InputName(i)})
+			b.mountInput(corev1.VolumeMount{Name: inputsVolume, MountPath: target, SubPath: agenttask.InputName(i)})
 		} else if input.Volume, err = b.placeInput(agent, i, mount, relative, needsHelp); err != nil {
 			return fmt.Errorf("inputs.artifacts.%s: %w", input.Name, err)
 		}
@@ -77,8 +77,8 @@ func (b *builder) mountInput(mount corev1.VolumeMount) {
 
 // placeInput arranges for an input to be written to one of the step's volumes. An agent that
 // needs help cannot write to every volume, so the executor stands by to do it as the step's user.
-func (b *builder) placeInput(agent *agentContainer, index int, mount *corev1.VolumeMount, relative string, needsHelp bool) (*task.Place, error) {
-	var place *task.Place
+func (b *builder) placeInput(agent *agentContainer, index int, mount *corev1.VolumeMount, relative string, needsHelp bool) (*agenttask.Place, error) {
+	var place *agenttask.Place
 	if mount.SubPathExpr == "" {
 		place = agent.place(mount, relative)
 	}
@@ -91,8 +91,8 @@ func (b *builder) placeInput(agent *agentContainer, index int, mount *corev1.Vol
 		place.Fallback = true
 	}
 	b.share(b.main(), inputsVolume, inputsDir)
-	b.primary.Place = append(b.primary.Place, report.Move{
-		From: inputsDir + "/" + task.InputName(index), To: literal(path.Join("/", b.Inputs[index].Path)),
+	b.primary.Place = append(b.primary.Place, execapi.Move{
+		From: inputsDir + "/" + agenttask.InputName(index), To: literal(path.Join("/", b.Inputs[index].Path)),
 	})
 	return place, nil
 }
@@ -105,18 +105,18 @@ func (b *builder) addSaver() error {
 	if len(b.Outputs) > maxOutputArtifacts {
 		return fmt.Errorf("outputs.artifacts: there are %d, and the limit is %d", len(b.Outputs), maxOutputArtifacts)
 	}
-	agent, container, err := b.addAgent(waitContainer, task.Save)
+	agent, container, err := b.addAgent(waitContainer, agenttask.Save)
 	if err != nil {
 		return err
 	}
 	mains := b.layout.mains()
 	agent.task.Await = mains
 	for i := range b.Outputs {
-		output := task.Item{Artifact: b.Outputs[i]}
+		output := agenttask.Item{Artifact: b.Outputs[i]}
 		if output.Path == "" {
 			return fmt.Errorf("outputs.artifacts.%s: it has no path", output.Name)
 		}
-		staged := report.Output{Path: literal(output.Path)}
+		staged := execapi.Output{Path: literal(output.Path)}
 		if mount, relative := b.readableInPlace(output.Path); mount != nil {
 			output.Volume, staged.Mount = agent.place(mount, relative), literal(path.Join("/", mount.MountPath))
 			b.primary.Reader = waitContainer
@@ -139,7 +139,7 @@ func (b *builder) planSaves(agent *agentContainer) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(b.Logs)) {
 		if log := b.Logs[name]; slices.Contains(b.layout.mains(), name) {
-			t.Logs, b.layout.Saves = append(t.Logs, task.Log{Artifact: log, Container: name}), append(b.layout.Saves, saveOf(&log))
+			t.Logs, b.layout.Saves = append(t.Logs, agenttask.Log{Artifact: log, Container: name}), append(b.layout.Saves, saveOf(&log))
 		}
 	}
 	b.layout.Saver = agent.name

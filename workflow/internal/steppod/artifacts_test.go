@@ -8,9 +8,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/tiphys-io/tiphys/internal/agent/task"
-	"github.com/tiphys-io/tiphys/internal/artifact/access"
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/agenttask"
+	"github.com/tiphys-io/tiphys/internal/protocol/artifactcreds"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -46,7 +46,7 @@ func order(pod *corev1.Pod) string {
 
 func mounts(container *corev1.Container) (list []string) {
 	for _, m := range container.VolumeMounts {
-		if m.Name != argoVolume && m.Name != task.CAVolume {
+		if m.Name != argoVolume && m.Name != agenttask.CAVolume {
 			list = append(list, strings.TrimSuffix(m.Name+"/"+m.SubPath, "/")+" at "+m.MountPath)
 		}
 	}
@@ -54,13 +54,13 @@ func mounts(container *corev1.Container) (list []string) {
 }
 
 // taskOf reads an agent's container as the agent would.
-func taskOf(t *testing.T, container *corev1.Container) (*task.Command, *task.Task) {
+func taskOf(t *testing.T, container *corev1.Container) (*agenttask.Command, *agenttask.Task) {
 	t.Helper()
-	command, err := task.ParseCommand(container.Command[1:])
+	command, err := agenttask.ParseCommand(container.Command[1:])
 	if err != nil {
 		t.Fatal(err)
 	}
-	work, err := task.Read(command, func(name string) string {
+	work, err := agenttask.Read(command, func(name string) string {
 		if i := slices.IndexFunc(container.Env, func(v corev1.EnvVar) bool { return v.Name == name }); i >= 0 {
 			return container.Env[i].Value
 		}
@@ -72,9 +72,9 @@ func taskOf(t *testing.T, container *corev1.Container) (*task.Command, *task.Tas
 	return command, work
 }
 
-func runOf(t *testing.T, pod *corev1.Pod, name string) *report.Run {
+func runOf(t *testing.T, pod *corev1.Pod, name string) *execapi.Run {
 	t.Helper()
-	run := report.Wanted(named(t, pod, name).Command)
+	run := execapi.Wanted(named(t, pod, name).Command)
 	if run == nil {
 		t.Fatalf("container %q does not run under the executor", name)
 	}
@@ -96,7 +96,7 @@ initContainers: [{name: prepare, mirrorVolumeMounts: true}, {name: apart}]`)
 
 	loader := named(t, pod, loadContainer)
 	command, work := taskOf(t, loader)
-	same(t, "inputs", work.Inputs, []task.Item{{Artifact: r.Inputs[0]}, {Artifact: r.Inputs[1], Volume: &task.Place{Path: "deep/b"}}})
+	same(t, "inputs", work.Inputs, []agenttask.Item{{Artifact: r.Inputs[0]}, {Artifact: r.Inputs[1], Volume: &agenttask.Place{Path: "deep/b"}}})
 	same(t, "the loader's mount", mounts(loader)[len(mounts(loader))-1], "work/mine at "+command.Mounts[0])
 }
 
@@ -108,10 +108,10 @@ func TestExecutorStandsByForWhatTheAgentCannotDo(t *testing.T) {
 	pod := build(t, r)
 	same(t, "the claim", pod.Spec.Volumes[0], r.Volumes[0])
 	run := runOf(t, pod, "main")
-	same(t, "moves", run.Place, []report.Move{{From: inputsDir + "/input-0", To: "/data/$$a"}, {From: inputsDir + "/input-1", To: "/data"}})
+	same(t, "moves", run.Place, []execapi.Move{{From: inputsDir + "/input-0", To: "/data/$$a"}, {From: inputsDir + "/input-1", To: "/data"}})
 	same(t, "paths to own", run.Own, []string{"/src"})
 	_, work := taskOf(t, named(t, pod, loadContainer))
-	same(t, "places", []*task.Place{work.Inputs[0].Volume, work.Inputs[1].Volume}, []*task.Place{{Path: "$a", Fallback: true}, {Path: ".", Fallback: true}})
+	same(t, "places", []*agenttask.Place{work.Inputs[0].Volume, work.Inputs[1].Volume}, []*agenttask.Place{{Path: "$a", Fallback: true}, {Path: ".", Fallback: true}})
 }
 
 func TestOutputsOnAVolumeAreReadInPlace(t *testing.T) {
@@ -124,15 +124,15 @@ func TestOutputsOnAVolumeAreReadInPlace(t *testing.T) {
 	pod := build(t, r)
 	wait := named(t, pod, waitContainer)
 	_, work := taskOf(t, wait)
-	var places []*task.Place
+	var places []*agenttask.Place
 	var seen []string
 	for i, output := range runOf(t, pod, "main").Artifacts {
 		places, seen = append(places, work.Outputs[i].Volume), append(seen, output.Mount)
 	}
-	same(t, "places", places, []*task.Place{{Path: "out"}, {Mount: 1, Path: "."}, nil, nil, nil, nil, nil})
+	same(t, "places", places, []*agenttask.Place{{Path: "out"}, {Mount: 1, Path: "."}, nil, nil, nil, nil, nil})
 	same(t, "the executor's mounts", seen, []string{"/a", "/a/x/b", "", "", "", "", ""})
 	for _, mount := range wait.VolumeMounts {
-		same(t, mount.Name+" is read-only", mount.ReadOnly, len(mount.Name) == 1 || mount.Name == task.CAVolume)
+		same(t, mount.Name+" is read-only", mount.ReadOnly, len(mount.Name) == 1 || mount.Name == agenttask.CAVolume)
 	}
 }
 
@@ -153,7 +153,7 @@ func TestOnlyAgentsGetCredentials(t *testing.T) {
 	same(t, "containers", order(pod), "[init tiphys-load prepare] [main wait db]")
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		agent := container.Name == loadContainer || container.Name == waitContainer
-		for _, volume := range []string{access.Mount().Name, scratchVolume} {
+		for _, volume := range []string{artifactcreds.Mount().Name, scratchVolume} {
 			same(t, container.Name+" mounts "+volume, slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume }), agent)
 		}
 		same(t, container.Name+" has the executor's environment", slices.Contains(container.Env, r.Executor.Defaults.Env[0]),
@@ -163,7 +163,7 @@ func TestOnlyAgentsGetCredentials(t *testing.T) {
 		}
 	}
 	same(t, "main's log is kept", runOf(t, pod, "main").KeepLog, true)
-	same(t, "the limit of a message", runOf(t, pod, "main").Limit, report.MessageLimit(6))
+	same(t, "the limit of a message", runOf(t, pod, "main").Limit, execapi.MessageLimit(6))
 }
 
 func TestSettingsAndPatchesShapeTheAgents(t *testing.T) {
@@ -206,9 +206,9 @@ outputs: {parameters: [{name: got, valueFrom: {jsonPath: "{.a{{x}}}"}}, {name: f
 	main := named(t, pod, "main")
 	same(t, "limit and user under the patch", fmt.Sprint(main.Resources.Limits.Cpu(), " ", *main.SecurityContext.RunAsUser), "2 65532")
 	command, work := taskOf(t, main)
-	same(t, "command", []string{command.Verb, command.Access}, []string{task.Act, access.Mount().MountPath})
+	same(t, "command", []string{command.Verb, command.Access}, []string{agenttask.Act, artifactcreds.Mount().MountPath})
 	same(t, "flags", work.Resource.Flags, []string{"7"})
-	same(t, "manifest", work.Inputs, []task.Item{{Artifact: r.Inputs[1]}})
+	same(t, "manifest", work.Inputs, []agenttask.Item{{Artifact: r.Inputs[1]}})
 	same(t, "parameters", work.Parameters, []workflow.Parameter{{Name: "got", ValueFrom: &workflow.ValueFrom{JSONPath: "{.a7}"}}})
 	same(t, "owner", work.Owner, pod.OwnerReferences[0])
 }
@@ -227,7 +227,7 @@ func TestHTTPStepProjectsEachSecretOnce(t *testing.T) {
 	_, work := taskOf(t, named(t, pod, "main"))
 	same(t, "URL", work.HTTP.URL, "/7")
 
-	message, _ := report.Encode(&report.Report{Result: new("body"), Saved: []bool{true}}, "status 500", report.MaxMessage)
+	message, _ := execapi.Encode(&execapi.Report{Result: new("body"), Saved: []bool{true}}, "status 500", execapi.MaxMessage)
 	pod.Status.Phase, pod.Status.ContainerStatuses = corev1.PodFailed, []corev1.ContainerStatus{exited("main", 1, 0, message)}
 	got := assess(t, pod, nil)
 	same(t, "outcome", fmt.Sprint(got.Phase, "|", got.Message, "|", *got.Result, "|", got.Artifacts), "Failed|status 500|body|map[main-logs:k]")

@@ -10,8 +10,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/tiphys-io/tiphys/internal/lazymap"
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/base/lazymap"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -136,7 +136,7 @@ func (o *Outcome) readSaver(f *facts) error {
 	case o.Foreign:
 		return nil
 	}
-	envelope, err := report.Find(end.Message)
+	envelope, err := execapi.Find(end.Message)
 	if err != nil {
 		return err
 	}

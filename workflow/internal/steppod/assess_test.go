@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -146,10 +146,10 @@ func TestPhaseAndMessage(t *testing.T) {
 }
 
 func TestReportedOutputs(t *testing.T) {
-	small := &report.Report{Result: new("r\xff"), Parameters: map[string]string{"a": "1"}, Unreadable: map[string]string{"b": "gone"}}
-	inline, _ := report.Encode(small, "note", 2048)
-	large := noise(report.MaxValue)
-	announced, frames := report.Encode(&report.Report{Result: &large}, "", 2048)
+	small := &execapi.Report{Result: new("r\xff"), Parameters: map[string]string{"a": "1"}, Unreadable: map[string]string{"b": "gone"}}
+	inline, _ := execapi.Encode(small, "note", 2048)
+	large := noise(execapi.MaxValue)
+	announced, frames := execapi.Encode(&execapi.Report{Result: &large}, "", 2048)
 	const lost = "the step exited with code 0, but the report of its outputs was lost: "
 
 	for name, tc := range map[string]struct {

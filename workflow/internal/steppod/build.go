@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
@@ -170,8 +170,8 @@ type builder struct {
 	grace time.Duration
 
 	files   []stagedFile
-	wrapped []string   // the containers that run under the executor
-	primary report.Run // what is asked so far of the executor in the container that has the inputs and outputs
+	wrapped []string    // the containers that run under the executor
+	primary execapi.Run // what is asked so far of the executor in the container that has the inputs and outputs
 	agents  []*agentContainer
 	// patches holds what podSpecPatch says about Argo's containers, by their names.
 	patches map[string][][]byte

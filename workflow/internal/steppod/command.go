@@ -9,7 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
@@ -79,11 +79,11 @@ func (b *builder) stageLongArgumentsOf(main *corev1.Container) error {
 }
 
 // outputFiles returns the output parameters that are read from files.
-func (b *builder) outputFiles() ([]report.Parameter, error) {
+func (b *builder) outputFiles() ([]execapi.Parameter, error) {
 	if b.StandIn != nil || b.acts() {
 		return nil, nil
 	}
-	var files []report.Parameter
+	var files []execapi.Parameter
 	for _, p := range b.Template.Outputs.Parameters {
 		if p.ValueFrom == nil || p.ValueFrom.Path == "" {
 			continue
@@ -92,10 +92,10 @@ func (b *builder) outputFiles() ([]report.Parameter, error) {
 		if err != nil {
 			return nil, fmt.Errorf("outputs.parameters.%s.valueFrom.path: %w", p.Name, err)
 		}
-		files = append(files, report.Parameter{Name: p.Name, Path: literal(file)})
+		files = append(files, execapi.Parameter{Name: p.Name, Path: literal(file)})
 	}
-	if len(files) > report.MaxParameters {
-		return nil, fmt.Errorf("outputs.parameters: %d are read from files, and the limit is %d", len(files), report.MaxParameters)
+	if len(files) > execapi.MaxParameters {
+		return nil, fmt.Errorf("outputs.parameters: %d are read from files, and the limit is %d", len(files), execapi.MaxParameters)
 	}
 	return files, nil
 }

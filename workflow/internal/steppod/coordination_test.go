@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -26,7 +26,7 @@ func exited(name string, code int32, second int, message string) corev1.Containe
 
 // reported is the end of a container that lived to write its report.
 func reported(name string, code int32, second int, message string, saved ...bool) corev1.ContainerStatus {
-	termination, _ := report.Encode(&report.Report{Saved: saved}, message, report.MaxMessage)
+	termination, _ := execapi.Encode(&execapi.Report{Saved: saved}, message, execapi.MaxMessage)
 	return exited(name, code, second, termination)
 }
 
@@ -112,7 +112,7 @@ func TestStepWaitsForItsAgentAndSidecars(t *testing.T) {
 
 func TestSidecarsKeepTheirGraceBesideASafeShutdown(t *testing.T) {
 	pod := build(t, request(t, "", commanded+"\nsidecars: [{name: db, command: [serve]}]\nmetadata: {annotations: {tiphys.io/shutdown: wait}}"))
-	same(t, "coordination", runOf(t, pod, "db").Coordination, report.Coordination{Peers: executorDir, Name: "db", Serves: []string{"main"}, Outlast: true, Grace: 30 * time.Second})
+	same(t, "coordination", runOf(t, pod, "db").Coordination, execapi.Coordination{Peers: executorDir, Name: "db", Serves: []string{"main"}, Outlast: true, Grace: 30 * time.Second})
 	same(t, "where to ask for a shutdown", ShutdownContainer(pod), "main")
 	pod.Status.ContainerStatuses = statuses{reported("main", 0, 0, ""), up("db")}
 	same(t, "where to ask for a shutdown once main has ended", ShutdownContainer(pod), "")
@@ -132,9 +132,9 @@ func TestMembersKnowTheirPlace(t *testing.T) {
 	pod := build(t, request(t, "", diamond+"\noutputs: {parameters: [{name: p, valueFrom: {path: /work/p}}]}"))
 	same(t, "containers", order(pod), "[init] [a b main tiphys-report]")
 	same(t, "b's mounts", mounts(named(t, pod, "b")), []string{"work at /work", executorVolume + " at " + executorDir})
-	same(t, "b", runOf(t, pod, "b"), &report.Run{
-		TerminationLog: corev1.TerminationMessagePathDefault, Limit: report.MessageLimit(5), Attempts: 7, RetryDelay: 2 * time.Second, Command: []string{"b"},
-		Coordination: report.Coordination{Peers: executorDir, Name: "b", After: []string{"a"}, Members: []string{"a", "main"}, Grace: 30 * time.Second},
+	same(t, "b", runOf(t, pod, "b"), &execapi.Run{
+		TerminationLog: corev1.TerminationMessagePathDefault, Limit: execapi.MessageLimit(5), Attempts: 7, RetryDelay: 2 * time.Second, Command: []string{"b"},
+		Coordination: execapi.Coordination{Peers: executorDir, Name: "b", After: []string{"a"}, Members: []string{"a", "main"}, Grace: 30 * time.Second},
 	})
 	same(t, "main waits to read a shared output", runOf(t, pod, "main").Linger, true)
 	own := build(t, request(t, "", diamond+"\noutputs: {parameters: [{name: p, valueFrom: {path: /tmp/p}}]}"))

@@ -6,7 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -32,11 +32,11 @@ func (b *builder) addCourier() error {
 	if err != nil {
 		return err
 	}
-	command := func(c report.Courier) []string { return append([]string{"/" + report.Executable}, c.Args()...) }
-	container.Command = command(report.Courier{Peers: executorDir, Name: courierContainer, From: workflow.MainContainer})
+	command := func(c execapi.Courier) []string { return append([]string{"/" + execapi.Executable}, c.Args()...) }
+	container.Command = command(execapi.Courier{Peers: executorDir, Name: courierContainer, From: workflow.MainContainer})
 	b.share(&container, executorVolume, executorDir)
 
-	dismiss, err := json.Marshal(command(report.Courier{Peers: executorDir, Dismiss: true}))
+	dismiss, err := json.Marshal(command(execapi.Courier{Peers: executorDir, Dismiss: true}))
 	if err != nil {
 		return err
 	}

@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
@@ -88,7 +88,7 @@ func (b *builder) templateVariable() (corev1.EnvVar, bool) {
 // pauses reports whether a container may ask to be paused for debugging.
 func pauses(container *corev1.Container) bool {
 	return slices.ContainsFunc(container.Env, func(v corev1.EnvVar) bool {
-		return (v.Name == report.PauseBefore || v.Name == report.PauseAfter) && (v.Value == "true" || v.ValueFrom != nil)
+		return (v.Name == execapi.PauseBefore || v.Name == execapi.PauseAfter) && (v.Value == "true" || v.ValueFrom != nil)
 	})
 }
 
@@ -119,7 +119,7 @@ func ProgressCommand(pod *corev1.Pod) (container string, command []string) {
 	}
 	for _, name := range l.mains() {
 		if stateOf(pod, name).Running != nil {
-			return name, []string{executorPath, report.Progress, progressPath}
+			return name, []string{executorPath, execapi.Progress, progressPath}
 		}
 	}
 	return "", nil

@@ -14,8 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/tiphys-io/tiphys/internal/agent/task"
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/agenttask"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
@@ -67,7 +67,7 @@ container: {command: [c], volumeMounts: [{name: v, mountPath: /v}]}`
 		if ptr.Deref(spec.ShareProcessNamespace, false) {
 			got = append(got, shared)
 		}
-		if slices.ContainsFunc(spec.Containers, func(c corev1.Container) bool { return report.Wanted(c.Command) != nil }) {
+		if slices.ContainsFunc(spec.Containers, func(c corev1.Container) bool { return execapi.Wanted(c.Command) != nil }) {
 			got = append(got, executor)
 		}
 		if spec.HostPID {
@@ -192,7 +192,7 @@ func TestWhoLoadsTheInputs(t *testing.T) {
 		if _, work := taskOf(t, loader); work.User != nil {
 			got += fmt.Sprint(" as ", *work.User)
 		}
-		if report.Wanted(named(t, pod, "main").Command) != nil {
+		if execapi.Wanted(named(t, pod, "main").Command) != nil {
 			got += ", with the executor"
 		}
 		same(t, name, got, tc.want)
@@ -246,7 +246,7 @@ volumeMounts: [{name: cache, mountPath: /cache}, {name: elsewhere, mountPath: /e
 	for _, name := range b.mountedVolumes() {
 		same(t, name+" is attached", b.volume(name) != nil, true)
 	}
-	hasCA := func(m corev1.VolumeMount) bool { return m.Name == task.CAVolume }
+	hasCA := func(m corev1.VolumeMount) bool { return m.Name == agenttask.CAVolume }
 	same(t, "wait has Argo's CA Secret", slices.ContainsFunc(wait.VolumeMounts, hasCA), true)
 	same(t, "it is mounted inside another", slices.ContainsFunc(loader.VolumeMounts, hasCA), false)
 }

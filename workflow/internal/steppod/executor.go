@@ -6,13 +6,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 )
 
 const (
 	executorVolume = "tiphys-exec"
 	executorDir    = "/var/run/tiphys"
-	executorPath   = executorDir + "/" + report.Executable
+	executorPath   = executorDir + "/" + execapi.Executable
 
 	stagingVolume = "tiphys-staging"
 	stagingDir    = "/argo/staging"
@@ -47,7 +47,7 @@ func (b *builder) addInit() error {
 	if err != nil {
 		return err
 	}
-	var args report.Init
+	var args execapi.Init
 	if len(b.wrapped) > 0 {
 		args.Install = executorPath
 		b.share(&container, executorVolume, executorDir)
@@ -63,7 +63,7 @@ func (b *builder) addInit() error {
 			b.mountForMirrors(corev1.VolumeMount{Name: stagingVolume, MountPath: stagingDir})
 		}
 		args.Files = append(args.Files, stagingDir+"/"+file.name)
-		size += addVariables(&container, report.StageFile(i, file.content))
+		size += addVariables(&container, execapi.StageFile(i, file.content))
 		if file.alsoAt != "" {
 			addMount(b.container(file.container), corev1.VolumeMount{Name: stagingVolume, MountPath: file.alsoAt, SubPath: file.name})
 		}
@@ -71,13 +71,13 @@ func (b *builder) addInit() error {
 	if size > maxStagedBytes {
 		return fmt.Errorf("the script and long arguments take %d KiB when packed, and a pod can carry %d KiB", size>>10, maxStagedBytes>>10)
 	}
-	container.Command = append([]string{"/" + report.Executable}, args.Args()...)
+	container.Command = append([]string{"/" + execapi.Executable}, args.Args()...)
 	b.pod.Spec.InitContainers = slices.Insert(b.pod.Spec.InitContainers, 0, container)
 	return nil
 }
 
 // addVariables returns the size of what it adds.
-func addVariables(container *corev1.Container, variables []report.Variable) (size int) {
+func addVariables(container *corev1.Container, variables []execapi.Variable) (size int) {
 	container.Env = slices.Clip(container.Env)
 	for _, variable := range variables {
 		container.Env = append(container.Env, corev1.EnvVar{Name: variable.Name, Value: variable.Value})

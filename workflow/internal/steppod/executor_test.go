@@ -10,7 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
@@ -30,13 +30,13 @@ func staged(t *testing.T, pod *corev1.Pod) map[string]string {
 		}
 		env[variable.Name] = variable.Value
 	}
-	args, err := report.ParseInit(container.Command[2:])
+	args, err := execapi.ParseInit(container.Command[2:])
 	if err != nil {
 		t.Fatal(err)
 	}
 	files := map[string]string{}
 	for i, path := range args.Files {
-		content, err := report.StagedFile(i, func(name string) string { return env[name] })
+		content, err := execapi.StagedFile(i, func(name string) string { return env[name] })
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -121,7 +121,7 @@ func TestCommandAndArgsOverrideTheImageAsInDocker(t *testing.T) {
 		r.CaptureResult = true
 		r.Entrypoints = map[string]Entrypoint{"i": {Entrypoint: []string{"entry"}, Cmd: []string{"$(cmd)"}}}
 		main := build(t, r).Spec.Containers[0]
-		same(t, container, report.Wanted(slices.Concat(main.Command, main.Args)).Command, want)
+		same(t, container, execapi.Wanted(slices.Concat(main.Command, main.Args)).Command, want)
 	}
 }
 

@@ -6,7 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -80,12 +80,12 @@ func (f *facts) podEnded() bool {
 }
 
 // envelopeOf returns the report line of a container that has ended.
-func envelopeOf(pod *corev1.Pod, container string) (report.Envelope, error) {
+func envelopeOf(pod *corev1.Pod, container string) (execapi.Envelope, error) {
 	var message string
 	if end := stateOf(pod, container).Terminated; end != nil {
 		message = end.Message
 	}
-	return report.Find(message)
+	return execapi.Find(message)
 }
 
 func stateOf(pod *corev1.Pod, name string) corev1.ContainerState {
@@ -103,7 +103,7 @@ func explainsMore(end, other *corev1.ContainerStateTerminated) bool {
 		switch end.ExitCode {
 		case 0:
 			return 0
-		case report.ExitSkipped:
+		case execapi.ExitSkipped:
 			return 1
 		case exitTerminated:
 			return 2
@@ -204,6 +204,6 @@ func (f *facts) unannounced(end *corev1.ContainerStateTerminated) bool {
 	if isForeign(f.pod) { // Argo leaves it to its controller to stop the rest of a set
 		return f.running || end.ExitCode == exitKilled || slices.Contains(startErrors, end.Reason)
 	}
-	_, err := report.Find(end.Message)
+	_, err := execapi.Find(end.Message)
 	return err != nil || end.Reason == reasonOOMKilled
 }

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/reason"
 )
@@ -35,7 +35,7 @@ func evicted(f *facts) (workflow.Phase, string) {
 	if disruption := f.disruption(); detail == "" && disruption != nil {
 		detail = disruption.Message
 	}
-	if began, known := f.disruptionBegan(); known && f.endedBefore(began) || !known && f.endings(report.Whole) {
+	if began, known := f.disruptionBegan(); known && f.endedBefore(began) || !known && f.endings(execapi.Whole) {
 		return "", ""
 	}
 	return workflow.Error, withDetail(reason.Evicted.Message(""), cmp.Or(detail, f.pod.Status.Reason))
@@ -80,7 +80,7 @@ func (f *facts) endedBeforeDeletion() bool {
 	end := f.lastToEnd()
 	killed := end.ExitCode == exitTerminated || end.ExitCode == exitKilled && end.Reason != reasonOOMKilled
 	observed := f.pod.Generation > 1 && f.pod.Status.ObservedGeneration == f.pod.Generation
-	if (killed || observed) && !f.endings(report.Whole) {
+	if (killed || observed) && !f.endings(execapi.Whole) {
 		grace := ptr.Deref(f.pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
 		return f.endedBefore(at.Add(-time.Duration(grace)*time.Second - confirmationTime))
 	}
@@ -89,7 +89,7 @@ func (f *facts) endedBeforeDeletion() bool {
 
 // signalled takes the executor's word where the pod's status shows no cause, as after an eviction for a storage limit.
 func signalled(f *facts) (workflow.Phase, string) {
-	stopped := slices.ContainsFunc(f.layout.mains(), func(name string) bool { return f.ending(name) == report.Stopped })
+	stopped := slices.ContainsFunc(f.layout.mains(), func(name string) bool { return f.ending(name) == execapi.Stopped })
 	if end := f.decider.end; end != nil && end.ExitCode == 0 && stopped {
 		return workflow.Error, signalledMessage
 	}
@@ -127,16 +127,16 @@ func (f *facts) endedBefore(at time.Time) bool {
 			ended = other.FinishedAt.Time
 		}
 	}
-	return ended.Before(at) || ended.Equal(at) && (f.endings(report.Whole) || !f.podEnded() && f.endedUnprompted())
+	return ended.Before(at) || ended.Equal(at) && (f.endings(execapi.Whole) || !f.podEnded() && f.endedUnprompted())
 }
 
 // endings reports whether the step's outcome rests on its main containers, and each has reported that ending.
-func (f *facts) endings(want report.Ending) bool {
+func (f *facts) endings(want execapi.Ending) bool {
 	mains := f.layout.mains()
 	return slices.Contains(mains, f.decider.name) && !slices.ContainsFunc(mains, func(name string) bool { return f.ending(name) != want })
 }
 
-func (f *facts) ending(container string) report.Ending {
+func (f *facts) ending(container string) execapi.Ending {
 	envelope, _ := envelopeOf(f.pod, container)
 	return envelope.Ending
 }

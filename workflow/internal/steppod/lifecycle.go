@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/annotated"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
@@ -50,7 +50,7 @@ func (b *builder) standIn() error {
 	for _, arg := range b.StandIn.Command {
 		main.Command = append(main.Command, literal(arg))
 	}
-	b.files, b.layout, b.agents, b.primary = nil, layout{}, nil, report.Run{}
+	b.files, b.layout, b.agents, b.primary = nil, layout{}, nil, execapi.Run{}
 	b.pod.Annotations[annotationDefaultContainer] = workflow.MainContainer
 	if b.StandIn.Source != "" {
 		main.Args = []string{scriptPath}
@@ -140,6 +140,6 @@ func ShutdownContainer(pod *corev1.Pod) string {
 
 // ShutdownCommand is what to run in ShutdownContainer to begin its shutdown, or to end it.
 func ShutdownCommand(kill bool) []string {
-	request := report.ShutdownRequest{Control: executorDir, Kill: kill}
+	request := execapi.ShutdownRequest{Control: executorDir, Kill: kill}
 	return append([]string{executorPath}, request.Args()...)
 }

@@ -5,7 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -46,7 +46,7 @@ func endedMember(name string, end *corev1.ContainerStateTerminated) Member {
 	if end.ExitCode != 0 {
 		m.Phase, m.Message = workflow.Failed, describeExit(name, end)
 	}
-	if end.ExitCode == report.ExitSkipped {
+	if end.ExitCode == execapi.ExitSkipped {
 		m.Phase = workflow.Error
 	}
 	return m

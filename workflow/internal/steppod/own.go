@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
@@ -17,7 +17,7 @@ const executorUser = 65532
 // OwnContainers returns the containers of a pod that run the executor's image or the agent's.
 func OwnContainers(pod *corev1.Pod) []corev1.Container {
 	return slices.DeleteFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool {
-		return len(c.Command) == 0 || c.Command[0] != "/"+report.Executable && c.Command[0] != "/"+report.AgentExecutable
+		return len(c.Command) == 0 || c.Command[0] != "/"+execapi.Executable && c.Command[0] != "/"+execapi.AgentExecutable
 	})
 }
 

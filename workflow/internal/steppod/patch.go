@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tiphys-io/tiphys/internal/lazymap"
-	"github.com/tiphys-io/tiphys/internal/strategic"
+	"github.com/tiphys-io/tiphys/internal/base/lazymap"
+	"github.com/tiphys-io/tiphys/internal/kube/mergepatch"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
@@ -124,7 +124,7 @@ func (b *builder) setAsideArgoContainers(patch object, list string) error {
 
 // merge replaces *target by a patched copy that shares no memory with it.
 func merge[T any](target *T, patch []byte) error {
-	patched, err := strategic.Merge(target, patch)
+	patched, err := mergepatch.Merge(target, patch)
 	if err == nil {
 		*target = *patched
 	}

@@ -5,7 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/tiphys-io/tiphys/internal/podsecuritytest"
+	"github.com/tiphys-io/tiphys/internal/testing/podsecuritytest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 

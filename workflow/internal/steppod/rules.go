@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/reason"
 )
@@ -101,8 +101,8 @@ func workEnded(f *facts) (workflow.Phase, string) {
 		return "", ""
 	case end.ExitCode == 0:
 		return workflow.Succeeded, ""
-	case f.layout.HTTP && name == workflow.MainContainer && end.ExitCode == 1 && report.Text(end.Message) != "":
-		return workflow.Failed, report.Text(end.Message)
+	case f.layout.HTTP && name == workflow.MainContainer && end.ExitCode == 1 && execapi.Text(end.Message) != "":
+		return workflow.Failed, execapi.Text(end.Message)
 	case name == f.layout.Saver && name != workflow.MainContainer:
 		return workflow.Error, describeExit(name, end)
 	default:
@@ -162,7 +162,7 @@ func waiting(f *facts) (workflow.Phase, string) {
 
 func describeExit(container string, end *corev1.ContainerStateTerminated) string {
 	summary := reason.ContainerExited(container, cmp.Or(end.Reason, "Error"), end.ExitCode)
-	return withDetail(summary, report.Text(end.Message))
+	return withDetail(summary, execapi.Text(end.Message))
 }
 
 func withDetail(summary, detail string) string {

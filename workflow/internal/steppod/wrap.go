@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -19,7 +19,7 @@ func (b *builder) accompanied() bool {
 
 // messageLimit allows for the executor's init container, which is added last if at all.
 func (b *builder) messageLimit() int {
-	return report.MessageLimit(1 + len(b.pod.Spec.InitContainers) + len(b.pod.Spec.Containers))
+	return execapi.MessageLimit(1 + len(b.pod.Spec.InitContainers) + len(b.pod.Spec.Containers))
 }
 
 // wrap puts the executor in front of each command that needs it.
@@ -30,7 +30,7 @@ func (b *builder) wrap() error {
 		}
 	}
 	for _, name := range b.layout.Sidecars {
-		run := report.Run{Coordination: report.Coordination{Serves: b.layout.mains(), Outlast: b.protected, Grace: b.grace}}
+		run := execapi.Run{Coordination: execapi.Coordination{Serves: b.layout.mains(), Outlast: b.protected, Grace: b.grace}}
 		if err := b.wrapContainer(name, run); err != nil {
 			return err
 		}
@@ -59,7 +59,7 @@ func (b *builder) wrapMains() (err error) {
 	mains := b.layout.mains()
 	primary.Linger = b.othersMayWriteOutputs()
 	for _, name := range mains {
-		var run report.Run
+		var run execapi.Run
 		if name == b.main().Name {
 			run = *primary
 		}
@@ -99,11 +99,11 @@ func (b *builder) othersMayWriteOutputs() bool {
 			return within || around
 		})
 	}
-	return slices.ContainsFunc(b.primary.Parameters, func(p report.Parameter) bool { return shared(p.Path) }) ||
-		slices.ContainsFunc(b.primary.Artifacts, func(o report.Output) bool { return shared(o.Path) })
+	return slices.ContainsFunc(b.primary.Parameters, func(p execapi.Parameter) bool { return shared(p.Path) }) ||
+		slices.ContainsFunc(b.primary.Artifacts, func(o execapi.Output) bool { return shared(o.Path) })
 }
 
-func (b *builder) wrapContainer(name string, run report.Run) (err error) {
+func (b *builder) wrapContainer(name string, run execapi.Run) (err error) {
 	container := b.container(name)
 	if run.Command, err = b.commandOf(container); err != nil {
 		return err

@@ -10,7 +10,7 @@ import (
 	"k8s.io/utils/lru"
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
-	"github.com/tiphys-io/tiphys/internal/lazymap"
+	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tiphys-io/tiphys/internal/report"
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/jsontext"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/scope"
@@ -17,7 +17,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
 )
 
-var errResultTooLarge = fmt.Errorf("outputs.result: it is larger than the limit of %d MiB; pass it as an artifact", report.MaxValue>>20)
+var errResultTooLarge = fmt.Errorf("outputs.result: it is larger than the limit of %d MiB; pass it as an artifact", execapi.MaxValue>>20)
 
 // record ends a node as its pod has ended. A step that lacks one of its outputs has not succeeded.
 func record(s *Step, outcome *steppod.Outcome) {

@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"time"
 
-	"github.com/tiphys-io/tiphys/internal/retryable"
+	"github.com/tiphys-io/tiphys/internal/base/retryable"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/scope"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"

@@ -1,0 +1,82 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/tiphys-io/tiphys/internal/kube/apicall"
+)
+
+// maxOutage is how many tries in a row, a second apart, may find the API server unavailable.
+const maxOutage = 120
+
+// Follow calls done with each state of a workflow after from, until done returns true or the workflow is gone.
+// States are skipped or repeated only when a watch breaks. It survives a restart of the API server.
+func (c *Objects) Follow(ctx context.Context, from *metav1.ObjectMeta, done func(*Stored) bool) error {
+	selector := fields.OneTermEqualSelector("metadata.name", from.Name).String()
+	version := from.ResourceVersion
+	follow := func(ctx context.Context) (bool, error) {
+		if version != "" {
+			opts := &metav1.ListOptions{Watch: true, FieldSelector: selector, ResourceVersion: version}
+			version = "" // Once this watch ends, only a list can tell what happened next.
+			over := false
+			_, err := c.watch(ctx, opts, func(stored *Stored, event watch.EventType) bool {
+				over = done(stored) || event == watch.Deleted
+				return over
+			})
+			if over || err != nil {
+				return over, err
+			}
+		}
+		over := true
+		page, err := c.page(ctx, &metav1.ListOptions{FieldSelector: selector}, func(current *Stored) {
+			over = current.Summary.UID != from.UID || done(current)
+		})
+		if err != nil {
+			return false, err
+		}
+		version = page.ResourceVersion
+		return over, nil
+	}
+	failures := 0
+	return wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
+		over, err := follow(ctx)
+		failures++
+		if apicall.Unavailable(err) && failures < maxOutage {
+			return false, nil
+		}
+		failures = 0
+		return over, err
+	})
+}
+
+// watch calls done with each event of one watch, until done returns true or the watch ends.
+// An expired watch cannot be resumed from its last resource version.
+func (c *Objects) watch(ctx context.Context, opts *metav1.ListOptions,
+	done func(*Stored, watch.EventType) bool,
+) (expired bool, err error) {
+	body, err := c.scope(c.api.Get()).VersionedParams(opts, metav1.ParameterCodec).Stream(ctx)
+	if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
+		return true, nil
+	} else if err != nil {
+		return false, err
+	}
+	defer func() { _ = body.Close() }()
+	for events := json.NewDecoder(body); ; {
+		var event metav1.WatchEvent
+		if events.Decode(&event) != nil || event.Type == string(watch.Error) {
+			return event.Type == string(watch.Error), ctx.Err()
+		}
+		stored, err := parseStored(event.Object.Raw)
+		if err != nil || done(stored, watch.EventType(event.Type)) {
+			return false, err
+		}
+	}
+}

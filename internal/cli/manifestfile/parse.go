@@ -1,0 +1,88 @@
+package manifestfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+var startsAsJSON = regexp.MustCompile(`^\s*(//|/\*|(\[\s*)*\{\s*["/])`)
+
+// parse returns the root of each document, up to the first syntax error.
+func parse(text []byte) ([]*yaml.Node, error) {
+	if countMarks(text) > maxMarks {
+		return nil, problemAt(0, "the file is too dense: more than %d of its characters are among %s", maxMarks, marks)
+	}
+	if !startsAsJSON.Match(text) {
+		return parseYAML(text)
+	}
+	roots, err := parseJSON(text)
+	if err != nil {
+		// It may be YAML in flow style, or JSON with "---" between documents.
+		if roots, err := parseYAML(text); err == nil {
+			return roots, nil
+		}
+	}
+	return roots, err
+}
+
+// marks are the characters that can start a value or a pair.
+const marks = ",:-?[{"
+
+func countMarks(text []byte) int {
+	n := 0
+	for _, mark := range []byte(marks) {
+		n += bytes.Count(text, []byte{mark})
+	}
+	return n
+}
+
+func parseYAML(text []byte) ([]*yaml.Node, error) {
+	var roots []*yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	for {
+		var document yaml.Node
+		err := decoder.Decode(&document)
+		if errors.Is(err, io.EOF) {
+			return roots, nil
+		}
+		if err != nil {
+			return roots, syntaxProblem(text, err)
+		}
+		roots = append(roots, document.Content...)
+	}
+}
+
+var (
+	parserError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
+	tabIndent   = regexp.MustCompile(`^[ -]*\t`)
+)
+
+// syntaxProblem passes on the parser's message, whose line may be where the enclosing value or block starts. It also
+// names the two characters that look like a space in an editor.
+func syntaxProblem(text []byte, err error) error {
+	match := parserError.FindStringSubmatch(err.Error())
+	start, _ := strconv.Atoi(match[1]) // The first line has no number.
+	start = max(start, 1)
+	message := match[2]
+	for i, line := range strings.Split(string(text), "\n") {
+		atFault := i+1 == start || i+1 > start && strings.Contains(message, "tab character")
+		if atFault && tabIndent.MatchString(line) {
+			return problemAt(i+1, "a tab is used for indentation; YAML allows only spaces")
+		}
+	}
+	if i := bytes.IndexRune(text, '\u00a0'); i >= 0 {
+		message += fmt.Sprintf("; line %d has a no-break space (U+00A0), which YAML reads as text", lineAt(text, i))
+	}
+	return problemAt(start, "invalid YAML on or after this line: %s", message)
+}
+
+func tooDeep(line int) error {
+	return problemAt(line, "values are nested more than %d deep, or an anchor contains itself", maxDepth)
+}

@@ -1,0 +1,55 @@
+package preflight
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// nodePlugin is the type of a node that an executor plugin runs.
+const nodePlugin workflow.NodeType = "Plugin"
+
+// takeoverProblems returns what keeps a workflow that has started from being taken over now.
+func takeoverProblems(d *manifestfile.Document, wf *workflow.Workflow, status *workflow.Status) (problems manifestfile.Problems) {
+	if status.OffloadNodeStatusVersion != "" {
+		problems = append(problems, d.Problem("status.offloadNodeStatusVersion",
+			"the nodes are in Argo's database, which Tiphys cannot read; let the workflow finish first"))
+	}
+	if pinned := status.ArtifactRepositoryRef; pinned != nil && savesArtifacts(wf, status) {
+		if err := unsupportedRepository(pinned.Repository); err != nil {
+			problems = append(problems, d.Problem("status.artifactRepositoryRef", "%v; let the workflow finish first", err))
+		}
+	}
+	_, startedByTiphys := wf.Annotations[workflow.AnnotationRun]
+	for _, id := range slices.Sorted(maps.Keys(status.Nodes)) {
+		field := "status.nodes." + id
+		switch node := status.Nodes[id]; {
+		case node.Phase.Settled():
+		case node.Type == workflow.NodeHTTP && !startedByTiphys:
+			problems = append(problems, d.Problem(field,
+				"the HTTP step %q is with Argo's agent, whose answer Tiphys cannot read; let it finish first", node.Name))
+		case node.Type == nodePlugin:
+			problems = append(problems, d.Problem(field,
+				"the plugin step %q is with Argo's agent, whose answer Tiphys cannot read; let it finish first", node.Name))
+		}
+	}
+	return problems
+}
+
+// savesArtifacts reports whether any step may write to the workflow's repository.
+func savesArtifacts(wf *workflow.Workflow, status *workflow.Status) bool {
+	spec := wf.EffectiveSpec()
+	repository := status.ArtifactRepositoryRef.Repository
+	if spec.ArchiveLogs != nil && *spec.ArchiveLogs ||
+		repository != nil && repository.ArchiveLogs != nil && *repository.ArchiveLogs {
+		return true
+	}
+	templates := slices.AppendSeq(slices.Clone(spec.Templates), maps.Values(status.StoredTemplates))
+	return slices.ContainsFunc(templates, func(t workflow.Template) bool {
+		return slices.ContainsFunc(t.Outputs.Artifacts, func(a workflow.Artifact) bool {
+			return a.Path != "" && (a.Kind() == "" || a.KeyOnly())
+		})
+	})
+}

@@ -1,0 +1,99 @@
+// Package ui is the page that `tiphys ui` serves, and the routes that it reads. It acts with
+// its user's credentials, so it listens on loopback, demands a token, and can change nothing.
+package ui
+
+import (
+	"context"
+	"crypto/rand"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/tiphys-io/tiphys/internal/cli/client"
+)
+
+//go:embed page
+var files embed.FS
+
+// Options configures a server.
+type Options struct {
+	Config *rest.Config
+	// Namespace is shown first; "" is all of them.
+	Namespace string
+	// Port is on loopback; 0 picks a free one.
+	Port int
+}
+
+// A Server serves the page.
+type Server struct {
+	listener           net.Listener
+	token              string
+	cluster, namespace string
+	workflows          *client.Objects
+	core               corev1client.CoreV1Interface
+}
+
+// Listen opens the port. Serve closes it.
+func Listen(opts Options) (*Server, error) {
+	s := &Server{token: rand.Text(), cluster: opts.Config.Host, namespace: opts.Namespace}
+	if address, err := url.Parse(s.cluster); err == nil && address.Host != "" {
+		s.cluster = address.Host
+	}
+	var err error
+	if s.workflows, err = client.New(opts.Config, ""); err != nil {
+		return nil, err
+	}
+	if s.core, err = corev1client.NewForConfig(opts.Config); err != nil {
+		return nil, fmt.Errorf("set up the client: %w", err)
+	}
+	if s.listener, err = net.Listen("tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(opts.Port))); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// URL returns the address of a workflow in the namespace, or with "" of the list. It holds the
+// token in its fragment, which a browser never sends.
+func (s *Server) URL(workflow string) string {
+	path := "/*"
+	if s.namespace != "" {
+		path = "/" + url.PathEscape(s.namespace)
+	}
+	if workflow != "" {
+		path += "/" + url.PathEscape(workflow)
+	}
+	return "http://" + s.listener.Addr().String() + "/#" + path + "?token=" + s.token
+}
+
+// Serve returns when ctx ends.
+func (s *Server) Serve(ctx context.Context) error {
+	page, err := fs.Sub(files, "page")
+	if err != nil {
+		return errors.Join(err, s.listener.Close())
+	}
+	api := http.NewServeMux()
+	api.Handle("GET /api/session", route(s.session))
+	api.Handle("GET /api/workflows", route(s.followList))
+	api.Handle("GET /api/workflow", route(s.followWorkflow))
+	api.Handle("GET /api/step", route(s.step))
+	api.Handle("GET /api/log", route(s.followLog))
+	all := http.NewServeMux()
+	all.Handle("GET /api/", withToken(s.token, api))
+	all.Handle("GET /", http.FileServerFS(page))
+
+	server := &http.Server{Handler: guarded(all), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if err := server.Serve(s.listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}

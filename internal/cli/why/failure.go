@@ -1,0 +1,112 @@
+package why
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/tiphys-io/tiphys/internal/cli/steplog"
+	"github.com/tiphys-io/tiphys/internal/cli/steps"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/reason"
+)
+
+// logLines is how much of a failed step's output is shown.
+const logLines = 10
+
+// failure explains a workflow that ended in Failed or Error.
+func (e *explanation) failure(ctx context.Context) {
+	wf := e.wf
+	cut, causes := partition(e.causes(), e.cutShort)
+	during := with(", during ", list(cut, e.name))
+	switch {
+	case wf.Spec.Shutdown == workflow.ShutdownTerminate:
+		e.say(nil, "%s was terminated%s%s", wf.Name, e.after(), during)
+	case wf.Spec.Shutdown != "":
+		e.say(nil, "%s was stopped%s%s", wf.Name, e.after(), during)
+	case e.outOfTime():
+		e.say(nil, "%s ran out of its activeDeadlineSeconds, %d%s", wf.Name, *wf.EffectiveSpec().ActiveDeadlineSeconds, during)
+	case len(causes) == 0:
+		e.say(nil, "%s failed%s", wf.Name, with(": ", wf.Status.Message))
+	}
+	e.failed(ctx, causes, "failed")
+}
+
+func (e *explanation) outOfTime() bool {
+	limit := e.wf.EffectiveSpec().ActiveDeadlineSeconds
+	status := &e.wf.Status
+	return limit != nil && !status.StartedAt.IsZero() && int64(status.FinishedAt.Sub(status.StartedAt.Time).Seconds()) >= *limit
+}
+
+// cutShort reports whether a node failed only because the whole workflow was ended.
+func (e *explanation) cutShort(node *workflow.Node) bool {
+	stopped := e.wf.Spec.Shutdown != "" && reason.MentionsStop(node.Message)
+	return stopped || e.outOfTime() && reason.MentionsDeadline(node.Message)
+}
+
+// causes returns the innermost nodes whose failure was not recovered from, in order.
+func (e *explanation) causes() []*workflow.Node {
+	inside := steps.Nest(e.wf)
+	var within func(outer *workflow.Node) []*workflow.Node
+	within = func(outer *workflow.Node) (causes []*workflow.Node) {
+		members := inside[outer]
+		if outer != nil && outer.Type == workflow.NodeRetry { // Only its last attempt counts.
+			members = members[max(0, len(members)-1):]
+		}
+		for _, node := range members {
+			retrying := node.Type == workflow.NodeRetry && !node.Phase.Settled()
+			if retrying || node.Phase.Settled() && !node.Phase.Unsuccessful() {
+				continue
+			}
+			inner := within(node)
+			causes = append(causes, inner...)
+			if len(inner) == 0 && node.Phase.Unsuccessful() {
+				causes = append(causes, node)
+			}
+		}
+		return causes
+	}
+	// A failure that later steps ran after, as continueOn allows, is the less likely cause.
+	continued, final := partition(within(nil), func(node *workflow.Node) bool {
+		return slices.ContainsFunc(node.Children, func(id string) bool {
+			next := e.wf.Status.Nodes[id]
+			return next != nil && !next.IsHook() && next.Type != workflow.NodeContainer && next.Phase != workflow.Omitted
+		})
+	})
+	return append(final, continued...)
+}
+
+// failed explains the first of the steps in full, and names the others.
+func (e *explanation) failed(ctx context.Context, nodes []*workflow.Node, verb string) {
+	if len(nodes) == 0 {
+		return
+	}
+	first := nodes[0]
+	if first.IsAttempt() {
+		verb += " on its last attempt"
+	}
+	e.sayWithLog(ctx, first, "Step "+e.name(first)+" "+verb+with(": ", first.Message))
+	if others := nodes[1:]; len(others) > 0 {
+		e.say(others[0], "%s", e.subject(others, "failed too", "failed too"))
+	}
+}
+
+func (e *explanation) sayWithLog(ctx context.Context, node *workflow.Node, text string) {
+	opts := steplog.Options{Tail: new(int64(logLines))}
+	if container, ok := reason.ExitedContainer(node.Message); ok && node.Type.HasPod() {
+		opts.Container = container
+	}
+	var log []string
+	err := steplog.Read(ctx, e.Core.Pods(e.wf.Namespace), e.wf, node, opts, func(line string) { log = append(log, line) })
+	text = strings.TrimRight(text, ". \n")
+	switch {
+	case errors.Is(err, steplog.ErrNoPod), errors.Is(err, steplog.ErrNotStarted):
+	case err != nil:
+		text += ". Its output cannot be shown: " + err.Error()
+	case len(log) == 0:
+		text += ". It printed nothing"
+	}
+	e.say(node, "%s", text)
+	e.reasons[len(e.reasons)-1].Log = log
+}

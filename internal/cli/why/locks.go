@@ -1,0 +1,108 @@
+package why
+
+import (
+	"context"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/internal/cli/client"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/nodename"
+	"github.com/tiphys-io/tiphys/workflow/reason"
+)
+
+// awaitedLock returns the lock that a workflow waits for before its start, or "".
+func awaitedLock(s *workflow.SynchronizationStatus) string {
+	switch {
+	case s == nil:
+	case s.Mutex != nil && len(s.Mutex.Waiting) > 0:
+		return s.Mutex.Waiting[0].Mutex
+	case s.Semaphore != nil && len(s.Semaphore.Waiting) > 0:
+		return s.Semaphore.Waiting[0].Semaphore
+	}
+	return ""
+}
+
+// lock describes a lock and its holders. The message is that of the node or workflow that waits for it.
+func (e *explanation) lock(ctx context.Context, lock, message string) string {
+	parsed := workflow.ParseLockName(lock)
+	namespace := parsed.Namespace
+	text := "the semaphore " + parsed.Name
+	if parsed.IsMutex() {
+		text = "the mutex " + parsed.Name
+	}
+	if namespace != e.wf.Namespace {
+		text += " of namespace " + namespace
+	}
+	switch waiting, ok := reason.ParseLockWait(message); {
+	case waiting.Problem != "":
+		return text + ", which cannot be used: " + waiting.Problem
+	case ok && waiting.Size == 0:
+		return text + ", whose size is 0"
+	}
+	holders, err := e.holders(ctx, namespace, lock)
+	if len(holders) == 0 { // A workflow of any namespace may take it.
+		holders, err = e.holders(ctx, metav1.NamespaceAll, lock)
+	}
+	switch {
+	case len(holders) > 0:
+		return text + ", held by " + list(holders, e.describeHolder)
+	case err != nil:
+		return text + ", whose holder cannot be looked up: " + err.Error()
+	}
+	return text + ", which is about to change hands or is kept for a workflow ahead in the queue"
+}
+
+type holder struct {
+	workflow *client.Stored
+	nodeID   string
+}
+
+func (e *explanation) holders(ctx context.Context, namespace, lock string) (holders []holder, err error) {
+	err = e.Workflows.In(namespace).Each(ctx, workflow.LabelCompleted+"!=true", func(stored *client.Stored) {
+		for _, holding := range stored.Summary.Status.Synchronization.Holdings() {
+			if id, own := holding.Node(stored.Summary); own && holding.Lock == lock {
+				holders = append(holders, holder{stored, id})
+			}
+		}
+	})
+	// Other workflows come first, as they are of more interest than this one's own steps.
+	own, others := partition(holders, func(h holder) bool { return h.workflow.Summary.UID == e.wf.UID })
+	return append(others, own...), err
+}
+
+func (e *explanation) describeHolder(h holder) string {
+	summary := h.workflow.Summary
+	step := h.nodeID
+	if wf, err := h.workflow.Decode(); err == nil && wf.Status.Nodes[h.nodeID] != nil {
+		step = nodename.Readable(wf.Name, wf.Status.Nodes[h.nodeID].Name)
+	}
+	text := "workflow " + summary.Name
+	switch {
+	case summary.UID == e.wf.UID && step != "":
+		return "its own step " + step
+	case summary.Namespace != e.wf.Namespace:
+		text = "workflow " + summary.Namespace + "/" + summary.Name
+	}
+	if step != "" && step != summary.Name {
+		text = "step " + step + " of " + text
+	}
+	if summary.IsSuspended() {
+		text += " (suspended" + with(": ", summary.SuspendReason()) + ")"
+	}
+	return text
+}
+
+// runningWorkflows names the workflows that run in the same namespace, as the end of a sentence.
+func (e *explanation) runningWorkflows(ctx context.Context) string {
+	var names []string
+	selector := workflow.LabelPhase + "=" + string(workflow.Running)
+	err := e.Workflows.In(e.wf.Namespace).Metadata().Each(ctx, selector, func(stored *client.Stored) {
+		names = append(names, stored.Summary.Name)
+	})
+	if err != nil || len(names) == 0 {
+		return ""
+	}
+	return fmt.Sprintf(". Running in namespace %s: %s", e.wf.Namespace, list(names, func(name string) string { return name }))
+}

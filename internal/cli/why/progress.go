@@ -1,0 +1,197 @@
+package why
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/tiphys-io/tiphys/internal/cli/steps"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/clientedit"
+	"github.com/tiphys-io/tiphys/workflow/reason"
+	"github.com/tiphys-io/tiphys/workflow/wait"
+)
+
+// A situation is what an unfinished step is doing. Those that most need a person come first.
+type situation int
+
+const (
+	awaitsApproval situation = iota
+	awaitsLock
+	unschedulable
+	cannotPullImage
+	overQuota
+	podBlocked
+	backingOff
+	podStarting
+	pausing
+	podRunning
+	awaitsOtherNodes
+)
+
+func situationOf(wf *workflow.Workflow, node *workflow.Node) situation {
+	switch wait.OfNode(wf, node) {
+	case wait.Person:
+		return awaitsApproval
+	case wait.Lock:
+		return awaitsLock
+	case wait.Pod:
+		return podSituation(node)
+	case wait.Timer:
+		if node.Type == workflow.NodeRetry {
+			return backingOff
+		}
+		return pausing
+	}
+	return awaitsOtherNodes
+}
+
+func podSituation(node *workflow.Node) situation {
+	switch message := node.Message; {
+	case reason.IsUnschedulable(message):
+		return unschedulable
+	case reason.IsImagePullFailure(message):
+		return cannotPullImage
+	case reason.IsOverQuota(message):
+		return overQuota
+	case message != "" && !reason.IsStarting(message):
+		return podBlocked
+	case node.Phase != workflow.Running:
+		return podStarting
+	}
+	return podRunning
+}
+
+// describe explains the steps that are in one situation.
+func (e *explanation) describe(ctx context.Context, s situation, nodes []*workflow.Node) {
+	quote := func(one, several string) {
+		e.say(nodes[0], "%s: %s", e.subject(nodes, one, several), reason.SchedulerDetail(nodes[0].Message))
+	}
+	switch s {
+	case awaitsApproval:
+		e.approval(nodes)
+	case awaitsLock:
+		e.locked(ctx, nodes)
+	case unschedulable:
+		quote("cannot be scheduled", "cannot be scheduled")
+	case cannotPullImage:
+		quote("cannot pull its image", "cannot pull their images")
+	case overQuota:
+		quote("waits for quota", "wait for quota")
+	case podBlocked:
+		quote("is held up", "are held up")
+	case backingOff:
+		e.backoff(ctx, nodes)
+	case podStarting:
+		e.starting(ctx, nodes)
+	case pausing:
+		e.pause(nodes)
+	case podRunning:
+		e.running(ctx, nodes)
+	}
+}
+
+// progress explains a workflow that runs.
+func (e *explanation) progress(ctx context.Context) {
+	if e.wf.Spec.Shutdown != "" {
+		e.say(nil, "%s was told to %s, and is ending", e.wf.Name, strings.ToLower(string(e.wf.Spec.Shutdown)))
+	}
+	e.suspension()
+	e.conditions()
+	unfinished := steps.Ordered(e.wf, func(n *workflow.Node) bool { return !n.Phase.Settled() })
+	bySituation := map[situation][]*workflow.Node{}
+	for _, node := range unfinished {
+		s := situationOf(e.wf, node)
+		bySituation[s] = append(bySituation[s], node)
+	}
+	for _, s := range slices.Sorted(maps.Keys(bySituation)) {
+		e.describe(ctx, s, bySituation[s])
+	}
+	e.parallelism(unfinished)
+	if len(e.reasons) == 0 {
+		e.say(nil, "%s is running, and no step is under way%s. If it stays so, check that the controller is running",
+			e.wf.Name, with(": ", e.wf.Status.Message))
+	}
+	e.failed(ctx, slices.DeleteFunc(e.causes(), e.cutShort), "has failed")
+}
+
+func (e *explanation) approval(nodes []*workflow.Node) {
+	var needs []string
+	for _, output := range clientedit.UnsuppliedOutputs(nodes[0]) {
+		switch {
+		case output.ValueFrom.Default != nil:
+		case len(output.Enum) > 0:
+			needs = append(needs, fmt.Sprintf("%s, one of %q", output.Name, output.Enum))
+		default:
+			needs = append(needs, output.Name)
+		}
+	}
+	e.say(nodes[0], "%s for approval for %s%s", e.subject(nodes, "has waited", "have waited"), e.since(nodes[0].StartedAt.Time),
+		with(". It needs a value for ", strings.Join(needs, ", and for ")))
+}
+
+func (e *explanation) pause(nodes []*workflow.Node) {
+	e.say(nodes[0], "%s: the duration is %s, and %s has passed",
+		e.subject(nodes, "pauses", "pause"), steps.SuspendDuration(e.wf, nodes[0]), e.since(nodes[0].StartedAt.Time))
+}
+
+func (e *explanation) locked(ctx context.Context, nodes []*workflow.Node) {
+	const shown = 3 // A loop may have a lock for each item.
+	byLock := groupBy(nodes, func(n *workflow.Node) string { return n.Synchronization.Waiting })
+	for _, nodes := range byLock[:min(len(byLock), shown)] {
+		e.say(nodes[0], "%s for %s", e.subject(nodes, "waits", "wait"),
+			e.lock(ctx, nodes[0].Synchronization.Waiting, nodes[0].Message))
+	}
+	if len(byLock) > shown {
+		others := slices.Concat(byLock[shown:]...)
+		e.say(others[0], "%s for other locks", e.subject(others, "waits", "wait"))
+	}
+}
+
+func (e *explanation) backoff(ctx context.Context, nodes []*workflow.Node) {
+	delay, _ := reason.Backoff.Detail(nodes[0].Message)
+	text := e.subject(nodes, "backs off", "back off") + " for " + delay + " before the next attempt"
+	var last *workflow.Node
+	for _, id := range nodes[0].Children {
+		if child := e.wf.Status.Nodes[id]; child != nil && child.IsAttempt() {
+			last = child
+		}
+	}
+	if last == nil {
+		e.say(nodes[0], "%s", text)
+		return
+	}
+	e.sayWithLog(ctx, last, text+". The last one failed "+e.since(last.FinishedAt.Time)+" ago"+with(": ", last.Message))
+}
+
+// parallelism reports a limit that is reached, since the steps that it delays have no nodes yet.
+func (e *explanation) parallelism(unfinished []*workflow.Node) {
+	var pods int64
+	inside := map[string]int64{}
+	for _, node := range unfinished {
+		if node.Synchronization != nil || node.Daemoned != nil && *node.Daemoned { // As the engine counts.
+			continue
+		}
+		if node.Type.HasPod() {
+			pods++
+		}
+		if node.Type.HasPod() || node.Type == workflow.NodeSteps || node.Type == workflow.NodeDAG {
+			inside[node.BoundaryID]++
+		}
+	}
+	if limit := e.wf.EffectiveSpec().Parallelism; limit != nil && pods >= *limit {
+		e.say(nil, "No more steps can start, since the workflow's parallelism is %d", *limit)
+		return
+	}
+	for _, node := range unfinished {
+		if inside[node.ID] == 0 {
+			continue
+		}
+		if t := e.wf.TemplateOf(node); t != nil && t.Parallelism != nil && inside[node.ID] >= *t.Parallelism {
+			e.say(node, "No more steps of template %s can start, since its parallelism is %d", t.Name, *t.Parallelism)
+			return
+		}
+	}
+}

@@ -1,0 +1,176 @@
+// Package controlplane runs a small Kubernetes control plane inside the process: etcd,
+// an API server for the workflow CRDs and the core kinds that workflows use, garbage
+// collection and namespace termination. It has no scheduler and runs no pods.
+//
+// It serves TLS on loopback, to the kubeconfig's token, which may do anything, and to service
+// accounts, which RBAC governs.
+// The Kubernetes libraries log through klog, whose routing is left to the program.
+package controlplane
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+
+	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane/collector"
+	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane/etcdstore"
+	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane/identity"
+	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane/registry"
+)
+
+const startTimeout = 2 * time.Minute
+
+// Options configures a control plane.
+type Options struct {
+	// Dir holds the data. It is created if missing, and locked until Close.
+	Dir string
+	// Port is the loopback port to serve on; 0 picks a free one.
+	Port int
+	// Durable makes writes survive a crash of the machine, at the cost of an fsync each.
+	Durable bool
+	// Logs serves pods/log. It may be nil.
+	Logs registry.LogSource
+	// Exec serves pods/exec. It may be nil.
+	Exec registry.CommandRunner
+	// DisableGC leaves dependents alone when their owners go, and so never completes a
+	// foreground or orphaning deletion.
+	DisableGC bool
+	// OpenNamespaces gives each service account every right in its own namespace.
+	OpenNamespaces bool
+}
+
+// ControlPlane is a running control plane.
+type ControlPlane struct {
+	config     *rest.Config
+	kubeconfig string
+	authority  *identity.Authority
+
+	closers   []func() error // run in reverse
+	closeOnce sync.Once
+	closeErr  error
+}
+
+// Start returns once the CRDs are served and the namespaces default and tiphys exist.
+// ctx bounds the start only: the control plane runs until Close.
+func Start(ctx context.Context, opts Options) (*ControlPlane, error) {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	c := &ControlPlane{}
+	if err := c.start(ctx, opts); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+func (c *ControlPlane) start(ctx context.Context, opts Options) error {
+	dir, lock, err := openDataDir(opts.Dir)
+	if err != nil {
+		return err
+	}
+	c.closers = append(c.closers, lock.Close)
+
+	etcd, err := etcdstore.Start(ctx, filepath.Join(dir, "etcd"), opts.Durable)
+	if err != nil {
+		return err
+	}
+	c.onClose(etcd.Close)
+
+	creds, err := newCredentials()
+	if err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(opts.Port)))
+	if err != nil {
+		return fmt.Errorf("open the API server's port: %w", err)
+	}
+	c.config = creds.clientConfig(listener.Addr())
+	server, err := newAPIServer(etcd, c.Config(), opts)
+	if err != nil {
+		return errors.Join(err, listener.Close())
+	}
+	c.authority = server.authority
+	c.onClose(server.serve(listener, creds.certificate))
+
+	crds, err := bootstrap(ctx, server)
+	if err != nil {
+		return err
+	}
+	if err := c.startCollectors(collectedResources(crds), opts.DisableGC); err != nil {
+		return err
+	}
+	c.kubeconfig = filepath.Join(dir, "kubeconfig")
+	return writeKubeconfig(c.kubeconfig, c.config, nil)
+}
+
+func (c *ControlPlane) startCollectors(resources []collector.Resource, disableGC bool) error {
+	namespaces, err := collector.NewNamespaces(c.Config())
+	if err != nil {
+		return fmt.Errorf("set up namespace termination: %w", err)
+	}
+	c.background(namespaces.Run)
+	if disableGC {
+		return nil
+	}
+	garbage, err := collector.NewGarbage(c.Config(), resources)
+	if err != nil {
+		return fmt.Errorf("set up garbage collection: %w", err)
+	}
+	c.background(garbage.Run)
+	return nil
+}
+
+// background calls run in a goroutine that Close cancels and waits for.
+func (c *ControlPlane) background(run func(context.Context)) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { run(ctx) })
+	c.onClose(func() {
+		cancel()
+		running.Wait()
+	})
+}
+
+func (c *ControlPlane) onClose(stop func()) {
+	c.closers = append(c.closers, func() error {
+		stop()
+		return nil
+	})
+}
+
+// Config returns a new client configuration with full rights and no rate limit.
+func (c *ControlPlane) Config() *rest.Config { return rest.CopyConfig(c.config) }
+
+// Kubeconfig returns the path of a kubeconfig file that only its owner can read. Each
+// start rewrites it with new credentials.
+func (c *ControlPlane) Kubeconfig() string { return c.kubeconfig }
+
+// Token returns a token of the kubeconfig's user that is valid only for one audience.
+func (c *ControlPlane) Token(audience string) (string, error) {
+	return c.authority.AdminToken(audience)
+}
+
+// Advertise rewrites the kubeconfig with one extension of its cluster, given as JSON.
+func (c *ControlPlane) Advertise(name string, value []byte) error {
+	extension := &runtime.Unknown{Raw: value, ContentType: runtime.ContentTypeJSON}
+	return writeKubeconfig(c.kubeconfig, c.config, map[string]runtime.Object{name: extension})
+}
+
+// Close cuts every connection, stops the control plane and unlocks its directory, whose
+// data stays. It may be called more than once.
+func (c *ControlPlane) Close() error {
+	c.closeOnce.Do(func() {
+		for _, closer := range slices.Backward(c.closers) {
+			c.closeErr = errors.Join(c.closeErr, closer())
+		}
+	})
+	return c.closeErr
+}

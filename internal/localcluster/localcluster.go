@@ -1,0 +1,137 @@
+// Package localcluster runs workflows with no Kubernetes: the embedded control plane, the
+// local node, the store and the controller, as one thing inside the process.
+//
+// The program that imports it is also the executor, the agent and the supervisor of its steps.
+package localcluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/sirupsen/logrus"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/client-go/rest"
+
+	"github.com/tiphys-io/tiphys/controller"
+	_ "github.com/tiphys-io/tiphys/internal/localcluster/asagent"    // And for the agent's.
+	_ "github.com/tiphys-io/tiphys/internal/localcluster/asexecutor" // This binary stands in for the executor's image.
+	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane"
+	"github.com/tiphys-io/tiphys/internal/localcluster/images"
+	"github.com/tiphys-io/tiphys/internal/store"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// The API server reports every request that its client abandons as an unhandled error,
+// and each shutdown abandons some. No user can act on those, so they are only warnings.
+func init() {
+	utilruntime.ErrorHandlers = []utilruntime.ErrorHandler{func(_ context.Context, err error, message string, details ...any) {
+		logrus.WithError(err).WithField("details", details).Warn(message)
+	}}
+}
+
+// Options configures a cluster.
+type Options struct {
+	// Dir holds all the data, and is hidden from confined steps.
+	Dir string
+	// Port is the loopback port of the API server; 0 picks a free one.
+	Port int
+	// Durable makes writes survive a crash of the machine.
+	Durable bool
+	// Unconfined runs steps as plain processes, for machines where sandbox.Check fails.
+	Unconfined bool
+	// Pull supplies the steps' images. If it is nil, the host's programs stand in for them.
+	Pull *images.Store
+	// WorkflowDefaults, if set, go into the config map of a cluster that has none.
+	WorkflowDefaults *workflow.Workflow
+}
+
+// Cluster is a running cluster.
+type Cluster struct {
+	plane                                    *controlplane.ControlPlane
+	store                                    *store.Server
+	stopController, stopNode, stopStoreWatch func()
+	failed                                   chan error
+}
+
+// Start returns once workflows can be submitted. ctx bounds the start only: the
+// cluster runs until Close.
+func Start(ctx context.Context, opts Options) (*Cluster, error) {
+	settings := controller.DefaultOptions()
+	settings.SharedLockNamespaces = []string{"*"} // All namespaces belong to one user.
+
+	local, err := newNode(opts, settings)
+	if err != nil {
+		return nil, err
+	}
+	plane, err := controlplane.Start(ctx, controlplane.Options{
+		Dir: opts.Dir, Port: opts.Port, Durable: opts.Durable, Logs: local, Exec: local, OpenNamespaces: true,
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := storeDefaults(ctx, plane.Config(), settings.Namespace, settings.ConfigMap, opts.WorkflowDefaults); err != nil {
+		return nil, errors.Join(err, plane.Close())
+	}
+	packages, err := startStore(ctx, opts, plane)
+	if err != nil {
+		return nil, errors.Join(err, plane.Close())
+	}
+	settings.Store = packages
+	settings.ResolveEntrypoint = entrypoints{opts.Pull, plane.Config()}.resolve
+	workflows, err := controller.New(plane.Config(), settings)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("set up the controller: %w", err), packages.Close(), plane.Close())
+	}
+	c := &Cluster{plane: plane, store: packages, failed: make(chan error, 3)}
+	c.stopStoreWatch = c.background("store", func(ctx context.Context) error {
+		select {
+		case err := <-packages.Failed():
+			return err
+		case <-ctx.Done():
+			return nil
+		}
+	})
+	c.stopNode = c.background("node", func(ctx context.Context) error { return local.Run(ctx, plane.Config()) })
+	c.stopController = c.background("controller", workflows.Run)
+	return c, nil
+}
+
+// background starts a part, and returns a function that stops it and waits for its end.
+func (c *Cluster) background(part string, run func(context.Context) error) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := run(ctx); err != nil && ctx.Err() == nil {
+			c.failed <- fmt.Errorf("the %s stopped: %w", part, err)
+		}
+	})
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+// Config returns a new client configuration with full rights.
+func (c *Cluster) Config() *rest.Config { return c.plane.Config() }
+
+// Kubeconfig returns the path of a kubeconfig file, which each start rewrites. It has the store's address too.
+func (c *Cluster) Kubeconfig() string { return c.plane.Kubeconfig() }
+
+// Failed delivers the error of a part that stopped by itself.
+func (c *Cluster) Failed() <-chan error { return c.failed }
+
+// StopSteps returns when no step's process is left. The API and the logs stay readable.
+func (c *Cluster) StopSteps() {
+	// The controller stops first, or it would retry the pods that the node kills.
+	c.stopController()
+	c.stopNode()
+}
+
+// Close drains and stops the cluster, whose data stays. It may be called more than once.
+func (c *Cluster) Close() error {
+	c.StopSteps()
+	c.stopStoreWatch()
+	return errors.Join(c.store.Close(), c.plane.Close())
+}

@@ -1,0 +1,66 @@
+package localcluster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
+	"github.com/tiphys-io/tiphys/internal/store"
+)
+
+// startStore serves the store on loopback, and adds its address and token to the kubeconfig.
+func startStore(ctx context.Context, opts Options, plane *controlplane.ControlPlane) (*store.Server, error) {
+	listener, err := listenOnSavedPort(filepath.Join(opts.Dir, "store-port"))
+	if err != nil {
+		return nil, fmt.Errorf("open the store's port: %w", err)
+	}
+	server, err := store.Start(ctx, store.Options{
+		Dir: filepath.Join(opts.Dir, "store"), Volatile: !opts.Durable, Listener: listener, Cluster: plane.Config(),
+	})
+	if err != nil {
+		return nil, fmt.Errorf("start the store: %w", err)
+	}
+	if err := advertise(plane, server); err != nil {
+		return nil, errors.Join(fmt.Errorf("add the store to the kubeconfig: %w", err), server.Close())
+	}
+	return server, nil
+}
+
+// listenOnSavedPort prefers the port saved in file, since a pod created before a restart has that port in its arguments.
+func listenOnSavedPort(file string) (net.Listener, error) {
+	remembered, _ := os.ReadFile(file) // Without it, any port will do.
+	if port, err := strconv.ParseUint(strings.TrimSpace(string(remembered)), 10, 16); err == nil {
+		if listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port)); err == nil {
+			return listener, nil
+		}
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.WriteFile(file, fmt.Appendln(nil, listener.Addr().(*net.TCPAddr).Port), 0o600); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	return listener, nil
+}
+
+func advertise(plane *controlplane.ControlPlane, server *store.Server) (err error) {
+	var access storeapi.Access
+	access.URL, access.CA = server.Endpoint()
+	if access.Token, err = plane.Token(storeapi.Audience); err != nil {
+		return err
+	}
+	value, err := json.Marshal(access)
+	if err != nil {
+		return err
+	}
+	return plane.Advertise(storeapi.KubeconfigExtension, value)
+}

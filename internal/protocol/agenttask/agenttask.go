@@ -1,0 +1,175 @@
+// Package agenttask owns what the controller asks of tiphys-agent: its command line, and the
+// task that travels in its environment. It links no driver, so whatever builds a pod can import it.
+package agenttask
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"strconv"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// The agent's verbs.
+const (
+	// Load fetches Inputs, in an init container.
+	Load = "load"
+	// Save stores Outputs and Logs once the containers in Await have ended.
+	Save = "save"
+	// Act is the main container of a resource or HTTP step.
+	Act = "act"
+)
+
+// Command is the agent's command line. Every path of the agent's container is
+// in it as plain text, so that a node which cannot mount volumes can rewrite them.
+type Command struct {
+	Verb           string
+	TerminationLog string
+	// Limit is the size that the termination message must fit.
+	Limit int
+	// Access holds the credentials, if any are needed.
+	Access string
+	// Scratch is writable, and out of reach of the step's own containers.
+	Scratch string
+	// Peers is the directory that the pod's containers share, if they do, and Name this container's.
+	Peers, Name string
+	// Inputs is where an input is loaded, under its InputName, unless it goes on a volume.
+	Inputs string
+	// Mounts are where the step's own volumes are.
+	Mounts []string
+}
+
+// InputName is the name in Command.Inputs of the input with that index.
+func InputName(index int) string { return "input-" + strconv.Itoa(index) }
+
+// Args returns the agent's arguments, from the verb on.
+func (c *Command) Args() []string {
+	args := []string{c.Verb, "--limit=" + strconv.Itoa(c.Limit)}
+	for _, f := range c.texts() {
+		if *f.value != "" {
+			args = append(args, "--"+f.name+"="+*f.value)
+		}
+	}
+	return append(args, c.Mounts...)
+}
+
+type textFlag struct {
+	name  string
+	value *string
+}
+
+func (c *Command) texts() []textFlag {
+	return []textFlag{
+		{"termination-log", &c.TerminationLog}, {"access", &c.Access}, {"scratch", &c.Scratch},
+		{"peers", &c.Peers}, {"name", &c.Name}, {"inputs", &c.Inputs},
+	}
+}
+
+// ParseCommand parses the arguments that follow the program's name.
+func ParseCommand(args []string) (*Command, error) {
+	if len(args) == 0 {
+		return nil, errors.New("no command given")
+	}
+	c := &Command{Verb: args[0]}
+	flags := flag.NewFlagSet(execapi.AgentExecutable, flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	flags.IntVar(&c.Limit, "limit", execapi.MaxMessage, "")
+	for _, f := range c.texts() {
+		flags.StringVar(f.value, f.name, "", "")
+	}
+	switch err := flags.Parse(args[1:]); {
+	case c.Verb != Load && c.Verb != Save && c.Verb != Act:
+		return nil, fmt.Errorf("unknown command %q", c.Verb)
+	case err != nil:
+		return nil, err
+	case c.TerminationLog == "" || c.Scratch == "":
+		return nil, errors.New("--termination-log and --scratch are required")
+	case c.Verb == Load && c.Inputs == "":
+		return nil, errors.New("--inputs is required")
+	case (c.Verb == Save || c.Peers != "") && (c.Peers == "" || c.Name == ""):
+		return nil, errors.New("--peers and --name are required")
+	}
+	c.Mounts = flags.Args()
+	return c, nil
+}
+
+// Task is the work of one agent container. Its variables are already substituted.
+type Task struct {
+	Namespace string `json:"namespace,omitempty"`
+	StoreURL  string `json:"storeURL,omitempty"`
+	StoreCA   string `json:"storeCA,omitempty"`
+	// WorkflowUID marks what is saved, for artifact GC.
+	WorkflowUID string `json:"workflowUID,omitempty"`
+
+	// Inputs holds, for Act, the manifest alone.
+	Inputs []Item `json:"inputs,omitempty"`
+	// User is the UID that owns the inputs, where an agent that runs as root can arrange that.
+	User *int64 `json:"user,omitempty"`
+	// report.Report.Saved has one entry for each of Outputs, and then for each of Logs.
+	Outputs []Item   `json:"outputs,omitempty"`
+	Logs    []Log    `json:"logs,omitempty"`
+	Await   []string `json:"await,omitempty"`
+
+	Resource   *workflow.ResourceAction `json:"resource,omitempty"`
+	Parameters []workflow.Parameter     `json:"parameters,omitempty"`
+	Owner      metav1.OwnerReference    `json:"owner,omitzero"`
+	HTTP       *workflow.HTTPRequest    `json:"http,omitempty"`
+}
+
+// Item is an input or output artifact.
+type Item struct {
+	workflow.Artifact `json:",inline"`
+
+	// Volume is set if its path is on one of the step's volumes.
+	Volume *Place `json:"volume,omitempty"`
+}
+
+// Place is a path below one of Command.Mounts.
+type Place struct {
+	Mount int    `json:"mount"`
+	Path  string `json:"path"`
+	// Fallback says that the executor copies the input here if the agent lacks the permission.
+	Fallback bool `json:"fallback,omitempty"`
+}
+
+// Log is where a container's log is archived.
+type Log struct {
+	workflow.Artifact `json:",inline"`
+
+	Container string `json:"container"`
+}
+
+// Variables returns the environment that carries the task.
+func (t *Task) Variables() ([]execapi.Variable, error) {
+	data, err := json.Marshal(t)
+	if err != nil {
+		return nil, err
+	}
+	return execapi.StageFile(0, string(data)), nil
+}
+
+// Read returns the task that Variables put in the environment, and checks it against the command line.
+func Read(c *Command, getenv func(name string) string) (*Task, error) {
+	data, err := execapi.StagedFile(0, getenv)
+	t := &Task{}
+	if err == nil {
+		err = json.Unmarshal(data, t)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the task: %w", err)
+	}
+	for _, items := range [][]Item{t.Inputs, t.Outputs} {
+		for i := range items {
+			if place := items[i].Volume; place != nil && (place.Mount < 0 || place.Mount >= len(c.Mounts)) {
+				return nil, fmt.Errorf("read the task: the volume of artifact %q is not among the arguments", items[i].Name)
+			}
+		}
+	}
+	return t, nil
+}

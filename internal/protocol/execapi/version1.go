@@ -1,0 +1,86 @@
+package execapi
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/tiphys-io/tiphys/internal/base/lazymap"
+)
+
+// A pod outlives an upgrade of the controller, so reports of version 1 are read too:
+//
+//	tiphys-report/1 inline <checksum> <packed report>
+//	tiphys-report/1 log <checksum> <number of frames>
+//
+// The frames end the log of the step's own container, in lines of this form:
+//
+//	tiphys-frame/1 <report's checksum> <index> <piece's checksum> <piece>
+const (
+	version1    = "1"
+	inFrames    = "log"
+	frameMarker = "tiphys-frame/1 "
+	// logSlack is how many other lines may follow or fall among the frames.
+	logSlack = 200
+)
+
+func parseVersion1(route, sum, body string) (Envelope, error) {
+	if route == inline && sum == checksum(body) {
+		return Envelope{packed: body}, nil
+	}
+	if lines, ok := parseLines(body); route == inFrames && ok {
+		return Envelope{sum: sum, lines: lines}, nil
+	}
+	return Envelope{}, errCut
+}
+
+// upgradeVersion1 moves missing files from Unreadable, where version 1 lists them, to Missing.
+func upgradeVersion1(r *Report) {
+	for name, reason := range r.Unreadable {
+		if strings.HasSuffix(reason, "no such file or directory") {
+			lazymap.Set(&r.Missing, name, reason)
+			delete(r.Unreadable, name)
+		}
+	}
+}
+
+func (e Envelope) assembleFrames(log []byte) ([]byte, error) {
+	pieces, missing := make([]string, e.lines), e.lines
+	for line := range bytes.Lines(log) {
+		f, ok := parseFrame(line)
+		if ok && f.report == e.sum && f.index < len(pieces) && pieces[f.index] == "" {
+			pieces[f.index] = f.piece
+			missing--
+		}
+	}
+	if missing > 0 {
+		return nil, fmt.Errorf("the log lacks %d of its %d parts", missing, e.lines)
+	}
+	packed := strings.Join(pieces, "")
+	if checksum(packed) != e.sum {
+		return nil, errors.New("its parts in the log do not match its checksum")
+	}
+	return unpack(packed, maxPayload)
+}
+
+type frame struct {
+	report, piece string
+	index         int
+}
+
+// parseFrame accepts text before the marker: a timestamp, or the start of a
+// line that the step left unfinished on its other stream.
+func parseFrame(line []byte) (frame, bool) {
+	start := bytes.LastIndex(line, []byte(frameMarker))
+	if start < 0 || len(line)-start > 2*lineSize {
+		return frame{}, false
+	}
+	fields := strings.SplitN(strings.TrimSpace(string(line[start+len(frameMarker):])), " ", 4)
+	if len(fields) < 4 || len(fields[3]) > lineSize || fields[2] != checksum(fields[3]) {
+		return frame{}, false
+	}
+	index, err := strconv.Atoi(fields[1])
+	return frame{report: fields[0], index: index, piece: fields[3]}, err == nil && index >= 0
+}

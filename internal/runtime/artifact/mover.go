@@ -1,0 +1,105 @@
+// Package artifact owns the moving of artifacts between a file system and the
+// locations that store them. It talks to no Kubernetes API.
+package artifact
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"time"
+
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
+	"github.com/tiphys-io/tiphys/internal/runtime/redact"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// ErrNotFound says that there is nothing at an input's location, or at an output's path.
+var ErrNotFound = errors.New("not found")
+
+// Mover moves artifacts whose tags are expanded and whose locations are complete. It is safe for concurrent use.
+type Mover struct {
+	// Secret returns the value of a Secret's key, or access.ErrNoSecret. In a pod it is access.Dir.ReadSecret.
+	Secret func(name, key string) ([]byte, error)
+	// StoreURL is where the built-in store is, and StoreCA its CA in PEM, if one is needed.
+	StoreURL, StoreCA string
+	// StoreTokenFile is read for each request. In a pod it is access.Dir.StoreTokenFile.
+	StoreTokenFile string
+	// Namespace is the workflow's.
+	Namespace string
+	// WorkflowUID, if set, goes into the mark of each file that is saved under a key.
+	WorkflowUID string
+	// Scratch is a writable directory for what cannot be streamed.
+	Scratch string
+	// RetryFor limits the total wait between the tries of one request. Zero means two minutes.
+	RetryFor time.Duration
+	// Warn, if set, is called with each failure that will be retried. It may be called concurrently.
+	Warn func(error)
+
+	// hidden are the credentials that have been used, which no error may show.
+	hidden redact.Secrets
+}
+
+// Load puts an artifact at dest, unpacked and with its mode. Nothing appears there until all
+// of it has arrived. A directory is merged into one that is there, which may be a mount point.
+func (m *Mover) Load(ctx context.Context, a *workflow.Artifact, dest string) error {
+	return m.with(&a.ArtifactLocation, func(d driver) error {
+		into, err := newStagedInput(a, dest)
+		if err != nil {
+			return err
+		}
+		defer into.discard()
+		if err := d.load(ctx, into); err != nil {
+			return err
+		}
+		return into.place()
+	})
+}
+
+// Save packs the file or directory of that name and stores it at the artifact's location.
+func (m *Mover) Save(ctx context.Context, a *workflow.Artifact, fsys fs.FS, name string) error {
+	from, err := newOutput(a, fsys, name)
+	if err != nil {
+		return err
+	}
+	return m.with(&a.ArtifactLocation, func(d driver) error { return d.save(ctx, from) })
+}
+
+// Delete removes from a bucket the objects of one artifact, and none that anyone else wrote. There need be none.
+func (m *Mover) Delete(ctx context.Context, bucket *workflow.ArtifactLocation, deletion storeapi.Deletion) error {
+	return m.with(new(bucket.WithKey(deletion.Key)), func(d driver) error {
+		collectable, ok := d.(deleter)
+		if !ok {
+			return errors.New("this kind of location cannot delete")
+		}
+		return collectable.delete(ctx, deletion)
+	})
+}
+
+// mark returns what tells artifact GC that a file belongs to this workflow's artifact at that key.
+func (m *Mover) mark(key string) string {
+	if m.WorkflowUID == "" {
+		return ""
+	}
+	return storeapi.Mark(m.WorkflowUID, key)
+}
+
+func (m *Mover) with(l *workflow.ArtifactLocation, use func(driver) error) error {
+	d, err := m.driverFor(l)
+	if err != nil {
+		return err
+	}
+	if err := use(d); err != nil {
+		return m.hidden.Error(fmt.Errorf("%s: %w", d, err))
+	}
+	return nil
+}
+
+// secrets returns a reader of Secrets, which adds what it reads to m.hidden.
+func (m *Mover) secrets() *secretReader {
+	return &secretReader{read: func(name, key string) ([]byte, error) {
+		value, err := m.Secret(name, key)
+		m.hidden.Add(string(value))
+		return value, err
+	}}
+}

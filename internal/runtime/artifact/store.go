@@ -1,0 +1,134 @@
+package artifact
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/tiphys-io/tiphys/internal/protocol/artifactcreds"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
+	"github.com/tiphys-io/tiphys/internal/store/client"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+func (m *Mover) storeDriver(location *workflow.ArtifactLocation) (driver, error) {
+	l := location.Plugin
+	switch {
+	case l.Name != workflow.StoreName:
+		return nil, fmt.Errorf("the artifact plugin %q is not supported: the only one is %q, the built-in store",
+			l.Name, workflow.StoreName)
+	case m.StoreURL == "":
+		return nil, errors.New("the controller has no built-in store: install manifests/overlays/store")
+	case l.Key == "":
+		return nil, errors.New("plugin.key is empty")
+	}
+	isPackage, err := l.IsPackage()
+	if err != nil {
+		return nil, fmt.Errorf("plugin.%w", err)
+	}
+	store, err := client.New(client.Options{URL: m.StoreURL, CA: m.StoreCA, Token: client.TokenFile(m.StoreTokenFile)})
+	if err != nil {
+		return nil, err
+	}
+	if isPackage {
+		name, subPath, _ := strings.Cut(l.Key, "/")
+		ref, err := storeapi.ParseRef(m.Namespace, name)
+		return &storedPackage{mover: m, store: store, ref: ref, subPath: subPath}, err
+	}
+	key := artifactcreds.StoreKey(l.Key)
+	if key == "" || strings.HasSuffix(l.Key, "/") {
+		key += "/"
+	}
+	bucket := &storeBucket{mover: m, store: store.Marking(m.mark(l.Key))}
+	return &keyed{mover: m, bucket: bucket, name: fmt.Sprintf("key %q of the built-in store", l.Key), key: key}, nil
+}
+
+// storeBucket is the artifacts of the mover's namespace.
+type storeBucket struct {
+	mover *Mover
+	store *client.Client
+}
+
+func storeError(err error) error {
+	if errors.Is(err, client.ErrNotFound) {
+		return ErrNotFound
+	}
+	return err
+}
+
+func (b *storeBucket) get(ctx context.Context, key string) (io.ReadCloser, error) {
+	download, err := b.store.GetArtifact(ctx, b.mover.Namespace, key)
+	if err != nil {
+		return nil, storeError(err)
+	}
+	return download, nil
+}
+
+func (b *storeBucket) list(ctx context.Context, prefix string) ([]string, error) {
+	artifacts, err := b.store.ListArtifacts(ctx, b.mover.Namespace, prefix)
+	keys := make([]string, len(artifacts))
+	for i := range artifacts {
+		keys[i] = artifacts[i].Key
+	}
+	return keys, err
+}
+
+func (b *storeBucket) put(ctx context.Context, key string, content payload) error {
+	return b.mover.retry(ctx, func() error {
+		return content.send(func(r io.Reader) error {
+			_, err := b.store.PutArtifact(ctx, b.mover.Namespace, key, r, content.size)
+			return err
+		})
+	})
+}
+
+// storedPackage is the driver of one version of a package, or of a part of one.
+type storedPackage struct {
+	mover   *Mover
+	store   *client.Client
+	ref     storeapi.Ref
+	subPath string
+}
+
+func (p *storedPackage) String() string { return "package " + p.ref.String() }
+
+func (p *storedPackage) load(ctx context.Context, into *stagedInput) error {
+	err := p.mover.retry(ctx, func() error {
+		download, err := p.store.GetPackage(ctx, p.ref)
+		if err != nil {
+			return storeError(err)
+		}
+		defer func() { _ = download.Close() }()
+		return into.receive(download, cmp.Or(download.Format, storeapi.FormatFile))
+	})
+	if err != nil || p.subPath == "" {
+		return err
+	}
+	return into.selectSubPath(p.subPath)
+}
+
+// save publishes a file as it is unless the artifact asks otherwise, as `tiphys package upload` does.
+func (p *storedPackage) save(ctx context.Context, from *output) error {
+	if p.ref.Version == storeapi.Latest || p.subPath != "" {
+		return errors.New("the key of a package that is published must be name@version")
+	}
+	format := cmp.Or(from.format, storeapi.FormatFile)
+	if from.format == "" && from.info.IsDir() {
+		format = storeapi.FormatTar
+	}
+	from.source.Top = p.ref.Name
+	from.source.Reproducible = true
+	content, err := from.packed(format)
+	if err != nil {
+		return err
+	}
+	return p.mover.retry(ctx, func() error {
+		return content.send(func(r io.Reader) error {
+			_, err := p.store.PutPackage(ctx, p.ref, r, client.Upload{Format: format, Size: content.size})
+			return err
+		})
+	})
+}

@@ -1,0 +1,78 @@
+// Package sweep is the agent's subcommand that deletes collected artifacts.
+package sweep
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tiphys-io/tiphys/internal/protocol/artifactcreds"
+	"github.com/tiphys-io/tiphys/internal/protocol/gcrequest"
+	"github.com/tiphys-io/tiphys/internal/runtime/artifact"
+)
+
+// Command is the subcommand's name.
+const Command = gcrequest.Command
+
+const (
+	keysAtOnce = 8
+	// retryFor is short, since the controller tries again with another pod.
+	retryFor = 10 * time.Second
+)
+
+// Main deletes the artifacts that the arguments after Command describe, and returns an exit code.
+func Main(args []string) int {
+	// A pod that is stopped still reports how far it got.
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+	if err := run(ctx, args); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	return 0
+}
+
+// run continues after a key that cannot be deleted.
+func run(ctx context.Context, args []string) error {
+	call, err := gcrequest.ParseCall(args)
+	if err != nil {
+		return err
+	}
+	mover := &artifact.Mover{Secret: artifactcreds.Dir(call.Access).ReadSecret, RetryFor: retryFor}
+	errs := make([]error, len(call.List.Keys))
+	var group errgroup.Group
+	group.SetLimit(keysAtOnce)
+	for i, key := range call.List.Keys {
+		group.Go(func() error {
+			errs[i] = mover.Delete(ctx, &call.List.Buckets[key.Bucket], key.Deletion)
+			return errs[i]
+		})
+	}
+	if group.Wait() == nil {
+		return nil
+	}
+	var report gcrequest.Report
+	for i, err := range errs {
+		if err == nil {
+			report.Deleted = append(report.Deleted, i)
+			continue
+		}
+		fmt.Fprintln(os.Stderr, err)
+		report.Cause = cmp.Or(report.Cause, err.Error())
+	}
+	report.Cause = strings.ToValidUTF8(report.Cause[:min(len(report.Cause), gcrequest.MaxCause)], "")
+	message, err := json.Marshal(report)
+	if err == nil {
+		err = os.WriteFile(call.TerminationLog, message, 0o644)
+	}
+	return errors.Join(fmt.Errorf("%d of %d keys were not deleted", len(errs)-len(report.Deleted), len(errs)), err)
+}

@@ -1,0 +1,171 @@
+package sim
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tiphys-io/tiphys/internal/testing/sim/kube"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+// check names a guarantee.
+type check string
+
+const (
+	runsOnce     check = "1 (no attempt runs twice)"
+	storedFirst  check = "2 (no pod is released before its outcome is stored)"
+	nothingLeaks check = "3 (every finalizer goes or says why not)"
+	nodesFinal   check = "4 (finished nodes never change)"
+	withinLimits check = "5 (limits are never exceeded)"
+	sameEnding   check = "6 (every workflow ends as it would have)"
+	// sound fails on a panic, or on something that the simulation cannot play.
+	sound check = "0 (the run is sound)"
+)
+
+type violation struct {
+	check  check
+	detail string
+}
+
+func violated(check check, format string, args ...any) *violation {
+	return &violation{check, fmt.Sprintf(format, args...)}
+}
+
+func (v *violation) String() string { return fmt.Sprintf("check %s failed: %s", v.check, v.detail) }
+
+// checker sees every change that the API server stores, and nothing of the controller's insides.
+// It tells runs and attempts apart by that history, not by the stamps that the controller puts on them.
+type checker struct {
+	scenario *scenario
+	api      *kube.Server
+	counts   counts
+	// caller is the controller's call that is being served, or nil.
+	caller *call
+	// violation is the first.
+	violation *violation
+
+	// lives has every workflow that there has been, and history has them in order.
+	lives   map[types.UID]*life
+	history []*life
+	pods    map[types.UID]*podRecord
+	// owed are the pods that must be released although no pod event arrives.
+	owed []*podRecord
+	// endings describes how each workflow ended that users left alone and whose result does not depend on timing.
+	endings map[string]string
+}
+
+// life is a workflow, from its creation on.
+type life struct {
+	plan   *plan
+	object *kube.Object
+	status *workflow.Status
+	gone   bool
+	// attempts has each node of the status, by ID.
+	attempts map[string]*attempt
+
+	// disturbed is set once a user has done something that may change the result.
+	disturbed, suspended, cleanedUp bool
+	retries                         int
+}
+
+// attempt is a node, from the write that adds it until a retry removes or reopens it.
+type attempt struct {
+	since int
+	pod   *podRecord
+}
+
+type podRecord struct {
+	life   *life
+	nodeID string
+	work   work
+	object *kube.Object
+	gone   bool
+	// toldAt is when its step was first asked to shut down, or zero.
+	toldAt time.Time
+}
+
+func newChecker(scenario *scenario, api *kube.Server, counts counts) *checker {
+	return &checker{
+		scenario: scenario, api: api, counts: counts,
+		lives: map[types.UID]*life{}, pods: map[types.UID]*podRecord{}, endings: map[string]string{},
+	}
+}
+
+func (c *checker) fail(check check, format string, args ...any) {
+	if c.violation == nil {
+		c.violation = violated(check, format, args...)
+	}
+}
+
+func (c *checker) observe(change kube.Change) {
+	switch change.Object().Resource {
+	case kube.Pods:
+		c.podChanged(change)
+	case kube.Workflows:
+		c.workflowChanged(change)
+	}
+}
+
+func (c *checker) workflowChanged(change kube.Change) {
+	obj := change.Object()
+	l := c.lives[obj.UID]
+	if l == nil {
+		i := slices.IndexFunc(c.scenario.plans, func(p *plan) bool { return p.object.Name == obj.Name })
+		l = &life{plan: c.scenario.plans[i], status: &workflow.Status{}, attempts: map[string]*attempt{}}
+		c.lives[obj.UID], c.history = l, append(c.history, l)
+	}
+	before := l.status
+	if l.object, l.gone = obj, change.After == nil; !l.gone && change.Before != nil && !bytes.Equal(obj.Status, change.Before.Status) {
+		l.status = &workflow.Status{}
+		if err := json.Unmarshal(obj.Status, l.status); err != nil {
+			c.fail(sound, "the status of %s cannot be read: %v", obj.Name, err)
+		}
+	}
+	for id := range l.attempts {
+		// Only a retry may reopen a node, which checkNodes sees to. A daemon then gets a new pod.
+		if node := l.status.Nodes[id]; node == nil || before.Nodes[id].Phase.Settled() && !node.Phase.Settled() {
+			delete(l.attempts, id)
+		}
+	}
+	for id := range l.status.Nodes {
+		if l.attempts[id] == nil {
+			l.attempts[id] = &attempt{since: c.api.Version()}
+		}
+	}
+	if c.caller != nil {
+		c.checkDeletion(l, change)
+		c.checkNodes(l, before)
+		c.checkLimits()
+		c.noteEnding(l, before)
+	}
+}
+
+// latestLives returns the last workflow of each name, gone or not.
+func (c *checker) latestLives() []*life {
+	var latest []*life
+	for _, l := range slices.Backward(c.history) {
+		if !slices.ContainsFunc(latest, func(later *life) bool { return later.plan == l.plan }) {
+			latest = append(latest, l)
+		}
+	}
+	return latest
+}
+
+// over reports whether a workflow has gone, or is deleted and waits for nothing of ours.
+func (l *life) over() bool {
+	meta := &l.object.ObjectMeta
+	return l.gone || meta.DeletionTimestamp != nil && (!workflow.HasFinalizer(meta) || workflow.IsForceDeleted(meta))
+}
+
+// node returns the node that the pod was made for, or nil if a retry has removed that.
+func (p *podRecord) node() *workflow.Node {
+	if a := p.life.attempts[p.nodeID]; a != nil && a.pod == p {
+		return p.life.status.Nodes[p.nodeID]
+	}
+	return nil
+}
