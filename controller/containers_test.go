@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
+	"github.com/tiphys-io/tiphys/internal/testing/exectest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -82,7 +83,7 @@ const bigOutput = "\n    outputs: {parameters: [{name: big, valueFrom: {path: /b
 
 func (w *world) reportInLog(pod corev1.Pod) (value, log string) {
 	w.Helper()
-	run := execapi.Wanted(pod.Spec.Containers[0].Command)
+	run := exectest.Wanted(pod.Spec.Containers[0].Command)
 	for len(value) < 8*run.Limit {
 		value += rand.Text()
 	}

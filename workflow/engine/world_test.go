@@ -14,6 +14,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/internal/testing/argocli"
+	"github.com/tiphys-io/tiphys/internal/testing/exectest"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
 	"github.com/tiphys-io/tiphys/workflow/engine"
@@ -253,7 +254,7 @@ func (w *world) exit(pod *corev1.Pod, code int, value string) {
 	if pod.Status.StartTime != nil {
 		end.StartedAt = *pod.Status.StartTime
 	}
-	if run := execapi.Wanted(pod.Spec.Containers[0].Command); run != nil {
+	if run := exectest.Wanted(pod.Spec.Containers[0].Command); run != nil {
 		outputs := &execapi.Report{Parameters: map[string]string{}}
 		if run.Result {
 			outputs.Result = &value
@@ -277,7 +278,7 @@ func (w *world) exit(pod *corev1.Pod, code int, value string) {
 func argv(pod *corev1.Pod) []string {
 	main := &pod.Spec.Containers[0]
 	command := main.Command
-	if run := execapi.Wanted(command); run != nil {
+	if run := exectest.Wanted(command); run != nil {
 		command = run.Command
 	}
 	words := slices.Concat(command, main.Args)

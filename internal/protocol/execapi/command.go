@@ -5,7 +5,6 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"path"
 	"strconv"
 	"strings"
 	"time"
@@ -141,18 +140,6 @@ func ParseRun(args []string) (*Run, error) {
 	}
 	r.Command = flags.Args()
 	return r, r.check()
-}
-
-// Wanted parses a container's command, and returns nil unless it is "tiphys-exec run".
-func Wanted(command []string) *Run {
-	if len(command) < 2 || path.Base(command[0]) != Executable || command[1] != "run" {
-		return nil
-	}
-	r, err := ParseRun(command[2:])
-	if err != nil { // the executor would refuse it too
-		return nil
-	}
-	return r
 }
 
 // ShutdownRequest is the command line of "tiphys-exec drain", which runs in a step's container and asks its executor for a safe

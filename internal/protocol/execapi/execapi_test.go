@@ -141,20 +141,6 @@ func TestForgedReportsAreRefused(t *testing.T) {
 	}
 }
 
-func TestWantedReadsBackTheExecutorsArguments(t *testing.T) {
-	want := &Run{
-		TerminationLog: "/log", Limit: 99, LogsOnError: true, Result: true,
-		Parameters: []Parameter{{"a", "/tmp/x=y z"}}, Command: []string{"--result", "--", "x"},
-		Control: "/control", ShutdownCommand: []string{"stop", "", "--", "a=b, c\n"},
-	}
-	if got := Wanted(slices.Concat([]string{"/bin/" + Executable}, want.Args())); !reflect.DeepEqual(got, want) {
-		t.Errorf("got %+v", got)
-	}
-	if got := Wanted([]string{"docker", "run"}); got != nil {
-		t.Errorf("a plain command wants %+v", got)
-	}
-}
-
 // FuzzDecode also wraps its input in a valid checksum, to reach the parsers behind it.
 func FuzzDecode(f *testing.F) {
 	seed := &Report{Result: new(noise(100)), Parameters: map[string]string{"a": "b"}}

@@ -11,6 +11,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/protocol/agenttask"
 	"github.com/tiphys-io/tiphys/internal/protocol/artifactcreds"
 	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
+	"github.com/tiphys-io/tiphys/internal/testing/exectest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -74,7 +75,7 @@ func taskOf(t *testing.T, container *corev1.Container) (*agenttask.Command, *age
 
 func runOf(t *testing.T, pod *corev1.Pod, name string) *execapi.Run {
 	t.Helper()
-	run := execapi.Wanted(named(t, pod, name).Command)
+	run := exectest.Wanted(named(t, pod, name).Command)
 	if run == nil {
 		t.Fatalf("container %q does not run under the executor", name)
 	}

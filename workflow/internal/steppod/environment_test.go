@@ -15,7 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/tiphys-io/tiphys/internal/protocol/agenttask"
-	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
+	"github.com/tiphys-io/tiphys/internal/testing/exectest"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
@@ -67,7 +67,7 @@ container: {command: [c], volumeMounts: [{name: v, mountPath: /v}]}`
 		if ptr.Deref(spec.ShareProcessNamespace, false) {
 			got = append(got, shared)
 		}
-		if slices.ContainsFunc(spec.Containers, func(c corev1.Container) bool { return execapi.Wanted(c.Command) != nil }) {
+		if slices.ContainsFunc(spec.Containers, func(c corev1.Container) bool { return exectest.Wanted(c.Command) != nil }) {
 			got = append(got, executor)
 		}
 		if spec.HostPID {
@@ -192,7 +192,7 @@ func TestWhoLoadsTheInputs(t *testing.T) {
 		if _, work := taskOf(t, loader); work.User != nil {
 			got += fmt.Sprint(" as ", *work.User)
 		}
-		if execapi.Wanted(named(t, pod, "main").Command) != nil {
+		if exectest.Wanted(named(t, pod, "main").Command) != nil {
 			got += ", with the executor"
 		}
 		same(t, name, got, tc.want)

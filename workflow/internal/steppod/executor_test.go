@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
+	"github.com/tiphys-io/tiphys/internal/testing/exectest"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
@@ -121,7 +122,7 @@ func TestCommandAndArgsOverrideTheImageAsInDocker(t *testing.T) {
 		r.CaptureResult = true
 		r.Entrypoints = map[string]Entrypoint{"i": {Entrypoint: []string{"entry"}, Cmd: []string{"$(cmd)"}}}
 		main := build(t, r).Spec.Containers[0]
-		same(t, container, execapi.Wanted(slices.Concat(main.Command, main.Args)).Command, want)
+		same(t, container, exectest.Wanted(slices.Concat(main.Command, main.Args)).Command, want)
 	}
 }
 

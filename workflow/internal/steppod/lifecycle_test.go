@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
+	"github.com/tiphys-io/tiphys/internal/testing/exectest"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/annotated"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
@@ -23,7 +23,7 @@ func TestSafeShutdownTakesThePodOutOfTheKubeletsHands(t *testing.T) {
 		server+waits+"activeDeadlineSeconds: 30")
 	r.Remaining = time.Minute
 	pod := build(t, r)
-	if run := execapi.Wanted(pod.Spec.Containers[0].Command); run == nil || run.Control != executorDir {
+	if run := exectest.Wanted(pod.Spec.Containers[0].Command); run == nil || run.Control != executorDir {
 		t.Errorf("the command is %q", pod.Spec.Containers[0].Command)
 	}
 	same(t, "the kubelet's deadline", pod.Spec.ActiveDeadlineSeconds, nil)
@@ -47,7 +47,7 @@ func TestPatchSetsTheGracePeriodOfASafeShutdown(t *testing.T) {
 func TestValuesStayTextInAShutdownCommand(t *testing.T) {
 	r := request(t, "", server+`metadata: {annotations: {tiphys.io/shutdown: wait, tiphys.io/shutdown-command: '["stop", "{{x}}"]'}}`)
 	r.Scope = scope{tmpl.Vars{"x": `a", "$(B)`}}
-	run := execapi.Wanted(build(t, r).Spec.Containers[0].Command)
+	run := exectest.Wanted(build(t, r).Spec.Containers[0].Command)
 	same(t, "the shutdown command", run.ShutdownCommand, []string{"stop", `a", "$$(B)`})
 }
 
