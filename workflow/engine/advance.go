@@ -22,7 +22,8 @@ type advanced struct {
 	timedOut bool
 }
 
-// advance starts the workflow if it has yet to, and walks it until a walk moves nothing. Only that walk's needs and actions count.
+// advance starts the workflow if it has yet to, and walks it until a walk moves nothing.
+// Only that walk's needs and actions count.
 func advance(s *state.State, unknownFields validate.Problems) advanced {
 	if waits := getReady(s, unknownFields); waits.Any() {
 		return advanced{waits: waits}
@@ -46,7 +47,8 @@ func advance(s *state.State, unknownFields validate.Problems) advanced {
 		case last.waits.Has(wait.GlobalOutput) && !s.Values.FailOnMissingGlobals:
 			s.Values.FailOnMissingGlobals = true
 		default:
-			giveUp(s, "the workflow cannot go on: no unfinished node waits for a pod, a timer or a person; were its spec or status edited?")
+			giveUp(s, "the workflow cannot go on: no unfinished node waits for a pod, a timer or a person; "+
+				"were its spec or status edited?")
 		}
 	}
 	s.ResetRequests()
@@ -90,7 +92,8 @@ func getReady(s *state.State, unknownFields validate.Problems) wait.For {
 	return wait.For{}
 }
 
-// readArguments asks for the ConfigMaps behind the workflow's parameters. A walk without them would take a parameter for one that has no value.
+// readArguments asks for the ConfigMaps behind the workflow's parameters.
+// A walk without them would take a parameter for one that has no value.
 func readArguments(s *state.State) {
 	for _, parameter := range s.Workflow.Spec.Arguments.Parameters {
 		if parameter.Value == nil && parameter.ValueFrom != nil {

@@ -41,7 +41,7 @@ type Input struct {
 }
 
 func (in *Input) newState() *state.State {
-	s := state.New(in.Workflow, in.Pods, &in.Facts, &in.Settings, in.Now)
+	s := state.New(in.Workflow, &facts.Reader{Facts: &in.Facts, Pods: in.Pods}, &in.Settings, in.Now)
 	s.MaxCreates = in.MaxCreates
 	return s
 }

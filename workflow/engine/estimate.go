@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/tiphys-io/tiphys/workflow"
@@ -9,8 +10,8 @@ import (
 
 // estimate gives the workflow and its new nodes the durations of the last good run of the same template or schedule.
 func estimate(s *state.State) {
-	wf := s.Workflow
-	recurs := wf.Labels[workflow.LabelCron] != "" || wf.Labels[workflow.LabelTemplate] != "" || wf.Labels[workflow.LabelClusterTemplate] != ""
+	wf, labels := s.Workflow, s.Workflow.Labels
+	recurs := cmp.Or(labels[workflow.LabelCron], labels[workflow.LabelTemplate], labels[workflow.LabelClusterTemplate]) != ""
 	if !recurs || wf.Status.Phase != workflow.Running || !wf.Starting && wf.Status.EstimatedDuration == 0 {
 		return
 	}

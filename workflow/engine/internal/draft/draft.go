@@ -98,10 +98,13 @@ func (d *Draft) setEntry(entries *map[string]string, key, value string) {
 	d.moves++
 }
 
+// HasFinalizer reports whether the workflow has one finalizer.
+func (d *Draft) HasFinalizer(finalizer string) bool { return slices.Contains(d.Finalizers, finalizer) }
+
 // SetFinalizer adds or removes a finalizer.
 func (d *Draft) SetFinalizer(finalizer string, present bool) {
 	switch {
-	case slices.Contains(d.Finalizers, finalizer) == present:
+	case d.HasFinalizer(finalizer) == present:
 		return
 	case present:
 		d.Finalizers = append(slices.Clip(d.Finalizers), finalizer)

@@ -35,8 +35,8 @@ func (d *Draft) Publish(outputs *workflow.Outputs) {
 			continue
 		}
 		global := d.editOutputs()
-		others := slices.DeleteFunc(slices.Clone(global.Artifacts), func(a workflow.Artifact) bool { return a.Name == output.GlobalName })
-		global.Artifacts = append(others,
+		replaced := func(a workflow.Artifact) bool { return a.Name == output.GlobalName }
+		global.Artifacts = append(slices.DeleteFunc(slices.Clone(global.Artifacts), replaced),
 			workflow.Artifact{Name: output.GlobalName, Archive: output.Archive, ArtifactLocation: output.ArtifactLocation})
 	}
 }

@@ -46,7 +46,8 @@ func (g *Graph) EndInside(outer *workflow.Node, phase workflow.Phase, message st
 
 // EndAll ends the unsettled nodes that match.
 func (g *Graph) EndAll(match func(*workflow.Node) bool, phase workflow.Phase, message string) {
-	for _, id := range g.Select(func(node *workflow.Node) bool { return !node.Phase.Settled() && !Dormant(node) && match(node) }) {
+	ends := func(node *workflow.Node) bool { return !node.Phase.Settled() && !Dormant(node) && match(node) }
+	for _, id := range g.Select(ends) {
 		g.SetPhase(id, phase, message)
 	}
 }

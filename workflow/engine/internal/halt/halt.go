@@ -2,7 +2,6 @@
 package halt
 
 import (
-	"slices"
 	"strings"
 	"time"
 
@@ -109,7 +108,7 @@ func (h *Halt) OrTooDeep(wf *draft.Draft, root string) *Halt {
 // AbortSafely ends a workflow with an error. If it has steps that shut down safely, this only stores
 // the cause as a condition, which Aborting reads from then on. A second call waits for nothing.
 func AbortSafely(wf *draft.Draft, pods map[string]*corev1.Pod, message string) {
-	if wf.Stored.Status.Phase != workflow.Running || Aborting(wf) != nil || !slices.Contains(wf.Finalizers, workflow.ShutdownFinalizer) {
+	if wf.Stored.Status.Phase != workflow.Running || Aborting(wf) != nil || !wf.HasFinalizer(workflow.ShutdownFinalizer) {
 		wf.Abort(workflow.Error, message)
 		return
 	}

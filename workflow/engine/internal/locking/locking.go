@@ -136,7 +136,8 @@ func (l *Ledger) Record() {
 	if l.queued != nil && *l.queued != "" {
 		awaited = []string{*l.queued}
 	}
-	if next := workflow.NewSynchronizationStatus(held, awaited); jsontext.Encode(next) != jsontext.Encode(status.Synchronization) {
+	next := workflow.NewSynchronizationStatus(held, awaited)
+	if jsontext.Encode(next) != jsontext.Encode(status.Synchronization) {
 		l.wf.EditStatus().Synchronization = next
 	}
 }
@@ -150,8 +151,8 @@ func (l *Ledger) recordDeadlock() {
 	for _, request := range l.actions.LockRequests {
 		circle, node := l.facts.Grants[request.NodeID].Deadlock, l.wf.Nodes.Get(request.NodeID)
 		if circle != nil && node != nil {
-			message = fmt.Sprintf("step %s waits for %s, whose holders wait for this step; enlarge a semaphore or stop one of the workflows",
-				node.Name, strings.Join(circle, ", whose holders wait for "))
+			message = fmt.Sprintf("step %s waits for %s, whose holders wait for this step; "+
+				"enlarge a semaphore or stop one of the workflows", node.Name, strings.Join(circle, ", whose holders wait for "))
 			break
 		}
 	}

@@ -80,7 +80,8 @@ func sample(s *state.State, metrics *workflow.Metrics, run span, variables tmpl.
 		}
 		switch taken, err := compute(written, variables); {
 		case err != nil && ended:
-			s.Workflow.SetCondition(workflow.ConditionMetricsError, fmt.Sprintf("metric %q: %s", written.Name, s.Values.Explain(err)))
+			message := fmt.Sprintf("metric %q: %s", written.Name, s.Values.Explain(err))
+			s.Workflow.SetCondition(workflow.ConditionMetricsError, message)
 		case taken == nil:
 		case ended:
 			s.Once.Samples = append(s.Once.Samples, *taken)

@@ -50,8 +50,8 @@ func notBuilt(h *handler, err error) wait.For {
 	if !ok {
 		return h.WaitOrFail(h.id, err)
 	}
-	h.Workflow.Nodes.SetPhase(h.id, workflow.Pending, fmt.Sprintf(
-		"waiting for the registry to give the entrypoint of image %q, as the container has no command: %v", failure.Need.Image, failure.Err))
+	const message = "waiting for the registry to give the entrypoint of image %q, as the container has no command: %v"
+	h.Workflow.Nodes.SetPhase(h.id, workflow.Pending, fmt.Sprintf(message, failure.Need.Image, failure.Err))
 	if !h.Workflow.Reached(failure.RetryAt) {
 		return wait.Until(failure.RetryAt)
 	}

@@ -84,9 +84,11 @@ func followProgress(h *handler) {
 		return
 	}
 	key := "progress " + h.podName + " " + string(h.pod.UID)
-	h.After.Exec = append(h.After.Exec, plan.Exec{Key: key, NodeID: h.id, Pod: h.podName, Container: container, Command: command, Poll: true})
+	h.After.Exec = append(h.After.Exec,
+		plan.Exec{Key: key, NodeID: h.id, Pod: h.podName, Container: container, Command: command, Poll: true})
 	text := strings.TrimSpace(h.Facts.Execs[key].Stdout)
-	if progress := graph.ParseProgress(text); progress.String() == text && progress.Total <= maxProgress && text != h.node().Progress {
+	progress := graph.ParseProgress(text)
+	if progress.String() == text && progress.Total <= maxProgress && text != h.node().Progress {
 		h.Workflow.Nodes.Edit(h.id).Progress = text
 	}
 }

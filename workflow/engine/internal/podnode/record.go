@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -17,7 +16,8 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
 )
 
-var errResultTooLarge = fmt.Errorf("outputs.result: it is larger than the limit of %d MiB; pass it as an artifact", execapi.MaxValue>>20)
+var errResultTooLarge = fmt.Errorf("outputs.result: it is larger than the limit of %d MiB; pass it as an artifact",
+	execapi.MaxValue>>20)
 
 // record ends a node as its pod has ended. A step that lacks one of its outputs has not succeeded.
 func record(s *Step, outcome *steppod.Outcome) {
@@ -121,7 +121,7 @@ func outputValue(s *Step, declared *workflow.Parameter, outcome *steppod.Outcome
 // listUnreported records what a step that ended unseen may yet save, so that artifact GC deletes that too.
 func listUnreported(s *Step) {
 	node := s.node()
-	if !node.Phase.Settled() || node.Outputs != nil || !slices.Contains(s.Workflow.Finalizers, workflow.ArtifactGCFinalizer) {
+	if !node.Phase.Settled() || node.Outputs != nil || !s.Workflow.HasFinalizer(workflow.ArtifactGCFinalizer) {
 		return
 	}
 	planner := transfer.For(s.Workflow.Workflow, s.Invocation)

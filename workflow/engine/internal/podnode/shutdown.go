@@ -141,9 +141,9 @@ func SetShutdownConditions(wf *draft.Draft) {
 			continue
 		}
 		if shutdown.Overdue {
-			failed = append(failed, fmt.Sprintf("pod %s has not shut down within its %s", pod, workflow.AnnotationShutdownTimeout))
+			failed = append(failed, "pod "+pod+" has not shut down within its "+workflow.AnnotationShutdownTimeout)
 		}
-		waiting = append(waiting, strings.TrimSuffix(fmt.Sprintf("waiting for pod %s to shut down: %s", pod, shutdown.Status()), ": "))
+		waiting = append(waiting, strings.TrimSuffix("waiting for pod "+pod+" to shut down: "+shutdown.Status(), ": "))
 	}
 	wf.SetCondition(workflow.ConditionDraining, firstOf(waiting))
 	wf.SetCondition(workflow.ConditionDrainFailed, firstOf(failed))

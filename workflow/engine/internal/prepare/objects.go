@@ -31,7 +31,8 @@ func (s start) provideObjects() error {
 		if err != nil {
 			return fmt.Errorf("spec.volumeClaimTemplates[%d]: %w", i, err)
 		}
-		claim := &corev1.PersistentVolumeClaim{ObjectMeta: s.ownedMeta(wf.Name+"-"+template.Name, template.Labels), Spec: template.Spec}
+		claim := &corev1.PersistentVolumeClaim{Spec: template.Spec}
+		claim.ObjectMeta = s.ownedMeta(wf.Name+"-"+template.Name, template.Labels)
 		claim.Annotations = template.Annotations
 		if annotated.WantsCleanup(wf.Annotations) { // the cleanup may mount it, after a foreground deletion
 			claim.OwnerReferences = nil

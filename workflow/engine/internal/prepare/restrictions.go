@@ -4,9 +4,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/halt"
@@ -34,12 +34,13 @@ func CheckRestrictions(s *state.State) error {
 	if err := json.Unmarshal([]byte(jsontext.Encode(own)), &fields); err != nil {
 		return err
 	}
-	refused := slices.DeleteFunc(slices.Sorted(maps.Keys(fields)), func(field string) bool { return slices.Contains(overridable, field) })
+	refused := sets.List(sets.KeySet(fields).Delete(overridable...))
 	if gc := own.ArtifactGC; gc != nil && (gc.PodSpecPatch != "" || gc.ServiceAccountName != "" || gc.PodMetadata != nil) {
 		refused = append(refused, "the pod settings of artifactGC")
 	}
 	if len(refused) > 0 {
-		return fmt.Errorf("spec may not set %s, since the controller's templateReferencing is %s", strings.Join(refused, ", "), mode)
+		return fmt.Errorf("spec may not set %s, since the controller's templateReferencing is %s",
+			strings.Join(refused, ", "), mode)
 	}
 	return nil
 }
@@ -58,7 +59,7 @@ func AbortIfTemplateChanged(s *state.State) {
 		halt.AbortSafely(wf, s.Facts.Pods, err.Error())
 	case jsontext.Encode(spec.Templates) != jsontext.Encode(wf.Spec.Templates):
 		ref := spec.WorkflowTemplateRef
-		halt.AbortSafely(wf, s.Facts.Pods, fmt.Sprintf("%s %q has changed since the workflow started, which templateReferencing %s forbids",
-			ref.Kind(), ref.Name, platform.ReferencingSecure))
+		const message = "%s %q has changed since the workflow started, which templateReferencing %s forbids"
+		halt.AbortSafely(wf, s.Facts.Pods, fmt.Sprintf(message, ref.Kind(), ref.Name, platform.ReferencingSecure))
 	}
 }

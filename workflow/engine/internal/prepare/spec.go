@@ -85,7 +85,7 @@ func (s start) labelWithTemplate(ref *workflow.WorkflowTemplateRef) {
 // checkSpec validates the spec and the templates that it refers to, but for those that an earlier run has stored.
 func (s start) checkSpec() error {
 	var pending error
-	findings := validate.Review(s.Workflow.Workflow, nil, func(ref workflow.WorkflowTemplateRef) (*workflow.WorkflowTemplate, error) {
+	resources := func(ref workflow.WorkflowTemplateRef) (*workflow.WorkflowTemplate, error) {
 		if s.Templates.HasStored(ref) {
 			return nil, nil
 		}
@@ -95,7 +95,8 @@ func (s start) checkSpec() error {
 			return nil, nil
 		}
 		return resource, err
-	})
+	}
+	findings := validate.Review(s.Workflow.Workflow, nil, resources)
 	if pending != nil {
 		return pending
 	}

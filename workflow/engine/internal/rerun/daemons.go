@@ -20,7 +20,8 @@ func endedDaemon(node *workflow.Node) bool {
 	return node.Phase.Settled() && !node.IsHook() && (node.Daemoned != nil || node.PodIP != "")
 }
 
-// reopenAroundFailedDaemons reopens what a daemon's failure has ended. A client leaves that alone if a step succeeded after the daemon.
+// reopenAroundFailedDaemons reopens what a daemon's failure has ended.
+// A client leaves that alone if a step succeeded after the daemon.
 func (r rerun) reopenAroundFailedDaemons() {
 	for _, id := range r.nodes.Select(endedDaemon) {
 		daemon := r.nodes.Get(id)

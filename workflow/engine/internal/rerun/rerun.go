@@ -65,7 +65,8 @@ func wasHalted(node *workflow.Node) bool {
 		return false
 	}
 	switch reason.Fixed(node.Message) {
-	case reason.Aborted, reason.DeadlineExceeded, reason.Stopped(workflow.ShutdownStop), reason.Stopped(workflow.ShutdownTerminate):
+	case reason.Aborted, reason.DeadlineExceeded,
+		reason.Stopped(workflow.ShutdownStop), reason.Stopped(workflow.ShutdownTerminate):
 		return true
 	case reason.FailFast:
 		return node.Type == workflow.NodeTaskGroup
@@ -154,7 +155,8 @@ func (r rerun) endSupersededAttempts() {
 		attempts := r.nodes.Attempts(r.nodes.Get(id))
 		for _, id := range attempts[:max(len(attempts)-1, 0)] {
 			if attempt := r.nodes.Get(id); !attempt.Phase.Settled() {
-				r.nodes.EndAll(func(node *workflow.Node) bool { return nodename.Inside(node.Name, attempt.Name) }, workflow.Failed, message)
+				inside := func(node *workflow.Node) bool { return nodename.Inside(node.Name, attempt.Name) }
+				r.nodes.EndAll(inside, workflow.Failed, message)
 				r.nodes.Finish(id, workflow.Failed, message)
 			}
 		}

@@ -190,7 +190,8 @@ func (b *binder) bindArtifacts(arguments []workflow.Artifact) error {
 
 // bindArtifact gives an input its location from the argument, which may be nil, or else its own. An optional one may get none.
 func (b *binder) bindArtifact(declared, argument *workflow.Artifact) (workflow.Artifact, error) {
-	input := workflow.Artifact{Name: declared.Name, Optional: declared.Optional, Mode: declared.Mode, RecurseMode: declared.RecurseMode}
+	input := workflow.Artifact{Name: declared.Name, Optional: declared.Optional}
+	input.Mode, input.RecurseMode = declared.Mode, declared.RecurseMode
 	var source *workflow.Artifact
 	err := fmt.Errorf("%w: no argument was given", ErrNoValue)
 	if argument != nil {

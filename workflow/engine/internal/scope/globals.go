@@ -215,7 +215,8 @@ func failures(wf *draft.Draft) string {
 	var list []failure
 	for _, id := range ids {
 		n := wf.Nodes.Get(id)
-		list = append(list, failure{n.DisplayName, n.Message, n.TemplateName, n.Phase, workflow.PodName(&wf.ObjectMeta, n), n.FinishedAt})
+		pod := workflow.PodName(&wf.ObjectMeta, n)
+		list = append(list, failure{n.DisplayName, n.Message, n.TemplateName, n.Phase, pod, n.FinishedAt})
 	}
 	return strconv.Quote(jsontext.Encode(list))
 }

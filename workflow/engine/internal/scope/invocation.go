@@ -7,6 +7,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/jsontext"
+	"github.com/tiphys-io/tiphys/workflow/engine/internal/templates"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 	"github.com/tiphys-io/tiphys/workflow/internal/variable"
 	"github.com/tiphys-io/tiphys/workflow/nodename"
@@ -56,7 +57,7 @@ type Invocation struct {
 	Caller   *Caller
 	Template *workflow.Template
 	// Resource is where the template came from, and where the names in it are looked up.
-	Resource workflow.WorkflowTemplateRef
+	Resource templates.Resource
 	// Node is as it was when the invocation was made.
 	Node   *workflow.Node
 	Inputs workflow.Arguments
@@ -65,7 +66,7 @@ type Invocation struct {
 }
 
 // Invoke returns an invocation that has the node's stored inputs, if it has any.
-func (r *Resolver) Invoke(caller *Caller, t *workflow.Template, resource workflow.WorkflowTemplateRef, node *workflow.Node) *Invocation {
+func (r *Resolver) Invoke(caller *Caller, t *workflow.Template, resource templates.Resource, node *workflow.Node) *Invocation {
 	in := &Invocation{Caller: caller, Template: t, Resource: resource, Node: node, values: r}
 	if node.Inputs != nil {
 		in.Inputs = *node.Inputs

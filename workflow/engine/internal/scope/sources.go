@@ -69,7 +69,8 @@ func (c Cluster) PinPackage(location workflow.ArtifactLocation) (workflow.Artifa
 	}
 	wf := c.Workflow
 	var pinned pins
-	if err := json.Unmarshal([]byte(wf.Annotations[workflow.AnnotationPackages]), &pinned); err != nil || pinned.UID != string(wf.UID) {
+	err := json.Unmarshal([]byte(wf.Annotations[workflow.AnnotationPackages]), &pinned)
+	if err != nil || pinned.UID != string(wf.UID) {
 		pinned = pins{UID: string(wf.UID)}
 	}
 	if pinned.Versions[name] == "" {

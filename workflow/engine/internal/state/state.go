@@ -4,8 +4,6 @@ package state
 import (
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/draft"
@@ -38,8 +36,8 @@ type State struct {
 }
 
 // New returns the state of a step that has yet to change anything.
-func New(wf *workflow.Workflow, pods map[string]*corev1.Pod, known *facts.Facts, config *platform.Settings, now time.Time) *State {
-	s := &State{Settings: config, Facts: &facts.Reader{Facts: known, Pods: pods}, Env: &tmpl.Env{Now: now}}
+func New(wf *workflow.Workflow, reader *facts.Reader, settings *platform.Settings, now time.Time) *State {
+	s := &State{Settings: settings, Facts: reader, Env: &tmpl.Env{Now: now}}
 	s.ResetWorkflow(wf)
 	return s
 }

@@ -5,7 +5,6 @@ import (
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/tiphys-io/tiphys/workflow"
@@ -26,5 +25,5 @@ func New(t *testing.T, text string) *state.State {
 	}
 	wf.Namespace, wf.Name, wf.ResourceVersion = "ns", "wf", "7"
 	known := &facts.Facts{OfReconcile: facts.OfReconcile{Repository: &facts.Repository{}}}
-	return state.New(&wf, map[string]*corev1.Pod{}, known, &platform.Settings{ExecutorImage: "exec", AgentImage: "agent"}, Now)
+	return state.New(&wf, &facts.Reader{Facts: known}, &platform.Settings{ExecutorImage: "exec", AgentImage: "agent"}, Now)
 }

@@ -5,7 +5,6 @@ package teardown
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -44,7 +43,7 @@ type Cleanup struct {
 
 // CleanupIsDue reports whether the workflow has been deleted and its cleanup has yet to succeed.
 func CleanupIsDue(wf *draft.Draft) bool {
-	if !wf.Deleting() || !slices.Contains(wf.Finalizers, workflow.OnDeleteFinalizer) || !annotated.WantsCleanup(wf.Annotations) ||
+	if !wf.Deleting() || !wf.HasFinalizer(workflow.OnDeleteFinalizer) || !annotated.WantsCleanup(wf.Annotations) ||
 		wf.Status.FindCondition(workflow.ConditionCleanupAbandoned) != nil {
 		return false
 	}
@@ -70,7 +69,8 @@ func DueCleanup(s *state.State) *Cleanup {
 	config, err := annotated.ParseOnDelete(annotations)
 	if timeout, ok := annotations[workflow.AnnotationOnDeleteTimeout]; err != nil && ok {
 		// The timeout is a way out even if the other annotations make no sense.
-		config, _ = annotated.ParseOnDelete(map[string]string{workflow.AnnotationOnDelete: "any", workflow.AnnotationOnDeleteTimeout: timeout})
+		alone := map[string]string{workflow.AnnotationOnDelete: "any", workflow.AnnotationOnDeleteTimeout: timeout}
+		config, _ = annotated.ParseOnDelete(alone)
 	}
 	// A workflow that the restrictions refuse has templates of its own, which must not run as a cleanup either.
 	return &Cleanup{State: s, config: ptr.Deref(config, annotated.OnDelete{}), invalid: cmp.Or(prepare.CheckRestrictions(s), err)}
@@ -117,7 +117,8 @@ func (c *Cleanup) Run(walker *walk.Walker) wait.For {
 			c.walk(walker, try) // it may have succeeded while nobody looked
 		}
 		if CleanupIsDue(wf) {
-			Abandon(c.State, fmt.Sprintf("the cleanup did not succeed within its %s of %s", workflow.AnnotationOnDeleteTimeout, c.config.Timeout))
+			Abandon(c.State, fmt.Sprintf("the cleanup did not succeed within its %s of %s",
+				workflow.AnnotationOnDeleteTimeout, c.config.Timeout))
 		}
 		return wait.For{}
 	case c.invalid != nil:
@@ -197,15 +198,16 @@ func (c *Cleanup) walk(walker *walk.Walker, try int) wait.For {
 	wf := c.Workflow
 	root, waits := walker.Cleanup(nodename.Cleanup(wf.Name, try), &podnode.Cleanup{OnDelete: c.config, Targets: c.targets()})
 	switch running := root == nil || !root.Phase.Settled(); {
-	case c.terminating() && (len(c.After.Create) > 0 || running && wf.Nodes.Count.ActivePods == 0): // a backoff would lead nowhere
-		Abandon(c.State, terminatingMessage)
+	case c.terminating() && (len(c.After.Create) > 0 || running && wf.Nodes.Count.ActivePods == 0):
+		Abandon(c.State, terminatingMessage) // a backoff would lead nowhere
 	case running:
 		wf.SetCondition(workflow.ConditionCleanupPending, "waiting for the cleanup to finish"+cause(wf, try, workflow.Pending))
 	case root.Phase == workflow.Succeeded:
 		wf.SetCondition(workflow.ConditionCleanupFailed, "")
 	default:
 		detail := cmp.Or(cause(wf, try, workflow.Failed), cause(wf, try, workflow.Error), ": "+root.Message)
-		wf.SetCondition(workflow.ConditionCleanupFailed, fmt.Sprintf("try %d of template %q failed%s", try, c.config.Template, detail))
+		wf.SetCondition(workflow.ConditionCleanupFailed,
+			fmt.Sprintf("try %d of template %q failed%s", try, c.config.Template, detail))
 	}
 	return waits
 }

@@ -76,7 +76,7 @@ func (r *dryRun) PinPackage(location workflow.ArtifactLocation) (workflow.Artifa
 }
 
 // call looks at a template and all that it calls. Nil arguments are the workflow's.
-func (r *dryRun) call(from workflow.WorkflowTemplateRef, target templates.Target, arguments *workflow.Arguments, variables tmpl.Scope) {
+func (r *dryRun) call(from templates.Resource, target templates.Target, arguments *workflow.Arguments, variables tmpl.Scope) {
 	r.calls++
 	target.Name = tmpl.ExpandOrKeep(target.Name, variables)
 	template, resource, err := r.Templates.Resolve(from, target)

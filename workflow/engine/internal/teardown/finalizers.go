@@ -1,8 +1,6 @@
 package teardown
 
 import (
-	"slices"
-
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/draft"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/podnode"
@@ -38,7 +36,7 @@ func syncShutdownFinalizer(s *state.State) {
 		s.Before.ProtectPods = true
 	case hasPods && len(s.Locks.Holders()) > 0:
 		wf.SetFinalizer(workflow.ShutdownFinalizer, true)
-	case !hasPods && slices.Contains(wf.Finalizers, workflow.ShutdownFinalizer) && !shutsDownSafely(wf):
+	case !hasPods && wf.HasFinalizer(workflow.ShutdownFinalizer) && !shutsDownSafely(wf):
 		wf.SetFinalizer(workflow.ShutdownFinalizer, false)
 	}
 }
@@ -57,7 +55,7 @@ func syncOnDeleteFinalizer(s *state.State) {
 	wf := s.Workflow
 	wanted := annotated.WantsCleanup(wf.Annotations)
 	problem := ""
-	if wanted && !wf.Starting && !slices.Contains(wf.Finalizers, workflow.OnDeleteFinalizer) { // the annotation came after the start
+	if wanted && !wf.Starting && !wf.HasFinalizer(workflow.OnDeleteFinalizer) { // the annotation came after the start
 		if problems := validate.Workflow(wf.Workflow); problems != nil {
 			wanted = false
 			problem = "no cleanup will run on deletion: " + problems.Error()

@@ -34,15 +34,18 @@ func (t Target) As(node *workflow.Node) Target {
 }
 
 // place returns the resource that has the template, and its name there.
-func (t Target) place(caller workflow.WorkflowTemplateRef) (workflow.WorkflowTemplateRef, string) {
+func (t Target) place(caller Resource) (Resource, string) {
 	if t.Ref != nil && t.Inline == nil {
 		return t.Ref.Resource(), t.Ref.Template
 	}
 	return caller, t.Name
 }
 
-// Own stands for the workflow itself where a resource is asked for.
-var Own workflow.WorkflowTemplateRef
+// Resource is where a template is written: a WorkflowTemplate, a ClusterWorkflowTemplate, or Own.
+type Resource = workflow.WorkflowTemplateRef
+
+// Own stands for the workflow itself.
+var Own Resource
 
 // Library resolves the templates of one spec, and keeps what it has derived from them.
 type Library struct {
@@ -75,7 +78,7 @@ func New(wf *draft.Draft, reader *facts.Reader, globals tmpl.Scope) *Library {
 }
 
 // ScopeName names a resource as node.templateScope and the keys of status.storedTemplates do.
-func (l *Library) ScopeName(resource workflow.WorkflowTemplateRef) string {
+func (l *Library) ScopeName(resource Resource) string {
 	if resource == Own {
 		return l.ownScope
 	}
@@ -84,7 +87,7 @@ func (l *Library) ScopeName(resource workflow.WorkflowTemplateRef) string {
 
 // Resolve returns a call's template, with spec.templateDefaults applied, and the resource that has it.
 // A plain name is looked up in the caller's resource.
-func (l *Library) Resolve(caller workflow.WorkflowTemplateRef, t Target) (*workflow.Template, workflow.WorkflowTemplateRef, error) {
+func (l *Library) Resolve(caller Resource, t Target) (*workflow.Template, Resource, error) {
 	resource, name := t.place(caller)
 	written, err := l.written(resource, name, t)
 	if err != nil || l.wf.Spec.TemplateDefaults == nil {
@@ -100,7 +103,7 @@ func (l *Library) Resolve(caller workflow.WorkflowTemplateRef, t Target) (*workf
 	return l.withDefaults[written], resource, nil
 }
 
-func (l *Library) written(resource workflow.WorkflowTemplateRef, name string, t Target) (*workflow.Template, error) {
+func (l *Library) written(resource Resource, name string, t Target) (*workflow.Template, error) {
 	switch {
 	case t.Inline != nil:
 		return t.Inline, nil
@@ -113,7 +116,7 @@ func (l *Library) written(resource workflow.WorkflowTemplateRef, name string, t 
 }
 
 // referenced returns a template of a resource as it was at its first use.
-func (l *Library) referenced(resource workflow.WorkflowTemplateRef, name string) (*workflow.Template, error) {
+func (l *Library) referenced(resource Resource, name string) (*workflow.Template, error) {
 	key := l.ScopeName(resource) + "/" + name
 	if template := l.stored[key]; template != nil {
 		return template, nil
@@ -141,7 +144,7 @@ func (l *Library) Layout(template *workflow.Template) *Layout {
 }
 
 // HasStored reports whether status.storedTemplates has any template of a resource.
-func (l *Library) HasStored(resource workflow.WorkflowTemplateRef) bool {
+func (l *Library) HasStored(resource Resource) bool {
 	prefix := l.ScopeName(resource) + "/"
 	for key := range l.wf.Status.StoredTemplates {
 		if strings.HasPrefix(key, prefix) {
@@ -166,7 +169,7 @@ func (l *Library) StoreAll() {
 
 // store copies a template to the status, with all that it calls in the resources
 // at hand, so that an edit made while the workflow runs cannot mix two versions of them.
-func (l *Library) store(ref workflow.WorkflowTemplateRef, name string) {
+func (l *Library) store(ref Resource, name string) {
 	key := l.ScopeName(ref) + "/" + name
 	resource := l.facts.Templates[ref].Object
 	if _, stored := l.wf.Status.StoredTemplates[key]; stored || resource == nil {
@@ -194,7 +197,7 @@ func withPodMetadata(template workflow.Template, shared *workflow.Metadata) work
 	return template
 }
 
-func (l *Library) storeCalls(caller workflow.WorkflowTemplateRef, template *workflow.Template) {
+func (l *Library) storeCalls(caller Resource, template *workflow.Template) {
 	for _, m := range l.Layout(template).Members {
 		l.storeTarget(caller, OfStep(m.Step))
 		l.storeTarget(caller, Target{Name: m.Step.OnExit})
@@ -204,7 +207,7 @@ func (l *Library) storeCalls(caller workflow.WorkflowTemplateRef, template *work
 	}
 }
 
-func (l *Library) storeTarget(caller workflow.WorkflowTemplateRef, t Target) {
+func (l *Library) storeTarget(caller Resource, t Target) {
 	if t.Inline != nil {
 		l.storeCalls(caller, t.Inline)
 		return

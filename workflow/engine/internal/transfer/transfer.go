@@ -43,7 +43,8 @@ func (p *Planner) Inputs() (inputs []workflow.Artifact, err error) {
 			continue
 		}
 		written := input.ArtifactLocation
-		if declared := workflow.FindArtifact(p.step.Template.Inputs.Artifacts, input.Name); declared != nil && declared.KeyOnly() {
+		declared := workflow.FindArtifact(p.step.Template.Inputs.Artifacts, input.Name)
+		if declared != nil && declared.KeyOnly() {
 			input.ArtifactLocation, err = p.locate(written, input.Name)
 		} else { // a key that another step recorded is the repository's
 			input.ArtifactLocation, err = input.In(p.repository)
@@ -196,5 +197,6 @@ func (p *Planner) Collected(artifact workflow.Artifact) bool {
 
 // AnyCollected reports whether the step may save anything that artifact GC will delete.
 func (p *Planner) AnyCollected() bool {
-	return slices.ContainsFunc(p.step.Template.Outputs.Artifacts, p.Collected) || p.archivesLogs() && p.Collected(workflow.Artifact{})
+	return slices.ContainsFunc(p.step.Template.Outputs.Artifacts, p.Collected) ||
+		p.archivesLogs() && p.Collected(workflow.Artifact{})
 }

@@ -32,7 +32,8 @@ func (cacheLayer) run(e *execution, next handler) wait.For {
 	}
 	waits := next(e)
 	if node := wf.Nodes.Get(e.Node.ID); node.Memoization != nil && node.Phase == workflow.Succeeded {
-		e.w.Before.Memoize = append(e.w.Before.Memoize, plan.CacheEntry{MemoKey: storedKey(node), NodeID: node.ID, Outputs: node.Outputs})
+		entry := plan.CacheEntry{MemoKey: storedKey(node), NodeID: node.ID, Outputs: node.Outputs}
+		e.w.Before.Memoize = append(e.w.Before.Memoize, entry)
 	}
 	return waits
 }

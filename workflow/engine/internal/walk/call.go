@@ -49,7 +49,7 @@ func under(id string) func() []string {
 }
 
 // resource is where the caller's template came from.
-func (c *call) resource() workflow.WorkflowTemplateRef {
+func (c *call) resource() templates.Resource {
 	if c.frame == nil {
 		return templates.Own
 	}

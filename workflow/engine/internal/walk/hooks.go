@@ -44,7 +44,8 @@ func runMemberHooks(c *call, variables tmpl.Scope, node *workflow.Node, written 
 		// Argo runs no hook of a skipped step, so only one that asks for that phase is meant for it.
 		written = maps.Clone(written)
 		maps.DeleteFunc(written, func(name string, hook workflow.Hook) bool {
-			return !strings.Contains(hook.Expression, string(workflow.Skipped)) && w.Workflow.Nodes.Find(nodename.Hook(node.Name, name)) == nil
+			begun := w.Workflow.Nodes.Find(nodename.Hook(node.Name, name)) != nil
+			return !begun && !strings.Contains(hook.Expression, string(workflow.Skipped))
 		})
 	}
 	self := c.frame.Layout.Root + "." + c.Step.Name
@@ -67,7 +68,8 @@ func (w *Walker) ranUnseen(node *workflow.Node) bool {
 		node.Outputs != nil && node.Outputs.ExitCode != nil
 }
 
-// runAll runs the exit handler last, and returns its node if it has one. The summary is running until the watched node and all its hooks are done.
+// runAll runs the exit handler last, and returns its node if it has one.
+// The summary is running until the watched node and all its hooks are done.
 func (h *hooks) runAll() (exit *workflow.Node, all summary) {
 	node := h.Workflow.Nodes.Get(h.nodeID)
 	ofWorkflow := h.watched.frame == nil

@@ -35,7 +35,8 @@ func openLoop(c *call, begun bool) (*loop, summary) {
 		return nil, summarize(w.skip(c, workflow.Skipped, reason.EmptyLoop.Message()), wait.For{})
 	}
 	// A `when` that needs no item may be there to guard against this very error.
-	if condition, holds, whenErr := scope.When(c.Step.When, c.Scope, c.InHook); whenErr == nil && !holds && !tmpl.HasTag(condition) {
+	condition, holds, whenErr := scope.When(c.Step.When, c.Scope, c.InHook)
+	if whenErr == nil && !holds && !tmpl.HasTag(condition) {
 		return nil, summarize(skipUnwanted(c, condition), wait.For{})
 	}
 	return nil, summarize(w.refuse(c, err))

@@ -97,7 +97,8 @@ func publishSupplied(s *state.State, node *workflow.Node) {
 		return
 	}
 	for _, output := range node.Outputs.Parameters {
-		if _, published := s.Values.Globals.Lookup(scope.GlobalOutputs + "parameters." + output.GlobalName); justEnded || published != tmpl.Present {
+		_, published := s.Values.Globals.Lookup(scope.GlobalOutputs + "parameters." + output.GlobalName)
+		if justEnded || published != tmpl.Present {
 			s.Workflow.Publish(&workflow.Outputs{Parameters: []workflow.Parameter{output}})
 		}
 	}

@@ -36,7 +36,10 @@ type Walker struct {
 
 // New returns a walker that has yet to walk.
 func New(s *state.State) *Walker {
-	return &Walker{State: s, gate: gate{s}, execute: layered(runBody), built: map[string]*corev1.Pod{}, retiring: map[string]bool{}}
+	return &Walker{
+		State: s, gate: gate{s}, execute: layered(runBody),
+		built: map[string]*corev1.Pod{}, retiring: map[string]bool{},
+	}
 }
 
 // Moves counts the changes so far that may let another walk get further.
