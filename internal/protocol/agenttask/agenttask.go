@@ -5,9 +5,8 @@ package agenttask
 import (
 	"encoding/json"
 	"errors"
-	"flag"
 	"fmt"
-	"io"
+	"slices"
 	"strconv"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -33,7 +32,7 @@ type Command struct {
 	TerminationLog string
 	// Limit is the size that the termination message must fit.
 	Limit int
-	// Access holds the credentials, if any are needed.
+	// Access is the artifactcreds.Dir, if any credentials are needed.
 	Access string
 	// Scratch is writable, and out of reach of the step's own containers.
 	Scratch string
@@ -48,42 +47,29 @@ type Command struct {
 // InputName is the name in Command.Inputs of the input with that index.
 func InputName(index int) string { return "input-" + strconv.Itoa(index) }
 
+func (c *Command) flags() *execapi.Flags {
+	f := execapi.NewFlags(c.Verb)
+	f.Int("limit", &c.Limit)
+	f.String("termination-log", &c.TerminationLog)
+	f.String("access", &c.Access)
+	f.String("scratch", &c.Scratch)
+	f.String("peers", &c.Peers)
+	f.String("name", &c.Name)
+	f.String("inputs", &c.Inputs)
+	return f
+}
+
 // Args returns the agent's arguments, from the verb on.
-func (c *Command) Args() []string {
-	args := []string{c.Verb, "--limit=" + strconv.Itoa(c.Limit)}
-	for _, f := range c.texts() {
-		if *f.value != "" {
-			args = append(args, "--"+f.name+"="+*f.value)
-		}
-	}
-	return append(args, c.Mounts...)
-}
-
-type textFlag struct {
-	name  string
-	value *string
-}
-
-func (c *Command) texts() []textFlag {
-	return []textFlag{
-		{"termination-log", &c.TerminationLog}, {"access", &c.Access}, {"scratch", &c.Scratch},
-		{"peers", &c.Peers}, {"name", &c.Name}, {"inputs", &c.Inputs},
-	}
-}
+func (c Command) Args() []string { return append(c.flags().Args, c.Mounts...) }
 
 // ParseCommand parses the arguments that follow the program's name.
-func ParseCommand(args []string) (*Command, error) {
+func ParseCommand(args []string) (c *Command, err error) {
 	if len(args) == 0 {
 		return nil, errors.New("no command given")
 	}
-	c := &Command{Verb: args[0]}
-	flags := flag.NewFlagSet(execapi.AgentExecutable, flag.ContinueOnError)
-	flags.SetOutput(io.Discard)
-	flags.IntVar(&c.Limit, "limit", execapi.MaxMessage, "")
-	for _, f := range c.texts() {
-		flags.StringVar(f.value, f.name, "", "")
-	}
-	switch err := flags.Parse(args[1:]); {
+	c = &Command{Verb: args[0], Limit: execapi.MaxMessage}
+	c.Mounts, err = c.flags().Parse(args[1:])
+	switch {
 	case c.Verb != Load && c.Verb != Save && c.Verb != Act:
 		return nil, fmt.Errorf("unknown command %q", c.Verb)
 	case err != nil:
@@ -95,7 +81,6 @@ func ParseCommand(args []string) (*Command, error) {
 	case (c.Verb == Save || c.Peers != "") && (c.Peers == "" || c.Name == ""):
 		return nil, errors.New("--peers and --name are required")
 	}
-	c.Mounts = flags.Args()
 	return c, nil
 }
 
@@ -111,7 +96,7 @@ type Task struct {
 	Inputs []Item `json:"inputs,omitempty"`
 	// User is the UID that owns the inputs, where an agent that runs as root can arrange that.
 	User *int64 `json:"user,omitempty"`
-	// report.Report.Saved has one entry for each of Outputs, and then for each of Logs.
+	// execapi.Report.Saved has one entry for each of Outputs, and then for each of Logs.
 	Outputs []Item   `json:"outputs,omitempty"`
 	Logs    []Log    `json:"logs,omitempty"`
 	Await   []string `json:"await,omitempty"`
@@ -164,11 +149,9 @@ func Read(c *Command, getenv func(name string) string) (*Task, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the task: %w", err)
 	}
-	for _, items := range [][]Item{t.Inputs, t.Outputs} {
-		for i := range items {
-			if place := items[i].Volume; place != nil && (place.Mount < 0 || place.Mount >= len(c.Mounts)) {
-				return nil, fmt.Errorf("read the task: the volume of artifact %q is not among the arguments", items[i].Name)
-			}
+	for _, item := range slices.Concat(t.Inputs, t.Outputs) {
+		if place := item.Volume; place != nil && (place.Mount < 0 || place.Mount >= len(c.Mounts)) {
+			return nil, fmt.Errorf("read the task: the volume of artifact %q is not among the arguments", item.Name)
 		}
 	}
 	return t, nil

@@ -2,9 +2,8 @@ package execapi
 
 import (
 	"errors"
-	"flag"
 	"fmt"
-	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -65,85 +64,112 @@ type Move struct{ From, To string }
 // Parameter is an output parameter and the file that holds its value.
 type Parameter struct{ Name, Path string }
 
-// Args returns the executor's arguments, from "run" on.
-func (r *Run) Args() []string {
-	args := make([]string, 0, 7+len(r.Parameters)+len(r.ShutdownCommand)+len(r.Command))
-	args = append(args, "run", "--termination-log="+r.TerminationLog, "--limit="+strconv.Itoa(r.Limit))
-	if r.LogsOnError {
-		args = append(args, "--logs-on-error")
-	}
-	if r.Result {
-		args = append(args, "--result")
-	}
+// Coordination is the part of Run that coordinates with the pod's other containers, which it refers to by name.
+type Coordination struct {
+	// Peers is the directory that they share, and Name this container's. All else needs both.
+	Peers, Name string
+	// After must all succeed before the command starts.
+	After []string
+	// Members, this one aside, make up a container set. The failure of any stops the command.
+	Members []string
+	// Serves makes the command a sidecar, which is stopped once all of these have ended.
+	Serves []string
+	// Outlast makes a sidecar ignore SIGTERM until the containers that it serves have ended.
+	Outlast bool
+	// KillCommand, if set, stops the command in place of SIGTERM.
+	KillCommand []string
+	// Grace is the time from the executor's own SIGTERM to its SIGKILL.
+	Grace time.Duration
+	// Linger delays reading the outputs until Members have ended, since they may write them.
+	Linger bool
+	// KeepLog leaves a copy of the command's output for the agent.
+	KeepLog bool
+	// Artifacts are put where the container named Reader can read them.
+	Artifacts []Output
+	Reader    string
+}
+
+// Output is where an output artifact is.
+type Output struct {
+	Path string
+	// Mount, if set, is the mount path of a volume that holds Path and that the agent has too.
+	Mount string
+}
+
+func (r *Run) flags() *Flags {
+	f := NewFlags("run")
+	f.String("termination-log", &r.TerminationLog)
+	f.Int("limit", &r.Limit)
+	f.bool("logs-on-error", &r.LogsOnError)
+	f.bool("result", &r.Result)
+	f.set.Func("parameter", "", r.addParameter)
 	for _, p := range r.Parameters {
-		args = append(args, "--parameter="+p.Name+"="+p.Path)
+		f.write("parameter", p.Name+"="+p.Path)
 	}
-	if r.Control != "" {
-		args = append(args, "--control="+r.Control)
-	}
-	args = appendEach(args, "--shutdown-command=", r.ShutdownCommand)
+	f.String("control", &r.Control)
+	f.list("shutdown-command", &r.ShutdownCommand)
+	f.set.IntVar(&r.Attempts, "attempts", r.Attempts, "")
+	f.set.DurationVar(&r.RetryDelay, "retry-delay", r.RetryDelay, "")
 	if r.Attempts > 1 {
-		args = append(args, "--attempts="+strconv.Itoa(r.Attempts), "--retry-delay="+r.RetryDelay.String())
+		f.write("attempts", strconv.Itoa(r.Attempts))
+		f.write("retry-delay", r.RetryDelay.String())
 	}
-	for _, move := range r.Place {
-		args = append(args, "--place="+move.From, "--at="+move.To)
+	pairs(f, "place", "at", &r.Place, func(m *Move) (_, _ *string) { return &m.From, &m.To })
+	f.String("pause", &r.Pause)
+	f.list("own", &r.Own)
+
+	f.String("peers", &r.Peers)
+	f.String("name", &r.Name)
+	f.list("after", &r.After)
+	f.list("member", &r.Members)
+	f.list("serves", &r.Serves)
+	f.list("kill-command", &r.KillCommand)
+	f.duration("grace", &r.Grace)
+	f.bool("outlast", &r.Outlast)
+	f.bool("linger", &r.Linger)
+	f.bool("keep-log", &r.KeepLog)
+	f.String("reader", &r.Reader)
+	pairs(f, "artifact", "on", &r.Artifacts, func(o *Output) (_, _ *string) { return &o.Path, &o.Mount })
+	return f
+}
+
+func (r *Run) addParameter(value string) error {
+	name, file, ok := strings.Cut(value, "=")
+	if !ok {
+		return errors.New("want NAME=PATH")
 	}
-	if r.Pause != "" {
-		args = append(args, "--pause="+r.Pause)
+	r.Parameters = append(r.Parameters, Parameter{Name: name, Path: file})
+	return nil
+}
+
+// Args returns the executor's arguments, from "run" on.
+func (r Run) Args() []string {
+	if r.Peers == "" {
+		r.Coordination = Coordination{}
 	}
-	args = r.appendArgs(appendEach(args, "--own=", r.Own))
-	return append(append(args, "--"), r.Command...)
+	return slices.Concat(r.flags().Args, []string{"--"}, r.Command)
 }
 
 // ParseRun parses the arguments that follow "run".
-func ParseRun(args []string) (*Run, error) {
-	r := &Run{}
-	flags := newFlags()
-	flags.StringVar(&r.TerminationLog, "termination-log", "", "")
-	flags.IntVar(&r.Limit, "limit", MaxMessage, "")
-	flags.BoolVar(&r.LogsOnError, "logs-on-error", false, "")
-	flags.BoolVar(&r.Result, "result", false, "")
-	flags.Func("parameter", "", func(value string) error {
-		name, file, ok := strings.Cut(value, "=")
-		if !ok {
-			return errors.New("want NAME=PATH")
-		}
-		r.Parameters = append(r.Parameters, Parameter{Name: name, Path: file})
-		return nil
-	})
-	flags.StringVar(&r.Control, "control", "", "")
-	listVar(flags, &r.ShutdownCommand, "shutdown-command")
-	flags.IntVar(&r.Attempts, "attempts", 0, "")
-	flags.DurationVar(&r.RetryDelay, "retry-delay", 0, "")
-	flags.Func("place", "", func(from string) error {
-		r.Place = append(r.Place, Move{From: from})
-		return nil
-	})
-	flags.Func("at", "", func(to string) error {
-		if len(r.Place) == 0 {
-			return errors.New("it must follow --place")
-		}
-		r.Place[len(r.Place)-1].To = to
-		return nil
-	})
-	listVar(flags, &r.Own, "own")
-	flags.StringVar(&r.Pause, "pause", "", "")
-	r.addFlags(flags)
-	if err := flags.Parse(args); err != nil {
+func ParseRun(args []string) (r *Run, err error) {
+	r = &Run{Limit: MaxMessage}
+	r.Command, err = r.flags().Parse(args)
+	coordinates := len(r.After)+len(r.Members)+len(r.Serves)+len(r.Artifacts) > 0 || r.Outlast || r.Linger || r.KeepLog
+	switch {
+	case err != nil:
 		return nil, err
-	}
-	if r.TerminationLog == "" {
+	case r.TerminationLog == "":
 		return nil, errors.New("--termination-log is required")
-	}
-	if r.Control == "" && len(r.ShutdownCommand) > 0 {
+	case r.Control == "" && len(r.ShutdownCommand) > 0:
 		return nil, errors.New("--shutdown-command needs --control")
+	case (coordinates || r.Peers != "" || r.Name != "") && (r.Peers == "" || r.Name == ""):
+		return nil, errors.New("--peers and --name are required in a pod of several containers")
 	}
-	r.Command = flags.Args()
-	return r, r.check()
+	return r, nil
 }
 
-// ShutdownRequest is the command line of "tiphys-exec drain", which runs in a step's container and asks its executor for a safe
-// shutdown. It is idempotent, and prints the shutdown's state in one line.
+// ShutdownRequest is the command line of "tiphys-exec drain", which runs in a step's container and asks its executor for a
+// safe shutdown. It is idempotent, and prints the shutdown's state in one line.
 type ShutdownRequest struct {
 	// Control is the step's Run.Control.
 	Control string
@@ -151,30 +177,28 @@ type ShutdownRequest struct {
 	Kill bool
 }
 
-// Args returns the executor's arguments, from "drain" on.
-func (d *ShutdownRequest) Args() []string {
-	args := []string{"drain", "--control=" + d.Control}
-	if d.Kill {
-		args = append(args, "--kill")
-	}
-	return args
+func (s *ShutdownRequest) flags() *Flags {
+	f := NewFlags("drain")
+	f.String("control", &s.Control)
+	f.bool("kill", &s.Kill)
+	return f
 }
+
+// Args returns the executor's arguments, from "drain" on.
+func (s ShutdownRequest) Args() []string { return s.flags().Args }
 
 // ParseShutdownRequest parses the arguments that follow "drain".
 func ParseShutdownRequest(args []string) (*ShutdownRequest, error) {
-	d := &ShutdownRequest{}
-	flags := newFlags()
-	flags.StringVar(&d.Control, "control", "", "")
-	flags.BoolVar(&d.Kill, "kill", false, "")
-	switch err := flags.Parse(args); {
+	s := &ShutdownRequest{}
+	switch rest, err := s.flags().Parse(args); {
 	case err != nil:
 		return nil, err
-	case flags.NArg() > 0:
-		return nil, fmt.Errorf("unexpected argument %q", flags.Arg(0))
-	case d.Control == "":
+	case len(rest) > 0:
+		return nil, fmt.Errorf("unexpected argument %q", rest[0])
+	case s.Control == "":
 		return nil, errors.New("--control is required")
 	}
-	return d, nil
+	return s, nil
 }
 
 // Init is the command line of "tiphys-exec init".
@@ -185,44 +209,51 @@ type Init struct {
 	Files []string
 }
 
-// Args returns the executor's arguments, from "init" on.
-func (i *Init) Args() []string {
-	args := []string{"init"}
-	if i.Install != "" {
-		args = append(args, "--install="+i.Install)
-	}
-	return append(args, i.Files...)
+func (i *Init) flags() *Flags {
+	f := NewFlags("init")
+	f.String("install", &i.Install)
+	return f
 }
+
+// Args returns the executor's arguments, from "init" on.
+func (i Init) Args() []string { return append(i.flags().Args, i.Files...) }
 
 // ParseInit parses the arguments that follow "init".
-func ParseInit(args []string) (*Init, error) {
-	i := &Init{}
-	flags := newFlags()
-	flags.StringVar(&i.Install, "install", "", "")
-	if err := flags.Parse(args); err != nil {
-		return nil, err
+func ParseInit(args []string) (i *Init, err error) {
+	i = &Init{}
+	i.Files, err = i.flags().Parse(args)
+	return i, err
+}
+
+// Courier is the command line of "tiphys-exec carry". Its container prints a report that is too
+// large for a termination message. Nothing else writes to that log, so it is never rotated.
+type Courier struct {
+	// Peers is the directory that the pod's containers share, and Name this container's name.
+	Peers, Name string
+	// From is the container whose report it carries.
+	From string
+	// Dismiss tells the running courier to exit, because the report is no longer needed.
+	Dismiss bool
+}
+
+func (c *Courier) flags() *Flags {
+	f := NewFlags("carry")
+	f.String("peers", &c.Peers)
+	f.String("name", &c.Name)
+	f.String("from", &c.From)
+	f.bool("dismiss", &c.Dismiss)
+	return f
+}
+
+// Args returns the executor's arguments, from "carry" on.
+func (c Courier) Args() []string { return c.flags().Args }
+
+// ParseCourier parses the arguments that follow "carry".
+func ParseCourier(args []string) (*Courier, error) {
+	c := &Courier{}
+	_, err := c.flags().Parse(args)
+	if err == nil && (c.Peers == "" || !c.Dismiss && (c.Name == "" || c.From == "")) {
+		err = errors.New("--peers is required, and either --dismiss or both --name and --from")
 	}
-	i.Files = flags.Args()
-	return i, nil
-}
-
-func newFlags() *flag.FlagSet {
-	flags := flag.NewFlagSet(Executable, flag.ContinueOnError)
-	flags.SetOutput(io.Discard)
-	return flags
-}
-
-// listVar defines a flag that may be repeated.
-func listVar(flags *flag.FlagSet, list *[]string, name string) {
-	flags.Func(name, "", func(value string) error {
-		*list = append(*list, value)
-		return nil
-	})
-}
-
-func appendEach(args []string, prefix string, values []string) []string {
-	for _, value := range values {
-		args = append(args, prefix+value)
-	}
-	return args
+	return c, err
 }

@@ -21,22 +21,19 @@ const (
 // seal encrypts a compressed report with a new key.
 func seal(compressed []byte) (key string, lines []string) {
 	secret := make([]byte, keySize)
-	_, _ = rand.Read(secret)    // it never fails
-	gcm, _ := newCipher(secret) // the key has a valid size
+	_, _ = rand.Read(secret) // it never fails
+	key = alphabet.EncodeToString(secret)
+	gcm, _ := newCipher(key) // the key is valid
 	lines = split(alphabet.EncodeToString(gcm.Seal(nil, nil, compressed, nil)), lineSize)
 	for i := range lines {
 		lines[i] += "\n"
 	}
-	return alphabet.EncodeToString(secret), lines
+	return key, lines
 }
 
 // unseal returns the payload that seal put in so many lines.
 func unseal(key string, lines int, log []byte) ([]byte, error) {
-	secret, err := alphabet.DecodeString(key)
-	if err != nil {
-		return nil, errMalformed
-	}
-	gcm, err := newCipher(secret)
+	gcm, err := newCipher(key)
 	if err != nil {
 		return nil, errMalformed
 	}
@@ -54,9 +51,10 @@ func unseal(key string, lines int, log []byte) ([]byte, error) {
 	return decompress(data, maxPayload)
 }
 
-func newCipher(key []byte) (cipher.AEAD, error) {
-	block, err := aes.NewCipher(key)
-	if err != nil {
+func newCipher(key string) (cipher.AEAD, error) {
+	secret, keyErr := alphabet.DecodeString(key)
+	block, err := aes.NewCipher(secret)
+	if err := errors.Join(keyErr, err); err != nil {
 		return nil, err
 	}
 	return cipher.NewGCMWithRandomNonce(block)

@@ -49,9 +49,8 @@ func upgradeVersion1(r *Report) {
 func (e Envelope) assembleFrames(log []byte) ([]byte, error) {
 	pieces, missing := make([]string, e.lines), e.lines
 	for line := range bytes.Lines(log) {
-		f, ok := parseFrame(line)
-		if ok && f.report == e.sum && f.index < len(pieces) && pieces[f.index] == "" {
-			pieces[f.index] = f.piece
+		if index, piece, ok := parseFrame(line, e.sum); ok && index < len(pieces) && pieces[index] == "" {
+			pieces[index] = piece
 			missing--
 		}
 	}
@@ -65,22 +64,17 @@ func (e Envelope) assembleFrames(log []byte) ([]byte, error) {
 	return unpack(packed, maxPayload)
 }
 
-type frame struct {
-	report, piece string
-	index         int
-}
-
 // parseFrame accepts text before the marker: a timestamp, or the start of a
 // line that the step left unfinished on its other stream.
-func parseFrame(line []byte) (frame, bool) {
+func parseFrame(line []byte, reportSum string) (index int, piece string, ok bool) {
 	start := bytes.LastIndex(line, []byte(frameMarker))
 	if start < 0 || len(line)-start > 2*lineSize {
-		return frame{}, false
+		return 0, "", false
 	}
 	fields := strings.SplitN(strings.TrimSpace(string(line[start+len(frameMarker):])), " ", 4)
-	if len(fields) < 4 || len(fields[3]) > lineSize || fields[2] != checksum(fields[3]) {
-		return frame{}, false
+	if len(fields) < 4 || fields[0] != reportSum || len(fields[3]) > lineSize || fields[2] != checksum(fields[3]) {
+		return 0, "", false
 	}
 	index, err := strconv.Atoi(fields[1])
-	return frame{report: fields[0], index: index, piece: fields[3]}, err == nil && index >= 0
+	return index, fields[3], err == nil && index >= 0
 }

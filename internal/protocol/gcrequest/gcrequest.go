@@ -1,5 +1,5 @@
-// Package gcrequest is what the controller and a pod that deletes artifacts agree
-// on: the pod's arguments and its report. It links no driver.
+// Package gcrequest owns what the controller asks of an artifact GC pod: the list of artifacts
+// in the pod's arguments, and the report of what was deleted. It links no driver.
 package gcrequest
 
 import (

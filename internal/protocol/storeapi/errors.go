@@ -1,6 +1,7 @@
 package storeapi
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 )
@@ -38,25 +39,18 @@ func Errorf(reason Reason, format string, args ...any) error {
 
 func (e *Error) Error() string { return e.Message }
 
-// Status returns the HTTP status that goes with the reason.
-func (r Reason) Status() int {
-	switch r {
-	case Invalid, Interrupted:
-		return http.StatusBadRequest
-	case Unauthenticated:
-		return http.StatusUnauthorized
-	case Forbidden:
-		return http.StatusForbidden
-	case NotFound:
-		return http.StatusNotFound
-	case Conflict:
-		return http.StatusConflict
-	case TooLarge:
-		return http.StatusRequestEntityTooLarge
-	case QuotaExceeded, StorageFull:
-		return http.StatusInsufficientStorage
-	case Corrupt:
-		return http.StatusInternalServerError
-	}
-	return http.StatusServiceUnavailable
+var statuses = map[Reason]int{
+	Invalid:         http.StatusBadRequest,
+	Interrupted:     http.StatusBadRequest,
+	Unauthenticated: http.StatusUnauthorized,
+	Forbidden:       http.StatusForbidden,
+	NotFound:        http.StatusNotFound,
+	Conflict:        http.StatusConflict,
+	TooLarge:        http.StatusRequestEntityTooLarge,
+	QuotaExceeded:   http.StatusInsufficientStorage,
+	StorageFull:     http.StatusInsufficientStorage,
+	Corrupt:         http.StatusInternalServerError,
 }
+
+// Status returns the HTTP status that goes with the reason.
+func (r Reason) Status() int { return cmp.Or(statuses[r], http.StatusServiceUnavailable) }

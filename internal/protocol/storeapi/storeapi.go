@@ -2,7 +2,12 @@
 // headers and errors. It imports the standard library alone.
 package storeapi
 
-import "time"
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"time"
+)
 
 // Audience is what a service account's token must be issued for.
 const Audience = "tiphys-store"
@@ -99,4 +104,33 @@ type Access struct {
 	CA string `json:"ca,omitempty"`
 	// Token is a credential for the store alone. Without one, the client logs in through the API server.
 	Token string `json:"token,omitempty"`
+}
+
+// FormatSize writes a number of bytes for people.
+func FormatSize(size int64) string {
+	if size < 1024 {
+		return fmt.Sprintf("%d B", size)
+	}
+	value := float64(size) / 1024
+	units := "KMGTPE"
+	for ; value >= 1024; value /= 1024 {
+		units = units[1:]
+	}
+	return fmt.Sprintf("%.1f %ciB", value, units[0])
+}
+
+// A login proves who someone is without showing the store a credential of the cluster. The
+// client makes up a token, and creates a CertificateSigningRequest that is named after the
+// token's hash. The API server records its creator in it, where the store reads who that was.
+const (
+	// LoginPrefix begins the token of a login.
+	LoginPrefix = "tiphys-login."
+	// LoginSigner is the request's signer. None has that name, so no certificate is issued.
+	LoginSigner = "tiphys.io/store"
+)
+
+// LoginName returns the name of the request that identifies a token's owner.
+func LoginName(token string) string {
+	sum := sha256.Sum256([]byte(token))
+	return "tiphys-store-" + hex.EncodeToString(sum[:20])
 }

@@ -1,4 +1,4 @@
-// Package agent is tiphys-agent, the program that moves a step's artifacts and runs resource and HTTP steps.
+// Package agent is tiphys-agent, the program that moves and deletes artifacts, and runs resource and HTTP steps.
 //
 // It holds credentials that the step's own containers must not get. Whatever those
 // can write, it reads only through an os.Root, so that no link leads it elsewhere.
@@ -17,8 +17,8 @@ import (
 	"github.com/tiphys-io/tiphys/internal/protocol/agenttask"
 	"github.com/tiphys-io/tiphys/internal/protocol/artifactcreds"
 	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
+	"github.com/tiphys-io/tiphys/internal/protocol/gcrequest"
 	"github.com/tiphys-io/tiphys/internal/runtime/artifact"
-	"github.com/tiphys-io/tiphys/internal/runtime/artifact/sweep"
 	"github.com/tiphys-io/tiphys/internal/runtime/containersync"
 )
 
@@ -47,17 +47,20 @@ func Main(args []string) int {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", execapi.AgentExecutable, err)
 		return exitFailure
 	}
-	if len(args) > 0 && args[0] == sweep.Command {
-		return sweep.Main(args[1:])
+	// Signals stay caught to the end, so that a late one cannot change the exit code.
+	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	if len(args) > 0 && args[0] == gcrequest.Command {
+		if err := deleteArtifacts(ctx, args[1:]); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			return exitFailure
+		}
+		return 0
 	}
 	command, err := agenttask.ParseCommand(args)
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\n%s\n", execapi.AgentExecutable, err, usage)
 		return exitUsage
 	}
-	// Signals stay caught to the end, so that a late one cannot change the exit code.
-	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
-
 	a := &agent{Command: command, log: os.Stdout}
 	outputs, err := a.run(ctx)
 	code, message := 0, ""

@@ -37,10 +37,10 @@ func (a *agent) save(stopping context.Context) (*execapi.Report, error) {
 	for i := range logs {
 		name := containersync.LogName(logs[i].Container)
 		at := len(outputs) + i
-		if _, err := fs.Lstat(a.pod.FS(), name); errors.Is(err, fs.ErrNotExist) {
+		if _, err := a.pod.Root().Lstat(name); errors.Is(err, fs.ErrNotExist) {
 			continue // the container never started
 		}
-		failures[at] = a.saveLog(ctx, &logs[i], a.pod.FS(), name)
+		failures[at] = a.saveLog(ctx, &logs[i], a.pod.Root().FS(), name)
 		saved[at] = failures[at] == nil
 	}
 	for i := range outputs {
@@ -62,7 +62,7 @@ func (a *agent) saveLog(ctx context.Context, log *agenttask.Log, fsys fs.FS, nam
 	if log.Archive == nil {
 		log.Archive = &workflow.ArchiveStrategy{None: &workflow.Empty{}}
 	}
-	if err := a.mover.Save(ctx, &log.Artifact, fsys, name); err != nil {
+	if err := a.mover.Save(ctx, &log.Artifact, fsys, name, nil); err != nil {
 		return fmt.Errorf("archive the log of container %q: %w", log.Container, err)
 	}
 	return nil
@@ -77,8 +77,7 @@ func (a *agent) saveOutput(ctx context.Context, index int, output *agenttask.Ite
 		if err != nil {
 			return err
 		}
-		copies := withModes(archive.RootFS(a.pod.Root()), modes)
-		return a.mover.Save(ctx, &output.Artifact, copies, containersync.CopyName(index, output.Path))
+		return a.mover.Save(ctx, &output.Artifact, archive.RootFS(a.pod.Root()), containersync.CopyName(index, output.Path), modes)
 	case output.Volume != nil && (staging == containersync.InPlace || staging == ""): // A volume outlives a killed container.
 		return a.saveFromVolume(ctx, output)
 	case staging == "":
@@ -94,7 +93,7 @@ func (a *agent) saveFromVolume(ctx context.Context, output *agenttask.Item) erro
 		return err
 	}
 	defer func() { _ = root.Close() }()
-	err = a.mover.Save(ctx, &output.Artifact, archive.RootFS(root), output.Volume.Path)
+	err = a.mover.Save(ctx, &output.Artifact, archive.RootFS(root), output.Volume.Path, nil)
 	if errors.Is(err, artifact.ErrNotFound) {
 		if _, statErr := root.Stat(output.Volume.Path); statErr != nil {
 			return fmt.Errorf("%s %w", output.Path, errAbsent)

@@ -11,7 +11,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/protocol/agenttask"
 )
 
-// installRoots makes every client in this process trust the public roots, any mounted certificates and task.CASecret.
+// installRoots makes every client in this process trust the public roots, any mounted certificates and agenttask.CASecret.
 // The image has no bundle, and by Go's rules one private CA would replace the public roots.
 func installRoots() error {
 	roots, err := x509.SystemCertPool()

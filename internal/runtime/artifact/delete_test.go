@@ -132,7 +132,7 @@ func TestNamesThatAreNotUTF8SurviveAnArchive(t *testing.T) {
 	b.must(err)
 	defer func() { _ = root.Close() }()
 	for _, fields := range []string{inStore("tar"), inStore("zip") + ", archive: {zip: {}}"} {
-		b.must(b.Save(t.Context(), b.artifact(fields), archive.RootFS(root), "out"))
+		b.must(b.Save(t.Context(), b.artifact(fields), archive.RootFS(root), "out", nil))
 		b.loads(fields, content)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -14,6 +15,10 @@ type driver interface {
 	// String names the location, without any credential.
 	String() string
 	load(ctx context.Context, into *stagedInput) error
+}
+
+// A saver is the driver of a kind that takes outputs.
+type saver interface {
 	save(ctx context.Context, from *output) error
 }
 
@@ -45,9 +50,13 @@ func (m *Mover) driverFor(l *workflow.ArtifactLocation) (driver, error) {
 	return open(m, l)
 }
 
-// inputOnly completes the driver of a kind that can only be read.
-type inputOnly struct{}
+// raw is the content of a file that is in the workflow.
+type raw string
 
-func (inputOnly) save(context.Context, *output) error {
-	return errors.New("this kind of location is for inputs only")
+func (*Mover) rawDriver(l *workflow.ArtifactLocation) (driver, error) { return raw(l.Raw.Data), nil }
+
+func (raw) String() string { return "raw data" }
+
+func (r raw) load(_ context.Context, into *stagedInput) error {
+	return into.receive(strings.NewReader(string(r)), "")
 }

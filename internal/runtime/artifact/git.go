@@ -35,8 +35,6 @@ var capabilitiesMu sync.Mutex
 
 // checkout is the driver of a git repository.
 type checkout struct {
-	inputOnly
-
 	mover    *Mover
 	location *workflow.GitArtifact
 	endpoint *transport.Endpoint

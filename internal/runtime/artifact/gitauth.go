@@ -28,7 +28,7 @@ var publicHosts []byte
 // authenticate may write to dir. It returns nil for a repository that needs no credentials.
 func (c *checkout) authenticate(dir string) (transport.AuthMethod, error) {
 	l := c.location
-	secrets := c.mover.secrets()
+	secrets := &secretReader{mover: c.mover}
 	if c.endpoint.Protocol != "ssh" {
 		user := secrets.line("git.usernameSecret", l.UsernameSecret)
 		password := secrets.line("git.passwordSecret", l.PasswordSecret)

@@ -133,7 +133,7 @@ func (b *bench) save(fields string, content files) error {
 	b.Helper()
 	dir := b.TempDir()
 	b.write(dir+"/out", content)
-	return b.Save(b.Context(), b.artifact(fields), os.DirFS(dir), "out")
+	return b.Save(b.Context(), b.artifact(fields), os.DirFS(dir), "out", nil)
 }
 
 // load also checks that nothing is left beside the artifact, nor anything at all after a failure.

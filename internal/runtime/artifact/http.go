@@ -47,7 +47,7 @@ func (m *Mover) openURL(l *workflow.HTTPArtifact) (*httpFile, error) {
 		return nil, errors.New("http.url is not of the form http[s]://host/path")
 	}
 	w := &httpFile{mover: m, location: l, url: address, public: http.Header{}, private: http.Header{}}
-	secrets := m.secrets()
+	secrets := &secretReader{mover: m}
 	for _, header := range l.Headers {
 		set := w.public
 		value := header.Value
@@ -76,7 +76,7 @@ func (m *Mover) artifactoryDriver(location *workflow.ArtifactLocation) (driver, 
 	if err != nil {
 		return nil, errors.New("artifactory.url is not of the form http[s]://host/path")
 	}
-	secrets := m.secrets()
+	secrets := &secretReader{mover: m}
 	w.setPassword(
 		secrets.line("artifactory.usernameSecret", l.UsernameSecret),
 		secrets.line("artifactory.passwordSecret", l.PasswordSecret))
@@ -212,19 +212,17 @@ func (w *httpFile) save(ctx context.Context, from *output) error {
 			return err
 		}
 	}
-	return w.mover.retry(ctx, func() error {
-		return content.send(func(r io.Reader) error {
-			if content.size == 0 {
-				r = http.NoBody
-			}
-			request, err := w.request(ctx, http.MethodPut, r)
-			if err != nil {
-				return err
-			}
-			request.ContentLength = content.size
-			request.GetBody = content.open
-			return w.do(request, func(io.Reader) error { return nil })
-		})
+	return w.mover.upload(ctx, content, func(r io.Reader) error {
+		if content.size == 0 {
+			r = http.NoBody
+		}
+		request, err := w.request(ctx, http.MethodPut, r)
+		if err != nil {
+			return err
+		}
+		request.ContentLength = content.size
+		request.GetBody = content.open
+		return w.do(request, func(io.Reader) error { return nil })
 	})
 }
 

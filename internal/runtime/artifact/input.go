@@ -93,7 +93,7 @@ func (in *stagedInput) receive(r io.Reader, stored storeapi.Format) error {
 		return in.writePlain(r)
 	}
 	if failure := source.failure(); failure != nil {
-		return failure
+		return failure // a broken download is not a malformed archive
 	}
 	if err == nil {
 		in.content, err = archive.Unwrap(dir)
@@ -107,7 +107,7 @@ func (in *stagedInput) receive(r io.Reader, stored storeapi.Format) error {
 	return nil
 }
 
-// makeEnterable lets a step of any user enter them, as under Argo.
+// makeEnterable lets a step of any user enter every directory, as under Argo.
 func makeEnterable(top string) error {
 	return filepath.WalkDir(top, func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.IsDir() {
@@ -209,24 +209,4 @@ func chmod(path string, mode fs.FileMode, recurse bool) error {
 		}
 	}
 	return os.Chmod(path, mode)
-}
-
-// stickyReader repeats its first error, so that a broken download is never taken for a malformed archive.
-type stickyReader struct {
-	reader io.Reader
-	err    error
-}
-
-func (s *stickyReader) Read(p []byte) (n int, err error) {
-	if s.err == nil {
-		n, s.err = s.reader.Read(p)
-	}
-	return n, s.err
-}
-
-func (s *stickyReader) failure() error {
-	if errors.Is(s.err, io.EOF) {
-		return nil
-	}
-	return s.err
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
+	"github.com/tiphys-io/tiphys/internal/runtime/artifact/archive"
 	"github.com/tiphys-io/tiphys/internal/runtime/redact"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -19,11 +20,11 @@ var ErrNotFound = errors.New("not found")
 
 // Mover moves artifacts whose tags are expanded and whose locations are complete. It is safe for concurrent use.
 type Mover struct {
-	// Secret returns the value of a Secret's key, or access.ErrNoSecret. In a pod it is access.Dir.ReadSecret.
+	// Secret returns the value of a Secret's key, or artifactcreds.ErrNoSecret. In a pod it is artifactcreds.Dir.ReadSecret.
 	Secret func(name, key string) ([]byte, error)
 	// StoreURL is where the built-in store is, and StoreCA its CA in PEM, if one is needed.
 	StoreURL, StoreCA string
-	// StoreTokenFile is read for each request. In a pod it is access.Dir.StoreTokenFile.
+	// StoreTokenFile is read for each request. In a pod it is artifactcreds.Dir.StoreTokenFile.
 	StoreTokenFile string
 	// Namespace is the workflow's.
 	Namespace string
@@ -56,13 +57,19 @@ func (m *Mover) Load(ctx context.Context, a *workflow.Artifact, dest string) err
 	})
 }
 
-// Save packs the file or directory of that name and stores it at the artifact's location.
-func (m *Mover) Save(ctx context.Context, a *workflow.Artifact, fsys fs.FS, name string) error {
-	from, err := newOutput(a, fsys, name)
+// Save packs the file or directory of that name and stores it at the artifact's location. For modes, see archive.Source.
+func (m *Mover) Save(ctx context.Context, a *workflow.Artifact, fsys fs.FS, name string, modes map[string]fs.FileMode) error {
+	from, err := newOutput(a, archive.Source{FS: fsys, Name: name, Modes: modes})
 	if err != nil {
 		return err
 	}
-	return m.with(&a.ArtifactLocation, func(d driver) error { return d.save(ctx, from) })
+	return m.with(&a.ArtifactLocation, func(d driver) error {
+		writable, ok := d.(saver)
+		if !ok {
+			return errors.New("this kind of location is for inputs only")
+		}
+		return writable.save(ctx, from)
+	})
 }
 
 // Delete removes from a bucket the objects of one artifact, and none that anyone else wrote. There need be none.
@@ -93,13 +100,4 @@ func (m *Mover) with(l *workflow.ArtifactLocation, use func(driver) error) error
 		return m.hidden.Error(fmt.Errorf("%s: %w", d, err))
 	}
 	return nil
-}
-
-// secrets returns a reader of Secrets, which adds what it reads to m.hidden.
-func (m *Mover) secrets() *secretReader {
-	return &secretReader{read: func(name, key string) ([]byte, error) {
-		value, err := m.Secret(name, key)
-		m.hidden.Add(string(value))
-		return value, err
-	}}
 }

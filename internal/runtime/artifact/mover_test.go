@@ -76,7 +76,7 @@ func TestDirectoryWithoutArchiveIsAPrefix(t *testing.T) {
 		b.write(dir, directory)
 		b.must(os.Symlink("/nowhere", dir+"/dangling"))
 		b.must(syscall.Mkfifo(dir+"/pipe", 0o600))
-		b.must(b.Save(b.Context(), b.artifact(at("wf/parts/")+none), os.DirFS(dir), "."))
+		b.must(b.Save(b.Context(), b.artifact(at("wf/parts/")+none), os.DirFS(dir), ".", nil))
 		b.must(b.save(at("wf/parts-2")+none, oneFile))
 
 		b.loads(at("wf/parts"), directory)
@@ -92,11 +92,11 @@ func TestBadOutputsFailByName(t *testing.T) {
 		b.fails(b.save(at("k")+", archive: {tar: {compressionLevel: 12}}", oneFile), "compressionLevel 12")
 		dir := b.TempDir()
 		b.must(syscall.Mkfifo(dir+"/pipe", 0o600))
-		b.fails(b.Save(b.Context(), b.artifact(at("k")), os.DirFS(dir), "pipe"), "not a regular file")
-		b.notFound(b.Save(b.Context(), b.artifact(at("k")), os.DirFS(dir), "absent"))
+		b.fails(b.Save(b.Context(), b.artifact(at("k")), os.DirFS(dir), "pipe", nil), "not a regular file")
+		b.notFound(b.Save(b.Context(), b.artifact(at("k")), os.DirFS(dir), "absent", nil))
 
 		b.write(dir, directory)
-		b.fails(b.Save(b.Context(), b.artifact(at("k")), lacking{os.DirFS(dir), "z"}, "."), "open z")
+		b.fails(b.Save(b.Context(), b.artifact(at("k")), lacking{os.DirFS(dir), "z"}, ".", nil), "open z")
 		b.notFound(b.loadError(at("k")))
 		if b.retries.Load() > 0 {
 			b.Error("one of them was retried")
@@ -125,7 +125,7 @@ func TestModeAppliesToTheTopOrToAllButLinks(t *testing.T) {
 	b.write(dir, directory)
 	b.write(outside, files{"f": ""})
 	b.must(os.Symlink(outside+"/f", dir+"/link"))
-	b.must(b.Save(b.Context(), b.artifact(inStore("k")), os.DirFS(dir), "."))
+	b.must(b.Save(b.Context(), b.artifact(inStore("k")), os.DirFS(dir), ".", nil))
 	top := b.loads(inStore("k")+", mode: 0700", directory)
 	all := b.loads(inStore("k")+", mode: 0770, recurseMode: true", directory)
 	raw := b.loads("raw: {data: hello}, mode: 0555", oneFile)
@@ -187,7 +187,7 @@ func TestInputsHaveArgosModes(t *testing.T) {
 	dir := b.TempDir()
 	b.write(dir+"/out", files{"private/a": "1"})
 	b.must(os.Chmod(dir+"/out/private", 0o700))
-	b.must(b.Save(b.Context(), b.artifact(inStore("tar")), os.DirFS(dir), "out"))
+	b.must(b.Save(b.Context(), b.artifact(inStore("tar")), os.DirFS(dir), "out", nil))
 	b.must(b.save(inStore("file")+none, oneFile))
 	for _, c := range []struct {
 		fields, name string

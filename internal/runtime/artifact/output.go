@@ -3,6 +3,7 @@ package artifact
 import (
 	"bufio"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -31,9 +32,9 @@ func missing(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
 }
 
-func newOutput(a *workflow.Artifact, fsys fs.FS, name string) (*output, error) {
-	shown := cmp.Or(a.Path, name)
-	info, err := fs.Stat(fsys, name)
+func newOutput(a *workflow.Artifact, source archive.Source) (*output, error) {
+	shown := cmp.Or(a.Path, source.Name)
+	info, err := fs.Stat(source.FS, source.Name)
 	switch {
 	case missing(err):
 		return nil, fmt.Errorf("%s: %w", shown, ErrNotFound)
@@ -42,14 +43,11 @@ func newOutput(a *workflow.Artifact, fsys fs.FS, name string) (*output, error) {
 	case !info.IsDir() && !info.Mode().IsRegular():
 		return nil, fmt.Errorf("%s is not a regular file or a directory", shown)
 	}
-	top := path.Base(shown)
-	if top == "/" || top == "." || top == ".." {
-		top = a.Name
+	source.Top = path.Base(shown)
+	if source.Top == "/" || source.Top == "." || source.Top == ".." {
+		source.Top = a.Name
 	}
-	o := &output{
-		source: archive.Source{FS: fsys, Name: name, Top: top}, info: info, format: formatOf(a.Archive),
-		level: archive.DefaultLevel,
-	}
+	o := &output{source: source, info: info, format: formatOf(a.Archive), level: archive.DefaultLevel}
 	if o.format == storeapi.FormatTar && a.Archive.Tar.CompressionLevel != nil {
 		o.level = int(*a.Archive.Tar.CompressionLevel)
 	}
@@ -114,24 +112,37 @@ func (p payload) send(use func(io.Reader) error) error {
 		return err
 	}
 	defer func() { _ = content.Close() }()
-	watched := &watchedReader{reader: content}
+	watched := &stickyReader{reader: content}
 	err = use(watched)
-	if failure := watched.failure.Load(); failure != nil {
-		return *failure
+	return cmp.Or(watched.failure(), err)
+}
+
+// upload sends the payload afresh for each try.
+func (m *Mover) upload(ctx context.Context, content payload, put func(io.Reader) error) error {
+	return m.retry(ctx, func() error { return content.send(put) })
+}
+
+// stickyReader repeats its first error, and keeps it for whoever must tell a broken source from the failure that it caused.
+// An HTTP transport may read it even after its request has returned.
+type stickyReader struct {
+	reader io.Reader
+	err    atomic.Pointer[error]
+}
+
+func (s *stickyReader) Read(p []byte) (int, error) {
+	if err := s.err.Load(); err != nil {
+		return 0, *err
 	}
-	return err
-}
-
-// watchedReader may be read by an HTTP transport even after its request has returned.
-type watchedReader struct {
-	reader  io.Reader
-	failure atomic.Pointer[error]
-}
-
-func (w *watchedReader) Read(p []byte) (int, error) {
-	n, err := w.reader.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		w.failure.Store(new(err))
+	n, err := s.reader.Read(p)
+	if err != nil {
+		s.err.Store(new(err))
 	}
 	return n, err
+}
+
+func (s *stickyReader) failure() error {
+	if err := s.err.Load(); err != nil && !errors.Is(*err, io.EOF) {
+		return *err
+	}
+	return nil
 }

@@ -60,7 +60,7 @@ func (m *Mover) s3Driver(location *workflow.ArtifactLocation) (driver, error) {
 	}
 	b := &s3Bucket{location: l}
 	b.keyed = keyed{mover: m, bucket: b, name: fmt.Sprintf("s3://%s/%s at %s", l.Bucket, l.Key, l.Endpoint), key: l.Key}
-	secrets := m.secrets()
+	secrets := &secretReader{mover: m}
 	creds, err := s3Credentials(l, secrets)
 	if err != nil {
 		return nil, err

@@ -11,10 +11,10 @@ import (
 	"github.com/tiphys-io/tiphys/internal/protocol/artifactcreds"
 )
 
-// secretReader reads several keys, and keeps the first error.
+// secretReader reads several keys of Secrets, hides their values from errors, and keeps the first error.
 type secretReader struct {
-	read func(name, key string) ([]byte, error)
-	err  error
+	mover *Mover
+	err   error
 }
 
 // exact returns "" for a nil selector, and for an optional key that is missing.
@@ -22,7 +22,8 @@ func (s *secretReader) exact(field string, selector *corev1.SecretKeySelector) s
 	if selector == nil || selector.Name == "" || s.err != nil {
 		return ""
 	}
-	value, err := s.read(selector.Name, selector.Key)
+	value, err := s.mover.Secret(selector.Name, selector.Key)
+	s.mover.hidden.Add(string(value))
 	optional := errors.Is(err, artifactcreds.ErrNoSecret) && ptr.Deref(selector.Optional, false)
 	if err != nil && !optional {
 		s.err = fmt.Errorf("%s: key %q of Secret %q: %w", field, selector.Key, selector.Name, err)

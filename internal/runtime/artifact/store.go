@@ -77,11 +77,9 @@ func (b *storeBucket) list(ctx context.Context, prefix string) ([]string, error)
 }
 
 func (b *storeBucket) put(ctx context.Context, key string, content payload) error {
-	return b.mover.retry(ctx, func() error {
-		return content.send(func(r io.Reader) error {
-			_, err := b.store.PutArtifact(ctx, b.mover.Namespace, key, r, content.size)
-			return err
-		})
+	return b.mover.upload(ctx, content, func(r io.Reader) error {
+		_, err := b.store.PutArtifact(ctx, b.mover.Namespace, key, r, content.size)
+		return err
 	})
 }
 
@@ -125,10 +123,8 @@ func (p *storedPackage) save(ctx context.Context, from *output) error {
 	if err != nil {
 		return err
 	}
-	return p.mover.retry(ctx, func() error {
-		return content.send(func(r io.Reader) error {
-			_, err := p.store.PutPackage(ctx, p.ref, r, client.Upload{Format: format, Size: content.size})
-			return err
-		})
+	return p.mover.upload(ctx, content, func(r io.Reader) error {
+		_, err := p.store.PutPackage(ctx, p.ref, r, client.Upload{Format: format, Size: content.size})
+		return err
 	})
 }

@@ -122,7 +122,7 @@ func TestMemoryDoesNotGrowWithTheArtifact(t *testing.T) {
 	for _, strategy := range []string{none, ", archive: {tar: {compressionLevel: 0}}", ", archive: {zip: {}}"} {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		b.must(b.Save(t.Context(), b.artifact(inStore("k")+strategy), os.DirFS(dir), "big"))
+		b.must(b.Save(t.Context(), b.artifact(inStore("k")+strategy), os.DirFS(dir), "big", nil))
 		b.must(b.Load(t.Context(), b.artifact(inStore("k")+strategy), dir+"/copy"))
 		runtime.ReadMemStats(&after)
 		info, err := os.Stat(dir + "/copy")

@@ -74,6 +74,15 @@ func (p *Pod) create(name string) (*os.File, error) {
 	return file, nil
 }
 
+func (p *Pod) writeFile(name, content string) error {
+	file, err := p.create(name)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(content)
+	return errors.Join(err, file.Close())
+}
+
 // writeMarker stores text as the target of a symbolic link. A link appears atomically, needs no free block and no read
 // permission, and is never followed.
 func (p *Pod) writeMarker(name, text string) error {

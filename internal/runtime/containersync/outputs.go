@@ -1,9 +1,8 @@
 package containersync
 
 import (
-	"bufio"
+	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -21,10 +20,7 @@ const (
 	Missing Staging = "missing"
 )
 
-// FS is the directory, which holds LogName and CopyName.
-func (p *Pod) FS() fs.FS { return p.root.FS() }
-
-// Root is the same directory, for names that FS refuses since they are not UTF-8.
+// Root is the directory, which holds LogName and CopyName.
 func (p *Pod) Root() *os.Root { return p.root }
 
 // LogName is the file that holds a copy of a container's log.
@@ -56,7 +52,7 @@ func (p *Pod) Staging(index int) Staging {
 	return Staging(text)
 }
 
-// Modes has the original permissions of the copies that were made readable for the agent, by their names in FS.
+// Modes has the original permissions of the copies that were made readable for the agent, by their names in Root.
 type Modes map[string]fs.FileMode
 
 // SetModes records the Modes of an output artifact.
@@ -64,40 +60,71 @@ func (p *Pod) SetModes(index int, modes Modes) error {
 	if len(modes) == 0 {
 		return nil
 	}
-	file, err := p.create(outputName(index) + ".modes")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = file.Close() }()
-	w := bufio.NewWriter(file)
+	var records strings.Builder
 	for name, mode := range modes {
-		_, _ = fmt.Fprintf(w, "%o %s\x00", uint32(mode), name) // Flush has the error
+		fmt.Fprintf(&records, "%o %s\x00", uint32(mode), name)
 	}
-	return w.Flush()
+	return p.writeFile(outputName(index)+".modes", records.String())
 }
 
 // Modes returns the Modes of an output artifact.
 func (p *Pod) Modes(index int) (Modes, error) {
-	file, err := p.root.Open(outputName(index) + ".modes")
-	if os.IsNotExist(err) {
+	records, err := p.root.ReadFile(outputName(index) + ".modes")
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }()
 	modes := Modes{}
-	for r := bufio.NewReader(file); ; {
-		record, err := r.ReadString(0)
-		if err == io.EOF {
-			return modes, nil
-		}
-		if err != nil {
-			return nil, err
-		}
-		digits, name, _ := strings.Cut(strings.TrimSuffix(record, "\x00"), " ")
+	for record := range strings.SplitSeq(string(records), "\x00") {
+		digits, name, _ := strings.Cut(record, " ")
 		if mode, err := strconv.ParseUint(digits, 8, 32); err == nil {
 			modes[name] = fs.FileMode(mode).Perm()
 		}
 	}
+	return modes, err
 }
+
+const (
+	reportSuffix   = ".report"
+	reportedSuffix = ".reported"
+)
+
+// ReportState says what a container has left for the courier.
+type ReportState string
+
+const (
+	// NoReport means that the container's report is in its termination message.
+	NoReport ReportState = "none"
+	// WholeReport has the step's outputs, so the courier keeps running until the controller has read it.
+	WholeReport ReportState = "whole"
+	// StoppedReport is from a command that was stopped, so the courier exits as soon as it has printed it.
+	StoppedReport ReportState = "stopped"
+)
+
+// PostReport leaves the lines of this container's sealed report, if it has any, for the courier.
+func (p *Pod) PostReport(lines []string, stopped bool) error {
+	if len(lines) == 0 {
+		return p.writeMarker(p.name+reportedSuffix, string(NoReport))
+	}
+	state := WholeReport
+	if stopped {
+		state = StoppedReport
+	}
+	err := p.writeFile(p.name+reportSuffix, strings.Join(lines, ""))
+	if err != nil {
+		state = NoReport
+	}
+	return errors.Join(err, p.writeMarker(p.name+reportedSuffix, string(state)))
+}
+
+// ReportState returns what a container has left for the courier, or "" while it may still leave something.
+func (p *Pod) ReportState(name string) ReportState {
+	gone := p.died(name) // first, since a container posts its report and then releases its lock
+	text, posted := p.readMarker(name + reportedSuffix)
+	if !posted && gone {
+		return NoReport
+	}
+	return ReportState(text)
+}
+
+// Report returns what a container has posted.
+func (p *Pod) Report(name string) ([]byte, error) { return p.root.ReadFile(name + reportSuffix) }

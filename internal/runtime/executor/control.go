@@ -42,7 +42,7 @@ func requestShutdown(request *execapi.ShutdownRequest) error {
 	// The descriptor is never closed: its lock blocks awaitRequesters until this process has exited.
 	dir, err := syscall.Open(request.Control, syscall.O_RDONLY|syscall.O_DIRECTORY, 0)
 	if err != nil {
-		return fmt.Errorf("%s: %w", request.Control, err)
+		return fmt.Errorf("ask for a shutdown: %s: %w", request.Control, err)
 	}
 	_ = syscall.Flock(dir, syscall.LOCK_SH|syscall.LOCK_NB) // a request works without it
 
@@ -52,7 +52,7 @@ func requestShutdown(request *execapi.ShutdownRequest) error {
 	}
 	first, err := c.request(name)
 	if err != nil {
-		return err
+		return fmt.Errorf("ask for a shutdown: %w", err)
 	}
 	_, err = fmt.Println(c.answer(first))
 	return err
@@ -96,9 +96,7 @@ func (c controlDir) publish(state string) {
 	if err == nil {
 		err = os.Rename(draft, c.path(stateFile))
 	}
-	if err != nil {
-		warn(fmt.Errorf("record the state of the shutdown: %w", err))
-	}
+	warnOf("record the state of the shutdown", err)
 }
 
 // awaitRequesters lets each "drain" process print its answer, since the exit of a container's first process kills the rest.

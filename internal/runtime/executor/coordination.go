@@ -38,39 +38,37 @@ type logCopy struct {
 
 func (l *logCopy) Write(p []byte) (int, error) {
 	if _, err := l.file.Write(p); err != nil {
-		l.failed.Do(func() { warn(fmt.Errorf("the archived log will be incomplete: %w", err)) })
+		l.failed.Do(func() { warnOf("the archived log will be incomplete", err) })
 	}
 	return len(p), nil
 }
 
-// awaitDependencies waits for a container set member's dependencies. If the command must not run, it returns the exit code to
-// use.
-func (r *runner) awaitDependencies() (wanted bool, code int, err error) {
+// awaitDependencies waits for a container set member's dependencies. If the command must not run, it returns the exit code
+// to use, and why.
+func (r *runner) awaitDependencies() (code int, err error) {
+	if len(r.After) == 0 {
+		return 0, nil
+	}
 	var failed string
-	if len(r.After) > 0 {
-		unblocked := r.waitUnlessStopped(func() bool {
-			ready := r.pod.Exited(r.After) // Read first, so that no failure is missed.
-			failed, code = r.pod.Failed(r.After)
-			if failed == "" && ready {
-				failed, code = r.pod.Failed(r.Members)
-			}
-			return ready || failed != ""
-		})
-		if !unblocked {
-			return false, exitTerminated, errors.New("stopped before its dependencies had ended")
+	unblocked := r.waitUnlessStopped(func() bool {
+		ready := r.pod.Exited(r.After) // Read first, so that no failure is missed.
+		failed, code = r.pod.Failed(r.After)
+		if failed == "" && ready {
+			failed, code = r.pod.Failed(r.Members)
 		}
+		return ready || failed != ""
+	})
+	if !unblocked {
+		return exitTerminated, errors.New("stopped before its dependencies had ended")
 	}
-	if failed != "" {
-		own := execapi.ExitSkipped
-		if code == exitKilled { // as under Argo, which learns of a kill only by being stopped itself
-			own = exitTerminated
-		}
-		return false, own, fmt.Errorf("not run, because container %q exited with code %d", failed, code)
+	if failed == "" {
+		return 0, nil
 	}
-	if len(r.Members)+len(r.Serves) > 0 {
-		go r.stopWhenUnneeded()
+	err = fmt.Errorf("not run, because container %q exited with code %d", failed, code)
+	if code == exitKilled { // as under Argo, which learns of a kill only by being stopped itself
+		return exitTerminated, err
 	}
-	return true, 0, nil
+	return execapi.ExitSkipped, err
 }
 
 // stopWhenUnneeded stops the command, as a kubelet would, once a member of its set fails or the containers it serves exit.
@@ -93,11 +91,9 @@ func (r *runner) stopWhenUnneeded() {
 
 // startKillCommand reports whether the command has started. It is reaped along with the orphans.
 func (r *runner) startKillCommand() bool {
-	if _, err := start(r.KillCommand, []*os.File{nil, os.Stdout, os.Stderr}, nil); err != nil {
-		warn(fmt.Errorf("the kill command: %w", err))
-		return false
-	}
-	return true
+	_, err := start(r.KillCommand, []*os.File{nil, os.Stdout, os.Stderr}, nil)
+	warnOf("the kill command", err)
+	return err == nil
 }
 
 func (r *runner) isUnneeded() bool {
@@ -107,9 +103,7 @@ func (r *runner) isUnneeded() bool {
 
 // announceExit publishes the exit code, and then waits for the members that may still write this container's outputs.
 func (r *runner) announceExit(code int) {
-	if err := r.pod.AnnounceExit(code); err != nil {
-		warn(fmt.Errorf("tell the other containers of the command's end: %w", err))
-	}
+	warnOf("tell the other containers of the command's end", r.pod.AnnounceExit(code))
 	others := func() bool { return r.pod.Exited(r.Members) }
 	if !r.Linger || r.waitUnlessStopped(others) {
 		return
@@ -124,11 +118,8 @@ func (r *runner) announceExit(code int) {
 // a long copy does not lose the report.
 func (r *runner) stageArtifacts() {
 	for i, output := range r.Artifacts {
-		if err := r.pod.SetStaging(i, r.stage(i, output)); err != nil {
-			warn(fmt.Errorf("hand %s to the agent: %w", output.Path, err))
-		}
+		staging := r.stage(i, output)
+		warnOf("hand "+output.Path+" to the agent", r.pod.SetStaging(i, staging))
 	}
-	if err := r.pod.MarkDone(); err != nil {
-		warn(fmt.Errorf("tell the agent that the outputs are ready: %w", err))
-	}
+	warnOf("tell the agent that the outputs are ready", r.pod.MarkDone())
 }

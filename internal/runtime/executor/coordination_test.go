@@ -235,12 +235,12 @@ func TestOutputsAreCopiedOnlyIfTheAgentCannotReadThem(t *testing.T) {
 			t.Errorf("%s is %q, want %q", name, got, want[name])
 		}
 	}
-	if data, err := fs.ReadFile(agent.FS(), containersync.CopyName(slices.Index(names, "volume/link"), "link")); string(data) != "own\n" {
+	if data, err := fs.ReadFile(agent.Root().FS(), containersync.CopyName(slices.Index(names, "volume/link"), "link")); string(data) != "own\n" {
 		t.Errorf("the link's copy holds %q: %v", data, err)
 	}
 	index := slices.Index(names, "volume/private")
 	copied := containersync.CopyName(index, "private")
-	info, err := fs.Stat(agent.FS(), copied)
+	info, err := fs.Stat(agent.Root().FS(), copied)
 	check(t, err)
 	if modes, err := agent.Modes(index); info.Mode().Perm() != 0o755 || !maps.Equal(modes, containersync.Modes{copied: 0o700}) {
 		t.Errorf("the copy has mode %v, and the originals %v: %v", info.Mode(), modes, err)

@@ -3,7 +3,6 @@ package executor
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
 	"syscall"
@@ -44,7 +43,11 @@ func carry(request *execapi.Courier) error {
 	if state == containersync.NoReport {
 		return nil
 	}
-	if err := printReport(pod, request.From); err != nil {
+	report, err := pod.Report(request.From)
+	if err == nil {
+		_, err = os.Stdout.Write(report)
+	}
+	if err != nil {
 		return fmt.Errorf("print the report of container %q: %w", request.From, err)
 	}
 	deadline := time.Now().Add(maxCourierWait)
@@ -52,14 +55,4 @@ func carry(request *execapi.Courier) error {
 		time.Sleep(containersync.Interval)
 	}
 	return nil
-}
-
-func printReport(pod *containersync.Pod, from string) error {
-	file, err := pod.OpenReport(from)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = file.Close() }()
-	_, err = io.Copy(os.Stdout, file)
-	return err
 }

@@ -12,6 +12,7 @@
 package executor
 
 import (
+	"errors"
 	"fmt"
 	"os"
 
@@ -45,60 +46,60 @@ const usage = `usage:
 // returns its exit code. It takes over the process's signals and children.
 func Main(args []string) int {
 	if len(args) == 0 {
-		return fail(exitUsage, fmt.Errorf("no command given\n%s", usage))
+		return misused(errors.New("no command given"))
 	}
-	switch args[0] {
-	case "init":
-		request, err := execapi.ParseInit(args[1:])
-		if err != nil {
-			return fail(exitUsage, fmt.Errorf("%w\n%s", err, usage))
-		}
-		if err := initialize(request); err != nil {
-			return fail(exitFailure, err)
-		}
-		return 0
+	switch verb, args := args[0], args[1:]; verb {
 	case "run":
-		request, err := execapi.ParseRun(args[1:])
+		request, err := execapi.ParseRun(args)
 		if err != nil {
-			return fail(exitUsage, fmt.Errorf("%w\n%s", err, usage))
+			return misused(err)
 		}
 		return run(request)
+	case "init":
+		return perform(args, execapi.ParseInit, initialize)
 	case "drain":
-		request, err := execapi.ParseShutdownRequest(args[1:])
-		if err != nil {
-			return fail(exitUsage, fmt.Errorf("%w\n%s", err, usage))
-		}
-		if err := requestShutdown(request); err != nil {
-			return fail(exitFailure, fmt.Errorf("ask for a shutdown: %w", err))
-		}
-		return 0
+		return perform(args, execapi.ParseShutdownRequest, requestShutdown)
 	case "carry":
-		request, err := execapi.ParseCourier(args[1:])
-		if err != nil {
-			return fail(exitUsage, fmt.Errorf("%w\n%s", err, usage))
-		}
-		if err := carry(request); err != nil {
-			return fail(exitFailure, err)
-		}
-		return 0
+		return perform(args, execapi.ParseCourier, carry)
 	case execapi.Progress:
-		if len(args) != 2 {
-			return fail(exitUsage, fmt.Errorf("want one file\n%s", usage))
-		}
-		if err := printProgress(args[1]); err != nil {
-			return fail(exitFailure, err)
-		}
-		return 0
+		return perform(args, oneFile, printProgress)
 	default:
-		return fail(exitUsage, fmt.Errorf("unknown command %q\n%s", args[0], usage))
+		return misused(fmt.Errorf("unknown command %q", verb))
 	}
 }
 
-func fail(code int, err error) int {
-	warn(err)
-	return code
+// perform runs a command that has no exit codes of its own.
+func perform[T any](args []string, parse func([]string) (T, error), command func(T) error) int {
+	request, err := parse(args)
+	if err != nil {
+		return misused(err)
+	}
+	if err := command(request); err != nil {
+		warnf("%v", err)
+		return exitFailure
+	}
+	return 0
 }
 
-func warn(err error) {
-	fmt.Fprintf(os.Stderr, "%s: %v\n", execapi.Executable, err)
+func oneFile(args []string) (string, error) {
+	if len(args) != 1 {
+		return "", errors.New("want one file")
+	}
+	return args[0], nil
+}
+
+func misused(err error) int {
+	warnf("%v\n%s", err, usage)
+	return exitUsage
+}
+
+func warnf(format string, args ...any) {
+	fmt.Fprintf(os.Stderr, "%s: %s\n", execapi.Executable, fmt.Sprintf(format, args...))
+}
+
+// warnOf reports a failure, if there is one, that must not change the step's outcome.
+func warnOf(doing string, err error) {
+	if err != nil {
+		warnf("%s: %v", doing, err)
+	}
 }

@@ -91,3 +91,10 @@ func openRegular(path string) (file *os.File, size int64, err error) {
 	_ = file.Close()
 	return nil, 0, err
 }
+
+// printProgress prints the last line of a step's progress file, or an empty one if there is none yet.
+func printProgress(path string) error {
+	text := strings.TrimSpace(readMessage(path))
+	_, err := fmt.Println(strings.TrimSpace(text[strings.LastIndexByte(text, '\n')+1:]))
+	return err
+}

@@ -1,7 +1,6 @@
 package executor
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -30,7 +29,7 @@ func (r *runner) pause(variable, marker string) bool {
 		return true
 	}
 	path := filepath.Join(r.Pause, marker)
-	warn(errors.New("paused until " + path + " exists"))
+	warnf("paused until %s exists", path)
 	return r.waitUnlessStopped(func() bool {
 		_, err := os.Lstat(path)
 		return err == nil

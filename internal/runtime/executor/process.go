@@ -1,7 +1,10 @@
 package executor
 
 import (
+	"errors"
+	"fmt"
 	"os"
+	"os/exec"
 	"syscall"
 )
 
@@ -39,4 +42,43 @@ func relay(received os.Signal, child *os.Process) {
 // isInternalSignal reports whether a signal is for the executor itself. The Go runtime preempts with SIGURG.
 func isInternalSignal(received os.Signal) bool {
 	return received == syscall.SIGCHLD || received == syscall.SIGPIPE || received == syscall.SIGURG
+}
+
+func start(command []string, files []*os.File, attributes *syscall.SysProcAttr) (*os.Process, error) {
+	if len(command) == 0 {
+		return nil, errors.New("there is no command to run")
+	}
+	path, err := exec.LookPath(command[0])
+	if err != nil && !errors.Is(err, exec.ErrDot) { // "." in PATH is the image's choice
+		return nil, cannotRun(command[0], err)
+	}
+	child, err := os.StartProcess(path, command, &os.ProcAttr{Files: files, Sys: attributes})
+	if err != nil {
+		return nil, cannotRun(command[0], err)
+	}
+	return child, nil
+}
+
+// cannotRun keeps only the root cause: each layer above it repeats the name.
+func cannotRun(name string, err error) error {
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	return fmt.Errorf("cannot run %q: %w", name, err)
+}
+
+// reap collects the children that have ended, among them the orphans that PID 1 inherits. It returns their exit codes by ID.
+func reap() map[int]int {
+	codes := map[int]int{}
+	for {
+		var status syscall.WaitStatus
+		switch pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG, nil); {
+		case pid <= 0: // none has ended, or none is left
+			return codes
+		case status.Signaled():
+			codes[pid] = exitSignalBase + int(status.Signal())
+		default:
+			codes[pid] = status.ExitStatus()
+		}
+	}
 }

@@ -2,7 +2,6 @@ package executor
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -45,7 +44,7 @@ func run(request *execapi.Run) int {
 	message := readMessage(r.TerminationLog)
 	switch {
 	case err != nil:
-		warn(err)
+		warnf("%v", err)
 		message = err.Error()
 	case code != 0 && message == "":
 		message = execapi.Tail(r.logs.String(), fallbackLogBytes)
@@ -69,8 +68,11 @@ func (r *runner) work() (int, error) {
 		if err := r.join(); err != nil {
 			return exitFailure, err
 		}
-		if wanted, code, err := r.awaitDependencies(); !wanted {
+		if code, err := r.awaitDependencies(); err != nil {
 			return code, err
+		}
+		if len(r.Members)+len(r.Serves) > 0 {
+			go r.stopWhenUnneeded()
 		}
 	}
 	if err := errors.Join(prepareInputs(r.Run), r.preparePauses()); err != nil {
@@ -85,7 +87,7 @@ func (r *runner) work() (int, error) {
 		if code == 0 || err != nil || attempt >= r.Attempts || r.stopping.Load() {
 			return code, err
 		}
-		warn(fmt.Errorf("attempt %d of %d exited with code %d; trying again in %s", attempt, r.Attempts, code, r.RetryDelay))
+		warnf("attempt %d of %d exited with code %d; trying again in %s", attempt, r.Attempts, code, r.RetryDelay)
 		again := time.Now().Add(r.RetryDelay)
 		if !r.waitUnlessStopped(func() bool { return !time.Now().Before(again) }) {
 			return code, nil
@@ -141,13 +143,9 @@ func (r *runner) report(message string, stopped bool) {
 	outputs.Stopped = stopped
 	termination, lines := execapi.Encode(outputs, message, r.Limit)
 	if r.pod != nil {
-		if err := r.pod.PostReport(lines, stopped); err != nil {
-			warn(fmt.Errorf("hand the step's outputs to the courier: %w", err))
-		}
+		warnOf("hand the step's outputs to the courier", r.pod.PostReport(lines, stopped))
 	}
-	if err := os.WriteFile(r.TerminationLog, []byte(termination), 0o666); err != nil {
-		warn(fmt.Errorf("report the step's outputs: %w", err))
-	}
+	warnOf("report the step's outputs", os.WriteFile(r.TerminationLog, []byte(termination), 0o666))
 }
 
 // copies returns the writers that get a copy of the command's stdout and stderr.
@@ -192,67 +190,18 @@ func (r *runner) execute() (int, error) {
 	case r.Control != "":
 		return r.supervise(child)
 	}
-	ended := make(chan struct{})
-	go r.forward(child, ended)
-	defer func() { ended <- struct{}{} }()
-	return reap(child.Pid)
+	return r.await(child), nil
 }
 
-func start(command []string, files []*os.File, attributes *syscall.SysProcAttr) (*os.Process, error) {
-	if len(command) == 0 {
-		return nil, errors.New("there is no command to run")
-	}
-	path, err := exec.LookPath(command[0])
-	if err != nil && !errors.Is(err, exec.ErrDot) { // "." in PATH is the image's choice
-		return nil, cannotRun(command[0], err)
-	}
-	child, err := os.StartProcess(path, command, &os.ProcAttr{Files: files, Sys: attributes})
-	if err != nil {
-		return nil, cannotRun(command[0], err)
-	}
-	return child, nil
-}
-
-// cannotRun keeps only the root cause: each layer above it repeats the name.
-func cannotRun(name string, err error) error {
-	for errors.Unwrap(err) != nil {
-		err = errors.Unwrap(err)
-	}
-	return fmt.Errorf("cannot run %q: %w", name, err)
-}
-
-// forward passes the container's signals on to the command and its children.
-func (r *runner) forward(child *os.Process, ended <-chan struct{}) {
+// await passes the container's signals on to the command and its children, and returns the command's exit code.
+func (r *runner) await(child *os.Process) int {
 	for {
-		select {
-		case <-ended:
-			return
-		case received := <-r.signals:
-			if r.handleSignal(received) {
-				relayToGroup(received, child)
-			}
+		if code, ended := reap()[child.Pid]; ended {
+			return code
+		}
+		received := <-r.signals // SIGCHLD among them
+		if r.handleSignal(received) {
+			relayToGroup(received, child)
 		}
 	}
-}
-
-// reap waits for the child, and meanwhile for the orphans that PID 1 inherits.
-func reap(child int) (int, error) {
-	for {
-		var status syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &status, 0, nil)
-		switch {
-		case errors.Is(err, syscall.EINTR):
-		case err != nil:
-			return exitFailure, fmt.Errorf("wait for the command: %w", err)
-		case pid == child:
-			return exitCode(status), nil
-		}
-	}
-}
-
-func exitCode(status syscall.WaitStatus) int {
-	if status.Signaled() {
-		return exitSignalBase + int(status.Signal())
-	}
-	return status.ExitStatus()
 }

@@ -42,7 +42,7 @@ func (r *runner) supervise(application *os.Process) (int, error) {
 	poll := time.NewTicker(pollInterval)
 	defer poll.Stop()
 	for {
-		s.reap()
+		s.noteExits(reap())
 		switch {
 		case s.application == nil && s.command == nil:
 			return s.outcome()
@@ -110,28 +110,25 @@ func (s *supervisor) commandFailed(reason string) {
 	s.retryDelay = min(max(2*s.retryDelay, firstRetryDelay), maxRetryDelay)
 	s.retryAt = time.Now().Add(s.retryDelay)
 	s.controlDir.publish(fmt.Sprintf(stateRetrying, reason))
-	warn(fmt.Errorf("the shutdown command failed (%s); trying again in %s", reason, s.retryDelay))
+	warnf("the shutdown command failed (%s); trying again in %s", reason, s.retryDelay)
 }
 
 func (s *supervisor) terminate() {
 	s.terminated = true
 	s.controlDir.publish(stateTerminated)
-	if err := s.application.Signal(syscall.SIGTERM); err != nil {
-		warn(fmt.Errorf("send SIGTERM to the application: %w", err))
-	}
+	warnOf("send SIGTERM to the application", s.application.Signal(syscall.SIGTERM))
 }
 
-// reap collects the children that have ended, orphans included.
-func (s *supervisor) reap() {
-	for {
-		var status syscall.WaitStatus
-		switch pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG, nil); {
-		case pid <= 0: // none has ended, or none is left
-			return
-		case s.application != nil && pid == s.application.Pid:
-			s.application, s.code = nil, exitCode(status)
-		case s.command != nil && pid == s.command.Pid:
-			s.commandEnded(exitCode(status))
+// noteExits takes the application first, so that it is sent no signal once it has been reaped.
+func (s *supervisor) noteExits(codes map[int]int) {
+	if s.application != nil {
+		if code, ended := codes[s.application.Pid]; ended {
+			s.application, s.code = nil, code
+		}
+	}
+	if s.command != nil {
+		if code, ended := codes[s.command.Pid]; ended {
+			s.commandEnded(code)
 		}
 	}
 }

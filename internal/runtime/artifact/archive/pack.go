@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"path"
 	"strings"
 	"time"
@@ -28,6 +29,8 @@ type Source struct {
 	Name string
 	// Top names the archive's one top-level entry.
 	Top string
+	// Modes has, by their names in FS, the permissions to record in place of those that files have there.
+	Modes map[string]fs.FileMode
 	// Reproducible leaves out times, and all of a mode but whether the owner may
 	// execute, so that the same content always gives the same bytes.
 	Reproducible bool
@@ -141,6 +144,9 @@ func (s Source) describe(name string, found fs.DirEntry) (entry, error) {
 	e := entry{
 		name: path.Join(s.Top, Below(s.Name, name)), mode: info.Mode() & (fs.ModeType | fs.ModePerm), modified: info.ModTime(),
 	}
+	if permissions, ok := s.Modes[name]; ok {
+		e.mode = e.mode.Type() | permissions
+	}
 	if s.Reproducible {
 		permissions := fs.FileMode(0o644)
 		if e.mode&0o100 != 0 {
@@ -165,3 +171,20 @@ func Below(root, name string) string {
 	}
 	return strings.TrimPrefix(name, root+"/")
 }
+
+// RootFS is like root.FS, but also opens the files whose names are not UTF-8.
+func RootFS(root *os.Root) fs.FS { return rootFS{root} }
+
+type rootFS struct{ root *os.Root }
+
+func (r rootFS) Open(name string) (fs.File, error) {
+	file, err := r.root.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	return file, nil
+}
+
+func (r rootFS) Stat(name string) (fs.FileInfo, error)  { return r.root.Stat(name) }
+func (r rootFS) Lstat(name string) (fs.FileInfo, error) { return r.root.Lstat(name) }
+func (r rootFS) ReadLink(name string) (string, error)   { return r.root.Readlink(name) }

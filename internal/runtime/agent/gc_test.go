@@ -1,4 +1,4 @@
-package sweep
+package agent
 
 import (
 	"encoding/json"
@@ -52,7 +52,7 @@ func TestSweepDeletesWhatItCanAndReportsTheRest(t *testing.T) {
 		}
 		return locked
 	})
-	if err := run(t.Context(), args[1:]); err == nil {
+	if err := deleteArtifacts(t.Context(), args[1:]); err == nil {
 		t.Fatal("no error")
 	}
 	message, err := os.ReadFile(call.TerminationLog)
@@ -64,7 +64,7 @@ func TestSweepDeletesWhatItCanAndReportsTheRest(t *testing.T) {
 	}
 
 	server.Intercept(nil)
-	must(run(t.Context(), args[1:]))
+	must(deleteArtifacts(t.Context(), args[1:]))
 	if left := server.Keys(); !slices.Equal(left, []string{"other"}) {
 		t.Errorf("the bucket holds %v", left)
 	}

@@ -1,5 +1,4 @@
-// Package sweep is the agent's subcommand that deletes collected artifacts.
-package sweep
+package agent
 
 import (
 	"cmp"
@@ -8,9 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -20,34 +17,20 @@ import (
 	"github.com/tiphys-io/tiphys/internal/runtime/artifact"
 )
 
-// Command is the subcommand's name.
-const Command = gcrequest.Command
-
 const (
 	keysAtOnce = 8
-	// retryFor is short, since the controller tries again with another pod.
-	retryFor = 10 * time.Second
+	// deleteRetryFor is short, since the controller tries again with another pod.
+	deleteRetryFor = 10 * time.Second
 )
 
-// Main deletes the artifacts that the arguments after Command describe, and returns an exit code.
-func Main(args []string) int {
-	// A pod that is stopped still reports how far it got.
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
-	defer stop()
-	if err := run(ctx, args); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		return 1
-	}
-	return 0
-}
-
-// run continues after a key that cannot be deleted.
-func run(ctx context.Context, args []string) error {
+// deleteArtifacts is an artifact GC pod. It continues after a key that cannot be deleted, and reports how far it got
+// even if it is stopped.
+func deleteArtifacts(ctx context.Context, args []string) error {
 	call, err := gcrequest.ParseCall(args)
 	if err != nil {
 		return err
 	}
-	mover := &artifact.Mover{Secret: artifactcreds.Dir(call.Access).ReadSecret, RetryFor: retryFor}
+	mover := &artifact.Mover{Secret: artifactcreds.Dir(call.Access).ReadSecret, RetryFor: deleteRetryFor}
 	errs := make([]error, len(call.List.Keys))
 	var group errgroup.Group
 	group.SetLimit(keysAtOnce)
