@@ -37,23 +37,23 @@ type account struct {
 	stored, reserved int64
 }
 
-// account must be called before every change in a namespace, so that the first count sees no change in progress.
-func (t *tenant) account(ctx context.Context) (*account, error) {
-	found, _ := t.accounts.LoadOrStore(t.dir, &account{namespace: t.namespace, quota: t.quota})
-	a := found.(*account)
+// count must be called before every change in a namespace, so that the first count sees no change in progress.
+func (t *tenant) count(ctx context.Context) error {
+	a := t.account
 	a.counting.Lock()
 	defer a.counting.Unlock()
-	if a.counted.IsZero() || t.files.Shared() && t.now().Sub(a.counted) > recountAfter {
-		stored, err := t.recount(ctx, t.dir)
-		if err != nil {
-			return nil, fmt.Errorf("count what namespace %s stores: %w", t.namespace, err)
-		}
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		a.stored = stored
-		a.counted = t.now()
+	if stale := t.files.Shared() && t.now().Sub(a.counted) > recountAfter; !a.counted.IsZero() && !stale {
+		return nil
 	}
-	return a, nil
+	stored, err := t.recount(ctx, t.dir)
+	if err != nil {
+		return fmt.Errorf("count what namespace %s stores: %w", t.namespace, err)
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.stored = stored
+	a.counted = t.now()
+	return nil
 }
 
 // recount removes the blobs that a crash has left without a record, and adds up the others.

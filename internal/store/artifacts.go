@@ -48,11 +48,7 @@ func (t *tenant) findArtifact(ctx context.Context, key string) (*record, error) 
 }
 
 func (t *tenant) putArtifact(ctx context.Context, key, mark string, body *upload) (storeapi.Artifact, error) {
-	owner, err := t.account(ctx)
-	if err != nil {
-		return storeapi.Artifact{}, err
-	}
-	r, err := t.receive(ctx, owner, t.artifactStem(key), body)
+	r, err := t.receive(ctx, t.artifactStem(key), body)
 	if err != nil {
 		return storeapi.Artifact{}, err
 	}
@@ -62,11 +58,11 @@ func (t *tenant) putArtifact(ctx context.Context, key, mark string, body *upload
 	ctx, end := t.beginChange(ctx, r.stem)
 	defer end()
 	replaced, _ := t.read(ctx, r.stem) // if it cannot be read, its blob is left to a recount
-	if err := t.publish(ctx, owner, r, provider.Any); err != nil {
+	if err := t.publish(ctx, r, provider.Any); err != nil {
 		return storeapi.Artifact{}, err
 	}
 	if replaced != nil {
-		t.dropBlob(ctx, owner, replaced)
+		t.dropBlob(ctx, replaced)
 	}
 	return *r.Artifact, nil
 }
@@ -85,26 +81,14 @@ func (t *tenant) artifacts(ctx context.Context, prefix string) ([]storeapi.Artif
 	return artifacts, err
 }
 
-func (t *tenant) deleteArtifact(ctx context.Context, key string) error {
-	owner, err := t.account(ctx)
-	if err != nil {
-		return err
-	}
-	return t.removeArtifact(ctx, owner, t.artifactStem(key))
-}
-
-func (t *tenant) removeArtifact(ctx context.Context, owner *account, stem string) error {
+func (t *tenant) removeArtifact(ctx context.Context, stem string) error {
 	ctx, end := t.beginChange(ctx, stem)
 	defer end()
-	_, err := t.remove(ctx, owner, stem)
+	_, err := t.remove(ctx, stem)
 	return err
 }
 
 func (t *tenant) deleteArtifacts(ctx context.Context, prefix string) error {
-	owner, err := t.account(ctx)
-	if err != nil {
-		return err
-	}
 	dir, exact := t.artifactDir(prefix)
 	return t.eachStem(ctx, dir, func(ctx context.Context, stem string) error {
 		if !exact {
@@ -112,16 +96,12 @@ func (t *tenant) deleteArtifacts(ctx context.Context, prefix string) error {
 				return err
 			}
 		}
-		return t.removeArtifact(ctx, owner, stem)
+		return t.removeArtifact(ctx, stem)
 	})
 }
 
 // collect removes the files of one artifact, and none that anyone else wrote.
 func (t *tenant) collect(ctx context.Context, d storeapi.Deletion) error {
-	owner, err := t.account(ctx)
-	if err != nil {
-		return err
-	}
 	removeIfCovered := func(ctx context.Context, stem string) error {
 		ctx, end := t.beginChange(ctx, stem)
 		defer end()
@@ -134,7 +114,7 @@ func (t *tenant) collect(ctx context.Context, d storeapi.Deletion) error {
 		}
 		below := strings.HasPrefix(r.Artifact.Key, d.Key+"/")
 		if (below || r.Artifact.Key == d.Key) && d.Covers(below, r.Mark, r.Artifact.Created) {
-			_, err = t.remove(ctx, owner, stem)
+			_, err = t.remove(ctx, stem)
 		}
 		return err
 	}

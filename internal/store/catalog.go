@@ -69,7 +69,7 @@ type record struct {
 	Blob     string             `json:"blob"`
 	Package  *storeapi.Package  `json:"package,omitempty"`
 	Artifact *storeapi.Artifact `json:"artifact,omitempty"`
-	// Mark is an artifact's api.Mark, if it was uploaded with one.
+	// Mark is an artifact's storeapi.Mark, if it was uploaded with one.
 	Mark string `json:"mark,omitempty"`
 
 	stem     string
@@ -166,14 +166,14 @@ func (c *catalog) write(ctx context.Context, r *record, over provider.Revision) 
 }
 
 // receive stores an upload as a blob, and returns a record of it that is yet to be published.
-func (c *catalog) receive(ctx context.Context, owner *account, stem string, body *upload) (*record, error) {
-	metered := &meter{content: body, account: owner, maxSize: c.maxSize}
+func (t *tenant) receive(ctx context.Context, stem string, body *upload) (*record, error) {
+	metered := &meter{content: body, account: t.account, maxSize: t.maxSize}
 	defer metered.release()
 	if err := metered.allow(body.announced); err != nil {
 		return nil, err
 	}
 	r := &record{Blob: rand.Text(), stem: stem}
-	if err := c.files.PutBlob(ctx, r.blobName(), metered); err != nil {
+	if err := t.files.PutBlob(ctx, r.blobName(), metered); err != nil {
 		return nil, err
 	}
 	metered.keep()
@@ -182,40 +182,40 @@ func (c *catalog) receive(ctx context.Context, owner *account, stem string, body
 
 // publish makes a received blob an object. If it cannot, it removes the blob, unless the
 // record may yet appear: a recount will decide then.
-func (c *catalog) publish(ctx context.Context, owner *account, r *record, over provider.Revision) error {
-	err := c.write(ctx, r, over)
+func (t *tenant) publish(ctx context.Context, r *record, over provider.Revision) error {
+	err := t.write(ctx, r, over)
 	if !errors.Is(err, provider.ErrChanged) && !errors.Is(err, provider.ErrFull) {
 		return err
 	}
-	switch found, readErr := c.read(ctx, r.stem); {
+	switch found, readErr := t.read(ctx, r.stem); {
 	case found != nil && found.Blob == r.Blob:
 		return nil // a first try succeeded, and its reply was lost
 	case readErr == nil:
-		c.dropBlob(ctx, owner, r)
+		t.dropBlob(ctx, r)
 	}
 	return err
 }
 
 // dropBlob removes a blob that no record names any more.
-func (c *catalog) dropBlob(ctx context.Context, owner *account, r *record) {
-	if err := c.files.Remove(ctx, r.blobName()); err != nil {
-		c.log.WithError(err).WithField("blob", r.blobName()).Warn("Cannot remove an unused blob; a later sweep will")
+func (t *tenant) dropBlob(ctx context.Context, r *record) {
+	if err := t.files.Remove(ctx, r.blobName()); err != nil {
+		t.log.WithError(err).WithField("blob", r.blobName()).Warn("Cannot remove an unused blob; a later sweep will")
 		return
 	}
-	owner.free(r.content().Size)
+	t.account.free(r.content().Size)
 }
 
 // remove deletes an object within a change, and reports whether there was one.
-func (c *catalog) remove(ctx context.Context, owner *account, stem string) (bool, error) {
-	r, err := c.read(ctx, stem)
+func (t *tenant) remove(ctx context.Context, stem string) (bool, error) {
+	r, err := t.read(ctx, stem)
 	if r == nil && !isCorrupt(err) {
 		return false, err
 	}
-	if err := c.files.Remove(ctx, stem+recordSuffix); err != nil {
+	if err := t.files.Remove(ctx, stem+recordSuffix); err != nil {
 		return false, err
 	}
 	if r != nil { // a damaged record's blob is left to a recount
-		c.dropBlob(ctx, owner, r)
+		t.dropBlob(ctx, r)
 	}
 	return true, nil
 }

@@ -34,21 +34,13 @@ func (s *Server) listVersions(r *request) error {
 }
 
 func (s *Server) getPackage(r *request) error {
-	found, body, err := r.tenant.open(r.Context(), "package "+r.ref.String(), func() (*record, error) {
-		return r.tenant.findPackage(r.Context(), r.ref)
-	})
-	if err != nil {
-		return err
-	}
-	r.w.Header().Set(storeapi.HeaderVersion, found.Package.Version)
-	r.w.Header().Set(storeapi.HeaderFormat, string(found.Package.Format))
-	r.send(found.content(), body)
-	return nil
+	return r.download("package "+r.ref.String(), func() (*record, error) { return r.tenant.findPackage(r.Context(), r.ref) })
 }
 
 func needVersion(ref storeapi.Ref) error {
 	if ref.Version == storeapi.Latest {
-		return storeapi.Errorf(storeapi.Invalid, "name a version of package %s: %q only stands for the last upload", ref.Name, storeapi.Latest)
+		return storeapi.Errorf(storeapi.Invalid,
+			"name a version of package %s: %q only stands for the last upload", ref.Name, storeapi.Latest)
 	}
 	return nil
 }
@@ -109,13 +101,14 @@ func (s *Server) patchMetadata(r *request) error {
 	decoder := json.NewDecoder(io.LimitReader(r, maxPatchBytes))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&patch); err != nil {
-		return storeapi.Errorf(storeapi.Invalid, "the patch must be a JSON object with only description, contact and properties: %v", err)
+		return storeapi.Errorf(storeapi.Invalid,
+			"the patch must be a JSON object with only description, contact and properties: %v", err)
 	}
-	p, err := r.tenant.updatePackage(r.Context(), r.ref, patch)
+	updated, err := r.tenant.updatePackage(r.Context(), r.ref, patch)
 	if err != nil {
 		return err
 	}
-	return reply(r, http.StatusOK, p)
+	return reply(r, http.StatusOK, updated.Package)
 }
 
 func withKey(handle func(r *request, key string) error) handler {
@@ -129,14 +122,7 @@ func withKey(handle func(r *request, key string) error) handler {
 }
 
 func (s *Server) getArtifact(r *request, key string) error {
-	found, body, err := r.tenant.open(r.Context(), fmt.Sprintf("artifact %q", key), func() (*record, error) {
-		return r.tenant.findArtifact(r.Context(), key)
-	})
-	if err != nil {
-		return err
-	}
-	r.send(found.content(), body)
-	return nil
+	return r.download(fmt.Sprintf("artifact %q", key), func() (*record, error) { return r.tenant.findArtifact(r.Context(), key) })
 }
 
 func (s *Server) putArtifact(r *request, key string) error {
@@ -156,7 +142,7 @@ func (s *Server) putArtifact(r *request, key string) error {
 }
 
 func (s *Server) deleteArtifact(r *request, key string) error {
-	return r.done(r.tenant.deleteArtifact(r.Context(), key))
+	return r.done(r.tenant.removeArtifact(r.Context(), r.tenant.artifactStem(key)))
 }
 
 func (s *Server) listArtifacts(r *request) error {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store/provider"
 )
@@ -52,7 +53,7 @@ func (t *tenant) packages(ctx context.Context) ([]storeapi.Package, error) {
 	return slices.CompactFunc(all, func(a, b storeapi.Package) bool { return a.Name == b.Name }), err
 }
 
-// findPackage reads a version, which may be api.Latest.
+// findPackage reads a version, which may be storeapi.Latest.
 func (t *tenant) findPackage(ctx context.Context, ref storeapi.Ref) (*record, error) {
 	if ref.Version == storeapi.Latest {
 		records, err := t.readAll(ctx, t.packageDir(ref.Name))
@@ -70,10 +71,6 @@ func (t *tenant) findPackage(ctx context.Context, ref storeapi.Ref) (*record, er
 
 // putPackage publishes a version, or returns the one that has the same content already.
 func (t *tenant) putPackage(ctx context.Context, p storeapi.Package, body *upload) (_ storeapi.Package, created bool, err error) {
-	owner, err := t.account(ctx)
-	if err != nil {
-		return p, false, err
-	}
 	// Outside a change, it could find a record that is not on disk yet.
 	locked, end := t.beginChange(ctx, t.packageDir(p.Name))
 	existing, err := t.read(locked, t.versionStem(p.Ref))
@@ -86,18 +83,18 @@ func (t *tenant) putPackage(ctx context.Context, p storeapi.Package, body *uploa
 		p.Content = body.content()
 		return *existing.Package, false, cmp.Or(err, sameContent(existing.Package, &p))
 	}
-	r, err := t.receive(ctx, owner, t.versionStem(p.Ref), body)
+	r, err := t.receive(ctx, t.versionStem(p.Ref), body)
 	if err != nil {
 		return p, false, err
 	}
 	p.Content = body.content()
 	r.Package = &p
 	err = t.exclusively(ctx, t.packageDir(p.Name), func(ctx context.Context) (err error) {
-		existing, err = t.publishVersion(ctx, owner, r)
+		existing, err = t.publishVersion(ctx, r)
 		return err
 	})
 	if errors.Is(err, errNoLease) {
-		t.dropBlob(ctx, owner, r)
+		t.dropBlob(ctx, r)
 	}
 	if existing != nil {
 		return *existing.Package, false, sameContent(existing.Package, &p)
@@ -106,16 +103,16 @@ func (t *tenant) putPackage(ctx context.Context, p storeapi.Package, body *uploa
 }
 
 // publishVersion returns the record of the upload that won, if another did.
-func (t *tenant) publishVersion(ctx context.Context, owner *account, r *record) (winner *record, err error) {
+func (t *tenant) publishVersion(ctx context.Context, r *record) (winner *record, err error) {
 	p := r.Package
 	winner, err = t.read(ctx, r.stem)
 	if winner != nil || err != nil {
-		t.dropBlob(ctx, owner, r)
+		t.dropBlob(ctx, r)
 		return winner, err
 	}
 	versions, err := t.versions(ctx, p.Name)
 	if err != nil {
-		t.dropBlob(ctx, owner, r)
+		t.dropBlob(ctx, r)
 		return nil, err
 	}
 	// The last upload is the latest, even if the clock has stepped back.
@@ -124,7 +121,7 @@ func (t *tenant) publishVersion(ctx context.Context, owner *account, r *record) 
 		p.Created = versions[0].Created.Add(time.Microsecond)
 	}
 	p.Updated = p.Created
-	if err = t.publish(ctx, owner, r, provider.Absent); errors.Is(err, provider.ErrChanged) {
+	if err = t.publish(ctx, r, provider.Absent); errors.Is(err, provider.ErrChanged) {
 		winner, _ = t.read(ctx, r.stem) // without one, the error stands and the client tries again
 	}
 	return winner, err
@@ -146,52 +143,39 @@ func sameContent(stored, sent *storeapi.Package) error {
 	return nil
 }
 
-func (t *tenant) updatePackage(ctx context.Context, ref storeapi.Ref, patch storeapi.MetadataPatch) (p storeapi.Package, err error) {
+func (t *tenant) updatePackage(ctx context.Context, ref storeapi.Ref, patch storeapi.MetadataPatch) (r *record, err error) {
 	err = t.exclusively(ctx, t.packageDir(ref.Name), func(ctx context.Context) (err error) {
-		p, err = t.patchRecord(ctx, ref, patch)
-		return err
+		for attempt := 1; ; attempt++ {
+			if r, err = t.findPackage(ctx, ref); err != nil {
+				return err
+			}
+			apply(patch, &r.Package.Metadata)
+			if err := r.Package.Metadata.Check(); err != nil {
+				return err
+			}
+			r.Package.Updated = t.now().UTC()
+			if err := t.write(ctx, r, r.revision); !errors.Is(err, provider.ErrChanged) || attempt == attempts {
+				return err
+			}
+		}
 	})
-	return p, err
-}
-
-func (t *tenant) patchRecord(ctx context.Context, ref storeapi.Ref, patch storeapi.MetadataPatch) (storeapi.Package, error) {
-	for attempt := 1; ; attempt++ {
-		r, err := t.findPackage(ctx, ref)
-		if err != nil {
-			return storeapi.Package{}, err
-		}
-		apply(patch, &r.Package.Metadata)
-		if err := r.Package.Metadata.Check(); err != nil {
-			return storeapi.Package{}, err
-		}
-		r.Package.Updated = t.now().UTC()
-		if err := t.write(ctx, r, r.revision); !errors.Is(err, provider.ErrChanged) || attempt == attempts {
-			return *r.Package, err
-		}
-	}
+	return r, err
 }
 
 func apply(patch storeapi.MetadataPatch, metadata *storeapi.Metadata) {
 	metadata.Description = *cmp.Or(patch.Description, &metadata.Description)
 	metadata.Contact = *cmp.Or(patch.Contact, &metadata.Contact)
-	if metadata.Properties == nil {
-		metadata.Properties = map[string]string{}
-	}
 	for name, value := range patch.Properties {
 		delete(metadata.Properties, name)
 		if value != nil {
-			metadata.Properties[name] = *value
+			lazymap.Set(&metadata.Properties, name, *value)
 		}
 	}
 }
 
 func (t *tenant) deletePackage(ctx context.Context, ref storeapi.Ref) error {
-	owner, err := t.account(ctx)
-	if err != nil {
-		return err
-	}
 	return t.exclusively(ctx, t.packageDir(ref.Name), func(ctx context.Context) error {
-		if found, err := t.remove(ctx, owner, t.versionStem(ref)); !found {
+		if found, err := t.remove(ctx, t.versionStem(ref)); !found {
 			return cmp.Or(err, noPackage(ref))
 		}
 		return nil

@@ -101,5 +101,6 @@ func (s *Server) checkTransport(r *http.Request) error {
 	if s.plain == PlainAuto && (s.catalog.origin.Upgraded || peer != nil && peer.IP.IsLoopback()) {
 		return nil
 	}
-	return storeapi.Errorf(storeapi.Forbidden, "the store speaks TLS: use https://, or start the controller with --store-plain-http=allow")
+	return storeapi.Errorf(storeapi.Forbidden,
+		"the store speaks TLS: use https://, or start the controller with --store-plain-http=allow")
 }

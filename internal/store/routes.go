@@ -64,6 +64,7 @@ func (s *Server) answer(handle handler) http.HandlerFunc {
 }
 
 // admit lets a call through if its caller is known, its path is valid and the caller has the right.
+// Before a call that adds or deletes, it counts what the namespace stores.
 func (s *Server) admit(verb, resource string, handle handler) handler {
 	return func(r *request) (err error) {
 		if r.caller, err = s.guard.Authenticate(r.Context(), r.token()); err != nil {
@@ -90,6 +91,11 @@ func (s *Server) admit(verb, resource string, handle handler) handler {
 		}
 		if r.tenant, err = s.tenantOf(r.Context(), r.caller, r.ref.Namespace, verb == "create"); err != nil {
 			return err
+		}
+		if verb == "create" || verb == "delete" {
+			if err := r.tenant.count(r.Context()); err != nil {
+				return err
+			}
 		}
 		return handle(r)
 	}

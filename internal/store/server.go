@@ -191,6 +191,9 @@ func (s *Server) DeleteArtifact(ctx context.Context, namespace string, d storeap
 	if err != nil {
 		return err
 	}
+	if err := t.count(ctx); err != nil {
+		return err
+	}
 	return t.collect(ctx, d)
 }
 

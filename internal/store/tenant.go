@@ -20,6 +20,7 @@ type tenant struct {
 	*catalog
 
 	namespace, dir string
+	account        *account
 }
 
 // A binding says which namespace last stored something under a name, and in which directory.
@@ -48,7 +49,8 @@ func (c *catalog) tenantOf(ctx context.Context, namespace auth.Namespace, storin
 		}
 		last = &next
 	}
-	t := &tenant{catalog: c, namespace: namespace.Name, dir: namespacesDir + next.Directory}
+	usage, _ := c.accounts.LoadOrStore(next.Directory, &account{namespace: namespace.Name, quota: c.quota})
+	t := &tenant{catalog: c, namespace: namespace.Name, dir: namespacesDir + next.Directory, account: usage.(*account)}
 	if last != nil && *last == next && namespace.UID != "" {
 		c.tenants.Store(namespace.Name+"."+namespace.UID, t)
 	}
@@ -108,10 +110,7 @@ func (c *catalog) readBinding(ctx context.Context, name string) (*binding, error
 
 // writeBinding needs no condition: one namespace has a name at a time, so every replica writes the same.
 func (c *catalog) writeBinding(ctx context.Context, name string, b binding) error {
-	data, err := json.Marshal(b)
-	if err != nil {
-		return err
-	}
+	data, _ := json.Marshal(b) // two strings always encode
 	ctx, end := c.beginChange(ctx, bindingFile(name))
 	defer end()
 	if err := c.files.PutRecord(ctx, bindingFile(name), append(data, '\n'), provider.Any); err != nil {

@@ -65,10 +65,6 @@ func (k *keyPair) current() *keys {
 	return k.keys
 }
 
-func (k *keyPair) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	return &k.current().certificate, nil
-}
-
 // secure puts TLS on the listener if the options ask for it, and sets the store's URL.
 func (s *Server) secure(ctx context.Context, listener net.Listener, options Options) (net.Listener, error) {
 	if options.TLSDir == "" && !options.SelfSigned {
@@ -88,5 +84,6 @@ func (s *Server) secure(ctx context.Context, listener net.Listener, options Opti
 
 // config does not offer HTTP/2, which is slower for bulk and gains nothing here.
 func (k *keyPair) config() *tls.Config {
-	return &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: k.certificate}
+	current := func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return &k.current().certificate, nil }
+	return &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: current}
 }

@@ -122,7 +122,11 @@ func (f *Flags) define(action string) *pflag.FlagSet {
 		set.BoolVar(&f.SaveConfig, "save-config", false, "")
 	}
 	if is(Delete, Replace) {
-		f.defineDeletion(set)
+		choice(set, "cascade", "background", &f.Cascade, cascades)
+		set.Int64Var(&f.GracePeriod, "grace-period", -1, "")
+		set.BoolVar(&f.Force, "force", false, "")
+		set.BoolVar(&f.Wait, "wait", true, "")
+		set.DurationVar(&f.Timeout, "timeout", 0, "")
 	}
 	switch action {
 	case Apply:
@@ -137,14 +141,6 @@ func (f *Flags) define(action string) *pflag.FlagSet {
 		set.BoolVar(&f.now, "now", false, "")
 	}
 	return set
-}
-
-func (f *Flags) defineDeletion(set *pflag.FlagSet) {
-	choice(set, "cascade", "background", &f.Cascade, cascades)
-	set.Int64Var(&f.GracePeriod, "grace-period", -1, "")
-	set.BoolVar(&f.Force, "force", false, "")
-	set.BoolVar(&f.Wait, "wait", true, "")
-	set.DurationVar(&f.Timeout, "timeout", 0, "")
 }
 
 func explain(err error, action string, set *pflag.FlagSet) error {

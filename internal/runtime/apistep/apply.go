@@ -18,22 +18,16 @@ import (
 	"github.com/tiphys-io/tiphys/internal/kube/apicall"
 )
 
-func (s *session) apply(ctx context.Context, t *target) (err error) {
-	attempt := s.applyOnServer
-	shouldRetry := apicall.Retryable
-	if !s.flags.ServerSide {
-		attempt = s.applyOnClient
-		// Someone else may write between the read and the write, unless the manifest insists on a version.
-		shouldRetry = func(err error) bool {
-			conflict := apierrors.IsConflict(err) && t.manifest.GetResourceVersion() == ""
-			return apicall.Retryable(err) || apierrors.IsAlreadyExists(err) || conflict
-		}
+func (s *session) apply(ctx context.Context, t *target) (*object, error) {
+	if s.flags.ServerSide {
+		return retry(ctx, s, apicall.Retryable, func() (*object, error) { return s.applyOnServer(ctx, t) })
 	}
-	t.live, err = retry(ctx, s, shouldRetry, func() (*object, error) { return attempt(ctx, t) })
-	if err == nil {
-		s.logf("%s applied", t)
+	// Someone else may write between the read and the write, unless the manifest insists on a version.
+	shouldRetry := func(err error) bool {
+		conflict := apierrors.IsConflict(err) && t.manifest.GetResourceVersion() == ""
+		return apicall.Retryable(err) || apierrors.IsAlreadyExists(err) || conflict
 	}
-	return err
+	return retry(ctx, s, shouldRetry, func() (*object, error) { return s.applyOnClient(ctx, t) })
 }
 
 func (s *session) applyOptions() metav1.PatchOptions {

@@ -27,25 +27,21 @@ func parseConditions(step *workflow.ResourceAction) (c conditions, err error) {
 
 func (c conditions) isSet() bool { return len(c.success)+len(c.failure) > 0 }
 
-func (c conditions) evaluate(obj *object) (bool, error) {
+// evaluate is a waitCondition.
+func (c conditions) evaluate(obj *object) (done bool, _ error) {
 	if obj == nil {
-		return false, errors.New("it was deleted before it met a condition")
+		return true, errors.New("it was deleted before it met a condition")
 	}
 	data, err := obj.MarshalJSON()
 	if err != nil {
-		return false, err
+		return true, err
 	}
 	for _, term := range c.failure {
 		if term.Matches(jsonFields(data)) {
-			return false, fmt.Errorf("failure condition '%s' evaluated true", term.String())
+			return true, fmt.Errorf("failure condition '%s' evaluated true", term.String())
 		}
 	}
-	for _, term := range c.success {
-		if !term.Matches(jsonFields(data)) {
-			return false, nil
-		}
-	}
-	return true, nil
+	return labels.NewSelector().Add(c.success...).Matches(jsonFields(data)), nil
 }
 
 // awaitConditions returns when every object has succeeded, or as soon as one has failed.
@@ -69,7 +65,7 @@ func (s *session) awaitConditions(ctx context.Context, targets []*target) error 
 }
 
 func (s *session) await(ctx context.Context, t *target) error {
-	if done, err := s.conditions.evaluate(t.live); done || err != nil {
+	if done, err := s.conditions.evaluate(t.live); done {
 		return err
 	}
 	s.logf("waiting for %s: %s", t, s.Step.SuccessCondition)

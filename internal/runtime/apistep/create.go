@@ -23,28 +23,22 @@ const (
 )
 
 // create picks a generated name itself, so that no repeated request can make a second object.
-func (s *session) create(ctx context.Context, t *target) (err error) {
+func (s *session) create(ctx context.Context, t *target) (*object, error) {
 	obj, err := s.toWrite(t)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	prefix := obj.GetGenerateName()
 	generate := obj.GetName() == "" && prefix != ""
-	for range maxNameTries {
+	for try := 1; ; try++ {
 		if generate {
 			obj.SetName(prefix[:min(len(prefix), maxNamePrefix)] + utilrand.String(nameSuffix))
 		}
-		t.live, err = s.createOnce(ctx, t, obj)
-		if !generate || !apierrors.IsAlreadyExists(err) {
-			break
+		created, err := s.createOnce(ctx, t, obj)
+		if !generate || !apierrors.IsAlreadyExists(err) || try == maxNameTries {
+			return created, err
 		}
 	}
-	if err != nil {
-		return err
-	}
-	t.name = t.live.GetName()
-	s.logf("%s created", t)
-	return nil
 }
 
 // toWrite returns a copy of the manifest, with the last-applied annotation if --save-config is set.

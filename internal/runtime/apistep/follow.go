@@ -21,7 +21,7 @@ const (
 	watchSeconds = 600
 )
 
-// A waitCondition says whether a wait is over. It is given nil once the object is gone.
+// A waitCondition says whether a wait is over, and then whether it failed. It is given nil once the object is gone.
 type waitCondition func(*object) (done bool, err error)
 
 // follow calls evaluate with each state of an object until the wait is over. It retries through any outage.
@@ -30,9 +30,9 @@ func (s *session) follow(ctx context.Context, t *target, evaluate waitCondition)
 	delay := newBackoff()
 	for {
 		began := time.Now()
-		err := f.watchOnce(ctx)
+		done, err := f.watchOnce(ctx)
 		switch {
-		case f.done:
+		case done:
 			return err
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
@@ -59,32 +59,30 @@ type follower struct {
 	evaluate waitCondition
 	// polling is set where a watch cannot be used: it is forbidden, or would deliver another kind of object.
 	polling bool
-	done    bool
 }
 
 // watchOnce reads the object and follows it for the length of one watch. The watch is opened first, so
 // that no change can fall between the two, and this needs no right to list.
-func (f *follower) watchOnce(ctx context.Context) error {
+func (f *follower) watchOnce(ctx context.Context) (done bool, _ error) {
 	changes, err := f.watch(ctx)
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer changes.Stop()
 	current, err := f.read(ctx, f.target)
 	if apierrors.IsNotFound(err) {
-		return f.observe(nil)
+		return f.evaluate(nil)
 	}
 	if err != nil {
-		return err
+		return false, err
 	}
-	err = f.observe(current)
-	if f.done {
-		return err
+	if done, err := f.evaluate(current); done {
+		return true, err
 	}
 	for event := range changes.ResultChan() {
 		obj, ok := event.Object.(*object)
 		if event.Type == watch.Error || !ok {
-			return nil // The next call reads again, and returns the error if it persists.
+			break // The next call reads again, and returns the error if it persists.
 		}
 		order, err := resourceversion.CompareResourceVersion(obj.GetResourceVersion(), current.GetResourceVersion())
 		if err == nil && order <= 0 {
@@ -93,12 +91,11 @@ func (f *follower) watchOnce(ctx context.Context) error {
 		if event.Type == watch.Deleted {
 			obj = nil
 		}
-		err = f.observe(obj)
-		if f.done {
-			return err
+		if done, err := f.evaluate(obj); done {
+			return true, err
 		}
 	}
-	return nil
+	return false, nil
 }
 
 func (f *follower) watch(ctx context.Context) (watch.Interface, error) {
@@ -114,10 +111,4 @@ func (f *follower) watch(ctx context.Context) (watch.Interface, error) {
 		f.polling = true
 	}
 	return watch.NewEmptyWatch(), nil
-}
-
-func (f *follower) observe(obj *object) error {
-	done, err := f.evaluate(obj)
-	f.done = done || err != nil
-	return err
 }

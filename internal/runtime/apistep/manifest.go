@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 )
 
 // documents returns each document of a YAML or JSON text that is not empty, as JSON.
@@ -94,10 +96,7 @@ func addOwner(obj *object, owner metav1.OwnerReference) {
 
 func annotate(obj *object, key, value string) {
 	annotations := obj.GetAnnotations()
-	if annotations == nil {
-		annotations = map[string]string{}
-	}
-	annotations[key] = value
+	lazymap.Set(&annotations, key, value)
 	obj.SetAnnotations(annotations)
 }
 

@@ -1,6 +1,11 @@
+// Package apistep carries out the steps that call an API: resource and HTTP steps. It runs in the step's own pod,
+// with that pod's credentials, and needs no program, no writable directory and no file but those credentials.
+//
+// Every error that it returns is the step's failure, worded for the node's message.
 package apistep
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,14 +52,22 @@ func (r *Resource) Run(ctx context.Context, cluster Cluster) (*execapi.Report, e
 	if r.Step.Action == kubectlflags.Delete {
 		return &execapi.Report{}, s.delete(ctx, targets)
 	}
+	act := actions[r.Step.Action]
+	if r.Step.Action == kubectlflags.Replace && s.flags.Force {
+		act = action{(*session).recreate, "created"}
+	}
 	var present []*target
 	for _, t := range targets {
-		if err := actions[r.Step.Action](s, ctx, t); err != nil {
+		if t.live, err = act.do(s, ctx, t); err != nil {
 			return nil, fmt.Errorf("%s %s: %w", r.Step.Action, t, withoutPatch(err))
 		}
-		if t.live != nil {
-			present = append(present, t)
+		if t.live == nil {
+			s.logf("%s not found", t)
+			continue
 		}
+		t.name = cmp.Or(t.live.GetName(), t.name) // it may have been generated
+		s.logf("%s %s", t, act.done)
+		present = append(present, t)
 	}
 	if err := s.awaitConditions(ctx, present); err != nil {
 		return nil, err
@@ -62,13 +75,18 @@ func (r *Resource) Run(ctx context.Context, cluster Cluster) (*execapi.Report, e
 	return s.extract(ctx, present)
 }
 
-// actions implement each verb but delete. Each stores the object that the server returned in target.live.
-var actions = map[string]func(*session, context.Context, *target) error{
-	kubectlflags.Get:     (*session).get,
-	kubectlflags.Create:  (*session).create,
-	kubectlflags.Apply:   (*session).apply,
-	kubectlflags.Replace: (*session).replace,
-	kubectlflags.Patch:   (*session).patch,
+// An action implements a verb other than delete. It returns the object that the server sent, or nil for none.
+type action struct {
+	do   func(*session, context.Context, *target) (*object, error)
+	done string
+}
+
+var actions = map[string]action{
+	kubectlflags.Get:     {(*session).get, "found"},
+	kubectlflags.Create:  {(*session).create, "created"},
+	kubectlflags.Apply:   {(*session).apply, "applied"},
+	kubectlflags.Replace: {(*session).replace, "replaced"},
+	kubectlflags.Patch:   {(*session).patch, "patched"},
 }
 
 // A session is one run of a resource step.

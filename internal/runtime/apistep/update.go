@@ -14,31 +14,25 @@ import (
 	"github.com/tiphys-io/tiphys/internal/protocol/kubectlflags"
 )
 
-func (s *session) get(ctx context.Context, t *target) (err error) {
-	if t.live == nil {
-		t.live, err = retry(ctx, s, apicall.Retryable, func() (*object, error) { return s.read(ctx, t) })
+func (s *session) get(ctx context.Context, t *target) (*object, error) {
+	if t.live != nil {
+		return t.live, nil
 	}
-	switch {
-	case apierrors.IsNotFound(err) && s.flags.IgnoreNotFound:
-		s.logf("%s not found", t)
-		return nil
-	case err == nil:
-		s.logf("%s found", t)
+	obj, err := retry(ctx, s, apicall.Retryable, func() (*object, error) { return s.read(ctx, t) })
+	if apierrors.IsNotFound(err) && s.flags.IgnoreNotFound {
+		return nil, nil
 	}
-	return err
+	return obj, err
 }
 
 func (s *session) read(ctx context.Context, t *target) (*object, error) {
 	return t.api.Get(ctx, t.name, metav1.GetOptions{}, s.subresources()...)
 }
 
-func (s *session) replace(ctx context.Context, t *target) error {
-	if s.flags.Force {
-		return s.recreate(ctx, t)
-	}
+func (s *session) replace(ctx context.Context, t *target) (*object, error) {
 	obj, err := s.toWrite(t)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	// A manifest without a resourceVersion replaces any version. Some kinds require one, so it is read first.
 	unconditional := obj.GetResourceVersion() == ""
@@ -49,7 +43,7 @@ func (s *session) replace(ctx context.Context, t *target) error {
 	options := metav1.UpdateOptions{
 		DryRun: s.flags.DryRun, FieldManager: s.flags.FieldManager, FieldValidation: s.flags.Validation,
 	}
-	t.live, err = retry(ctx, s, shouldRetry, func() (*object, error) {
+	return retry(ctx, s, shouldRetry, func() (*object, error) {
 		if unconditional {
 			current, err := s.read(ctx, t)
 			if err != nil {
@@ -59,48 +53,42 @@ func (s *session) replace(ctx context.Context, t *target) error {
 		}
 		return t.api.Update(ctx, obj, options, s.subresources()...)
 	})
-	if err == nil {
-		s.logf("%s replaced", t)
-	}
-	return err
 }
 
-func (s *session) recreate(ctx context.Context, t *target) error {
+// recreate is replace with --force.
+func (s *session) recreate(ctx context.Context, t *target) (*object, error) {
 	if _, err := s.requestDeletion(ctx, t); err != nil && !apierrors.IsNotFound(err) {
-		return err
+		return nil, err
 	}
 	if err := s.awaitDeletion(ctx, t); err != nil {
-		return err
+		return nil, err
 	}
 	t.manifest.SetResourceVersion("")
 	return s.create(ctx, t)
 }
 
-func (s *session) patch(ctx context.Context, t *target) error {
+func (s *session) patch(ctx context.Context, t *target) (*object, error) {
 	strategy, ok := kubectlflags.PatchTypes[cmp.Or(s.Step.MergeStrategy, "strategic")]
 	if !ok {
-		return fmt.Errorf("mergeStrategy %q is not one of strategic, merge, json", s.Step.MergeStrategy)
+		return nil, fmt.Errorf("mergeStrategy %q is not one of strategic, merge, json", s.Step.MergeStrategy)
 	}
 	strategy = cmp.Or(s.flags.PatchType, strategy)
 	patch, err := s.patchFor(t)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	shouldRetry := apicall.Retryable
 	if strategy == types.JSONPatchType {
 		shouldRetry = apicall.NotAccepted // Applied twice, it could add or remove two elements of a list.
 	}
 	options := metav1.PatchOptions{DryRun: s.flags.DryRun, FieldManager: s.flags.FieldManager}
-	t.live, err = retry(ctx, s, shouldRetry, func() (*object, error) {
+	obj, err := retry(ctx, s, shouldRetry, func() (*object, error) {
 		return t.api.Patch(ctx, t.name, strategy, patch, options, s.subresources()...)
 	})
-	switch {
-	case apierrors.IsUnsupportedMediaType(err) && strategy == types.StrategicMergePatchType:
-		return errors.New("a custom resource takes no strategic patch: set mergeStrategy to merge or json")
-	case err == nil:
-		s.logf("%s patched", t)
+	if apierrors.IsUnsupportedMediaType(err) && strategy == types.StrategicMergePatchType {
+		return nil, errors.New("a custom resource takes no strategic patch: set mergeStrategy to merge or json")
 	}
-	return err
+	return obj, err
 }
 
 // patchFor returns --patch if it is set, and otherwise the manifest.

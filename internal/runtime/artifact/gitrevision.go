@@ -32,7 +32,7 @@ func (c *checkout) switchToRevision(ctx context.Context, repository *git.Reposit
 		}
 		commit, err = resolve(repository, storage, revision)
 	}
-	if _, ambiguous := errors.AsType[ambiguousError](err); ambiguous {
+	if errors.Is(err, errAmbiguous) {
 		return err
 	}
 	if err != nil {
@@ -100,12 +100,7 @@ func findReference(storage *filesystem.Storage, name string) (plumbing.Hash, boo
 	return plumbing.ZeroHash, false
 }
 
-// ambiguousError holds the number of commits whose hashes start alike.
-type ambiguousError int
-
-func (e ambiguousError) Error() string {
-	return fmt.Sprintf("it is no branch or tag, and the hashes of %d commits start with it: give more digits", int(e))
-}
+var errAmbiguous = errors.New("give more digits")
 
 // findAbbreviated returns the one commit whose hash, or whose annotated tag's hash, starts with the digits.
 func findAbbreviated(repository *git.Repository, storage *filesystem.Storage, digits string) (plumbing.Hash, error) {
@@ -133,5 +128,6 @@ func findAbbreviated(repository *git.Repository, storage *filesystem.Storage, di
 	case 1:
 		return commits[0], nil
 	}
-	return plumbing.ZeroHash, ambiguousError(len(commits))
+	return plumbing.ZeroHash, fmt.Errorf("it is no branch or tag, and the hashes of %d commits start with it: %w",
+		len(commits), errAmbiguous)
 }

@@ -2,11 +2,13 @@ package executor
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -204,4 +206,32 @@ func (r *runner) await(child *os.Process) int {
 			relayToGroup(received, child)
 		}
 	}
+}
+
+// preparePauses creates the directory for the marker files that resume a paused container. Any user may write there.
+func (r *runner) preparePauses() error {
+	if !r.pausesAt(execapi.PauseBefore) && !r.pausesAt(execapi.PauseAfter) {
+		return nil
+	}
+	if err := os.MkdirAll(r.Pause, 0o777); err != nil {
+		return fmt.Errorf("prepare to pause: %w", err)
+	}
+	return nil
+}
+
+func (r *runner) pausesAt(variable string) bool {
+	return r.Pause != "" && os.Getenv(variable) == "true"
+}
+
+// pause waits for a marker file, if the variable asks for that. It returns false if it is told to stop first.
+func (r *runner) pause(variable, marker string) bool {
+	if !r.pausesAt(variable) {
+		return true
+	}
+	path := filepath.Join(r.Pause, marker)
+	warnf("paused until %s exists", path)
+	return r.waitUnlessStopped(func() bool {
+		_, err := os.Lstat(path)
+		return err == nil
+	})
 }

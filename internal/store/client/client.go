@@ -97,25 +97,29 @@ func newTransport(host, ca string) (*http.Transport, error) {
 	}, nil
 }
 
-// call is one request, to a path below a namespace.
+// call is one request.
 type call struct {
-	method, namespace, path string
-	query                   url.Values
-	body                    io.Reader
+	method, path string
+	// invalid is the fault of a name in the path, which keeps the request from being sent.
+	invalid error
+	query   url.Values
+	body    io.Reader
 	// length is the body's, or zero if that is not known.
 	length int64
 	header http.Header
 }
 
-// send returns a successful response. It follows no redirect, which would take the token along.
-func (c *Client) send(ctx context.Context, call call) (*http.Response, error) {
-	if err := storeapi.CheckNamespace(call.namespace); err != nil {
-		return nil, classify(err)
-	}
-	return c.sendTo(ctx, c.base+"/v1/namespaces/"+call.namespace+"/"+call.path, call)
+// callIn returns a call to a path below a namespace.
+func callIn(method, namespace, path string) call {
+	return call{method: method, path: "/v1/namespaces/" + namespace + "/" + path, invalid: storeapi.CheckNamespace(namespace)}
 }
 
-func (c *Client) sendTo(ctx context.Context, address string, call call) (*http.Response, error) {
+// send returns a successful response. It follows no redirect, which would take the token along.
+func (c *Client) send(ctx context.Context, call call) (*http.Response, error) {
+	if call.invalid != nil {
+		return nil, &kindError{ErrRefused, call.invalid}
+	}
+	address := c.base + call.path
 	if len(call.query) > 0 {
 		address += "?" + call.query.Encode()
 	}
@@ -160,18 +164,14 @@ func fetch[T any](ctx context.Context, c *Client, call call) (reply T, err error
 	return reply, nil
 }
 
-func (c *Client) remove(ctx context.Context, call call) error {
-	call.method = http.MethodDelete
-	response, err := c.send(ctx, call)
-	if err != nil {
-		return err
-	}
-	return response.Body.Close()
+func list[T any](ctx context.Context, c *Client, call call) ([]T, error) {
+	reply, err := fetch[storeapi.List[T]](ctx, c, call)
+	return reply.Items, err
 }
 
-// Logout ends the login whose token the client has.
-func (c *Client) Logout(ctx context.Context) error {
-	response, err := c.sendTo(ctx, c.base+"/v1/login", call{method: http.MethodDelete})
+// do makes a call whose reply says nothing.
+func (c *Client) do(ctx context.Context, call call) error {
+	response, err := c.send(ctx, call)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -34,23 +35,13 @@ type kindError struct{ kind, cause error }
 func (e *kindError) Error() string   { return e.cause.Error() }
 func (e *kindError) Unwrap() []error { return []error{e.kind, e.cause} }
 
-// classify gives an *api.Error its kind.
-func classify(err error) error {
-	failure, ok := errors.AsType[*storeapi.Error](err)
-	if !ok {
-		return err
-	}
-	switch failure.Reason {
-	case storeapi.NotFound:
-		return &kindError{ErrNotFound, err}
-	case storeapi.Conflict:
-		return &kindError{ErrConflict, err}
-	case storeapi.Corrupt:
-		return &kindError{ErrCorrupt, err}
-	case storeapi.Interrupted, storeapi.Unavailable:
-		return &kindError{ErrRetryable, err}
-	}
-	return &kindError{ErrRefused, err}
+// kinds has the reasons that are not ErrRefused.
+var kinds = map[storeapi.Reason]error{
+	storeapi.NotFound:    ErrNotFound,
+	storeapi.Conflict:    ErrConflict,
+	storeapi.Corrupt:     ErrCorrupt,
+	storeapi.Interrupted: ErrRetryable,
+	storeapi.Unavailable: ErrRetryable,
 }
 
 // failure reads an unsuccessful reply, which may be that of a proxy on the way.
@@ -63,16 +54,14 @@ func failure(response *http.Response) error {
 		Status string `json:"message"`
 	}
 	if json.Unmarshal(body, &reply) == nil && reply.Message != "" {
-		return classify(&reply.Error)
+		return &kindError{cmp.Or(kinds[reply.Reason], ErrRefused), &reply.Error}
 	}
-	if reply.Status == "" {
-		reply.Status = strings.TrimSpace(string(body))
-	}
+	message := cmp.Or(reply.Status, strings.TrimSpace(string(body)))
 	kind := ErrRefused
 	if retryable.Status(response.StatusCode) {
 		kind = ErrRetryable
 	}
-	return &kindError{kind, fmt.Errorf("on the way to the store: %s: %.300s", response.Status, reply.Status)}
+	return &kindError{kind, fmt.Errorf("on the way to the store: %s: %.300s", response.Status, message)}
 }
 
 // broken describes a connection that failed.

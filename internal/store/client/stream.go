@@ -56,7 +56,6 @@ func (u *upload) Read(p []byte) (int, error) {
 // put sends content, which the store publishes only if the checksum at its end matches.
 func put[T any](ctx context.Context, c *Client, call call, content io.Reader, size int64) (T, error) {
 	body := &upload{turn: make(chan struct{}, 1), over: make(chan struct{}), content: content, hash: sha256.New(), want: size}
-	call.method = http.MethodPut
 	call.body = body
 	call.header = http.Header{storeapi.HeaderSHA256: {storeapi.Appended}, "Content-Type": {"application/octet-stream"}}
 	if c.mark != "" {
@@ -82,7 +81,7 @@ func put[T any](ctx context.Context, c *Client, call call, content io.Reader, si
 type Download struct {
 	storeapi.Content
 
-	// Version and Format are set for a package. The version is never api.Latest.
+	// Version and Format are set for a package. The version is never storeapi.Latest.
 	Version string
 	Format  storeapi.Format
 
@@ -93,7 +92,6 @@ type Download struct {
 }
 
 func (c *Client) get(ctx context.Context, what string, call call) (*Download, error) {
-	call.method = http.MethodGet
 	call.header = http.Header{"Accept-Encoding": {"identity"}}
 	response, err := c.send(ctx, call) //nolint:bodyclose // the Download owns it
 	if err != nil {
@@ -121,7 +119,7 @@ func (d *Download) Read(p []byte) (int, error) {
 	}
 	if got := hex.EncodeToString(d.hash.Sum(nil)); got != d.SHA256 {
 		const format = "%s is corrupt: it was stored with SHA-256 %s, and arrived with %s"
-		return n, classify(storeapi.Errorf(storeapi.Corrupt, format, d.what, d.SHA256, got))
+		return n, &kindError{ErrCorrupt, storeapi.Errorf(storeapi.Corrupt, format, d.what, d.SHA256, got)}
 	}
 	return n, io.EOF
 }

@@ -6,10 +6,8 @@ import (
 	"context"
 	"crypto/ed25519"
 	"crypto/rand"
-	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/json"
-	"encoding/pem"
 	"fmt"
 	"net/http"
 	"strings"
@@ -23,6 +21,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/util/cert"
 
 	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store/client"
@@ -179,8 +178,7 @@ func (c *cluster) login(ctx context.Context, token string) error {
 	if err != nil {
 		return err
 	}
-	template := &x509.CertificateRequest{Subject: pkix.Name{CommonName: serviceName}}
-	request, err := x509.CreateCertificateRequest(rand.Reader, template, key)
+	request, err := cert.MakeCSR(key, &pkix.Name{CommonName: serviceName}, nil, nil)
 	if err != nil {
 		return err
 	}
@@ -188,7 +186,7 @@ func (c *cluster) login(ctx context.Context, token string) error {
 		ObjectMeta: metav1.ObjectMeta{Name: storeapi.LoginName(token)},
 		Spec: certificatesv1.CertificateSigningRequestSpec{
 			SignerName: storeapi.LoginSigner, Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature},
-			Request: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: request}),
+			Request: request,
 		},
 	}, metav1.CreateOptions{})
 	return err
