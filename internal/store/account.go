@@ -129,8 +129,8 @@ func (m *meter) allow(size int64) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if more > a.quota-a.stored-a.reserved {
-		return storeapi.Errorf(storeapi.QuotaExceeded, "the upload does not fit in the quota of namespace %s, which uses %s of %s: "+
-			"delete packages or artifacts, or raise --store-namespace-quota",
+		return storeapi.Errorf(storeapi.QuotaExceeded, "the upload does not fit in the quota of namespace %s, "+
+			"which uses %s of %s: delete packages or artifacts, or raise --store-namespace-quota",
 			a.namespace, storeapi.FormatSize(a.stored+a.reserved-m.reserved), storeapi.FormatSize(a.quota))
 	}
 	a.reserved += more

@@ -41,10 +41,10 @@ func (t *tenant) artifactStem(key string) string {
 
 func (t *tenant) findArtifact(ctx context.Context, key string) (*record, error) {
 	r, err := t.read(ctx, t.artifactStem(key))
-	if r == nil {
-		return nil, cmp.Or(err, storeapi.Errorf(storeapi.NotFound, "artifact %q does not exist in namespace %s", key, t.namespace))
+	if r == nil && err == nil {
+		return nil, storeapi.Errorf(storeapi.NotFound, "artifact %q does not exist in namespace %s", key, t.namespace)
 	}
-	return r, nil
+	return r, err
 }
 
 func (t *tenant) putArtifact(ctx context.Context, key, mark string, body *upload) (storeapi.Artifact, error) {

@@ -49,7 +49,7 @@ func moveAsChild() error {
 		var err error
 		switch orders.Text() {
 		case "save":
-			err = mover.Save(context.Background(), a, os.DirFS(c.Dir), "source")
+			err = mover.Save(context.Background(), a, os.DirFS(c.Dir), "source", nil)
 		case "load":
 			err = mover.Load(context.Background(), a, filepath.Join(c.Dir, "copy"))
 		case "delete":

@@ -103,7 +103,8 @@ func (c *catalog) readBinding(ctx context.Context, name string) (*binding, error
 	b := &binding{}
 	err = json.Unmarshal(data, b)
 	if owner, _, _ := strings.Cut(b.Directory, "."); err != nil || owner != name || strings.Contains(b.Directory, "/") {
-		return nil, storeapi.Errorf(storeapi.Corrupt, "the store's file %s is damaged: restore it from a backup", bindingFile(name))
+		return nil, storeapi.Errorf(storeapi.Corrupt,
+			"the store's file %s is damaged: restore it from a backup", bindingFile(name))
 	}
 	return b, nil
 }

@@ -36,7 +36,7 @@ type Command struct {
 	Access string
 	// Scratch is writable, and out of reach of the step's own containers.
 	Scratch string
-	// Peers is the directory that the pod's containers share, if they do, and Name this container's.
+	// Peers is the pod's containersync directory, if it has one, and Name this container's name.
 	Peers, Name string
 	// Inputs is where an input is loaded, under its InputName, unless it goes on a volume.
 	Inputs string

@@ -66,7 +66,7 @@ type Parameter struct{ Name, Path string }
 
 // Coordination is the part of Run that coordinates with the pod's other containers, which it refers to by name.
 type Coordination struct {
-	// Peers is the directory that they share, and Name this container's. All else needs both.
+	// Peers is the directory that they share (see containersync), and Name this container's. All else needs both.
 	Peers, Name string
 	// After must all succeed before the command starts.
 	After []string

@@ -77,7 +77,8 @@ func (a *agent) saveOutput(ctx context.Context, index int, output *agenttask.Ite
 		if err != nil {
 			return err
 		}
-		return a.mover.Save(ctx, &output.Artifact, archive.RootFS(a.pod.Root()), containersync.CopyName(index, output.Path), modes)
+		name := containersync.CopyName(index, output.Path)
+		return a.mover.Save(ctx, &output.Artifact, archive.RootFS(a.pod.Root()), name, modes)
 	case output.Volume != nil && (staging == containersync.InPlace || staging == ""): // A volume outlives a killed container.
 		return a.saveFromVolume(ctx, output)
 	case staging == "":

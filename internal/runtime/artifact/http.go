@@ -204,10 +204,8 @@ func (w *httpFile) save(ctx context.Context, from *output) error {
 		if err != nil {
 			return err
 		}
-		defer func() {
-			_ = file.Close()
-			_ = os.Remove(file.Name())
-		}()
+		defer func() { _ = file.Close() }()
+		_ = os.Remove(file.Name()) // it lasts for as long as it is open
 		if content, err = spool(content, file); err != nil {
 			return err
 		}

@@ -94,10 +94,10 @@ func (c *Client) Marking(mark string) *Client {
 	return &marking
 }
 
-// PutArtifact stores content under a key, in place of what was there. A size
+// PutArtifact stores what r holds under a key, in place of what was there. A size
 // that is not positive means unknown; a known one lets a refusal come early.
-func (c *Client) PutArtifact(ctx context.Context, namespace, key string, content io.Reader, size int64) (storeapi.Artifact, error) {
-	return put[storeapi.Artifact](ctx, c, artifactCall(http.MethodPut, namespace, key), content, size)
+func (c *Client) PutArtifact(ctx context.Context, namespace, key string, r io.Reader, size int64) (storeapi.Artifact, error) {
+	return put[storeapi.Artifact](ctx, c, artifactCall(http.MethodPut, namespace, key), r, size)
 }
 
 // GetArtifact opens the artifact at exactly that key.
