@@ -2,8 +2,6 @@ package steppod
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,106 +9,83 @@ import (
 	"github.com/tiphys-io/tiphys/internal/protocol/agenttask"
 	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
-// acts reports whether main is the agent, in a resource or HTTP step.
-func (b *builder) acts() bool { return len(b.agents) > 0 && b.agents[0].verb == agenttask.Act }
+// mainIsAgent reports whether main is the agent, in a resource or HTTP step.
+func (b *builder) mainIsAgent() bool { return len(b.agents) > 0 && b.agents[0].verb == agenttask.Act }
 
-func (b *builder) addActor() error {
+// addActor makes the agent the main container of a resource or HTTP step.
+func (b *builder) addActor() {
 	if len(b.Outputs) > 0 {
-		return fmt.Errorf("outputs.artifacts.%s: a resource or HTTP step makes no files", b.Outputs[0].Name)
+		b.failf("outputs.artifacts.%s: a resource or HTTP step makes no files", b.Outputs[0].Name)
 	}
-	container, err := b.agentBase(workflow.MainContainer, b.demanded(agentForQuota))
-	if err != nil {
-		return err
-	}
+	container := b.ownContainer(workflow.MainContainer, b.Executor.AgentImage, b.forQuota(agentForQuota))
 	agent := &agentContainer{name: workflow.MainContainer, verb: agenttask.Act}
 	if b.Template.HTTP != nil {
 		b.layout.HTTP = true
-		agent.task.HTTP, err = expand("http", b.Template.HTTP, b.Scope)
+		agent.task.HTTP = expand(b, "http", b.Template.HTTP, b.Scope)
 	} else {
-		err = b.describeResource(&agent.task)
+		b.describeResource(&agent.task)
 	}
 	if len(b.Logs) > 0 {
 		b.planSaves(agent)
 	}
-	b.pod.Spec.Containers, b.agents = []corev1.Container{container}, []*agentContainer{agent}
+	b.pod.Spec.Containers = []corev1.Container{container}
+	b.agents = []*agentContainer{agent}
 	if b.StandIn == nil {
 		b.pod.Annotations[annotationReport] = "true"
 	}
-	return err
 }
 
-func (b *builder) describeResource(t *agenttask.Task) (err error) {
-	if t.Resource, err = expand("resource", b.Template.Resource, b.Scope); err != nil {
-		return err
-	}
+func (b *builder) describeResource(t *agenttask.Task) {
+	t.Resource = expand(b, "resource", b.Template.Resource, b.Scope)
 	t.Owner = b.pod.OwnerReferences[0]
 	if from := t.Resource.ManifestFrom; from != nil {
 		if from.Artifact == nil {
-			return errors.New("resource.manifestFrom: it names no artifact")
+			b.failf("resource.manifestFrom: it names no artifact")
+		} else if input := workflow.FindArtifact(b.Inputs, from.Artifact.Name); input == nil {
+			b.failf("resource.manifestFrom: the step has no input artifact %q", from.Artifact.Name)
+		} else {
+			t.Inputs = []agenttask.Item{{Artifact: *input}}
 		}
-		input := workflow.FindArtifact(b.Inputs, from.Artifact.Name)
-		if input == nil {
-			return fmt.Errorf("resource.manifestFrom: the step has no input artifact %q", from.Artifact.Name)
-		}
-		t.Inputs = []agenttask.Item{{Artifact: *input}}
 	}
 	for _, p := range b.Template.Outputs.Parameters {
 		if p.ValueFrom == nil || p.ValueFrom.JSONPath == "" && p.ValueFrom.JQFilter == "" {
 			continue
 		}
 		from := &workflow.ValueFrom{JSONPath: p.ValueFrom.JSONPath, JQFilter: p.ValueFrom.JQFilter, Default: p.ValueFrom.Default}
-		if from, err = expand("outputs.parameters."+p.Name+".valueFrom", from, b.Scope); err != nil {
-			return err
-		}
+		from = expand(b, "outputs.parameters."+p.Name+".valueFrom", from, b.Scope)
 		t.Parameters = append(t.Parameters, workflow.Parameter{Name: p.Name, ValueFrom: from})
 	}
 	if len(t.Parameters) > execapi.MaxParameters {
-		return fmt.Errorf("outputs.parameters: there are %d, and the limit is %d", len(t.Parameters), execapi.MaxParameters)
+		b.failf("outputs.parameters: there are %d, and the limit is %d", len(t.Parameters), execapi.MaxParameters)
 	}
-	return b.useExecutorAccount()
+	// As in Argo, a resource step acts as the executor's account if that has one of its own.
+	if executor := cmp.Or(b.Template.Executor, b.Workflow.Spec.Executor); executor != nil && executor.ServiceAccountName != "" {
+		b.pod.Spec.ServiceAccountName = b.expandText("executor.serviceAccountName", executor.ServiceAccountName)
+		b.pod.Spec.AutomountServiceAccountToken = new(true)
+	}
 }
 
-// useExecutorAccount follows Argo, where a resource step acts as the executor's account if that has one of its own.
-func (b *builder) useExecutorAccount() error {
-	executor := cmp.Or(b.Template.Executor, b.Workflow.Spec.Executor)
-	if executor == nil || executor.ServiceAccountName == "" {
-		return nil
-	}
-	name, err := tmpl.Expand(executor.ServiceAccountName, b.Scope)
-	if err != nil {
-		return fmt.Errorf("executor.serviceAccountName: %w", err)
-	}
-	b.pod.Spec.ServiceAccountName, b.pod.Spec.AutomountServiceAccountToken = name, new(true)
-	return nil
-}
-
-// reconcileActor makes our defaults give way to a patch that was written for any container called main.
-func (b *builder) reconcileActor() error {
+// fitActorToPatch makes our defaults give way to a patch that was written for any container called main.
+func (b *builder) fitActorToPatch() {
 	main := b.main()
 	if main == nil {
-		return nil
+		return
 	}
-	giveWay(main, agentForQuota)
+	yieldDefaults(main, agentForQuota)
 	if own := main.SecurityContext; isRoot(b.podSecurity().RunAsUser) && own != nil && own.RunAsUser == nil {
 		own.RunAsUser = new(int64(executorUser))
 	}
 	// Under Argo, init fetches the manifest and wait stores the log, so their proxies and certificates are needed here.
 	var helpers corev1.Container
 	if len(b.agents[0].task.Inputs) > 0 {
-		if err := patchOwn(&helpers, b.patches[initContainer]...); err != nil {
-			return fmt.Errorf("podSpecPatch: container %q: %w", initContainer, err)
-		}
+		b.patchAs(initContainer, &helpers)
 	}
 	if len(b.Logs) > 0 {
-		if err := patchOwn(&helpers, b.patches[waitContainer]...); err != nil {
-			return fmt.Errorf("podSpecPatch: container %q: %w", waitContainer, err)
-		}
+		b.patchAs(waitContainer, &helpers)
 	}
 	addDefaults(main, helpers.Env...)
 	main.EnvFrom = slices.Concat(helpers.EnvFrom, main.EnvFrom)
-	main.VolumeMounts = mirror(main.VolumeMounts, helpers.VolumeMounts)
-	return nil
+	main.VolumeMounts = mirror(main.VolumeMounts, helpers.VolumeMounts...)
 }

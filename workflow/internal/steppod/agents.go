@@ -1,7 +1,6 @@
 package steppod
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 
@@ -29,21 +28,19 @@ type agentContainer struct {
 }
 
 // addAgent returns the instructions for a new container of the agent's, and the container.
-func (b *builder) addAgent(name, verb string) (*agentContainer, corev1.Container, error) {
-	resources := b.agentResources()
+func (b *builder) addAgent(name, verb string) (*agentContainer, corev1.Container) {
+	resources := b.helperResources(agentForQuota, agentGuaranteed)
 	if verb == agenttask.Load && slices.ContainsFunc(b.Inputs, func(a workflow.Artifact) bool { return a.Git != nil }) {
 		resources = b.cloneResources()
 	}
-	container, err := b.agentBase(name, resources)
-	if main := b.main().SecurityContext; main != nil && main.RunAsUser != nil && !isRoot(main.RunAsUser) {
-		// As one user, each can use the other's files, whatever their modes.
-		if own := container.SecurityContext; own != nil && own.RunAsUser == nil {
-			own.RunAsUser, own.RunAsGroup = main.RunAsUser, main.RunAsGroup
-		}
+	container := b.ownContainer(name, b.Executor.AgentImage, resources)
+	// As one user, each can use the other's files, whatever their modes.
+	if main, own := securityOf(b.main()), securityOf(&container); isOtherThanRoot(main.RunAsUser) && own.RunAsUser == nil {
+		own.RunAsUser, own.RunAsGroup = main.RunAsUser, main.RunAsGroup
 	}
 	agent := &agentContainer{name: name, verb: verb}
 	b.agents = append(b.agents, agent)
-	return agent, container, err
+	return agent, container
 }
 
 // place gives the agent one of main's mounts, and returns where it finds a path below that.
@@ -52,17 +49,15 @@ func (a *agentContainer) place(mount *corev1.VolumeMount, relative string) *agen
 	if i < 0 {
 		i = len(a.mounts)
 		a.mounts = append(a.mounts, corev1.VolumeMount{
-			Name: mount.Name, SubPath: mount.SubPath, MountPath: mountsDir + "/" + strconv.Itoa(i), ReadOnly: a.verb == agenttask.Save,
+			Name: mount.Name, SubPath: mount.SubPath,
+			MountPath: mountsDir + "/" + strconv.Itoa(i), ReadOnly: a.verb == agenttask.Save,
 		})
 	}
 	return &agenttask.Place{Mount: i, Path: relative}
 }
 
-// instructAgents gives each of the agent's containers its command, its task and, them alone, the credentials.
-func (b *builder) instructAgents() error {
-	if len(b.agents) == 0 {
-		return nil
-	}
+// instructAgents gives each of the agent's containers its command, its task and the credentials, which no other container gets.
+func (b *builder) instructAgents() {
 	credentials, needed := b.credentials()
 	if needed {
 		b.pod.Spec.Volumes = append(b.pod.Spec.Volumes, credentials)
@@ -74,7 +69,9 @@ func (b *builder) instructAgents() error {
 			continue
 		}
 		agent := b.agents[i]
-		command := agenttask.Command{Verb: agent.verb, TerminationLog: terminationLog(container), Limit: b.messageLimit(), Scratch: scratchDir}
+		command := agenttask.Command{
+			Verb: agent.verb, TerminationLog: terminationLog(container), Limit: b.messageLimit(), Scratch: scratchDir,
+		}
 		b.share(container, scratchVolume, scratchDir)
 		if needed {
 			mount := artifactcreds.Mount()
@@ -84,7 +81,7 @@ func (b *builder) instructAgents() error {
 		if agent.verb == agenttask.Load {
 			b.share(container, inputsVolume, inputsDir)
 			command.Inputs = inputsDir
-		} else if b.accompanied() {
+		} else if b.hasPeers() {
 			b.share(container, executorVolume, executorDir)
 			command.Peers, command.Name = executorDir, agent.name
 		}
@@ -95,62 +92,29 @@ func (b *builder) instructAgents() error {
 		agenttask.MountCA(&b.pod.Spec, container)
 		container.Command, container.Args = append([]string{"/" + execapi.AgentExecutable}, command.Args()...), nil
 
-		agent.task.Namespace, agent.task.StoreURL, agent.task.StoreCA = b.pod.Namespace, b.Executor.StoreURL, b.Executor.StoreCA
-		agent.task.WorkflowUID = string(b.Workflow.UID)
+		agent.task.Namespace, agent.task.WorkflowUID = b.pod.Namespace, string(b.Workflow.UID)
+		agent.task.StoreURL, agent.task.StoreCA = b.Executor.StoreURL, b.Executor.StoreCA
 		variables, err := agent.task.Variables()
-		if err != nil {
-			return err
-		}
+		b.check(err)
 		size += addVariables(container, variables)
 	}
-	if size > maxStagedBytes {
-		return fmt.Errorf("the manifest, request or raw artifacts take %d KiB when packed, and a pod can carry %d KiB", size>>10, maxStagedBytes>>10)
-	}
-	return nil
+	b.checkPackedSize("the manifest, request or raw artifacts", size)
 }
 
 // credentials returns the volume with all that the agents' tasks call for.
-func (b *builder) credentials() (corev1.Volume, bool) {
+func (b *builder) credentials() (volume corev1.Volume, needed bool) {
 	var locations []*workflow.ArtifactLocation
-	var headers []*corev1.SecretKeySelector
 	for _, agent := range b.agents {
 		t := &agent.task
-		for _, items := range [][]agenttask.Item{t.Inputs, t.Outputs} {
-			for i := range items {
-				locations = append(locations, &items[i].ArtifactLocation)
-			}
+		if t.HTTP != nil { // its headers name Secrets as an HTTP artifact's do
+			locations = append(locations, &workflow.ArtifactLocation{HTTP: &workflow.HTTPArtifact{Headers: t.HTTP.Headers}})
 		}
-		for i := range t.Logs {
-			locations = append(locations, &t.Logs[i].ArtifactLocation)
+		for _, item := range slices.Concat(t.Inputs, t.Outputs) {
+			locations = append(locations, &item.ArtifactLocation)
 		}
-		if t.HTTP != nil {
-			for _, header := range t.HTTP.Headers {
-				if header.ValueFrom != nil {
-					headers = append(headers, header.ValueFrom.SecretKeyRef)
-				}
-			}
+		for _, log := range t.Logs {
+			locations = append(locations, &log.ArtifactLocation)
 		}
 	}
-	volume, needed := artifactcreds.Volume(locations...)
-	if more, some := artifactcreds.SecretVolume(headers...); some {
-		return joinProjections(more, volume), true
-	}
-	return volume, needed
-}
-
-// joinProjections adds the sources of other to volume, less the files that it has: a path may be projected only once.
-func joinProjections(volume, other corev1.Volume) corev1.Volume {
-	var taken []corev1.KeyToPath
-	for _, source := range volume.Projected.Sources {
-		taken = append(taken, source.Secret.Items...)
-	}
-	for _, source := range other.Projected.Sources {
-		if secret := source.Secret; secret != nil {
-			if secret.Items = slices.DeleteFunc(secret.Items, func(item corev1.KeyToPath) bool { return slices.Contains(taken, item) }); len(secret.Items) == 0 {
-				continue
-			}
-		}
-		volume.Projected.Sources = append(volume.Projected.Sources, source)
-	}
-	return volume
+	return artifactcreds.Volume(locations...)
 }

@@ -177,7 +177,7 @@ podSpecPatch: '{containers: [{name: wait, resources: {requests: {memory: 1Gi}}}]
 	same(t, "resources", wait.Resources, *parse[corev1.ResourceRequirements](t, "{requests: {cpu: 5m, memory: 1Gi}, limits: {cpu: 5m, memory: 1Gi}}"))
 	same(t, "users", []int64{*wait.SecurityContext.RunAsUser, *loader.SecurityContext.RunAsUser}, []int64{7, 0})
 	same(t, "the loader may be root", *loader.SecurityContext.RunAsNonRoot, false)
-	same(t, "our own defaults", agentForQuota.Limits, amounts("1", "512Mi"))
+	same(t, "our own defaults", agentForQuota.Limits, cpuAndMemory("1", "512Mi"))
 
 	guaranteed := named(t, build(t, everything(t, "container: {command: [c], resources: {limits: {cpu: 4, memory: 4Gi}}}")), waitContainer)
 	same(t, "requests beside a Guaranteed main", guaranteed.Resources.Requests, guaranteed.Resources.Limits)

@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
-	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -97,16 +96,17 @@ func Assess(pod *corev1.Pod, log *Log) Outcome {
 }
 
 func (f *facts) outcome(log *Log) Outcome {
-	outcome := Outcome{Foreign: isForeign(f.pod)}
+	outcome := Outcome{Foreign: madeByArgo(f.pod)}
 	for _, rule := range rules {
-		if outcome.Phase, outcome.Message = rule(f); outcome.Phase != "" {
+		outcome.Phase, outcome.Message = rule(f)
+		if outcome.Phase != "" {
 			break
 		}
 	}
 	if outcome.Phase.Finished() {
 		if f.pod.Annotations[annotationReport] != "" {
 			err := outcome.readReport(f, log)
-			if errors.Is(err, errOnItsWay) {
+			if errors.Is(err, errReportPending) {
 				return Outcome{Phase: workflow.Running, Message: f.stuck(), NeedsLog: outcome.NeedsLog}
 			}
 			outcome.noteLoss("outputs", err)
@@ -114,7 +114,8 @@ func (f *facts) outcome(log *Log) Outcome {
 		if saver := f.layout.Saver; saver != "" && saver != workflow.MainContainer {
 			outcome.noteLoss("artifacts", outcome.readSaver(f))
 		}
-		outcome.ExitCode, outcome.FinishedAt, outcome.ResourcesDuration = f.exitCode(), f.finishedAt(), resourcesDuration(f.pod)
+		outcome.ExitCode, outcome.FinishedAt = f.exitCode(), f.finishedAt()
+		outcome.ResourcesDuration = resourcesDuration(f.pod)
 		outcome.NeverStarted = f.neverStarted()
 	}
 	outcome.Members = f.members(&outcome)
@@ -123,20 +124,20 @@ func (f *facts) outcome(log *Log) Outcome {
 
 func (o *Outcome) noteLoss(what string, err error) {
 	if err != nil && o.Phase == workflow.Succeeded {
-		o.Phase, o.Message = workflow.Error, fmt.Sprintf("the step exited with code 0, but the report of its %s was lost: %v", what, err)
+		o.Phase = workflow.Error
+		o.Message = fmt.Sprintf("the step exited with code 0, but the report of its %s was lost: %v", what, err)
 	}
 }
 
 // readSaver fills in the artifacts that the container after main has stored.
 func (o *Outcome) readSaver(f *facts) error {
-	end := stateOf(f.pod, f.layout.Saver).Terminated
-	switch {
-	case end == nil && (!o.Foreign || f.pod.Status.Phase != corev1.PodSucceeded):
+	switch ended := stateOf(f.pod, f.layout.Saver).Terminated != nil; {
+	case !ended && (!o.Foreign || f.pod.Status.Phase != corev1.PodSucceeded):
 		return fmt.Errorf("the pod ended before container %q did", f.layout.Saver)
 	case o.Foreign:
 		return nil
 	}
-	envelope, err := execapi.Find(end.Message)
+	envelope, err := envelopeOf(f.pod, f.layout.Saver)
 	if err != nil {
 		return err
 	}
@@ -156,13 +157,14 @@ func (o *Outcome) noteSaved(saves []save, saved []bool) {
 }
 
 func isReady(pod *corev1.Pod) bool {
+	unready := func(s corev1.ContainerStatus) bool { return !s.Ready && s.State.Terminated == nil }
 	return pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil &&
-		!slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return !s.Ready && s.State.Terminated == nil })
+		!slices.ContainsFunc(pod.Status.ContainerStatuses, unready)
 }
 
-var errOnItsWay = errors.New("it has yet to be read")
+var errReportPending = errors.New("it has yet to be read")
 
-// readReport fills in the outputs. If they are in a log, it returns errOnItsWay until that is passed in.
+// readReport fills in the outputs. If they are in a log, it returns errReportPending until that is passed in.
 func (o *Outcome) readReport(f *facts, log *Log) error {
 	envelope, err := envelopeOf(f.pod, workflow.MainContainer)
 	if err != nil {
@@ -171,17 +173,17 @@ func (o *Outcome) readReport(f *facts, log *Log) error {
 	request := LogRequest{Container: workflow.MainContainer, Lines: envelope.LogLines()}
 	if envelope.Sealed() {
 		courier := stateOf(f.pod, courierContainer)
-		if courier.Running == nil && courier.Terminated == nil && f.layout.Courier && !f.over {
-			return errOnItsWay
+		if courier.Running == nil && courier.Terminated == nil && f.layout.Courier && !f.doneWaiting {
+			return errReportPending
 		}
-		request.Container, request.Growing = courierContainer, courier.Running != nil && !f.over
+		request.Container, request.Growing = courierContainer, courier.Running != nil && !f.doneWaiting
 	}
 	var data []byte
 	switch {
 	case request.Lines == 0:
 	case log == nil:
 		o.NeedsLog = &request
-		return errOnItsWay
+		return errReportPending
 	case log.Err != nil:
 		return fmt.Errorf("it is in the pod's log, which cannot be read: %w", log.Err)
 	default:
@@ -218,7 +220,7 @@ func (f *facts) exitCode() *string {
 func Settling(pod *corev1.Pod) bool {
 	l := layoutOf(pod)
 	f := gather(pod, l, false)
-	if f.over || f.decider.end == nil || pod.DeletionTimestamp != nil {
+	if f.doneWaiting || f.decider.end == nil || pod.DeletionTimestamp != nil {
 		return false
 	}
 	if pod.Status.Phase == corev1.PodPending {

@@ -1,6 +1,5 @@
-// Package steppod owns a step's pod, out and back: Build makes the pod that
-// runs a template, and Assess reads the step's outcome from
-// it. Both are pure; image entrypoints and logs are asked for and passed in.
+// Package steppod owns a step's pod: Build makes the pod that runs a template, and Assess reads the
+// step's outcome from it. Both are pure; image entrypoints and logs are asked for and passed in.
 package steppod
 
 import (
@@ -79,9 +78,9 @@ type Admission struct {
 	Injects bool
 	// RefusesRoot says that a policy forbids a container that asks to be root.
 	RefusesRoot bool
-	// DemandsAmounts says that a quota wants CPU and memory named on every container.
+	// DemandsAmounts says that a ResourceQuota requires CPU and memory requests and limits on every container.
 	DemandsAmounts bool
-	// BoundsAmounts says that a LimitRange forbids the amounts that we would choose.
+	// BoundsAmounts says that a LimitRange forbids the requests and limits that we would choose.
 	BoundsAmounts bool
 }
 
@@ -119,8 +118,9 @@ func (e *NeedEntrypoint) Error() string {
 func Build(r *Request) (*corev1.Pod, error) {
 	b := builder{Request: r, pod: &corev1.Pod{}}
 	for _, stage := range stages {
-		if err := stage(&b); err != nil {
-			return nil, err
+		stage(&b)
+		if b.err != nil {
+			return nil, b.err
 		}
 	}
 	return b.pod, nil
@@ -128,7 +128,7 @@ func Build(r *Request) (*corev1.Pod, error) {
 
 // stages first make the pod that the user described, then patch it, and only
 // then add what a patch must not undo and what depends on the final command.
-var stages = []func(*builder) error{
+var stages = []func(*builder){
 	(*builder).setMetadata,
 	(*builder).setSettings,
 	(*builder).setDeadline,
@@ -138,7 +138,7 @@ var stages = []func(*builder) error{
 	(*builder).applyPatches,
 	(*builder).standIn,
 	(*builder).attachVolumes,
-	(*builder).protect,
+	(*builder).allowSafeShutdown,
 	(*builder).detach,
 	(*builder).enforce,
 	(*builder).checkEnv,
@@ -162,6 +162,8 @@ var stages = []func(*builder) error{
 type builder struct {
 	*Request
 	pod *corev1.Pod
+	// err is the first failure. Its stage runs to the end, and no later one runs.
+	err error
 
 	layout layout
 	// mirrors names the init containers and sidecars that have main's mounts.
@@ -176,9 +178,20 @@ type builder struct {
 	// patches holds what podSpecPatch says about Argo's containers, by their names.
 	patches map[string][][]byte
 
-	protected       bool // the step shuts down safely
-	shutdownCommand []string
+	shutsDownSafely bool
 }
+
+// check records a failure, if err is one.
+func (b *builder) check(err error) { b.err = cmp.Or(b.err, err) }
+
+// checkField is check with the name of the field at fault in the message.
+func (b *builder) checkField(field string, err error) {
+	if err != nil {
+		b.failf("%s: %w", field, err)
+	}
+}
+
+func (b *builder) failf(format string, args ...any) { b.check(fmt.Errorf(format, args...)) }
 
 // container returns the container of that name, init containers aside, or nil.
 func (b *builder) container(name string) *corev1.Container {
@@ -210,44 +223,30 @@ func (b *builder) containers(yield func(*corev1.Container) bool) {
 	}
 }
 
-func (b *builder) sharedScope() tmpl.Scope { return firstScope(b.SharedScope, b.Scope) }
+func (b *builder) sharedScope() tmpl.Scope { return cmp.Or(b.SharedScope, b.Scope) }
 
-// firstScope is not cmp.Or, since a scope need not be comparable.
-func firstScope(preferred, otherwise tmpl.Scope) tmpl.Scope {
-	if preferred != nil {
-		return preferred
+// expand replaces the tags in a field. Once the build has failed, it returns the field as written.
+func expand[T any](b *builder, field string, v *T, scope tmpl.Scope) *T {
+	if b.err != nil {
+		return v
 	}
-	return otherwise
-}
-
-// expand is tmpl.ExpandAll with the name of the field that holds v in its errors.
-func expand[T any](field string, v *T, scope tmpl.Scope) (*T, error) {
 	expanded, err := tmpl.ExpandAll(v, scope)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", field, err)
-	}
-	return expanded, nil
+	b.checkField(field, err)
+	return cmp.Or(expanded, v)
 }
 
-func (b *builder) setMetadata() error {
+func (b *builder) expandText(field, text string) string { return *expand(b, field, &text, b.Scope) }
+
+func (b *builder) setMetadata() {
+	wf := b.Workflow
 	labels, annotations := map[string]string{}, map[string]string{}
-	for _, user := range []struct {
-		field    string
-		metadata *workflow.Metadata
-		scope    tmpl.Scope
-	}{{"podMetadata", b.Workflow.Spec.PodMetadata, b.sharedScope()}, {"metadata", &b.Template.Metadata, b.Scope}} {
-		if user.metadata == nil {
-			continue
-		}
-		metadata, err := expand(user.field, user.metadata, user.scope)
-		if err != nil {
-			return err
-		}
+	shared := expand(b, "podMetadata", cmp.Or(wf.Spec.PodMetadata, &workflow.Metadata{}), b.sharedScope())
+	own := expand(b, "metadata", &b.Template.Metadata, b.Scope)
+	for _, metadata := range []*workflow.Metadata{shared, own} {
 		maps.Copy(labels, metadata.Labels)
 		maps.Copy(annotations, metadata.Annotations)
 	}
 
-	wf := b.Workflow
 	labels[workflow.LabelWorkflow] = wf.Name
 	labels[workflow.LabelCompleted] = "false"
 	setOrDelete(labels, workflow.LabelWorkflowUID, string(wf.UID))
@@ -274,7 +273,6 @@ func (b *builder) setMetadata() error {
 		Finalizers:      []string{workflow.PodFinalizer},
 		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(wf, workflow.GroupVersion.WithKind(workflow.Kind))},
 	}
-	return nil
 }
 
 func setOrDelete(m map[string]string, key, value string) {
@@ -286,16 +284,16 @@ func setOrDelete(m map[string]string, key, value string) {
 }
 
 // enforce sets what the controller relies on, whatever a patch has said.
-func (b *builder) enforce() error {
+func (b *builder) enforce() {
 	for _, name := range b.layout.mains() {
 		if b.container(name) == nil {
-			return fmt.Errorf("podSpecPatch: it removes the container %q", name)
+			b.failf("podSpecPatch: it removes the container %q", name)
 		}
 	}
 	b.layout.Sidecars = slices.DeleteFunc(b.layout.Sidecars, func(name string) bool { return b.container(name) == nil })
 	spec := &b.pod.Spec
 	spec.RestartPolicy = corev1.RestartPolicyNever
-	if b.Remaining != 0 && !b.protected {
+	if b.Remaining != 0 && !b.shutsDownSafely {
 		seconds := min(max(1, int64((b.Remaining-1)/time.Second)+1), math.MaxInt32) // the API server takes no more
 		if spec.ActiveDeadlineSeconds == nil || seconds < *spec.ActiveDeadlineSeconds {
 			spec.ActiveDeadlineSeconds = &seconds
@@ -304,5 +302,4 @@ func (b *builder) enforce() error {
 	if len(b.AvoidHosts) > 0 {
 		spec.Affinity = avoiding(spec.Affinity, b.AvoidHosts)
 	}
-	return nil
 }

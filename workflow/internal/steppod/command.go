@@ -11,7 +11,6 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 // maxExecString is the longest argument or NAME=value that Linux will exec:
@@ -25,113 +24,100 @@ var (
 )
 
 // checkEnv refuses what would otherwise fail on the node as "argument list too long".
-func (b *builder) checkEnv() error {
+func (b *builder) checkEnv() {
 	for container := range b.containers {
 		for _, variable := range container.Env {
 			if len(variable.Name)+len("=")+len(variable.Value) > maxExecString {
-				return fmt.Errorf("container %q: env %s has %d bytes, and Linux limits a variable to 128 KiB; put the value in a script's source instead",
-					container.Name, variable.Name, len(variable.Value))
+				b.failf("container %q: env %s has %d bytes, and Linux limits a variable to 128 KiB; "+
+					"put the value in a script's source instead", container.Name, variable.Name, len(variable.Value))
 			}
 		}
 	}
-	return nil
 }
 
 // stageLongArguments moves each argument that Linux would refuse into a file,
 // and passes "@" and its path, as Argo does. A shell's command is sourced instead.
-func (b *builder) stageLongArguments() error {
-	for _, name := range b.layout.mains() {
-		if err := b.stageLongArgumentsOf(b.container(name)); err != nil {
-			return err
+func (b *builder) stageLongArguments() {
+	for _, member := range b.layout.mains() {
+		main := b.container(member)
+		argv, commands := slices.Concat(main.Command, main.Args), len(main.Command)
+		for i, arg := range argv {
+			if len(arg) <= maxExecString {
+				continue
+			}
+			if i == 0 && commands > 0 {
+				b.failf("command[0] has %d bytes, too many for the name of a program", len(arg))
+			}
+			// Files are numbered from the first argument after the program.
+			name := fmt.Sprintf("argo_arg_%d.txt", i-min(commands, 1))
+			// The kubelet will not see this text, so its escape for "$" is undone here.
+			file := stagedFile{container: member, name: name, content: strings.ReplaceAll(arg, "$$", "$"), alsoAt: "/tmp/" + name}
+			if member != workflow.MainContainer {
+				file.name = member + "." + name
+			}
+			b.files = append(b.files, file)
+			argv[i] = "@" + file.alsoAt
+			if i > 1 && slices.Contains(shells, path.Base(argv[0])) && shellCommandFlag.MatchString(argv[i-1]) {
+				argv[i] = ". " + file.alsoAt
+			}
+			main.Command, main.Args = argv[:commands:commands], argv[commands:]
 		}
 	}
-	return nil
-}
-
-func (b *builder) stageLongArgumentsOf(main *corev1.Container) error {
-	tooLong := func(arg string) bool { return len(arg) > maxExecString }
-	if !slices.ContainsFunc(main.Command, tooLong) && !slices.ContainsFunc(main.Args, tooLong) {
-		return nil
-	}
-	argv, commands := slices.Concat(main.Command, main.Args), len(main.Command)
-	for i, arg := range argv {
-		if !tooLong(arg) {
-			continue
-		}
-		if i == 0 && commands > 0 {
-			return fmt.Errorf("command[0] has %d bytes, too many for the name of a program", len(arg))
-		}
-		// Files are numbered from the first argument after the program.
-		name := fmt.Sprintf("argo_arg_%d.txt", i-min(commands, 1))
-		// The kubelet will not see this text, so its escape for "$" is undone here.
-		file := stagedFile{container: main.Name, name: name, content: strings.ReplaceAll(arg, "$$", "$"), alsoAt: "/tmp/" + name}
-		if main.Name != workflow.MainContainer {
-			file.name = main.Name + "." + name
-		}
-		b.files = append(b.files, file)
-		argv[i] = "@" + file.alsoAt
-		if i > 1 && slices.Contains(shells, path.Base(argv[0])) && shellCommandFlag.MatchString(argv[i-1]) {
-			argv[i] = ". " + file.alsoAt
-		}
-	}
-	main.Command, main.Args = argv[:commands:commands], argv[commands:]
-	return nil
 }
 
 // outputFiles returns the output parameters that are read from files.
-func (b *builder) outputFiles() ([]execapi.Parameter, error) {
-	if b.StandIn != nil || b.acts() {
-		return nil, nil
+func (b *builder) outputFiles() []execapi.Parameter {
+	if b.StandIn != nil {
+		return nil
 	}
 	var files []execapi.Parameter
 	for _, p := range b.Template.Outputs.Parameters {
-		if p.ValueFrom == nil || p.ValueFrom.Path == "" {
-			continue
+		if p.ValueFrom != nil && p.ValueFrom.Path != "" {
+			file := b.expandText("outputs.parameters."+p.Name+".valueFrom.path", p.ValueFrom.Path)
+			files = append(files, execapi.Parameter{Name: p.Name, Path: literal(file)})
 		}
-		file, err := tmpl.Expand(p.ValueFrom.Path, b.Scope)
-		if err != nil {
-			return nil, fmt.Errorf("outputs.parameters.%s.valueFrom.path: %w", p.Name, err)
-		}
-		files = append(files, execapi.Parameter{Name: p.Name, Path: literal(file)})
 	}
 	if len(files) > execapi.MaxParameters {
-		return nil, fmt.Errorf("outputs.parameters: %d are read from files, and the limit is %d", len(files), execapi.MaxParameters)
+		b.failf("outputs.parameters: %d are read from files, and the limit is %d", len(files), execapi.MaxParameters)
 	}
-	return files, nil
+	return files
 }
 
 // commandOf returns what the runtime would put before the container's args: its
 // command, else the image's entrypoint and, if there are no args, the image's cmd.
-func (b *builder) commandOf(container *corev1.Container) ([]string, error) {
+func (b *builder) commandOf(container *corev1.Container) []string {
 	if len(container.Command) > 0 {
-		return container.Command, nil
+		return container.Command
 	}
 	image, known := b.Entrypoints[container.Image]
-	if !known {
+	command := image.Entrypoint
+	if len(container.Args) == 0 {
+		command = slices.Concat(command, image.Cmd)
+	}
+	switch {
+	case !known:
 		need := &NeedEntrypoint{Image: container.Image, ServiceAccountName: b.pod.Spec.ServiceAccountName}
 		for _, secret := range b.pod.Spec.ImagePullSecrets {
 			need.PullSecrets = append(need.PullSecrets, secret.Name)
 		}
-		return nil, need
+		b.check(need)
+	case image.Err != nil:
+		b.failf("cannot look up the entrypoint of image %q; set the container's command, "+
+			"or list the image under the controller's images setting: %w", container.Image, image.Err)
+	case len(command)+len(container.Args) == 0:
+		b.failf("image %q has no entrypoint or cmd, and the container has no command or args", container.Image)
 	}
-	if image.Err != nil {
-		return nil, fmt.Errorf("cannot look up the entrypoint of image %q; set the container's command, or list the image under the controller's images setting: %w",
-			container.Image, image.Err)
-	}
-	command := slices.Clone(image.Entrypoint)
-	if len(container.Args) == 0 {
-		command = append(command, image.Cmd...)
-		if len(command) == 0 {
-			return nil, fmt.Errorf("image %q has no entrypoint or cmd, and the container has no command or args", container.Image)
-		}
-	}
-	for i := range command {
-		command[i] = literal(command[i])
-	}
-	return command, nil
+	return literals(command)
 }
 
 // literal protects text from the kubelet's expansion of $(VAR) and $$ in a command.
 func literal(text string) string {
 	return strings.ReplaceAll(text, "$", "$$")
+}
+
+func literals(texts []string) (escaped []string) {
+	for _, text := range texts {
+		escaped = append(escaped, literal(text))
+	}
+	return escaped
 }

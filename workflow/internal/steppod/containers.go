@@ -1,8 +1,6 @@
 package steppod
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -18,96 +16,68 @@ var (
 	ReservedInitNames = []string{initContainer, loadContainer, courierContainer}
 )
 
-func (b *builder) addMain() error {
+func (b *builder) addMain() {
 	t := b.Template
 	b.layout.Daemon = ptr.Deref(t.Daemon, false)
-	var main corev1.Container
 	switch {
 	case t.Container != nil:
-		container, err := expand("container", t.Container, b.Scope)
-		if err != nil {
-			return err
-		}
-		main = *container
+		b.addMainContainer(workflow.MainContainer, *expand(b, "container", t.Container, b.Scope))
 	case t.Script != nil:
-		script, err := expand("script", t.Script, b.Scope)
-		if err != nil {
-			return err
-		}
-		main = script.Container
+		script := expand(b, "script", t.Script, b.Scope)
+		main := script.Container
 		if t.Script.Source != "" {
-			main.Args = append(slices.Clip(main.Args), scriptPath)
-			b.files = append(b.files, stagedFile{container: workflow.MainContainer, name: scriptFile, content: script.Source})
+			b.stageScript(&main, script.Source)
 		}
+		b.addMainContainer(workflow.MainContainer, main)
 	case t.ContainerSet != nil:
-		return b.addMembers()
+		b.addMembers()
 	case t.Kind().Node.HasPod():
-		return b.addActor()
+		b.addActor()
 	default:
-		return errors.New("the template has nothing that runs in a pod")
+		b.failf("the template has nothing that runs in a pod")
 	}
-	main.Name = workflow.MainContainer
-	return b.addMainContainer(main)
 }
 
 // addMainContainer lays the container over the controller's defaults for it.
-func (b *builder) addMainContainer(container corev1.Container) error {
+func (b *builder) addMainContainer(name string, container corev1.Container) {
+	const field = "the controller's mainContainer setting"
+	container.Name = name
 	if b.MainContainer != nil {
-		defaults, err := expand("the controller's mainContainer setting", b.MainContainer, b.sharedScope())
-		if err != nil {
-			return err
-		}
-		patch, err := json.Marshal(container)
-		if err != nil {
-			return err
-		}
-		container = *defaults
-		if err := merge(&container, patch); err != nil {
-			return fmt.Errorf("the controller's mainContainer setting: %w", err)
-		}
+		patch := encode(container)
+		container = *expand(b, field, b.MainContainer, b.sharedScope())
+		b.checkField(field, merge(&container, patch))
 	}
 	b.pod.Spec.Containers = append(b.pod.Spec.Containers, container)
-	return nil
 }
 
-func (b *builder) addUserContainers() error {
+func (b *builder) addUserContainers() {
 	for i := range b.Template.InitContainers {
-		container, err := b.userContainer(fmt.Sprintf("initContainers[%d]", i), &b.Template.InitContainers[i], ReservedInitNames)
-		if err != nil {
-			return err
-		}
+		container := b.userContainer(fmt.Sprintf("initContainers[%d]", i), &b.Template.InitContainers[i], ReservedInitNames)
 		b.pod.Spec.InitContainers = append(b.pod.Spec.InitContainers, container)
 	}
 	for i := range b.Template.Sidecars {
-		container, err := b.userContainer(fmt.Sprintf("sidecars[%d]", i), &b.Template.Sidecars[i], ReservedNames)
-		if err != nil {
-			return err
-		}
+		container := b.userContainer(fmt.Sprintf("sidecars[%d]", i), &b.Template.Sidecars[i], ReservedNames)
 		b.pod.Spec.Containers = append(b.pod.Spec.Containers, container)
 		b.layout.Sidecars = append(b.layout.Sidecars, container.Name)
 	}
-	return nil
 }
 
-func (b *builder) userContainer(field string, declared *workflow.UserContainer, reserved []string) (corev1.Container, error) {
-	user, err := expand(field, declared, b.Scope)
-	if err != nil {
-		return corev1.Container{}, err
-	}
+func (b *builder) userContainer(field string, declared *workflow.UserContainer, reserved []string) corev1.Container {
+	user := expand(b, field, declared, b.Scope)
 	container := user.Container
+	b.checkName(field, container.Name, reserved)
 	if ptr.Deref(user.MirrorVolumeMounts, false) {
-		container.VolumeMounts = mirror(container.VolumeMounts, b.main().VolumeMounts)
+		container.VolumeMounts = mirror(container.VolumeMounts, b.main().VolumeMounts...)
 		b.mirrors = append(b.mirrors, container.Name)
 	}
-	return container, b.checkName(field, container.Name, reserved)
+	return container
 }
 
-func (b *builder) checkName(field, name string, reserved []string) error {
+func (b *builder) checkName(field, name string, reserved []string) {
 	switch {
 	case slices.Contains(reserved, name):
-		return fmt.Errorf("%s.name: %q is reserved for the executor", field, name)
+		b.failf("%s.name: %q is reserved for the executor", field, name)
 	case b.container(name) != nil:
-		return fmt.Errorf("%s.name: the pod has another container called %q", field, name)
+		b.failf("%s.name: the pod has another container called %q", field, name)
 	}
-	return nil
 }

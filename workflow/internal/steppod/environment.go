@@ -2,6 +2,7 @@ package steppod
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -28,7 +29,7 @@ const (
 )
 
 // addArgoEnvironment gives the step's containers the variables and the directory that they have under Argo.
-func (b *builder) addArgoEnvironment() error {
+func (b *builder) addArgoEnvironment() {
 	common := []corev1.EnvVar{
 		{Name: "ARGO_NODE_ID", Value: b.Node.ID},
 		{Name: "ARGO_INCLUDE_SCRIPT_OUTPUT", Value: strconv.FormatBool(b.CaptureResult)},
@@ -39,26 +40,24 @@ func (b *builder) addArgoEnvironment() error {
 		{Name: "ARGO_PROGRESS_FILE_TICK_DURATION", Value: "3s"},
 	}
 	if grace := b.pod.Spec.TerminationGracePeriodSeconds; grace != nil {
-		common = append(common, corev1.EnvVar{Name: "ARGO_TERMINATION_GRACE_PERIOD_SECONDS", Value: strconv.FormatInt(*grace, 10)})
+		common = append(common, corev1.EnvVar{Name: "ARGO_TERMINATION_GRACE_PERIOD_SECONDS", Value: fmt.Sprint(*grace)})
 	}
 	for container := range b.containers {
-		if b.acts() && container.Name == workflow.MainContainer {
+		if b.mainIsAgent() && container.Name == workflow.MainContainer {
 			continue
 		}
 		addDefaults(container, corev1.EnvVar{Name: "ARGO_CONTAINER_NAME", Value: container.Name})
 		addDefaults(container, common...)
-		if _, relative := holder(container.VolumeMounts, argoDir); relative != "." {
+		if _, relative := mountOf(container.VolumeMounts, argoDir); relative != "." {
 			b.share(container, argoVolume, argoDir)
 		}
 	}
 	if containers := b.pod.Spec.InitContainers; len(containers) > 0 {
-		if template, ok := b.templateVariable(); ok {
-			for i := range containers {
-				addDefaults(&containers[i], template)
-			}
+		template := b.templateVariable()
+		for i := range containers {
+			addDefaults(&containers[i], template...)
 		}
 	}
-	return nil
 }
 
 // addDefaults adds the variables that the container does not set itself.
@@ -72,17 +71,20 @@ func addDefaults(container *corev1.Container, variables ...corev1.EnvVar) {
 	}
 }
 
-// templateVariable describes the step to its init containers. No step fails for the want of it.
-func (b *builder) templateVariable() (corev1.EnvVar, bool) {
+// templateVariable describes the step to its init containers. It is left out if it cannot be made.
+func (b *builder) templateVariable() []corev1.EnvVar {
 	template := *b.Template
 	template.Inputs, template.Metrics = workflow.Arguments{}, nil // metrics name values that come later
 	expanded, err := tmpl.ExpandAll(&template, b.Scope)
 	if err != nil {
-		return corev1.EnvVar{}, false
+		return nil
 	}
 	expanded.Inputs.Artifacts = b.Inputs
 	data, err := json.Marshal(expanded)
-	return corev1.EnvVar{Name: argoTemplateVariable, Value: literal(string(data))}, err == nil && len(data) <= maxTemplateVariable
+	if err != nil || len(data) > maxTemplateVariable {
+		return nil
+	}
+	return []corev1.EnvVar{{Name: argoTemplateVariable, Value: literal(string(data))}}
 }
 
 // pauses reports whether a container may ask to be paused for debugging.
@@ -93,32 +95,24 @@ func pauses(container *corev1.Container) bool {
 }
 
 // liftDeadlineForPause gives whoever debugs a step the time to do so.
-func (b *builder) liftDeadlineForPause() error {
-	for _, name := range b.layout.mains() {
-		if pauses(b.container(name)) {
-			b.pod.Spec.ActiveDeadlineSeconds = nil
-		}
+func (b *builder) liftDeadlineForPause() {
+	if slices.ContainsFunc(b.layout.mains(), func(name string) bool { return pauses(b.container(name)) }) {
+		b.pod.Spec.ActiveDeadlineSeconds = nil
 	}
-	return nil
 }
 
 // reportsProgress reports whether the step shows any sign of writing to its progress file.
 func (b *builder) reportsProgress() bool {
-	if _, annotated := b.pod.Annotations[workflow.AnnotationProgress]; annotated {
-		return true
-	}
-	return b.mentions(progressVariable) || b.mentions(progressPath)
+	_, annotated := b.pod.Annotations[workflow.AnnotationProgress]
+	return annotated || b.mentions(progressVariable) || b.mentions(progressPath)
 }
 
 // ProgressCommand returns the command that prints a step's progress, and the container in which to run it.
 // The container is "" unless the step reports any.
 func ProgressCommand(pod *corev1.Pod) (container string, command []string) {
 	l := layoutOf(pod)
-	if !l.Progress {
-		return "", nil
-	}
 	for _, name := range l.mains() {
-		if stateOf(pod, name).Running != nil {
+		if l.Progress && stateOf(pod, name).Running != nil {
 			return name, []string{executorPath, execapi.Progress, progressPath}
 		}
 	}

@@ -1,7 +1,6 @@
 package steppod
 
 import (
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -30,50 +29,41 @@ type stagedFile struct {
 	alsoAt        string // a second path for it, if any
 }
 
-// deliver gets the staged files and the executor to main by the lightest route.
-func (b *builder) deliver() error {
-	switch {
-	case len(b.wrapped) == 0 && len(b.files) == 0:
-		return nil
-	case len(b.wrapped) == 0 && len(b.files) == 1 && b.inlineScript(&b.files[0]):
-		return nil
-	default:
-		return b.addInit()
+// deliver gets the executor and the staged files into the pod, with an init container unless it can do without.
+func (b *builder) deliver() {
+	if len(b.wrapped) == 0 && (len(b.files) == 0 || len(b.files) == 1 && b.inlineScript(&b.files[0])) {
+		return
 	}
-}
-
-func (b *builder) addInit() error {
-	container, err := b.ownContainer(initContainer, b.Executor.Image, b.initResources())
-	if err != nil {
-		return err
-	}
+	container := b.ownContainer(initContainer, b.Executor.Image, b.initResources())
 	var args execapi.Init
-	if len(b.wrapped) > 0 {
+	for _, name := range b.wrapped {
 		args.Install = executorPath
 		b.share(&container, executorVolume, executorDir)
-		for _, name := range b.wrapped {
-			b.share(b.container(name), executorVolume, executorDir)
-		}
+		b.share(b.container(name), executorVolume, executorDir)
 	}
 	size := 0
 	for i, file := range b.files {
+		reader := b.container(file.container)
 		b.share(&container, stagingVolume, stagingDir)
-		b.share(b.container(file.container), stagingVolume, stagingDir)
+		b.share(reader, stagingVolume, stagingDir)
 		if file.name == scriptFile {
-			b.mountForMirrors(corev1.VolumeMount{Name: stagingVolume, MountPath: stagingDir})
+			b.mountIn(b.mirrors, corev1.VolumeMount{Name: stagingVolume, MountPath: stagingDir})
 		}
 		args.Files = append(args.Files, stagingDir+"/"+file.name)
 		size += addVariables(&container, execapi.StageFile(i, file.content))
 		if file.alsoAt != "" {
-			addMount(b.container(file.container), corev1.VolumeMount{Name: stagingVolume, MountPath: file.alsoAt, SubPath: file.name})
+			addMount(reader, corev1.VolumeMount{Name: stagingVolume, MountPath: file.alsoAt, SubPath: file.name})
 		}
 	}
-	if size > maxStagedBytes {
-		return fmt.Errorf("the script and long arguments take %d KiB when packed, and a pod can carry %d KiB", size>>10, maxStagedBytes>>10)
-	}
+	b.checkPackedSize("the script and long arguments", size)
 	container.Command = append([]string{"/" + execapi.Executable}, args.Args()...)
 	b.pod.Spec.InitContainers = slices.Insert(b.pod.Spec.InitContainers, 0, container)
-	return nil
+}
+
+func (b *builder) checkPackedSize(what string, size int) {
+	if size > maxStagedBytes {
+		b.failf("%s take %d KiB when packed, and a pod can carry %d KiB", what, size>>10, maxStagedBytes>>10)
+	}
 }
 
 // addVariables returns the size of what it adds.
@@ -84,12 +74,4 @@ func addVariables(container *corev1.Container, variables []execapi.Variable) (si
 		size += len(variable.Value)
 	}
 	return size
-}
-
-// share mounts an empty directory of ours in a container, unless it is there already.
-func (b *builder) share(container *corev1.Container, volume, dir string) {
-	b.addEmptyDir(volume)
-	if !slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume && m.MountPath == dir }) {
-		addMount(container, corev1.VolumeMount{Name: volume, MountPath: dir})
-	}
 }

@@ -8,10 +8,11 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
-// overduePatience is how long the other containers have to notice that a main one was killed, and to finish.
-const overduePatience = time.Minute
+// overdueAfter is how long the other containers have to notice that a main one was killed, and to finish.
+const overdueAfter = time.Minute
 
 // startErrors holds the runtimes' reasons for a container whose first process could not start.
 var startErrors = []string{"StartError", "ContainerCannotRun"}
@@ -22,8 +23,8 @@ type facts struct {
 	layout layout
 	// main is the state of the container called main.
 	main corev1.ContainerState
-	// over says that no container is waited for any more.
-	over bool
+	// doneWaiting says that no container is waited for any more.
+	doneWaiting bool
 	// running says that a main container is.
 	running bool
 	// finishing says that the main containers have ended, and one that the step waits for has not.
@@ -39,27 +40,28 @@ type ending struct {
 	end  *corev1.ContainerStateTerminated
 }
 
-// gather waits for no container if the pod has ended, or if impatient is set.
-func gather(pod *corev1.Pod, l layout, impatient bool) facts {
+// gather waits for no container if the pod has ended, or if it is overdue.
+func gather(pod *corev1.Pod, l layout, overdue bool) facts {
 	f := facts{pod: pod, layout: l, main: stateOf(pod, workflow.MainContainer)}
-	f.over = impatient || f.podEnded()
+	f.doneWaiting = overdue || f.podEnded()
 	var decider ending
 	ran, ended := false, true
 	for _, name := range l.mains() {
 		state := stateOf(pod, name)
 		end := state.Terminated
-		f.running, ended = f.running || state.Running != nil, ended && end != nil
+		f.running = f.running || state.Running != nil
+		ended = ended && end != nil
 		ran = ran || state.Running != nil || end != nil && end.Reason != reasonUnknown
 		if end != nil && (decider.end == nil || explainsMore(end, decider.end)) {
 			decider = ending{name, end}
 		}
 	}
 	switch {
-	case ended && !f.over && f.awaitsOthers():
+	case ended && !f.doneWaiting && f.awaitsOthers():
 		f.finishing = true
 	case ended:
 		f.decider = f.overrule(decider)
-	case f.over && decider.end != nil && decider.end.ExitCode != 0:
+	case f.doneWaiting && decider.end != nil && decider.end.ExitCode != 0:
 		f.decider = decider
 	}
 	// Native sidecars are listed here too. One that exits does not fail the pod,
@@ -119,7 +121,7 @@ func explainsMore(end, other *corev1.ContainerStateTerminated) bool {
 // awaitsOthers leaves out the sidecars in Argo's pods, which only its controller would have stopped.
 func (f *facts) awaitsOthers() bool {
 	open := func(name string) bool { return stateOf(f.pod, name).Terminated == nil }
-	return f.layout.Saver != "" && open(f.layout.Saver) || slices.ContainsFunc(f.layout.Sidecars, open) && !isForeign(f.pod)
+	return f.layout.Saver != "" && open(f.layout.Saver) || slices.ContainsFunc(f.layout.Sidecars, open) && !madeByArgo(f.pod)
 }
 
 // overrule returns the failure of the agent or else of a sidecar, if the main containers have none of their own.
@@ -132,7 +134,8 @@ func (f *facts) overrule(main ending) ending {
 	}
 	for _, name := range f.layout.Sidecars {
 		// The two signals are how a sidecar is meant to end.
-		if end := stateOf(f.pod, name).Terminated; end != nil && end.ExitCode != 0 && end.ExitCode != exitKilled && end.ExitCode != exitTerminated {
+		end := stateOf(f.pod, name).Terminated
+		if end != nil && end.ExitCode != 0 && end.ExitCode != exitKilled && end.ExitCode != exitTerminated {
 			return ending{name, end}
 		}
 	}
@@ -155,7 +158,8 @@ func (f *facts) finishedAt() time.Time {
 			last = end.FinishedAt.Time
 		}
 	}
-	if note(f.lastToEnd()); f.failedInit == nil {
+	note(f.lastToEnd())
+	if f.failedInit == nil {
 		note(stateOf(f.pod, f.layout.Saver).Terminated)
 		for _, name := range f.layout.mains() {
 			note(stateOf(f.pod, name).Terminated)
@@ -169,29 +173,26 @@ func (f *facts) stuck() string {
 	for i := range f.pod.Status.ContainerStatuses {
 		status := &f.pod.Status.ContainerStatuses[i]
 		wait := status.State.Waiting
-		if wait == nil || wait.Reason == "" || wait.Reason == reasonInitializing || wait.Reason == reasonCreating {
-			continue
-		}
-		if name := status.Name; f.layout.has(name) {
+		if wait != nil && wait.Reason != "" && !reason.IsStarting(wait.Reason) && f.layout.has(status.Name) {
 			return status.Name + ": " + withDetail(wait.Reason, wait.Message)
 		}
 	}
 	return ""
 }
 
-// overdueAt returns when to stop waiting for a running pod, one of whose main containers has failed with no word to the others.
+// overdueAt returns when to stop waiting for a running pod, one of whose main containers has failed without telling the others.
 func (f *facts) overdueAt() (at time.Time, overdue bool) {
 	if Shutdown(f.pod) != nil && slices.ContainsFunc(f.layout.mains(), f.working) {
 		return at, false // the others must have their time
 	}
 	for _, name := range f.layout.mains() {
 		end := stateOf(f.pod, name).Terminated
-		if end == nil || end.ExitCode == 0 || !f.unannounced(end) {
+		if end == nil || end.ExitCode == 0 || !f.othersUnaware(end) {
 			continue
 		}
 		due := end.FinishedAt.Time
 		if !slices.Contains(startErrors, end.Reason) {
-			due = due.Add(overduePatience)
+			due = due.Add(overdueAfter)
 		}
 		if !overdue || due.Before(at) {
 			at, overdue = due, true
@@ -200,8 +201,8 @@ func (f *facts) overdueAt() (at time.Time, overdue bool) {
 	return at, overdue
 }
 
-func (f *facts) unannounced(end *corev1.ContainerStateTerminated) bool {
-	if isForeign(f.pod) { // Argo leaves it to its controller to stop the rest of a set
+func (f *facts) othersUnaware(end *corev1.ContainerStateTerminated) bool {
+	if madeByArgo(f.pod) { // Argo leaves it to its controller to stop the rest of a set
 		return f.running || end.ExitCode == exitKilled || slices.Contains(startErrors, end.Reason)
 	}
 	_, err := execapi.Find(end.Message)

@@ -35,7 +35,7 @@ func evicted(f *facts) (workflow.Phase, string) {
 	if disruption := f.disruption(); detail == "" && disruption != nil {
 		detail = disruption.Message
 	}
-	if began, known := f.disruptionBegan(); known && f.endedBefore(began) || !known && f.endings(execapi.Whole) {
+	if began, known := f.disruptionBegan(); known && f.endedBefore(began) || !known && f.allReport(execapi.Whole) {
 		return "", ""
 	}
 	return workflow.Error, withDetail(reason.Evicted.Message(""), cmp.Or(detail, f.pod.Status.Reason))
@@ -43,8 +43,8 @@ func evicted(f *facts) (workflow.Phase, string) {
 
 func (f *facts) stoppedByKubelet() bool {
 	disruption := f.disruption()
-	return f.podEnded() &&
-		(slices.Contains(evictionReasons, f.pod.Status.Reason) || disruption != nil && disruption.Reason == corev1.PodReasonTerminationByKubelet)
+	byKubelet := disruption != nil && disruption.Reason == corev1.PodReasonTerminationByKubelet
+	return f.podEnded() && (byKubelet || slices.Contains(evictionReasons, f.pod.Status.Reason))
 }
 
 // endedByDeletion leaves alone a step that is still using its grace period.
@@ -80,14 +80,14 @@ func (f *facts) endedBeforeDeletion() bool {
 	end := f.lastToEnd()
 	killed := end.ExitCode == exitTerminated || end.ExitCode == exitKilled && end.Reason != reasonOOMKilled
 	observed := f.pod.Generation > 1 && f.pod.Status.ObservedGeneration == f.pod.Generation
-	if (killed || observed) && !f.endings(execapi.Whole) {
+	if (killed || observed) && !f.allReport(execapi.Whole) {
 		grace := ptr.Deref(f.pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
 		return f.endedBefore(at.Add(-time.Duration(grace)*time.Second - confirmationTime))
 	}
 	return f.endedBefore(at.Add(time.Second))
 }
 
-// signalled takes the executor's word where the pod's status shows no cause, as after an eviction for a storage limit.
+// signalled goes by the executor's report where the pod's status shows no cause, as after an eviction for a storage limit.
 func signalled(f *facts) (workflow.Phase, string) {
 	stopped := slices.ContainsFunc(f.layout.mains(), func(name string) bool { return f.ending(name) == execapi.Stopped })
 	if end := f.decider.end; end != nil && end.ExitCode == 0 && stopped {
@@ -96,26 +96,27 @@ func signalled(f *facts) (workflow.Phase, string) {
 	return "", ""
 }
 
-// awaitingCause holds a step open until the kubelet has said why it stopped the pod. That comes with the
+// awaitingCause keeps a step running until the kubelet has said why it stopped the pod. That comes with the
 // pod's last phase, which may follow the containers' ends. Work that ended by itself need not wait.
 func awaitingCause(f *facts) (workflow.Phase, string) {
-	if f.decider.end != nil && !f.over && !f.endedUnprompted() {
+	if f.decider.end != nil && !f.doneWaiting && !f.endedOnItsOwn() {
 		return workflow.Running, ""
 	}
 	return "", ""
 }
 
-// endedUnprompted reports whether this status shows the work's end in a pod that the kubelet has not begun to stop.
+// endedOnItsOwn reports whether this status shows the work's end in a pod that the kubelet has not begun to stop.
 // The kubelet posts no container's end while it stops a pod, and the sandbox is down by the time that it does.
-func (f *facts) endedUnprompted() bool {
+func (f *facts) endedOnItsOwn() bool {
 	if sandbox := f.condition(corev1.PodReadyToStartContainers); sandbox != nil {
 		return sandbox.Status == corev1.ConditionTrue
 	}
-	return slices.ContainsFunc(f.pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.State.Running != nil })
+	running := func(s corev1.ContainerStatus) bool { return s.State.Running != nil }
+	return slices.ContainsFunc(f.pod.Status.ContainerStatuses, running)
 }
 
 // endedBefore reports whether the step's outcome was decided before a time. Times are in
-// whole seconds, so a tie goes to the step only if something else speaks for it.
+// whole seconds, so a tie goes to the step only if there is other evidence.
 func (f *facts) endedBefore(at time.Time) bool {
 	end := f.lastToEnd()
 	if end == nil || !isSet(end.FinishedAt) {
@@ -127,13 +128,14 @@ func (f *facts) endedBefore(at time.Time) bool {
 			ended = other.FinishedAt.Time
 		}
 	}
-	return ended.Before(at) || ended.Equal(at) && (f.endings(execapi.Whole) || !f.podEnded() && f.endedUnprompted())
+	return ended.Before(at) || ended.Equal(at) && (f.allReport(execapi.Whole) || !f.podEnded() && f.endedOnItsOwn())
 }
 
-// endings reports whether the step's outcome rests on its main containers, and each has reported that ending.
-func (f *facts) endings(want execapi.Ending) bool {
+// allReport reports whether the step's outcome rests on its main containers, and each has reported that ending.
+func (f *facts) allReport(want execapi.Ending) bool {
 	mains := f.layout.mains()
-	return slices.Contains(mains, f.decider.name) && !slices.ContainsFunc(mains, func(name string) bool { return f.ending(name) != want })
+	return slices.Contains(mains, f.decider.name) &&
+		!slices.ContainsFunc(mains, func(name string) bool { return f.ending(name) != want })
 }
 
 func (f *facts) ending(container string) execapi.Ending {
@@ -178,7 +180,8 @@ func (f *facts) neverStarted() bool {
 	}
 	return !slices.ContainsFunc(f.pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool {
 		end := s.State.Terminated
-		ran := s.State.Running != nil || s.LastTerminationState.Terminated != nil || end != nil && (end.Reason != reasonUnknown || isSet(end.StartedAt))
+		ran := s.State.Running != nil || s.LastTerminationState.Terminated != nil ||
+			end != nil && (end.Reason != reasonUnknown || isSet(end.StartedAt))
 		return ran && slices.Contains(f.layout.mains(), s.Name)
 	})
 }

@@ -65,24 +65,16 @@ func (l layout) String() string {
 	if len(l.Members)+len(l.Sidecars) == 0 && l.Saver == "" && !l.Daemon && !l.HTTP && !l.Progress && !l.Courier {
 		return ""
 	}
-	data, _ := json.Marshal(l) // it holds only text
-	return string(data)
+	return string(encode(l))
 }
 
-func (b *builder) recordLayout() error {
-	setOrDelete(b.pod.Annotations, annotationLayout, b.layout.String())
-	return nil
-}
+func (b *builder) recordLayout() { setOrDelete(b.pod.Annotations, annotationLayout, b.layout.String()) }
 
-func layoutOf(pod *corev1.Pod) layout {
-	text, recorded := pod.Annotations[annotationLayout]
-	switch {
-	case recorded:
-		var l layout
+func layoutOf(pod *corev1.Pod) (l layout) {
+	if text, recorded := pod.Annotations[annotationLayout]; recorded {
 		_ = json.Unmarshal([]byte(text), &l) // if someone has spoilt it, main decides
-		return l
-	case isForeign(pod):
-		return foreignLayout(pod)
+	} else if madeByArgo(pod) {
+		return argoLayout(pod)
 	}
-	return layout{}
+	return l
 }

@@ -1,8 +1,7 @@
 package steppod
 
 import (
-	"fmt"
-	"maps"
+	"cmp"
 	"math"
 	"slices"
 	"strconv"
@@ -14,7 +13,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/annotated"
-	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+	"github.com/tiphys-io/tiphys/workflow/internal/defaults"
 )
 
 const (
@@ -34,76 +33,65 @@ type StandIn struct {
 }
 
 // standIn makes the chosen container the pod's only one.
-func (b *builder) standIn() error {
+func (b *builder) standIn() {
 	if b.StandIn == nil {
-		return nil
+		return
 	}
 	spec := &b.pod.Spec
-	chosen := findContainer(slices.Concat(spec.Containers, spec.InitContainers), b.StandIn.Container)
-	if chosen == nil {
-		return fmt.Errorf("%s: template %q has no container %q", workflow.AnnotationOnDeleteTarget, b.Template.Name, b.StandIn.Container)
+	name := b.StandIn.Container
+	main := findContainer(slices.Concat(spec.Containers, spec.InitContainers), name)
+	if main == nil {
+		b.failf("%s: template %q has no container %q", workflow.AnnotationOnDeleteTarget, b.Template.Name, name)
+		return
 	}
-	spec.InitContainers = slices.DeleteFunc(spec.InitContainers, func(c corev1.Container) bool { return c.Name == chosen.Name })
-	main := *chosen
-	main.Name, main.Command, main.Args = workflow.MainContainer, nil, nil
+	spec.InitContainers = slices.DeleteFunc(spec.InitContainers, func(c corev1.Container) bool { return c.Name == name })
+	main.Name, main.Command, main.Args = workflow.MainContainer, literals(b.StandIn.Command), nil
 	main.RestartPolicy, main.Lifecycle, main.StartupProbe, main.LivenessProbe, main.ReadinessProbe = nil, nil, nil, nil, nil
-	for _, arg := range b.StandIn.Command {
-		main.Command = append(main.Command, literal(arg))
-	}
-	b.files, b.layout, b.agents, b.primary = nil, layout{}, nil, execapi.Run{}
+	b.files, b.layout, b.agents = nil, layout{}, nil
 	b.pod.Annotations[annotationDefaultContainer] = workflow.MainContainer
 	if b.StandIn.Source != "" {
-		main.Args = []string{scriptPath}
-		b.files = []stagedFile{{container: workflow.MainContainer, name: scriptFile, content: b.StandIn.Source}}
+		b.stageScript(main, b.StandIn.Source)
 	}
-	spec.Containers, spec.ActiveDeadlineSeconds = []corev1.Container{main}, nil
-	return nil
+	spec.Containers = []corev1.Container{*main}
+	spec.ActiveDeadlineSeconds = nil
 }
 
-// protect takes the pod out of the kubelet's hands if its step shuts down safely.
-func (b *builder) protect() error {
-	b.grace = time.Duration(min(ptr.Deref(b.pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds), math.MaxInt32)) * time.Second
-	if b.Detached == workflow.DetachedForCleanup || b.acts() || b.pod.Annotations[workflow.AnnotationShutdown] == "" {
-		return nil
+// allowSafeShutdown keeps the kubelet from cutting short a step that shuts down safely.
+func (b *builder) allowSafeShutdown() {
+	spec := &b.pod.Spec
+	seconds := ptr.Deref(spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
+	b.grace = time.Duration(min(seconds, math.MaxInt32)) * time.Second
+	if b.Detached == workflow.DetachedForCleanup || b.mainIsAgent() || b.pod.Annotations[workflow.AnnotationShutdown] == "" {
+		return
 	}
 	// The command is parsed as written, so that no value can break its JSON.
-	written := map[string]string{}
-	if metadata := b.Workflow.Spec.PodMetadata; metadata != nil {
-		maps.Copy(written, metadata.Annotations)
-	}
-	maps.Copy(written, b.Template.Metadata.Annotations)
-	shutdown, err := annotated.ParseShutdown(written)
+	shared := cmp.Or(b.Workflow.Spec.PodMetadata, &workflow.Metadata{})
+	shutdown, err := annotated.ParseShutdown(defaults.Union(b.Template.Metadata.Annotations, shared.Annotations))
+	b.check(err)
 	if shutdown == nil {
-		return err
+		return
 	}
 	for _, arg := range shutdown.Command {
-		if arg, err = tmpl.Expand(arg, b.Scope); err != nil {
-			return fmt.Errorf("%s: %w", workflow.AnnotationShutdownCommand, err)
-		}
-		b.shutdownCommand = append(b.shutdownCommand, literal(arg))
+		b.primary.ShutdownCommand = append(b.primary.ShutdownCommand, literal(b.expandText(workflow.AnnotationShutdownCommand, arg)))
 	}
-	b.protected = true
-	spec := &b.pod.Spec
-	if spec.TerminationGracePeriodSeconds == nil {
-		spec.TerminationGracePeriodSeconds = new(int64(shutdownGraceSeconds))
-	}
+	b.shutsDownSafely = true
+	spec.TerminationGracePeriodSeconds = cmp.Or(spec.TerminationGracePeriodSeconds, new(int64(shutdownGraceSeconds)))
 	if spec.ActiveDeadlineSeconds != nil {
 		b.pod.Annotations[annotationDeadline] = strconv.FormatInt(*spec.ActiveDeadlineSeconds, 10)
 		spec.ActiveDeadlineSeconds = nil
 	}
-	return nil
 }
 
 // detach swaps the owner reference for a label if the pod must outlive a foreground deletion.
-func (b *builder) detach() error {
+func (b *builder) detach() {
 	purpose := b.Detached
-	if b.protected {
+	if b.shutsDownSafely {
 		purpose = workflow.DetachedForShutdown
 	}
-	if setOrDelete(b.pod.Labels, workflow.LabelDetached, purpose); purpose != "" {
+	setOrDelete(b.pod.Labels, workflow.LabelDetached, purpose)
+	if purpose != "" {
 		b.pod.OwnerReferences = nil
 	}
-	return nil
 }
 
 // Shutdown returns how a pod is to be shut down, less its command, or nil if it is simply stopped.
@@ -118,12 +106,10 @@ func Shutdown(pod *corev1.Pod) *annotated.Shutdown {
 }
 
 // OwnDeadline returns the activeDeadlineSeconds that only the controller enforces, or 0.
-func OwnDeadline(pod *corev1.Pod) int64 {
-	text, ok := pod.Annotations[annotationDeadline]
-	if !ok {
-		return 0
+func OwnDeadline(pod *corev1.Pod) (seconds int64) {
+	if text, ok := pod.Annotations[annotationDeadline]; ok {
+		seconds, _ = strconv.ParseInt(text, 10, 64)
 	}
-	seconds, _ := strconv.ParseInt(text, 10, 64)
 	return seconds
 }
 

@@ -1,11 +1,12 @@
 package steppod
 
 import (
-	"encoding/json"
-	"fmt"
+	"cmp"
 	"slices"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
@@ -13,6 +14,9 @@ import (
 
 // executorUser is the user of the executor's and the agent's images.
 const executorUser = 65532
+
+// argoCounterparts names the container of Argo's that does the work of one of ours.
+var argoCounterparts = map[string]string{loadContainer: initContainer, courierContainer: waitContainer}
 
 // OwnContainers returns the containers of a pod that run the executor's image or the agent's.
 func OwnContainers(pod *corev1.Pod) []corev1.Container {
@@ -22,47 +26,37 @@ func OwnContainers(pod *corev1.Pod) []corev1.Container {
 }
 
 // ownContainer returns a container of ours, as the controller's settings and then podSpecPatch would have it.
-func (b *builder) ownContainer(name, image string, resources corev1.ResourceRequirements) (corev1.Container, error) {
-	container := corev1.Container{
-		Name: name, Image: image, ImagePullPolicy: b.Executor.PullPolicy, SecurityContext: ownSecurity(b.pod.Spec.SecurityContext),
-	}
-	// A pod's budget covers the container, and limits of its own might exceed that.
+func (b *builder) ownContainer(name, image string, resources corev1.ResourceRequirements) corev1.Container {
+	container := corev1.Container{Name: name, Image: image, ImagePullPolicy: b.Executor.PullPolicy}
+	container.SecurityContext = ownSecurity(b.podSecurity())
+	// Pod-level resources cover the container, and limits of its own might exceed them.
 	if b.pod.Spec.Resources == nil {
 		container.Resources = resources
 	}
-	err := b.configureOwn(&container)
-	return container, err
+	b.configureOwn(&container)
+	return container
 }
 
 // configureOwn applies the controller's settings and then podSpecPatch to a container of ours.
-func (b *builder) configureOwn(container *corev1.Container) error {
+func (b *builder) configureOwn(container *corev1.Container) {
 	if b.Executor.Defaults != nil {
-		patch, err := json.Marshal(b.executorSettings(container.Name))
-		if err == nil {
-			err = patchOwn(container, patch)
-		}
-		if err != nil {
-			return fmt.Errorf("the controller's executor setting: %w", err)
-		}
+		b.checkField("the controller's executor setting", patchOwn(container, encode(b.executorSettings(container.Name))))
 	}
-	patched := container.Name
-	switch patched { // to the container that does its work in Argo
-	case loadContainer:
-		patched = initContainer
-	case courierContainer:
-		patched = waitContainer
-	}
-	if err := patchOwn(container, b.patches[patched]...); err != nil {
-		return fmt.Errorf("podSpecPatch: container %q: %w", patched, err)
-	}
-	return nil
+	b.patchAs(cmp.Or(argoCounterparts[container.Name], container.Name), container)
+}
+
+// patchAs applies what podSpecPatch says about one of Argo's containers.
+func (b *builder) patchAs(name string, container *corev1.Container) {
+	b.checkField("podSpecPatch: container "+strconv.Quote(name), patchOwn(container, b.patches[name]...))
 }
 
 // executorSettings returns what the controller's settings say of our containers in this pod. They serve every workflow,
 // so a variable whose tags this one cannot fill in stays as written, and a volume that it lacks is not mounted.
 func (b *builder) executorSettings(name string) corev1.Container {
 	defaults := b.Executor.Defaults
-	settings := corev1.Container{Name: name, Resources: defaults.Resources, SecurityContext: defaults.SecurityContext, EnvFrom: defaults.EnvFrom}
+	settings := corev1.Container{
+		Name: name, Resources: defaults.Resources, SecurityContext: defaults.SecurityContext, EnvFrom: defaults.EnvFrom,
+	}
 	for _, variable := range defaults.Env {
 		if expanded, err := tmpl.ExpandAll(&variable, b.sharedScope()); err == nil {
 			variable = *expanded
@@ -85,10 +79,10 @@ func ownSecurity(pod *corev1.PodSecurityContext) *corev1.SecurityContext {
 		ReadOnlyRootFilesystem:   new(true),
 		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
 	}
-	if pod == nil || pod.SeccompProfile == nil {
+	if pod.SeccompProfile == nil {
 		security.SeccompProfile = &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}
 	}
-	if pod != nil && isRoot(pod.RunAsUser) {
+	if isRoot(pod.RunAsUser) {
 		security.RunAsUser = new(int64(executorUser))
 	}
 	return security
@@ -106,12 +100,12 @@ func patchOwn(container *corev1.Container, patches ...[]byte) error {
 			return err
 		}
 	}
-	giveWay(container, defaults)
+	yieldDefaults(container, defaults)
 	return nil
 }
 
-// giveWay edits a container that a merge has made the builder's own.
-func giveWay(container *corev1.Container, defaults corev1.ResourceRequirements) {
+// yieldDefaults changes each of our defaults that a patch contradicts. It edits in place, so the container must come from a merge.
+func yieldDefaults(container *corev1.Container, defaults corev1.ResourceRequirements) {
 	requests, limits := container.Resources.Requests, container.Resources.Limits
 	for name, request := range requests {
 		switch limit, limited := limits[name]; {
@@ -126,13 +120,8 @@ func giveWay(container *corev1.Container, defaults corev1.ResourceRequirements) 
 		if isRoot(security.RunAsUser) {
 			security.RunAsNonRoot = new(false)
 		}
-		if security.Privileged != nil && *security.Privileged {
+		if ptr.Deref(security.Privileged, false) {
 			security.AllowPrivilegeEscalation = nil
 		}
 	}
-}
-
-// agentBase returns a container of the agent's, with no task yet.
-func (b *builder) agentBase(name string, resources corev1.ResourceRequirements) (corev1.Container, error) {
-	return b.ownContainer(name, b.Executor.AgentImage, resources)
 }

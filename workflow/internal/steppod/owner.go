@@ -13,13 +13,7 @@ var rootCapabilities = []corev1.Capability{"DAC_OVERRIDE", "FOWNER", "SETUID"}
 
 // userOf returns nil if the image decides.
 func userOf(pod *corev1.PodSecurityContext, container *corev1.Container) *int64 {
-	if own := container.SecurityContext; own != nil && own.RunAsUser != nil {
-		return own.RunAsUser
-	}
-	if pod != nil {
-		return pod.RunAsUser
-	}
-	return nil
+	return cmp.Or(securityOf(container).RunAsUser, cmp.Or(pod, &corev1.PodSecurityContext{}).RunAsUser)
 }
 
 func isRoot(user *int64) bool          { return user != nil && *user == 0 }
@@ -71,7 +65,7 @@ func (b *builder) inputsOwner() *int64 {
 
 // loaderWantsRoot reports whether the inputs are to be root's, or may go where only root can write.
 // It never makes root the loader of a pod that is restricted, or that Argo would load as another user.
-func (b *builder) loaderWantsRoot(owner *int64, onForeignVolume bool) bool {
+func (b *builder) loaderWantsRoot(owner *int64, outsideEmptyDir bool) bool {
 	pod := b.podSecurity()
 	switch {
 	case b.Admission.RefusesRoot || b.restricted():
@@ -86,34 +80,30 @@ func (b *builder) loaderWantsRoot(owner *int64, onForeignVolume bool) bool {
 			return true
 		}
 	}
-	return onForeignVolume
+	return outsideEmptyDir
 }
 
 // chooseLoaderUser makes the loader the inputs' owner, or root. What the controller's settings or a patch say of its user stands.
 // It returns the user that a root loader is to act as wherever it can, if any.
-func (b *builder) chooseLoaderUser(loader *corev1.Container, onForeignVolume bool) (actAs *int64, err error) {
+func (b *builder) chooseLoaderUser(loader *corev1.Container, outsideEmptyDir bool) (actAs *int64) {
 	configured := corev1.Container{Name: loadContainer}
-	if err := b.configureOwn(&configured); err != nil {
-		return nil, err
-	}
+	b.configureOwn(&configured)
 	chosen, security, owner := securityOf(&configured), securityOf(loader), b.inputsOwner()
 	loader.SecurityContext = security
+	if isOtherThanRoot(owner) {
+		actAs = owner
+	}
 	switch {
 	case isOtherThanRoot(chosen.RunAsUser):
-		return nil, nil
+		return nil
 	case isRoot(chosen.RunAsUser):
-	case ptr.Deref(chosen.RunAsNonRoot, false) || !b.loaderWantsRoot(owner, onForeignVolume):
-		if isOtherThanRoot(owner) {
-			security.RunAsUser = owner
-		}
-		return nil, nil
+	case ptr.Deref(chosen.RunAsNonRoot, false) || !b.loaderWantsRoot(owner, outsideEmptyDir):
+		security.RunAsUser = cmp.Or(actAs, security.RunAsUser)
+		return nil
 	}
 	security.RunAsUser, security.RunAsNonRoot = new(int64(0)), new(false)
 	if chosen.Capabilities == nil {
 		security.Capabilities = &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}, Add: rootCapabilities}
 	}
-	if isOtherThanRoot(owner) {
-		return owner, nil
-	}
-	return nil, nil
+	return actAs
 }

@@ -3,7 +3,6 @@ package steppod
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -25,45 +24,28 @@ var ownFields = []string{"resources", "securityContext", "env", "envFrom", "volu
 // object is one level of a patch, which has directives that no API type holds.
 type object = map[string]json.RawMessage
 
-func (b *builder) applyPatches() error {
+func (b *builder) applyPatches() {
 	if b.Workflow.Spec.PodSpecPatch == "" && b.Template.PodSpecPatch == "" {
-		return nil
+		return
 	}
-	// A patch may edit a declared volume, and may supply one that is missing.
-	if _, err := b.attachDeclaredVolumes(); err != nil {
-		return err
+	b.attachDeclaredVolumes() // a patch may edit a declared volume, and may supply one that is missing
+	b.applyPatch("spec.podSpecPatch", b.Workflow.Spec.PodSpecPatch, b.sharedScope())
+	b.applyPatch("podSpecPatch", b.Template.PodSpecPatch, b.Scope)
+	if b.mainIsAgent() {
+		b.fitActorToPatch()
 	}
-	if err := b.applyPatch(b.Workflow.Spec.PodSpecPatch, b.sharedScope()); err != nil {
-		return fmt.Errorf("spec.podSpecPatch: %w", err)
-	}
-	if err := b.applyPatch(b.Template.PodSpecPatch, b.Scope); err != nil {
-		return fmt.Errorf("podSpecPatch: %w", err)
-	}
-	if b.acts() {
-		return b.reconcileActor()
-	}
-	return nil
 }
 
-func (b *builder) applyPatch(text string, scope tmpl.Scope) error {
-	text, err := tmpl.Expand(text, scope)
-	if err != nil {
-		return err
-	}
-	patch, err := parsePatch(text)
-	if err != nil || len(patch) == 0 {
-		return err
+func (b *builder) applyPatch(field, text string, scope tmpl.Scope) {
+	patch, err := parsePatch(*expand(b, field, &text, scope))
+	b.checkField(field, err)
+	if b.err != nil || len(patch) == 0 {
+		return
 	}
 	for _, list := range []string{"initContainers", "containers"} {
-		if err := b.setAsideArgoContainers(patch, list); err != nil {
-			return fmt.Errorf("%s: %w", list, err)
-		}
+		b.checkField(field+": "+list, b.setAsideArgoContainers(patch, list))
 	}
-	data, err := json.Marshal(patch)
-	if err != nil {
-		return err
-	}
-	return merge(&b.pod.Spec, data)
+	b.checkField(field, merge(&b.pod.Spec, encode(patch)))
 }
 
 func parsePatch(text string) (object, error) {
@@ -103,23 +85,17 @@ func (b *builder) setAsideArgoContainers(patch object, list string) error {
 			kept = append(kept, entry)
 		case name != supervisorContainer:
 			maps.DeleteFunc(entry, func(field string, _ json.RawMessage) bool { return !slices.Contains(ownFields, field) })
-			data, err := json.Marshal(entry)
-			if err != nil {
-				return err
-			}
-			lazymap.Set(&b.patches, name, append(b.patches[name], data))
+			lazymap.Set(&b.patches, name, append(b.patches[name], encode(entry)))
 		}
 	}
-	if len(kept) == len(entries) {
-		return nil
-	}
-	if len(kept) == 0 {
+	switch len(kept) {
+	case len(entries):
+	case 0:
 		delete(patch, list)
-		return nil
+	default:
+		patch[list] = encode(kept)
 	}
-	var err error
-	patch[list], err = json.Marshal(kept)
-	return err
+	return nil
 }
 
 // merge replaces *target by a patched copy that shares no memory with it.
@@ -129,4 +105,10 @@ func merge[T any](target *T, patch []byte) error {
 		*target = *patched
 	}
 	return err
+}
+
+// encode is for values that hold only text or were decoded from JSON, and so always encode.
+func encode[T any](v T) []byte {
+	data, _ := json.Marshal(v)
+	return data
 }

@@ -19,11 +19,10 @@ import (
 var trapsSIGTERM = regexp.MustCompile(`(?m)\btrap\s.*\s(SIGTERM|TERM|15)\b`)
 
 // shareProcesses keeps a command that does not run under the executor from being PID 1.
-func (b *builder) shareProcesses() error {
-	if !b.acts() && !b.pod.Spec.HostPID && !slices.Contains(b.wrapped, b.main().Name) {
+func (b *builder) shareProcesses() {
+	if !b.mainIsAgent() && !b.pod.Spec.HostPID && !slices.Contains(b.wrapped, b.main().Name) {
 		b.pod.Spec.ShareProcessNamespace = new(true)
 	}
-	return nil
 }
 
 // needsExecutor reports whether a step with nothing to report must run under the executor all the same.
@@ -33,7 +32,7 @@ func (b *builder) needsExecutor() bool {
 		return true
 	}
 	if len(main.Command) == 0 && b.Entrypoints[main.Image].Err != nil {
-		return false // it is better off running without what follows than not running at all
+		return false // the executor needs the entrypoint, and the step can run without the features below
 	}
 	return b.reportsProgress() || b.needsGroupSignal() || b.mentions("/proc/1/") || b.writesForAnotherUser() || b.limitsStorage()
 }
@@ -73,7 +72,7 @@ func (b *builder) needsGroupSignal() bool {
 	})
 }
 
-// writesForAnotherUser reports whether the step can write to a claim in a workflow that has a step of another
+// writesForAnotherUser reports whether the step can write to a PersistentVolumeClaim in a workflow that has a step of another
 // non-root user. That one can change the files only if they are made with the executor's umask.
 func (b *builder) writesForAnotherUser() bool {
 	writes := slices.ContainsFunc(b.main().VolumeMounts, func(m corev1.VolumeMount) bool {
@@ -87,7 +86,8 @@ func (b *builder) writesForAnotherUser() bool {
 	for i := range spec.Templates {
 		t := &spec.Templates[i]
 		for _, container := range mainContainersOf(t) {
-			if user := userOf(cmp.Or(t.SecurityContext, spec.SecurityContext), container); isOtherThanRoot(user) && !ptr.Equal(user, own) {
+			user := userOf(cmp.Or(t.SecurityContext, spec.SecurityContext), container)
+			if isOtherThanRoot(user) && !ptr.Equal(user, own) {
 				return true
 			}
 		}

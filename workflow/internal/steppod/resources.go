@@ -1,80 +1,87 @@
 package steppod
 
 import (
-	"iter"
 	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-
-	"github.com/tiphys-io/tiphys/workflow"
 )
 
+// Our containers set no requests or limits unless they have to. Any request could be below a LimitRange's minimum,
+// and any memory limit too low for some repository's clone.
 var (
-	// assumedRequests stand in for a container that names no amount.
-	assumedRequests = corev1.ResourceList{
-		corev1.ResourceCPU:    resource.MustParse("100m"),
-		corev1.ResourceMemory: resource.MustParse("100Mi"),
-	}
-	// units are the amounts that count as one. For any other resource that is 1.
-	units = map[corev1.ResourceName]float64{
-		corev1.ResourceMemory:           100 << 20,
-		corev1.ResourceStorage:          10 << 30,
-		corev1.ResourceEphemeralStorage: 10 << 30,
-	}
+	// These are for a namespace whose ResourceQuota requires them. The requests are low because a pod keeps them for its whole life.
+	initForQuota  = corev1.ResourceRequirements{Requests: cpuAndMemory("10m", "16Mi"), Limits: cpuAndMemory("500m", "128Mi")}
+	agentForQuota = corev1.ResourceRequirements{Requests: cpuAndMemory("10m", "32Mi"), Limits: cpuAndMemory("1", "512Mi")}
+	// The courier only copies one file to its log.
+	courierForQuota = corev1.ResourceRequirements{Requests: cpuAndMemory("10m", "16Mi"), Limits: cpuAndMemory("100m", "64Mi")}
+	// agentGuaranteed is both request and limit beside a Guaranteed main.
+	agentGuaranteed = cpuAndMemory("500m", "256Mi")
 )
 
-// resourcesDuration sums, over the containers that have ended, seconds run
-// times the amount requested, rounded down.
-func resourcesDuration(pod *corev1.Pod) workflow.ResourcesDuration {
-	var total workflow.ResourcesDuration
-	for status := range containerStatuses(pod) {
-		end := status.State.Terminated
-		if end == nil || !isSet(end.StartedAt) {
-			continue
-		}
-		if total == nil {
-			total = workflow.ResourcesDuration{}
-		}
-		seconds := float64(max(0, end.FinishedAt.Unix()-end.StartedAt.Unix()))
-		for name, amount := range requestsOf(pod, status.Name) {
-			total[name] += int64(float64(amount.MilliValue()) * seconds / (1000 * max(1, units[name])))
-		}
-	}
-	return total
+func cpuAndMemory(cpu, memory string) corev1.ResourceList {
+	return corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu), corev1.ResourceMemory: resource.MustParse(memory)}
 }
 
-// requestsOf charges a pod-level budget to main alone, so that it counts once.
-func requestsOf(pod *corev1.Pod, name string) corev1.ResourceList {
-	var declared *corev1.ResourceRequirements
-	if name == workflow.MainContainer {
-		declared = pod.Spec.Resources
+// mainResources returns main's CPU and memory, which any LimitRange that admits the step admits too.
+func (b *builder) mainResources() corev1.ResourceRequirements {
+	pick := func(list corev1.ResourceList) corev1.ResourceList {
+		picked := maps.Clone(list)
+		maps.DeleteFunc(picked, func(name corev1.ResourceName, _ resource.Quantity) bool {
+			return name != corev1.ResourceCPU && name != corev1.ResourceMemory
+		})
+		return picked
 	}
-	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
-		if container := findContainer(containers, name); container != nil && hasAmounts(&container.Resources) {
-			declared = &container.Resources
-		}
-	}
-	if declared == nil {
-		return assumedRequests
-	}
-	requests := maps.Clone(assumedRequests)
-	maps.Copy(requests, declared.Limits)
-	maps.Copy(requests, declared.Requests)
-	return requests
+	main := b.main().Resources
+	return corev1.ResourceRequirements{Requests: pick(main.Requests), Limits: pick(main.Limits)}
 }
 
-func hasAmounts(r *corev1.ResourceRequirements) bool { return len(r.Requests)+len(r.Limits) > 0 }
-
-// containerStatuses yields the statuses of the init containers, then the others.
-func containerStatuses(pod *corev1.Pod) iter.Seq[*corev1.ContainerStatus] {
-	return func(yield func(*corev1.ContainerStatus) bool) {
-		for _, list := range [][]corev1.ContainerStatus{pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses} {
-			for i := range list {
-				if !yield(&list[i]) {
-					return
-				}
-			}
+// guaranteed returns main's limits if its requests equal its limits. One
+// container whose requests are lower would cost the pod its Guaranteed class.
+func (b *builder) guaranteed() corev1.ResourceList {
+	main, same := b.main().Resources, corev1.ResourceList{}
+	for name := range agentGuaranteed {
+		limit, limited := main.Limits[name]
+		if request, requested := main.Requests[name]; !limited || requested && !request.Equal(limit) {
+			return nil
 		}
+		same[name] = limit
 	}
+	return same
+}
+
+// forQuota returns nothing unless the namespace's ResourceQuota requires requests and limits.
+func (b *builder) forQuota(usual corev1.ResourceRequirements) corev1.ResourceRequirements {
+	switch {
+	case !b.Admission.DemandsAmounts:
+		return corev1.ResourceRequirements{}
+	case b.Admission.BoundsAmounts && b.main() != nil:
+		return b.mainResources()
+	}
+	return usual
+}
+
+func (b *builder) initResources() corev1.ResourceRequirements {
+	if same := b.guaranteed(); same != nil { // this costs nothing: the two never run together
+		return corev1.ResourceRequirements{Requests: same, Limits: same}
+	}
+	return b.forQuota(initForQuota)
+}
+
+// helperResources are for the agent and the courier. Beside a Guaranteed main, fixed is both request and limit.
+func (b *builder) helperResources(usual corev1.ResourceRequirements, fixed corev1.ResourceList) corev1.ResourceRequirements {
+	if b.guaranteed() != nil && !b.Admission.BoundsAmounts {
+		return corev1.ResourceRequirements{Requests: fixed, Limits: fixed}
+	}
+	return b.forQuota(usual)
+}
+
+// cloneResources are for a loader with a git input, whose need of memory grows with the repository.
+// If it must have a limit, that is at least main's.
+func (b *builder) cloneResources() corev1.ResourceRequirements {
+	resources := b.forQuota(agentForQuota)
+	if main := b.mainResources(); hasResources(&resources) && main.Limits.Memory().Cmp(*resources.Limits.Memory()) > 0 {
+		return main
+	}
+	return resources
 }

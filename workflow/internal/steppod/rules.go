@@ -13,12 +13,11 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
-// The kubelet's and the runtime's words and numbers.
+// Reasons and exit codes that the kubelet and the runtime report.
 const (
 	reasonUnknown      = "ContainerStatusUnknown"
 	reasonOOMKilled    = "OOMKilled"
 	reasonInitializing = "PodInitializing"
-	reasonCreating     = "ContainerCreating"
 	reasonDeadline     = "DeadlineExceeded"
 	reasonNodeGone     = "DeletionByPodGC"
 
@@ -61,12 +60,12 @@ func failedByKubernetes(f *facts) (workflow.Phase, string) {
 
 // endedInTime reports whether a pod's deadline caught only what outlived the step, such as an injected sidecar.
 func (f *facts) endedInTime() bool {
-	status, seconds, ended := &f.pod.Status, f.pod.Spec.ActiveDeadlineSeconds, f.finishedAt()
-	return status.Reason == reasonDeadline && status.StartTime != nil && seconds != nil && f.decider.end != nil && isSet(f.decider.end.FinishedAt) &&
-		ended.Before(status.StartTime.Add(time.Duration(*seconds)*time.Second))
+	status, seconds, end := &f.pod.Status, f.pod.Spec.ActiveDeadlineSeconds, f.decider.end
+	return status.Reason == reasonDeadline && status.StartTime != nil && seconds != nil && end != nil && isSet(end.FinishedAt) &&
+		f.finishedAt().Before(status.StartTime.Add(time.Duration(*seconds)*time.Second))
 }
 
-// finishing holds a step open while its artifacts are saved and its sidecars stop.
+// finishing keeps a step running while its artifacts are saved and its sidecars stop.
 func finishing(f *facts) (workflow.Phase, string) {
 	if f.finishing {
 		return workflow.Running, f.stuck()
@@ -130,20 +129,18 @@ func started(f *facts) (workflow.Phase, string) {
 }
 
 func unschedulable(f *facts) (workflow.Phase, string) {
-	for i := range f.pod.Status.Conditions {
-		if condition := &f.pod.Status.Conditions[i]; isUnschedulable(condition) {
-			return workflow.Pending, withDetail(condition.Reason, condition.Message)
-		}
+	if i := slices.IndexFunc(f.pod.Status.Conditions, isUnschedulable); i >= 0 {
+		return workflow.Pending, withDetail(f.pod.Status.Conditions[i].Reason, f.pod.Status.Conditions[i].Message)
 	}
 	return "", ""
 }
 
 // Unschedulable reports whether the scheduler has found no node for a pod.
 func Unschedulable(pod *corev1.Pod) bool {
-	return pod.Spec.NodeName == "" && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return isUnschedulable(&c) })
+	return pod.Spec.NodeName == "" && slices.ContainsFunc(pod.Status.Conditions, isUnschedulable)
 }
 
-func isUnschedulable(condition *corev1.PodCondition) bool {
+func isUnschedulable(condition corev1.PodCondition) bool {
 	return condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse && condition.Reason != ""
 }
 
@@ -152,7 +149,8 @@ func waiting(f *facts) (workflow.Phase, string) {
 	var message string
 	for status := range containerStatuses(f.pod) {
 		if wait := status.State.Waiting; wait != nil && wait.Reason != "" {
-			if message = withDetail(wait.Reason, wait.Message); wait.Reason != reasonInitializing {
+			message = withDetail(wait.Reason, wait.Message)
+			if wait.Reason != reasonInitializing {
 				break
 			}
 		}

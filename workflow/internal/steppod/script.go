@@ -8,6 +8,8 @@ import (
 	"unicode/utf8"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/tiphys-io/tiphys/workflow"
 )
 
 // A short script for a shell or for Python travels in a variable. Its own interpreter, which the image is
@@ -17,8 +19,8 @@ const (
 	maxInlineScript = 64 << 10
 
 	// Each of these is followed by the command. An image may have a shell and no chmod.
-	shellPrologue = `printf %s "$` + scriptVariable + `" >` + scriptPath + ` || exit; chmod 755 ` + scriptPath + ` 2>/dev/null; ` +
-		`unset ` + scriptVariable + `; exec "$0" "$@"`
+	shellPrologue = `printf %s "$` + scriptVariable + `" >` + scriptPath + ` || exit; ` +
+		`chmod 755 ` + scriptPath + ` 2>/dev/null; unset ` + scriptVariable + `; exec "$0" "$@"`
 	pythonPrologue = `import os, sys
 with open("` + scriptPath + `", "wb") as f:
     f.write(getattr(os, "environb", os.environ).pop(b"` + scriptVariable + `"))
@@ -27,6 +29,12 @@ os.execvp(sys.argv[1], sys.argv[1:])`
 )
 
 var python = regexp.MustCompile(`^python[0-9.]*$`)
+
+// stageScript makes the source a file, and its path the last argument of main.
+func (b *builder) stageScript(main *corev1.Container, source string) {
+	main.Args = append(slices.Clip(main.Args), scriptPath)
+	b.files = append(b.files, stagedFile{container: workflow.MainContainer, name: scriptFile, content: source})
+}
 
 // prologue returns what to put before a command so that it writes its own script, or nil if nothing will do.
 func prologue(command []string) []string {

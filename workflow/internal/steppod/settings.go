@@ -2,7 +2,6 @@ package steppod
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 	"slices"
 	"strconv"
@@ -18,16 +17,13 @@ import (
 // setSettings chooses each pod-level field and only then expands it, so a tag
 // in a field that was overridden does no harm. A template's field replaces the
 // workflow's whole, except that host aliases add up.
-func (b *builder) setSettings() error {
+func (b *builder) setSettings() {
 	t, wf := b.Template, &b.Workflow.Spec
-	boundary := &workflow.PodSettings{}
-	if b.Boundary != nil {
-		boundary = &b.Boundary.PodSettings
-	}
+	boundary := cmp.Or(b.Boundary, &workflow.Template{})
 	spec, err := tmpl.ExpandAll(&corev1.PodSpec{
-		NodeSelector: firstMap(t.NodeSelector, boundary.NodeSelector, wf.NodeSelector),
+		NodeSelector: firstNonEmpty(t.NodeSelector, boundary.NodeSelector, wf.NodeSelector),
 		Affinity:     cmp.Or(t.Affinity, boundary.Affinity, wf.Affinity),
-		Tolerations:  firstList(t.Tolerations, boundary.Tolerations, wf.Tolerations),
+		Tolerations:  firstNonEmpty(t.Tolerations, boundary.Tolerations, wf.Tolerations),
 
 		ServiceAccountName:           cmp.Or(t.ServiceAccountName, wf.ServiceAccountName),
 		AutomountServiceAccountToken: cmp.Or(t.AutomountServiceAccountToken, wf.AutomountServiceAccountToken),
@@ -35,7 +31,7 @@ func (b *builder) setSettings() error {
 		PriorityClassName:            cmp.Or(t.PriorityClassName, wf.PodPriorityClassName),
 		SecurityContext:              cmp.Or(t.SecurityContext, wf.SecurityContext),
 		Resources:                    cmp.Or(t.PodResources, wf.PodResources),
-		ResourceClaims:               firstList(t.ResourceClaims, wf.ResourceClaims),
+		ResourceClaims:               firstNonEmpty(t.ResourceClaims, wf.ResourceClaims),
 		HostAliases:                  slices.Concat(wf.HostAliases, t.HostAliases),
 
 		ImagePullSecrets: wf.ImagePullSecrets,
@@ -44,44 +40,31 @@ func (b *builder) setSettings() error {
 		DNSConfig:        wf.DNSConfig,
 	}, b.Scope)
 	if err != nil {
-		return err
+		b.check(err)
+		return
 	}
 	b.pod.Spec = *spec
-	return nil
 }
 
-func firstList[T any](lists ...[]T) []T {
-	for _, list := range lists {
-		if len(list) > 0 {
-			return list
+func firstNonEmpty[T map[string]string | []corev1.Toleration | []corev1.PodResourceClaim](candidates ...T) T {
+	for _, candidate := range candidates {
+		if len(candidate) > 0 {
+			return candidate
 		}
 	}
 	return nil
 }
 
-func firstMap(candidates ...map[string]string) map[string]string {
-	for _, m := range candidates {
-		if len(m) > 0 {
-			return m
-		}
-	}
-	return nil
-}
-
-func (b *builder) setDeadline() error {
+func (b *builder) setDeadline() {
 	if b.Template.ActiveDeadlineSeconds == nil {
-		return nil
+		return
 	}
-	text, err := tmpl.Expand(b.Template.ActiveDeadlineSeconds.String(), b.Scope)
-	if err != nil {
-		return fmt.Errorf("activeDeadlineSeconds: %w", err)
-	}
+	text := b.expandText("activeDeadlineSeconds", b.Template.ActiveDeadlineSeconds.String())
 	seconds, err := strconv.ParseInt(strings.TrimSpace(text), 10, 32)
 	if err != nil || seconds < 1 {
-		return fmt.Errorf("activeDeadlineSeconds: %.64q is not a whole number from 1 to %d", text, math.MaxInt32)
+		b.failf("activeDeadlineSeconds: %.64q is not a whole number from 1 to %d", text, math.MaxInt32)
 	}
 	b.pod.Spec.ActiveDeadlineSeconds = &seconds
-	return nil
 }
 
 // avoiding returns a copy of affinity that rules hosts out. Terms are

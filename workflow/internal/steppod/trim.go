@@ -18,7 +18,8 @@ var (
 		workflow.LabelOnExit, workflow.LabelInstanceID, workflow.LabelDetached,
 	}
 	keptAnnotations = []string{
-		workflow.AnnotationNodeID, workflow.AnnotationRun, annotationReport, annotationDeadline, annotationLayout, workflow.AnnotationStopAt,
+		workflow.AnnotationNodeID, workflow.AnnotationRun, workflow.AnnotationStopAt,
+		annotationReport, annotationDeadline, annotationLayout,
 		workflow.AnnotationShutdown, workflow.AnnotationShutdownTimeout, workflow.AnnotationShutdownOnTimeout,
 	}
 )
@@ -29,7 +30,7 @@ var (
 func Trim(pod *corev1.Pod) {
 	meta, spec, status := &pod.ObjectMeta, &pod.Spec, &pod.Status
 	annotations, l := pick(meta.Annotations, keptAnnotations), layoutOf(pod)
-	if isForeign(pod) { // its layout is in the part of its spec that goes
+	if madeByArgo(pod) { // its layout is in the part of its spec that goes
 		if text := l.String(); text != "" {
 			lazymap.Set(&annotations, annotationLayout, text)
 		}
@@ -100,25 +101,27 @@ func trimOwners(owners []metav1.OwnerReference) []metav1.OwnerReference {
 	return kept
 }
 
-// trimContainers keeps only those that name amounts, with limits folded into requests.
+// trimContainers keeps only those that set resources, with limits folded into requests.
 func trimContainers(containers []corev1.Container) []corev1.Container {
 	var kept []corev1.Container
 	for i := range containers {
-		if container := &containers[i]; hasAmounts(&container.Resources) {
+		if container := &containers[i]; hasResources(&container.Resources) {
 			requests := corev1.ResourceList{}
 			maps.Copy(requests, container.Resources.Limits)
 			maps.Copy(requests, container.Resources.Requests)
-			kept = append(kept, corev1.Container{Name: container.Name, Resources: corev1.ResourceRequirements{Requests: requests}})
+			resources := corev1.ResourceRequirements{Requests: requests}
+			kept = append(kept, corev1.Container{Name: container.Name, Resources: resources})
 		}
 	}
 	return kept
 }
 
 func trimConditions(status *corev1.PodStatus) []corev1.PodCondition {
-	ending := slices.ContainsFunc(status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.State.Terminated != nil })
+	terminated := func(s corev1.ContainerStatus) bool { return s.State.Terminated != nil }
+	ending := slices.ContainsFunc(status.ContainerStatuses, terminated)
 	var kept []corev1.PodCondition
 	for _, c := range status.Conditions {
-		if isUnschedulable(&c) || c.Type == corev1.DisruptionTarget || c.Type == corev1.PodReadyToStartContainers && ending {
+		if isUnschedulable(c) || c.Type == corev1.DisruptionTarget || c.Type == corev1.PodReadyToStartContainers && ending {
 			kept = append(kept, c)
 		}
 	}

@@ -1,7 +1,7 @@
 package steppod
 
 import (
-	"fmt"
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -12,19 +12,17 @@ import (
 )
 
 // attachVolumes gives the pod each volume that a container mounts.
-func (b *builder) attachVolumes() error {
-	missing, err := b.attachDeclaredVolumes()
-	if err == nil && len(missing) > 0 {
-		return fmt.Errorf("volume %q is mounted, but neither the template nor the workflow declares it", missing[0])
+func (b *builder) attachVolumes() {
+	if missing := b.attachDeclaredVolumes(); missing != nil {
+		b.failf("volume %q is mounted, but neither the template nor the workflow declares it", missing[0])
 	}
-	return err
 }
 
 // attachTemplateVolumes adds the rest of the template's own volumes, which a container that is injected
-// may mount. It leaves out claims, since an unused one would still tie the pod to a node.
-func (b *builder) attachTemplateVolumes() error {
+// may mount. It leaves out PersistentVolumeClaims, since an unused one would still tie the pod to a node.
+func (b *builder) attachTemplateVolumes() {
 	if b.StandIn != nil {
-		return nil
+		return
 	}
 	for i := range b.Template.Volumes {
 		volume, err := tmpl.ExpandAll(&b.Template.Volumes[i], b.Scope)
@@ -32,31 +30,24 @@ func (b *builder) attachTemplateVolumes() error {
 			b.pod.Spec.Volumes = append(b.pod.Spec.Volumes, *volume)
 		}
 	}
-	return nil
 }
 
 // attachDeclaredVolumes attaches what it can and returns the names of the rest.
-func (b *builder) attachDeclaredVolumes() (missing []string, err error) {
+func (b *builder) attachDeclaredVolumes() (missing []string) {
 	for _, name := range b.mountedVolumes() {
 		if b.volume(name) != nil {
 			continue
 		}
-		declared, scope := b.declaredVolume(name)
-		if declared == nil && (name == argoVolume || name == argoTempVolume) {
+		switch declared, scope := b.declaredVolume(name); {
+		case declared != nil:
+			b.pod.Spec.Volumes = append(b.pod.Spec.Volumes, *expand(b, "volume "+name, declared, scope))
+		case name == argoVolume || name == argoTempVolume:
 			b.addEmptyDir(name)
-			continue
-		}
-		if declared == nil {
+		default:
 			missing = append(missing, name)
-			continue
 		}
-		volume, err := expand("volume "+name, declared, scope)
-		if err != nil {
-			return nil, err
-		}
-		b.pod.Spec.Volumes = append(b.pod.Spec.Volumes, *volume)
 	}
-	return missing, nil
+	return missing
 }
 
 func (b *builder) mountedVolumes() []string {
@@ -78,7 +69,7 @@ func (b *builder) declaredVolume(name string) (*corev1.Volume, tmpl.Scope) {
 	for _, source := range []struct {
 		volumes []corev1.Volume
 		scope   tmpl.Scope
-	}{{b.Template.Volumes, b.Scope}, {b.Workflow.Spec.Volumes, firstScope(b.VolumeScope, b.Scope)}, {b.Volumes, b.Scope}} {
+	}{{b.Template.Volumes, b.Scope}, {b.Workflow.Spec.Volumes, cmp.Or(b.VolumeScope, b.Scope)}, {b.Volumes, b.Scope}} {
 		for i := range source.volumes {
 			if expanded, err := tmpl.Expand(source.volumes[i].Name, source.scope); err == nil && expanded == name {
 				return &source.volumes[i], source.scope
@@ -89,7 +80,7 @@ func (b *builder) declaredVolume(name string) (*corev1.Volume, tmpl.Scope) {
 }
 
 // mirror returns own and those of main's mounts whose paths are still free.
-func mirror(own, main []corev1.VolumeMount) []corev1.VolumeMount {
+func mirror(own []corev1.VolumeMount, main ...corev1.VolumeMount) []corev1.VolumeMount {
 	mounts := slices.Clip(own)
 	for _, mount := range main {
 		if !slices.ContainsFunc(own, func(m corev1.VolumeMount) bool { return m.MountPath == mount.MountPath }) {
@@ -99,11 +90,11 @@ func mirror(own, main []corev1.VolumeMount) []corev1.VolumeMount {
 	return mounts
 }
 
-// mountForMirrors gives one of main's mounts to the containers that mirror them.
-func (b *builder) mountForMirrors(mount corev1.VolumeMount) {
+// mountIn adds a mount to each of the named containers in which its path is free.
+func (b *builder) mountIn(names []string, mount corev1.VolumeMount) {
 	for container := range b.containers {
-		if slices.Contains(b.mirrors, container.Name) {
-			container.VolumeMounts = mirror(container.VolumeMounts, []corev1.VolumeMount{mount})
+		if slices.Contains(names, container.Name) {
+			container.VolumeMounts = mirror(container.VolumeMounts, mount)
 		}
 	}
 }
@@ -115,7 +106,8 @@ func addMount(container *corev1.Container, mount corev1.VolumeMount) {
 // addEmptyDir adds a volume of ours, unless the pod has it already.
 func (b *builder) addEmptyDir(name string) {
 	if b.volume(name) == nil {
-		b.pod.Spec.Volumes = append(b.pod.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
+		source := corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}
+		b.pod.Spec.Volumes = append(b.pod.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
 	}
 }
 
@@ -126,10 +118,11 @@ func (b *builder) volume(name string) *corev1.Volume {
 	return nil
 }
 
-// holder returns the innermost of the mounts that holds a path, and the path below it.
-func holder(mounts []corev1.VolumeMount, file string) (mount *corev1.VolumeMount, relative string) {
+// mountOf returns the innermost of the mounts that holds a path, and the path below it.
+func mountOf(mounts []corev1.VolumeMount, file string) (mount *corev1.VolumeMount, relative string) {
 	for i := range mounts {
-		if rest, ok := below(mounts[i].MountPath, file); ok && (mount == nil || rest == "." || relative != "." && len(rest) < len(relative)) {
+		rest, inside := below(mounts[i].MountPath, file)
+		if inside && (mount == nil || rest == "." || relative != "." && len(rest) < len(relative)) {
 			mount, relative = &mounts[i], rest
 		}
 	}
@@ -143,4 +136,13 @@ func below(dir, file string) (string, bool) {
 		return ".", true
 	}
 	return strings.CutPrefix(file, strings.TrimSuffix(dir, "/")+"/")
+}
+
+// share mounts an empty directory of ours in a container, unless it is there already.
+func (b *builder) share(container *corev1.Container, volume, dir string) {
+	b.addEmptyDir(volume)
+	isThere := func(m corev1.VolumeMount) bool { return m.Name == volume && m.MountPath == dir }
+	if !slices.ContainsFunc(container.VolumeMounts, isThere) {
+		addMount(container, corev1.VolumeMount{Name: volume, MountPath: dir})
+	}
 }

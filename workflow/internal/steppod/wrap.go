@@ -2,7 +2,6 @@ package steppod
 
 import (
 	"cmp"
-	"errors"
 	"path"
 	"slices"
 
@@ -12,8 +11,8 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// accompanied reports whether the pod's containers need to know of each other.
-func (b *builder) accompanied() bool {
+// hasPeers reports whether the pod's containers need to know of each other.
+func (b *builder) hasPeers() bool {
 	return len(b.layout.Members) > 1 || len(b.layout.Sidecars) > 0 || b.layout.Saver == waitContainer || b.layout.Courier
 }
 
@@ -23,37 +22,27 @@ func (b *builder) messageLimit() int {
 }
 
 // wrap puts the executor in front of each command that needs it.
-func (b *builder) wrap() error {
-	if !b.acts() {
-		if err := b.wrapMains(); err != nil {
-			return err
-		}
+func (b *builder) wrap() {
+	if !b.mainIsAgent() {
+		b.wrapMains()
 	}
 	for _, name := range b.layout.Sidecars {
-		run := execapi.Run{Coordination: execapi.Coordination{Serves: b.layout.mains(), Outlast: b.protected, Grace: b.grace}}
-		if err := b.wrapContainer(name, run); err != nil {
-			return err
-		}
+		coordination := execapi.Coordination{Serves: b.layout.mains(), Outlast: b.shutsDownSafely, Grace: b.grace}
+		b.wrapContainer(name, execapi.Run{Coordination: coordination})
 	}
-	return nil
 }
 
-func (b *builder) wrapMains() (err error) {
+func (b *builder) wrapMains() {
 	primary := &b.primary
-	if primary.Parameters, err = b.outputFiles(); err != nil {
-		return err
-	}
-	primary.Result, primary.ShutdownCommand = b.CaptureResult && b.layout.hasMain(), b.shutdownCommand
+	primary.Parameters = b.outputFiles()
+	primary.Result = b.CaptureResult && b.layout.hasMain()
 	if !b.layout.hasMain() && len(primary.Parameters)+len(primary.Artifacts) > 0 {
-		return errors.New("containerSet: outputs come from the container called main, and there is none")
+		b.failf("containerSet: outputs come from the container called main, and there is none")
 	}
-	attempts, delay, err := b.memberRetries()
-	if err != nil {
-		return err
-	}
+	attempts, delay := b.memberRetries()
 	hasWork := primary.Result || len(primary.Parameters)+len(primary.Place)+len(primary.Own) > 0 || attempts > 1
-	if !hasWork && !b.protected && !b.accompanied() && !b.needsExecutor() {
-		return nil
+	if !hasWork && !b.shutsDownSafely && !b.hasPeers() && !b.needsExecutor() {
+		return
 	}
 	b.layout.Progress = b.reportsProgress()
 	mains := b.layout.mains()
@@ -63,24 +52,22 @@ func (b *builder) wrapMains() (err error) {
 		if name == b.main().Name {
 			run = *primary
 		}
-		run.Attempts, run.RetryDelay, run.After = attempts, delay, b.layout.after(name)
+		run.Attempts, run.RetryDelay = attempts, delay
+		run.After = b.layout.after(name)
 		if len(mains) > 1 {
-			run.Members, run.Grace = slices.DeleteFunc(slices.Clone(mains), func(other string) bool { return other == name }), b.grace
+			run.Members = slices.DeleteFunc(slices.Clone(mains), func(other string) bool { return other == name })
+			run.Grace = b.grace
 		}
-		if _, archived := b.Logs[name]; archived && b.layout.Saver == waitContainer {
-			run.KeepLog = true
-		}
-		if b.protected {
+		_, archived := b.Logs[name]
+		run.KeepLog = archived && b.layout.Saver == waitContainer
+		if b.shutsDownSafely {
 			run.Control = executorDir
 		}
-		if err := b.wrapContainer(name, run); err != nil {
-			return err
-		}
+		b.wrapContainer(name, run)
 	}
 	if b.layout.hasMain() {
 		b.pod.Annotations[annotationReport] = "true"
 	}
-	return nil
 }
 
 // othersMayWriteOutputs reports whether an output is on a volume, in a set of which main need not be the last to end.
@@ -103,31 +90,27 @@ func (b *builder) othersMayWriteOutputs() bool {
 		slices.ContainsFunc(b.primary.Artifacts, func(o execapi.Output) bool { return shared(o.Path) })
 }
 
-func (b *builder) wrapContainer(name string, run execapi.Run) (err error) {
+func (b *builder) wrapContainer(name string, run execapi.Run) {
 	container := b.container(name)
-	if run.Command, err = b.commandOf(container); err != nil {
-		return err
-	}
+	run.Command = b.commandOf(container)
 	run.TerminationLog, run.Limit = terminationLog(container), b.messageLimit()
 	if pauses(container) || len(container.EnvFrom) > 0 {
 		run.Pause = argoDir + "/ctr/" + name
 	}
 	if len(run.Serves)+len(run.Members) > 0 { // the executor may have to stop it
 		command, _ := workflow.KillCommand(b.pod.Annotations, name) // the validator has warned of a malformed one
-		for _, arg := range command {
-			run.KillCommand = append(run.KillCommand, literal(arg))
-		}
+		run.KillCommand = literals(command)
 	}
-	if b.accompanied() {
+	if b.hasPeers() {
 		run.Peers, run.Name = executorDir, name
 	}
 	if container.TerminationMessagePolicy == corev1.TerminationMessageFallbackToLogsOnError {
 		// The kubelet falls back only on an empty message, so the executor takes this over.
-		run.LogsOnError, container.TerminationMessagePolicy = true, corev1.TerminationMessageReadFile
+		run.LogsOnError = true
+		container.TerminationMessagePolicy = corev1.TerminationMessageReadFile
 	}
 	container.Command = append([]string{executorPath}, run.Args()...)
 	b.wrapped = append(b.wrapped, name)
-	return nil
 }
 
 func terminationLog(container *corev1.Container) string {

@@ -21,13 +21,14 @@ const (
 	argoExecutor         = "argoexec"
 )
 
-// isForeign reports whether Argo's controller made a pod.
-func isForeign(pod *corev1.Pod) bool {
-	return pod.Labels[workflow.LabelWorkflowUID] == "" && pod.Annotations[workflow.AnnotationRun] == "" && pod.Labels[workflow.LabelWorkflow] != ""
+// madeByArgo reports whether Argo's controller made a pod.
+func madeByArgo(pod *corev1.Pod) bool {
+	return pod.Labels[workflow.LabelWorkflowUID] == "" && pod.Annotations[workflow.AnnotationRun] == "" &&
+		pod.Labels[workflow.LabelWorkflow] != ""
 }
 
-// foreignLayout reads the layout from the spec of a pod that has not been trimmed.
-func foreignLayout(pod *corev1.Pod) layout {
+// argoLayout reads the layout from the spec of a pod that has not been trimmed.
+func argoLayout(pod *corev1.Pod) layout {
 	var l layout
 	var wrapped []string
 	for i := range pod.Spec.Containers {
@@ -69,12 +70,11 @@ type templateOutline struct {
 }
 
 func argoTemplate(pod *corev1.Pod) *templateOutline {
-	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
-		for i := range containers {
-			for _, variable := range containers[i].Env {
-				if template := new(templateOutline); variable.Name == argoTemplateVariable && json.Unmarshal([]byte(variable.Value), template) == nil {
-					return template
-				}
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		for _, variable := range container.Env {
+			var template templateOutline
+			if variable.Name == argoTemplateVariable && json.Unmarshal([]byte(variable.Value), &template) == nil {
+				return &template
 			}
 		}
 	}
