@@ -89,5 +89,5 @@ const (
 	ArtifactGCNever        = "Never"
 )
 
-// ArtifactGCFinalizer holds a workflow until the artifacts that are to be collected are gone.
+// ArtifactGCFinalizer keeps a workflow until the artifacts that are to be collected are gone.
 const ArtifactGCFinalizer = argoPrefix + "artifact-gc"

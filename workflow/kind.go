@@ -24,7 +24,10 @@ type BodyKind struct {
 var bodyKinds = []BodyKind{
 	{"container", NodePod, true, true, pointerBody(func(t *Template) **corev1.Container { return &t.Container })},
 	{"script", NodePod, true, true, pointerBody(func(t *Template) **Script { return &t.Script })},
-	{"steps", NodeSteps, false, false, body{func(t *Template) bool { return t.Steps != nil }, func(t *Template) { t.Steps = nil }}},
+	{"steps", NodeSteps, false, false, body{
+		isSet: func(t *Template) bool { return t.Steps != nil },
+		clear: func(t *Template) { t.Steps = nil },
+	}},
 	{"dag", NodeDAG, false, false, pointerBody(func(t *Template) **DAG { return &t.DAG })},
 	{"suspend", NodeSuspend, false, false, pointerBody(func(t *Template) **Suspend { return &t.Suspend })},
 	{"containerSet", NodePod, true, true, pointerBody(func(t *Template) **ContainerSet { return &t.ContainerSet })},

@@ -1,8 +1,12 @@
 package workflow
 
 import (
+	"encoding/json"
+	"fmt"
 	"slices"
+	"strconv"
 	"strings"
+	"syscall"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -46,9 +50,9 @@ const (
 
 // Finalizers on a workflow.
 const (
-	// OnDeleteFinalizer holds a workflow until its cleanup has succeeded or is given up.
+	// OnDeleteFinalizer keeps a workflow until its cleanup has succeeded or is given up.
 	OnDeleteFinalizer = tiphysPrefix + "on-delete"
-	// ShutdownFinalizer holds a workflow until its steps have shut down, or while it has both pods and locks.
+	// ShutdownFinalizer keeps a workflow until its steps have shut down, or while it has both pods and locks.
 	ShutdownFinalizer = tiphysPrefix + "shutdown"
 )
 
@@ -59,7 +63,7 @@ const LabelDetached = tiphysPrefix + "detached"
 
 // The values of LabelDetached.
 const (
-	// DetachedForShutdown is a pod that shuts down safely, or the disruption budget of such pods.
+	// DetachedForShutdown is a pod that shuts down safely, or the PodDisruptionBudget of such pods.
 	DetachedForShutdown = "shutdown"
 	// DetachedTarget is a pod that a cleanup may run in.
 	DetachedTarget = "target"
@@ -67,7 +71,7 @@ const (
 	DetachedForCleanup = "cleanup"
 )
 
-// The conditions that say what holds a workflow.
+// The conditions that say what a workflow waits for.
 const (
 	// ConditionAborting is true while a workflow that cannot go on waits for steps to shut down, and says why it cannot.
 	ConditionAborting ConditionType = "Aborting"
@@ -81,7 +85,7 @@ const (
 	ConditionCleanupPending ConditionType = "CleanupPending"
 	// ConditionCleanupFailed is true if the last try at the cleanup failed, or if none can be made.
 	ConditionCleanupFailed ConditionType = "CleanupFailed"
-	// ConditionCleanupAbandoned is true once the workflow is let go without its cleanup.
+	// ConditionCleanupAbandoned is true once the deletion goes ahead without the cleanup.
 	ConditionCleanupAbandoned ConditionType = "CleanupAbandoned"
 )
 
@@ -116,7 +120,8 @@ func HasFinalizer(workflow *metav1.ObjectMeta) bool {
 // IsForceDeleted reports whether a workflow is being deleted by force. The UID keeps
 // the annotation from applying to a resubmitted copy.
 func IsForceDeleted(workflow *metav1.ObjectMeta) bool {
-	return workflow.DeletionTimestamp != nil && workflow.UID != "" && workflow.Annotations[AnnotationForceDelete] == string(workflow.UID)
+	uid := string(workflow.UID)
+	return workflow.DeletionTimestamp != nil && uid != "" && workflow.Annotations[AnnotationForceDelete] == uid
 }
 
 // FindCondition returns the condition of that type if it is true, or nil.
@@ -127,4 +132,29 @@ func (s *Status) FindCondition(conditionType ConditionType) *Condition {
 		}
 	}
 	return nil
+}
+
+// Annotations on a pod that concern its end.
+const (
+	// AnnotationKillCommand is followed by a container's name. Its value is a JSON array:
+	// the command that stops that container, with "%d" for the number of a signal.
+	AnnotationKillCommand = argoPrefix + "kill-cmd-"
+	// AnnotationStopAt is when the kubelet must begin to stop a pod whose step was cut short, in RFC 3339.
+	AnnotationStopAt = tiphysPrefix + "stop-at"
+)
+
+// KillCommand returns the command that a pod's annotations give for stopping a container, or nil.
+func KillCommand(annotations map[string]string, container string) ([]string, error) {
+	text, ok := annotations[AnnotationKillCommand+container]
+	if !ok {
+		return nil, nil
+	}
+	var command []string
+	if json.Unmarshal([]byte(text), &command) != nil || len(command) == 0 {
+		return nil, fmt.Errorf(`want a JSON array of strings such as ["kill", "-%%d", "1"], got %.64q`, text)
+	}
+	for i := range command {
+		command[i] = strings.ReplaceAll(command[i], "%d", strconv.Itoa(int(syscall.SIGTERM)))
+	}
+	return command, nil
 }

@@ -39,11 +39,11 @@ type urlPlace interface {
 	join(subPath string) (ArtifactLocation, error)
 }
 
-// opaque is a location of a kind that Tiphys lacks.
+// opaque is a location of a kind that Tiphys lacks, or nil for no location.
 type opaque json.RawMessage
 
 func (opaque) address() string                      { return "" }
-func (opaque) blank() bool                          { return false }
+func (o opaque) blank() bool                        { return o == nil }
 func (opaque) secrets() []*corev1.SecretKeySelector { return nil }
 
 func (o opaque) check(c LocationChecker) {
@@ -52,14 +52,14 @@ func (o opaque) check(c LocationChecker) {
 	}
 }
 
-// find returns the kind of the location and its field, or the zero kind and nil.
+// find returns the kind of the location and its field. If none is set, they are the zero kind and a blank place.
 func (l *ArtifactLocation) find() (locationKind, place) {
 	for _, kind := range locationKinds {
 		if p, set := kind.in(l); set {
 			return kind, p
 		}
 	}
-	return locationKind{}, nil
+	return locationKind{}, opaque(nil)
 }
 
 func (l *ArtifactLocation) kind() locationKind {
@@ -91,26 +91,13 @@ func (l *ArtifactLocation) Keyed() bool {
 }
 
 // Blank reports whether the location names nothing to read, as when a tag for its URL or key is empty.
-func (l *ArtifactLocation) Blank() bool {
-	p := l.place()
-	return p == nil || p.blank()
-}
+func (l *ArtifactLocation) Blank() bool { return l.place().blank() }
 
 // Address returns the key or else the URL, which may hold a password. It is "" for kinds that have neither.
-func (l *ArtifactLocation) Address() string {
-	if p := l.place(); p != nil {
-		return p.address()
-	}
-	return ""
-}
+func (l *ArtifactLocation) Address() string { return l.place().address() }
 
 // Secrets lists the Secret keys that the location's driver may read. Entries may be nil.
-func (l *ArtifactLocation) Secrets() []*corev1.SecretKeySelector {
-	if p := l.place(); p != nil {
-		return p.secrets()
-	}
-	return nil
-}
+func (l *ArtifactLocation) Secrets() []*corev1.SecretKeySelector { return l.place().secrets() }
 
 // Key returns "" for a location that is not Keyed.
 func (l *ArtifactLocation) Key() string {

@@ -49,7 +49,7 @@ const (
 	AnnotationPackages = tiphysPrefix + "packages"
 )
 
-// PodFinalizer holds a pod until its outcome is stored in its workflow.
+// PodFinalizer keeps a pod until its outcome is stored in its workflow.
 const PodFinalizer = argoPrefix + "status"
 
 // MainContainer is the name of the container that runs a step's command.

@@ -6,6 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/tiphys-io/tiphys/workflow/internal/depends"
 )
 
 // Template is a reusable unit of work. Exactly one of its body fields is set.
@@ -195,3 +197,16 @@ type RetryAffinity struct {
 
 // Empty is an option that is switched on by its presence.
 type Empty struct{}
+
+// After returns the tasks that this one waits for, by `depends` or else by `dependencies`.
+// A rule that does not parse names none.
+func (t *Task) After() []string {
+	if t.Depends == "" {
+		return t.Dependencies
+	}
+	rule, err := depends.Parse(t.Depends)
+	if err != nil {
+		return nil
+	}
+	return rule.Tasks()
+}

@@ -47,7 +47,7 @@ func (r WorkflowTemplateRef) Kind() string {
 	return TemplateKind
 }
 
-// Scope is the resource as a node's templateScope spells it. With "/" and a template's name, it is a key of status.storedTemplates.
+// Scope is the resource as a node's templateScope spells it. With "/" and a name, it is a key of status.storedTemplates.
 func (r WorkflowTemplateRef) Scope() string {
 	if r.ClusterScope {
 		return "cluster/" + r.Name

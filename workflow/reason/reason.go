@@ -137,3 +137,8 @@ func InWords(d time.Duration) string {
 	}
 	return cmp.Or(strings.Join(words[:min(len(words), 2)], " "), "0 seconds")
 }
+
+// SlotFailed marks the condition of a CronWorkflow that could not start a slot's workflow. The detail says why.
+func SlotFailed(slot time.Time) Detailed {
+	return Detailed("no workflow for " + slot.UTC().Format(time.RFC3339) + ": ")
+}

@@ -17,33 +17,40 @@ type Error struct{ Key, Message string }
 
 func (e *Error) Error() string { return e.Key + ": " + e.Message }
 
-func fault(key, format string, args ...any) error {
-	return &Error{Key: key, Message: fmt.Sprintf(format, args...)}
+// A reader reads several annotations, and keeps the first error.
+type reader struct {
+	annotations map[string]string
+	err         error
+}
+
+func (r *reader) fail(key, format string, args ...any) {
+	if r.err == nil {
+		r.err = &Error{Key: key, Message: fmt.Sprintf(format, args...)}
+	}
 }
 
 // choose reports whether key is set to other, rather than to usual or not at all.
-func choose(annotations map[string]string, key, usual, other string) (bool, error) {
-	value, present := annotations[key]
+func (r *reader) choose(key, usual, other string) bool {
+	value, present := r.annotations[key]
 	if present && value != usual && value != other {
-		return false, fault(key, "%.80q is not %s or %s%s", value, usual, other, hint(value, usual, other))
+		r.fail(key, "%.80q is not %s or %s%s", value, usual, other, hint(value, usual, other))
 	}
-	return value == other, nil
+	return value == other
 }
 
 // timeout returns zero if key is not set.
-func timeout(annotations map[string]string, key string) (time.Duration, error) {
-	value, present := annotations[key]
+func (r *reader) timeout(key string) time.Duration {
+	value, present := r.annotations[key]
 	if !present {
-		return 0, nil
+		return 0
 	}
-	switch d, err := tmpl.Duration(value); {
-	case err != nil:
-		return 0, fault(key, "%v", err)
-	case d == 0:
-		return 0, fault(key, "must be longer than zero; leave it out for no limit")
-	default:
-		return d, nil
+	d, err := tmpl.Duration(value)
+	if err != nil {
+		r.fail(key, "%v", err)
+	} else if d == 0 {
+		r.fail(key, "must be longer than zero; leave it out for no limit")
 	}
+	return d
 }
 
 // hint suggests a value, or says why one that was meant to be computed is refused.

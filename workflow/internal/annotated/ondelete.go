@@ -36,35 +36,32 @@ func ParseOnDelete(annotations map[string]string) (*OnDelete, error) {
 	if !present {
 		return nil, nil
 	}
+	r := reader{annotations: annotations}
 	if name == "" || tmpl.HasTag(name) {
-		return nil, fault(workflow.AnnotationOnDelete, "must be the name of a template%s", hint(name))
+		r.fail(workflow.AnnotationOnDelete, "must be the name of a template%s", hint(name))
 	}
 	o := &OnDelete{Template: name}
-	var err error
-	if o.Exec, err = choose(annotations, workflow.AnnotationOnDeleteMode, workflow.OnDeleteInPod, workflow.OnDeleteByExec); err != nil {
-		return nil, err
-	}
-	if o.Target, o.Container, err = target(annotations); err != nil {
-		return nil, err
-	}
+	o.Exec = r.choose(workflow.AnnotationOnDeleteMode, workflow.OnDeleteInPod, workflow.OnDeleteByExec)
+	o.Target, o.Container = r.target(workflow.AnnotationOnDeleteTarget)
 	if o.Exec && o.Target == "" {
-		return nil, fault(workflow.AnnotationOnDeleteMode, "%s needs %s, the template in whose pod the cleanup runs",
+		r.fail(workflow.AnnotationOnDeleteMode, "%s needs %s, the template in whose pod the cleanup runs",
 			workflow.OnDeleteByExec, workflow.AnnotationOnDeleteTarget)
 	}
-	if o.Timeout, err = timeout(annotations, workflow.AnnotationOnDeleteTimeout); err != nil {
-		return nil, err
+	o.Timeout = r.timeout(workflow.AnnotationOnDeleteTimeout)
+	if r.err != nil {
+		return nil, r.err
 	}
 	return o, nil
 }
 
-func target(annotations map[string]string) (template, container string, err error) {
-	value, present := annotations[workflow.AnnotationOnDeleteTarget]
+func (r *reader) target(key string) (template, container string) {
+	value, present := r.annotations[key]
 	template, container, named := strings.Cut(value, "/")
 	if !named {
 		container = workflow.MainContainer
 	}
-	if present && (template == "" || tmpl.HasTag(template) || named && len(validation.IsDNS1123Label(container)) > 0) {
-		return "", "", fault(workflow.AnnotationOnDeleteTarget, "%.80q is not <template> or <template>/<container>%s", value, hint(value))
+	if present && (template == "" || tmpl.HasTag(template) || len(validation.IsDNS1123Label(container)) > 0) {
+		r.fail(key, "%.80q is not <template> or <template>/<container>%s", value, hint(value))
 	}
-	return template, container, nil
+	return template, container
 }

@@ -22,49 +22,48 @@ type Shutdown struct {
 // ParseShutdown reads a pod's annotations, before their tags are expanded. It
 // returns nil if they lack tiphys.io/shutdown. An error is an *Error.
 func ParseShutdown(annotations map[string]string) (*Shutdown, error) {
-	switch value, present := annotations[workflow.AnnotationShutdown]; {
-	case !present:
+	value, present := annotations[workflow.AnnotationShutdown]
+	if !present {
 		return nil, nil
-	case value != workflow.ShutdownWait:
-		return nil, fault(workflow.AnnotationShutdown, "%.80q is not %s, the only value%s", value, workflow.ShutdownWait, hint(value, workflow.ShutdownWait))
 	}
-	s := &Shutdown{}
-	var err error
-	if s.Command, err = command(annotations, workflow.AnnotationShutdownCommand); err != nil {
-		return nil, err
+	r := reader{annotations: annotations}
+	if want := workflow.ShutdownWait; value != want {
+		r.fail(workflow.AnnotationShutdown, "%.80q is not %s, the only value%s", value, want, hint(value, want))
 	}
-	if s.Timeout, err = timeout(annotations, workflow.AnnotationShutdownTimeout); err != nil {
-		return nil, err
-	}
-	if s.Kill, err = choose(annotations, workflow.AnnotationShutdownOnTimeout, workflow.OnTimeoutHold, workflow.OnTimeoutKill); err != nil {
-		return nil, err
+	s := &Shutdown{
+		Command: r.command(workflow.AnnotationShutdownCommand),
+		Timeout: r.timeout(workflow.AnnotationShutdownTimeout),
+		Kill:    r.choose(workflow.AnnotationShutdownOnTimeout, workflow.OnTimeoutHold, workflow.OnTimeoutKill),
 	}
 	if s.Kill && s.Timeout == 0 {
-		return nil, fault(workflow.AnnotationShutdownOnTimeout, "%s needs %s", workflow.OnTimeoutKill, workflow.AnnotationShutdownTimeout)
+		r.fail(workflow.AnnotationShutdownOnTimeout, "%s needs %s", workflow.OnTimeoutKill, workflow.AnnotationShutdownTimeout)
+	}
+	if r.err != nil {
+		return nil, r.err
 	}
 	return s, nil
 }
 
-func command(annotations map[string]string, key string) ([]string, error) {
-	value, present := annotations[key]
+func (r *reader) command(key string) (args []string) {
+	value, present := r.annotations[key]
 	if !present {
-		return nil, nil
+		return nil
 	}
 	var items []*string // a plain string would take null for ""
 	if err := json.Unmarshal([]byte(value), &items); err != nil || slices.Contains(items, nil) {
-		return nil, fault(key, `%.80q is not a JSON array of strings, such as ["dbctl", "hand-over"]`, value)
+		r.fail(key, `%.80q is not a JSON array of strings, such as ["dbctl", "hand-over"]`, value)
+		return nil
 	}
 	if len(items) == 0 || *items[0] == "" {
-		return nil, fault(key, "must start with the program to run")
+		r.fail(key, "must start with the program to run")
 	}
-	args := make([]string, len(items))
 	for i, item := range items {
 		if strings.ContainsRune(*item, 0) {
-			return nil, fault(key, "item %d holds a NUL character, which no program can be given", i)
+			r.fail(key, "item %d holds a NUL character, which no program can be given", i)
 		}
-		args[i] = *item
+		args = append(args, *item)
 	}
-	return args, nil
+	return args
 }
 
 // WaitsForShutdown reports whether any step of spec may shut down safely. It does not allocate.

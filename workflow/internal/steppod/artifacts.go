@@ -61,11 +61,13 @@ func (b *builder) addLoader() {
 
 // placeInput arranges for an input to be written to one of the step's volumes. An agent that
 // needs help cannot write to every volume, so the executor stands by to do it as the step's user.
-func (b *builder) placeInput(agent *agentContainer, i int, mount *corev1.VolumeMount, rel string, needsHelp bool) *agenttask.Place {
+func (b *builder) placeInput(
+	agent *agentContainer, i int, mount *corev1.VolumeMount, relative string, needsHelp bool,
+) *agenttask.Place {
 	var place *agenttask.Place
 	alone := len(b.layout.Members) < 2
 	if mount.SubPathExpr == "" {
-		place = agent.place(mount, rel)
+		place = agent.place(mount, relative)
 		place.Fallback = alone && needsHelp && b.volume(mount.Name).EmptyDir == nil
 		if !place.Fallback {
 			return place

@@ -72,7 +72,8 @@ func (b *builder) allowSafeShutdown() {
 		return
 	}
 	for _, arg := range shutdown.Command {
-		b.primary.ShutdownCommand = append(b.primary.ShutdownCommand, literal(b.expandText(workflow.AnnotationShutdownCommand, arg)))
+		arg = b.expandText(workflow.AnnotationShutdownCommand, arg)
+		b.primary.ShutdownCommand = append(b.primary.ShutdownCommand, literal(arg))
 	}
 	b.shutsDownSafely = true
 	spec.TerminationGracePeriodSeconds = cmp.Or(spec.TerminationGracePeriodSeconds, new(int64(shutdownGraceSeconds)))

@@ -28,7 +28,7 @@ func OwnContainers(pod *corev1.Pod) []corev1.Container {
 // ownContainer returns a container of ours, as the controller's settings and then podSpecPatch would have it.
 func (b *builder) ownContainer(name, image string, resources corev1.ResourceRequirements) corev1.Container {
 	container := corev1.Container{Name: name, Image: image, ImagePullPolicy: b.Executor.PullPolicy}
-	container.SecurityContext = ownSecurity(b.podSecurity())
+	container.SecurityContext = ownSecurity(b.pod.Spec.SecurityContext)
 	// Pod-level resources cover the container, and limits of its own might exceed them.
 	if b.pod.Spec.Resources == nil {
 		container.Resources = resources
@@ -79,10 +79,10 @@ func ownSecurity(pod *corev1.PodSecurityContext) *corev1.SecurityContext {
 		ReadOnlyRootFilesystem:   new(true),
 		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
 	}
-	if pod.SeccompProfile == nil {
+	if pod == nil || pod.SeccompProfile == nil {
 		security.SeccompProfile = &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}
 	}
-	if isRoot(pod.RunAsUser) {
+	if pod != nil && isRoot(pod.RunAsUser) {
 		security.RunAsUser = new(int64(executorUser))
 	}
 	return security
@@ -104,7 +104,7 @@ func patchOwn(container *corev1.Container, patches ...[]byte) error {
 	return nil
 }
 
-// yieldDefaults changes each of our defaults that a patch contradicts. It edits in place, so the container must come from a merge.
+// yieldDefaults changes the defaults that a patch contradicts. It edits in place, so the container must come from a merge.
 func yieldDefaults(container *corev1.Container, defaults corev1.ResourceRequirements) {
 	requests, limits := container.Resources.Requests, container.Resources.Limits
 	for name, request := range requests {

@@ -1,8 +1,6 @@
 package steppod
 
 import (
-	"maps"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 )
@@ -10,7 +8,7 @@ import (
 // Our containers set no requests or limits unless they have to. Any request could be below a LimitRange's minimum,
 // and any memory limit too low for some repository's clone.
 var (
-	// These are for a namespace whose ResourceQuota requires them. The requests are low because a pod keeps them for its whole life.
+	// These are for a namespace whose ResourceQuota requires them. The requests are low, as they last as long as the pod.
 	initForQuota  = corev1.ResourceRequirements{Requests: cpuAndMemory("10m", "16Mi"), Limits: cpuAndMemory("500m", "128Mi")}
 	agentForQuota = corev1.ResourceRequirements{Requests: cpuAndMemory("10m", "32Mi"), Limits: cpuAndMemory("1", "512Mi")}
 	// The courier only copies one file to its log.
@@ -25,15 +23,9 @@ func cpuAndMemory(cpu, memory string) corev1.ResourceList {
 
 // mainResources returns main's CPU and memory, which any LimitRange that admits the step admits too.
 func (b *builder) mainResources() corev1.ResourceRequirements {
-	pick := func(list corev1.ResourceList) corev1.ResourceList {
-		picked := maps.Clone(list)
-		maps.DeleteFunc(picked, func(name corev1.ResourceName, _ resource.Quantity) bool {
-			return name != corev1.ResourceCPU && name != corev1.ResourceMemory
-		})
-		return picked
-	}
 	main := b.main().Resources
-	return corev1.ResourceRequirements{Requests: pick(main.Requests), Limits: pick(main.Limits)}
+	names := []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory}
+	return corev1.ResourceRequirements{Requests: pick(main.Requests, names), Limits: pick(main.Limits, names)}
 }
 
 // guaranteed returns main's limits if its requests equal its limits. One

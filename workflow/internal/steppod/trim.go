@@ -1,7 +1,6 @@
 package steppod
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
@@ -10,6 +9,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/defaults"
 )
 
 var (
@@ -30,7 +30,7 @@ var (
 func Trim(pod *corev1.Pod) {
 	meta, spec, status := &pod.ObjectMeta, &pod.Spec, &pod.Status
 	annotations, l := pick(meta.Annotations, keptAnnotations), layoutOf(pod)
-	if madeByArgo(pod) { // its layout is in the part of its spec that goes
+	if madeByArgo(pod) { // its layout is in the part of its spec that is dropped
 		if text := l.String(); text != "" {
 			lazymap.Set(&annotations, annotationLayout, text)
 		}
@@ -81,8 +81,7 @@ func Trim(pod *corev1.Pod) {
 	}
 }
 
-func pick(from map[string]string, keys []string) map[string]string {
-	var picked map[string]string
+func pick[M ~map[K]V, K comparable, V any](from M, keys []K) (picked M) {
 	for _, key := range keys {
 		if value, ok := from[key]; ok {
 			lazymap.Set(&picked, key, value)
@@ -105,12 +104,9 @@ func trimOwners(owners []metav1.OwnerReference) []metav1.OwnerReference {
 func trimContainers(containers []corev1.Container) []corev1.Container {
 	var kept []corev1.Container
 	for i := range containers {
-		if container := &containers[i]; hasResources(&container.Resources) {
-			requests := corev1.ResourceList{}
-			maps.Copy(requests, container.Resources.Limits)
-			maps.Copy(requests, container.Resources.Requests)
-			resources := corev1.ResourceRequirements{Requests: requests}
-			kept = append(kept, corev1.Container{Name: container.Name, Resources: resources})
+		if own := &containers[i].Resources; hasResources(own) {
+			resources := corev1.ResourceRequirements{Requests: defaults.Union(own.Requests, own.Limits)}
+			kept = append(kept, corev1.Container{Name: containers[i].Name, Resources: resources})
 		}
 	}
 	return kept

@@ -1,12 +1,13 @@
 package steppod
 
 import (
+	"cmp"
 	"iter"
-	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/defaults"
 )
 
 var (
@@ -46,18 +47,14 @@ func requestsOf(pod *corev1.Pod, name string) corev1.ResourceList {
 	if name == workflow.MainContainer {
 		declared = pod.Spec.Resources
 	}
-	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
-		if container := findContainer(containers, name); container != nil && hasResources(&container.Resources) {
-			declared = &container.Resources
-		}
+	container := cmp.Or(findContainer(pod.Spec.Containers, name), findContainer(pod.Spec.InitContainers, name))
+	if container != nil && hasResources(&container.Resources) {
+		declared = &container.Resources
 	}
 	if declared == nil {
 		return assumedRequests
 	}
-	requests := maps.Clone(assumedRequests)
-	maps.Copy(requests, declared.Limits)
-	maps.Copy(requests, declared.Requests)
-	return requests
+	return defaults.Union(declared.Requests, defaults.Union(declared.Limits, assumedRequests))
 }
 
 func hasResources(r *corev1.ResourceRequirements) bool { return len(r.Requests)+len(r.Limits) > 0 }

@@ -62,12 +62,13 @@ func build(source string) (p *program, err error) {
 	if err != nil {
 		return nil, err
 	}
-	locals := survey(tree.Node).locals
+	locals := findLocals(tree.Node)
 	if _, err := checker.Check(tree, config); err != nil {
 		return nil, err
 	}
 	r := rewriter{locals: locals, loads: map[ast.Node]*variable{}}
-	if ast.Walk(&tree.Node, &r); r.err != nil {
+	ast.Walk(&tree.Node, &r)
+	if r.err != nil {
 		return nil, r.err
 	}
 	// The compiler picks instructions by the types that the checker last saw.
@@ -121,28 +122,24 @@ func (p *program) assignSlots(uses []*variable) error {
 	return nil
 }
 
-// A census counts nodes as a walk meets them. That can be far more than the parser made,
-// since "a < b < c" and "a ?: b" share an operand.
-type census struct {
-	nodes  int
-	limit  int
-	locals map[string]bool // declared by let
-}
+type visitor func(ast.Node)
 
-// survey panics past the limit, as a walk has no other way to stop.
-func survey(root ast.Node) census {
-	c := census{limit: maxExpressionNodes, locals: map[string]bool{}}
-	ast.Walk(&root, &c)
-	return c
-}
+func (visit visitor) Visit(node *ast.Node) { visit(*node) }
 
-func (c *census) Visit(node *ast.Node) {
-	if c.nodes++; c.limit > 0 && c.nodes > c.limit {
-		panic(fmt.Errorf("more nodes than the limit of %d", c.limit))
-	}
-	if let, ok := (*node).(*ast.VariableDeclaratorNode); ok && c.locals != nil {
-		c.locals[let.Name] = true
-	}
+// findLocals returns the names that let declares. It counts nodes as a walk meets them, which can be far more than the parser
+// made, since "a < b < c" and "a ?: b" share an operand. Past the limit it panics, as a walk has no other way to stop.
+func findLocals(root ast.Node) map[string]bool {
+	nodes, locals := 0, map[string]bool{}
+	ast.Walk(&root, visitor(func(node ast.Node) {
+		nodes++
+		if nodes > maxExpressionNodes {
+			panic(fmt.Errorf("more nodes than the limit of %d", maxExpressionNodes))
+		}
+		if let, ok := node.(*ast.VariableDeclaratorNode); ok {
+			locals[let.Name] = true
+		}
+	}))
+	return locals
 }
 
 func recoverTo(err *error) {
@@ -158,17 +155,21 @@ func recoverTo(err *error) {
 // expressionError fits on one short line: expr's own errors draw the source and can
 // quote whole values.
 func expressionError(source string, err error) error {
-	const length = 300
-	var located *file.Error
-	if errors.As(err, &located) {
-		message := located.Message
-		if len(message) > length {
-			message = strings.ToValidUTF8(message[:length], "") + "..."
-		}
-		if message == "memory budget exceeded" {
-			message = fmt.Sprintf("builds more elements than the limit of %d", maxElements)
-		}
-		return fmt.Errorf("expression %s: %s (at %d:%d)", excerpt(source), message, max(located.Line, 1), located.Column+1)
+	located, ok := errors.AsType[*file.Error](err)
+	if !ok {
+		return fmt.Errorf("expression %s: %w", excerpt(source), err)
 	}
-	return fmt.Errorf("expression %s: %w", excerpt(source), err)
+	message := truncate(located.Message, 300)
+	if message == "memory budget exceeded" {
+		message = fmt.Sprintf("builds more elements than the limit of %d", maxElements)
+	}
+	return fmt.Errorf("expression %s: %s (at %d:%d)", excerpt(source), message, max(located.Line, 1), located.Column+1)
+}
+
+// compileFor charges whether or not the program is cached, so that a result never depends on what ran before.
+func compileFor(source string, env *Env) (*program, error) {
+	if err := env.spend(float64(parseWeight * len(source))); err != nil {
+		return nil, err
+	}
+	return compile(source)
 }

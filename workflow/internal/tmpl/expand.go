@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/tiphys-io/tiphys/workflow"
@@ -49,7 +50,8 @@ func (e *expander) field(text string, keepDollars bool) (string, error) {
 	if err != nil || out == text {
 		return out, err
 	}
-	if e.produced += len(out); e.produced > maxTotalSize {
+	e.produced += len(out)
+	if e.produced > maxTotalSize {
 		return "", errTotalSize
 	}
 	return out, nil
@@ -231,10 +233,11 @@ func (e *expander) jsonString(literal string) (string, error) {
 }
 
 // excerpt quotes enough of text for a message to identify it.
-func excerpt(text string) string {
-	const length = 120
-	if len(text) > length {
-		text = strings.ToValidUTF8(text[:length], "") + "..."
+func excerpt(text string) string { return strconv.Quote(truncate(text, 120)) }
+
+func truncate(text string, length int) string {
+	if len(text) <= length {
+		return text
 	}
-	return fmt.Sprintf("%q", text)
+	return strings.ToValidUTF8(text[:length], "") + "..."
 }

@@ -19,8 +19,8 @@ type function struct {
 	body func(m *meter, args []any) (any, error)
 	// guard pays in advance for a call that can cost more than reading its arguments.
 	guard guard
-	// peeks marks a function that reads one member of its first argument, not all of it.
-	peeks bool
+	// readsOneMember marks a function that reads one member of its first argument, not all of it.
+	readsOneMember bool
 }
 
 func (f *function) invoke(m *meter, args []any) (result any, err error) {
@@ -31,7 +31,7 @@ func (f *function) invoke(m *meter, args []any) (result any, err error) {
 	}()
 	defer recoverTo(&err)
 	read := args
-	if f.peeks && len(args) > 0 {
+	if f.readsOneMember && len(args) > 0 {
 		if _, text := args[0].(string); !text {
 			read = args[1:]
 		}
@@ -76,8 +76,8 @@ func multiply(a, b any) any {
 	return product
 }
 
-// refusal says why a Sprig function is withheld, if it is.
-func refusal(name string) string {
+// whyWithheld says why a Sprig function is not available, or returns "".
+func whyWithheld(name string) string {
 	switch name {
 	case "env", "expandenv":
 		return "it reads the controller's environment"
@@ -94,8 +94,8 @@ func findFunction(name string) (*function, error) {
 	if f := functions[name]; f != nil {
 		return f, nil
 	}
-	if short, ok := strings.CutPrefix(name, "sprig."); ok && refusal(short) != "" {
-		return nil, fmt.Errorf("function %s is not available: %s", name, refusal(short))
+	if short, ok := strings.CutPrefix(name, "sprig."); ok && whyWithheld(short) != "" {
+		return nil, fmt.Errorf("function %s is not available: %s", name, whyWithheld(short))
 	}
 	if functions["sprig."+name] != nil {
 		return nil, fmt.Errorf("unknown function %s; did you mean sprig.%[1]s?", name)
@@ -121,7 +121,7 @@ func builtinFunctions() map[string]*function {
 		}}
 	}
 	for _, name := range []string{"len", "get", "first", "last"} {
-		table[name].peeks = true
+		table[name].readsOneMember = true
 	}
 	table["float"].body = adapt(asFloat)
 	table["string"].body = adapt(asString)
@@ -137,7 +137,7 @@ func namedFunctions() map[string]*function {
 		"toJson":  func(v any) (string, error) { return encodeJSON(v, true) },
 	}
 	for name, native := range sprig.GenericFuncMap() {
-		if refusal(name) == "" {
+		if whyWithheld(name) == "" {
 			natives["sprig."+name] = native
 		}
 	}
@@ -151,7 +151,7 @@ func namedFunctions() map[string]*function {
 	for name, native := range natives {
 		table[name] = &function{name: name, body: adapt(native), guard: guards[withoutMust(name)]}
 	}
-	table["sprig.get"].peeks, table["sprig.hasKey"].peeks = true, true
+	table["sprig.get"].readsOneMember, table["sprig.hasKey"].readsOneMember = true, true
 	table["sprig.now"].body = now
 	return table
 }
@@ -199,7 +199,8 @@ func adapt(native any) func(*meter, []any) (any, error) {
 			if i >= fixed {
 				want = want.Elem()
 			}
-			if in[i] = convert(arg, want); !in[i].IsValid() {
+			in[i] = convert(arg, want)
+			if !in[i].IsValid() {
 				return nil, fmt.Errorf("argument %d: want %s, got %T", i+1, cmp.Or(want.Name(), want.Kind().String()), arg)
 			}
 		}

@@ -137,29 +137,29 @@ func guardMutation(m *meter, a arguments) error {
 		if err := m.charge(a.weight(i) * 8); err != nil {
 			return err
 		}
-		a[i] = detach(a[i])
+		a[i] = deepCopy(a[i])
 	}
 	return nil
 }
 
-func detach(v any) any {
+func deepCopy(v any) any {
 	switch v := v.(type) {
 	case map[string]any:
 		v = maps.Clone(v)
 		for key, member := range v {
-			v[key] = detach(member)
+			v[key] = deepCopy(member)
 		}
 		return v
 	case map[any]any:
 		v = maps.Clone(v)
 		for key, member := range v {
-			v[key] = detach(member)
+			v[key] = deepCopy(member)
 		}
 		return v
 	case []any:
 		v = slices.Clone(v)
 		for i, member := range v {
-			v[i] = detach(member)
+			v[i] = deepCopy(member)
 		}
 		return v
 	}
@@ -186,7 +186,7 @@ func (a arguments) number(i int) float64 {
 		return float64(v.Int())
 	case v.CanUint():
 		return float64(v.Uint())
-	case v.CanFloat() && math.Abs(v.Float()) < math.Inf(1): // false for NaN, which would jam the meter
+	case v.CanFloat() && math.Abs(v.Float()) < math.Inf(1): // false for NaN, which no limit would ever stop
 		return v.Float()
 	}
 	return 0

@@ -3,6 +3,7 @@ package tmpl
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -57,9 +58,6 @@ func jsonPath(m *meter, args []any) (any, error) {
 }
 
 func standardPath(source string) string {
-	if !strings.Contains(source, "-") && !strings.Contains(source, ".[") {
-		return source
-	}
 	source = fromEnd.ReplaceAllStringFunc(source, func(match string) string {
 		if parts := fromEnd.FindStringSubmatch(match); parts[2] != "" {
 			return parts[1] + "-" + parts[2]
@@ -84,30 +82,23 @@ func standardPath(source string) string {
 func selectOne(path *jsonpath.Path, document any) (any, error) {
 	value := document
 	for _, segment := range path.Query().Segments() {
-		found := segment.Select(value, document)
-		if len(found) == 1 {
+		if found := segment.Select(value, document); len(found) == 1 {
 			value = found[0]
-			continue
-		}
-		length, hasLength := lengthOf(value)
-		if name, _ := segment.Selectors()[0].(spec.Name); !hasLength || name != "length" {
+		} else if segment.Selectors()[0] == spec.Name("length") && hasLength(value) {
+			value = reflect.ValueOf(value).Len()
+		} else {
 			return nil, fmt.Errorf("the JSON has nothing at %s", excerpt(path.String()))
 		}
-		value = length
 	}
 	return value, nil
 }
 
-func lengthOf(value any) (length int, ok bool) {
-	switch value := value.(type) {
-	case []any:
-		return len(value), true
-	case map[string]any:
-		return len(value), true
-	case string:
-		return len(value), true
+func hasLength(value any) bool {
+	switch value.(type) {
+	case []any, map[string]any, string:
+		return true
 	}
-	return 0, false
+	return false
 }
 
 // selectAll visits the members of an object in the order of their names, where the library
@@ -159,7 +150,8 @@ func paySearch(m *meter, source string, document any) error {
 		case c == ',' && last >= 0:
 			selectors[last]++
 		case c == ']' && last >= 0:
-			work, selectors = work*selectors[last], selectors[:last]
+			work *= selectors[last]
+			selectors = selectors[:last]
 		}
 	}
 	if depth > maxValueDepth {

@@ -3,6 +3,7 @@ package tmpl
 import (
 	"fmt"
 	"reflect"
+	"time"
 
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -21,7 +22,7 @@ const (
 	maxExpressionNodes  = 5_000
 	// maxExpressionDepth bounds open brackets, for which the parser recurses but makes no node.
 	maxExpressionDepth = 1_000
-	// maxElements is the VM's memory env: the elements of all ranges, lists and maps it builds.
+	// maxElements is the VM's memory limit: the elements of all ranges, lists and maps it builds.
 	maxElements = 1_000_000
 	// maxIterations bounds the calls of predicates, such as those of map and filter.
 	maxIterations = 1_000_000
@@ -59,8 +60,10 @@ type meter struct {
 }
 
 func (m *meter) charge(work float64) error {
-	err := m.env.spend(max(work, 0))
-	if m.work += max(work, 0); m.work > maxWork {
+	work = max(work, 0)
+	m.work += work
+	err := m.env.spend(work)
+	if m.work > maxWork {
 		return errWork
 	}
 	return err
@@ -91,23 +94,24 @@ func (m *meter) pay(values ...any) error {
 // weigh measures v as if it were written out: a shared part counts each time it is reached.
 // It stops at the first limit, so cycles and exponential sharing are cheap to refuse.
 func weigh(v any) (float64, error) {
-	var s scale
+	var s weigher
 	s.add(v, 0)
 	return float64(s.weight), s.err
 }
 
-type scale struct {
+type weigher struct {
 	weight int
 	err    error
 }
 
-// add reports whether the scale is still within the limits.
-func (s *scale) add(v any, depth int) bool {
+// add reports whether the weight is still within the limits.
+func (s *weigher) add(v any, depth int) bool {
 	s.weight += elementWeight + 2*depth // pretty JSON indents by depth
 	switch v := v.(type) {
 	case nil, bool, int, int64, float64:
 	case string:
-		if s.weight += len(v); len(v) > workflow.MaxValueSize {
+		s.weight += len(v)
+		if len(v) > workflow.MaxValueSize {
 			s.err = errValueSize
 		}
 	default:
@@ -123,7 +127,7 @@ func (s *scale) add(v any, depth int) bool {
 	return s.err == nil
 }
 
-func (s *scale) addMembers(v any, depth int) {
+func (s *weigher) addMembers(v any, depth int) {
 	switch v := v.(type) {
 	case []any:
 		for i := 0; i < len(v) && s.add(v[i], depth); {
@@ -132,7 +136,8 @@ func (s *scale) addMembers(v any, depth int) {
 		return
 	case map[string]any:
 		for key, member := range v {
-			if s.weight += elementWeight + len(key); !s.add(member, depth) {
+			s.weight += elementWeight + len(key)
+			if !s.add(member, depth) {
 				break
 			}
 		}
@@ -152,4 +157,43 @@ func (s *scale) addMembers(v any, depth int) {
 			}
 		}
 	}
+}
+
+const (
+	// maxCost is 64 calls that each do all that one may.
+	maxCost = 64 * maxWork
+	// parseWeight is the work of parsing a byte, and a plain tag copies copyShare bytes for the work of one.
+	parseWeight, copyShare = 16, 8
+)
+
+// ErrCostLimit is the error of every call once its Env is over the limit.
+var ErrCostLimit = fmt.Errorf("tags, expressions and conditions together cost more than the limit of %d Gi steps", maxCost>>30)
+
+// An Env is shared by many calls. It gives them the time, and limits their cost together,
+// since a loop multiplies what one may cost. Nil sets no limit, and its time is zero.
+type Env struct {
+	// Now is what now() returns. No expression reads a clock.
+	Now  time.Time
+	cost float64
+}
+
+// OverLimit reports whether a call has failed for its cost.
+func (env *Env) OverLimit() bool { return env != nil && env.cost > maxCost }
+
+func (env *Env) now() time.Time {
+	if env == nil {
+		return time.Time{}
+	}
+	return env.Now
+}
+
+func (env *Env) spend(work float64) error {
+	if env == nil {
+		return nil
+	}
+	env.cost += min(work, maxWork) // a call that asks for more is refused before it does the work
+	if env.OverLimit() {
+		return ErrCostLimit
+	}
+	return nil
 }

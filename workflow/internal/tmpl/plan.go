@@ -21,8 +21,8 @@ type field struct {
 	index int
 	name  string // as in JSON; empty if the field is inlined
 	plan  *plan
-	// The kubelet expands "$" in a field that startsKubelet, down through those that stayKubelet.
-	startsKubelet, stayKubelet bool
+	// The kubelet expands "$" in a container's command, args and env (startsKubelet), and of env only in values (keepsKubelet).
+	startsKubelet, keepsKubelet bool
 }
 
 var plans sync.Map // reflect.Type to *plan
@@ -86,7 +86,7 @@ func (begun planner) fields(t reflect.Type) []field {
 			name:          name,
 			plan:          p,
 			startsKubelet: t == reflect.TypeFor[corev1.Container]() && (name == "command" || name == "args" || name == "env"),
-			stayKubelet:   t == reflect.TypeFor[corev1.EnvVar]() && name == "value",
+			keepsKubelet:  t == reflect.TypeFor[corev1.EnvVar]() && name == "value",
 		})
 	}
 	return fields

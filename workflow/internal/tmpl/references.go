@@ -46,14 +46,8 @@ func tagReferences(source string) ([]Reference, error) {
 	if err != nil || len(refs) == 0 {
 		return ExpressionReferences(source)
 	}
-	var filled strings.Builder
-	s, copied := scanner{text: source, plainOnly: true}, 0
-	for t, ok := s.next(); ok; t, ok = s.next() {
-		filled.WriteString(source[copied:t.start] + placeholder)
-		copied = t.end
-	}
 	// A tag may stand for an operator or a function, so a failure to parse proves nothing.
-	used, _ := ExpressionReferences(filled.String() + source[copied:])
+	used, _ := ExpressionReferences(replaceTags(scanner{text: source, plainOnly: true}, placeholder))
 	for _, ref := range used {
 		if static, _, dynamic := strings.Cut(ref.Name, placeholder); dynamic {
 			ref.Name = static[:max(strings.LastIndexByte(static, '.'), 0)]

@@ -57,7 +57,7 @@ func guardRegexp(pattern, text int) guard {
 }
 
 // guardRegexpAll guards (pattern, text[, replacement]). Finding every match can be quadratic,
-// as each search may read to the end, so it rehearses the searches and pays for what they read.
+// as each search may read to the end, so it runs the searches first and pays for what they read.
 func guardRegexpAll(m *meter, a arguments) error {
 	parsed, rate, err := payRegexp(m, a.text(0), a.size(1))
 	if err != nil {

@@ -30,7 +30,8 @@ var hooks = hookTable(map[string]func(r *run, args []any) (any, error){
 	hookPay:    func(r *run, args []any) (any, error) { return args[0], r.meter.pay(args[0]) },
 	hookNumber: func(r *run, args []any) (any, error) { return approximate(args[0]), r.meter.pay(args[0]) },
 	hookIterate: func(r *run, args []any) (any, error) {
-		if r.meter.iterations++; r.meter.iterations > maxIterations {
+		r.meter.iterations++
+		if r.meter.iterations > maxIterations {
 			return nil, errIterations
 		}
 		if err := r.meter.charge(float64(args[1].(int))); err != nil {
@@ -78,9 +79,9 @@ func (r *rewriter) Visit(node *ast.Node) {
 			meterWith(hookPay, &n.Arguments[0]) // count and sum loop without a predicate
 		}
 	case *ast.PredicateNode:
-		var size census
-		ast.Walk(&n.Node, &size)
-		replace(&n.Node, hookIterate, n.Node, &ast.IntegerNode{Value: size.nodes})
+		size := 0
+		ast.Walk(&n.Node, visitor(func(ast.Node) { size++ }))
+		replace(&n.Node, hookIterate, n.Node, &ast.IntegerNode{Value: size})
 	case *ast.BinaryNode:
 		r.binary(node, n)
 	case *ast.SliceNode:
@@ -119,7 +120,8 @@ func (r *rewriter) call(node *ast.Node, n *ast.CallNode) {
 	var name string
 	switch callee := n.Callee.(type) {
 	case *ast.IdentifierNode:
-		if name = callee.Value; strings.HasPrefix(name, hookPrefix) {
+		name = callee.Value
+		if strings.HasPrefix(name, hookPrefix) {
 			return // a shared operand, met for the second time
 		}
 	case *ast.MemberNode:
@@ -162,7 +164,7 @@ func (r *rewriter) binary(node *ast.Node, n *ast.BinaryNode) {
 	switch n.Operator {
 	case "&&", "and", "||", "or", "%":
 	case "..":
-		meterWith(hookPay, node) // the VM's own budget starts afresh with each expression
+		meterWith(hookPay, node) // the VM's own limit starts afresh with each expression
 	case "??":
 		if v := r.loads[n.Left]; v != nil {
 			v.optional = true

@@ -79,7 +79,8 @@ func plainEnd(text string, i, depth int) int {
 		if _, expression := expressionStart(text, i+2); expression || depth == maxTagDepth {
 			return -1
 		}
-		if i = plainEnd(text, i+2, depth+1); i < 0 {
+		i = plainEnd(text, i+2, depth+1)
+		if i < 0 {
 			return -1
 		}
 		i++
@@ -93,11 +94,12 @@ func (s *scanner) expressionEnd(body int) int {
 	if end := balancedEnd(rest); end >= 0 {
 		return body + end
 	}
-	if s.unclosed++; s.unclosed > maxUnclosed {
+	s.unclosed++
+	if s.unclosed > maxUnclosed {
 		s.err = fmt.Errorf(`"{{=" is left open more than the limit of %d times`, maxUnclosed)
 		return -1
 	}
-	// A tag with an unbalanced quote is still a tag, so that its author hears of the mistake.
+	// A tag with an unbalanced quote is still a tag, so that the mistake is reported.
 	if end := strings.Index(rest, "}}"); end >= 0 && !HasTag(rest[:end]) {
 		return body + end
 	}
@@ -131,15 +133,23 @@ func balancedEnd(text string) int {
 	return -1
 }
 
+// replaceTags returns the scanner's text with a word in place of each tag.
+func replaceTags(s scanner, word string) string {
+	var filled strings.Builder
+	copied := 0
+	for t, ok := s.next(); ok; t, ok = s.next() {
+		filled.WriteString(s.text[copied:t.start] + word)
+		copied = t.end
+	}
+	return filled.String() + s.text[copied:]
+}
+
 // HasTag reports whether text may hold a tag, and so may only be known at run time.
 func HasTag(text string) bool { return strings.Contains(text, "{{") }
 
 // WholeTag returns the variable that text names, if text is exactly one plain tag
 // with no other tag inside it.
 func WholeTag(text string) (name string, ok bool) {
-	if !strings.HasPrefix(text, "{{") {
-		return "", false
-	}
 	s := scanner{text: text, plainOnly: true}
 	t, ok := s.next()
 	if !ok || t.start != 0 || t.end != len(text) || HasTag(t.body) {

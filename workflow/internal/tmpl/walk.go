@@ -41,13 +41,13 @@ func Strings[T any](v *T, visit func(path, text string)) {
 }
 
 // A walker rewrites the strings of a value, copying on write. Its methods return the
-// zero Value for "unchanged". After an error, steps still leads to the culprit.
+// zero Value for "unchanged". After an error, steps is the path of the string that failed.
 type walker struct {
 	visit func(text string, kubelet bool) (string, error)
 	steps []step
 }
 
-// A step is a field or key if index is negative.
+// A step is one part of a path: an index or, if that is negative, a field or key.
 type step struct {
 	name  string
 	index int
@@ -125,7 +125,7 @@ func (w *walker) walkString(v reflect.Value, kubelet bool) (reflect.Value, error
 
 func (w *walker) walkStruct(v reflect.Value, p *plan, kubelet bool) (out reflect.Value, _ error) {
 	for _, f := range p.fields {
-		member, err := w.descend(step{f.name, -1}, v.Field(f.index), f.plan, f.startsKubelet || kubelet && f.stayKubelet)
+		member, err := w.descend(step{f.name, -1}, v.Field(f.index), f.plan, f.startsKubelet || kubelet && f.keepsKubelet)
 		if err != nil {
 			return unchanged, err
 		}
@@ -190,7 +190,8 @@ func (w *walker) walkMap(v reflect.Value, p *plan) (reflect.Value, error) {
 func makeMap(t reflect.Type, keys, members []reflect.Value) (reflect.Value, error) {
 	out := reflect.MakeMapWithSize(t, len(keys))
 	for i, key := range keys {
-		if out.SetMapIndex(key, members[i]); out.Len() <= i {
+		out.SetMapIndex(key, members[i])
+		if out.Len() <= i {
 			return unchanged, fmt.Errorf("two keys both become %s", excerpt(key.String()))
 		}
 	}

@@ -29,26 +29,17 @@ func (env *Env) When(text string) (bool, error) {
 	}
 	result, err := evaluateCondition(text, words)
 	if err != nil {
-		return false, fmt.Errorf("invalid when condition %s: %.300s%s", excerpt(text), strings.TrimSpace(err.Error()), quotingHint(words))
+		cause := strings.TrimSpace(err.Error())
+		return false, fmt.Errorf("invalid when condition %s: %.300s%s", excerpt(text), cause, quotingHint(words))
 	}
 	return result, nil
 }
 
 // CheckWhen returns an error if a condition is invalid whatever its tags stand for.
 func (env *Env) CheckWhen(text string) error {
-	if !HasTag(text) {
-		_, err := env.When(text)
+	_, err := env.When(replaceTags(scanner{text: text}, "x"))
+	if err == nil || !HasTag(text) {
 		return err
-	}
-	var filled strings.Builder
-	s, copied := scanner{text: text}, 0
-	for t, ok := s.next(); ok; t, ok = s.next() {
-		filled.WriteString(text[copied:t.start] + "x")
-		copied = t.end
-	}
-	_, err := env.When(filled.String() + text[copied:])
-	if err == nil {
-		return nil
 	}
 	// Any other fault may come of the word that stands in for the values.
 	if fault := lexicalFault.FindString(err.Error()); fault != "" {
@@ -111,7 +102,8 @@ func separateIntegers(tokens []govaluate.ExpressionToken, words []string) {
 		}
 		for len(words) > 0 {
 			exact, ok := parseLargeInteger(words[0])
-			if words = words[1:]; ok {
+			words = words[1:]
+			if ok {
 				if f, _ := exact.Float64(); f != rounded {
 					return // written in another form, such as hexadecimal
 				}
@@ -152,7 +144,8 @@ func splitCondition(text string, env *Env) ([]string, error) {
 	depth := 0
 	for rest := strings.TrimSpace(text); rest != ""; {
 		word := rest[:wordLength(rest)]
-		words, rest = append(words, word), strings.TrimSpace(rest[len(word):])
+		words = append(words, word)
+		rest = strings.TrimSpace(rest[len(word):])
 		switch word {
 		case "(":
 			depth++
