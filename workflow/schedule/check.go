@@ -59,7 +59,7 @@ func Check(cron *workflow.CronWorkflow) validate.Problems {
 func CheckWorkflow(cron *workflow.CronWorkflow, defaults *workflow.Workflow, resources validate.Resources) validate.Problems {
 	wf := Workflow(cron, time.Time{})
 	wf.Name = "cron" // Check validates the real name.
-	return validate.WithDefaults(wf, defaults, resources).InCron()
+	return validate.Review(wf, defaults, resources).Problems.InCron()
 }
 
 const stopField = "spec.stopStrategy.expression"

@@ -15,9 +15,7 @@ var resourceActions = []string{"get", "create", "apply", "delete", "replace", "p
 
 func (c *checker) checkResource(t *template) {
 	r, path := t.Resource, t.path+".resource"
-	if r.Action == "" {
-		c.add(path+".action", "is required")
-	}
+	c.require(path+".action", r.Action)
 	c.checkChoice(path, "action", r.Action, resourceActions...)
 	if c.reachable && slices.Contains(resourceActions, r.Action) && !slices.ContainsFunc(r.Flags, tmpl.HasTag) {
 		if _, err := kubectlflags.Parse(r.Action, r.Flags); err != nil {
@@ -74,8 +72,6 @@ func (c *checker) checkHTTP(t *template, s *scope) {
 		c.add(path+".method", "%q is not an HTTP method", request.Method)
 	}
 	c.checkHeaders(path+".headers", request.Headers)
-	if request.TimeoutSeconds != nil && *request.TimeoutSeconds < 0 {
-		c.add(path+".timeoutSeconds", "must not be negative")
-	}
+	checkNotNegative(c, path+".timeoutSeconds", request.TimeoutSeconds)
 	s.checkExpression(path+".successCondition", request.SuccessCondition, "request", "response")
 }

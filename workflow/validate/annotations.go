@@ -1,6 +1,7 @@
 package validate
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -20,12 +21,16 @@ type place string
 const (
 	nowhere    place = ""
 	onWorkflow place = "the workflow's metadata.annotations, or in spec.workflowMetadata"
-	onPod      place = "the metadata.annotations of a container or script template or a container set, or for all steps in spec.podMetadata or spec.templateDefaults"
+	onPod      place = "the metadata.annotations of a container or script template or a container set, " +
+		"or for all steps in spec.podMetadata or spec.templateDefaults"
 )
 
 var (
-	// shutdownOptions mean nothing without workflow.AnnotationShutdown.
-	shutdownOptions = []string{workflow.AnnotationShutdownCommand, workflow.AnnotationShutdownTimeout, workflow.AnnotationShutdownOnTimeout}
+	// Without the first of shutdownKeys, the others mean nothing.
+	shutdownKeys = []string{
+		workflow.AnnotationShutdown, workflow.AnnotationShutdownCommand,
+		workflow.AnnotationShutdownTimeout, workflow.AnnotationShutdownOnTimeout,
+	}
 
 	places = map[string]place{
 		workflow.AnnotationSuspended:         onWorkflow,
@@ -58,17 +63,14 @@ func (c *checker) checkAnnotations(path string, annotations map[string]string, h
 	}
 }
 
-// checkUnknownKey refuses only what looks like an attempt at a key in places.
+// checkUnknownKey refuses only what looks like a misspelling of one of our annotations.
 func (c *checker) checkUnknownKey(path, key string) {
 	name, ours := strings.CutPrefix(key, annotationPrefix)
 	if !ours || tmpl.HasTag(name) {
 		return
 	}
 	// The prefix is left out, or it would make any two short names look alike.
-	var known []string
-	for _, candidate := range sortedKeys(places) {
-		known = append(known, strings.TrimPrefix(candidate, annotationPrefix))
-	}
+	known := namesOf(sortedKeys(places), func(key string) string { return strings.TrimPrefix(key, annotationPrefix) })
 	if closest := nearmiss.Closest(name, slices.Values(known)); closest != "" {
 		c.add(path+"."+key, "unknown annotation; did you mean %q?", annotationPrefix+closest)
 		return
@@ -110,31 +112,29 @@ func (c *checker) checkTemplateAnnotations(t *template) {
 
 // checkShutdown judges the annotations that t's pod would have.
 func (c *checker) checkShutdown(t *template) {
-	merged := t.Metadata.Annotations
-	if shared := c.spec.PodMetadata; shared != nil {
-		merged = map[string]string{}
-		for _, layer := range []map[string]string{shared.Annotations, t.Metadata.Annotations} {
-			for _, key := range append([]string{workflow.AnnotationShutdown}, shutdownOptions...) {
-				if value, ok := layer[key]; ok {
-					merged[key] = value
-				}
+	merged := map[string]string{}
+	shared := cmp.Or(c.spec.PodMetadata, &workflow.Metadata{})
+	for _, layer := range []map[string]string{shared.Annotations, t.Metadata.Annotations} {
+		for _, key := range shutdownKeys {
+			if value, ok := layer[key]; ok {
+				merged[key] = value
 			}
 		}
 	}
 	shutdown, err := annotated.ParseShutdown(merged)
-	if bad := (*annotated.Error)(nil); errors.As(err, &bad) {
-		c.refuseOnPod(t, bad.Key, bad.Message)
+	if bad, ok := errors.AsType[*annotated.Error](err); ok {
+		c.addOnPod(t, bad.Key, bad.Message)
 		return
 	}
-	for _, key := range shutdownOptions {
+	for _, key := range shutdownKeys {
 		if _, ok := merged[key]; ok && shutdown == nil {
-			c.refuseOnPod(t, key, "needs "+workflow.AnnotationShutdown+": "+workflow.ShutdownWait+", which "+t.title()+" lacks")
+			c.addOnPod(t, key, "needs "+workflow.AnnotationShutdown+": "+workflow.ShutdownWait+", which "+t.title()+" lacks")
 		}
 	}
 }
 
-// refuseOnPod reports an annotation of t's pod where it was written, and only once.
-func (c *checker) refuseOnPod(t *template, key, message string) {
+// addOnPod reports an annotation of t's pod where it was written, and only once.
+func (c *checker) addOnPod(t *template, key, message string) {
 	path := podMetadataPath
 	if _, own := t.written.Metadata.Annotations[key]; own {
 		path = t.path + ".metadata.annotations"
@@ -145,8 +145,8 @@ func (c *checker) refuseOnPod(t *template, key, message string) {
 	if strings.HasPrefix(path, t.path) {
 		fault.In = c.in
 	}
-	if !c.faulted[fault] {
-		lazymap.Set(&c.faulted, fault, true)
+	if !c.reported[fault] {
+		lazymap.Set(&c.reported, fault, true)
 		c.addIn(fault.In, fault.Field, "%s", message)
 	}
 }

@@ -1,6 +1,7 @@
 package validate
 
 import (
+	"cmp"
 	"compress/gzip"
 	"path"
 	"slices"
@@ -13,28 +14,14 @@ import (
 
 const inputArtifacts = ".inputs.artifacts"
 
-// checkArtifacts checks what any list of artifacts must obey, and then gives each to more.
-func (c *checker) checkArtifacts(parent, list string, artifacts []workflow.Artifact, more func(field string, a *workflow.Artifact)) {
-	if len(artifacts) == 0 {
-		return
-	}
-	seen := make(map[string]bool, len(artifacts))
+// checkArtifacts checks the rules of any list of artifacts, and calls more with the path of each for those of this list.
+func (c *checker) checkArtifacts(parent, list string, artifacts []workflow.Artifact, more func(string, *workflow.Artifact)) {
+	seen := map[string]bool{}
 	for i := range artifacts {
 		a, field := &artifacts[i], index(parent+list, i)
-		if fault := nameFault(a.Name, seen[a.Name], list != inputArtifacts); fault != "" {
-			c.add(field+".name", "%s", fault)
-		}
+		c.checkValueName(field+".name", a.Name, seen[a.Name], list != inputArtifacts)
 		seen[a.Name] = true
-		if a.From != "" && a.FromExpression != "" {
-			c.addGraded(asRisk, field, "has both from and fromExpression; keep one")
-		}
-		if a.Mode != nil && (*a.Mode < 0 || *a.Mode > 0o7777) {
-			c.addGraded(asRisk, field+".mode", "%d is not a file mode: write it in octal, as in 0755", *a.Mode)
-		}
-		c.graded(asRisk, func() {
-			c.checkArchive(field, a.Archive)
-			c.checkArtifactGC(field, a.ArtifactGC)
-		})
+		c.graded(asRisk, func() { c.checkArtifactOptions(field, a) })
 		leftOut := a.Optional && a.PlainURL() && a.Blank()
 		if !leftOut {
 			c.checkLocation(field, &a.ArtifactLocation)
@@ -43,10 +30,14 @@ func (c *checker) checkArtifacts(parent, list string, artifacts []workflow.Artif
 	}
 }
 
-func (c *checker) checkArchive(path string, archive *workflow.ArchiveStrategy) {
-	if archive == nil {
-		return
+func (c *checker) checkArtifactOptions(path string, a *workflow.Artifact) {
+	if a.From != "" && a.FromExpression != "" {
+		c.add(path, "has both from and fromExpression; keep one")
 	}
+	if a.Mode != nil && (*a.Mode < 0 || *a.Mode > 0o7777) {
+		c.add(path+".mode", "%d is not a file mode: write it in octal, as in 0755", *a.Mode)
+	}
+	archive := cmp.Or(a.Archive, &workflow.ArchiveStrategy{})
 	if count(archive.Tar != nil, archive.Zip != nil, archive.None != nil) > 1 {
 		c.add(path+".archive", "takes only one of tar, zip and none")
 	}
@@ -55,11 +46,13 @@ func (c *checker) checkArchive(path string, archive *workflow.ArchiveStrategy) {
 			c.add(path+".archive.tar.compressionLevel", "%d is not a level of gzip: use 0 to 9", level)
 		}
 	}
+	c.checkArtifactGC(path, a.ArtifactGC)
 }
 
 func (c *checker) checkArtifactGC(path string, gc *workflow.ArtifactGC) {
 	if gc != nil {
-		c.checkChoice(path, "artifactGC.strategy", gc.Strategy, workflow.ArtifactGCOnCompletion, workflow.ArtifactGCOnDeletion, workflow.ArtifactGCNever)
+		c.checkChoice(path, "artifactGC.strategy", gc.Strategy,
+			workflow.ArtifactGCOnCompletion, workflow.ArtifactGCOnDeletion, workflow.ArtifactGCNever)
 	}
 }
 
@@ -126,7 +119,8 @@ func (c *checker) checkOutputArtifacts(t *template, s *scope) {
 		case t.Kind().HasFiles:
 			c.checkDestination(field, &a.ArtifactLocation)
 		case t.Kind().CallsTemplates() && a.Path != "" && a.From == "" && a.FromExpression == "":
-			c.add(field+".path", "a steps or dag template has no files; take the artifact from one of its members with from or fromExpression")
+			c.add(field+".path", "a steps or dag template has no files; "+
+				"take the artifact from one of its members with from or fromExpression")
 		case t.Kind().CallsTemplates() && a.From == "" && a.FromExpression == "" && a.Kind() == "":
 			c.addGraded(asNote, field, "has no effect: it has neither from nor fromExpression")
 		}
@@ -143,7 +137,8 @@ func (c *checker) checkArtifactInputs(path string, callee *template, arguments [
 	}
 	for _, name := range callee.requiredArtifacts {
 		if workflow.FindArtifact(arguments, name) == nil {
-			c.add(path, "input artifact %q of %s has no source: pass an argument of that name, or give the input a location or optional: true", name, callee.title())
+			c.add(path, "input artifact %q of %s has no source: "+
+				"pass an argument of that name, or give the input a location or optional: true", name, callee.title())
 			return
 		}
 	}

@@ -11,19 +11,14 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/internal/defaults"
 )
 
-// WithDefaults is WithResources for a workflow that has yet to be given the
-// controller's workflowDefaults, which may be nil.
-func WithDefaults(wf *workflow.Workflow, under *workflow.Workflow, resources Resources) Problems {
-	return Review(wf, under, resources).Problems
-}
-
-// Review is WithDefaults with the milder findings too.
-func Review(wf *workflow.Workflow, under *workflow.Workflow, resources Resources) Findings {
+// Review is WithResources with the milder findings too. It first applies the controller's workflowDefaults, which may be nil.
+func Review(wf, under *workflow.Workflow, resources Resources) Findings {
 	if under == nil {
 		return review(wf, resources)
 	}
 	wf = &workflow.Workflow{ObjectMeta: wf.ObjectMeta, Spec: wf.Spec, Status: wf.Status}
-	wf.Labels, wf.Annotations = defaults.Union(wf.Labels, under.Labels), defaults.Union(wf.Annotations, under.Annotations)
+	wf.Labels = defaults.Union(wf.Labels, under.Labels)
+	wf.Annotations = defaults.Union(wf.Annotations, under.Annotations)
 	if base := wf.Spec.WorkflowTemplateRef; base != nil {
 		return review(wf, func(ref workflow.WorkflowTemplateRef) (*workflow.WorkflowTemplate, error) {
 			resource, err := resources.find(ref)
@@ -57,7 +52,7 @@ func (c *checker) checkBasedOnTemplate(wf *workflow.Workflow) {
 		c.add(field+".name", "%v", err)
 	}
 	if resource == nil || err != nil {
-		refuse(c, "spec", c.spec)
+		c.refuseExecutorPlugins()
 		return
 	}
 	if c.spec, err = defaults.MergeSpec(&wf.Spec, &resource.Spec); err != nil {
@@ -90,7 +85,8 @@ func traceProblems(problems Problems, merged, own, base *workflow.Spec) {
 			list := match[1]
 			position, _ := strconv.Atoi(match[2]) // index wrote it
 			name := namesIn(merged, list)[position]
-			if position = slices.Index(namesIn(own, list), name); position < 0 {
+			position = slices.Index(namesIn(own, list), name)
+			if position < 0 {
 				p.In, position = ref, slices.Index(namesIn(base, list), name)
 			}
 			p.Field = index(list, position) + p.Field[len(match[0]):]
@@ -107,29 +103,18 @@ func traceProblems(problems Problems, merged, own, base *workflow.Spec) {
 var namedItem = regexp.MustCompile(`^(spec\.templates|spec\.arguments\.parameters|spec\.arguments\.artifacts)\[(\d+)]`)
 
 func namesIn(spec *workflow.Spec, list string) []string {
-	var found []string
 	switch list {
 	case "spec.templates":
-		for i := range spec.Templates {
-			found = append(found, spec.Templates[i].Name)
-		}
+		return namesOf(spec.Templates, func(t workflow.Template) string { return t.Name })
 	case "spec.arguments.parameters":
-		for i := range spec.Arguments.Parameters {
-			found = append(found, spec.Arguments.Parameters[i].Name)
-		}
-	default:
-		for i := range spec.Arguments.Artifacts {
-			found = append(found, spec.Arguments.Artifacts[i].Name)
-		}
+		return namesOf(spec.Arguments.Parameters, func(p workflow.Parameter) string { return p.Name })
 	}
-	return found
+	return namesOf(spec.Arguments.Artifacts, artifactName)
 }
 
 // fieldsOf returns the fields that spec sets, or none if it cannot be encoded.
-func fieldsOf(spec *workflow.Spec) map[string]json.RawMessage {
-	var fields map[string]json.RawMessage
-	if data, err := json.Marshal(spec); err != nil || json.Unmarshal(data, &fields) != nil {
-		return nil
-	}
+func fieldsOf(spec *workflow.Spec) (fields map[string]json.RawMessage) {
+	data, _ := json.Marshal(spec)
+	_ = json.Unmarshal(data, &fields)
 	return fields
 }

@@ -37,10 +37,10 @@ func (c *checker) checkDAG(s scope) *graph {
 	c.checkMembers(g, s)
 
 	order, cycle := sortTasks(edges)
-	markDispensableTasks(g, dag, edges, order)
+	markOptionalTasks(g, dag, edges, order)
 	if cycle != nil {
-		c.reportCycle(g, cycle)
-	} else if !hasDynamicEdges(dag) {
+		c.reportCycle(path+".tasks", cycle, func(i int) string { return dag.Tasks[i].Name })
+	} else if !slices.ContainsFunc(dag.Tasks, hasDynamicEdges) {
 		c.checkAncestry(g, edges, order)
 	}
 	return g
@@ -52,7 +52,8 @@ func (c *checker) checkDependencies(g *graph, path string, task *workflow.Task, 
 		c.add(path+".dependencies", "cannot be used in a DAG that uses depends; write it as depends")
 	}
 	if usesDepends && task.ContinueOn != nil {
-		c.add(path+".continueOn", "cannot be used in a DAG that uses depends; depend on %s.Failed or %s.Errored instead", task.Name, task.Name)
+		c.add(path+".continueOn", "cannot be used in a DAG that uses depends; depend on %s.Failed or %[1]s.Errored instead",
+			task.Name)
 	}
 	var edges []int
 	for i, name := range task.Dependencies {
@@ -76,13 +77,8 @@ func (c *checker) checkDependencies(g *graph, path string, task *workflow.Task, 
 	return edges
 }
 
-func hasDynamicEdges(dag *workflow.DAG) bool {
-	for i := range dag.Tasks {
-		if task := &dag.Tasks[i]; tmpl.HasTag(task.Depends) || slices.ContainsFunc(task.Dependencies, tmpl.HasTag) {
-			return true
-		}
-	}
-	return false
+func hasDynamicEdges(task workflow.Task) bool {
+	return tmpl.HasTag(task.Depends) || slices.ContainsFunc(task.Dependencies, tmpl.HasTag)
 }
 
 func (c *checker) findTask(g *graph, path, name string) *member {
@@ -106,7 +102,7 @@ func (c *checker) checkTarget(g *graph, path, target string, s *scope) {
 // sortTasks lists each task after its dependencies, or else returns the first
 // cycle in the order of the file, with its first task repeated at the end.
 func sortTasks(edges [][]int) (order, cycle []int) {
-	const unseen, open, done = 0, 1, 2
+	const open, done = 1, 2
 	state := make([]uint8, len(edges))
 	var trail []int
 	var visit func(task int) bool
@@ -117,15 +113,17 @@ func sortTasks(edges [][]int) (order, cycle []int) {
 		case open:
 			cycle = slices.Concat(trail[slices.Index(trail, task):], []int{task})
 			return false
-		case unseen:
 		}
-		state[task], trail = open, append(trail, task)
+		state[task] = open
+		trail = append(trail, task)
 		for _, dependency := range edges[task] {
 			if !visit(dependency) {
 				return false
 			}
 		}
-		state[task], trail, order = done, trail[:len(trail)-1], append(order, task)
+		state[task] = done
+		trail = trail[:len(trail)-1]
+		order = append(order, task)
 		return true
 	}
 	for task := range edges {
@@ -136,12 +134,8 @@ func sortTasks(edges [][]int) (order, cycle []int) {
 	return order, nil
 }
 
-func (c *checker) reportCycle(g *graph, cycle []int) {
-	tasks := make([]string, len(cycle))
-	for i, task := range cycle {
-		tasks[i] = g.members[task].Name
-	}
-	c.add(g.members[cycle[0]].path, "dependency cycle: %s", strings.Join(tasks, " -> "))
+func (c *checker) reportCycle(path string, cycle []int, nameOf func(int) string) {
+	c.add(index(path, cycle[0]), "dependency cycle: %s", strings.Join(namesOf(cycle, nameOf), " -> "))
 }
 
 // checkAncestry reports each use of a task that the user does not wait for. One

@@ -2,6 +2,7 @@ package validate
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -99,7 +100,8 @@ func (w *walker) walk(path string, value any, t reflect.Type) {
 			w.walk(index(path, i), item, t.Elem())
 		}
 	case !fits(value, t):
-		w.wrong.add(path, "want %s, not %s%s", describeType(t), describeValue(value), advise(value, t))
+		want := cmp.Or(typeWords[t], kindWords[t.Kind()], "an integer")
+		w.wrong.add(path, "want %s, not %s%s", want, describeValue(value), advise(value, t))
 	}
 }
 
@@ -121,32 +123,19 @@ func fits(value any, t reflect.Type) bool {
 	return err == nil && kjson.UnmarshalCaseSensitivePreserveInts(data, reflect.New(t).Interface()) == nil
 }
 
-func describeType(t reflect.Type) string {
-	switch t {
-	case reflect.TypeFor[workflow.Text]():
-		return "a string, a number or a boolean"
-	case reflect.TypeFor[intstr.IntOrString]():
-		return "a 32-bit integer or a string"
-	case reflect.TypeFor[resource.Quantity]():
-		return "a quantity such as 500m or 2Gi"
-	case reflect.TypeFor[metav1.Time]():
-		return "a time such as 2006-01-02T15:04:05Z"
+// What a message calls the types that decode themselves, and then each kind of type.
+var (
+	typeWords = map[reflect.Type]string{
+		reflect.TypeFor[workflow.Text]():      "a string, a number or a boolean",
+		reflect.TypeFor[intstr.IntOrString](): "a 32-bit integer or a string",
+		reflect.TypeFor[resource.Quantity]():  "a quantity such as 500m or 2Gi",
+		reflect.TypeFor[metav1.Time]():        "a time such as 2006-01-02T15:04:05Z",
 	}
-	switch t.Kind() {
-	case reflect.String:
-		return "a string"
-	case reflect.Bool:
-		return "true or false"
-	case reflect.Slice:
-		return "a list"
-	case reflect.Struct, reflect.Map:
-		return "a map"
-	case reflect.Int32:
-		return "a 32-bit integer"
-	default:
-		return "an integer"
+	kindWords = map[reflect.Kind]string{
+		reflect.String: "a string", reflect.Bool: "true or false", reflect.Int32: "a 32-bit integer",
+		reflect.Slice: "a list", reflect.Struct: "a map", reflect.Map: "a map",
 	}
-}
+)
 
 func describeValue(value any) string {
 	switch value := value.(type) {

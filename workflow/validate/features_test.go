@@ -157,7 +157,7 @@ spec:
 		{spec: "workflowTemplateRef: {name: other}", want: "spec.workflowTemplateRef.name: it is not there"},
 	} {
 		wf := parse[workflow.Workflow](t, "{metadata: {name: w}, spec: {"+c.spec+"}}")
-		problems := WithDefaults(wf, parse[workflow.Workflow](t, "spec: {"+c.defaults+"}"), resources)
+		problems := Review(wf, parse[workflow.Workflow](t, "spec: {"+c.defaults+"}"), resources).Problems
 		if (problems == nil) != (c.want == "") || !strings.Contains(problems.Error(), c.want) {
 			t.Errorf("%s\n got %v\nwant %q", c.spec, problems, c.want)
 		}

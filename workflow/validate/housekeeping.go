@@ -11,43 +11,38 @@ import (
 func (c *checker) checkHousekeeping() {
 	spec := c.spec
 	if gc := spec.PodGC; gc != nil {
-		c.checkChoice("spec.podGC", "strategy", gc.Strategy,
-			workflow.PodGCOnPodCompletion, workflow.PodGCOnPodSuccess, workflow.PodGCOnWorkflowCompletion, workflow.PodGCOnWorkflowSuccess)
+		c.checkChoice("spec.podGC", "strategy", gc.Strategy, workflow.PodGCOnPodCompletion, workflow.PodGCOnPodSuccess,
+			workflow.PodGCOnWorkflowCompletion, workflow.PodGCOnWorkflowSuccess)
 		c.checkSelector("spec.podGC.labelSelector", gc.LabelSelector)
 	}
-	c.graded(asRisk, c.checkCollection)
-	if budget := spec.PodDisruptionBudget; budget != nil {
-		if budget.MinAvailable != nil && budget.MaxUnavailable != nil {
+	c.graded(asRisk, c.checkGarbageCollection)
+	if pdb := spec.PodDisruptionBudget; pdb != nil {
+		if pdb.MinAvailable != nil && pdb.MaxUnavailable != nil {
 			c.add("spec.podDisruptionBudget", "has both minAvailable and maxUnavailable; keep one")
 		}
-		c.checkSelector("spec.podDisruptionBudget.selector", budget.Selector)
+		c.checkSelector("spec.podDisruptionBudget.selector", pdb.Selector)
 	}
 	c.checkVolumeClaims(spec)
 }
 
-// checkCollection checks the settings whose faults cost some cleaning up, but not the run.
-func (c *checker) checkCollection() {
+// checkGarbageCollection checks the settings whose faults leave objects behind, but do not fail the run.
+func (c *checker) checkGarbageCollection() {
 	spec := c.spec
 	if gc := spec.PodGC; gc != nil {
 		c.checkUnitDuration("spec.podGC", "deleteDelayDuration", gc.DeleteDelayDuration)
 	}
 	if ttl := spec.TTLStrategy; ttl != nil {
-		c.checkSeconds("spec.ttlStrategy.secondsAfterCompletion", ttl.SecondsAfterCompletion)
-		c.checkSeconds("spec.ttlStrategy.secondsAfterSuccess", ttl.SecondsAfterSuccess)
-		c.checkSeconds("spec.ttlStrategy.secondsAfterFailure", ttl.SecondsAfterFailure)
+		checkNotNegative(c, "spec.ttlStrategy.secondsAfterCompletion", ttl.SecondsAfterCompletion)
+		checkNotNegative(c, "spec.ttlStrategy.secondsAfterSuccess", ttl.SecondsAfterSuccess)
+		checkNotNegative(c, "spec.ttlStrategy.secondsAfterFailure", ttl.SecondsAfterFailure)
 	}
 	if gc := spec.ArtifactGC; gc != nil {
 		c.checkArtifactGC("spec", &gc.ArtifactGC)
 		c.checkPodSpecPatch("spec.artifactGC", gc.PodSpecPatch)
 	}
 	if gc := spec.VolumeClaimGC; gc != nil {
-		c.checkChoice("spec.volumeClaimGC", "strategy", gc.Strategy, workflow.VolumeClaimGCOnSuccess, workflow.VolumeClaimGCOnCompletion)
-	}
-}
-
-func (c *checker) checkSeconds(path string, seconds *int32) {
-	if seconds != nil && *seconds < 0 {
-		c.add(path, "must not be negative")
+		c.checkChoice("spec.volumeClaimGC", "strategy", gc.Strategy,
+			workflow.VolumeClaimGCOnSuccess, workflow.VolumeClaimGCOnCompletion)
 	}
 }
 

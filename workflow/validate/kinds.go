@@ -6,43 +6,13 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// kindRules are the checks that differ from one kind of template to the next.
-type kindRules struct {
-	checkBody func()
-	// outputSources are the fields of valueFrom that can give an output its value. Any is accepted if there are none.
-	outputSources []string
-	// title names the kind in a message about those, and wrongSource grades that message.
-	title       string
-	wrongSource grade
-}
-
-func (c *checker) rulesOf(t *template, s *scope) kindRules {
-	checkPod := func() {
-		c.checkContainers(t)
-		c.graded(asRisk, func() { c.checkPod(t) })
-	}
-	fromMembers := []string{"parameter", "expression"}
-	switch t.Kind().Field {
-	case "container", "script":
-		return kindRules{checkBody: checkPod, outputSources: []string{"path"}, title: "container or script"}
-	case "containerSet":
-		return kindRules{checkBody: checkPod, outputSources: []string{"path"}, title: "containerSet"}
-	case "resource":
-		check := func() { c.graded(atRunTime, func() { c.checkResource(t) }) }
-		return kindRules{checkBody: check, outputSources: []string{"jsonPath", "jqFilter"}, title: "resource"}
-	case "http":
-		return kindRules{checkBody: func() { c.graded(atRunTime, func() { c.checkHTTP(t, s) }) }}
-	case "steps":
-		return kindRules{checkBody: func() { s.graph = c.checkSteps(*s) }, outputSources: fromMembers, title: "steps or dag"}
-	case "dag":
-		return kindRules{checkBody: func() { s.graph = c.checkDAG(*s) }, outputSources: fromMembers, title: "steps or dag"}
-	case "suspend":
-		return kindRules{outputSources: []string{"supplied"}, title: "suspend", wrongSource: asRisk}
-	}
-	return kindRules{}
-}
-
 func (c *checker) checkKind(t *template) {
+	if isPresent(t.Data) {
+		c.refuse(t.path+".data", "the data template", "")
+	}
+	if isPresent(t.Plugin) {
+		c.refuse(t.path+".plugin", "the plugin template", "")
+	}
 	switch fields := t.BodyFields(); {
 	case len(fields) == 0:
 		c.add(t.path, "needs one of container, script, containerSet, resource, http, steps, dag or suspend")
@@ -52,19 +22,44 @@ func (c *checker) checkKind(t *template) {
 }
 
 func (c *checker) checkBody(t *template, s *scope) {
-	if check := c.rulesOf(t, s).checkBody; check != nil {
-		check()
+	switch t.Kind().Field {
+	case "container", "script", "containerSet":
+		c.checkContainers(t)
+		c.graded(asRisk, func() { c.checkPod(t) })
+	case "resource":
+		c.graded(atRunTime, func() { c.checkResource(t) })
+	case "http":
+		c.graded(atRunTime, func() { c.checkHTTP(t, s) })
+	case "steps":
+		s.graph = c.checkSteps(*s)
+	case "dag":
+		s.graph = c.checkDAG(*s)
 	}
 }
 
+// outputSources lists the fields of valueFrom that each kind can fill an output from. A kind with no row takes any.
+var outputSources = map[string]struct {
+	title  string // of the kind, in a message
+	fields []string
+	grade  grade // of any other field
+}{
+	"container":    {title: "container or script", fields: []string{"path"}},
+	"script":       {title: "container or script", fields: []string{"path"}},
+	"containerSet": {title: "containerSet", fields: []string{"path"}},
+	"resource":     {title: "resource", fields: []string{"jsonPath", "jqFilter"}},
+	"steps":        {title: "steps or dag", fields: []string{"parameter", "expression"}},
+	"dag":          {title: "steps or dag", fields: []string{"parameter", "expression"}},
+	"suspend":      {title: "suspend", fields: []string{"supplied"}, grade: asRisk},
+}
+
 func (c *checker) checkOutputSource(path string, t *template, from *workflow.ValueFrom) {
-	c.checkValueFrom(path, from)
-	switch rules := c.rulesOf(t, nil); {
+	c.checkConfigMapKey(path, from.ConfigMapKeyRef)
+	switch sources, limited := outputSources[t.Kind().Field]; {
 	case t.Resource != nil && t.Resource.Action == "delete":
 		c.addGraded(atRunTime, path, "the action delete leaves no object to take an output from")
-	case rules.outputSources != nil && !onlyFrom(from, rules.outputSources...):
-		c.addGraded(rules.wrongSource, path, "an output of a %s template takes exactly one source: %s",
-			rules.title, strings.Join(rules.outputSources, " or "))
+	case limited && !onlyFrom(from, sources.fields...):
+		c.addGraded(sources.grade, path, "an output of a %s template takes exactly one source: %s",
+			sources.title, strings.Join(sources.fields, " or "))
 	}
 }
 

@@ -96,8 +96,8 @@ func (c *checker) lookUp(l *library, name string) *template {
 	return t
 }
 
-// reach queues t to be checked, once. That is what ends a cycle of calls.
-func (c *checker) reach(t *template) {
+// markCalled queues t to be checked, once. That is what ends a cycle of calls.
+func (c *checker) markCalled(t *template) {
 	if !c.reachable {
 		return
 	}
@@ -115,13 +115,14 @@ func (c *checker) findTemplate(path, name string) *template {
 }
 
 func (c *checker) findIn(l *library, path, name string) *template {
-	if name = c.withParameters(name); tmpl.HasTag(name) {
+	name = c.withParameters(name)
+	if tmpl.HasTag(name) {
 		return nil
 	}
 	t := c.lookUp(l, name)
 	switch {
 	case t != nil:
-		c.reach(t)
+		c.markCalled(t)
 	case l == c.library:
 		c.add(path, "there is no template %q%s", name, c.hint(name, maps.Keys(l.byName)))
 	default:
@@ -150,14 +151,15 @@ func (c *checker) findReferenced(path string, ref *workflow.TemplateRef) *templa
 // libraryOf returns nil if the resource is only known at run time, or is never needed.
 func (c *checker) libraryOf(ref *workflow.TemplateRef) *library {
 	resource := ref.Resource()
-	if resource.Name = c.withParameters(resource.Name); resource.Name == "" || tmpl.HasTag(resource.Name) || !c.reachable {
+	resource.Name = c.withParameters(resource.Name)
+	if resource.Name == "" || tmpl.HasTag(resource.Name) || !c.reachable {
 		return nil
 	}
 	return c.open(resource)
 }
 
-// peek resolves a call that is made in l, and neither reports nor queues anything.
-func (c *checker) peek(l *library, name string, ref *workflow.TemplateRef) *template {
+// findQuietly resolves a call that is made in l, and neither reports nor queues anything.
+func (c *checker) findQuietly(l *library, name string, ref *workflow.TemplateRef) *template {
 	if ref != nil {
 		l, name = c.libraryOf(ref), ref.Template
 	}

@@ -26,12 +26,7 @@ type locationChecker struct {
 
 func (l locationChecker) Missing(field string)                   { l.c.add(l.path+"."+field, "is required") }
 func (l locationChecker) Plugin(plugin *workflow.PluginArtifact) { l.c.checkPlugin(l.path, plugin) }
-
-func (l locationChecker) Unsupported() {
-	if l.c.reachable {
-		l.c.addUnsupported(l.path, "the "+l.kind+" location", "")
-	}
-}
+func (l locationChecker) Unsupported()                           { l.c.refuse(l.path, "the "+l.kind+" location", "") }
 
 // Request finds only risks: an argument may replace the location, and an optional artifact may never use it.
 func (l locationChecker) Request(url string, headers []workflow.HTTPHeader) {
@@ -43,9 +38,9 @@ func (l locationChecker) Request(url string, headers []workflow.HTTPHeader) {
 
 func (c *checker) checkPlugin(path string, plugin *workflow.PluginArtifact) {
 	if name := plugin.Name; name != workflow.StoreName {
-		if name != "" && !tmpl.HasTag(name) && c.reachable {
+		if name != "" && !tmpl.HasTag(name) {
 			advice := fmt.Sprintf("; the built-in store is %q", workflow.StoreName)
-			c.addUnsupported(path+".name", fmt.Sprintf("the artifact plugin %q", name), advice)
+			c.refuse(path+".name", fmt.Sprintf("the artifact plugin %q", name), advice)
 		}
 		return
 	}
@@ -91,7 +86,8 @@ func (c *checker) checkDestination(path string, l *workflow.ArtifactLocation) {
 	case l.ReadOnly():
 		c.addGraded(atRunTime, path+"."+l.Kind(), "can only be read; an output goes to s3, http or the built-in store")
 	case namesPackage(l) && !tmpl.HasTag(l.Plugin.Key) && strings.Contains(l.Plugin.Key, "/"):
-		c.add(path+".plugin.key", "a package is published whole, in the workflow's namespace, so the key is name@version with no '/'")
+		c.add(path+".plugin.key", "a package is published whole, in the workflow's namespace, "+
+			"so the key is name@version with no '/'")
 	case namesPackage(l):
 		if ref, err := parsePackage(l.Plugin.Key); err == nil && ref.Version == storeapi.Latest {
 			c.add(path+".plugin.key", "publishing a package takes a version, as in %s@1.0.0", ref.Name)
@@ -130,7 +126,8 @@ func (c *checker) checkHeaders(path string, headers []workflow.HTTPHeader) {
 		case !tmpl.HasTag(header.Name) && !isWord(header.Name, httpToken):
 			c.add(index(path, i)+".name", "%q is not the name of a header", header.Name)
 		}
-		if from := header.ValueFrom; from != nil && from.SecretKeyRef != nil && (from.SecretKeyRef.Name == "" || from.SecretKeyRef.Key == "") {
+		from := header.ValueFrom
+		if from != nil && from.SecretKeyRef != nil && (from.SecretKeyRef.Name == "" || from.SecretKeyRef.Key == "") {
 			c.add(index(path, i)+".valueFrom.secretKeyRef", "needs both name and key")
 		}
 	}

@@ -2,6 +2,7 @@ package validate
 
 import (
 	"encoding/json"
+	"maps"
 	"regexp"
 	"strings"
 
@@ -45,13 +46,6 @@ func (s *scope) checkItemTags(path string, items []json.RawMessage) {
 	}
 }
 
-// checkLoopSize takes a float because the span of two integers can overflow one.
-func (c *checker) checkLoopSize(path, field string, size float64) {
-	if size > workflow.MaxLoopItems {
-		c.add(path+"."+field, "has %.0f items; the limit is %d", size, workflow.MaxLoopItems)
-	}
-}
-
 // sequenceFormat is text around one integer verb. Two digits of width and of
 // precision keep an item small.
 var sequenceFormat = regexp.MustCompile(`^[^%]*%[-+# 0]*[0-9]{0,2}(\.[0-9]{0,2})?[bcdoOqvxXU][^%]*$`)
@@ -70,23 +64,27 @@ func (c *checker) checkSequence(path string, sequence *workflow.Sequence) {
 
 	format := sequence.Format
 	if format != "" && !tmpl.HasTag(format) && !sequenceFormat.MatchString(strings.ReplaceAll(format, "%%", "")) {
-		c.addGraded(asRisk, field+".format", "%q must have exactly one integer verb, such as %%d or %%03x, with a width below 100", format)
+		c.addGraded(asRisk, field+".format",
+			"%q must have exactly one integer verb, such as %%d or %%03x, with a width below 100", format)
 	}
 }
 
 // keys returns the keys of the maps in withItems.
-func (m *member) keys() map[string]bool {
+func (m *member) keys() map[string]json.RawMessage {
 	if m.itemKeys == nil {
-		m.itemKeys = map[string]bool{}
+		m.itemKeys = map[string]json.RawMessage{}
 		for _, item := range m.WithItems {
 			var fields map[string]json.RawMessage
-			if json.Unmarshal(item, &fields) != nil {
-				continue // a scalar or a list
-			}
-			for key := range fields {
-				m.itemKeys[key] = true
-			}
+			_ = json.Unmarshal(item, &fields) // a scalar or a list has none
+			maps.Copy(m.itemKeys, fields)
 		}
 	}
 	return m.itemKeys
+}
+
+// checkLoopSize takes a float because the span of two integers can overflow one.
+func (c *checker) checkLoopSize(path, field string, size float64) {
+	if size > workflow.MaxLoopItems {
+		c.add(path+"."+field, "has %.0f items; the limit is %d", size, workflow.MaxLoopItems)
+	}
 }

@@ -2,21 +2,20 @@ package validate
 
 import (
 	"errors"
-	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/annotated"
+	"github.com/tiphys-io/tiphys/workflow/internal/defaults"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 // checkOnDelete checks the cleanup on deletion, and makes its templates reachable.
 func (c *checker) checkOnDelete(annotations map[string]string) {
 	onDelete, err := annotated.ParseOnDelete(c.startingAnnotations(annotations))
-	if bad := (*annotated.Error)(nil); errors.As(err, &bad) {
+	if bad, ok := errors.AsType[*annotated.Error](err); ok {
 		c.add(c.annotationField(bad.Key), "%s", bad.Message)
 	}
 	if onDelete == nil {
@@ -26,9 +25,10 @@ func (c *checker) checkOnDelete(annotations map[string]string) {
 	if cleanup := c.findTemplate(field, onDelete.Template); cleanup != nil {
 		c.checkExitInputs(field, cleanup)
 		if onDelete.Target != "" && !cleanup.hasCommand() {
-			c.add(field, "%s must be a container or a script with a command, to run in the pod of %s", cleanup.title(), workflow.AnnotationOnDeleteTarget)
-		} else if holder := c.findEndlessSuspend(cleanup); holder != nil {
-			c.add(field, "the deletion would never end: %s has a suspend with no duration", holder.title())
+			c.add(field, "%s must be a container or a script with a command, to run in the pod of %s",
+				cleanup.title(), workflow.AnnotationOnDeleteTarget)
+		} else if waiter := c.findEndlessSuspend(cleanup); waiter != nil {
+			c.add(field, "the deletion would never end: %s has a suspend with no duration", waiter.title())
 		}
 	}
 	if onDelete.Target != "" {
@@ -42,22 +42,17 @@ func (c *checker) startingAnnotations(annotations map[string]string) map[string]
 	if c.spec.WorkflowMetadata == nil {
 		return annotations
 	}
-	merged := map[string]string{}
-	maps.Copy(merged, annotations)
-	var unknown []string
-	for key, value := range c.spec.WorkflowMetadata.Annotations {
-		if !strings.HasPrefix(key, workflow.AnnotationOnDelete) {
-			continue
-		}
-		if merged[key] = c.withParameters(value); tmpl.HasTag(merged[key]) {
-			unknown = append(unknown, key)
+	added := c.spec.WorkflowMetadata.Annotations
+	merged := defaults.Union(annotations, added) // a copy, unless nothing is added
+	for key, value := range added {
+		merged[key] = c.withParameters(value)
+		if tmpl.HasTag(merged[key]) {
+			delete(merged, key)
 		}
 	}
-	for _, key := range unknown {
-		delete(merged, key)
-		if key == workflow.AnnotationOnDeleteTarget && merged[workflow.AnnotationOnDeleteMode] == workflow.OnDeleteByExec {
-			delete(merged, workflow.AnnotationOnDeleteMode) // it will have its target
-		}
+	targetUnknown := tmpl.HasTag(c.withParameters(added[workflow.AnnotationOnDeleteTarget]))
+	if targetUnknown && merged[workflow.AnnotationOnDeleteMode] == workflow.OnDeleteByExec {
+		delete(merged, workflow.AnnotationOnDeleteMode) // it will have its target
 	}
 	return merged
 }
@@ -82,10 +77,11 @@ func (c *checker) checkCleanupTarget(field string, onDelete *annotated.OnDelete)
 	case target == nil:
 	case !target.hasMain():
 		c.add(field, "%s has no pod to run the cleanup in; name a container or a script", target.title())
-	case target.PodSpecPatch != "" || c.spec.PodSpecPatch != "": // a patch may add any container
+	case c.isPatched(target): // a patch may add any container
 	default:
 		if running := target.runningContainers(); !slices.Contains(running, onDelete.Container) {
-			c.add(field, "%s keeps no container %q running%s", target.title(), onDelete.Container, c.hint(onDelete.Container, slices.Values(running)))
+			hint := c.hint(onDelete.Container, slices.Values(running))
+			c.add(field, "%s keeps no container %q running%s", target.title(), onDelete.Container, hint)
 		}
 	}
 }
@@ -114,8 +110,9 @@ func (c *checker) findEndlessSuspend(start *template) *template {
 	for i := 0; i < len(queue); i++ {
 		t := queue[i]
 		call := func(name string, ref *workflow.TemplateRef) {
-			if callee := c.peek(t.library, name, ref); callee != nil && !seen[callee] {
-				seen[callee], queue = true, append(queue, callee)
+			if callee := c.findQuietly(t.library, name, ref); callee != nil && !seen[callee] {
+				seen[callee] = true
+				queue = append(queue, callee)
 			}
 		}
 		if suspendsForEver(t.Template, call) {

@@ -1,11 +1,11 @@
 package validate
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
@@ -24,40 +24,17 @@ func hasTaggedKey[V any](byName map[string]V) bool {
 }
 
 func (c *checker) checkParameterNames(path string, parameters []workflow.Parameter, mayHaveTags bool) names {
-	if len(parameters) == 0 {
-		return nil
-	}
-	found := make(names, len(parameters))
-	for i := range parameters {
-		name := parameters[i].Name
-		if fault := nameFault(name, found[name] != nil, mayHaveTags); fault != "" {
-			c.add(index(path+".parameters", i)+".name", "%s", fault)
-		}
-		found[name] = &parameters[i]
+	var found names
+	for i, p := range parameters {
+		c.checkValueName(index(path+".parameters", i)+".name", p.Name, found[p.Name] != nil, mayHaveTags)
+		lazymap.Set(&found, p.Name, &parameters[i])
 	}
 	return found
 }
 
-// nameFault returns what is wrong with the name of a parameter or an artifact, or "".
-func nameFault(name string, repeated, mayHaveTags bool) string {
-	switch {
-	case name == "":
-		return "is required"
-	case repeated:
-		return fmt.Sprintf("%q is listed twice", name)
-	case mayHaveTags && tmpl.HasTag(name):
-	case !isWord(name, "-_"):
-		return fmt.Sprintf("%q is not a valid name: use letters, digits, '-' and '_'", name)
-	}
-	return ""
-}
-
 func (c *checker) checkGlobalName(path, name string) {
-	if name == "" {
-		return
-	}
-	if fault := nameFault(name, false, true); fault != "" {
-		c.add(path+".globalName", "%s", fault)
+	if name != "" {
+		c.checkValueName(path+".globalName", name, false, true)
 	}
 }
 
@@ -72,14 +49,15 @@ func (c *checker) checkArguments(path string, arguments *workflow.Arguments, ofW
 			c.checkEnum(field, p)
 		case ofWorkflow && c.partial:
 		case ofWorkflow && p.ValueFrom != nil && p.ValueFrom.Event != "" && !yieldsValue(p):
-			c.add(field, "parameter %q has no value: only an event binding fills in valueFrom.event; pass -p %s=VALUE", p.Name, p.Name)
+			c.add(field, "parameter %q has no value: only an event binding fills in valueFrom.event; pass -p %[1]s=VALUE",
+				p.Name)
 		case ofWorkflow && (p.ValueFrom == nil || !yieldsValue(p) && p.ValueFrom.Supplied != nil):
 			c.add(field, "parameter %q has no value: set value, or pass -p %s=VALUE", p.Name, p.Name)
 		case p.ValueFrom == nil:
 			c.add(field, "parameter %q has no value: set value or valueFrom", p.Name)
 		}
 		if from := p.ValueFrom; from != nil {
-			c.checkValueFrom(field+".valueFrom", from)
+			c.checkConfigMapKey(field+".valueFrom", from.ConfigMapKeyRef)
 			if !onlyFrom(from, "configMapKeyRef", "supplied", "event") {
 				c.add(field+".valueFrom", "an argument takes valueFrom.configMapKeyRef; put variables and expressions in value")
 			}
@@ -124,8 +102,10 @@ func (c *checker) checkInputs(path string, callee *template, arguments names, ar
 		if path == "spec.entrypoint" {
 			advice = "add it to spec.arguments, or pass -p " + name + "=VALUE"
 		}
-		c.add(path, "input %q of %s has no value: %s%s", name, callee.title(), advice, c.misspeltArgument(name, callee, arguments))
-		if missing++; missing == most {
+		advice += c.misspeltArgument(name, callee, arguments)
+		c.add(path, "input %q of %s has no value: %s", name, callee.title(), advice)
+		missing++
+		if missing == most {
 			return
 		}
 	}
@@ -166,36 +146,24 @@ func (c *checker) checkOutputs(t *template, s *scope) {
 		case p.Value == nil && p.ValueFrom == nil:
 			c.add(field, "needs value or valueFrom")
 		case p.ValueFrom != nil:
-			c.checkOutputSource(field+".valueFrom", t, p.ValueFrom)
-			c.guarded(p.ValueFrom.Default != nil, func() { s.checkExpression(field+".valueFrom.expression", p.ValueFrom.Expression) })
+			from := p.ValueFrom
+			c.checkOutputSource(field+".valueFrom", t, from)
+			c.guarded(from.Default != nil, func() { s.checkExpression(field+".valueFrom.expression", from.Expression) })
 		}
 		c.checkGlobalName(field, p.GlobalName)
 		checkTags(s, field, p)
 	}
 }
 
-func (c *checker) checkValueFrom(path string, from *workflow.ValueFrom) {
-	if ref := from.ConfigMapKeyRef; ref != nil && (ref.Name == "" || ref.Key == "") {
-		c.addGraded(atRunTime, path+".configMapKeyRef", "needs both name and key")
-	}
-}
-
 // onlyFrom reports whether from has exactly one source, and that is among allowed.
 func onlyFrom(from *workflow.ValueFrom, allowed ...string) bool {
-	count := 0
-	for source, set := range map[string]bool{
+	sources := map[string]bool{
 		"path": from.Path != "", "parameter": from.Parameter != "", "expression": from.Expression != "",
 		"supplied": from.Supplied != nil, "configMapKeyRef": from.ConfigMapKeyRef != nil,
 		"jsonPath": from.JSONPath != "", "jqFilter": from.JQFilter != "", "event": from.Event != "",
-	} {
-		if set && !slices.Contains(allowed, source) {
-			return false
-		}
-		if set {
-			count++
-		}
 	}
-	return count == 1
+	maps.DeleteFunc(sources, func(_ string, set bool) bool { return !set })
+	return len(sources) == 1 && slices.ContainsFunc(allowed, func(source string) bool { return sources[source] })
 }
 
 // withParameters resolves a name that is given as one workflow parameter.
@@ -210,4 +178,59 @@ func (c *checker) withParameters(text string) string {
 		}
 	}
 	return text
+}
+
+// A fallback is an input's own value or location. It is read only if some call passes no argument, and is checked only then.
+
+// countCall records which inputs a call has arguments for.
+func (c *checker) countCall(callee *template, arguments names, artifacts []workflow.Artifact) {
+	if !c.reachable {
+		return
+	}
+	callee.uses++
+	for name := range arguments {
+		lazymap.Set(&callee.passed, name, callee.passed[name]+1)
+	}
+	for i := range artifacts {
+		name := artifacts[i].Name
+		lazymap.Set(&callee.passedArtifacts, name, callee.passedArtifacts[name]+1)
+	}
+}
+
+// withoutFallbacks returns the part of the inputs that every call uses.
+func withoutFallbacks(inputs workflow.Arguments) workflow.Arguments {
+	inputs.Parameters, inputs.Artifacts = slices.Clone(inputs.Parameters), slices.Clone(inputs.Artifacts)
+	for i := range inputs.Parameters {
+		p := &inputs.Parameters[i]
+		p.Value, p.Default, p.ValueFrom = nil, nil, nil
+	}
+	for i := range inputs.Artifacts {
+		inputs.Artifacts[i].ArtifactLocation = workflow.ArtifactLocation{}
+	}
+	return inputs
+}
+
+func (c *checker) checkFallbacks(s *scope) {
+	t := s.template
+	place := origin{site: site{template: t}}
+	if !t.isEntry {
+		place.grade = asRisk
+	}
+	c.at(place, func() {
+		for i := range t.Inputs.Parameters {
+			p, field := &t.Inputs.Parameters[i], index(t.path+".inputs.parameters", i)
+			if t.passed[p.Name] == t.uses && !c.partial {
+				continue
+			}
+			if p.ValueFrom != nil {
+				c.checkConfigMapKey(field+".valueFrom", p.ValueFrom.ConfigMapKeyRef)
+			}
+			checkTags(s, field, &workflow.Parameter{Value: p.Value, Default: p.Default, ValueFrom: p.ValueFrom})
+		}
+		for i := range t.Inputs.Artifacts {
+			if a := &t.Inputs.Artifacts[i]; t.passedArtifacts[a.Name] < t.uses || c.partial {
+				checkTags(s, index(t.path+inputArtifacts, i), &a.ArtifactLocation)
+			}
+		}
+	})
 }

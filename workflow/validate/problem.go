@@ -60,7 +60,7 @@ func (p Problems) InCron() Problems {
 	return p
 }
 
-// These keep a hopeless workflow as cheap to check as a sound one.
+// These bound the cost of checking a workflow that has very many faults.
 const (
 	maxProblems = 1000
 	maxHints    = 50
@@ -73,7 +73,7 @@ type report struct {
 	// origins has an entry for each of problems, and origin is that of the next.
 	origins []origin
 	origin  origin
-	// refusals counts those that are a Problem wherever they are.
+	// refusals counts those that keep the workflow from starting, whether or not their place runs.
 	refusals int
 	hints    int
 	in       workflow.WorkflowTemplateRef // of the fields that are being checked
@@ -96,14 +96,16 @@ func (r *report) addIn(in workflow.WorkflowTemplateRef, field, format string, ar
 	if n > 0 && r.problems[n-1] == fault {
 		return
 	}
-	r.problems, r.origins = append(r.problems, fault), append(r.origins, r.origin)
+	r.problems = append(r.problems, fault)
+	r.origins = append(r.origins, r.origin)
 	if refusal {
 		r.refusals++
 	}
 }
 
 func (r *report) hint(name string, candidates iter.Seq[string]) string {
-	if r.hints++; r.hints > maxHints {
+	r.hints++
+	if r.hints > maxHints {
 		return ""
 	}
 	return nearmiss.Hint(name, candidates)

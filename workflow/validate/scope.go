@@ -99,7 +99,8 @@ func staysText(r tmpl.Reference) bool {
 
 // expectsAbsence reports whether an expression may be testing for a missing variable.
 func expectsAbsence(text string) bool {
-	return strings.Contains(text, "??") || strings.Contains(text, "?.") || strings.Contains(text, "nil") || strings.Contains(text, " in ")
+	return strings.Contains(text, "??") || strings.Contains(text, "?.") ||
+		strings.Contains(text, "nil") || strings.Contains(text, " in ")
 }
 
 // resolve returns why r has no value here, or "".
@@ -116,8 +117,7 @@ func (s *scope) resolve(r reference) string {
 }
 
 func (s *scope) resolveLocal(r reference) string {
-	root, rest, dotted := strings.Cut(r.Name, ".")
-	switch {
+	switch root, rest, dotted := strings.Cut(r.Name, "."); {
 	case root == "workflow" && dotted:
 		return s.workflowVariable(r, rest)
 	case s.template == nil:
@@ -127,18 +127,15 @@ func (s *scope) resolveLocal(r reference) string {
 	case root == "retries" && !dotted, root == "lastRetry" && dotted:
 		return s.retryVariable(rest)
 	case !dotted:
-		return ""
-	}
-	switch root {
-	case "inputs":
+	case root == "inputs":
 		return s.inputVariable(rest)
-	case "outputs":
+	case root == "outputs":
 		return s.outputVariable(r, rest)
-	case "steps", "tasks":
+	case root == "steps", root == "tasks":
 		return s.memberVariable(r, root, rest)
-	case "pod":
+	case root == "pod":
 		return s.podVariable(rest)
-	case "node":
+	case root == "node":
 		return s.nodeVariable(rest)
 	}
 	return ""

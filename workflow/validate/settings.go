@@ -1,15 +1,13 @@
 package validate
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
-	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/yaml"
 
 	"github.com/tiphys-io/tiphys/workflow"
@@ -40,31 +38,23 @@ func isNegative(duration string) bool {
 
 // noteIdleLimits names the limits that a template of this kind does not enforce.
 func (c *checker) noteIdleLimits(t *template) {
-	const needsPod = "has no effect on a template with no pod"
-	own := t.written
-	for _, limit := range []struct {
-		field, why string
-		idle       bool
-	}{
-		{"timeout", needsPod, own.Timeout != "" && !t.leaf()},
-		{"pendingTimeout", needsPod, own.PendingTimeout != "" && !t.leaf()},
-		{"activeDeadlineSeconds", needsPod, own.ActiveDeadlineSeconds != nil && !t.leaf()},
-		{"parallelism", "has no effect on a template that calls no others", own.Parallelism != nil && !t.Kind().CallsTemplates()},
-		{"parallelism", "sets no limit, as it is less than 1", t.Kind().CallsTemplates() && own.Parallelism != nil && *own.Parallelism < 1},
-	} {
-		if limit.idle {
-			c.addGraded(asNote, t.path+"."+limit.field, "%s", limit.why)
+	note := func(field string, set bool, why string) {
+		if set {
+			c.addGraded(asNote, t.path+"."+field, "%s", why)
 		}
 	}
-}
-
-// checkChoice checks a field that is empty or has one of a few values.
-func (c *checker) checkChoice(path, field, value string, choices ...string) {
-	if value == "" || tmpl.HasTag(value) || slices.Contains(choices, value) {
-		return
+	own := t.written
+	if !t.leaf() {
+		const why = "has no effect on a template with no pod"
+		note("timeout", own.Timeout != "", why)
+		note("pendingTimeout", own.PendingTimeout != "", why)
+		note("activeDeadlineSeconds", own.ActiveDeadlineSeconds != nil, why)
 	}
-	last := len(choices) - 1
-	c.add(path+"."+field, "%q is not %s or %s%s", value, strings.Join(choices[:last], ", "), choices[last], c.hint(value, slices.Values(choices)))
+	if t.Kind().CallsTemplates() {
+		note("parallelism", ptr.Deref(own.Parallelism, 1) < 1, "sets no limit, as it is less than 1")
+	} else {
+		note("parallelism", own.Parallelism != nil, "has no effect on a template that calls no others")
+	}
 }
 
 func (c *checker) checkRetry(path string, retry *workflow.RetryStrategy, s *scope) {
@@ -72,96 +62,134 @@ func (c *checker) checkRetry(path string, retry *workflow.RetryStrategy, s *scop
 		return
 	}
 	path += ".retryStrategy"
-	c.checkChoice(path, "retryPolicy", string(retry.RetryPolicy),
-		string(workflow.RetryAlways), string(workflow.RetryOnFailure), string(workflow.RetryOnError), string(workflow.RetryOnTransientError))
-	c.graded(asRisk, func() { c.checkRetryRules(path, retry, s) })
-}
-
-// checkRetryRules checks the fields that are read only once an attempt has failed.
-func (c *checker) checkRetryRules(path string, retry *workflow.RetryStrategy, s *scope) {
-	c.checkCount(path, "limit", retry.Limit)
-	s.checkExpression(path+".expression", retry.Expression)
-	if backoff := retry.Backoff; backoff != nil {
-		c.checkDuration(path, "backoff.duration", backoff.Duration)
-		c.checkDuration(path, "backoff.cap", backoff.Cap)
-		c.checkDuration(path, "backoff.maxDuration", backoff.MaxDuration)
-		c.checkCount(path, "backoff.factor", backoff.Factor)
-	}
+	c.checkChoice(path, "retryPolicy", string(retry.RetryPolicy), string(workflow.RetryAlways),
+		string(workflow.RetryOnFailure), string(workflow.RetryOnError), string(workflow.RetryOnTransientError))
+	c.graded(asRisk, func() { // these are read only once an attempt has failed
+		c.checkCount(path, "limit", retry.Limit)
+		s.checkExpression(path+".expression", retry.Expression)
+		if backoff := retry.Backoff; backoff != nil {
+			c.checkDuration(path, "backoff.duration", backoff.Duration)
+			c.checkDuration(path, "backoff.cap", backoff.Cap)
+			c.checkDuration(path, "backoff.maxDuration", backoff.MaxDuration)
+			c.checkCount(path, "backoff.factor", backoff.Factor)
+		}
+	})
 }
 
 func (c *checker) checkPodSettings(path string, settings *workflow.PodSettings) {
-	refuse(c, path, settings)
+	c.refuseWindows(path, settings)
 	c.graded(atRunTime, func() { c.checkPodSpecPatch(path, settings.PodSpecPatch) })
 	c.graded(asRisk, func() { c.checkPodFields(path, settings) })
 }
 
 func (c *checker) checkPodSpecPatch(path, patch string) {
-	if patch != "" && !tmpl.HasTag(patch) {
-		switch data, err := yaml.YAMLToJSON([]byte(patch)); {
-		case err != nil:
-			c.add(path+".podSpecPatch", "is neither YAML nor JSON: %v", err)
-		case isPresent(data) && data[0] != '{':
-			c.add(path+".podSpecPatch", "must be a map of pod spec fields")
-		default:
-			c.graded(asRisk, func() { c.checkPatchTypes(path+".podSpecPatch", data) })
+	if patch == "" || tmpl.HasTag(patch) {
+		return
+	}
+	path += ".podSpecPatch"
+	if data, err := yaml.YAMLToJSON([]byte(patch)); err != nil {
+		c.add(path, "is neither YAML nor JSON: %v", err)
+	} else if isPresent(data) && data[0] != '{' {
+		c.add(path, "must be a map of pod spec fields")
+	} else if err := json.Unmarshal(data, &corev1.PodSpec{}); err != nil {
+		c.addGraded(asRisk, path, "does not fit a pod spec: %v", err)
+	}
+}
+
+func (c *checker) checkSynchronization(path string, locks *workflow.Synchronization) {
+	if locks == nil {
+		return
+	}
+	path += ".synchronization"
+	for i := range locks.Semaphores {
+		c.checkSemaphore(index(path+".semaphores", i), &locks.Semaphores[i])
+	}
+	for i := range locks.Mutexes {
+		c.checkMutex(index(path+".mutexes", i), &locks.Mutexes[i])
+	}
+	if locks.Semaphore != nil {
+		c.checkSemaphore(path+".semaphore", locks.Semaphore)
+	}
+	if locks.Mutex != nil {
+		c.checkMutex(path+".mutex", locks.Mutex)
+	}
+}
+
+func (c *checker) checkSemaphore(path string, semaphore *workflow.Semaphore) {
+	if semaphore.Database != nil {
+		c.refuse(path+".database", "a lock in a database", "")
+	} else {
+		c.checkConfigMapKey(path, cmp.Or(semaphore.ConfigMapKeyRef, &corev1.ConfigMapKeySelector{}))
+	}
+}
+
+func (c *checker) checkMutex(path string, mutex *workflow.Mutex) {
+	if mutex.Database {
+		c.refuse(path+".database", "a lock in a database", "")
+	}
+	c.graded(atRunTime, func() { c.require(path+".name", mutex.Name) })
+}
+
+func (c *checker) checkMemoize(path string, memoize *workflow.Memoize) {
+	if memoize == nil {
+		return
+	}
+	path += ".memoize"
+	switch key := memoize.Key; {
+	case key == "":
+		c.add(path+".key", "is required")
+	case !tmpl.HasTag(key) && (key[0] == '-' || !isWord(key, "-")):
+		c.add(path+".key", "%q is not a valid key: use letters, digits and '-', and do not start with '-'", key)
+	}
+	if cache := memoize.Cache; cache == nil || cache.ConfigMap == nil || cache.ConfigMap.Name == "" {
+		c.add(path+".cache.configMap.name", "is required")
+	} else if !tmpl.HasTag(cache.ConfigMap.Name) {
+		c.checkObjectName(path+".cache.configMap.name", cache.ConfigMap.Name, false)
+	}
+	c.checkUnitDuration(path, "maxAge", memoize.MaxAge)
+}
+
+// checkMetrics leaves their tags alone: one that has no value costs the sample, not the workflow.
+func (c *checker) checkMetrics(path string, metrics *workflow.Metrics) {
+	if metrics == nil {
+		return
+	}
+	for i := range metrics.Prometheus {
+		metric, field := &metrics.Prometheus[i], index(path+".metrics.prometheus", i)
+		c.checkMetricName(field+".name", metric.Name)
+		c.require(field+".help", metric.Help)
+		for j, label := range metric.Labels {
+			c.checkMetricName(index(field+".labels", j)+".key", label.Key)
+		}
+		c.checkMetricValue(field, metric)
+	}
+}
+
+func (c *checker) checkMetricName(path, name string) {
+	switch {
+	case name == "":
+		c.add(path, "is required")
+	case !tmpl.HasTag(name) && (!isWord(name, "_") || '0' <= name[0] && name[0] <= '9'):
+		c.add(path, "%q is not a valid name: use letters, digits and '_', and do not start with a digit", name)
+	}
+}
+
+func (c *checker) checkMetricValue(path string, metric *workflow.Metric) {
+	var value string
+	switch {
+	case count(metric.Gauge != nil, metric.Counter != nil, metric.Histogram != nil) != 1:
+		c.add(path, "takes exactly one of gauge, counter and histogram")
+		return
+	case metric.Counter != nil:
+		path, value = path+".counter", metric.Counter.Value
+	case metric.Histogram != nil:
+		path, value = path+".histogram", metric.Histogram.Value
+	default:
+		path, value = path+".gauge", metric.Gauge.Value
+		c.checkChoice(path, "operation", metric.Gauge.Operation, "Set", "Add", "Sub")
+		if realtime := metric.Gauge.Realtime; realtime != nil && *realtime && strings.Contains(value, "resourcesDuration.") {
+			c.add(path+".value", "resourcesDuration is only known at the end, so it cannot be realtime")
 		}
 	}
-}
-
-func (c *checker) checkPatchTypes(path string, patch []byte) {
-	if err := json.Unmarshal(patch, &corev1.PodSpec{}); err != nil {
-		c.add(path, "does not fit a pod spec: %v", err)
-	}
-}
-
-func (c *checker) checkDuration(path, field string, text workflow.Text) {
-	if known := c.withParameters(string(text)); known != string(text) && !tmpl.HasTag(known) {
-		c.graded(ifSure, func() { c.checkDuration(path, field, workflow.Text(known)) })
-	}
-	if text == "" || tmpl.HasTag(string(text)) {
-		return
-	}
-	if _, err := tmpl.Duration(string(text)); err != nil {
-		c.add(path+"."+field, "%q is not a duration: use a number of seconds, or units as in 90s, 5m or 1h30m", text)
-	}
-}
-
-// checkUnitDuration checks a duration that cannot be a bare number.
-func (c *checker) checkUnitDuration(path, field, text string) {
-	if text == "" || tmpl.HasTag(text) {
-		return
-	}
-	if _, err := time.ParseDuration(text); err != nil {
-		c.add(path+"."+field, "%q is not a duration: use units, as in 90s, 5m or 1h30m", text)
-	}
-}
-
-// checkInteger returns the value if it is a literal integer.
-func (c *checker) checkInteger(path, field string, value *intstr.IntOrString) (n int64, literal bool) {
-	if value == nil {
-		return 0, false
-	}
-	if known := c.withParameters(value.StrVal); known != value.StrVal && !tmpl.HasTag(known) {
-		c.graded(ifSure, func() { c.checkInteger(path, field, new(intstr.FromString(known))) })
-	}
-	if tmpl.HasTag(value.StrVal) {
-		return 0, false
-	}
-	n, err := strconv.ParseInt(strings.TrimSpace(value.String()), 10, 64)
-	if err != nil {
-		c.add(path+"."+field, "%q is not an integer", value.StrVal)
-	}
-	return n, err == nil
-}
-
-// checkCount returns the value if it is a literal integer, else 0.
-func (c *checker) checkCount(path, field string, value *intstr.IntOrString) int64 {
-	n, literal := c.checkInteger(path, field, value)
-	if !literal {
-		return 0
-	}
-	if n < 0 {
-		c.add(path+"."+field, "must not be negative")
-	}
-	return n
+	c.require(path+".value", value)
 }

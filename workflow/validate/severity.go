@@ -40,7 +40,7 @@ var (
 	asNote = grade{note, note}
 )
 
-// A site is the place that is being checked, as far as that decides whether it runs.
+// A site is the template and the step that are being checked. It decides whether a fault is sure to be met.
 type site struct {
 	template *template // nil in the workflow's own fields
 	member   *member
@@ -62,10 +62,7 @@ type call struct {
 
 // graded runs checks whose faults are at most as severe as g.
 func (c *checker) graded(g grade, checks func()) {
-	outer := c.origin.grade
-	c.origin.grade = grade{max(outer.sure, g.sure), max(outer.unsure, g.unsure)}
-	checks()
-	c.origin.grade = outer
+	c.at(origin{grade{max(c.origin.sure, g.sure), max(c.origin.unsure, g.unsure)}, c.origin.site}, checks)
 }
 
 // addGraded is add for one fault that is at most as severe as g.
@@ -75,10 +72,9 @@ func (c *checker) addGraded(g grade, field, format string, args ...any) {
 
 // guarded runs checks of what may not run, if guard is set.
 func (c *checker) guarded(guard bool, checks func()) {
-	outer := c.origin.guarded
-	c.origin.guarded = outer || guard
-	checks()
-	c.origin.guarded = outer
+	place := c.origin
+	place.guarded = place.guarded || guard
+	c.at(place, checks)
 }
 
 // at runs checks of another place.
@@ -131,7 +127,7 @@ func (c *checker) sureTemplates() map[*template]bool {
 
 // unconditional reports whether a fault here fails the site's template, whenever that runs.
 func (s site) unconditional() bool {
-	return !s.guarded && (s.member == nil || !s.member.dispensable)
+	return !s.guarded && (s.member == nil || !s.member.optional)
 }
 
 // mayNotRun reports whether a step has a condition, or a loop that may be empty.
@@ -139,18 +135,18 @@ func mayNotRun(step *workflow.Step) bool {
 	return step.When != "" || step.Loops() && len(step.WithItems) == 0
 }
 
-// markDispensableTasks marks the tasks that a DAG can succeed without: those that a rule may omit,
+// markOptionalTasks marks the tasks that a DAG can succeed without: those that a rule may omit,
 // those whose failure a rule may be waiting for, and any at all if the DAG has a target.
-func markDispensableTasks(g *graph, dag *workflow.DAG, edges [][]int, order []int) {
+func markOptionalTasks(g *graph, dag *workflow.DAG, edges [][]int, order []int) {
 	omittable := make([]bool, len(edges))
 	for _, i := range order {
 		asksForResult := strings.ContainsAny(dag.Tasks[i].Depends, ".|!{")
 		omittable[i] = asksForResult || slices.ContainsFunc(edges[i], func(before int) bool { return omittable[before] })
 		if omittable[i] || dag.Target != "" {
-			g.members[i].dispensable = true
+			g.members[i].optional = true
 		}
 		for _, before := range edges[i] {
-			g.members[before].dispensable = g.members[before].dispensable || asksForResult
+			g.members[before].optional = g.members[before].optional || asksForResult
 		}
 	}
 }

@@ -1,6 +1,8 @@
 package validate
 
 import (
+	"encoding/json"
+
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
@@ -24,9 +26,9 @@ type member struct {
 	callee *template // nil if not known
 	// position is a step's group, or a task's index.
 	position int
-	itemKeys map[string]bool // gathered on first use
-	// dispensable is set if its template can succeed although this fails, or is never reached.
-	dispensable bool
+	itemKeys map[string]json.RawMessage // gathered on first use
+	// optional is set if its template can succeed although this fails, or is never reached.
+	optional bool
 }
 
 func (c *checker) checkSteps(s scope) *graph {
@@ -52,7 +54,7 @@ func (c *checker) addMember(g *graph, parent *template, m *member) {
 	} else if m.Name != "" {
 		c.add(m.path+".name", "%q is also the name of %s", m.Name, first.path)
 	}
-	m.dispensable = m.ContinueOn != nil
+	m.optional = m.ContinueOn != nil
 	place := origin{site: site{template: parent, member: m, guarded: mayNotRun(m.Step)}}
 	c.at(place, func() { m.callee = c.findCallee(m, parent.depth) })
 }
@@ -92,7 +94,7 @@ func (c *checker) checkMembers(g *graph, s scope) {
 func (c *checker) checkMember(s scope) {
 	m := s.member
 	s.checkText(m.path+".when", m.When)
-	if err := c.work.CheckWhen(m.When); err != nil && !c.work.OverLimit() {
+	if err := c.env.CheckWhen(m.When); err != nil && !c.env.OverLimit() {
 		c.addGraded(asRisk, m.path+".when", "%v", err)
 	}
 	c.guarded(m.When != "", func() {

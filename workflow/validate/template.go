@@ -42,9 +42,8 @@ func (c *checker) prepare(path string, written *workflow.Template) template {
 		inputs:   c.checkParameterNames(path+".inputs", merged.Inputs.Parameters, false),
 		outputs:  c.checkParameterNames(path+".outputs", merged.Outputs.Parameters, true),
 	}
-	for i := range t.Inputs.Parameters {
-		p := &t.Inputs.Parameters[i]
-		if !yieldsValue(p) {
+	for _, p := range t.Inputs.Parameters {
+		if !yieldsValue(&p) {
 			t.required = append(t.required, p.Name)
 		}
 	}
@@ -56,7 +55,8 @@ func (c *checker) prepare(path string, written *workflow.Template) template {
 		}
 	}
 	t.hasTaggedOutput = hasTaggedKey(t.outputs)
-	t.hasOnExitTask = t.DAG != nil && slices.ContainsFunc(t.DAG.Tasks, func(task workflow.Task) bool { return task.Name == "onExit" })
+	isOnExit := func(task workflow.Task) bool { return task.Name == "onExit" }
+	t.hasOnExitTask = t.DAG != nil && slices.ContainsFunc(t.DAG.Tasks, isOnExit)
 	return t
 }
 
@@ -72,7 +72,8 @@ func (c *checker) applyDefaults(path string, written *workflow.Template) *workfl
 		data, _ := json.Marshal(c.spec.TemplateDefaults) // Apply reports a failure
 		c.defaultsSize = len(data)
 	}
-	if c.defaultsWork += c.defaultsSize; c.defaultsWork > maxDefaultsWork {
+	c.defaultsWork += c.defaultsSize
+	if c.defaultsWork > maxDefaultsWork {
 		c.add("spec.templateDefaults", "copied into every template, it comes to more than %d MiB", maxDefaultsWork>>20)
 		return written
 	}
@@ -88,7 +89,6 @@ func (c *checker) applyDefaults(path string, written *workflow.Template) *workfl
 func (c *checker) checkTemplate(t *template, caller *scope) {
 	s := &scope{checker: c, template: t, caller: caller}
 	c.at(origin{site: site{template: t}}, func() {
-		refuse(c, t.path, t.Template)
 		c.checkKind(t)
 		c.checkSettings(t, s)
 		c.checkOwnTags(t, s)
@@ -107,7 +107,7 @@ func (c *checker) checkSettings(t *template, s *scope) {
 	if t.leaf() {
 		c.checkPodSettings(t.path, &t.PodSettings)
 	} else {
-		refuse(c, t.path, &t.PodSettings) // its pods inherit its node selector
+		c.refuseWindows(t.path, &t.PodSettings) // its pods inherit its node selector
 	}
 	c.checkSynchronization(t.path, t.Synchronization)
 	c.graded(atRunTime, func() { c.checkMemoize(t.path, t.Memoize) })
@@ -117,7 +117,7 @@ func (c *checker) checkSettings(t *template, s *scope) {
 // checkOwnTags leaves out steps, tasks and outputs, which see other variables, and metrics, which have a language of their own.
 func (c *checker) checkOwnTags(t *template, s *scope) {
 	if c.reachable && len(t.Inputs.Parameters)+len(t.Inputs.Artifacts) > 0 {
-		c.withFallbacks = append(c.withFallbacks, new(*s))
+		c.withInputs = append(c.withInputs, new(*s))
 	}
 	if !t.leaf() {
 		c.checkTagsWithoutPod(t, s)
@@ -132,7 +132,7 @@ func (c *checker) checkOwnTags(t *template, s *scope) {
 	checkTags(s, t.path, &rest)
 }
 
-// checkTagsWithoutPod checks only the fields that have an effect, since spec.templateDefaults brings others that are meant for pods.
+// checkTagsWithoutPod checks only the fields that have an effect. spec.templateDefaults brings others, which are for pods.
 func (c *checker) checkTagsWithoutPod(t *template, s *scope) {
 	used := workflow.Template{
 		Annotations: t.Annotations, Inputs: withoutFallbacks(t.Inputs), Suspend: t.Suspend,

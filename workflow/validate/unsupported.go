@@ -14,46 +14,24 @@ const NotSupported = "is not supported"
 // Unsupported reports whether the problem is a feature that Tiphys lacks.
 func (p Problem) Unsupported() bool { return strings.Contains(p.Message, NotSupported) }
 
-// unsupported lists the features that Tiphys lacks, but for artifact locations, which workflow lists.
-// To switch one on, delete its rows.
-var unsupported = []feature{
-	lacks("executorPlugins", "executorPlugins", func(s *workflow.Spec) bool { return len(s.ExecutorPlugins) > 0 }),
-
-	lacks("data", "the data template", func(t *workflow.Template) bool { return isPresent(t.Data) }),
-	lacks("plugin", "the plugin template", func(t *workflow.Template) bool { return isPresent(t.Plugin) }),
-
-	lacks("database", "a lock in a database", func(s *workflow.Semaphore) bool { return s.Database != nil }),
-	lacks("database", "a lock in a database", func(m *workflow.Mutex) bool { return m.Database }),
-
-	lacks("nodeSelector", "running Windows pods", func(p *workflow.PodSettings) bool {
-		return p.NodeSelector[corev1.LabelOSStable] == string(corev1.Windows)
-	}),
-}
-
-type feature struct {
-	field, name string
-	used        any // a func(*T) bool, for the T that holds field
-}
-
-func lacks[T any](field, name string, used func(*T) bool) feature {
-	return feature{field: field, name: name, used: used}
-}
-
-// refuse reports the unsupported features among v's own fields.
-func refuse[T any](c *checker, path string, v *T) {
-	if !c.reachable {
-		return
-	}
-	for _, f := range unsupported {
-		if used, ok := f.used.(func(*T) bool); ok && used(v) {
-			c.addUnsupported(path+"."+f.field, f.name, "")
-		}
+// refuse reports a feature that Tiphys lacks wherever it may run, so that no workflow fails halfway for lack of it.
+// Its callers are the list of such features.
+func (c *checker) refuse(field, feature, advice string) {
+	if c.reachable {
+		c.at(origin{}, func() { c.add(field, "%s %s%s", feature, NotSupported, advice) })
 	}
 }
 
-// addUnsupported refuses a feature wherever it may run, so that no workflow fails halfway for lack of it.
-func (c *checker) addUnsupported(field, name, advice string) {
-	c.at(origin{}, func() { c.add(field, "%s %s%s", name, NotSupported, advice) })
+func (c *checker) refuseExecutorPlugins() {
+	if len(c.spec.ExecutorPlugins) > 0 {
+		c.refuse("spec.executorPlugins", "executorPlugins", "")
+	}
+}
+
+func (c *checker) refuseWindows(path string, settings *workflow.PodSettings) {
+	if settings.NodeSelector[corev1.LabelOSStable] == string(corev1.Windows) {
+		c.refuse(path+".nodeSelector", "running Windows pods", "")
+	}
 }
 
 func isPresent(raw []byte) bool {

@@ -10,9 +10,7 @@ import (
 	"maps"
 	"slices"
 
-	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
@@ -58,13 +56,13 @@ func ReviewTemplate(resource *workflow.WorkflowTemplate, resources Resources) Fi
 }
 
 func (c *checker) checkAll(annotations map[string]string) {
-	refuse(c, "spec", c.spec)
+	c.refuseExecutorPlugins()
 	own := c.indexTemplates()
 	c.checkSpec()
 	c.checkOnDelete(annotations)
 	if c.partial {
 		for i := range own {
-			c.reach(&own[i])
+			c.markCalled(&own[i])
 		}
 	}
 
@@ -73,7 +71,7 @@ func (c *checker) checkAll(annotations map[string]string) {
 		c.enter(c.called[i].library)
 		c.checkTemplate(c.called[i], nil)
 	}
-	for _, s := range c.withFallbacks {
+	for _, s := range c.withInputs {
 		c.enter(s.template.library)
 		c.checkFallbacks(s)
 	}
@@ -103,21 +101,21 @@ type checker struct {
 
 	called []*template
 	calls  []call
-	// withFallbacks are the scopes of the templates with inputs, whose own values are checked once all callers are known.
-	withFallbacks []*scope
+	// withInputs are the scopes of the templates with inputs, whose own values are checked once all callers are known.
+	withInputs []*scope
 
 	parameters names    // of spec.arguments
 	globals    *globals // gathered on first use
 
-	// work bounds the cost of judging conditions.
-	work tmpl.Env
+	// env bounds the cost of evaluating conditions.
+	env tmpl.Env
 	// volumes are the workflow's, gathered on first use.
 	volumes *volumeNames
 
 	defaultsSize, defaultsWork int // in bytes of JSON
 
-	// faulted holds the annotations already refused, which many templates may inherit.
-	faulted map[Problem]bool
+	// reported holds the annotations already refused, which many templates may inherit.
+	reported map[Problem]bool
 
 	// reachable is false in templates that nothing calls. Their variables and
 	// features do not matter, because they never run.
@@ -142,23 +140,17 @@ func (c *checker) checkOwnName(meta *metav1.ObjectMeta) {
 	}
 }
 
-func (c *checker) checkMetadata(wf *metav1.ObjectMeta) {
-	if len(wf.Name) > maxWorkflowName && !c.partial {
-		c.add("metadata.name", "has %d characters; the limit is %d", len(wf.Name), maxWorkflowName)
+func (c *checker) checkMetadata(meta *metav1.ObjectMeta) {
+	if len(meta.Name) > maxWorkflowName && !c.partial {
+		c.add("metadata.name", "has %d characters; the limit is %d", len(meta.Name), maxWorkflowName)
 	} else {
-		c.checkOwnName(wf)
+		c.checkOwnName(meta)
 	}
+	here := onWorkflow
 	if c.partial {
-		c.checkAnnotations("metadata.annotations", wf.Annotations, nowhere)
-	} else {
-		c.checkAnnotations("metadata.annotations", wf.Annotations, onWorkflow)
+		here = nowhere
 	}
-}
-
-func (c *checker) checkObjectName(path, name string, isPrefix bool) {
-	if len(apivalidation.NameIsDNSSubdomain(name, isPrefix)) > 0 {
-		c.add(path, "%q is not a valid name: use lower-case letters and digits, with '-' or '.' between them", name)
-	}
+	c.checkAnnotations("metadata.annotations", meta.Annotations, here)
 }
 
 func (c *checker) checkSpec() {
@@ -174,9 +166,7 @@ func (c *checker) checkSpec() {
 	default:
 		c.add("spec.shutdown", "%q is not Stop or Terminate", spec.Shutdown)
 	}
-	if spec.ActiveDeadlineSeconds != nil && *spec.ActiveDeadlineSeconds < 0 {
-		c.add("spec.activeDeadlineSeconds", "must not be negative")
-	}
+	checkNotNegative(c, "spec.activeDeadlineSeconds", spec.ActiveDeadlineSeconds)
 	if spec.Parallelism != nil && *spec.Parallelism < 1 {
 		c.add("spec.parallelism", "must be at least 1, or nothing could start")
 	}
@@ -185,7 +175,13 @@ func (c *checker) checkSpec() {
 		c.checkMetrics("spec", spec.Metrics)
 	})
 	c.checkPodSettings("spec", &spec.PodSettings)
-	c.checkSharedPodFields()
+	if metadata := spec.PodMetadata; metadata != nil {
+		c.graded(asRisk, func() {
+			c.checkLabels("spec.podMetadata.labels", metadata.Labels)
+			// A tag that stays as text is no valid label.
+			checkTags(s, "spec.podMetadata", &workflow.Metadata{Labels: metadata.Labels})
+		})
+	}
 	c.checkWorkflowMetadata("spec.workflowMetadata", spec.WorkflowMetadata, s)
 	c.checkSharedAnnotations()
 	c.checkSynchronization("spec", spec.Synchronization)
@@ -236,9 +232,7 @@ func (c *checker) checkWorkflowMetadata(path string, metadata *workflow.Workflow
 	if metadata == nil {
 		return
 	}
-	for _, key := range sortedKeys(metadata.Labels) {
-		c.checkLabel(path+".labels."+key, key, metadata.Labels[key])
-	}
+	c.checkLabels(path+".labels", metadata.Labels)
 	for _, key := range sortedKeys(metadata.LabelsFrom) {
 		field, expression := path+".labelsFrom."+key, metadata.LabelsFrom[key].Expression
 		c.checkLabel(field, key, "")
@@ -249,18 +243,9 @@ func (c *checker) checkWorkflowMetadata(path string, metadata *workflow.Workflow
 	}
 	c.checkAnnotations(path+".annotations", metadata.Annotations, onWorkflow)
 	for _, key := range sortedKeys(metadata.Annotations) {
-		if places[key] == onWorkflow { // unlike other annotations, ours cannot do with a tag that stays as text
+		if places[key] == onWorkflow { // in any other annotation, a tag may stay as text
 			s.checkText(path+".annotations."+key, metadata.Annotations[key])
 		}
-	}
-}
-
-func (c *checker) checkLabel(path, key, value string) {
-	if !tmpl.HasTag(key) && len(validation.IsQualifiedName(key)) > 0 {
-		c.add(path, "%q is not a valid label key: use an optional DNS prefix and '/', then at most 63 letters, digits, '-', '_' or '.'", key)
-	}
-	if !tmpl.HasTag(value) && len(validation.IsValidLabelValue(value)) > 0 {
-		c.add(path, "%q is not a valid label value: use at most 63 letters and digits, with '-', '_' or '.' between them", value)
 	}
 }
 
@@ -270,3 +255,12 @@ func sortedKeys[V any](m map[string]V) []string {
 	}
 	return slices.Sorted(maps.Keys(m))
 }
+
+func namesOf[T any](items []T, name func(T) string) (names []string) {
+	for _, item := range items {
+		names = append(names, name(item))
+	}
+	return names
+}
+
+func artifactName(a workflow.Artifact) string { return a.Name }

@@ -28,27 +28,24 @@ func (s *scope) oneOf(segment string, known []string) string {
 }
 
 // declared judges the name of a parameter. A missing name is the whole collection.
-func (s *scope) declared(name string, among names, missing func() string) string {
+func (s *scope) declared(name string, among names, missing string) string {
 	if name == "" || among[name] != nil {
 		return ""
 	}
-	return fmt.Sprintf("%s %q%s", missing(), name, s.hint(name, maps.Keys(among)))
+	return fmt.Sprintf("%s %q%s", missing, name, s.hint(name, maps.Keys(among)))
 }
 
 // declaredArtifact is declared for an artifact, whose name may be followed by one of its fields.
-func (s *scope) declaredArtifact(name string, among []workflow.Artifact, missing string) string {
-	if name, _, _ = strings.Cut(name, "."); name == "" || workflow.FindArtifact(among, name) != nil || hasTaggedArtifact(among) {
+func (s *scope) declaredArtifact(reference string, among []workflow.Artifact, missing string) string {
+	name, _, _ := strings.Cut(reference, ".")
+	if name == "" || workflow.FindArtifact(among, name) != nil || hasTaggedArtifact(among) {
 		return ""
 	}
-	known := make([]string, len(among))
-	for i := range among {
-		known[i] = among[i].Name
-	}
-	return fmt.Sprintf("%s %q%s", missing, name, s.hint(name, slices.Values(known)))
+	return fmt.Sprintf("%s %q%s", missing, name, s.hint(name, slices.Values(namesOf(among, artifactName))))
 }
 
-// whole judges a reference that stops at a collection, which only an expression can use.
-func whole(r reference) string {
+// wholeCollection judges a reference that stops at a collection, which only an expression can use.
+func wholeCollection(r reference) string {
 	if r.InExpression {
 		return ""
 	}
@@ -69,7 +66,7 @@ func (s *scope) workflowVariable(r reference, name string) string {
 		if rest == "json" || s.partial {
 			return ""
 		}
-		return s.declared(rest, s.parameters, func() string { return "spec.arguments has no parameter" })
+		return s.declared(rest, s.parameters, "spec.arguments has no parameter")
 	case variable.Outputs:
 		return s.globalVariable(r, rest)
 	case variable.CreationTimestamp:
@@ -89,17 +86,18 @@ func (s *scope) checkMetadataKey(r reference, field, key string) {
 	if key == "" || key == "json" || s.partial || r.InExpression {
 		return
 	}
-	coming := cmp.Or(s.spec.WorkflowMetadata, &workflow.WorkflowMetadata{})
-	present, added := s.meta.Annotations, coming.Annotations
+	metadata := cmp.Or(s.spec.WorkflowMetadata, &workflow.WorkflowMetadata{})
+	present, added := s.meta.Annotations, metadata.Annotations
 	computed := false
 	if field == variable.Labels {
-		present, added = s.meta.Labels, coming.Labels
-		_, computed = coming.LabelsFrom[key]
+		present, added = s.meta.Labels, metadata.Labels
+		_, computed = metadata.LabelsFrom[key]
 	}
 	_, isPresent := present[key]
 	_, isAdded := added[key]
 	if !isPresent && !isAdded && !computed && !strings.HasPrefix(key, "workflows.argoproj.io/") {
-		s.addGraded(asNote, r.path, "%s has no value, unless the workflow is submitted with it%s", r.Name, s.hint(key, maps.Keys(present)))
+		hint := s.hint(key, maps.Keys(present))
+		s.addGraded(asNote, r.path, "%s has no value, unless the workflow is submitted with it%s", r.Name, hint)
 	}
 }
 
@@ -109,13 +107,13 @@ func (s *scope) globalVariable(r reference, name string) string {
 	case kind != "" && !slices.Contains(variable.OfArguments, kind):
 		return s.oneOf(kind, variable.OfArguments)
 	case rest == "":
-		return whole(r)
+		return wholeCollection(r)
 	case s.globalOutputs().dynamic:
 		return ""
 	case kind == "artifacts":
 		return s.declaredArtifact(rest, s.globalOutputs().artifacts, "no output artifact has the globalName")
 	}
-	return s.declared(rest, s.globalOutputs().names, func() string { return "no output has the globalName" })
+	return s.declared(rest, s.globalOutputs().names, "no output has the globalName")
 }
 
 func (s *scope) inputVariable(name string) string {
@@ -126,7 +124,7 @@ func (s *scope) inputVariable(name string) string {
 	case kind != "parameters":
 		return s.oneOf(kind, variable.OfArguments)
 	}
-	return s.declared(rest, s.template.inputs, func() string { return s.template.title() + " has no input" })
+	return s.declared(rest, s.template.inputs, s.template.title()+" has no input")
 }
 
 func (s *scope) outputVariable(r reference, name string) string {
@@ -135,7 +133,7 @@ func (s *scope) outputVariable(r reference, name string) string {
 	switch {
 	case !isPath || !s.template.leaf() || r.InExpression:
 	case kind == "parameters":
-		return s.declared(output, s.template.outputs, func() string { return s.template.title() + " has no output" })
+		return s.declared(output, s.template.outputs, s.template.title()+" has no output")
 	case kind == "artifacts":
 		return s.declaredArtifact(output, s.template.Outputs.Artifacts, s.template.title()+" has no output artifact")
 	}
@@ -187,7 +185,7 @@ func (s *scope) itemVariable(r reference, key string) string {
 		return "the items of a sequence have no keys"
 	}
 	first, _, _ := strings.Cut(key, ".")
-	if keys := m.keys(); len(m.WithItems) > 0 && !keys[key] && !keys[first] && !strings.HasPrefix(key, "[") {
+	if keys := m.keys(); len(m.WithItems) > 0 && keys[key] == nil && keys[first] == nil && !strings.HasPrefix(key, "[") {
 		return fmt.Sprintf("no item has the key %q%s", key, s.hint(key, maps.Keys(keys)))
 	}
 	return ""
@@ -237,7 +235,7 @@ func (s *scope) memberField(r reference, producer *member, name string) string {
 	field, rest, _ := strings.Cut(name, ".")
 	switch {
 	case name == "" || name == "outputs":
-		return whole(r)
+		return wholeCollection(r)
 	case field != "outputs" && rest != "" && slices.Contains(variable.OfMember, field):
 		return "no such variable"
 	case field == variable.IP && producer.callee != nil && !producer.callee.isDaemon() && !r.InExpression:
@@ -265,10 +263,10 @@ func (s *scope) memberField(r reference, producer *member, name string) string {
 	case kind != "parameters":
 		return ""
 	case output == "" && !producer.Loops():
-		return whole(r)
+		return wholeCollection(r)
 	case callee.hasTaggedOutput:
 		return ""
 	default:
-		return s.declared(output, callee.outputs, func() string { return callee.title() + " has no output" })
+		return s.declared(output, callee.outputs, callee.title()+" has no output")
 	}
 }
