@@ -15,8 +15,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tiphys-io/tiphys/controller"
-	_ "github.com/tiphys-io/tiphys/internal/localcluster/asagent"    // And for the agent's.
-	_ "github.com/tiphys-io/tiphys/internal/localcluster/asexecutor" // This binary stands in for the executor's image.
+	_ "github.com/tiphys-io/tiphys/internal/localcluster/asagent"    // This binary stands in for the agent's image,
+	_ "github.com/tiphys-io/tiphys/internal/localcluster/asexecutor" // and for the executor's.
 	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane"
 	"github.com/tiphys-io/tiphys/internal/localcluster/images"
 	"github.com/tiphys-io/tiphys/internal/store"
@@ -129,7 +129,7 @@ func (c *Cluster) StopSteps() {
 	c.stopNode()
 }
 
-// Close drains and stops the cluster, whose data stays. It may be called more than once.
+// Close stops the steps and the cluster, whose data stays. It may be called more than once.
 func (c *Cluster) Close() error {
 	c.StopSteps()
 	c.stopStoreWatch()

@@ -1,5 +1,5 @@
 // Package asagent makes the program that imports it act as the agent when it is called by
-// the agent's name. It is apart from takeover so that the executor does not wait for the
+// the agent's name. It is apart from asexecutor so that the executor does not wait for the
 // agent's libraries to initialise.
 package asagent
 

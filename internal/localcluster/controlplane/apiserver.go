@@ -24,6 +24,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/openapi"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/filters"
+	"k8s.io/apiserver/pkg/util/compatibility"
 	"k8s.io/apiserver/pkg/util/webhook"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
@@ -92,7 +93,7 @@ func newGenericConfig(loopback *rest.Config) *genericapiserver.RecommendedConfig
 	c := genericapiserver.NewRecommendedConfig(apiserver.Codecs)
 	c.ExternalAddress = strings.TrimPrefix(loopback.Host, "https://")
 	c.LoopbackClientConfig = loopback
-	c.EffectiveVersion = newServerVersion()
+	c.EffectiveVersion = serverVersion{compatibility.DefaultBuildEffectiveVersion()}
 	c.MergedResourceConfig = apiserver.DefaultAPIResourceConfigSource()
 	c.EnableProfiling = false
 	c.LongRunningFunc = filters.BasicLongRunningRequestCheck(sets.NewString("watch"), sets.NewString("log", "exec"))

@@ -40,12 +40,17 @@ func bootstrap(ctx context.Context, s *apiServer) ([]*definition, error) {
 		}
 	}
 
-	_, err := s.client.RbacV1().ClusterRoles().Create(ctx, clusterAdmin(), metav1.CreateOptions{})
+	all := []string{"*"}
+	admin := &rbacv1.ClusterRole{
+		ObjectMeta: metav1.ObjectMeta{Name: "cluster-admin"},
+		Rules:      []rbacv1.PolicyRule{{Verbs: all, APIGroups: all, Resources: all}},
+	}
+	_, err := s.client.RbacV1().ClusterRoles().Create(ctx, admin, metav1.CreateOptions{})
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return nil, fmt.Errorf("create the role cluster-admin: %w", err)
 	}
 
-	crds, err := embeddedCRDs()
+	docs, err := manifests.CRDs()
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +58,13 @@ func bootstrap(ctx context.Context, s *apiServer) ([]*definition, error) {
 	if err != nil {
 		return nil, fmt.Errorf("create the CRD client: %w", err)
 	}
-	for _, crd := range crds {
+	var crds []*definition
+	for _, doc := range docs {
+		crd := &definition{}
+		if err := yaml.UnmarshalStrict(doc, crd); err != nil {
+			return nil, fmt.Errorf("parse an embedded CRD: %w", err)
+		}
+		crds = append(crds, crd)
 		err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 			return installCRD(ctx, client.CustomResourceDefinitions(), crd)
 		})
@@ -69,28 +80,6 @@ func bootstrap(ctx context.Context, s *apiServer) ([]*definition, error) {
 	}
 	if err := waitUntil(ctx, func() error { return s.checkReady(ctx) }); err != nil {
 		return nil, fmt.Errorf("wait for the API server: %w", err)
-	}
-	return crds, nil
-}
-
-func clusterAdmin() *rbacv1.ClusterRole {
-	all := []string{"*"}
-	return &rbacv1.ClusterRole{
-		ObjectMeta: metav1.ObjectMeta{Name: "cluster-admin"},
-		Rules:      []rbacv1.PolicyRule{{Verbs: all, APIGroups: all, Resources: all}},
-	}
-}
-
-func embeddedCRDs() ([]*definition, error) {
-	docs, err := manifests.CRDs()
-	if err != nil {
-		return nil, err
-	}
-	crds := make([]*definition, len(docs))
-	for i, doc := range docs {
-		if err := yaml.UnmarshalStrict(doc, &crds[i]); err != nil {
-			return nil, fmt.Errorf("parse an embedded CRD: %w", err)
-		}
 	}
 	return crds, nil
 }

@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"path/filepath"
 	"slices"
@@ -54,7 +55,8 @@ type ControlPlane struct {
 	kubeconfig string
 	authority  *identity.Authority
 
-	closers   []func() error // run in reverse
+	lock      io.Closer
+	stops     []func() // run in reverse
 	closeOnce sync.Once
 	closeErr  error
 }
@@ -64,86 +66,55 @@ type ControlPlane struct {
 func Start(ctx context.Context, opts Options) (*ControlPlane, error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	c := &ControlPlane{}
-	if err := c.start(ctx, opts); err != nil {
+	dir, lock, err := openDataDir(opts.Dir)
+	if err != nil {
+		return nil, err
+	}
+	c := &ControlPlane{lock: lock}
+	if err := c.start(ctx, dir, opts); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
 }
 
-func (c *ControlPlane) start(ctx context.Context, opts Options) error {
-	dir, lock, err := openDataDir(opts.Dir)
-	if err != nil {
-		return err
-	}
-	c.closers = append(c.closers, lock.Close)
-
+func (c *ControlPlane) start(ctx context.Context, dir string, opts Options) error {
 	etcd, err := etcdstore.Start(ctx, filepath.Join(dir, "etcd"), opts.Durable)
 	if err != nil {
 		return err
 	}
-	c.onClose(etcd.Close)
+	c.stops = append(c.stops, etcd.Close)
 
-	creds, err := newCredentials()
-	if err != nil {
-		return err
-	}
 	listener, err := net.Listen("tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(opts.Port)))
 	if err != nil {
 		return fmt.Errorf("open the API server's port: %w", err)
 	}
-	c.config = creds.clientConfig(listener.Addr())
+	certificate, config, err := newCredentials(listener.Addr())
+	if err != nil {
+		return errors.Join(err, listener.Close())
+	}
+	c.config = config
 	server, err := newAPIServer(etcd, c.Config(), opts)
 	if err != nil {
 		return errors.Join(err, listener.Close())
 	}
 	c.authority = server.authority
-	c.onClose(server.serve(listener, creds.certificate))
+	c.stops = append(c.stops, server.serve(listener, *certificate))
 
 	crds, err := bootstrap(ctx, server)
 	if err != nil {
 		return err
 	}
-	if err := c.startCollectors(collectedResources(crds), opts.DisableGC); err != nil {
-		return err
+	var collected []collector.Resource
+	if !opts.DisableGC {
+		collected = collectedResources(crds)
 	}
+	stopCollectors, err := collector.Start(c.Config(), collected)
+	if err != nil {
+		return fmt.Errorf("set up garbage collection and namespace termination: %w", err)
+	}
+	c.stops = append(c.stops, stopCollectors)
 	c.kubeconfig = filepath.Join(dir, "kubeconfig")
 	return writeKubeconfig(c.kubeconfig, c.config, nil)
-}
-
-func (c *ControlPlane) startCollectors(resources []collector.Resource, disableGC bool) error {
-	namespaces, err := collector.NewNamespaces(c.Config())
-	if err != nil {
-		return fmt.Errorf("set up namespace termination: %w", err)
-	}
-	c.background(namespaces.Run)
-	if disableGC {
-		return nil
-	}
-	garbage, err := collector.NewGarbage(c.Config(), resources)
-	if err != nil {
-		return fmt.Errorf("set up garbage collection: %w", err)
-	}
-	c.background(garbage.Run)
-	return nil
-}
-
-// background calls run in a goroutine that Close cancels and waits for.
-func (c *ControlPlane) background(run func(context.Context)) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() { run(ctx) })
-	c.onClose(func() {
-		cancel()
-		running.Wait()
-	})
-}
-
-func (c *ControlPlane) onClose(stop func()) {
-	c.closers = append(c.closers, func() error {
-		stop()
-		return nil
-	})
 }
 
 // Config returns a new client configuration with full rights and no rate limit.
@@ -168,9 +139,10 @@ func (c *ControlPlane) Advertise(name string, value []byte) error {
 // data stays. It may be called more than once.
 func (c *ControlPlane) Close() error {
 	c.closeOnce.Do(func() {
-		for _, closer := range slices.Backward(c.closers) {
-			c.closeErr = errors.Join(c.closeErr, closer())
+		for _, stop := range slices.Backward(c.stops) {
+			stop()
 		}
+		c.closeErr = c.lock.Close()
 	})
 	return c.closeErr
 }

@@ -18,16 +18,12 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
-// credentials are made anew at each start. The private key never leaves memory.
-type credentials struct {
-	certificate tls.Certificate
-	token       string
-}
-
-func newCredentials() (credentials, error) {
+// newCredentials returns the server's certificate, and the configuration of its administrator's client.
+// They are made anew at each start, and the private key never leaves memory.
+func newCredentials(addr net.Addr) (*tls.Certificate, *rest.Config, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
-		return credentials{}, fmt.Errorf("generate the serving key: %w", err)
+		return nil, nil, fmt.Errorf("generate the serving key: %w", err)
 	}
 	template := &x509.Certificate{
 		Subject:               pkix.Name{CommonName: "tiphys"},
@@ -42,24 +38,16 @@ func newCredentials() (credentials, error) {
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	if err != nil {
-		return credentials{}, fmt.Errorf("sign the serving certificate: %w", err)
+		return nil, nil, fmt.Errorf("sign the serving certificate: %w", err)
 	}
-	return credentials{
-		certificate: tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key},
-		token:       rand.Text(),
-	}, nil
-}
-
-func (c credentials) clientConfig(addr net.Addr) *rest.Config {
-	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: c.certificate.Certificate[0]})
-	return &rest.Config{
+	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, &rest.Config{
 		Host:            "https://" + addr.String(),
-		BearerToken:     c.token,
-		TLSClientConfig: rest.TLSClientConfig{CAData: ca},
+		BearerToken:     rand.Text(),
+		TLSClientConfig: rest.TLSClientConfig{CAData: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})},
 		QPS:             -1,
 		// Compressing over loopback only costs time.
 		DisableCompression: true,
-	}
+	}, nil
 }
 
 func writeKubeconfig(path string, config *rest.Config, extensions map[string]runtime.Object) error {

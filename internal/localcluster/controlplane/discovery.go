@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"fmt"
 	"net/http"
 	"slices"
 
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/discovery/aggregated"
 	"k8s.io/apiserver/pkg/endpoints/handlers/negotiation"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
+	basecompatibility "k8s.io/component-base/compatibility"
 )
 
 // installGroupDiscovery serves /apis, which apiextensions leaves to an aggregator.
@@ -61,4 +63,17 @@ func customGroups(crds []*apiextensionsv1.CustomResourceDefinition) []metav1.API
 		groups = append(groups, group)
 	}
 	return groups
+}
+
+// serverVersion reports the version of the libraries. Left alone they report a
+// placeholder that Kubernetes' build fills in, and that kubectl cannot parse.
+type serverVersion struct {
+	basecompatibility.EffectiveVersion
+}
+
+func (v serverVersion) Info() *version.Info {
+	info := v.EffectiveVersion.Info()
+	info.GitVersion = fmt.Sprintf("v%s.%s.0+tiphys", info.Major, info.Minor)
+	info.GitCommit = ""
+	return info
 }

@@ -3,11 +3,9 @@ package images
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -41,15 +39,6 @@ type layer struct {
 }
 
 func (l layer) String() string { return fmt.Sprintf("%.12s", l.Digest.Hex) }
-
-func hasDigest(content io.Reader, want v1.Hash) (bool, error) {
-	hash, err := v1.Hasher(want.Algorithm)
-	if err != nil {
-		return false, err
-	}
-	_, err = io.Copy(hash, content)
-	return hex.EncodeToString(hash.Sum(nil)) == want.Hex, err
-}
 
 // A cache is a directory of compressed layers, of roots unpacked from them, and of the manifest that
 // each name last resolved to. An entry appears atomically, by a rename, so a reader takes no lock.

@@ -2,6 +2,7 @@ package images
 
 import (
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -86,7 +87,11 @@ func dropIfDamaged(path string, want v1.Hash) error {
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	if ok, err := hasDigest(file, want); ok || err != nil {
+	hash, err := v1.Hasher(want.Algorithm)
+	if err != nil {
+		return err
+	}
+	if _, err := io.Copy(hash, file); err != nil || hex.EncodeToString(hash.Sum(nil)) == want.Hex {
 		return err
 	}
 	return os.RemoveAll(path)

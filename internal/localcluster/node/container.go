@@ -97,7 +97,7 @@ func (c *container) status() corev1.ContainerStatus {
 
 // start leaves c running, ended because it cannot start, or waiting for an object that it refers to.
 func (r *podRun) start(ctx context.Context, c *container) {
-	refs := newReferences(r.api, r.bound)
+	refs := &references{api: r.api, pod: r.bound, read: map[objectRef]map[string][]byte{}}
 	if err := r.prepareVolumes(ctx, refs); err != nil {
 		c.wait("ContainerCreating", err.Error())
 		return
@@ -133,13 +133,13 @@ func (r *podRun) launch(c *container, env environment, startedAt metav1.Time) er
 	if err != nil {
 		return errors.Join(err, log.close())
 	}
-	limit := messageLimit(len(r.containers))
-	r.setProcess(c.spec.Name, c.process)
+	limit := maxPodMessageBytes / len(r.containers)
+	r.processes.Store(c.spec.Name, c.process)
 	stopProbes := r.startProbes(c)
 	go func() {
 		code := c.process.Wait()
 		stopProbes()
-		r.setProcess(c.spec.Name, nil)
+		r.processes.Delete(c.spec.Name)
 		state := corev1.ContainerStateTerminated{
 			ExitCode: int32(code), Reason: "Completed", StartedAt: startedAt, FinishedAt: metav1.Now(),
 		}

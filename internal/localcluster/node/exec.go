@@ -44,13 +44,7 @@ func (n *Node) process(pod *corev1.Pod, container string) *sandbox.Process {
 	if w == nil {
 		return nil
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.processes[container]
-}
-
-func (w *worker) setProcess(container string, process *sandbox.Process) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.processes[container] = process
+	value, _ := w.processes.Load(container)
+	process, _ := value.(*sandbox.Process)
+	return process
 }

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -56,9 +57,7 @@ func (r *podRun) useImage(spec *sandbox.Spec, c *container) (environment, error)
 		return nil, fmt.Errorf("container %q needs a command, as the image %q has no entrypoint or cmd",
 			c.spec.Name, c.spec.Image)
 	}
-	if spec.WorkingDir == "" {
-		spec.WorkingDir = config.WorkingDir
-	}
+	spec.WorkingDir = cmp.Or(spec.WorkingDir, config.WorkingDir)
 	user, home, err := securityOf(r.bound, c.spec).userIn(c.image)
 	if err != nil {
 		return nil, fmt.Errorf("container %q: %w", c.spec.Name, err)

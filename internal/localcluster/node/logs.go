@@ -139,20 +139,17 @@ func newLogPrinter(in io.Reader, out io.Writer) *logPrinter {
 // printAvailable prints every record written so far.
 func (p *logPrinter) printAvailable() error {
 	for {
-		piece, err := p.in.ReadSlice('\n')
+		piece, err := p.in.ReadBytes('\n')
 		p.record = append(p.record, piece...)
-		switch {
-		case err == nil:
-			err = p.print(p.record)
-			p.record = p.record[:0]
-		case errors.Is(err, bufio.ErrBufferFull):
-			continue
-		case errors.Is(err, io.EOF):
+		if errors.Is(err, io.EOF) {
 			return p.out.Flush()
-		}
-		if err != nil {
+		} else if err != nil {
 			return err
 		}
+		if err := p.print(p.record); err != nil {
+			return err
+		}
+		p.record = p.record[:0]
 	}
 }
 

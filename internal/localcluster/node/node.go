@@ -154,7 +154,8 @@ func (n *Node) dispatch(pod *corev1.Pod, client kubernetes.Interface) *worker {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if w, ok := n.workers[pod.UID]; ok {
-		w.update(pod)
+		w.pod.Store(pod)
+		notify(w.podChanged)
 		return nil
 	}
 	if isOnOtherNode(pod) {

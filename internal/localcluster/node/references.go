@@ -2,11 +2,13 @@ package node
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"math"
 	"os"
+	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -32,10 +34,6 @@ type objectRef struct{ kind, name string }
 
 func configMapRef(name string) objectRef { return objectRef{"ConfigMap", name} }
 func secretRef(name string) objectRef    { return objectRef{"Secret", name} }
-
-func newReferences(api typedcorev1.CoreV1Interface, pod *corev1.Pod) *references {
-	return &references{api: api, pod: pod, read: map[objectRef]map[string][]byte{}}
-}
 
 // data returns the keys of a config map or secret, and none for an optional one that is missing.
 func (r *references) data(ctx context.Context, ref objectRef, optional *bool) (map[string][]byte, error) {
@@ -125,10 +123,7 @@ func formatMap(values map[string]string) string {
 
 // resourceField returns a container's request or limit, rounded up to the selector's divisor.
 func (r *references) resourceField(selector *corev1.ResourceFieldSelector, defaultContainer string) (string, error) {
-	name := selector.ContainerName
-	if name == "" {
-		name = defaultContainer
-	}
+	name := cmp.Or(selector.ContainerName, defaultContainer)
 	containers := slices.Concat(r.pod.Spec.InitContainers, r.pod.Spec.Containers)
 	i := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == name })
 	if i < 0 {
@@ -165,4 +160,83 @@ func hostCapacity(kind corev1.ResourceName) resource.Quantity {
 		amount <<= 10
 	}
 	return *resource.NewQuantity(amount, resource.DecimalSI)
+}
+
+// environment holds the variables that a container declares.
+type environment map[string]string
+
+func (r *references) environment(ctx context.Context, c *corev1.Container) (environment, error) {
+	env := environment{}
+	for _, from := range c.EnvFrom {
+		var data map[string][]byte
+		var err error
+		if ref := from.ConfigMapRef; ref != nil {
+			data, err = r.data(ctx, configMapRef(ref.Name), ref.Optional)
+		} else if ref := from.SecretRef; ref != nil {
+			data, err = r.data(ctx, secretRef(ref.Name), ref.Optional)
+		}
+		if err != nil {
+			return nil, err
+		}
+		for key, value := range data {
+			env[from.Prefix+key] = string(value)
+		}
+	}
+	for _, v := range c.Env {
+		if v.ValueFrom == nil {
+			env[v.Name] = env.expand(v.Value)
+			continue
+		}
+		value, ok, err := r.valueFrom(ctx, v, c.Name)
+		if err != nil {
+			return nil, err
+		}
+		if ok {
+			env[v.Name] = value
+		}
+	}
+	return env, nil
+}
+
+func (r *references) valueFrom(ctx context.Context, v corev1.EnvVar, container string) (value string, ok bool, err error) {
+	switch from := v.ValueFrom; {
+	case from.ConfigMapKeyRef != nil:
+		return r.key(ctx, configMapRef(from.ConfigMapKeyRef.Name), from.ConfigMapKeyRef.Key, from.ConfigMapKeyRef.Optional)
+	case from.SecretKeyRef != nil:
+		return r.key(ctx, secretRef(from.SecretKeyRef.Name), from.SecretKeyRef.Key, from.SecretKeyRef.Optional)
+	case from.FieldRef != nil:
+		value, err = r.field(from.FieldRef.FieldPath)
+	case from.ResourceFieldRef != nil:
+		value, err = r.resourceField(from.ResourceFieldRef, container)
+	default:
+		err = fmt.Errorf("variable %s has a valueFrom that the local node does not support", v.Name)
+	}
+	return value, err == nil, err
+}
+
+var reference = regexp.MustCompile(`\$\$|\$\([^)]*\)`)
+
+// expand replaces $(NAME) by a variable's value and $$ by $. Anything else, a reference to an
+// unknown variable included, stays as it is.
+func (e environment) expand(text string) string {
+	return reference.ReplaceAllStringFunc(text, func(match string) string {
+		if match == "$$" {
+			return "$"
+		}
+		if value, known := e[match[len("$("):len(match)-1]]; known {
+			return value
+		}
+		return match
+	})
+}
+
+// list returns the variables, over the given defaults, in the form that exec takes.
+func (e environment) list(defaults environment) []string {
+	all := maps.Clone(defaults)
+	maps.Copy(all, e)
+	var list []string
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		list = append(list, name+"="+all[name])
+	}
+	return list
 }

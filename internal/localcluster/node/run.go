@@ -3,7 +3,6 @@ package node
 import (
 	"context"
 	"math"
-	"slices"
 	"syscall"
 	"time"
 
@@ -170,10 +169,6 @@ func (r *podRun) workIsOver() bool {
 		}
 	}
 	return true
-}
-
-func (r *podRun) anyRunning() bool {
-	return slices.ContainsFunc(r.containers, (*container).running)
 }
 
 // await blocks until there may be something new to do.

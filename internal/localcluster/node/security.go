@@ -95,13 +95,11 @@ func droppedCapabilities(c *corev1.Container) (dropped []string) {
 	return dropped
 }
 
-// usersDiffer reports whether containers can be different users to the file system. Only root can map more than one.
-func (n *Node) usersDiffer() bool { return os.Geteuid() == 0 && !n.opts.Unconfined }
-
 // shareWithGroup gives a volume's files to the pod's fsGroup, with at least those permissions, as a kubelet does.
 func (r *podRun) shareWithGroup(dir string, permissions fs.FileMode) error {
 	pod := r.bound.Spec.SecurityContext
-	if pod == nil || pod.FSGroup == nil || !r.node.usersDiffer() {
+	usersDiffer := os.Geteuid() == 0 && !r.node.opts.Unconfined // Only root can map more than one.
+	if pod == nil || pod.FSGroup == nil || !usersDiffer {
 		return nil
 	}
 	root, err := os.OpenRoot(dir) // Another pod may be changing a claim.

@@ -1,9 +1,13 @@
 package node
 
 import (
+	"cmp"
+	"context"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 )
@@ -13,6 +17,9 @@ const (
 	reasonShutdown  = "Terminated"
 	messageShutdown = "Pod was terminated in response to imminent node shutdown."
 )
+
+// finishedReasons say why a finished pod is not ready.
+var finishedReasons = map[corev1.PodPhase]string{corev1.PodSucceeded: "PodCompleted", corev1.PodFailed: "PodFailed"}
 
 func isFinished(phase corev1.PodPhase) bool {
 	return phase == corev1.PodSucceeded || phase == corev1.PodFailed
@@ -41,7 +48,7 @@ func (r *podRun) status() corev1.PodStatus {
 			status.InitContainerStatuses = append(status.InitContainerStatuses, c.status())
 		}
 	}
-	notReady := notReadyReason(status.Phase)
+	notReady := cmp.Or(finishedReasons[status.Phase], "ContainersNotReady")
 	r.setCondition(corev1.PodScheduled, true, "")
 	r.setCondition(corev1.PodReadyToStartContainers, !r.stopping(), "")
 	r.setCondition(corev1.PodInitialized, initialized, "ContainersNotInitialized")
@@ -55,7 +62,7 @@ func (r *podRun) phase() corev1.PodPhase {
 	anyMain := func(test func(*container) bool) bool {
 		return slices.ContainsFunc(r.containers, func(c *container) bool { return c.role == roleMain && test(c) })
 	}
-	switch over := r.stopping() && !r.anyRunning(); {
+	switch over := r.stopping() && !slices.ContainsFunc(r.containers, (*container).running); {
 	case !over && anyMain((*container).waiting):
 		return corev1.PodPending
 	case !over:
@@ -64,16 +71,6 @@ func (r *podRun) phase() corev1.PodPhase {
 		return corev1.PodFailed
 	}
 	return corev1.PodSucceeded
-}
-
-func notReadyReason(phase corev1.PodPhase) string {
-	switch phase {
-	case corev1.PodSucceeded:
-		return "PodCompleted"
-	case corev1.PodFailed:
-		return "PodFailed"
-	}
-	return "ContainersNotReady"
 }
 
 func (r *podRun) setCondition(kind corev1.PodConditionType, isTrue bool, reasonIfNot string) {
@@ -128,4 +125,68 @@ func storedState(pod *corev1.Pod, container string) corev1.ContainerState {
 		}
 	}
 	return corev1.ContainerState{}
+}
+
+const (
+	// debounceTime is how long a status that is not final waits for a newer one. A quick pod thus
+	// costs a single write, and an outcome is never delayed.
+	debounceTime = 200 * time.Millisecond
+	// flushTime is how long writes go on after the node is told to stop.
+	flushTime = shutdownGrace + time.Second
+)
+
+// A reporter writes a pod's status in the background, so that a slow API server delays no signal.
+type reporter struct {
+	latest chan corev1.PodStatus // Holds at most the one status that is not yet taken.
+	last   corev1.PodStatus
+	done   chan struct{}
+}
+
+func startReporter(ctx context.Context, w *worker) *reporter {
+	r := &reporter{latest: make(chan corev1.PodStatus, 1), done: make(chan struct{})}
+	go func() {
+		defer close(r.done)
+		writeCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+		defer cancel()
+		defer context.AfterFunc(ctx, func() { time.AfterFunc(flushTime, cancel) })()
+		for status := range r.latest {
+			w.writeStatus(writeCtx, r.debounce(status))
+		}
+	}()
+	return r
+}
+
+func (r *reporter) debounce(status corev1.PodStatus) corev1.PodStatus {
+	timeout := time.After(debounceTime)
+	for !isFinished(status.Phase) {
+		select {
+		case newer, ok := <-r.latest:
+			if !ok {
+				return status
+			}
+			status = newer
+		case <-timeout:
+			return status
+		}
+	}
+	return status
+}
+
+// report never blocks. It and close must be called from one goroutine.
+func (r *reporter) report(status corev1.PodStatus) {
+	if equality.Semantic.DeepEqual(status, r.last) {
+		return
+	}
+	r.last = status
+	select {
+	case <-r.latest:
+	default:
+	}
+	r.latest <- status
+}
+
+// close waits for the last status to be written.
+func (r *reporter) close() {
+	close(r.latest)
+	<-r.done
 }

@@ -20,8 +20,6 @@ const (
 	maxFallbackLines   = 80
 )
 
-func messageLimit(containers int) int { return maxPodMessageBytes / containers }
-
 func createTerminationLog(dir podDir, c *corev1.Container) (sandbox.Mount, error) {
 	mount := sandbox.Mount{
 		Source: dir.terminationLog(c.Name),

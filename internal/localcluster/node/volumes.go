@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tiphys-io/tiphys/internal/localcluster/sandbox"
@@ -52,12 +52,8 @@ func checkVolume(pod *corev1.Pod, name string) error {
 		return errors.New("the pod has no such volume")
 	}
 	// The JSON form names the source's kind as its author wrote it.
-	data, err := json.Marshal(source)
+	kinds, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&source)
 	if err != nil {
-		return err
-	}
-	var kinds map[string]json.RawMessage
-	if err := json.Unmarshal(data, &kinds); err != nil {
 		return err
 	}
 	for _, kind := range slices.Sorted(maps.Keys(kinds)) {

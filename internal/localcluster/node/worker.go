@@ -17,8 +17,6 @@ import (
 	"k8s.io/client-go/kubernetes"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/utils/ptr"
-
-	"github.com/tiphys-io/tiphys/internal/localcluster/sandbox"
 )
 
 const (
@@ -37,9 +35,7 @@ type worker struct {
 	podChanged        chan struct{}
 	dependencyChanged chan struct{}
 	gone              chan struct{} // Closed when the pod has left the API server.
-
-	mu        sync.Mutex
-	processes map[string]*sandbox.Process // Those that run, by container name.
+	processes         sync.Map      // The *sandbox.Process of each container that runs, by name.
 }
 
 func newWorker(n *Node, client kubernetes.Interface, pod *corev1.Pod) *worker {
@@ -51,15 +47,9 @@ func newWorker(n *Node, client kubernetes.Interface, pod *corev1.Pod) *worker {
 		podChanged:        make(chan struct{}, 1),
 		dependencyChanged: make(chan struct{}, 1),
 		gone:              make(chan struct{}),
-		processes:         map[string]*sandbox.Process{},
 	}
 	w.pod.Store(pod)
 	return w
-}
-
-func (w *worker) update(pod *corev1.Pod) {
-	w.pod.Store(pod)
-	notify(w.podChanged)
 }
 
 func (w *worker) run(ctx context.Context) {
@@ -111,7 +101,7 @@ func (w *worker) bind(ctx context.Context) *corev1.Pod {
 		case nodeName:
 			bound = pod
 		case "":
-			pod, err = w.patch(ctx, podPatch{Spec: &bindingPatch{NodeName: nodeName}})
+			pod, err = w.patch(ctx, "spec", map[string]string{"nodeName": nodeName})
 			if err == nil {
 				bound = pod
 			}
@@ -145,29 +135,16 @@ func (w *worker) awaitRemoval(ctx context.Context) {
 
 func (w *worker) writeStatus(ctx context.Context, status corev1.PodStatus) {
 	w.retry(ctx, "write the pod's status", func() error {
-		_, err := w.patch(ctx, podPatch{Status: &status}, "status")
+		_, err := w.patch(ctx, "status", &status, "status")
 		return err
 	})
 }
 
-// podPatch is a merge patch. A UID cannot change, so naming it makes the patch fail on a later pod
-// of the same name.
-type podPatch struct {
-	Metadata struct {
-		UID types.UID `json:"uid"`
-	} `json:"metadata"`
-	Spec   *bindingPatch     `json:"spec,omitempty"`
-	Status *corev1.PodStatus `json:"status,omitempty"`
-}
-
-type bindingPatch struct {
-	NodeName string `json:"nodeName"`
-}
-
-func (w *worker) patch(ctx context.Context, patch podPatch, subresources ...string) (*corev1.Pod, error) {
+// patch merges value into the pod's spec or status. A UID cannot change, so naming it makes the patch fail on
+// a later pod of the same name.
+func (w *worker) patch(ctx context.Context, field string, value any, subresources ...string) (*corev1.Pod, error) {
 	pod := w.pod.Load()
-	patch.Metadata.UID = pod.UID
-	data, err := json.Marshal(patch)
+	data, err := json.Marshal(map[string]any{"metadata": map[string]types.UID{"uid": pod.UID}, field: value})
 	if err != nil {
 		return nil, fmt.Errorf("encode the patch: %w", err)
 	}

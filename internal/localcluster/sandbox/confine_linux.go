@@ -47,11 +47,20 @@ func confine(spec *Spec) error {
 	return dropPrivileges(spec.DropCapabilities)
 }
 
+// buildRoot returns the directory that is to become the container's root.
 func buildRoot(spec *Spec) (string, error) {
-	if spec.Image != nil {
-		return buildImageRoot(spec.Image.Root, spec.Scratch)
+	l, err := newLayout(spec.Scratch)
+	switch {
+	case err != nil:
+	case spec.Image != nil:
+		err = l.showImage(spec.Image.Root)
+	default:
+		err = l.showHost(spec)
 	}
-	return buildHostRoot(spec)
+	if err != nil {
+		return "", err
+	}
+	return l.merged, mountKernelDirs(l.merged)
 }
 
 // pivot makes root the root and detaches the host's.

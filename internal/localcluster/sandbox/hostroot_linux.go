@@ -15,64 +15,45 @@ import (
 // files that a step could mistake for its own output.
 var ownDirs = []string{"/dev", "/mnt", "/proc", "/run", "/sys", "/tmp"}
 
-// hostRoot assembles a container's root from the host's. In a user namespace, overlayfs refuses a
+// showHost assembles a container's root from the host's. In a user namespace, overlayfs refuses a
 // lower directory that has a mount beneath it, as "/" always has. So the root is a plain directory, and
 // each directory in it is covered by an overlay of its own, for which it serves as the upper layer.
-type hostRoot struct{ layout }
-
-// buildHostRoot returns the directory that is to become the container's root.
-func buildHostRoot(spec *Spec) (string, error) {
-	l, err := newLayout(spec.Scratch)
-	if err != nil {
-		return "", err
+func (l layout) showHost(spec *Spec) error {
+	for _, dir := range ownDirs {
+		if err := os.Mkdir(filepath.Join(l.upper, dir), 0o755); err != nil {
+			return err
+		}
 	}
-	r := hostRoot{l}
-	if err := r.create(); err != nil {
-		return "", err
+	if err := os.Chmod(filepath.Join(l.upper, "tmp"), sharedDirMode); err != nil {
+		return err
 	}
+	if err := bind(l.upper, l.merged); err != nil {
+		return err
+	}
+	// These are created in the upper layer beforehand: overlayfs cannot copy up a directory whose owner has no ID
+	// in the namespace.
 	writable := []string{confinedHome, spec.WorkingDir}
 	for _, m := range spec.Mounts {
 		writable = append(writable, filepath.Dir(filepath.Join("/", m.Target)))
 	}
 	for _, dir := range writable {
-		if err := r.makeWritable(dir); err != nil {
-			return "", err
-		}
-	}
-	if err := r.showEntries("/"); err != nil {
-		return "", err
-	}
-	for _, path := range append([]string{"/var/tmp"}, spec.Hide...) {
-		if err := r.hide(path); err != nil {
-			return "", fmt.Errorf("hide %s: %w", path, err)
-		}
-	}
-	if err := r.keepResolver(); err != nil {
-		return "", err
-	}
-	return r.merged, mountKernelDirs(r.merged)
-}
-
-func (r hostRoot) create() error {
-	for _, dir := range ownDirs {
-		if err := os.Mkdir(filepath.Join(r.upper, dir), 0o755); err != nil {
+		if err := os.MkdirAll(filepath.Join(l.upper, resolve(dir)), 0o755); err != nil {
 			return err
 		}
 	}
-	if err := os.Chmod(filepath.Join(r.upper, "tmp"), sharedDirMode); err != nil {
+	if err := l.showEntries("/"); err != nil {
 		return err
 	}
-	return bind(r.upper, r.merged)
-}
-
-// makeWritable makes dir writable by creating it in the upper layer beforehand: overlayfs cannot copy up
-// a directory whose owner has no ID in the namespace.
-func (r hostRoot) makeWritable(dir string) error {
-	return os.MkdirAll(filepath.Join(r.upper, resolve(dir)), 0o755)
+	for _, path := range append([]string{"/var/tmp"}, spec.Hide...) {
+		if err := l.hide(path); err != nil {
+			return fmt.Errorf("hide %s: %w", path, err)
+		}
+	}
+	return l.keepResolver()
 }
 
 // showEntries makes the entries of the host's directory dir appear in the container, one by one.
-func (r hostRoot) showEntries(dir string) error {
+func (l layout) showEntries(dir string) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return err
@@ -83,18 +64,18 @@ func (r hostRoot) showEntries(dir string) error {
 			continue
 		}
 		// An entry may vanish at any time, or be closed to this user; the container does without.
-		if err := r.show(path, entry.Type()); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.EACCES) {
+		if err := l.show(path, entry.Type()); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.EACCES) {
 			return err
 		}
 	}
 	return nil
 }
 
-func (r hostRoot) show(path string, kind fs.FileMode) error {
-	target := filepath.Join(r.merged, path)
+func (l layout) show(path string, kind fs.FileMode) error {
+	target := filepath.Join(l.merged, path)
 	switch {
 	case kind.IsDir():
-		return r.showDir(path)
+		return l.showDir(path)
 	case kind.IsRegular():
 		return bindReadOnly(path, target, false)
 	case kind&fs.ModeSymlink != 0:
@@ -109,18 +90,18 @@ func (r hostRoot) show(path string, kind fs.FileMode) error {
 
 // showDir overlays a directory. Where that is refused, one that must be writable is rebuilt from
 // its entries, and any other is shown read-only, which takes one mount however large it is.
-func (r hostRoot) showDir(path string) error {
-	target := filepath.Join(r.merged, path)
+func (l layout) showDir(path string) error {
+	target := filepath.Join(l.merged, path)
 	err := os.Mkdir(target, 0o755)
 	writable := errors.Is(err, fs.ErrExist)
 	if err != nil && !writable {
 		return err
 	}
 	switch {
-	case showsNothing(path), r.overlay(path, path) == nil:
+	case showsNothing(path), l.overlay(path, path) == nil:
 		return nil
 	case writable:
-		return r.showEntries(path)
+		return l.showEntries(path)
 	}
 	return bindReadOnly(path, target, true)
 }
@@ -137,8 +118,8 @@ func showsNothing(dir string) bool {
 }
 
 // hide covers path with an empty directory or file.
-func (r hostRoot) hide(path string) error {
-	target := filepath.Join(r.merged, resolve(path))
+func (l layout) hide(path string) error {
+	target := filepath.Join(l.merged, resolve(path))
 	info, err := os.Lstat(target)
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission):
@@ -148,7 +129,7 @@ func (r hostRoot) hide(path string) error {
 	case !info.IsDir():
 		return bindReadOnly(os.DevNull, target, false)
 	}
-	empty, err := os.MkdirTemp(r.work, "")
+	empty, err := os.MkdirTemp(l.work, "")
 	if err != nil {
 		return err
 	}
@@ -159,9 +140,9 @@ func (r hostRoot) hide(path string) error {
 }
 
 // keepResolver keeps DNS working where /etc/resolv.conf is a link into one of ownDirs.
-func (r hostRoot) keepResolver() error {
+func (l layout) keepResolver() error {
 	path := resolve("/etc/resolv.conf")
-	target := filepath.Join(r.merged, path)
+	target := filepath.Join(l.merged, path)
 	if exists(target) || !exists(path) {
 		return nil
 	}

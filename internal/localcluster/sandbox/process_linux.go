@@ -20,15 +20,12 @@ import (
 const outputTimeout = 10 * time.Second
 
 // The control socket carries a Spec to the supervisor, a startReport back, and then any number of
-// requests. When it closes, the supervisor kills the container. The encoding is gob because
+// signals. When it closes, the supervisor kills the container. The encoding is gob because
 // arguments and variables need not be UTF-8.
-type (
-	startReport struct {
-		Error   string
-		Missing bool // The error is a MissingProgramError.
-	}
-	request struct{ Signal syscall.Signal }
-)
+type startReport struct {
+	Error   string
+	Missing bool // The error is a MissingProgramError.
+}
 
 func reportOf(err error) startReport {
 	if err == nil {
@@ -129,7 +126,7 @@ func (p *Process) handshake(spec Spec) error {
 func (p *Process) Signal(sig syscall.Signal) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	_ = p.requests.Encode(request{Signal: sig}) // Fails only once the container has ended.
+	_ = p.requests.Encode(sig) // Fails only once the container has ended.
 }
 
 // Wait returns the command's exit code, or 128 plus the signal that ended it. By then the

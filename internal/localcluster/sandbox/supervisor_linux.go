@@ -64,15 +64,15 @@ func supervise() int {
 	return code
 }
 
-// serve carries out the parent's requests, and kills the command when the parent is gone.
+// serve passes the parent's signals on, and kills the command when the parent is gone.
 func serve(requests *gob.Decoder, command *os.Process) {
 	for {
-		var req request
-		if requests.Decode(&req) != nil {
+		var sig syscall.Signal
+		if requests.Decode(&sig) != nil {
 			_ = command.Kill()
 			return
 		}
-		_ = command.Signal(req.Signal)
+		_ = command.Signal(sig)
 	}
 }
 

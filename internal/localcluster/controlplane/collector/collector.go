@@ -6,6 +6,7 @@ package collector
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -16,18 +17,55 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/metadata/metadatainformer"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/lru"
 )
 
 type object = metav1.PartialObjectMetadata
 
-func newInformer(
-	client metadata.Interface, gvr schema.GroupVersionResource, resync time.Duration, indexers cache.Indexers,
-) cache.SharedIndexInformer {
-	return metadatainformer.NewFilteredMetadataInformer(client, gvr, metav1.NamespaceAll, resync, indexers, nil).Informer()
+// Start terminates namespaces, and collects garbage among the resources, until stop is called. Nothing waits for
+// the caches to fill, because whatever is missing from them is confirmed live.
+func Start(config *rest.Config, resources []Resource) (stop func(), err error) {
+	client, err := metadata.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	kinds, err := discovery.NewDiscoveryClientForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	informers := metadatainformer.NewSharedInformerFactoryWithOptions(client, resyncPeriod, metadatainformer.WithTransform(trim))
+	n := &namespaces{client: client, discovery: kinds, queue: newQueue[string]()}
+	g := &garbage{
+		kinds: map[schema.GroupKind]*watched{}, dependents: newQueue[key](), waiting: newQueue[string](), gone: lru.New(20_000),
+	}
+	_, err = informers.ForResource(namespaceResource).Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc:    n.observe,
+		UpdateFunc: func(_, obj any) { n.observe(obj) },
+	})
+	for _, resource := range resources {
+		gvr := resource.GroupVersionResource
+		err = errors.Join(err, g.watch(&watched{resource, client.Resource(gvr), informers.ForResource(gvr).Informer()}))
+	}
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	informers.Start(ctx.Done())
+	var running sync.WaitGroup
+	running.Go(func() { work(ctx, n.queue, 4, n.terminate) })
+	running.Go(func() { work(ctx, g.dependents, 8, g.collect) })
+	running.Go(func() { work(ctx, g.waiting, 2, g.finalizeOwners) })
+	return func() {
+		cancel()
+		running.Wait()
+		informers.Shutdown()
+	}, nil
 }
 
 func newQueue[K comparable]() workqueue.TypedRateLimitingInterface[K] {

@@ -21,7 +21,7 @@ const (
 )
 
 // collect deletes an object that has no owner left. If it has one, only the references to the others are removed.
-func (g *Garbage) collect(ctx context.Context, k key) error {
+func (g *garbage) collect(ctx context.Context, k key) error {
 	dependent := node{k.cached(), k.kind}
 	if dependent.object == nil || dependent.DeletionTimestamp != nil {
 		return nil
@@ -48,7 +48,7 @@ func (g *Garbage) collect(ctx context.Context, k key) error {
 	}
 }
 
-func (g *Garbage) ownerState(ctx context.Context, dependent node, ref metav1.OwnerReference) (ownerState, error) {
+func (g *garbage) ownerState(ctx context.Context, dependent node, ref metav1.OwnerReference) (ownerState, error) {
 	k, ok := g.ownerKey(dependent, ref)
 	if !ok {
 		return ownerPresent, nil
@@ -77,7 +77,7 @@ func (g *Garbage) ownerState(ctx context.Context, dependent node, ref metav1.Own
 
 // delete is conditional on the version that was checked, which may since have been
 // orphaned or adopted.
-func (g *Garbage) delete(ctx context.Context, n node, awaited bool) error {
+func (g *garbage) delete(ctx context.Context, n node, awaited bool) error {
 	options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &n.UID, ResourceVersion: &n.ResourceVersion}}
 	if awaited {
 		// A foreground deletion cascades, except where owners in a cycle would wait forever.

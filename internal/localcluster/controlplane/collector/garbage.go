@@ -1,16 +1,13 @@
 package collector
 
 import (
-	"context"
 	"reflect"
-	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/metadata"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/lru"
@@ -54,9 +51,9 @@ type key struct {
 
 func (n node) key() key { return key{n.kind, cache.MetaObjectToName(n.object), n.UID} }
 
-// Garbage deletes objects whose owners are gone, and completes foreground and orphaning
+// garbage deletes objects whose owners are gone, and completes foreground and orphaning
 // deletions. An owner of a kind that it does not watch is taken to exist.
-type Garbage struct {
+type garbage struct {
 	kinds map[schema.GroupKind]*watched
 	// dependents holds objects whose owners need checking.
 	dependents workqueue.TypedRateLimitingInterface[key]
@@ -66,43 +63,9 @@ type Garbage struct {
 	gone *lru.Cache
 }
 
-// NewGarbage returns a collector that does nothing until Run.
-func NewGarbage(config *rest.Config, resources []Resource) (*Garbage, error) {
-	client, err := metadata.NewForConfig(config)
-	if err != nil {
-		return nil, err
-	}
-	g := &Garbage{kinds: map[schema.GroupKind]*watched{}, gone: lru.New(20_000)}
-	for _, resource := range resources {
-		if err := g.watch(client, resource); err != nil {
-			return nil, err
-		}
-	}
-	g.dependents, g.waiting = newQueue[key](), newQueue[string]()
-	return g, nil
-}
-
-// Run works until ctx ends. Nothing waits for the caches to fill, because whatever is
-// missing from them is confirmed live.
-func (g *Garbage) Run(ctx context.Context) {
-	var running sync.WaitGroup
-	for _, kind := range g.kinds {
-		running.Go(func() { kind.informer.RunWithContext(ctx) })
-	}
-	running.Go(func() { work(ctx, g.dependents, 8, g.collect) })
-	running.Go(func() { work(ctx, g.waiting, 2, g.finalizeOwners) })
-	running.Wait()
-}
-
-func (g *Garbage) watch(client metadata.Interface, resource Resource) error {
-	indexers := cache.Indexers{byOwner: ownerUIDs, byWaitingIn: waitingNamespace}
-	kind := &watched{
-		Resource: resource,
-		client:   client.Resource(resource.GroupVersionResource),
-		informer: newInformer(client, resource.GroupVersionResource, resyncPeriod, indexers),
-	}
-	g.kinds[schema.GroupKind{Group: resource.Group, Kind: resource.Kind}] = kind
-	if err := kind.informer.SetTransform(trim); err != nil {
+func (g *garbage) watch(kind *watched) error {
+	g.kinds[schema.GroupKind{Group: kind.Group, Kind: kind.Kind}] = kind
+	if err := kind.informer.AddIndexers(cache.Indexers{byOwner: ownerUIDs, byWaitingIn: waitingNamespace}); err != nil {
 		return err
 	}
 	_, err := kind.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
@@ -120,7 +83,7 @@ func (g *Garbage) watch(client metadata.Interface, resource Resource) error {
 	return err
 }
 
-func (g *Garbage) observe(n node) {
+func (g *garbage) observe(n node) {
 	if len(n.OwnerReferences) > 0 {
 		g.dependents.Add(n.key())
 	}
@@ -130,7 +93,7 @@ func (g *Garbage) observe(n node) {
 	}
 }
 
-func (g *Garbage) observeUpdate(old, n node) {
+func (g *garbage) observeUpdate(old, n node) {
 	switch {
 	case old.UID != n.UID:
 		g.observeGone(old)
@@ -143,20 +106,20 @@ func (g *Garbage) observeUpdate(old, n node) {
 	}
 }
 
-func (g *Garbage) observeGone(n node) {
+func (g *garbage) observeGone(n node) {
 	g.gone.Add(n.key(), nil)
 	g.checkDependents(n.UID)
 	g.wakeOwners(n)
 }
 
-func (g *Garbage) checkDependents(owner types.UID) {
+func (g *garbage) checkDependents(owner types.UID) {
 	for _, dependent := range g.indexed(byOwner, string(owner)) {
 		g.dependents.Add(dependent.key())
 	}
 }
 
 // wakeOwners revisits the deleted owners that n may have been blocking.
-func (g *Garbage) wakeOwners(n node) {
+func (g *garbage) wakeOwners(n node) {
 	for _, ref := range n.OwnerReferences {
 		if owner, ok := g.ownerKey(n, ref); ok {
 			if cached := owner.cached(); cached != nil && isWaiting(cached) {
@@ -167,7 +130,7 @@ func (g *Garbage) wakeOwners(n node) {
 }
 
 // ownerKey resolves a reference, unless the kind is unknown or cannot own the dependent.
-func (g *Garbage) ownerKey(dependent node, ref metav1.OwnerReference) (key, bool) {
+func (g *garbage) ownerKey(dependent node, ref metav1.OwnerReference) (key, bool) {
 	kind := g.kinds[schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind()]
 	if kind == nil || kind.Namespaced && !dependent.kind.Namespaced {
 		return key{}, false
@@ -188,7 +151,7 @@ func (k key) cached() *object {
 	return nil
 }
 
-func (g *Garbage) indexed(index, value string) []node {
+func (g *garbage) indexed(index, value string) []node {
 	var nodes []node
 	for _, kind := range g.kinds {
 		items, _ := kind.informer.GetIndexer().ByIndex(index, value) // Fails only for an unknown index.

@@ -16,7 +16,7 @@ import (
 // finalizeOwners completes the foreground and orphaning deletions in a namespace. The cache
 // may lack a new dependent, so the decision uses one live list, which all the owners
 // that are ready share.
-func (g *Garbage) finalizeOwners(ctx context.Context, namespace string) error {
+func (g *garbage) finalizeOwners(ctx context.Context, namespace string) error {
 	ready := slices.DeleteFunc(g.indexed(byWaitingIn, namespace), func(owner node) bool {
 		return blocked(owner, g.indexed(byOwner, string(owner.UID)))
 	})
@@ -69,7 +69,7 @@ func blocked(owner node, dependents []node) bool {
 }
 
 // listDependents reads a namespace live, or everything for the empty one, by owner.
-func (g *Garbage) listDependents(ctx context.Context, namespace string) (map[types.UID][]node, error) {
+func (g *garbage) listDependents(ctx context.Context, namespace string) (map[types.UID][]node, error) {
 	var (
 		lists      errgroup.Group
 		mu         sync.Mutex

@@ -14,10 +14,8 @@ import (
 )
 
 var configMaps = &kind[*corev1.ConfigMap]{
-	gvr:         corev1.SchemeGroupVersion.WithResource("configmaps"),
-	example:     &corev1.ConfigMap{},
-	exampleList: &corev1.ConfigMapList{},
-	shortNames:  []string{"cm"},
+	gvr:        corev1.SchemeGroupVersion.WithResource("configmaps"),
+	shortNames: []string{"cm"},
 	validate: func(c *corev1.ConfigMap) field.ErrorList {
 		errs := append(validateKeys("data", c.Data), validateKeys("binaryData", c.BinaryData)...)
 		return append(errs, validateDataSize(dataSize(c.Data)+dataSize(c.BinaryData))...)
@@ -27,16 +25,12 @@ var configMaps = &kind[*corev1.ConfigMap]{
 			equality.Semantic.DeepEqual(c.Data, old.Data) && equality.Semantic.DeepEqual(c.BinaryData, old.BinaryData))
 	},
 	columns: []column[*corev1.ConfigMap]{
-		nameColumn[*corev1.ConfigMap](),
 		{name: "Data", cell: func(c *corev1.ConfigMap) string { return strconv.Itoa(len(c.Data) + len(c.BinaryData)) }},
-		ageColumn[*corev1.ConfigMap](),
 	},
 }
 
 var secrets = &kind[*corev1.Secret]{
 	gvr:         corev1.SchemeGroupVersion.WithResource("secrets"),
-	example:     &corev1.Secret{},
-	exampleList: &corev1.SecretList{},
 	setDefaults: setSecretDefaults,
 	validate: func(s *corev1.Secret) field.ErrorList {
 		return append(validateKeys("data", s.Data), validateDataSize(dataSize(s.Data))...)
@@ -47,10 +41,8 @@ var secrets = &kind[*corev1.Secret]{
 	},
 	fields: func(s *corev1.Secret) fields.Set { return fields.Set{"type": string(s.Type)} },
 	columns: []column[*corev1.Secret]{
-		nameColumn[*corev1.Secret](),
 		{name: "Type", cell: func(s *corev1.Secret) string { return string(s.Type) }},
 		{name: "Data", cell: func(s *corev1.Secret) string { return strconv.Itoa(len(s.Data)) }},
-		ageColumn[*corev1.Secret](),
 	},
 }
 

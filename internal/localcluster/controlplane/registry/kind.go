@@ -19,6 +19,7 @@ import (
 	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/apiserver/pkg/storage/names"
+	clientscheme "k8s.io/client-go/kubernetes/scheme"
 )
 
 // object is a pointer to an API type.
@@ -27,11 +28,11 @@ type object interface {
 	metav1.Object
 }
 
+func newObject[T object]() T { return reflect.New(reflect.TypeFor[T]().Elem()).Interface().(T) }
+
 // kind declares how one API type behaves. Every function is optional.
 type kind[T object] struct {
 	gvr           schema.GroupVersionResource
-	example       T
-	exampleList   runtime.Object
 	shortNames    []string
 	categories    []string
 	clusterScoped bool
@@ -53,13 +54,19 @@ type kind[T object] struct {
 	// gracePeriod makes deletion graceful. requested is nil if the client named none.
 	gracePeriod func(obj T, requested *int64) int64
 	// fields returns the selectable fields besides the name and the namespace.
-	fields  func(obj T) fields.Set
-	columns []column[T]
+	fields func(obj T) fields.Set
+	// columns come after Name. Age comes after them, but before the wide ones.
+	columns      []column[T]
+	noNameAndAge bool
 }
 
 func (k *kind[T]) name() string { return reflect.TypeFor[T]().Elem().Name() }
 
-func (k *kind[T]) newList() runtime.Object { return k.exampleList.DeepCopyObject() }
+func (k *kind[T]) newList() runtime.Object {
+	list, err := clientscheme.Scheme.New(k.gvr.GroupVersion().WithKind(k.name() + "List"))
+	utilruntime.Must(err)
+	return list
+}
 
 func (k *kind[T]) resource() metav1.APIResource {
 	return metav1.APIResource{
@@ -69,11 +76,11 @@ func (k *kind[T]) resource() metav1.APIResource {
 
 func (k *kind[T]) register(scheme *runtime.Scheme) {
 	// The API server converts through an internal version. Ours is the same type.
-	scheme.AddKnownTypes(schema.GroupVersion{Group: k.gvr.Group, Version: runtime.APIVersionInternal}, k.example, k.exampleList)
+	scheme.AddKnownTypes(schema.GroupVersion{Group: k.gvr.Group, Version: runtime.APIVersionInternal}, newObject[T](), k.newList())
 	if k.setDefaults != nil {
-		scheme.AddTypeDefaultingFunc(k.example, func(obj any) { k.setDefaults(obj.(T)) })
+		scheme.AddTypeDefaultingFunc(newObject[T](), func(obj any) { k.setDefaults(obj.(T)) })
 	}
-	selectable := k.selectableFields(k.example)
+	selectable := k.selectableFields(newObject[T]())
 	utilruntime.Must(scheme.AddFieldLabelConversionFunc(k.gvr.GroupVersion().WithKind(k.name()),
 		func(label, value string) (string, string, error) {
 			if !selectable.Has(label) {
@@ -92,17 +99,13 @@ func (k *kind[T]) selectableFields(obj T) fields.Set {
 }
 
 func (k *kind[T]) attributes(obj runtime.Object) (labels.Set, fields.Set, error) {
-	typed, ok := obj.(T)
-	if !ok {
-		return nil, nil, fmt.Errorf("%T is not a %s", obj, k.name())
-	}
-	return typed.GetLabels(), k.selectableFields(typed), nil
+	return obj.(T).GetLabels(), k.selectableFields(obj.(T)), nil
 }
 
 func (k *kind[T]) storage(scheme *runtime.Scheme, options generic.RESTOptionsGetter) (map[string]rest.Storage, error) {
 	rules := strategy[T]{ObjectTyper: scheme, NameGenerator: names.SimpleNameGenerator, kind: k}
 	store := &genericregistry.Store{
-		NewFunc:                   k.example.DeepCopyObject,
+		NewFunc:                   func() runtime.Object { return newObject[T]() },
 		NewListFunc:               k.newList,
 		DefaultQualifiedResource:  k.gvr.GroupResource(),
 		SingularQualifiedResource: schema.GroupResource{Group: k.gvr.Group, Resource: strings.ToLower(k.name())},
@@ -110,7 +113,7 @@ func (k *kind[T]) storage(scheme *runtime.Scheme, options generic.RESTOptionsGet
 		UpdateStrategy:            rules,
 		DeleteStrategy:            rules,
 		ResetFieldsStrategy:       rules,
-		TableConvertor:            table[T](k.columns),
+		TableConvertor:            k.table(),
 	}
 	if k.gracePeriod != nil {
 		store.DeleteStrategy = gracefulStrategy[T]{rules}

@@ -2,6 +2,7 @@ package registry
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -9,6 +10,10 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -16,20 +21,16 @@ import (
 )
 
 var serviceAccounts = &kind[*corev1.ServiceAccount]{
-	gvr:         corev1.SchemeGroupVersion.WithResource("serviceaccounts"),
-	example:     &corev1.ServiceAccount{},
-	exampleList: &corev1.ServiceAccountList{},
-	shortNames:  []string{"sa"},
-	columns:     []column[*corev1.ServiceAccount]{nameColumn[*corev1.ServiceAccount](), ageColumn[*corev1.ServiceAccount]()},
+	gvr:        corev1.SchemeGroupVersion.WithResource("serviceaccounts"),
+	shortNames: []string{"sa"},
 }
 
 var events = &kind[*corev1.Event]{
 	gvr:            corev1.SchemeGroupVersion.WithResource("events"),
-	example:        &corev1.Event{},
-	exampleList:    &corev1.EventList{},
 	shortNames:     []string{"ev"},
 	createOnUpdate: true,
 	ttl:            time.Hour,
+	noNameAndAge:   true,
 	validName:      pathSegmentName,
 	fields: func(e *corev1.Event) fields.Set {
 		return fields.Set{
@@ -61,10 +62,8 @@ var events = &kind[*corev1.Event]{
 type pvc = corev1.PersistentVolumeClaim
 
 var volumeClaims = &kind[*pvc]{
-	gvr:         corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims"),
-	example:     &pvc{},
-	exampleList: &corev1.PersistentVolumeClaimList{},
-	shortNames:  []string{"pvc"},
+	gvr:        corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims"),
+	shortNames: []string{"pvc"},
 	setDefaults: func(c *pvc) {
 		c.Spec.VolumeMode = cmp.Or(c.Spec.VolumeMode, ptr.To(corev1.PersistentVolumeFilesystem))
 	},
@@ -86,22 +85,16 @@ var volumeClaims = &kind[*pvc]{
 		return errs
 	},
 	columns: []column[*pvc]{
-		nameColumn[*pvc](),
 		{name: "Status", cell: func(c *pvc) string { return string(c.Status.Phase) }},
 		{name: "Requested", cell: func(c *pvc) string { return c.Spec.Resources.Requests.Storage().String() }},
-		ageColumn[*pvc](),
 	},
 }
 
 var leases = &kind[*coordinationv1.Lease]{
 	gvr:            coordinationv1.SchemeGroupVersion.WithResource("leases"),
-	example:        &coordinationv1.Lease{},
-	exampleList:    &coordinationv1.LeaseList{},
 	createOnUpdate: true,
 	columns: []column[*coordinationv1.Lease]{
-		nameColumn[*coordinationv1.Lease](),
 		{name: "Holder", cell: func(l *coordinationv1.Lease) string { return ptr.Deref(l.Spec.HolderIdentity, "") }},
-		ageColumn[*coordinationv1.Lease](),
 	},
 }
 
@@ -109,8 +102,6 @@ type pdb = policyv1.PodDisruptionBudget
 
 var podDisruptionBudgets = &kind[*pdb]{
 	gvr:           policyv1.SchemeGroupVersion.WithResource("poddisruptionbudgets"),
-	example:       &pdb{},
-	exampleList:   &policyv1.PodDisruptionBudgetList{},
 	shortNames:    []string{"pdb"},
 	prepareCreate: func(b *pdb) { b.Status = policyv1.PodDisruptionBudgetStatus{} },
 	copyStatus:    func(to, from *pdb) { to.Status = from.Status },
@@ -121,10 +112,8 @@ var podDisruptionBudgets = &kind[*pdb]{
 		return nil
 	},
 	columns: []column[*pdb]{
-		nameColumn[*pdb](),
 		{name: "Min Available", cell: func(b *pdb) string { return pdbCell(b.Spec.MinAvailable) }},
 		{name: "Max Unavailable", cell: func(b *pdb) string { return pdbCell(b.Spec.MaxUnavailable) }},
-		ageColumn[*pdb](),
 	},
 }
 
@@ -133,4 +122,76 @@ func pdbCell(value *intstr.IntOrString) string {
 		return "N/A"
 	}
 	return value.String()
+}
+
+// NamespaceFinalizer keeps a deleted namespace until it is empty. Kubernetes keeps it in
+// the spec; in the metadata it needs no subresource of its own.
+const NamespaceFinalizer = string(corev1.FinalizerKubernetes)
+
+var namespaces = &kind[*corev1.Namespace]{
+	gvr:           corev1.SchemeGroupVersion.WithResource("namespaces"),
+	shortNames:    []string{"ns"},
+	clusterScoped: true,
+	validName:     apivalidation.ValidateNamespaceName,
+	// Deriving the phase on every read makes it change in the same write as the deletion.
+	setDefaults: func(ns *corev1.Namespace) {
+		ns.Status.Phase = corev1.NamespaceActive
+		if ns.DeletionTimestamp != nil {
+			ns.Status.Phase = corev1.NamespaceTerminating
+		}
+	},
+	prepareCreate: prepareLiveNamespace,
+	prepareUpdate: func(ns, old *corev1.Namespace) {
+		if old.DeletionTimestamp == nil {
+			prepareLiveNamespace(ns)
+		}
+	},
+	fields: func(ns *corev1.Namespace) fields.Set { return fields.Set{"status.phase": string(ns.Status.Phase)} },
+	columns: []column[*corev1.Namespace]{
+		{name: "Status", cell: func(ns *corev1.Namespace) string { return string(ns.Status.Phase) }},
+	},
+}
+
+func prepareLiveNamespace(ns *corev1.Namespace) {
+	metav1.SetMetaDataLabel(&ns.ObjectMeta, corev1.LabelMetadataName, ns.Name)
+	if !slices.Contains(ns.Finalizers, NamespaceFinalizer) {
+		ns.Finalizers = append(ns.Finalizers, NamespaceFinalizer)
+	}
+}
+
+var roles = &kind[*rbacv1.Role]{
+	gvr:       rbacv1.SchemeGroupVersion.WithResource("roles"),
+	validName: pathSegmentName,
+}
+
+var clusterRoles = &kind[*rbacv1.ClusterRole]{
+	gvr:           rbacv1.SchemeGroupVersion.WithResource("clusterroles"),
+	clusterScoped: true,
+	validName:     pathSegmentName,
+}
+
+var roleBindings = &kind[*rbacv1.RoleBinding]{
+	gvr:       rbacv1.SchemeGroupVersion.WithResource("rolebindings"),
+	validName: pathSegmentName,
+	validate:  func(b *rbacv1.RoleBinding) field.ErrorList { return validateRoleRef(b.RoleRef, "Role", "ClusterRole") },
+}
+
+var clusterRoleBindings = &kind[*rbacv1.ClusterRoleBinding]{
+	gvr:           rbacv1.SchemeGroupVersion.WithResource("clusterrolebindings"),
+	clusterScoped: true,
+	validName:     pathSegmentName,
+	validate:      func(b *rbacv1.ClusterRoleBinding) field.ErrorList { return validateRoleRef(b.RoleRef, "ClusterRole") },
+}
+
+func pathSegmentName(name string, _ bool) []string { return content.IsPathSegmentName(name) }
+
+func validateRoleRef(ref rbacv1.RoleRef, kinds ...string) (errs field.ErrorList) {
+	path := field.NewPath("roleRef")
+	if !slices.Contains(kinds, ref.Kind) {
+		errs = append(errs, field.NotSupported(path.Child("kind"), ref.Kind, kinds))
+	}
+	if ref.Name == "" {
+		errs = append(errs, field.Required(path.Child("name"), ""))
+	}
+	return append(errs, invalid(path.Child("name"), ref.Name, content.IsPathSegmentName(ref.Name))...)
 }

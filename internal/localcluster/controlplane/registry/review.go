@@ -46,9 +46,7 @@ func reviewStorage(authority *identity.Authority) map[string]map[string]rest.Sto
 // A review serves a kind whose creation only fills in its status.
 type review[T object] func(context.Context, T) error
 
-func (review[T]) New() runtime.Object {
-	return reflect.New(reflect.TypeFor[T]().Elem()).Interface().(T)
-}
+func (review[T]) New() runtime.Object   { return newObject[T]() }
 func (review[T]) Destroy()              {}
 func (review[T]) NamespaceScoped() bool { return false }
 
@@ -76,11 +74,9 @@ func (r reviewer) token(ctx context.Context, review *authenticationv1.TokenRevie
 }
 
 func (reviewer) self(ctx context.Context, review *authenticationv1.SelfSubjectReview) error {
-	who, err := caller(ctx)
-	if err == nil {
-		review.Status.UserInfo = describeUser(who)
-	}
-	return err
+	who, _ := request.UserFrom(ctx) // No request gets here without one.
+	review.Status.UserInfo = describeUser(who)
+	return nil
 }
 
 func (r reviewer) access(ctx context.Context, review *authorizationv1.SubjectAccessReview) (err error) {
@@ -90,11 +86,9 @@ func (r reviewer) access(ctx context.Context, review *authorizationv1.SubjectAcc
 	return err
 }
 
-func (r reviewer) ownAccess(ctx context.Context, review *authorizationv1.SelfSubjectAccessReview) error {
-	who, err := caller(ctx)
-	if err == nil {
-		review.Status, err = r.decide(ctx, who, review.Spec.ResourceAttributes, review.Spec.NonResourceAttributes)
-	}
+func (r reviewer) ownAccess(ctx context.Context, review *authorizationv1.SelfSubjectAccessReview) (err error) {
+	who, _ := request.UserFrom(ctx)
+	review.Status, err = r.decide(ctx, who, review.Spec.ResourceAttributes, review.Spec.NonResourceAttributes)
 	return err
 }
 
@@ -117,13 +111,6 @@ func (r reviewer) decide(
 	decision, _, err := r.authority.Authorize(ctx, asked)
 	status.Allowed = decision == authorizer.DecisionAllow
 	return status, err
-}
-
-func caller(ctx context.Context) (user.Info, error) {
-	if who, ok := request.UserFrom(ctx); ok {
-		return who, nil
-	}
-	return nil, apierrors.NewUnauthorized("the request has no user")
 }
 
 func describeUser(who user.Info) authenticationv1.UserInfo {

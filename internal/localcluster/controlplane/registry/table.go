@@ -3,6 +3,7 @@ package registry
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metatable "k8s.io/apimachinery/pkg/api/meta/table"
@@ -18,18 +19,22 @@ type column[T object] struct {
 	wide bool
 }
 
-func nameColumn[T object]() column[T] {
-	return column[T]{name: "Name", cell: func(obj T) string { return obj.GetName() }}
-}
-
-func ageColumn[T object]() column[T] {
-	return column[T]{name: "Age", cell: func(obj T) string { return age(obj.GetCreationTimestamp()) }}
-}
-
 func age(t metav1.Time) string { return metatable.ConvertToHumanReadableDateType(t) }
 
 // table is a rest.TableConvertor.
 type table[T object] []column[T]
+
+func (k *kind[T]) table() table[T] {
+	if k.noNameAndAge {
+		return k.columns
+	}
+	t := append(table[T]{{name: "Name", cell: T.GetName}}, k.columns...)
+	end := len(t)
+	for t[end-1].wide {
+		end--
+	}
+	return slices.Insert(t, end, column[T]{name: "Age", cell: func(obj T) string { return age(obj.GetCreationTimestamp()) }})
+}
 
 func (t table[T]) ConvertToTable(_ context.Context, obj, options runtime.Object) (*metav1.Table, error) {
 	out := &metav1.Table{}

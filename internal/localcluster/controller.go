@@ -2,14 +2,41 @@ package localcluster
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/tiphys-io/tiphys/internal/kube/pullsecret"
 	"github.com/tiphys-io/tiphys/internal/localcluster/images"
+	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
+
+// storeDefaults writes the controller's config map before the controller starts, so that no workflow can miss it.
+func storeDefaults(ctx context.Context, config *rest.Config, namespace, name string, defaults *workflow.Workflow) error {
+	if defaults == nil {
+		return nil
+	}
+	text, err := json.Marshal(defaults)
+	if err != nil {
+		return err
+	}
+	core, err := corev1client.NewForConfig(config)
+	if err != nil {
+		return err
+	}
+	configMap := &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string]string{"workflowDefaults": string(text)},
+	}
+	if _, err := core.ConfigMaps(namespace).Create(ctx, configMap, metav1.CreateOptions{}); err != nil {
+		return fmt.Errorf("store the workflowDefaults: %w", err)
+	}
+	return nil
+}
 
 // entrypoints resolves image entrypoints for the controller, in the way that the local node will run them.
 type entrypoints struct {
