@@ -3,7 +3,6 @@ package cli
 import (
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
@@ -66,17 +65,4 @@ func (b *batch) change(names []string, act func(*workflow.Workflow) (outcome str
 			b.print(display.Clean(b.kind.prefix + wf.Name + " " + outcome))
 		}
 	}
-}
-
-// inParallel calls work for each item, in at most limit goroutines, and returns when all calls have.
-func inParallel[T any](items []T, limit int, work func(i int, item T)) {
-	var workers errgroup.Group
-	workers.SetLimit(limit)
-	for i, item := range items {
-		workers.Go(func() error {
-			work(i, item)
-			return nil
-		})
-	}
-	_ = workers.Wait() // No worker returns an error.
 }

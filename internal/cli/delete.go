@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
@@ -92,7 +93,8 @@ func (o *deleteOptions) remove(b *batch, wf *workflow.Workflow) (terminating *cl
 }
 
 func awaitDeletions(b *batch, terminating []*workflow.Workflow) {
-	inParallel(terminating, maxWatches, func(_ int, wf *workflow.Workflow) {
+	workqueue.ParallelizeUntil(b.ctx, maxWatches, len(terminating), func(i int) {
+		wf := terminating[i]
 		var printed progress.Printed
 		report := func(wf *workflow.Workflow) {
 			b.mu.Lock()

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -44,9 +45,7 @@ func describe(b *batch, names []string, view display.View) {
 	var gap []string
 	b.each(names, func(stored *client.Stored) {
 		wf, err := stored.Decode()
-		if err != nil {
-			wf = stored.Summary
-		}
+		wf = cmp.Or(wf, stored.Summary)
 		lines := slices.Concat(gap, display.Header(wf, time.Now(), b.hints.Flags(wf)),
 			paragraph(display.Nodes(wf, time.Now(), style, view)), paragraph(b.hints.Approvals(wf)))
 		if wf.Status.Phase.Unsuccessful() || wf.Status.Phase == workflow.Pending {

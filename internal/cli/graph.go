@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -32,12 +31,7 @@ func newGraphCommand() *cobra.Command {
 which needs no cluster. Further files and directories hold the templates that it refers to.`,
 		Example: `  tiphys graph examples/dag.yaml
   tiphys graph nightly -o dot | dot -Tsvg > nightly.svg`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return errors.New(`name a workflow, a file, or "-" for standard input`)
-			}
-			return nil
-		},
+		Args: someArguments(`name a workflow, a file, or "-" for standard input`),
 		ValidArgsFunction: func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 			if len(args) > 0 {
 				return nil, cobra.ShellCompDirectiveDefault

@@ -1,10 +1,29 @@
 package cli
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/tiphys-io/tiphys/internal/cli/client"
+	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/cli/progress"
+	"github.com/tiphys-io/tiphys/internal/cli/steplog"
 	"github.com/tiphys-io/tiphys/internal/cli/steps"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/nodename"
 )
 
 type logsOptions struct {
@@ -46,4 +65,245 @@ name of a pod or a template. It takes in all that is inside it.`,
 	flags.BoolVar(&opts.prefix, "prefix", true, "put the step's name before each line, unless one pod is asked for")
 	flags.BoolVar(&opts.raw, "raw", false, "keep colours and control characters as the steps wrote them")
 	return cmd
+}
+
+// A logReader is one run of logs.
+type logReader struct {
+	*logsOptions
+	batch *batch
+	steps []string
+
+	console *display.Console
+	pods    corev1client.PodInterface
+	output  *steplog.Follower
+	// first is the workflow when the command began, and choice has its latest state.
+	first  *workflow.Workflow
+	choice atomic.Pointer[stepChoice]
+	// begun holds the pods that had started when the command began, to which --tail applies.
+	begun map[types.UID]bool
+	// single is the one step that is asked for, if no other can match later.
+	single *workflow.Node
+
+	mu sync.Mutex
+	// seen holds the pods of which a log was read, by name.
+	seen     map[string]bool
+	failures []error
+}
+
+// A stepChoice is a state of the workflow, and the steps that are asked for in it.
+type stepChoice struct {
+	wf        *workflow.Workflow
+	selectors []steps.Selector
+}
+
+func (c *stepChoice) includes(nodeName string) bool {
+	return len(c.selectors) == 0 || anyContains(c.selectors, nodeName)
+}
+
+// member returns a container's own node, which it has in a container set.
+func (c *stepChoice) member(pod *corev1.Pod, container string) *workflow.Node {
+	node, _ := c.wf.Status.Nodes.Find(c.wf.Name, nodename.Member(pod.Annotations[workflow.AnnotationNodeName], container))
+	return node
+}
+
+func (r *logReader) choose(wf *workflow.Workflow) {
+	choice := &stepChoice{wf: wf}
+	for _, step := range r.steps {
+		choice.selectors = append(choice.selectors, steps.Select(wf, step))
+	}
+	r.choice.Store(choice)
+}
+
+func (r *logReader) run(wf *workflow.Workflow) error {
+	ctx, cancel := context.WithCancelCause(r.batch.ctx)
+	defer cancel(nil)
+	r.follow = r.follow && !wf.Status.Phase.Finished()
+	if err := r.checkSteps(wf); err != nil {
+		return err
+	}
+	r.first = wf
+	r.console = display.NewConsole(r.batch.cmd.OutOrStdout(), cancel)
+	defer r.console.Close()
+	r.choose(wf)
+	r.pods = r.batch.core.Pods(wf.Namespace)
+	r.output = steplog.NewFollower(r.pods, wf, r.wanted, r.print)
+
+	pods, err := r.podsInOrder(ctx)
+	if err != nil {
+		return err
+	}
+	for _, pod := range pods {
+		if r.follow {
+			r.output.Add(ctx, pod)
+			continue
+		}
+		for _, status := range steplog.StartedContainers(pod) {
+			if r.wanted(pod, status.Name) {
+				r.print(ctx, pod, status.Name)
+			}
+		}
+	}
+	if r.follow {
+		err = r.followSteps(ctx)
+	}
+	if err := causeOr(ctx, err); err != nil {
+		return err
+	}
+	return r.reportMissing(pods)
+}
+
+// checkSteps refuses a step that the workflow does not have, unless it may be yet to come.
+func (r *logReader) checkSteps(wf *workflow.Workflow) error {
+	for _, step := range r.steps {
+		found, err := steps.Find(wf, step)
+		if err != nil && (!r.follow || !steps.Declares(wf, step)) {
+			return err
+		}
+		if len(r.steps) != 1 || len(found) != 1 {
+			continue
+		}
+		if _, mayRepeat := nodename.Repeated("", found[0].Name); !r.follow || !mayRepeat {
+			r.single = found[0]
+		}
+	}
+	return nil
+}
+
+func (r *logReader) podsInOrder(ctx context.Context) ([]*corev1.Pod, error) {
+	list, err := r.output.ListPods(ctx)
+	if err != nil {
+		return nil, err
+	}
+	byNode := map[string]*corev1.Pod{}
+	r.begun = map[types.UID]bool{}
+	for i := range list.Items {
+		if pod := &list.Items[i]; steplog.InCurrentRun(pod, r.first) {
+			byNode[pod.Annotations[workflow.AnnotationNodeName]] = pod
+			r.begun[pod.UID] = pod.Status.Phase != corev1.PodPending
+		}
+	}
+	var pods []*corev1.Pod
+	for _, node := range steps.Ordered(r.first, func(n *workflow.Node) bool { return byNode[n.Name] != nil }) {
+		pods = append(pods, byNode[node.Name])
+	}
+	return pods, nil
+}
+
+func (r *logReader) wanted(pod *corev1.Pod, container string) bool {
+	if !steplog.InCurrentRun(pod, r.first) || r.container != "" && container != r.container {
+		return false
+	}
+	choice := r.choice.Load()
+	name := pod.Annotations[workflow.AnnotationNodeName]
+	if member := choice.member(pod, container); member != nil {
+		name = member.Name
+	}
+	return choice.includes(name)
+}
+
+func (r *logReader) print(ctx context.Context, pod *corev1.Pod, container string) {
+	opts := steplog.Options{Container: container, Follow: r.follow, Timestamps: r.timestamps}
+	if r.tail >= 0 && r.begun[pod.UID] {
+		opts.Tail = &r.tail
+	}
+	if r.since > 0 {
+		opts.Since = new(metav1.NewTime(time.Now().Add(-time.Duration(r.since))))
+	}
+	name := progress.ContainerName(r.first, pod, container)
+	var prefix string
+	if r.prefixes(pod, container) {
+		prefix = r.console.Step(name+" |") + " "
+	}
+	err := steplog.ReadPod(ctx, r.pods, pod, opts, func(line string) {
+		if !r.raw { // Even in a pipe, since that often ends at a terminal.
+			line = display.Clean(line)
+		}
+		r.console.Print(prefix + line)
+	})
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case err == nil || ctx.Err() != nil:
+		r.seen[pod.Name] = true
+	case !errors.Is(err, steplog.ErrGone) && !errors.Is(err, steplog.ErrNotStarted):
+		r.failures = append(r.failures, fmt.Errorf("%s: %w", name, err))
+	}
+}
+
+// prefixes reports whether a container's lines begin with its name. By default they do, unless it alone is asked for.
+func (r *logReader) prefixes(pod *corev1.Pod, container string) bool {
+	if r.batch.cmd.Flags().Changed("prefix") || r.single == nil {
+		return r.prefix
+	}
+	alone := r.container != "" || container == workflow.MainContainer && r.choice.Load().member(pod, container) == nil
+	return r.single.Type != workflow.NodeContainer && (!r.single.Type.HasPod() || !alone)
+}
+
+// followSteps returns once the workflow, or the single step, has finished and its output is printed.
+func (r *logReader) followSteps(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go r.output.Run(ctx)
+	over := func(wf *workflow.Workflow) bool {
+		if r.single != nil && wf.Status.Nodes[r.single.ID] != nil && wf.Status.Nodes[r.single.ID].Phase.Settled() {
+			return true
+		}
+		return wf.Status.Phase.Finished()
+	}
+	if !over(r.first) {
+		err := r.batch.objects(r.first).Follow(ctx, &r.first.ObjectMeta, func(stored *client.Stored) bool {
+			wf := stored.DecodeOrSummary()
+			r.choose(wf)
+			return over(wf)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return r.output.Finish(ctx)
+}
+
+// reportMissing reports the steps whose output was asked for and not shown.
+func (r *logReader) reportMissing(pods []*corev1.Pod) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	choice := r.choice.Load()
+	wf := choice.wf
+	for _, step := range r.steps {
+		if _, err := steps.Find(wf, step); err != nil {
+			return err
+		}
+	}
+	if len(r.failures) > 0 {
+		return r.failures[0]
+	}
+	containers := map[string]bool{}
+	present := map[string]bool{}
+	for _, pod := range pods {
+		present[pod.Name] = true
+		for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+			containers[c.Name] = true
+		}
+	}
+	if r.container != "" && len(r.seen) == 0 && len(pods) > 0 && !containers[r.container] {
+		return fmt.Errorf("no pod has a container %q; there are %s",
+			r.container, strings.Join(slices.Sorted(maps.Keys(containers)), ", "))
+	}
+	gone := steps.Ordered(wf, func(n *workflow.Node) bool {
+		pod := workflow.PodName(&wf.ObjectMeta, n)
+		hasSingle := r.single != nil && r.single.Type == workflow.NodeContainer && r.single.BoundaryID == n.ID
+		asked := choice.includes(n.Name) || hasSingle
+		// A pod that lacks the container may have come and gone unseen.
+		return steplog.RunsPod(n) && asked && !r.seen[pod] && !present[pod] && (r.container == "" || !r.follow) &&
+			errors.Is(steplog.WhyNoPod(wf, n), steplog.ErrGone)
+	})
+	switch {
+	case len(gone) > 0 && len(r.seen) == 0:
+		return fmt.Errorf("no output of %s: %w", stepList(wf, gone), steplog.WhyNoPod(wf, gone[0]))
+	case len(gone) > 0:
+		r.batch.note(fmt.Sprintf("note: no output of %s: %v", stepList(wf, gone), steplog.WhyNoPod(wf, gone[0])))
+	case len(r.seen) == 0:
+		r.batch.note("No container has started. To see why: " + r.batch.hints.Command("why", wf))
+	}
+	return nil
 }

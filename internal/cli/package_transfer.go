@@ -138,12 +138,11 @@ func (c *storeCall) download(ctx context.Context, dest string, opts downloadOpti
 	}
 	if dest == standardStream {
 		_, err = io.Copy(c.cmd.OutOrStdout(), content)
-		meter.Close()
-		return err
+	} else {
+		err = save(content, download.Format, dest)
 	}
-	err = save(content, download.Format, dest)
 	meter.Close()
-	if err != nil {
+	if err != nil || dest == standardStream {
 		return err
 	}
 	return c.write(display.Clean(fmt.Sprintf("%s downloaded to %s: %s, SHA-256 %s verified",

@@ -20,7 +20,7 @@ var errReported = errors.New("the command failed")
 // A printer writes a command's results and errors. It remembers a failure, so that the command can go on and fail at its end.
 type printer struct {
 	cmd *cobra.Command
-	// mu must be held to print from a goroutine of inParallel.
+	// mu must be held to print from one of several goroutines.
 	mu     sync.Mutex
 	failed bool
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/cli/uninstall"
@@ -16,14 +17,18 @@ import (
 // releaseWorkers bounds the patches that are in flight at once.
 const releaseWorkers = 16
 
-type releaseOptions struct {
+// A release is one run of release-pods.
+type release struct {
 	connection
+	printer
 	instanceID                    string
 	dryRun, lifecycle, artifactGC bool
+	// others counts the objects that have a finalizer but belong to another instanceID.
+	others int
 }
 
 func newReleaseCommand() *cobra.Command {
-	var opts releaseOptions
+	var opts release
 	cmd := &cobra.Command{
 		Use:   "release-pods",
 		Short: "Remove the controller's finalizers, for an uninstall",
@@ -37,7 +42,7 @@ what it waits for: --workflows gives up cleanups and safe shutdowns, and
 		Example: `  tiphys release-pods --dry-run
   tiphys release-pods --instance-id canary --workflows`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return opts.run(cmd) },
+		RunE: opts.run,
 	}
 	opts.addAllNamespacesFlags(cmd)
 	flags := cmd.Flags()
@@ -50,29 +55,18 @@ what it waits for: --workflows gives up cleanups and safe shutdowns, and
 	return cmd
 }
 
-// A release is one run of release-pods.
-type release struct {
-	*releaseOptions
-	*printer
-	// others counts the objects that have a finalizer but belong to another instanceID.
-	others int
-}
-
-func (o *releaseOptions) run(cmd *cobra.Command) error {
-	config, _, err := o.load()
+func (r *release) run(cmd *cobra.Command, _ []string) error {
+	r.cmd = cmd
+	config, _, err := r.load()
 	if err != nil {
 		return err
 	}
-	pods, err := uninstall.Pods(config, o.namespace)
+	pods, workflows, err := uninstall.New(config, r.namespace)
 	if err != nil {
 		return err
 	}
-	workflows, err := uninstall.Workflows(config, o.namespace)
-	if err != nil {
-		return err
-	}
-	r := &release{releaseOptions: o, printer: &printer{cmd: cmd}}
-	podCount := r.releasePods(pods)
+	podFinalizer := []string{workflow.PodFinalizer}
+	podCount := r.releaseAll("pod", pods, r.find(pods, podFinalizer), podFinalizer)
 	workflowCount := r.releaseWorkflows(workflows)
 	if r.others > 0 {
 		r.note(fmt.Sprintf("Left %s held for another instanceID; choose one with --instance-id.",
@@ -99,11 +93,6 @@ func (r *release) find(objects *uninstall.Objects, finalizers []string) []*metav
 	})
 	r.others += all - len(found)
 	return found
-}
-
-func (r *release) releasePods(pods *uninstall.Objects) int {
-	finalizers := []string{workflow.PodFinalizer}
-	return r.releaseAll("pod", pods, r.find(pods, finalizers), finalizers)
 }
 
 func (r *release) releaseWorkflows(workflows *uninstall.Objects) int {
@@ -151,7 +140,8 @@ func (r *release) listKept(found []*metav1.ObjectMeta, finalizers []string) (lis
 // releaseAll goes on after a failure, and returns how many it released.
 func (r *release) releaseAll(noun string, objects *uninstall.Objects, found []*metav1.ObjectMeta, finalizers []string) int {
 	released := 0
-	inParallel(found, releaseWorkers, func(_ int, meta *metav1.ObjectMeta) {
+	workqueue.ParallelizeUntil(r.cmd.Context(), releaseWorkers, len(found), func(i int) {
+		meta := found[i]
 		var err error
 		if !r.dryRun {
 			err = objects.RemoveFinalizers(r.cmd.Context(), meta, finalizers)

@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -122,7 +121,7 @@ func (s *submission) setWorkflow(documents []manifestfile.Document, overrides []
 	}
 	warn(notes, verdict)
 	var err error
-	if s.manifest, err = asNew(verdict.Manifest, &verdict.Workflow.ObjectMeta); err != nil {
+	if s.manifest, err = asNew(verdict.Manifest); err != nil {
 		return manifestfile.Problems{s.document.Problem("", "%v", err)}
 	}
 	for i := range documents {
@@ -139,12 +138,8 @@ func (s *submission) addTemplate(d *manifestfile.Document) manifestfile.Problems
 		c.resource.Resource = workflow.TemplateResource
 		c.namespace = cmp.Or(d.Namespace, s.namespace)
 	}
-	var head metav1.PartialObjectMetadata
-	err := json.Unmarshal(d.JSON, &head)
-	if err == nil {
-		c.manifest, err = asNew(d.JSON, &head.ObjectMeta)
-	}
-	if err != nil {
+	var err error
+	if c.manifest, err = asNew(d.JSON); err != nil {
 		return manifestfile.Problems{d.Problem("", "%v", err)}
 	}
 	return s.add(c)
@@ -193,19 +188,17 @@ func (s *submission) add(c companion) manifestfile.Problems {
 }
 
 // asNew drops what another cluster recorded, so that an exported workflow runs afresh.
-func asNew(manifest []byte, old *metav1.ObjectMeta) ([]byte, error) {
-	meta := metav1.ObjectMeta{
-		Name: old.Name, GenerateName: old.GenerateName, Labels: maps.Clone(old.Labels), Annotations: old.Annotations,
-	}
-	for _, label := range []string{workflow.LabelCompleted, workflow.LabelPhase, workflow.LabelInstanceID} {
-		delete(meta.Labels, label)
-	}
+func asNew(manifest []byte) (_ []byte, err error) {
+	var old metav1.PartialObjectMetadata
 	var fields map[string]json.RawMessage
-	err := json.Unmarshal(manifest, &fields)
-	if err != nil {
+	if err := cmp.Or(json.Unmarshal(manifest, &old), json.Unmarshal(manifest, &fields)); err != nil {
 		return nil, err
 	}
+	for _, label := range []string{workflow.LabelCompleted, workflow.LabelPhase, workflow.LabelInstanceID} {
+		delete(old.Labels, label)
+	}
 	delete(fields, "status")
+	meta := metav1.ObjectMeta{Name: old.Name, GenerateName: old.GenerateName, Labels: old.Labels, Annotations: old.Annotations}
 	if fields["metadata"], err = json.Marshal(meta); err != nil {
 		return nil, err
 	}

@@ -53,7 +53,7 @@ func serveUI(cmd *cobra.Command, opts *clusterFlags, names []string, port int) e
 	}
 	ctx, stop := interruptible(cmd.Context())
 	defer stop()
-	server, err := ui.Listen(ui.Options{Config: b.config, Namespace: b.namespace, Port: port})
+	server, err := ui.Listen(b.config, b.namespace, port)
 	if err != nil {
 		return err
 	}

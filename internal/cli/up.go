@@ -34,7 +34,7 @@ directory, and are there again at the next start.`,
   export KUBECONFIG=~/.local/share/tiphys/cluster/kubeconfig   # in another shell
   kubectl create -f examples/dag.yaml`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return opts.run(cmd) },
+		RunE: opts.run,
 	}
 	cmd.Flags().StringVar(&opts.dir, "dir", "",
 		"data directory (default $XDG_DATA_HOME/tiphys/cluster, or ~/.local/share/tiphys/cluster)")
@@ -43,7 +43,7 @@ directory, and are there again at the next start.`,
 	return cmd
 }
 
-func (o *upOptions) run(cmd *cobra.Command) error {
+func (o *upOptions) run(cmd *cobra.Command, _ []string) error {
 	if err := checkPort(o.port); err != nil {
 		return err
 	}

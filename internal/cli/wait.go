@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
@@ -71,7 +72,8 @@ func followToEnd(ctx context.Context, b *batch, from *workflow.Workflow,
 // awaitEnds prints each workflow's outcome on out, and fails unless all succeed. It returns what followToEnd does, for each.
 func awaitEnds(ctx context.Context, b *batch, awaited []*workflow.Workflow, out io.Writer) []*client.Stored {
 	ends := make([]*client.Stored, len(awaited))
-	inParallel(awaited, maxWatches, func(i int, wf *workflow.Workflow) {
+	workqueue.ParallelizeUntil(b.ctx, maxWatches, len(awaited), func(i int) {
+		wf := awaited[i]
 		last, err := followToEnd(ctx, b, wf, nil)
 		ends[i] = last
 		if last != nil {

@@ -1,5 +1,5 @@
-// Package diagram gives a workflow the shape in which people draw it, boxes inside boxes, from
-// its spec alone or from its status too, and writes that as Mermaid or DOT. It talks to no cluster.
+// Package diagram draws a workflow as boxes inside boxes, from its spec alone or from its status too, and writes
+// that as Mermaid or DOT. It talks to no cluster.
 //
 // Anyone who may create a workflow can write its status, so nothing here assumes that one is consistent.
 package diagram

@@ -3,6 +3,7 @@ package diagram
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -75,23 +76,14 @@ func (s *writer) dotEdge(from, to *Vertex, depth int) {
 		from = middle(ends(from.Inside), from.Inside[0])
 	}
 	for len(to.Inside) > 0 {
-		to = middle(starts(to.Inside), to.Inside[0])
+		starts := slices.DeleteFunc(slices.Clone(to.Inside), func(v *Vertex) bool { return len(v.After) > 0 })
+		to = middle(starts, to.Inside[0])
 	}
 	edge := s.names[from] + " -> " + s.names[to]
 	if len(attributes) > 0 {
 		edge += " [" + strings.Join(attributes, " ") + "]"
 	}
 	s.line(depth, "%s", edge)
-}
-
-func starts(vertices []*Vertex) []*Vertex {
-	var first []*Vertex
-	for _, v := range vertices {
-		if len(v.After) == 0 {
-			first = append(first, v)
-		}
-	}
-	return first
 }
 
 // middle returns the middle vertex. The fallback is for a cycle, which has no start and no end.

@@ -13,12 +13,16 @@ import (
 // maxNesting leaves room for a loop and a retry around each call.
 const maxNesting = 3 * workflow.MaxDepth
 
-// Live returns the graph of a stored workflow, whose nodes must be expanded. Steps that have yet to
-// begin are drawn from its templates, so that the graph keeps its shape while the workflow runs.
+// Live returns the diagram of a stored workflow, whose nodes must be expanded. Steps that have yet to
+// begin are drawn from its templates, so that the diagram keeps its shape while the workflow runs.
 func Live(wf *workflow.Workflow) []*Vertex {
 	spec := wf.EffectiveSpec()
 	if len(wf.Status.Nodes) == 0 {
-		return Plan(&workflow.Workflow{ObjectMeta: wf.ObjectMeta, Spec: withoutMergedRef(spec)}, storedIn(wf))
+		planned := &workflow.Workflow{ObjectMeta: wf.ObjectMeta, Spec: *spec}
+		if len(spec.Templates) > 0 { // The resource that it refers to has been merged into it.
+			planned.Spec.WorkflowTemplateRef = nil
+		}
+		return Plan(planned, storedIn(wf))
 	}
 	l := &live{
 		nesting: nest(wf.Name, wf.Status.Nodes), drawn: map[*workflow.Node]*Vertex{}, parents: map[*Vertex]*Vertex{},
@@ -47,15 +51,6 @@ func Live(wf *workflow.Workflow) []*Vertex {
 		rest[i].After = ends(main)
 	}
 	return append(main, rest...)
-}
-
-// withoutMergedRef drops the workflowTemplateRef of a spec into which that resource has been merged.
-func withoutMergedRef(spec *workflow.Spec) workflow.Spec {
-	merged := *spec
-	if len(merged.Templates) > 0 {
-		merged.WorkflowTemplateRef = nil
-	}
-	return merged
 }
 
 // storedIn returns the template resources as status.storedTemplates has them.

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
+	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/nodename"
 )
@@ -15,7 +17,7 @@ const maxPlanned = 10_000
 // Resources returns the spec of a template resource, or nil if it is not available.
 type Resources func(workflow.WorkflowTemplateRef) *workflow.Spec
 
-// Plan returns the graph of what a spec may run. One with no entrypoint shows each of its templates.
+// Plan returns the diagram of what a spec may run. One with no entrypoint shows each of its templates.
 func Plan(wf *workflow.Workflow, resources Resources) []*Vertex {
 	spec := wf.Spec
 	if ref := spec.WorkflowTemplateRef; ref != nil {
@@ -166,7 +168,9 @@ func (p *planner) members(id, name string, template *workflow.Template, draw dra
 	byName := map[string]*Vertex{}
 	for i := range tasks {
 		if v := member(nodename.Member(name, tasks[i].Name), &tasks[i].Step); v != nil {
-			v.Notes = append(v.Notes, dependsNotes(&tasks[i])...)
+			if strings.ContainsAny(tasks[i].Depends, ".|!") { // It says more than the edges do.
+				v.Notes = append(v.Notes, "if "+tasks[i].Depends)
+			}
 			all = append(all, v)
 			byName[tasks[i].Name] = v
 		}
@@ -217,4 +221,55 @@ func (p *planner) hooks(name string, from origin, onExit string, hooks map[strin
 		add(nodename.Exit(name), exit)
 	}
 	return all
+}
+
+func stepNotes(step *workflow.Step) []string {
+	notes := callNotes(step.Name, step.Template, step.TemplateRef)
+	switch sequence := step.WithSequence; {
+	case step.WithItems != nil:
+		notes = append(notes, "for "+display.Count(len(step.WithItems), "item"))
+	case step.WithParam != "":
+		notes = append(notes, "for each of "+step.WithParam)
+	case sequence != nil && sequence.Count != nil:
+		notes = append(notes, sequence.Count.String()+" times")
+	case sequence != nil && sequence.End != nil:
+		start := "0"
+		if sequence.Start != nil {
+			start = sequence.Start.String()
+		}
+		notes = append(notes, "for "+start+" to "+sequence.End.String())
+	}
+	if step.When != "" {
+		notes = append(notes, "when "+step.When)
+	}
+	return notes
+}
+
+// callNotes names a step's template, unless the step's own name does.
+func callNotes(label, template string, ref *workflow.TemplateRef) []string {
+	switch {
+	case ref != nil:
+		return []string{ref.Name + "/" + ref.Template}
+	case template != "" && template != label:
+		return []string{template}
+	}
+	return nil
+}
+
+func templateNotes(template *workflow.Template) []string {
+	var notes []string
+	if suspend := template.Suspend; suspend != nil && suspend.Duration != "" {
+		notes = append(notes, "waits "+string(suspend.Duration))
+	} else if suspend != nil {
+		notes = append(notes, "waits for approval")
+	}
+	if retry := template.RetryStrategy; retry != nil && retry.Limit != nil {
+		notes = append(notes, "retry limit "+retry.Limit.String())
+	} else if retry != nil {
+		notes = append(notes, "retries without limit")
+	}
+	if template.Daemon != nil && *template.Daemon {
+		notes = append(notes, "daemon")
+	}
+	return notes
 }

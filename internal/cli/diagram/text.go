@@ -55,30 +55,17 @@ func folded(vertices []*Vertex) []*Vertex {
 			}
 		}
 		if v.Node != nil && (v.Kind == Loop || v.Kind == Retry) && len(v.Inside) > foldAbove {
-			v.Notes = append(slices.Clip(v.Notes), countByPhase(v.Inside))
-			v.Inside = firstFailures(v.Inside)
+			counts := map[workflow.Phase]int{}
+			for _, item := range v.Inside {
+				counts[item.Phase()]++
+			}
+			v.Notes = append(slices.Clip(v.Notes), display.PhaseCounts(counts))
+			failed := slices.DeleteFunc(slices.Clone(v.Inside), func(item *Vertex) bool { return !item.Phase().Unsuccessful() })
+			v.Inside = failed[:min(len(failed), shownFailures)]
 		}
 		v.Inside = folded(v.Inside)
 	}
 	return all
-}
-
-func countByPhase(items []*Vertex) string {
-	counts := map[workflow.Phase]int{}
-	for _, item := range items {
-		counts[item.Phase()]++
-	}
-	return display.PhaseCounts(counts)
-}
-
-func firstFailures(items []*Vertex) []*Vertex {
-	var failed []*Vertex
-	for _, item := range items {
-		if item.Phase().Unsuccessful() && len(failed) < shownFailures {
-			failed = append(failed, item)
-		}
-	}
-	return failed
 }
 
 // lines returns what is written in a vertex. The phase is there too, for those who cannot tell the colours apart.

@@ -1,6 +1,5 @@
-// Package manifestfile reads manifests as people save them, and ties each problem in
-// them to its file and line. What makes an object valid is decided by
-// workflow/validate and workflow/schedule.
+// Package manifestfile reads manifest files as people save them, and ties each problem in them to its file and
+// line. What makes an object valid is decided by workflow/validate and workflow/schedule.
 package manifestfile
 
 import (

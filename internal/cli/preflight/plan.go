@@ -1,7 +1,6 @@
 package preflight
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -60,36 +59,28 @@ func (p *Plan) Commands(kubectlFlags ...string) (string, error) {
 	return commands, nil
 }
 
-// An addition is an operation of a JSON patch.
-type addition[T any] struct {
-	Op    string `json:"op"`
-	Path  string `json:"path"`
-	Value T      `json:"value"`
-}
-
-// additions returns the YAML of the operations that append values to a list of the controller's container.
-func additions[T any](list string, values []T) (string, error) {
-	if len(values) == 0 {
-		return "", nil
-	}
-	var operations []addition[T]
-	for _, value := range values {
-		path := "/spec/template/spec/containers/0/" + list + "/-"
-		operations = append(operations, addition[T]{Op: "add", Path: path, Value: value})
-	}
-	text, err := yaml.Marshal(operations)
-	return string(text), err
-}
-
 func (p *Plan) overlay() (string, error) {
-	args, argsErr := additions("args", p.Args)
-	env, envErr := additions("env", p.Env)
-	overlay := fmt.Sprintf("namespace: %q\nresources: [../%s]\n", p.Namespace, inPlace)
-	if patch := args + env; patch != "" {
-		overlay += "patches:\n  - target: {kind: Deployment, name: tiphys-controller}\n    patch: |\n"
-		for line := range strings.Lines(patch) {
-			overlay += "      " + line
-		}
+	type operation struct {
+		Op    string `json:"op"`
+		Path  string `json:"path"`
+		Value any    `json:"value"`
 	}
-	return overlay, errors.Join(argsErr, envErr)
+	const container = "/spec/template/spec/containers/0/"
+	var operations []operation
+	for _, arg := range p.Args {
+		operations = append(operations, operation{"add", container + "args/-", arg})
+	}
+	for _, variable := range p.Env {
+		operations = append(operations, operation{"add", container + "env/-", variable})
+	}
+	overlay := fmt.Sprintf("namespace: %q\nresources: [../%s]\n", p.Namespace, inPlace)
+	if len(operations) == 0 {
+		return overlay, nil
+	}
+	patch, err := yaml.Marshal(operations)
+	overlay += "patches:\n  - target: {kind: Deployment, name: tiphys-controller}\n    patch: |\n"
+	for line := range strings.Lines(string(patch)) {
+		overlay += "      " + line
+	}
+	return overlay, err
 }

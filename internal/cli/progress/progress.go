@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/cli/hint"
 	"github.com/tiphys-io/tiphys/internal/cli/steps"
@@ -175,19 +177,44 @@ func (l *Lines) showStatus() {
 func redrawEverySecond(console *display.Console, draw func()) (stop func()) {
 	stopped := make(chan struct{})
 	var running sync.WaitGroup
-	running.Go(func() {
-		for ticks := time.Tick(time.Second); ; {
-			select {
-			case <-ticks:
-				draw()
-			case <-stopped:
-				return
-			}
-		}
-	})
+	running.Go(func() { wait.NonSlidingUntil(draw, time.Second, stopped) })
 	return func() {
 		close(stopped)
 		running.Wait()
 		console.SetStatus("")
+	}
+}
+
+// A Tree draws a running workflow's nodes in place, on a terminal.
+type Tree struct {
+	Console *display.Console
+	Hints   hint.Hints
+
+	mu     sync.Mutex
+	wf     *workflow.Workflow
+	footer []string
+}
+
+// Start keeps the durations moving, until stop removes the tree.
+func (t *Tree) Start() (stop func()) { return redrawEverySecond(t.Console, t.draw) }
+
+// Update shows a new state.
+func (t *Tree) Update(wf *workflow.Workflow) {
+	footer := slices.Concat(display.Blockers(wf), t.Hints.Remedies(wf), t.Hints.Approvals(wf))
+	if wf.IsSuspended() {
+		footer = append([]string{suspensionLine(wf)}, footer...)
+	}
+	t.mu.Lock()
+	t.wf = wf
+	t.footer = footer
+	t.mu.Unlock()
+	t.draw()
+}
+
+func (t *Tree) draw() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.wf != nil {
+		t.Console.SetStatusLines(slices.Concat(display.Tree(t.wf, time.Now(), t.Console.Style), t.footer))
 	}
 }

@@ -77,7 +77,7 @@ func newSite(t testing.TB) *site {
 
 // serve starts a server with those credentials, and makes it the site's.
 func (s *site) serve(config *rest.Config) {
-	server, err := Listen(Options{Config: config, Namespace: s.namespace})
+	server, err := Listen(config, s.namespace, 0)
 	must(s, err)
 	ctx, cancel := context.WithCancel(s.Context())
 	served := make(chan error, 1)

@@ -97,26 +97,19 @@ func (s *Server) followList(ctx context.Context, query url.Values, out *stream) 
 	var mu sync.Mutex
 	unsent := map[types.UID]*summary{} // nil for a workflow that is gone
 	listed := false
-	changed := newTrigger()
-	ctx, cancel := context.WithCancel(ctx)
-	var sending sync.WaitGroup
-	defer sending.Wait()
-	defer cancel()
-	sending.Go(func() {
-		changed.run(ctx, minSendInterval, func() {
-			var change listChange
-			mu.Lock()
-			for uid, row := range unsent {
-				if row == nil {
-					change.Gone = append(change.Gone, uid)
-				} else {
-					change.Workflows = append(change.Workflows, *row)
-				}
+	changed := out.whenFired(ctx, minSendInterval, func() {
+		var change listChange
+		mu.Lock()
+		for uid, row := range unsent {
+			if row == nil {
+				change.Gone = append(change.Gone, uid)
+			} else {
+				change.Workflows = append(change.Workflows, *row)
 			}
-			clear(unsent)
-			mu.Unlock()
-			out.send(change)
-		})
+		}
+		clear(unsent)
+		mu.Unlock()
+		out.send(change)
 	})
 	return s.workflows.In(namespace).Mirror(ctx, "", func() {
 		listed = true

@@ -24,15 +24,6 @@ import (
 //go:embed page
 var files embed.FS
 
-// Options configures a server.
-type Options struct {
-	Config *rest.Config
-	// Namespace is shown first; "" is all of them.
-	Namespace string
-	// Port is on loopback; 0 picks a free one.
-	Port int
-}
-
 // A Server serves the page.
 type Server struct {
 	listener           net.Listener
@@ -42,20 +33,20 @@ type Server struct {
 	core               corev1client.CoreV1Interface
 }
 
-// Listen opens the port. Serve closes it.
-func Listen(opts Options) (*Server, error) {
-	s := &Server{token: rand.Text(), cluster: opts.Config.Host, namespace: opts.Namespace}
+// Listen opens a loopback port, or with 0 a free one, which Serve closes. The namespace is shown first; "" is all of them.
+func Listen(config *rest.Config, namespace string, port int) (*Server, error) {
+	s := &Server{token: rand.Text(), cluster: config.Host, namespace: namespace}
 	if address, err := url.Parse(s.cluster); err == nil && address.Host != "" {
 		s.cluster = address.Host
 	}
 	var err error
-	if s.workflows, err = client.New(opts.Config, ""); err != nil {
+	if s.workflows, err = client.New(config, ""); err != nil {
 		return nil, err
 	}
-	if s.core, err = corev1client.NewForConfig(opts.Config); err != nil {
+	if s.core, err = corev1client.NewForConfig(config); err != nil {
 		return nil, fmt.Errorf("set up the client: %w", err)
 	}
-	if s.listener, err = net.Listen("tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(opts.Port))); err != nil {
+	if s.listener, err = net.Listen("tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port))); err != nil {
 		return nil, err
 	}
 	return s, nil

@@ -24,9 +24,12 @@ type route func(ctx context.Context, query url.Values, out *stream) error
 func (serve route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	ctx, cancel := context.WithCancel(r.Context())
-	defer cancel()
 	out := &stream{w: w, cancel: cancel}
-	if err := serve(ctx, r.URL.Query(), out); err != nil && ctx.Err() == nil {
+	err := serve(ctx, r.URL.Query(), out)
+	failed := err != nil && ctx.Err() == nil
+	cancel()
+	out.senders.Wait()
+	if failed {
 		out.send(failure{Failure: reasonFor(err), Message: err.Error()})
 	}
 }
@@ -55,7 +58,8 @@ type stream struct {
 	mu sync.Mutex
 	w  http.ResponseWriter
 	// cancel ends the route once the browser has gone.
-	cancel context.CancelFunc
+	cancel  context.CancelFunc
+	senders sync.WaitGroup
 }
 
 func (s *stream) send(message any) {
@@ -69,8 +73,6 @@ func (s *stream) send(message any) {
 // A trigger says that there is something new. Several fires before the next run count as one.
 type trigger chan struct{}
 
-func newTrigger() trigger { return make(trigger, 1) }
-
 func (t trigger) fire() {
 	select {
 	case t <- struct{}{}:
@@ -78,21 +80,25 @@ func (t trigger) fire() {
 	}
 }
 
-// run calls act after each fire, and then pauses for the interval, or for as long as act took. It returns when ctx ends.
-func (t trigger) run(ctx context.Context, interval time.Duration, act func()) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-t:
+// whenFired calls act after each fire, and then pauses for the interval, or for as long as act took, until the route ends.
+func (s *stream) whenFired(ctx context.Context, interval time.Duration, act func()) trigger {
+	t := make(trigger, 1)
+	s.senders.Go(func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-t:
+			}
+			began := time.Now()
+			act()
+			select {
+			case <-ctx.Done():
+			case <-time.After(max(interval, time.Since(began))):
+			}
 		}
-		began := time.Now()
-		act()
-		select {
-		case <-ctx.Done():
-		case <-time.After(max(interval, time.Since(began))):
-		}
-	}
+	})
+	return t
 }
 
 // minSendInterval is the least time between two messages about the same thing.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/url"
 	"reflect"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -76,27 +75,19 @@ func (s *Server) followWorkflow(ctx context.Context, query url.Values, out *stre
 	if err != nil {
 		return err
 	}
-	f := &follower{
-		out: out, cluster: why.Cluster{Workflows: s.workflows, Core: s.core},
-		changed: newTrigger(), needsExplaining: newTrigger(),
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	var sending sync.WaitGroup
-	defer sending.Wait()
-	defer cancel()
-	again := time.AfterFunc(maxExplainInterval, f.needsExplaining.fire)
-	defer again.Stop()
-	sending.Go(func() { f.changed.run(ctx, minSendInterval, f.sendChange) })
-	sending.Go(func() {
-		f.needsExplaining.run(ctx, minExplainInterval, func() {
-			if wf := f.shown.Load(); wf != nil {
-				f.explain(ctx, wf)
-				if !wf.Status.Phase.Finished() {
-					again.Reset(maxExplainInterval)
-				}
+	f := &follower{out: out, cluster: why.Cluster{Workflows: s.workflows, Core: s.core}}
+	var again *time.Timer
+	f.needsExplaining = out.whenFired(ctx, minExplainInterval, func() {
+		if wf := f.shown.Load(); wf != nil {
+			f.explain(ctx, wf)
+			if !wf.Status.Phase.Finished() {
+				again.Reset(maxExplainInterval)
 			}
-		})
+		}
 	})
+	again = time.AfterFunc(maxExplainInterval, f.needsExplaining.fire)
+	defer again.Stop()
+	f.changed = out.whenFired(ctx, minSendInterval, f.sendChange)
 	return s.workflows.In(namespace).Mirror(ctx, name, f.changed.fire, func(stored *client.Stored, deleted bool) {
 		if deleted {
 			stored = nil

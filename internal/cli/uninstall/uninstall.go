@@ -31,22 +31,17 @@ type Objects struct {
 	namespace, selector string
 }
 
-// Pods returns the pods of workflows.
-func Pods(config *rest.Config, namespace string) (*Objects, error) {
-	return newObjects(config, corev1.SchemeGroupVersion.WithResource("pods"), namespace, workflow.LabelWorkflow)
-}
-
-// Workflows returns the workflows.
-func Workflows(config *rest.Config, namespace string) (*Objects, error) {
-	return newObjects(config, workflow.GroupVersion.WithResource(workflow.Resource), namespace, "")
-}
-
-func newObjects(config *rest.Config, resource schema.GroupVersionResource, namespace, selector string) (*Objects, error) {
+// New returns the pods of workflows, and the workflows.
+func New(config *rest.Config, namespace string) (pods, workflows *Objects, err error) {
 	client, err := metadata.NewForConfig(config)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return &Objects{api: client.Resource(resource), resource: resource.Resource, namespace: namespace, selector: selector}, nil
+	objects := func(version schema.GroupVersion, resource, selector string) *Objects {
+		return &Objects{client.Resource(version.WithResource(resource)), resource, namespace, selector}
+	}
+	return objects(corev1.SchemeGroupVersion, "pods", workflow.LabelWorkflow),
+		objects(workflow.GroupVersion, workflow.Resource, ""), nil
 }
 
 // WithFinalizers lists the objects that have any of the finalizers. If the kind is not installed, there are none.
