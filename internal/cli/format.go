@@ -23,44 +23,33 @@ type format string
 
 const jsonPathPrefix = "jsonpath="
 
-func (f *format) addFlag(cmd *cobra.Command) {
-	cmd.Flags().VarP(f, "output", "o", "json or yaml, as stored, name, or jsonpath=TEMPLATE")
-	completeValues(cmd, "output", "json", "yaml", "name")
-}
-
-// addWideFlag is addFlag for a command that also has -o wide.
-func (f *format) addWideFlag(cmd *cobra.Command) {
-	cmd.Flags().VarP(wideFormat{f}, "output", "o", "json or yaml, as stored, name, wide, or jsonpath=TEMPLATE")
-	completeValues(cmd, "output", "json", "yaml", "name", "wide")
-}
-
-type wideFormat struct{ *format }
-
-func (f wideFormat) Set(value string) error {
-	if value == "wide" {
-		*f.format = "wide"
-		return nil
-	}
-	return f.set(value, "wide, ")
+// addFlag is given the formats that only this command has, such as wide.
+func (f *format) addFlag(cmd *cobra.Command, more ...string) {
+	names := append([]string{"name"}, more...)
+	cmd.Flags().VarP(formatFlag{f, names}, "output", "o",
+		"json or yaml, as stored, "+strings.Join(names, ", ")+", or jsonpath=TEMPLATE")
+	completeValues(cmd, "output", append([]string{"json", "yaml"}, names...)...)
 }
 
 func (f *format) isHumanReadable() bool { return *f == "" || *f == "wide" }
 
-func (f *format) String() string { return string(*f) }
-func (f *format) Type() string   { return "format" }
+type formatFlag struct {
+	value *format
+	// names are the formats besides json, yaml and jsonpath.
+	names []string
+}
 
-func (f *format) Set(value string) error { return f.set(value, "") }
+func (f formatFlag) String() string { return string(*f.value) }
+func (f formatFlag) Type() string   { return "format" }
 
-// set is given the other formats that the command takes, for its error.
-func (f *format) set(value, others string) error {
+func (f formatFlag) Set(value string) error {
+	*f.value = format(value)
 	if template, ok := strings.CutPrefix(value, jsonPathPrefix); ok {
-		if err := jsonpath.New("").Parse(template); err != nil {
-			return err
-		}
-	} else if !slices.Contains([]string{"json", "yaml", "name"}, value) {
-		return fmt.Errorf("want json, yaml, name, %sor %sTEMPLATE", others, jsonPathPrefix)
+		return jsonpath.New("").Parse(template)
 	}
-	*f = format(value)
+	if value != "json" && value != "yaml" && !slices.Contains(f.names, value) {
+		return fmt.Errorf("want json, yaml, %s, or %sTEMPLATE", strings.Join(f.names, ", "), jsonPathPrefix)
+	}
 	return nil
 }
 

@@ -35,7 +35,7 @@ func newGetCommand() *cobra.Command {
 		}),
 	}
 	opts.addFlags(cmd)
-	output.addWideFlag(cmd)
+	output.addFlag(cmd, "wide")
 	cmd.Flags().BoolVar(&view.Unfolded, "unfold", false, "show every item of a long loop")
 	return cmd
 }

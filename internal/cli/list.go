@@ -49,7 +49,7 @@ func newListCommand() *cobra.Command {
 		}),
 	}
 	opts.addFlags(cmd)
-	output.addWideFlag(cmd)
+	output.addFlag(cmd, "wide")
 	cmd.Flags().BoolVar(&table.NoHeaders, "no-headers", false, "leave out the headings")
 	return cmd
 }

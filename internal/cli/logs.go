@@ -202,12 +202,12 @@ func (r *logReader) wanted(pod *corev1.Pod, container string) bool {
 }
 
 func (r *logReader) print(ctx context.Context, pod *corev1.Pod, container string) {
-	opts := steplog.Options{Container: container, Follow: r.follow, Timestamps: r.timestamps}
+	opts := corev1.PodLogOptions{Container: container, Follow: r.follow, Timestamps: r.timestamps}
 	if r.tail >= 0 && r.begun[pod.UID] {
-		opts.Tail = &r.tail
+		opts.TailLines = &r.tail
 	}
 	if r.since > 0 {
-		opts.Since = new(metav1.NewTime(time.Now().Add(-time.Duration(r.since))))
+		opts.SinceTime = new(metav1.NewTime(time.Now().Add(-time.Duration(r.since))))
 	}
 	name := progress.ContainerName(r.first, pod, container)
 	var prefix string

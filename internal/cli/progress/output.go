@@ -21,7 +21,7 @@ func FollowOutput(pods corev1client.PodInterface, wf *workflow.Workflow, console
 	return steplog.NewFollower(pods, wf, wanted, func(ctx context.Context, pod *corev1.Pod, container string) {
 		name := ContainerName(wf, pod, container)
 		prefix := "  " + console.Step(name+" |") + " "
-		err := steplog.ReadPod(ctx, pods, pod, steplog.Options{Container: container, Follow: true}, func(line string) {
+		err := steplog.ReadPod(ctx, pods, pod, corev1.PodLogOptions{Container: container, Follow: true}, func(line string) {
 			console.Print(prefix + display.Clean(line))
 		})
 		if err != nil && ctx.Err() == nil && !errors.Is(err, steplog.ErrNotStarted) && !errors.Is(err, steplog.ErrGone) {

@@ -30,20 +30,10 @@ var (
 	ErrGone       = errors.New("the log went with its pod")
 )
 
-// Options choose a part of a log.
-type Options struct {
-	// Container defaults to the one that runs the step.
-	Container          string
-	Follow, Timestamps bool
-	// Tail, if set, is how many of the last lines to begin with.
-	Tail *int64
-	// Since, if set, leaves out older lines.
-	Since *metav1.Time
-}
-
 // Read passes each line of a node's log to line. A member of a container set is a node too.
+// The container defaults to the one that runs the step.
 func Read(ctx context.Context, pods corev1client.PodInterface, wf *workflow.Workflow, node *workflow.Node,
-	opts Options, line func(string),
+	opts corev1.PodLogOptions, line func(string),
 ) error {
 	if set := wf.Status.Nodes[node.BoundaryID]; node.Type == workflow.NodeContainer && set != nil {
 		if container, ok := nodename.MemberOf(set.Name, node.Name); ok {
@@ -111,15 +101,15 @@ func StartedContainers(pod *corev1.Pod) []corev1.ContainerStatus {
 }
 
 // ReadPod is Read for a pod that has been read already.
-func ReadPod(ctx context.Context, pods corev1client.PodInterface, pod *corev1.Pod, opts Options, line func(string)) error {
-	name := cmp.Or(opts.Container, pod.Annotations["kubectl.kubernetes.io/default-container"], workflow.MainContainer)
+func ReadPod(ctx context.Context, pods corev1client.PodInterface, pod *corev1.Pod,
+	opts corev1.PodLogOptions, line func(string),
+) error {
+	opts.Container = cmp.Or(opts.Container, pod.Annotations["kubectl.kubernetes.io/default-container"], workflow.MainContainer)
 	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
-	if !slices.ContainsFunc(containers, func(c corev1.Container) bool { return c.Name == name }) {
-		return fmt.Errorf("pod %s has no container %q", pod.Name, name)
+	if !slices.ContainsFunc(containers, func(c corev1.Container) bool { return c.Name == opts.Container }) {
+		return fmt.Errorf("pod %s has no container %q", pod.Name, opts.Container)
 	}
-	log, err := pods.GetLogs(pod.Name, &corev1.PodLogOptions{
-		Container: name, Follow: opts.Follow, Timestamps: opts.Timestamps, TailLines: opts.Tail, SinceTime: opts.Since,
-	}).Stream(ctx)
+	log, err := pods.GetLogs(pod.Name, &opts).Stream(ctx)
 	switch {
 	case apierrors.IsBadRequest(err):
 		return fmt.Errorf("%w: %w", ErrNotStarted, err)

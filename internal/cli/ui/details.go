@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
@@ -177,7 +178,7 @@ func (s *Server) followLog(ctx context.Context, query url.Values, out *stream) e
 		}
 	}
 	out.send(start)
-	opts := steplog.Options{Container: query.Get("container"), Follow: true, Tail: new(int64(logTail))}
+	opts := corev1.PodLogOptions{Container: query.Get("container"), Follow: true, TailLines: new(int64(logTail))}
 	return steplog.Read(ctx, pods, wf, node, opts, func(line string) {
 		// A progress bar redraws itself after each carriage return. Keep the last, as a terminal would.
 		line = strings.TrimRight(line, "\r")

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/tiphys-io/tiphys/internal/cli/steplog"
 	"github.com/tiphys-io/tiphys/internal/cli/steps"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -93,7 +95,7 @@ func (e *explanation) failed(ctx context.Context, nodes []*workflow.Node, verb s
 }
 
 func (e *explanation) sayWithLog(ctx context.Context, node *workflow.Node, text string) {
-	opts := steplog.Options{Tail: new(int64(logLines))}
+	opts := corev1.PodLogOptions{TailLines: new(int64(logLines))}
 	if container, ok := reason.ExitedContainer(node.Message); ok && node.Type.HasPod() {
 		opts.Container = container
 	}

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
 	"sync"
@@ -63,7 +64,8 @@ type Image struct {
 type Node struct {
 	opts     Options
 	programs hostPrograms
-	access   apiAccess // Set by Run, before any pod.
+	server   *url.URL // The API server's address. Run sets it and ca before any pod runs.
+	ca       string
 	logs     logStore
 	slots    chan struct{} // Holds one element for each running pod.
 
@@ -109,9 +111,10 @@ func (n *Node) Run(ctx context.Context, config *rest.Config) error {
 	if err != nil {
 		return fmt.Errorf("set up the node's client: %w", err)
 	}
-	if n.access, err = newAPIAccess(config, n.opts.Unconfined); err != nil {
-		return err
+	if n.server, err = url.Parse(config.Host); err != nil {
+		return fmt.Errorf("read the API server's address: %w", err)
 	}
+	n.ca = string(config.CAData)
 	var tasks sync.WaitGroup
 	onPod := func(obj any) {
 		if w := n.dispatch(obj.(*corev1.Pod), client); w != nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tiphys-io/tiphys/internal/localcluster/sandbox"
+	"github.com/tiphys-io/tiphys/internal/runtime/apistep"
 )
 
 const maxHostname = 63
@@ -49,7 +49,11 @@ func (r *podRun) sandboxSpec(c *container, env environment) (sandbox.Spec, error
 		return sandbox.Spec{}, err
 	}
 	defaults["HOSTNAME"] = spec.Hostname
-	maps.Copy(defaults, r.node.access.env)
+	defaults["KUBERNETES_SERVICE_HOST"] = r.node.server.Hostname()
+	defaults["KUBERNETES_SERVICE_PORT"] = r.node.server.Port()
+	if spec.Unconfined {
+		defaults[apistep.AccountDirVariable] = apistep.AccountDir // The sandbox rewrites it to the real place.
+	}
 	spec.Env = env.list(defaults)
 	return spec, nil
 }

@@ -9,7 +9,9 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -94,23 +96,6 @@ type readCloser struct {
 }
 
 func (r readCloser) Close() error { return r.close() }
-
-func addLogOptionsConversion(scheme *runtime.Scheme) error {
-	convert := func(in, out any, _ conversion.Scope) error {
-		query, opts := *in.(*url.Values), out.(*corev1.PodLogOptions)
-		return errors.Join(
-			parseQuery(query, "container", &opts.Container, runtime.Convert_Slice_string_To_string),
-			parseQuery(query, "follow", &opts.Follow, runtime.Convert_Slice_string_To_bool),
-			parseQuery(query, "previous", &opts.Previous, runtime.Convert_Slice_string_To_bool),
-			parseQuery(query, "timestamps", &opts.Timestamps, runtime.Convert_Slice_string_To_bool),
-			parseQuery(query, "sinceSeconds", &opts.SinceSeconds, runtime.Convert_Slice_string_To_Pointer_int64),
-			parseQuery(query, "sinceTime", &opts.SinceTime, metav1.Convert_Slice_string_To_Pointer_v1_Time),
-			parseQuery(query, "tailLines", &opts.TailLines, runtime.Convert_Slice_string_To_Pointer_int64),
-			parseQuery(query, "limitBytes", &opts.LimitBytes, runtime.Convert_Slice_string_To_Pointer_int64),
-		)
-	}
-	return scheme.AddConversionFunc((*url.Values)(nil), (*corev1.PodLogOptions)(nil), convert)
-}
 
 const (
 	noIdleTimeout = 0
@@ -211,21 +196,6 @@ func (h boundHijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	return conn, buffer, err
 }
 
-func addExecOptionsConversion(scheme *runtime.Scheme) error {
-	convert := func(in, out any, _ conversion.Scope) error {
-		query, opts := *in.(*url.Values), out.(*corev1.PodExecOptions)
-		opts.Command = query["command"]
-		return errors.Join(
-			parseQuery(query, "container", &opts.Container, runtime.Convert_Slice_string_To_string),
-			parseQuery(query, "stdin", &opts.Stdin, runtime.Convert_Slice_string_To_bool),
-			parseQuery(query, "stdout", &opts.Stdout, runtime.Convert_Slice_string_To_bool),
-			parseQuery(query, "stderr", &opts.Stderr, runtime.Convert_Slice_string_To_bool),
-			parseQuery(query, "tty", &opts.TTY, runtime.Convert_Slice_string_To_bool),
-		)
-	}
-	return scheme.AddConversionFunc((*url.Values)(nil), (*corev1.PodExecOptions)(nil), convert)
-}
-
 // findContainer reads a pod and checks the name of a container, which it fills in for a pod that has only one.
 func findContainer(ctx context.Context, pods rest.Getter, podName string, name *string) (*corev1.Pod, error) {
 	obj, err := pods.Get(ctx, podName, &metav1.GetOptions{})
@@ -249,13 +219,31 @@ func findContainer(ctx context.Context, pods rest.Getter, podName string, name *
 	return pod, nil
 }
 
-func parseQuery[T any](query url.Values, name string, out *T, convert func(*[]string, *T, conversion.Scope) error) error {
-	values, ok := query[name]
-	if !ok {
-		return nil
+// decodeQuery is a conversion from a query to the options of a subresource, whose fields are named by their JSON tags.
+func decodeQuery(query, options any, _ conversion.Scope) error {
+	var errs []error
+	for field, value := range reflect.ValueOf(options).Elem().Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		given, ok := (*query.(*url.Values))[name]
+		if !ok {
+			continue
+		}
+		var err error
+		switch out := value.Addr().Interface().(type) {
+		case *[]string:
+			*out = given
+		case *string:
+			err = runtime.Convert_Slice_string_To_string(&given, out, nil)
+		case *bool:
+			err = runtime.Convert_Slice_string_To_bool(&given, out, nil)
+		case **int64:
+			err = runtime.Convert_Slice_string_To_Pointer_int64(&given, out, nil)
+		case **metav1.Time:
+			err = metav1.Convert_Slice_string_To_Pointer_v1_Time(&given, out, nil)
+		}
+		if err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", name, err))
+		}
 	}
-	if err := convert(&values, out, nil); err != nil {
-		return fmt.Errorf("%s: %w", name, err)
-	}
-	return nil
+	return errors.Join(errs...)
 }

@@ -6,6 +6,7 @@ package registry
 import (
 	"fmt"
 	"maps"
+	"net/url"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -118,8 +119,8 @@ func newScheme() *runtime.Scheme {
 	utilruntime.Must(rbacv1.AddToScheme(scheme))
 	utilruntime.Must(authenticationv1.AddToScheme(scheme))
 	utilruntime.Must(authorizationv1.AddToScheme(scheme))
-	utilruntime.Must(addLogOptionsConversion(scheme))
-	utilruntime.Must(addExecOptionsConversion(scheme))
+	utilruntime.Must(scheme.AddConversionFunc(&url.Values{}, &corev1.PodLogOptions{}, decodeQuery))
+	utilruntime.Must(scheme.AddConversionFunc(&url.Values{}, &corev1.PodExecOptions{}, decodeQuery))
 	for _, k := range kinds {
 		k.register(scheme)
 	}

@@ -11,7 +11,6 @@ import (
 	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/apiserver/pkg/storage/names"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 )
 
@@ -87,7 +86,7 @@ func (s strategy[T]) fieldSet(name string) map[fieldpath.APIVersion]*fieldpath.S
 type gracefulStrategy[T object] struct{ strategy[T] }
 
 func (s gracefulStrategy[T]) CheckGracefulDelete(_ context.Context, obj runtime.Object, options *metav1.DeleteOptions) bool {
-	options.GracePeriodSeconds = ptr.To(s.kind.gracePeriod(obj.(T), options.GracePeriodSeconds))
+	options.GracePeriodSeconds = new(s.kind.gracePeriod(obj.(T), options.GracePeriodSeconds))
 	return true
 }
 
