@@ -17,6 +17,7 @@ import (
 )
 
 // storeDefaults writes the controller's config map before the controller starts, so that no workflow can miss it.
+// The control plane has created the namespace.
 func storeDefaults(ctx context.Context, config *rest.Config, namespace, name string, defaults *workflow.Workflow) error {
 	if defaults == nil {
 		return nil

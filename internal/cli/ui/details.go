@@ -35,7 +35,7 @@ type overview struct {
 func overviewOf(wf *workflow.Workflow) *overview {
 	arguments := &wf.EffectiveSpec().Arguments
 	o := &overview{Parameters: values(arguments.Parameters, arguments.Artifacts), Outputs: outputs(wf.Status.Outputs)}
-	// The graph has no box for the entrypoint, whose outputs would then be nowhere.
+	// The diagram has no box for the entrypoint, whose outputs would then be nowhere.
 	if root := wf.Status.Nodes[wf.Name]; root != nil {
 		o.Outputs = append(o.Outputs, outputs(root.Outputs)...)
 	}
@@ -52,7 +52,7 @@ func overviewOf(wf *workflow.Workflow) *overview {
 	return o
 }
 
-// details are what the panel shows of a step, beyond what the graph has.
+// details are what the panel shows of a step, beyond what the diagram has.
 type details struct {
 	Message  string  `json:"message,omitempty"`
 	Pod      string  `json:"pod,omitempty"`

@@ -24,14 +24,14 @@ type workflowChange struct {
 	// Absent says that there is no such workflow. The stream goes on, since one may be created.
 	Absent   bool     `json:"absent,omitempty"`
 	Workflow *summary `json:"workflow,omitempty"`
-	// Unreadable says why there is no graph.
+	// Unreadable says why there is no diagram.
 	Unreadable string    `json:"unreadable,omitempty"`
 	Overview   *overview `json:"overview,omitempty"`
 	Steps      []step    `json:"steps,omitempty"`
 	Gone       []string  `json:"gone,omitempty"`
 }
 
-// A step is a vertex of the graph, without what only its own panel shows.
+// A step is a vertex of the diagram, without what only its own panel shows.
 type step struct {
 	ID     string `json:"id"`
 	Parent string `json:"parent,omitempty"`
