@@ -99,7 +99,8 @@ func (m *manifest) fromCron(stored *client.Stored) error {
 var controllerNamespaces = []string{"tiphys", "argo"}
 
 func addConfigMapFlag(cmd *cobra.Command, name *string) {
-	cmd.Flags().StringVar(name, "configmap", manifestfile.ControllerConfigMap, "the controller's config map, for its workflowDefaults")
+	cmd.Flags().StringVar(name, "configmap", manifestfile.ControllerConfigMap,
+		"the controller's config map, for its workflowDefaults")
 }
 
 // controllerConfig says where a cluster's controller keeps its config map.

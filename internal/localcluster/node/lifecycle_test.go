@@ -146,7 +146,7 @@ func TestReusedNameIsANewPod(t *testing.T) {
 	pod := c.runToEnd(newPod("p", shell("main", "echo new")))
 	c.awaitRemoved(string(c.node.podDir(old.UID)))
 
-	_, err := newWorker(c.node, c.client, old).patch(t.Context(), podPatch{Status: &corev1.PodStatus{Phase: corev1.PodFailed}}, "status")
+	_, err := newWorker(c.node, c.client, old).patch(t.Context(), "status", &corev1.PodStatus{Phase: corev1.PodFailed}, "status")
 	if err == nil {
 		t.Error("a status write for the old pod was accepted")
 	}
