@@ -54,7 +54,8 @@ func (b *benchmark) tuneArgo(ctx context.Context, c report.Case) (string, error)
 	}
 	figure := load.Lookup(c.Scenario).TuneBy
 	for _, candidate := range b.requeueTimes {
-		spec := load.Spec{Settings: b.settings, Case: c, Contestant: report.Argo, RequeueTime: candidate.String(), SkipRelease: true}
+		spec := load.Spec{Settings: b.settings, Case: c, Contestant: report.Argo, SkipRelease: true}
+		spec.RequeueTime = candidate.String()
 		result, err := b.trial(ctx, spec, "tuning at "+spec.RequeueTime, true)
 		if err != nil {
 			return "", err

@@ -18,7 +18,7 @@ import (
 const (
 	chaosCommand = "chaos"
 	churnCommand = "churn"
-	// minLease leaves the controller's timings whole and apart.
+	// minLease keeps the controller's lease duration, renew deadline and retry period distinct.
 	minLease = 2 * time.Second
 )
 
@@ -34,7 +34,8 @@ func parseChaosOptions(command string, args []string) (*chaos.Spec, *cluster, er
 		flags.IntVar(&spec.Faults.Workflows, "workflows", 1000, "workflows to spread over the faults")
 		flags.IntVar(&spec.Faults.Kills, "kills", 20, "times to kill the leader")
 		flags.IntVar(&spec.Faults.Rounds, "rounds", 3, "times to inject each other fault")
-		flags.DurationVar(&spec.Faults.Lease, "lease", 6*time.Second, "the controllers' lease, in whole seconds; most faults last about that long")
+		flags.DurationVar(&spec.Faults.Lease, "lease", 6*time.Second,
+			"the controllers' lease, in whole seconds; most faults last about that long")
 	}
 	flags.Uint64Var(&spec.Seed, "seed", 0, "decides the order of the faults and what each pod does (default: random)")
 	flags.DurationVar(&spec.PodTime, "pod-time", 300*time.Millisecond, "how long a pod runs, on average")
@@ -64,7 +65,8 @@ func validateChaos(spec *chaos.Spec) error {
 	case churn == nil && min(faults.Workflows, faults.Kills, faults.Rounds) < 1:
 		return errors.New("--workflows, --kills and --rounds must be positive")
 	case churn == nil && faults.Workflows < faults.MinWorkflows():
-		return fmt.Errorf("--workflows must be at least %d, to keep the controllers busy through that many faults", faults.MinWorkflows())
+		return fmt.Errorf("--workflows must be at least %d, to keep the controllers busy through that many faults",
+			faults.MinWorkflows())
 	case churn == nil && (faults.Lease < minLease || faults.Lease%time.Second != 0):
 		return fmt.Errorf("--lease must be whole seconds, and at least %s", minLease)
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -18,10 +19,11 @@ import (
 	"github.com/tiphys-io/tiphys/benchmarks/internal/load"
 	"github.com/tiphys-io/tiphys/benchmarks/internal/report"
 	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
+	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane"
 )
 
 // The harness runs itself in two roles, so that each trial has a fresh heap and
-// the API server's CPU time is its own. A child winds up when its standard input
+// the API server's CPU time is its own. A child exits when its standard input
 // closes, which works through any prefix and even if the parent is killed.
 const (
 	trialRole        = "internal-trial"
@@ -48,8 +50,6 @@ type child struct {
 	cmd    *exec.Cmd
 	stdin  io.Closer
 	stdout *bufio.Scanner
-	// unwatch detaches the child from its context.
-	unwatch func() bool
 }
 
 // startChild runs this program in a role, behind a shell prefix if there is one.
@@ -75,12 +75,11 @@ func startChild(ctx context.Context, prefix, role string, j *job) (*child, error
 	if err := cmd.Start(); err != nil {
 		return nil, fmt.Errorf("start %s: %w", role, err)
 	}
-	c := &child{role: role, cmd: cmd, stdin: stdin, stdout: bufio.NewScanner(stdout)}
-	c.unwatch = context.AfterFunc(ctx, func() { _ = stdin.Close() })
+	context.AfterFunc(ctx, func() { _ = stdin.Close() }) // An interrupt stops the child.
 	if j != nil {
 		_ = json.NewEncoder(stdin).Encode(j) // If the child is already gone, await and stop say why.
 	}
-	return c, nil
+	return &child{role: role, cmd: cmd, stdin: stdin, stdout: bufio.NewScanner(stdout)}, nil
 }
 
 // await relays progress until the child answers. It skips what a prefix prints.
@@ -99,7 +98,6 @@ func (c *child) await(progress func(string)) (message, error) {
 }
 
 func (c *child) stop() error {
-	c.unwatch()
 	_ = c.stdin.Close() // An interrupt may have closed it already.
 	if err := c.cmd.Wait(); err != nil {
 		_ = syscall.Kill(-c.cmd.Process.Pid, syscall.SIGKILL) // A trial that crashed leaves its controller.
@@ -127,10 +125,9 @@ func serveTrial(ctx context.Context) error {
 	if err := json.NewDecoder(os.Stdin).Decode(&j); err != nil {
 		return fmt.Errorf("read the trial from standard input, which --cluster-exec must pass on: %w", err)
 	}
+	j.Cluster.Kubeconfig = cmp.Or(j.Cluster.Kubeconfig, os.Getenv("KUBECONFIG"))
 	if j.Cluster.Kubeconfig == "" {
-		if j.Cluster.Kubeconfig = os.Getenv("KUBECONFIG"); j.Cluster.Kubeconfig == "" {
-			return errors.New("--cluster-exec did not set KUBECONFIG")
-		}
+		return errors.New("--cluster-exec did not set KUBECONFIG")
 	}
 	ctx = tiedToParent(ctx)
 	progress := func(status string) {
@@ -142,4 +139,25 @@ func serveTrial(ctx context.Context) error {
 	}
 	j.Load.Cluster = j.Cluster
 	return send(message{Result: load.Run(ctx, j.Load, progress)})
+}
+
+// serveControlPlane runs a throwaway embedded control plane until standard input closes.
+func serveControlPlane(ctx context.Context) (err error) {
+	ctx = tiedToParent(ctx)
+	dir, err := os.MkdirTemp("", "tiphys-benchmarks-")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	// A bare API server collects no garbage either, and the results should compare.
+	plane, err := controlplane.Start(ctx, controlplane.Options{Dir: dir, DisableGC: true})
+	if err != nil {
+		return fmt.Errorf("start the embedded control plane: %w", err)
+	}
+	defer func() { err = errors.Join(err, plane.Close()) }()
+	if err := send(message{Kubeconfig: plane.Kubeconfig()}); err != nil {
+		return err
+	}
+	<-ctx.Done()
+	return nil
 }

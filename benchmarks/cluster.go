@@ -28,7 +28,8 @@ type cluster struct {
 func (c *cluster) embedded() bool { return *c == cluster{} }
 
 func (c *cluster) addFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&c.kubeconfig, "kubeconfig", "", "use this existing cluster, not a fresh embedded one; KUBECONFIG is never read unasked")
+	flags.StringVar(&c.kubeconfig, "kubeconfig", "",
+		"use this existing cluster, not a fresh embedded one; KUBECONFIG is never read unasked")
 	flags.StringVar(&c.up, "cluster-up", "", "shell command that starts a fresh cluster before each trial")
 	flags.StringVar(&c.exec, "cluster-exec", "", "shell prefix that runs a command with that cluster's KUBECONFIG")
 	flags.StringVar(&c.down, "cluster-down", "", "shell command that removes the cluster after each trial")

@@ -24,7 +24,7 @@ import (
 )
 
 func main() {
-	klog.SetLogger(logr.Discard()) // What matters comes back as an error; the rest would tear the display.
+	klog.SetLogger(logr.Discard()) // What matters comes back as an error; the rest would garble the display.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	err := run(ctx, os.Args[1:])
 	stop()
@@ -35,14 +35,15 @@ func main() {
 }
 
 func run(ctx context.Context, args []string) error {
-	if len(args) == 1 && args[0] == trialRole {
-		return serveTrial(ctx)
-	}
-	if len(args) == 1 && args[0] == controlPlaneRole {
-		return serveControlPlane(ctx)
-	}
-	if len(args) > 0 && (args[0] == chaosCommand || args[0] == churnCommand) {
-		return runChaos(ctx, args[0], args[1:])
+	if len(args) > 0 {
+		switch args[0] {
+		case trialRole:
+			return serveTrial(ctx)
+		case controlPlaneRole:
+			return serveControlPlane(ctx)
+		case chaosCommand, churnCommand:
+			return runChaos(ctx, args[0], args[1:])
+		}
 	}
 	opts, err := parseOptions(args)
 	if err != nil {
@@ -62,7 +63,8 @@ func run(ctx context.Context, args []string) error {
 		return opts.save(merged)
 	}
 	b := &benchmark{options: opts, runTrial: opts.cluster.runTrial, display: newDisplay(os.Stderr)}
-	b.report.Invocations = []report.Invocation{{Command: commandLine(args), Hardware: meter.Hardware(), Started: time.Now().UTC()}}
+	invocation := report.Invocation{Command: commandLine(args), Hardware: meter.Hardware(), Started: time.Now().UTC()}
+	b.report.Invocations = []report.Invocation{invocation}
 	err = b.run(ctx)
 	if len(b.report.Trials) > 0 {
 		fmt.Print(b.report.Table())

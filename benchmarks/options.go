@@ -34,8 +34,10 @@ func parseOptions(args []string) (*options, error) {
 	o := &options{}
 	flags := pflag.NewFlagSet("benchmarks", pflag.ContinueOnError)
 	flags.SortFlags = false
-	scenarios := flags.StringSlice("scenario", []string{"many", "chain", "fanout", "storm"}, "scenarios as NAME or NAME=SIZE, of "+scenarioList())
-	contestants := flags.StringSlice("contestant", nil, "of floor, ledger, tiphys and argo (default floor, ledger and each controller with a path)")
+	scenarios := flags.StringSlice("scenario", []string{"many", "chain", "fanout", "storm"},
+		"scenarios as NAME or NAME=SIZE, of "+scenarioList())
+	contestants := flags.StringSlice("contestant", nil,
+		"of floor, ledger, tiphys and argo (default floor, ledger and each controller with a path)")
 	render := flags.Bool("report", false, "run nothing: merge and render the JSON files given as arguments")
 	o.addFlags(flags)
 	if err := flags.Parse(args); err != nil {
@@ -58,7 +60,8 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&o.runs, "runs", 3, "trials of each contestant in each scenario")
 	flags.DurationVar(&s.TimeLimit, "time-limit", 15*time.Minute, "limit for one trial, without its set-up")
 	flags.DurationVar(&s.PodTime, "pod-time", 7*time.Second, "how long each pod runs in the semaphore scenario")
-	flags.StringSliceVar(&o.noWaitRelease, "no-wait-release", nil, "do not wait for pods to be released by CONTESTANT or CONTESTANT:SCENARIO")
+	flags.StringSliceVar(&o.noWaitRelease, "no-wait-release", nil,
+		"do not wait for pods to be released by CONTESTANT or CONTESTANT:SCENARIO")
 	flags.StringVar(&o.jsonPath, "json", "", "write the results to this file, after each trial")
 	flags.StringVar(&o.svgPath, "svg", "", "write the chart to this file, after each trial")
 	flags.StringVar(&s.ProfileDir, "profile", "", "save Tiphys's CPU and heap profiles in this directory")
@@ -67,7 +70,8 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&s.TiphysArgs, "tiphys-arg", nil, "one more argument for tiphys-controller (repeatable)")
 	flags.StringVar(&s.Argo, "argo", "", "path to Argo's workflow-controller")
 	flags.StringVar(&s.ArgoCRDs, "argo-crds", "", "directory with Argo's minimal CRDs")
-	flags.DurationSliceVar(&o.requeueTimes, "argo-requeue", []time.Duration{time.Second, 100 * time.Millisecond, 10 * time.Millisecond},
+	flags.DurationSliceVar(&o.requeueTimes, "argo-requeue",
+		[]time.Duration{time.Second, 100 * time.Millisecond, 10 * time.Millisecond},
 		"Argo's DEFAULT_REQUEUE_TIME; of several, one trial each picks the best for a scenario")
 	flags.IntVar(&s.QPS, "qps", 5000, "both controllers' --qps")
 	flags.IntVar(&s.Burst, "burst", 10000, "both controllers' --burst")
@@ -124,7 +128,8 @@ func (o *options) setContestants(names []string) error {
 	programs := map[report.Contestant]string{report.Tiphys: o.settings.Tiphys, report.Argo: o.settings.Argo}
 	for _, who := range report.Contestants {
 		program, isController := programs[who]
-		if wanted := slices.Contains(names, string(who)) || len(names) == 0 && (!isController || program != ""); !wanted {
+		byDefault := len(names) == 0 && (!isController || program != "")
+		if !byDefault && !slices.Contains(names, string(who)) {
 			continue
 		}
 		if _, err := exec.LookPath(program); isController && err != nil {
@@ -134,7 +139,8 @@ func (o *options) setContestants(names []string) error {
 			return fmt.Errorf("--argo-crds must name the directory of Argo's CRDs: %w", err)
 		}
 		if who == report.Argo && o.cluster.embedded() {
-			return errors.New("--argo needs the authorization API, which the embedded control plane lacks: give --kubeconfig or --cluster-exec")
+			return errors.New("--argo needs the authorization API, which the embedded control plane lacks: " +
+				"give --kubeconfig or --cluster-exec")
 		}
 		o.contestants = append(o.contestants, who)
 	}

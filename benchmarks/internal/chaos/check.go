@@ -59,9 +59,11 @@ func check(history []event, plans map[string]plan, deleted map[string]bool) (fin
 	slices.SortFunc(history, func(a, b event) int { return cmp.Compare(a.revision, b.revision) })
 	for _, e := range history {
 		if e.revision == c.revision {
-			return c.findings, fmt.Errorf("two writes have the resourceVersion %d: pods and workflows must be in one etcd to be ordered", e.revision)
+			const why = "pods and workflows must be in one etcd to be ordered"
+			return c.findings, fmt.Errorf("two writes have the resourceVersion %d: %s", e.revision, why)
 		}
-		if c.revision = e.revision; e.pod != nil {
+		c.revision = e.revision
+		if e.pod != nil {
 			c.podChanged(e.pod)
 		} else {
 			c.workflowChanged(e.workflow)
@@ -80,24 +82,22 @@ func (c *checker) require(what invariant, holds bool, format string, args ...any
 
 func (c *checker) podChanged(pod *podState) {
 	before := c.pods[pod.uid]
-	if c.pods[pod.uid] = pod; pod.gone {
+	c.pods[pod.uid] = pod
+	if pod.gone {
 		delete(c.pods, pod.uid)
 	}
 	if before == nil {
 		c.podCreated(pod)
 	}
 	c.attempts[pod.workflow][pod.node] = pod
-	if pod.held || before != nil && !before.held {
+	if pod.hasFinalizer || before != nil && !before.hasFinalizer {
 		return
 	}
-	owner := c.workflows[pod.workflow]
-	if owner != nil && owner.gone {
+	owner := cmp.Or(c.workflows[pod.workflow], &workflowState{})
+	if owner.gone {
 		return
 	}
-	stored := false
-	if owner != nil {
-		_, stored = owner.node(pod.node)
-	}
+	_, stored := owner.node(pod.node)
 	c.require(storedFirst, stored, "pod %s had no finalizer, and node %s had not finished", pod.name, pod.node)
 }
 
@@ -142,17 +142,16 @@ func (c *checker) guard(pod *podState) (lock string, limit int) {
 }
 
 func (c *checker) workflowChanged(wf *workflowState) {
-	before := c.workflows[wf.name]
+	before := cmp.Or(c.workflows[wf.name], &workflowState{})
 	c.workflows[wf.name] = wf
-	if c.active[wf.name] = wf; !wf.active() {
+	c.active[wf.name] = wf
+	if !wf.active() {
 		delete(c.active, wf.name)
-	}
-	if before == nil {
-		before = &workflowState{}
 	}
 	for _, was := range before.nodes {
 		is, finished := wf.node(was.name)
-		c.require(finishedStays, finished && is == was, "node %s was %s, and changed (finished as: %q)", was.name, was.phase, is.phase)
+		c.require(finishedStays, finished && is == was,
+			"node %s was %s, and changed (finished as: %q)", was.name, was.phase, is.phase)
 	}
 	if before.phase.Finished() {
 		c.require(finishedStays, wf.phase == before.phase, "workflow %s went from %s to %q", wf.name, before.phase, wf.phase)
@@ -222,7 +221,8 @@ func (c *checker) checkOutcomes(before, wf *workflowState) {
 }
 
 func (c *checker) checkDeletion(wf *workflowState) {
-	c.require(endsAsIntended, wf.phase.Finished() || c.deleted[wf.name], "workflow %s vanished while it was %q", wf.name, wf.phase)
+	c.require(endsAsIntended, wf.phase.Finished() || c.deleted[wf.name],
+		"workflow %s vanished while it was %q", wf.name, wf.phase)
 	if pods := c.attempts[wf.name]; c.plans[wf.name].hasCleanup() && len(pods) > 0 {
 		cleaned := slices.ContainsFunc(slices.Collect(maps.Values(pods)), func(pod *podState) bool {
 			return strings.Contains(pod.node, cleanupInfix) && pod.phase == corev1.PodSucceeded
@@ -238,8 +238,8 @@ func (c *checker) end() {
 		c.require(endsAsIntended, wf.gone || wf.phase.Finished(), "workflow %s is stuck as %q", name, wf.phase)
 		c.require(finalizersGo, wf.gone || !wf.deleting, "workflow %s is still held by %v", name, wf.finalizers)
 		for _, pod := range c.attempts[name] {
-			c.require(finalizersGo, !pod.held, "pod %s still has its finalizer", pod.name)
-			c.require(endsAsIntended, pod.gone || pod.held, "pod %s was never collected", pod.name)
+			c.require(finalizersGo, !pod.hasFinalizer, "pod %s still has its finalizer", pod.name)
+			c.require(endsAsIntended, pod.gone || pod.hasFinalizer, "pod %s was never collected", pod.name)
 		}
 	}
 }

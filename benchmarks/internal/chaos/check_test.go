@@ -67,7 +67,7 @@ type storyPod struct {
 func (w *storyWorkflow) create(attempt string) *storyPod {
 	uid := strconv.Itoa(len(w.history))
 	p := &storyPod{w, podState{name: "pod" + uid, uid: types.UID(uid), workflow: w.state.name, node: w.state.name + attempt}}
-	return p.store(func(s *podState) { s.phase, s.held = corev1.PodPending, true })
+	return p.store(func(s *podState) { s.phase, s.hasFinalizer = corev1.PodPending, true })
 }
 
 func (p *storyPod) store(change func(*podState)) *storyPod {
@@ -79,8 +79,8 @@ func (p *storyPod) store(change func(*podState)) *storyPod {
 func (p *storyPod) finish() *storyPod {
 	return p.store(func(s *podState) { s.phase = outcome(s.node) })
 }
-func (p *storyPod) release() *storyPod { return p.store(func(s *podState) { s.held = false }) }
-func (p *storyPod) collect()           { p.store(func(s *podState) { s.held, s.gone = false, true }) }
+func (p *storyPod) release() *storyPod { return p.store(func(s *podState) { s.hasFinalizer = false }) }
+func (p *storyPod) collect()           { p.store(func(s *podState) { s.hasFinalizer, s.gone = false, true }) }
 
 func (p *storyPod) recordAs(phase workflow.Phase) *storyPod {
 	p.owner.store(func(s *workflowState) { s.nodes = append(s.nodes, nodeState{name: p.state.node, phase: phase}) })

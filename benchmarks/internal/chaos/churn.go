@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tiphys-io/tiphys/benchmarks/internal/meter"
 	"github.com/tiphys-io/tiphys/benchmarks/internal/report"
 	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -28,7 +27,7 @@ type Churn struct {
 	Rate float64
 }
 
-// sample is what the controller holds at one moment, just after a garbage collection.
+// sample is what the controller uses at one moment, just after a garbage collection.
 type sample struct{ heap, rss, goroutines float64 }
 
 // gauges are what must stay flat, each with the share by which its median may rise.
@@ -47,21 +46,15 @@ func (w *world) churn(ctx context.Context) (err error) {
 	w.ttl = &workflow.TTLStrategy{SecondsAfterCompletion: new(int32(churnTTL))}
 	command := w.controllerCommand(w.spec.Kubeconfig, "--pprof")
 	command.Probed = true
+	command.Fail = w.fail
 	controller, err := rig.StartController(command)
 	if err != nil {
 		return err
 	}
 	defer func() {
-		if err != nil {
-			err = controller.WithLog(err)
-		}
-		err = errors.Join(err, w.save("controller.log", []byte(controller.Log())), controller.Close())
+		err = errors.Join(controller.WithLog(err), w.save("controller.log", []byte(controller.Log())), controller.Close())
 	}()
-	go func() {
-		<-controller.Exited
-		w.fail(fmt.Errorf("the controller ended: %s", controller.State()))
-	}()
-	starting, cancel := w.patiently(ctx, "the controller to be ready")
+	starting, cancel := w.withPatience(ctx, "the controller to be ready")
 	defer cancel()
 	if err := controller.AwaitReady(starting); err != nil {
 		return err
@@ -70,7 +63,8 @@ func (w *world) churn(ctx context.Context) (err error) {
 	var samples []sample
 	group, running := errgroup.WithContext(ctx)
 	group.Go(func() error {
-		return paced(running, int(churn.Rate*churn.Duration.Seconds()), churn.Duration, func(int) error { return w.submit(running, 1) })
+		count := int(churn.Rate * churn.Duration.Seconds())
+		return paced(running, count, churn.Duration, func(int) error { return w.submit(running, 1) })
 	})
 	group.Go(func() error {
 		return paced(running, churnParts*samplesPerPart, churn.Duration, func(n int) error {
@@ -79,8 +73,9 @@ func (w *world) churn(ctx context.Context) (err error) {
 				return fmt.Errorf("sample the controller: %w", err)
 			}
 			samples = append(samples, s)
-			c := w.census()
-			w.logf("%d workflows so far, %d under way; live heap %.2f MB, RSS %.1f MB, %.0f goroutines", c.seen, c.unfinished, s.heap/1e6, s.rss/1e6, s.goroutines)
+			c := w.snapshot()
+			w.logf("%d workflows so far, %d under way; live heap %.2f MB, RSS %.1f MB, %.0f goroutines",
+				c.seen, c.unfinished, s.heap/1e6, s.rss/1e6, s.goroutines)
 			if n%samplesPerPart != 0 {
 				return nil
 			}
@@ -111,11 +106,11 @@ func paced(ctx context.Context, count int, over time.Duration, f func(n int) err
 }
 
 func takeSample(ctx context.Context, controller *rig.Controller) (_ sample, profile []byte, err error) {
-	if profile, err = rig.Fetch(ctx, controller.Health, "/debug/pprof/heap?gc=1"); err != nil {
+	if profile, err = controller.Page(ctx, "/debug/pprof/heap?gc=1"); err != nil {
 		return sample{}, nil, err
 	}
 	// The text form ends with the runtime's own figures, which are read right after its collection.
-	text, err := rig.Fetch(ctx, controller.Health, "/debug/pprof/heap?gc=1&debug=1")
+	text, err := controller.Page(ctx, "/debug/pprof/heap?gc=1&debug=1")
 	if err != nil {
 		return sample{}, nil, err
 	}
@@ -124,14 +119,11 @@ func takeSample(ctx context.Context, controller *rig.Controller) (_ sample, prof
 	if _, err := fmt.Fscan(bytes.NewReader(figures), &s.heap); err != nil {
 		return sample{}, nil, fmt.Errorf("find HeapAlloc in the heap profile: %w", err)
 	}
-	if text, err = rig.Fetch(ctx, controller.Metrics, "/metrics"); err != nil {
-		return sample{}, nil, err
-	}
-	metrics, err := meter.Parse(text)
+	metrics, err := controller.Scrape(ctx)
 	if err != nil {
 		return sample{}, nil, err
 	}
-	s.rss, s.goroutines = metrics.Gauge("process_resident_memory_bytes"), metrics.Gauge("go_goroutines")
+	s.rss, s.goroutines = metrics.Sum("process_resident_memory_bytes"), metrics.Sum("go_goroutines")
 	return s, profile, nil
 }
 

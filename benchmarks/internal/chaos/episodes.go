@@ -3,6 +3,7 @@ package chaos
 import (
 	"context"
 	"fmt"
+	"os"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -13,7 +14,7 @@ import (
 // episode is one fault. What it does to the proxies lasts until its context ends, just after it returns.
 type episode struct {
 	name string
-	run  func(s *storm, ctx context.Context) error
+	run  func(s *faultRun, ctx context.Context) error
 }
 
 const statusWrite = "PUT workflows"
@@ -22,21 +23,25 @@ const statusWrite = "PUT workflows"
 var fatalCalls = []string{statusWrite, "POST pods", "PATCH pods", "DELETE pods"}
 
 var round = []episode{
-	{"stop the leader", (*storm).handOver},
-	{"freeze the leader past its lease", (*storm).freeze},
-	{"refuse all calls for a third of the lease", (*storm).refuseBriefly},
-	{"answer no call for longer than the lease", (*storm).goSilent},
-	{"delay the watches of pods, then of workflows", (*storm).delayWatches},
-	{"drop events and expire their versions", (*storm).expireWatches},
-	{"delete workflows while no controller runs", (*storm).deleteUnseen},
+	endLeader("stop the leader", "POST pods", syscall.SIGTERM, leadersStopped, (*os.ProcessState).Success),
+	{"freeze the leader past its lease", (*faultRun).freeze},
+	{"refuse all calls for a third of the lease", func(s *faultRun, ctx context.Context) error {
+		return s.cutOff(ctx, false, s.spec.Faults.Lease/3)
+	}},
+	{"answer no call for longer than the lease", func(s *faultRun, ctx context.Context) error {
+		return s.cutOff(ctx, true, s.spec.Faults.Lease+time.Second)
+	}},
+	{"delay the watches of pods, then of workflows", (*faultRun).delayWatches},
+	{"drop events and expire their versions", (*faultRun).expireWatches},
+	{"delete workflows while no controller runs", (*faultRun).deleteUnseen},
 }
 
-// catch submits the pending workflows, and returns the replica that next makes a call of that kind, and
-// its process. The replies to all such calls are held back until ctx ends.
-func (s *storm) catch(ctx context.Context, call string) (*replica, *rig.Controller, error) {
+// trapCall submits the pending workflows, and returns the replica that next makes a call of that kind, and
+// its process. The replies to all such calls are delayed until ctx ends.
+func (s *faultRun) trapCall(ctx context.Context, call string) (*replica, *rig.Controller, error) {
 	var caught atomic.Pointer[replica]
 	for _, r := range s.replicas {
-		r.hold(ctx, call, func() { caught.CompareAndSwap(nil, r) })
+		r.trap.Store(&trap{call: call, sprung: func() { caught.CompareAndSwap(nil, r) }, over: ctx.Done()})
 	}
 	if err := s.submitPending(ctx); err != nil {
 		return nil, nil, err
@@ -47,48 +52,39 @@ func (s *storm) catch(ctx context.Context, call string) (*replica, *rig.Controll
 	return caught.Load(), caught.Load().process.Load(), nil
 }
 
-func (s *storm) awaitExit(ctx context.Context, process *rig.Controller) error {
+func (s *faultRun) awaitExit(ctx context.Context, process *rig.Controller) error {
 	return s.await(ctx, "a controller to exit", func() bool { return closed(process.Exited) })
 }
 
-func kill(call string) episode {
-	return episode{"kill the leader after a " + call, func(s *storm, ctx context.Context) error {
-		_, leader, err := s.catch(ctx, call)
+// endLeader signals the leader between a call and its reply. It counts as what if the process then ends as it should.
+func endLeader(name, call string, signal syscall.Signal, what occurrence, asItShould func(*os.ProcessState) bool) episode {
+	return episode{name, func(s *faultRun, ctx context.Context) error {
+		_, leader, err := s.trapCall(ctx, call)
 		if err != nil {
 			return err
 		}
-		leader.End(syscall.SIGKILL)
+		leader.End(signal)
 		if err := s.awaitExit(ctx, leader); err != nil {
 			return err
 		}
-		if !leader.State().Exited() {
-			s.tally.add(leadersKilled, 1)
+		if asItShould(leader.State()) {
+			s.tally.add(what, 1)
 		}
 		return nil
 	}}
 }
 
-func (s *storm) handOver(ctx context.Context) error {
-	_, leader, err := s.catch(ctx, "POST pods")
-	if err != nil {
-		return err
-	}
-	leader.End(syscall.SIGTERM)
-	if err := s.awaitExit(ctx, leader); err != nil {
-		return err
-	}
-	if leader.State().Success() {
-		s.tally.add(leadersStopped, 1)
-	}
-	return nil
+func kill(call string) episode {
+	signalled := func(state *os.ProcessState) bool { return !state.Exited() }
+	return endLeader("kill the leader after a "+call, call, syscall.SIGKILL, leadersKilled, signalled)
 }
 
 // freeze pauses a leader that has stored its next pods and not yet created them. It
 // wakes once its successor has run those pods and collected them, so their names are free.
-func (s *storm) freeze(ctx context.Context) error {
-	holding, release := context.WithCancel(ctx)
-	defer release()
-	frozen, process, err := s.catch(holding, statusWrite)
+func (s *faultRun) freeze(ctx context.Context) error {
+	trapping, sendReplies := context.WithCancel(ctx)
+	defer sendReplies()
+	frozen, process, err := s.trapCall(trapping, statusWrite)
 	if err != nil {
 		return err
 	}
@@ -100,18 +96,18 @@ func (s *storm) freeze(ctx context.Context) error {
 	if err := rig.Sleep(ctx, s.spec.Faults.Lease/2); err != nil { // the replies must find it stopped
 		return err
 	}
-	release()
+	sendReplies()
 	submitted := s.submitted()
 	if err := s.await(ctx, "the standby to finish the leader's work", func() bool {
-		c := s.census()
-		return c.seen == submitted && c.unfinished == 0 && c.pods == 0
+		c := s.snapshot()
+		return c.idle(submitted) && c.pods == 0
 	}); err != nil {
 		return err
 	}
 	before := frozen.writes.Load()
 	// Its next process must not be mistaken for it.
-	frozen.parked.Lock()
-	defer frozen.parked.Unlock()
+	frozen.restartGate.Lock()
+	defer frozen.restartGate.Unlock()
 	process.Signal(syscall.SIGCONT)
 	if err := s.awaitExit(ctx, process); err != nil {
 		return err
@@ -123,17 +119,9 @@ func (s *storm) freeze(ctx context.Context) error {
 	return nil
 }
 
-func (s *storm) refuseBriefly(ctx context.Context) error {
-	return s.cutOff(ctx, false, s.spec.Faults.Lease/3)
-}
-
-func (s *storm) goSilent(ctx context.Context) error {
-	return s.cutOff(ctx, true, s.spec.Faults.Lease+time.Second)
-}
-
 // cutOff starts with creates that have landed, so that their replies are lost.
-func (s *storm) cutOff(ctx context.Context, silent bool, length time.Duration) error {
-	if _, _, err := s.catch(ctx, "POST pods"); err != nil {
+func (s *faultRun) cutOff(ctx context.Context, silent bool, length time.Duration) error {
+	if _, _, err := s.trapCall(ctx, "POST pods"); err != nil {
 		return err
 	}
 	before := s.tally.count(callsCut)
@@ -147,23 +135,23 @@ func (s *storm) cutOff(ctx context.Context, silent bool, length time.Duration) e
 	return rig.Sleep(ctx, length)
 }
 
-// stall holds up the watches of some resources, calls begun, and returns after half a lease with events waiting.
-func (s *storm) stall(ctx context.Context, begun func(context.Context) error, resources ...string) error {
+// stall delays the watches of some resources, calls begun, and returns after half a lease with events waiting.
+func (s *faultRun) stall(ctx context.Context, begun func(context.Context) error, resources ...string) error {
 	before := s.tally.count(watchesDelayed)
 	for _, r := range s.replicas {
-		r.delay(ctx, resources...)
+		r.stall.Store(&stall{resources: resources, over: ctx.Done()})
 	}
 	if err := begun(ctx); err != nil {
 		return err
 	}
-	if err := s.await(ctx, "an event to be held up", func() bool { return s.tally.count(watchesDelayed) > before }); err != nil {
+	if err := s.await(ctx, "an event to be delayed", func() bool { return s.tally.count(watchesDelayed) > before }); err != nil {
 		return err
 	}
 	return rig.Sleep(ctx, s.spec.Faults.Lease/2)
 }
 
 // delayWatches lets each cache fall behind the other in turn.
-func (s *storm) delayWatches(ctx context.Context) error {
+func (s *faultRun) delayWatches(ctx context.Context) error {
 	last := s.pending / 2
 	s.pending -= last
 	podsLag, catchUp := context.WithCancel(ctx)
@@ -178,7 +166,7 @@ func (s *storm) delayWatches(ctx context.Context) error {
 	}, "workflows")
 }
 
-func (s *storm) expireWatches(ctx context.Context) error {
+func (s *faultRun) expireWatches(ctx context.Context) error {
 	if err := s.stall(ctx, s.submitPending, "pods", "workflows"); err != nil {
 		return err
 	}
@@ -189,13 +177,13 @@ func (s *storm) expireWatches(ctx context.Context) error {
 }
 
 // deleteUnseen kills both replicas, and deletes about half of the workflows that are under way.
-func (s *storm) deleteUnseen(ctx context.Context) error {
-	if _, _, err := s.catch(ctx, "POST pods"); err != nil {
+func (s *faultRun) deleteUnseen(ctx context.Context) error {
+	if _, _, err := s.trapCall(ctx, "POST pods"); err != nil {
 		return err
 	}
 	for _, r := range s.replicas {
-		r.parked.Lock()
-		defer r.parked.Unlock()
+		r.restartGate.Lock()
+		defer r.restartGate.Unlock()
 		process := r.process.Load()
 		process.End(syscall.SIGKILL)
 		if err := s.awaitExit(ctx, process); err != nil {
@@ -203,7 +191,7 @@ func (s *storm) deleteUnseen(ctx context.Context) error {
 		}
 	}
 	submitted := s.submitted()
-	if err := s.await(ctx, "the observer to catch up", func() bool { return s.census().seen == submitted }); err != nil {
+	if err := s.await(ctx, "the observer to catch up", func() bool { return s.snapshot().seen == submitted }); err != nil {
 		return err
 	}
 	for i, name := range s.selectWorkflows((*workflowState).active) {

@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
@@ -40,8 +39,8 @@ func (f Faults) episodes() []episode {
 	return all
 }
 
-// storm is a world with two replicas, and faults between them and the API server.
-type storm struct {
+// faultRun is a world with two replicas, and faults between them and the API server.
+type faultRun struct {
 	*world
 	tally    *tally
 	replicas []*replica
@@ -54,12 +53,12 @@ func (w *world) injectFaults(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	s := &storm{world: w, tally: newTally()}
+	s := &faultRun{world: w, tally: newTally()}
 	alive, stop := context.WithCancel(ctx)
-	var keepers sync.WaitGroup
+	var supervisors sync.WaitGroup
 	defer func() {
 		stop()
-		keepers.Wait()
+		supervisors.Wait()
 		for _, r := range s.replicas {
 			r.close()
 			err = errors.Join(err, w.save(r.name+".log", []byte(r.log.String())))
@@ -78,8 +77,8 @@ func (w *world) injectFaults(ctx context.Context) (err error) {
 		if err := proxy.writeKubeconfig(kubeconfig); err != nil {
 			return err
 		}
-		keepers.Go(func() {
-			if err := r.keep(alive); err != nil {
+		supervisors.Go(func() {
+			if err := r.supervise(alive); err != nil {
 				w.fail(err)
 			}
 		})
@@ -92,7 +91,7 @@ func (w *world) injectFaults(ctx context.Context) (err error) {
 	return errors.Join(faultsErr, w.judge(ctx), s.reportFaults(ctx))
 }
 
-func (s *storm) runEpisodes(ctx context.Context) error {
+func (s *faultRun) runEpisodes(ctx context.Context) error {
 	random := rand.New(rand.NewPCG(s.spec.Seed, 0))
 	episodes := s.spec.Faults.episodes()
 	random.Shuffle(len(episodes), func(i, j int) { episodes[i], episodes[j] = episodes[j], episodes[i] })
@@ -103,17 +102,18 @@ func (s *storm) runEpisodes(ctx context.Context) error {
 		if err := s.submit(ctx, share-s.pending); err != nil {
 			return err
 		}
-		if err := s.awaitWork(ctx, s.replicas...); err != nil {
+		if err := s.awaitWork(ctx); err != nil {
 			return err
 		}
 		if err := rig.Sleep(ctx, time.Duration(random.Int64N(int64(3*s.spec.PodTime)))); err != nil {
 			return err
 		}
-		s.logf("%d/%d, with %d workflows under way: %s", i+1, len(episodes), s.census().unfinished, e.name)
-		lasting, end := context.WithCancel(ctx)
-		err := e.run(s, lasting)
-		if end(); err == nil {
-			err = s.await(ctx, "the controllers to catch up", func() bool { return s.census().unfinished <= share })
+		s.logf("%d/%d, with %d workflows under way: %s", i+1, len(episodes), s.snapshot().unfinished, e.name)
+		episodeCtx, end := context.WithCancel(ctx)
+		err := e.run(s, episodeCtx)
+		end()
+		if err == nil {
+			err = s.await(ctx, "the controllers to catch up", func() bool { return s.snapshot().unfinished <= share })
 		}
 		if err != nil {
 			return fmt.Errorf("episode %d, %s: %w", i+1, e.name, err)
@@ -123,34 +123,27 @@ func (s *storm) runEpisodes(ctx context.Context) error {
 }
 
 // submitPending submits the rest of the episode's workflows.
-func (s *storm) submitPending(ctx context.Context) error { return s.submit(ctx, s.pending) }
+func (s *faultRun) submitPending(ctx context.Context) error { return s.submit(ctx, s.pending) }
 
 // awaitWork waits until one of the replicas writes, unless nothing is left to do.
-func (s *storm) awaitWork(ctx context.Context, replicas ...*replica) error {
+func (s *faultRun) awaitWork(ctx context.Context) error {
 	writes := func() (sum int64) {
-		for _, r := range replicas {
+		for _, r := range s.replicas {
 			sum += r.writes.Load()
 		}
 		return sum
 	}
 	before, submitted := writes(), s.submitted()
-	return s.await(ctx, "a leader to do some work", func() bool {
-		c := s.census()
-		return writes() > before || c.seen == submitted && c.unfinished == 0
-	})
+	return s.await(ctx, "a leader to do some work", func() bool { return writes() > before || s.snapshot().idle(submitted) })
 }
 
-func (s *storm) lease(ctx context.Context) (*coordinationv1.Lease, error) {
-	return rig.Get[coordinationv1.Lease](ctx, s.client, s.client.LeasePath())
-}
-
-func (s *storm) reportFaults(ctx context.Context) error {
-	lease, err := s.lease(ctx)
+func (s *faultRun) reportFaults(ctx context.Context) error {
+	lease, err := s.client.Lease(ctx)
 	if err != nil {
 		return err
 	}
 	s.tally.add(failovers, int(ptr.Deref(lease.Spec.LeaseTransitions, 0)))
-	s.tally.add(podsReaped, s.census().reaped)
+	s.tally.add(podsDeletedEarly, s.snapshot().deletedEarly)
 	table, err := s.tally.table()
 	s.printf("\n%s", table)
 	return err

@@ -24,10 +24,10 @@ type event struct {
 }
 
 type podState struct {
-	name, workflow, node string
-	uid                  types.UID
-	phase                corev1.PodPhase
-	held, deleting, gone bool
+	name, workflow, node         string
+	uid                          types.UID
+	phase                        corev1.PodPhase
+	hasFinalizer, deleting, gone bool
 }
 
 func (p *podState) finished() bool {
@@ -47,7 +47,7 @@ type workflowState struct {
 type nodeState struct {
 	name  string
 	phase workflow.Phase
-	// content is a hash of all but the links, since a later step is hung under the one that it follows.
+	// content is a hash of all but the links, since a later step is added as a child of the one that it follows.
 	content uint64
 }
 
@@ -74,7 +74,7 @@ func podEvent(pod *corev1.Pod, gone bool) (event, error) {
 	return event{revision: revision, pod: &podState{
 		name: pod.Name, workflow: pod.Labels[workflow.LabelWorkflow], node: pod.Annotations[workflow.AnnotationNodeName],
 		uid: pod.UID, phase: pod.Status.Phase, deleting: pod.DeletionTimestamp != nil, gone: gone,
-		held: !gone && rig.Held(&pod.ObjectMeta), // the event of a deletion shows the version before it
+		hasFinalizer: !gone && rig.HasFinalizer(&pod.ObjectMeta), // the event of a deletion shows the version before it
 	}}, err
 }
 
@@ -102,7 +102,7 @@ func workflowEvent(wf *workflow.Workflow, gone bool) (event, error) {
 		if err != nil {
 			return event{}, err
 		}
-		state.nodes = append(state.nodes, nodeState{name: node.Name, phase: node.Phase, content: maphash.Bytes(contentSeed, text)})
+		state.nodes = append(state.nodes, nodeState{node.Name, node.Phase, maphash.Bytes(contentSeed, text)})
 	}
 	return event{revision: revision, workflow: state}, nil
 }

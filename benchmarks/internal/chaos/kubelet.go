@@ -16,16 +16,16 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// reapOneIn is how many pods there are to each that is deleted as it finishes.
-const reapOneIn = 3
+// deleteOneIn is how many pods there are to each that is deleted as it finishes.
+const deleteOneIn = 3
 
 // kubelet stands in for every node. It runs each pod for a while, and ends it as its step's name says.
 type kubelet struct {
 	client  *rig.Client
 	seed    uint64
 	podTime time.Duration
-	// reap makes it delete some pods the moment they finish.
-	reap bool
+	// deletesEarly makes it delete some pods the moment they finish.
+	deletesEarly bool
 	// onRunning is called once a pod runs, and may block.
 	onRunning func(ctx context.Context, pod *corev1.Pod) error
 	fail      func(error)
@@ -73,7 +73,7 @@ func (k *kubelet) run(ctx, alive context.Context, pod *corev1.Pod) error {
 	if err := k.client.SetPhase(ctx, &running, phase, nil); err != nil {
 		return err
 	}
-	if k.reap && random.IntN(reapOneIn) == 0 {
+	if k.deletesEarly && random.IntN(deleteOneIn) == 0 {
 		return deletePod(ctx, k.client, pod.Name, pod.UID)
 	}
 	return nil

@@ -2,19 +2,15 @@ package chaos
 
 import (
 	"context"
-	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
+	"github.com/tiphys-io/tiphys/internal/testing/clienttest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -27,21 +23,17 @@ type observer struct {
 	workflows map[string]*workflowState
 	seen      map[string]bool
 	created   int
-	// reaped counts the pods that were deleted after they had finished and before they were released.
-	reaped int
+	// deletedEarly counts the pods that were deleted after they had finished and before they were released.
+	deletedEarly int
 }
 
 func newObserver() *observer {
 	return &observer{pods: map[types.UID]*podState{}, workflows: map[string]*workflowState{}, seen: map[string]bool{}}
 }
 
-// follow watches an empty namespace until ctx ends, and shows each version of a pod to the kubelet. A gap fails the run.
-func (o *observer) follow(ctx context.Context, c *rig.Client, onPod func(pod *corev1.Pod, gone bool), fail func(error)) error {
-	watchWorkflows, err := workflowWatcher(c)
-	if err != nil {
-		return err
-	}
-	pods, workflows, err := c.Versions(ctx)
+// follow records an empty namespace until ctx ends, and shows each version of a pod to the kubelet.
+func (o *observer) follow(ctx context.Context, c *rig.Client, k *kubelet, fail func(error)) error {
+	workflows, err := clienttest.Typed(c.Config, c.Namespace)
 	if err != nil {
 		return err
 	}
@@ -52,33 +44,12 @@ func (o *observer) follow(ctx context.Context, c *rig.Client, onPod func(pod *co
 		}
 		o.record(e)
 	}
-	go func() {
-		fail(fmt.Errorf("watch pods: %w", rig.Stream(ctx, c.Pods.Watch, pods, func(pod *corev1.Pod, gone bool) {
-			record(podEvent(pod, gone))
-			onPod(pod, gone)
-		})))
-	}()
-	go func() {
-		fail(fmt.Errorf("watch workflows: %w", rig.Stream(ctx, watchWorkflows, workflows, func(wf *workflow.Workflow, gone bool) {
-			record(workflowEvent(wf, gone))
-		})))
-	}()
-	return nil
-}
-
-func workflowWatcher(c *rig.Client) (cache.WatchFuncWithContext, error) {
-	scheme := runtime.NewScheme()
-	if err := workflow.AddToScheme(scheme); err != nil {
-		return nil, err
+	onPod := func(pod *corev1.Pod, gone bool) {
+		record(podEvent(pod, gone))
+		k.podChanged(ctx, pod, gone)
 	}
-	config := rest.CopyConfig(c.Config)
-	config.GroupVersion, config.APIPath = &workflow.GroupVersion, "/apis"
-	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	client, err := rest.RESTClientFor(config)
-	if err != nil {
-		return nil, err
-	}
-	return cache.NewFilteredListWatchFromClient(client, workflow.Resource, c.Namespace, func(*metav1.ListOptions) {}).WatchWithContext, nil
+	onWorkflow := func(wf *workflow.Workflow, gone bool) { record(workflowEvent(wf, gone)) }
+	return rig.Follow(ctx, c, workflows.Watch, onPod, onWorkflow, fail)
 }
 
 func (o *observer) record(e event) {
@@ -86,33 +57,40 @@ func (o *observer) record(e event) {
 	defer o.mu.Unlock()
 	o.history = append(o.history, e)
 	if wf := e.workflow; wf != nil {
-		if o.workflows[wf.name], o.seen[wf.name] = wf, true; wf.gone {
+		o.workflows[wf.name] = wf
+		o.seen[wf.name] = true
+		if wf.gone {
 			delete(o.workflows, wf.name)
 		}
 		return
 	}
 	pod, before := e.pod, o.pods[e.pod.uid]
+	owner := o.workflows[pod.workflow]
 	if before == nil {
 		o.created++
-	} else if owner := o.workflows[pod.workflow]; pod.held && pod.finished() && pod.deleting && !before.deleting && owner != nil && !owner.deleting {
-		o.reaped++
+	} else if pod.hasFinalizer && pod.finished() && pod.deleting && !before.deleting && owner != nil && !owner.deleting {
+		o.deletedEarly++
 	}
-	if o.pods[pod.uid] = pod; pod.gone {
+	o.pods[pod.uid] = pod
+	if pod.gone {
 		delete(o.pods, pod.uid)
 	}
 }
 
-// census is the state of the namespace at one moment.
-type census struct {
-	seen, reaped int
+// snapshot is the state of the namespace at one moment.
+type snapshot struct {
+	seen, deletedEarly int
 	// workflows and pods exist. Of those, unfinished workflows are under way or being deleted.
 	workflows, unfinished, pods int
 }
 
-func (o *observer) census() census {
+// idle reports whether all the submitted workflows have been seen, and have finished.
+func (c snapshot) idle(submitted int) bool { return c.seen == submitted && c.unfinished == 0 }
+
+func (o *observer) snapshot() snapshot {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	c := census{seen: len(o.seen), reaped: o.reaped, workflows: len(o.workflows), pods: len(o.pods)}
+	c := snapshot{seen: len(o.seen), deletedEarly: o.deletedEarly, workflows: len(o.workflows), pods: len(o.pods)}
 	for _, wf := range o.workflows {
 		if wf.deleting || !wf.phase.Finished() {
 			c.unfinished++
@@ -121,20 +99,21 @@ func (o *observer) census() census {
 	return c
 }
 
-// selectPods returns the pods for which keep holds. The owner is nil if it has gone.
-func (o *observer) selectPods(keep func(pod *podState, owner *workflowState) bool) []*podState {
+// garbage returns the pods of workflows that have gone, but for a cleanup's, which has no owner reference and so is left
+// to the controller. It adds the pods whose deletion was cut short between its two writes, which a kubelet would finish.
+func (o *observer) garbage() (pods []*podState) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	var pods []*podState
 	for _, pod := range o.pods {
-		if o.seen[pod.workflow] && keep(pod, o.workflows[pod.workflow]) {
+		orphaned := o.workflows[pod.workflow] == nil && !strings.Contains(pod.node, cleanupInfix)
+		if o.seen[pod.workflow] && (pod.deleting && !pod.hasFinalizer || !pod.deleting && orphaned) {
 			pods = append(pods, pod)
 		}
 	}
 	return pods
 }
 
-// selectWorkflows returns the names of the workflows for which keep holds, in order.
+// selectWorkflows returns the names of the workflows that keep accepts, in order.
 func (o *observer) selectWorkflows(keep func(*workflowState) bool) []string {
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -15,7 +15,6 @@ import (
 
 // The limits that the workload runs into.
 const (
-	semaphoreMap, semaphoreKey = "semaphores", "slots"
 	semaphoreSlots             = 3
 	loopItems, loopParallelism = 4, 2
 	maxRunning                 = 25
@@ -56,7 +55,7 @@ var kinds = []kind{
 	kindDroppedCleanup, kindSemaphore, kindSemaphore, kindSemaphore, kindSemaphore,
 }
 
-// plan is one workflow, and what must become of it. The expectations are written out, so that they owe nothing to the engine.
+// plan is one workflow, and what must become of it. The expectations are written out, not computed by the engine.
 type plan struct {
 	name   string
 	kind   kind
@@ -117,7 +116,8 @@ func (p plan) workflow(ttl *workflow.TTLStrategy) *workflow.Workflow {
 	first, last := step("first", plain), step("last", plain)
 	main := workflow.Template{Name: "main", Steps: [][]workflow.Step{first, step("second", plain), last}}
 	templates := []workflow.Template{{Name: plain, Container: container}}
-	retry := workflow.Template{Name: retried, Container: container, RetryStrategy: &workflow.RetryStrategy{Limit: new(intstr.FromInt32(1))}}
+	once := &workflow.RetryStrategy{Limit: new(intstr.FromInt32(1))}
+	retry := workflow.Template{Name: retried, Container: container, RetryStrategy: once}
 	wf := &workflow.Workflow{
 		TypeMeta:   metav1.TypeMeta{APIVersion: workflow.GroupVersion.String(), Kind: workflow.Kind},
 		ObjectMeta: metav1.ObjectMeta{Name: p.name},
@@ -134,7 +134,8 @@ func (p plan) workflow(ttl *workflow.TTLStrategy) *workflow.Workflow {
 	case kindLoop:
 		loop := step("item", plain)
 		loop[0].WithSequence = &workflow.Sequence{Count: new(intstr.FromInt32(loopItems))}
-		main.Steps, wf.Spec.Parallelism = [][]workflow.Step{first, loop}, new(int64(loopParallelism))
+		main.Steps = [][]workflow.Step{first, loop}
+		wf.Spec.Parallelism = new(int64(loopParallelism))
 	case kindFlaky:
 		templates = append(templates, retry)
 		main.Steps, main.DAG = nil, &workflow.DAG{Tasks: []workflow.Task{
@@ -144,9 +145,8 @@ func (p plan) workflow(ttl *workflow.TTLStrategy) *workflow.Workflow {
 		templates = append(templates, retry)
 		main.Steps[1] = step(stepDoomed, retried)
 	case kindSemaphore:
-		key := &corev1.ConfigMapKeySelector{LocalObjectReference: corev1.LocalObjectReference{Name: semaphoreMap}, Key: semaphoreKey}
 		main.Steps = [][]workflow.Step{first, last}
-		wf.Spec.Synchronization = &workflow.Synchronization{Semaphores: []workflow.Semaphore{{ConfigMapKeyRef: key}}}
+		wf.Spec.Synchronization = rig.Semaphore()
 	case kindMutex:
 		lock := &workflow.Synchronization{Mutexes: []workflow.Mutex{{Name: p.mutex()}}}
 		templates = append(templates, workflow.Template{Name: guarded, Container: container, Synchronization: lock})

@@ -11,10 +11,11 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
-	"strings"
 	"sync"
 	"sync/atomic"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -30,10 +31,12 @@ type proxy struct {
 	// writes counts the writes that have arrived whole, less those to the lease.
 	writes atomic.Int64
 
+	// These are the last fault of each kind, which may be over.
+	outage atomic.Pointer[outage]
+	trap   atomic.Pointer[trap]
+	stall  atomic.Pointer[stall]
+
 	mu      sync.Mutex
-	outage  *outage
-	trap    *trap
-	stall   *stall
 	watches map[*watchBody]bool
 	// expired has each watched collection whose version is too old, and whether the replica has been told.
 	expired map[string]bool
@@ -45,7 +48,7 @@ type outage struct {
 	over   <-chan struct{}
 }
 
-// trap holds back the replies to one kind of call, such as "POST pods", after the server has carried it out.
+// trap delays the replies to one kind of call, such as "POST pods", after the server has carried it out.
 type trap struct {
 	call   string
 	sprung func()
@@ -74,7 +77,8 @@ func newProxy(cluster *rest.Config, tally *tally) (*proxy, error) {
 		Transport: transport, FlushInterval: -1, ModifyResponse: p.reply, ErrorLog: quiet,
 	}
 	p.server = httptest.NewUnstartedServer(p)
-	p.server.EnableHTTP2, p.server.Config.ErrorLog = true, quiet
+	p.server.EnableHTTP2 = true
+	p.server.Config.ErrorLog = quiet
 	p.server.StartTLS()
 	return p, nil
 }
@@ -95,15 +99,11 @@ func (p *proxy) writeKubeconfig(path string) error {
 	}, path)
 }
 
-// resourceOf reads a path of the form /api/VERSION or /apis/GROUP/VERSION, then [/namespaces/NS]/RESOURCE[/NAME].
+var requests = request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
+
 func resourceOf(r *http.Request) string {
-	if _, tail, ok := strings.Cut(r.URL.Path, "/namespaces/"); ok {
-		if parts := strings.Split(tail, "/"); len(parts) > 1 {
-			return parts[1]
-		}
-		return "namespaces"
-	}
-	return r.URL.Path[strings.LastIndex(r.URL.Path, "/")+1:]
+	info, _ := requests.NewRequestInfo(r) // The API server refuses a path that cannot be read.
+	return info.Resource
 }
 
 func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -111,10 +111,7 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "this proxy serves one controller", http.StatusUnauthorized)
 		return
 	}
-	p.mu.Lock()
-	outage := p.outage
-	p.mu.Unlock()
-	if outage != nil && !closed(outage.over) {
+	if outage := p.outage.Load(); outage != nil && !closed(outage.over) {
 		p.tally.add(callsCut, 1)
 		if outage.silent {
 			waitFor(r.Context(), outage.over)
@@ -126,7 +123,8 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if err != nil {
 			panic(http.ErrAbortHandler)
 		}
-		if r.Body = io.NopCloser(bytes.NewReader(body)); resourceOf(r) != "leases" {
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		if resourceOf(r) != "leases" {
 			p.writes.Add(1)
 		}
 	} else if p.tooOld(r) {
@@ -145,10 +143,7 @@ func (p *proxy) reply(response *http.Response) error {
 		response.Body = p.follow(response)
 		return nil
 	}
-	p.mu.Lock()
-	trap := p.trap
-	p.mu.Unlock()
-	if trap != nil && !closed(trap.over) && trap.call == r.Method+" "+resourceOf(r) {
+	if trap := p.trap.Load(); trap != nil && !closed(trap.over) && trap.call == r.Method+" "+resourceOf(r) {
 		trap.sprung()
 		waitFor(r.Context(), trap.over)
 	}
@@ -157,17 +152,8 @@ func (p *proxy) reply(response *http.Response) error {
 
 // cut breaks every connection, and lets no call through until ctx ends.
 func (p *proxy) cut(ctx context.Context, silent bool) {
-	p.mu.Lock()
-	p.outage = &outage{silent: silent, over: ctx.Done()}
-	p.mu.Unlock()
+	p.outage.Store(&outage{silent: silent, over: ctx.Done()})
 	p.server.CloseClientConnections()
-}
-
-// hold sets a trap until ctx ends, and calls sprung for each reply that it catches.
-func (p *proxy) hold(ctx context.Context, call string, sprung func()) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.trap = &trap{call: call, sprung: sprung, over: ctx.Done()}
 }
 
 func closed(c <-chan struct{}) bool {

@@ -7,7 +7,7 @@ import (
 	"slices"
 )
 
-// stall holds back what the watches of some resources have to say, until it is over.
+// stall delays the events of the watches of some resources, until it is over.
 type stall struct {
 	resources []string
 	over      <-chan struct{}
@@ -42,9 +42,7 @@ func (p *proxy) follow(response *http.Response) *watchBody {
 
 func (b *watchBody) Read(buffer []byte) (int, error) {
 	n, err := b.upstream.Read(buffer)
-	b.proxy.mu.Lock()
-	stall := b.proxy.stall
-	b.proxy.mu.Unlock()
+	stall := b.proxy.stall.Load()
 	if n > 0 && stall != nil && !closed(stall.over) && slices.Contains(stall.resources, b.resource) {
 		b.proxy.tally.add(watchesDelayed, 1)
 		waitFor(b.ctx, stall.over)
@@ -63,14 +61,7 @@ func (b *watchBody) Close() error {
 	return nil
 }
 
-// delay stalls the watches of some resources until ctx ends.
-func (p *proxy) delay(ctx context.Context, resources ...string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.stall = &stall{resources: resources, over: ctx.Done()}
-}
-
-// expire ends every watch, drops what a stall held back, and lets none resume without a new list.
+// expire ends every watch, drops the events that a stall delayed, and lets none resume without a new list.
 func (p *proxy) expire() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -94,7 +85,8 @@ func (p *proxy) tooOld(r *http.Request) bool {
 		p.tally.add(versionsExpired, 1)
 		return true
 	}
-	if delete(p.expired, collection); told {
+	delete(p.expired, collection)
+	if told {
 		p.tally.add(relists, 1)
 	}
 	return false

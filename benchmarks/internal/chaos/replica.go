@@ -16,22 +16,22 @@ type replica struct {
 	*proxy
 	name    string
 	command rig.Command
-	// parked is locked to keep the next process from starting.
-	parked  sync.Mutex
-	process atomic.Pointer[rig.Controller]
-	// log has that of each process that has ended. It may be read once keep has returned.
+	// restartGate is locked to keep the next process from starting.
+	restartGate sync.Mutex
+	process     atomic.Pointer[rig.Controller]
+	// log has that of each process that has ended. It may be read once supervise has returned.
 	log strings.Builder
 }
 
-// keep runs one process after another until ctx ends. It returns an error if one ends for no good reason.
-func (r *replica) keep(ctx context.Context) error {
+// supervise runs one process after another until ctx ends. It returns an error if one ends for no good reason.
+func (r *replica) supervise(ctx context.Context) error {
 	for ctx.Err() == nil {
-		r.parked.Lock()
+		r.restartGate.Lock()
 		process, err := rig.StartController(r.command)
 		if err == nil {
 			r.process.Store(process)
 		}
-		r.parked.Unlock()
+		r.restartGate.Unlock()
 		if err != nil {
 			return err
 		}

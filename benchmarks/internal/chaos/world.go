@@ -9,8 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,11 +25,9 @@ import (
 )
 
 const (
-	poll = 20 * time.Millisecond
 	// collectEvery is slow enough that the controller often meets an orphan first.
 	collectEvery = time.Second
 	suspendedFor = time.Second
-	cleanupLimit = 5 * time.Minute
 	maxShown     = 5
 )
 
@@ -69,12 +65,13 @@ type world struct {
 	report strings.Builder
 	ttl    *workflow.TTLStrategy
 
-	user    sync.Mutex
+	// userMu guards what the user has submitted and deleted.
+	userMu  sync.Mutex
 	plans   map[string]plan
 	deleted map[string]bool
 }
 
-// Run carries out a run, and tells of its progress line by line.
+// Run carries out a run, and reports its progress line by line.
 func Run(ctx context.Context, spec *Spec, progress func(string)) *Verdict {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
@@ -83,12 +80,10 @@ func Run(ctx context.Context, spec *Spec, progress func(string)) *Verdict {
 	w.logf = func(format string, args ...any) {
 		progress(fmt.Sprintf("[%s] ", time.Since(start).Round(time.Second)) + fmt.Sprintf(format, args...))
 	}
-	verdict := &Verdict{}
 	if err := w.run(ctx); err != nil {
-		verdict.Error = err.Error()
+		return &Verdict{Report: w.report.String(), Error: err.Error()}
 	}
-	verdict.Report = w.report.String()
-	return verdict
+	return &Verdict{Report: w.report.String()}
 }
 
 func (w *world) run(ctx context.Context) (err error) {
@@ -96,26 +91,23 @@ func (w *world) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	setup, cancel := w.patiently(ctx, "the cluster")
+	setup, cancel := w.withPatience(ctx, "the cluster")
 	defer cancel()
 	if w.client, err = w.spec.Connect(setup, crds); err != nil {
 		return fmt.Errorf("prepare the cluster: %w", err)
 	}
 	defer func() {
-		if w.fail(nil); w.spec.SharedCluster {
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupLimit)
-			defer cancel()
-			err = errors.Join(err, w.client.RemoveNamespace(ctx))
-		}
+		w.fail(nil)
+		err = errors.Join(err, w.client.Close(ctx))
 	}()
 	kubelet := &kubelet{
-		client: w.client, seed: w.spec.Seed, podTime: w.spec.PodTime, reap: w.spec.Churn == nil,
-		onRunning: w.meddle, fail: w.fail, kill: map[types.UID]context.CancelFunc{},
+		client: w.client, seed: w.spec.Seed, podTime: w.spec.PodTime, deletesEarly: w.spec.Churn == nil,
+		onRunning: w.actAsUser, fail: w.fail, kill: map[types.UID]context.CancelFunc{},
 	}
 	if err := errors.Join(
-		w.client.Furnish(setup, map[string]string{"parallelism": strconv.Itoa(maxRunning)}),
-		w.client.CreateConfigMap(setup, semaphoreMap, map[string]string{semaphoreKey: strconv.Itoa(semaphoreSlots)}),
-		w.follow(ctx, w.client, func(pod *corev1.Pod, gone bool) { kubelet.podChanged(ctx, pod, gone) }, w.fail),
+		w.client.PrepareNamespace(setup, map[string]string{"parallelism": strconv.Itoa(maxRunning)}),
+		w.client.CreateSemaphore(setup, semaphoreSlots),
+		w.follow(ctx, w.client, kubelet, w.fail),
 	); err != nil {
 		return err
 	}
@@ -132,64 +124,59 @@ func (w *world) controllerCommand(kubeconfig string, args ...string) rig.Command
 	if w.spec.SharedCluster {
 		args = append(args, "--namespaced")
 	}
-	return rig.Command{Program: w.spec.Tiphys, Args: append(args, w.spec.TiphysArgs...), Env: []string{"LEADER_ELECTION_DISABLE=false"}}
+	args = append(args, w.spec.TiphysArgs...)
+	return rig.Command{Program: w.spec.Tiphys, Args: args, Env: []string{"LEADER_ELECTION_DISABLE=false"}}
 }
 
-func (w *world) patiently(ctx context.Context, what string) (context.Context, context.CancelFunc) {
+func (w *world) withPatience(ctx context.Context, what string) (context.Context, context.CancelFunc) {
 	return context.WithTimeoutCause(ctx, w.spec.Patience, fmt.Errorf("waited %s for %s", w.spec.Patience, what))
 }
 
 // await waits for something that must happen.
 func (w *world) await(ctx context.Context, what string, done func() bool) error {
-	ctx, cancel := w.patiently(ctx, what)
+	ctx, cancel := w.withPatience(ctx, what)
 	defer cancel()
-	for !done() {
-		if err := rig.Sleep(ctx, poll); err != nil {
-			return err
-		}
-	}
-	return nil
+	return rig.Await(ctx, done)
 }
 
 // submit creates the next workflows.
 func (w *world) submit(ctx context.Context, count int) error {
 	return rig.Each(ctx, count, func(ctx context.Context, _ int) error {
-		w.user.Lock()
+		w.userMu.Lock()
 		p := newPlan(len(w.plans))
 		w.plans[p.name] = p
-		w.user.Unlock()
+		w.userMu.Unlock()
 		_, err := w.client.Write(ctx, http.MethodPost, w.client.Path(workflow.Resource), p.workflow(w.ttl))
 		return err
 	})
 }
 
 func (w *world) submitted() int {
-	w.user.Lock()
-	defer w.user.Unlock()
+	w.userMu.Lock()
+	defer w.userMu.Unlock()
 	return len(w.plans)
 }
 
 func (w *world) planOf(name string) plan {
-	w.user.Lock()
-	defer w.user.Unlock()
+	w.userMu.Lock()
+	defer w.userMu.Unlock()
 	return w.plans[name]
 }
 
 func (w *world) delete(ctx context.Context, name string) error {
-	w.user.Lock()
+	w.userMu.Lock()
 	w.deleted[name] = true
-	w.user.Unlock()
+	w.userMu.Unlock()
 	return rig.IgnoreNotFound(w.client.Workflows().Delete(ctx, name, metav1.DeleteOptions{}))
 }
 
-// meddle is what the user does when a pod starts.
-func (w *world) meddle(ctx context.Context, pod *corev1.Pod) error {
+// actAsUser is what the user does when a pod starts.
+func (w *world) actAsUser(ctx context.Context, pod *corev1.Pod) error {
 	name, node := pod.Labels[workflow.LabelWorkflow], pod.Annotations[workflow.AnnotationNodeName]
 	p := w.planOf(name)
 	suspend := func(value string) error {
-		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%s}}}`, workflow.AnnotationSuspended, value)
-		_, err := w.client.Workflows().Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
-		return rig.IgnoreNotFound(err)
+		patch := fmt.Sprintf(`{"metadata":{"annotations":{%q:%s}}}`, workflow.AnnotationSuspended, value)
+		return w.client.PatchWorkflow(ctx, name, patch)
 	}
 	switch {
 	case outcome(node) == corev1.PodRunning:
@@ -206,20 +193,13 @@ func (w *world) meddle(ctx context.Context, pod *corev1.Pod) error {
 	return nil
 }
 
-// collectGarbage deletes the pods of workflows that have gone, as a bare API server does not.
-// A cleanup's pod has no owner reference, and so is left to the controller.
-// It also finishes, as a kubelet would, a deletion that was cut short between its two writes.
+// collectGarbage stands in for the garbage collector, which a bare API server lacks.
 func (w *world) collectGarbage(ctx context.Context) error {
 	for {
 		if err := rig.Sleep(ctx, collectEvery); err != nil {
 			return err
 		}
-		for _, pod := range w.selectPods(func(pod *podState, owner *workflowState) bool {
-			if pod.deleting {
-				return !pod.held
-			}
-			return owner == nil && !strings.Contains(pod.node, cleanupInfix)
-		}) {
+		for _, pod := range w.garbage() {
 			if err := deletePod(ctx, w.client, pod.name, pod.uid); err != nil {
 				return fmt.Errorf("collect pod %s: %w", pod.name, err)
 			}
@@ -227,67 +207,68 @@ func (w *world) collectGarbage(ctx context.Context) error {
 	}
 }
 
-// drain lets all work end, and then deletes every workflow. If things come to a standstill first, the checks say where.
-func (w *world) drain(ctx context.Context) error {
-	w.logf("waiting for %d workflows to end", w.census().unfinished)
+// finishAll lets all work end, and then deletes every workflow. If things come to a standstill first, the checks say where.
+func (w *world) finishAll(ctx context.Context) error {
+	w.logf("waiting for %d workflows to end", w.snapshot().unfinished)
 	submitted := w.submitted()
-	if done, err := w.settle(ctx, func(c census) bool { return c.seen == submitted && c.unfinished == 0 && c.pods == 0 }); !done {
+	if err := w.settle(ctx, func(c snapshot) bool { return c.idle(submitted) && c.pods == 0 }); err != nil {
 		return err
 	}
 	names := w.selectWorkflows(func(*workflowState) bool { return true })
 	if err := rig.Each(ctx, len(names), func(ctx context.Context, i int) error { return w.delete(ctx, names[i]) }); err != nil {
 		return err
 	}
-	if done, err := w.settle(ctx, func(c census) bool { return c.workflows == 0 && c.pods == 0 }); !done {
+	if err := w.settle(ctx, func(c snapshot) bool { return c.workflows == 0 && c.pods == 0 }); err != nil {
 		return err
 	}
-	// The watches may lag, so the last word is a live read's.
-	_, err := w.settle(ctx, func(c census) bool {
+	// The watches may lag, so a live read decides.
+	return w.settle(ctx, func(c snapshot) bool {
 		live, err := w.client.LivePods(ctx)
 		return err == nil && len(live) == 0 && c.pods == 0
 	})
-	return err
 }
 
-// settle waits for a state for as long as anything happens, within reason, and reports whether it came.
-func (w *world) settle(ctx context.Context, done func(census) bool) (bool, error) {
-	var last census
-	for moved := time.Now(); time.Since(moved) < w.spec.Patience; {
-		now := w.census()
-		if done(now) {
-			return true, nil
-		}
+// settle waits for a state for as long as there is progress, and otherwise returns errStandstill.
+func (w *world) settle(ctx context.Context, done func(snapshot) bool) error {
+	var last snapshot
+	var reached bool
+	moved := time.Now()
+	err := rig.Await(ctx, func() bool {
+		now := w.snapshot()
+		reached = done(now)
 		// Only a net gain counts, or a controller that went round in circles would keep this waiting.
-		if last == (census{}) || now.seen > last.seen || now.unfinished < last.unfinished || now.workflows < last.workflows {
+		if last == (snapshot{}) || now.seen > last.seen || now.unfinished < last.unfinished || now.workflows < last.workflows {
 			last, moved = now, time.Now()
 		}
-		if err := rig.Sleep(ctx, poll); err != nil {
-			return false, err
-		}
+		return reached || time.Since(moved) >= w.spec.Patience
+	})
+	if err != nil || reached {
+		return err
 	}
-	return false, fmt.Errorf("%w for %s", errStandstill, w.spec.Patience)
+	return fmt.Errorf("%w for %s", errStandstill, w.spec.Patience)
 }
 
 var errStandstill = errors.New("no workflow ended")
 
-// judge drains the namespace, checks the whole history and adds the findings to the report.
+// judge empties the namespace, checks the whole history and adds the findings to the report.
 func (w *world) judge(ctx context.Context) error {
-	drainErr := w.drain(ctx)
-	if drainErr != nil && !errors.Is(drainErr, errStandstill) {
-		return drainErr
+	finishErr := w.finishAll(ctx)
+	if finishErr != nil && !errors.Is(finishErr, errStandstill) {
+		return finishErr
 	}
 	w.mu.Lock()
 	history, pods := slices.Clone(w.history), w.created
 	w.mu.Unlock()
-	w.user.Lock()
-	defer w.user.Unlock()
+	w.userMu.Lock()
+	defer w.userMu.Unlock()
 	found, err := check(history, w.plans, w.deleted)
 	if err != nil {
 		return err
 	}
-	w.printf("\n%d workflows and %d pods, in %d stored versions, on Kubernetes %s\n", len(w.plans), pods, len(history), w.client.Kubernetes)
+	w.printf("\n%d workflows and %d pods, in %d stored versions, on Kubernetes %s\n",
+		len(w.plans), pods, len(history), w.client.Kubernetes)
 	w.printf("\n%-52s %8s %10s\n", "Invariant", "checks", "violations")
-	problems := []error{drainErr}
+	problems := []error{finishErr}
 	for _, what := range invariants {
 		violations := found.violations[what]
 		w.printf("%-52s %8d %10d\n", what, found.checked[what], len(violations))
@@ -308,8 +289,5 @@ func (w *world) save(name string, content []byte) error {
 	if w.spec.SaveDir == "" {
 		return nil
 	}
-	if err := os.MkdirAll(w.spec.SaveDir, 0o755); err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(w.spec.SaveDir, name), content, 0o644)
+	return rig.Save(w.spec.SaveDir, name, content)
 }

@@ -23,8 +23,9 @@ type unsuccessful struct {
 func (u *unsuccessful) Error() string { return fmt.Sprintf("workflow %s ended in %s", u.name, u.phase) }
 
 func explain(ctx context.Context, c *rig.Client, err error) error {
-	var failure *unsuccessful
-	if errors.As(err, &failure) {
+	if failure, ok := errors.AsType[*unsuccessful](err); ok {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), setupLimit) // the failure has ended ctx
+		defer cancel()
 		if wf, getErr := rig.Get[workflow.Workflow](ctx, c, c.Path("workflows/"+failure.name)); getErr == nil {
 			return fmt.Errorf("%w: %s", err, wf.Status.Message)
 		}
@@ -41,7 +42,7 @@ func (t *tracker) verify(live []metav1.PartialObjectMetadata, wantReleased bool)
 		switch pod := &live[i].ObjectMeta; {
 		case t.pods[pod.UID] == nil:
 			problems = append(problems, fmt.Errorf("pod %s appeared after the last step", pod.Name))
-		case wantReleased && rig.Held(pod):
+		case wantReleased && rig.HasFinalizer(pod):
 			problems = append(problems, fmt.Errorf("pod %s still has its finalizer", pod.Name))
 		}
 	}
@@ -62,7 +63,7 @@ func (j *job) verify() error {
 	switch {
 	case j.created != j.steps:
 		return fmt.Errorf("workflow %s had %d pods for %d steps", j.name, j.created, j.steps)
-	case j.hold:
+	case j.keepRunning:
 		return nil
 	case j.phase != workflow.Succeeded:
 		return fmt.Errorf("workflow %s is %q, not Succeeded", j.name, j.phase)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -48,21 +47,7 @@ type standIn struct {
 	client            *rig.Client
 	tracker           *tracker
 	advance, releases *pool
-	runs              sync.Map // *job to *standInRun
-	semaphore         turnstile
-}
-
-type standInRun struct {
-	// stored is the Workflow's metadata after the last write, which precedes the pods that cause the next.
-	stored *metav1.ObjectMeta
-	owners []metav1.OwnerReference
-	// held is the pod of a job that is to be deleted while it runs.
-	held *metav1.ObjectMeta
-}
-
-func (s *standIn) run(j *job) *standInRun {
-	run, _ := s.runs.LoadOrStore(j, &standInRun{})
-	return run.(*standInRun)
+	semaphore         memorySemaphore
 }
 
 func (s *standIn) submit(ctx context.Context, j *job) error {
@@ -71,9 +56,8 @@ func (s *standIn) submit(ctx context.Context, j *job) error {
 		if err != nil {
 			return err
 		}
-		run := s.run(j)
-		run.stored = stored
-		run.owners = []metav1.OwnerReference{*metav1.NewControllerRef(stored, workflow.GroupVersion.WithKind(workflow.Kind))}
+		j.stored = stored
+		j.owners = []metav1.OwnerReference{*metav1.NewControllerRef(stored, workflow.GroupVersion.WithKind(workflow.Kind))}
 	}
 	if j.slots > 0 && !s.semaphore.enter(j) {
 		return nil
@@ -97,7 +81,7 @@ func (s *standIn) remove(ctx context.Context, j *job) error {
 			return err
 		}
 	}
-	s.release(j, s.run(j).held)
+	s.release(j, j.runningPod)
 	return nil
 }
 
@@ -134,23 +118,23 @@ func (s *standIn) record(ctx context.Context, j *job, done int) error {
 		s.tracker.observePhase(j.name, phase)
 		return nil
 	}
-	run, wf := s.run(j), s.user.workflow(j)
-	wf.ResourceVersion = run.stored.ResourceVersion
+	wf := s.user.workflow(j)
+	wf.ResourceVersion = j.stored.ResourceVersion
 	wf.Labels = map[string]string{workflow.LabelPhase: string(phase), workflow.LabelCompleted: fmt.Sprint(done == j.steps)}
-	wf.Status = workflow.Status{Phase: phase, StartedAt: run.stored.CreationTimestamp, Progress: fmt.Sprintf("%d/%d", done, j.steps)}
+	wf.Status = workflow.Status{Phase: phase, StartedAt: j.stored.CreationTimestamp}
+	wf.Status.Progress = fmt.Sprintf("%d/%d", done, j.steps)
 	var err error
-	run.stored, err = s.client.Write(ctx, http.MethodPut, s.client.Path("workflows/"+j.name), wf)
+	j.stored, err = s.client.Write(ctx, http.MethodPut, s.client.Path("workflows/"+j.name), wf)
 	return err
 }
 
 func (s *standIn) createPod(ctx context.Context, j *job, n int) error {
-	run := s.run(j)
-	pod, err := s.client.Pods.Create(ctx, s.user.pod(j, n, run.owners), metav1.CreateOptions{})
+	pod, err := s.client.Pods.Create(ctx, s.user.pod(j, n, j.owners), metav1.CreateOptions{})
 	if err != nil {
 		return fmt.Errorf("create a pod for %s: %w", j.name, err)
 	}
-	if j.hold {
-		run.held = &metav1.ObjectMeta{Name: pod.Name, UID: pod.UID}
+	if j.keepRunning {
+		j.runningPod = &metav1.ObjectMeta{Name: pod.Name, UID: pod.UID}
 	}
 	return nil
 }

@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"k8s.io/utils/ptr"
 
 	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -22,8 +21,8 @@ const (
 type shape struct {
 	steps int
 	chain bool
-	// hold keeps the pods Running until the workflow is deleted.
-	hold bool
+	// keepRunning keeps the pods Running until the workflow is deleted.
+	keepRunning bool
 	// probe marks a workflow whose latency is the point. It skips the harness's own queues.
 	probe   bool
 	outputs bool
@@ -42,6 +41,11 @@ type job struct {
 	submitted, podSeen time.Time
 	phase              workflow.Phase
 	created, finished  int
+
+	// Only the stand-ins use these. stored is the Workflow's metadata after the last write, which precedes the pods that
+	// cause the next. runningPod is the pod of a job that is to be deleted while it runs.
+	stored, runningPod *metav1.ObjectMeta
+	owners             []metav1.OwnerReference
 }
 
 // workload turns jobs into API objects.
@@ -51,7 +55,8 @@ type workload struct {
 }
 
 func (w workload) container(j *job) corev1.Container {
-	c := corev1.Container{Name: workflow.MainContainer, Image: w.image, ImagePullPolicy: corev1.PullIfNotPresent, Command: []string{"true"}}
+	c := corev1.Container{Name: workflow.MainContainer, Image: w.image, ImagePullPolicy: corev1.PullIfNotPresent}
+	c.Command = []string{"true"}
 	if j.outputs {
 		c.Command = []string{"sh", "-c", "echo ok > " + outputPath}
 	}
@@ -66,7 +71,7 @@ func (w workload) scheduler() string {
 }
 
 func (w workload) workflow(j *job) *workflow.Workflow {
-	step := workflow.Template{Name: stepName, Container: ptr.To(w.container(j))}
+	step := workflow.Template{Name: stepName, Container: new(w.container(j))}
 	if j.outputs {
 		step.Outputs.Parameters = []workflow.Parameter{{Name: "out", ValueFrom: &workflow.ValueFrom{Path: outputPath}}}
 	}
@@ -77,7 +82,7 @@ func (w workload) workflow(j *job) *workflow.Workflow {
 	}
 	wf.Spec.SchedulerName = w.scheduler()
 	if j.slots > 0 {
-		wf.Spec.Synchronization = synchronization()
+		wf.Spec.Synchronization = rig.Semaphore()
 	}
 	if j.steps > 1 {
 		wf.Spec.Entrypoint = "main"
@@ -88,7 +93,7 @@ func (w workload) workflow(j *job) *workflow.Workflow {
 
 func (s shape) groups() [][]workflow.Step {
 	if !s.chain {
-		loop := &workflow.Sequence{Count: ptr.To(intstr.FromString(strconv.Itoa(s.steps)))}
+		loop := &workflow.Sequence{Count: new(intstr.FromString(strconv.Itoa(s.steps)))}
 		return [][]workflow.Step{{{Name: "item", Template: stepName, WithSequence: loop}}}
 	}
 	groups := make([][]workflow.Step, s.steps)
@@ -101,11 +106,12 @@ func (s shape) groups() [][]workflow.Step {
 // pod returns the pod of a job's nth step, shaped like a controller's plain step.
 func (w workload) pod(j *job, n int, owners []metav1.OwnerReference) *corev1.Pod {
 	node := j.name + "[" + strconv.Itoa(n) + "]." + stepName
+	id := workflow.NodeID(j.name, node)
 	return &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:            j.name + "-" + stepName + "-" + strconv.Itoa(n),
 			Labels:          map[string]string{workflow.LabelWorkflow: j.name, workflow.LabelCompleted: "false"},
-			Annotations:     map[string]string{workflow.AnnotationNodeName: node, workflow.AnnotationNodeID: workflow.NodeID(j.name, node)},
+			Annotations:     map[string]string{workflow.AnnotationNodeName: node, workflow.AnnotationNodeID: id},
 			Finalizers:      []string{workflow.PodFinalizer},
 			OwnerReferences: owners,
 		},

@@ -20,24 +20,24 @@ const (
 )
 
 // kubelet stands in for every node. It gives each pod one status write: Succeeded, or
-// Running for a pod that is to be held. A pod that runs for a set time gets both.
+// Running for a pod that is to keep running. A pod that runs for a set time gets both.
 type kubelet struct {
 	client *rig.Client
 	pool   *pool
 }
 
 func (k *kubelet) admit(j *job, pod *corev1.Pod) {
-	k.report(j, pod, j.hold || j.podTime > 0)
+	k.report(j, pod, j.keepRunning || j.podTime > 0)
 }
 
 func (k *kubelet) report(j *job, pod *corev1.Pod, running bool) {
 	end := time.Now().Add(j.podTime)
 	k.pool.add(j, func(ctx context.Context) error {
 		var updated *corev1.Pod
-		if running && !j.hold {
+		if running && !j.keepRunning {
 			updated = &corev1.Pod{}
 		}
-		if err := k.run(ctx, pod, running, updated); err != nil {
+		if err := k.setStatus(ctx, pod, running, updated); err != nil {
 			return fmt.Errorf("simulated kubelet: pod %s: %w", pod.Name, err)
 		}
 		if updated != nil {
@@ -47,8 +47,8 @@ func (k *kubelet) report(j *job, pod *corev1.Pod, running bool) {
 	})
 }
 
-func (k *kubelet) run(ctx context.Context, pod *corev1.Pod, hold bool, updated *corev1.Pod) error {
-	if hold {
+func (k *kubelet) setStatus(ctx context.Context, pod *corev1.Pod, running bool, updated *corev1.Pod) error {
+	if running {
 		return k.client.SetPhase(ctx, pod, corev1.PodRunning, updated)
 	}
 	if slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == argoWaitContainer }) {
@@ -61,11 +61,12 @@ func (k *kubelet) run(ctx context.Context, pod *corev1.Pod, hold bool, updated *
 
 // reportResult does what Argo's wait container would: Argo finishes no step without its task result.
 func (k *kubelet) reportResult(ctx context.Context, pod *corev1.Pod) error {
+	labels := map[string]string{workflow.LabelWorkflow: pod.Labels[workflow.LabelWorkflow], labelOutputsReported: "true"}
 	_, err := k.client.Write(ctx, http.MethodPost, k.client.Path("workflowtaskresults"), &metav1.PartialObjectMetadata{
 		TypeMeta: metav1.TypeMeta{APIVersion: workflow.GroupVersion.String(), Kind: "WorkflowTaskResult"},
 		ObjectMeta: metav1.ObjectMeta{
 			Name:            pod.Annotations[workflow.AnnotationNodeID],
-			Labels:          map[string]string{workflow.LabelWorkflow: pod.Labels[workflow.LabelWorkflow], labelOutputsReported: "true"},
+			Labels:          labels,
 			OwnerReferences: pod.OwnerReferences,
 		},
 	})

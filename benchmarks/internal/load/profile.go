@@ -3,8 +3,10 @@ package load
 import (
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tiphys-io/tiphys/benchmarks/internal/report"
 	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
@@ -23,24 +25,17 @@ func (t *trial) profileCPU(ctx context.Context) (stop func() error) {
 	if !t.profiling() || t.spec.scenario().Restarts { // a slice would end with its process
 		return func() error { return nil }
 	}
-	stopped, done := make(chan struct{}), make(chan error, 1)
-	go func() {
-		for n := 1; ; n++ {
-			err := t.saveProfile(ctx, fmt.Sprintf("profile?seconds=%d", cpuSlice), fmt.Sprintf("cpu-%03d", n))
-			select {
-			case <-stopped:
-			default:
-				if err == nil {
-					continue
-				}
-			}
-			done <- err
-			return
+	var stopped atomic.Bool
+	var profiler errgroup.Group
+	profiler.Go(func() (err error) {
+		for n := 1; err == nil && (n == 1 || !stopped.Load()); n++ {
+			err = t.saveProfile(ctx, fmt.Sprintf("profile?seconds=%d", cpuSlice), fmt.Sprintf("cpu-%03d", n))
 		}
-	}()
+		return err
+	})
 	return func() error {
-		close(stopped)
-		return <-done
+		stopped.Store(true)
+		return profiler.Wait()
 	}
 }
 
@@ -52,13 +47,10 @@ func (t *trial) profileHeap(ctx context.Context, name string) error {
 }
 
 func (t *trial) saveProfile(ctx context.Context, endpoint, name string) error {
-	profile, err := rig.Fetch(ctx, t.controller.Health, "/debug/pprof/"+endpoint)
+	profile, err := t.controller.Page(ctx, "/debug/pprof/"+endpoint)
 	if err != nil {
 		return err
 	}
 	dir := filepath.Join(t.spec.ProfileDir, fmt.Sprintf("%s-%d-run%d", t.spec.Scenario, t.spec.Size, t.spec.Run))
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(dir, name+".pprof"), profile, 0o644)
+	return rig.Save(dir, name+".pprof", profile)
 }

@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/tiphys-io/tiphys/benchmarks/internal/meter"
 	"github.com/tiphys-io/tiphys/benchmarks/internal/report"
 	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -21,14 +21,14 @@ import (
 const (
 	// livenessTimeout is that of the Deployment's probe.
 	livenessTimeout = 10 * time.Second
-	vitalsPause     = 100 * time.Millisecond
+	healthPause     = 100 * time.Millisecond
 )
 
 // restart times a start with all its workflows running, beside a plain list of them. It then
-// deletes them behind the controller's back, so that the next start meets them all as a backlog.
+// deletes them while no controller runs, so that the next start meets them all as a backlog.
 func (t *trial) restart(ctx context.Context, size int) error {
-	b := t.tracker.expect("restart", size, shape{steps: 1, hold: true})
-	if _, err := t.hold(ctx, b); err != nil {
+	b := t.tracker.expect("restart", size, shape{steps: 1, keepRunning: true})
+	if _, err := t.startAll(ctx, b); err != nil {
 		return err
 	}
 	if err := t.whileStopped(func() error { return t.timeLists(ctx) }); err != nil {
@@ -43,7 +43,7 @@ func (t *trial) restart(ctx context.Context, size int) error {
 	if t.before, err = t.read(ctx); err != nil {
 		return err
 	}
-	t.before.forgetController()
+	t.before.tiphys, t.before.controller = nil, meter.Usage{} // The next controller starts from zero.
 	if err := t.whileStopped(func() error { return t.remove(ctx, b) }); err != nil {
 		return err
 	}
@@ -53,7 +53,7 @@ func (t *trial) restart(ctx context.Context, size int) error {
 	}
 	released := make(chan struct{})
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return t.takeVitals(ctx, start, released) })
+	group.Go(func() error { return t.probeHealth(ctx, start, released) })
 	group.Go(func() error {
 		defer close(released)
 		return t.timed(report.Released, start, t.tracker.await(ctx, b.allReleased))
@@ -68,7 +68,7 @@ func (t *trial) whileStopped(f func() error) (err error) {
 	if err := errors.Join(stopped.Close(), f()); err != nil {
 		return err
 	}
-	t.controller, err = startController(stopped.Command, t.tracker.fail)
+	t.controller, err = rig.StartController(stopped.Command)
 	return err
 }
 
@@ -85,7 +85,8 @@ func (t *trial) listAll(ctx context.Context, streamed bool) error {
 	options := &metav1.ListOptions{}
 	if streamed {
 		options = &metav1.ListOptions{
-			Watch: true, SendInitialEvents: new(true), AllowWatchBookmarks: true, ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan,
+			Watch: true, SendInitialEvents: new(true), AllowWatchBookmarks: true,
+			ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan,
 		}
 	}
 	group, ctx := errgroup.WithContext(ctx)
@@ -125,19 +126,20 @@ func discardUntil(r io.Reader, mark string) error {
 	}
 }
 
-// takeVitals probes liveness and reads the lease until done. A leader that lost its lease would exit, which fails the trial.
-func (t *trial) takeVitals(ctx context.Context, start time.Time, done <-chan struct{}) error {
+// probeHealth probes liveness and reads the lease until done. A leader that lost its lease would exit, which fails the trial.
+func (t *trial) probeHealth(ctx context.Context, start time.Time, done <-chan struct{}) error {
 	var slowest, oldest time.Duration
 	for {
 		probe, cancel := context.WithTimeout(ctx, livenessTimeout)
 		asked := time.Now()
-		_, err := rig.Fetch(probe, t.controller.Health, "/healthz")
-		if cancel(); err != nil {
+		_, err := t.controller.Page(probe, "/healthz")
+		cancel()
+		if err != nil {
 			return errors.Join(context.Cause(ctx), fmt.Errorf("the liveness probe failed behind a backlog: %w", err))
 		}
 		slowest = max(slowest, time.Since(asked))
 		asked = time.Now()
-		lease, err := rig.Get[coordinationv1.Lease](ctx, t.client, t.client.LeasePath())
+		lease, err := t.client.Lease(ctx)
 		if err != nil {
 			return errors.Join(context.Cause(ctx), err)
 		}
@@ -149,7 +151,7 @@ func (t *trial) takeVitals(ctx context.Context, start time.Time, done <-chan str
 			t.set(report.LivenessMax, slowest.Seconds())
 			t.set(report.LeaseAgeMax, oldest.Seconds())
 			return nil
-		case <-time.After(vitalsPause):
+		case <-time.After(healthPause):
 		}
 	}
 }

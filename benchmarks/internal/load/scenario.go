@@ -46,7 +46,8 @@ var Scenarios = []Scenario{
 	{Name: "semaphore", DefaultSize: 2000, TuneBy: report.Complete, run: (*trial).semaphore},
 	{Name: "restart", DefaultSize: 20000, Restarts: true, run: (*trial).restart},
 	{Name: "sequence", DefaultSize: 10, TuneBy: report.Complete, RealKubelet: true, run: single(shape{chain: true})},
-	{Name: "sequence-outputs", DefaultSize: 10, TuneBy: report.Complete, RealKubelet: true, run: single(shape{chain: true, outputs: true})},
+	{Name: "sequence-outputs", DefaultSize: 10, TuneBy: report.Complete, RealKubelet: true,
+		run: single(shape{chain: true, outputs: true})},
 	{Name: "parallel", DefaultSize: 50, TuneBy: report.Complete, RealKubelet: true, run: single(shape{})},
 	{Name: "parallel-outputs", DefaultSize: 50, TuneBy: report.Complete, RealKubelet: true, run: single(shape{outputs: true})},
 }
@@ -89,8 +90,8 @@ func single(s shape) func(*trial, context.Context, int) error {
 
 // storm deletes running workflows, and submits a new one right behind the last deletion.
 func (t *trial) storm(ctx context.Context, size int) error {
-	b := t.tracker.expect("storm", size, shape{steps: 1, hold: true})
-	if _, err := t.hold(ctx, b); err != nil {
+	b := t.tracker.expect("storm", size, shape{steps: 1, keepRunning: true})
+	if _, err := t.startAll(ctx, b); err != nil {
 		return err
 	}
 	var err error
@@ -109,9 +110,9 @@ func (t *trial) storm(ctx context.Context, size int) error {
 
 // scale has all its workflows running at once, then deletes them.
 func (t *trial) scale(ctx context.Context, size int) error {
-	b := t.tracker.expect("scale", size, shape{steps: 1, hold: true})
+	b := t.tracker.expect("scale", size, shape{steps: 1, keepRunning: true})
 	start := time.Now()
-	settled, err := t.hold(ctx, b)
+	settled, err := t.startAll(ctx, b)
 	if err != nil {
 		return t.timed(report.Running, start, err)
 	}
@@ -201,9 +202,9 @@ func (t *trial) complete(ctx context.Context, b *batch) error {
 	return t.tracker.await(ctx, b.allComplete)
 }
 
-// hold submits a batch and returns the moment at which its pods were running
+// startAll submits a batch and returns the moment at which its pods were running
 // and the controller had stopped writing about them.
-func (t *trial) hold(ctx context.Context, b *batch) (time.Time, error) {
+func (t *trial) startAll(ctx context.Context, b *batch) (time.Time, error) {
 	if err := t.submit(ctx, b); err != nil {
 		return time.Time{}, err
 	}

@@ -4,30 +4,18 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/tiphys-io/tiphys/benchmarks/internal/report"
-	"github.com/tiphys-io/tiphys/workflow"
 )
 
-const (
-	semaphoreMap, semaphoreKey = "semaphores", "slots"
-	workflowsPerSlot           = 10
-)
-
-func synchronization() *workflow.Synchronization {
-	key := &corev1.ConfigMapKeySelector{LocalObjectReference: corev1.LocalObjectReference{Name: semaphoreMap}, Key: semaphoreKey}
-	return &workflow.Synchronization{Semaphores: []workflow.Semaphore{{ConfigMapKeyRef: key}}}
-}
+const workflowsPerSlot = 10
 
 // semaphore queues one-step workflows behind a semaphore. The tracker checks that it is never exceeded.
 func (t *trial) semaphore(ctx context.Context, size int) error {
 	s := shape{steps: 1, slots: max(1, size/workflowsPerSlot), podTime: t.spec.PodTime}
-	if err := t.client.CreateConfigMap(ctx, semaphoreMap, map[string]string{semaphoreKey: strconv.Itoa(s.slots)}); err != nil {
+	if err := t.client.CreateSemaphore(ctx, s.slots); err != nil {
 		return err
 	}
 	t.note("%d slots, and pods that run for %s", s.slots, s.podTime)
@@ -82,15 +70,15 @@ func busyShare(jobs []*job, now time.Time) (share float64, queued bool) {
 	return busy.Seconds() / (window.Seconds() * float64(slots)), window > 0
 }
 
-// turnstile is the stand-ins' semaphore. It makes no write.
-type turnstile struct {
+// memorySemaphore is the stand-ins' semaphore. It makes no write.
+type memorySemaphore struct {
 	mu      sync.Mutex
 	inside  int
 	waiting []*job
 }
 
 // enter reports whether a job may start, and queues it if not.
-func (t *turnstile) enter(j *job) bool {
+func (t *memorySemaphore) enter(j *job) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.inside == j.slots {
@@ -102,7 +90,7 @@ func (t *turnstile) enter(j *job) bool {
 }
 
 // leave returns the job that takes over the slot, or nil.
-func (t *turnstile) leave() (next *job) {
+func (t *memorySemaphore) leave() (next *job) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if len(t.waiting) == 0 {

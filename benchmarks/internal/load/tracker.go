@@ -25,7 +25,7 @@ type batch struct {
 
 	completed                            int
 	created, running, finished, released int
-	// latencies holds the seconds from submission to completion of each workflow.
+	// latencies has the seconds from submission to completion of each workflow.
 	latencies []float64
 }
 
@@ -85,14 +85,14 @@ func (t *tracker) expect(prefix string, count int, s shape) *batch {
 	return b
 }
 
-// locked runs f with the batches and jobs held still.
+// locked runs f under the lock.
 func (t *tracker) locked(f func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	f()
 }
 
-// await blocks until done, which runs under the lock, holds.
+// await blocks until done, which runs under the lock, returns true.
 func (t *tracker) await(ctx context.Context, done func() bool) error {
 	defer context.AfterFunc(ctx, func() { t.locked(t.changed.Broadcast) })()
 	t.mu.Lock()
@@ -143,9 +143,10 @@ func (t *tracker) observePhase(name string, phase workflow.Phase) {
 // succeeded goes by the containers too, for every contestant: a real kubelet reports their end before the pod's.
 func succeeded(pod *corev1.Pod) bool {
 	statuses := pod.Status.ContainerStatuses
-	return pod.Status.Phase == corev1.PodSucceeded || len(statuses) > 0 && !slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool {
+	unfinished := slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool {
 		return s.State.Terminated == nil || s.State.Terminated.ExitCode != 0
 	})
+	return pod.Status.Phase == corev1.PodSucceeded || len(statuses) > 0 && !unfinished
 }
 
 // observePod takes a version of a pod, or its deletion.
@@ -171,11 +172,11 @@ func (t *tracker) observePod(pod *corev1.Pod, deleted bool) {
 	case phase == corev1.PodRunning && !record.running:
 		record.running = true
 		j.batch.running++
-	case phase == corev1.PodFailed && !j.hold:
+	case phase == corev1.PodFailed && !j.keepRunning:
 		t.fail(fmt.Errorf("pod %s failed: %s", pod.Name, pod.Status.Message))
 	}
-	if !record.released && (deleted || !rig.Held(&pod.ObjectMeta)) {
-		if !record.finished && !j.hold {
+	if !record.released && (deleted || !rig.HasFinalizer(&pod.ObjectMeta)) {
+		if !record.finished && !j.keepRunning {
 			t.fail(fmt.Errorf("pod %s was released before it finished", pod.Name))
 		}
 		record.released = true
@@ -193,14 +194,15 @@ func (t *tracker) admit(pod *metav1.ObjectMeta) *podRecord {
 		t.fail(fmt.Errorf("a step ran twice: pod %s came back under a second UID", pod.Name))
 	case j.created == j.steps:
 		t.fail(fmt.Errorf("a step ran twice: pod %s is one more than the %d steps of workflow %s", pod.Name, j.steps, j.name))
-	case !rig.Held(pod):
+	case !rig.HasFinalizer(pod):
 		t.fail(fmt.Errorf("pod %s was created without the finalizer", pod.Name))
 	case j.slots > 0 && j.batch.created-j.batch.finished == j.slots:
 		t.fail(fmt.Errorf("the semaphore was exceeded: pod %s was created while %d others had not finished", pod.Name, j.slots))
 	default:
 		record := &podRecord{job: j}
 		j.podSeen = time.Now()
-		t.pods[pod.UID], t.podNames[pod.Name] = record, true
+		t.pods[pod.UID] = record
+		t.podNames[pod.Name] = true
 		j.created++
 		j.batch.created++
 		return record
@@ -214,7 +216,10 @@ func (t *tracker) String() string {
 	defer t.mu.Unlock()
 	var completed, steps, released int
 	for _, b := range t.batches {
-		completed, steps, released = completed+b.completed, steps+b.steps, released+b.released
+		completed += b.completed
+		steps += b.steps
+		released += b.released
 	}
-	return fmt.Sprintf("%d/%d workflows complete, %d/%d pods created, %d released", completed, len(t.jobs), len(t.pods), steps, released)
+	return fmt.Sprintf("%d/%d workflows complete, %d/%d pods created, %d released",
+		completed, len(t.jobs), len(t.pods), steps, released)
 }

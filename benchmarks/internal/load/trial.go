@@ -11,16 +11,14 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/benchmarks/internal/report"
 	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
+	"github.com/tiphys-io/tiphys/workflow"
 )
 
-const (
-	setupLimit   = 3 * time.Minute
-	cleanupLimit = 5 * time.Minute
-)
+const setupLimit = 3 * time.Minute
 
 var errTimeLimit = errors.New("time limit reached")
 
@@ -75,8 +73,8 @@ func Run(ctx context.Context, spec *Spec, progress func(string)) *report.Trial {
 	t := &trial{spec: spec, tracker: newTracker(fail), result: &report.Trial{
 		Case: spec.Case, Contestant: spec.Contestant, RequeueTime: spec.RequeueTime, Figures: map[report.Figure]float64{},
 	}}
-	var reporter wait.Group
-	reporter.StartWithContext(ctx, func(ctx context.Context) {
+	var reporter sync.WaitGroup
+	reporter.Go(func() {
 		for rig.Sleep(ctx, time.Second) == nil {
 			progress(t.tracker.String())
 		}
@@ -90,14 +88,16 @@ func Run(ctx context.Context, spec *Spec, progress func(string)) *report.Trial {
 }
 
 func (t *trial) run(ctx context.Context) (err error) {
-	if t.spec.scenario() == nil {
-		return fmt.Errorf("unknown scenario %q", t.spec.Scenario)
-	}
 	setup, cancel := context.WithTimeoutCause(ctx, setupLimit, fmt.Errorf("not ready after %s", setupLimit))
 	defer cancel()
-	if err := t.connect(setup); err != nil {
+	crds, err := readCRDs(t.spec)
+	if err == nil {
+		t.client, err = t.spec.Connect(setup, crds)
+	}
+	if err != nil {
 		return fmt.Errorf("prepare the cluster: %w", err)
 	}
+	t.result.Kubernetes = t.client.Kubernetes
 	defer func() { err = t.tearDown(ctx, err) }()
 	if err := t.start(ctx, setup); err != nil {
 		if setup.Err() != nil {
@@ -108,33 +108,28 @@ func (t *trial) run(ctx context.Context) (err error) {
 	return t.measure(ctx)
 }
 
-// connect installs the CRDs and creates the trial's namespace.
-func (t *trial) connect(ctx context.Context) error {
-	crds, err := readCRDs(t.spec)
-	if err != nil {
-		return err
-	}
-	if t.client, err = t.spec.Connect(ctx, crds); err != nil {
-		return err
-	}
-	t.result.Kubernetes = t.client.Kubernetes
-	return nil
-}
-
 // start brings up the kubelet and the contestant, which live as long as ctx, and
 // runs one workflow through them so that no trial pays for cold caches.
 func (t *trial) start(ctx, setup context.Context) error {
-	if err := furnish(setup, t.client, t.spec); err != nil {
+	if err := t.client.PrepareNamespace(setup, controllerConfig(t.spec)); err != nil {
 		return err
 	}
 	simulated := !t.spec.scenario().RealKubelet
 	if simulated {
 		t.tracker.onCreated = (&kubelet{t.client, newPool(ctx, t.tracker.fail)}).admit
+	} else if t.spec.Contestant == report.Argo {
+		if err := allowTaskResults(setup, t.client); err != nil {
+			return err
+		}
 	}
 	if err := t.startContestant(ctx, setup, user{workload{t.spec.Image, simulated}, t.client}); err != nil {
 		return err
 	}
-	if err := t.tracker.follow(ctx, t.client); err != nil {
+	onWorkflow := func(wf *metav1.PartialObjectMetadata, _ bool) {
+		t.tracker.observePhase(wf.Name, workflow.Phase(wf.Labels[workflow.LabelPhase]))
+	}
+	err := rig.Follow(ctx, t.client, t.client.Workflows().Watch, t.tracker.observePod, onWorkflow, t.tracker.fail)
+	if err != nil {
 		return err
 	}
 	warmUp := t.probe()
@@ -151,12 +146,13 @@ func (t *trial) startContestant(ctx, setup context.Context, u user) (err error) 
 			user: u, ledger: who == report.Ledger, tracker: t.tracker,
 			advance: newPool(ctx, t.tracker.fail), releases: newPool(ctx, t.tracker.fail),
 		}
-		t.driver, t.tracker.onFinished = s, s.finished
+		t.driver = s
+		t.tracker.onFinished = s.finished
 		s.client, err = rig.NewClient(t.client.Config, t.client.Namespace)
 		return err
 	}
 	t.driver = u
-	if t.controller, err = startController(controllerCommand(t.spec, t.client.Namespace), t.tracker.fail); err != nil {
+	if t.controller, err = rig.StartController(controllerCommand(t.spec, t.client.Namespace, t.tracker.fail)); err != nil {
 		return err
 	}
 	return t.controller.AwaitReady(setup)
@@ -214,19 +210,11 @@ func (t *trial) runScenario(ctx context.Context) error {
 // tearDown stops what the trial started, also after an interrupt, and adds what it can to the trial's error.
 func (t *trial) tearDown(ctx context.Context, err error) error {
 	t.tracker.fail(nil)
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupLimit)
-	defer cancel()
 	err = explain(ctx, t.client, err)
 	if t.controller != nil {
-		if err != nil {
-			err = t.controller.WithLog(err)
-		}
-		err = errors.Join(err, t.controller.Close())
+		err = errors.Join(t.controller.WithLog(err), t.controller.Close())
 	}
-	if t.spec.SharedCluster {
-		err = errors.Join(err, t.client.RemoveNamespace(ctx))
-	}
-	return err
+	return errors.Join(err, t.client.Close(ctx))
 }
 
 func (t *trial) set(f report.Figure, value float64) {

@@ -14,6 +14,7 @@ import (
 
 const (
 	handlerHistogram = "tiphys_event_handler_duration_seconds"
+	cpuCounter       = "process_cpu_seconds_total"
 	// countingLag covers the API server counting a write only after its watch event has gone out.
 	countingLag = 250 * time.Millisecond
 )
@@ -52,15 +53,9 @@ func (t *trial) read(ctx context.Context) (*reading, error) {
 	if t.spec.Contestant != report.Tiphys {
 		return r, nil
 	}
-	if text, err = rig.Fetch(ctx, t.controller.Metrics, "/metrics"); err != nil {
-		return nil, err
-	}
-	r.tiphys, err = meter.Parse(text)
+	r.tiphys, err = t.controller.Scrape(ctx)
 	return r, err
 }
-
-// forgetController makes a reading the start for a controller that does not run yet.
-func (r *reading) forgetController() { r.tiphys, r.controller = nil, meter.Usage{} }
 
 func ownCPU() float64 {
 	usage, _ := meter.Process(os.Getpid()) // Zero where there is no /proc.
@@ -87,8 +82,8 @@ func (t *trial) recordUsage(before, after *reading) {
 	if after.harnessCPUBefore > 0 {
 		t.set(report.HarnessCPU, after.harnessCPUBefore-before.harnessCPUAfter)
 	}
-	if before.server.CPUSeconds() > 0 && after.server.CPUSeconds() > 0 {
-		t.set(report.ServerCPU, after.server.CPUSeconds()-before.server.CPUSeconds())
+	if from, to := before.server.Sum(cpuCounter), after.server.Sum(cpuCounter); from > 0 && to > 0 {
+		t.set(report.ServerCPU, to-from)
 	}
 	if bound, beyond := after.tiphys.QuantileBound(handlerHistogram, 0.99, before.tiphys); bound > 0 {
 		t.set(report.HandlerP99, bound)
@@ -117,7 +112,8 @@ func (t *trial) recordWrites(before, after *reading) {
 		earlier, total := before.server.Writes(resources), 0.0
 		t.result.Writes = map[string]float64{}
 		for kind, count := range after.server.Writes(resources) {
-			if count -= earlier[kind] + after.ownWrites[kind] - before.ownWrites[kind]; count > 0 {
+			count -= earlier[kind] + after.ownWrites[kind] - before.ownWrites[kind]
+			if count > 0 {
 				t.result.Writes[kind] = count
 				total += count
 			}

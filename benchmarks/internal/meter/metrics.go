@@ -29,20 +29,11 @@ func Parse(text []byte) (Metrics, error) {
 	return families, nil
 }
 
-// CPUSeconds returns the CPU time of the scraped process, or zero if it gives none.
-func (m Metrics) CPUSeconds() float64 {
-	var total float64
-	for _, series := range m["process_cpu_seconds_total"].GetMetric() {
-		total += series.GetCounter().GetValue()
-	}
-	return total
-}
-
-// Gauge sums a gauge's series. It is zero if there are none.
-func (m Metrics) Gauge(name string) float64 {
+// Sum adds up the series of a counter or a gauge. It is zero if there are none.
+func (m Metrics) Sum(name string) float64 {
 	var total float64
 	for _, series := range m[name].GetMetric() {
-		total += series.GetGauge().GetValue()
+		total += series.GetCounter().GetValue() + series.GetGauge().GetValue()
 	}
 	return total
 }
@@ -79,7 +70,7 @@ func (m Metrics) BodyBytes(resources []string) float64 {
 	return total
 }
 
-// QuantileBound returns the upper bound of the bucket that holds quantile q of
+// QuantileBound returns the upper bound of the bucket that contains quantile q of
 // the observations made since an earlier scrape, over all of a histogram's
 // series. If that is the overflow bucket, it returns the last bound and sets
 // beyond. It returns zero if nothing was observed.

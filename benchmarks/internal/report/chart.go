@@ -56,7 +56,8 @@ func (r *Report) Chart() string {
 		y += 16
 		writeText(&b, margin, y, 11, faintInk, "normal", r.Invocations[0].Hardware)
 	}
-	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="%[1]d" height="%[2]d" viewBox="0 0 %[1]d %[2]d" font-family="Helvetica, Arial, sans-serif">
+	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="%[1]d" height="%[2]d" viewBox="0 0 %[1]d %[2]d" `+
+		`font-family="Helvetica, Arial, sans-serif">
 <title>Benchmark results</title>
 <rect width="%[1]d" height="%[2]d" fill="#ffffff"/>
 %[3]s</svg>
@@ -68,7 +69,7 @@ func (r *Report) panels(c Case) []panel {
 	for _, row := range rows {
 		p := panel{row: row}
 		for _, who := range Contestants {
-			if s, ok := r.summarize(c, who, row.figure); ok {
+			if s := r.summarize(c, who, row.figure); s.samples > 0 {
 				p.bars = append(p.bars, bar{s, who})
 			}
 		}

@@ -8,38 +8,38 @@ import (
 // Figure names a measured quantity. The name ends in its unit.
 type Figure string
 
-// The figures. A scenario reports those that make sense for it.
-const (
-	Complete      Figure = "completeSeconds"
-	Running       Figure = "runningSeconds"
-	Released      Figure = "releasedSeconds"
-	PerStep       Figure = "perStepSeconds"
-	PerPod        Figure = "perPodSeconds"
-	Throughput    Figure = "podsPerSecond"
-	LatencyP50    Figure = "latencyP50Seconds"
-	LatencyP90    Figure = "latencyP90Seconds"
-	LatencyP99    Figure = "latencyP99Seconds"
-	Behind        Figure = "behindSeconds"
-	AloneP50      Figure = "aloneP50Seconds"
-	BesideP50     Figure = "besideP50Seconds"
-	BesideP90     Figure = "besideP90Seconds"
-	BesideP99     Figure = "besideP99Seconds"
-	SlotsBusy     Figure = "slotsBusyPercent"
-	SlotsIdle     Figure = "slotsIdlePercent"
-	Listed        Figure = "listedSeconds"
-	Streamed      Figure = "streamedSeconds"
-	Ready         Figure = "readySeconds"
-	ReadyToListed Figure = "readyToListedRatio"
-	LivenessMax   Figure = "livenessMaxSeconds"
-	LeaseAgeMax   Figure = "leaseAgeMaxSeconds"
-	WritesPerPod  Figure = "perPodWrites"
-	BytesPerPod   Figure = "perPodBytes"
-	ControllerCPU Figure = "controllerCPUSeconds"
-	PeakRSS       Figure = "peakRSSBytes"
-	PerWorkflow   Figure = "perWorkflowRSSBytes"
-	HandlerP99    Figure = "handlerP99Seconds"
-	ServerCPU     Figure = "apiServerCPUSeconds"
-	HarnessCPU    Figure = "harnessCPUSeconds"
+// The figures, in the order in which they are shown. A scenario reports those that make sense for it.
+var (
+	PerStep       = define(row{"perStepSeconds", "time per step", seconds, true})
+	Complete      = define(row{"completeSeconds", "all complete", seconds, true})
+	Running       = define(row{"runningSeconds", "all running", seconds, true})
+	Listed        = define(row{"listedSeconds", "all listed", seconds, true})
+	Streamed      = define(row{"streamedSeconds", "all streamed", seconds, true})
+	Ready         = define(row{"readySeconds", "ready after a restart", seconds, true})
+	ReadyToListed = define(row{"readyToListedRatio", "ready / listed", digits, false})
+	Released      = define(row{"releasedSeconds", "all pods released", seconds, true})
+	PerPod        = define(row{"perPodSeconds", "time per pod", seconds, false})
+	Throughput    = define(row{"podsPerSecond", "pods a second", digits, false})
+	LatencyP50    = define(row{"latencyP50Seconds", "workflow latency p50", seconds, false})
+	LatencyP90    = define(row{"latencyP90Seconds", "workflow latency p90", seconds, false})
+	LatencyP99    = define(row{"latencyP99Seconds", "workflow latency p99", seconds, false})
+	Behind        = define(row{"behindSeconds", "a workflow submitted behind", seconds, true})
+	AloneP50      = define(row{"aloneP50Seconds", "small workflow alone p50", seconds, true})
+	BesideP50     = define(row{"besideP50Seconds", "small workflow beside p50", seconds, true})
+	BesideP90     = define(row{"besideP90Seconds", "small workflow beside p90", seconds, false})
+	BesideP99     = define(row{"besideP99Seconds", "small workflow beside p99", seconds, false})
+	SlotsBusy     = define(row{"slotsBusyPercent", "slots busy behind a queue", percent, false})
+	SlotsIdle     = define(row{"slotsIdlePercent", "slots idle behind a queue", percent, true})
+	LivenessMax   = define(row{"livenessMaxSeconds", "slowest liveness probe", seconds, false})
+	LeaseAgeMax   = define(row{"leaseAgeMaxSeconds", "longest since a renewal", seconds, false})
+	WritesPerPod  = define(row{"perPodWrites", "API writes per pod", digits, false})
+	BytesPerPod   = define(row{"perPodBytes", "bytes written per pod", size, false})
+	PerWorkflow   = define(row{"perWorkflowRSSBytes", "memory per workflow", size, true})
+	ControllerCPU = define(row{"controllerCPUSeconds", "controller CPU", seconds, true})
+	PeakRSS       = define(row{"peakRSSBytes", "controller peak RSS", size, true})
+	HandlerP99    = define(row{"handlerP99Seconds", "handler p99, bucket bound", seconds, false})
+	ServerCPU     = define(row{"apiServerCPUSeconds", "API server CPU", seconds, false})
+	HarnessCPU    = define(row{"harnessCPUSeconds", "harness CPU", seconds, false})
 )
 
 // row says how a figure is shown.
@@ -51,37 +51,11 @@ type row struct {
 	charted bool
 }
 
-var rows = []row{
-	{PerStep, "time per step", seconds, true},
-	{Complete, "all complete", seconds, true},
-	{Running, "all running", seconds, true},
-	{Listed, "all listed", seconds, true},
-	{Streamed, "all streamed", seconds, true},
-	{Ready, "ready after a restart", seconds, true},
-	{ReadyToListed, "ready / listed", digits, false},
-	{Released, "all pods released", seconds, true},
-	{PerPod, "time per pod", seconds, false},
-	{Throughput, "pods a second", digits, false},
-	{LatencyP50, "workflow latency p50", seconds, false},
-	{LatencyP90, "workflow latency p90", seconds, false},
-	{LatencyP99, "workflow latency p99", seconds, false},
-	{Behind, "a workflow submitted behind", seconds, true},
-	{AloneP50, "small workflow alone p50", seconds, true},
-	{BesideP50, "small workflow beside p50", seconds, true},
-	{BesideP90, "small workflow beside p90", seconds, false},
-	{BesideP99, "small workflow beside p99", seconds, false},
-	{SlotsBusy, "slots busy behind a queue", percent, false},
-	{SlotsIdle, "slots idle behind a queue", percent, true},
-	{LivenessMax, "slowest liveness probe", seconds, false},
-	{LeaseAgeMax, "longest since a renewal", seconds, false},
-	{WritesPerPod, "API writes per pod", digits, false},
-	{BytesPerPod, "bytes written per pod", size, false},
-	{PerWorkflow, "memory per workflow", size, true},
-	{ControllerCPU, "controller CPU", seconds, true},
-	{PeakRSS, "controller peak RSS", size, true},
-	{HandlerP99, "handler p99, bucket bound", seconds, false},
-	{ServerCPU, "API server CPU", seconds, false},
-	{HarnessCPU, "harness CPU", seconds, false},
+var rows []row
+
+func define(r row) Figure {
+	rows = append(rows, r)
+	return r.figure
 }
 
 // digits rounds to three significant digits, but keeps all before the point.

@@ -19,24 +19,23 @@ type summary struct {
 	atLeast bool
 }
 
-// summarize reports false if no trial that counts has the figure.
-func (r *Report) summarize(c Case, who Contestant, f Figure) (summary, bool) {
+// summarize returns no samples if no trial that counts has the figure.
+func (r *Report) summarize(c Case, who Contestant, f Figure) summary {
 	var s summary
 	var values []float64
-	for i := range r.Trials {
-		t := &r.Trials[i]
+	for _, t := range r.Trials {
 		if v, ok := t.Figures[f]; ok && t.Case == c && t.Contestant == who && !t.Tuning && t.Error == "" {
 			values = append(values, v)
 			s.atLeast = s.atLeast || slices.Contains(t.AtLeast, f)
 		}
 	}
-	n := len(values)
-	if n == 0 {
-		return s, false
-	}
 	slices.Sort(values)
-	s.median, s.min, s.max, s.samples = (values[(n-1)/2]+values[n/2])/2, values[0], values[n-1], n
-	return s, true
+	if n := len(values); n > 0 {
+		s.median = (values[(n-1)/2] + values[n/2]) / 2
+		s.min, s.max = values[0], values[n-1]
+		s.samples = n
+	}
+	return s
 }
 
 // value formats the median.

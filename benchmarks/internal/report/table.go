@@ -44,20 +44,18 @@ func (r *Report) grid(c Case) [][]string {
 	}
 	grid := [][]string{header}
 	for _, row := range rows {
-		line, found := []string{row.label}, map[Contestant]summary{}
+		summaryOf := func(who Contestant) summary { return r.summarize(c, who, row.figure) }
+		if !slices.ContainsFunc(entrants, func(who Contestant) bool { return summaryOf(who).samples > 0 }) {
+			continue
+		}
+		line := []string{row.label}
 		for _, who := range entrants {
-			s, ok := r.summarize(c, who, row.figure)
-			if ok {
-				found[who] = s
-			}
-			line = append(line, cell(s, row.format))
+			line = append(line, cell(summaryOf(who), row.format))
 		}
 		for _, p := range pairs {
-			line = append(line, ratio(found[p[0]], found[p[1]]))
+			line = append(line, ratio(summaryOf(p[0]), summaryOf(p[1])))
 		}
-		if len(found) > 0 {
-			grid = append(grid, line)
-		}
+		grid = append(grid, line)
 	}
 	return grid
 }
@@ -98,9 +96,7 @@ func writeGrid(b *strings.Builder, grid [][]string) {
 // crossRatios gives the comparisons that span two rows or two sizes.
 func (r *Report) crossRatios(c Case) []string {
 	var lines []string
-	argo, _ := r.summarize(c, Argo, Complete)
-	tiphys, _ := r.summarize(c, Tiphys, Released)
-	if text := ratio(argo, tiphys); text != "" {
+	if text := ratio(r.summarize(c, Argo, Complete), r.summarize(c, Tiphys, Released)); text != "" {
 		lines = append(lines, "argo until complete / tiphys until released: "+text)
 	}
 	smallest := c
@@ -110,9 +106,7 @@ func (r *Report) crossRatios(c Case) []string {
 		}
 	}
 	for _, who := range r.entrants(c) {
-		here, _ := r.summarize(c, who, PerPod)
-		there, _ := r.summarize(smallest, who, PerPod)
-		if text := ratio(here, there); text != "" && smallest != c {
+		if text := ratio(r.summarize(c, who, PerPod), r.summarize(smallest, who, PerPod)); text != "" && smallest != c {
 			lines = append(lines, fmt.Sprintf("%s: time per pod is %s that of %s", who, text, smallest))
 		}
 	}

@@ -1,4 +1,4 @@
-// Package rig holds what the benchmarks and the chaos runs share: a namespace on a
+// Package rig has what the benchmarks and the chaos runs share: a namespace on a
 // cluster, a client for it, a kubelet's writes, gapless watches and controller processes.
 package rig
 
@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -23,8 +24,6 @@ import (
 // acceptMetadata spares both sides the body of an object that was just written.
 const acceptMetadata = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 
-var workflowResource = workflow.GroupVersion.WithResource("workflows")
-
 // Client talks to one namespace with no rate limit, in protobuf wherever the
 // server can, and keeps a tally of its own writes.
 type Client struct {
@@ -36,6 +35,8 @@ type Client struct {
 	Pods       coreclient.PodInterface
 	metadata   metadata.Interface
 	sent       *tally
+	// sharedCluster is set if the cluster outlives the run.
+	sharedCluster bool
 }
 
 // NewClient does not contact the server.
@@ -61,7 +62,7 @@ func NewClient(base *rest.Config, namespace string) (*Client, error) {
 
 // Workflows reads and changes the metadata of workflows.
 func (c *Client) Workflows() metadata.ResourceInterface {
-	return c.metadata.Resource(workflowResource).Namespace(c.Namespace)
+	return c.metadata.Resource(workflow.GroupVersion.WithResource(workflow.Resource)).Namespace(c.Namespace)
 }
 
 // Path returns the URL path of a resource in Argo's API group.
@@ -69,9 +70,9 @@ func (c *Client) Path(resource string) string {
 	return fmt.Sprintf("/apis/%s/namespaces/%s/%s", workflow.GroupVersion, c.Namespace, resource)
 }
 
-// LeasePath returns the URL path of the controllers' lease.
-func (c *Client) LeasePath() string {
-	return "/apis/coordination.k8s.io/v1/namespaces/" + c.Namespace + "/leases/workflow-controller"
+// Lease reads the controllers' lease.
+func (c *Client) Lease(ctx context.Context) (*coordinationv1.Lease, error) {
+	return Get[coordinationv1.Lease](ctx, c, "/apis/coordination.k8s.io/v1/namespaces/"+c.Namespace+"/leases/workflow-controller")
 }
 
 // Write sends an object as JSON and returns its stored metadata.
@@ -82,8 +83,8 @@ func (c *Client) Write(ctx context.Context, method, path string, object metav1.O
 	}
 	request := c.Core.RESTClient().Verb(method).AbsPath(path).Body(body).
 		SetHeader("Content-Type", runtime.ContentTypeJSON).SetHeader("Accept", acceptMetadata)
-	var stored metav1.PartialObjectMetadata
-	if err := decode(request.Do(ctx), &stored); err != nil {
+	stored, err := decode[metav1.PartialObjectMetadata](request.Do(ctx))
+	if err != nil {
 		return nil, fmt.Errorf("%s %s: %w", method, path, err)
 	}
 	return &stored.ObjectMeta, nil
@@ -91,20 +92,20 @@ func (c *Client) Write(ctx context.Context, method, path string, object metav1.O
 
 // Get reads JSON from a path.
 func Get[T any](ctx context.Context, c *Client, path string) (*T, error) {
-	var value T
-	result := c.Core.RESTClient().Get().AbsPath(path).SetHeader("Accept", runtime.ContentTypeJSON).Do(ctx)
-	if err := decode(result, &value); err != nil {
+	value, err := decode[T](c.Core.RESTClient().Get().AbsPath(path).SetHeader("Accept", runtime.ContentTypeJSON).Do(ctx))
+	if err != nil {
 		return nil, fmt.Errorf("GET %s: %w", path, err)
 	}
-	return &value, nil
+	return value, nil
 }
 
-func decode[T any](result rest.Result, into *T) error {
+func decode[T any](result rest.Result) (*T, error) {
 	body, err := result.Raw()
 	if err != nil {
-		return result.Error() // Unlike Raw's error, this one carries the server's message.
+		return nil, result.Error() // Unlike Raw's error, this one carries the server's message.
 	}
-	return json.Unmarshal(body, into)
+	value := new(T)
+	return value, json.Unmarshal(body, value)
 }
 
 // tally counts writes the way the API server's metrics do, so that one can be subtracted from the other.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,9 +25,12 @@ import (
 
 const (
 	crdPath = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-	// crdProbation is how long after a CRD is established the API server delays each create by two seconds.
-	crdProbation = 5 * time.Second
+	// crdWarmUp is how long after a CRD is established the API server delays each create by two seconds.
+	crdWarmUp    = 5 * time.Second
 	setupPoll    = 100 * time.Millisecond
+	cleanupLimit = 5 * time.Minute
+
+	semaphoreMap, semaphoreKey = "semaphores", "slots"
 )
 
 type crd = apiextensionsv1.CustomResourceDefinition
@@ -40,7 +44,7 @@ type Cluster struct {
 
 // Connect installs the CRDs among the YAML documents, and returns a client for a fresh namespace.
 func (cluster Cluster) Connect(ctx context.Context, docs [][]byte) (*Client, error) {
-	if cluster.Kubeconfig == "" {
+	if cluster.Kubeconfig == "" { // client-go would look for another cluster
 		return nil, errors.New("no kubeconfig")
 	}
 	config, err := clientcmd.BuildConfigFromFlags("", cluster.Kubeconfig)
@@ -56,14 +60,16 @@ func (cluster Cluster) Connect(ctx context.Context, docs [][]byte) (*Client, err
 		return nil, err
 	}
 	c.Kubernetes = server.GitVersion
+	c.sharedCluster = cluster.SharedCluster
 	crds, err := decodeCRDs(docs)
 	if err != nil {
 		return nil, err
 	}
-	if err := c.installCRDs(ctx, crds, !cluster.SharedCluster); err != nil {
+	if err := c.installCRDs(ctx, crds); err != nil {
 		return nil, err
 	}
-	_, err = c.Core.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: c.Namespace}}, metav1.CreateOptions{})
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: c.Namespace}}
+	_, err = c.Core.Namespaces().Create(ctx, namespace, metav1.CreateOptions{})
 	return c, err
 }
 
@@ -86,13 +92,13 @@ func decodeCRDs(docs [][]byte) ([]*crd, error) {
 
 // installCRDs creates the CRDs and waits until they serve at full speed. Those
 // that exist are replaced only if the cluster is the trial's own.
-func (c *Client) installCRDs(ctx context.Context, crds []*crd, replace bool) error {
+func (c *Client) installCRDs(ctx context.Context, crds []*crd) error {
 	for _, want := range crds {
 		have, err := Get[crd](ctx, c, crdPath+"/"+want.Name)
 		switch {
 		case apierrors.IsNotFound(err):
 			_, err = c.Write(ctx, http.MethodPost, crdPath, want)
-		case err == nil && replace:
+		case err == nil && !c.sharedCluster:
 			want.ResourceVersion = have.ResourceVersion
 			_, err = c.Write(ctx, http.MethodPut, crdPath+"/"+want.Name, want)
 		}
@@ -107,7 +113,7 @@ func (c *Client) installCRDs(ctx context.Context, crds []*crd, replace bool) err
 				return false, err
 			}
 			since := apihelpers.FindCRDCondition(have, apiextensionsv1.Established).LastTransitionTime
-			return true, Sleep(ctx, min(crdProbation, time.Until(since.Add(crdProbation))))
+			return true, Sleep(ctx, min(crdWarmUp, time.Until(since.Add(crdWarmUp))))
 		})
 		if err != nil {
 			return fmt.Errorf("wait for CRD %s: %w", want.Name, err)
@@ -116,19 +122,29 @@ func (c *Client) installCRDs(ctx context.Context, crds []*crd, replace bool) err
 	return nil
 }
 
-// Furnish gives the new namespace what pods need, and the controller's config map.
-func (c *Client) Furnish(ctx context.Context, config map[string]string) error {
+// PrepareNamespace gives the new namespace what pods need, and the controller's config map.
+func (c *Client) PrepareNamespace(ctx context.Context, config map[string]string) error {
 	// Admission refuses pods until this account exists. The embedded cluster needs none.
 	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}}
 	_, err := c.Core.ServiceAccounts(c.Namespace).Create(ctx, account, metav1.CreateOptions{})
 	if err != nil && !apierrors.IsAlreadyExists(err) && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("create the default service account: %w", err)
 	}
-	return c.CreateConfigMap(ctx, "workflow-controller-configmap", config)
+	return c.createConfigMap(ctx, "workflow-controller-configmap", config)
 }
 
-// CreateConfigMap creates one in the namespace.
-func (c *Client) CreateConfigMap(ctx context.Context, name string, data map[string]string) error {
+// CreateSemaphore sets the size of the semaphore that Semaphore refers to.
+func (c *Client) CreateSemaphore(ctx context.Context, slots int) error {
+	return c.createConfigMap(ctx, semaphoreMap, map[string]string{semaphoreKey: strconv.Itoa(slots)})
+}
+
+// Semaphore makes a workflow take a slot of the namespace's one semaphore.
+func Semaphore() *workflow.Synchronization {
+	key := &corev1.ConfigMapKeySelector{LocalObjectReference: corev1.LocalObjectReference{Name: semaphoreMap}, Key: semaphoreKey}
+	return &workflow.Synchronization{Semaphores: []workflow.Semaphore{{ConfigMapKeyRef: key}}}
+}
+
+func (c *Client) createConfigMap(ctx context.Context, name string, data map[string]string) error {
 	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: data}
 	if _, err := c.Core.ConfigMaps(c.Namespace).Create(ctx, configMap, metav1.CreateOptions{}); err != nil {
 		return fmt.Errorf("create the config map %s: %w", name, err)
@@ -136,14 +152,19 @@ func (c *Client) CreateConfigMap(ctx context.Context, name string, data map[stri
 	return nil
 }
 
-// RemoveNamespace empties and deletes the namespace once its controller has
-// stopped. It does not count on a namespace controller, which a bare API server lacks.
-func (c *Client) RemoveNamespace(ctx context.Context) error {
+// Close empties and deletes the namespace, if the cluster outlives the run, even after an interrupt. The controller must
+// have stopped. It does not count on a namespace controller, which a bare API server lacks.
+func (c *Client) Close(ctx context.Context) error {
+	if !c.sharedCluster {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupLimit)
+	defer cancel()
 	// Only a controller manager publishes this, and it also finishes namespaces off.
 	_, rootCAErr := c.Core.ConfigMaps(c.Namespace).Get(ctx, "kube-root-ca.crt", metav1.GetOptions{})
 	pods, listErr := c.LivePods(ctx)
 	releaseErr := Each(ctx, len(pods), func(ctx context.Context, i int) error {
-		if !Held(&pods[i].ObjectMeta) {
+		if !HasFinalizer(&pods[i].ObjectMeta) {
 			return nil
 		}
 		return IgnoreNotFound(c.Release(ctx, pods[i].Name, pods[i].UID))
@@ -151,7 +172,7 @@ func (c *Client) RemoveNamespace(ctx context.Context) error {
 	var remove metav1.DeleteOptions
 	var all metav1.ListOptions
 	results := c.metadata.Resource(workflow.GroupVersion.WithResource("workflowtaskresults")).Namespace(c.Namespace)
-	err := errors.Join(listErr, releaseErr, c.releaseWorkflows(ctx),
+	err := errors.Join(listErr, releaseErr, c.removeWorkflowFinalizers(ctx),
 		c.Workflows().DeleteCollection(ctx, remove, all),
 		IgnoreNotFound(results.DeleteCollection(ctx, remove, all)),
 		c.Pods.DeleteCollection(ctx, remove, all),
@@ -165,7 +186,7 @@ func (c *Client) RemoveNamespace(ctx context.Context) error {
 	return nil
 }
 
-func (c *Client) releaseWorkflows(ctx context.Context) error {
+func (c *Client) removeWorkflowFinalizers(ctx context.Context) error {
 	list, err := c.Workflows().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
@@ -174,9 +195,14 @@ func (c *Client) releaseWorkflows(ctx context.Context) error {
 		if len(list.Items[i].Finalizers) == 0 {
 			return nil
 		}
-		_, err := c.Workflows().Patch(ctx, list.Items[i].Name, types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})
-		return IgnoreNotFound(err)
+		return c.PatchWorkflow(ctx, list.Items[i].Name, `{"metadata":{"finalizers":null}}`)
 	})
+}
+
+// PatchWorkflow applies a merge patch, unless the workflow has gone.
+func (c *Client) PatchWorkflow(ctx context.Context, name, patch string) error {
+	_, err := c.Workflows().Patch(ctx, name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+	return IgnoreNotFound(err)
 }
 
 // awaitNamespaceGone keeps the namespace controller's deletions out of the next trial's figures.

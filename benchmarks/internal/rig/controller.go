@@ -9,19 +9,19 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
+	"github.com/tiphys-io/tiphys/benchmarks/internal/meter"
 )
 
 const (
 	stopGrace = 3 * time.Second
 	logTail   = 2000
-	readyPoll = 20 * time.Millisecond
 )
 
 // Command describes a controller's process.
@@ -31,20 +31,22 @@ type Command struct {
 	Args, Env []string
 	// Probed is set for Tiphys, which is then given addresses for its probes and its metrics.
 	Probed bool
+	// Fail, if set, is told if the process ends without being asked to.
+	Fail func(error)
 }
 
 // Controller is a running Tiphys or Argo controller.
 type Controller struct {
 	Command Command
 	PID     int
-	// Health and Metrics are Tiphys's addresses. They are empty for Argo.
-	Health, Metrics string
 	// Exited is closed when the process has gone.
 	Exited chan struct{}
 
-	cmd   *exec.Cmd
-	log   *os.File
-	ended atomic.Bool
+	// health and metrics are Tiphys's addresses. They are empty for Argo.
+	health, metrics string
+	cmd             *exec.Cmd
+	log             *os.File
+	ended           atomic.Bool
 }
 
 // StartController starts a process that lives until it is ended or closed.
@@ -53,10 +55,10 @@ func StartController(command Command) (*Controller, error) {
 	args := command.Args
 	var err error
 	if command.Probed {
-		if c.Health, c.Metrics, err = freeAddresses(); err != nil {
+		if c.health, c.metrics, err = freeAddresses(); err != nil {
 			return nil, err
 		}
-		args = slices.Concat([]string{"--health-address", c.Health, "--metrics-address", c.Metrics}, args)
+		args = slices.Concat([]string{"--health-address", c.health, "--metrics-address", c.metrics}, args)
 	}
 	if c.log, err = os.CreateTemp("", "tiphys-benchmarks-*.log"); err != nil {
 		return nil, err
@@ -69,8 +71,11 @@ func StartController(command Command) (*Controller, error) {
 	}
 	c.PID = c.cmd.Process.Pid
 	go func() {
-		defer close(c.Exited)
 		_ = c.cmd.Wait() // State says the same, and also covers an exit with status 0.
+		close(c.Exited)
+		if command.Fail != nil && !c.Ended() {
+			command.Fail(fmt.Errorf("the controller ended: %s", c.State()))
+		}
 	}()
 	return c, nil
 }
@@ -102,9 +107,9 @@ func (c *Controller) Close() error {
 
 func (c *Controller) removeLog() error { return errors.Join(c.log.Close(), os.Remove(c.log.Name())) }
 
-// AwaitReady waits for Tiphys's probe. Argo has none, and proves itself on the warm-up workflow.
+// AwaitReady waits for Tiphys's probe. Argo has none, and is ready once it has run the warm-up workflow.
 func (c *Controller) AwaitReady(ctx context.Context) error {
-	if c.Health == "" {
+	if c.health == "" {
 		return nil
 	}
 	return c.AwaitPage(ctx, "/readyz")
@@ -112,14 +117,24 @@ func (c *Controller) AwaitReady(ctx context.Context) error {
 
 // AwaitPage waits until a page of Tiphys's health address answers.
 func (c *Controller) AwaitPage(ctx context.Context, path string) error {
-	err := wait.PollUntilContextCancel(ctx, readyPoll, true, func(ctx context.Context) (bool, error) {
-		_, err := Fetch(ctx, c.Health, path)
-		return err == nil, nil
+	return Await(ctx, func() bool {
+		_, err := c.Page(ctx, path)
+		return err == nil
 	})
+}
+
+// Page reads a page of Tiphys's health address, which also serves its profiles.
+func (c *Controller) Page(ctx context.Context, path string) ([]byte, error) {
+	return fetch(ctx, c.health, path)
+}
+
+// Scrape reads Tiphys's metrics.
+func (c *Controller) Scrape(ctx context.Context) (meter.Metrics, error) {
+	text, err := fetch(ctx, c.metrics, "/metrics")
 	if err != nil {
-		return context.Cause(ctx)
+		return nil, err
 	}
-	return nil
+	return meter.Parse(text)
 }
 
 // Log returns all that the process has printed.
@@ -128,10 +143,10 @@ func (c *Controller) Log() string {
 	return string(text)
 }
 
-// WithLog adds the end of the controller's log to an error.
+// WithLog adds the end of the controller's log to an error, unless that is nil.
 func (c *Controller) WithLog(cause error) error {
 	text := c.Log()
-	if text == "" {
+	if cause == nil || text == "" {
 		return cause
 	}
 	return fmt.Errorf("%w\nthe controller's log ends:\n%s", cause, strings.TrimSpace(text[max(0, len(text)-logTail):]))
@@ -150,8 +165,7 @@ func freeAddresses() (string, string, error) {
 	return first.Addr().String(), second.Addr().String(), errors.Join(first.Close(), second.Close())
 }
 
-// Fetch reads a page from one of a controller's addresses.
-func Fetch(ctx context.Context, address, path string) ([]byte, error) {
+func fetch(ctx context.Context, address, path string) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+path, nil)
 	if err != nil {
 		return nil, err
@@ -165,4 +179,12 @@ func Fetch(ctx context.Context, address, path string) ([]byte, error) {
 		return nil, fmt.Errorf("GET %s from the controller: %s", path, response.Status)
 	}
 	return io.ReadAll(response.Body)
+}
+
+// Save writes a log or a profile into dir, which it creates.
+func Save(dir, name string, content []byte) error {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, name), content, 0o644)
 }

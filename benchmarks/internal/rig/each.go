@@ -33,3 +33,13 @@ func Sleep(ctx context.Context, d time.Duration) error {
 		return nil
 	}
 }
+
+// Await polls until done, or returns the cause if ctx ends first.
+func Await(ctx context.Context, done func() bool) error {
+	for !done() {
+		if err := Sleep(ctx, 20*time.Millisecond); err != nil {
+			return err
+		}
+	}
+	return nil
+}

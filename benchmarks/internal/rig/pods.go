@@ -9,7 +9,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -20,8 +19,8 @@ const (
 	listPage    = 2000
 )
 
-// Held reports whether a pod has the controller's finalizer.
-func Held(pod *metav1.ObjectMeta) bool {
+// HasFinalizer reports whether a pod has the controller's finalizer.
+func HasFinalizer(pod *metav1.ObjectMeta) bool {
 	return slices.Contains(pod.Finalizers, workflow.PodFinalizer)
 }
 
@@ -41,15 +40,17 @@ func (c *Client) Release(ctx context.Context, name string, uid types.UID) error 
 func (c *Client) LivePods(ctx context.Context) ([]metav1.PartialObjectMetadata, error) {
 	pods := c.metadata.Resource(corev1.SchemeGroupVersion.WithResource("pods")).Namespace(c.Namespace)
 	var all []metav1.PartialObjectMetadata
-	for options := (metav1.ListOptions{Limit: listPage}); ; {
+	options := metav1.ListOptions{Limit: listPage}
+	for {
 		page, err := pods.List(ctx, options)
 		if err != nil {
 			return nil, fmt.Errorf("list pods: %w", err)
 		}
 		all = append(all, page.Items...)
-		if options.Continue = page.Continue; options.Continue == "" {
+		if page.Continue == "" {
 			return all, nil
 		}
+		options.Continue = page.Continue
 	}
 }
 
@@ -79,13 +80,17 @@ func (c *Client) SetPhase(ctx context.Context, pod *corev1.Pod, phase corev1.Pod
 
 func podStatus(pod *corev1.Pod, phase corev1.PodPhase) corev1.PodStatus {
 	now := metav1.Now()
-	exited := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Reason: "Completed", StartedAt: now, FinishedAt: now}}
+	exit := func(code int32, reason string) corev1.ContainerState {
+		end := &corev1.ContainerStateTerminated{ExitCode: code, Reason: reason, StartedAt: now, FinishedAt: now}
+		return corev1.ContainerState{Terminated: end}
+	}
+	exited := exit(0, "Completed")
 	state := exited
 	switch phase {
 	case corev1.PodRunning:
 		state = corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now}}
 	case corev1.PodFailed:
-		state = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 1, Reason: "Error", StartedAt: now, FinishedAt: now}}
+		state = exit(1, "Error")
 	}
 	return corev1.PodStatus{
 		Phase:                 phase,
@@ -99,8 +104,8 @@ func podStatus(pod *corev1.Pod, phase corev1.PodPhase) corev1.PodStatus {
 func containerStatuses(containers []corev1.Container, state corev1.ContainerState) []corev1.ContainerStatus {
 	running := state.Running != nil
 	statuses := make([]corev1.ContainerStatus, len(containers))
-	for i := range containers {
-		statuses[i] = corev1.ContainerStatus{Name: containers[i].Name, Image: containers[i].Image, State: state, Ready: running, Started: ptr.To(running)}
+	for i, c := range containers {
+		statuses[i] = corev1.ContainerStatus{Name: c.Name, Image: c.Image, State: state, Ready: running, Started: &running}
 	}
 	return statuses
 }

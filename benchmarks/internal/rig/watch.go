@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
@@ -11,21 +12,27 @@ import (
 	watchtools "k8s.io/client-go/tools/watch"
 )
 
-// Versions returns where the watches of an empty namespace's pods and workflows start.
-func (c *Client) Versions(ctx context.Context) (pods, workflows string, err error) {
-	podList, err := c.Pods.List(ctx, metav1.ListOptions{})
+// Follow passes on every version of the pods and workflows of an empty namespace, until ctx ends. It uses plain watches,
+// not informers: a gap, which a relist would paper over, could hide a step that ran twice, and so is reported to fail.
+func Follow[W metav1.Object](ctx context.Context, c *Client, watchWorkflows cache.WatchFuncWithContext,
+	onPod func(pod *corev1.Pod, deleted bool), onWorkflow func(wf W, deleted bool), fail func(error)) error {
+	pods, err := c.Pods.List(ctx, metav1.ListOptions{})
 	if err != nil {
-		return "", "", fmt.Errorf("list pods: %w", err)
+		return fmt.Errorf("list pods: %w", err)
 	}
-	workflowList, err := c.Workflows().List(ctx, metav1.ListOptions{})
+	workflows, err := c.Workflows().List(ctx, metav1.ListOptions{})
 	if err != nil {
-		return "", "", fmt.Errorf("list workflows: %w", err)
+		return fmt.Errorf("list workflows: %w", err)
 	}
-	return podList.ResourceVersion, workflowList.ResourceVersion, nil
+	go func() { fail(fmt.Errorf("watch pods: %w", stream(ctx, c.Pods.Watch, pods.ResourceVersion, onPod))) }()
+	go func() {
+		fail(fmt.Errorf("watch workflows: %w", stream(ctx, watchWorkflows, workflows.ResourceVersion, onWorkflow)))
+	}()
+	return nil
 }
 
-// Stream hands over every event after a version, and returns why it could not go on.
-func Stream[T metav1.Object](ctx context.Context, open cache.WatchFuncWithContext, version string, handle func(object T, deleted bool)) error {
+// stream hands over every event after a version, and returns why it could not go on.
+func stream[T metav1.Object](ctx context.Context, open cache.WatchFuncWithContext, version string, handle func(T, bool)) error {
 	watcher, err := watchtools.NewRetryWatcherWithContext(ctx, version, &cache.ListWatch{WatchFuncWithContext: open})
 	if err != nil {
 		return err

@@ -4,7 +4,6 @@ package clienttest
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -22,14 +21,26 @@ import (
 // Workflows reads and writes the workflows of one namespace.
 type Workflows struct {
 	*client.Objects
-	typed *gentype.ClientWithList[*workflow.Workflow, *workflow.WorkflowList]
+	typed *TypedClient
 }
 
 // New returns a client for a namespace, or with "" one that lists them all.
 func New(config *rest.Config, namespace string) (*Workflows, error) {
-	scheme := runtime.NewScheme()
 	objects, err := client.New(config, namespace)
-	if err := errors.Join(err, workflow.AddToScheme(scheme)); err != nil {
+	if err != nil {
+		return nil, err
+	}
+	typed, err := Typed(config, namespace)
+	return &Workflows{objects, typed}, err
+}
+
+// TypedClient is client-go's, and leaves workflows as they are stored.
+type TypedClient = gentype.ClientWithList[*workflow.Workflow, *workflow.WorkflowList]
+
+// Typed returns that client for a namespace.
+func Typed(config *rest.Config, namespace string) (*TypedClient, error) {
+	scheme := runtime.NewScheme()
+	if err := workflow.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
 	config = rest.CopyConfig(config)
@@ -41,10 +52,10 @@ func New(config *rest.Config, namespace string) (*Workflows, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Workflows{objects, gentype.NewClientWithList(workflow.Resource, api, runtime.NewParameterCodec(scheme), namespace,
+	return gentype.NewClientWithList(workflow.Resource, api, runtime.NewParameterCodec(scheme), namespace,
 		func() *workflow.Workflow { return &workflow.Workflow{} },
 		func() *workflow.WorkflowList { return &workflow.WorkflowList{} },
-	)}, nil
+	), nil
 }
 
 // Create submits a manifest as JSON, so that fields which our types lack survive.
