@@ -5,12 +5,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/tiphys-io/tiphys/queue"
 )
 
-// backlog holds the keys of one of the controller's queues, and gives a worker the one that the scheduler picks.
+// backlog keeps the keys of one of the controller's queues, and gives a worker the one that the scheduler picks.
 // As in client-go, a key waits at most once, and one that is added while a worker has it waits until that is done.
 type backlog struct {
 	process *process
@@ -20,7 +21,7 @@ type backlog struct {
 	ordered     []*entry
 	idleWorkers int
 	picked      chan any
-	closed      bool
+	shutDown    sync.Once
 }
 
 type entry struct {
@@ -42,7 +43,7 @@ func (b *backlog) locked(do func()) {
 	b.process.mu.Lock()
 	defer b.process.mu.Unlock()
 	do()
-	b.process.stir()
+	b.process.signalActivity()
 }
 
 func (b *backlog) entry(key any) *entry {
@@ -50,7 +51,8 @@ func (b *backlog) entry(key any) *entry {
 	if e == nil {
 		e = &entry{key: key, rank: fmt.Sprintf("%#v", key)}
 		at, _ := slices.BinarySearchFunc(b.ordered, e, func(x, y *entry) int { return cmp.Compare(x.rank, y.rank) })
-		b.entries[key], b.ordered = e, slices.Insert(b.ordered, at, e)
+		b.entries[key] = e
+		b.ordered = slices.Insert(b.ordered, at, e)
 	}
 	return e
 }
@@ -59,7 +61,8 @@ func (b *backlog) Add(key any) { b.AddAfter(key, 0) }
 
 func (b *backlog) AddAfter(key any, delay time.Duration) {
 	b.locked(func() {
-		if e, at := b.entry(key), time.Now().Add(delay); delay <= 0 {
+		e, at := b.entry(key), time.Now().Add(delay)
+		if delay <= 0 {
 			e.waiting = true
 		} else if e.dueAt.IsZero() || at.Before(e.dueAt) {
 			e.dueAt = at
@@ -75,14 +78,7 @@ func (b *backlog) Get() (key any, shutDown bool) {
 
 func (b *backlog) Done(key any) { b.locked(func() { b.entry(key).worked = false }) }
 
-func (b *backlog) ShutDown() {
-	b.locked(func() {
-		if !b.closed {
-			b.closed = true
-			close(b.picked)
-		}
-	})
-}
+func (b *backlog) ShutDown() { b.shutDown.Do(func() { close(b.picked) }) }
 
 func (s *simulation) offerKeys() {
 	for _, b := range s.process.backlogs {
@@ -91,7 +87,7 @@ func (s *simulation) offerKeys() {
 				e.waiting, e.dueAt = true, time.Time{}
 			}
 			if e.waiting && !e.worked && b.idleWorkers > 0 {
-				s.offer(s.weather.keys, func() { s.dispatch(b, e) })
+				s.offer(s.mix.keys, func() { s.dispatch(b, e) })
 			}
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tiphys-io/tiphys/internal/kube/argoinstall"
@@ -22,7 +23,8 @@ var (
 	errInjected   = errors.New("injected")
 )
 
-// createLimit is how long after its sender has stopped waiting a pod's create can land: just under the minute that the guarantee allows.
+// createLimit is how long after its sender has stopped waiting a pod's create can land:
+// just under the minute that the guarantee allows.
 const createLimit = 59 * time.Second
 
 // call is an API call that the controller waits for.
@@ -32,8 +34,8 @@ type call struct {
 	label string
 	// sentAt is the server's version when the controller made the call.
 	sentAt int
-	// heldUntil delays the request or, once it is served, its reply.
-	heldUntil time.Time
+	// delayedUntil delays the request or, once it is served, its reply.
+	delayedUntil time.Time
 	// landsBy is set on a write that nobody waits for any more, and that is still to land.
 	landsBy time.Time
 	served  *reply
@@ -52,7 +54,7 @@ func (p *process) RoundTrip(request *http.Request) (*http.Response, error) {
 	c := &call{ctx: request.Context(), replies: make(chan reply, 1)}
 	var err error
 	if c.Request, err = kube.Read(request); err != nil {
-		p.breaks(err.Error())
+		p.markBroken(err.Error())
 		return nil, err
 	}
 	if r := p.receive(c); r != nil {
@@ -73,22 +75,23 @@ func (p *process) receive(c *call) *reply {
 	switch {
 	case p.dead:
 		return &reply{err: errConnection}
-	case c.Resource == "events": // the recorder drops one whose namespace is gone without a word
-		return &reply{response: c.Refuse(apierrors.NewNotFound(schema.GroupResource{}, c.Namespace))} //nolint:bodyclose // the controller does
+	case c.Resource == "events": // the recorder silently drops an event whose namespace is gone
+		return new(c.refusal(apierrors.NewNotFound(schema.GroupResource{}, c.Namespace)))
 	case c.Resource == "deployments": // as in the local cluster, so there is no controller of Argo's to wait for
-		return &reply{response: c.Refuse(apierrors.NewNotFound(schema.GroupResource{}, c.Name))} //nolint:bodyclose // the controller does
+		return new(c.refusal(apierrors.NewNotFound(schema.GroupResource{}, c.Name)))
 	case !c.Verb.Writes() && (!changes(c.Key) || c.Selector() == argoinstall.PodSelector):
 		response, _ := p.api.Serve(c.Request) //nolint:bodyclose // the controller does
 		return &reply{response: response}
 	}
-	c.label, c.sentAt = describeRequest(c.Request), p.api.Version()
+	c.label = describeRequest(c.Request)
+	c.sentAt = p.api.Version()
 	p.arrived = append(p.arrived, c)
-	p.stir()
+	p.signalActivity()
 	return nil
 }
 
 func changes(key kube.Key) bool {
-	return key.Resource == kube.Pods || key.Resource == kube.Workflows || key.Resource == kube.Budgets ||
+	return key.Resource == kube.Pods || key.Resource == kube.Workflows || key.Resource == kube.DisruptionBudgets ||
 		key.Resource == kube.ConfigMaps && (key.Name == "" || key.Namespace == namespace || key.Name == "tiphys-repeated-creates")
 }
 
@@ -103,12 +106,12 @@ func (s *simulation) takeCalls() {
 func (s *simulation) offerCalls() {
 	s.takeCalls()
 	for _, c := range s.process.calls {
-		if !s.stormy() || s.due(c.heldUntil) {
-			s.offer(s.weather.calls, func() { s.answer(c) })
+		if !s.faultsActive() || s.due(c.delayedUntil) {
+			s.offer(s.mix.calls, func() { s.answer(c) })
 		}
 	}
 	for _, c := range s.lateWrites {
-		if !s.stormy() || s.due(c.heldUntil) {
+		if !s.faultsActive() || s.due(c.delayedUntil) {
 			s.offer(1, func() { s.land(c) })
 		}
 	}
@@ -122,10 +125,10 @@ func (s *simulation) fixJitter() {
 
 // faultFor returns "" for a call that is to go well.
 func (s *simulation) faultFor(c *call) event {
-	if !s.stormy() || !c.heldUntil.IsZero() || len(s.weather.callFaults) == 0 || !oneIn(s.random, s.weather.callOdds) {
+	if !s.faultsActive() || !c.delayedUntil.IsZero() || len(s.mix.callFaults) == 0 || !oneIn(s.random, s.mix.callOdds) {
 		return ""
 	}
-	switch fault := oneOf(s.random, s.weather.callFaults...); {
+	switch fault := oneOf(s.random, s.mix.callFaults...); {
 	case fault == conflict && (!c.Verb.Writes() || c.Verb == kube.Delete),
 		fault == lateWrite && c.Verb == kube.Exec,
 		(fault == replyLost || fault == lateWrite) && !c.Verb.Writes(),
@@ -153,7 +156,7 @@ func (s *simulation) answer(c *call) {
 	case requestLost:
 		r = reply{err: errConnection}
 	case conflict:
-		r = s.contest(c)
+		r = s.causeConflict(c)
 	case replyLost:
 		s.serve(c)
 		r = s.unknownResult(c)
@@ -164,7 +167,7 @@ func (s *simulation) answer(c *call) {
 		c.served = new(s.serve(c))
 		fallthrough
 	case slowRequest:
-		c.heldUntil = time.Now().Add(oneOf(s.random, 0, s.delay()))
+		c.delayedUntil = time.Now().Add(oneOf(s.random, 0, s.delay()))
 		return
 	default:
 		r = s.serve(c)
@@ -181,7 +184,8 @@ func (c *call) refusal(err error) reply {
 	return reply{response: c.Refuse(err)} //nolint:bodyclose // the controller does
 }
 
-// unknownResult is one of the answers that leave open whether a write was made. client-go repeats all but a create after the last.
+// unknownResult is one of the answers that leave open whether a write was made.
+// client-go repeats all but a create after the last.
 func (s *simulation) unknownResult(c *call) reply {
 	switch s.random.IntN(3) {
 	case 0:
@@ -192,17 +196,14 @@ func (s *simulation) unknownResult(c *call) reply {
 	return c.refusal(apierrors.NewServerTimeout(schema.GroupResource{Resource: string(c.Resource)}, string(c.Verb), 1))
 }
 
-// contest has someone else write first. A create or a patch meets a conflict inside the server, as over a quota.
-func (s *simulation) contest(c *call) reply {
+// causeConflict has someone else write first. A create or a patch meets a conflict inside the server, as over a quota.
+func (s *simulation) causeConflict(c *call) reply {
 	obj := s.api.Get(c.Key)
 	if c.Verb != kube.Update || obj == nil {
 		return c.refusal(apierrors.NewConflict(schema.GroupResource{Resource: string(c.Resource)}, c.Name, errInjected))
 	}
 	obj = obj.Copy()
-	if obj.Annotations == nil {
-		obj.Annotations = map[string]string{}
-	}
-	obj.Annotations["touched"] = fmt.Sprint(s.step)
+	metav1.SetMetaDataAnnotation(&obj.ObjectMeta, "touched", fmt.Sprint(s.step))
 	s.must(s.api.Update(obj))
 	return s.serve(c)
 }
@@ -212,7 +213,7 @@ func (s *simulation) serve(c *call) reply {
 	case c.served != nil:
 		s.logf("reply to %s", c)
 		return *c.served
-	case c.Streamed && !s.weather.streams:
+	case c.Streamed && !s.mix.streams:
 		return c.refusal(apierrors.NewBadRequest("sendInitialEvents is not supported"))
 	case c.createsPod():
 		if slices.ContainsFunc(s.lateWrites, c.repeats) {
@@ -222,14 +223,15 @@ func (s *simulation) serve(c *call) reply {
 		if i := slices.IndexFunc(s.lateWrites, c.repeats); i >= 0 {
 			s.land(s.lateWrites[i])
 		}
-	case (c.Verb == kube.List || c.Streamed) && s.stormy() && oneIn(s.random, 3):
+	case (c.Verb == kube.List || c.Streamed) && s.faultsActive() && oneIn(s.random, 3):
 		c.Lag = 1 + s.random.IntN(10)
 		s.note(staleList, c.Lag)
 	}
 	s.logf("%s", c)
 	response := s.apply(c) //nolint:bodyclose // the controller does
 	if w, ok := response.Body.(*kube.Watch); ok {
-		s.process.watches = append(s.process.watches, &stream{Watch: w, request: c, weight: oneOf(s.random, s.weather.watches...)})
+		weight := oneOf(s.random, s.mix.watches...)
+		s.process.watches = append(s.process.watches, &stream{Watch: w, request: c, weight: weight})
 	}
 	return reply{response: response}
 }
@@ -246,7 +248,7 @@ func (s *simulation) landLater(c *call) {
 		delay = min(s.delay(), createLimit)
 		c.landsBy = time.Now().Add(createLimit)
 	}
-	c.heldUntil = time.Now().Add(delay)
+	c.delayedUntil = time.Now().Add(delay)
 	s.lateWrites = append(s.lateWrites, c)
 }
 

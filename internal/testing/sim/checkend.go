@@ -12,22 +12,25 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// unrest returns something that has yet to happen, or nil. It is a violation if it still has not, long after the last fault.
-func (c *checker) unrest() *violation {
-	if p := c.owing(); p != nil {
-		return violated(nothingLeaks, "pod %s waits for an event of its own, although its deleted workflow's nodes name it", p.object.Name)
+// outstanding returns something that has yet to happen, or nil.
+// It is a violation if it still has not, long after the last fault.
+func (c *checker) outstanding() *violation {
+	if p := c.firstUnreleased(); p != nil {
+		return violated(nothingLeaks, "pod %s waits for an event of its own, although its deleted workflow's nodes name it",
+			p.object.Name)
 	}
 	stuck := 0
-	for _, l := range c.history {
-		switch obj := l.object; {
-		case l.gone:
-		case obj.DeletionTimestamp != nil && l.plan.cleanupFailures == always && !l.over() && l.status.FindCondition(workflow.ConditionCleanupFailed) != nil:
+	for _, w := range c.history {
+		switch obj := w.object; {
+		case w.gone:
+		case obj.DeletionTimestamp != nil && w.plan.cleanupFailures == always && !w.over() &&
+			w.status.FindCondition(workflow.ConditionCleanupFailed) != nil:
 			stuck++
 		case obj.DeletionTimestamp != nil:
 			return violated(nothingLeaks, "workflow %s is deleted, and keeps the finalizers %v", obj.Name, obj.Finalizers)
-		case !l.status.Phase.Finished():
-			return violated(sameEnding, "workflow %s does not end: it is %q %q", obj.Name, l.status.Phase, l.status.Message)
-		case l.plan.spec.TTLStrategy != nil:
+		case !w.status.Phase.Finished():
+			return violated(sameEnding, "workflow %s does not end: it is %q %q", obj.Name, w.status.Phase, w.status.Message)
+		case w.plan.spec.TTLStrategy != nil:
 			return violated(nothingLeaks, "workflow %s outlives its TTL", obj.Name)
 		}
 	}
@@ -42,55 +45,55 @@ func (c *checker) unrest() *violation {
 
 // leak says what is wrong with an object once all workflows have ended.
 func (c *checker) leak(obj *kube.Object) string {
-	l := c.lives[types.UID(obj.Labels[workflow.LabelWorkflowUID])]
+	w := c.workflows[types.UID(obj.Labels[workflow.LabelWorkflowUID])]
 	_, marked := obj.Labels[workflow.LabelPodGC]
 	switch {
-	case l == nil:
+	case w == nil:
 		return ""
-	case held(obj):
+	case hasFinalizer(obj):
 		return "keeps our finalizer"
-	case l.gone:
+	case w.gone:
 		return "outlives its workflow"
-	case obj.Resource == kube.Budgets && l.status.Phase.Finished():
+	case obj.Resource == kube.DisruptionBudgets && w.status.Phase.Finished():
 		return "outlives its workflow's end"
-	case obj.Resource != kube.Pods || l.object.DeletionTimestamp != nil:
+	case obj.Resource != kube.Pods || w.object.DeletionTimestamp != nil:
 		return ""
 	case marked:
 		return "is still marked for pod GC"
-	case l.collects(obj):
+	case w.collects(obj):
 		return "is spared by pod GC"
 	}
 	return ""
 }
 
-func (l *life) collects(pod *kube.Object) bool {
-	if l.plan.spec.PodGC == nil {
+func (w *workflowRecord) collects(pod *kube.Object) bool {
+	if w.plan.spec.PodGC == nil {
 		return false
 	}
-	switch l.plan.spec.PodGC.Strategy {
+	switch w.plan.spec.PodGC.Strategy {
 	case workflow.PodGCOnPodSuccess:
-		node := l.status.Nodes[pod.Annotations[workflow.AnnotationNodeID]]
+		node := w.status.Nodes[pod.Annotations[workflow.AnnotationNodeID]]
 		return node != nil && node.Phase == workflow.Succeeded
 	case workflow.PodGCOnWorkflowSuccess:
-		return l.status.Phase == workflow.Succeeded && l.retries == 0 // the pods of a run that failed were judged then
+		return w.status.Phase == workflow.Succeeded && w.retries == 0 // the pods of a run that failed were judged then
 	}
 	return true
 }
 
 // noteEnding describes the end of a workflow, if this write is that.
-func (c *checker) noteEnding(l *life, before *workflow.Status) {
-	status := l.status
+func (c *checker) noteEnding(w *workflowRecord, before *workflow.Status) {
+	status := w.status
 	if before.Phase.Finished() || !status.Phase.Finished() {
 		return
 	}
 	ending := describeEnding(status)
 	for _, defect := range []string{"cannot go on", "ended without this node", "invalid spec", "edited?"} {
 		if strings.Contains(ending, defect) {
-			c.fail(sameEnding, "workflow %s ends with %q:\n%s", l.object.Name, defect, ending)
+			c.fail(sameEnding, "workflow %s ends with %q:\n%s", w.object.Name, defect, ending)
 		}
 	}
-	if l.plan.steady && !l.disturbed {
-		c.endings[l.object.Name+"/"+string(l.object.UID)] = ending
+	if w.plan.deterministic && !w.disturbed {
+		c.endings[w.object.Name+"/"+string(w.object.UID)] = ending
 	}
 }
 
@@ -98,23 +101,25 @@ func (c *checker) noteEnding(l *life, before *workflow.Status) {
 func describeEnding(status *workflow.Status) string {
 	var lines []string
 	for _, node := range status.Nodes {
-		lines = append(lines, fmt.Sprintf("%s: %s %s %q, in %s, out %s", node.Name, node.Type, node.Phase, node.Message, asJSON(node.Inputs), asJSON(node.Outputs)))
+		lines = append(lines, fmt.Sprintf("%s: %s %s %q, in %s, out %s",
+			node.Name, node.Type, node.Phase, node.Message, asJSON(node.Inputs), asJSON(node.Outputs)))
 	}
 	slices.Sort(lines)
 	return fmt.Sprintf("%s %q %s\n%s", status.Phase, status.Message, status.Progress, strings.Join(lines, "\n"))
 }
 
-// compareEndings holds a schedule's endings against those of the same workflows with no faults.
-func compareEndings(faulty *result, fair map[string]string) *violation {
+// compareEndings compares a schedule's endings with those of the same workflows with no faults.
+func compareEndings(faulty *result, faultFree map[string]string) *violation {
 	expected := map[string]string{}
-	for key, ending := range fair {
+	for key, ending := range faultFree {
 		name, _, _ := strings.Cut(key, "/")
 		expected[name] = ending
 	}
 	for _, key := range slices.Sorted(maps.Keys(faulty.endings)) {
 		faulty.counts[endingsCompared]++
 		if name, _, _ := strings.Cut(key, "/"); faulty.endings[key] != expected[name] {
-			return violated(sameEnding, "workflow %s ends as\n%s\nbut without faults as\n%s", name, faulty.endings[key], expected[name])
+			return violated(sameEnding, "workflow %s ends as\n%s\nbut without faults as\n%s",
+				name, faulty.endings[key], expected[name])
 		}
 	}
 	return nil

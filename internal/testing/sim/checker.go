@@ -23,7 +23,7 @@ const (
 	nodesFinal   check = "4 (finished nodes never change)"
 	withinLimits check = "5 (limits are never exceeded)"
 	sameEnding   check = "6 (every workflow ends as it would have)"
-	// sound fails on a panic, or on something that the simulation cannot play.
+	// sound fails on a panic, or on something that the simulation cannot simulate.
 	sound check = "0 (the run is sound)"
 )
 
@@ -39,7 +39,7 @@ func violated(check check, format string, args ...any) *violation {
 func (v *violation) String() string { return fmt.Sprintf("check %s failed: %s", v.check, v.detail) }
 
 // checker sees every change that the API server stores, and nothing of the controller's insides.
-// It tells runs and attempts apart by that history, not by the stamps that the controller puts on them.
+// It tells runs and attempts apart by that history, not by the annotations that the controller puts on them.
 type checker struct {
 	scenario *scenario
 	api      *kube.Server
@@ -49,18 +49,18 @@ type checker struct {
 	// violation is the first.
 	violation *violation
 
-	// lives has every workflow that there has been, and history has them in order.
-	lives   map[types.UID]*life
-	history []*life
-	pods    map[types.UID]*podRecord
-	// owed are the pods that must be released although no pod event arrives.
-	owed []*podRecord
+	// workflows has every workflow that there has been, and history has them in order.
+	workflows map[types.UID]*workflowRecord
+	history   []*workflowRecord
+	pods      map[types.UID]*podRecord
+	// unreleased are the pods that must be released although no pod event arrives.
+	unreleased []*podRecord
 	// endings describes how each workflow ended that users left alone and whose result does not depend on timing.
 	endings map[string]string
 }
 
-// life is a workflow, from its creation on.
-type life struct {
+// workflowRecord is what has been seen of one workflow, from its creation on.
+type workflowRecord struct {
 	plan   *plan
 	object *kube.Object
 	status *workflow.Status
@@ -80,19 +80,19 @@ type attempt struct {
 }
 
 type podRecord struct {
-	life   *life
+	owner  *workflowRecord
 	nodeID string
 	work   work
 	object *kube.Object
 	gone   bool
-	// toldAt is when its step was first asked to shut down, or zero.
-	toldAt time.Time
+	// shutdownAskedAt is when its step was first asked to shut down, or zero.
+	shutdownAskedAt time.Time
 }
 
 func newChecker(scenario *scenario, api *kube.Server, counts counts) *checker {
 	return &checker{
 		scenario: scenario, api: api, counts: counts,
-		lives: map[types.UID]*life{}, pods: map[types.UID]*podRecord{}, endings: map[string]string{},
+		workflows: map[types.UID]*workflowRecord{}, pods: map[types.UID]*podRecord{}, endings: map[string]string{},
 	}
 }
 
@@ -113,59 +113,61 @@ func (c *checker) observe(change kube.Change) {
 
 func (c *checker) workflowChanged(change kube.Change) {
 	obj := change.Object()
-	l := c.lives[obj.UID]
-	if l == nil {
+	w := c.workflows[obj.UID]
+	if w == nil {
 		i := slices.IndexFunc(c.scenario.plans, func(p *plan) bool { return p.object.Name == obj.Name })
-		l = &life{plan: c.scenario.plans[i], status: &workflow.Status{}, attempts: map[string]*attempt{}}
-		c.lives[obj.UID], c.history = l, append(c.history, l)
+		w = &workflowRecord{plan: c.scenario.plans[i], status: &workflow.Status{}, attempts: map[string]*attempt{}}
+		c.workflows[obj.UID] = w
+		c.history = append(c.history, w)
 	}
-	before := l.status
-	if l.object, l.gone = obj, change.After == nil; !l.gone && change.Before != nil && !bytes.Equal(obj.Status, change.Before.Status) {
-		l.status = &workflow.Status{}
-		if err := json.Unmarshal(obj.Status, l.status); err != nil {
+	before := w.status
+	w.object, w.gone = obj, change.After == nil
+	if !w.gone && change.Before != nil && !bytes.Equal(obj.Status, change.Before.Status) {
+		w.status = &workflow.Status{}
+		if err := json.Unmarshal(obj.Status, w.status); err != nil {
 			c.fail(sound, "the status of %s cannot be read: %v", obj.Name, err)
 		}
 	}
-	for id := range l.attempts {
+	for id := range w.attempts {
 		// Only a retry may reopen a node, which checkNodes sees to. A daemon then gets a new pod.
-		if node := l.status.Nodes[id]; node == nil || before.Nodes[id].Phase.Settled() && !node.Phase.Settled() {
-			delete(l.attempts, id)
+		if node := w.status.Nodes[id]; node == nil || before.Nodes[id].Phase.Settled() && !node.Phase.Settled() {
+			delete(w.attempts, id)
 		}
 	}
-	for id := range l.status.Nodes {
-		if l.attempts[id] == nil {
-			l.attempts[id] = &attempt{since: c.api.Version()}
+	for id := range w.status.Nodes {
+		if w.attempts[id] == nil {
+			w.attempts[id] = &attempt{since: c.api.Version()}
 		}
 	}
 	if c.caller != nil {
-		c.checkDeletion(l, change)
-		c.checkNodes(l, before)
+		c.checkDeletion(w, change)
+		c.checkNodes(w, before)
 		c.checkLimits()
-		c.noteEnding(l, before)
+		c.noteEnding(w, before)
 	}
 }
 
-// latestLives returns the last workflow of each name, gone or not.
-func (c *checker) latestLives() []*life {
-	var latest []*life
-	for _, l := range slices.Backward(c.history) {
-		if !slices.ContainsFunc(latest, func(later *life) bool { return later.plan == l.plan }) {
-			latest = append(latest, l)
+// latestWorkflows returns the last workflow of each name, gone or not.
+func (c *checker) latestWorkflows() []*workflowRecord {
+	var latest []*workflowRecord
+	for _, w := range slices.Backward(c.history) {
+		if !slices.ContainsFunc(latest, func(later *workflowRecord) bool { return later.plan == w.plan }) {
+			latest = append(latest, w)
 		}
 	}
 	return latest
 }
 
 // over reports whether a workflow has gone, or is deleted and waits for nothing of ours.
-func (l *life) over() bool {
-	meta := &l.object.ObjectMeta
-	return l.gone || meta.DeletionTimestamp != nil && (!workflow.HasFinalizer(meta) || workflow.IsForceDeleted(meta))
+func (w *workflowRecord) over() bool {
+	meta := &w.object.ObjectMeta
+	return w.gone || meta.DeletionTimestamp != nil && (!workflow.HasFinalizer(meta) || workflow.IsForceDeleted(meta))
 }
 
 // node returns the node that the pod was made for, or nil if a retry has removed that.
 func (p *podRecord) node() *workflow.Node {
-	if a := p.life.attempts[p.nodeID]; a != nil && a.pod == p {
-		return p.life.status.Nodes[p.nodeID]
+	if a := p.owner.attempts[p.nodeID]; a != nil && a.pod == p {
+		return p.owner.status.Nodes[p.nodeID]
 	}
 	return nil
 }

@@ -12,27 +12,27 @@ import (
 )
 
 // checkNodes judges a write of the controller's.
-func (c *checker) checkNodes(l *life, before *workflow.Status) {
-	after := l.status
+func (c *checker) checkNodes(w *workflowRecord, before *workflow.Status) {
+	after := w.status
 	if before.Phase.Finished() && (after.Phase != before.Phase || after.Message != before.Message) {
-		c.fail(nodesFinal, "workflow %s had finished as %s %q, and is now %s %q", l.object.Name, before.Phase, before.Message, after.Phase, after.Message)
+		c.fail(nodesFinal, "workflow %s had finished as %s %q, and is now %s %q",
+			w.object.Name, before.Phase, before.Message, after.Phase, after.Message)
 	}
 	// The write that starts a retried run completes the client's edit, which leaves some unsuccessful groups closed.
-	completesRetry := l.retries > 0 && before.Phase != workflow.Running && !before.Phase.Finished()
+	completesRetry := w.retries > 0 && before.Phase != workflow.Running && !before.Phase.Finished()
 	for _, id := range slices.Sorted(maps.Keys(before.Nodes)) {
 		old, node := before.Nodes[id], after.Nodes[id]
-		_, isCleanup := cleanupTry(old.Name)
 		switch {
 		case completesRetry && old.Type != workflow.NodePod && old.Phase != workflow.Succeeded:
 		case completesRetry && restartsWithDaemon(old, before.Nodes):
-		case node == nil && (!isCleanup || !old.Phase.Unsuccessful()): // only the last failed try at a cleanup is kept
+		case node == nil && (!isCleanup(old.Name) || !old.Phase.Unsuccessful()): // only the last failed try at a cleanup is kept
 			c.fail(nodesFinal, "node %s, which was %s, has been removed", old.Name, old.Phase)
 		case node != nil && old.Phase.Settled() && !sameOutcome(*old, *node):
 			c.fail(nodesFinal, "a finished node has changed from\n%s\nto\n%s", asJSON(old), asJSON(node))
 		}
 	}
 	if after.Phase == workflow.Pending && before.Phase != workflow.Pending {
-		c.counts[turnWaits]++
+		c.counts[workflowWaits]++
 	}
 	for _, id := range slices.Sorted(maps.Keys(after.Nodes)) {
 		old, node := before.Nodes[id], after.Nodes[id]
@@ -40,8 +40,8 @@ func (c *checker) checkNodes(l *life, before *workflow.Status) {
 			c.counts[lockWaits]++
 		}
 		if node.Type == workflow.NodePod && node.Phase.Settled() && (old == nil || !old.Phase.Settled()) {
-			c.checkStopped(node, l.attempts[id].pod)
-			c.checkOutcome(node, l.attempts[id].pod, l.plan.template(node.TemplateName).Daemon != nil)
+			c.checkStopped(node, w.attempts[id].pod)
+			c.checkOutcome(node, w.attempts[id].pod, w.plan.template(node.TemplateName).Daemon != nil)
 		}
 	}
 }
@@ -75,28 +75,31 @@ func (c *checker) checkOutcome(node *workflow.Node, pod *podRecord, isDaemon boo
 	}
 	switch {
 	case recorded != "" && recorded != actual || node.Phase == workflow.Succeeded && actual != "0" && !isDaemon:
-		c.fail(runsOnce, "node %s is stored as %s with exit code %q, but that of this attempt's pod is %q", node.Name, node.Phase, recorded, actual)
+		c.fail(runsOnce, "node %s is stored as %s with exit code %q, but that of this attempt's pod is %q",
+			node.Name, node.Phase, recorded, actual)
 	case node.Message == "pod deleted" && (pod == nil || !pod.gone && pod.object.DeletionTimestamp == nil):
 		c.fail(sameEnding, "node %s is stored as having lost its pod, which nobody has deleted", node.Name)
 	}
 }
 
-// checkDeletion judges the controller's part in a workflow's going.
-func (c *checker) checkDeletion(l *life, change kube.Change) {
+// checkDeletion judges the controller's part in a workflow's deletion.
+func (c *checker) checkDeletion(w *workflowRecord, change kube.Change) {
 	before := change.Before
 	if c.caller.Verb == kube.Delete && before.DeletionTimestamp == nil {
-		if c.counts[workflowExpired]++; l.plan.spec.TTLStrategy == nil || !l.status.Phase.Finished() {
-			c.fail(sameEnding, "the controller deletes workflow %s, which is %q", before.Name, l.status.Phase)
+		c.counts[workflowExpired]++
+		if w.plan.spec.TTLStrategy == nil || !w.status.Phase.Finished() {
+			c.fail(sameEnding, "the controller deletes workflow %s, which is %q", before.Name, w.status.Phase)
 		}
 	}
-	owesCleanup := func(obj *kube.Object) bool {
+	needsCleanup := func(obj *kube.Object) bool {
 		return obj != nil && slices.Contains(obj.Finalizers, workflow.OnDeleteFinalizer)
 	}
 	switch {
-	case !owesCleanup(before) || owesCleanup(change.After):
-	case l.cleanedUp:
+	case !needsCleanup(before) || needsCleanup(change.After):
+	case w.cleanedUp:
 		c.counts[cleanupsRun]++
-	case !workflow.IsForceDeleted(&before.ObjectMeta) && l.status.FindCondition(workflow.ConditionCleanupAbandoned) == nil:
-		c.fail(sameEnding, "workflow %s has lost its finalizers, and its cleanup has neither succeeded nor been given up", before.Name)
+	case !workflow.IsForceDeleted(&before.ObjectMeta) && w.status.FindCondition(workflow.ConditionCleanupAbandoned) == nil:
+		c.fail(sameEnding, "workflow %s has lost its finalizers, and its cleanup has neither succeeded nor been given up",
+			before.Name)
 	}
 }

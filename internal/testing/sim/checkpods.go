@@ -22,8 +22,8 @@ func (c *checker) podChanged(change kube.Change) {
 	obj := change.Object()
 	p := c.pods[obj.UID]
 	p.object, p.gone = obj, change.After == nil
-	if _, isCleanup := cleanupTry(obj.Annotations[workflow.AnnotationNodeName]); isCleanup && obj.PodStatus.Phase == corev1.PodSucceeded {
-		p.life.cleanedUp = true
+	if isCleanup(obj.Annotations[workflow.AnnotationNodeName]) && obj.PodStatus.Phase == corev1.PodSucceeded {
+		p.owner.cleanedUp = true
 	}
 	if c.caller == nil {
 		return
@@ -33,29 +33,29 @@ func (c *checker) podChanged(change kube.Change) {
 	}
 	node := p.node()
 	switch {
-	case node == nil || node.Phase.Settled() || p.life.over():
+	case node == nil || node.Phase.Settled() || p.owner.over():
 	case node.RestartingPodUID == string(obj.UID) && obj.PodStatus.StartTime == nil:
-	case !held(change.After) || c.caller.Verb == kube.Delete && !strings.HasPrefix(node.Message, "stopping: "):
-		c.fail(storedFirst, "%s lets go of a pod whose node %s is stored as %s", c.caller, node.Name, node.Phase)
+	case !hasFinalizer(change.After) || c.caller.Verb == kube.Delete && !strings.HasPrefix(node.Message, "stopping: "):
+		c.fail(storedFirst, "%s releases or deletes a pod whose node %s is stored as %s", c.caller, node.Name, node.Phase)
 	}
 }
 
 func (c *checker) podCreated(pod *kube.Object) {
-	l := c.lives[workflow.OwnerUID(pod.Pod())]
-	p := &podRecord{life: l, nodeID: pod.Annotations[workflow.AnnotationNodeID], object: pod}
-	p.work = c.scenario.workOf(l, pod.Annotations[workflow.AnnotationNodeName])
-	if node := l.status.Nodes[p.nodeID]; node != nil && l.plan.template(node.TemplateName).Daemon != nil && p.work.exitCode == 0 {
+	w := c.workflows[workflow.OwnerUID(pod.Pod())]
+	p := &podRecord{owner: w, nodeID: pod.Annotations[workflow.AnnotationNodeID], object: pod}
+	p.work = c.scenario.workOf(w, pod.Annotations[workflow.AnnotationNodeName])
+	if node := w.status.Nodes[p.nodeID]; node != nil && w.plan.template(node.TemplateName).Daemon != nil && p.work.exitCode == 0 {
 		p.work.serves = true
 		c.counts[daemonsRun]++
 	}
 	c.pods[pod.UID] = p
 	c.counts[podsCreated]++
-	if !held(pod) {
+	if !hasFinalizer(pod) {
 		c.fail(storedFirst, "pod %s is created without the finalizer", pod.Name)
 	}
 	// A create is not conditional on the workflow, so one that is under way may land whatever happens to that.
-	late := !c.caller.heldUntil.IsZero()
-	a, node := l.attempts[p.nodeID], l.status.Nodes[p.nodeID]
+	late := !c.caller.delayedUntil.IsZero()
+	a, node := w.attempts[p.nodeID], w.status.Nodes[p.nodeID]
 	if a != nil && a.pod != nil && a.pod.neverStarted() {
 		a.pod = nil
 		c.counts[podsReplaced]++
@@ -71,7 +71,8 @@ func (c *checker) podCreated(pod *kube.Object) {
 	case node.Synchronization != nil && !late:
 		c.fail(withinLimits, "pod %s is created while node %s is stored as waiting for a lock", pod.Name, node.Name)
 	default:
-		if a.pod = p; node.IsAttempt() {
+		a.pod = p
+		if node.IsAttempt() {
 			c.counts[retriedAttempts]++
 		}
 		if loopItem.MatchString(node.Name) {
@@ -91,16 +92,17 @@ func (c *checker) checkShutdown(p *podRecord) {
 // To release those without any pod event is what the fallback to status.nodes is for.
 func (c *checker) sawDeletion(final *kube.Object) {
 	for _, obj := range c.api.All() {
-		if p := c.pods[obj.UID]; p != nil && p.life.object.UID == final.UID && p.node() != nil && !p.node().Phase.Settled() {
-			c.owed = append(c.owed, p)
+		if p := c.pods[obj.UID]; p != nil && p.owner.object.UID == final.UID && p.node() != nil && !p.node().Phase.Settled() {
+			c.unreleased = append(c.unreleased, p)
 		}
 	}
 }
 
-// owing returns one of those pods that is still held, or nil.
-func (c *checker) owing() *podRecord {
-	if c.owed = slices.DeleteFunc(c.owed, func(p *podRecord) bool { return p.gone || !held(p.object) }); len(c.owed) > 0 {
-		return c.owed[0]
+// firstUnreleased returns one of those pods that still has its finalizer, or nil.
+func (c *checker) firstUnreleased() *podRecord {
+	c.unreleased = slices.DeleteFunc(c.unreleased, func(p *podRecord) bool { return p.gone || !hasFinalizer(p.object) })
+	if len(c.unreleased) > 0 {
+		return c.unreleased[0]
 	}
 	return nil
 }
@@ -113,10 +115,10 @@ func (c *checker) checkStopped(node *workflow.Node, p *podRecord) {
 	if p == nil || p.gone || p.object.PodStatus.Phase != corev1.PodRunning {
 		return
 	}
-	const slack = 30 * time.Second
+	overdue := func(since time.Time) bool { return time.Since(since) >= 30*time.Second }
 	pod := p.object
-	told, err := time.Parse(time.RFC3339, pod.Annotations[workflow.AnnotationStopAt])
-	if err == nil && time.Since(told) >= slack || pod.DeletionTimestamp != nil && time.Since(pod.DeletionTimestamp.Time) >= slack {
+	stopAt, err := time.Parse(time.RFC3339, pod.Annotations[workflow.AnnotationStopAt])
+	if err == nil && overdue(stopAt) || pod.DeletionTimestamp != nil && overdue(pod.DeletionTimestamp.Time) {
 		return
 	}
 	c.fail(withinLimits, "node %s is stored as %s %q, and its pod is still running", node.Name, node.Phase, node.Message)

@@ -32,45 +32,42 @@ func (s *simulation) offerCluster() {
 }
 
 func (s *simulation) offerKubelet(pod *kube.Object) {
-	offer := func(verb string, play func()) {
-		s.offer(s.weather.kubelet, func() {
-			s.logf("kubelet: %s %s", verb, pod.Name)
-			play()
-		})
-	}
+	offer := func(verb string, play func()) { s.offerAct(s.mix.kubelet, "kubelet: "+verb, pod, play) }
 	record := s.checker.pods[pod.UID]
 	deleting, deadline := pod.DeletionTimestamp != nil, pod.PodSpec.ActiveDeadlineSeconds
 	switch started := pod.PodStatus.StartTime; {
 	case pod.Ended():
 		if deleting && *pod.DeletionGracePeriodSeconds > 0 {
-			offer("confirms the deletion of", func() { s.must(s.api.Delete(pod.Key(), metav1.DeleteOptions{GracePeriodSeconds: new(int64)})) })
+			now := metav1.DeleteOptions{GracePeriodSeconds: new(int64)}
+			offer("confirms the deletion of", func() { s.must(s.api.Delete(pod.Key(), now)) })
 		}
 	case deleting && started == nil:
 		offer("gives up", func() { s.setStatus(pod, &corev1.PodStatus{Phase: corev1.PodFailed}) })
-	case pod.PodSpec.NodeName == "" && !s.weather.swift:
+	case pod.PodSpec.NodeName == "" && !s.mix.bindsAndStarts:
 		offer("takes", func() { s.setStatus(pod, pod.PodStatus) })
 	case started == nil:
 		offer("starts", func() { s.startPod(pod) })
 	case deleting:
 		offer("terminates", func() { s.endPod(pod, exitTerminated, "") })
-	case !record.toldAt.IsZero() && s.due(record.toldAt.Add(record.work.shutsDownIn)):
+	case !record.shutdownAskedAt.IsZero() && s.due(record.shutdownAskedAt.Add(record.work.shutsDownIn)):
 		offer("sees the shutdown of", func() {
 			s.counts[safeShutdowns]++
 			s.endPod(pod, exitTerminated, "")
 		})
 	case deadline != nil && s.due(started.Add(time.Duration(*deadline)*time.Second)):
-		offer("expires", func() { s.endPod(pod, exitTerminated, "Pod was active on the node longer than the specified deadline") })
+		const message = "Pod was active on the node longer than the specified deadline"
+		offer("expires", func() { s.endPod(pod, exitTerminated, message) })
 	case !record.work.serves && s.due(started.Add(record.work.takes)):
 		offer("finishes", func() { s.endPod(pod, record.work.exitCode, "") })
 	}
 }
 
-// exec plays the one command that these workflows need, which asks a step to shut down. Its stream always breaks.
+// exec simulates the one command that these workflows need, which asks a step to shut down. Its stream always breaks.
 func (s *simulation) exec(c *call) *http.Response {
 	if pod := s.api.Get(c.Key); pod != nil && pod.PodStatus.Phase == corev1.PodRunning {
 		record := s.checker.pods[pod.UID]
 		s.checker.checkShutdown(record)
-		record.toldAt = cmp.Or(record.toldAt, time.Now())
+		record.shutdownAskedAt = cmp.Or(record.shutdownAskedAt, time.Now())
 	}
 	return c.Refuse(errConnection)
 }
@@ -78,16 +75,19 @@ func (s *simulation) exec(c *call) *http.Response {
 // setStatus also binds the pod.
 func (s *simulation) setStatus(pod *kube.Object, status *corev1.PodStatus) {
 	next, spec := pod.Copy(), *pod.PodSpec
-	spec.NodeName, next.PodSpec, next.PodStatus = "node", &spec, status
+	spec.NodeName = "node"
+	next.PodSpec, next.PodStatus = &spec, status
 	s.must(s.api.Update(next))
 }
 
 func (s *simulation) startPod(pod *kube.Object) {
 	now := kube.Now()
+	exited := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{StartedAt: now, FinishedAt: now}}
+	running := corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now}}
 	s.setStatus(pod, &corev1.PodStatus{
 		Phase: corev1.PodRunning, StartTime: &now, PodIP: "192.0.2.1",
-		InitContainerStatuses: statuses(pod.PodSpec.InitContainers, corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{StartedAt: now, FinishedAt: now}}),
-		ContainerStatuses:     statuses(pod.PodSpec.Containers, corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now}}),
+		InitContainerStatuses: statuses(pod.PodSpec.InitContainers, exited),
+		ContainerStatuses:     statuses(pod.PodSpec.Containers, running),
 	})
 }
 
@@ -119,12 +119,7 @@ func statuses(containers []corev1.Container, state corev1.ContainerState) []core
 }
 
 func (s *simulation) offerCollector(obj *kube.Object, all []*kube.Object) {
-	offer := func(play func()) {
-		s.offer(s.weather.collector, func() {
-			s.logf("garbage collector: %s", obj.Name)
-			play()
-		})
-	}
+	offer := func(play func()) { s.offerAct(s.mix.collector, "garbage collector:", obj, play) }
 	if inForeground(obj) && !slices.ContainsFunc(all, func(other *kube.Object) bool { return ownerOf(other) == obj.UID }) {
 		offer(func() {
 			next := obj.Copy()
@@ -133,7 +128,7 @@ func (s *simulation) offerCollector(obj *kube.Object, all []*kube.Object) {
 		})
 	}
 	if uid := ownerOf(obj); uid != "" && obj.DeletionTimestamp == nil {
-		if owner := s.checker.lives[uid]; owner.gone || inForeground(owner.object) {
+		if owner := s.checker.workflows[uid]; owner.gone || inForeground(owner.object) {
 			offer(func() { s.must(s.api.Delete(obj.Key(), metav1.DeleteOptions{})) })
 		}
 	}
@@ -150,6 +145,6 @@ func ownerOf(obj *kube.Object) types.UID {
 	return obj.OwnerReferences[0].UID
 }
 
-func held(pod *kube.Object) bool {
+func hasFinalizer(pod *kube.Object) bool {
 	return pod != nil && slices.Contains(pod.Finalizers, workflow.PodFinalizer)
 }

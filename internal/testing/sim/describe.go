@@ -11,9 +11,10 @@ import (
 )
 
 // shortKeys makes the lines of a trace shorter.
-var shortKeys = strings.NewReplacer("!"+workflow.LabelInstanceID+",", "", "!"+workflow.LabelInstanceID, "", "workflows.argoproj.io/", "", "tiphys.io/", "")
+var shortKeys = strings.NewReplacer("!"+workflow.LabelInstanceID+",", "", "!"+workflow.LabelInstanceID, "",
+	"workflows.argoproj.io/", "", "tiphys.io/", "")
 
-// describeRequest also orders the calls that arrive in one move, so it tells apart all that can.
+// describeRequest also orders the calls that arrive in one move, so it must tell apart any two that can arrive together.
 func describeRequest(r *kube.Request) string {
 	text := string(r.Verb) + " " + string(r.Resource)
 	if r.Name != "" {
@@ -79,7 +80,7 @@ func describeStatus(status *workflow.Status) string {
 func asJSON[T any](value *T) string {
 	data, err := json.Marshal(value)
 	if err != nil {
-		return err.Error()
+		panic(err) // the workflow's types always encode
 	}
 	return string(data)
 }

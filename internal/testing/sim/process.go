@@ -19,15 +19,15 @@ import (
 // workers is enough for every workflow to be in a reconcile at once.
 const workers = 3
 
-// process is one life of the controller.
+// process is one run of the controller, from its start to its crash.
 type process struct {
 	api    *kube.Server
 	stop   context.CancelFunc
 	exited chan struct{}
-	// stirred is signalled when the controller has something new for the scheduler.
-	stirred chan struct{}
+	// activity is signalled when the controller has something new for the scheduler.
+	activity chan struct{}
 
-	// mu is among the controller's goroutines. The scheduler runs only while all of them are blocked.
+	// mu is for the controller's goroutines. The scheduler runs only while all of them are blocked.
 	mu       sync.Mutex
 	dead     bool
 	backlogs []*backlog
@@ -44,10 +44,11 @@ type process struct {
 
 func (s *simulation) boot() {
 	ctx, stop := context.WithCancel(context.Background())
-	p := &process{api: s.api, stop: stop, exited: make(chan struct{}), stirred: make(chan struct{}, 1)}
+	p := &process{api: s.api, stop: stop, exited: make(chan struct{}), activity: make(chan struct{}, 1)}
 	s.process = p
 	options := controller.DefaultOptions()
-	options.WorkflowWorkers, options.PodCleanupWorkers, options.QPS, options.Burst = workers, workers, 1e9, 1e9
+	options.WorkflowWorkers, options.PodCleanupWorkers = workers, workers
+	options.QPS, options.Burst = 1e9, 1e9
 	options.Log = &logrus.Logger{Out: io.Discard, Formatter: p, Level: logrus.WarnLevel}
 	options.Backlog = p.newBacklog
 	go func() {
@@ -57,7 +58,7 @@ func (s *simulation) boot() {
 			err = c.Run(ctx)
 		}
 		if ctx.Err() == nil {
-			p.breaks(fmt.Sprintf("the controller has stopped: %v", err))
+			p.markBroken(fmt.Sprintf("the controller has stopped: %v", err))
 		}
 	}()
 }
@@ -79,7 +80,7 @@ func (s *simulation) crash(how event) bool {
 	s.process.kill()
 	synctest.Wait()
 	s.landAll(func(c *call) bool { return !c.createsPod() })
-	s.checker.owed = nil
+	s.checker.unreleased = nil
 	s.crashed = append(s.crashed, s.process)
 	s.boot()
 	return true
@@ -101,14 +102,14 @@ func (p *process) working() bool {
 	return !slices.ContainsFunc(p.backlogs, func(b *backlog) bool { return b.idleWorkers < workers })
 }
 
-func (p *process) stir() {
+func (p *process) signalActivity() {
 	select {
-	case p.stirred <- struct{}{}:
+	case p.activity <- struct{}{}:
 	default:
 	}
 }
 
-func (p *process) breaks(why string) {
+func (p *process) markBroken(why string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.broken = why
@@ -121,7 +122,7 @@ func (p *process) Format(entry *logrus.Entry) ([]byte, error) {
 		line += ": " + err.Error()
 	}
 	if entry.Level <= logrus.ErrorLevel || strings.Contains(line, "panic: ") {
-		p.breaks(fmt.Sprintf("the controller logged %s %v", line, entry.Data))
+		p.markBroken(fmt.Sprintf("the controller logged %s %v", line, entry.Data))
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -135,7 +136,8 @@ func (p *process) report(s *simulation) {
 	for _, line := range p.logged {
 		s.logf("    log: %s", line)
 	}
-	if p.logged = nil; p.broken != "" {
+	p.logged = nil
+	if p.broken != "" {
 		s.checker.fail(sound, "%s", p.broken)
 	}
 }

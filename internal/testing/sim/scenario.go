@@ -1,9 +1,9 @@
 package sim
 
 import (
-	"encoding/json"
 	"fmt"
 	"hash/fnv"
+	"maps"
 	"math/rand/v2"
 	"strconv"
 	"strings"
@@ -23,6 +23,8 @@ const (
 	// limitsMap has the sizes of the semaphores, and cleanupMap is what each cleanup uses.
 	limitsMap  = "limits"
 	cleanupMap = "cleanup"
+	// cleanupInfix is in the name of a cleanup's node, before the number of the try.
+	cleanupInfix = ".onDelete:"
 	// maxTemplates keeps a schedule short. Faults meet more states in many small workflows than in a few large ones.
 	maxTemplates = 5
 	// always is a number of failures that no cleanup gets past.
@@ -42,8 +44,8 @@ type scenario struct {
 type plan struct {
 	object *kube.Object
 	spec   *workflow.Spec
-	// steady is set if the workflow's result does not depend on timing.
-	steady          bool
+	// deterministic is set if the workflow's result does not depend on timing.
+	deterministic   bool
 	cleanupFailures int
 }
 
@@ -52,7 +54,8 @@ func newScenario(number uint64) *scenario {
 	s := &scenario{number: number, parallelism: oneOf(random, 0, 0, 1, 2), slots: map[string]int{}}
 	// Workflows and steps have locks of their own, so that no order of taking them can deadlock.
 	for _, level := range []string{"workflows", "steps"} {
-		s.slots[mutexName(level)], s.slots[semaphoreName(level)] = 1, 1+random.IntN(2)
+		s.slots[mutexName(level)] = 1
+		s.slots[semaphoreName(level)] = 1 + random.IntN(2)
 	}
 	locked := oneIn(random, 2)
 	for _, name := range []string{"a", "b", "c"}[:oneOf(random, 1, 2, 2, 3)] {
@@ -69,23 +72,24 @@ func newPlan(random *rand.Rand, name string, locked bool) *plan {
 	for least := 1 + random.IntN(3); spec == nil || len(spec.Templates) < least || len(spec.Templates) > maxTemplates; {
 		spec = &workflowgen.Workflow().Example(int(random.Int32())).Spec
 	}
-	p := &plan{spec: spec, steady: !oneIn(random, 4)}
+	p := &plan{spec: spec, deterministic: !oneIn(random, 4)}
 	p.object = &kube.Object{Resource: kube.Workflows, ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}
-	if p.steady {
+	if p.deterministic {
 		removeRaces(spec)
 	}
 	for i := range spec.Templates {
 		switch template := &spec.Templates[i]; {
 		case template.Suspend != nil:
 			template.Suspend.Duration = "5"
-		case template.Container != nil && !p.steady && oneIn(random, 4):
+		case template.Container != nil && !p.deterministic && oneIn(random, 4):
 			template.Daemon = new(true)
 		case template.Container != nil && locked && oneIn(random, 2):
 			template.Synchronization = drawLocks(random, "steps")
 		}
 	}
 	if locked && oneIn(random, 2) {
-		spec.Synchronization, spec.Priority = drawLocks(random, "workflows"), new(random.Int32N(2))
+		spec.Synchronization = drawLocks(random, "workflows")
+		spec.Priority = new(random.Int32N(2))
 	}
 	if oneIn(random, 2) {
 		spec.PodGC = &workflow.PodGC{DeleteDelayDuration: oneOf(random, "0s", "0s", ""), Strategy: oneOf(random,
@@ -101,18 +105,14 @@ func newPlan(random *rand.Rand, name string, locked bool) *plan {
 	if oneIn(random, 3) {
 		p.addCleanup(random)
 	}
-	p.object.Spec, _ = json.Marshal(spec) // the generator's tests do the same, and check
+	p.object.Spec = []byte(asJSON(spec))
 	return p
 }
 
 // removeRaces takes out the features whose result depends on which of two things comes first.
 func removeRaces(spec *workflow.Spec) {
 	exitOnly := func(hooks map[string]workflow.Hook) {
-		for name := range hooks {
-			if name != workflow.ExitHook {
-				delete(hooks, name)
-			}
-		}
+		maps.DeleteFunc(hooks, func(name string, _ workflow.Hook) bool { return name != workflow.ExitHook })
 	}
 	spec.ActiveDeadlineSeconds = nil
 	exitOnly(spec.Hooks)
@@ -139,9 +139,9 @@ func drawLocks(random *rand.Rand, level string) *workflow.Synchronization {
 		locks.Mutexes = []workflow.Mutex{{Name: level}}
 	}
 	if which != 1 {
-		locks.Semaphores = []workflow.Semaphore{{
-			ConfigMapKeyRef: &corev1.ConfigMapKeySelector{LocalObjectReference: corev1.LocalObjectReference{Name: limitsMap}, Key: level},
-		}}
+		limits := corev1.LocalObjectReference{Name: limitsMap}
+		key := &corev1.ConfigMapKeySelector{LocalObjectReference: limits, Key: level}
+		locks.Semaphores = []workflow.Semaphore{{ConfigMapKeyRef: key}}
 	}
 	return locks
 }
@@ -169,7 +169,8 @@ func (p *plan) addCleanup(random *rand.Rand) {
 		}}
 	}
 	p.spec.Templates = append(p.spec.Templates, workflow.Template{Name: name, Container: container})
-	p.object.Annotations, p.cleanupFailures = map[string]string{workflow.AnnotationOnDelete: name}, oneOf(random, 0, 0, 0, 1, 2, always)
+	p.object.Annotations = map[string]string{workflow.AnnotationOnDelete: name}
+	p.cleanupFailures = oneOf(random, 0, 0, 0, 1, 2, always)
 	if oneIn(random, 5) {
 		p.object.Annotations[workflow.AnnotationOnDeleteTimeout] = "30s"
 	}
@@ -187,9 +188,11 @@ func (p *plan) template(name string) *workflow.Template {
 // install stores what is there before any workflow.
 func (s *simulation) install() {
 	create := func(namespace, name string, data map[string]string) {
-		s.must(s.api.Create(&kube.Object{Resource: kube.ConfigMaps, ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, Data: data}))
+		meta := metav1.ObjectMeta{Namespace: namespace, Name: name}
+		s.must(s.api.Create(&kube.Object{Resource: kube.ConfigMaps, ObjectMeta: meta, Data: data}))
 	}
-	options, size := controller.DefaultOptions(), func(key string) string { return strconv.Itoa(s.scenario.slots[semaphoreName(key)]) }
+	options := controller.DefaultOptions()
+	size := func(key string) string { return strconv.Itoa(s.scenario.slots[semaphoreName(key)]) }
 	create(options.Namespace, options.ConfigMap, map[string]string{
 		"parallelism": strconv.Itoa(s.scenario.parallelism), "nodeEvents": "enabled: false", "workflowEvents": "enabled: false",
 	})
@@ -206,29 +209,27 @@ type work struct {
 	output   string
 }
 
-// workOf depends on nothing that a fault can change. It differs after each retry by a client, so a pod of an earlier run gives itself away.
-func (s *scenario) workOf(l *life, nodeName string) work {
+// workOf depends on nothing that a fault can change.
+// It differs after each retry by a client, so that a pod of an earlier run can be told apart.
+func (s *scenario) workOf(owner *workflowRecord, nodeName string) work {
 	hash := fnv.New64a()
-	_, _ = fmt.Fprint(hash, nodeName, l.retries) // a hash takes all
+	_, _ = fmt.Fprint(hash, nodeName, owner.retries) // writing to a hash cannot fail
 	random := rand.New(rand.NewPCG(s.number, hash.Sum64()))
 	w := work{takes: oneOf(random, 0, 0, 2*time.Second, 25*time.Second), output: oneOf(random, `[%d]`, `[%d,"x"]`)}
-	w.output = fmt.Sprintf(w.output, l.retries)
+	w.output = fmt.Sprintf(w.output, owner.retries)
 	w.shutsDownIn = oneOf(random, 0, 3*time.Second)
 	fails := oneIn(random, 4)
-	if try, isCleanup := cleanupTry(nodeName); isCleanup {
-		fails = try <= l.plan.cleanupFailures
+	if _, number, found := strings.Cut(nodeName, cleanupInfix); found {
+		try, _ := strconv.Atoi(number)
+		fails = try <= owner.plan.cleanupFailures
 	}
 	if fails {
-		w.exitCode = int32(1 + l.retries)
+		w.exitCode = int32(1 + owner.retries)
 	}
 	return w
 }
 
-func cleanupTry(nodeName string) (try int, isCleanup bool) {
-	_, number, isCleanup := strings.Cut(nodeName, ".onDelete:")
-	try, _ = strconv.Atoi(number)
-	return try, isCleanup
-}
+func isCleanup(nodeName string) bool { return strings.Contains(nodeName, cleanupInfix) }
 
 func (s *scenario) String() string {
 	text := fmt.Sprintf("parallelism %d, locks %v\n", s.parallelism, s.slots)

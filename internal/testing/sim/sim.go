@@ -1,5 +1,5 @@
 // Package sim runs the whole controller, with its informers, clients and workers, under a schedule
-// of events, faults and users' acts that a seed decides, and checks what docs/reliability.md promises.
+// of events, faults and users' actions that a seed decides, and checks what docs/reliability.md promises.
 //
 // A schedule runs in a synctest bubble, so time is simulated. The controller stops at each API
 // call, each key of a queue and each watch event. The scheduler makes one move, waits until
@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// patience is how long after the last fault all must have come to rest. The longest backoff is five minutes.
+	// patience is how long after the last fault all work must have ended. The longest backoff is five minutes.
 	patience = 30 * time.Minute
 	// maxMoves ends a controller that works for ever without needing time to pass.
 	maxMoves = 6000
@@ -36,7 +36,7 @@ type result struct {
 // simulation is one schedule under way. Only the scheduler's goroutine touches it.
 type simulation struct {
 	scenario *scenario
-	weather  weather
+	mix      faultMix
 	random   *rand.Rand
 	api      *kube.Server
 	checker  *checker
@@ -48,9 +48,9 @@ type simulation struct {
 	lateWrites []*call
 
 	start time.Time
-	// calmAt is when the faults stopped, or zero.
-	calmAt time.Time
-	step   int
+	// faultsStoppedAt is when the faults stopped, or zero.
+	faultsStoppedAt time.Time
+	step            int
 	// moves are those that can be made now, and next is the first time at which another can.
 	moves []move
 	next  time.Time
@@ -67,13 +67,14 @@ type move struct {
 // simulate runs one schedule. Two must not run at once in a process: see fixJitter.
 func simulate(t *testing.T, scenario *scenario, seed uint64, faulty, traced bool) (r result) {
 	synctest.Test(t, func(*testing.T) {
-		s := &simulation{scenario: scenario, random: rand.New(rand.NewPCG(seed, 1)), api: kube.New(), start: time.Now(), counts: counts{}}
+		random := rand.New(rand.NewPCG(seed, 1))
+		s := &simulation{scenario: scenario, mix: noFaults, random: random, api: kube.New(), start: time.Now(), counts: counts{}}
 		if traced {
 			s.trace = &strings.Builder{}
 		}
-		if s.weather = fairWeather(); faulty {
-			s.weather = drawWeather(s.random)
-			s.users.plan(s.random, s.weather.moves)
+		if faulty {
+			s.mix = drawFaultMix(s.random)
+			s.users.plan(s.random, s.mix.moves)
 		}
 		s.checker = newChecker(scenario, s.api, s.counts)
 		s.api.Observe = s.observe
@@ -95,13 +96,14 @@ func simulate(t *testing.T, scenario *scenario, seed uint64, faulty, traced bool
 func (s *simulation) run() {
 	for ; ; s.step++ {
 		synctest.Wait()
-		if s.process.report(s); s.checker.violation != nil {
+		s.process.report(s)
+		if s.checker.violation != nil {
 			return
 		}
-		if s.stormy() && s.step >= s.weather.moves {
-			s.calm()
+		if s.faultsActive() && s.step >= s.mix.moves {
+			s.stopFaults()
 		}
-		if s.stormy() && (s.actAsUser(false) || s.strike()) {
+		if s.faultsActive() && (s.actAsUser(false) || s.injectFault()) {
 			continue
 		}
 		s.moves, s.next = s.moves[:0], time.Time{}
@@ -114,26 +116,26 @@ func (s *simulation) run() {
 			s.checker.fail(sameEnding, "the controller is still busy after %d moves", maxMoves)
 		} else if len(s.moves) > 0 {
 			s.pick()
-		} else if s.rest() {
+		} else if s.waitOrEnd() {
 			return
 		}
 	}
 }
 
-// rest is for when nothing can move. It reports whether the schedule is over.
-func (s *simulation) rest() (over bool) {
-	unrest := s.checker.unrest()
+// waitOrEnd is called when no move is possible. It reports whether the schedule is over.
+func (s *simulation) waitOrEnd() (over bool) {
+	outstanding := s.checker.outstanding()
 	switch {
-	case s.stormy() && (unrest == nil || s.next.IsZero() && s.process.working()):
+	case s.faultsActive() && (outstanding == nil || s.next.IsZero() && s.process.working()):
 		if !s.actAsUser(true) {
-			s.calm()
+			s.stopFaults()
 		}
-	case s.stormy():
+	case s.faultsActive():
 		s.wait(time.Minute)
-	case unrest == nil && len(s.lateWrites) == 0:
+	case outstanding == nil && len(s.lateWrites) == 0:
 		return true
-	case time.Since(s.calmAt) >= patience:
-		s.checker.violation = unrest
+	case time.Since(s.faultsStoppedAt) >= patience:
+		s.checker.violation = outstanding
 		return true
 	default:
 		s.wait(patience)
@@ -141,15 +143,23 @@ func (s *simulation) rest() (over bool) {
 	return false
 }
 
-func (s *simulation) stormy() bool { return s.calmAt.IsZero() }
+func (s *simulation) faultsActive() bool { return s.faultsStoppedAt.IsZero() }
 
-func (s *simulation) calm() {
+func (s *simulation) stopFaults() {
 	s.logf("the faults stop")
-	s.calmAt = time.Now()
+	s.faultsStoppedAt = time.Now()
 	s.resumeAll()
 }
 
 func (s *simulation) offer(weight int, play func()) { s.moves = append(s.moves, move{weight, play}) }
+
+// offerAct offers a move of one of the cluster's own actors, and traces it when it is made.
+func (s *simulation) offerAct(weight int, act string, obj *kube.Object, play func()) {
+	s.offer(weight, func() {
+		s.logf("%s %s", act, obj.Name)
+		play()
+	})
+}
 
 // due reports whether a time has come. If not, the clock will stop at it.
 func (s *simulation) due(at time.Time) bool {
@@ -169,7 +179,8 @@ func (s *simulation) pick() {
 	}
 	roll := s.random.IntN(total)
 	for _, m := range s.moves {
-		if roll -= m.weight; roll < 0 {
+		roll -= m.weight
+		if roll < 0 {
 			m.play()
 			return
 		}
@@ -182,14 +193,12 @@ func (s *simulation) wait(limit time.Duration) {
 		limit = min(limit, time.Until(s.next))
 	}
 	select {
-	case <-s.process.stirred:
+	case <-s.process.activity:
 	default:
 	}
-	timer := time.NewTimer(limit)
-	defer timer.Stop()
 	select {
-	case <-s.process.stirred:
-	case <-timer.C:
+	case <-s.process.activity:
+	case <-time.After(limit):
 	}
 }
 

@@ -58,22 +58,22 @@ func TestMain(m *testing.M) {
 
 // runner runs schedules, and keeps the last scenario.
 type runner struct {
-	t        *testing.T
-	scenario *scenario
-	fair     result
+	t         *testing.T
+	scenario  *scenario
+	faultFree result
 }
 
 func (r *runner) run(seed uint64, traced bool) result {
 	if number := seed / schedulesPerScenario; r.scenario == nil || r.scenario.number != number {
 		r.scenario = newScenario(number)
-		r.fair = simulate(r.t, r.scenario, number, false, false)
+		r.faultFree = simulate(r.t, r.scenario, number, false, false)
 	}
-	if r.fair.violation != nil {
+	if r.faultFree.violation != nil {
 		return simulate(r.t, r.scenario, r.scenario.number, false, traced)
 	}
 	faulty := simulate(r.t, r.scenario, seed, true, traced)
 	if faulty.violation == nil {
-		faulty.violation = compareEndings(&faulty, r.fair.endings)
+		faulty.violation = compareEndings(&faulty, r.faultFree.endings)
 	}
 	return faulty
 }
@@ -89,8 +89,10 @@ func runSeeds(t *testing.T, seeds seedRange) tally {
 	r, sum := &runner{t: t}, tally{Counts: counts{}}
 	for seed := seeds.first; seed <= seeds.last && len(sum.Failures) < *most; seed++ {
 		result := r.run(seed, false)
-		if sum.Counts.add(result.counts); result.violation != nil && strings.HasPrefix(string(result.violation.check), *only) {
-			sum.Failures = append(sum.Failures, fmt.Sprintf("seed %d: %s\nreplay it with: make soak SEEDS=%[1]d", seed, result.violation))
+		sum.Counts.add(result.counts)
+		if result.violation != nil && strings.HasPrefix(string(result.violation.check), *only) {
+			failure := fmt.Sprintf("seed %d: %s\nreplay it with: make soak SEEDS=%[1]d", seed, result.violation)
+			sum.Failures = append(sum.Failures, failure)
 		}
 	}
 	return sum
@@ -100,7 +102,8 @@ func TestSchedules(t *testing.T) {
 	if seeds.size() == 1 {
 		r := &runner{t: t}
 		result := r.run(seeds.first, true)
-		if fmt.Printf("%s\n%s", r.scenario, result.trace); result.violation != nil {
+		fmt.Printf("%s\n%s", r.scenario, result.trace)
+		if result.violation != nil {
 			t.Fatalf("seed %d: %s", seeds.first, result.violation)
 		}
 		return

@@ -52,7 +52,8 @@ func runInProcesses(t *testing.T, seeds seedRange) tally {
 			for _, failure := range part.Failures {
 				fmt.Println(failure) // at once, since the run may go on for long
 			}
-			fmt.Printf("%d of %d schedules, %d failed, %s\n", done, seeds.size(), len(sum.Failures), time.Since(start).Round(time.Second))
+			fmt.Printf("%d of %d schedules, %d failed, %s\n",
+				done, seeds.size(), len(sum.Failures), time.Since(start).Round(time.Second))
 			return nil
 		})
 	}

@@ -19,17 +19,17 @@ type stream struct {
 	stalledUntil time.Time
 }
 
-// feedsHeldPods reports whether this is the watch of the pods that are not yet released.
-func (w *stream) feedsHeldPods() bool {
+// feedsUnreleasedPods reports whether this is the watch of the pods that are not yet released.
+func (w *stream) feedsUnreleasedPods() bool {
 	return w.request.Resource == kube.Pods && strings.Contains(w.request.Selector(), workflow.LabelCompleted+"=false")
 }
 
 func (s *simulation) offerEvents() {
 	p := s.process
 	p.watches = slices.DeleteFunc(p.watches, func(w *stream) bool { return w.Closed() })
-	blind := s.weather.blindsPods && s.checker.owing() != nil
+	withheld := s.mix.withholdsPodEvents && s.checker.firstUnreleased() != nil
 	for _, w := range p.watches {
-		if w.Behind() && (!blind || !w.feedsHeldPods()) && (!s.stormy() || s.due(w.stalledUntil)) {
+		if w.Behind() && (!withheld || !w.feedsUnreleasedPods()) && (!s.faultsActive() || s.due(w.stalledUntil)) {
 			s.offer(w.weight, func() { s.deliver(w) })
 		}
 	}
@@ -38,19 +38,19 @@ func (s *simulation) offerEvents() {
 func (s *simulation) deliver(w *stream) {
 	eventType, obj := w.Send()
 	s.logf("event of %s: %s %s v%s", w.request, eventType, obj.Name, obj.ResourceVersion)
-	if eventType == watch.Deleted && obj.Resource == kube.Workflows && s.weather.blindsPods {
+	if eventType == watch.Deleted && obj.Resource == kube.Workflows && s.mix.withholdsPodEvents {
 		s.checker.sawDeletion(obj)
 	}
 }
 
-// strikeWatch reports whether there was a watch to strike.
-func (s *simulation) strikeWatch(fault event) bool {
+// injectWatchFault reports whether there was a watch to affect.
+func (s *simulation) injectWatchFault(fault event) bool {
 	open := slices.DeleteFunc(slices.Clone(s.process.watches), func(w *stream) bool { return w.Closed() })
 	if len(open) == 0 {
 		return false
 	}
 	w := oneOf(s.random, open...)
-	if w.request.Resource != kube.Workflows && !w.feedsHeldPods() { // those two matter most, so they get a second draw
+	if w.request.Resource != kube.Workflows && !w.feedsUnreleasedPods() { // those two matter most, so they get a second draw
 		w = oneOf(s.random, open...)
 	}
 	s.note(fault, w.request)

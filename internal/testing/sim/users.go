@@ -2,7 +2,6 @@ package sim
 
 import (
 	"encoding/json"
-	"errors"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -21,7 +20,7 @@ type users struct {
 	intents   []intent
 }
 
-// intent is an act that is made once its move has come and there is something to make it on.
+// intent is an action that a user takes from a given move on, once there is an object that allows it.
 type intent struct {
 	act  event
 	from int
@@ -31,10 +30,11 @@ func (u *users) plan(random *rand.Rand, moves int) {
 	for range random.IntN(4) {
 		from := random.IntN(min(moves, 150))
 		for _, act := range oneOf(random, [][]event{
-			{userDeletes}, {userForeground}, {userDeletes, userRecreates}, {userForeground, userRecreates}, {userDeletes, userForces}, {userForeground, userForces},
+			{userDeletes}, {userForeground}, {userDeletes, userRecreates}, {userForeground, userRecreates},
+			{userDeletes, userForces}, {userForeground, userForces},
 			{userSuspends}, {userSuspends, userResumes}, {userStops}, {userTerminates},
 			{userRetries}, {userRetries, userRetries}, {userStops, userRetries}, {userTerminates, userRetries},
-			{userDeletesPod}, {userDeletesPod, userRetries}, {userReapsPod, userReapsPod},
+			{userDeletesPod}, {userDeletesPod, userRetries}, {userDeletesEndedPod, userDeletesEndedPod},
 		}...) {
 			u.intents = append(u.intents, intent{act, from})
 			from += oneOf(random, 0, 3, 20)
@@ -44,7 +44,7 @@ func (u *users) plan(random *rand.Rand, moves int) {
 
 func (s *simulation) offerSubmissions() {
 	if s.users.submitted < len(s.scenario.plans) {
-		s.offer(s.weather.submissions, func() {
+		s.offer(s.mix.submissions, func() {
 			s.submit(s.scenario.plans[s.users.submitted])
 			s.users.submitted++
 		})
@@ -56,36 +56,36 @@ func (s *simulation) submit(p *plan) {
 	s.must(s.api.Create(p.object.Copy()))
 }
 
-// actAsUser makes the first act that is due and possible, if any. When all is idle, every act is due.
+// actAsUser takes the first action that is due and possible, if any. When all is idle, every action is due.
 func (s *simulation) actAsUser(idle bool) bool {
 	for i, intent := range s.users.intents {
 		if !idle && (s.step < intent.from || oneIn(s.random, 2)) {
 			continue
 		}
-		if intent.act == userDeletesPod || intent.act == userReapsPod {
-			if !s.deletePod(intent.act) {
-				continue
-			}
-		} else if !s.actOnWorkflow(intent.act) {
-			continue
+		try := s.actOnWorkflow
+		if intent.act == userDeletesPod || intent.act == userDeletesEndedPod {
+			try = s.deletePod
 		}
-		s.users.intents = slices.Delete(s.users.intents, i, i+1)
-		return true
+		if try(intent.act) {
+			s.users.intents = slices.Delete(s.users.intents, i, i+1)
+			return true
+		}
 	}
 	return false
 }
 
 func (s *simulation) deletePod(act event) bool {
 	pods := slices.DeleteFunc(s.api.All(), func(obj *kube.Object) bool {
-		return !held(obj) || obj.DeletionTimestamp != nil || obj.Ended() != (act == userReapsPod)
+		return !hasFinalizer(obj) || obj.DeletionTimestamp != nil || obj.Ended() != (act == userDeletesEndedPod)
 	})
 	if len(pods) == 0 {
 		return false
 	}
 	pod := oneOf(s.random, pods...)
 	s.note(act, pod.Name)
-	if record := s.checker.pods[pod.UID]; act == userDeletesPod || record.work.exitCode != 0 { // it may read as ended by its deletion
-		record.life.disturbed = true
+	// A pod that failed may read as ended by its deletion.
+	if record := s.checker.pods[pod.UID]; act == userDeletesPod || record.work.exitCode != 0 {
+		record.owner.disturbed = true
 	}
 	s.must(s.api.Delete(pod.Key(), metav1.DeleteOptions{}))
 	return true
@@ -95,106 +95,101 @@ func (s *simulation) deletePod(act event) bool {
 func (s *simulation) offerInspection(pod *kube.Object) {
 	record := s.checker.pods[pod.UID]
 	node := record.node()
-	if node == nil || !strings.HasPrefix(node.Message, "shutdown failed") || held(pod) || pod.DeletionTimestamp != nil ||
-		record.life.status.FindCondition(workflow.ConditionDrainFailed) == nil {
+	if node == nil || !strings.HasPrefix(node.Message, "shutdown failed") || hasFinalizer(pod) || pod.DeletionTimestamp != nil ||
+		record.owner.status.FindCondition(workflow.ConditionDrainFailed) == nil {
 		return
 	}
-	s.offer(s.weather.collector, func() {
-		s.logf("user: inspects and deletes %s", pod.Name)
+	s.offerAct(s.mix.collector, "user: inspects and deletes", pod, func() {
 		s.must(s.api.Delete(pod.Key(), metav1.DeleteOptions{}))
 	})
 }
 
 func (s *simulation) actOnWorkflow(act event) bool {
-	lives := slices.DeleteFunc(s.checker.latestLives(), func(l *life) bool { return !l.allows(act) })
-	if len(lives) == 0 {
+	workflows := slices.DeleteFunc(s.checker.latestWorkflows(), func(w *workflowRecord) bool { return !w.allows(act) })
+	if len(workflows) == 0 {
 		return false
 	}
-	l := oneOf(s.random, lives...)
-	s.note(act, l.object.Name)
-	l.disturbed = l.disturbed || act != userSuspends && act != userResumes
+	w := oneOf(s.random, workflows...)
+	s.note(act, w.object.Name)
+	w.disturbed = w.disturbed || act != userSuspends && act != userResumes
 	switch act {
 	case userDeletes:
-		s.must(s.api.Delete(l.object.Key(), metav1.DeleteOptions{}))
+		s.must(s.api.Delete(w.object.Key(), metav1.DeleteOptions{}))
 	case userForeground:
-		s.must(s.api.Delete(l.object.Key(), metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationForeground)}))
+		s.must(s.api.Delete(w.object.Key(), metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationForeground)}))
 	case userForces:
-		s.edit(l, func(wf *workflow.Workflow) {
+		s.edit(w, func(wf *workflow.Workflow) {
 			metav1.SetMetaDataAnnotation(&wf.ObjectMeta, workflow.AnnotationForceDelete, string(wf.UID))
 		})
 	case userRecreates:
-		s.submit(l.plan)
+		s.submit(w.plan)
 	case userSuspends, userResumes:
-		s.suspend(l, act == userSuspends)
+		s.suspend(w, act == userSuspends)
 	case userStops:
-		s.edit(l, func(wf *workflow.Workflow) { wf.Spec.Shutdown = workflow.ShutdownStop })
+		s.edit(w, func(wf *workflow.Workflow) { wf.Spec.Shutdown = workflow.ShutdownStop })
 	case userTerminates:
-		s.edit(l, func(wf *workflow.Workflow) { wf.Spec.Shutdown = workflow.ShutdownTerminate })
+		s.edit(w, func(wf *workflow.Workflow) { wf.Spec.Shutdown = workflow.ShutdownTerminate })
 	case userRetries:
-		s.retry(l)
+		s.retry(w)
 	}
 	return true
 }
 
-func (l *life) allows(act event) bool {
-	switch deleting := l.object.DeletionTimestamp != nil; {
-	case act == userRecreates || l.gone:
-		return act == userRecreates && l.gone
+func (w *workflowRecord) allows(act event) bool {
+	switch deleting := w.object.DeletionTimestamp != nil; {
+	case act == userRecreates || w.gone:
+		return act == userRecreates && w.gone
 	case act == userForces:
-		return deleting && workflow.HasFinalizer(&l.object.ObjectMeta)
+		return deleting && workflow.HasFinalizer(&w.object.ObjectMeta)
 	case act == userDeletes || act == userForeground:
 		return !deleting
 	case act == userResumes:
-		return l.suspended
+		return w.suspended
 	case act == userRetries:
-		return !deleting && l.status.Phase.Unsuccessful()
+		return !deleting && w.status.Phase.Unsuccessful()
 	}
-	return !l.status.Phase.Finished()
+	return !w.status.Phase.Finished()
 }
 
-func (s *simulation) suspend(l *life, on bool) {
-	l.suspended = on
-	s.edit(l, func(wf *workflow.Workflow) { wf.Spec.Suspend = &on })
+func (s *simulation) suspend(w *workflowRecord, on bool) {
+	w.suspended = on
+	s.edit(w, func(wf *workflow.Workflow) { wf.Spec.Suspend = &on })
 }
 
 func (s *simulation) resumeAll() {
-	for _, l := range s.checker.latestLives() {
-		if l.allows(userResumes) {
-			s.note(userResumes, l.object.Name)
-			s.suspend(l, false)
+	for _, w := range s.checker.latestWorkflows() {
+		if w.allows(userResumes) {
+			s.note(userResumes, w.object.Name)
+			s.suspend(w, false)
 		}
 	}
 }
 
 // retry deletes the pods that are to run again, as `argo retry` does, or leaves them as if it had not found them.
-func (s *simulation) retry(l *life) {
-	s.edit(l, func(wf *workflow.Workflow) {
+func (s *simulation) retry(w *workflowRecord) {
+	s.edit(w, func(wf *workflow.Workflow) {
 		next, pods, err := clientedit.Retry(wf, clientedit.RetryOptions{}, time.Now())
 		if err != nil {
 			s.checker.fail(sound, "a client cannot retry %s: %v", wf.Name, err)
 			return
 		}
 		*wf = *next
-		l.retries++
+		w.retries++
 		for _, name := range pods {
-			if key := (kube.Key{Resource: kube.Pods, Namespace: namespace, Name: name}); s.api.Get(key) != nil && !oneIn(s.random, 4) {
+			key := kube.Key{Resource: kube.Pods, Namespace: namespace, Name: name}
+			if s.api.Get(key) != nil && !oneIn(s.random, 4) {
 				s.must(s.api.Delete(key, metav1.DeleteOptions{}))
 			}
 		}
 	})
 }
 
-func (s *simulation) edit(l *life, change func(*workflow.Workflow)) {
-	next := l.object.Copy()
-	wf := &workflow.Workflow{ObjectMeta: next.ObjectMeta, Status: *l.status.DeepCopy()}
-	if err := json.Unmarshal(next.Spec, &wf.Spec); err != nil {
-		s.must(nil, err)
-	}
+func (s *simulation) edit(w *workflowRecord, change func(*workflow.Workflow)) {
+	next := w.object.Copy()
+	wf := &workflow.Workflow{ObjectMeta: next.ObjectMeta, Status: *w.status.DeepCopy()}
+	s.must(nil, json.Unmarshal(next.Spec, &wf.Spec))
 	change(wf)
-	var errs [2]error
 	next.ObjectMeta = wf.ObjectMeta
-	next.Spec, errs[0] = json.Marshal(&wf.Spec)
-	next.Status, errs[1] = json.Marshal(&wf.Status)
-	s.must(nil, errors.Join(errs[:]...))
+	next.Spec, next.Status = []byte(asJSON(&wf.Spec)), []byte(asJSON(&wf.Status))
 	s.must(s.api.Update(next))
 }

@@ -18,10 +18,10 @@ type Resource string
 
 // The resources that can be written. The others in kinds are always empty.
 const (
-	Pods       Resource = "pods"
-	ConfigMaps Resource = "configmaps"
-	Budgets    Resource = "poddisruptionbudgets"
-	Workflows  Resource = workflow.Resource
+	Pods              Resource = "pods"
+	ConfigMaps        Resource = "configmaps"
+	DisruptionBudgets Resource = "poddisruptionbudgets"
+	Workflows         Resource = workflow.Resource
 )
 
 var kinds = map[Resource]runtime.TypeMeta{
@@ -30,7 +30,7 @@ var kinds = map[Resource]runtime.TypeMeta{
 	"secrets":                        {APIVersion: "v1", Kind: "Secret"},
 	"namespaces":                     {APIVersion: "v1", Kind: "Namespace"},
 	"persistentvolumeclaims":         {APIVersion: "v1", Kind: "PersistentVolumeClaim"},
-	Budgets:                          {APIVersion: "policy/v1", Kind: "PodDisruptionBudget"},
+	DisruptionBudgets:                {APIVersion: "policy/v1", Kind: "PodDisruptionBudget"},
 	Workflows:                        {APIVersion: workflow.GroupVersion.String(), Kind: workflow.Kind},
 	workflow.CronResource:            {APIVersion: workflow.GroupVersion.String(), Kind: workflow.CronKind},
 	workflow.TemplateResource:        {APIVersion: workflow.GroupVersion.String(), Kind: "WorkflowTemplate"},
@@ -47,7 +47,8 @@ type Key struct {
 	Namespace, Name string
 }
 
-// Object is one version of a pod, a ConfigMap, a workflow or a budget's metadata. Once stored it is never changed, so versions share their parts.
+// Object is one version of a pod, a ConfigMap, a workflow or a PodDisruptionBudget's metadata.
+// Once stored it is never changed, so versions share their parts.
 type Object struct {
 	Resource Resource
 	metav1.ObjectMeta
@@ -66,7 +67,8 @@ func (o *Object) Key() Key { return Key{o.Resource, o.Namespace, o.Name} }
 // Copy returns a version whose labels, annotations and finalizers may be edited, and whose other parts may be replaced.
 func (o *Object) Copy() *Object {
 	next := *o
-	next.Labels, next.Annotations, next.Finalizers = maps.Clone(o.Labels), maps.Clone(o.Annotations), slices.Clone(o.Finalizers)
+	next.Labels, next.Annotations = maps.Clone(o.Labels), maps.Clone(o.Annotations)
+	next.Finalizers = slices.Clone(o.Finalizers)
 	return &next
 }
 

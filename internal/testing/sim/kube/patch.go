@@ -45,10 +45,7 @@ func (s *Server) patch(key Key, body []byte) (*Object, error) {
 			pod.Labels[label] = *value
 		}
 	}
-	if len(meta.Annotations) > 0 {
-		pod.Annotations = maps.Clone(pod.Annotations)
-		maps.Copy(pod.Annotations, meta.Annotations)
-	}
+	maps.Copy(pod.Annotations, meta.Annotations)
 	for _, finalizer := range meta.DropFinalizers {
 		pod.RemoveFinalizer(finalizer)
 	}

@@ -14,6 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 )
 
 // Verb is what a request does.
@@ -32,7 +34,9 @@ const (
 	Exec Verb = "exec"
 )
 
-var verbs = map[string]Verb{http.MethodGet: Get, http.MethodPost: Create, http.MethodPut: Update, http.MethodPatch: Patch, http.MethodDelete: Delete}
+var requests = apirequest.RequestInfoFactory{
+	APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api"),
+}
 
 // Writes reports whether the verb changes anything.
 func (v Verb) Writes() bool { return v != Get && v != List && v != Follow }
@@ -55,39 +59,27 @@ type Request struct {
 	object *Object
 }
 
-// Read takes a request apart. Its path is /api/VERSION or /apis/GROUP/VERSION, then [/namespaces/NS]/RESOURCE[/NAME].
-func Read(request *http.Request) (r *Request, err error) {
-	r = &Request{Verb: verbs[request.Method], http: request, query: request.URL.Query()}
-	parts := strings.Split(request.URL.Path, "/")[1:]
-	if parts[0] == "apis" {
-		parts = parts[1:]
-	}
-	if parts = parts[min(2, len(parts)):]; len(parts) > 2 && parts[0] == "namespaces" {
-		r.Namespace, parts = parts[1], parts[2:]
-	}
-	if len(parts) == 3 && parts[2] == string(Exec) {
-		r.Verb, parts = Exec, parts[:2]
-	}
-	if len(parts) == 0 || len(parts) > 2 {
+// Read takes a request apart, as the API server does.
+func Read(request *http.Request) (*Request, error) {
+	info, err := requests.NewRequestInfo(request)
+	if err != nil || info.Resource == "" || info.Subresource != "" && info.Subresource != string(Exec) {
 		return nil, unsupported("the path %s", request.URL.Path)
 	}
-	r.Resource = Resource(parts[0])
+	r := &Request{
+		Verb: Verb(cmp.Or(info.Subresource, info.Verb)), Key: Key{Resource(info.Resource), info.Namespace, info.Name},
+		http: request, query: request.URL.Query(),
+	}
+	if r.query.Get("fieldSelector") != "" && r.Name == "" {
+		return nil, unsupported("the field selector of %s", request.URL)
+	}
+	r.Streamed = r.query.Get("sendInitialEvents") == "true"
 	r.format = format{r.Resource, strings.Contains(request.Header.Get("Accept"), "as=PartialObjectMetadata")}
 	if request.Body != nil {
 		if r.body, err = io.ReadAll(request.Body); err != nil {
 			return nil, err
 		}
 	}
-	switch {
-	case len(parts) == 2:
-		r.Name = parts[1]
-	case r.Verb == Get:
-		if r.Verb = List; r.query.Get("watch") == "true" {
-			r.Verb, r.Streamed = Follow, r.query.Get("sendInitialEvents") == "true"
-		}
-		r.Name = strings.TrimPrefix(r.query.Get("fieldSelector"), "metadata.name=")
-		r.labels, err = labels.Parse(r.query.Get("labelSelector"))
-	}
+	r.labels, err = labels.Parse(r.Selector())
 	if _, known := kinds[r.Resource]; known && (r.Verb == Create || r.Verb == Update) {
 		if r.object, err = decodeObject(r.Resource, r.body); err == nil {
 			r.Name, r.object.Namespace = r.object.Name, r.Namespace
@@ -109,11 +101,12 @@ func (s *Server) Serve(r *Request) (*http.Response, error) {
 	var err error
 	_, known := kinds[r.Resource]
 	switch {
-	case !known || r.query.Has("dryRun"):
+	case !known || r.Verb == "deletecollection" || r.query.Has("dryRun"):
 		err = unsupported("%s %s", r.http.Method, r.http.URL)
 	case r.Verb == List:
 		version := s.readAt(r)
-		return r.reply(http.StatusOK, r.format.contentType(), r.format.list(s.asOf(version, r.selection()), strconv.Itoa(version))), nil
+		list := r.format.list(s.asOf(version, r), strconv.Itoa(version))
+		return r.reply(http.StatusOK, r.format.contentType(), list), nil
 	case r.Verb == Follow:
 		reply := r.reply(http.StatusOK, r.format.contentType(), nil)
 		reply.Body = s.watch(r)
@@ -149,7 +142,7 @@ func (s *Server) readAt(r *Request) int {
 	return max(oldest, s.Version()-r.Lag, 1)
 }
 
-// Refuse returns the reply that tells of an error.
+// Refuse returns the reply that carries an error.
 func (r *Request) Refuse(err error) *http.Response {
 	known, _ := errors.AsType[*apierrors.StatusError](err)
 	status := cmp.Or(known, apierrors.NewInternalError(err)).ErrStatus
@@ -162,20 +155,13 @@ func (r *Request) Refuse(err error) *http.Response {
 
 func (r *Request) reply(code int, contentType string, body []byte) *http.Response {
 	return &http.Response{
-		StatusCode: code, Header: http.Header{"Content-Type": {contentType}}, Body: io.NopCloser(bytes.NewReader(body)), Request: r.http,
+		StatusCode: code, Header: http.Header{"Content-Type": {contentType}},
+		Body: io.NopCloser(bytes.NewReader(body)), Request: r.http,
 	}
 }
 
-// selection is the objects that a list or a watch is about.
-type selection struct {
-	// Key has empty fields for any namespace or name.
-	Key
-	labels labels.Selector
-}
-
-func (r *Request) selection() *selection { return &selection{r.Key, r.labels} }
-
-func (s *selection) has(obj *Object) bool {
-	return obj != nil && obj.Resource == s.Resource && cmp.Or(s.Namespace, obj.Namespace) == obj.Namespace &&
-		cmp.Or(s.Name, obj.Name) == obj.Name && s.labels.Matches(labels.Set(obj.Labels))
+// selects reports whether a list or a watch is about an object, which may be nil.
+func (r *Request) selects(obj *Object) bool {
+	return obj != nil && obj.Resource == r.Resource && cmp.Or(r.Namespace, obj.Namespace) == obj.Namespace &&
+		cmp.Or(r.Name, obj.Name) == obj.Name && r.labels.Matches(labels.Set(obj.Labels))
 }

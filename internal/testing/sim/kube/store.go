@@ -29,7 +29,7 @@ type Change struct{ Before, After *Object }
 // Object returns the later side that exists.
 func (c Change) Object() *Object { return cmp.Or(c.After, c.Before) }
 
-// Server holds the objects. Reads may overlap each other, but not a write.
+// Server stores the objects. Reads may overlap each other, but not a write.
 type Server struct {
 	// Observe, if set, is told of each change once it is stored.
 	Observe func(Change)
@@ -57,8 +57,8 @@ func sorted(objects map[Key]*Object) []*Object {
 	})
 }
 
-// asOf returns the objects that a selection had at a version.
-func (s *Server) asOf(version int, selection *selection) []*Object {
+// asOf returns the objects that a list or a watch selects, as they were at a version.
+func (s *Server) asOf(version int, r *Request) []*Object {
 	objects := maps.Clone(s.objects)
 	for _, change := range slices.Backward(s.history[version:]) {
 		if change.Before == nil {
@@ -67,7 +67,7 @@ func (s *Server) asOf(version int, selection *selection) []*Object {
 			objects[change.Before.Key()] = change.Before
 		}
 	}
-	maps.DeleteFunc(objects, func(_ Key, obj *Object) bool { return !selection.has(obj) })
+	maps.DeleteFunc(objects, func(_ Key, obj *Object) bool { return !r.selects(obj) })
 	return sorted(objects)
 }
 
@@ -79,7 +79,8 @@ func (s *Server) store(before, after *Object) *Object {
 		s.objects[after.Key()] = after
 	}
 	change := Change{before, after}
-	if s.history = append(s.history, change); s.Observe != nil {
+	s.history = append(s.history, change)
+	if s.Observe != nil {
 		s.Observe(change)
 	}
 	return change.Object()
@@ -90,7 +91,8 @@ func (s *Server) Create(obj *Object) (*Object, error) {
 	if s.objects[obj.Key()] != nil {
 		return nil, apierrors.NewAlreadyExists(obj.Resource.group(), obj.Name)
 	}
-	obj.UID, obj.CreationTimestamp = types.UID("uid-"+strconv.Itoa(len(s.history)+1)), Now()
+	obj.UID = types.UID("uid-" + strconv.Itoa(len(s.history)+1))
+	obj.CreationTimestamp = Now()
 	if obj.Resource == Pods {
 		obj.PodStatus = &corev1.PodStatus{Phase: corev1.PodPending}
 	}
@@ -100,6 +102,7 @@ func (s *Server) Create(obj *Object) (*Object, error) {
 // Update replaces an object. Its UID and its version are preconditions, where they are set.
 func (s *Server) Update(obj *Object) (*Object, error) {
 	old := s.objects[obj.Key()]
+	isNew := func(finalizer string) bool { return !slices.Contains(old.Finalizers, finalizer) }
 	switch {
 	case old == nil:
 		return nil, notFound(obj.Key())
@@ -107,7 +110,7 @@ func (s *Server) Update(obj *Object) (*Object, error) {
 		return nil, conflict(old, "Precondition failed: the UID is another")
 	case obj.ResourceVersion != "" && obj.ResourceVersion != old.ResourceVersion:
 		return nil, conflict(old, "the object has been modified")
-	case old.DeletionTimestamp != nil && slices.ContainsFunc(obj.Finalizers, func(f string) bool { return !slices.Contains(old.Finalizers, f) }):
+	case old.DeletionTimestamp != nil && slices.ContainsFunc(obj.Finalizers, isNew):
 		return nil, invalid(old, "metadata.finalizers", "no new finalizers can be added if the object is being deleted")
 	}
 	obj.UID, obj.ResourceVersion, obj.CreationTimestamp = old.UID, old.ResourceVersion, old.CreationTimestamp
@@ -122,7 +125,7 @@ func (s *Server) Update(obj *Object) (*Object, error) {
 	return s.store(old, obj), nil
 }
 
-// Delete removes an object, or marks it if a finalizer or a grace period holds it.
+// Delete removes an object, or marks it if a finalizer or a grace period keeps it.
 func (s *Server) Delete(key Key, options metav1.DeleteOptions) (*Object, error) {
 	old := s.objects[key]
 	if old == nil {
@@ -143,7 +146,8 @@ func (s *Server) Delete(key Key, options metav1.DeleteOptions) (*Object, error) 
 	case len(obj.Finalizers) == 0 && grace == 0:
 		return s.store(old, nil), nil
 	case old.DeletionTimestamp == nil || grace < *old.DeletionGracePeriodSeconds:
-		obj.DeletionTimestamp, obj.DeletionGracePeriodSeconds = &metav1.Time{Time: Now().Add(time.Duration(grace) * time.Second)}, &grace
+		obj.DeletionTimestamp = &metav1.Time{Time: Now().Add(time.Duration(grace) * time.Second)}
+		obj.DeletionGracePeriodSeconds = &grace
 	case slices.Equal(obj.Finalizers, old.Finalizers):
 		return old, nil
 	}
@@ -158,7 +162,8 @@ func gracePeriod(obj *Object, options metav1.DeleteOptions) int64 {
 	if obj.Resource != Pods || obj.PodSpec.NodeName == "" || obj.Ended() {
 		return 0
 	}
-	return *cmp.Or(options.GracePeriodSeconds, obj.PodSpec.TerminationGracePeriodSeconds, new(int64(corev1.DefaultTerminationGracePeriodSeconds)))
+	grace := cmp.Or(options.GracePeriodSeconds, obj.PodSpec.TerminationGracePeriodSeconds)
+	return ptr.Deref(grace, corev1.DefaultTerminationGracePeriodSeconds)
 }
 
 // Now is the time as the API stores it, in whole seconds.
@@ -171,7 +176,8 @@ func conflict(obj *Object, why string) error {
 }
 
 func invalid(obj *Object, path, why string) error {
-	return apierrors.NewInvalid(schema.GroupKind{Kind: kinds[obj.Resource].Kind}, obj.Name, field.ErrorList{field.Forbidden(field.NewPath(path), why)})
+	causes := field.ErrorList{field.Forbidden(field.NewPath(path), why)}
+	return apierrors.NewInvalid(schema.GroupKind{Kind: kinds[obj.Resource].Kind}, obj.Name, causes)
 }
 
 // ErrUnsupported marks a request that the real server would serve and this one cannot.

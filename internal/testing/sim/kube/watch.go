@@ -13,9 +13,8 @@ import (
 // Watch is the body of a watch's reply. It sends nothing but what it begins with until it is told to.
 // Its client must have read each event before the next is sent.
 type Watch struct {
-	server    *Server
-	selection *selection
-	format    format
+	server  *Server
+	request *Request
 	// version is how far it has come in the server's history.
 	version int
 
@@ -26,17 +25,20 @@ type Watch struct {
 }
 
 func (s *Server) watch(r *Request) *Watch {
-	w := &Watch{server: s, selection: r.selection(), format: r.format, events: make(chan []byte, 1)}
+	w := &Watch{server: s, request: r, events: make(chan []byte, 1)}
 	w.open, w.close = context.WithCancel(r.http.Context())
-	if w.version, _ = strconv.Atoi(r.query.Get("resourceVersion")); w.version > 0 && !r.Streamed {
+	w.version, _ = strconv.Atoi(r.query.Get("resourceVersion"))
+	if w.version > 0 && !r.Streamed {
 		return w
 	}
 	w.version = s.readAt(r)
-	for _, obj := range s.asOf(w.version, w.selection) {
-		w.unread = append(w.unread, w.format.event(watch.Added, w.format.object(obj))...)
+	for _, obj := range s.asOf(w.version, r) {
+		w.unread = append(w.unread, r.format.event(watch.Added, r.format.object(obj))...)
 	}
 	if r.Streamed {
-		w.unread = append(w.unread, w.bookmark(map[string]string{metav1.InitialEventsAnnotationKey: "true"})...)
+		end := map[string]string{metav1.InitialEventsAnnotationKey: "true"}
+		bookmark := &Object{ObjectMeta: metav1.ObjectMeta{ResourceVersion: strconv.Itoa(w.version), Annotations: end}}
+		w.unread = append(w.unread, r.format.event(watch.Bookmark, r.format.object(bookmark))...)
 	}
 	return w
 }
@@ -69,38 +71,32 @@ func (w *Watch) Closed() bool { return w.open.Err() != nil }
 // Behind reports whether there is an event to send.
 func (w *Watch) Behind() bool {
 	for ; w.version < w.server.Version(); w.version++ {
-		if change := w.server.history[w.version]; w.selection.has(change.Before) || w.selection.has(change.After) {
+		if change := w.server.history[w.version]; w.request.selects(change.Before) || w.request.selects(change.After) {
 			return true
 		}
 	}
 	return false
 }
 
-// Send sends the next event, which Behind has found. An object that leaves the selection is reported as deleted, in its last state inside it.
+// Send sends the next event, which Behind has found.
+// An object that leaves the selection is reported as deleted, in its last state inside it.
 func (w *Watch) Send() (watch.EventType, *Object) {
 	change := w.server.history[w.version]
 	w.version++
 	eventType, obj := watch.Modified, change.After
 	switch {
-	case !w.selection.has(change.Before):
+	case !w.request.selects(change.Before):
 		eventType = watch.Added
-	case !w.selection.has(change.After):
+	case !w.request.selects(change.After):
 		eventType, obj = watch.Deleted, change.Before.Copy()
 		obj.ResourceVersion = strconv.Itoa(w.version)
 	}
-	w.events <- w.format.event(eventType, w.format.object(obj))
+	w.events <- w.request.format.event(eventType, w.request.format.object(obj))
 	return eventType, obj
-}
-
-// SendBookmark tells the client how far the watch has come.
-func (w *Watch) SendBookmark() { w.events <- w.bookmark(nil) }
-
-func (w *Watch) bookmark(annotations map[string]string) []byte {
-	meta := metav1.ObjectMeta{ResourceVersion: strconv.Itoa(w.version), Annotations: annotations}
-	return w.format.event(watch.Bookmark, w.format.object(&Object{ObjectMeta: meta}))
 }
 
 // Expire tells the client that its version is too old, so that it must list again.
 func (w *Watch) Expire() {
-	w.events <- w.format.event(watch.Error, w.format.status(apierrors.NewResourceExpired("too old resource version").ErrStatus))
+	f := w.request.format
+	w.events <- f.event(watch.Error, f.status(apierrors.NewResourceExpired("too old resource version").ErrStatus))
 }

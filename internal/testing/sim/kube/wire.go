@@ -57,7 +57,8 @@ func envelope(kind runtime.TypeMeta, message []byte) []byte {
 func (f format) message(obj *Object) []byte {
 	switch kind := f.kind(); {
 	case f.isJSON():
-		text := fmt.Appendf(nil, `{"apiVersion":%q,"kind":%q,"metadata":%s`, kind.APIVersion, kind.Kind, must(json.Marshal(&obj.ObjectMeta)))
+		text := fmt.Appendf(nil, `{"apiVersion":%q,"kind":%q,"metadata":%s`,
+			kind.APIVersion, kind.Kind, must(json.Marshal(&obj.ObjectMeta)))
 		if obj.Spec != nil {
 			text = slices.Concat(text, []byte(`,"spec":`), obj.Spec)
 		}
@@ -70,7 +71,8 @@ func (f format) message(obj *Object) []byte {
 	case !f.metadataOnly && obj.Data != nil:
 		return must((&corev1.ConfigMap{ObjectMeta: obj.ObjectMeta, Data: obj.Data}).Marshal())
 	}
-	return must((&metav1.PartialObjectMetadata{ObjectMeta: obj.ObjectMeta}).Marshal()) // metadata is the first field of every kind
+	// Metadata is the first field of every kind.
+	return must((&metav1.PartialObjectMetadata{ObjectMeta: obj.ObjectMeta}).Marshal())
 }
 
 func (f format) object(obj *Object) []byte {
@@ -99,7 +101,8 @@ func (f format) list(objects []*Object, version string) []byte {
 }
 
 func (f format) status(status metav1.Status) []byte {
-	if status.APIVersion, status.Kind = "v1", "Status"; f.isJSON() {
+	status.APIVersion, status.Kind = "v1", "Status"
+	if f.isJSON() {
 		return must(json.Marshal(&status))
 	}
 	return envelope(runtime.TypeMeta{APIVersion: status.APIVersion, Kind: status.Kind}, must(status.Marshal()))
@@ -137,10 +140,10 @@ func decodeObject(resource Resource, body []byte) (*Object, error) {
 		var configMap corev1.ConfigMap
 		err := decode(body, &configMap)
 		return &Object{Resource: resource, ObjectMeta: configMap.ObjectMeta, Data: configMap.Data}, err
-	case Budgets:
-		var budget policyv1.PodDisruptionBudget
-		err := decode(body, &budget)
-		return &Object{Resource: resource, ObjectMeta: budget.ObjectMeta}, err
+	case DisruptionBudgets:
+		var pdb policyv1.PodDisruptionBudget
+		err := decode(body, &pdb)
+		return &Object{Resource: resource, ObjectMeta: pdb.ObjectMeta}, err
 	case Workflows:
 		var wf struct {
 			Metadata     metav1.ObjectMeta
