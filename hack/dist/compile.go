@@ -37,25 +37,21 @@ func parsePlatforms(list string) ([]platform, error) {
 // A compileFunc leaves the named programs of cmd/ in dir.
 type compileFunc func(p platform, dir string, programs []string) error
 
-type compiler struct {
-	command string
-	flags   []string
-	version string
-}
-
-// compile embeds no VCS information, so that a copy of the source gives the same bytes.
-func (c compiler) compile(p platform, dir string, programs []string) error {
-	fmt.Println("Building for", p)
-	ldflags := "-ldflags=-s -w -X " + versionVariable + "=" + c.version
-	args := slices.Concat([]string{"build", "-buildvcs=false", ldflags, "-o", dir + "/"}, c.flags)
-	for _, program := range programs {
-		args = append(args, "./cmd/"+program)
+// compiler embeds no VCS information, so that a copy of the source gives the same bytes.
+func compiler(command string, flags []string, version string) compileFunc {
+	return func(p platform, dir string, programs []string) error {
+		fmt.Println("Building for", p)
+		ldflags := "-ldflags=-s -w -X " + versionVariable + "=" + version
+		args := slices.Concat([]string{"build", "-buildvcs=false", ldflags, "-o", dir + "/"}, flags)
+		for _, program := range programs {
+			args = append(args, "./cmd/"+program)
+		}
+		build := exec.Command(command, args...)
+		build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+p.os, "GOARCH="+p.arch)
+		build.Stdout, build.Stderr = os.Stdout, os.Stderr
+		if err := build.Run(); err != nil {
+			return fmt.Errorf("building for %s: %w", p, err)
+		}
+		return nil
 	}
-	build := exec.Command(c.command, args...)
-	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+p.os, "GOARCH="+p.arch)
-	build.Stdout, build.Stderr = os.Stdout, os.Stderr
-	if err := build.Run(); err != nil {
-		return fmt.Errorf("building for %s: %w", p, err)
-	}
-	return nil
 }

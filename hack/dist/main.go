@@ -36,8 +36,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	c := compiler{command: *goCommand, flags: strings.Fields(*buildFlags), version: r.version}
-	if err := r.build(targets, *overlay, c.compile); err != nil {
+	if err := r.build(targets, *overlay, compiler(*goCommand, strings.Fields(*buildFlags), r.version)); err != nil {
 		return err
 	}
 	fmt.Println("The release is in", r.dir)

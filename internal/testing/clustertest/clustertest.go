@@ -71,12 +71,9 @@ func runMain(m *testing.M, opts controlplane.Options, plane **controlplane.Contr
 // Namespace creates a namespace with a fresh name, so that tests can share a control plane.
 func Namespace(t testing.TB, config *rest.Config) string {
 	t.Helper()
-	client, err := corev1client.NewForConfig(config)
-	if err != nil {
-		t.Fatalf("create a client: %v", err)
-	}
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}
-	if namespace, err = client.Namespaces().Create(t.Context(), namespace, metav1.CreateOptions{}); err != nil {
+	namespace, err := corev1client.NewForConfigOrDie(config).Namespaces().Create(t.Context(), namespace, metav1.CreateOptions{})
+	if err != nil {
 		t.Fatalf("create a namespace: %v", err)
 	}
 	return namespace.Name

@@ -3,6 +3,7 @@ package clustertest
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"io"
 	"net/http"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 )
@@ -32,24 +34,18 @@ const deploymentCRD = `{
 // They are stored as a custom resource, and make no pods.
 func WithDeployments(t testing.TB, config *rest.Config) *rest.Config {
 	t.Helper()
-	core, err := corev1client.NewForConfig(config)
-	if err != nil {
-		t.Fatalf("create a client: %v", err)
-	}
-	api := core.RESTClient()
-	err = api.Post().AbsPath("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").
+	api := corev1client.NewForConfigOrDie(config).RESTClient()
+	err := api.Post().AbsPath("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").
 		SetHeader("Content-Type", "application/json").Body([]byte(deploymentCRD)).Do(t.Context()).Error()
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		t.Fatalf("define Deployments: %v", err)
 	}
-	for deadline := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {
+	_ = wait.PollUntilContextTimeout(t.Context(), 20*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
 		err = api.Get().AbsPath("/apis", DeploymentVersion, "deployments").Do(t.Context()).Error()
-		if err == nil {
-			break
-		}
-		if time.Now().After(deadline) {
-			t.Fatalf("list Deployments: %v", err)
-		}
+		return err == nil, nil
+	})
+	if err != nil {
+		t.Fatalf("list Deployments: %v", err)
 	}
 	config = rest.CopyConfig(config)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return deploymentReader{next} })

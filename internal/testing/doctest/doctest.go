@@ -1,4 +1,4 @@
-// Package doctest reads the manual, so that tests can hold it against the product.
+// Package doctest reads the manual, so that tests can compare it with the product.
 // Its own tests check links, paths and make targets. Those of internal/cli run the
 // commands and lint the examples.
 package doctest
@@ -31,7 +31,7 @@ type Snippet struct {
 // Place is what an error about the snippet starts with.
 func (s Snippet) Place() string { return fmt.Sprintf("%s:%d", s.File, s.Line) }
 
-// A Manual is all that the pages hold, in order.
+// A Manual is all that the pages contain, in order.
 type Manual struct {
 	// Blocks are fenced, and Spans are code within a line.
 	Blocks, Spans []Snippet

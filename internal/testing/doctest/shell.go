@@ -65,7 +65,10 @@ func (s Snippet) Commands() ([]Command, error) {
 			}
 			return strings.ToUpper(name)
 		}),
-		CmdSubst:  func(out io.Writer, _ *syntax.CmdSubst) error { _, err := io.WriteString(out, "OUTPUT"); return err },
+		CmdSubst: func(out io.Writer, _ *syntax.CmdSubst) error {
+			_, err := io.WriteString(out, "OUTPUT")
+			return err
+		},
 		ProcSubst: func(*syntax.ProcSubst) (string, error) { return "OUTPUT", nil },
 	}
 	var commands []Command

@@ -17,7 +17,8 @@ func Violations(t testing.TB, meta *metav1.ObjectMeta, spec *corev1.PodSpec) str
 	if err != nil {
 		t.Fatal(err)
 	}
-	result := policy.AggregateCheckResults(evaluator.EvaluatePod(api.LevelVersion{Level: api.LevelRestricted, Version: api.LatestVersion()}, meta, spec))
+	restricted := api.LevelVersion{Level: api.LevelRestricted, Version: api.LatestVersion()}
+	result := policy.AggregateCheckResults(evaluator.EvaluatePod(restricted, meta, spec))
 	if result.Allowed {
 		return ""
 	}

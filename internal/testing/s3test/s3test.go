@@ -47,9 +47,8 @@ type Server struct {
 func Start(t testing.TB, secure bool) *Server {
 	s := &Server{
 		buckets: map[string]map[string][]byte{Bucket: {}}, uploads: map[string]map[int][]byte{},
-		ages: map[string]time.Duration{},
+		ages: map[string]time.Duration{}, metadata: map[string]http.Header{},
 	}
-	s.metadata = map[string]http.Header{}
 	s.Server = httptest.NewUnstartedServer(http.HandlerFunc(s.serve))
 	if secure {
 		s.StartTLS()
@@ -117,10 +116,10 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	query := r.URL.Query()
 	sum := md5.Sum(body)
 	w.Header().Set("ETag", fmt.Sprintf(`"%x"`, sum))
-	switch claimed := r.Header.Get("Content-Md5"); {
+	switch digest := r.Header.Get("Content-Md5"); {
 	case !strings.Contains(r.Header.Get("Authorization"), "Credential="+AccessKey+"/"):
 		Refuse(w, http.StatusForbidden, "InvalidAccessKeyId")
-	case claimed != "" && claimed != base64.StdEncoding.EncodeToString(sum[:]):
+	case digest != "" && digest != base64.StdEncoding.EncodeToString(sum[:]):
 		Refuse(w, http.StatusBadRequest, "BadDigest")
 	case objects == nil && key == "" && r.Method == http.MethodPut:
 		s.buckets[name] = map[string][]byte{}

@@ -68,7 +68,7 @@ func Start(t testing.TB, options store.Options) *Store {
 // PodToken returns the token of a pod in a namespace.
 func (*Store) PodToken(namespace string) string { return podTokenPrefix + namespace }
 
-// TokenFile returns the path of a file that holds PodToken.
+// TokenFile returns the path of a file that contains PodToken.
 func (s *Store) TokenFile(t testing.TB, namespace string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "token")
@@ -88,7 +88,8 @@ func (s *Store) Client(t testing.TB, token string) *client.Client {
 	return c
 }
 
-// Reviews answers TokenReviews and SubjectAccessReviews for AdminToken and every PodToken, and says that every namespace exists.
+// Reviews answers TokenReviews and SubjectAccessReviews for AdminToken and every PodToken,
+// and says that every namespace exists.
 func Reviews() *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.Handle("POST /apis/authentication.k8s.io/v1/tokenreviews", Answer(func(review *authnv1.TokenReview) {

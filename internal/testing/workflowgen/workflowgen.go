@@ -49,7 +49,8 @@ func Decorated() *rapid.Generator[*workflow.Workflow] {
 				template.Daemon = new(true)
 				continue
 			}
-			if lock := template.Name; g.oneIn(3, "locked") {
+			if g.oneIn(3, "locked") {
+				lock := template.Name
 				if template.Steps == nil && template.DAG == nil {
 					lock = g.pick("lock", "a", "b")
 				}
@@ -92,11 +93,13 @@ func text(s string) *workflow.Text { return new(workflow.Text(s)) }
 
 // template adds a template with an input "in" and an output "out", and returns its name.
 func (g *generator) template(depth int) string {
-	template := workflow.Template{Inputs: workflow.Arguments{Parameters: []workflow.Parameter{{Name: "in", Default: text("none")}}}}
+	var template workflow.Template
+	template.Inputs.Parameters = []workflow.Parameter{{Name: "in", Default: text("none")}}
 	var out workflow.ValueFrom
 	switch {
 	case depth == 3 && !g.oneIn(10, "single") || depth > 0 && g.oneIn(3, "nested"):
-		out = workflow.ValueFrom{Parameter: "{{" + g.group(&template, depth-1) + ".outputs.parameters.out}}", Default: text("[]")}
+		last := g.group(&template, depth-1)
+		out = workflow.ValueFrom{Parameter: "{{" + last + ".outputs.parameters.out}}", Default: text("[]")}
 	case g.oneIn(8, "suspend"):
 		template.Suspend = &workflow.Suspend{Duration: workflow.Text(g.pick("duration", "", "5"))}
 		out = workflow.ValueFrom{Supplied: &workflow.Empty{}, Default: text("[]")}
