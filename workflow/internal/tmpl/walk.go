@@ -16,14 +16,11 @@ import (
 func ExpandAll[T any](v *T, s Scope) (*T, error) {
 	e := newExpander(s)
 	w := walker{visit: e.field}
-	out, err := w.start(v)
-	if err != nil {
-		if path := w.path(); path != "" {
-			err = fmt.Errorf("%s: %w", path, err)
-		}
-		return nil, err
-	}
-	if !out.IsValid() {
+	out := w.start(v)
+	switch {
+	case w.err != nil:
+		return nil, w.err
+	case !out.IsValid():
 		return v, nil
 	}
 	return out.Interface().(*T), nil
@@ -37,14 +34,15 @@ func Strings[T any](v *T, visit func(path, text string)) {
 		visit(w.path(), text)
 		return text, nil
 	}
-	_, _ = w.start(v) // only a change can fail
+	w.start(v)
 }
 
 // A walker rewrites the strings of a value, copying on write. Its methods return the
-// zero Value for "unchanged". After an error, steps is the path of the string that failed.
+// zero Value for "unchanged". After an error it visits nothing more.
 type walker struct {
 	visit func(text string, kubelet bool) (string, error)
 	steps []step
+	err   error
 }
 
 // A step is one part of a path: an index or, if that is negative, a field or key.
@@ -55,10 +53,17 @@ type step struct {
 
 var unchanged reflect.Value
 
-func (w *walker) start(pointer any) (reflect.Value, error) {
+func (w *walker) start(pointer any) reflect.Value {
 	v := reflect.ValueOf(pointer)
 	w.steps = make([]step, 0, 12)
 	return w.walk(v, planFor(v.Type()), false)
+}
+
+func (w *walker) fail(err error) {
+	w.err = err
+	if path := w.path(); path != "" {
+		w.err = fmt.Errorf("%s: %w", path, err)
+	}
 }
 
 func (w *walker) path() string {
@@ -76,59 +81,55 @@ func (w *walker) path() string {
 	return path.String()
 }
 
-func (w *walker) descend(s step, v reflect.Value, p *plan, kubelet bool) (reflect.Value, error) {
+func (w *walker) descend(s step, v reflect.Value, p *plan, kubelet bool) reflect.Value {
 	w.steps = append(w.steps, s)
-	out, err := w.walk(v, p, kubelet)
-	if err == nil {
-		w.steps = w.steps[:len(w.steps)-1]
-	}
-	return out, err
+	out := w.walk(v, p, kubelet)
+	w.steps = w.steps[:len(w.steps)-1]
+	return out
 }
 
-func (w *walker) walk(v reflect.Value, p *plan, kubelet bool) (reflect.Value, error) {
+func (w *walker) walk(v reflect.Value, p *plan, kubelet bool) reflect.Value {
 	switch {
-	case p == nil:
-		return unchanged, nil
+	case p == nil || w.err != nil:
+		return unchanged
 	case p.kind == reflect.String:
 		return w.walkString(v, kubelet)
 	case p.kind == reflect.Struct:
 		return w.walkStruct(v, p, kubelet)
 	case v.IsNil():
-		return unchanged, nil
+		return unchanged
 	case p.kind == reflect.Slice:
 		return w.walkSlice(v, p, kubelet)
 	case p.kind == reflect.Map:
 		return w.walkMap(v, p)
 	}
-	elem, err := w.walk(v.Elem(), p.elem, kubelet)
+	elem := w.walk(v.Elem(), p.elem, kubelet)
 	if !elem.IsValid() {
-		return unchanged, err
+		return unchanged
 	}
 	if !elem.CanAddr() {
 		elem = shallowCopy(elem)
 	}
-	return elem.Addr(), nil
+	return elem.Addr()
 }
 
-func (w *walker) walkString(v reflect.Value, kubelet bool) (reflect.Value, error) {
+func (w *walker) walkString(v reflect.Value, kubelet bool) reflect.Value {
 	if !HasTag(v.String()) {
-		return unchanged, nil
+		return unchanged
 	}
 	text, err := w.visit(v.String(), kubelet)
-	if err != nil || text == v.String() {
-		return unchanged, err
+	if err != nil {
+		w.fail(err)
 	}
-	out := reflect.New(v.Type()).Elem()
-	out.SetString(text)
-	return out, nil
+	if text == v.String() {
+		return unchanged
+	}
+	return reflect.ValueOf(text).Convert(v.Type())
 }
 
-func (w *walker) walkStruct(v reflect.Value, p *plan, kubelet bool) (out reflect.Value, _ error) {
+func (w *walker) walkStruct(v reflect.Value, p *plan, kubelet bool) (out reflect.Value) {
 	for _, f := range p.fields {
-		member, err := w.descend(step{f.name, -1}, v.Field(f.index), f.plan, f.startsKubelet || kubelet && f.keepsKubelet)
-		if err != nil {
-			return unchanged, err
-		}
+		member := w.descend(step{f.name, -1}, v.Field(f.index), f.plan, f.startsKubelet || kubelet && f.keepsKubelet)
 		if !member.IsValid() {
 			continue
 		}
@@ -137,15 +138,12 @@ func (w *walker) walkStruct(v reflect.Value, p *plan, kubelet bool) (out reflect
 		}
 		out.Field(f.index).Set(member)
 	}
-	return out, nil
+	return out
 }
 
-func (w *walker) walkSlice(v reflect.Value, p *plan, kubelet bool) (out reflect.Value, _ error) {
+func (w *walker) walkSlice(v reflect.Value, p *plan, kubelet bool) (out reflect.Value) {
 	for i := range v.Len() {
-		member, err := w.descend(step{index: i}, v.Index(i), p.elem, kubelet)
-		if err != nil {
-			return unchanged, err
-		}
+		member := w.descend(step{index: i}, v.Index(i), p.elem, kubelet)
 		if !member.IsValid() {
 			continue
 		}
@@ -155,47 +153,40 @@ func (w *walker) walkSlice(v reflect.Value, p *plan, kubelet bool) (out reflect.
 		}
 		out.Index(i).Set(member)
 	}
-	return out, nil
+	return out
 }
 
-func (w *walker) walkMap(v reflect.Value, p *plan) (reflect.Value, error) {
+func (w *walker) walkMap(v reflect.Value, p *plan) reflect.Value {
 	if m, ok := v.Interface().(map[string]string); ok && !mapHasTag(m) {
-		return unchanged, nil
+		return unchanged
+	}
+	changed := false
+	rewrite := func(key, part reflect.Value, p *plan) reflect.Value {
+		if out := w.descend(step{key.String(), -1}, part, p, false); out.IsValid() {
+			changed = true
+			return out
+		}
+		return part
 	}
 	keys := v.MapKeys()
 	slices.SortFunc(keys, func(a, b reflect.Value) int { return strings.Compare(a.String(), b.String()) })
 	members := make([]reflect.Value, len(keys))
-	changed := false
 	for i, key := range keys {
-		members[i] = v.MapIndex(key)
-		for _, part := range [...]struct {
-			value *reflect.Value
-			plan  *plan
-		}{{&keys[i], p.key}, {&members[i], p.elem}} {
-			out, err := w.descend(step{key.String(), -1}, *part.value, part.plan, false)
-			if err != nil {
-				return unchanged, err
-			}
-			if out.IsValid() {
-				*part.value, changed = out, true
-			}
-		}
+		keys[i] = rewrite(key, key, p.key)
+		members[i] = rewrite(key, v.MapIndex(key), p.elem)
 	}
-	if !changed {
-		return unchanged, nil
+	if !changed || w.err != nil {
+		return unchanged
 	}
-	return makeMap(v.Type(), keys, members)
-}
-
-func makeMap(t reflect.Type, keys, members []reflect.Value) (reflect.Value, error) {
-	out := reflect.MakeMapWithSize(t, len(keys))
+	out := reflect.MakeMapWithSize(v.Type(), len(keys))
 	for i, key := range keys {
 		out.SetMapIndex(key, members[i])
 		if out.Len() <= i {
-			return unchanged, fmt.Errorf("two keys both become %s", excerpt(key.String()))
+			w.fail(fmt.Errorf("two keys both become %s", excerpt(key.String())))
+			break
 		}
 	}
-	return out, nil
+	return out
 }
 
 func mapHasTag(m map[string]string) bool {
