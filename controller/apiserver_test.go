@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/tiphys-io/tiphys/controller/internal/reconcile/lookup"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
@@ -75,7 +76,7 @@ func TestListsOfOneWorkflowsObjectsArePaged(t *testing.T) {
 	})
 	p := w.prepare().newLookups()
 	_, podsErr := p.fetch(t.Context(), facts.Needs{AllPods: true})
-	_, resultsErr := p.fetch(t.Context(), facts.Needs{TaskResults: make([]string, listTaskResultsAbove+1)})
+	_, resultsErr := p.fetch(t.Context(), facts.Needs{TaskResults: make([]string, lookup.ListTaskResultsAbove+1)})
 	if w.must(errors.Join(podsErr, resultsErr)); lists != 2 || p.Facts.AllPods == nil {
 		t.Errorf("made %d calls, and found the pods %#v", lists, p.Facts.AllPods)
 	}

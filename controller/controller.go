@@ -69,14 +69,13 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 	c.elector = &lease.Elector{
 		Timing: lease.TimingOf(options.LeaseDuration), Client: c.clients.leases, Fence: c.clients.fence, Log: options.Log,
 	}
-	if c.informers, err = c.newInformers(); err != nil {
-		return nil, err
-	}
-	for _, add := range []func() error{c.addQueues, c.addReconciler, c.addHandlers, c.addHousekeeping, c.addArtifactGC} {
-		if err := add(); err != nil {
-			return nil, err
-		}
-	}
+	c.informers = c.newInformers()
+	c.watch(c.informers.workflows, c.informers.pods, c.informers.repositories)
+	c.addQueues()
+	c.addReconciler()
+	c.addHandlers()
+	c.addHousekeeping()
+	c.addArtifactGC()
 	c.metrics.Observe(metrics.Observed{
 		Workflows: c.informers.workflows.GetStore(), Pods: c.informers.pods.GetStore(), Locks: c.locks.Manager,
 		Leading: c.leading.Load, Synced: c.synced.Load, ConfigStale: c.settings.Stale, Active: c.reconciler.Active, Log: options.Log,
@@ -136,11 +135,8 @@ func (c *Controller) lead(ctx context.Context) {
 	defer running.Wait()
 	defer c.reconciler.Lookups.Entrypoints.Close()
 	defer c.commands.Close()
-	running.Go(func() { c.keeper.Watch(ctx) })
 	stopEvents := c.events.Start(c.clients.eventCore)
 	defer stopEvents()
-	running.Go(func() { c.informers.workflows.RunWithContext(ctx) })
-	running.Go(func() { c.informers.pods.RunWithContext(ctx) })
 	for _, watcher := range c.watchers {
 		running.Go(func() { watcher(ctx) })
 	}
@@ -153,8 +149,6 @@ func (c *Controller) lead(ctx context.Context) {
 		c.options.Log.WithField("workflows", cached).Info("Caches are filled; running workflows")
 	}
 	// Even if ctx has ended these must run, to shut their queues down.
-	running.Go(func() { c.cleanup.Run(ctx) })
-	running.Go(func() { c.keeper.Run(ctx) })
 	for _, loop := range c.loops {
 		running.Go(func() { loop(ctx) })
 	}

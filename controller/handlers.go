@@ -3,11 +3,11 @@ package controller
 import (
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/controller/internal/detached"
+	"github.com/tiphys-io/tiphys/controller/internal/informer"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -16,23 +16,21 @@ import (
 // The handlers in this file only enqueue keys. They do no I/O, read no cache and
 // loop over nothing, because every later event of their informer waits for them.
 
-func (c *Controller) addHandlers() error {
-	for informer, handler := range map[cache.SharedIndexInformer]cache.ResourceEventHandler{
-		c.informers.workflows: onEvent(c.handlerTimer("workflows"), c.workflowChanged),
-		c.informers.pods:      onEvent(c.handlerTimer("pods"), c.podChanged),
-		c.informers.configMap: onEvent(c.handlerTimer("configmaps"), func(_, _ *corev1.ConfigMap) { c.settings.Changed() }),
-	} {
-		registration, err := informer.AddEventHandler(handler)
-		if err != nil {
-			return err
-		}
-		c.handlersSynced = append(c.handlersSynced, registration.HasSynced)
-	}
-	return nil
+func (c *Controller) addHandlers() {
+	c.handlersSynced = append(c.handlersSynced,
+		handle(c, "workflows", c.informers.workflows, c.workflowChanged),
+		handle(c, "pods", c.informers.pods, c.podChanged),
+		handle(c, "configmaps", c.informers.configMap, func(_, _ *corev1.ConfigMap) { c.settings.Changed() }))
 }
 
-func (c *Controller) handlerTimer(name string) prometheus.Observer {
-	return c.metrics.HandlerTime.WithLabelValues(name)
+// handle is informer.OnChange, timed under a name.
+func handle[T any](c *Controller, name string, source cache.SharedInformer, changed func(before, after *T)) cache.InformerSynced {
+	timer := c.metrics.HandlerTime.WithLabelValues(name)
+	return informer.OnChange(source, func(before, after *T) {
+		start := time.Now()
+		changed(before, after)
+		timer.Observe(time.Since(start).Seconds())
+	})
 }
 
 func (c *Controller) workflowChanged(before, after *stored.Object) {
@@ -73,25 +71,4 @@ func (c *Controller) podChanged(before, after *corev1.Pod) {
 	name := indexes.WorkflowOf(after)
 	c.workflows.Add(name)
 	c.cleanup.CheckOwner(name, workflow.OwnerUID(after))
-}
-
-// onEvent calls changed with nil for the side of an event that does not exist, and times it.
-func onEvent[T any](timer prometheus.Observer, changed func(before, after *T)) cache.ResourceEventHandler {
-	call := func(old, current any) {
-		start := time.Now()
-		if tombstone, ok := old.(cache.DeletedFinalStateUnknown); ok {
-			old = tombstone.Obj
-		}
-		before, _ := old.(*T)
-		after, _ := current.(*T)
-		if before != nil || after != nil {
-			changed(before, after)
-		}
-		timer.Observe(time.Since(start).Seconds())
-	}
-	return cache.ResourceEventHandlerFuncs{
-		AddFunc:    func(obj any) { call(nil, obj) },
-		UpdateFunc: call,
-		DeleteFunc: func(obj any) { call(obj, nil) },
-	}
 }

@@ -37,20 +37,6 @@ func TestMain(m *testing.M) {
 
 const patience = 25 * time.Second
 
-// These repeat limits and names that the packages in internal do not export.
-const (
-	maxCreates                  = 256
-	maxRounds                   = 12
-	freeSize                    = 32 << 10
-	restPerStoredByte           = time.Microsecond
-	volumesListedFor            = 15 * time.Second
-	storePatience               = time.Minute
-	listTaskResultsAbove        = 8
-	taskResultResource          = "workflowtaskresults"
-	annotationDefaultRepository = "workflows.argoproj.io/default-artifact-repository"
-	postponed                   = "Workflow processing has been postponed because too many workflows are already running"
-)
-
 const (
 	workTemplate = `
   - name: work

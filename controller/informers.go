@@ -1,22 +1,17 @@
 package controller
 
 import (
-	"context"
-	"errors"
-	"sync"
+	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tiphys-io/tiphys/controller/internal/cron"
+	"github.com/tiphys-io/tiphys/controller/internal/informer"
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/lookup"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/indexes"
-	"github.com/tiphys-io/tiphys/internal/kube/apicall"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -24,36 +19,57 @@ import (
 // A released pod drops out of the watch, and so of memory.
 const podSelector = workflow.LabelWorkflow + "," + workflow.LabelCompleted + "=false"
 
-// informers never resync: nothing depends on seeing an object twice.
 type informers struct {
 	workflows, pods, configMap cache.SharedIndexInformer
 	// repositories has each namespace's ConfigMap of artifact repositories.
 	repositories cache.SharedIndexInformer
 }
 
-func (c *Controller) newInformers() (*informers, error) {
-	core := c.clients.cleanupCore.RESTClient()
-	pods := c.listWatch(func(namespace, instanceSelector string) *cache.ListWatch {
-		return cache.NewFilteredListWatchFromClient(core, "pods", namespace, func(o *metav1.ListOptions) {
-			o.LabelSelector = instanceSelector + "," + podSelector
-		})
-	})
+func (c *Controller) newInformers() *informers {
 	oneConfigMap := func(namespace, name string) *cache.ListWatch {
-		return cache.NewListWatchFromClient(core, "configmaps", namespace, fields.OneTermEqualSelector("metadata.name", name))
+		return informer.Named(c.clients.unlimited.core.RESTClient(), "configmaps", cache.NewObjectName(namespace, name))
 	}
-	configMap := apicall.Current(oneConfigMap(c.options.Namespace, c.options.ConfigMap))
-	repositories := c.listWatch(func(namespace, _ string) *cache.ListWatch {
-		return oneConfigMap(namespace, lookup.RepositoriesMap)
+	indexers := cron.Indexes()
+	maps.Copy(indexers, lookup.Indexes())
+	return &informers{
+		workflows: c.newStoredInformer(workflow.Resource, indexers, "The Workflow CRD is not installed; waiting for it"),
+		pods:      c.newPodInformer(podSelector, engine.TrimPod),
+		configMap: informer.New(informer.Options{
+			Source:  func() *cache.ListWatch { return oneConfigMap(c.options.Namespace, c.options.ConfigMap) },
+			Example: &corev1.ConfigMap{},
+		}),
+		repositories: informer.New(informer.Options{
+			Source:  func() *cache.ListWatch { return oneConfigMap(c.settings.ManagedNamespace(), lookup.RepositoriesMap) },
+			Example: &corev1.ConfigMap{},
+		}),
+	}
+}
+
+// newPodInformer watches those of this controller's pods that match a selector.
+func (c *Controller) newPodInformer(selector string, trim func(*corev1.Pod)) cache.SharedIndexInformer {
+	core := c.clients.unlimited.core.RESTClient()
+	return informer.New(informer.Options{
+		Source: func() *cache.ListWatch {
+			return informer.Labelled(core, "pods", c.settings.ManagedNamespace(), c.settings.InstanceSelector()+","+selector)
+		},
+		Example: &corev1.Pod{}, Indexers: indexes.Pods(), Transform: informer.Trimming(trim),
 	})
-	workflows := c.listWatch(c.clients.cleanupWorkflows.ListWatch)
-	i := &informers{
-		workflows:    cache.NewSharedIndexInformer(workflows, &stored.Object{}, 0, cache.Indexers{}),
-		pods:         cache.NewSharedIndexInformer(pods, &corev1.Pod{}, 0, indexes.Pods()),
-		configMap:    cache.NewSharedIndexInformer(configMap, &corev1.ConfigMap{}, 0, nil),
-		repositories: cache.NewSharedIndexInformer(repositories, &corev1.ConfigMap{}, 0, nil),
-	}
-	explain := c.explainMissingCRD("The Workflow CRD is not installed; waiting for it")
-	return i, errors.Join(i.pods.SetTransform(trimPod), i.workflows.SetWatchErrorHandlerWithContext(explain))
+}
+
+// newStoredInformer watches this controller's workflows or CronWorkflows. It logs missingCRD in place of a bare "not found".
+func (c *Controller) newStoredInformer(resource string, indexers cache.Indexers, missingCRD string) cache.SharedIndexInformer {
+	return informer.New(informer.Options{
+		Source: func() *cache.ListWatch {
+			return c.clients.unlimited.workflows.ListWatch(resource, c.settings.ManagedNamespace(), c.settings.InstanceSelector())
+		},
+		Example: &stored.Object{}, Indexers: indexers,
+		Expected: func(err error) bool {
+			if apierrors.IsNotFound(err) {
+				c.options.Log.Error(missingCRD + " (kubectl apply -k manifests/crds)")
+			}
+			return apierrors.IsNotFound(err)
+		},
+	})
 }
 
 // cachedConfigMap returns the controller's config map, which is empty if it does not exist.
@@ -62,38 +78,4 @@ func (i *informers) cachedConfigMap() *corev1.ConfigMap {
 		return items[0].(*corev1.ConfigMap)
 	}
 	return &corev1.ConfigMap{}
-}
-
-// explainMissingCRD logs what to do in place of the informer's bare "not found".
-func (c *Controller) explainMissingCRD(message string) cache.WatchErrorHandlerWithContext {
-	return func(ctx context.Context, reflector *cache.Reflector, err error) {
-		if apierrors.IsNotFound(err) {
-			c.options.Log.Error(message + " (kubectl apply -k manifests/crds)")
-			return
-		}
-		cache.DefaultWatchErrorHandler(ctx, reflector, err)
-	}
-}
-
-// listWatch puts off building a ListWatch until its first use, by when the config map
-// has said which namespace (empty for all) and which instance are this controller's.
-func (c *Controller) listWatch(build func(namespace, instanceSelector string) *cache.ListWatch) *cache.ListWatch {
-	built := sync.OnceValue(func() *cache.ListWatch {
-		return build(c.settings.ManagedNamespace(), c.settings.InstanceSelector())
-	})
-	return apicall.Current(&cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			return built().ListWithContext(ctx, options)
-		},
-		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			return built().WatchWithContext(ctx, options)
-		},
-	})
-}
-
-func trimPod(obj any) (any, error) {
-	if pod, ok := obj.(*corev1.Pod); ok {
-		engine.TrimPod(pod)
-	}
-	return obj, nil
 }

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tiphys-io/tiphys/controller/internal/reconcile"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/reference"
 )
@@ -53,10 +54,10 @@ func TestDeletedClaimLeavesTheStatusOnlyAWhileAfterTheEnd(t *testing.T) {
 	ended := w.drive("wf")
 	w.awaitClaimsDeleted()
 	c.reconcile("wf")
-	if now := w.get("wf"); now.ResourceVersion != ended.ResourceVersion && time.Since(ended.Status.FinishedAt.Time) < volumesListedFor {
+	if now := w.get("wf"); now.ResourceVersion != ended.ResourceVersion && time.Since(ended.Status.FinishedAt.Time) < reconcile.VolumesListedFor {
 		t.Error("the workflow was written again, which would fail a client's retry")
 	}
-	skip(volumesListedFor)
+	skip(reconcile.VolumesListedFor)
 	w.await("the status to list no claim", func() bool { return len(w.get("wf").Status.PersistentVolumeClaims) == 0 })
 }
 

@@ -66,7 +66,7 @@ func (c *instance) repository(ref workflow.ArtifactRepositoryRef) string {
 func (w *world) addRepositories(namespace, name, defaultKey string, data map[string]string) {
 	w.Helper()
 	_, err := w.core.ConfigMaps(namespace).Create(w.Context(), &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{annotationDefaultRepository: defaultKey}}, Data: data,
+		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{lookup.AnnotationDefaultRepository: defaultKey}}, Data: data,
 	}, metav1.CreateOptions{})
 	w.must(err)
 }
@@ -122,7 +122,7 @@ func TestFailingStoreIsRetriedAndThenReported(t *testing.T) {
 	if learned, err := p.fetch(t.Context(), facts.Needs{Packages: []string{"broken"}}); learned || err == nil {
 		t.Errorf("the first failure gave %t, %v", learned, err)
 	}
-	p.Input.Now = p.Input.Now.Add(storePatience)
+	p.Input.Now = p.Input.Now.Add(lookup.StorePatience)
 	if _, err := p.fetch(t.Context(), facts.Needs{Packages: []string{"broken"}}); err != nil || p.Facts.Packages["broken"].Err == nil {
 		t.Errorf("a lasting failure gave %+v, %v", p.Facts.Packages, err)
 	}

@@ -25,6 +25,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/yaml"
 
+	"github.com/tiphys-io/tiphys/controller/internal/reconcile/lookup"
 	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store"
 	"github.com/tiphys-io/tiphys/internal/store/auth"
@@ -166,7 +167,7 @@ func TestEachRightHasAUseAndEachCallARight(t *testing.T) {
 	w.must(err)
 	_, err = p.fetch(t.Context(), facts.Needs{Pods: []string{"gone"}})
 	w.must(err)
-	for _, count := range []int{1, listTaskResultsAbove + 1} {
+	for _, count := range []int{1, lookup.ListTaskResultsAbove + 1} {
 		_, err = c.newLookups().fetch(t.Context(), facts.Needs{TaskResults: slices.Repeat([]string{"node"}, count)})
 		w.must(err)
 	}

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tiphys-io/tiphys/controller/internal/reconcile"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -158,11 +159,11 @@ func TestWorkflowThatCannotFitEndsAndReleasesItsPods(t *testing.T) {
 }
 
 func TestWideLoopCompletesWithPacedWrites(t *testing.T) {
-	const items, rest = maxCreates + 20, 100 * time.Millisecond
+	const items, rest = reconcile.MaxCreates + 20, 100 * time.Millisecond
 	w := newWorld(t)
 	c := w.start()
 	began := time.Now()
-	w.submit("wf", loopOf(items)+"\n  padding: "+strings.Repeat("x", freeSize+int(rest/restPerStoredByte)))
+	w.submit("wf", loopOf(items)+"\n  padding: "+strings.Repeat("x", reconcile.FreeSize+int(rest/reconcile.RestPerStoredByte)))
 	for _, pod := range w.awaitPods("wf", items) {
 		w.exit(pod.Name, 0)
 	}

@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tiphys-io/tiphys/controller/internal/reconcile/lookup"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
@@ -33,7 +34,7 @@ func (w *world) serveTaskResults() {
 	if err := w.send(http.MethodPost, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", taskResultCRD); !apierrors.IsAlreadyExists(err) {
 		w.must(err)
 	}
-	w.await("the CRD to be served", func() bool { return w.exists(w.in(argoAPI, taskResultResource)) })
+	w.await("the CRD to be served", func() bool { return w.exists(w.in(argoAPI, lookup.TaskResultResource)) })
 }
 
 // leftByArgo stores the workflow wf and its one pod as Argo's controller has them while the step runs.
@@ -68,8 +69,8 @@ func TestOutputsOfArgosPodComeFromItsTaskResult(t *testing.T) {
 	owner := w.leftByArgo(oneStep + "\n    outputs: {parameters: [{name: out, valueFrom: {path: /out}}]}")
 	w.add("WorkflowTaskResult", "{name: wf, labels: {workflows.argoproj.io/workflow: wf, "+labelReported+": 'false'}, "+owner+"}", "")
 	c := w.start()
-	c.inject("GET "+taskResultResource, everyOther(unavailable))
-	w.must(w.send(http.MethodPatch, w.in(argoAPI, taskResultResource+"/wf"),
+	c.inject("GET "+lookup.TaskResultResource, everyOther(unavailable))
+	w.must(w.send(http.MethodPatch, w.in(argoAPI, lookup.TaskResultResource+"/wf"),
 		"{metadata: {labels: {"+labelReported+": 'true'}}, outputs: {parameters: [{name: out, value: reported}]}}"))
 	end := fmt.Sprintf(`"state":{"terminated":{"exitCode":0,"finishedAt":%q}}`, time.Now().Format(time.RFC3339))
 	w.patchPod("wf", `{"status":{"phase":"Succeeded","containerStatuses":[{"name":"main",`+end+`},{"name":"wait",`+end+`}]}}`, "status")
@@ -98,7 +99,7 @@ func TestManyTaskResultsAreReadAtOnce(t *testing.T) {
 	w := newWorld(t)
 	w.serveTaskResults()
 	var nodeIDs []string
-	for i := range listTaskResultsAbove + 1 {
+	for i := range lookup.ListTaskResultsAbove + 1 {
 		nodeIDs = append(nodeIDs, fmt.Sprint("wf-", i))
 	}
 	const labels = "labels: {workflows.argoproj.io/workflow: wf}"
@@ -122,8 +123,8 @@ func TestManyTaskResultsAreReadAtOnce(t *testing.T) {
 func TestWithoutTheirCRDThereAreNoTaskResults(t *testing.T) {
 	w := newWorld(t)
 	c := w.prepare()
-	absent := refuse(apierrors.NewGenericServerResponse(http.StatusNotFound, "get", workflow.GroupVersion.WithResource(taskResultResource).GroupResource(), "", "", 0, true))
-	c.inject("GET "+taskResultResource, absent)
+	absent := refuse(apierrors.NewGenericServerResponse(http.StatusNotFound, "get", workflow.GroupVersion.WithResource(lookup.TaskResultResource).GroupResource(), "", "", 0, true))
+	c.inject("GET "+lookup.TaskResultResource, absent)
 	p := c.newLookups()
 	if learned, err := p.fetch(t.Context(), facts.Needs{TaskResults: []string{"wf"}}); !learned || err != nil || p.Facts.TaskResults["wf"].Outputs != nil {
 		t.Errorf("got %t, %v, %+v", learned, err, p.Facts.TaskResults)

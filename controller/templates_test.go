@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"testing"
 
+	"github.com/tiphys-io/tiphys/controller/internal/reconcile"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -79,7 +80,7 @@ func TestChainOfTemplatesLongerThanAReconcileIsFollowed(t *testing.T) {
 			name, clusterScope)
 	}
 	body := calls(w.namespace, true)
-	for i := range 2 * maxRounds {
+	for i := range 2 * reconcile.MaxRounds {
 		name := fmt.Sprint("link", i)
 		w.add("WorkflowTemplate", "{name: "+name+"}", body)
 		body = calls(name, false)

@@ -3,10 +3,11 @@
 package indexes
 
 import (
-	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/workflow"
@@ -16,13 +17,11 @@ import (
 const byWorkflow = "workflow"
 
 // Pods returns the indexes of the pod cache.
-func Pods() cache.Indexers { return cache.Indexers{byWorkflow: podWorkflow} }
+func Pods() cache.Indexers {
+	return cache.Indexers{byWorkflow: cache.TypedIndexerFuncToIndexerFunc(podWorkflow)}
+}
 
-func podWorkflow(obj any) ([]string, error) {
-	pod, ok := obj.(*corev1.Pod)
-	if !ok {
-		return nil, fmt.Errorf("index %s: got a %T, not a pod", byWorkflow, obj)
-	}
+func podWorkflow(pod *corev1.Pod) ([]string, error) {
 	if name := WorkflowOf(pod); name.Name != "" {
 		return []string{name.String()}, nil
 	}
@@ -35,16 +34,25 @@ func WorkflowOf(pod *corev1.Pod) cache.ObjectName {
 }
 
 // PodsOf returns the cached pods of one workflow, and none of an earlier workflow of the same name.
-func PodsOf(pods cache.Indexer, name cache.ObjectName, uid types.UID) ([]*corev1.Pod, error) {
-	objects, err := pods.ByIndex(byWorkflow, name.String())
-	if err != nil {
-		return nil, err
+func PodsOf(pods cache.Indexer, name cache.ObjectName, uid types.UID) []*corev1.Pod {
+	named := Find[corev1.Pod](pods, byWorkflow, name.String())
+	return slices.DeleteFunc(named, func(pod *corev1.Pod) bool { return workflow.OwnerUID(pod) != uid })
+}
+
+// Find returns the cached objects that an index has under a key.
+func Find[T any](indexer cache.Indexer, index, key string) []*T {
+	items, err := indexer.ByIndex(index, key)
+	utilruntime.Must(err) // it fails only for an index that does not exist
+	objects := make([]*T, len(items))
+	for i, item := range items {
+		objects[i] = item.(*T)
 	}
-	owned := make([]*corev1.Pod, 0, len(objects))
-	for _, obj := range objects {
-		if pod, ok := obj.(*corev1.Pod); ok && workflow.OwnerUID(pod) == uid {
-			owned = append(owned, pod)
-		}
-	}
-	return owned, nil
+	return objects
+}
+
+// Get returns the cached object of that name, or nil.
+func Get[T any](store cache.Store, name cache.ObjectName) *T {
+	item, _, _ := store.GetByKey(name.String()) // an in-memory store has no errors
+	obj, _ := item.(*T)
+	return obj
 }

@@ -26,8 +26,8 @@ func TestPodsOfFindsOneWorkflowsPodsAlone(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if pods, err := PodsOf(index, cache.NewObjectName("a", "wf"), "1"); err != nil || len(pods) != 1 || pods[0].Name != "ours" {
-		t.Errorf("got %v, %v", pods, err)
+	if pods := PodsOf(index, cache.NewObjectName("a", "wf"), "1"); len(pods) != 1 || pods[0].Name != "ours" {
+		t.Errorf("got %v", pods)
 	}
 	if keys := index.ListIndexFuncValues(byWorkflow); len(keys) != 3 {
 		t.Errorf("keys = %v, want none for the unlabelled pod", keys)

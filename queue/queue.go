@@ -27,16 +27,12 @@ type Config struct {
 	Name    string
 	Workers int
 	Log     logrus.FieldLogger
-	// Metrics may be nil. It may also implement FailureMetrics.
+	// Metrics may be nil.
 	Metrics workqueue.MetricsProvider
+	// Failing, if set, counts the keys whose last call failed. client-go's count of retries includes timers.
+	Failing workqueue.GaugeMetric
 	// Backlog, if set, makes the backlog of a queue of that name. The default is client-go's: first in, first out.
 	Backlog func(name string) Backlog[any]
-}
-
-// FailureMetrics tells failures from timers, both of which client-go counts as retries.
-type FailureMetrics interface {
-	// NewFailingMetric returns the gauge of the keys whose last call failed.
-	NewFailingMetric(name string) workqueue.GaugeMetric
 }
 
 // Queue hands each key to one worker at a time. New work is never delayed; only failures back off.
@@ -44,20 +40,14 @@ type Queue[K comparable] struct {
 	config  Config
 	keys    Backlog[K]
 	backoff workqueue.TypedRateLimiter[K]
-	// failing may be nil.
-	failing workqueue.GaugeMetric
 }
 
 // New returns an empty queue.
 func New[K comparable](config Config) *Queue[K] {
-	q := &Queue[K]{
+	return &Queue[K]{
 		config: config, keys: newBacklog[K](config),
 		backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[K](minBackoff, maxBackoff),
 	}
-	if metrics, ok := config.Metrics.(FailureMetrics); ok {
-		q.failing = metrics.NewFailingMetric(config.Name)
-	}
-	return q
 }
 
 // Add enqueues a key, unless it is already waiting.
@@ -93,13 +83,13 @@ func (q *Queue[K]) work(ctx context.Context, process func(context.Context, K) er
 	failedBefore := q.backoff.NumRequeues(key) > 0
 	switch err := guard(ctx, key, process); {
 	case err == nil:
-		if q.failing != nil && failedBefore {
-			q.failing.Dec()
+		if q.config.Failing != nil && failedBefore {
+			q.config.Failing.Dec()
 		}
 		q.backoff.Forget(key)
 	case ctx.Err() == nil:
-		if q.failing != nil && !failedBefore {
-			q.failing.Inc()
+		if q.config.Failing != nil && !failedBefore {
+			q.config.Failing.Inc()
 		}
 		q.config.Log.WithFields(logrus.Fields{"queue": q.config.Name, "key": fmt.Sprint(key)}).WithError(err).Warn("Will retry")
 		q.keys.AddAfter(key, q.backoff.When(key))
@@ -114,4 +104,38 @@ func guard[K comparable](ctx context.Context, key K, process func(context.Contex
 		}
 	}()
 	return process(ctx, key)
+}
+
+// Backlog holds a queue's keys and decides which is next. A key waits at most once,
+// and one that is added between its Get and its Done waits until that is over.
+type Backlog[K comparable] interface {
+	Add(key K)
+	AddAfter(key K, delay time.Duration)
+	Get() (key K, shutDown bool)
+	Done(key K)
+	ShutDown()
+}
+
+func newBacklog[K comparable](config Config) Backlog[K] {
+	if config.Backlog != nil {
+		return typedBacklog[K]{config.Backlog(config.Name)}
+	}
+	return workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[K]{
+		Name: config.Name, MetricsProvider: config.Metrics,
+	})
+}
+
+// typedBacklog lets one Config.Backlog serve queues whose keys are of types that it cannot name.
+type typedBacklog[K comparable] struct{ Backlog[any] }
+
+func (b typedBacklog[K]) Add(key K) { b.Backlog.Add(key) }
+
+func (b typedBacklog[K]) AddAfter(key K, delay time.Duration) { b.Backlog.AddAfter(key, delay) }
+
+func (b typedBacklog[K]) Done(key K) { b.Backlog.Done(key) }
+
+func (b typedBacklog[K]) Get() (K, bool) {
+	item, shutDown := b.Backlog.Get()
+	key, _ := item.(K)
+	return key, shutDown
 }

@@ -21,13 +21,11 @@ func (c *PodCleanup) resolveDeleted(ctx context.Context, t task) error {
 	if !ok {
 		return nil
 	}
-	pods, err := indexes.PodsOf(c.config.Pods, t.workflow, t.owner)
-	if err != nil {
-		return err
-	}
+	pods := indexes.PodsOf(c.config.Pods, t.workflow, t.owner)
 	missed := c.missedByIndex(t, *final, pods)
 	deleted := false
 	if len(pods)+len(missed) > 0 {
+		var err error
 		if deleted, err = c.confirmDeletion(ctx, t, (*final).Meta()); err != nil {
 			return err
 		}
@@ -41,7 +39,8 @@ func (c *PodCleanup) resolveDeleted(ctx context.Context, t task) error {
 		}
 	}
 	c.parked.CompareAndDelete(t.owner, parked) // one that came back to the watch may have left it again
-	c.CheckOwner(t.workflow, t.owner)          // the check of a pod that was cached just now has stood back for us
+	// checkOwner does nothing while this workflow is parked, so run it again for pods cached meanwhile.
+	c.CheckOwner(t.workflow, t.owner)
 	return nil
 }
 
@@ -89,10 +88,7 @@ func (c *PodCleanup) checkOwner(ctx context.Context, t task) error {
 		return nil // whatever ends its use is an event, and leads back here
 	}
 	// The pods are read before the owner, so that none is newer than what is said of it.
-	pods, err := indexes.PodsOf(c.config.Pods, t.workflow, t.owner)
-	if err != nil {
-		return err
-	}
+	pods := indexes.PodsOf(c.config.Pods, t.workflow, t.owner)
 	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { _, taken := c.queued.Get(pod.UID); return taken })
 	if len(pods) == 0 {
 		return nil

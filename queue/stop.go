@@ -9,8 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 
+	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/internal/kube/apicall"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -76,8 +78,7 @@ func (c *PodCleanup) stopPod(ctx context.Context, t task) error {
 // runKillCommands runs the kill-cmd annotation of each container that has not ended. It returns the activeDeadlineSeconds
 // that the pod should get, and when they are up: at once, or after a grace period if every such container took its command.
 func (c *PodCleanup) runKillCommands(ctx context.Context, t task) (deadline int64, at time.Time) {
-	item, _, _ := c.config.Pods.GetByKey(t.workflow.Namespace + "/" + t.pod) // an in-memory store has no errors
-	pod, _ := item.(*corev1.Pod)
+	pod := indexes.Get[corev1.Pod](c.config.Pods, cache.NewObjectName(t.workflow.Namespace, t.pod))
 	if pod == nil || pod.UID != t.uid {
 		return 1, time.Now()
 	}

@@ -191,10 +191,7 @@ func readRepository(r *reading) error {
 // ParseRepository reads an entry of a ConfigMap of artifact repositories.
 func ParseRepository(text string) (*workflow.Repository, error) {
 	repository := &workflow.Repository{}
-	if err := yaml.Unmarshal([]byte(text), repository); err != nil {
-		return nil, cause(err)
-	}
-	return repository, nil
+	return repository, cause(yaml.Unmarshal([]byte(text), repository))
 }
 
 // readExecutor keeps what suits any helper container. The rest was written for Argo's program.

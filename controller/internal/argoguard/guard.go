@@ -6,7 +6,6 @@ package argoguard
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -66,16 +65,15 @@ type Guard struct {
 	yielded atomic.Pointer[map[string]string]
 }
 
-// New returns a guard that has not yet contacted the API server.
-func New(config *rest.Config, log logrus.FieldLogger) (*Guard, error) {
-	g := &Guard{log: log, changed: make(chan struct{}, 1), deployments: map[types.UID]*appsv1.Deployment{}}
+// New returns a guard that has not yet contacted the API server. The configuration must be usable.
+func New(config *rest.Config, log logrus.FieldLogger) *Guard {
+	g := &Guard{
+		log: log, changed: make(chan struct{}, 1), deployments: map[types.UID]*appsv1.Deployment{},
+		core: corev1client.NewForConfigOrDie(config), apps: appsv1client.NewForConfigOrDie(config),
+		reviews: authorizationv1client.NewForConfigOrDie(config), leases: coordinationv1client.NewForConfigOrDie(config),
+	}
 	g.yielded.Store(&map[string]string{})
-	var errs [4]error
-	g.core, errs[0] = corev1client.NewForConfig(config)
-	g.apps, errs[1] = appsv1client.NewForConfig(config)
-	g.reviews, errs[2] = authorizationv1client.NewForConfig(config)
-	g.leases, errs[3] = coordinationv1client.NewForConfig(config)
-	return g, errors.Join(errs[:]...)
+	return g
 }
 
 // Waiting reports whether the start waits until Argo's controller stops.

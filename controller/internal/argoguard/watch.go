@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/tiphys-io/tiphys/internal/kube/apicall"
+	"github.com/tiphys-io/tiphys/controller/internal/informer"
 	"github.com/tiphys-io/tiphys/internal/kube/argoinstall"
 )
 
@@ -24,9 +24,7 @@ type source struct {
 }
 
 func (s source) listWatch(namespace string) *cache.ListWatch {
-	return cache.NewFilteredListWatchFromClient(s.client, s.resource, namespace, func(o *metav1.ListOptions) {
-		o.LabelSelector = s.selector
-	})
+	return informer.Labelled(s.client, s.resource, namespace, s.selector)
 }
 
 // watch fills the stores, and returns false if ctx ends first.
@@ -45,16 +43,16 @@ func (g *Guard) watch(ctx context.Context, running *sync.WaitGroup) bool {
 			return false
 		}
 		for _, namespace := range namespaces {
-			store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-				ListerWatcher: apicall.Current(source.listWatch(namespace)), ObjectType: source.example, Transform: trim,
+			store, watcher := cache.NewInformerWithOptions(cache.InformerOptions{
+				ListerWatcher: informer.Current(source.listWatch(namespace)), ObjectType: source.example, Transform: trim,
 				Handler: cache.ResourceEventHandlerFuncs{
 					AddFunc: g.notice, DeleteFunc: g.notice,
 					UpdateFunc: func(_, after any) { g.notice(after) },
 				},
 			})
 			g.stores = append(g.stores, store)
-			synced = append(synced, informer.HasSyncedChecker())
-			running.Go(func() { informer.RunWithContext(ctx) })
+			synced = append(synced, watcher.HasSyncedChecker())
+			running.Go(func() { watcher.RunWithContext(ctx) })
 		}
 	}
 	return cache.WaitFor(ctx, "", synced...)

@@ -29,21 +29,14 @@ func (g *Guard) yield(namespaces map[string]string, complete bool) {
 	g.yielded.Store(&namespaces)
 }
 
-// Wrap refuses the calls that would change something in a namespace that is left to Argo.
-func (g *Guard) Wrap(next http.RoundTripper) http.RoundTripper { return transport{next, g} }
-
-type transport struct {
-	next  http.RoundTripper
-	guard *Guard
-}
-
-func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
+// Admit is the apicall.Interceptor that refuses the calls that would change something in a namespace that is left to Argo.
+func (g *Guard) Admit(next http.RoundTripper, request *http.Request) (*http.Response, error) {
 	_, path, _ := strings.Cut(request.URL.Path, "/namespaces/")
 	namespace, resource, _ := strings.Cut(path, "/")
-	argo := (*t.guard.yielded.Load())[namespace]
+	argo := (*g.yielded.Load())[namespace]
 	reads := request.Method == http.MethodGet && !strings.HasSuffix(resource, "/exec")
 	if argo == "" || reads || strings.HasPrefix(resource, "events") {
-		return t.next.RoundTrip(request)
+		return next.RoundTrip(request)
 	}
 	if request.Body != nil {
 		_ = request.Body.Close() // it was never read
@@ -62,6 +55,3 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		Body: io.NopCloser(bytes.NewReader(body)), Request: request,
 	}, nil
 }
-
-// WrappedRoundTripper lets client-go reach the connections underneath.
-func (t transport) WrappedRoundTripper() http.RoundTripper { return t.next }

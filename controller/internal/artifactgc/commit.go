@@ -41,7 +41,7 @@ func (s *session) commit(ctx context.Context, later bool) (bool, error) {
 	}
 	done := !busy && !later && (failure == "" || workflowPolicy(before).ForceFinalizerRemoval)
 	if done {
-		next.Finalizers = withoutFinalizer(before.Finalizers)
+		next.Finalizers = s.object.WithoutFinalizers(workflow.ArtifactGCFinalizer).Finalizers
 	}
 
 	recouped := s.noteProgress(&next.Status, !busy && failure == "")
@@ -96,9 +96,8 @@ func (s *session) failure() string {
 
 // abandon removes the finalizer without a look at the spec or the status.
 func (s *session) abandon(ctx context.Context, why string) error {
-	next := *s.object
-	next.Finalizers = withoutFinalizer(next.Finalizers)
-	written, err := s.write(ctx, &stored.Version{Object: &next, Workflow: &workflow.Workflow{}})
+	next := s.object.WithoutFinalizers(workflow.ArtifactGCFinalizer)
+	written, err := s.write(ctx, &stored.Version{Object: next, Workflow: &workflow.Workflow{}})
 	if written {
 		s.config.Warn(&workflow.Workflow{ObjectMeta: s.object.ObjectMeta}, reasonAbandoned, why)
 	}
@@ -115,12 +114,6 @@ func (s *session) write(ctx context.Context, version *stored.Version) (bool, err
 		return false, fmt.Errorf("storing the workflow: %w", err)
 	}
 	return false, nil
-}
-
-func withoutFinalizer(finalizers []string) []string {
-	return slices.DeleteFunc(slices.Clone(finalizers), func(finalizer string) bool {
-		return finalizer == workflow.ArtifactGCFinalizer
-	})
 }
 
 // marked copies the nodes that it changes, which is how the encoder knows them.

@@ -68,7 +68,7 @@ func newWorld(t *testing.T) *world {
 func (w *world) start() {
 	api, err := stored.NewClient(plane.Config())
 	w.must(err)
-	informer := cache.NewSharedIndexInformer(api.ListWatch(w.namespace, ""), &stored.Object{}, 0, nil)
+	informer := cache.NewSharedIndexInformer(api.ListWatch(workflow.Resource, w.namespace, ""), &stored.Object{}, 0, nil)
 	log, _ := logtest.NewNullLogger()
 	collector := New(Config{
 		Config: queue.Config{Workers: 1, Log: log}, Core: w.core, Client: api, Workflows: informer.GetStore(), Store: w, Clock: w,

@@ -7,7 +7,6 @@ package cron
 
 import (
 	"context"
-	"fmt"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/util/resourceversion"
@@ -59,11 +58,7 @@ const byCron = "cron"
 // Indexes returns the index of workflows that a runner needs.
 func Indexes() cache.Indexers {
 	return cache.Indexers{byCron: func(item any) ([]string, error) {
-		obj, ok := item.(*stored.Object)
-		if !ok {
-			return nil, fmt.Errorf("index %s: got a %T, not a workflow", byCron, item)
-		}
-		if name := ownerOf(obj); name.Name != "" {
+		if name := ownerOf(item.(*stored.Object)); name.Name != "" {
 			return []string{name.String()}, nil
 		}
 		return nil, nil

@@ -5,6 +5,7 @@
 package custommetrics
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
 
+	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/workflow/engine/plan"
 )
 
@@ -84,11 +86,15 @@ func (c *Collector) Record(samples []plan.Sample) (refusal error) {
 		if !sample.Since.IsZero() {
 			continue
 		}
-		if err := c.record(sample); err != nil && refusal == nil {
-			refusal = fmt.Errorf("metric %.100q: %w", sample.Metric.Name, err)
+		if err := c.record(sample); err != nil {
+			refusal = cmp.Or(refusal, refused(sample, err))
 		}
 	}
 	return refusal
+}
+
+func refused(sample plan.Sample, err error) error {
+	return fmt.Errorf("metric %.100q: %w", sample.Metric.Name, err)
 }
 
 func (c *Collector) record(sample plan.Sample) error {
@@ -137,20 +143,15 @@ func (c *Collector) SetClocks(owner cache.ObjectName, samples []plan.Sample) (re
 		}
 		s, err := c.find(sample)
 		if err != nil {
-			if refusal == nil {
-				refusal = fmt.Errorf("metric %.100q: %w", sample.Metric.Name, err)
-			}
+			refusal = cmp.Or(refusal, refused(sample, err))
 			continue
-		}
-		if s.clocks == nil {
-			s.clocks = map[cache.ObjectName]time.Time{}
 		}
 		since, has := s.clocks[owner]
 		if !has {
 			c.running[owner] = append(c.running[owner], s)
 		}
 		if !has || sample.Since.Before(since) {
-			s.clocks[owner] = sample.Since
+			lazymap.Set(&s.clocks, owner, sample.Since)
 		}
 	}
 	for _, s := range before {

@@ -2,73 +2,48 @@ package detached
 
 import (
 	"cmp"
-	"context"
-	"errors"
+	"maps"
 	"slices"
-	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/tiphys-io/tiphys/internal/kube/apicall"
+	"github.com/tiphys-io/tiphys/controller/internal/informer"
+	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/reference"
 )
 
-func (k *Keeper) watch(resource schema.GroupVersionResource, selector string, kind reference.Kind) error {
-	informer := cache.NewSharedIndexInformer(apicall.Current(&cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			options.LabelSelector = selector
-			return k.metadata.Resource(resource).Namespace(k.config.Namespace()).List(ctx, options)
+func (k *Keeper) watch(resource schema.GroupVersionResource, selector string, kind reference.Kind) {
+	k.informers[resource] = informer.New(informer.Options{
+		Source: func() *cache.ListWatch {
+			return informer.From(k.metadata.Resource(resource).Namespace(k.config.Namespace()), selector)
 		},
-		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			options.LabelSelector = selector
-			return k.metadata.Resource(resource).Namespace(k.config.Namespace()).Watch(ctx, options)
-		},
-	}), &metav1.PartialObjectMetadata{}, 0, cache.Indexers{byOwner: indexByOwner, byOriginal: indexByOriginal})
-	k.informers[resource] = informer
-	changed := func(item any) {
-		if obj, ok := item.(*metav1.PartialObjectMetadata); ok {
-			k.enqueue(obj, kind)
-		}
-	}
-	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc: changed, UpdateFunc: func(_, item any) { changed(item) },
+		Example: &metav1.PartialObjectMetadata{}, Transform: informer.Trimming(trim),
+		Indexers: cache.Indexers{byOwner: indexByOwner, byOriginal: indexByOriginal},
+		// The rights to ConfigMaps and Secrets are optional. Asking again now and then notices when they are granted.
+		Expected: func(err error) bool { return kind != "" && apierrors.IsForbidden(err) },
 	})
-	return errors.Join(err, informer.SetTransform(trim), informer.SetWatchErrorHandlerWithContext(
-		func(ctx context.Context, reflector *cache.Reflector, err error) {
-			// The rights to ConfigMaps and Secrets are optional. Asking again now and then notices when they are granted.
-			if kind == "" || !apierrors.IsForbidden(err) {
-				cache.DefaultWatchErrorHandler(ctx, reflector, err)
-			}
-		}))
+	informer.OnChange(k.informers[resource], func(_, after *metav1.PartialObjectMetadata) {
+		if after != nil {
+			k.enqueue(after, kind)
+		}
+	})
 }
 
-// Watch fills the caches until ctx ends. Nothing waits for them: an object that they show late is dealt with late.
-func (k *Keeper) Watch(ctx context.Context) {
-	var running sync.WaitGroup
-	for _, informer := range k.informers {
-		running.Go(func() { informer.RunWithContext(ctx) })
-	}
-	running.Wait()
+// Informers are for the caller to run. Nothing waits for them: an object that they show late is dealt with late.
+func (k *Keeper) Informers() []cache.SharedIndexInformer {
+	return slices.Collect(maps.Values(k.informers))
 }
 
 func (k *Keeper) cached(resource schema.GroupVersionResource, namespace, name string) *metav1.PartialObjectMetadata {
-	item, _, _ := k.informers[resource].GetStore().GetByKey(namespace + "/" + name) // an in-memory store has no errors
-	obj, _ := item.(*metav1.PartialObjectMetadata)
-	return obj
+	return indexes.Get[metav1.PartialObjectMetadata](k.informers[resource].GetStore(), cache.NewObjectName(namespace, name))
 }
 
 func (k *Keeper) indexed(resource schema.GroupVersionResource, index, key string) []*metav1.PartialObjectMetadata {
-	items, _ := k.informers[resource].GetIndexer().ByIndex(index, key) // fails only for an index that does not exist
-	objects := make([]*metav1.PartialObjectMetadata, len(items))
-	for i, item := range items {
-		objects[i] = item.(*metav1.PartialObjectMetadata)
-	}
+	objects := indexes.Find[metav1.PartialObjectMetadata](k.informers[resource].GetIndexer(), index, key)
 	slices.SortFunc(objects, func(a, b *metav1.PartialObjectMetadata) int { return cmp.Compare(a.Name, b.Name) })
 	return objects
 }
@@ -90,11 +65,7 @@ func indexByOriginal(item any) ([]string, error) {
 }
 
 // trim also keeps a Secret's last-applied annotation, which holds its data, out of memory.
-func trim(item any) (any, error) {
-	obj, ok := item.(*metav1.PartialObjectMetadata)
-	if !ok {
-		return item, nil
-	}
+func trim(obj *metav1.PartialObjectMetadata) {
 	meta := metav1.ObjectMeta{Namespace: obj.Namespace, Name: obj.Name, ResourceVersion: obj.ResourceVersion}
 	if owner, ok := ownerOf(obj); ok {
 		meta.UID = obj.UID
@@ -104,5 +75,5 @@ func trim(item any) (any, error) {
 			meta.Annotations = map[string]string{annotationOriginal: original, annotationVersion: obj.Annotations[annotationVersion]}
 		}
 	}
-	return &metav1.PartialObjectMetadata{ObjectMeta: meta}, nil
+	*obj = metav1.PartialObjectMetadata{ObjectMeta: meta}
 }

@@ -6,15 +6,17 @@ package detached
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	policyv1client "k8s.io/client-go/kubernetes/typed/policy/v1"
 	"k8s.io/client-go/metadata"
@@ -27,11 +29,14 @@ import (
 )
 
 var (
-	pods       = corev1.SchemeGroupVersion.WithResource("pods")
-	claims     = corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims")
-	pdbs       = policyv1.SchemeGroupVersion.WithResource("poddisruptionbudgets")
-	secrets    = corev1.SchemeGroupVersion.WithResource("secrets")
-	configMaps = corev1.SchemeGroupVersion.WithResource("configmaps")
+	pods   = corev1.SchemeGroupVersion.WithResource("pods")
+	claims = corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims")
+	pdbs   = policyv1.SchemeGroupVersion.WithResource("poddisruptionbudgets")
+
+	cloneable = map[reference.Kind]schema.GroupVersionResource{
+		reference.Secret:    corev1.SchemeGroupVersion.WithResource("secrets"),
+		reference.ConfigMap: corev1.SchemeGroupVersion.WithResource("configmaps"),
+	}
 )
 
 const (
@@ -45,9 +50,9 @@ const (
 // Config describes a keeper.
 type Config struct {
 	queue.Config
-	// API carries the keeper's rate limit.
+	// API must be usable, and carries the keeper's rate limit.
 	API *rest.Config
-	// Namespace returns the one to watch, or "" for all. It is not called before Watch.
+	// Namespace returns the one to watch, or "" for all. It is not called before the informers run.
 	Namespace func() string
 	// Instance returns the controller's instance ID. What another instance's workflow has detached is left alone.
 	Instance func() string
@@ -98,22 +103,20 @@ func ownerOf(obj *metav1.PartialObjectMetadata) (Owner, bool) {
 }
 
 // New returns a keeper that has not yet contacted the API server.
-func New(config Config) (*Keeper, error) {
+func New(config Config) *Keeper {
 	k := &Keeper{
 		config: config, tasks: queue.New[task](config.Config), informers: map[schema.GroupVersionResource]cache.SharedIndexInformer{},
+		core: corev1client.NewForConfigOrDie(config.API), policy: policyv1client.NewForConfigOrDie(config.API),
+		metadata: metadata.NewForConfigOrDie(config.API),
 	}
-	var errs [3]error
-	k.core, errs[0] = corev1client.NewForConfig(config.API)
-	k.policy, errs[1] = policyv1client.NewForConfig(config.API)
-	k.metadata, errs[2] = metadata.NewForConfig(config.API)
-	if err := errors.Join(errs[:]...); err != nil {
-		return nil, err
+	for _, resource := range []schema.GroupVersionResource{pods, claims, pdbs} {
+		k.watch(resource, workflow.LabelDetached, "")
 	}
 	// All ConfigMaps and Secrets are watched, by name alone, since any may be an original.
-	return k, errors.Join(
-		k.watch(pods, workflow.LabelDetached, ""), k.watch(claims, workflow.LabelDetached, ""),
-		k.watch(pdbs, workflow.LabelDetached, ""),
-		k.watch(secrets, "", reference.Secret), k.watch(configMaps, "", reference.ConfigMap))
+	for kind, resource := range cloneable {
+		k.watch(resource, "", kind)
+	}
+	return k
 }
 
 // enqueue is the event handler.
@@ -143,4 +146,25 @@ func (k *Keeper) Run(ctx context.Context) {
 		}
 		return k.sweep(ctx, t.owner)
 	})
+}
+
+// EnsurePDB keeps a workflow's safely shutting down pods from being evicted while they run.
+func (k *Keeper) EnsurePDB(ctx context.Context, owner Owner) error {
+	name := nameFor(owner, "shutdown", "")
+	labels := owner.labels(workflow.DetachedForShutdown)
+	if k.cached(pdbs, owner.Name.Namespace, name) != nil {
+		return nil
+	}
+	_, err := k.policy.PodDisruptionBudgets(owner.Name.Namespace).Create(ctx, &policyv1.PodDisruptionBudget{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels},
+		Spec: policyv1.PodDisruptionBudgetSpec{
+			// Pods that no scalable controller owns can be counted only this way.
+			MinAvailable: new(intstr.FromInt32(math.MaxInt32)),
+			Selector:     &metav1.LabelSelector{MatchLabels: labels},
+		},
+	}, metav1.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) {
+		return nil
+	}
+	return err
 }

@@ -53,13 +53,12 @@ func fateOf(obj object, owner Owner, wf *metav1.ObjectMeta) fate {
 	if wf == nil || wf.UID != owner.UID || wf.DeletionTimestamp != nil && !workflow.HasFinalizer(wf) {
 		return remove
 	}
-	_, wantsCleanup := wf.Annotations[workflow.AnnotationOnDelete]
 	switch purpose := obj.Labels[workflow.LabelDetached]; {
 	case wf.Labels[workflow.LabelCompleted] == "":
 		return keep // clones come before the first write, which may bring the annotation with it
 	case obj.resource == pdbs && wf.Labels[workflow.LabelCompleted] == "true":
 		return remove
-	case wantsCleanup:
+	case metav1.HasAnnotation(*wf, workflow.AnnotationOnDelete):
 		return keep
 	case obj.resource == claims || purpose == workflow.DetachedTarget: // the workflow's own steps use these
 		if wf.DeletionTimestamp == nil {
@@ -143,22 +142,12 @@ func (k *Keeper) remove(ctx context.Context, obj object, kill bool) error {
 }
 
 func (k *Keeper) attach(ctx context.Context, obj object, wf *metav1.ObjectMeta) error {
-	var patch struct {
-		Metadata struct {
-			UID             types.UID               `json:"uid"`
-			Labels          map[string]*string      `json:"labels"`
-			OwnerReferences []metav1.OwnerReference `json:"ownerReferences"`
-		} `json:"metadata"`
-	}
-	patch.Metadata.UID = obj.UID
-	patch.Metadata.Labels = map[string]*string{workflow.LabelDetached: nil}
-	patch.Metadata.OwnerReferences = []metav1.OwnerReference{
-		*metav1.NewControllerRef(wf, workflow.GroupVersion.WithKind(workflow.Kind)),
-	}
-	body, err := json.Marshal(patch)
+	owner, err := json.Marshal(metav1.NewControllerRef(wf, workflow.GroupVersion.WithKind(workflow.Kind)))
 	if err != nil {
 		return err
 	}
+	body := fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:null},"ownerReferences":[%s]}}`,
+		obj.UID, workflow.LabelDetached, owner)
 	_, err = k.metadata.Resource(obj.resource).Namespace(obj.Namespace).Patch(ctx, obj.Name, types.StrategicMergePatchType,
 		body, metav1.PatchOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {

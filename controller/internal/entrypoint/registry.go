@@ -67,7 +67,11 @@ func lookUpImage(
 	if err != nil {
 		return facts.Entrypoint{}, withoutReply(err)
 	}
-	file, err := configOf(manifest)
+	linux, err := linuxImage(manifest)
+	if err != nil {
+		return facts.Entrypoint{}, withoutReply(err)
+	}
+	file, err := linux.ConfigFile()
 	if err != nil {
 		return facts.Entrypoint{}, withoutReply(err)
 	}
@@ -83,15 +87,7 @@ func versionOf(reference name.Reference, digest v1.Hash) string {
 	return reference.Context().Name() + "@" + digest.String()
 }
 
-// configOf reads an image's configuration. Of several Linux images, it prefers the one for the controller's architecture.
-func configOf(manifest *remote.Descriptor) (*v1.ConfigFile, error) {
-	image, err := linuxImage(manifest)
-	if err != nil {
-		return nil, err
-	}
-	return image.ConfigFile()
-}
-
+// linuxImage prefers, of several Linux images, the one for the controller's architecture.
 func linuxImage(manifest *remote.Descriptor) (v1.Image, error) {
 	if !manifest.MediaType.IsIndex() {
 		return manifest.Image()

@@ -72,21 +72,18 @@ func mayCollect(obj *stored.Object) bool {
 	return obj.PodGC != nil || !obj.Completed() && obj.Labels[workflow.LabelPhase] == ""
 }
 
-// TrimPod is the transform of the cache of marked pods.
-func TrimPod(item any) (any, error) {
-	if pod, ok := item.(*corev1.Pod); ok {
-		*pod = corev1.Pod{
-			ObjectMeta: metav1.ObjectMeta{
-				Name: pod.Name, Namespace: pod.Namespace, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
-				DeletionTimestamp: pod.DeletionTimestamp, OwnerReferences: pod.OwnerReferences, Labels: pod.Labels,
-				Annotations: map[string]string{
-					workflow.AnnotationRun:    pod.Annotations[workflow.AnnotationRun],
-					workflow.AnnotationNodeID: pod.Annotations[workflow.AnnotationNodeID],
-				},
+// TrimPod keeps what the cache of marked pods needs.
+func TrimPod(pod *corev1.Pod) {
+	*pod = corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: pod.Name, Namespace: pod.Namespace, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
+			DeletionTimestamp: pod.DeletionTimestamp, OwnerReferences: pod.OwnerReferences, Labels: pod.Labels,
+			Annotations: map[string]string{
+				workflow.AnnotationRun:    pod.Annotations[workflow.AnnotationRun],
+				workflow.AnnotationNodeID: pod.Annotations[workflow.AnnotationNodeID],
 			},
-		}
+		},
 	}
-	return item, nil
 }
 
 // NewPodGC returns a PodGC with an empty queue.
@@ -123,14 +120,12 @@ func samePolicy(a, b *workflow.PodGC) bool {
 
 func (g *PodGC) process(ctx context.Context, t podTask) error {
 	if t.owner != "" {
-		pods, err := indexes.PodsOf(g.config.Pods.GetIndexer(), t.name, t.owner)
-		for _, pod := range pods {
+		for _, pod := range indexes.PodsOf(g.config.Pods.GetIndexer(), t.name, t.owner) {
 			g.PodChanged(nil, pod)
 		}
-		return err
+		return nil
 	}
-	item, _, _ := g.config.Pods.GetStore().GetByKey(t.name.String()) // an in-memory store has no errors
-	pod, _ := item.(*corev1.Pod)
+	pod := indexes.Get[corev1.Pod](g.config.Pods.GetStore(), t.name)
 	if pod == nil || pod.DeletionTimestamp != nil {
 		return nil
 	}
@@ -201,4 +196,35 @@ func (g *PodGC) unmark(ctx context.Context, pod *corev1.Pod) error {
 		return fmt.Errorf("removing the label %s: %w", workflow.LabelPodGC, err)
 	}
 	return nil
+}
+
+// maxOutcomes is how many versions of workflows have their steps' phases remembered.
+const maxOutcomes = 128
+
+// stepPhase returns the phase of a pod's step, which may differ from the pod's: one whose injected sidecar
+// was stopped has Failed. It is empty if the workflow has no such step, and Running if the workflow has gone.
+func (g *PodGC) stepPhase(ctx context.Context, owner *stored.Object, pod *corev1.Pod) (workflow.Phase, error) {
+	key := string(owner.UID) + "/" + owner.ResourceVersion
+	id := pod.Annotations[workflow.AnnotationNodeID]
+	if phases, ok := g.outcomes.Get(key); ok {
+		return phases.(map[string]workflow.Phase)[id], nil
+	}
+	if owner.Status == nil { // the cache keeps no nodes of a completed workflow
+		live, err := g.config.Client.GetWhole(ctx, cache.MetaObjectToName(owner))
+		if apierrors.IsNotFound(err) || err == nil && live.UID != owner.UID {
+			return workflow.Running, nil
+		}
+		if err != nil {
+			return "", fmt.Errorf("reading the workflow: %w", err)
+		}
+		owner = live
+	}
+	phases := map[string]workflow.Phase{}
+	for nodeID, node := range stored.Decode(owner).Workflow.Status.Nodes {
+		if node != nil && node.Type.HasPod() {
+			phases[nodeID] = node.Phase
+		}
+	}
+	g.outcomes.Add(key, phases)
+	return phases[id], nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -72,14 +73,11 @@ func (e *Elector) Run(ctx context.Context, namespace, leaseName string, lead fun
 		return err
 	}
 	electing, resign := context.WithCancel(context.WithoutCancel(ctx))
-	resigned := make(chan struct{})
-	go func() {
-		defer close(resigned)
-		elector.Run(electing)
-	}()
+	var running sync.WaitGroup
+	running.Go(func() { elector.Run(electing) })
 	defer func() {
 		resign()
-		<-resigned
+		running.Wait()
 		if err := release(context.WithoutCancel(ctx), lock); err != nil {
 			e.Log.WithError(err).Warn("Cannot give up the leader lease; it will expire")
 		}
@@ -92,13 +90,7 @@ func (e *Elector) Run(ctx context.Context, namespace, leaseName string, lead fun
 		working, stop := context.WithCancel(ctx)
 		defer stop()
 		defer context.AfterFunc(term, stop)()
-		go func() {
-			select {
-			case <-e.Fence.closed:
-				stop()
-			case <-working.Done():
-			}
-		}()
+		defer context.AfterFunc(e.Fence.closed, stop)()
 		lead(working)
 	}
 	if ctx.Err() == nil {

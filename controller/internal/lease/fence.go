@@ -19,9 +19,10 @@ var ErrLost = errors.New("lost the leader lease")
 // The elector counts its deadline from the first renewal that fails. So a process that was paused
 // would work on for that long beside its successor, and create pods that have already run.
 type Fence struct {
-	// closed is closed with the fence.
-	closed  chan struct{}
-	closing sync.Once
+	// closed ends when the fence closes.
+	closed context.Context
+	// Close may be called more than once.
+	Close context.CancelFunc
 
 	mu sync.Mutex
 	// until is zero before the first term, and so always without leader election.
@@ -29,10 +30,10 @@ type Fence struct {
 }
 
 // NewFence returns an open fence.
-func NewFence() *Fence { return &Fence{closed: make(chan struct{})} }
-
-// Close may be called more than once.
-func (f *Fence) Close() { f.closing.Do(func() { close(f.closed) }) }
+func NewFence() *Fence {
+	closed, cancel := context.WithCancel(context.Background())
+	return &Fence{closed: closed, Close: cancel}
+}
 
 func (f *Fence) deadline() time.Time {
 	f.mu.Lock()
@@ -46,47 +47,35 @@ func (f *Fence) check() error {
 	if until := f.deadline(); !until.IsZero() && (now.After(until) || now.Round(0).After(until)) {
 		f.Close()
 	}
-	select {
-	case <-f.closed:
+	if f.closed.Err() != nil {
 		return ErrLost
-	default:
-		return nil
 	}
+	return nil
 }
 
-// Wrap puts the fence in front of a transport.
-func (f *Fence) Wrap(next http.RoundTripper) http.RoundTripper { return fencedTransport{next, f} }
-
-type fencedTransport struct {
-	next  http.RoundTripper
-	fence *Fence
-}
-
-func (t fencedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+// Admit is the apicall.Interceptor that puts the fence in front of a transport.
+func (f *Fence) Admit(next http.RoundTripper, request *http.Request) (*http.Response, error) {
 	hasBody := request.Body != nil && request.Body != http.NoBody
-	if err := t.fence.check(); err != nil {
+	if err := f.check(); err != nil {
 		if hasBody {
 			_ = request.Body.Close() // it was never read
 		}
 		return nil, err
 	}
 	if !hasBody {
-		return t.next.RoundTrip(request)
+		return next.RoundTrip(request)
 	}
 	// A write may yet wait for a connection, so the last look is taken as its body goes out.
 	fenced := *request
-	fenced.Body = fencedBody{request.Body, t.fence}
+	fenced.Body = fencedBody{request.Body, f}
 	if request.GetBody != nil {
 		fenced.GetBody = func() (io.ReadCloser, error) {
 			body, err := request.GetBody()
-			return fencedBody{body, t.fence}, err
+			return fencedBody{body, f}, err
 		}
 	}
-	return t.next.RoundTrip(&fenced)
+	return next.RoundTrip(&fenced)
 }
-
-// WrappedRoundTripper lets client-go reach the connections underneath.
-func (t fencedTransport) WrappedRoundTripper() http.RoundTripper { return t.next }
 
 type fencedBody struct {
 	io.ReadCloser

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"github.com/tiphys-io/tiphys/internal/kube/apicall"
 )
 
 // slowLock is a lease whose writes succeed after a delay.
@@ -41,7 +43,7 @@ func TestFenceStopsTheCallsOfALeaderThatWasPaused(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				lock := fencedLock{&slowLock{delay: pause.inRenewal}, NewFence(), open}
-				transport := lock.fence.Wrap(roundTripper(func(request *http.Request) (*http.Response, error) {
+				transport := apicall.Intercept(lock.fence.Admit)(roundTripper(func(request *http.Request) (*http.Response, error) {
 					time.Sleep(pause.inTransport)
 					_, err := io.ReadAll(request.Body)
 					return nil, err

@@ -12,11 +12,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/validation"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tiphys-io/tiphys/controller/internal/informer"
 	"github.com/tiphys-io/tiphys/controller/internal/locks"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -128,8 +128,7 @@ func (s *Semaphores) Release(lock string) {
 
 func (s *Semaphores) watch(ctx context.Context, name cache.ObjectName, src *source) {
 	publish := func(read *reading) { s.publish(src, read, true) }
-	only := cache.NewListWatchFromClient(s.core.RESTClient(), "configmaps", name.Namespace,
-		fields.OneTermEqualSelector("metadata.name", name.Name))
+	only := informer.Named(s.core.RESTClient(), "configmaps", name)
 	follow(ctx, only, &corev1.ConfigMap{}, func(found []*corev1.ConfigMap) {
 		read := &reading{}
 		if len(found) > 0 {

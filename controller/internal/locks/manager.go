@@ -78,7 +78,10 @@ type Manager struct {
 // New returns a manager that calls wake when a workflow should ask again.
 // Neither wake nor sizes may block or call the manager.
 func New(sizes Sizes, wake func(cache.ObjectName)) *Manager {
-	return &Manager{sizes: sizes, wake: wake, owners: map[cache.ObjectName]*owner{}, pools: newPools(), queues: newQueues()}
+	return &Manager{
+		sizes: sizes, wake: wake, owners: map[cache.ObjectName]*owner{}, queues: newQueues(),
+		pools: pools{locks: map[string]*pool{}, gates: map[string]*pool{}, deadlocked: map[*pool]bool{}},
+	}
 }
 
 // Ask queues the requests that are new and answers all of them. A grant is kept for
@@ -144,4 +147,30 @@ func (m *Manager) wakeOwner(o *owner) {
 func (m *Manager) tick() uint64 {
 	m.ticks++
 	return m.ticks
+}
+
+// Usage is how many hold a lock or run, and how many wait.
+type Usage struct{ Held, Waiting int }
+
+// Usage reports on each lock in use, and on the workflows: those that run or may, and those that a limit stops.
+func (m *Manager) Usage() (locks map[string]Usage, workflows Usage) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	locks = make(map[string]Usage, len(m.locks))
+	for name, p := range m.locks {
+		usage := Usage{Held: p.used}
+		for l := range p.lines {
+			usage.Waiting += l.waiters.Len()
+		}
+		locks[name] = usage
+	}
+	if all := m.gates[""]; all != nil {
+		workflows.Held = all.used
+		for l := range all.lines {
+			if full := l.firstFull(); full != nil && full.gate {
+				workflows.Waiting += l.waiters.Len()
+			}
+		}
+	}
+	return locks, workflows
 }

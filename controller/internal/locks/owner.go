@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
@@ -85,11 +86,8 @@ func (m *Manager) reorder(o *owner, wf Workflow) {
 func (m *Manager) requester(o *owner, node string) *requester {
 	c := o.requesters[node]
 	if c == nil {
-		if o.requesters == nil {
-			o.requesters = map[string]*requester{}
-		}
 		c = &requester{owner: o, node: node, arrived: m.tick()}
-		o.requesters[node] = c
+		lazymap.Set(&o.requesters, node, c)
 	}
 	return c
 }

@@ -64,10 +64,6 @@ type pools struct {
 	byNamespace         map[string]int
 }
 
-func newPools() pools {
-	return pools{locks: map[string]*pool{}, gates: map[string]*pool{}, deadlocked: map[*pool]bool{}}
-}
-
 func (m *Manager) newPool(name string) *pool {
 	return &pool{name: name, lines: map[*line]bool{}, parked: m.newQueue(), rivals: m.newQueue()}
 }

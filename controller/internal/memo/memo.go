@@ -9,6 +9,7 @@ package memo
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,6 +27,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/util/retry"
 
+	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 	"github.com/tiphys-io/tiphys/workflow/engine/plan"
@@ -148,14 +150,12 @@ func (c *Caches) write(ctx context.Context, namespace, cache string, entries map
 	if err != nil {
 		return err
 	}
-	if configMap.Data == nil {
-		configMap.Data = make(map[string]string, len(entries))
-	}
 	added := make(map[string]string, len(entries))
 	for key, value := range entries {
-		added[slot(configMap, namespace, key)] = value
+		at := slot(configMap, namespace, key)
+		added[at] = value
+		lazymap.Set(&configMap.Data, at, value)
 	}
-	maps.Copy(configMap.Data, added)
 	evict(configMap.Data, added)
 	if configMap.ResourceVersion == "" {
 		_, err = c.maps.Create(ctx, configMap, metav1.CreateOptions{})
@@ -219,28 +219,49 @@ func evict(entries, added map[string]string) {
 	if total <= capacity {
 		return
 	}
-	type candidate struct {
-		key     string
-		lastHit time.Time
-	}
-	var old, fresh []candidate
+	lastHits := map[string]time.Time{}
 	for key, value := range entries {
-		if _, isFresh := added[key]; isFresh {
-			fresh = append(fresh, candidate{key: key})
-			continue
+		if _, isFresh := added[key]; !isFresh {
+			var times struct {
+				LastHitAt metav1.Time `json:"lastHitTimestamp"`
+			}
+			_ = json.Unmarshal([]byte(value), &times) // a fault leaves the zero time
+			lastHits[key] = times.LastHitAt.Time
 		}
-		var times struct {
-			LastHitAt metav1.Time `json:"lastHitTimestamp"`
-		}
-		_ = json.Unmarshal([]byte(value), &times) // a fault leaves the zero time
-		old = append(old, candidate{key, times.LastHitAt.Time})
 	}
-	slices.SortFunc(old, func(a, b candidate) int { return cmp.Or(a.lastHit.Compare(b.lastHit), cmp.Compare(a.key, b.key)) })
-	for _, c := range append(old, fresh...) {
+	oldestFirst := slices.SortedFunc(maps.Keys(lastHits), func(a, b string) int {
+		return cmp.Or(lastHits[a].Compare(lastHits[b]), cmp.Compare(a, b))
+	})
+	for _, key := range slices.AppendSeq(oldestFirst, maps.Keys(added)) {
 		if total <= capacity {
 			return
 		}
-		total -= size(c.key, entries[c.key])
-		delete(entries, c.key)
+		total -= size(key, entries[key])
+		delete(entries, key)
 	}
+}
+
+// annotationShared, set to "true" on a cache, lets each namespace use what the others have saved in it.
+const annotationShared = "tiphys.io/shared"
+
+// slot returns the key of the map under which a namespace has its entry for a key.
+//
+// That is the key itself, where Argo looks, unless another namespace has taken it. An entry
+// that names no namespace is Argo's, and serves all. No key of a workflow's has a dot.
+func slot(cache *corev1.ConfigMap, namespace, key string) string {
+	if cache.Annotations[annotationShared] == "true" {
+		return key
+	}
+	own := namespace + "." + key
+	if len(own) > validation.DNS1123SubdomainMaxLength {
+		own = fmt.Sprintf("%s.%x.sha256", namespace, sha256.Sum256([]byte(key)))
+	}
+	var first struct {
+		Namespace string `json:"namespace"`
+	}
+	_ = json.Unmarshal([]byte(cache.Data[key]), &first) // a malformed entry is nobody's
+	if _, has := cache.Data[own]; has || first.Namespace != "" && first.Namespace != namespace {
+		return own
+	}
+	return key
 }

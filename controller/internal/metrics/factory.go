@@ -3,6 +3,8 @@ package metrics
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/tiphys-io/tiphys/controller/internal/custommetrics"
 )
 
 // durationBuckets run from 10 µs to 100 s, with a boundary at every power of ten.
@@ -14,10 +16,20 @@ type factory struct {
 	// registerer may be nil.
 	registerer prometheus.Registerer
 	prefix     string
+	// taken has the names of the series, which no custom metric may have. It is complete before the controller runs.
+	taken map[string]bool
 }
 
 func newFactory(registerer prometheus.Registerer, prefix string) factory {
-	return factory{promauto.With(registerer), registerer, prefix}
+	return factory{promauto.With(registerer), registerer, prefix, map[string]bool{}}
+}
+
+// take returns a metric's full name, and notes that it is taken.
+func (f factory) take(name string) string {
+	for _, series := range custommetrics.HistogramNames(f.prefix + name) {
+		f.taken[series] = f.registerer != nil
+	}
+	return f.prefix + name
 }
 
 func (f factory) register(collector prometheus.Collector) {
@@ -27,11 +39,11 @@ func (f factory) register(collector prometheus.Collector) {
 }
 
 func (f factory) counter(name, help string, labels ...string) *prometheus.CounterVec {
-	return f.NewCounterVec(prometheus.CounterOpts{Namespace: f.prefix, Name: name, Help: help}, labels)
+	return f.NewCounterVec(prometheus.CounterOpts{Name: f.take(name), Help: help}, labels)
 }
 
 func (f factory) gauge(name, help string, labels ...string) *prometheus.GaugeVec {
-	return f.NewGaugeVec(prometheus.GaugeOpts{Namespace: f.prefix, Name: name, Help: help}, labels)
+	return f.NewGaugeVec(prometheus.GaugeOpts{Name: f.take(name), Help: help}, labels)
 }
 
 func (f factory) histogram(name, help string, labels ...string) *prometheus.HistogramVec {
@@ -39,16 +51,16 @@ func (f factory) histogram(name, help string, labels ...string) *prometheus.Hist
 }
 
 func (f factory) bucketed(name, help string, buckets []float64, labels ...string) *prometheus.HistogramVec {
-	return f.NewHistogramVec(prometheus.HistogramOpts{Namespace: f.prefix, Name: name, Help: help, Buckets: buckets}, labels)
+	return f.NewHistogramVec(prometheus.HistogramOpts{Name: f.take(name), Help: help, Buckets: buckets}, labels)
 }
 
 func (f factory) gaugeFunc(name, help string, value func() float64) {
-	f.NewGaugeFunc(prometheus.GaugeOpts{Namespace: f.prefix, Name: name, Help: help}, value)
+	f.NewGaugeFunc(prometheus.GaugeOpts{Name: f.take(name), Help: help}, value)
 }
 
 // tally is a gauge with a series for each entry of what values returns, whose key is the value of the label.
 func (f factory) tally(name, help, label string, fixed prometheus.Labels, values func() map[string]float64) {
-	f.register(tally{prometheus.NewDesc(f.prefix+"_"+name, help, []string{label}, fixed), values})
+	f.register(tally{prometheus.NewDesc(f.take(name), help, []string{label}, fixed), values})
 }
 
 type tally struct {

@@ -3,6 +3,7 @@ package metrics
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/sirupsen/logrus"
@@ -30,7 +31,7 @@ type ActiveWorkflows struct{ All, Suspended, WithRunningPod int }
 // Observe registers the gauges that are worked out when scraped, and so cannot drift.
 func (m *Metrics) Observe(o Observed) {
 	f := m.own
-	f.register(lockMetrics{o.Locks})
+	f.register(newLockMetrics(o.Locks, m.own, m.argo))
 	f.gaugeFunc("workflows_suspended", "Workflows that are suspended.", func() float64 { return float64(o.Active().Suspended) })
 	f.gaugeFunc("config_stale", "1 while the configuration in force is not what the config map says.", func() float64 {
 		return oneIf(o.ConfigStale())
@@ -120,4 +121,113 @@ func (logCounter) Levels() []logrus.Level {
 func (c logCounter) Fire(entry *logrus.Entry) error {
 	c.lines.WithLabelValues(logLevels[entry.Level]).Inc()
 	return nil
+}
+
+// addWaits shows what is stuck, which no count can: a busy controller always has something waiting, but not for long.
+func (o Observed) addWaits(f factory) {
+	f.tally("longest_pod_wait_seconds", "The longest that a pod with our finalizer has been in each state.",
+		"state", nil, o.podWaits)
+	f.tally("longest_workflow_wait_seconds", "The age of the oldest workflow in each state.", "state", nil, o.workflowWaits)
+	f.tally("longest_finalizer_wait_seconds", "The longest that each finalizer has been on a deleted workflow.",
+		"finalizer", nil, o.finalizerWaits)
+}
+
+// longestWaits holds the longest wait, in seconds, for each of a fixed set of labels.
+type longestWaits map[string]float64
+
+func (w longestWaits) note(label string, since time.Time) {
+	if longest, wanted := w[label]; wanted {
+		w[label] = max(longest, time.Since(since).Seconds())
+	}
+}
+
+func (o Observed) podWaits() map[string]float64 {
+	w := longestWaits{"pending": 0, "ended": 0, "terminating": 0}
+	for _, item := range o.Pods.List() {
+		switch pod := item.(*corev1.Pod); {
+		case !slices.Contains(pod.Finalizers, workflow.PodFinalizer):
+		case pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed:
+			w.note("ended", lastExit(pod))
+		case pod.DeletionTimestamp != nil: // which is when its grace period ends
+			w.note("terminating", pod.DeletionTimestamp.Time)
+		case pod.Status.Phase == corev1.PodPending:
+			w.note("pending", pod.CreationTimestamp.Time)
+		}
+	}
+	return w
+}
+
+// lastExit falls back on the pod's creation if no container says when it ended.
+func lastExit(pod *corev1.Pod) time.Time {
+	last := pod.CreationTimestamp.Time
+	for _, status := range pod.Status.ContainerStatuses {
+		if end := status.State.Terminated; end != nil && end.FinishedAt.After(last) {
+			last = end.FinishedAt.Time
+		}
+	}
+	return last
+}
+
+func (o Observed) workflowWaits() map[string]float64 {
+	states := map[workflow.Phase]string{"": "new", workflow.Pending: "pending", workflow.Running: "running"}
+	w := longestWaits{"new": 0, "pending": 0, "running": 0}
+	for _, item := range o.Workflows.List() {
+		if obj := item.(*stored.Object); !obj.Completed() && obj.DeletionTimestamp == nil {
+			w.note(states[workflow.Phase(obj.Labels[workflow.LabelPhase])], obj.CreationTimestamp.Time)
+		}
+	}
+	return w
+}
+
+func (o Observed) finalizerWaits() map[string]float64 {
+	w := longestWaits{workflow.ShutdownFinalizer: 0, workflow.OnDeleteFinalizer: 0, workflow.ArtifactGCFinalizer: 0}
+	for _, item := range o.Workflows.List() {
+		if obj := item.(*stored.Object); obj.DeletionTimestamp != nil {
+			for _, finalizer := range obj.Finalizers {
+				w.note(finalizer, obj.DeletionTimestamp.Time)
+			}
+		}
+	}
+	return w
+}
+
+// lockMetrics reads the manager when it is scraped. A lock that is out of use has no series.
+type lockMetrics struct {
+	manager                  *locks.Manager
+	held, pending, postponed *prometheus.Desc
+}
+
+func newLockMetrics(manager *locks.Manager, own, argo factory) lockMetrics {
+	labels := []string{"type", "storage", "lock_name", "namespace"}
+	return lockMetrics{
+		manager: manager,
+		held:    prometheus.NewDesc(argo.take("locks_held"), "Workflows and nodes that hold a lock.", labels, nil),
+		pending: prometheus.NewDesc(argo.take("locks_pending"), "Workflows and nodes that wait for a lock.", labels, nil),
+		postponed: prometheus.NewDesc(own.take("workflows_postponed"),
+			"Workflows that a limit on parallelism keeps from starting.", nil, nil),
+	}
+}
+
+func (m lockMetrics) Describe(descs chan<- *prometheus.Desc) {
+	descs <- m.held
+	descs <- m.pending
+	descs <- m.postponed
+}
+
+func (m lockMetrics) Collect(series chan<- prometheus.Metric) {
+	byLock, workflows := m.manager.Usage()
+	series <- prometheus.MustNewConstMetric(m.postponed, prometheus.GaugeValue, float64(workflows.Waiting))
+	types := map[string]string{workflow.LockKindMutex: "mutex", workflow.LockKindConfigMap: "semaphore"}
+	for lock, usage := range byLock {
+		name := workflow.ParseLockName(lock)
+		kind := types[name.Kind]
+		for desc, value := range map[*prometheus.Desc]int{m.held: usage.Held, m.pending: usage.Waiting} {
+			// A name is the user's text, and one that no label can hold must not break the scrape.
+			metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, float64(value),
+				kind, "configmap", name.Name, name.Namespace)
+			if err == nil && kind != "" {
+				series <- metric
+			}
+		}
+	}
 }

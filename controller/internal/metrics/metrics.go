@@ -43,17 +43,13 @@ type Metrics struct {
 
 // New registers the metrics, unless registerer is nil. customTTL says how long a custom series outlives its last sample.
 func New(registerer prometheus.Registerer, customTTL func() time.Duration) *Metrics {
-	taken := map[string]bool{}
-	if registerer != nil {
-		registerer = nameKeeper{registerer, taken}
-	}
-	m := &Metrics{own: newFactory(registerer, "tiphys"), argo: newFactory(registerer, "argo_workflows")}
+	m := &Metrics{own: newFactory(registerer, "tiphys_"), argo: newFactory(registerer, "argo_workflows_")}
 	m.Queues = newQueues(m.own, m.argo)
 	m.Requests = newRequests(m.argo)
 	m.addOwn(m.own)
 	m.addArgos(m.argo)
 	m.Custom = custommetrics.New(custommetrics.Config{
-		Prefix: m.argo.prefix + "_", Reserved: func(name string) bool { return taken[name] },
+		Prefix: m.argo.prefix, Reserved: func(name string) bool { return m.argo.taken[name] },
 		TTL: customTTL, Clock: clock.RealClock{},
 	})
 	m.argo.register(m.Custom)

@@ -5,89 +5,66 @@ import (
 	"k8s.io/client-go/util/workqueue"
 )
 
-// Queues implements workqueue.MetricsProvider and queue.FailureMetrics. It reports each figure
-// of the first twice: under our name with fine buckets, and under Argo's with Argo's.
+// Queues implements workqueue.MetricsProvider. It reports each figure twice:
+// under our name with fine buckets, and under Argo's with Argo's.
 type Queues struct {
-	own, argo     queueVectors
-	busy, failing *prometheus.GaugeVec
-}
+	Failing *prometheus.GaugeVec
 
-type queueVectors struct {
-	depth, unfinished, longest *prometheus.GaugeVec
-	adds, retries              *prometheus.CounterVec
-	latency, work              *prometheus.HistogramVec
+	// Each of these returns the series of one queue.
+	depth, unfinished, longest func(queue string) gaugePair
+	adds, retries              func(queue string) counterPair
+	latency, work              func(queue string) workerTimer
 }
 
 func newQueues(own, argo factory) *Queues {
-	const (
-		depth      = "Keys waiting in a queue."
-		adds       = "Keys added to a queue."
-		retries    = "Keys added to a queue after a delay: timers and failures."
-		latency    = "How long a key waited in a queue."
-		work       = "How long a worker spent on a key."
-		unfinished = "Time spent so far on the keys that workers hold."
-		longest    = "Time spent so far on the key that has been held longest."
-	)
+	gauge := func(name, argoName, help string) func(string) gaugePair {
+		ours, argos := own.gauge(name, help, "queue"), argo.gauge(argoName, help, "queue_name")
+		return func(q string) gaugePair {
+			return gaugePair{ours.WithLabelValues(q), argos.WithLabelValues(argoQueue(q))}
+		}
+	}
+	counter := func(name, argoName, help string) func(string) counterPair {
+		ours, argos := own.counter(name, help, "queue"), argo.counter(argoName, help, "queue_name")
+		return func(q string) counterPair {
+			return counterPair{ours.WithLabelValues(q), argos.WithLabelValues(argoQueue(q))}
+		}
+	}
+	// The latency is observed when a worker takes a key, and the duration when it is done with it. So they count the busy too.
+	busy := argo.gauge("workers_busy_count", "Workers that hold a key.", "worker_type")
+	timer := func(name, argoName, help string, buckets []float64, busier float64) func(string) workerTimer {
+		ours, argos := own.histogram(name, help, "queue"), argo.bucketed(argoName, help, buckets, "queue_name")
+		return func(q string) workerTimer {
+			return workerTimer{ours.WithLabelValues(q), argos.WithLabelValues(argoQueue(q)), busy.WithLabelValues(argoQueue(q)), busier}
+		}
+	}
 	return &Queues{
-		own: queueVectors{
-			depth:      own.gauge("queue_depth", depth, "queue"),
-			adds:       own.counter("queue_adds_total", adds, "queue"),
-			retries:    own.counter("queue_retries_total", retries, "queue"),
-			latency:    own.histogram("queue_latency_seconds", latency, "queue"),
-			work:       own.histogram("queue_work_duration_seconds", work, "queue"),
-			unfinished: own.gauge("queue_unfinished_work_seconds", unfinished, "queue"),
-			longest:    own.gauge("queue_longest_running_seconds", longest, "queue"),
-		},
-		argo: queueVectors{
-			depth:      argo.gauge("queue_depth_gauge", depth, "queue_name"),
-			adds:       argo.counter("queue_adds_count", adds, "queue_name"),
-			retries:    argo.counter("queue_retries", retries, "queue_name"),
-			latency:    argo.bucketed("queue_latency", latency, []float64{1, 5, 20, 60, 180}, "queue_name"),
-			work:       argo.bucketed("queue_duration", work, argoBuckets, "queue_name"),
-			unfinished: argo.gauge("queue_unfinished_work", unfinished, "queue_name"),
-			longest:    argo.gauge("queue_longest_running", longest, "queue_name"),
-		},
-		busy:    argo.gauge("workers_busy_count", "Workers that hold a key.", "worker_type"),
-		failing: own.gauge("queue_failing", "Keys whose last try failed.", "queue"),
+		Failing: own.gauge("queue_failing", "Keys whose last try failed.", "queue"),
+		depth:   gauge("queue_depth", "queue_depth_gauge", "Keys waiting in a queue."),
+		adds:    counter("queue_adds_total", "queue_adds_count", "Keys added to a queue."),
+		retries: counter("queue_retries_total", "queue_retries", "Keys added to a queue after a delay: timers and failures."),
+		latency: timer("queue_latency_seconds", "queue_latency", "How long a key waited in a queue.", []float64{1, 5, 20, 60, 180}, +1),
+		work:    timer("queue_work_duration_seconds", "queue_duration", "How long a worker spent on a key.", argoBuckets, -1),
+		unfinished: gauge("queue_unfinished_work_seconds", "queue_unfinished_work",
+			"Time spent so far on the keys that workers hold."),
+		longest: gauge("queue_longest_running_seconds", "queue_longest_running",
+			"Time spent so far on the key that has been held longest."),
 	}
 }
 
 func argoQueue(name string) string { return name + "_queue" }
 
-func (m *Queues) NewDepthMetric(name string) workqueue.GaugeMetric {
-	return gaugePair{m.own.depth.WithLabelValues(name), m.argo.depth.WithLabelValues(argoQueue(name))}
-}
-
-func (m *Queues) NewFailingMetric(name string) workqueue.GaugeMetric {
-	return m.failing.WithLabelValues(name)
-}
-
-func (m *Queues) NewAddsMetric(name string) workqueue.CounterMetric {
-	return counterPair{m.own.adds.WithLabelValues(name), m.argo.adds.WithLabelValues(argoQueue(name))}
-}
-
-func (m *Queues) NewRetriesMetric(name string) workqueue.CounterMetric {
-	return counterPair{m.own.retries.WithLabelValues(name), m.argo.retries.WithLabelValues(argoQueue(name))}
-}
-
-// NewLatencyMetric is observed when a worker takes a key.
-func (m *Queues) NewLatencyMetric(name string) workqueue.HistogramMetric {
-	busy := m.busy.WithLabelValues(argoQueue(name))
-	return workerTimer{m.own.latency.WithLabelValues(name), m.argo.latency.WithLabelValues(argoQueue(name)), busy.Inc}
-}
-
-// NewWorkDurationMetric is observed when it is done with the key.
-func (m *Queues) NewWorkDurationMetric(name string) workqueue.HistogramMetric {
-	busy := m.busy.WithLabelValues(argoQueue(name))
-	return workerTimer{m.own.work.WithLabelValues(name), m.argo.work.WithLabelValues(argoQueue(name)), busy.Dec}
-}
+func (m *Queues) NewDepthMetric(name string) workqueue.GaugeMetric            { return m.depth(name) }
+func (m *Queues) NewAddsMetric(name string) workqueue.CounterMetric           { return m.adds(name) }
+func (m *Queues) NewRetriesMetric(name string) workqueue.CounterMetric        { return m.retries(name) }
+func (m *Queues) NewLatencyMetric(name string) workqueue.HistogramMetric      { return m.latency(name) }
+func (m *Queues) NewWorkDurationMetric(name string) workqueue.HistogramMetric { return m.work(name) }
 
 func (m *Queues) NewUnfinishedWorkSecondsMetric(name string) workqueue.SettableGaugeMetric {
-	return gaugePair{m.own.unfinished.WithLabelValues(name), m.argo.unfinished.WithLabelValues(argoQueue(name))}
+	return m.unfinished(name)
 }
 
 func (m *Queues) NewLongestRunningProcessorSecondsMetric(name string) workqueue.SettableGaugeMetric {
-	return gaugePair{m.own.longest.WithLabelValues(name), m.argo.longest.WithLabelValues(argoQueue(name))}
+	return m.longest(name)
 }
 
 type gaugePair struct{ own, argo prometheus.Gauge }
@@ -116,11 +93,12 @@ func (c counterPair) Inc() {
 
 type workerTimer struct {
 	own, argo prometheus.Observer
-	countBusy func()
+	busy      prometheus.Gauge
+	busier    float64
 }
 
 func (t workerTimer) Observe(seconds float64) {
-	t.countBusy()
+	t.busy.Add(t.busier)
 	t.argo.Observe(seconds)
 	t.own.Observe(seconds)
 }

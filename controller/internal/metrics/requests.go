@@ -28,30 +28,18 @@ func newRequests(f factory) *Requests {
 	}
 }
 
-// Wrap counts and times the calls that go through a transport.
-func (m *Requests) Wrap(next http.RoundTripper) http.RoundTripper {
-	return timedTransport{next, m}
-}
-
-type timedTransport struct {
-	next    http.RoundTripper
-	metrics *Requests
-}
-
-func (t timedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+// Measure is the apicall.Interceptor that counts and times the calls.
+func (m *Requests) Measure(next http.RoundTripper, request *http.Request) (*http.Response, error) {
 	start := time.Now()
-	response, err := t.next.RoundTrip(request)
+	response, err := next.RoundTrip(request)
 	if err == nil {
 		kind, verb := classify(request)
 		code := strconv.Itoa(response.StatusCode)
-		t.metrics.count.WithLabelValues(kind, verb, code).Inc()
-		t.metrics.duration.WithLabelValues(kind, verb, code).Observe(time.Since(start).Seconds())
+		m.count.WithLabelValues(kind, verb, code).Inc()
+		m.duration.WithLabelValues(kind, verb, code).Observe(time.Since(start).Seconds())
 	}
 	return response, err
 }
-
-// WrappedRoundTripper lets client-go reach the connections underneath.
-func (t timedTransport) WrappedRoundTripper() http.RoundTripper { return t.next }
 
 // classify reads a path of the form /api/VERSION or /apis/GROUP/VERSION, then [/namespaces/NS]/KIND[/NAME[/PART]].
 func classify(request *http.Request) (kind, verb string) {

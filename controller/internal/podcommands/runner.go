@@ -3,18 +3,20 @@
 package podcommands
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"sync"
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/internal/kube/podexec"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 	"github.com/tiphys-io/tiphys/workflow/engine/plan"
@@ -39,93 +41,88 @@ const (
 type Runner struct {
 	client           *podexec.Client
 	notify           func(cache.ObjectName)
-	slots, pollSlots chan struct{}
+	slots, pollSlots *semaphore.Weighted
+	// A command outlives the reconcile that started it, and ends with the runner at the latest.
+	lifetime context.Context
+	cancel   context.CancelFunc
+	running  sync.WaitGroup
 
-	running sync.WaitGroup
-	mu      sync.Mutex
-	owners  map[cache.ObjectName]*owner
+	mu       sync.Mutex
+	commands map[cache.ObjectName]map[commandID]*command
 }
 
-type owner struct {
-	uid     types.UID
-	cancels map[string]context.CancelFunc
-	results map[string]facts.ExecResult
+// commandID tells apart the commands of all the workflows that have had one name.
+type commandID struct {
+	owner types.UID
+	key   string
+}
+
+type command struct {
+	cancel context.CancelFunc
+	// result is the latest, or nil.
+	result *facts.ExecResult
 }
 
 // New returns a runner that calls notify when a workflow has a new result.
 func New(client *podexec.Client, notify func(cache.ObjectName)) *Runner {
+	lifetime, cancel := context.WithCancel(context.Background())
 	return &Runner{
-		client: client, notify: notify, owners: map[cache.ObjectName]*owner{},
-		slots: make(chan struct{}, maxRepeating), pollSlots: make(chan struct{}, maxPolling),
+		client: client, notify: notify, lifetime: lifetime, cancel: cancel, commands: map[cache.ObjectName]map[commandID]*command{},
+		slots: semaphore.NewWeighted(maxRepeating), pollSlots: semaphore.NewWeighted(maxPolling),
 	}
 }
 
 // Results returns the latest result of each of a workflow's commands, by key.
-func (r *Runner) Results(name cache.ObjectName, uid types.UID) map[string]facts.ExecResult {
+func (r *Runner) Results(name cache.ObjectName, uid types.UID) (results map[string]facts.ExecResult) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if o := r.owners[name]; o != nil && o.uid == uid {
-		return maps.Clone(o.results)
+	for id, c := range r.commands[name] {
+		if id.owner == uid && c.result != nil {
+			lazymap.Set(&results, id.key, *c.result)
+		}
 	}
-	return nil
+	return results
 }
 
 // Sync starts the wanted commands that have not been started, and drops the workflow's others with their results.
 func (r *Runner) Sync(name cache.ObjectName, uid types.UID, wanted []plan.Exec) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	old := r.owners[name]
-	if old == nil && len(wanted) == 0 {
-		return
-	}
-	o := old
-	if o == nil || o.uid != uid {
-		o = &owner{uid: uid, cancels: map[string]context.CancelFunc{}, results: map[string]facts.ExecResult{}}
-	}
-	keep := make(map[string]bool, len(wanted))
+	var kept map[commandID]*command
 	for _, exec := range wanted {
-		keep[exec.Key] = true
-		if o.cancels[exec.Key] == nil {
-			ctx, cancel := context.WithCancel(context.Background())
-			o.cancels[exec.Key] = cancel
-			r.running.Go(func() { r.run(ctx, name, o, exec) })
+		id := commandID{uid, exec.Key}
+		c := cmp.Or(kept[id], r.commands[name][id])
+		if c == nil {
+			ctx, cancel := context.WithCancel(r.lifetime)
+			c = &command{cancel: cancel}
+			r.running.Go(func() { r.run(ctx, name, c, exec) })
+		}
+		lazymap.Set(&kept, id, c)
+	}
+	for id, c := range r.commands[name] {
+		if kept[id] == nil {
+			c.cancel()
 		}
 	}
-	if old != nil {
-		for key, cancel := range old.cancels {
-			if old != o || !keep[key] {
-				cancel()
-				delete(old.cancels, key)
-				delete(old.results, key)
-			}
-		}
-	}
-	r.owners[name] = o
-	if len(wanted) == 0 {
-		delete(r.owners, name)
+	r.commands[name] = kept
+	if kept == nil {
+		delete(r.commands, name)
 	}
 }
 
 // Close drops all commands and waits for their streams to end. It must follow the last Sync.
 func (r *Runner) Close() {
-	r.mu.Lock()
-	for _, o := range r.owners {
-		for _, cancel := range o.cancels {
-			cancel()
-		}
-	}
-	r.mu.Unlock()
+	r.cancel()
 	r.running.Wait()
 }
 
-func (r *Runner) run(ctx context.Context, name cache.ObjectName, o *owner, exec plan.Exec) {
+func (r *Runner) run(ctx context.Context, name cache.ObjectName, c *command, exec plan.Exec) {
 	for interval := nextInterval(exec, 0); ; interval = nextInterval(exec, interval) {
 		result := r.once(ctx, name.Namespace, exec)
 		r.mu.Lock()
-		previous, known := o.results[exec.Key]
-		news := ctx.Err() == nil && (!known || !same(previous, result))
+		news := ctx.Err() == nil && (c.result == nil || !same(*c.result, result))
 		if news {
-			o.results[exec.Key] = result
+			c.result = &result
 		}
 		r.mu.Unlock()
 		if news {
@@ -155,12 +152,10 @@ func (r *Runner) once(ctx context.Context, namespace string, exec plan.Exec) fac
 		slots = r.pollSlots
 	}
 	if exec.Repeat || exec.Poll {
-		select {
-		case <-ctx.Done():
-			return facts.ExecResult{Err: ctx.Err()}
-		case slots <- struct{}{}:
+		if err := slots.Acquire(ctx, 1); err != nil {
+			return facts.ExecResult{Err: err}
 		}
-		defer func() { <-slots }()
+		defer slots.Release(1)
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, repeatTimeout, errors.New("no answer"))
 		defer cancel()

@@ -45,12 +45,12 @@ type api[T metav1.Object] interface {
 
 // EnsureClaim succeeds if the workflow now has the PersistentVolumeClaim.
 func (o Objects) EnsureClaim(ctx context.Context, wf *metav1.ObjectMeta, claim *corev1.PersistentVolumeClaim) error {
-	return ensure[*corev1.PersistentVolumeClaim](ctx, o.Claims.PersistentVolumeClaims(wf.Namespace), wf, reference.PersistentVolumeClaim, claim)
+	return ensure(ctx, o.Claims.PersistentVolumeClaims(wf.Namespace), wf, reference.PersistentVolumeClaim, claim)
 }
 
 // EnsurePDB succeeds if the workflow now has the PodDisruptionBudget.
 func (o Objects) EnsurePDB(ctx context.Context, wf *metav1.ObjectMeta, pdb *policyv1.PodDisruptionBudget) error {
-	return ensure[*policyv1.PodDisruptionBudget](ctx, o.PDBs.PodDisruptionBudgets(wf.Namespace), wf, reference.PodDisruptionBudget, pdb)
+	return ensure(ctx, o.PDBs.PodDisruptionBudgets(wf.Namespace), wf, reference.PodDisruptionBudget, pdb)
 }
 
 func ensure[T metav1.Object](ctx context.Context, client api[T], wf *metav1.ObjectMeta, kind reference.Kind, obj T) error {

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// maxRounds bounds the calls of the engine in one reconcile; the next reconcile does the rest.
-	maxRounds = 12
+	// MaxRounds bounds the calls of the engine in one reconcile; the next reconcile does the rest.
+	MaxRounds = 12
 	// What the controller does not watch is read at an interval that doubles between these bounds.
 	minPoll = 100 * time.Millisecond
 	maxPoll = 5 * time.Second
@@ -41,7 +41,7 @@ func (s *session) decide(ctx context.Context) (engine.Result, error) {
 	for round := 1; ; round++ {
 		s.Input.Facts = s.Facts.Facts
 		result := s.step()
-		if round == maxRounds {
+		if round == MaxRounds {
 			s.RetryAt(s.Input.Now)
 			return result, refused
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
+	"github.com/tiphys-io/tiphys/workflow/engine/reference"
 )
 
 // finishDeletion comes after the write. It deletes the pods that the result names, and if the workflow waits
@@ -54,8 +56,7 @@ func (s *session) finishUnreadableDeletion(ctx context.Context, obj *stored.Obje
 	if obj.DeletionTimestamp == nil {
 		return nil
 	}
-	_, wantsCleanup := obj.Annotations[workflow.AnnotationOnDelete]
-	owesCleanup := wantsCleanup && slices.Contains(obj.Finalizers, workflow.OnDeleteFinalizer)
+	owesCleanup := obj.WantsCleanup() && slices.Contains(obj.Finalizers, workflow.OnDeleteFinalizer)
 	if owesCleanup {
 		if _, err := s.lookups.FetchNamespace(ctx); err != nil {
 			return err
@@ -75,11 +76,8 @@ func (s *session) finishUnreadableDeletion(ctx context.Context, obj *stored.Obje
 
 // removeFinalizers removes our finalizers from that very version of the workflow.
 func (s *session) removeFinalizers(ctx context.Context, obj *stored.Object) (done bool, err error) {
-	next := *obj
-	next.Finalizers = slices.DeleteFunc(slices.Clone(obj.Finalizers), func(finalizer string) bool {
-		return finalizer == workflow.OnDeleteFinalizer || finalizer == workflow.ShutdownFinalizer
-	})
-	switch err := s.Client.Update(ctx, &stored.Version{Object: &next, Workflow: &workflow.Workflow{}}); {
+	next := obj.WithoutFinalizers(workflow.OnDeleteFinalizer, workflow.ShutdownFinalizer)
+	switch err := s.Client.Update(ctx, &stored.Version{Object: next, Workflow: &workflow.Workflow{}}); {
 	case apierrors.IsNotFound(err):
 		return false, nil
 	case apierrors.IsConflict(err):
@@ -91,4 +89,37 @@ func (s *session) removeFinalizers(ctx context.Context, obj *stored.Object) (don
 	}
 	s.memory.finalizersRemoved = true
 	return true, nil
+}
+
+// VolumesListedFor is how long after a workflow's end its status still lists the PersistentVolumeClaims that were deleted.
+// A write right after the end would fail an `argo retry` that waited for it, which does not try again on a conflict.
+const VolumesListedFor = 15 * time.Second
+
+// deleteVolumes deletes the PersistentVolumeClaims of a finished workflow, and later takes them off its status.
+// While they are listed there the workflow is not idle, so a new leader finishes the job.
+func (s *session) deleteVolumes(ctx context.Context) error {
+	if !s.Version.Object.HasClaimsToDelete() {
+		return nil
+	}
+	if !s.memory.verified { // the workflow may have been retried, and be using them again
+		s.retryAfterLiveRead()
+		return nil
+	}
+	next := *s.Version.Workflow
+	var claims []reference.Object
+	for _, volume := range next.Status.PersistentVolumeClaims {
+		if claim := volume.PersistentVolumeClaim; claim != nil {
+			claims = append(claims, reference.Object{Kind: reference.PersistentVolumeClaim, Name: claim.ClaimName})
+		}
+	}
+	if err := s.provisioner.discard(ctx, claims); err != nil {
+		return err
+	}
+	if due := next.Status.FinishedAt.Add(VolumesListedFor); s.Input.Now.Before(due) {
+		s.RetryAt(due)
+		return nil
+	}
+	next.Status.PersistentVolumeClaims = nil
+	_, err := s.commit(ctx, &engine.Result{Workflow: &next, Change: engine.Advanced})
+	return err
 }

@@ -86,16 +86,10 @@ func (r *Reconciler) forecastStart(ctx context.Context, version *stored.Version)
 	for round := 1; ; round++ {
 		s.Input.Facts = s.Facts.Facts
 		result := s.step()
-		if round == maxRounds || result.Workflow.Status.Phase == workflow.Running {
+		if round == MaxRounds || result.Workflow.Status.Phase == workflow.Running || len(result.Needs.Locks) > 0 {
 			return result
 		}
-		result.Needs = facts.Needs{
-			Templates: result.Needs.Templates, ConfigMaps: result.Needs.ConfigMaps,
-			Locks: result.Needs.Locks,
-		}
-		if len(result.Needs.Locks) > 0 {
-			return result
-		}
+		result.Needs = facts.Needs{Templates: result.Needs.Templates, ConfigMaps: result.Needs.ConfigMaps}
 		if learned, _ := s.lookups.Fetch(ctx, &result); !learned { // the first reconcile reports the error
 			return result
 		}

@@ -10,10 +10,10 @@ import (
 const (
 	// cosmeticDelay is how long a change that no action depends on waits for one that does.
 	cosmeticDelay = time.Second
-	// A workflow up to freeSize is written whenever it changes. A larger one rests
+	// A workflow up to FreeSize is written whenever it changes. A larger one rests
 	// in between, in proportion to what a write costs the API server and us.
-	freeSize          = 32 << 10
-	restPerStoredByte = time.Microsecond
+	FreeSize          = 32 << 10
+	RestPerStoredByte = time.Microsecond
 	restPerPackedByte = 100 * time.Nanosecond
 	// reconcilesPerRest is how often a resting workflow is still looked at.
 	reconcilesPerRest = 8
@@ -32,7 +32,7 @@ type pace struct {
 
 func (p *pace) wrote(version *stored.Version, now time.Time) {
 	size := len(version.Object.Spec) + len(version.Object.Status)
-	rest := time.Duration(max(0, size-freeSize))*restPerStoredByte + time.Duration(version.CompressedFrom)*restPerPackedByte
+	rest := time.Duration(max(0, size-FreeSize))*RestPerStoredByte + time.Duration(version.CompressedFrom)*restPerPackedByte
 	*p = pace{rest: rest, wroteAt: now}
 }
 

@@ -20,8 +20,8 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/engine/plan"
 )
 
-// maxCreates caps the pods of one reconcile, so that a wide workflow takes turns with the others.
-const maxCreates = 256
+// MaxCreates caps the pods of one reconcile, so that a wide workflow takes turns with the others.
+const MaxCreates = 256
 
 // session takes one reconcile through its stages: gather, decide, commit and act.
 type session struct {
@@ -63,10 +63,7 @@ func (s *session) run(ctx context.Context, cached *stored.Object) error {
 	if obj, err = s.trusted(obj); err != nil {
 		return err
 	}
-	seen, err := s.gather(obj)
-	if err != nil {
-		return err
-	}
+	seen := s.gather(obj)
 	if seen == m.done && (m.wake.IsZero() || s.Input.Now.Before(m.wake)) { // the echo of our own write, say
 		s.WakeAt(m.wake)
 		return nil
@@ -120,13 +117,10 @@ func (s *session) notBefore(obj *stored.Object) time.Time {
 var fingerprintSeed = maphash.MakeSeed()
 
 // gather fills in the engine's input from the caches.
-func (s *session) gather(obj *stored.Object) (fingerprint, error) {
-	pods, err := s.pods.Cached()
-	if err != nil {
-		return fingerprint{}, err
-	}
+func (s *session) gather(obj *stored.Object) fingerprint {
+	pods := s.pods.Cached()
 	s.Input = engine.Input{
-		Pods: make(map[string]*corev1.Pod, len(pods)), Now: s.Clock.Now(), MaxCreates: maxCreates,
+		Pods: make(map[string]*corev1.Pod, len(pods)), Now: s.Clock.Now(), MaxCreates: MaxCreates,
 		Settings: s.Settings.ForEngine(),
 	}
 	seen := fingerprint{workflow: obj.ResourceVersion, pods: uint64(s.memory.pods.Unseen()), wakes: s.Locks.Wakes(s.Name)}
@@ -135,7 +129,7 @@ func (s *session) gather(obj *stored.Object) (fingerprint, error) {
 		s.Input.Pods[pod.Name] = pod
 		seen.pods += maphash.String(fingerprintSeed, pod.ResourceVersion)
 	}
-	return seen, nil
+	return seen
 }
 
 // advance runs the engine on the gathered inputs, and carries out its result.
@@ -168,7 +162,8 @@ func (s *session) apply(ctx context.Context, result *engine.Result) error {
 		}
 	}
 	create, release := s.pods.Committed(result)
-	acts := len(create)+len(release)+len(result.After.Stop)+len(result.After.Exec)+len(result.After.Delete) > 0 || result.After.RemoveFinalizers
+	acts := len(create)+len(release)+len(result.After.Stop)+len(result.After.Exec)+len(result.After.Delete) > 0 ||
+		result.After.RemoveFinalizers
 	if acts && !s.memory.verified { // after a restart, the last leader may have stored more than our cache shows
 		s.retryAfterLiveRead()
 		return nil

@@ -43,18 +43,9 @@ func named(request *rest.Request, name cache.ObjectName) *rest.Request {
 	return request.Namespace(name.Namespace).Resource(workflow.Resource).Name(name.Name)
 }
 
-func decodeReply[T any](result rest.Result) (*T, error) {
-	if err := result.Error(); err != nil {
-		return nil, err
-	}
-	body, _ := result.Raw() // its error is the one above, less the server's words
-	reply := new(T)
-	return reply, json.Unmarshal(body, reply)
-}
-
 // Get reads a workflow live, trimmed as the cache would have it.
 func (c *Client) Get(ctx context.Context, name cache.ObjectName) (*Object, error) {
-	obj, err := decodeReply[Object](named(c.rest.Get(), name).Do(ctx))
+	obj, err := c.GetWhole(ctx, name)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +55,7 @@ func (c *Client) Get(ctx context.Context, name cache.ObjectName) (*Object, error
 
 // GetWhole reads a workflow live, with its spec and status even if it has completed.
 func (c *Client) GetWhole(ctx context.Context, name cache.ObjectName) (*Object, error) {
-	return decodeReply[Object](named(c.rest.Get(), name).Do(ctx))
+	return apicall.Decode[Object](named(c.rest.Get(), name).Do(ctx))
 }
 
 // GetMeta reads a workflow's metadata live.

@@ -9,6 +9,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tiphys-io/tiphys/internal/kube/apicall"
 	"github.com/tiphys-io/tiphys/internal/kube/storedjson"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/validate"
@@ -59,23 +60,13 @@ func namedCron(request *rest.Request, name cache.ObjectName) *rest.Request {
 	return request.Namespace(name.Namespace).Resource(workflow.CronResource).Name(name.Name)
 }
 
-func trimCron(obj *Object) {
-	obj.TypeMeta = metav1.TypeMeta{}
-	obj.ManagedFields = nil
-}
-
-// ListWatchCrons is ListWatch for CronWorkflows.
-func (c *Client) ListWatchCrons(namespace, labelSelector string) *cache.ListWatch {
-	return c.listWatch(workflow.CronResource, namespace, labelSelector, trimCron)
-}
-
 // GetCron reads a CronWorkflow live.
 func (c *Client) GetCron(ctx context.Context, name cache.ObjectName) (*Object, error) {
-	obj, err := decodeReply[Object](namedCron(c.rest.Get(), name).Do(ctx))
+	obj, err := apicall.Decode[Object](namedCron(c.rest.Get(), name).Do(ctx))
 	if err != nil {
 		return nil, err
 	}
-	trimCron(obj)
+	obj.trimMetadata()
 	return obj, nil
 }
 

@@ -12,15 +12,17 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tiphys-io/tiphys/indexes"
+	"github.com/tiphys-io/tiphys/internal/kube/apicall"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// ListWatch feeds an informer with the workflows of a namespace, or of all if it is empty.
-func (c *Client) ListWatch(namespace, labelSelector string) *cache.ListWatch {
-	return c.listWatch(workflow.Resource, namespace, labelSelector, (*Object).trim)
-}
-
-func (c *Client) listWatch(resource, namespace, labelSelector string, trim func(*Object)) *cache.ListWatch {
+// ListWatch feeds an informer with the workflows or CronWorkflows of a namespace, or of all if it is empty.
+func (c *Client) ListWatch(resource, namespace, labelSelector string) *cache.ListWatch {
+	trim := (*Object).trim
+	if resource == workflow.CronResource {
+		trim = (*Object).trimMetadata
+	}
 	request := func(options metav1.ListOptions) *rest.Request {
 		options.LabelSelector = labelSelector
 		return c.rest.Get().Namespace(namespace).Resource(resource).
@@ -28,7 +30,7 @@ func (c *Client) listWatch(resource, namespace, labelSelector string, trim func(
 	}
 	return &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			list, err := decodeReply[List](request(options).Do(ctx))
+			list, err := apicall.Decode[List](request(options).Do(ctx))
 			if err != nil {
 				return nil, err
 			}
@@ -88,7 +90,5 @@ func (d *eventDecoder) Close() { _ = d.body.Close() }
 
 // Cached returns the object of that name in an informer's store, or nil.
 func Cached(store cache.Store, name cache.ObjectName) *Object {
-	item, _, _ := store.GetByKey(name.String()) // an in-memory store has no errors
-	obj, _ := item.(*Object)
-	return obj
+	return indexes.Get[Object](store, name)
 }

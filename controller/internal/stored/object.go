@@ -64,6 +64,18 @@ func (o *Object) Meta() *metav1.ObjectMeta { return &o.ObjectMeta }
 // Completed reports whether the workflow is labelled as finished. Only a client's retry undoes that.
 func (o *Object) Completed() bool { return o.Labels[workflow.LabelCompleted] == "true" }
 
+// WantsCleanup reports whether the workflow names a template to run when it is deleted.
+func (o *Object) WantsCleanup() bool {
+	return metav1.HasAnnotation(o.ObjectMeta, workflow.AnnotationOnDelete)
+}
+
+// WithoutFinalizers returns a shallow copy that lacks those finalizers.
+func (o *Object) WithoutFinalizers(names ...string) *Object {
+	next := *o
+	next.Finalizers = slices.DeleteFunc(slices.Clone(o.Finalizers), func(name string) bool { return slices.Contains(names, name) })
+	return &next
+}
+
 // Idle reports whether the controller has nothing to do for the workflow until a client acts.
 func (o *Object) Idle() bool { return o.atRest() && !o.HasClaimsToDelete() }
 
@@ -74,8 +86,7 @@ func (o *Object) atRest() bool {
 		mustEnd := !o.Completed() && slices.Contains(o.Finalizers, workflow.ArtifactGCFinalizer)
 		return !workflow.HasFinalizer(o.Meta()) && !mustEnd
 	}
-	_, wantsCleanup := o.Annotations[workflow.AnnotationOnDelete]
-	return o.Completed() && wantsCleanup == slices.Contains(o.Finalizers, workflow.OnDeleteFinalizer)
+	return o.Completed() && o.WantsCleanup() == slices.Contains(o.Finalizers, workflow.OnDeleteFinalizer)
 }
 
 // Disposable reports whether housekeeping may delete the workflow. One that is not
@@ -87,8 +98,7 @@ func (o *Object) Disposable() bool {
 // trim drops what the controller does not use. A completed, idle workflow shrinks to
 // a stub of fixed size, which must never be written back.
 func (o *Object) trim() {
-	o.TypeMeta = metav1.TypeMeta{}
-	o.ManagedFields = nil // an update that leaves them out keeps them
+	o.trimMetadata()
 	if o.PodGC == nil {
 		o.PodGC = o.readPodGC()
 	}
@@ -99,7 +109,7 @@ func (o *Object) trim() {
 		o.Summary = o.summarize()
 	}
 	// A cleanup's pod is made after the end, so if the deletion is forced, only the nodes may know of it yet.
-	if _, wantsCleanup := o.Annotations[workflow.AnnotationOnDelete]; !o.Idle() || wantsCleanup && o.DeletionTimestamp != nil {
+	if !o.Idle() || o.WantsCleanup() && o.DeletionTimestamp != nil {
 		return
 	}
 	var owners []metav1.OwnerReference
@@ -111,6 +121,11 @@ func (o *Object) trim() {
 	o.OwnerReferences = owners
 	o.Labels = only(o.Labels, workflow.LabelCompleted, workflow.LabelTemplate, workflow.LabelClusterTemplate, workflow.LabelCron)
 	o.Annotations = only(o.Annotations, workflow.AnnotationRun, workflow.AnnotationOnDelete)
+}
+
+func (o *Object) trimMetadata() {
+	o.TypeMeta = metav1.TypeMeta{}
+	o.ManagedFields = nil // an update that leaves them out keeps them
 }
 
 func only(values map[string]string, keys ...string) map[string]string {

@@ -29,14 +29,10 @@ func (o *Object) Unstarted() (*Object, error) {
 		}
 		return node.Phase != workflow.Skipped || node.Type != workflow.NodeSkipped
 	})
-	next := *o
-	next.Finalizers = slices.DeleteFunc(slices.Clone(o.Finalizers), func(finalizer string) bool {
-		return finalizer == workflow.OnDeleteFinalizer || finalizer == workflow.ShutdownFinalizer ||
-			finalizer == workflow.ArtifactGCFinalizer
-	})
+	next := o.WithoutFinalizers(workflow.OnDeleteFinalizer, workflow.ShutdownFinalizer, workflow.ArtifactGCFinalizer)
 	var err error
 	next.Status, err = json.Marshal(workflow.Status{Nodes: nodes})
-	return &next, err
+	return next, err
 }
 
 // HasProgress reports whether the status has a phase, nodes or locks. That of a new workflow has none.

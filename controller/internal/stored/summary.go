@@ -58,8 +58,7 @@ func (o *Object) cleanupRefused() bool {
 // HasClaimsToDelete reports whether the workflow has completed, and its status lists PersistentVolumeClaims that volumeClaimGC
 // does not keep. A cleanup on deletion may mount them, and those of a deleted workflow go with it.
 func (o *Object) HasClaimsToDelete() bool {
-	_, wantsCleanup := o.Annotations[workflow.AnnotationOnDelete]
-	if !o.Completed() || wantsCleanup || o.DeletionTimestamp != nil {
+	if !o.Completed() || o.WantsCleanup() || o.DeletionTimestamp != nil {
 		return false
 	}
 	if !gjson.GetBytes(o.Status, "persistentVolumeClaims.0").Exists() {

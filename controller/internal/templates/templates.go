@@ -5,21 +5,19 @@ package templates
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/tiphys-io/tiphys/internal/kube/apicall"
+	"github.com/tiphys-io/tiphys/controller/internal/informer"
+	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 	"github.com/tiphys-io/tiphys/workflow/validate"
@@ -27,22 +25,18 @@ import (
 
 // Library holds the template resources.
 type Library struct {
-	api                 dynamic.Interface
-	namespaced, cluster cache.SharedIndexInformer
+	api dynamic.Interface
+	// Namespaced and Cluster are for the caller to run. Nothing need wait for them.
+	Namespaced, Cluster cache.SharedIndexInformer
 }
 
-// New returns a library that has not yet contacted the API server. Namespace
-// returns the one to watch, or "" for all, and is not called before Watch.
-func New(config *rest.Config, namespace func() string) (*Library, error) {
-	api, err := dynamic.NewForConfig(config)
-	if err != nil {
-		return nil, err
-	}
-	l := &Library{api: api}
-	var errs [2]error
-	l.namespaced, errs[0] = newInformer(func() dynamic.ResourceInterface { return l.resource(false, namespace()) })
-	l.cluster, errs[1] = newInformer(func() dynamic.ResourceInterface { return l.resource(true, "") })
-	return l, errors.Join(errs[:]...)
+// New returns a library that has not yet contacted the API server. The configuration must be usable.
+// Namespace returns the one to watch, or "" for all, and is not called before the informers run.
+func New(config *rest.Config, namespace func() string) *Library {
+	l := &Library{api: dynamic.NewForConfigOrDie(config)}
+	l.Namespaced = newInformer(func() *cache.ListWatch { return informer.From(l.resource(false, namespace()), "") })
+	l.Cluster = newInformer(func() *cache.ListWatch { return informer.From(l.resource(true, ""), "") })
+	return l
 }
 
 func (l *Library) resource(clusterScope bool, namespace string) dynamic.ResourceInterface {
@@ -52,36 +46,18 @@ func (l *Library) resource(clusterScope bool, namespace string) dynamic.Resource
 	return l.api.Resource(workflow.GroupVersion.WithResource(workflow.TemplateResource)).Namespace(namespace)
 }
 
-func newInformer(resource func() dynamic.ResourceInterface) (cache.SharedIndexInformer, error) {
-	informer := cache.NewSharedIndexInformer(apicall.Current(&cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			return resource().List(ctx, options)
-		},
-		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			return resource().Watch(ctx, options)
-		},
-	}), &unstructured.Unstructured{}, 0, nil)
-	return informer, errors.Join(
-		informer.SetTransform(func(item any) (any, error) {
+func newInformer(source func() *cache.ListWatch) cache.SharedIndexInformer {
+	return informer.New(informer.Options{
+		Source: source, Example: &unstructured.Unstructured{},
+		Transform: func(item any) (any, error) {
 			if obj, ok := item.(*unstructured.Unstructured); ok {
 				return newEntry(obj)
 			}
 			return item, nil
-		}),
-		informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, reflector *cache.Reflector, err error) {
-			// An install may lack the rights or the CRD. A workflow that needs them is told so.
-			if !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) {
-				cache.DefaultWatchErrorHandler(ctx, reflector, err)
-			}
-		}))
-}
-
-// Watch fills the caches until ctx ends. Nothing need wait for them.
-func (l *Library) Watch(ctx context.Context) {
-	var running sync.WaitGroup
-	running.Go(func() { l.namespaced.RunWithContext(ctx) })
-	running.Go(func() { l.cluster.RunWithContext(ctx) })
-	running.Wait()
+		},
+		// An install may lack the rights or the CRD. A workflow that needs them is told so.
+		Expected: func(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsNotFound(err) },
+	})
 }
 
 // Get returns the resource that a workflow of that namespace refers to, which
@@ -90,14 +66,11 @@ func (l *Library) Get(ctx context.Context, namespace string, ref workflow.Workfl
 	if len(validation.IsDNS1123Subdomain(ref.Name)) > 0 {
 		return facts.TemplateResource{}, nil // nothing has such a name
 	}
-	informer := l.namespaced
-	key := namespace + "/" + ref.Name
+	cached := indexes.Get[entry](l.Namespaced.GetStore(), cache.NewObjectName(namespace, ref.Name))
 	if ref.ClusterScope {
-		informer = l.cluster
-		key = ref.Name
+		cached = indexes.Get[entry](l.Cluster.GetStore(), cache.ObjectName{Name: ref.Name})
 	}
-	item, _, _ := informer.GetStore().GetByKey(key) // an in-memory store has no errors
-	if cached, ok := item.(*entry); ok {
+	if cached != nil {
 		return cached.decoded(), nil
 	}
 	obj, err := l.resource(ref.ClusterScope, namespace).Get(ctx, ref.Name, metav1.GetOptions{})

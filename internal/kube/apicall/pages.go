@@ -33,22 +33,33 @@ func Pages(options metav1.ListOptions, fetch func(metav1.ListOptions) (next stri
 	}
 }
 
+// Decode reads a JSON reply into a type that no scheme knows.
+func Decode[T any](reply rest.Result) (*T, error) {
+	if err := reply.Error(); err != nil {
+		return nil, err
+	}
+	body, _ := reply.Raw() // its error is the one above, less the server's words
+	decoded := new(T)
+	if err := json.Unmarshal(body, decoded); err != nil {
+		return nil, fmt.Errorf("read the server's answer: %w", err)
+	}
+	return decoded, nil
+}
+
+type rawPage struct {
+	Metadata metav1.ListMeta   `json:"metadata"`
+	Items    []json.RawMessage `json:"items"`
+}
+
 // EachItem is Pages for objects that may not fit our types. The request must ask for JSON.
 func EachItem(
 	ctx context.Context, request func() *rest.Request, options metav1.ListOptions, visit func(json.RawMessage) error,
 ) error {
 	return Pages(options, func(options metav1.ListOptions) (string, error) {
 		reply := request().SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Do(ctx)
-		if err := reply.Error(); err != nil {
+		page, err := Decode[rawPage](reply)
+		if err != nil {
 			return "", err
-		}
-		body, _ := reply.Raw() // its error is the one above, less the server's words
-		var page struct {
-			Metadata metav1.ListMeta   `json:"metadata"`
-			Items    []json.RawMessage `json:"items"`
-		}
-		if err := json.Unmarshal(body, &page); err != nil {
-			return "", fmt.Errorf("read the server's answer: %w", err)
 		}
 		for _, item := range page.Items {
 			if err := visit(item); err != nil {

@@ -1,5 +1,5 @@
 // Package apicall holds what the API server and client-go do that a caller must allow for:
-// which errors are retryable, and how to make a list current and paged.
+// which errors are retryable, and how to read a list in pages.
 package apicall
 
 import (

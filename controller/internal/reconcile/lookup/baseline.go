@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/lru"
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
@@ -42,11 +43,13 @@ type Baselines struct {
 	known *lru.Cache
 }
 
-// NewBaselines adds an index to the cache of workflows.
-func NewBaselines(workflows cache.SharedIndexInformer) (*Baselines, error) {
-	err := workflows.AddIndexers(cache.Indexers{byOrigin: indexByOrigin})
-	return &Baselines{workflows: workflows.GetIndexer(), known: lru.New(maxBaselines)}, err
+// NewBaselines takes the cache of workflows, with Indexes.
+func NewBaselines(workflows cache.Indexer) *Baselines {
+	return &Baselines{workflows: workflows, known: lru.New(maxBaselines)}
 }
+
+// Indexes returns the index of workflows that Baselines needs.
+func Indexes() cache.Indexers { return cache.Indexers{byOrigin: indexByOrigin} }
 
 func indexByOrigin(item any) ([]string, error) {
 	if obj, ok := item.(*stored.Object); ok && obj.Summary != nil && obj.Summary.Phase == workflow.Succeeded {
@@ -89,9 +92,8 @@ func (s *Session) baselineOf(ctx context.Context, origin string) *facts.Baseline
 		return known.Baseline
 	}
 	var last *stored.Object
-	runs, _ := s.Baselines.workflows.ByIndex(byOrigin, origin) // fails only for an index that does not exist
-	for _, run := range runs {
-		if obj := run.(*stored.Object); last == nil || obj.Summary.FinishedAt.After(last.Summary.FinishedAt) {
+	for _, obj := range indexes.Find[stored.Object](s.Baselines.workflows, byOrigin, origin) {
+		if last == nil || obj.Summary.FinishedAt.After(last.Summary.FinishedAt) {
 			last = obj
 		}
 	}

@@ -25,8 +25,8 @@ import (
 const (
 	// maxReads bounds the reading between two calls of the engine.
 	maxReads = 64
-	// storePatience is how long the store may fail to name a package's latest version before the step is told.
-	storePatience = time.Minute
+	// StorePatience is how long the store may fail to name a package's latest version before the step is told.
+	StorePatience = time.Minute
 )
 
 // Service is what the lookups of all workflows share.

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
+	"github.com/tiphys-io/tiphys/internal/kube/apicall"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
@@ -49,7 +50,7 @@ func (s *Session) fetchPackage(ctx context.Context, name string) (bool, error) {
 		m.storeFailingSince = time.Time{}
 	} else {
 		m.storeFailingSince = cmp.Or(m.storeFailingSince, s.Input.Now)
-		if s.Input.Now.Sub(m.storeFailingSince) < storePatience {
+		if s.Input.Now.Sub(m.storeFailingSince) < StorePatience {
 			return false, fmt.Errorf("finding the latest version of package %q: %w", name, err)
 		}
 	}
@@ -82,8 +83,7 @@ func (s *Session) fetchConfigMap(ctx context.Context, name string) (bool, error)
 		return true, nil
 	}
 	source := name
-	_, cleansUp := s.Version.Object.Annotations[workflow.AnnotationOnDelete]
-	if cleansUp && s.Version.Object.DeletionTimestamp != nil {
+	if s.Version.Object.WantsCleanup() && s.Version.Object.DeletionTimestamp != nil {
 		var err error
 		source, err = s.Keeper.Resolve(ctx, s.Owner(), reference.Object{Kind: reference.ConfigMap, Name: name})
 		if err != nil {
@@ -121,4 +121,46 @@ func (s *Session) fetchMemos(ctx context.Context, keys []facts.MemoKey) (learned
 		learned = true
 	}
 	return learned, nil
+}
+
+// These facts are about what the controller does not watch. Only a workflow's shutdown and deletion need them.
+
+// ownObjects selects what is labelled with the workflow's name.
+func (s *Session) ownObjects() metav1.ListOptions {
+	return metav1.ListOptions{LabelSelector: workflow.LabelWorkflow + "=" + s.Name.Name}
+}
+
+func (s *Session) fetchAllPods(ctx context.Context) (bool, error) {
+	pods := []*corev1.Pod{} // nil would mean that they were not listed
+	err := apicall.Pages(s.ownObjects(), func(options metav1.ListOptions) (string, error) {
+		page, err := s.Core.Pods(s.Name.Namespace).List(ctx, options)
+		if err != nil {
+			return "", err
+		}
+		for i := range page.Items {
+			if pod := &page.Items[i]; workflow.OwnerUID(pod) == s.UID { // Argo's pods have no label with the UID
+				pods = append(pods, pod)
+			}
+		}
+		return page.Continue, nil
+	})
+	if err != nil {
+		return false, fmt.Errorf("listing the workflow's pods: %w", err)
+	}
+	s.Facts.AllPods = pods
+	return true, nil
+}
+
+// FetchNamespace learns whether the namespace takes pods. Any refusal for another reason says that it does.
+func (s *Session) FetchNamespace(ctx context.Context) (bool, error) {
+	s.probed = true
+	switch err := apicall.Probe(ctx, s.Core.Pods(s.Name.Namespace), s.Settings.ForEngine().ExecutorImage); {
+	case apicall.Terminating(err):
+		s.Facts.Namespace = facts.NamespaceTerminating
+	case err == nil || apicall.Permanent(err) || apierrors.IsForbidden(err):
+		s.Facts.Namespace = facts.NamespaceActive
+	default:
+		return false, fmt.Errorf("probing the namespace: %w", err)
+	}
+	return true, nil
 }

@@ -11,7 +11,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/tools/cache"
 
+	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/internal/config"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
@@ -20,15 +22,15 @@ import (
 const (
 	// RepositoriesMap is the ConfigMap that holds a namespace's artifact repositories.
 	RepositoriesMap = "artifact-repositories"
-	// annotationDefaultRepository names the key to use when a workflow names none.
-	annotationDefaultRepository = "workflows.argoproj.io/default-artifact-repository"
+	// AnnotationDefaultRepository names the key to use when a workflow names none.
+	AnnotationDefaultRepository = "workflows.argoproj.io/default-artifact-repository"
 )
 
 func (s *Session) fetchRepository(ctx context.Context, ref workflow.ArtifactRepositoryRef) (bool, error) {
 	var found *facts.Repository
 	if ref.ConfigMap == "" || ref.ConfigMap == RepositoriesMap {
-		item, _, _ := s.Repositories.GetByKey(s.Name.Namespace + "/" + RepositoriesMap) // an in-memory store has no errors
-		if configMap, ok := item.(*corev1.ConfigMap); ok {
+		name := cache.NewObjectName(s.Name.Namespace, RepositoriesMap)
+		if configMap := indexes.Get[corev1.ConfigMap](s.Repositories, name); configMap != nil {
 			found = repositoryIn(configMap, ref.Key)
 		}
 	}
@@ -88,7 +90,7 @@ func (s *Session) readRepository(ctx context.Context, ref workflow.ArtifactRepos
 	}
 	key := fmt.Sprintf("the key %q", ref.Key)
 	if ref.Key == "" {
-		key = "a key that its annotation " + annotationDefaultRepository + " names"
+		key = "a key that its annotation " + AnnotationDefaultRepository + " names"
 	}
 	err := fmt.Errorf("no ConfigMap %q with %s is in namespace %s", name, key, strings.Join(namespaces, " or "))
 	return &facts.Repository{Err: err}, nil
@@ -96,7 +98,7 @@ func (s *Session) readRepository(ctx context.Context, ref workflow.ArtifactRepos
 
 // repositoryIn returns nil if the map lacks the key. An empty key means the map's default.
 func repositoryIn(configMap *corev1.ConfigMap, key string) *facts.Repository {
-	key = cmp.Or(key, configMap.Annotations[annotationDefaultRepository])
+	key = cmp.Or(key, configMap.Annotations[AnnotationDefaultRepository])
 	text, ok := configMap.Data[key]
 	if !ok {
 		return nil

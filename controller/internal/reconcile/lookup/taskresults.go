@@ -23,9 +23,9 @@ import (
 // has ended, so they need no watch, and a cluster that never had Argo needs no CRD for them.
 
 const (
-	taskResultResource = "workflowtaskresults"
-	// listTaskResultsAbove is how many are read one by one.
-	listTaskResultsAbove = 8
+	TaskResultResource = "workflowtaskresults"
+	// ListTaskResultsAbove is how many are read one by one.
+	ListTaskResultsAbove = 8
 )
 
 type taskResult struct {
@@ -58,9 +58,9 @@ func (s *Session) fetchTaskResults(ctx context.Context, nodeIDs []string) (bool,
 func (s *Session) readTaskResults(ctx context.Context, nodeIDs []string) (results []json.RawMessage, err error) {
 	request := func() *rest.Request {
 		return s.Core.RESTClient().Get().AbsPath("/apis", workflow.GroupVersion.String()).
-			Namespace(s.Name.Namespace).Resource(taskResultResource).SetHeader("Accept", runtime.ContentTypeJSON)
+			Namespace(s.Name.Namespace).Resource(TaskResultResource).SetHeader("Accept", runtime.ContentTypeJSON)
 	}
-	if len(nodeIDs) > listTaskResultsAbove {
+	if len(nodeIDs) > ListTaskResultsAbove {
 		err := apicall.EachItem(ctx, request, s.ownObjects(), func(item json.RawMessage) error {
 			results = append(results, item)
 			return nil

@@ -98,7 +98,7 @@ func (s *Service) Begin(reconcile *state.Reconcile, memory *Memory, clock clock.
 }
 
 // Cached returns the workflow's pods that are in the cache.
-func (s *Session) Cached() ([]*corev1.Pod, error) {
+func (s *Session) Cached() []*corev1.Pod {
 	s.cacheVersion = s.Cache.LastStoreSyncResourceVersion()
 	return indexes.PodsOf(s.Cache, s.Name, s.UID)
 }

@@ -4,7 +4,10 @@ package storedjson
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/json"
+
+	"github.com/klauspost/compress/gzip"
 )
 
 // object is a JSON object whose values are not looked into.
@@ -88,4 +91,20 @@ func mergeLists(original, known, updated []json.RawMessage) (json.RawMessage, er
 		}
 	}
 	return json.Marshal(updated)
+}
+
+// CompressAbove is the size of workflow beyond which its nodes are stored compressed.
+const CompressAbove = 1 << 20
+
+// Compress returns the value of compressedNodes, a JSON string: the base64 of the gzip of data.
+func Compress(data []byte) ([]byte, error) {
+	var packed bytes.Buffer
+	writer := gzip.NewWriter(&packed)
+	if _, err := writer.Write(data); err != nil {
+		return nil, err
+	}
+	if err := writer.Close(); err != nil {
+		return nil, err
+	}
+	return append(base64.StdEncoding.AppendEncode([]byte{'"'}, packed.Bytes()), '"'), nil
 }
