@@ -16,7 +16,6 @@ import (
 // byWorkflow is the name of the index of pods by their workflow's namespace and name.
 const byWorkflow = "workflow"
 
-// Pods returns the indexes of the pod cache.
 func Pods() cache.Indexers {
 	return cache.Indexers{byWorkflow: cache.TypedIndexerFuncToIndexerFunc(podWorkflow)}
 }

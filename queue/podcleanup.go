@@ -45,7 +45,6 @@ type DeletedWorkflow interface {
 	Nodes() (workflow.Nodes, error)
 }
 
-// PodCleanupConfig describes a pod-cleanup queue.
 type PodCleanupConfig struct {
 	Config
 	// Client should have no rate limit of its own.
@@ -116,14 +115,12 @@ func (t task) String() string {
 	}
 }
 
-// NewPodCleanup returns an empty pod-cleanup queue.
 func NewPodCleanup(config PodCleanupConfig) *PodCleanup {
 	return &PodCleanup{
 		config: config, tasks: New[task](config.Config), gone: utilcache.NewExpiring(), queued: utilcache.NewExpiring(),
 	}
 }
 
-// Run works through the queue until ctx ends.
 func (c *PodCleanup) Run(ctx context.Context) { c.tasks.Run(ctx, c.process) }
 
 // Release queues a pod whose outcome is stored. If it is still running, it is stopped too.

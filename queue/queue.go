@@ -21,7 +21,6 @@ const (
 	maxBackoff = time.Minute
 )
 
-// Config describes a queue.
 type Config struct {
 	// Name labels the queue's metrics and log lines.
 	Name    string
@@ -42,7 +41,6 @@ type Queue[K comparable] struct {
 	backoff workqueue.TypedRateLimiter[K]
 }
 
-// New returns an empty queue.
 func New[K comparable](config Config) *Queue[K] {
 	return &Queue[K]{
 		config: config, keys: newBacklog[K](config),

@@ -15,12 +15,8 @@ import (
 // refuseEmptyConfig returns an error if Argo has settings for our workflows, such as their service account and
 // restrictions, in a config map that we do not read.
 func (g *Guard) refuseEmptyConfig(ctx context.Context) error {
-	var theirs cache.ObjectName
-	find := func(ctx context.Context) (err error) {
-		theirs, err = g.findConfigMap(ctx)
-		return err
-	}
-	if !g.untilAnswered(ctx, find) || theirs.Name == "" {
+	theirs, answered := untilAnswered(ctx, g, g.findConfigMap)
+	if !answered || theirs.Name == "" {
 		return nil
 	}
 	remedy := "pass --configmap=" + theirs.Name
@@ -45,6 +41,7 @@ func (g *Guard) findConfigMap(ctx context.Context) (cache.ObjectName, error) {
 			return cache.ObjectName{}, err
 		}
 		if r == nil {
+			noConfigMaps := func(string) (map[string]string, bool) { return nil, false }
 			if install := argoinstall.Read(c.namespace, c.spec, noConfigMaps); install.Home() == g.self.Namespace {
 				judged[install.ConfigMap()] = true
 			}
@@ -57,8 +54,6 @@ func (g *Guard) findConfigMap(ctx context.Context) (cache.ObjectName, error) {
 	}
 	return g.findLeftOver(ctx, judged)
 }
-
-func noConfigMaps(string) (map[string]string, bool) { return nil, false }
 
 func (g *Guard) wouldLoseSettings(ctx context.Context, r *rival, name cache.ObjectName) (bool, error) {
 	switch {

@@ -45,7 +45,6 @@ type Self struct {
 	Elects bool
 }
 
-// Guard watches for Argo's controller.
 type Guard struct {
 	log     logrus.FieldLogger
 	core    corev1client.CoreV1Interface
@@ -165,17 +164,14 @@ func (g *Guard) pause(ctx context.Context, limit time.Duration) bool {
 }
 
 // untilAnswered repeats a call that fails. It returns false if ctx ends first.
-func (g *Guard) untilAnswered(ctx context.Context, call func(context.Context) error) bool {
+func untilAnswered[T any](ctx context.Context, g *Guard, call func(context.Context) (T, error)) (T, bool) {
 	for {
 		limited, cancel := context.WithTimeout(ctx, callTimeout)
-		err := call(limited)
+		answer, err := call(limited)
 		cancel()
-		if err == nil {
-			return true
-		}
 		g.warnOf(ctx, err)
-		if !g.pause(ctx, shortInterval) {
-			return false
+		if err == nil || !g.pause(ctx, shortInterval) {
+			return answer, err == nil
 		}
 	}
 }

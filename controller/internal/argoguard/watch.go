@@ -34,17 +34,15 @@ func (g *Guard) watch(ctx context.Context, running *sync.WaitGroup) bool {
 		{client: g.apps.RESTClient(), resource: "deployments", example: &appsv1.Deployment{}},
 		{client: g.core.RESTClient(), resource: "pods", selector: argoinstall.PodSelector, example: &corev1.Pod{}},
 	} {
-		var namespaces []string
-		find := func(ctx context.Context) (err error) {
-			namespaces, err = g.readableNamespaces(ctx, source)
-			return err
-		}
-		if !g.untilAnswered(ctx, find) {
+		find := func(ctx context.Context) ([]string, error) { return g.readableNamespaces(ctx, source) }
+		namespaces, answered := untilAnswered(ctx, g, find)
+		if !answered {
 			return false
 		}
 		for _, namespace := range namespaces {
 			store, watcher := cache.NewInformerWithOptions(cache.InformerOptions{
-				ListerWatcher: informer.Current(source.listWatch(namespace)), ObjectType: source.example, Transform: trim,
+				ListerWatcher: informer.Current(source.listWatch(namespace)), ObjectType: source.example,
+				Transform: informer.Trimming(trim),
 				Handler: cache.ResourceEventHandlerFuncs{
 					AddFunc: g.notice, DeleteFunc: g.notice,
 					UpdateFunc: func(_, after any) { g.notice(after) },
@@ -83,13 +81,10 @@ func (g *Guard) readableNamespaces(ctx context.Context, source source) ([]string
 }
 
 // trim keeps only the name of a Deployment that is not Argo's.
-func trim(item any) (any, error) {
-	if d, ok := item.(*appsv1.Deployment); ok && !runsArgo(d) {
-		return &appsv1.Deployment{
-			ObjectMeta: metav1.ObjectMeta{Namespace: d.Namespace, Name: d.Name, ResourceVersion: d.ResourceVersion},
-		}, nil
+func trim(d *appsv1.Deployment) {
+	if !runsArgo(d) {
+		*d = appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: d.Namespace, Name: d.Name, ResourceVersion: d.ResourceVersion}}
 	}
-	return item, nil
 }
 
 func runsArgo(d *appsv1.Deployment) bool { return argoinstall.Container(&d.Spec.Template.Spec) != nil }

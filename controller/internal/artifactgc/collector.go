@@ -40,7 +40,6 @@ type Store interface {
 	DeleteArtifact(ctx context.Context, namespace string, deletion storeapi.Deletion) error
 }
 
-// Config describes a collector.
 type Config struct {
 	queue.Config
 
@@ -56,7 +55,6 @@ type Config struct {
 	Warn func(wf *workflow.Workflow, reason, message string)
 }
 
-// Collector collects artifacts.
 type Collector struct {
 	config  Config
 	names   *queue.Queue[cache.ObjectName]

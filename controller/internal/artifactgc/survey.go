@@ -130,19 +130,14 @@ func locate(wf *workflow.Workflow, node *workflow.Node, l *workflow.ArtifactLoca
 	if !l.KeyOnly() {
 		return *l, nil
 	}
-	if own := archiveLocation(wf, node); own != nil && own.Keyed() && !own.KeyOnly() {
-		return own.WithKey(l.Key()), nil
+	if template := wf.TemplateOf(node); template != nil {
+		if own := template.ArchiveLocation; own != nil && own.Keyed() && !own.KeyOnly() {
+			return own.WithKey(l.Key()), nil
+		}
 	}
 	var repository *workflow.Repository
 	if settled := wf.Status.ArtifactRepositoryRef; settled != nil {
 		repository = settled.Repository
 	}
 	return l.In(repository)
-}
-
-func archiveLocation(wf *workflow.Workflow, node *workflow.Node) *workflow.ArtifactLocation {
-	if template := wf.TemplateOf(node); template != nil {
-		return template.ArchiveLocation
-	}
-	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -49,7 +50,7 @@ type Guard struct {
 	inherited record
 
 	// recording is a lock on recorded that is held during API calls, and so can be waited for with a context.
-	recording chan struct{}
+	recording *semaphore.Weighted
 	recorded  record
 }
 
@@ -57,7 +58,7 @@ type Guard struct {
 func New(configMaps corev1client.ConfigMapInterface) *Guard {
 	return &Guard{
 		Window: defaultWindow, configMaps: configMaps, kept: utilcache.NewExpiring(),
-		sending: map[Pod]bool{}, recording: make(chan struct{}, 1),
+		sending: map[Pod]bool{}, recording: semaphore.NewWeighted(1),
 	}
 }
 
@@ -158,12 +159,10 @@ func (g *Guard) Load(ctx context.Context) error {
 
 // Record stores that creates of a workflow's pods are about to be repeated, and will be waited for until the deadline at most.
 func (g *Guard) Record(ctx context.Context, owner types.UID, deadline time.Time) error {
-	select {
-	case g.recording <- struct{}{}:
-		defer func() { <-g.recording }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := g.recording.Acquire(ctx, 1); err != nil {
+		return err
 	}
+	defer g.recording.Release(1)
 	needed := deadline.Add(g.Window)
 	if g.recorded.until(owner).After(needed) {
 		return nil

@@ -25,7 +25,6 @@ import (
 // maxSeries bounds the memory that a label such as a workflow's name can take.
 const maxSeries = 50_000
 
-// Config describes a collector.
 type Config struct {
 	// Prefix goes in front of each name.
 	Prefix string
@@ -68,7 +67,6 @@ type series struct {
 	clocks map[cache.ObjectName]time.Time
 }
 
-// New returns an empty collector.
 func New(config Config) *Collector {
 	return &Collector{
 		config: config, families: map[string]*family{}, series: map[string]*series{}, running: map[cache.ObjectName][]*series{},
@@ -220,7 +218,6 @@ func (c *Collector) drop(s *series) {
 // Describe says nothing, as the metrics are not known in advance.
 func (c *Collector) Describe(chan<- *prometheus.Desc) {}
 
-// Collect implements prometheus.Collector.
 func (c *Collector) Collect(out chan<- prometheus.Metric) {
 	for _, metric := range c.snapshot() {
 		out <- metric

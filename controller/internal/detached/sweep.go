@@ -21,7 +21,6 @@ const killGrace = 1
 
 var errNotFilled = errors.New("the cache of detached pods is not filled yet")
 
-// object is a detached object.
 type object struct {
 	resource schema.GroupVersionResource
 	*metav1.PartialObjectMetadata

@@ -58,7 +58,6 @@ type entry struct {
 	backoff time.Duration
 }
 
-// NewCache returns an empty cache.
 func NewCache(resolve Resolver) *Cache {
 	lifetime, cancel := context.WithCancel(context.Background())
 	return &Cache{

@@ -31,7 +31,6 @@ const (
 	routineEventBurst = 100
 )
 
-// Recorder sends the events.
 type Recorder struct {
 	// Routine limits the events of nodes that run or succeed.
 	Routine *rate.Limiter

@@ -20,7 +20,6 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// PodGCConfig describes a PodGC.
 type PodGCConfig struct {
 	queue.Config
 	Core   corev1client.PodsGetter
@@ -86,12 +85,10 @@ func TrimPod(pod *corev1.Pod) {
 	}
 }
 
-// NewPodGC returns a PodGC with an empty queue.
 func NewPodGC(config PodGCConfig) *PodGC {
 	return &PodGC{config: config, tasks: queue.New[podTask](config.Config), outcomes: lru.New(maxOutcomes)}
 }
 
-// Run works through the queue until ctx ends.
 func (g *PodGC) Run(ctx context.Context) { g.tasks.Run(ctx, g.process) }
 
 // PodChanged is the event handler for marked pods. One of its arguments may be nil.

@@ -35,7 +35,6 @@ const (
 	reasonRetention Reason = "retention"
 )
 
-// ExpiryConfig describes an Expiry.
 type ExpiryConfig struct {
 	queue.Config
 	Client    *stored.Client
@@ -65,12 +64,10 @@ func (t expiryTask) String() string {
 	return "TTL of workflow " + t.workflow.String()
 }
 
-// NewExpiry returns an Expiry with an empty queue.
 func NewExpiry(config ExpiryConfig) *Expiry {
 	return &Expiry{config: config, tasks: queue.New[expiryTask](config.Config)}
 }
 
-// Run works through the queue until ctx ends.
 func (e *Expiry) Run(ctx context.Context) {
 	e.tasks.Run(ctx, func(ctx context.Context, t expiryTask) error {
 		if t.phase != "" {
@@ -118,16 +115,12 @@ func (e *Expiry) expire(ctx context.Context, t expiryTask) error {
 
 // limit returns how many workflows that ended in a phase are kept.
 func (e *Expiry) limit(phase workflow.Phase) (count int, limited bool) {
-	switch policy := e.config.Settings().RetentionPolicy; {
-	case policy == nil:
-	case phase == workflow.Succeeded:
-		return policy.Completed, policy.Completed >= 0
-	case phase == workflow.Failed:
-		return policy.Failed, policy.Failed >= 0
-	case phase == workflow.Error:
-		return policy.Errored, policy.Errored >= 0
+	if policy := e.config.Settings().RetentionPolicy; policy != nil {
+		count, limited = map[workflow.Phase]int{
+			workflow.Succeeded: policy.Completed, workflow.Failed: policy.Failed, workflow.Error: policy.Errored,
+		}[phase]
 	}
-	return 0, false
+	return count, limited
 }
 
 // retain deletes the workflows that were created first.

@@ -29,7 +29,6 @@ type Fence struct {
 	until time.Time
 }
 
-// NewFence returns an open fence.
 func NewFence() *Fence {
 	closed, cancel := context.WithCancel(context.Background())
 	return &Fence{closed: closed, Close: cancel}

@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -81,10 +82,9 @@ func (o Observed) addArgos(f factory) {
 }
 
 func (o Observed) workflowsByPhase() map[string]float64 {
-	counts := map[string]float64{}
-	phases := []workflow.Phase{workflow.Pending, workflow.Running, workflow.Succeeded, workflow.Failed, workflow.Error}
-	for _, phase := range phases {
-		counts[string(phase)] = 0
+	counts := map[string]float64{
+		string(workflow.Pending): 0, string(workflow.Running): 0,
+		string(workflow.Succeeded): 0, string(workflow.Failed): 0, string(workflow.Error): 0,
 	}
 	for _, item := range o.Workflows.List() {
 		obj := item.(*stored.Object)
@@ -114,9 +114,7 @@ type logCounter struct{ lines *prometheus.CounterVec }
 
 var logLevels = map[logrus.Level]string{logrus.ErrorLevel: "error", logrus.WarnLevel: "warn", logrus.InfoLevel: "info"}
 
-func (logCounter) Levels() []logrus.Level {
-	return []logrus.Level{logrus.ErrorLevel, logrus.WarnLevel, logrus.InfoLevel}
-}
+func (logCounter) Levels() []logrus.Level { return slices.Collect(maps.Keys(logLevels)) }
 
 func (c logCounter) Fire(entry *logrus.Entry) error {
 	c.lines.WithLabelValues(logLevels[entry.Level]).Inc()

@@ -30,7 +30,6 @@ const claimProtection = "kubernetes.io/pvc-protection"
 // ErrTaken says that an object has nothing to do with the workflow that wants its name.
 var ErrTaken = errors.New("already exists, and is not this workflow's")
 
-// Objects reaches the PersistentVolumeClaims and the PodDisruptionBudgets.
 type Objects struct {
 	Claims corev1client.PersistentVolumeClaimsGetter
 	PDBs   policyv1client.PodDisruptionBudgetsGetter
@@ -82,7 +81,7 @@ func (o Objects) Discard(ctx context.Context, wf *metav1.ObjectMeta, ref referen
 	var err error
 	switch ref.Kind {
 	case reference.PodDisruptionBudget:
-		_, err = remove[*policyv1.PodDisruptionBudget](ctx, o.PDBs.PodDisruptionBudgets(wf.Namespace), wf, ref.Name)
+		_, err = remove(ctx, o.PDBs.PodDisruptionBudgets(wf.Namespace), wf, ref.Name)
 	case reference.PersistentVolumeClaim:
 		err = discardClaim(ctx, o.Claims.PersistentVolumeClaims(wf.Namespace), wf, ref.Name)
 	}
@@ -95,7 +94,7 @@ func (o Objects) Discard(ctx context.Context, wf *metav1.ObjectMeta, ref referen
 func discardClaim(
 	ctx context.Context, claims corev1client.PersistentVolumeClaimInterface, wf *metav1.ObjectMeta, name string,
 ) error {
-	claim, err := remove[*corev1.PersistentVolumeClaim](ctx, claims, wf, name)
+	claim, err := remove(ctx, claims, wf, name)
 	if claim == nil || !slices.Contains(claim.Finalizers, claimProtection) {
 		return err
 	}

@@ -27,10 +27,9 @@ type provisioner struct {
 // provide makes the PersistentVolumeClaims and the PodDisruptionBudget that a result lists. A retryable
 // error is both a fact, for the status to show, and an error, so that it is tried again.
 func (s provisioner) provide(ctx context.Context, result *engine.Result) (learned bool, err error) {
-	known := s.Facts
 	wf := s.Version.Object.Meta()
 	ensure := func(ref reference.Object, create func() error) {
-		if _, tried := known.Provided[ref]; tried {
+		if _, tried := s.Facts.Provided[ref]; tried {
 			return
 		}
 		var refusal *facts.CreateError
@@ -41,7 +40,7 @@ func (s provisioner) provide(ctx context.Context, result *engine.Result) (learne
 				err = errors.Join(err, fmt.Errorf("creating %s %q: %w", ref.Kind, ref.Name, cause))
 			}
 		}
-		lazymap.Set(&known.Provided, ref, refusal)
+		lazymap.Set(&s.Facts.Provided, ref, refusal)
 		learned = true
 	}
 	for _, claim := range result.Before.Claims {

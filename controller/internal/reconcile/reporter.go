@@ -36,7 +36,6 @@ type suspension struct {
 	reason string
 }
 
-// committed reports a write.
 func (s reporter) committed(before *workflow.Workflow, result *engine.Result) {
 	s.metrics.StatusWrites.WithLabelValues("ok").Inc()
 	s.metrics.StatusBytes.Add(float64(len(s.Version.Object.Status)))

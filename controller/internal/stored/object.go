@@ -30,18 +30,8 @@ type Object struct {
 	PodGC *workflow.PodGC `json:"-"`
 }
 
-// List is a page of workflows.
-type List struct {
-	metav1.TypeMeta `json:",inline"`
-	metav1.ListMeta `json:"metadata"`
-
-	Items []Object `json:"items"`
-}
-
 // DeepCopyObject implements runtime.Object.
-func (o *Object) DeepCopyObject() runtime.Object { return o.deepCopy() }
-
-func (o *Object) deepCopy() *Object {
+func (o *Object) DeepCopyObject() runtime.Object {
 	clone := *o
 	clone.ObjectMeta = *o.DeepCopy()
 	clone.Spec = slices.Clone(o.Spec)
@@ -49,16 +39,6 @@ func (o *Object) deepCopy() *Object {
 	return &clone
 }
 
-// DeepCopyObject implements runtime.Object.
-func (l *List) DeepCopyObject() runtime.Object {
-	clone := &List{TypeMeta: l.TypeMeta, ListMeta: *l.DeepCopy(), Items: make([]Object, len(l.Items))}
-	for i := range l.Items {
-		clone.Items[i] = *l.Items[i].deepCopy()
-	}
-	return clone
-}
-
-// Meta returns the workflow's metadata.
 func (o *Object) Meta() *metav1.ObjectMeta { return &o.ObjectMeta }
 
 // Completed reports whether the workflow is labelled as finished. Only a client's retry undoes that.

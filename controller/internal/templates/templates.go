@@ -23,7 +23,6 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/validate"
 )
 
-// Library holds the template resources.
 type Library struct {
 	api dynamic.Interface
 	// Namespaced and Cluster are for the caller to run. Nothing need wait for them.

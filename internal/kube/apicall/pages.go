@@ -46,9 +46,10 @@ func Decode[T any](reply rest.Result) (*T, error) {
 	return decoded, nil
 }
 
-type rawPage struct {
-	Metadata metav1.ListMeta   `json:"metadata"`
-	Items    []json.RawMessage `json:"items"`
+// Page is one reply to a list.
+type Page[Item any] struct {
+	Metadata metav1.ListMeta `json:"metadata"`
+	Items    []Item          `json:"items"`
 }
 
 // EachItem is Pages for objects that may not fit our types. The request must ask for JSON.
@@ -57,7 +58,7 @@ func EachItem(
 ) error {
 	return Pages(options, func(options metav1.ListOptions) (string, error) {
 		reply := request().SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Do(ctx)
-		page, err := Decode[rawPage](reply)
+		page, err := Decode[Page[json.RawMessage]](reply)
 		if err != nil {
 			return "", err
 		}

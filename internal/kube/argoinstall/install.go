@@ -74,7 +74,6 @@ func IsConfigMapName(name string) bool { return strings.HasSuffix(name, DefaultC
 // Home is the namespace of its config map and its Lease.
 func (i *Install) Home() string { return cmp.Or(i.Flags["namespace"].Text, i.Namespace) }
 
-// ConfigMap is the name of its config map.
 func (i *Install) ConfigMap() string { return cmp.Or(i.Flags["configmap"].Text, DefaultConfigMap) }
 
 // Enabled reports whether a boolean flag is set.

@@ -41,7 +41,6 @@ type answer struct {
 	at      time.Time
 }
 
-// NewDetector returns one that knows nothing yet.
 func NewDetector() *Detector { return &Detector{answers: lru.New(maxAnswers)} }
 
 // Injects reports whether the pod would gain a long-lived container. If the dry run fails, an earlier answer stands.

@@ -45,7 +45,6 @@ func Read(ctx context.Context, client corev1client.CoreV1Interface, namespace, s
 	return set
 }
 
-// Names returns the names in an imagePullSecrets field.
 func Names(references []corev1.LocalObjectReference) []string {
 	var names []string
 	for _, reference := range references {
@@ -54,7 +53,6 @@ func Names(references []corev1.LocalObjectReference) []string {
 	return names
 }
 
-// Keychain returns the credentials in the secrets.
 func (s Set) Keychain(ctx context.Context) (authn.Keychain, error) {
 	keychain, err := kubernetes.NewFromPullSecrets(ctx, s.secrets)
 	if err != nil {

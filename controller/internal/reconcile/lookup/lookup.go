@@ -76,7 +76,6 @@ type Session struct {
 	probed bool
 }
 
-// Begin returns the session of a reconcile.
 func (s *Service) Begin(reconcile *state.Reconcile, memory *Memory, pods *podcontrol.Session) *Session {
 	return &Session{Service: s, Reconcile: reconcile, memory: memory, pods: pods}
 }

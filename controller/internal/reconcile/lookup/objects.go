@@ -76,10 +76,8 @@ func (s *Session) fetchEntrypoint(need facts.EntrypointNeed) bool {
 }
 
 func (s *Session) fetchConfigMap(ctx context.Context, name string) (bool, error) {
-	var fact facts.ConfigMap
 	if faults := validation.IsDNS1123Subdomain(name); len(faults) > 0 {
-		fact.Err = errors.New(faults[0])
-		lazymap.Set(&s.Facts.ConfigMaps, name, fact)
+		lazymap.Set(&s.Facts.ConfigMaps, name, facts.ConfigMap{Err: errors.New(faults[0])})
 		return true, nil
 	}
 	source := name
@@ -90,6 +88,7 @@ func (s *Session) fetchConfigMap(ctx context.Context, name string) (bool, error)
 			return false, err
 		}
 	}
+	var fact facts.ConfigMap
 	configMap, err := s.Core.ConfigMaps(s.Name.Namespace).Get(ctx, source, metav1.GetOptions{})
 	switch {
 	case err == nil:
@@ -105,7 +104,6 @@ func (s *Session) fetchConfigMap(ctx context.Context, name string) (bool, error)
 
 // fetchMemos reads each cache once.
 func (s *Session) fetchMemos(ctx context.Context, keys []facts.MemoKey) (learned bool, err error) {
-	known := s.Facts
 	wanted := map[string][]string{}
 	for _, key := range keys {
 		wanted[key.Cache] = append(wanted[key.Cache], key.Key)
@@ -116,7 +114,7 @@ func (s *Session) fetchMemos(ctx context.Context, keys []facts.MemoKey) (learned
 			return learned, err
 		}
 		for key, found := range memos {
-			lazymap.Set(&known.Memos, facts.MemoKey{Cache: cache, Key: key}, found)
+			lazymap.Set(&s.Facts.Memos, facts.MemoKey{Cache: cache, Key: key}, found)
 		}
 		learned = true
 	}

@@ -34,18 +34,16 @@ func (s *Session) fetchRepository(ctx context.Context, ref workflow.ArtifactRepo
 			found = repositoryIn(configMap, ref.Key)
 		}
 	}
+	var err error
 	switch {
 	case found != nil:
 	case ref == workflow.ArtifactRepositoryRef{}:
 		found = s.defaultRepository()
 	default:
-		var err error
-		if found, err = s.readRepository(ctx, ref); err != nil {
-			return false, err
-		}
+		found, err = s.readRepository(ctx, ref)
 	}
 	s.Facts.Repository = found
-	return true, nil
+	return err == nil, err
 }
 
 // defaultRepository is the config map's, or else the built-in store.

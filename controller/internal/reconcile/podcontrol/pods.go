@@ -92,7 +92,6 @@ type Session struct {
 	cacheVersion string
 }
 
-// Begin returns the session of a reconcile.
 func (s *Service) Begin(reconcile *state.Reconcile, memory *Memory, clock clock.PassiveClock) *Session {
 	return &Session{Service: s, Reconcile: reconcile, memory: memory, clock: clock}
 }
