@@ -24,9 +24,9 @@ func (c *Controller) addHandlers() {
 }
 
 // handle is informer.OnChange, timed under a name.
-func handle[T any](c *Controller, name string, source cache.SharedInformer, changed func(before, after *T)) cache.InformerSynced {
+func handle[T any](c *Controller, name string, from cache.SharedInformer, changed func(before, after *T)) cache.InformerSynced {
 	timer := c.metrics.HandlerTime.WithLabelValues(name)
-	return informer.OnChange(source, func(before, after *T) {
+	return informer.OnChange(from, func(before, after *T) {
 		start := time.Now()
 		changed(before, after)
 		timer.Observe(time.Since(start).Seconds())

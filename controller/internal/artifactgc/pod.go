@@ -42,7 +42,9 @@ var usualResources = corev1.ResourceRequirements{
 
 // buildPod names the pod after its work and its run, so that whoever finds it knows what its result means.
 func buildPod(wf *workflow.Workflow, b *batch, settings platform.Settings) (*corev1.Pod, error) {
-	call := gcrequest.Call{Access: artifactcreds.Mount().MountPath, TerminationLog: corev1.TerminationMessagePathDefault, List: b.list}
+	call := gcrequest.Call{
+		Access: artifactcreds.Mount().MountPath, TerminationLog: corev1.TerminationMessagePathDefault, List: b.list,
+	}
 	args, err := call.Args()
 	if err != nil {
 		return nil, err

@@ -46,7 +46,7 @@ type Runner struct {
 	memories map[cache.ObjectName]memory
 }
 
-// memory is what one reconcile over a CronWorkflow hands on to the next.
+// memory is what one reconcile of a CronWorkflow hands on to the next.
 type memory struct {
 	// latest is the newest version that a reconcile has seen, which the cache may yet lack.
 	latest *stored.Object

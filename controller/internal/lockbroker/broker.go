@@ -207,7 +207,7 @@ func (s scope) refusal(from string, request facts.LockRequest) error {
 // confine drops what a workflow may neither hold nor wait for, whatever its status says.
 func (s scope) confine(state locks.State) locks.State {
 	from := state.Name.Namespace
-	state.Requests = slices.DeleteFunc(state.Requests, func(request facts.LockRequest) bool { return s.refusal(from, request) != nil })
+	state.Requests = slices.DeleteFunc(state.Requests, func(r facts.LockRequest) bool { return s.refusal(from, r) != nil })
 	for node, holding := range state.Held {
 		holding.Locks = slices.DeleteFunc(holding.Locks, func(lock string) bool { return s.closed(from, lock) })
 		state.Held[node] = holding

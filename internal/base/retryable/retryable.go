@@ -1,5 +1,6 @@
 // Package retryable decides which HTTP statuses, network errors and messages are worth another try.
-// The engine and the programs in a pod import it, so it imports no Kubernetes package: apicall classifies the API server's errors.
+// The engine and the programs in a pod import it, so it imports no Kubernetes package:
+// apicall classifies the API server's errors.
 package retryable
 
 import (
