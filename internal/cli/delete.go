@@ -85,7 +85,7 @@ func (o *deleteOptions) run(cmd *cobra.Command, names []string) error {
 
 func (o *deleteOptions) remove(b *batch, wf *workflow.Workflow) (terminating *client.Stored, err error) {
 	if o.force {
-		if err := applyPatch(b, wf, annotationPatch(workflow.AnnotationForceDelete, new(string(wf.UID)))); err != nil {
+		if err := annotate(b, wf, workflow.AnnotationForceDelete, string(wf.UID)); err != nil {
 			return nil, err
 		}
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"os/signal"
@@ -51,9 +52,4 @@ func interruptible(parent context.Context) (ctx context.Context, stop func()) {
 }
 
 // causeOr prefers the reason why ctx ended to the error that this caused.
-func causeOr(ctx context.Context, err error) error {
-	if cause := context.Cause(ctx); cause != nil {
-		return cause
-	}
-	return err
-}
+func causeOr(ctx context.Context, err error) error { return cmp.Or(context.Cause(ctx), err) }

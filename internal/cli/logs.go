@@ -245,10 +245,8 @@ func (r *logReader) followSteps(ctx context.Context) error {
 	defer cancel()
 	go r.output.Run(ctx)
 	over := func(wf *workflow.Workflow) bool {
-		if r.single != nil && wf.Status.Nodes[r.single.ID] != nil && wf.Status.Nodes[r.single.ID].Phase.Settled() {
-			return true
-		}
-		return wf.Status.Phase.Finished()
+		stepSettled := r.single != nil && wf.Status.Nodes[r.single.ID] != nil && wf.Status.Nodes[r.single.ID].Phase.Settled()
+		return stepSettled || wf.Status.Phase.Finished()
 	}
 	if !over(r.first) {
 		err := r.batch.objects(r.first).Follow(ctx, &r.first.ObjectMeta, func(stored *client.Stored) bool {

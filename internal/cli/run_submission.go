@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/tiphys-io/tiphys/internal/cli/client"
@@ -230,10 +231,7 @@ func (c *companion) create(ctx context.Context, core corev1client.CoreV1Interfac
 			return err
 		}
 	}
-	root := "/apis"
-	if c.resource.Group == "" {
-		root = "/api"
-	}
+	root := dynamic.LegacyAPIPathResolverFunc(c.resource.GroupVersion().WithKind(c.document.Kind))
 	err := core.RESTClient().Post().AbsPath(root, c.resource.Group, c.resource.Version).
 		NamespaceIfScoped(c.namespace, c.namespace != "").Resource(c.resource.Resource).
 		SetHeader("Content-Type", runtime.ContentTypeJSON).Body(c.manifest).Do(ctx).Error()

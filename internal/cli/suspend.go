@@ -69,7 +69,7 @@ running go on, and nothing new starts. A CronWorkflow skips its slots.`,
 				case annotated && suspends(current) && !cmd.Flags().Changed("message"):
 					return "is already suspended", nil
 				}
-				return "suspended", applyPatch(b, wf, annotationPatch(workflow.AnnotationSuspended, &value))
+				return "suspended", annotate(b, wf, workflow.AnnotationSuspended, value)
 			})
 			return b.result()
 		},
@@ -107,7 +107,7 @@ named has neither, approve the suspend steps that it waits at, as argo resume do
 				case approval.nodeSelector != "" && isWorkflow:
 					return approval.apply(b, wf)
 				case wf.IsSuspended():
-					err := applyPatch(b, wf, resumePatch(wf))
+					err := b.objects(wf).Edit(b.ctx, wf.Name, resumePatch(wf))
 					if err == nil && isWorkflow && len(names) > 0 {
 						for _, line := range b.hints.Approvals(b.withNodes(wf)) {
 							b.note(line)
@@ -130,33 +130,16 @@ named has neither, approve the suspend steps that it waits at, as argo resume do
 	return cmd
 }
 
-// A mergePatch removes what it sets to nil.
-type mergePatch struct {
-	Metadata struct {
-		Annotations map[string]*string `json:"annotations"`
-	} `json:"metadata"`
-	Spec map[string]*bool `json:"spec,omitempty"`
-}
-
-func annotationPatch(key string, value *string) *mergePatch {
-	patch := &mergePatch{}
-	patch.Metadata.Annotations = map[string]*string{key: value}
-	return patch
+func annotate(b *batch, wf *workflow.Workflow, key, value string) error {
+	annotations, _ := json.Marshal(map[string]string{key: value}) // Strings always marshal.
+	return b.objects(wf).Edit(b.ctx, wf.Name, fmt.Appendf(nil, `{"metadata": {"annotations": %s}}`, annotations))
 }
 
 // resumePatch leaves "suspend: false" alone, since a GitOps tool would see its removal as drift.
-func resumePatch(wf *workflow.Workflow) *mergePatch {
-	patch := annotationPatch(workflow.AnnotationSuspended, nil)
+func resumePatch(wf *workflow.Workflow) []byte {
+	var spec string
 	if wf.Spec.Suspend != nil && *wf.Spec.Suspend {
-		patch.Spec = map[string]*bool{"suspend": nil}
+		spec = `, "spec": {"suspend": null}`
 	}
-	return patch
-}
-
-func applyPatch(b *batch, wf *workflow.Workflow, patch *mergePatch) error {
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return err
-	}
-	return b.objects(wf).Edit(b.ctx, wf.Name, body)
+	return fmt.Appendf(nil, `{"metadata": {"annotations": {%q: null}}%s}`, workflow.AnnotationSuspended, spec)
 }

@@ -49,6 +49,9 @@ func (c *Objects) In(namespace string) *Objects {
 	return &Objects{api: c.api, namespace: namespace, resource: c.resource, accept: c.accept}
 }
 
+// API returns the REST client of Argo's API group.
+func (c *Objects) API() rest.Interface { return c.api }
+
 // Namespace is "" for all, and for a kind that has none.
 func (c *Objects) Namespace() string { return c.namespace }
 
@@ -78,10 +81,8 @@ func (c *Objects) scope(request *rest.Request) *rest.Request {
 // send differs from DoRaw in that its error has the server's own message.
 func send(ctx context.Context, request *rest.Request) ([]byte, error) {
 	result := request.Do(ctx)
-	if err := result.Error(); err != nil {
-		return nil, err
-	}
-	return result.Raw()
+	body, _ := result.Raw()
+	return body, result.Error()
 }
 
 // Read returns one workflow as it is stored.
@@ -97,34 +98,31 @@ func (c *Objects) Read(ctx context.Context, name string) (*Stored, error) {
 func (c *Objects) Each(ctx context.Context, selector string, visit func(*Stored)) error {
 	return apicall.Pages(metav1.ListOptions{LabelSelector: selector}, func(opts metav1.ListOptions) (string, error) {
 		page, err := c.page(ctx, &opts, visit)
-		if err != nil {
-			return "", err
-		}
-		return page.Continue, nil
+		return page.Continue, err
 	})
 }
 
-func (c *Objects) page(ctx context.Context, opts *metav1.ListOptions, visit func(*Stored)) (*metav1.ListMeta, error) {
+func (c *Objects) page(ctx context.Context, opts *metav1.ListOptions, visit func(*Stored)) (metav1.ListMeta, error) {
 	request := c.scope(c.api.Get()).VersionedParams(opts, metav1.ParameterCodec)
 	data, err := send(ctx, request.SetHeader("Accept", cmp.Or(c.accept, runtime.ContentTypeJSON)))
 	if err != nil {
-		return nil, err
+		return metav1.ListMeta{}, err
 	}
 	var list struct {
 		Metadata metav1.ListMeta   `json:"metadata"`
 		Items    []json.RawMessage `json:"items"`
 	}
 	if err := json.Unmarshal(data, &list); err != nil {
-		return nil, fmt.Errorf("read the server's answer: %w", err)
+		return metav1.ListMeta{}, fmt.Errorf("read the server's answer: %w", err)
 	}
 	for _, item := range list.Items {
 		stored, err := parseStored(item)
 		if err != nil {
-			return nil, err
+			return metav1.ListMeta{}, err
 		}
 		visit(stored)
 	}
-	return &list.Metadata, nil
+	return list.Metadata, nil
 }
 
 // Submit creates a workflow. With dryRun the server stores nothing.
@@ -151,17 +149,13 @@ func write(ctx context.Context, request *rest.Request, manifest []byte, dryRun b
 
 // Edit applies a JSON merge patch.
 func (c *Objects) Edit(ctx context.Context, name string, patch []byte) error {
-	_, err := send(ctx, c.scope(c.api.Patch(types.MergePatchType)).Name(name).Body(patch))
-	return err
+	return c.scope(c.api.Patch(types.MergePatchType)).Name(name).Body(patch).Do(ctx).Error()
 }
 
 // Remove deletes the workflow with that UID. It returns the workflow if finalizers keep it, and nil if it is gone.
 func (c *Objects) Remove(ctx context.Context, wf *metav1.ObjectMeta, cascade metav1.DeletionPropagation) (*Stored, error) {
 	options := metav1.DeleteOptions{PropagationPolicy: &cascade, Preconditions: &metav1.Preconditions{UID: &wf.UID}}
-	body, err := json.Marshal(options)
-	if err != nil {
-		return nil, err
-	}
+	body, _ := json.Marshal(options) // Strings always marshal.
 	remaining, err := write(ctx, c.scope(c.api.Delete()).Name(wf.Name), body, false)
 	// For a workflow that is gone the answer is a Status, which has no finalizers.
 	if err != nil || len(remaining.Summary.Finalizers) == 0 {

@@ -119,11 +119,7 @@ func Mermaid(vertices []*Vertex) string {
 
 func (s *writer) mermaid(vertices []*Vertex, depth int) {
 	for _, v := range vertices {
-		lines := v.lines(escapeMermaid)
-		label := strings.Join(lines, "<br>")
-		if label == "" { // which would not parse
-			label = " "
-		}
+		label := cmp.Or(strings.Join(v.lines(escapeMermaid), "<br>"), " ") // An empty one would not parse.
 		switch name := s.names[v]; {
 		case len(v.Inside) > 0:
 			// Mermaid leaves a box's title the room of one line.
@@ -173,6 +169,8 @@ func escapeMermaid(text string) string {
 // Graphviz reads backslashes and HTML entities in a label.
 var dotEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, `&`, `&amp;`)
 
+var dotShapes = map[Kind]string{Join: " shape=point", Loop: " shape=box3d style=filled", Suspend: " shape=hexagon style=filled"}
+
 // DOT returns a digraph for Graphviz.
 func DOT(vertices []*Vertex) string {
 	vertices = folded(vertices)
@@ -203,15 +201,7 @@ func (s *writer) dot(vertices []*Vertex, depth int) {
 		if painted {
 			attributes += fmt.Sprintf(" color=%q fillcolor=%q", colours.stroke, colours.fill)
 		}
-		switch v.Kind {
-		case Join:
-			attributes += " shape=point"
-		case Loop:
-			attributes += " shape=box3d style=filled"
-		case Suspend:
-			attributes += " shape=hexagon style=filled"
-		}
-		s.line(depth, "%s [%s]", name, attributes)
+		s.line(depth, "%s [%s%s]", name, attributes, dotShapes[v.Kind])
 	}
 	for _, v := range vertices {
 		for _, before := range v.After {

@@ -62,9 +62,9 @@ func (d *Document) Companion() (*Companion, Problems) {
 	return &c, nil
 }
 
-// ConfigMap returns nil unless the document is a valid ConfigMap.
+// ConfigMap returns nil unless the document is a valid ConfigMap. The document may be nil.
 func (d *Document) ConfigMap() *corev1.ConfigMap {
-	if d.Kind != "ConfigMap" {
+	if d == nil || d.Kind != "ConfigMap" {
 		return nil
 	}
 	if c, _ := d.Companion(); c != nil {

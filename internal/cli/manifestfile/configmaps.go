@@ -66,9 +66,6 @@ func (c *check) configMapWithKey(field, namespace string, ref *corev1.ConfigMapK
 		return nil
 	}
 	d := c.set.find(c.document, cmp.Or(namespace, c.set.namespaceOf(c.document)), objectName{"ConfigMap", ref.Name})
-	if d == nil {
-		return nil
-	}
 	found := d.ConfigMap()
 	if found == nil {
 		return nil
@@ -111,12 +108,9 @@ func FindControllerConfig(documents []Document, from *Document, wanted string) *
 
 // WorkflowDefaults returns the workflowDefaults in a controller's config map, or nil. The document may be nil.
 func (d *Document) WorkflowDefaults() (*workflow.Workflow, Problems) {
-	if d == nil {
-		return nil, nil
-	}
 	configMap := d.ConfigMap()
 	if configMap == nil {
-		return nil, nil // Companion says what is wrong with it
+		return nil, nil // If there is a document, Companion says what is wrong with it.
 	}
 	settings, _, err := config.Parse(configMap.Data)
 	if err != nil {

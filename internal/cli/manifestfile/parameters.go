@@ -71,10 +71,7 @@ func replaceEntries(raw json.RawMessage, overrides []Parameter) (json.RawMessage
 		return nil, err
 	}
 	for _, parameter := range overrides {
-		entry, err := json.Marshal(parameter)
-		if err != nil {
-			return nil, err
-		}
+		entry, _ := json.Marshal(parameter) // Strings always marshal.
 		i := slices.IndexFunc(entries, func(old json.RawMessage) bool {
 			var named struct{ Name string }
 			return json.Unmarshal(old, &named) == nil && named.Name == parameter.Name

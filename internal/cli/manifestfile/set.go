@@ -1,6 +1,7 @@
 package manifestfile
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -44,13 +45,10 @@ func NewSet(documents []Document) *Set {
 }
 
 func (s *Set) namespaceOf(d *Document) string {
-	switch {
-	case d.Kind == workflow.ClusterTemplateKind:
+	if d.Kind == workflow.ClusterTemplateKind {
 		return ""
-	case d.Namespace == "":
-		return s.Namespace
 	}
-	return d.Namespace
+	return cmp.Or(d.Namespace, s.Namespace)
 }
 
 // find resolves a reference made by from, or returns nil. Among several matches, as in a tree with a folder for each

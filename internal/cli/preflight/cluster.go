@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
@@ -177,10 +178,7 @@ func (c collection) place(namespace, name string) string {
 func (s *clusterChecker) each(ctx context.Context, c collection, namespace string, options metav1.ListOptions,
 	visit func(*manifestfile.Document),
 ) error {
-	root := "/apis"
-	if c.version.Group == "" {
-		root = "/api"
-	}
+	root := dynamic.LegacyAPIPathResolverFunc(c.version.WithKind(c.kind))
 	request := func() *rest.Request {
 		return s.api.Get().AbsPath(root, c.version.String()).NamespaceIfScoped(namespace, namespace != "").Resource(c.resource).
 			SetHeader("Accept", runtime.ContentTypeJSON)

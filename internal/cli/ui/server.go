@@ -67,10 +67,7 @@ func (s *Server) URL(workflow string) string {
 
 // Serve returns when ctx ends.
 func (s *Server) Serve(ctx context.Context) error {
-	page, err := fs.Sub(files, "page")
-	if err != nil {
-		return errors.Join(err, s.listener.Close())
-	}
+	page, _ := fs.Sub(files, "page") // It fails only for an invalid path.
 	api := http.NewServeMux()
 	api.Handle("GET /api/session", route(s.session))
 	api.Handle("GET /api/workflows", route(s.followList))

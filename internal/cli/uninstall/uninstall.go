@@ -75,11 +75,8 @@ func FinalizersAmong(meta *metav1.ObjectMeta, finalizers []string) []string {
 func (o *Objects) RemoveFinalizers(ctx context.Context, meta *metav1.ObjectMeta, finalizers []string) error {
 	api := o.api.Namespace(meta.Namespace)
 	for try := 1; ; try++ {
-		patch, err := removalPatch(meta, finalizers)
-		if err != nil {
-			return err
-		}
-		if _, err = api.Patch(ctx, meta.Name, types.JSONPatchType, patch, metav1.PatchOptions{}); err == nil {
+		_, err := api.Patch(ctx, meta.Name, types.JSONPatchType, removalPatch(meta, finalizers), metav1.PatchOptions{})
+		if err == nil {
 			return nil
 		}
 		current, getErr := api.Get(ctx, meta.Name, metav1.GetOptions{})
@@ -96,7 +93,7 @@ func (o *Objects) RemoveFinalizers(ctx context.Context, meta *metav1.ObjectMeta,
 }
 
 // removalPatch is a JSON patch that fails unless each finalizer is still where it was seen.
-func removalPatch(meta *metav1.ObjectMeta, finalizers []string) ([]byte, error) {
+func removalPatch(meta *metav1.ObjectMeta, finalizers []string) []byte {
 	type operation struct {
 		Op    string `json:"op"`
 		Path  string `json:"path"`
@@ -108,5 +105,6 @@ func removalPatch(meta *metav1.ObjectMeta, finalizers []string) ([]byte, error) 
 			patch = append(patch, operation{"test", path, finalizer}, operation{Op: "remove", Path: path})
 		}
 	}
-	return json.Marshal(patch)
+	data, _ := json.Marshal(patch) // Strings always marshal.
+	return data
 }

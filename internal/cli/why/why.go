@@ -3,6 +3,7 @@
 package why
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -174,10 +175,7 @@ var finalizers = map[string]string{
 func (e *explanation) deletion() {
 	clauses := make([]string, len(e.wf.Finalizers))
 	for i, finalizer := range e.wf.Finalizers {
-		until, known := finalizers[finalizer]
-		if !known {
-			until = "until whoever added it takes it off"
-		}
+		until := cmp.Or(finalizers[finalizer], "until whoever added it takes it off")
 		clauses[i] = "the finalizer " + finalizer + " holds it " + until
 	}
 	age := e.since(e.wf.DeletionTimestamp.Time)

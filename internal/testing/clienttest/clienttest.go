@@ -8,8 +8,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/gentype"
 	"k8s.io/client-go/rest"
@@ -30,8 +28,10 @@ func New(config *rest.Config, namespace string) (*Workflows, error) {
 	if err != nil {
 		return nil, err
 	}
-	typed, err := Typed(config, namespace)
-	return &Workflows{objects, typed}, err
+	return &Workflows{objects, gentype.NewClientWithList(workflow.Resource, objects.API(), metav1.ParameterCodec, namespace,
+		func() *workflow.Workflow { return &workflow.Workflow{} },
+		func() *workflow.WorkflowList { return &workflow.WorkflowList{} },
+	)}, nil
 }
 
 // TypedClient is client-go's, and leaves workflows as they are stored.
@@ -39,23 +39,11 @@ type TypedClient = gentype.ClientWithList[*workflow.Workflow, *workflow.Workflow
 
 // Typed returns that client for a namespace.
 func Typed(config *rest.Config, namespace string) (*TypedClient, error) {
-	scheme := runtime.NewScheme()
-	if err := workflow.AddToScheme(scheme); err != nil {
-		return nil, err
-	}
-	config = rest.CopyConfig(config)
-	config.GroupVersion = &workflow.GroupVersion
-	config.APIPath = "/apis"
-	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON
-	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	api, err := rest.RESTClientFor(config)
+	workflows, err := New(config, namespace)
 	if err != nil {
 		return nil, err
 	}
-	return gentype.NewClientWithList(workflow.Resource, api, runtime.NewParameterCodec(scheme), namespace,
-		func() *workflow.Workflow { return &workflow.Workflow{} },
-		func() *workflow.WorkflowList { return &workflow.WorkflowList{} },
-	), nil
+	return workflows.typed, nil
 }
 
 // Create submits a manifest as JSON, so that fields which our types lack survive.
