@@ -232,7 +232,7 @@ func replaceSpec(b *batch, wf *workflow.Workflow, document *manifestfile.Documen
 			b.note(fmt.Sprintf("note: parameter %s stays %.80q, as it ran; -p changes it", kept.Name, *kept.Value))
 		}
 	}
-	if problems := validate.WithResources(wf, templateResources(b.finder, wf.Namespace)); problems != nil {
+	if problems := validate.Review(wf, nil, templateResources(b.finder, wf.Namespace)).Problems; problems != nil {
 		if first := problems[0]; first.In.Name == "" {
 			return document.Problem(first.Field, "%s", first.Message)
 		}

@@ -20,7 +20,7 @@ func (c annotatedCase) check(t *testing.T) {
 		t.Fatal(err)
 	}
 	before := wf.DeepCopy()
-	switch problems := Workflow(wf); {
+	switch problems := Review(wf, nil, nil).Problems; {
 	case !reflect.DeepEqual(wf, before):
 		t.Errorf("%v: the workflow was changed", c)
 	case c.field == "" && problems == nil:

@@ -11,7 +11,8 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/internal/defaults"
 )
 
-// Review is WithResources with the milder findings too. It first applies the controller's workflowDefaults, which may be nil.
+// Review says why wf cannot run, and what else is amiss, once it has the controller's workflowDefaults. It follows the
+// references that can run, and changes neither wf nor what they lead to. The defaults and the resources may be nil.
 func Review(wf, under *workflow.Workflow, resources Resources) Findings {
 	if under == nil {
 		return review(wf, resources)

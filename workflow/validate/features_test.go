@@ -50,7 +50,7 @@ func TestAcceptsFeatures(t *testing.T) {
 		"a reference to the unknown":  {main: after("templateRef: {name: l, template: t}", say("{{steps.a.outputs.parameters.any}}"))},
 		"a feature that is never run": {main: pod + "}\n- {name: unused, data: {source: {}}"},
 	} {
-		if problems := Workflow(build(t, c.main, c.spec)); problems != nil {
+		if problems := Review(build(t, c.main, c.spec), nil, nil).Problems; problems != nil {
 			t.Errorf("%s: refused: %v", name, problems)
 		}
 	}
@@ -104,7 +104,7 @@ func TestRefusesMisuseOfFeatures(t *testing.T) {
 		{writes("path: /f, azure: {blob: k}"), "", out + ".azure", NotSupported},
 		{writes("path: /f, hdfs: {path: k}"), "", out + ".hdfs", NotSupported},
 	} {
-		problems := Workflow(build(t, c.main, c.spec))
+		problems := Review(build(t, c.main, c.spec), nil, nil).Problems
 		if len(problems) != 1 || problems[0].Field != c.field || !strings.Contains(problems[0].Message, c.message) || strings.Contains(problems[0].Message, "secret") {
 			t.Errorf("%s %s\n got %v\nwant one problem at %s with %q", c.main, c.spec, problems, c.field, c.message)
 		}
@@ -135,7 +135,7 @@ spec:
 		}
 		return library, nil
 	}
-	if problems := Template(library, resources); problems != nil {
+	if problems := ReviewTemplate(library, resources).Problems; problems != nil {
 		t.Errorf("a template that leaves a parameter to its workflows: %v", problems)
 	}
 	calls := func(ref string) string {

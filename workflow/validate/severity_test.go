@@ -142,7 +142,7 @@ func TestManyWarningsNeitherRefuseNorHideAProblem(t *testing.T) {
 		t.Errorf("got %d notes and %v", len(found.Notes), found.Problems)
 	}
 	*args = append(*args, "{{workflow.nmae}}")
-	if problems := Workflow(wf); len(problems) != 1 {
+	if problems := Review(wf, nil, nil).Problems; len(problems) != 1 {
 		t.Errorf("got %v", problems)
 	}
 }

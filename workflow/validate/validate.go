@@ -19,17 +19,6 @@ import (
 // maxWorkflowName is the longest label value, which the name becomes on each pod.
 const maxWorkflowName = 63
 
-// Workflow is WithResources where no template resource can be known.
-func Workflow(wf *workflow.Workflow) Problems {
-	return WithResources(wf, nil)
-}
-
-// WithResources returns the reasons why wf cannot run, or nil. It follows the
-// references that can run, and changes neither wf nor what they lead to.
-func WithResources(wf *workflow.Workflow, resources Resources) Problems {
-	return review(wf, resources).Problems
-}
-
 func review(wf *workflow.Workflow, resources Resources) Findings {
 	c := &checker{spec: wf.EffectiveSpec(), meta: &wf.ObjectMeta, resources: resources, reachable: true}
 	c.checkMetadata(&wf.ObjectMeta)
@@ -41,13 +30,8 @@ func review(wf *workflow.Workflow, resources Resources) Findings {
 	return c.findings()
 }
 
-// Template returns the reasons why no workflow could run all of a template resource,
-// or nil. It accepts what a workflow may yet supply, such as an entrypoint or parameters.
-func Template(resource *workflow.WorkflowTemplate, resources Resources) Problems {
-	return ReviewTemplate(resource, resources).Problems
-}
-
-// ReviewTemplate is Template with the milder findings too.
+// ReviewTemplate is Review for a template resource, all of which is checked.
+// It accepts what a workflow may yet supply, such as an entrypoint or parameters.
 func ReviewTemplate(resource *workflow.WorkflowTemplate, resources Resources) Findings {
 	c := &checker{spec: &resource.Spec, meta: &resource.ObjectMeta, resources: resources, reachable: true, partial: true}
 	c.checkMetadata(&resource.ObjectMeta)

@@ -76,7 +76,7 @@ func TestAccepts(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			wf := build(t, c.main, c.spec)
 			before := wf.DeepCopy()
-			if problems := Workflow(wf); problems != nil {
+			if problems := Review(wf, nil, nil).Problems; problems != nil {
 				t.Errorf("refused: %v", problems)
 			}
 			if !reflect.DeepEqual(wf, before) {
@@ -142,7 +142,7 @@ func TestRefuses(t *testing.T) {
 		{"plugin: {a: {}}", "", main + ".plugin", "not supported"},
 		{pod + ", nodeSelector: {kubernetes.io/os: windows}", "", main + ".nodeSelector", "Windows"},
 	} {
-		problems := Workflow(build(t, c.main, c.spec))
+		problems := Review(build(t, c.main, c.spec), nil, nil).Problems
 		if len(problems) != 1 || problems[0].Field != c.field || !strings.Contains(problems[0].Message, c.message) {
 			t.Errorf("%s %s\n got %v\nwant one problem at %s with %q", c.main, c.spec, problems, c.field, c.message)
 		}
@@ -153,7 +153,7 @@ func TestWorkflowName(t *testing.T) {
 	for name, valid := range map[string]bool{strings.Repeat("a", 63): true, strings.Repeat("a", 64): false, "Upper": false, "": false} {
 		wf := build(t, pod, "")
 		wf.Name = name
-		if problems := Workflow(wf); (problems == nil) != valid {
+		if problems := Review(wf, nil, nil).Problems; (problems == nil) != valid {
 			t.Errorf("name %q: got %v", name, problems)
 		}
 	}
@@ -168,11 +168,11 @@ func TestInlineNestingIsBounded(t *testing.T) {
 	for range workflow.MaxDepth {
 		nest()
 	}
-	if problems := Workflow(wf); problems != nil {
+	if problems := Review(wf, nil, nil).Problems; problems != nil {
 		t.Fatalf("refused at the limit: %v", problems)
 	}
 	nest()
-	if problems := Workflow(wf); len(problems) != 1 || !strings.Contains(problems[0].Message, "nested more than") {
+	if problems := Review(wf, nil, nil).Problems; len(problems) != 1 || !strings.Contains(problems[0].Message, "nested more than") {
 		t.Errorf("past the limit: got %v", problems)
 	}
 }
@@ -183,7 +183,7 @@ func TestDefaultsCannotMultiplyWithoutBound(t *testing.T) {
 	for i := range 1000 {
 		wf.Spec.Templates = append(wf.Spec.Templates, workflow.Template{Name: fmt.Sprint("t", i), Suspend: &workflow.Suspend{}})
 	}
-	if problems := Workflow(wf); len(problems) != 1 || problems[0].Field != "spec.templateDefaults" {
+	if problems := Review(wf, nil, nil).Problems; len(problems) != 1 || problems[0].Field != "spec.templateDefaults" {
 		t.Errorf("got %v", problems)
 	}
 }
@@ -203,11 +203,11 @@ func chain(t testing.TB, n int) *workflow.Workflow {
 
 func TestAncestryInALongChain(t *testing.T) {
 	wf := chain(t, 300)
-	if problems := Workflow(wf); problems != nil {
+	if problems := Review(wf, nil, nil).Problems; problems != nil {
 		t.Fatal(problems)
 	}
 	wf.Spec.Templates[0].DAG.Tasks[100].Depends = ""
-	if problems := Workflow(wf); len(problems) != 100 {
+	if problems := Review(wf, nil, nil).Problems; len(problems) != 100 {
 		t.Errorf("got %d problems, want one for each of tasks 100 to 199, which read across the cut", len(problems))
 	}
 }
@@ -215,7 +215,7 @@ func TestAncestryInALongChain(t *testing.T) {
 func TestProblemsAreCapped(t *testing.T) {
 	wf := chain(t, 2*maxProblems)
 	wf.Spec.Templates = wf.Spec.Templates[:1]
-	problems := Workflow(wf)
+	problems := Review(wf, nil, nil).Problems
 	if len(problems) != maxProblems+1 || !strings.HasSuffix(problems.Error(), "and 998 more") {
 		t.Errorf("got %d problems: %v", len(problems), problems)
 	}
@@ -227,7 +227,7 @@ func BenchmarkWorkflow(b *testing.B) {
 			wf := chain(b, n)
 			b.ReportAllocs()
 			for b.Loop() {
-				if problems := Workflow(wf); problems != nil {
+				if problems := Review(wf, nil, nil).Problems; problems != nil {
 					b.Fatal(problems)
 				}
 			}

@@ -112,7 +112,7 @@ func (c *check) checkWorkflow() {
 	c.Workflow = wf
 	if c.status != nil {
 		wf.Status.StoredSpec = c.status.StoredSpec
-		c.add(validate.WithResources(wf, c.resource))
+		c.add(validate.Review(wf, nil, c.resource).Problems)
 		return
 	}
 	c.addFindings(validate.Review(wf, c.set.Defaults, c.resource))

@@ -44,7 +44,7 @@ func (s *checker) checkConfig(d *manifestfile.Document) {
 	if defaults := parsed.WorkflowDefaults; defaults != nil {
 		resource := &workflow.WorkflowTemplate{Spec: defaults.Spec}
 		resource.Name = "defaults"
-		for _, p := range validate.Template(resource, nil) {
+		for _, p := range validate.ReviewTemplate(resource, nil).Problems {
 			// Any other problem may vanish once the defaults are merged into a workflow.
 			if p.Unsupported() {
 				problems = append(problems, d.Problem("data.workflowDefaults."+p.Field, "%s", p.Message))

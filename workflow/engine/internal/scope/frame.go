@@ -74,7 +74,6 @@ func (f *Frame) member(name string) (m templates.Member, field string, ok bool) 
 	return m, field, ok
 }
 
-// Lookup implements tmpl.Scope.
 func (f *Frame) Lookup(name string) (value string, state tmpl.State) {
 	m, field, ok := f.member(name)
 	if !ok || field == "" {
@@ -92,7 +91,6 @@ func (f *Frame) Lookup(name string) (value string, state tmpl.State) {
 	return value, state
 }
 
-// Children implements tmpl.Scope.
 func (f *Frame) Children(prefix string) []string {
 	if prefix == f.Layout.Root {
 		return slices.Sorted(maps.Keys(f.Layout.Members))
@@ -189,20 +187,15 @@ func timeVariable(t metav1.Time) (string, tmpl.State) {
 // Hooks is the scope of the hooks of a step or a task, in which its own name
 // means one node: for a loop, the item that the hook belongs to.
 type Hooks struct {
-	*Caller
+	tmpl.Scope
+	Caller *Caller
 	NodeID string
 }
 
-// Lookup implements tmpl.Scope.
 func (h Hooks) Lookup(name string) (string, tmpl.State) {
-	if m, field, ok := h.Frame.member(name); ok && m.Step == h.Step && field != "" {
-		return h.Frame.nodeVariable(m, field, h.Frame.nodes.Get(h.NodeID))
+	f := h.Caller.Frame
+	if m, field, ok := f.member(name); ok && m.Step == h.Caller.Step && field != "" {
+		return f.nodeVariable(m, field, f.nodes.Get(h.NodeID))
 	}
 	return h.Scope.Lookup(name)
 }
-
-// Children implements tmpl.Scope.
-func (h Hooks) Children(prefix string) []string { return h.Scope.Children(prefix) }
-
-// Env implements tmpl.Scope.
-func (h Hooks) Env() *tmpl.Env { return h.Scope.Env() }

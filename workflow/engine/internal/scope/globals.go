@@ -33,10 +33,8 @@ type Globals struct {
 // maxParameterExpansions bounds the work of parameters that refer to each other.
 const maxParameterExpansions = 256
 
-// Env implements tmpl.Scope.
 func (g *Globals) Env() *tmpl.Env { return g.env }
 
-// Lookup implements tmpl.Scope.
 func (g *Globals) Lookup(name string) (string, tmpl.State) {
 	rest, ok := strings.CutPrefix(name, "workflow.")
 	if name == "workflow" {
@@ -95,7 +93,6 @@ func (g *Globals) scalar(field string) (string, tmpl.State) {
 	return "", tmpl.Absent
 }
 
-// Children implements tmpl.Scope.
 func (g *Globals) Children(prefix string) []string {
 	switch wf := g.wf; prefix {
 	case "workflow":

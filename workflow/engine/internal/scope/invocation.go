@@ -74,7 +74,6 @@ func (r *Resolver) Invoke(caller *Caller, t *workflow.Template, resource templat
 	return in
 }
 
-// Env implements tmpl.Scope.
 func (in *Invocation) Env() *tmpl.Env { return in.values.Globals.env }
 
 // around is the scope around the template's text, which for an inline one is its caller's.
@@ -85,7 +84,6 @@ func (in *Invocation) around() Overlay {
 	return Overlay{locals{in}, in.values.Globals}
 }
 
-// Lookup implements tmpl.Scope.
 func (in *Invocation) Lookup(name string) (string, tmpl.State) {
 	value, state := in.lookUpStrictly(name)
 	if in.Caller.InHook && !strings.HasPrefix(name, "inputs.") {
@@ -155,7 +153,6 @@ func (in *Invocation) artifactPath(declared []workflow.Artifact, key string) (st
 	return tmpl.ExpandOrKeep(artifact.Path, withoutPaths{in}), tmpl.Present
 }
 
-// Children implements tmpl.Scope.
 func (in *Invocation) Children(prefix string) []string {
 	switch prefix {
 	case "inputs", "outputs":
@@ -181,7 +178,6 @@ func (s withoutPaths) Lookup(name string) (string, tmpl.State) {
 // Volumes expands spec.volumes for one step. It adds the inputs, steps and tasks of the templates around that step.
 type Volumes struct{ *Invocation }
 
-// Lookup implements tmpl.Scope.
 func (v Volumes) Lookup(name string) (string, tmpl.State) {
 	root, rest, _ := strings.Cut(name, ".")
 	ofMember := (root == "steps" || root == "tasks") && strings.Contains(rest, ".")

@@ -48,7 +48,6 @@ func (s *Item) item() *item {
 // Label returns the item's part of its node's name.
 func (s *Item) Label() string { return s.item().label }
 
-// Lookup implements tmpl.Scope.
 func (s *Item) Lookup(name string) (string, tmpl.State) {
 	key, isField := strings.CutPrefix(name, "item.")
 	switch {
@@ -65,7 +64,6 @@ func (s *Item) Lookup(name string) (string, tmpl.State) {
 	return "", tmpl.Absent
 }
 
-// Children implements tmpl.Scope.
 func (s *Item) Children(prefix string) []string {
 	switch {
 	case prefix != "item" || s.item() == nil:

@@ -29,7 +29,6 @@ type Cluster struct {
 	Facts    *facts.Reader
 }
 
-// ConfigMapValue implements Sources.
 func (c Cluster) ConfigMapValue(ref *corev1.ConfigMapKeySelector) (string, error) {
 	configMap, err := c.Facts.ConfigMap(ref.Name)
 	switch {

@@ -56,7 +56,7 @@ func syncOnDeleteFinalizer(s *state.State) {
 	wanted := annotated.WantsCleanup(wf.Annotations)
 	problem := ""
 	if wanted && !wf.Starting && !wf.HasFinalizer(workflow.OnDeleteFinalizer) { // the annotation came after the start
-		if problems := validate.Workflow(wf.Workflow); problems != nil {
+		if problems := validate.Review(wf.Workflow, nil, nil).Problems; problems != nil {
 			wanted = false
 			problem = "no cleanup will run on deletion: " + problems.Error()
 		}

@@ -29,11 +29,11 @@ func runDAG(e *execution) wait.For {
 	if err != nil {
 		return e.waitOrFail(err)
 	}
-	rules, err := f.Layout.Rules()
+	d := &dag{frame: f, done: map[string]bool{}}
+	d.rules, err = f.Layout.Rules()
 	if err != nil {
 		return e.waitOrFail(err)
 	}
-	d := &dag{frame: f, rules: rules, done: map[string]bool{}}
 	targets, err := d.targets()
 	if err != nil {
 		return e.waitOrFail(err)
