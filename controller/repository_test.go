@@ -36,7 +36,7 @@ func (shelf) Latest(_ context.Context, _, name string) (string, error) {
 func withShelf(o *Options) { o.Store = shelf{} }
 
 // lookups are those of one reconcile of the workflow wf.
-type lookups struct{ *lookup.Session }
+type lookups struct{ *lookup.Fetcher }
 
 func (c *instance) newLookups() lookups {
 	r := c.reconciler

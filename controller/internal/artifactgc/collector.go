@@ -110,9 +110,10 @@ func (c *Collector) sync(life context.Context, name cache.ObjectName) error {
 		return fmt.Errorf("reading the workflow: %w", err)
 	}
 	obj.ManagedFields = nil // an update that leaves them out keeps them
-	s := &session{Collector: c, name: name, object: obj, pods: c.config.Core.Pods(name.Namespace), now: c.config.Clock.Now()}
-	err = s.run(ctx)
-	c.watches.start(life, name, s.awaited)
+	pods := c.config.Core.Pods(name.Namespace)
+	r := &reconciliation{Collector: c, name: name, object: obj, pods: pods, now: c.config.Clock.Now()}
+	err = r.run(ctx)
+	c.watches.start(life, name, r.awaited)
 	return err
 }
 

@@ -25,91 +25,91 @@ const (
 
 // commit stores what the reconcile has learned, and reports whether that is now so.
 // With later, something waits for the deletion.
-func (s *session) commit(ctx context.Context, later bool) (bool, error) {
-	before := s.version.Workflow
+func (r *reconciliation) commit(ctx context.Context, later bool) (bool, error) {
+	before := r.version.Workflow
 	next := *before
-	next.Status.Nodes = marked(before.Status.Nodes, s.deleted)
+	next.Status.Nodes = marked(before.Status.Nodes, r.deleted)
 
-	busy := s.waiting != "" || s.more
-	failure := s.failure()
+	busy := r.waiting != "" || r.more
+	failure := r.failure()
 	if failure != "" || !busy { // a failure stands while it is tried again
 		next.Status.Conditions = withCondition(next.Status.Conditions, workflow.ConditionArtifactGCError, failure)
 	}
 	newFailure := failure != "" && !slices.Equal(next.Status.Conditions, before.Status.Conditions)
-	if s.deleting() {
-		next.Status.Conditions = withCondition(next.Status.Conditions, conditionPending, s.waiting)
+	if r.deleting() {
+		next.Status.Conditions = withCondition(next.Status.Conditions, conditionPending, r.waiting)
 	}
 	done := !busy && !later && (failure == "" || workflowPolicy(before).ForceFinalizerRemoval)
 	if done {
-		next.Finalizers = s.object.WithoutFinalizers(workflow.ArtifactGCFinalizer).Finalizers
+		next.Finalizers = r.object.WithoutFinalizers(workflow.ArtifactGCFinalizer).Finalizers
 	}
 
-	recouped := s.noteProgress(&next.Status, !busy && failure == "")
+	recouped := r.noteProgress(&next.Status, !busy && failure == "")
 
 	switch {
-	case s.version.StatusErr != nil: // it cannot take a condition, so only the event tells
+	case r.version.StatusErr != nil: // it cannot take a condition, so only the event tells
 		if done {
-			return false, s.abandon(ctx, failure)
+			return false, r.abandon(ctx, failure)
 		}
-		s.config.Warn(before, reasonFailed, failure)
+		r.config.Warn(before, reasonFailed, failure)
 		return false, nil
-	case !done && len(s.deleted) == 0 && !recouped && slices.Equal(next.Status.Conditions, before.Status.Conditions):
+	case !done && len(r.deleted) == 0 && !recouped && slices.Equal(next.Status.Conditions, before.Status.Conditions):
 		return true, nil
 	}
-	version, err := s.version.Next(&next, false)
+	version, err := r.version.Next(&next, false)
 	if err != nil {
 		return false, err
 	}
-	written, err := s.write(ctx, version)
+	written, err := r.write(ctx, version)
 	if written && newFailure {
-		s.config.Warn(&next, reasonFailed, failure)
+		r.config.Warn(&next, reasonFailed, failure)
 	}
 	return written, err
 }
 
 // noteProgress brings artifactGCStatus up to date, and reports whether it has gained a pod. With finished, nothing due is left.
-func (s *session) noteProgress(status *workflow.Status, finished bool) (gained bool) {
+func (r *reconciliation) noteProgress(status *workflow.Status, finished bool) (gained bool) {
 	progress := cmp.Or(status.ArtifactGCStatus.DeepCopy(), &workflow.ArtifactGCStatus{})
-	for _, pod := range s.recouped {
+	for _, pod := range r.recouped {
 		gained = gained || !progress.PodsRecouped[pod]
 		lazymap.Set(&progress.PodsRecouped, pod, true)
 	}
 	if finished {
 		lazymap.Set(&progress.StrategiesProcessed, workflow.ArtifactGCOnCompletion, true)
 	}
-	if finished && s.deleting() {
+	if finished && r.deleting() {
 		lazymap.Set(&progress.StrategiesProcessed, workflow.ArtifactGCOnDeletion, true)
 	}
 	status.ArtifactGCStatus = progress
 	return gained
 }
 
-func (s *session) failure() string {
-	switch len(s.failures) {
+func (r *reconciliation) failure() string {
+	switch len(r.failures) {
 	case 0:
 		return ""
 	case 1:
-		return fmt.Sprintf("%.1000s", s.failures[0])
+		return fmt.Sprintf("%.1000s", r.failures[0])
 	}
-	return fmt.Sprintf("%.1000s (and %d more failures)", s.failures[0], len(s.failures)-1)
+	return fmt.Sprintf("%.1000s (and %d more failures)", r.failures[0], len(r.failures)-1)
 }
 
 // abandon removes the finalizer without a look at the spec or the status.
-func (s *session) abandon(ctx context.Context, why string) error {
-	next := s.object.WithoutFinalizers(workflow.ArtifactGCFinalizer)
-	written, err := s.write(ctx, &stored.Version{Object: next, Workflow: &workflow.Workflow{}})
+func (r *reconciliation) abandon(ctx context.Context, why string) error {
+	next := r.object.WithoutFinalizers(workflow.ArtifactGCFinalizer)
+	written, err := r.write(ctx, &stored.Version{Object: next, Workflow: &workflow.Workflow{}})
 	if written {
-		s.config.Warn(&workflow.Workflow{ObjectMeta: s.object.ObjectMeta}, reasonAbandoned, why)
+		r.config.Warn(&workflow.Workflow{ObjectMeta: r.object.ObjectMeta}, reasonAbandoned, why)
 	}
 	return err
 }
 
-func (s *session) write(ctx context.Context, version *stored.Version) (bool, error) {
-	switch err := s.config.Client.Update(ctx, version); {
+func (r *reconciliation) write(ctx context.Context, version *stored.Version) (bool, error) {
+	switch err := r.config.Client.Update(ctx, version); {
 	case err == nil:
 		return true, nil
 	case apierrors.IsConflict(err):
-		s.names.Add(s.name)
+		r.names.Add(r.name)
 	case !apierrors.IsNotFound(err):
 		return false, fmt.Errorf("storing the workflow: %w", err)
 	}

@@ -33,8 +33,8 @@ const (
 // atOnce is the grace period of our own pods, which have nothing to finish.
 var atOnce = new(int64(0))
 
-// session is one reconcile of one workflow.
-type session struct {
+// reconciliation is one reconcile of one workflow.
+type reconciliation struct {
 	*Collector
 
 	name    cache.ObjectName
@@ -55,75 +55,75 @@ type session struct {
 	recouped []string
 }
 
-func (s *session) deleting() bool { return s.object.DeletionTimestamp != nil }
+func (r *reconciliation) deleting() bool { return r.object.DeletionTimestamp != nil }
 
-func (s *session) run(ctx context.Context) error {
-	switch meta := s.object.Meta(); {
+func (r *reconciliation) run(ctx context.Context) error {
+	switch meta := r.object.Meta(); {
 	case workflow.IsForceDeleted(meta):
-		return s.abandon(ctx, "deleted by force, without waiting for artifact GC")
-	case s.object.Completed() && s.object.AsSubmitted() && s.config.Settings().TemplateReferencing != "":
-		return s.abandon(ctx, "the workflow was created with a status, which counts for nothing under workflowRestrictions")
-	case !s.object.Completed() && !s.deleting():
-		return s.cancelPods(ctx)
-	case !s.object.Completed() || s.deleting() && workflow.HasFinalizer(meta):
+		return r.abandon(ctx, "deleted by force, without waiting for artifact GC")
+	case r.object.Completed() && r.object.AsSubmitted() && r.config.Settings().TemplateReferencing != "":
+		return r.abandon(ctx, "the workflow was created with a status, which counts for nothing under workflowRestrictions")
+	case !r.object.Completed() && !r.deleting():
+		return r.cancelPods(ctx)
+	case !r.object.Completed() || r.deleting() && workflow.HasFinalizer(meta):
 		return nil // the engine is ending it, and its cleanup may yet read artifacts
 	}
-	s.version = stored.Decode(s.object)
-	found := takeSurvey(s.version.Workflow)
-	if err := s.version.StatusErr; err != nil {
+	r.version = stored.Decode(r.object)
+	found := takeSurvey(r.version.Workflow)
+	if err := r.version.StatusErr; err != nil {
 		found.failures = []string{"cannot tell what to delete: " + err.Error()}
-	} else if s.version.Workflow.Status.OffloadNodeStatusVersion != "" {
+	} else if r.version.Workflow.Status.OffloadNodeStatusVersion != "" {
 		found.failures = []string{"cannot tell what to delete: the nodes are in Argo's database"}
 	}
 	for _, failure := range found.failures {
-		s.fail(failure)
+		r.fail(failure)
 	}
-	err := s.collect(ctx, found)
-	if len(s.failures) > 0 && s.deleting() && apicall.Terminating(apicall.Probe(ctx, s.pods, s.config.Settings().AgentImage)) {
-		return s.abandon(ctx, "artifacts are left behind, since the namespace is being deleted: "+s.failures[0])
+	err := r.collect(ctx, found)
+	if len(r.failures) > 0 && r.deleting() && apicall.Terminating(apicall.Probe(ctx, r.pods, r.config.Settings().AgentImage)) {
+		return r.abandon(ctx, "artifacts are left behind, since the namespace is being deleted: "+r.failures[0])
 	}
-	s.more = s.more || err != nil
-	committed, commitErr := s.commit(ctx, found.later)
+	r.more = r.more || err != nil
+	committed, commitErr := r.commit(ctx, found.later)
 	if !committed {
 		return errors.Join(err, commitErr)
 	}
-	for _, pod := range s.spent {
-		err = errors.Join(err, s.deletePod(ctx, pod, atOnce))
+	for _, pod := range r.spent {
+		err = errors.Join(err, r.deletePod(ctx, pod, atOnce))
 	}
-	if s.more && err == nil {
-		s.names.Add(s.name)
+	if r.more && err == nil {
+		r.names.Add(r.name)
 	}
 	return err
 }
 
-func (s *session) collect(ctx context.Context, found *survey) error {
+func (r *reconciliation) collect(ctx context.Context, found *survey) error {
 	if len(found.inStore)+len(found.inBuckets) == 0 {
 		return nil
 	}
-	if err := s.awaitSteps(ctx); err != nil || s.waiting != "" {
+	if err := r.awaitSteps(ctx); err != nil || r.waiting != "" {
 		return err
 	}
-	s.deleteFromStore(ctx, found.inStore)
+	r.deleteFromStore(ctx, found.inStore)
 	var errs []error
 	for _, b := range batches(found.inBuckets) {
-		errs = append(errs, s.sweep(ctx, b))
+		errs = append(errs, r.sweep(ctx, b))
 	}
 	return errors.Join(errs...)
 }
 
 // awaitSteps delays the collection while a step that was stopped may still upload.
-func (s *session) awaitSteps(ctx context.Context) error {
-	wf := s.version.Workflow
+func (r *reconciliation) awaitSteps(ctx context.Context) error {
+	wf := r.version.Workflow
 	mayUpload := false
 	for _, node := range wf.Status.Nodes {
 		ended := node.Phase == workflow.Succeeded && node.Outputs != nil && node.Outputs.ExitCode != nil
 		mayUpload = mayUpload || node.Type == workflow.NodePod && !ended
 	}
-	left := wf.Status.FinishedAt.Add(stepTimeout).Sub(s.now)
+	left := wf.Status.FinishedAt.Add(stepTimeout).Sub(r.now)
 	if !mayUpload || left <= 0 {
 		return nil
 	}
-	list, err := s.pods.List(ctx, metav1.ListOptions{
+	list, err := r.pods.List(ctx, metav1.ListOptions{
 		LabelSelector: workflow.LabelWorkflow + "=" + wf.Name + "," + labelComponent + "!=" + component,
 		FieldSelector: "status.phase!=Succeeded,status.phase!=Failed",
 	})
@@ -134,16 +134,16 @@ func (s *session) awaitSteps(ctx context.Context) error {
 	if len(running) == 0 {
 		return nil
 	}
-	s.waiting = fmt.Sprintf("waiting for pod %s to stop, since it may still upload", running[0].Name)
-	s.awaited = append(s.awaited, awaited{name: running[0].Name, since: list.ResourceVersion, ended: stopped})
-	s.names.AddAfter(s.name, left)
-	if !s.deleting() || slices.Contains(wf.Finalizers, metav1.FinalizerOrphanDependents) {
+	r.waiting = fmt.Sprintf("waiting for pod %s to stop, since it may still upload", running[0].Name)
+	r.awaited = append(r.awaited, awaited{name: running[0].Name, since: list.ResourceVersion, ended: stopped})
+	r.names.AddAfter(r.name, left)
+	if !r.deleting() || slices.Contains(wf.Finalizers, metav1.FinalizerOrphanDependents) {
 		return nil
 	}
 	// Kubernetes would delete them only once the workflow has gone, which waits for them.
 	for i := range running {
 		if pod := &running[i]; pod.DeletionTimestamp == nil && metav1.IsControlledBy(pod, wf) {
-			err = errors.Join(err, s.deletePod(ctx, pod, nil))
+			err = errors.Join(err, r.deletePod(ctx, pod, nil))
 		}
 	}
 	return err
@@ -153,7 +153,7 @@ func stopped(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
-func (s *session) deleteFromStore(ctx context.Context, items []item) {
+func (r *reconciliation) deleteFromStore(ctx context.Context, items []item) {
 	// Half of the reconcile's time is kept for storing how far it got.
 	ctx, cancel := context.WithTimeout(ctx, reconcileTimeout/2)
 	defer cancel()
@@ -162,36 +162,36 @@ func (s *session) deleteFromStore(ctx context.Context, items []item) {
 		deletion := it.deletion
 		deletion.Key = artifactcreds.StoreKey(deletion.Key)
 		switch {
-		case s.config.Store == nil:
+		case r.config.Store == nil:
 			err = errors.New("the controller has no built-in store")
 		case deletion.Key == "":
 			err = errors.New("its key stands for everything in the store, which is never deleted")
 		case storeapi.CheckKey(deletion.Key) == nil: // under any other key, nothing can have been stored
-			err = s.config.Store.DeleteArtifact(ctx, s.name.Namespace, deletion)
+			err = r.config.Store.DeleteArtifact(ctx, r.name.Namespace, deletion)
 		}
 		if err != nil {
-			s.fail(fmt.Sprintf("cannot delete %s: %v", it.label, err))
+			r.fail(fmt.Sprintf("cannot delete %s: %v", it.label, err))
 		} else {
-			s.deleted = append(s.deleted, it)
+			r.deleted = append(r.deleted, it)
 		}
 	}
 }
 
 // fail notes a failure that left no pod behind, and plans the next try.
-func (s *session) fail(message string) {
-	delay := s.retryDelay(s.now)
-	if s.deleting() {
+func (r *reconciliation) fail(message string) {
+	delay := r.retryDelay(r.now)
+	if r.deleting() {
 		delay = min(delay, maxDeletedDelay)
 	}
-	s.names.AddAfter(s.name, delay)
-	s.failures = append(s.failures, message)
+	r.names.AddAfter(r.name, delay)
+	r.failures = append(r.failures, message)
 }
 
 // retryDelay doubles from one try to the next, with no count to keep.
-func (s *session) retryDelay(tried time.Time) time.Duration {
-	due := s.version.Workflow.Status.FinishedAt.Time
-	if s.deleting() {
-		due = s.object.DeletionTimestamp.Time
+func (r *reconciliation) retryDelay(tried time.Time) time.Duration {
+	due := r.version.Workflow.Status.FinishedAt.Time
+	if r.deleting() {
+		due = r.object.DeletionTimestamp.Time
 	}
 	return min(max(tried.Sub(due), minRetryDelay), maxRetryDelay)
 }

@@ -24,46 +24,46 @@ import (
 const podTimeout = 15 * time.Minute
 
 // sweep takes a batch one step further: it starts its pod, waits for it, or takes its result.
-func (s *session) sweep(ctx context.Context, b *batch) error {
+func (r *reconciliation) sweep(ctx context.Context, b *batch) error {
 	// Kubernetes would delete or orphan the pod at once. It removes these finalizers when it has dealt with the other dependents.
-	handlingDependents := slices.Contains(s.object.Finalizers, metav1.FinalizerDeleteDependents) ||
-		slices.Contains(s.object.Finalizers, metav1.FinalizerOrphanDependents)
-	if s.deleting() && handlingDependents {
-		s.waiting = "waiting for Kubernetes to deal with the workflow's dependents"
+	handlingDependents := slices.Contains(r.object.Finalizers, metav1.FinalizerDeleteDependents) ||
+		slices.Contains(r.object.Finalizers, metav1.FinalizerOrphanDependents)
+	if r.deleting() && handlingDependents {
+		r.waiting = "waiting for Kubernetes to deal with the workflow's dependents"
 		return nil
 	}
-	wanted, err := buildPod(s.version.Workflow, b, s.config.Settings())
+	wanted, err := buildPod(r.version.Workflow, b, r.config.Settings())
 	if err != nil {
-		s.fail(err.Error())
+		r.fail(err.Error())
 		return nil
 	}
-	list, err := s.pods.List(ctx, named(wanted.Name)) // unlike a get, it gives a version to watch from
+	list, err := r.pods.List(ctx, named(wanted.Name)) // unlike a get, it gives a version to watch from
 	if err != nil {
 		return fmt.Errorf("reading pod %s: %w", wanted.Name, err)
 	}
 	if len(list.Items) == 0 {
-		return s.createPod(ctx, wanted)
+		return r.createPod(ctx, wanted)
 	}
-	if workflow.OwnerUID(&list.Items[0]) != s.object.UID { // any workflow can have a pod of that name
-		s.fail(fmt.Sprintf("the name of the pod that deletes artifacts is taken by pod %s, which is not this workflow's", wanted.Name))
+	if workflow.OwnerUID(&list.Items[0]) != r.object.UID { // any workflow can have a pod of that name
+		r.fail(fmt.Sprintf("the name of the pod that deletes artifacts is taken by pod %s, which is not this workflow's", wanted.Name))
 		return nil
 	}
-	return s.assess(ctx, b, &list.Items[0], list.ResourceVersion)
+	return r.assess(ctx, b, &list.Items[0], list.ResourceVersion)
 }
 
-func (s *session) createPod(ctx context.Context, wanted *corev1.Pod) error {
-	pod, err := s.pods.Create(ctx, wanted, metav1.CreateOptions{})
+func (r *reconciliation) createPod(ctx context.Context, wanted *corev1.Pod) error {
+	pod, err := r.pods.Create(ctx, wanted, metav1.CreateOptions{})
 	if main := &wanted.Spec.Containers[0]; outOfLimitRange(err) && apiequality.Semantic.DeepEqual(main.Resources, usualResources) {
 		main.Resources = corev1.ResourceRequirements{} // the LimitRange then gives it amounts that it allows
-		pod, err = s.pods.Create(ctx, wanted, metav1.CreateOptions{})
+		pod, err = r.pods.Create(ctx, wanted, metav1.CreateOptions{})
 	}
 	switch {
 	case apicall.Denied(err):
-		s.fail("cannot create the pod that deletes artifacts: " + err.Error())
+		r.fail("cannot create the pod that deletes artifacts: " + err.Error())
 	case err != nil:
 		return fmt.Errorf("creating pod %s: %w", wanted.Name, err)
 	default:
-		s.awaitPod(pod, pod.ResourceVersion)
+		r.awaitPod(pod, pod.ResourceVersion)
 	}
 	return nil
 }
@@ -73,12 +73,12 @@ func outOfLimitRange(err error) bool {
 		(strings.Contains(err.Error(), "usage per ") || strings.Contains(err.Error(), "request ratio per "))
 }
 
-func (s *session) awaitPod(pod *corev1.Pod, since string) {
-	s.waiting = fmt.Sprintf("waiting for pod %s to delete artifacts", pod.Name)
-	s.awaited = append(s.awaited, awaited{
+func (r *reconciliation) awaitPod(pod *corev1.Pod, since string) {
+	r.waiting = fmt.Sprintf("waiting for pod %s to delete artifacts", pod.Name)
+	r.awaited = append(r.awaited, awaited{
 		name: pod.Name, since: since, ended: func(pod *corev1.Pod) bool { return exit(pod) != nil || stopped(pod) },
 	})
-	s.names.AddAfter(s.name, pod.CreationTimestamp.Add(podTimeout).Sub(s.now))
+	r.names.AddAfter(r.name, pod.CreationTimestamp.Add(podTimeout).Sub(r.now))
 }
 
 // exit looks at the container, since an injected sidecar may keep the pod running.
@@ -91,19 +91,19 @@ func exit(pod *corev1.Pod) *corev1.ContainerStateTerminated {
 	return nil
 }
 
-func (s *session) assess(ctx context.Context, b *batch, pod *corev1.Pod, since string) error {
+func (r *reconciliation) assess(ctx context.Context, b *batch, pod *corev1.Pod, since string) error {
 	end := exit(pod)
 	failedAt := pod.CreationTimestamp.Time
 	var report gcrequest.Report
-	switch overdue := s.now.Sub(failedAt) >= podTimeout; {
+	switch overdue := r.now.Sub(failedAt) >= podTimeout; {
 	case end != nil && end.ExitCode == 0:
-		s.deleted = append(s.deleted, b.items...)
-		s.spent = append(s.spent, pod)
-		s.more = s.more || b.full
-		s.recouped = append(s.recouped, pod.Name)
+		r.deleted = append(r.deleted, b.items...)
+		r.spent = append(r.spent, pod)
+		r.more = r.more || b.full
+		r.recouped = append(r.recouped, pod.Name)
 		return nil
 	case pod.DeletionTimestamp != nil && !overdue: // no failure of its own: another takes its place
-		s.awaitPod(pod, since)
+		r.awaitPod(pod, since)
 		return nil
 	case end != nil:
 		if json.Unmarshal([]byte(end.Message), &report) != nil || report.Cause == "" {
@@ -114,31 +114,31 @@ func (s *session) assess(ctx context.Context, b *batch, pod *corev1.Pod, since s
 	case overdue:
 		report.Cause = fmt.Sprintf("it is still %s after %s", pod.Status.Phase, podTimeout)
 	default:
-		s.awaitPod(pod, since)
+		r.awaitPod(pod, since)
 		return nil
 	}
-	s.recouped = append(s.recouped, pod.Name)
+	r.recouped = append(r.recouped, pod.Name)
 	if gone := b.among(report.Deleted); len(gone) > 0 { // the rest is another list, and so another pod's
-		s.deleted = append(s.deleted, gone...)
-		s.spent = append(s.spent, pod)
-		s.more = true
+		r.deleted = append(r.deleted, gone...)
+		r.spent = append(r.spent, pod)
+		r.more = true
 		return nil
 	}
 	// The pod is kept for its log. Deleting it is how a person asks for another try at once.
-	s.failures = append(s.failures, fmt.Sprintf("pod %s failed to delete artifacts: %s", pod.Name, report.Cause))
-	s.awaited = append(s.awaited, awaited{name: pod.Name, since: since, ended: func(*corev1.Pod) bool { return false }})
+	r.failures = append(r.failures, fmt.Sprintf("pod %s failed to delete artifacts: %s", pod.Name, report.Cause))
+	r.awaited = append(r.awaited, awaited{name: pod.Name, since: since, ended: func(*corev1.Pod) bool { return false }})
 	if end != nil && end.FinishedAt.After(failedAt) {
 		failedAt = end.FinishedAt.Time
 	}
-	if left := failedAt.Add(s.retryDelay(failedAt)).Sub(s.now); left > 0 {
-		s.names.AddAfter(s.name, left)
+	if left := failedAt.Add(r.retryDelay(failedAt)).Sub(r.now); left > 0 {
+		r.names.AddAfter(r.name, left)
 		return nil
 	}
-	return s.deletePod(ctx, pod, atOnce)
+	return r.deletePod(ctx, pod, atOnce)
 }
 
-func (s *session) deletePod(ctx context.Context, pod *corev1.Pod, grace *int64) error {
-	err := s.pods.Delete(ctx, pod.Name, metav1.DeleteOptions{
+func (r *reconciliation) deletePod(ctx context.Context, pod *corev1.Pod, grace *int64) error {
+	err := r.pods.Delete(ctx, pod.Name, metav1.DeleteOptions{
 		GracePeriodSeconds: grace, Preconditions: metav1.NewUIDPreconditions(string(pod.UID)),
 	})
 	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
@@ -148,15 +148,15 @@ func (s *session) deletePod(ctx context.Context, pod *corev1.Pod, grace *int64) 
 }
 
 // cancelPods is for a workflow that a client has retried: its steps may write the same keys again.
-func (s *session) cancelPods(ctx context.Context) error {
-	list, err := s.pods.List(ctx, metav1.ListOptions{
-		LabelSelector: workflow.LabelWorkflowUID + "=" + string(s.object.UID) + "," + labelComponent + "=" + component,
+func (r *reconciliation) cancelPods(ctx context.Context) error {
+	list, err := r.pods.List(ctx, metav1.ListOptions{
+		LabelSelector: workflow.LabelWorkflowUID + "=" + string(r.object.UID) + "," + labelComponent + "=" + component,
 	})
 	if err != nil {
 		return fmt.Errorf("listing the pods that delete artifacts: %w", err)
 	}
 	for i := range list.Items {
-		err = errors.Join(err, s.deletePod(ctx, &list.Items[i], atOnce))
+		err = errors.Join(err, r.deletePod(ctx, &list.Items[i], atOnce))
 	}
 	return err
 }

@@ -23,8 +23,8 @@ const reconcileTimeout = 2 * time.Minute
 // errSuperseded ends a reconcile whose CronWorkflow has changed or gone. An event is on its way.
 var errSuperseded = errors.New("the CronWorkflow has changed")
 
-// session is one reconcile of one CronWorkflow.
-type session struct {
+// reconciliation is one reconcile of one CronWorkflow.
+type reconciliation struct {
 	*Runner
 	name cache.ObjectName
 	// version is what is stored, as far as we know.
@@ -38,7 +38,7 @@ type session struct {
 func (r *Runner) sync(ctx context.Context, name cache.ObjectName) error {
 	cached := indexes.Find[stored.Object](r.config.Workflows, byCron, name.String())
 	m := r.recall(name)
-	s := &session{Runner: r, name: name, cursor: m.cursor, cached: cached}
+	s := &reconciliation{Runner: r, name: name, cursor: m.cursor, cached: cached}
 	defer s.notifyCounted()
 	if m.latest == nil {
 		r.remember(name, memory{})
@@ -53,61 +53,61 @@ func (r *Runner) sync(ctx context.Context, name cache.ObjectName) error {
 	return nil
 }
 
-func (s *session) run(ctx context.Context) error {
-	if err := s.gather(ctx); err != nil {
+func (r *reconciliation) run(ctx context.Context) error {
+	if err := r.gather(ctx); err != nil {
 		return err
 	}
-	decision, err := s.decide(ctx, nil)
+	decision, err := r.decide(ctx, nil)
 	if err != nil {
 		return err
 	}
 	var submitErr error
-	if slot, reserved := schedule.Reserved(s.version.Cron); reserved {
+	if slot, reserved := schedule.Reserved(r.version.Cron); reserved {
 		var failure *schedule.Failure
-		submitErr = s.submit(ctx, slot)
+		submitErr = r.submit(ctx, slot)
 		if submitErr != nil {
-			failure = &schedule.Failure{Message: submitErr.Error(), Permanent: s.givesUp(slot, submitErr)}
+			failure = &schedule.Failure{Message: submitErr.Error(), Permanent: r.givesUp(slot, submitErr)}
 		}
-		if decision, err = s.decide(ctx, failure); err != nil {
+		if decision, err = r.decide(ctx, failure); err != nil {
 			return err
 		}
 		if failure != nil && failure.Permanent {
 			submitErr = nil
 		}
 	}
-	return errors.Join(submitErr, s.trimHistory(ctx, decision.Surplus))
+	return errors.Join(submitErr, r.trimHistory(ctx, decision.Surplus))
 }
 
 // gather finds the children. Absence from the cache proves nothing, so an active one that it lacks is read live.
-func (s *session) gather(ctx context.Context) error {
-	if _, reserved := schedule.Reserved(s.version.Cron); reserved {
+func (r *reconciliation) gather(ctx context.Context) error {
+	if _, reserved := schedule.Reserved(r.version.Cron); reserved {
 		// A workflow may come of this, and another controller may have seen to it since.
-		live, err := s.config.Client.GetCron(ctx, s.name)
+		live, err := r.config.Client.GetCron(ctx, r.name)
 		switch {
-		case apierrors.IsNotFound(err) || err == nil && (live.UID != s.version.Cron.UID || live.DeletionTimestamp != nil):
+		case apierrors.IsNotFound(err) || err == nil && (live.UID != r.version.Cron.UID || live.DeletionTimestamp != nil):
 			return errSuperseded
 		case err != nil:
 			return fmt.Errorf("reading the CronWorkflow: %w", err)
 		}
-		s.version = stored.DecodeCron(live)
+		r.version = stored.DecodeCron(live)
 	}
-	cron := s.version.Cron
-	for _, obj := range s.cached {
-		if s.owns(obj) {
-			s.children = append(s.children, childOf(obj))
+	cron := r.version.Cron
+	for _, obj := range r.cached {
+		if r.owns(obj) {
+			r.children = append(r.children, childOf(obj))
 		}
 	}
 	for _, entry := range cron.Status.Active {
-		if entry.Name == "" || slices.ContainsFunc(s.children, func(c schedule.Child) bool { return c.Name == entry.Name }) {
+		if entry.Name == "" || slices.ContainsFunc(r.children, func(c schedule.Child) bool { return c.Name == entry.Name }) {
 			continue
 		}
-		obj, err := s.readChild(ctx, entry.Name)
+		obj, err := r.readChild(ctx, entry.Name)
 		if err != nil {
 			return err
 		}
 		// The end of a workflow that belongs to another instance would never be seen.
 		if obj != nil && (entry.UID == "" || obj.Labels[workflow.LabelInstanceID] == cron.Labels[workflow.LabelInstanceID]) {
-			s.children = append(s.children, childOf(obj))
+			r.children = append(r.children, childOf(obj))
 		}
 	}
 	return nil
@@ -115,23 +115,23 @@ func (s *session) gather(ctx context.Context) error {
 
 // readChild returns nil unless the CronWorkflow owns a workflow of that name. The result does not say whether it has
 // ended: were it counted now, the cache would then show it running, and it would be counted again.
-func (s *session) readChild(ctx context.Context, name string) (*stored.Object, error) {
-	meta, err := s.config.Client.GetMeta(ctx, cache.NewObjectName(s.name.Namespace, name))
+func (r *reconciliation) readChild(ctx context.Context, name string) (*stored.Object, error) {
+	meta, err := r.config.Client.GetMeta(ctx, cache.NewObjectName(r.name.Namespace, name))
 	switch {
 	case apierrors.IsNotFound(err):
 		return nil, nil
 	case err != nil:
 		return nil, fmt.Errorf("reading workflow %s: %w", name, err)
 	}
-	if obj := (&stored.Object{ObjectMeta: *meta}); s.owns(obj) {
+	if obj := (&stored.Object{ObjectMeta: *meta}); r.owns(obj) {
 		return obj, nil
 	}
 	return nil, nil
 }
 
-func (s *session) owns(obj *stored.Object) bool {
+func (r *reconciliation) owns(obj *stored.Object) bool {
 	_, owner := obj.CronOwner()
-	return owner == s.version.Cron.UID
+	return owner == r.version.Cron.UID
 }
 
 func childOf(obj *stored.Object) schedule.Child {
@@ -149,62 +149,62 @@ func childOf(obj *stored.Object) schedule.Child {
 }
 
 // decide returns a decision that is stored.
-func (s *session) decide(ctx context.Context, failure *schedule.Failure) (*schedule.Decision, error) {
-	before := s.version.Cron
+func (r *reconciliation) decide(ctx context.Context, failure *schedule.Failure) (*schedule.Decision, error) {
+	before := r.version.Cron
 	decision := schedule.Decide(schedule.Input{
-		Cron: before, Invalid: s.version.SpecErr, Unknown: s.version.Unknown, Defaults: s.config.Defaults(),
-		Children: s.children, Failure: failure, Cursor: s.cursor, Now: time.Now(),
+		Cron: before, Invalid: r.version.SpecErr, Unknown: r.version.Unknown, Defaults: r.config.Defaults(),
+		Children: r.children, Failure: failure, Cursor: r.cursor, Now: time.Now(),
 	})
 	if decision.Changed {
-		next, err := s.config.Client.UpdateCron(ctx, s.version, decision.Cron)
+		next, err := r.config.Client.UpdateCron(ctx, r.version, decision.Cron)
 		switch {
 		case apierrors.IsConflict(err) || apierrors.IsNotFound(err):
 			return nil, errSuperseded
 		case err != nil:
 			return nil, fmt.Errorf("writing the status: %w", err)
 		}
-		s.version = next
+		r.version = next
 	}
-	s.cursor = decision.Cursor
-	s.remember(s.name, memory{latest: s.version.Object, cursor: s.cursor})
+	r.cursor = decision.Cursor
+	r.remember(r.name, memory{latest: r.version.Object, cursor: r.cursor})
 	if !decision.Wake.IsZero() {
-		s.queue.AddAfter(s.name, time.Until(decision.Wake))
+		r.queue.AddAfter(r.name, time.Until(decision.Wake))
 	}
 	if !decision.Forbidden.IsZero() {
-		s.reportLimited(decision.Cron)
+		r.reportLimited(decision.Cron)
 	}
 	for _, slots := range decision.Missed {
-		s.reportMissed(decision.Cron, slots)
+		r.reportMissed(decision.Cron, slots)
 	}
 	for _, condition := range decision.Cron.Status.Conditions {
 		if condition.Status == metav1.ConditionTrue && !slices.Contains(before.Status.Conditions, condition) {
-			s.reportFailed(decision.Cron, condition)
+			r.reportFailed(decision.Cron, condition)
 		}
 	}
 	return &decision, nil
 }
 
 // trimHistory comes after the write that counted these workflows.
-func (s *session) trimHistory(ctx context.Context, surplus []schedule.Child) error {
+func (r *reconciliation) trimHistory(ctx context.Context, surplus []schedule.Child) error {
 	var errs []error
-	for _, obj := range s.cached {
+	for _, obj := range r.cached {
 		if !obj.Disposable() || !slices.ContainsFunc(surplus, func(c schedule.Child) bool { return c.UID == obj.UID }) {
 			continue
 		}
-		if deleted, err := s.config.Client.Delete(ctx, obj); err != nil {
+		if deleted, err := r.config.Client.Delete(ctx, obj); err != nil {
 			errs = append(errs, fmt.Errorf("deleting workflow %s: %w", obj.Name, err))
 		} else if deleted {
-			s.config.Deleted(obj)
+			r.config.Deleted(obj)
 		}
 	}
 	return errors.Join(errs...)
 }
 
 // notifyCounted wakes whoever was told to wait by Awaits.
-func (s *session) notifyCounted() {
-	for _, obj := range s.cached {
+func (r *reconciliation) notifyCounted() {
+	for _, obj := range r.cached {
 		if obj.Disposable() {
-			s.config.Counted(obj)
+			r.config.Counted(obj)
 		}
 	}
 }
@@ -212,18 +212,18 @@ func (s *session) notifyCounted() {
 var errNameTaken = errors.New("its name is taken by a workflow that this CronWorkflow does not own")
 
 // submit gives a reserved slot its workflow, and adds that to the children.
-func (s *session) submit(ctx context.Context, slot time.Time) error {
-	cron := s.version.Cron
+func (r *reconciliation) submit(ctx context.Context, slot time.Time) error {
+	cron := r.version.Cron
 	if cron.Spec.ConcurrencyPolicy == workflow.ConcurrencyReplace {
-		if err := s.terminateActive(ctx); err != nil {
+		if err := r.terminateActive(ctx); err != nil {
 			return err
 		}
 	}
-	obj := s.version.NewWorkflow(schedule.Workflow(cron, slot).ObjectMeta)
+	obj := r.version.NewWorkflow(schedule.Workflow(cron, slot).ObjectMeta)
 	name := obj.Name
-	switch err := s.config.Client.Create(ctx, obj); {
+	switch err := r.config.Client.Create(ctx, obj); {
 	case apierrors.IsAlreadyExists(err):
-		if obj, err = s.readChild(ctx, name); err != nil {
+		if obj, err = r.readChild(ctx, name); err != nil {
 			return err
 		}
 		if obj == nil {
@@ -232,22 +232,22 @@ func (s *session) submit(ctx context.Context, slot time.Time) error {
 	case err != nil:
 		return fmt.Errorf("creating workflow %s: %w", name, err)
 	default:
-		s.reportCreated(cron, name)
+		r.reportCreated(cron, name)
 	}
-	s.children = append(s.children, childOf(obj))
+	r.children = append(r.children, childOf(obj))
 	return nil
 }
 
 // terminateActive comes before the create, so that the reservation says it is still to be done.
-func (s *session) terminateActive(ctx context.Context) error {
-	for _, child := range s.children {
+func (r *reconciliation) terminateActive(ctx context.Context) error {
+	for _, child := range r.children {
 		if child.Phase.Finished() {
 			continue
 		}
-		err := s.config.Client.Terminate(ctx, cache.NewObjectName(s.name.Namespace, child.Name), child.UID)
+		err := r.config.Client.Terminate(ctx, cache.NewObjectName(r.name.Namespace, child.Name), child.UID)
 		switch {
 		case err == nil:
-			s.reportLimited(s.version.Cron)
+			r.reportLimited(r.version.Cron)
 		case apierrors.IsNotFound(err):
 		default: // not wrapped, as no refusal of this says that the slot's own workflow is at fault
 			return errors.New("terminating workflow " + child.Name + ": " + err.Error())
@@ -258,9 +258,9 @@ func (s *session) terminateActive(ctx context.Context) error {
 
 // givesUp reports whether a slot is to be given up. A retryable
 // error, such as a quota's, is retried until the next slot.
-func (s *session) givesUp(slot time.Time, err error) bool {
+func (r *reconciliation) givesUp(slot time.Time, err error) bool {
 	if apierrors.IsForbidden(err) {
-		next := schedule.Next(s.version.Cron, slot)
+		next := schedule.Next(r.version.Cron, slot)
 		return next.IsZero() || !time.Now().Before(next)
 	}
 	return errors.Is(err, errNameTaken) || errors.Is(err, stored.ErrTooLarge) || apierrors.IsInvalid(err) ||

@@ -21,73 +21,73 @@ const (
 
 // decide runs the engine, and again whenever it has fetched facts that the engine asked for.
 // The result is valid even if some could not be had; the error then makes the key back off.
-func (s *session) decide(ctx context.Context) (engine.Result, error) {
-	s.Input.Workflow = s.Version.Workflow
-	s.Input.UnknownFields = s.Version.UnknownFields
-	switch v := s.Version; {
+func (r *reconciliation) decide(ctx context.Context) (engine.Result, error) {
+	r.Input.Workflow = r.Version.Workflow
+	r.Input.UnknownFields = r.Version.UnknownFields
+	switch v := r.Version; {
 	case v.StatusErr != nil:
-		return engine.Abort(s.Input, workflow.Error, "invalid "+v.StatusErr.Error()), nil
+		return engine.Abort(r.Input, workflow.Error, "invalid "+v.StatusErr.Error()), nil
 	case v.SpecErr != nil && !v.Workflow.Status.Phase.Finished():
-		return engine.Abort(s.Input, workflow.Failed, "invalid spec: "+v.SpecErr.Error()), nil
+		return engine.Abort(r.Input, workflow.Failed, "invalid spec: "+v.SpecErr.Error()), nil
 	}
-	if phase := s.Version.Workflow.Status.Phase; phase == workflow.Running || phase.Finished() {
-		s.pods.NoteExisting()
+	if phase := r.Version.Workflow.Status.Phase; phase == workflow.Running || phase.Finished() {
+		r.pods.NoteExisting()
 	} else {
-		s.memory.endRun()
+		r.memory.endRun()
 	}
-	defer s.Facts.EndReconcile()
-	s.Facts.Execs = s.Commands.Results(s.Name, s.UID)
+	defer r.Facts.EndReconcile()
+	r.Facts.Execs = r.Commands.Results(r.Name, r.UID)
 	var refused error
 	for round := 1; ; round++ {
-		s.Input.Facts = s.Facts.Facts
-		result := s.step()
+		r.Input.Facts = r.Facts.Facts
+		result := r.step()
 		if round == MaxRounds {
-			s.RetryAt(s.Input.Now)
+			r.RetryAt(r.Input.Now)
 			return result, refused
 		}
-		provided, refusal := s.provisioner.provide(ctx, &result)
+		provided, refusal := r.provisioner.provide(ctx, &result)
 		refused = errors.Join(refused, refusal)
-		learned, err := s.lookups.Fetch(ctx, &result)
+		learned, err := r.lookups.Fetch(ctx, &result)
 		if learned || provided {
 			continue
 		}
-		found, findErr := s.pods.FindPodsOfEndedNodes(ctx, &result)
+		found, findErr := r.pods.FindPodsOfEndedNodes(ctx, &result)
 		if findErr != nil {
 			// Their nodes wait, and the rest of the workflow goes on.
-			s.Input.Facts.Created = s.pods.PossiblyCreated()
-			result = s.step()
+			r.Input.Facts.Created = r.pods.PossiblyCreated()
+			result = r.step()
 		} else if found {
 			continue
 		}
-		s.Facts.EndLookups()
-		s.poll(result.Needs.AllPods || result.Needs.Namespace)
+		r.Facts.EndLookups()
+		r.poll(result.Needs.AllPods || result.Needs.Namespace)
 		return result, errors.Join(refused, err, findErr)
 	}
 }
 
 // step confines a fault in the engine to the workflow that brought it out.
-func (s *session) step() (result engine.Result) {
+func (r *reconciliation) step() (result engine.Result) {
 	defer func() {
-		if r := recover(); r != nil {
-			s.Log().WithField("stack", string(debug.Stack())).Errorf("The engine panicked: %v", r)
-			s.Metrics.Errors.WithLabelValues("OperationPanic").Inc()
-			message := fmt.Sprintf("internal error, please report it: %v", r)
-			if s.Input.Workflow.Status.Phase.Finished() {
-				result = engine.AbandonCleanup(s.Input, message)
+		if cause := recover(); cause != nil {
+			r.Log().WithField("stack", string(debug.Stack())).Errorf("The engine panicked: %v", cause)
+			r.Metrics.Errors.WithLabelValues("OperationPanic").Inc()
+			message := fmt.Sprintf("internal error, please report it: %v", cause)
+			if r.Input.Workflow.Status.Phase.Finished() {
+				result = engine.AbandonCleanup(r.Input, message)
 			} else {
-				result = engine.Abort(s.Input, workflow.Error, message)
+				result = engine.Abort(r.Input, workflow.Error, message)
 			}
 		}
 	}()
-	return engine.Step(s.Input)
+	return engine.Step(r.Input)
 }
 
 // poll arranges another reconcile while the engine waits for a change that no event will announce.
-func (s *session) poll(waiting bool) {
+func (r *reconciliation) poll(waiting bool) {
 	if !waiting {
-		s.memory.polls = 0
+		r.memory.polls = 0
 		return
 	}
-	s.RetryAt(s.Input.Now.Add(min(minPoll<<min(s.memory.polls, 10), maxPoll)))
-	s.memory.polls++
+	r.RetryAt(r.Input.Now.Add(min(minPoll<<min(r.memory.polls, 10), maxPoll)))
+	r.memory.polls++
 }

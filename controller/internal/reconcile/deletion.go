@@ -18,33 +18,33 @@ import (
 
 // finishDeletion comes after the write. It deletes the pods that the result names, and if the workflow waits
 // for nothing more, all else that has no owner reference and then our finalizers.
-func (s *session) finishDeletion(ctx context.Context, result *engine.Result) error {
+func (r *reconciliation) finishDeletion(ctx context.Context, result *engine.Result) error {
 	for _, deletion := range result.After.Delete {
-		if err := s.Keeper.RemovePod(ctx, s.Owner(), deletion.Pod, deletion.Kill); err != nil {
+		if err := r.Keeper.RemovePod(ctx, r.Owner(), deletion.Pod, deletion.Kill); err != nil {
 			return err
 		}
 	}
 	if !result.After.RemoveFinalizers {
 		return nil
 	}
-	if err := s.Keeper.RemoveAll(ctx, s.Owner(), false); err != nil {
+	if err := r.Keeper.RemoveAll(ctx, r.Owner(), false); err != nil {
 		// The keeper tries again once the workflow has gone. This must not be what keeps a namespace from being deleted.
-		s.Log().WithError(err).Warn("Cannot remove all that is detached from the workflow yet")
+		r.Log().WithError(err).Warn("Cannot remove all that is detached from the workflow yet")
 	}
-	_, err := s.removeFinalizers(ctx, s.Version.Object)
+	_, err := r.removeFinalizers(ctx, r.Version.Object)
 	return err
 }
 
 // forceDelete removes our finalizers without a look at the spec or the status, which may be what is in the way.
-func (s *session) forceDelete(ctx context.Context, obj *stored.Object) error {
-	s.Commands.Sync(s.Name, s.UID, nil)
+func (r *reconciliation) forceDelete(ctx context.Context, obj *stored.Object) error {
+	r.Commands.Sync(r.Name, r.UID, nil)
 	// Once the workflow has gone nothing would say that its pods are to be killed, so this must succeed first.
-	if err := s.Keeper.RemoveAll(ctx, s.Owner(), true); err != nil && !apicall.Denied(err) {
+	if err := r.Keeper.RemoveAll(ctx, r.Owner(), true); err != nil && !apicall.Denied(err) {
 		return err
 	}
-	done, err := s.removeFinalizers(ctx, obj)
+	done, err := r.removeFinalizers(ctx, obj)
 	if done {
-		s.Events.Warn(&workflow.Workflow{ObjectMeta: obj.ObjectMeta}, "ForceDeleted",
+		r.Events.Warn(&workflow.Workflow{ObjectMeta: obj.ObjectMeta}, "ForceDeleted",
 			"deleted by force, without waiting for any shutdown or cleanup")
 	}
 	return err
@@ -52,42 +52,42 @@ func (s *session) forceDelete(ctx context.Context, obj *stored.Object) error {
 
 // finishUnreadableDeletion is for a workflow whose status cannot be decoded, so that its cleanup cannot run.
 // It waits for a person to mend it or delete it by force, unless its namespace is being deleted.
-func (s *session) finishUnreadableDeletion(ctx context.Context, obj *stored.Object) error {
+func (r *reconciliation) finishUnreadableDeletion(ctx context.Context, obj *stored.Object) error {
 	if obj.DeletionTimestamp == nil {
 		return nil
 	}
 	owesCleanup := obj.WantsCleanup() && slices.Contains(obj.Finalizers, workflow.OnDeleteFinalizer)
 	if owesCleanup {
-		if _, err := s.lookups.FetchNamespace(ctx); err != nil {
+		if _, err := r.lookups.FetchNamespace(ctx); err != nil {
 			return err
 		}
-		if s.Facts.Namespace != facts.NamespaceTerminating {
-			s.poll(true)
+		if r.Facts.Namespace != facts.NamespaceTerminating {
+			r.poll(true)
 			return nil
 		}
 	}
-	done, err := s.removeFinalizers(ctx, obj) // the keeper removes what is detached
+	done, err := r.removeFinalizers(ctx, obj) // the keeper removes what is detached
 	if done && owesCleanup {
-		s.Events.Warn(s.Version.Workflow, string(workflow.ConditionCleanupAbandoned),
-			"the namespace is being deleted, and the workflow has an invalid "+s.Version.StatusErr.Error())
+		r.Events.Warn(r.Version.Workflow, string(workflow.ConditionCleanupAbandoned),
+			"the namespace is being deleted, and the workflow has an invalid "+r.Version.StatusErr.Error())
 	}
 	return err
 }
 
 // removeFinalizers removes our finalizers from that very version of the workflow.
-func (s *session) removeFinalizers(ctx context.Context, obj *stored.Object) (done bool, err error) {
+func (r *reconciliation) removeFinalizers(ctx context.Context, obj *stored.Object) (done bool, err error) {
 	next := obj.WithoutFinalizers(workflow.OnDeleteFinalizer, workflow.ShutdownFinalizer)
-	switch err := s.Client.Update(ctx, &stored.Version{Object: next, Workflow: &workflow.Workflow{}}); {
+	switch err := r.Client.Update(ctx, &stored.Version{Object: next, Workflow: &workflow.Workflow{}}); {
 	case apierrors.IsNotFound(err):
 		return false, nil
 	case apierrors.IsConflict(err):
-		s.retryAfterLiveRead()
+		r.retryAfterLiveRead()
 		return false, nil
 	case err != nil:
-		s.reporter.denial(obj.Meta(), "removing the finalizers", err)
+		r.reporter.denial(obj.Meta(), "removing the finalizers", err)
 		return false, fmt.Errorf("removing the workflow's finalizers: %w", err)
 	}
-	s.memory.finalizersRemoved = true
+	r.memory.finalizersRemoved = true
 	return true, nil
 }
 
@@ -97,29 +97,29 @@ const VolumesListedFor = 15 * time.Second
 
 // deleteVolumes deletes the PersistentVolumeClaims of a finished workflow, and later takes them off its status.
 // While they are listed there the workflow is not idle, so a new leader finishes the job.
-func (s *session) deleteVolumes(ctx context.Context) error {
-	if !s.Version.Object.HasClaimsToDelete() {
+func (r *reconciliation) deleteVolumes(ctx context.Context) error {
+	if !r.Version.Object.HasClaimsToDelete() {
 		return nil
 	}
-	if !s.memory.verified { // the workflow may have been retried, and be using them again
-		s.retryAfterLiveRead()
+	if !r.memory.verified { // the workflow may have been retried, and be using them again
+		r.retryAfterLiveRead()
 		return nil
 	}
-	next := *s.Version.Workflow
+	next := *r.Version.Workflow
 	var claims []reference.Object
 	for _, volume := range next.Status.PersistentVolumeClaims {
 		if claim := volume.PersistentVolumeClaim; claim != nil {
 			claims = append(claims, reference.Object{Kind: reference.PersistentVolumeClaim, Name: claim.ClaimName})
 		}
 	}
-	if err := s.provisioner.discard(ctx, claims); err != nil {
+	if err := r.provisioner.discard(ctx, claims); err != nil {
 		return err
 	}
-	if due := next.Status.FinishedAt.Add(VolumesListedFor); s.Input.Now.Before(due) {
-		s.RetryAt(due)
+	if due := next.Status.FinishedAt.Add(VolumesListedFor); r.Input.Now.Before(due) {
+		r.RetryAt(due)
 		return nil
 	}
 	next.Status.PersistentVolumeClaims = nil
-	_, err := s.commit(ctx, &engine.Result{Workflow: &next, Change: engine.Advanced})
+	_, err := r.commit(ctx, &engine.Result{Workflow: &next, Change: engine.Advanced})
 	return err
 }

@@ -76,10 +76,10 @@ func (r *Reconciler) Sync(ctx context.Context, name cache.ObjectName) error {
 	return err
 }
 
-func (r *Reconciler) begin(name cache.ObjectName, m *memory) *session {
+func (r *Reconciler) begin(name cache.ObjectName, m *memory) *reconciliation {
 	shared := &state.Reconcile{Name: name, UID: m.uid, Facts: &m.facts, Logger: r.Logger}
 	pods := r.PodControl.Begin(shared, &m.pods, r.Clock)
-	return &session{
+	return &reconciliation{
 		Reconciler: r, Reconcile: shared, memory: m, pods: pods,
 		lookups:     r.Lookups.Begin(shared, &m.lookups, pods),
 		provisioner: provisioner{Reconciler: r, Reconcile: shared, memory: m},

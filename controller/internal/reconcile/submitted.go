@@ -14,7 +14,7 @@ import (
 
 // withReusedNodes gives a new memoized resubmit the results that `argo resubmit` has left out: those that
 // the workflow before it had reused in its turn. If that one has been deleted, their steps run again.
-func (s *session) withReusedNodes(ctx context.Context, obj *stored.Object) (*stored.Object, error) {
+func (r *reconciliation) withReusedNodes(ctx context.Context, obj *stored.Object) (*stored.Object, error) {
 	from := obj.Labels[clientedit.LabelResubmittedFrom]
 	if from == "" || !obj.AsSubmitted() || !obj.HasProgress() {
 		return obj, nil
@@ -23,14 +23,14 @@ func (s *session) withReusedNodes(ctx context.Context, obj *stored.Object) (*sto
 	if version.StatusErr != nil || version.Workflow.Status.Phase != "" {
 		return obj, nil //nolint:nilerr // the reconcile ends the workflow for an unreadable status
 	}
-	previous, err := s.Client.GetWhole(ctx, cache.NewObjectName(obj.Namespace, from))
+	previous, err := r.Client.GetWhole(ctx, cache.NewObjectName(obj.Namespace, from))
 	if apierrors.IsNotFound(err) {
 		return obj, nil
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reading workflow %q, which this one is a copy of: %w", from, err)
 	}
-	restored := clientedit.RestoreReused(stored.Decode(previous).Workflow, version.Workflow, s.Clock.Now())
+	restored := clientedit.RestoreReused(stored.Decode(previous).Workflow, version.Workflow, r.Clock.Now())
 	if restored == nil {
 		return obj, nil
 	}

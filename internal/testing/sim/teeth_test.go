@@ -26,26 +26,26 @@ type mutant struct {
 
 var mutants = []mutant{
 	{
-		without: "the write before the create", file: "controller/internal/reconcile/session.go", fails: runsOnce,
-		old: "\tdeferred := false\n", new: "\tdeferred := false\n\ts.pods.Create(ctx, result.Create, true)\n",
+		without: "the write before the create", file: "controller/internal/reconcile/reconciliation.go", fails: runsOnce,
+		old: "\tdeferred := false\n", new: "\tdeferred := false\n\tr.pods.Create(ctx, result.After.Create, true)\n",
 	},
 	{
 		// No attempt runs twice even so, since the controller also remembers the pods that it has made.
 		without: "the stale-copy guard", file: "controller/internal/reconcile/commit.go", fails: withinLimits,
-		old: "\tm.latest = s.Version.Object\n", new: "",
+		old: "\tm.latest = r.Version.Object\n", new: "",
 	},
 	{
 		without: "the finalizer that outlasts a repeated create", file: "queue/delay.go", fails: runsOnce,
 		old: "c.config.Delay == nil", new: "true",
 	},
 	{
-		without: "its doubt about a former leader's creates", file: "controller/internal/reconcile/session.go", fails: runsOnce,
-		old: "\ts.pods.NoteInherited(s.memory.verified)\n", new: "",
+		without: "its doubt about a former leader's creates", file: "controller/internal/reconcile/reconciliation.go",
+		fails: runsOnce, old: "\tr.pods.NoteInherited(r.memory.verified)\n", new: "",
 	},
 	{
-		without: "the write before the release", file: "controller/internal/reconcile/session.go", fails: storedFirst,
+		without: "the write before the release", file: "controller/internal/reconcile/reconciliation.go", fails: storedFirst,
 		old: "\tdeferred := false\n",
-		new: "\tdeferred := false\n\tfor _, pod := range result.Release {\n\t\ts.pods.Cleanup.Release(pod)\n\t}\n",
+		new: "\tdeferred := false\n\tfor _, pod := range result.After.Release {\n\t\tr.pods.Cleanup.Release(pod)\n\t}\n",
 	},
 	{
 		without: "the fallback to status.nodes", file: "queue/resolve.go", fails: nothingLeaks,
@@ -61,7 +61,7 @@ var mutants = []mutant{
 	},
 	{
 		without: "the live read of a missing pod", file: "controller/internal/reconcile/podcontrol/pods.go", fails: sameEnding,
-		old: "case err == nil && s.owns(pod):", new: "case false:",
+		old: "case err == nil && p.owns(pod):", new: "case false:",
 	},
 }
 

@@ -66,7 +66,7 @@ type knownBaseline struct {
 }
 
 // fetchBaseline always answers: no workflow waits for an estimate.
-func (s *Session) fetchBaseline(ctx context.Context, wf *workflow.Workflow) bool {
+func (f *Fetcher) fetchBaseline(ctx context.Context, wf *workflow.Workflow) bool {
 	keys := origins(wf.Namespace, wf.Labels)
 	if ref := wf.Spec.WorkflowTemplateRef; ref != nil { // it is labelled only once it starts
 		label := workflow.LabelTemplate
@@ -75,24 +75,24 @@ func (s *Session) fetchBaseline(ctx context.Context, wf *workflow.Workflow) bool
 		}
 		keys = append(keys, origins(wf.Namespace, map[string]string{label: ref.Name})...)
 	}
-	s.Facts.Baseline = &facts.Baseline{}
+	f.Facts.Baseline = &facts.Baseline{}
 	for _, origin := range keys {
-		if baseline := s.baselineOf(ctx, origin); baseline != nil {
-			s.Facts.Baseline = baseline
+		if baseline := f.baselineOf(ctx, origin); baseline != nil {
+			f.Facts.Baseline = baseline
 			break
 		}
 	}
 	return true
 }
 
-func (s *Session) baselineOf(ctx context.Context, origin string) *facts.Baseline {
-	item, _ := s.Baselines.known.Get(origin)
+func (f *Fetcher) baselineOf(ctx context.Context, origin string) *facts.Baseline {
+	item, _ := f.Baselines.known.Get(origin)
 	known, _ := item.(knownBaseline)
-	if s.Input.Now.Sub(known.checkedAt) < baselineLife {
+	if f.Input.Now.Sub(known.checkedAt) < baselineLife {
 		return known.Baseline
 	}
 	var last *stored.Object
-	for _, obj := range indexes.Find[stored.Object](s.Baselines.workflows, byOrigin, origin) {
+	for _, obj := range indexes.Find[stored.Object](f.Baselines.workflows, byOrigin, origin) {
 		if last == nil || obj.Summary.FinishedAt.After(last.Summary.FinishedAt) {
 			last = obj
 		}
@@ -101,23 +101,23 @@ func (s *Session) baselineOf(ctx context.Context, origin string) *facts.Baseline
 		return known.Baseline // it outlasts the run that it came from
 	}
 	if last.UID != known.source {
-		known = knownBaseline{Baseline: s.readBaseline(ctx, last), source: last.UID}
+		known = knownBaseline{Baseline: f.readBaseline(ctx, last), source: last.UID}
 	}
-	known.checkedAt = s.Input.Now
-	s.Baselines.known.Add(origin, known)
+	known.checkedAt = f.Input.Now
+	f.Baselines.known.Add(origin, known)
 	return known.Baseline
 }
 
 // readBaseline makes do without the nodes, which the cache lacks, if they cannot be read.
-func (s *Session) readBaseline(ctx context.Context, run *stored.Object) *facts.Baseline {
+func (f *Fetcher) readBaseline(ctx context.Context, run *stored.Object) *facts.Baseline {
 	baseline := &facts.Baseline{Seconds: secondsBetween(run.Summary.StartedAt, run.Summary.FinishedAt)}
-	whole, err := s.Client.GetWhole(ctx, cache.MetaObjectToName(run))
+	whole, err := f.Client.GetWhole(ctx, cache.MetaObjectToName(run))
 	var nodes workflow.Nodes
 	if err == nil && whole.UID == run.UID {
 		nodes, err = whole.Nodes()
 	}
 	if err != nil {
-		s.Log().WithError(err).WithField("baseline", run.Name).Debug("Cannot estimate the durations of nodes")
+		f.Log().WithError(err).WithField("baseline", run.Name).Debug("Cannot estimate the durations of nodes")
 	}
 	for _, node := range nodes {
 		if seconds := secondsBetween(node.StartedAt.Time, node.FinishedAt.Time); seconds > 0 {

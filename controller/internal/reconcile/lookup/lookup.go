@@ -66,18 +66,18 @@ type Memory struct {
 // EndRun forgets the pods of a run, since the next reuses their names.
 func (m *Memory) EndRun() { m.logFailures = nil }
 
-// Session makes the lookups of one reconcile.
-type Session struct {
+// Fetcher makes the lookups of one reconcile.
+type Fetcher struct {
 	*Service
 	*state.Reconcile
 	memory *Memory
-	pods   *podcontrol.Session
+	pods   *podcontrol.Pods
 	// probed is set once the namespace's state has been asked for.
 	probed bool
 }
 
-func (s *Service) Begin(reconcile *state.Reconcile, memory *Memory, pods *podcontrol.Session) *Session {
-	return &Session{Service: s, Reconcile: reconcile, memory: memory, pods: pods}
+func (s *Service) Begin(reconcile *state.Reconcile, memory *Memory, pods *podcontrol.Pods) *Fetcher {
+	return &Fetcher{Service: s, Reconcile: reconcile, memory: memory, pods: pods}
 }
 
 // progress adds up the outcomes of the lookups between two calls of the engine.
@@ -107,39 +107,39 @@ func fetchEach[T any](ctx context.Context, t *progress, needs []T, fetch func(co
 }
 
 // Fetch gets what it can of the facts that the engine needs, and reports whether that was anything.
-func (s *Session) Fetch(ctx context.Context, result *engine.Result) (learned bool, err error) {
+func (f *Fetcher) Fetch(ctx context.Context, result *engine.Result) (learned bool, err error) {
 	needs := &result.Needs
-	known := s.Facts
+	known := f.Facts
 	var t progress
-	if needs.Namespace && !s.probed {
-		t.note(s.FetchNamespace(ctx))
+	if needs.Namespace && !f.probed {
+		t.note(f.FetchNamespace(ctx))
 	}
 	if needs.AllPods && known.AllPods == nil {
-		t.note(s.fetchAllPods(ctx))
+		t.note(f.fetchAllPods(ctx))
 	}
 	if needs.Repository != nil && known.Repository == nil {
-		t.note(s.fetchRepository(ctx, *needs.Repository))
+		t.note(f.fetchRepository(ctx, *needs.Repository))
 	}
 	if needs.Baseline && known.Baseline == nil {
-		t.note(s.fetchBaseline(ctx, result.Workflow), nil)
+		t.note(f.fetchBaseline(ctx, result.Workflow), nil)
 	}
 	if len(needs.Locks) > 0 {
-		t.note(s.fetchGrants(ctx, result))
+		t.note(f.fetchGrants(ctx, result))
 	}
 	if keys := unanswered(needs.Memos, known.Memos); len(keys) > 0 {
-		t.note(s.fetchMemos(ctx, keys))
+		t.note(f.fetchMemos(ctx, keys))
 	}
 	if nodeIDs := unanswered(needs.TaskResults, known.TaskResults); len(nodeIDs) > 0 {
-		t.note(s.fetchTaskResults(ctx, nodeIDs))
+		t.note(f.fetchTaskResults(ctx, nodeIDs))
 	}
-	fetchEach(ctx, &t, unanswered(needs.Templates, known.Templates), s.fetchTemplate)
-	fetchEach(ctx, &t, unanswered(needs.Packages, known.Packages), s.fetchPackage)
+	fetchEach(ctx, &t, unanswered(needs.Templates, known.Templates), f.fetchTemplate)
+	fetchEach(ctx, &t, unanswered(needs.Packages, known.Packages), f.fetchPackage)
 	for _, need := range needs.Entrypoints {
-		t.note(s.fetchEntrypoint(need), nil)
+		t.note(f.fetchEntrypoint(need), nil)
 	}
-	fetchEach(ctx, &t, needs.ConfigMaps, s.fetchConfigMap)
-	fetchEach(ctx, &t, needs.Pods, s.pods.Fetch)
-	fetchEach(ctx, &t, s.failedLast(needs.Logs), s.fetchLog)
+	fetchEach(ctx, &t, needs.ConfigMaps, f.fetchConfigMap)
+	fetchEach(ctx, &t, needs.Pods, f.pods.Fetch)
+	fetchEach(ctx, &t, f.failedLast(needs.Logs), f.fetchLog)
 	return t.learned, t.err
 }
 

@@ -20,76 +20,76 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/engine/reference"
 )
 
-func (s *Session) fetchGrants(ctx context.Context, result *engine.Result) (learned bool, err error) {
-	grants, err := s.Locks.Answer(ctx, s.Version, result)
+func (f *Fetcher) fetchGrants(ctx context.Context, result *engine.Result) (learned bool, err error) {
+	grants, err := f.Locks.Answer(ctx, f.Version, result)
 	for node, grant := range grants {
-		_, known := s.Facts.Grants[node]
+		_, known := f.Facts.Grants[node]
 		learned = learned || !known
-		lazymap.Set(&s.Facts.Grants, node, grant)
+		lazymap.Set(&f.Facts.Grants, node, grant)
 	}
 	return learned, err
 }
 
-func (s *Session) fetchTemplate(ctx context.Context, ref workflow.WorkflowTemplateRef) (bool, error) {
-	resource, err := s.Templates.Get(ctx, s.Name.Namespace, ref)
+func (f *Fetcher) fetchTemplate(ctx context.Context, ref workflow.WorkflowTemplateRef) (bool, error) {
+	resource, err := f.Templates.Get(ctx, f.Name.Namespace, ref)
 	if err == nil {
-		lazymap.Set(&s.Facts.Templates, ref, resource)
+		lazymap.Set(&f.Facts.Templates, ref, resource)
 	}
 	return err == nil, err
 }
 
-func (s *Session) fetchPackage(ctx context.Context, name string) (bool, error) {
-	m := s.memory
-	if s.Packages == nil {
+func (f *Fetcher) fetchPackage(ctx context.Context, name string) (bool, error) {
+	m := f.memory
+	if f.Packages == nil {
 		err := errors.New("there is no built-in store: install manifests/overlays/store")
-		lazymap.Set(&s.Facts.Packages, name, facts.Package{Err: err})
+		lazymap.Set(&f.Facts.Packages, name, facts.Package{Err: err})
 		return true, nil
 	}
-	version, err := s.Packages.Latest(ctx, s.Name.Namespace, name)
+	version, err := f.Packages.Latest(ctx, f.Name.Namespace, name)
 	if err == nil {
 		m.storeFailingSince = time.Time{}
 	} else {
-		m.storeFailingSince = cmp.Or(m.storeFailingSince, s.Input.Now)
-		if s.Input.Now.Sub(m.storeFailingSince) < StorePatience {
+		m.storeFailingSince = cmp.Or(m.storeFailingSince, f.Input.Now)
+		if f.Input.Now.Sub(m.storeFailingSince) < StorePatience {
 			return false, fmt.Errorf("finding the latest version of package %q: %w", name, err)
 		}
 	}
-	lazymap.Set(&s.Facts.Packages, name, facts.Package{Version: version, Err: err})
+	lazymap.Set(&f.Facts.Packages, name, facts.Package{Version: version, Err: err})
 	return true, nil
 }
 
-func (s *Session) fetchEntrypoint(need facts.EntrypointNeed) bool {
-	if image, ok := s.Settings.Get().Images[need.Image]; ok {
-		lazymap.Set(&s.Facts.Entrypoints, need.Image, facts.Entrypoint{Entrypoint: image.Entrypoint, Cmd: image.Cmd})
+func (f *Fetcher) fetchEntrypoint(need facts.EntrypointNeed) bool {
+	if image, ok := f.Settings.Get().Images[need.Image]; ok {
+		lazymap.Set(&f.Facts.Entrypoints, need.Image, facts.Entrypoint{Entrypoint: image.Entrypoint, Cmd: image.Cmd})
 		return true
 	}
 	// The callback outlives this reconcile, and must not keep it in memory.
-	enqueue := s.Enqueue
-	name := s.Name
-	answer, ok := s.Entrypoints.Get(name.Namespace, need, name.Name, func() { enqueue(name) })
+	enqueue := f.Enqueue
+	name := f.Name
+	answer, ok := f.Entrypoints.Get(name.Namespace, need, name.Name, func() { enqueue(name) })
 	if !ok {
-		s.Incomplete = true
+		f.Incomplete = true
 		return false
 	}
-	lazymap.Set(&s.Facts.Entrypoints, need.Image, answer)
+	lazymap.Set(&f.Facts.Entrypoints, need.Image, answer)
 	return true
 }
 
-func (s *Session) fetchConfigMap(ctx context.Context, name string) (bool, error) {
+func (f *Fetcher) fetchConfigMap(ctx context.Context, name string) (bool, error) {
 	if faults := validation.IsDNS1123Subdomain(name); len(faults) > 0 {
-		lazymap.Set(&s.Facts.ConfigMaps, name, facts.ConfigMap{Err: errors.New(faults[0])})
+		lazymap.Set(&f.Facts.ConfigMaps, name, facts.ConfigMap{Err: errors.New(faults[0])})
 		return true, nil
 	}
 	source := name
-	if s.Version.Object.WantsCleanup() && s.Version.Object.DeletionTimestamp != nil {
+	if f.Version.Object.WantsCleanup() && f.Version.Object.DeletionTimestamp != nil {
 		var err error
-		source, err = s.Keeper.Resolve(ctx, s.Owner(), reference.Object{Kind: reference.ConfigMap, Name: name})
+		source, err = f.Keeper.Resolve(ctx, f.Owner(), reference.Object{Kind: reference.ConfigMap, Name: name})
 		if err != nil {
 			return false, err
 		}
 	}
 	var fact facts.ConfigMap
-	configMap, err := s.Core.ConfigMaps(s.Name.Namespace).Get(ctx, source, metav1.GetOptions{})
+	configMap, err := f.Core.ConfigMaps(f.Name.Namespace).Get(ctx, source, metav1.GetOptions{})
 	switch {
 	case err == nil:
 		fact.Object = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Labels: configMap.Labels}, Data: configMap.Data}
@@ -98,23 +98,23 @@ func (s *Session) fetchConfigMap(ctx context.Context, name string) (bool, error)
 	case !apierrors.IsNotFound(err):
 		return false, fmt.Errorf("reading ConfigMap %q: %w", name, err)
 	}
-	lazymap.Set(&s.Facts.ConfigMaps, name, fact)
+	lazymap.Set(&f.Facts.ConfigMaps, name, fact)
 	return true, nil
 }
 
 // fetchMemos reads each cache once.
-func (s *Session) fetchMemos(ctx context.Context, keys []facts.MemoKey) (learned bool, err error) {
+func (f *Fetcher) fetchMemos(ctx context.Context, keys []facts.MemoKey) (learned bool, err error) {
 	wanted := map[string][]string{}
 	for _, key := range keys {
 		wanted[key.Cache] = append(wanted[key.Cache], key.Key)
 	}
 	for cache, keys := range wanted {
-		memos, err := s.Memos.Load(ctx, s.Name.Namespace, cache, keys, s.Input.Now)
+		memos, err := f.Memos.Load(ctx, f.Name.Namespace, cache, keys, f.Input.Now)
 		if err != nil {
 			return learned, err
 		}
 		for key, found := range memos {
-			lazymap.Set(&s.Facts.Memos, facts.MemoKey{Cache: cache, Key: key}, found)
+			lazymap.Set(&f.Facts.Memos, facts.MemoKey{Cache: cache, Key: key}, found)
 		}
 		learned = true
 	}
@@ -124,19 +124,19 @@ func (s *Session) fetchMemos(ctx context.Context, keys []facts.MemoKey) (learned
 // These facts are about what the controller does not watch. Only a workflow's shutdown and deletion need them.
 
 // ownObjects selects what is labelled with the workflow's name.
-func (s *Session) ownObjects() metav1.ListOptions {
-	return metav1.ListOptions{LabelSelector: workflow.LabelWorkflow + "=" + s.Name.Name}
+func (f *Fetcher) ownObjects() metav1.ListOptions {
+	return metav1.ListOptions{LabelSelector: workflow.LabelWorkflow + "=" + f.Name.Name}
 }
 
-func (s *Session) fetchAllPods(ctx context.Context) (bool, error) {
+func (f *Fetcher) fetchAllPods(ctx context.Context) (bool, error) {
 	pods := []*corev1.Pod{} // nil would mean that they were not listed
-	err := apicall.Pages(s.ownObjects(), func(options metav1.ListOptions) (string, error) {
-		page, err := s.Core.Pods(s.Name.Namespace).List(ctx, options)
+	err := apicall.Pages(f.ownObjects(), func(options metav1.ListOptions) (string, error) {
+		page, err := f.Core.Pods(f.Name.Namespace).List(ctx, options)
 		if err != nil {
 			return "", err
 		}
 		for i := range page.Items {
-			if pod := &page.Items[i]; workflow.OwnerUID(pod) == s.UID { // Argo's pods have no label with the UID
+			if pod := &page.Items[i]; workflow.OwnerUID(pod) == f.UID { // Argo's pods have no label with the UID
 				pods = append(pods, pod)
 			}
 		}
@@ -145,18 +145,18 @@ func (s *Session) fetchAllPods(ctx context.Context) (bool, error) {
 	if err != nil {
 		return false, fmt.Errorf("listing the workflow's pods: %w", err)
 	}
-	s.Facts.AllPods = pods
+	f.Facts.AllPods = pods
 	return true, nil
 }
 
 // FetchNamespace learns whether the namespace takes pods. Any refusal for another reason says that it does.
-func (s *Session) FetchNamespace(ctx context.Context) (bool, error) {
-	s.probed = true
-	switch err := apicall.Probe(ctx, s.Core.Pods(s.Name.Namespace), s.Settings.ForEngine().ExecutorImage); {
+func (f *Fetcher) FetchNamespace(ctx context.Context) (bool, error) {
+	f.probed = true
+	switch err := apicall.Probe(ctx, f.Core.Pods(f.Name.Namespace), f.Settings.ForEngine().ExecutorImage); {
 	case apicall.Terminating(err):
-		s.Facts.Namespace = facts.NamespaceTerminating
+		f.Facts.Namespace = facts.NamespaceTerminating
 	case err == nil || apicall.Permanent(err) || apierrors.IsForbidden(err):
-		s.Facts.Namespace = facts.NamespaceActive
+		f.Facts.Namespace = facts.NamespaceActive
 	default:
 		return false, fmt.Errorf("probing the namespace: %w", err)
 	}

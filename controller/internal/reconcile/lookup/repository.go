@@ -26,11 +26,11 @@ const (
 	AnnotationDefaultRepository = "workflows.argoproj.io/default-artifact-repository"
 )
 
-func (s *Session) fetchRepository(ctx context.Context, ref workflow.ArtifactRepositoryRef) (bool, error) {
+func (f *Fetcher) fetchRepository(ctx context.Context, ref workflow.ArtifactRepositoryRef) (bool, error) {
 	var found *facts.Repository
 	if ref.ConfigMap == "" || ref.ConfigMap == RepositoriesMap {
-		name := cache.NewObjectName(s.Name.Namespace, RepositoriesMap)
-		if configMap := indexes.Get[corev1.ConfigMap](s.Repositories, name); configMap != nil {
+		name := cache.NewObjectName(f.Name.Namespace, RepositoriesMap)
+		if configMap := indexes.Get[corev1.ConfigMap](f.Repositories, name); configMap != nil {
 			found = repositoryIn(configMap, ref.Key)
 		}
 	}
@@ -38,18 +38,18 @@ func (s *Session) fetchRepository(ctx context.Context, ref workflow.ArtifactRepo
 	switch {
 	case found != nil:
 	case ref == workflow.ArtifactRepositoryRef{}:
-		found = s.defaultRepository()
+		found = f.defaultRepository()
 	default:
-		found, err = s.readRepository(ctx, ref)
+		found, err = f.readRepository(ctx, ref)
 	}
-	s.Facts.Repository = found
+	f.Facts.Repository = found
 	return err == nil, err
 }
 
 // defaultRepository is the config map's, or else the built-in store.
-func (s *Session) defaultRepository() *facts.Repository {
-	repository := s.Settings.Get().ArtifactRepository
-	if !repository.Located() && s.Packages != nil {
+func (f *Fetcher) defaultRepository() *facts.Repository {
+	repository := f.Settings.Get().ArtifactRepository
+	if !repository.Located() && f.Packages != nil {
 		repository = &workflow.Repository{
 			ArchiveLogs: cmp.Or(repository, &workflow.Repository{}).ArchiveLogs,
 			Plugin:      &workflow.PluginRepository{Name: workflow.StoreName},
@@ -62,19 +62,19 @@ func (s *Session) defaultRepository() *facts.Repository {
 }
 
 // readRepository looks live in the workflow's namespace, and then in the controller's.
-func (s *Session) readRepository(ctx context.Context, ref workflow.ArtifactRepositoryRef) (*facts.Repository, error) {
+func (f *Fetcher) readRepository(ctx context.Context, ref workflow.ArtifactRepositoryRef) (*facts.Repository, error) {
 	name := cmp.Or(ref.ConfigMap, RepositoriesMap)
 	if faults := validation.IsDNS1123Subdomain(name); len(faults) > 0 {
 		return &facts.Repository{Err: fmt.Errorf("%q is not the name of a ConfigMap: %s", name, faults[0])}, nil
 	}
-	namespaces := slices.Compact([]string{s.Name.Namespace, s.Namespace})
+	namespaces := slices.Compact([]string{f.Name.Namespace, f.Namespace})
 	for _, namespace := range namespaces {
-		configMap, err := s.Core.ConfigMaps(namespace).Get(ctx, name, metav1.GetOptions{})
+		configMap, err := f.Core.ConfigMaps(namespace).Get(ctx, name, metav1.GetOptions{})
 		switch {
 		case err == nil:
 			if found := repositoryIn(configMap, ref.Key); found != nil {
-				if found.Err != nil && namespace != s.Name.Namespace { // the parser may quote a map that the author cannot read
-					s.Log().WithError(found.Err).Warn("Cannot read an artifact repository")
+				if found.Err != nil && namespace != f.Name.Namespace { // the parser may quote a map that the author cannot read
+					f.Log().WithError(found.Err).Warn("Cannot read an artifact repository")
 					found.Err = fmt.Errorf("that key of ConfigMap %s/%s does not describe one; the controller's log says why",
 						namespace, name)
 				}

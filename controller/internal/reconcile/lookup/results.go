@@ -32,10 +32,10 @@ const (
 )
 
 // failedLast orders the logs to read, so that one dead machine delays no result from another.
-func (s *Session) failedLast(needs []facts.LogNeed) []facts.LogNeed {
+func (f *Fetcher) failedLast(needs []facts.LogNeed) []facts.LogNeed {
 	var fresh, failed []facts.LogNeed
 	for _, need := range needs {
-		if s.memory.logFailures[need.Pod].IsZero() {
+		if f.memory.logFailures[need.Pod].IsZero() {
 			fresh = append(fresh, need)
 		} else {
 			failed = append(failed, need)
@@ -44,33 +44,33 @@ func (s *Session) failedLast(needs []facts.LogNeed) []facts.LogNeed {
 	return append(fresh, failed...)
 }
 
-func (s *Session) fetchLog(ctx context.Context, need facts.LogNeed) (bool, error) {
+func (f *Fetcher) fetchLog(ctx context.Context, need facts.LogNeed) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, logTimeout)
 	defer cancel()
-	m := s.memory
-	reply := s.Core.Pods(s.Name.Namespace).GetLogs(need.Pod, &corev1.PodLogOptions{
+	m := f.memory
+	reply := f.Core.Pods(f.Name.Namespace).GetLogs(need.Pod, &corev1.PodLogOptions{
 		Container: need.Container, TailLines: &need.Lines, LimitBytes: new(int64(maxLogBytes)),
 	}).Do(ctx)
 	data, _ := reply.Raw()
 	err := reply.Error()
 	// A kubelet that has just restarted says "not found" too, until it has heard of its pods again.
-	pod := s.Input.Pods[need.Pod]
+	pod := f.Input.Pods[need.Pod]
 	lost := apierrors.IsBadRequest(err) || apierrors.IsNotFound(err) && (pod == nil || pod.DeletionTimestamp != nil)
 	incomplete := err == nil && need.Growing && int64(bytes.Count(data, []byte("\n"))) < need.Lines
 	if err != nil && !lost || incomplete {
 		if _, failedBefore := m.logFailures[need.Pod]; !failedBefore {
-			lazymap.Set(&m.logFailures, need.Pod, s.Input.Now)
+			lazymap.Set(&m.logFailures, need.Pod, f.Input.Now)
 		}
 		switch {
-		case s.Input.Now.Sub(m.logFailures[need.Pod]) >= logPatience:
+		case f.Input.Now.Sub(m.logFailures[need.Pod]) >= logPatience:
 		case incomplete:
-			s.RetryAt(s.Input.Now.Add(logInterval))
+			f.RetryAt(f.Input.Now.Add(logInterval))
 			return false, nil
 		default:
 			return false, fmt.Errorf("reading the result of pod %q from its log: %w", need.Pod, err)
 		}
 	}
-	lazymap.Set(&s.Facts.Logs, need.Pod, facts.Log{Data: data, Err: err})
+	lazymap.Set(&f.Facts.Logs, need.Pod, facts.Log{Data: data, Err: err})
 	return true, nil
 }
 
@@ -89,33 +89,33 @@ type taskResult struct {
 }
 
 // fetchTaskResults reads live: a cache could still show as unfinished the result of a pod that has ended.
-func (s *Session) fetchTaskResults(ctx context.Context, nodeIDs []string) (bool, error) {
-	results, err := s.readTaskResults(ctx, nodeIDs)
+func (f *Fetcher) fetchTaskResults(ctx context.Context, nodeIDs []string) (bool, error) {
+	results, err := f.readTaskResults(ctx, nodeIDs)
 	if err != nil {
 		return false, fmt.Errorf("reading WorkflowTaskResults: %w", err)
 	}
 	for _, id := range nodeIDs {
-		lazymap.Set(&s.Facts.TaskResults, id, facts.TaskResult{})
+		lazymap.Set(&f.Facts.TaskResults, id, facts.TaskResult{})
 	}
 	for _, raw := range results {
 		var result taskResult
 		if err := json.Unmarshal(raw, &result); err != nil {
-			s.Log().WithError(err).WithField("node", result.Name).Warn("Ignoring a WorkflowTaskResult that cannot be read")
-		} else if !ownedByAnother(result.OwnerReferences, s.UID) {
-			s.Facts.TaskResults[result.Name] = facts.TaskResult{Outputs: result.Outputs}
+			f.Log().WithError(err).WithField("node", result.Name).Warn("Ignoring a WorkflowTaskResult that cannot be read")
+		} else if !ownedByAnother(result.OwnerReferences, f.UID) {
+			f.Facts.TaskResults[result.Name] = facts.TaskResult{Outputs: result.Outputs}
 		}
 	}
 	return true, nil
 }
 
 // readTaskResults may return more than it is asked for. If there is no CRD, there are none.
-func (s *Session) readTaskResults(ctx context.Context, nodeIDs []string) (results []json.RawMessage, err error) {
+func (f *Fetcher) readTaskResults(ctx context.Context, nodeIDs []string) (results []json.RawMessage, err error) {
 	request := func() *rest.Request {
-		return s.Core.RESTClient().Get().AbsPath("/apis", workflow.GroupVersion.String()).
-			Namespace(s.Name.Namespace).Resource(TaskResultResource).SetHeader("Accept", runtime.ContentTypeJSON)
+		return f.Core.RESTClient().Get().AbsPath("/apis", workflow.GroupVersion.String()).
+			Namespace(f.Name.Namespace).Resource(TaskResultResource).SetHeader("Accept", runtime.ContentTypeJSON)
 	}
 	if len(nodeIDs) > ListTaskResultsAbove {
-		err := apicall.EachItem(ctx, request, s.ownObjects(), func(item json.RawMessage) error {
+		err := apicall.EachItem(ctx, request, f.ownObjects(), func(item json.RawMessage) error {
 			results = append(results, item)
 			return nil
 		})

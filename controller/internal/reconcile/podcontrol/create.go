@@ -47,50 +47,50 @@ func retryableFailure(err error) createOutcome {
 
 // Create creates pods whose nodes are stored as Pending, and returns how many now exist.
 // If the workflow has advanced, quota may have been freed, so any backoff is cut short.
-func (s *Session) Create(ctx context.Context, pods []*corev1.Pod, advanced bool) (created int) {
+func (p *Pods) Create(ctx context.Context, pods []*corev1.Pod, advanced bool) (created int) {
 	if len(pods) == 0 {
 		return 0
 	}
-	if !advanced && s.Input.Now.Before(s.memory.retryAt) {
-		s.RetryAt(s.memory.retryAt)
+	if !advanced && p.Input.Now.Before(p.memory.retryAt) {
+		p.RetryAt(p.memory.retryAt)
 		return 0
 	}
 	// Those that were refused go last, so that one pod which never fits delays no other.
-	refused := func(pod *corev1.Pod) int { return min(len(s.Facts.CreateErrors[pod.Name].Message), 1) }
+	refused := func(pod *corev1.Pod) int { return min(len(p.Facts.CreateErrors[pod.Name].Message), 1) }
 	slices.SortStableFunc(pods, func(a, b *corev1.Pod) int { return cmp.Compare(refused(a), refused(b)) })
 
-	pods = s.withoutExposedSidecars(ctx, pods)
-	pods = pods[:s.reserve(len(pods))]
+	pods = p.withoutExposedSidecars(ctx, pods)
+	pods = pods[:p.reserve(len(pods))]
 	if len(pods) == 0 {
 		return 0
 	}
-	return s.record(pods, s.createGuarded(ctx, pods))
+	return p.record(pods, p.createGuarded(ctx, pods))
 }
 
 // record turns the outcomes into facts, and backs off after a retryable error.
-func (s *Session) record(pods []*corev1.Pod, outcomes []createOutcome) (created int) {
-	m := s.memory
-	now := s.clock.Now()
+func (p *Pods) record(pods []*corev1.Pod, outcomes []createOutcome) (created int) {
+	m := p.memory
+	now := p.clock.Now()
 	backOff := false
 	for i, outcome := range outcomes {
 		switch name := pods[i].Name; {
 		case outcome.resourceVersion != "":
 			created++
-			lazymap.Set(&s.Facts.Created, name, true)
+			lazymap.Set(&p.Facts.Created, name, true)
 			lazymap.Set(&m.unseen, name, creation{resourceVersion: outcome.resourceVersion, at: now})
-			delete(s.Facts.CreateErrors, name)
+			delete(p.Facts.CreateErrors, name)
 			delete(m.mayLand, name)
-			s.RetryAt(now.Add(cachePatience)) // in case the cache never shows it
+			p.RetryAt(now.Add(cachePatience)) // in case the cache never shows it
 		case outcome.refusal != nil:
-			if s.learnFromRefusal(pods[i], outcome.refusal) {
+			if p.learnFromRefusal(pods[i], outcome.refusal) {
 				continue
 			}
-			lazymap.Set(&s.Facts.CreateErrors, name, *outcome.refusal)
+			lazymap.Set(&p.Facts.CreateErrors, name, *outcome.refusal)
 			if outcome.terminating {
-				s.Facts.Namespace = facts.NamespaceTerminating
+				p.Facts.Namespace = facts.NamespaceTerminating
 			}
 			backOff = backOff || !outcome.refusal.Permanent
-			s.RetryAt(now) // to put it in the status
+			p.RetryAt(now) // to put it in the status
 		}
 	}
 	if backOff {
@@ -104,12 +104,12 @@ func (s *Session) record(pods []*corev1.Pod, outcomes []createOutcome) (created 
 }
 
 // createAll stops at the first retryable error, such as quota or throttling: the rest would likely meet the same.
-func (s *Session) createAll(ctx context.Context, pods []*corev1.Pod) []createOutcome {
+func (p *Pods) createAll(ctx context.Context, pods []*corev1.Pod) []createOutcome {
 	outcomes := make([]createOutcome, len(pods))
 	var next atomic.Int64
 	work := func() {
 		for i := int(next.Add(1)) - 1; i < len(pods); i = int(next.Add(1)) - 1 {
-			outcomes[i] = s.create(ctx, pods[i])
+			outcomes[i] = p.create(ctx, pods[i])
 			if refusal := outcomes[i].refusal; refusal != nil && !refusal.Permanent {
 				next.Store(int64(len(pods)))
 			}
@@ -124,61 +124,61 @@ func (s *Session) createAll(ctx context.Context, pods []*corev1.Pod) []createOut
 	return outcomes
 }
 
-func (s *Session) create(ctx context.Context, pod *corev1.Pod) createOutcome {
-	pod, err := s.withClones(ctx, pod)
+func (p *Pods) create(ctx context.Context, pod *corev1.Pod) createOutcome {
+	pod, err := p.withClones(ctx, pod)
 	if err != nil {
 		return retryableFailure(err)
 	}
-	landsBy, mayLand := s.memory.mayLand[pod.Name]
-	_, refused := s.Facts.CreateErrors[pod.Name]
+	landsBy, mayLand := p.memory.mayLand[pod.Name]
+	_, refused := p.Facts.CreateErrors[pod.Name]
 	expired := mayLand && refused && time.Now().After(landsBy)
 	if mayLand && refused { // a pod that is new to this leader is spared the read, since there may be thousands
-		found, err := s.findEarlier(ctx, pod.Name)
+		found, err := p.findEarlier(ctx, pod.Name)
 		if err != nil {
 			return retryableFailure(err)
 		}
 		if found != nil {
-			s.Metrics.PodsCreated.WithLabelValues("ok").Inc()
+			p.Metrics.PodsCreated.WithLabelValues("ok").Inc()
 			return createOutcome{resourceVersion: found.ResourceVersion}
 		}
 	}
-	outcome := s.send(ctx, pod)
+	outcome := p.send(ctx, pod)
 	outcome.sent = true
 	outcome.nothingEarlier = expired
 	return outcome
 }
 
-func (s *Session) send(ctx context.Context, pod *corev1.Pod) createOutcome {
-	created, err := s.Core.Pods(s.Name.Namespace).Create(ctx, pod, metav1.CreateOptions{})
+func (p *Pods) send(ctx context.Context, pod *corev1.Pod) createOutcome {
+	created, err := p.Core.Pods(p.Name.Namespace).Create(ctx, pod, metav1.CreateOptions{})
 	mayLand := err != nil && apicall.MayHaveLanded(err)
 	if apierrors.IsAlreadyExists(err) {
-		created, err = s.adopt(ctx, pod.Name)
-	} else if err != nil && s.permanent(err) {
-		s.Metrics.PodsCreated.WithLabelValues("refused").Inc()
+		created, err = p.adopt(ctx, pod.Name)
+	} else if err != nil && p.permanent(err) {
+		p.Metrics.PodsCreated.WithLabelValues("refused").Inc()
 		refusal := &facts.CreateError{Message: err.Error(), Permanent: true}
 		return createOutcome{refusal: refusal, terminating: apicall.Terminating(err)}
 	}
 	if err != nil {
-		s.Metrics.PodsCreated.WithLabelValues("postponed").Inc()
-		s.Log().WithField("pod", pod.Name).WithError(err).Debug("Cannot create the pod yet")
+		p.Metrics.PodsCreated.WithLabelValues("postponed").Inc()
+		p.Log().WithField("pod", pod.Name).WithError(err).Debug("Cannot create the pod yet")
 		return createOutcome{refusal: &facts.CreateError{Message: err.Error()}, mayLand: mayLand}
 	}
-	s.Metrics.PodsCreated.WithLabelValues("ok").Inc()
+	p.Metrics.PodsCreated.WithLabelValues("ok").Inc()
 	return createOutcome{resourceVersion: created.ResourceVersion}
 }
 
 // adopt returns the pod that has the name if it is the one we meant to create.
-func (s *Session) adopt(ctx context.Context, name string) (*corev1.Pod, error) {
-	pods := s.Core.Pods(s.Name.Namespace)
+func (p *Pods) adopt(ctx context.Context, name string) (*corev1.Pod, error) {
+	pods := p.Core.Pods(p.Name.Namespace)
 	pod, err := pods.Get(ctx, name, metav1.GetOptions{})
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("the pod's name was taken a moment ago: %w", err)
-	case s.owns(pod) && s.replaced(pod):
+	case p.owns(pod) && p.replaced(pod):
 		return nil, fmt.Errorf("waiting for pod %q, which never started, to be deleted", name)
-	case s.owns(pod):
+	case p.owns(pod):
 		return pod, nil
-	case workflow.OwnerUID(pod) != s.UID:
+	case workflow.OwnerUID(pod) != p.UID:
 		return nil, fmt.Errorf("waiting for pod %q, which is not this workflow's, to be deleted", name)
 	case pod.DeletionTimestamp == nil: // a retry deletes the pods whose names it can compute, which may not be all
 		err := pods.Delete(ctx, name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
@@ -190,26 +190,26 @@ func (s *Session) adopt(ctx context.Context, name string) (*corev1.Pod, error) {
 }
 
 // permanent reports whether a refusal ends the step, which it does not if TRANSIENT_ERROR_PATTERN matches it.
-func (s *Session) permanent(err error) bool {
-	transient := s.TransientErrors
+func (p *Pods) permanent(err error) bool {
+	transient := p.TransientErrors
 	return apicall.Permanent(err) && (transient == nil || !transient.MatchString(err.Error()))
 }
 
 // withClones points a cleanup's pod at the clones. Other pods are returned as they are.
-func (s *Session) withClones(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
+func (p *Pods) withClones(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
 	if pod.Labels[workflow.LabelDetached] != workflow.DetachedForCleanup {
 		return pod, nil
 	}
-	return s.Keeper.Redirect(ctx, s.Owner(), pod)
+	return p.Keeper.Redirect(ctx, p.Owner(), pod)
 }
 
 // withoutExposedSidecars leaves out the pods that would share their processes with an injected sidecar.
 // The next reconcile builds those again, to run under the executor.
-func (s *Session) withoutExposedSidecars(ctx context.Context, pods []*corev1.Pod) []*corev1.Pod {
-	if s.Injection == nil {
+func (p *Pods) withoutExposedSidecars(ctx context.Context, pods []*corev1.Pod) []*corev1.Pod {
+	if p.Injection == nil {
 		return pods
 	}
-	admission := &s.Facts.Admission
+	admission := &p.Facts.Admission
 	safe := make([]*corev1.Pod, 0, len(pods))
 	for _, pod := range pods {
 		// A pod that shares them although its sidecar is known was told to by its author.
@@ -217,15 +217,15 @@ func (s *Session) withoutExposedSidecars(ctx context.Context, pods []*corev1.Pod
 			safe = append(safe, pod)
 			continue
 		}
-		injects, err := s.Injection.Injects(ctx, s.Core, pod, s.clock.Now())
+		injects, err := p.Injection.Injects(ctx, p.Core, pod, p.clock.Now())
 		if err != nil {
 			// The create itself will meet the same refusal, and report it. The other pods can wait for that.
-			s.RetryAt(s.Input.Now)
+			p.RetryAt(p.Input.Now)
 			return append(safe, pod)
 		}
 		if injects {
 			lazymap.Set(&admission.Injected, pod.Name, true)
-			s.RetryAt(s.Input.Now)
+			p.RetryAt(p.Input.Now)
 			continue
 		}
 		safe = append(safe, pod)
@@ -235,11 +235,11 @@ func (s *Session) withoutExposedSidecars(ctx context.Context, pods []*corev1.Pod
 
 // learnFromRefusal reports whether a pod may have been refused because of our own containers.
 // If so, the next reconcile builds it another way.
-func (s *Session) learnFromRefusal(pod *corev1.Pod, refusal *facts.CreateError) bool {
-	if !refusal.Permanent || !s.Facts.Admission.Learn(s.Input.Facts.Admission, pod, refusal.Message) {
+func (p *Pods) learnFromRefusal(pod *corev1.Pod, refusal *facts.CreateError) bool {
+	if !refusal.Permanent || !p.Facts.Admission.Learn(p.Input.Facts.Admission, pod, refusal.Message) {
 		return false
 	}
-	s.Log().WithField("pod", pod.Name).Debugf("Building the pod again: %s", refusal.Message)
-	s.RetryAt(s.Input.Now)
+	p.Log().WithField("pod", pod.Name).Debugf("Building the pod again: %s", refusal.Message)
+	p.RetryAt(p.Input.Now)
 	return true
 }

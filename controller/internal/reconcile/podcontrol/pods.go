@@ -82,8 +82,8 @@ func (m *Memory) EndRun() {
 	m.mayLand = nil
 }
 
-// Session handles the pods of one reconcile.
-type Session struct {
+// Pods handles the pods of one reconcile.
+type Pods struct {
 	*Service
 	*state.Reconcile
 	memory *Memory
@@ -92,28 +92,28 @@ type Session struct {
 	cacheVersion string
 }
 
-func (s *Service) Begin(reconcile *state.Reconcile, memory *Memory, clock clock.PassiveClock) *Session {
-	return &Session{Service: s, Reconcile: reconcile, memory: memory, clock: clock}
+func (s *Service) Begin(reconcile *state.Reconcile, memory *Memory, clock clock.PassiveClock) *Pods {
+	return &Pods{Service: s, Reconcile: reconcile, memory: memory, clock: clock}
 }
 
 // Cached returns the workflow's pods that are in the cache.
-func (s *Session) Cached() []*corev1.Pod {
-	s.cacheVersion = s.Cache.LastStoreSyncResourceVersion()
-	return indexes.PodsOf(s.Cache, s.Name, s.UID)
+func (p *Pods) Cached() []*corev1.Pod {
+	p.cacheVersion = p.Cache.LastStoreSyncResourceVersion()
+	return indexes.PodsOf(p.Cache, p.Name, p.UID)
 }
 
 // NoteExisting remembers that the cached pods exist, so that none is created again if it vanishes.
 // The exception is a pod that could not be scheduled, since that has run nothing.
-func (s *Session) NoteExisting() {
-	m := s.memory
-	for name, pod := range s.Input.Pods {
-		if !workflow.SameRun(&s.Version.Workflow.ObjectMeta, pod) {
+func (p *Pods) NoteExisting() {
+	m := p.memory
+	for name, pod := range p.Input.Pods {
+		if !workflow.SameRun(&p.Version.Workflow.ObjectMeta, pod) {
 			continue
 		}
-		if engine.Unschedulable(pod) || s.replaced(pod) {
-			delete(s.Facts.Created, name)
+		if engine.Unschedulable(pod) || p.replaced(pod) {
+			delete(p.Facts.Created, name)
 		} else {
-			lazymap.Set(&s.Facts.Created, name, true)
+			lazymap.Set(&p.Facts.Created, name, true)
 		}
 		delete(m.unseen, name)
 	}
@@ -123,22 +123,22 @@ func (s *Session) NoteExisting() {
 }
 
 // Fetch reads a pod that should exist and that the cache lacks, unless the cache is merely behind.
-func (s *Session) Fetch(ctx context.Context, name string) (bool, error) {
-	m := s.memory
-	if created, ok := m.unseen[name]; ok && !stored.AtLeast(s.cacheVersion, created.resourceVersion) {
-		if deadline := created.at.Add(cachePatience); s.Input.Now.Before(deadline) {
-			s.RetryAt(deadline)
+func (p *Pods) Fetch(ctx context.Context, name string) (bool, error) {
+	m := p.memory
+	if created, ok := m.unseen[name]; ok && !stored.AtLeast(p.cacheVersion, created.resourceVersion) {
+		if deadline := created.at.Add(cachePatience); p.Input.Now.Before(deadline) {
+			p.RetryAt(deadline)
 			return false, nil
 		}
 	}
-	pod, err := s.Core.Pods(s.Name.Namespace).Get(ctx, name, metav1.GetOptions{})
+	pod, err := p.Core.Pods(p.Name.Namespace).Get(ctx, name, metav1.GetOptions{})
 	switch {
-	case err == nil && s.owns(pod):
+	case err == nil && p.owns(pod):
 		engine.TrimPod(pod)
-		s.Input.Pods[name] = pod
-		s.RetryAt(s.Input.Now.Add(pollInterval))
+		p.Input.Pods[name] = pod
+		p.RetryAt(p.Input.Now.Add(pollInterval))
 	case err == nil || apierrors.IsNotFound(err):
-		lazymap.Set(&s.Facts.Gone, name, true)
+		lazymap.Set(&p.Facts.Gone, name, true)
 	default:
 		return false, fmt.Errorf("reading pod %q: %w", name, err)
 	}
@@ -147,22 +147,22 @@ func (s *Session) Fetch(ctx context.Context, name string) (bool, error) {
 }
 
 // owns reports whether a pod belongs to this run of this workflow.
-func (s *Session) owns(pod *corev1.Pod) bool {
-	return workflow.OwnerUID(pod) == s.UID && workflow.SameRun(s.Version.Object.Meta(), pod)
+func (p *Pods) owns(pod *corev1.Pod) bool {
+	return workflow.OwnerUID(pod) == p.UID && workflow.SameRun(p.Version.Object.Meta(), pod)
 }
 
-func (s *Session) storedNode(pod *corev1.Pod) *workflow.Node {
-	return s.Version.Workflow.Status.Nodes[pod.Annotations[workflow.AnnotationNodeID]]
+func (p *Pods) storedNode(pod *corev1.Pod) *workflow.Node {
+	return p.Version.Workflow.Status.Nodes[pod.Annotations[workflow.AnnotationNodeID]]
 }
 
 // replaced reports whether the stored status has given up a pod that never started.
-func (s *Session) replaced(pod *corev1.Pod) bool { return s.storedNode(pod).Replaces(pod) }
+func (p *Pods) replaced(pod *corev1.Pod) bool { return p.storedNode(pod).Replaces(pod) }
 
 // Committed returns the creates and releases that follow from the stored status, whether or not the result is stored yet.
-func (s *Session) Committed(result *engine.Result) (create, release []*corev1.Pod) {
-	wf := s.Version.Workflow
+func (p *Pods) Committed(result *engine.Result) (create, release []*corev1.Pod) {
+	wf := p.Version.Workflow
 	for _, pod := range result.After.Create {
-		if awaitsPod(s.storedNode(pod)) && workflow.SameRun(&wf.ObjectMeta, pod) {
+		if awaitsPod(p.storedNode(pod)) && workflow.SameRun(&wf.ObjectMeta, pod) {
 			create = append(create, pod)
 		}
 	}
@@ -175,22 +175,22 @@ func (s *Session) Committed(result *engine.Result) (create, release []*corev1.Po
 }
 
 // Release queues the pods that the stored status has no more use for.
-func (s *Session) Release(pods []*corev1.Pod) {
+func (p *Pods) Release(pods []*corev1.Pod) {
 	for _, pod := range pods {
-		if s.replaced(pod) {
-			delete(s.Facts.Created, pod.Name)
-			s.Cleanup.Remove(pod)
+		if p.replaced(pod) {
+			delete(p.Facts.Created, pod.Name)
+			p.Cleanup.Remove(pod)
 		} else {
-			s.Cleanup.Release(pod)
+			p.Cleanup.Release(pod)
 		}
 	}
 }
 
 // Stop queues the pods whose nodes are stored as stopping.
-func (s *Session) Stop(pods []*corev1.Pod) {
+func (p *Pods) Stop(pods []*corev1.Pod) {
 	for _, pod := range pods {
-		if reason.IsStopping(s.storedNode(pod)) {
-			s.Cleanup.Stop(pod)
+		if reason.IsStopping(p.storedNode(pod)) {
+			p.Cleanup.Stop(pod)
 		}
 	}
 }

@@ -23,20 +23,20 @@ import (
 
 // NoteInherited marks the pods that an earlier leader may have been creating: those of Pending nodes which this process did not
 // store. It does so until the version is verified, since the last leader may have stored more than this version has.
-func (s *Session) NoteInherited(verified bool) {
-	m := s.memory
-	wf := s.Version.Workflow
+func (p *Pods) NoteInherited(verified bool) {
+	m := p.memory
+	wf := p.Version.Workflow
 	if m.inherited {
 		return
 	}
 	m.inherited = verified
-	landsBy := time.Now().Add(s.Guard.Window)
+	landsBy := time.Now().Add(p.Guard.Window)
 	for _, node := range wf.Status.Nodes {
 		if !node.Type.HasPod() || !awaitsPod(node) {
 			continue
 		}
 		name := workflow.PodName(&wf.ObjectMeta, node)
-		if pod := s.Input.Pods[name]; pod == nil || !s.owns(pod) || s.replaced(pod) {
+		if pod := p.Input.Pods[name]; pod == nil || !p.owns(pod) || p.replaced(pod) {
 			lazymap.Set(&m.mayLand, name, landsBy)
 		}
 	}
@@ -48,25 +48,25 @@ func awaitsPod(node *workflow.Node) bool {
 }
 
 // createGuarded is createAll for pods of which some may be repeats.
-func (s *Session) createGuarded(ctx context.Context, pods []*corev1.Pod) []createOutcome {
-	m := s.memory
+func (p *Pods) createGuarded(ctx context.Context, pods []*corev1.Pod) []createOutcome {
+	m := p.memory
 	var repeated []createguard.Pod
 	for _, pod := range pods {
 		if _, mayLand := m.mayLand[pod.Name]; mayLand {
-			repeated = append(repeated, createguard.Pod{Owner: s.UID, Name: pod.Name})
+			repeated = append(repeated, createguard.Pod{Owner: p.UID, Name: pod.Name})
 		}
 	}
 	if len(repeated) > 0 {
-		end := s.Guard.Begin(repeated)
+		end := p.Guard.Begin(repeated)
 		defer end()
-		if err := s.prepareRepeats(ctx); err != nil {
+		if err := p.prepareRepeats(ctx); err != nil {
 			outcomes := make([]createOutcome, len(pods))
 			outcomes[0] = retryableFailure(err)
 			return outcomes
 		}
 	}
-	outcomes := s.createAll(ctx, pods)
-	landsBy := time.Now().Add(s.Guard.Window)
+	outcomes := p.createAll(ctx, pods)
+	landsBy := time.Now().Add(p.Guard.Window)
 	for i, outcome := range outcomes {
 		name := pods[i].Name
 		if outcome.nothingEarlier {
@@ -77,28 +77,28 @@ func (s *Session) createGuarded(ctx context.Context, pods []*corev1.Pod) []creat
 			lazymap.Set(&m.mayLand, name, landsBy)
 		}
 		if repeat && outcome.sent {
-			s.Guard.Keep(createguard.Pod{Owner: s.UID, Name: name}, m.mayLand[name])
+			p.Guard.Keep(createguard.Pod{Owner: p.UID, Name: name}, m.mayLand[name])
 		}
 	}
 	return outcomes
 }
 
 // prepareRepeats tells the next leader of the repeats, and makes sure that none of their pods has come and gone already.
-func (s *Session) prepareRepeats(ctx context.Context) error {
+func (p *Pods) prepareRepeats(ctx context.Context) error {
 	deadline, _ := ctx.Deadline() // every reconcile has one
-	err := s.Guard.Record(ctx, s.UID, deadline)
+	err := p.Guard.Record(ctx, p.UID, deadline)
 	if apicall.Denied(err) || apierrors.IsNotFound(err) {
 		// No step should wait for ever for what matters only after a crash.
-		s.Log().WithError(err).Warn("Cannot tell the next leader that a pod's create is repeated")
+		p.Log().WithError(err).Warn("Cannot tell the next leader that a pod's create is repeated")
 	} else if err != nil {
 		return fmt.Errorf("preparing to create the pod again: %w", err)
 	}
 	// The pods have been kept since before this read. If the workflow has not changed, nothing had a reason to release one earlier.
-	live, err := s.Client.GetMeta(ctx, s.Name)
+	live, err := p.Client.GetMeta(ctx, p.Name)
 	if err != nil {
 		return fmt.Errorf("reading the workflow before creating its pod again: %w", err)
 	}
-	if live.ResourceVersion != s.Version.Object.ResourceVersion {
+	if live.ResourceVersion != p.Version.Object.ResourceVersion {
 		return errors.New("the workflow changed while its pod was being created")
 	}
 	return nil
@@ -106,14 +106,14 @@ func (s *Session) prepareRepeats(ctx context.Context) error {
 
 // findEarlier returns the pod that an earlier create has made, or nil. Creating it again would
 // not always tell, since admission comes first: a quota that the pod has filled says "forbidden".
-func (s *Session) findEarlier(ctx context.Context, name string) (*corev1.Pod, error) {
-	pod, err := s.Core.Pods(s.Name.Namespace).Get(ctx, name, metav1.GetOptions{})
+func (p *Pods) findEarlier(ctx context.Context, name string) (*corev1.Pod, error) {
+	pod, err := p.Core.Pods(p.Name.Namespace).Get(ctx, name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
 		return nil, nil
 	case err != nil:
 		return nil, fmt.Errorf("looking for a pod that may have been created: %w", err)
-	case !s.owns(pod) || s.replaced(pod):
+	case !p.owns(pod) || p.replaced(pod):
 		return nil, nil
 	}
 	return pod, nil
@@ -121,8 +121,8 @@ func (s *Session) findEarlier(ctx context.Context, name string) (*corev1.Pod, er
 
 // FindPodsOfEndedNodes looks for the pods of nodes that a result ends as if they had none, although a create may have
 // made one. Such a pod must be stopped and waited for, or its locks would be given back while it runs.
-func (s *Session) FindPodsOfEndedNodes(ctx context.Context, result *engine.Result) (found bool, err error) {
-	m := s.memory
+func (p *Pods) FindPodsOfEndedNodes(ctx context.Context, result *engine.Result) (found bool, err error) {
+	m := p.memory
 	if len(m.mayLand) == 0 {
 		return false, nil
 	}
@@ -132,18 +132,18 @@ func (s *Session) FindPodsOfEndedNodes(ctx context.Context, result *engine.Resul
 			continue
 		}
 		name := workflow.PodName(&result.Workflow.ObjectMeta, node)
-		if _, mayLand := m.mayLand[name]; !mayLand || s.Facts.Created[name] {
+		if _, mayLand := m.mayLand[name]; !mayLand || p.Facts.Created[name] {
 			continue
 		}
-		pod, err := s.findEarlier(ctx, name)
+		pod, err := p.findEarlier(ctx, name)
 		if err != nil {
 			return false, err
 		}
 		if pod != nil {
 			engine.TrimPod(pod)
-			s.Input.Pods[name] = pod
-			lazymap.Set(&s.Facts.Created, name, true)
-			s.RetryAt(s.Input.Now.Add(pollInterval))
+			p.Input.Pods[name] = pod
+			lazymap.Set(&p.Facts.Created, name, true)
+			p.RetryAt(p.Input.Now.Add(pollInterval))
 			found = true
 		}
 	}
@@ -151,9 +151,9 @@ func (s *Session) FindPodsOfEndedNodes(ctx context.Context, result *engine.Resul
 }
 
 // PossiblyCreated names the pods that are known to have been created, and those that may have been.
-func (s *Session) PossiblyCreated() map[string]bool {
-	created := maps.Clone(s.Facts.Created)
-	for name := range s.memory.mayLand {
+func (p *Pods) PossiblyCreated() map[string]bool {
+	created := maps.Clone(p.Facts.Created)
+	for name := range p.memory.mayLand {
 		lazymap.Set(&created, name, true)
 	}
 	return created

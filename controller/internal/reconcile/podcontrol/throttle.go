@@ -51,21 +51,21 @@ func (t *Throttle) current() *rate.Limiter {
 }
 
 // reserve returns how many of the wanted pods may be created now, and arranges a reconcile for the next.
-func (s *Session) reserve(wanted int) (allowed int) {
-	limiter := s.Throttle.current()
+func (p *Pods) reserve(wanted int) (allowed int) {
+	limiter := p.Throttle.current()
 	if limiter == nil {
 		return wanted
 	}
-	m := s.memory
-	now := s.clock.Now()
+	m := p.memory
+	now := p.clock.Now()
 	for ; allowed < wanted; allowed++ {
 		if m.reservation.limiter != limiter {
 			delay := limiter.ReserveN(now, 1).DelayFrom(now)
-			s.Metrics.CreateDelay.Observe(delay.Seconds())
+			p.Metrics.CreateDelay.Observe(delay.Seconds())
 			m.reservation = reservation{limiter, now.Add(delay)}
 		}
 		if m.reservation.at.After(now) {
-			s.RetryAt(m.reservation.at)
+			p.RetryAt(m.reservation.at)
 			break
 		}
 		m.reservation = reservation{}
