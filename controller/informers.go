@@ -26,22 +26,18 @@ type informers struct {
 }
 
 func (c *Controller) newInformers() *informers {
-	oneConfigMap := func(namespace, name string) *cache.ListWatch {
-		return informer.Named(c.clients.unlimited.core.RESTClient(), "configmaps", cache.NewObjectName(namespace, name))
+	oneConfigMap := func(namespace func() string, name string) cache.SharedIndexInformer {
+		return informer.New(informer.Options{Example: &corev1.ConfigMap{}, Source: func() *cache.ListWatch {
+			return informer.Named(c.clients.unlimited.core.RESTClient(), "configmaps", cache.NewObjectName(namespace(), name))
+		}})
 	}
 	indexers := cron.Indexes()
 	maps.Copy(indexers, lookup.Indexes())
 	return &informers{
-		workflows: c.newStoredInformer(workflow.Resource, indexers, "The Workflow CRD is not installed; waiting for it"),
-		pods:      c.newPodInformer(podSelector, engine.TrimPod),
-		configMap: informer.New(informer.Options{
-			Source:  func() *cache.ListWatch { return oneConfigMap(c.options.Namespace, c.options.ConfigMap) },
-			Example: &corev1.ConfigMap{},
-		}),
-		repositories: informer.New(informer.Options{
-			Source:  func() *cache.ListWatch { return oneConfigMap(c.settings.ManagedNamespace(), lookup.RepositoriesMap) },
-			Example: &corev1.ConfigMap{},
-		}),
+		workflows:    c.newStoredInformer(workflow.Resource, indexers, "The Workflow CRD is not installed; waiting for it"),
+		pods:         c.newPodInformer(podSelector, engine.TrimPod),
+		configMap:    oneConfigMap(func() string { return c.options.Namespace }, c.options.ConfigMap),
+		repositories: oneConfigMap(c.settings.ManagedNamespace, lookup.RepositoriesMap),
 	}
 }
 

@@ -56,7 +56,7 @@ func (c *PodCleanup) releasePod(ctx context.Context, t task) error {
 		return c.releasePod(ctx, t)
 	}
 	if err != nil {
-		return c.unlessGone(ctx, t, fmt.Errorf("removing the finalizer: %w", err))
+		return c.unlessGone(ctx, t, "removing the finalizer", err)
 	}
 	if c.config.Released != nil {
 		c.config.Released(t.path)
@@ -77,9 +77,9 @@ func (r release) patch(collected bool, deadline int64) []byte {
 		r.uid, workflow.LabelCompleted, label, workflow.PodFinalizer, spec)
 }
 
-// unlessGone returns err if the pod that it is about still exists.
-func (c *PodCleanup) unlessGone(ctx context.Context, t task, err error) error {
-	if apierrors.IsNotFound(err) {
+// unlessGone returns the error of an action, if there is one and the pod that it is about still exists.
+func (c *PodCleanup) unlessGone(ctx context.Context, t task, action string, err error) error {
+	if err == nil || apierrors.IsNotFound(err) {
 		return nil
 	}
 	if apierrors.IsConflict(err) || apierrors.IsInvalid(err) {
@@ -87,7 +87,7 @@ func (c *PodCleanup) unlessGone(ctx context.Context, t task, err error) error {
 			return nil
 		}
 	}
-	return err
+	return fmt.Errorf("%s: %w", action, err)
 }
 
 // getPod reads the task's pod live. It returns nil if there is none.

@@ -69,10 +69,7 @@ func (c *PodCleanup) stopPod(ctx context.Context, t task) error {
 		// A deadline moves a pod into the scope of a Terminating quota, and a policy may forbid any edit of a spec.
 		return c.deletePod(ctx, t)
 	}
-	if err != nil {
-		return c.unlessGone(ctx, t, fmt.Errorf("lowering the pod's deadline: %w", err))
-	}
-	return nil
+	return c.unlessGone(ctx, t, "lowering the pod's deadline", err)
 }
 
 // runKillCommands runs the kill-cmd annotation of each container that has not ended. It returns the activeDeadlineSeconds
@@ -123,10 +120,7 @@ func (c *PodCleanup) deletePod(ctx context.Context, t task) error {
 		options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(t.uid))}
 		return c.config.Client.Pods(t.workflow.Namespace).Delete(ctx, t.pod, options)
 	})
-	if err != nil {
-		return c.unlessGone(ctx, t, fmt.Errorf("deleting the pod: %w", err))
-	}
-	return nil
+	return c.unlessGone(ctx, t, "deleting the pod", err)
 }
 
 func (c *PodCleanup) patchPod(ctx context.Context, t task, patch []byte) error {

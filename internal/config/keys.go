@@ -109,13 +109,10 @@ func readName(r *reading, into *string, check func(string) []string) error {
 var errNegative = errors.New("must not be negative")
 
 func readCount[T int | int64](r *reading, into *T) error {
-	if err := exactly(r, into); err != nil {
+	if err := exactly(r, into); err != nil || *into >= 0 {
 		return err
 	}
-	if *into < 0 {
-		return errNegative
-	}
-	return nil
+	return errNegative
 }
 
 func readGracePeriod(r *reading) error {

@@ -46,10 +46,7 @@ func (g *Guard) Admit(next http.RoundTripper, request *http.Request) (*http.Resp
 	status := apierrors.NewTooManyRequests(message, 0).Status()
 	status.APIVersion = "v1"
 	status.Kind = "Status"
-	body, err := json.Marshal(status)
-	if err != nil {
-		return nil, err
-	}
+	body, _ := json.Marshal(status) // plain data always has a JSON form
 	return &http.Response{
 		StatusCode: int(status.Code), Header: http.Header{"Content-Type": {"application/json"}},
 		Body: io.NopCloser(bytes.NewReader(body)), Request: request,

@@ -1,6 +1,7 @@
 package artifactgc
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -54,10 +55,7 @@ func buildPod(wf *workflow.Workflow, b *batch, settings platform.Settings) (*cor
 	if err != nil {
 		return nil, fmt.Errorf("spec.artifactGC.podSpecPatch: %w", err)
 	}
-	if b.policy.ServiceAccountName != "" {
-		spec.ServiceAccountName = b.policy.ServiceAccountName
-	}
-
+	spec.ServiceAccountName = cmp.Or(b.policy.ServiceAccountName, spec.ServiceAccountName)
 	if err := settings.AdmitPod(wf.Namespace, spec); err != nil {
 		return nil, err
 	}

@@ -98,10 +98,7 @@ func (s *survey) add(found item, err error) {
 
 // workflowPolicy also heeds a forceFinalizerRemoval that was set after a template's spec was stored.
 func workflowPolicy(wf *workflow.Workflow) workflow.WorkflowArtifactGC {
-	var policy workflow.WorkflowArtifactGC
-	if effective := wf.EffectiveSpec().ArtifactGC; effective != nil {
-		policy = *effective
-	}
+	policy := *cmp.Or(wf.EffectiveSpec().ArtifactGC, &workflow.WorkflowArtifactGC{})
 	if own := wf.Spec.ArtifactGC; own != nil && own.ForceFinalizerRemoval {
 		policy.ForceFinalizerRemoval = true
 	}
@@ -135,9 +132,5 @@ func locate(wf *workflow.Workflow, node *workflow.Node, l *workflow.ArtifactLoca
 			return own.WithKey(l.Key()), nil
 		}
 	}
-	var repository *workflow.Repository
-	if settled := wf.Status.ArtifactRepositoryRef; settled != nil {
-		repository = settled.Repository
-	}
-	return l.In(repository)
+	return l.In(cmp.Or(wf.Status.ArtifactRepositoryRef, &workflow.RepositoryStatus{}).Repository)
 }

@@ -248,8 +248,7 @@ func (r *reconciliation) terminateActive(ctx context.Context) error {
 		switch {
 		case err == nil:
 			r.reportLimited(r.version.Cron)
-		case apierrors.IsNotFound(err):
-		default: // not wrapped, as no refusal of this says that the slot's own workflow is at fault
+		case !apierrors.IsNotFound(err): // not wrapped, as no refusal of this says that the slot's own workflow is at fault
 			return errors.New("terminating workflow " + child.Name + ": " + err.Error())
 		}
 	}

@@ -6,6 +6,7 @@
 package cron
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -77,10 +78,7 @@ func (r *Runner) Run(ctx context.Context) {
 
 // CronChanged is the event handler for CronWorkflows. One of its arguments may be nil.
 func (r *Runner) CronChanged(before, after *stored.Object) {
-	if after == nil {
-		after = before
-	}
-	r.queue.Add(cache.MetaObjectToName(after))
+	r.queue.Add(cache.MetaObjectToName(cmp.Or(after, before)))
 }
 
 // WorkflowChanged is the event handler for workflows. One of its arguments may be nil.

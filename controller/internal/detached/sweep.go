@@ -141,13 +141,10 @@ func (k *Keeper) remove(ctx context.Context, obj object, kill bool) error {
 }
 
 func (k *Keeper) attach(ctx context.Context, obj object, wf *metav1.ObjectMeta) error {
-	owner, err := json.Marshal(metav1.NewControllerRef(wf, workflow.GroupVersion.WithKind(workflow.Kind)))
-	if err != nil {
-		return err
-	}
+	owner, _ := json.Marshal(metav1.NewControllerRef(wf, workflow.GroupVersion.WithKind(workflow.Kind))) // it is plain data
 	body := fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:null},"ownerReferences":[%s]}}`,
 		obj.UID, workflow.LabelDetached, owner)
-	_, err = k.metadata.Resource(obj.resource).Namespace(obj.Namespace).Patch(ctx, obj.Name, types.StrategicMergePatchType,
+	_, err := k.metadata.Resource(obj.resource).Namespace(obj.Namespace).Patch(ctx, obj.Name, types.StrategicMergePatchType,
 		body, metav1.PatchOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("giving %s/%s its owner: %w", obj.resource.Resource, obj.Name, err)

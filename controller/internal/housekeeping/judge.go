@@ -1,6 +1,7 @@
 package housekeeping
 
 import (
+	"cmp"
 	"strconv"
 	"time"
 
@@ -78,8 +79,5 @@ func delay(policy *workflow.PodGC, settings *config.Config) time.Duration {
 	if own, err := time.ParseDuration(policy.DeleteDelayDuration); err == nil && own >= 0 {
 		return own
 	}
-	if configured := settings.PodGCDeleteDelayDuration; configured != nil {
-		return configured.Duration
-	}
-	return defaultDelay
+	return cmp.Or(settings.PodGCDeleteDelayDuration, &metav1.Duration{Duration: defaultDelay}).Duration
 }

@@ -17,12 +17,7 @@ func (b *Broker) Restore(ctx context.Context, states []locks.State) {
 		states[i] = b.scope.confine(states[i])
 	}
 	b.Settle(states...)
-	b.readAwaitedSizes(ctx, states)
-}
-
-// readAwaitedSizes reads the semaphores that are awaited inside other locks.
-// Without their sizes, the first reconciles would take a deadlock to be over.
-func (b *Broker) readAwaitedSizes(ctx context.Context, states []locks.State) {
+	// Without the sizes of the semaphores that are awaited inside other locks, a deadlock would seem to be over.
 	read := map[string]bool{}
 	for _, state := range states {
 		for _, request := range state.Requests {

@@ -162,12 +162,7 @@ func (p *pool) waitingHolders() []*requester {
 			holders = append(holders, c)
 		}
 	}
-	slices.SortFunc(holders, func(a, b *requester) int {
-		if ahead(a, b) {
-			return -1
-		}
-		return 1
-	})
+	slices.SortFunc(holders, compare)
 	return holders
 }
 

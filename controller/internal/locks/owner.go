@@ -43,13 +43,15 @@ type requester struct {
 }
 
 // ahead orders every queue.
-func ahead(a, b *requester) bool {
+func ahead(a, b *requester) bool { return compare(a, b) < 0 }
+
+func compare(a, b *requester) int {
 	if a.owner == b.owner {
-		return a.arrived < b.arrived
+		return cmp.Compare(a.arrived, b.arrived)
 	}
 	x, y := a.owner, b.owner
 	return cmp.Or(cmp.Compare(y.Priority, x.Priority), cmp.Compare(x.Created, y.Created),
-		cmp.Compare(x.Name.Namespace, y.Name.Namespace), cmp.Compare(x.Name.Name, y.Name.Name)) < 0
+		cmp.Compare(x.Name.Namespace, y.Name.Namespace), cmp.Compare(x.Name.Name, y.Name.Name))
 }
 
 func (m *Manager) owner(wf Workflow) *owner {

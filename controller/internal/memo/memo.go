@@ -111,10 +111,7 @@ func withHit(stored string, now time.Time) string {
 		return stored
 	}
 	fields["lastHitTimestamp"] = json.RawMessage(`"` + now.UTC().Format(time.RFC3339) + `"`)
-	updated, err := json.Marshal(fields)
-	if err != nil {
-		return stored
-	}
+	updated, _ := json.Marshal(fields) // each value is valid JSON
 	return string(updated)
 }
 

@@ -43,7 +43,12 @@ func (m *Metrics) Observe(o Observed) {
 	f.gaugeFunc("workflows_active", "Workflows that have not completed.", count(o.Workflows, func(obj *stored.Object) bool {
 		return !obj.Completed()
 	}))
-	o.addWaits(f)
+	// These show what is stuck, which no count can: a busy controller always has something waiting, but not for long.
+	f.tally("longest_pod_wait_seconds", "The longest that a pod with our finalizer has been in each state.",
+		"state", nil, o.podWaits)
+	f.tally("longest_workflow_wait_seconds", "The age of the oldest workflow in each state.", "state", nil, o.workflowWaits)
+	f.tally("longest_finalizer_wait_seconds", "The longest that each finalizer has been on a deleted workflow.",
+		"finalizer", nil, o.finalizerWaits)
 	o.addArgos(m.argo)
 }
 
@@ -119,15 +124,6 @@ func (logCounter) Levels() []logrus.Level { return slices.Collect(maps.Keys(logL
 func (c logCounter) Fire(entry *logrus.Entry) error {
 	c.lines.WithLabelValues(logLevels[entry.Level]).Inc()
 	return nil
-}
-
-// addWaits shows what is stuck, which no count can: a busy controller always has something waiting, but not for long.
-func (o Observed) addWaits(f factory) {
-	f.tally("longest_pod_wait_seconds", "The longest that a pod with our finalizer has been in each state.",
-		"state", nil, o.podWaits)
-	f.tally("longest_workflow_wait_seconds", "The age of the oldest workflow in each state.", "state", nil, o.workflowWaits)
-	f.tally("longest_finalizer_wait_seconds", "The longest that each finalizer has been on a deleted workflow.",
-		"finalizer", nil, o.finalizerWaits)
 }
 
 // longestWaits holds the longest wait, in seconds, for each of a fixed set of labels.

@@ -64,14 +64,12 @@ func classify(request *http.Request) (kind, verb string) {
 	return kind, verbOf(request, len(parts) > 1)
 }
 
+var writeVerbs = map[string]string{http.MethodPost: "Create", http.MethodPut: "Update", http.MethodPatch: "Patch"}
+
 func verbOf(request *http.Request, named bool) string {
 	switch method := request.Method; {
-	case method == http.MethodPost:
-		return "Create"
-	case method == http.MethodPut:
-		return "Update"
-	case method == http.MethodPatch:
-		return "Patch"
+	case writeVerbs[method] != "":
+		return writeVerbs[method]
 	case method == http.MethodDelete && named:
 		return "Delete"
 	case method == http.MethodDelete:

@@ -166,7 +166,7 @@ func (r *Runner) once(ctx context.Context, namespace string, exec plan.Exec) fac
 
 // same takes one error for another: their words hold port numbers, and each change costs a write.
 func same(a, b facts.ExecResult) bool {
-	return a.Err != nil && b.Err != nil || a.Err == nil && b.Err == nil && a == b
+	return a.Err != nil && b.Err != nil || a == b
 }
 
 // Kill runs a command that stops a container, and waits for it.

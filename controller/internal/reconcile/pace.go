@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
@@ -44,9 +45,7 @@ func (p *pace) nextReconcile() time.Time { return p.reconciledAt.Add(p.rest / re
 func (p *pace) nextWrite(result *engine.Result, othersUnderWay bool, now time.Time) time.Time {
 	switch {
 	case result.Change == engine.Cosmetic:
-		if p.cosmeticSince.IsZero() {
-			p.cosmeticSince = now
-		}
+		p.cosmeticSince = cmp.Or(p.cosmeticSince, now)
 		return p.cosmeticSince.Add(max(cosmeticDelay, p.rest))
 	case othersUnderWay && !result.Workflow.Status.Phase.Finished() && result.Workflow.DeletionTimestamp == nil:
 		return p.wroteAt.Add(p.rest)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/tiphys-io/tiphys/controller/internal/memo"
@@ -58,7 +59,7 @@ func (s provisioner) provide(ctx context.Context, result *engine.Result) (learne
 // One that we may not delete is left to go with the workflow, which must still be able to end.
 func (s provisioner) discard(ctx context.Context, objects []reference.Object) error {
 	for _, ref := range objects {
-		if err := s.Objects.Discard(ctx, s.Version.Object.Meta(), ref); err != nil && apicall.Permanent(err) {
+		if err := s.Objects.Discard(ctx, s.Version.Object.Meta(), ref); apicall.Permanent(err) {
 			s.Events.Warn(s.Version.Workflow, "DiscardFailed", err.Error())
 		} else if err != nil {
 			return err
@@ -109,11 +110,9 @@ func (s provisioner) prepareForDeletion(ctx context.Context, result *engine.Resu
 			s.Events.Warn(result.Workflow, reason, consequence+": "+err.Error())
 		}
 	}
-	for key := range m.prepared {
-		if key != pdbKey && !slices.Contains(result.Before.Clone, key) {
-			delete(m.prepared, key)
-		}
-	}
+	maps.DeleteFunc(m.prepared, func(key reference.Object, _ bool) bool {
+		return key != pdbKey && !slices.Contains(result.Before.Clone, key)
+	})
 	for _, original := range result.Before.Clone {
 		consequence := fmt.Sprintf("the cleanup will use %s %q itself, which must outlive the workflow "+
 			"(cloning needs manifests/overlays/on-delete)",

@@ -15,7 +15,6 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/utils/ptr"
 
 	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/internal/kube/apicall"
@@ -95,14 +94,11 @@ func (c *Client) Terminate(ctx context.Context, name cache.ObjectName, uid types
 // Delete deletes that very version of a workflow, and so none that has since been
 // retried or replaced. It reports whether it did; if not, an event is on its way.
 func (c *Client) Delete(ctx context.Context, obj *Object) (bool, error) {
-	options, err := json.Marshal(&metav1.DeleteOptions{
+	options, _ := json.Marshal(&metav1.DeleteOptions{ // plain data always has a JSON form
 		Preconditions:     &metav1.Preconditions{UID: &obj.UID, ResourceVersion: &obj.ResourceVersion},
-		PropagationPolicy: ptr.To(metav1.DeletePropagationBackground),
+		PropagationPolicy: new(metav1.DeletePropagationBackground),
 	})
-	if err != nil {
-		return false, err
-	}
-	err = named(c.rest.Delete(), cache.MetaObjectToName(obj)).SetHeader("Content-Type", runtime.ContentTypeJSON).
+	err := named(c.rest.Delete(), cache.MetaObjectToName(obj)).SetHeader("Content-Type", runtime.ContentTypeJSON).
 		Body(options).Do(ctx).Error()
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return false, nil

@@ -2,6 +2,7 @@ package lookup
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -58,9 +59,7 @@ func (f *Fetcher) fetchLog(ctx context.Context, need facts.LogNeed) (bool, error
 	lost := apierrors.IsBadRequest(err) || apierrors.IsNotFound(err) && (pod == nil || pod.DeletionTimestamp != nil)
 	incomplete := err == nil && need.Growing && int64(bytes.Count(data, []byte("\n"))) < need.Lines
 	if err != nil && !lost || incomplete {
-		if _, failedBefore := m.logFailures[need.Pod]; !failedBefore {
-			lazymap.Set(&m.logFailures, need.Pod, f.Input.Now)
-		}
+		lazymap.Set(&m.logFailures, need.Pod, cmp.Or(m.logFailures[need.Pod], f.Input.Now))
 		switch {
 		case f.Input.Now.Sub(m.logFailures[need.Pod]) >= logPatience:
 		case incomplete:

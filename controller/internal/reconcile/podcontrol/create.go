@@ -125,9 +125,11 @@ func (p *Pods) createAll(ctx context.Context, pods []*corev1.Pod) []createOutcom
 }
 
 func (p *Pods) create(ctx context.Context, pod *corev1.Pod) createOutcome {
-	pod, err := p.withClones(ctx, pod)
-	if err != nil {
-		return retryableFailure(err)
+	if pod.Labels[workflow.LabelDetached] == workflow.DetachedForCleanup { // it is to use the clones
+		var err error
+		if pod, err = p.Keeper.Redirect(ctx, p.Owner(), pod); err != nil {
+			return retryableFailure(err)
+		}
 	}
 	landsBy, mayLand := p.memory.mayLand[pod.Name]
 	_, refused := p.Facts.CreateErrors[pod.Name]
@@ -193,14 +195,6 @@ func (p *Pods) adopt(ctx context.Context, name string) (*corev1.Pod, error) {
 func (p *Pods) permanent(err error) bool {
 	transient := p.TransientErrors
 	return apicall.Permanent(err) && (transient == nil || !transient.MatchString(err.Error()))
-}
-
-// withClones points a cleanup's pod at the clones. Other pods are returned as they are.
-func (p *Pods) withClones(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
-	if pod.Labels[workflow.LabelDetached] != workflow.DetachedForCleanup {
-		return pod, nil
-	}
-	return p.Keeper.Redirect(ctx, p.Owner(), pod)
 }
 
 // withoutExposedSidecars leaves out the pods that would share their processes with an injected sidecar.
