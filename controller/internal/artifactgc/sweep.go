@@ -102,8 +102,8 @@ func (r *reconciliation) assess(ctx context.Context, b *batch, pod *corev1.Pod, 
 		r.more = r.more || b.full
 		r.recouped = append(r.recouped, pod.Name)
 		return nil
-	case pod.DeletionTimestamp != nil && !overdue: // no failure of its own: another takes its place
-		r.awaitPod(pod, since)
+	case !overdue && (pod.DeletionTimestamp != nil || end == nil && !stopped(pod)):
+		r.awaitPod(pod, since) // a deletion is no failure of its own: another pod takes its place
 		return nil
 	case end != nil:
 		if json.Unmarshal([]byte(end.Message), &report) != nil || report.Cause == "" {
@@ -111,11 +111,8 @@ func (r *reconciliation) assess(ctx context.Context, b *batch, pod *corev1.Pod, 
 		}
 	case stopped(pod):
 		report.Cause = cmp.Or(pod.Status.Message, pod.Status.Reason, "it did not run")
-	case overdue:
-		report.Cause = fmt.Sprintf("it is still %s after %s", pod.Status.Phase, podTimeout)
 	default:
-		r.awaitPod(pod, since)
-		return nil
+		report.Cause = fmt.Sprintf("it is still %s after %s", pod.Status.Phase, podTimeout)
 	}
 	r.recouped = append(r.recouped, pod.Name)
 	if gone := b.among(report.Deleted); len(gone) > 0 { // the rest is another list, and so another pod's

@@ -66,12 +66,9 @@ func judge(pod *corev1.Pod, owner *stored.Object, settings *config.Config) (verd
 	return remove, from.Add(delay(policy, settings))
 }
 
-// selects is false of a selector that makes no sense.
+// selects is true without a selector, and false of one that makes no sense.
 func selects(selector *metav1.LabelSelector, pod *corev1.Pod) bool {
-	if selector == nil {
-		return true
-	}
-	parsed, err := metav1.LabelSelectorAsSelector(selector)
+	parsed, err := metav1.LabelSelectorAsSelector(cmp.Or(selector, &metav1.LabelSelector{}))
 	return err == nil && parsed.Matches(labels.Set(pod.Labels))
 }
 
