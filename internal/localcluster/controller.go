@@ -39,23 +39,18 @@ func storeDefaults(ctx context.Context, config *rest.Config, namespace, name str
 	return nil
 }
 
-// entrypoints resolves image entrypoints for the controller, in the way that the local node will run them.
-type entrypoints struct {
-	pull   *images.Store
-	config *rest.Config
-}
-
-func (e entrypoints) resolve(ctx context.Context, namespace string, need facts.EntrypointNeed) facts.Entrypoint {
-	if e.pull == nil {
+// resolveEntrypoint finds an image's entrypoint for the controller, in the way that the local node will run it.
+func (c *Cluster) resolveEntrypoint(ctx context.Context, namespace string, need facts.EntrypointNeed) facts.Entrypoint {
+	if c.pull == nil {
 		// Without images, a container's args replace this cmd and act as its command. With no args, the step fails
 		// because no program has this name.
 		return facts.Entrypoint{Cmd: []string{"the image's entrypoint"}}
 	}
-	client, err := corev1client.NewForConfig(e.config)
+	client, err := corev1client.NewForConfig(c.Config())
 	if err != nil {
 		return facts.Entrypoint{Err: err}
 	}
-	config, err := e.pull.Inspect(ctx, images.Request{
+	config, err := c.pull.Inspect(ctx, images.Request{
 		Image: need.Image, Secrets: pullsecret.Read(ctx, client, namespace, need.ServiceAccountName, need.PullSecrets),
 	})
 	return facts.Entrypoint{Entrypoint: config.Entrypoint, Cmd: config.Cmd, Err: err}

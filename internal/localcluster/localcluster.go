@@ -51,6 +51,7 @@ type Options struct {
 type Cluster struct {
 	plane                                    *controlplane.ControlPlane
 	store                                    *store.Server
+	pull                                     *images.Store
 	stopController, stopNode, stopStoreWatch func()
 	failed                                   chan error
 }
@@ -78,13 +79,13 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	if err != nil {
 		return nil, errors.Join(err, plane.Close())
 	}
+	c := &Cluster{plane: plane, store: packages, pull: opts.Pull, failed: make(chan error, 3)}
 	settings.Store = packages
-	settings.ResolveEntrypoint = entrypoints{opts.Pull, plane.Config()}.resolve
+	settings.ResolveEntrypoint = c.resolveEntrypoint
 	workflows, err := controller.New(plane.Config(), settings)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("set up the controller: %w", err), packages.Close(), plane.Close())
 	}
-	c := &Cluster{plane: plane, store: packages, failed: make(chan error, 3)}
 	c.stopStoreWatch = c.background("store", func(ctx context.Context) error {
 		select {
 		case err := <-packages.Failed():

@@ -13,16 +13,17 @@ import (
 
 const maxPatchBytes = 64 << 10
 
-func list[T any](r *request, items []T, err error) error {
+// respond answers with a value, unless getting it failed.
+func respond[T any](r *request, value T, err error) error {
 	if err != nil {
 		return err
 	}
-	return reply(r, http.StatusOK, storeapi.List[T]{Items: items})
+	return reply(r, http.StatusOK, value)
 }
 
 func (s *Server) listPackages(r *request) error {
 	packages, err := r.tenant.packages(r.Context())
-	return list(r, packages, err)
+	return respond(r, storeapi.List[storeapi.Package]{Items: packages}, err)
 }
 
 func (s *Server) listVersions(r *request) error {
@@ -30,7 +31,7 @@ func (s *Server) listVersions(r *request) error {
 	if err == nil && len(versions) == 0 {
 		err = storeapi.Errorf(storeapi.NotFound, "package %s/%s does not exist", r.ref.Namespace, r.ref.Name)
 	}
-	return list(r, versions, err)
+	return respond(r, storeapi.List[storeapi.Package]{Items: versions}, err)
 }
 
 func (s *Server) getPackage(r *request) error {
@@ -63,11 +64,8 @@ func (s *Server) putPackage(r *request) error {
 		return err
 	}
 	p, created, err := r.tenant.putPackage(r.Context(), p, body)
-	if err != nil {
-		return err
-	}
-	if !created {
-		return reply(r, http.StatusOK, p)
+	if err != nil || !created {
+		return respond(r, p, err)
 	}
 	s.logChange(r, "Published a package")
 	return reply(r, http.StatusCreated, p)
@@ -135,10 +133,7 @@ func (s *Server) putArtifact(r *request, key string) error {
 		return storeapi.Errorf(storeapi.Invalid, "the header %s may have at most %d bytes", storeapi.HeaderMark, storeapi.MaxMark)
 	}
 	artifact, err := r.tenant.putArtifact(r.Context(), key, mark, body)
-	if err != nil {
-		return err
-	}
-	return reply(r, http.StatusOK, artifact)
+	return respond(r, artifact, err)
 }
 
 func (s *Server) deleteArtifact(r *request, key string) error {
@@ -151,7 +146,7 @@ func (s *Server) listArtifacts(r *request) error {
 		return err
 	}
 	artifacts, err := r.tenant.artifacts(r.Context(), prefix)
-	return list(r, artifacts, err)
+	return respond(r, storeapi.List[storeapi.Artifact]{Items: artifacts}, err)
 }
 
 func (s *Server) deleteArtifacts(r *request) error {

@@ -105,15 +105,14 @@ func (t *tenant) putPackage(ctx context.Context, p storeapi.Package, body *uploa
 // publishVersion returns the record of the upload that won, if another did.
 func (t *tenant) publishVersion(ctx context.Context, r *record) (winner *record, err error) {
 	p := r.Package
+	var versions []storeapi.Package
 	winner, err = t.read(ctx, r.stem)
+	if winner == nil && err == nil {
+		versions, err = t.versions(ctx, p.Name)
+	}
 	if winner != nil || err != nil {
 		t.dropBlob(ctx, r)
 		return winner, err
-	}
-	versions, err := t.versions(ctx, p.Name)
-	if err != nil {
-		t.dropBlob(ctx, r)
-		return nil, err
 	}
 	// The last upload is the latest, even if the clock has stepped back.
 	p.Created = t.now().UTC()

@@ -85,10 +85,8 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 			_ = listener.Close()
 		}
 	}()
-	s := &Server{log: options.Log, plain: cmp.Or(options.PlainHTTP, PlainAuto), failed: make(chan error, 1)}
-	if s.log == nil {
-		s.log = logrus.StandardLogger()
-	}
+	s := &Server{plain: cmp.Or(options.PlainHTTP, PlainAuto), failed: make(chan error, 1)}
+	s.log = cmp.Or[logrus.FieldLogger](options.Log, logrus.StandardLogger())
 	if options.Cluster == nil {
 		return nil, errors.New("the store needs a cluster to review its callers")
 	}

@@ -15,12 +15,10 @@ import (
 	apiextensionsclient "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane/collector"
 	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane/registry"
 	"github.com/tiphys-io/tiphys/manifests"
 )
@@ -120,16 +118,16 @@ func (s *apiServer) checkServed(ctx context.Context, crd *definition) error {
 		return errors.New("not established")
 	}
 	resource := resourceOf(crd)
-	group := "/apis/" + resource.GroupVersion().String()
+	group := "/apis/" + resource.Group + "/" + resource.Version
 	client := s.client.Discovery().RESTClient()
 	var served metav1.APIResourceList
 	if err := client.Get().AbsPath(group).Do(ctx).Into(&served); err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(served.APIResources, func(r metav1.APIResource) bool { return r.Name == resource.Resource }) {
+	if !slices.ContainsFunc(served.APIResources, func(r metav1.APIResource) bool { return r.Name == resource.Name }) {
 		return errors.New("not in discovery")
 	}
-	list := client.Get().AbsPath(group, resource.Resource)
+	list := client.Get().AbsPath(group, resource.Name)
 	return list.Param("resourceVersion", "0").Param("labelSelector", "tiphys.io/none").Do(ctx).Error()
 }
 
@@ -150,28 +148,19 @@ func waitUntil(ctx context.Context, check func() error) error {
 	return errors.Join(err, last)
 }
 
-func resourceOf(crd *definition) schema.GroupVersionResource {
-	return schema.GroupVersionResource{
-		Group: crd.Spec.Group, Version: crd.Spec.Versions[0].Name, Resource: crd.Spec.Names.Plural,
+func resourceOf(crd *definition) metav1.APIResource {
+	return metav1.APIResource{
+		Group: crd.Spec.Group, Version: crd.Spec.Versions[0].Name, Name: crd.Spec.Names.Plural,
+		Kind: crd.Spec.Names.Kind, Namespaced: crd.Spec.Scope == apiextensionsv1.NamespaceScoped,
 	}
 }
 
 // collectedResources lists the kinds that may own and be owned. As in Kubernetes, events
 // are left to expire.
-func collectedResources(crds []*definition) []collector.Resource {
-	var resources []collector.Resource
-	for _, r := range registry.Resources() {
-		if r.Kind != "Event" {
-			gvr := schema.GroupVersionResource{Group: r.Group, Version: r.Version, Resource: r.Name}
-			resources = append(resources, collector.Resource{GroupVersionResource: gvr, Kind: r.Kind, Namespaced: r.Namespaced})
-		}
-	}
+func collectedResources(crds []*definition) []metav1.APIResource {
+	resources := slices.DeleteFunc(registry.Resources(), func(r metav1.APIResource) bool { return r.Kind == "Event" })
 	for _, crd := range crds {
-		resources = append(resources, collector.Resource{
-			GroupVersionResource: resourceOf(crd),
-			Kind:                 crd.Spec.Names.Kind,
-			Namespaced:           crd.Spec.Scope == apiextensionsv1.NamespaceScoped,
-		})
+		resources = append(resources, resourceOf(crd))
 	}
 	return resources
 }

@@ -19,6 +19,7 @@ import (
 	"sync"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
@@ -104,7 +105,7 @@ func (c *ControlPlane) start(ctx context.Context, dir string, opts Options) erro
 	if err != nil {
 		return err
 	}
-	var collected []collector.Resource
+	var collected []metav1.APIResource
 	if !opts.DisableGC {
 		collected = collectedResources(crds)
 	}

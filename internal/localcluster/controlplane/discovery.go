@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"slices"
@@ -28,13 +29,9 @@ func (s *apiServer) installGroupDiscovery() {
 
 // serveGroupList answers the clients that do not ask for aggregated discovery.
 func (s *apiServer) serveGroupList(w http.ResponseWriter, r *http.Request) {
-	groups, err := s.GenericAPIServer.DiscoveryGroupManager.Groups(r.Context(), r)
-	if err != nil {
-		responsewriters.InternalError(w, r, err)
-		return
-	}
-	crds, err := s.Informers.Apiextensions().V1().CustomResourceDefinitions().Lister().List(labels.Everything())
-	if err != nil {
+	groups, groupsErr := s.GenericAPIServer.DiscoveryGroupManager.Groups(r.Context(), r)
+	crds, crdsErr := s.Informers.Apiextensions().V1().CustomResourceDefinitions().Lister().List(labels.Everything())
+	if err := cmp.Or(groupsErr, crdsErr); err != nil {
 		responsewriters.InternalError(w, r, err)
 		return
 	}

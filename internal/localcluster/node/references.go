@@ -54,10 +54,7 @@ func (r *references) data(ctx context.Context, ref objectRef, optional *bool) (m
 func (r *references) fetch(ctx context.Context, ref objectRef) (map[string][]byte, error) {
 	if ref == secretRef(ref.name) {
 		secret, err := r.api.Secrets(r.pod.Namespace).Get(ctx, ref.name, metav1.GetOptions{})
-		if err != nil {
-			return nil, err
-		}
-		return secret.Data, nil
+		return secret.Data, err
 	}
 	configMap, err := r.api.ConfigMaps(r.pod.Namespace).Get(ctx, ref.name, metav1.GetOptions{})
 	if err != nil {
@@ -90,7 +87,7 @@ func (r *references) field(path string) (string, error) {
 	metadata := map[string]map[string]string{"metadata.labels": pod.Labels, "metadata.annotations": pod.Annotations}
 	for name, values := range metadata {
 		if path == name {
-			return formatMap(values), nil
+			return strings.Join(assignments("%s=%q", values), "\n"), nil
 		}
 		if rest, ok := strings.CutPrefix(path, name+"['"); ok && strings.HasSuffix(rest, "']") {
 			return values[strings.TrimSuffix(rest, "']")], nil
@@ -113,12 +110,12 @@ func (r *references) field(path string) (string, error) {
 	return "", fmt.Errorf("unsupported fieldPath %q", path)
 }
 
-func formatMap(values map[string]string) string {
-	var lines []string
+// assignments formats each key and its value, in the order of the keys.
+func assignments(format string, values map[string]string) (lines []string) {
 	for _, key := range slices.Sorted(maps.Keys(values)) {
-		lines = append(lines, fmt.Sprintf("%s=%q", key, values[key]))
+		lines = append(lines, fmt.Sprintf(format, key, values[key]))
 	}
-	return strings.Join(lines, "\n")
+	return lines
 }
 
 // resourceField returns a container's request or limit, rounded up to the selector's divisor.
@@ -234,9 +231,5 @@ func (e environment) expand(text string) string {
 func (e environment) list(defaults environment) []string {
 	all := maps.Clone(defaults)
 	maps.Copy(all, e)
-	var list []string
-	for _, name := range slices.Sorted(maps.Keys(all)) {
-		list = append(list, name+"="+all[name])
-	}
-	return list
+	return assignments("%s=%s", all)
 }

@@ -47,12 +47,12 @@ func checkVolume(pod *corev1.Pod, name string) error {
 	if problems := validation.IsDNS1123Label(name); len(problems) > 0 {
 		return errors.New(problems[0])
 	}
-	source, ok := volumeSource(pod, name)
-	if !ok {
+	i := volumeIndex(pod, name)
+	if i < 0 {
 		return errors.New("the pod has no such volume")
 	}
 	// The JSON form names the source's kind as its author wrote it.
-	kinds, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&source)
+	kinds, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&pod.Spec.Volumes[i].VolumeSource)
 	if err != nil {
 		return err
 	}
@@ -64,13 +64,8 @@ func checkVolume(pod *corev1.Pod, name string) error {
 	return nil
 }
 
-func volumeSource(pod *corev1.Pod, name string) (corev1.VolumeSource, bool) {
-	for _, v := range pod.Spec.Volumes {
-		if v.Name == name {
-			return v.VolumeSource, true
-		}
-	}
-	return corev1.VolumeSource{}, false
+func volumeIndex(pod *corev1.Pod, name string) int {
+	return slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == name })
 }
 
 // prepareVolumes sets up each volume that any container mounts, unless an earlier call has.
@@ -91,7 +86,7 @@ func (r *podRun) prepareVolumes(ctx context.Context, refs *references) error {
 }
 
 func (r *podRun) prepareVolume(ctx context.Context, refs *references, name string) (volume, error) {
-	source, _ := volumeSource(r.bound, name)
+	source := r.bound.Spec.Volumes[volumeIndex(r.bound, name)].VolumeSource // checkSupported has found it.
 	v := volume{dir: r.dir.volume(name)}
 	if projection := asProjection(source); projection != nil {
 		v.readOnly = true

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,9 +40,7 @@ func (a *agent) act(ctx context.Context) (*execapi.Report, error) {
 	if logErr == nil {
 		logErr = a.saveLog(context.WithoutCancel(ctx), &a.task.Logs[0], os.DirFS(a.Scratch), logFile)
 	}
-	if outputs == nil {
-		outputs = &execapi.Report{}
-	}
+	outputs = cmp.Or(outputs, &execapi.Report{})
 	outputs.Saved = []bool{logErr == nil}
 	return outputs, errors.Join(err, logErr)
 }

@@ -5,6 +5,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -72,7 +73,7 @@ func Main(args []string) int {
 		}
 		a.logf("error: %s", message)
 	}
-	if err := a.report(outputs, message); err != nil {
+	if err := a.report(cmp.Or(outputs, &execapi.Report{}), message); err != nil {
 		a.logf("error: report the outcome: %v", err) // the controller notices a lost report
 	}
 	if a.pod != nil {
@@ -115,9 +116,6 @@ func (a *agent) run(ctx context.Context) (_ *execapi.Report, err error) {
 }
 
 func (a *agent) report(outputs *execapi.Report, message string) error {
-	if outputs == nil {
-		outputs = &execapi.Report{}
-	}
 	// The start of an error says what failed, and Encode would keep only the end.
 	if room := a.Limit / 2; len(message) > room {
 		message = strings.ToValidUTF8(message[:max(0, room-len("..."))], "") + "..."

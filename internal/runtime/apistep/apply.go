@@ -1,6 +1,7 @@
 package apistep
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -70,12 +71,9 @@ func (s *session) applyOnClient(ctx context.Context, t *target) (*object, error)
 // threeWayPatch sets what is wanted, removes what was applied before and no longer is, and leaves the rest.
 func threeWayPatch(wanted, current *object, overwrite bool) (types.PatchType, []byte, error) {
 	before := []byte(current.GetAnnotations()[corev1.LastAppliedConfigAnnotation])
-	after, err := wanted.MarshalJSON()
-	if err != nil {
-		return "", nil, err
-	}
-	now, err := current.MarshalJSON()
-	if err != nil {
+	after, afterErr := wanted.MarshalJSON()
+	now, nowErr := current.MarshalJSON()
+	if err := cmp.Or(afterErr, nowErr); err != nil {
 		return "", nil, err
 	}
 	builtIn, err := scheme.Scheme.New(wanted.GroupVersionKind())

@@ -67,7 +67,7 @@ func checkStatus(response *http.Response, _ string) error {
 
 // conditionError omits expr's multi-line excerpt that points at the column.
 func conditionError(step *workflow.HTTPRequest, err error) error {
-	if placed := (*file.Error)(nil); errors.As(err, &placed) {
+	if placed, ok := errors.AsType[*file.Error](err); ok {
 		err = fmt.Errorf("column %d: %s", placed.Column+1, placed.Message)
 	}
 	return fmt.Errorf("successCondition '%s': %w", step.SuccessCondition, err)

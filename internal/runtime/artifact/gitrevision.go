@@ -25,10 +25,9 @@ func (c *checkout) switchToRevision(ctx context.Context, repository *git.Reposit
 	commit, err := resolve(repository, storage, revision)
 	if err != nil && plumbing.IsHash(revision) {
 		// Most servers give out a commit that is beyond the depth, or on no branch, to whoever names it.
-		if err := c.fetch(ctx, repository, revision+":refs/tiphys/revision"); !errors.Is(err, git.ErrExactSHA1NotSupported) {
-			if err := gitError("fetching it", err); err != nil {
-				return err
-			}
+		fetchErr := gitError("fetching it", c.fetch(ctx, repository, revision+":refs/tiphys/revision"))
+		if fetchErr != nil && !errors.Is(fetchErr, git.ErrExactSHA1NotSupported) {
+			return fetchErr
 		}
 		commit, err = resolve(repository, storage, revision)
 	}
@@ -74,17 +73,14 @@ func resolve(repository *git.Repository, storage *filesystem.Storage, revision s
 	if plumbing.IsHash(name) {
 		return repository.ResolveRevision(plumbing.Revision(revision))
 	}
-	start, found := findReference(storage, name)
-	if !found {
-		var err error
-		if start, err = findAbbreviated(repository, storage, name); err != nil {
-			return nil, err
-		}
+	start, err := findName(repository, storage, name)
+	if err != nil {
+		return nil, err
 	}
 	return repository.ResolveRevision(plumbing.Revision(start.String() + path))
 }
 
-func findReference(storage *filesystem.Storage, name string) (plumbing.Hash, bool) {
+func findName(repository *git.Repository, storage *filesystem.Storage, name string) (plumbing.Hash, error) {
 	if name == "@" {
 		name = plumbing.HEAD.String()
 	}
@@ -94,10 +90,10 @@ func findReference(storage *filesystem.Storage, name string) (plumbing.Hash, boo
 			continue // the library would read .git/config for a branch named config
 		}
 		if reference, err := storer.ResolveReference(storage, full); err == nil {
-			return reference.Hash(), true
+			return reference.Hash(), nil
 		}
 	}
-	return plumbing.ZeroHash, false
+	return findAbbreviated(repository, storage, name)
 }
 
 var errAmbiguous = errors.New("give more digits")

@@ -84,8 +84,10 @@ func (c controlDir) request(name string) (first bool, err error) {
 	return true, file.Close()
 }
 
-func (c controlDir) requested(name string) bool {
-	_, err := os.Lstat(c.path(name))
+func (c controlDir) requested(name string) bool { return exists(c.path(name)) }
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
 	return err == nil
 }
 

@@ -48,23 +48,19 @@ func start(command []string, files []*os.File, attributes *syscall.SysProcAttr) 
 	if len(command) == 0 {
 		return nil, errors.New("there is no command to run")
 	}
+	var child *os.Process
 	path, err := exec.LookPath(command[0])
-	if err != nil && !errors.Is(err, exec.ErrDot) { // "." in PATH is the image's choice
-		return nil, cannotRun(command[0], err)
+	if err == nil || errors.Is(err, exec.ErrDot) { // "." in PATH is the image's choice
+		child, err = os.StartProcess(path, command, &os.ProcAttr{Files: files, Sys: attributes})
 	}
-	child, err := os.StartProcess(path, command, &os.ProcAttr{Files: files, Sys: attributes})
-	if err != nil {
-		return nil, cannotRun(command[0], err)
+	if err == nil {
+		return child, nil
 	}
-	return child, nil
-}
-
-// cannotRun keeps only the root cause: each layer above it repeats the name.
-func cannotRun(name string, err error) error {
+	// Only the root cause is kept: each layer above it repeats the name.
 	for errors.Unwrap(err) != nil {
 		err = errors.Unwrap(err)
 	}
-	return fmt.Errorf("cannot run %q: %w", name, err)
+	return nil, fmt.Errorf("cannot run %q: %w", command[0], err)
 }
 
 // reap collects the children that have ended, among them the orphans that PID 1 inherits. It returns their exit codes by ID.

@@ -230,8 +230,5 @@ func (r *runner) pause(variable, marker string) bool {
 	}
 	path := filepath.Join(r.Pause, marker)
 	warnf("paused until %s exists", path)
-	return r.waitUnlessStopped(func() bool {
-		_, err := os.Lstat(path)
-		return err == nil
-	})
+	return r.waitUnlessStopped(func() bool { return exists(path) })
 }

@@ -30,7 +30,7 @@ type object = metav1.PartialObjectMetadata
 
 // Start terminates namespaces, and collects garbage among the resources, until stop is called. Nothing waits for
 // the caches to fill, because whatever is missing from them is confirmed live.
-func Start(config *rest.Config, resources []Resource) (stop func(), err error) {
+func Start(config *rest.Config, resources []metav1.APIResource) (stop func(), err error) {
 	client, err := metadata.NewForConfig(config)
 	if err != nil {
 		return nil, err
@@ -49,7 +49,7 @@ func Start(config *rest.Config, resources []Resource) (stop func(), err error) {
 		UpdateFunc: func(_, obj any) { n.observe(obj) },
 	})
 	for _, resource := range resources {
-		gvr := resource.GroupVersionResource
+		gvr := schema.GroupVersionResource{Group: resource.Group, Version: resource.Version, Resource: resource.Name}
 		err = errors.Join(err, g.watch(&watched{resource, client.Resource(gvr), informers.ForResource(gvr).Informer()}))
 	}
 	if err != nil {

@@ -23,15 +23,9 @@ const (
 	resyncPeriod = 5 * time.Minute
 )
 
-// Resource is a kind whose objects may own and be owned.
-type Resource struct {
-	schema.GroupVersionResource
-	Kind       string
-	Namespaced bool
-}
-
+// watched is a kind whose objects may own and be owned.
 type watched struct {
-	Resource
+	metav1.APIResource
 	client   metadata.Getter
 	informer cache.SharedIndexInformer
 }

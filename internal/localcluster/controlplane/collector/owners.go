@@ -55,17 +55,11 @@ func finalizeOwner(ctx context.Context, owner node, dependents []node) error {
 
 // blocked reports whether a foreground deletion must wait for one of the dependents.
 func blocked(owner node, dependents []node) bool {
-	if !awaitsFinalizer(owner.object, metav1.FinalizerDeleteDependents) {
-		return false
+	blocks := func(ref metav1.OwnerReference) bool {
+		return ref.UID == owner.UID && ptr.Deref(ref.BlockOwnerDeletion, false)
 	}
-	for _, dependent := range dependents {
-		for _, ref := range dependent.OwnerReferences {
-			if ref.UID == owner.UID && ptr.Deref(ref.BlockOwnerDeletion, false) {
-				return true
-			}
-		}
-	}
-	return false
+	return awaitsFinalizer(owner.object, metav1.FinalizerDeleteDependents) &&
+		slices.ContainsFunc(dependents, func(d node) bool { return slices.ContainsFunc(d.OwnerReferences, blocks) })
 }
 
 // listDependents reads a namespace live, or everything for the empty one, by owner.

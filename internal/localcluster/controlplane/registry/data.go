@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
+
+	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 )
 
 var configMaps = &kind[*corev1.ConfigMap]{
@@ -50,10 +52,7 @@ var secrets = &kind[*corev1.Secret]{
 func setSecretDefaults(s *corev1.Secret) {
 	s.Type = cmp.Or(s.Type, corev1.SecretTypeOpaque)
 	for key, value := range s.StringData {
-		if s.Data == nil {
-			s.Data = map[string][]byte{}
-		}
-		s.Data[key] = []byte(value)
+		lazymap.Set(&s.Data, key, []byte(value))
 	}
 	s.StringData = nil
 }

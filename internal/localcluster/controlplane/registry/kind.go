@@ -135,7 +135,7 @@ func (k *kind[T]) storage(scheme *runtime.Scheme, options generic.RESTOptionsGet
 		status := *store
 		status.UpdateStrategy = statusStrategy[T]{rules}
 		status.ResetFieldsStrategy = statusStrategy[T]{rules}
-		byPath[k.gvr.Resource+"/status"] = &statusStorage{&status}
+		byPath[k.gvr.Resource+"/status"] = &statusStorage{Patcher: &status, ResetFieldsStrategy: &status}
 	}
 	return byPath, nil
 }
@@ -176,7 +176,9 @@ func (k *kind[T]) table() table[T] {
 func (t table[T]) ConvertToTable(_ context.Context, obj, options runtime.Object) (*metav1.Table, error) {
 	out := &metav1.Table{}
 	if opts, ok := options.(*metav1.TableOptions); !ok || opts == nil || !opts.NoHeaders {
-		out.ColumnDefinitions = t.definitions()
+		for _, c := range t {
+			out.ColumnDefinitions = append(out.ColumnDefinitions, c.definition())
+		}
 	}
 	if single, ok := obj.(T); ok {
 		out.ResourceVersion = single.GetResourceVersion()
@@ -197,18 +199,15 @@ func (t table[T]) ConvertToTable(_ context.Context, obj, options runtime.Object)
 	return out, err
 }
 
-func (t table[T]) definitions() []metav1.TableColumnDefinition {
-	definitions := make([]metav1.TableColumnDefinition, len(t))
-	for i, c := range t {
-		definitions[i] = metav1.TableColumnDefinition{Name: c.name, Type: "string"}
-		if c.name == "Name" {
-			definitions[i].Format = "name"
-		}
-		if c.wide {
-			definitions[i].Priority = 1
-		}
+func (c column[T]) definition() metav1.TableColumnDefinition {
+	definition := metav1.TableColumnDefinition{Name: c.name, Type: "string"}
+	if c.name == "Name" {
+		definition.Format = "name"
 	}
-	return definitions
+	if c.wide {
+		definition.Priority = 1
+	}
+	return definition
 }
 
 func (t table[T]) row(obj T) metav1.TableRow {

@@ -10,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/utils/ptr"
+
+	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 )
 
 var pods = &kind[*corev1.Pod]{
@@ -120,9 +122,7 @@ func setPodDefaults(pod *corev1.Pod) {
 	spec.ServiceAccountName = cmp.Or(spec.ServiceAccountName, "default")
 	defaultGrace := ptr.To[int64](corev1.DefaultTerminationGracePeriodSeconds)
 	spec.TerminationGracePeriodSeconds = cmp.Or(spec.TerminationGracePeriodSeconds, defaultGrace)
-	if spec.SecurityContext == nil {
-		spec.SecurityContext = &corev1.PodSecurityContext{}
-	}
+	spec.SecurityContext = cmp.Or(spec.SecurityContext, &corev1.PodSecurityContext{})
 	for i := range spec.InitContainers {
 		setContainerDefaults(&spec.InitContainers[i])
 	}
@@ -142,11 +142,8 @@ func setContainerDefaults(c *corev1.Container) {
 		c.Ports[i].Protocol = cmp.Or(c.Ports[i].Protocol, corev1.ProtocolTCP)
 	}
 	for name, limit := range c.Resources.Limits {
-		if c.Resources.Requests == nil {
-			c.Resources.Requests = corev1.ResourceList{}
-		}
 		if _, ok := c.Resources.Requests[name]; !ok {
-			c.Resources.Requests[name] = limit.DeepCopy()
+			lazymap.Set(&c.Resources.Requests, name, limit.DeepCopy())
 		}
 	}
 	for _, probe := range []*corev1.Probe{c.StartupProbe, c.ReadinessProbe, c.LivenessProbe} {

@@ -113,12 +113,9 @@ func groupStorage(
 
 func newScheme() *runtime.Scheme {
 	scheme := runtime.NewScheme()
-	utilruntime.Must(corev1.AddToScheme(scheme))
-	utilruntime.Must(coordinationv1.AddToScheme(scheme))
-	utilruntime.Must(policyv1.AddToScheme(scheme))
-	utilruntime.Must(rbacv1.AddToScheme(scheme))
-	utilruntime.Must(authenticationv1.AddToScheme(scheme))
-	utilruntime.Must(authorizationv1.AddToScheme(scheme))
+	groups := runtime.NewSchemeBuilder(corev1.AddToScheme, coordinationv1.AddToScheme, policyv1.AddToScheme,
+		rbacv1.AddToScheme, authenticationv1.AddToScheme, authorizationv1.AddToScheme)
+	utilruntime.Must(groups.AddToScheme(scheme))
 	utilruntime.Must(scheme.AddConversionFunc(&url.Values{}, &corev1.PodLogOptions{}, decodeQuery))
 	utilruntime.Must(scheme.AddConversionFunc(&url.Values{}, &corev1.PodExecOptions{}, decodeQuery))
 	for _, k := range kinds {

@@ -8,7 +8,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/apiserver/pkg/storage/names"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
@@ -109,25 +108,18 @@ func (s statusStrategy[T]) GetResetFields() map[fieldpath.APIVersion]*fieldpath.
 }
 
 // statusStorage exposes only the verbs of a status subresource.
-type statusStorage struct{ store *genericregistry.Store }
-
-func (s *statusStorage) New() runtime.Object { return s.store.New() }
+type statusStorage struct {
+	rest.Patcher
+	rest.ResetFieldsStrategy
+}
 
 // Destroy does nothing: the main resource owns the storage.
 func (*statusStorage) Destroy() {}
-
-func (s *statusStorage) Get(ctx context.Context, name string, options *metav1.GetOptions) (runtime.Object, error) {
-	return s.store.Get(ctx, name, options)
-}
 
 func (s *statusStorage) Update(
 	ctx context.Context, name string, info rest.UpdatedObjectInfo, admitCreate rest.ValidateObjectFunc,
 	admitUpdate rest.ValidateObjectUpdateFunc, _ bool, options *metav1.UpdateOptions,
 ) (runtime.Object, bool, error) {
 	const allowCreate = false
-	return s.store.Update(ctx, name, info, admitCreate, admitUpdate, allowCreate, options)
-}
-
-func (s *statusStorage) GetResetFields() map[fieldpath.APIVersion]*fieldpath.Set {
-	return s.store.GetResetFields()
+	return s.Patcher.Update(ctx, name, info, admitCreate, admitUpdate, allowCreate, options)
 }
