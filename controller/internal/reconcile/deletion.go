@@ -51,7 +51,7 @@ func (r *reconciliation) forceDelete(ctx context.Context, obj *stored.Object) er
 }
 
 // finishUnreadableDeletion is for a workflow whose status cannot be decoded, so that its cleanup cannot run.
-// It waits for a person to mend it or delete it by force, unless its namespace is being deleted.
+// It waits for a person to repair it or delete it by force, unless its namespace is being deleted.
 func (r *reconciliation) finishUnreadableDeletion(ctx context.Context, obj *stored.Object) error {
 	if obj.DeletionTimestamp == nil {
 		return nil
