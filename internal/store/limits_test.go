@@ -49,7 +49,9 @@ func TestQuotaCountsUploadsUnderWayAndSurvivesARestart(t *testing.T) {
 	h := onDisk(t, options)
 	upload := beginUpload(t, h.admin, "model@1", noise(2<<20))
 	eventually(t, "most of it has arrived", func() bool { return receiving(t, h.Dir) > 1<<20 })
-	fails(t, h.tryPut("out", noise(2<<20)), client.ErrRefused, "quota")
+	// It states its size, or it could take the room that the rest of the first upload needs.
+	_, err := h.admin.PutArtifact(h.Context(), namespace, "out", strings.NewReader(noise(2<<20)), 2<<20)
+	fails(t, err, client.ErrRefused, "quota")
 	must(t, upload.finish(nil))
 	must(t, h.Close())
 
