@@ -54,8 +54,8 @@ func (s *Set) CheckStarted(d *Document, status *workflow.Status) *Verdict {
 	default:
 		c.checkTemplate()
 	}
-	for _, problems := range []Problems{c.Problems, c.Unknown, c.Risks, c.Notes} {
-		inLineOrder(problems)
+	for _, problems := range []*Problems{&c.Problems, &c.Unknown, &c.Risks, &c.Notes} {
+		*problems = inLineOrder(*problems)
 	}
 	return &c.Verdict
 }
