@@ -188,6 +188,24 @@ func TestDeletionFallsBackPastAnIndexedPodOfAnEarlierRun(t *testing.T) {
 	}
 }
 
+func TestDeletionFallsBackPastAnIndexedPodThatWasReplaced(t *testing.T) {
+	for _, stillNamed := range []bool{true, false} {
+		b := newBench(t)
+		former := b.create("wf-work-1", ownerUID)
+		former.Annotations[workflow.AnnotationNodeID] = "wf-1"
+		b.index(former)
+		node := &workflow.Node{ID: "wf-1", Type: workflow.NodePod, TemplateName: "work"}
+		if stillNamed {
+			node.RestartingPodUID = string(former.UID)
+			b.markQueued(former.UID) // its removal has been asked for, so no patch finds the other pod
+		}
+		b.destroy("wf-work-1")
+		b.create("wf-work-1", ownerUID)
+		b.WorkflowDeleted(deleted{name: b.name, nodes: workflow.Nodes{"wf-1": node}})
+		b.drain(PathFallback)
+	}
+}
+
 func TestOrphanCheckFindsWhatUnreadableNodesHid(t *testing.T) {
 	b := newBench(t)
 	late := b.create("late", ownerUID)

@@ -29,7 +29,7 @@ type release struct {
 func (c *PodCleanup) releasePod(ctx context.Context, t task) error {
 	if t.uid == "" {
 		pod, err := c.getPod(ctx, t)
-		if pod == nil || workflow.OwnerUID(pod) != t.owner || !slices.Contains(pod.Finalizers, workflow.PodFinalizer) {
+		if pod == nil || !t.awaitsRelease(pod) {
 			return err
 		}
 		c.enqueue(pod, t.path, leaveAlone)
@@ -64,6 +64,11 @@ func (c *PodCleanup) releasePod(ctx context.Context, t task) error {
 	return nil
 }
 
+// awaitsRelease reports whether a pod is of the task's workflow, and still has our finalizer.
+func (t task) awaitsRelease(pod *corev1.Pod) bool {
+	return workflow.OwnerUID(pod) == t.owner && slices.Contains(pod.Finalizers, workflow.PodFinalizer)
+}
+
 // patch removes our finalizer alone. The UID is immutable, which makes naming it a precondition.
 func (r release) patch(collected bool, deadline int64) []byte {
 	var label, spec string
@@ -84,6 +89,9 @@ func (c *PodCleanup) unlessGone(ctx context.Context, t task, action string, err 
 	}
 	if apierrors.IsConflict(err) || apierrors.IsInvalid(err) {
 		if pod, getErr := c.getPod(ctx, t); getErr == nil && (pod == nil || pod.UID != t.uid) {
+			if pod != nil && t.path == PathIndex && t.awaitsRelease(pod) { // the index had the pod that this one replaced
+				c.enqueue(pod, PathFallback, leaveAlone)
+			}
 			return nil
 		}
 	}

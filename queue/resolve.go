@@ -59,15 +59,16 @@ func (c *PodCleanup) confirmDeletion(ctx context.Context, t task, final *metav1.
 
 // missedByIndex returns the names of the pods that a deleted workflow's nodes may have, other than the indexed ones.
 func (c *PodCleanup) missedByIndex(t task, final DeletedWorkflow, pods []*corev1.Pod) (names []string) {
-	indexed := make(map[string]bool, len(pods))
-	for _, pod := range pods {
-		// After a retry, another pod may have that name.
-		indexed[pod.Name] = workflow.SameRun(final.Meta(), pod)
-	}
 	nodes, err := final.Nodes()
 	if err != nil {
 		c.config.Log.WithField("workflow", t.workflow).WithError(err).
 			Warn("Cannot read the nodes of a deleted workflow; the orphan check will find any pod that the index missed")
+	}
+	indexed := make(map[string]bool, len(pods))
+	for _, pod := range pods {
+		// After a retry, or if the pod was being replaced, another may have that name.
+		replaced := nodes[pod.Annotations[workflow.AnnotationNodeID]].Replaces(pod)
+		indexed[pod.Name] = workflow.SameRun(final.Meta(), pod) && !replaced
 	}
 	for _, node := range nodes {
 		// A node has an exit code only if its pod has been through the cache, so the index did not miss that one.

@@ -80,6 +80,9 @@ func (p *Pods) record(pods []*corev1.Pod, outcomes []createOutcome) (created int
 			lazymap.Set(&m.unseen, name, creation{resourceVersion: outcome.resourceVersion, at: now})
 			delete(p.Facts.CreateErrors, name)
 			delete(m.mayLand, name)
+			if former := p.storedNode(pods[i]).RestartingPodUID; former != "" {
+				lazymap.Set(&m.superseded, former, true)
+			}
 			p.RetryAt(now.Add(cachePatience)) // in case the cache never shows it
 		case outcome.refusal != nil:
 			if p.learnFromRefusal(pods[i], outcome.refusal) {

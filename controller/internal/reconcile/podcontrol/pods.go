@@ -57,6 +57,8 @@ type Memory struct {
 	unseen map[string]creation
 	// mayLand holds the pods that a create of unknown result may have made, and the time until which it still may.
 	mayLand map[string]time.Time
+	// superseded holds the UIDs of the pods that never started, and in whose place we have created others.
+	superseded map[string]bool
 	// inherited is set once mayLand has those that an earlier leader may have been creating.
 	inherited bool
 	// failures counts the reconciles in a row whose creates met a retryable error, and retryAt is when to try again.
@@ -80,6 +82,7 @@ func (m *Memory) Stored() { m.inherited = true }
 func (m *Memory) EndRun() {
 	m.unseen = nil
 	m.mayLand = nil
+	m.superseded = nil
 }
 
 // Pods handles the pods of one reconcile.
@@ -108,6 +111,10 @@ func (p *Pods) NoteExisting() {
 	m := p.memory
 	for name, pod := range p.Input.Pods {
 		if !workflow.SameRun(&p.Version.Workflow.ObjectMeta, pod) {
+			continue
+		}
+		if m.superseded[string(pod.UID)] { // the cache is behind, and would hide the pod that has the name now
+			delete(p.Input.Pods, name)
 			continue
 		}
 		if engine.Unschedulable(pod) || p.replaced(pod) {
