@@ -76,6 +76,8 @@ type PodCleanup struct {
 	// queued holds the UIDs of pods whose release is queued or done, to spare a
 	// second patch while the cache still shows the finalizer. Forgetting one is harmless.
 	queued *utilcache.Expiring
+	// killing holds the UIDs of pods whose kill commands a stop is running.
+	killing sync.Map
 	// queueing makes markQueued atomic. No event handler takes it.
 	queueing sync.Mutex
 }

@@ -155,6 +155,26 @@ func TestReleaseSparesAPodThatTookTheName(t *testing.T) {
 	}
 }
 
+func TestAPodKeepsItsNameWhileItsKillCommandIsUnderWay(t *testing.T) {
+	b := newBench(t)
+	pod := b.create("pod", ownerUID)
+	pod.Annotations[workflow.AnnotationKillCommand+"main"] = `["kill", "1"]`
+	pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
+	b.index(pod)
+	releasing := task{kind: releasePod, workflow: b.name, owner: ownerUID, release: release{pod: "pod", uid: pod.UID}}
+	heldMeanwhile := false
+	b.config.Exec = func(ctx context.Context, _ *corev1.Pod, _ string, _ []string) error {
+		b.must(b.releasePod(ctx, releasing))
+		heldMeanwhile = b.held("pod")
+		return nil
+	}
+	b.must(b.stopPod(b.Context(), releasing))
+	b.must(b.releasePod(b.Context(), releasing))
+	if !heldMeanwhile || b.held("pod") {
+		t.Errorf("it had its finalizer during the command: %t, and after it: %t", heldMeanwhile, b.held("pod"))
+	}
+}
+
 func TestDeletionFallsBackToNodesOnlyForWhatTheIndexMisses(t *testing.T) {
 	b := newBench(t)
 	b.index(b.create("wf-work-1", ownerUID))

@@ -15,6 +15,9 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
+// killPoll is how soon a release that waits for a kill command looks again.
+const killPoll = 200 * time.Millisecond
+
 // release is what to do to one pod.
 type release struct {
 	pod string
@@ -33,6 +36,10 @@ func (c *PodCleanup) releasePod(ctx context.Context, t task) error {
 			return err
 		}
 		c.enqueue(pod, t.path, leaveAlone)
+		return nil
+	}
+	if _, busy := c.killing.Load(t.uid); busy {
+		c.tasks.AddAfter(t, killPoll)
 		return nil
 	}
 	if delay := c.delay(t); delay > 0 {

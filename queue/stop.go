@@ -62,7 +62,13 @@ func (c *PodCleanup) stopPod(ctx context.Context, t task) error {
 	if t.stop == remove {
 		return c.deletePod(ctx, t)
 	}
-	deadline, at := c.runKillCommands(ctx, t)
+	// A command goes to whichever pod has the name when it arrives, so none is sent, or under way, once this one may go.
+	c.killing.Store(t.uid, nil)
+	defer c.killing.Delete(t.uid)
+	deadline, at := int64(1), time.Now()
+	if _, releasing := c.queued.Get(t.uid); !releasing {
+		deadline, at = c.runKillCommands(ctx, t)
+	}
 	err := c.patchPod(ctx, t, fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:%q}},"spec":{"activeDeadlineSeconds":%d}}`,
 		t.uid, workflow.AnnotationStopAt, at.UTC().Format(time.RFC3339), deadline))
 	if apicall.Denied(err) {
