@@ -138,3 +138,24 @@ func TestStopWaitsForAPodWhoseCreateLostItsReply(t *testing.T) {
 	c.inject("GET pods", nil)
 	w.awaitNodeMessage("wf", "stopping")
 }
+
+func TestStopWaitsForACreateThatMayStillLand(t *testing.T) {
+	w := newWorld(t)
+	first := w.start()
+	first.inject("POST pods", hang)
+	w.submit("wf", oneStep)
+	first.awaitCalls("POST pods", 1)
+	first.stop()
+	w.patch("wf", `{"spec":{"shutdown":"Terminate"}}`)
+	second := w.startWithLongWindow()
+	second.reconcile("wf")
+	if phase := w.get("wf").Status.Phase; phase.Finished() {
+		t.Fatalf("the workflow is %s while its pod may yet appear", phase)
+	}
+
+	if _, err := w.pods.Create(w.Context(), first.seen("POST pods")[0].pod, metav1.CreateOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	w.ends("wf", workflow.Failed)
+	w.awaitPods("wf", 0)
+}

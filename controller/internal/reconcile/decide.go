@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"runtime/debug"
+	"slices"
 	"time"
 
+	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -39,11 +42,10 @@ func (r *reconciliation) decide(ctx context.Context) (engine.Result, error) {
 	r.Facts.Execs = r.Commands.Results(r.Name, r.UID)
 	var refused error
 	for round := 1; ; round++ {
-		r.Input.Facts = r.Facts.Facts
-		result := r.step()
+		result, findErr := r.stepMindingLatePods(ctx)
 		if round == MaxRounds {
 			r.RetryAt(r.Input.Now)
-			return result, refused
+			return result, errors.Join(refused, findErr)
 		}
 		provided, refusal := r.provisioner.provide(ctx, &result)
 		refused = errors.Join(refused, refusal)
@@ -51,18 +53,31 @@ func (r *reconciliation) decide(ctx context.Context) (engine.Result, error) {
 		if learned || provided {
 			continue
 		}
-		found, findErr := r.pods.FindPodsOfEndedNodes(ctx, &result)
-		if findErr != nil {
-			// Their nodes wait, and the rest of the workflow goes on.
-			r.Input.Facts.Created = r.pods.PossiblyCreated()
-			result = r.step()
-		} else if found {
-			continue
-		}
 		r.Facts.EndLookups()
 		r.poll(result.Needs.AllPods || result.Needs.Namespace)
 		return result, errors.Join(refused, err, findErr)
 	}
+}
+
+// stepMindingLatePods ends no node for want of a pod that a create of unknown result has made, or may yet make.
+// Such a pod must be stopped and waited for, or its locks would be given back while it runs.
+func (r *reconciliation) stepMindingLatePods(ctx context.Context) (engine.Result, error) {
+	r.Input.Facts = r.Facts.Facts
+	result := r.step()
+	names := r.pods.EndedInDoubt(&result)
+	if len(names) == 0 {
+		return result, nil
+	}
+	inDoubt, err := r.pods.FindLate(ctx, names)
+
+	// Told that those pods exist, the engine leaves their nodes open and asks to see them, which is left to FindLate.
+	r.Input.Facts.Created = maps.Clone(r.Facts.Created)
+	for name := range inDoubt {
+		lazymap.Set(&r.Input.Facts.Created, name, true)
+	}
+	result = r.step()
+	result.Needs.Pods = slices.DeleteFunc(result.Needs.Pods, inDoubt.Has)
+	return result, err
 }
 
 // step confines a fault in the engine to the workflow that brought it out.

@@ -66,7 +66,7 @@ func (c *checker) podCreated(pod *kube.Object) {
 		c.fail(runsOnce, "pod %s is created for a node that is not stored", pod.Name)
 	case a.pod != nil:
 		c.fail(runsOnce, "pod %s is created a second time for node %s", pod.Name, node.Name)
-	case node.Phase.Settled() && !late:
+	case node.Phase.Settled():
 		c.fail(runsOnce, "pod %s is created for node %s, which is stored as %s", pod.Name, node.Name, node.Phase)
 	case node.Synchronization != nil && !late:
 		c.fail(withinLimits, "pod %s is created while node %s is stored as waiting for a lock", pod.Name, node.Name)

@@ -43,6 +43,10 @@ var mutants = []mutant{
 		fails: runsOnce, old: "\tr.pods.NoteInherited(r.memory.verified)\n", new: "",
 	},
 	{
+		without: "the wait for a create that may land", file: "controller/internal/reconcile/podcontrol/repeats.go",
+		fails: runsOnce, old: "; left > 0 {", new: "; false {",
+	},
+	{
 		without: "the write before the release", file: "controller/internal/reconcile/reconciliation.go", fails: storedFirst,
 		old: "\tdeferred := false\n",
 		new: "\tdeferred := false\n\tfor _, pod := range result.After.Release {\n\t\tr.pods.Cleanup.Release(pod)\n\t}\n",

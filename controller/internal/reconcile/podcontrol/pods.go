@@ -61,6 +61,8 @@ type Memory struct {
 	superseded map[string]bool
 	// inherited is set once mayLand has those that an earlier leader may have been creating.
 	inherited bool
+	// inheritedUntil is how long that leader's creates may land.
+	inheritedUntil time.Time
 	// failures counts the reconciles in a row whose creates met a retryable error, and retryAt is when to try again.
 	failures    int
 	retryAt     time.Time

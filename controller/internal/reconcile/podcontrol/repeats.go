@@ -1,15 +1,16 @@
 package podcontrol
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tiphys-io/tiphys/controller/internal/createguard"
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
@@ -30,14 +31,14 @@ func (p *Pods) NoteInherited(verified bool) {
 		return
 	}
 	m.inherited = verified
-	landsBy := time.Now().Add(p.Guard.Window)
+	m.inheritedUntil = cmp.Or(m.inheritedUntil, time.Now().Add(p.Guard.Window))
 	for _, node := range wf.Status.Nodes {
 		if !node.Type.HasPod() || !awaitsPod(node) {
 			continue
 		}
 		name := workflow.PodName(&wf.ObjectMeta, node)
 		if pod := p.Input.Pods[name]; pod == nil || !p.owns(pod) || p.replaced(pod) {
-			lazymap.Set(&m.mayLand, name, landsBy)
+			lazymap.Set(&m.mayLand, name, m.inheritedUntil)
 		}
 	}
 }
@@ -119,12 +120,10 @@ func (p *Pods) findEarlier(ctx context.Context, name string) (*corev1.Pod, error
 	return pod, nil
 }
 
-// FindPodsOfEndedNodes looks for the pods of nodes that a result ends as if they had none, although a create may have
-// made one. Such a pod must be stopped and waited for, or its locks would be given back while it runs.
-func (p *Pods) FindPodsOfEndedNodes(ctx context.Context, result *engine.Result) (found bool, err error) {
-	m := p.memory
-	if len(m.mayLand) == 0 {
-		return false, nil
+// EndedInDoubt names the pods whose nodes a result ends as if they had none, although a create may have made one or still may.
+func (p *Pods) EndedInDoubt(result *engine.Result) (names []string) {
+	if len(p.memory.mayLand) == 0 {
+		return nil
 	}
 	for _, transition := range result.Transitions {
 		node := transition.Node
@@ -132,29 +131,33 @@ func (p *Pods) FindPodsOfEndedNodes(ctx context.Context, result *engine.Result) 
 			continue
 		}
 		name := workflow.PodName(&result.Workflow.ObjectMeta, node)
-		if _, mayLand := m.mayLand[name]; !mayLand || p.Facts.Created[name] {
+		if _, mayLand := p.memory.mayLand[name]; mayLand && !p.Facts.Created[name] {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// FindLate reads each of those pods live once no create of it can land any more, and returns those that are still in doubt.
+func (p *Pods) FindLate(ctx context.Context, names []string) (inDoubt sets.Set[string], err error) {
+	inDoubt = sets.New(names...)
+	for _, name := range names {
+		if left := time.Until(p.memory.mayLand[name]); left > 0 {
+			p.RetryAt(p.Input.Now.Add(left))
 			continue
 		}
 		pod, err := p.findEarlier(ctx, name)
 		if err != nil {
-			return false, err
+			return inDoubt, err
 		}
+		inDoubt.Delete(name)
+		delete(p.memory.mayLand, name)
 		if pod != nil {
 			engine.TrimPod(pod)
 			p.Input.Pods[name] = pod
 			lazymap.Set(&p.Facts.Created, name, true)
 			p.RetryAt(p.Input.Now.Add(pollInterval))
-			found = true
 		}
 	}
-	return found, nil
-}
-
-// PossiblyCreated names the pods that are known to have been created, and those that may have been.
-func (p *Pods) PossiblyCreated() map[string]bool {
-	created := maps.Clone(p.Facts.Created)
-	for name := range p.memory.mayLand {
-		lazymap.Set(&created, name, true)
-	}
-	return created
+	return inDoubt, nil
 }
