@@ -67,7 +67,10 @@ func TestChecksPassOnlyACorrectRun(t *testing.T) {
 		"release when the containers have ended": {func(s *story) {
 			pod := s.create(0, "a").DeepCopy()
 			pod.Status.Phase = corev1.PodRunning
-			pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{}}}}
+			pod.Status.ContainerStatuses = []corev1.ContainerStatus{
+				{State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{}}},
+				{Name: workflow.CourierContainer, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
+			}
 			s.observePod(pod, true)
 			s.runStep(1, "b")
 			s.observePhase(s.job.name, workflow.Succeeded)

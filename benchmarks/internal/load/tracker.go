@@ -141,10 +141,11 @@ func (t *tracker) observePhase(name string, phase workflow.Phase) {
 }
 
 // succeeded goes by the containers too, for every contestant: a real kubelet reports their end before the pod's.
+// The courier is no part of the step, and may outlast one whose report did not need it.
 func succeeded(pod *corev1.Pod) bool {
 	statuses := pod.Status.ContainerStatuses
 	unfinished := slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool {
-		return s.State.Terminated == nil || s.State.Terminated.ExitCode != 0
+		return s.Name != workflow.CourierContainer && (s.State.Terminated == nil || s.State.Terminated.ExitCode != 0)
 	})
 	return pod.Status.Phase == corev1.PodSucceeded || len(statuses) > 0 && !unfinished
 }
