@@ -168,11 +168,7 @@ func TestNoPodRunsTwiceAcrossRestarts(t *testing.T) {
 
 func TestRestartedControllerReadsLiveBeforeItCreates(t *testing.T) {
 	w := newWorld(t)
-	first := w.start()
-	first.inject("POST pods", hang)
-	w.submit("wf", oneStep)
-	first.awaitCalls("POST pods", 1)
-	first.stop()
+	w.stopDuringCreate()
 
 	second := w.start()
 	w.awaitPods("wf", 1)

@@ -24,6 +24,17 @@ func (w *world) startWithLongWindow() *instance {
 	return c
 }
 
+// stopDuringCreate submits "wf" to a controller, and stops that while its create of the pod is unanswered.
+func (w *world) stopDuringCreate() *instance {
+	w.Helper()
+	c := w.start()
+	c.inject("POST pods", hang)
+	w.submit("wf", oneStep)
+	c.awaitCalls("POST pods", 1)
+	c.stop()
+	return c
+}
+
 // loseFirstCreate fails the next create without sending it, so that the test can have it land later.
 func (c *instance) loseFirstCreate() {
 	var lost atomic.Bool
@@ -58,11 +69,7 @@ func TestCreateThatLandsLateFindsItsNameTaken(t *testing.T) {
 	})
 	t.Run("from a former leader", func(t *testing.T) {
 		w := newWorld(t)
-		first := w.start()
-		first.inject("POST pods", hang)
-		w.submit("wf", oneStep)
-		first.awaitCalls("POST pods", 1)
-		first.stop()
+		first := w.stopDuringCreate()
 		second := w.startWithLongWindow()
 		w.drive("wf")
 		second.landLate(first)
@@ -141,11 +148,7 @@ func TestStopWaitsForAPodWhoseCreateLostItsReply(t *testing.T) {
 
 func TestStopWaitsForACreateThatMayStillLand(t *testing.T) {
 	w := newWorld(t)
-	first := w.start()
-	first.inject("POST pods", hang)
-	w.submit("wf", oneStep)
-	first.awaitCalls("POST pods", 1)
-	first.stop()
+	first := w.stopDuringCreate()
 	w.patch("wf", `{"spec":{"shutdown":"Terminate"}}`)
 	second := w.startWithLongWindow()
 	second.reconcile("wf")
