@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"time"
 
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
 
 	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane"
@@ -172,6 +174,54 @@ func TestAPodKeepsItsNameWhileItsKillCommandIsUnderWay(t *testing.T) {
 	b.must(b.releasePod(b.Context(), releasing))
 	if !heldMeanwhile || b.held("pod") {
 		t.Errorf("it had its finalizer during the command: %t, and after it: %t", heldMeanwhile, b.held("pod"))
+	}
+}
+
+func TestReleaseDoesNotFailAPodForItsCourier(t *testing.T) {
+	var (
+		waiting   = corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{}}
+		running   = corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}
+		succeeded = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{}}
+	)
+	for name, test := range map[string]struct {
+		courier, proxy, other corev1.ContainerState
+		// deadline is the least that the pod must get, and less than a minute below the most. 0 is none.
+		deadline int64
+	}{
+		"it has ended, and the status lags":    {courier: running, proxy: succeeded, other: succeeded},
+		"it has yet to start":                  {courier: waiting, proxy: succeeded, other: succeeded, deadline: 60 + maxKillGrace},
+		"a sidecar has taken its kill command": {courier: running, proxy: running, other: succeeded, deadline: 60 + 30},
+		"a sidecar has no kill command":        {courier: running, proxy: succeeded, other: running, deadline: 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t)
+			pod := b.create("pod", ownerUID)
+			pod.Annotations[workflow.AnnotationKillCommand+workflow.CourierContainer] = `["dismiss"]`
+			pod.Annotations[workflow.AnnotationKillCommand+"proxy"] = `["quit"]`
+			pod.Status.StartTime = new(metav1.NewTime(time.Now().Add(-time.Minute)))
+			pod.Status.ContainerStatuses = []corev1.ContainerStatus{
+				{Name: "main", State: succeeded}, {Name: "other", State: test.other},
+				{Name: "proxy", State: test.proxy}, {Name: workflow.CourierContainer, State: test.courier},
+			}
+			b.index(pod)
+			dismissed := false
+			b.config.Exec = func(_ context.Context, _ *corev1.Pod, container string, _ []string) error {
+				if container != workflow.CourierContainer {
+					return nil
+				}
+				dismissed = true
+				return errors.New("container not found")
+			}
+			b.Release(pod)
+			b.drain(PathRecorded)
+			deadline := ptr.Deref(b.get("pod").Spec.ActiveDeadlineSeconds, 0)
+			if deadline < test.deadline || deadline >= test.deadline+60 || (deadline == 0) != (test.deadline == 0) {
+				t.Errorf("the deadline is %d s, want %d", deadline, test.deadline)
+			}
+			if dismissed != (test.courier.Running != nil) {
+				t.Errorf("the courier was dismissed: %t", dismissed)
+			}
+		})
 	}
 }
 

@@ -26,7 +26,7 @@ const (
 	leaveAlone stopMethod = iota
 	// expire runs the pod's kill commands and lowers its deadline, which has the kubelet end it and keeps its logs.
 	expire
-	// hasten runs the kill commands of a pod that is being deleted.
+	// hasten runs the kill commands of a pod that will end without a deadline: it is being deleted, or only its courier still runs.
 	hasten
 	// remove deletes a pod that no kubelet has taken, and so has no logs, or one that may not be expired.
 	remove
@@ -40,9 +40,25 @@ func planStop(pod *corev1.Pod) stopMethod {
 		return hasten
 	case pod.Spec.NodeName == "":
 		return remove
-	default:
-		return expire
 	}
+	if courier := lastCourier(pod); courier != nil && courier.Running != nil {
+		return hasten
+	}
+	return expire
+}
+
+// lastCourier returns the state of a pod's courier if all the other containers have succeeded, and otherwise nil. A courier that runs
+// ends by itself, and may have done so already. A deadline that passed before the kubelet had seen that would fail the pod.
+func lastCourier(pod *corev1.Pod) (state *corev1.ContainerState) {
+	for i := range pod.Status.ContainerStatuses {
+		switch status := &pod.Status.ContainerStatuses[i]; {
+		case status.Name == workflow.CourierContainer:
+			state = &status.State
+		case status.State.Terminated == nil || status.State.Terminated.ExitCode != 0:
+			return nil
+		}
+	}
+	return state
 }
 
 // atRest reports whether nothing in the pod runs or will. The phase says so a little later than the containers do.
@@ -88,7 +104,8 @@ func (c *PodCleanup) runKillCommands(ctx context.Context, t task) (deadline int6
 	told := len(pod.Status.ContainerStatuses) > 0
 	for _, status := range pod.Status.ContainerStatuses {
 		if status.State.Terminated == nil {
-			told = status.State.Running != nil && c.runKillCommand(ctx, pod, status.Name) && told
+			delivered := status.State.Running != nil && c.runKillCommand(ctx, pod, status.Name)
+			told = told && (delivered || status.Name == workflow.CourierContainer) // which ends with the step, told or not
 		}
 	}
 	start := pod.Status.StartTime
@@ -96,6 +113,9 @@ func (c *PodCleanup) runKillCommands(ctx context.Context, t task) (deadline int6
 		return 1, time.Now()
 	}
 	grace := ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
+	if courier := lastCourier(pod); courier != nil && courier.Waiting != nil {
+		grace = maxKillGrace // it needs the time to pull its image
+	}
 	deadline = max(0, int64(time.Since(start.Time)/time.Second)) + min(grace, maxKillGrace) + 1
 	deadline = min(deadline, ptr.Deref(pod.Spec.ActiveDeadlineSeconds, deadline)) // it may only be lowered
 	return deadline, start.Add(time.Duration(deadline) * time.Second)
@@ -116,7 +136,7 @@ func (c *PodCleanup) runKillCommand(ctx context.Context, pod *corev1.Pod, contai
 	}
 	if err != nil {
 		c.config.Log.WithField("pod", pod.Namespace+"/"+pod.Name).WithField("container", container).WithError(err).
-			Warn("The container's kill command failed; the kubelet will stop it")
+			Warn("The container's kill command failed")
 	}
 	return command != nil && err == nil
 }

@@ -53,6 +53,9 @@ func (t *tracker) verify(live []metav1.PartialObjectMetadata, wantReleased bool)
 			}
 		}
 	}
+	if !t.podsSucceeded() {
+		problems = append(problems, errors.New("a step succeeded, and its pod did not"))
+	}
 	if extra := len(problems) - maxProblems; extra > 0 {
 		problems = append(problems[:maxProblems], fmt.Errorf("and %d more", extra))
 	}

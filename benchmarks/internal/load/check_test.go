@@ -41,6 +41,21 @@ func (s *story) succeed() {
 	s.observePhase(s.job.name, workflow.Succeeded)
 }
 
+// outlast releases the first pod while its courier runs, and then gives the pod its last phase.
+func (s *story) outlast(last corev1.PodPhase) {
+	pod := s.create(0, "a")
+	pod.Finalizers = nil
+	pod.Status.ContainerStatuses = []corev1.ContainerStatus{
+		{State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{}}},
+		{Name: workflow.CourierContainer, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
+	}
+	for _, pod.Status.Phase = range []corev1.PodPhase{corev1.PodRunning, last} {
+		s.observePod(pod, false)
+	}
+	s.runStep(1, "b")
+	s.observePhase(s.job.name, workflow.Succeeded)
+}
+
 func TestChecksPassOnlyACorrectRun(t *testing.T) {
 	for name, tc := range map[string]struct {
 		play func(*story)
@@ -63,18 +78,10 @@ func TestChecksPassOnlyACorrectRun(t *testing.T) {
 			s.create(1, "b")
 			s.observePhase(s.job.name, workflow.Succeeded)
 		}, "1 of 2 pods finished"},
-		"release too early": {func(s *story) { s.observePod(s.create(0, "a"), true) }, "released before it finished"},
-		"release when the containers have ended": {func(s *story) {
-			pod := s.create(0, "a").DeepCopy()
-			pod.Status.Phase = corev1.PodRunning
-			pod.Status.ContainerStatuses = []corev1.ContainerStatus{
-				{State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{}}},
-				{Name: workflow.CourierContainer, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
-			}
-			s.observePod(pod, true)
-			s.runStep(1, "b")
-			s.observePhase(s.job.name, workflow.Succeeded)
-		}, ""},
+		"release too early":            {func(s *story) { s.observePod(s.create(0, "a"), true) }, "released before it finished"},
+		"courier outlasts the release": {func(s *story) { s.outlast(corev1.PodSucceeded) }, ""},
+		"courier fails its pod":        {func(s *story) { s.outlast(corev1.PodFailed) }, "failed"},
+		"courier never ends":           {func(s *story) { s.outlast(corev1.PodRunning) }, "its pod did not"},
 		"no finalizer": {func(s *story) {
 			pod := workload{}.pod(s.job, 0, nil)
 			pod.Finalizers = nil

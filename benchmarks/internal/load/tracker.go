@@ -25,6 +25,8 @@ type batch struct {
 
 	completed                            int
 	created, running, finished, released int
+	// succeeded counts the pods whose phase says so, which a real kubelet reports last of all.
+	succeeded int
 	// latencies has the seconds from submission to completion of each workflow.
 	latencies []float64
 }
@@ -38,6 +40,7 @@ func (b *batch) allReleased() bool { return b.released >= b.steps }
 type podRecord struct {
 	job                         *job
 	running, finished, released bool
+	succeeded                   bool
 }
 
 // tracker follows every workflow and pod of a trial, and fails the trial at the
@@ -118,6 +121,11 @@ func (t *tracker) settle(ctx context.Context, quiet time.Duration) (time.Time, e
 	}
 }
 
+// podsSucceeded reports whether each pod whose step has succeeded has that phase too.
+func (t *tracker) podsSucceeded() bool {
+	return !slices.ContainsFunc(t.batches, func(b *batch) bool { return b.succeeded < b.finished })
+}
+
 // observePhase takes a workflow's phase, as its label gives it.
 func (t *tracker) observePhase(name string, phase workflow.Phase) {
 	t.mu.Lock()
@@ -140,9 +148,9 @@ func (t *tracker) observePhase(name string, phase workflow.Phase) {
 	j.phase = phase
 }
 
-// succeeded goes by the containers too, for every contestant: a real kubelet reports their end before the pod's.
-// The courier is no part of the step, and may outlast one whose report did not need it.
-func succeeded(pod *corev1.Pod) bool {
+// stepSucceeded goes by the containers too, for every contestant: a real kubelet reports their end before the pod's.
+// The courier is no part of the step, and stays until its pod is released if it has a report to carry.
+func stepSucceeded(pod *corev1.Pod) bool {
 	statuses := pod.Status.ContainerStatuses
 	unfinished := slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool {
 		return s.Name != workflow.CourierContainer && (s.State.Terminated == nil || s.State.Terminated.ExitCode != 0)
@@ -164,8 +172,14 @@ func (t *tracker) observePod(pod *corev1.Pod, deleted bool) {
 		t.onCreated(record.job, pod)
 	}
 	j := record.job
+	if pod.Status.Phase == corev1.PodSucceeded && !record.succeeded {
+		record.succeeded = true
+		j.batch.succeeded++
+	}
 	switch phase := pod.Status.Phase; {
-	case succeeded(pod) && !record.finished:
+	case phase == corev1.PodFailed && !j.keepRunning:
+		t.fail(fmt.Errorf("pod %s failed: %s", pod.Name, pod.Status.Message))
+	case stepSucceeded(pod) && !record.finished:
 		record.finished = true
 		j.finished++
 		j.batch.finished++
@@ -173,8 +187,6 @@ func (t *tracker) observePod(pod *corev1.Pod, deleted bool) {
 	case phase == corev1.PodRunning && !record.running:
 		record.running = true
 		j.batch.running++
-	case phase == corev1.PodFailed && !j.keepRunning:
-		t.fail(fmt.Errorf("pod %s failed: %s", pod.Name, pod.Status.Message))
 	}
 	if !record.released && (deleted || !rig.HasFinalizer(&pod.ObjectMeta)) {
 		if !record.finished && !j.keepRunning {

@@ -18,7 +18,11 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-const setupLimit = 3 * time.Minute
+const (
+	setupLimit = 3 * time.Minute
+	// endLimit is how long after a scenario a real kubelet has to report its pods' last phase.
+	endLimit = time.Minute
+)
 
 var errTimeLimit = errors.New("time limit reached")
 
@@ -182,6 +186,9 @@ func (t *trial) measure(ctx context.Context) (err error) {
 	if t.result.TimedOut {
 		return nil
 	}
+	ending, cancel := context.WithTimeout(ctx, endLimit)
+	defer cancel()
+	_ = t.tracker.await(ending, t.tracker.podsSucceeded) // verify reports it
 	live, err := t.client.LivePods(ctx)
 	if err != nil {
 		return err
