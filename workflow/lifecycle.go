@@ -75,6 +75,8 @@ const (
 const (
 	// ConditionAborting is true while a workflow that cannot go on waits for steps to shut down, and says why it cannot.
 	ConditionAborting ConditionType = "Aborting"
+	// ConditionTooLarge is true while a workflow that has outgrown a limit stops its steps and runs its exit handlers.
+	ConditionTooLarge ConditionType = "TooLarge"
 	// ConditionDeadlocked is true while a step waits in a circle of locks that has a semaphore in it.
 	ConditionDeadlocked ConditionType = "Deadlocked"
 	// ConditionDraining is true while steps are shutting down.

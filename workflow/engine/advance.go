@@ -24,11 +24,14 @@ type advanced struct {
 
 // advance starts the workflow if it has yet to, and walks it until a walk moves nothing.
 // Only that walk's needs and actions count.
-func advance(s *state.State, unknownFields validate.Problems) advanced {
-	if waits := getReady(s, unknownFields); waits.Any() {
+func advance(s *state.State, in *Input) advanced {
+	if waits := getReady(s, in.UnknownFields); waits.Any() {
 		return advanced{waits: waits}
 	}
 	wf, walker := s.Workflow, walk.New(s)
+	if in.TooLarge != "" && wf.Status.Phase == workflow.Running {
+		halt.ForSize(wf, in.TooLarge)
+	}
 	timedOut := false
 	for !isOver(s) {
 		s.ResetRequests()

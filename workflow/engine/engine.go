@@ -38,6 +38,9 @@ type Input struct {
 	Settings platform.Settings
 	// MaxCreates caps the pods that a result asks for. Zero means no cap.
 	MaxCreates int
+	// TooLarge, if set, names a limit on its size that the workflow has reached, and so ends it.
+	// Its steps are stopped, their results are recorded, and its exit handlers run.
+	TooLarge string
 }
 
 func (in *Input) newState() *state.State {
@@ -53,7 +56,7 @@ func Step(in Input) Result {
 	s := in.newState()
 	var progress advanced
 	if !s.Workflow.Status.Phase.Finished() || s.Workflow.Deleting() {
-		progress = advance(s, in.UnknownFields)
+		progress = advance(s, &in)
 	}
 	podnode.SetShutdownConditions(s.Workflow)
 	waits := progress.waits.And(teardown.SyncFinalizers(s))

@@ -1,10 +1,12 @@
 package engine_test
 
 import (
+	"maps"
 	"strings"
 	"testing"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/clientedit"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
@@ -107,5 +109,30 @@ func TestAPodThatStartsIsACosmeticChange(t *testing.T) {
 	result := engine.Step(w.in)
 	if result.Change != engine.Cosmetic || len(result.Transitions) != 1 || result.Transitions[0].From != workflow.Pending {
 		t.Errorf("change %d, transitions %v", result.Change, result.Transitions)
+	}
+}
+
+func TestAWorkflowThatIsTooLargeKeepsItsResultsAndRunsItsExitHandler(t *testing.T) {
+	w := newWorld(t, parse(t, `{onExit: ok, parallelism: 2, templates: [{name: main, steps: [[{name: a, template: ok, withItems: [x, "y", z]}]]}]}`))
+	w.settle()
+	w.start(w.livePods()[1], "host")
+	w.execute(w.livePods()[0])
+	w.in.TooLarge = "a limit"
+	w.drain()
+	phases := map[string]workflow.Phase{}
+	for _, node := range w.status().Nodes {
+		phases[node.Name] = node.Phase
+	}
+	want := map[string]workflow.Phase{
+		"w": workflow.Error, "w[0]": workflow.Failed, "w[0].a(0:x)": workflow.Succeeded, "w[0].a(1:y)": workflow.Error, "w.onExit": workflow.Succeeded,
+	}
+	if status := w.status(); !maps.Equal(phases, want) || status.Phase != workflow.Error || status.Message != "the workflow is too large: a limit" {
+		t.Errorf("%s (%s) with %v", status.Phase, status.Message, phases)
+	}
+
+	w.in.TooLarge = ""
+	w.retry(clientedit.RetryOptions{})
+	if w.drain(); w.status().Phase != workflow.Succeeded {
+		t.Errorf("with room to grow, a retry ends as %s: %s", w.status().Phase, w.status().Message)
 	}
 }

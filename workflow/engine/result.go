@@ -22,6 +22,8 @@ type Result struct {
 	SpecChanged bool
 	// TimedOut is set when the workflow is past its deadline.
 	TimedOut bool
+	// ChangedNodes has the IDs of the nodes that were added, changed or removed.
+	ChangedNodes []string
 	// Transitions are the nodes whose phase changed, in order.
 	Transitions []Transition
 
@@ -92,7 +94,7 @@ func resultOf(s *state.State, waits wait.For) Result {
 	s.After.Samples = append(s.Once.Samples, s.After.Samples...)
 
 	result := Result{
-		Change: changeOf(wf), Transitions: transitions(wf),
+		Change: changeOf(wf), ChangedNodes: wf.Nodes.ChangedIDs(), Transitions: transitions(wf),
 		Before: s.Before, After: s.After, Needs: s.Facts.Needs, Wait: waits.And(statuses),
 	}
 	result.Workflow, result.SpecChanged = wf.Result()

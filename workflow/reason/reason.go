@@ -26,6 +26,8 @@ const (
 	FailFast Fixed = "template has failed or errored children and failFast enabled"
 	// TooDeep marks a call that is nested more than workflow.MaxDepth deep.
 	TooDeep Fixed = "templates are nested more than 100 deep; does a recursion never end?"
+	// Outgrown ends the steps of a workflow that is TooLarge.
+	Outgrown Fixed = "the workflow is too large"
 	// EmptyLoop marks the node that stands for a loop with no items.
 	EmptyLoop Fixed = "Skipped, empty params"
 	// AwaitsDaemons marks a node that runs again once the daemons before it have restarted.
@@ -56,6 +58,8 @@ const (
 	Backoff Detailed = "Backoff for "
 	// Evicted ends a step whose pod the cluster took away. The detail says how.
 	Evicted Detailed = "pod evicted"
+	// TooLarge ends a workflow for its size. The detail names the limit.
+	TooLarge Detailed = "the workflow is too large: "
 	// Omitted marks a task that its DAG did not run. The detail says why.
 	Omitted Detailed = "omitted: "
 )

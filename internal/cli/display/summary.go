@@ -151,7 +151,8 @@ func Header(wf *workflow.Workflow, now time.Time, flags string) []string {
 func Blockers(wf *workflow.Workflow) []string {
 	var lines []string
 	for _, kind := range []workflow.ConditionType{
-		workflow.ConditionDeadlocked, workflow.ConditionAborting, workflow.ConditionDraining, workflow.ConditionDrainFailed,
+		workflow.ConditionDeadlocked, workflow.ConditionAborting, workflow.ConditionTooLarge,
+		workflow.ConditionDraining, workflow.ConditionDrainFailed,
 		workflow.ConditionCleanupPending, workflow.ConditionCleanupFailed, workflow.ConditionCleanupAbandoned,
 	} {
 		if condition := wf.Status.FindCondition(kind); condition != nil {

@@ -186,6 +186,7 @@ func (e *explanation) deletion() {
 // conditions introduces the message of each condition that blocks a workflow or warns of something.
 var conditions = map[workflow.ConditionType]string{
 	workflow.ConditionAborting:        "It is being aborted",
+	workflow.ConditionTooLarge:        "It is being ended",
 	workflow.ConditionDeadlocked:      "It is in a deadlock",
 	workflow.ConditionDraining:        "Steps are shutting down",
 	workflow.ConditionDrainFailed:     "A shutdown went wrong",

@@ -27,7 +27,9 @@ func (d *Draft) Abort(phase workflow.Phase, message string) {
 // Finish gives the workflow its final phase.
 func (d *Draft) Finish(phase workflow.Phase, message string) {
 	graph.DropDormant(d.Nodes)
-	d.SetCondition(workflow.ConditionAborting, "") // or a client's retry would be halted by it
+	// Either condition would halt a client's retry.
+	d.SetCondition(workflow.ConditionAborting, "")
+	d.SetCondition(workflow.ConditionTooLarge, "")
 	d.endNodes(workflow.Error, "the workflow ended without this node")
 	status := d.EditStatus()
 	status.Phase = phase

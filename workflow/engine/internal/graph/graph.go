@@ -95,6 +95,9 @@ func (g *Graph) Changes() iter.Seq2[*workflow.Node, *workflow.Node] {
 	}
 }
 
+// ChangedIDs returns the IDs of the Changes, each once.
+func (g *Graph) ChangedIDs() []string { return slices.Compact(slices.Sorted(slices.Values(g.touched))) }
+
 // Changed reports whether there are any Changes.
 func (g *Graph) Changed() bool { return g.touched != nil }
 

@@ -24,13 +24,15 @@ type Halt struct {
 	PodMessage, NoPodMessage string
 	// Final stops exit handlers too.
 	Final bool
+	// AtOnce lets no further step begin. Other halts let one begin and fail.
+	AtOnce bool
 }
 
 // DeletedMessage is that of a workflow which was deleted while it ran.
 const DeletedMessage = "the workflow was deleted"
 
 // rules are in order of precedence. Each returns nil if it does not apply.
-var rules = []func(*draft.Draft) *Halt{Aborting, deleted, stopped, pastDeadline}
+var rules = []func(*draft.Draft) *Halt{Aborting, deleted, stopped, TooLarge, pastDeadline}
 
 // Of returns the workflow's halt. If there is none, it returns the deadline that would bring one.
 func Of(wf *draft.Draft) (*Halt, wait.For) {
@@ -75,6 +77,25 @@ func stopped(wf *draft.Draft) *Halt {
 		PodMessage:   reason.StoppedPod(strategy, true).Message(),
 		NoPodMessage: reason.StoppedPod(strategy, false).Message(),
 		Final:        strategy == workflow.ShutdownTerminate,
+	}
+}
+
+// TooLarge returns the halt of a workflow that has outgrown a limit, or nil.
+func TooLarge(wf *draft.Draft) *Halt {
+	cause := wf.Status.FindCondition(workflow.ConditionTooLarge)
+	if cause == nil {
+		return nil
+	}
+	halt := uniform(workflow.Error, reason.Outgrown.Message(), false)
+	halt.Message = cause.Message
+	halt.AtOnce = true
+	return halt
+}
+
+// ForSize stores that a workflow has outgrown a limit, unless only its exit handler is left. The first cause stays.
+func ForSize(wf *draft.Draft, limit string) {
+	if phase, _ := wf.Outcome(); phase == workflow.Running && TooLarge(wf) == nil {
+		wf.SetCondition(workflow.ConditionTooLarge, reason.TooLarge.Message(limit))
 	}
 }
 

@@ -42,7 +42,7 @@ func stopOutcome(node *workflow.Node) (workflow.Phase, string) {
 	switch reason.Fixed(cause) {
 	case reason.DaemonNotNeeded:
 		return workflow.Succeeded, ""
-	case reason.Aborted, reason.TooDeep:
+	case reason.Aborted, reason.TooDeep, reason.Outgrown:
 		return workflow.Error, cause
 	}
 	return workflow.Failed, cause

@@ -35,7 +35,8 @@ func (g gate) suspension(c *call) wait.For {
 // haltForbidsNodes is false until something has failed: the next step is
 // then created only to fail, which gives a client's retry a place to start from.
 func (g gate) haltForbidsNodes(c *call) bool {
-	return g.halt(c) != nil && g.s.Workflow.Nodes.Count.Failures > 0
+	halted, nodes := g.halt(c), g.s.Workflow.Nodes
+	return halted != nil && (nodes.Count.Failures > 0 || halted.AtOnce && nodes.Find(c.tree.root) != nil)
 }
 
 // failingFast reports whether a failed member forbids the others of a frame, which may be nil, to start.

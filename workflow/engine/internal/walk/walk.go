@@ -115,6 +115,8 @@ func finalOutcome(wf *draft.Draft, exit *workflow.Node, halted *halt.Halt) (work
 	case phase == workflow.Succeeded:
 	case wf.Spec.Shutdown != "":
 		return workflow.Failed, reason.Stopped(wf.Spec.Shutdown).Message()
+	case halted != nil && halted.AtOnce:
+		return halted.Phase, halted.Message
 	case message == "" && halted != nil:
 		return phase, halted.Message // a failed DAG has none of its own
 	}
