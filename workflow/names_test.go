@@ -1,6 +1,7 @@
 package workflow
 
 import (
+	"fmt"
 	"hash/fnv"
 	"strings"
 	"testing"
@@ -18,7 +19,7 @@ func TestNodeIDIsTheOneThatClientsCompute(t *testing.T) {
 	const wide = "wf.item(0:żółć 日本)"
 	reference := fnv.New32a()
 	_, _ = reference.Write([]byte(wide))
-	if got := fnv32a(wide); got != reference.Sum32() {
+	if got := fnv32a(offset32, wide); got != reference.Sum32() {
 		t.Errorf("hash of %q = %d, want %d", wide, got, reference.Sum32())
 	}
 }
@@ -38,6 +39,7 @@ func TestPodName(t *testing.T) {
 		"reference":   {"v2", Node{ID: "wf-3498999265", TemplateRef: &TemplateRef{Name: "library", Template: "shared"}}, "wf-shared-3498999265"},
 		"v1":          {"v1", Node{ID: "wf-3498999265", TemplateName: "work"}, "wf-3498999265"},
 		"cut":         {"v2", Node{ID: "wf-3498999265", TemplateName: long}, ("wf-" + long)[:242] + "-3498999265"},
+		"cut further": {"v2", Node{ID: "wf-18446744073709551615", TemplateName: long}, ("wf-" + long)[:232] + "-18446744073709551615"},
 	} {
 		meta := &metav1.ObjectMeta{Name: "wf", Annotations: map[string]string{AnnotationPodNameFormat: test.format}}
 		if got := PodName(meta, &test.node); got != test.want {
@@ -64,6 +66,11 @@ func TestCollidingNamesGetDistinctStableIDs(t *testing.T) {
 	if meta := (&metav1.ObjectMeta{Name: "wf"}); a.ID != NodeID("wf", first) || PodName(meta, a) == PodName(meta, b) {
 		t.Errorf("IDs are %s and %s", a.ID, b.ID)
 	}
+	reference := fnv.New64a()
+	_, _ = reference.Write([]byte(second))
+	if want := fmt.Sprint("wf-", reference.Sum64()); b.ID != want {
+		t.Errorf("the later name has ID %s, and under Argo %s", b.ID, want)
+	}
 
 	delete(nodes, a.ID) // as a client's retry may
 	if node, id := nodes.Find("wf", second); node != b || id != b.ID {
@@ -71,6 +78,36 @@ func TestCollidingNamesGetDistinctStableIDs(t *testing.T) {
 	}
 	if again := add(first); again.ID != a.ID {
 		t.Errorf("the first came back as %s, want %s", again.ID, a.ID)
+	}
+}
+
+func TestNodesStoredUnderACounterAreFound(t *testing.T) {
+	const name = "liquid"
+	narrow, wide := NodeID("wf", name), hashedID("wf", fnv64a(name))
+	one, two := NodeID("wf", name+"#1"), NodeID("wf", name+"#2")
+	other, own := &Node{Name: "other"}, &Node{Name: name}
+	for what, test := range map[string]struct {
+		nodes Nodes
+		node  *Node
+		id    string
+	}{
+		"behind another":       {Nodes{narrow: other, one: own}, own, one},
+		"behind one removed":   {Nodes{one: own}, own, one},
+		"behind two":           {Nodes{narrow: other, two: own}, own, two},
+		"both hashes are used": {Nodes{narrow: other, wide: other}, nil, one},
+	} {
+		if node, id := test.nodes.Find("wf", name); node != test.node || id != test.id {
+			t.Errorf("%s: got %v, %s; want %v, %s", what, node, id, test.node, test.id)
+		}
+	}
+}
+
+func TestFindAllocatesOnlyTheID(t *testing.T) {
+	nodes := Nodes{NodeID("wf", "wf.a"): {Name: "wf.a"}}
+	for _, name := range []string{"wf.a", "wf.b"} {
+		if allocations := testing.AllocsPerRun(10, func() { nodes.Find("wf", name) }); allocations > 1 {
+			t.Errorf("finding %s takes %v allocations", name, allocations)
+		}
 	}
 }
 
