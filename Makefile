@@ -36,10 +36,12 @@ RACE_PACKAGES := ./controller/internal/custommetrics ./controller/internal/locks
 race: ## Run the race detector on tests, and on the controller under load and chaos; needs a C compiler
 	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO) test -race -vet=off $(RACE_PACKAGES)
 	CGO_ENABLED=1 $(GO) build -race -o bin/race/ ./cmd/tiphys-controller
-	$(GO) build -o bin/ ./benchmarks
+	$(GO) build -o bin/ ./benchmarks ./cmd/tiphys
 	rm -f bin/race/report.*
 	GORACE=log_path=$(CURDIR)/bin/race/report bin/benchmarks --tiphys bin/race/tiphys-controller --runs 1 --pod-time 100ms \
 		--scenario many=20,chain=5,fanout=30,storm=20,scale=20,beside=20,semaphore=20,restart=20
+	GORACE=log_path=$(CURDIR)/bin/race/report bin/benchmarks --tiphys bin/race/tiphys-controller --runs 1 --contestant tiphys \
+		--tiphys-cli bin/tiphys --scenario outputs=20,large-outputs=2,webhook=4,oversized=1,costly=20,up=5
 	GORACE=log_path=$(CURDIR)/bin/race/report bin/benchmarks chaos --tiphys bin/race/tiphys-controller \
 		--workflows 90 --kills 2 --rounds 1 --lease 3s --pod-time 150ms
 	@! cat bin/race/report.* 2>/dev/null
@@ -79,8 +81,8 @@ generate: ## Regenerate the deep-copy functions
 	$(GO) generate ./...
 
 bench: ## Run the load harness; pass its flags in BENCH (see benchmarks/README.md)
-	$(GO) build -o bin/ ./cmd/tiphys-controller ./benchmarks
-	bin/benchmarks --tiphys bin/tiphys-controller $(BENCH)
+	$(GO) build -o bin/ ./cmd/tiphys-controller ./cmd/tiphys ./benchmarks
+	bin/benchmarks --tiphys bin/tiphys-controller --tiphys-cli bin/tiphys $(BENCH)
 
 chaos: ## Run 1,000 workflows under faults and check the guarantees; pass flags in CHAOS
 	$(GO) build -o bin/ ./cmd/tiphys-controller ./benchmarks

@@ -107,6 +107,8 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		"--scenario=mny":           `"mny" is none of many`,
 		"--scenario=many=0":        "not a positive whole number",
 		"--scenario=parallel":      "needs a cluster with a kubelet",
+		"--scenario=up":            "--tiphys-cli to name",
+		"--scenario=outputs":       "only the contestants [tiphys argo]",
 		"--contestant=tiphys":      "--tiphys must name",
 		"--contestant=other":       `"other" is none of`,
 		"--cluster-up=true":        "go together",

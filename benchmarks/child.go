@@ -37,6 +37,9 @@ type job struct {
 	Chaos   *chaos.Spec
 }
 
+// local reports whether the job starts a cluster itself.
+func (j *job) local() bool { return j.Load != nil && load.Lookup(j.Load.Scenario).Local }
+
 // message is one line from a child. Any but a progress line is its answer.
 type message struct {
 	Progress   string         `json:"progress,omitempty"`
@@ -76,9 +79,7 @@ func startChild(ctx context.Context, prefix, role string, j *job) (*child, error
 		return nil, fmt.Errorf("start %s: %w", role, err)
 	}
 	context.AfterFunc(ctx, func() { _ = stdin.Close() }) // An interrupt stops the child.
-	if j != nil {
-		_ = json.NewEncoder(stdin).Encode(j) // If the child is already gone, await and stop say why.
-	}
+	_ = json.NewEncoder(stdin).Encode(j)                 // If the child is already gone, await and stop say why.
 	return &child{role: role, cmd: cmd, stdin: stdin, stdout: bufio.NewScanner(stdout)}, nil
 }
 
@@ -126,7 +127,7 @@ func serveTrial(ctx context.Context) error {
 		return fmt.Errorf("read the trial from standard input, which --cluster-exec must pass on: %w", err)
 	}
 	j.Cluster.Kubeconfig = cmp.Or(j.Cluster.Kubeconfig, os.Getenv("KUBECONFIG"))
-	if j.Cluster.Kubeconfig == "" {
+	if j.Cluster.Kubeconfig == "" && !j.local() {
 		return errors.New("--cluster-exec did not set KUBECONFIG")
 	}
 	ctx = tiedToParent(ctx)
@@ -143,14 +144,15 @@ func serveTrial(ctx context.Context) error {
 
 // serveControlPlane runs a throwaway embedded control plane until standard input closes.
 func serveControlPlane(ctx context.Context) (err error) {
-	ctx = tiedToParent(ctx)
-	dir, err := os.MkdirTemp("", "tiphys-benchmarks-")
-	if err != nil {
-		return err
+	var j job
+	if err := json.NewDecoder(os.Stdin).Decode(&j); err != nil {
+		return fmt.Errorf("read the trial from standard input: %w", err)
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	ctx = tiedToParent(ctx)
+	dir := j.Cluster.Dir
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }() // The parent may have been killed.
 	// A bare API server collects no garbage either, and the results should compare.
-	plane, err := controlplane.Start(ctx, controlplane.Options{Dir: dir, DisableGC: true})
+	plane, err := controlplane.Start(ctx, controlplane.Options{Dir: dir, DisableGC: true, Logs: rig.LogFiles(dir), AdmitPod: rig.Stall})
 	if err != nil {
 		return fmt.Errorf("start the embedded control plane: %w", err)
 	}

@@ -27,6 +27,9 @@ type cluster struct {
 
 func (c *cluster) embedded() bool { return *c == cluster{} }
 
+// shared reports whether the cluster outlives a trial.
+func (c *cluster) shared() bool { return !c.embedded() && c.up == "" }
+
 func (c *cluster) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.kubeconfig, "kubeconfig", "",
 		"use this existing cluster, not a fresh embedded one; KUBECONFIG is never read unasked")
@@ -57,9 +60,17 @@ func (c *cluster) runTrial(ctx context.Context, spec load.Spec, progress func(st
 // run provides a cluster and runs one job on it, in a process of its own.
 func (c *cluster) run(ctx context.Context, j job, progress func(string)) (_ message, err error) {
 	j.Cluster.Kubeconfig = c.kubeconfig
+	if j.Cluster.Dir, err = os.MkdirTemp("", "tiphys-benchmarks-"); err != nil {
+		return message{}, err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(j.Cluster.Dir)) }()
+	prefix := c.exec
 	switch {
+	case j.local():
+		prefix = ""
 	case c.embedded():
-		plane, startErr := startChild(ctx, "", controlPlaneRole, nil)
+		j.Cluster.Embedded = true
+		plane, startErr := startChild(ctx, "", controlPlaneRole, &j)
 		if startErr != nil {
 			return message{}, startErr
 		}
@@ -81,7 +92,7 @@ func (c *cluster) run(ctx context.Context, j job, progress func(string)) (_ mess
 	default:
 		j.Cluster.SharedCluster = true
 	}
-	trial, err := startChild(ctx, c.exec, trialRole, &j)
+	trial, err := startChild(ctx, prefix, trialRole, &j)
 	if err != nil {
 		return message{}, err
 	}

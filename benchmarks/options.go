@@ -67,6 +67,7 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&s.ProfileDir, "profile", "", "save Tiphys's CPU and heap profiles in this directory")
 
 	flags.StringVar(&s.Tiphys, "tiphys", "", "path to tiphys-controller")
+	flags.StringVar(&s.TiphysCLI, "tiphys-cli", "", "path to tiphys, for the scenario up")
 	flags.StringArrayVar(&s.TiphysArgs, "tiphys-arg", nil, "one more argument for tiphys-controller (repeatable)")
 	flags.StringVar(&s.Argo, "argo", "", "path to Argo's workflow-controller")
 	flags.StringVar(&s.ArgoCRDs, "argo-crds", "", "directory with Argo's minimal CRDs")
@@ -99,8 +100,8 @@ func (o *options) setCases(words []string) error {
 		if scenario == nil {
 			return fmt.Errorf("--scenario: %q is none of %s", name, scenarioList())
 		}
-		if scenario.RealKubelet && o.cluster.embedded() {
-			return fmt.Errorf("--scenario: %s needs a cluster with a kubelet: give --kubeconfig or --cluster-exec", name)
+		if err := o.checkNeeds(scenario); err != nil {
+			return fmt.Errorf("--scenario: %s needs %w", name, err)
 		}
 		c := report.Case{Scenario: name, Size: scenario.DefaultSize}
 		if sized {
@@ -115,6 +116,21 @@ func (o *options) setCases(words []string) error {
 	}
 	if len(o.cases) == 0 {
 		return errors.New("--scenario is empty")
+	}
+	return nil
+}
+
+// checkNeeds returns what a scenario lacks.
+func (o *options) checkNeeds(s *load.Scenario) error {
+	switch {
+	case s.RealKubelet && o.cluster.embedded():
+		return errors.New("a cluster with a kubelet: give --kubeconfig or --cluster-exec")
+	case s.OwnCluster && o.cluster.shared():
+		return errors.New("a cluster of its own: give --cluster-up, or no cluster")
+	case s.Local:
+		if _, err := exec.LookPath(o.settings.TiphysCLI); err != nil {
+			return fmt.Errorf("--tiphys-cli to name the binary tiphys: %w", err)
+		}
 	}
 	return nil
 }
@@ -154,7 +170,7 @@ func (o *options) validate() error {
 	}
 	for _, c := range o.cases {
 		if len(o.contestants) > 0 && len(o.entrants(c)) == 0 {
-			return fmt.Errorf("--scenario: only the contestant tiphys takes part in %s", c.Scenario)
+			return fmt.Errorf("--scenario: only the contestants %v take part in %s", load.Lookup(c.Scenario).Only, c.Scenario)
 		}
 	}
 	for _, word := range o.noWaitRelease {
@@ -168,8 +184,9 @@ func (o *options) validate() error {
 
 // entrants returns the contestants that take part in a case.
 func (o *options) entrants(c report.Case) []report.Contestant {
+	only := load.Lookup(c.Scenario).Only
 	return slices.DeleteFunc(slices.Clone(o.contestants), func(who report.Contestant) bool {
-		return who != report.Tiphys && load.Lookup(c.Scenario).Restarts
+		return only != nil && !slices.Contains(only, who)
 	})
 }
 

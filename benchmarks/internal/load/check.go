@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -64,14 +65,62 @@ func (t *tracker) verify(live []metav1.PartialObjectMetadata, wantReleased bool)
 
 func (j *job) verify() error {
 	switch {
-	case j.created != j.steps:
-		return fmt.Errorf("workflow %s had %d pods for %d steps", j.name, j.created, j.steps)
+	case j.oversized && j.phase.Unsuccessful():
+		return nil
+	case j.oversized:
+		return fmt.Errorf("workflow %s is %q, and was not refused", j.name, j.phase)
+	case j.created != j.pods():
+		return fmt.Errorf("workflow %s had %d pods for %d steps", j.name, j.created, j.pods())
 	case j.keepRunning:
 		return nil
 	case j.phase != workflow.Succeeded:
 		return fmt.Errorf("workflow %s is %q, not Succeeded", j.name, j.phase)
-	case j.finished != j.steps:
-		return fmt.Errorf("workflow %s succeeded with %d of %d pods finished", j.name, j.finished, j.steps)
+	case j.finished != j.pods():
+		return fmt.Errorf("workflow %s succeeded with %d of %d pods finished", j.name, j.finished, j.pods())
 	}
 	return nil
+}
+
+// verifyStored reads back the workflows of which more than the phase matters.
+func (t *trial) verifyStored(ctx context.Context) error {
+	for _, j := range t.tracker.jobs { // No more are added.
+		var err error
+		switch {
+		case j.oversized:
+			err = verifyRefusal(ctx, t.client, j)
+		case j.outputSize > 0:
+			var nodes workflow.Nodes
+			if nodes, err = t.client.Nodes(ctx, j.name); err == nil {
+				err = j.verifyOutputs(nodes)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func verifyRefusal(ctx context.Context, c *rig.Client, j *job) error {
+	wf, err := rig.Get[workflow.Workflow](ctx, c, c.Path("workflows/"+j.name))
+	if err == nil && !strings.Contains(wf.Status.Message, "too large") {
+		return fmt.Errorf("workflow %s did not end for its size: %s", j.name, wf.Status.Message)
+	}
+	return err
+}
+
+// checkStalled fails unless the controller has taken up workflows of the namespace, and none got a pod.
+func checkStalled(ctx context.Context, c *rig.Client) error {
+	started, err := c.Workflows().List(ctx, metav1.ListOptions{LabelSelector: workflow.LabelPhase})
+	if err != nil {
+		return err
+	}
+	if len(started.Items) == 0 {
+		return errors.New("the controller started no workflow in the namespace of the webhook")
+	}
+	pods, err := c.LivePods(ctx)
+	if err == nil && len(pods) > 0 {
+		return fmt.Errorf("pod %s got past the webhook", pods[0].Name)
+	}
+	return err
 }

@@ -87,10 +87,13 @@ func TestChecksPassOnlyACorrectRun(t *testing.T) {
 			pod.Finalizers = nil
 			s.observePod(pod, false)
 		}, "without the finalizer"},
-		"semaphore respected": {func(s *story) { s.job.slots = 1; s.succeed() }, ""},
-		"semaphore exceeded":  {func(s *story) { s.job.slots = 1; s.create(0, "a"); s.create(1, "b") }, "semaphore was exceeded"},
-		"workflow failed":     {func(s *story) { s.observePhase(s.job.name, workflow.Failed) }, "ended in Failed"},
-		"workflow hangs":      {func(s *story) { s.runStep(0, "a"); s.runStep(1, "b") }, "not Succeeded"},
+		"semaphore respected":    {func(s *story) { s.job.slots = 1; s.succeed() }, ""},
+		"semaphore exceeded":     {func(s *story) { s.job.slots = 1; s.create(0, "a"); s.create(1, "b") }, "semaphore was exceeded"},
+		"exit handler skipped":   {func(s *story) { s.job.exitHandler = true; s.succeed() }, "2 pods for 3 steps"},
+		"oversized, refused":     {func(s *story) { s.job.oversized = true; s.observePhase(s.job.name, workflow.Error) }, ""},
+		"oversized, not refused": {func(s *story) { s.job.oversized = true; s.succeed() }, "was not refused"},
+		"workflow failed":        {func(s *story) { s.observePhase(s.job.name, workflow.Failed) }, "ended in Failed"},
+		"workflow hangs":         {func(s *story) { s.runStep(0, "a"); s.runStep(1, "b") }, "not Succeeded"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var failure error
@@ -102,5 +105,32 @@ func TestChecksPassOnlyACorrectRun(t *testing.T) {
 				t.Errorf("verdict = %v, want %q", err, tc.want)
 			}
 		})
+	}
+}
+
+func TestEveryOutputIsComparedWithWhatItsPodReported(t *testing.T) {
+	for name, tc := range map[string]struct {
+		damage func(workflow.Nodes)
+		want   string
+	}{
+		"intact":          {func(workflow.Nodes) {}, ""},
+		"node missing":    {func(n workflow.Nodes) { delete(n, "a") }, "1 of its 2 steps"},
+		"output missing":  {func(n workflow.Nodes) { n["a"].Outputs = nil }, "lost its output"},
+		"outputs swapped": {func(n workflow.Nodes) { n["a"].Outputs = n["b"].Outputs }, "another output"},
+		"success lost":    {func(n workflow.Nodes) { n["a"].Phase = workflow.Error }, "though its pod succeeded"},
+	} {
+		nodes := workflow.Nodes{}
+		for _, node := range []string{"a", "b"} {
+			output := workflow.Parameter{Name: outputName, Value: new(workflow.Text(outputOf(node, smallOutput)))}
+			nodes[node] = &workflow.Node{
+				Name: node, Type: workflow.NodePod, TemplateName: stepName, Phase: workflow.Succeeded,
+				Outputs: &workflow.Outputs{Parameters: []workflow.Parameter{output}},
+			}
+		}
+		tc.damage(nodes)
+		err := (&job{shape: shape{steps: 2, outputSize: smallOutput}}).verifyOutputs(nodes)
+		if (err == nil) != (tc.want == "") || err != nil && !strings.Contains(err.Error(), tc.want) {
+			t.Errorf("%s: verdict = %v, want %q", name, err, tc.want)
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package load
 
 import (
+	"cmp"
 	"context"
 	"io/fs"
 	"net/http"
@@ -53,7 +54,10 @@ func allowTaskResults(ctx context.Context, c *rig.Client) error {
 const disabled = "{enabled: false}"
 
 // untuned reports whether the contestant runs at its default settings.
-func (s *Spec) untuned() bool { return s.Contestant == report.Tiphys && s.scenario().atDefaults }
+func (s *Spec) untuned() bool { return s.Contestant == report.Tiphys && s.scenario.atDefaults }
+
+// probed reports whether the contestant serves Tiphys's metrics and profiles.
+func (s *Spec) probed() bool { return s.Contestant == report.Tiphys && !s.scenario.Local }
 
 func controllerConfig(spec *Spec) map[string]string {
 	if spec.untuned() {
@@ -68,13 +72,13 @@ func controllerConfig(spec *Spec) map[string]string {
 
 func controllerCommand(spec *Spec, namespace string, fail func(error)) rig.Command {
 	args := []string{"-n", namespace, "--kubeconfig", spec.Kubeconfig}
-	env := []string{"LEADER_ELECTION_DISABLE=" + strconv.FormatBool(!spec.scenario().Restarts)}
+	env := []string{"LEADER_ELECTION_DISABLE=" + strconv.FormatBool(!spec.scenario.restarts)}
 	if spec.SharedCluster {
 		args = append(args, "--namespaced", "--managed-namespace", namespace)
 	}
 	if !spec.untuned() {
 		args = append(args, "--loglevel", "warn", "--qps", strconv.Itoa(spec.QPS), "--burst", strconv.Itoa(spec.Burst),
-			"--workflow-workers", strconv.Itoa(spec.WorkflowWorkers),
+			"--workflow-workers", strconv.Itoa(cmp.Or(spec.scenario.workers, spec.WorkflowWorkers)),
 			"--pod-cleanup-workers", strconv.Itoa(spec.PodCleanupWorkers))
 	}
 	if spec.Contestant == report.Argo {

@@ -14,7 +14,14 @@ import (
 
 const (
 	stepName   = "step"
+	exitName   = "exit"
+	outputName = "out"
 	outputPath = "/tmp/out"
+
+	// oversizedItems is the length of both of an oversized workflow's nested loops.
+	oversizedItems = 1000
+	// costlyCondition holds for the first item alone, and takes about a millisecond to say so.
+	costlyCondition = "{{=count(1..1000, # <= asInt(item)) == 0}}"
 )
 
 // shape describes a workflow. It has one step, a chain of steps, or one loop.
@@ -26,9 +33,24 @@ type shape struct {
 	// probe marks a workflow whose latency is the point. It skips the harness's own queues.
 	probe   bool
 	outputs bool
+	// outputSize is the length of the output that the simulated kubelet reports for each step.
+	outputSize  int
+	exitHandler bool
+	// oversized makes it a loop of loops that must be refused, and so has no steps that count.
+	oversized bool
+	// costlyItems, if set, makes its one step the only item of so many that costlyCondition lets run.
+	costlyItems int
 	// slots, if set, is the size of the semaphore that the workflow must hold, and podTime is how long its pod runs.
 	slots   int
 	podTime time.Duration
+}
+
+// pods is how many the workflow must have.
+func (s shape) pods() int {
+	if s.exitHandler {
+		return s.steps + 1
+	}
+	return s.steps
 }
 
 // job is one workflow of a trial.
@@ -73,7 +95,7 @@ func (w workload) scheduler() string {
 func (w workload) workflow(j *job) *workflow.Workflow {
 	step := workflow.Template{Name: stepName, Container: new(w.container(j))}
 	if j.outputs {
-		step.Outputs.Parameters = []workflow.Parameter{{Name: "out", ValueFrom: &workflow.ValueFrom{Path: outputPath}}}
+		step.Outputs.Parameters = []workflow.Parameter{{Name: outputName, ValueFrom: &workflow.ValueFrom{Path: outputPath}}}
 	}
 	wf := &workflow.Workflow{
 		TypeMeta:   metav1.TypeMeta{APIVersion: workflow.GroupVersion.String(), Kind: workflow.Kind},
@@ -84,19 +106,42 @@ func (w workload) workflow(j *job) *workflow.Workflow {
 	if j.slots > 0 {
 		wf.Spec.Synchronization = rig.Semaphore()
 	}
-	if j.steps > 1 {
-		wf.Spec.Entrypoint = "main"
-		wf.Spec.Templates = append(wf.Spec.Templates, workflow.Template{Name: "main", Steps: j.groups()})
+	if j.exitHandler {
+		wf.Spec.OnExit = exitName
+		wf.Spec.Templates = append(wf.Spec.Templates, workflow.Template{Name: exitName, Container: step.Container})
+	}
+	if callers := j.callers(); len(callers) > 0 {
+		wf.Spec.Entrypoint = callers[0].Name
+		wf.Spec.Templates = append(wf.Spec.Templates, callers...)
 	}
 	return wf
 }
 
-func (s shape) groups() [][]workflow.Step {
-	if !s.chain {
-		loop := &workflow.Sequence{Count: new(intstr.FromString(strconv.Itoa(s.steps)))}
-		return [][]workflow.Step{{{Name: "item", Template: stepName, WithSequence: loop}}}
+// callers returns the templates that lead to the step, the entrypoint first.
+func (s shape) callers() []workflow.Template {
+	switch {
+	case s.oversized:
+		return []workflow.Template{
+			{Name: "main", Steps: loop("inner", oversizedItems, "")},
+			{Name: "inner", Steps: loop(stepName, oversizedItems, "")},
+		}
+	case s.costlyItems > 0:
+		return []workflow.Template{{Name: "main", Steps: loop(stepName, s.costlyItems, costlyCondition)}}
+	case s.steps == 1:
+		return nil
+	case s.chain:
+		return []workflow.Template{{Name: "main", Steps: chain(s.steps)}}
 	}
-	groups := make([][]workflow.Step, s.steps)
+	return []workflow.Template{{Name: "main", Steps: loop(stepName, s.steps, "")}}
+}
+
+func loop(template string, items int, when string) [][]workflow.Step {
+	sequence := &workflow.Sequence{Count: new(intstr.FromString(strconv.Itoa(items)))}
+	return [][]workflow.Step{{{Name: "item", Template: template, WithSequence: sequence, When: when}}}
+}
+
+func chain(steps int) [][]workflow.Step {
+	groups := make([][]workflow.Step, steps)
 	for i := range groups {
 		groups[i] = []workflow.Step{{Name: "s" + strconv.Itoa(i), Template: stepName}}
 	}

@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tiphys-io/tiphys/benchmarks/internal/report"
 	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
 )
 
@@ -17,12 +16,12 @@ import (
 const cpuSlice = 5
 
 func (t *trial) profiling() bool {
-	return t.spec.ProfileDir != "" && t.spec.Contestant == report.Tiphys
+	return t.spec.ProfileDir != "" && t.spec.probed()
 }
 
 // profileCPU profiles the controller until the returned function is called.
 func (t *trial) profileCPU(ctx context.Context) (stop func() error) {
-	if !t.profiling() || t.spec.scenario().Restarts { // a slice would end with its process
+	if !t.profiling() || t.spec.scenario.restarts { // a slice would end with its process
 		return func() error { return nil }
 	}
 	var stopped atomic.Bool

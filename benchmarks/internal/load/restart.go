@@ -37,13 +37,11 @@ func (t *trial) restart(ctx context.Context, size int) error {
 	if err := t.timed(report.Ready, time.Now(), t.controller.AwaitReady(ctx)); err != nil {
 		return err
 	}
-	t.set(report.ReadyToListed, t.result.Figures[report.Ready]/t.result.Figures[report.Listed])
+	t.setRatio(report.ReadyToListed, report.Ready, report.Listed)
 
-	var err error
-	if t.before, err = t.read(ctx); err != nil {
+	if err := t.meterNextController(ctx); err != nil {
 		return err
 	}
-	t.before.tiphys, t.before.controller = nil, meter.Usage{} // The next controller starts from zero.
 	if err := t.whileStopped(func() error { return t.remove(ctx, b) }); err != nil {
 		return err
 	}
@@ -59,6 +57,20 @@ func (t *trial) restart(ctx context.Context, size int) error {
 		return t.timed(report.Released, start, t.tracker.await(ctx, b.allReleased))
 	})
 	return group.Wait()
+}
+
+// meterNextController notes this controller's peak memory, and then starts the meters again from zero.
+func (t *trial) meterNextController(ctx context.Context) error {
+	now, err := t.read(ctx)
+	if err != nil {
+		return err
+	}
+	if peak := now.controller.PeakRSS; peak > 0 {
+		t.set(report.EarlierPeakRSS, peak)
+	}
+	now.tiphys, now.controller = nil, meter.Usage{}
+	t.before = now
+	return nil
 }
 
 // whileStopped stops the controller, which gives up its lease, calls f and starts another.

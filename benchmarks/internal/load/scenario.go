@@ -11,29 +11,37 @@ import (
 	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
 )
 
-const (
-	// quietPeriod without a pod or workflow event means that a controller has caught up.
-	quietPeriod = 2 * time.Second
-	probesAlone = 10
-	// probePause keeps the probes from becoming a load of their own.
-	probePause = 200 * time.Millisecond
-)
+// quietPeriod without a pod or workflow event means that a controller has caught up.
+const quietPeriod = 2 * time.Second
 
 // Scenario is one kind of load.
 type Scenario struct {
 	Name        string
 	DefaultSize int
+	// Only lists the contestants that can take part, if not all can.
+	Only []report.Contestant
 	// RealKubelet is set if the pods must really run.
 	RealKubelet bool
-	// Restarts is set if the controller is restarted, under a lease. Only Tiphys takes part, as only it says when it is ready.
-	Restarts bool
+	// OwnCluster is set if the scenario changes more than its namespace.
+	OwnCluster bool
+	// Local is set if "tiphys up" is the cluster, the controller and the kubelet.
+	Local bool
 	// TuneBy is the figure by which Argo's best setting is chosen. It is known before any pod is released.
 	TuneBy report.Figure
 
 	// atDefaults runs Tiphys with no tuning.
 	atDefaults bool
-	run        func(t *trial, ctx context.Context, size int) error
+	// restarts is set if the controller is restarted, under a lease.
+	restarts bool
+	// workers, if set, replaces the number of workflow workers.
+	workers int
+	run     func(t *trial, ctx context.Context, size int) error
 }
+
+var (
+	controllers = []report.Contestant{report.Tiphys, report.Argo}
+	tiphysAlone = []report.Contestant{report.Tiphys}
+)
 
 // Scenarios lists every scenario.
 var Scenarios = []Scenario{
@@ -44,13 +52,23 @@ var Scenarios = []Scenario{
 	{Name: "scale", DefaultSize: 20000, TuneBy: report.Running, run: (*trial).scale},
 	{Name: "beside", DefaultSize: 5000, TuneBy: report.BesideP50, run: (*trial).beside},
 	{Name: "semaphore", DefaultSize: 2000, TuneBy: report.Complete, run: (*trial).semaphore},
-	{Name: "restart", DefaultSize: 20000, Restarts: true, run: (*trial).restart},
+	{Name: "restart", DefaultSize: 20000, Only: tiphysAlone, restarts: true, run: (*trial).restart},
+	{Name: "outputs", DefaultSize: 100000, TuneBy: report.Complete, Only: controllers, run: (*trial).smallOutputs},
+	{Name: "large-outputs", DefaultSize: 8, TuneBy: report.Complete, Only: controllers, OwnCluster: true,
+		run: (*trial).largeOutputs},
+	{Name: "webhook", DefaultSize: 200, TuneBy: report.Behind, Only: controllers, OwnCluster: true, run: (*trial).webhook},
+	{Name: "oversized", DefaultSize: 32, Only: tiphysAlone, restarts: true, run: (*trial).oversized},
+	{Name: "costly", DefaultSize: 20000, TuneBy: report.Complete, Only: controllers, workers: 1, run: (*trial).costly},
+	{Name: "up", DefaultSize: 1000, Only: tiphysAlone, Local: true, run: single(shape{chain: true}), atDefaults: true},
 	{Name: "sequence", DefaultSize: 10, TuneBy: report.Complete, RealKubelet: true, run: single(shape{chain: true})},
 	{Name: "sequence-outputs", DefaultSize: 10, TuneBy: report.Complete, RealKubelet: true,
 		run: single(shape{chain: true, outputs: true})},
 	{Name: "parallel", DefaultSize: 50, TuneBy: report.Complete, RealKubelet: true, run: single(shape{})},
 	{Name: "parallel-outputs", DefaultSize: 50, TuneBy: report.Complete, RealKubelet: true, run: single(shape{outputs: true})},
 }
+
+// simulated reports whether the harness plays the kubelet.
+func (s *Scenario) simulated() bool { return !s.RealKubelet && !s.Local }
 
 // Lookup returns the scenario of that name, or nil.
 func Lookup(name string) *Scenario {
@@ -76,7 +94,9 @@ func (t *trial) many(ctx context.Context, size int) error {
 // single runs one workflow of that shape, with as many steps as the size.
 func single(s shape) func(*trial, context.Context, int) error {
 	return func(t *trial, ctx context.Context, size int) error {
-		b := t.tracker.expect("single", 1, shape{steps: size, chain: s.chain, outputs: s.outputs})
+		s := s
+		s.steps = size
+		b := t.tracker.expect("single", 1, s)
 		start := time.Now()
 		if err := t.timed(report.Complete, start, t.complete(ctx, b)); err != nil {
 			return err
@@ -103,7 +123,7 @@ func (t *trial) storm(ctx context.Context, size int) error {
 		return t.timed(report.Released, start, err)
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return t.timed(report.Behind, time.Now(), t.complete(ctx, t.probe())) })
+	group.Go(func() error { return t.timeBehind(ctx) })
 	group.Go(func() error { return t.timeRelease(ctx, b, start, 0) })
 	return group.Wait()
 }
@@ -133,49 +153,6 @@ func (t *trial) scale(ctx context.Context, size int) error {
 		return t.timed(report.Released, start, err)
 	}
 	return t.timeRelease(ctx, b, start, rampUp)
-}
-
-// beside times small workflows, one at a time: first alone, then for as long as a fan-out runs.
-func (t *trial) beside(ctx context.Context, size int) error {
-	alone, err := t.probeUntil(ctx, func(done int) bool { return done == probesAlone })
-	if err != nil {
-		return err
-	}
-	t.set(report.AloneP50, report.Percentile(alone, 50))
-
-	wide := t.tracker.expect("wide", 1, shape{steps: size})
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return t.timed(report.Complete, time.Now(), t.complete(ctx, wide)) })
-	group.Go(func() error {
-		if err := t.tracker.await(ctx, wide.anyPod); err != nil {
-			return err
-		}
-		during, err := t.probeUntil(ctx, func(int) bool { return wide.allComplete() })
-		if err == nil {
-			t.setPercentiles(during, report.BesideP50, report.BesideP90, report.BesideP99)
-		}
-		return err
-	})
-	return group.Wait()
-}
-
-func (t *trial) probe() *batch { return t.tracker.expect("probe", 1, shape{steps: 1, probe: true}) }
-
-// probeUntil runs at least one small workflow, and returns the latencies. enough runs under the tracker's lock.
-func (t *trial) probeUntil(ctx context.Context, enough func(done int) bool) ([]float64, error) {
-	var latencies []float64
-	for stop := false; !stop; {
-		b := t.probe()
-		if err := t.complete(ctx, b); err != nil {
-			return nil, err
-		}
-		latencies = append(latencies, b.latencies...)
-		if err := rig.Sleep(ctx, probePause); err != nil {
-			return nil, err
-		}
-		t.tracker.locked(func() { stop = enough(len(latencies)) })
-	}
-	return latencies, nil
 }
 
 func (t *trial) submit(ctx context.Context, b *batch) error {

@@ -78,7 +78,7 @@ func newTracker(fail func(error)) *tracker {
 func (t *tracker) expect(prefix string, count int, s shape) *batch {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	b := &batch{steps: count * s.steps}
+	b := &batch{steps: count * s.pods()}
 	for range count {
 		j := &job{shape: s, name: prefix + "-" + strconv.Itoa(len(t.jobs)), batch: b}
 		t.jobs[j.name] = j
@@ -136,16 +136,16 @@ func (t *tracker) observePhase(name string, phase workflow.Phase) {
 		return
 	}
 	switch {
-	case j.phase == workflow.Succeeded:
-		t.fail(fmt.Errorf("workflow %s went from Succeeded to %q", name, phase))
-	case phase == workflow.Failed || phase == workflow.Error:
+	case j.phase.Finished():
+		t.fail(fmt.Errorf("workflow %s went from %s to %q", name, j.phase, phase))
+	case phase.Unsuccessful() && !j.oversized:
 		t.fail(&unsuccessful{name, phase})
-	case phase == workflow.Succeeded:
+	case phase.Finished():
 		j.batch.completed++
 		j.batch.latencies = append(j.batch.latencies, time.Since(j.submitted).Seconds())
-		t.changed.Broadcast()
 	}
 	j.phase = phase
+	t.changed.Broadcast()
 }
 
 // stepSucceeded goes by the containers too, for every contestant: a real kubelet reports their end before the pod's.
@@ -189,7 +189,7 @@ func (t *tracker) observePod(pod *corev1.Pod, deleted bool) {
 		j.batch.running++
 	}
 	if !record.released && (deleted || !rig.HasFinalizer(&pod.ObjectMeta)) {
-		if !record.finished && !j.keepRunning {
+		if !record.finished && !j.keepRunning && !j.oversized {
 			t.fail(fmt.Errorf("pod %s was released before it finished", pod.Name))
 		}
 		record.released = true
@@ -205,8 +205,8 @@ func (t *tracker) admit(pod *metav1.ObjectMeta) *podRecord {
 		t.fail(fmt.Errorf("pod %s belongs to no submitted workflow", pod.Name))
 	case t.podNames[pod.Name]:
 		t.fail(fmt.Errorf("a step ran twice: pod %s came back under a second UID", pod.Name))
-	case j.created == j.steps:
-		t.fail(fmt.Errorf("a step ran twice: pod %s is one more than the %d steps of workflow %s", pod.Name, j.steps, j.name))
+	case j.created == j.pods() && !j.oversized:
+		t.fail(fmt.Errorf("a step ran twice: pod %s is one more than the %d steps of workflow %s", pod.Name, j.pods(), j.name))
 	case !rig.HasFinalizer(pod):
 		t.fail(fmt.Errorf("pod %s was created without the finalizer", pod.Name))
 	case j.slots > 0 && j.batch.created-j.batch.finished == j.slots:
@@ -218,6 +218,9 @@ func (t *tracker) admit(pod *metav1.ObjectMeta) *podRecord {
 		t.podNames[pod.Name] = true
 		j.created++
 		j.batch.created++
+		if j.oversized { // It may start pods before it is refused, and must release those.
+			j.batch.steps++
+		}
 		return record
 	}
 	return nil

@@ -7,7 +7,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -28,7 +30,7 @@ var errTimeLimit = errors.New("time limit reached")
 
 // Settings are the same for every trial of a benchmark.
 type Settings struct {
-	Tiphys, Argo, ArgoCRDs                  string
+	Tiphys, TiphysCLI, Argo, ArgoCRDs       string
 	TiphysArgs                              []string
 	Image, ExecutorImage, ArgoExecutorImage string
 
@@ -52,15 +54,16 @@ type Spec struct {
 	RequeueTime string
 	// SkipRelease ends the trial without waiting for finalizers to come off.
 	SkipRelease bool
-}
 
-func (s *Spec) scenario() *Scenario { return Lookup(s.Scenario) }
+	scenario *Scenario // Run sets it.
+}
 
 type trial struct {
 	spec       *Spec
 	client     *rig.Client
 	tracker    *tracker
 	driver     driver
+	kubelet    *kubelet        // nil if the pods really run
 	controller *rig.Controller // nil for the floor and the ledger
 	// before is the reading that usage is measured from. The warm-up's pods precede it.
 	before        *reading
@@ -74,6 +77,7 @@ type trial struct {
 func Run(ctx context.Context, spec *Spec, progress func(string)) *report.Trial {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
+	spec.scenario = Lookup(spec.Scenario)
 	t := &trial{spec: spec, tracker: newTracker(fail), result: &report.Trial{
 		Case: spec.Case, Contestant: spec.Contestant, RequeueTime: spec.RequeueTime, Figures: map[report.Figure]float64{},
 	}}
@@ -94,7 +98,11 @@ func Run(ctx context.Context, spec *Spec, progress func(string)) *report.Trial {
 func (t *trial) run(ctx context.Context) (err error) {
 	setup, cancel := context.WithTimeoutCause(ctx, setupLimit, fmt.Errorf("not ready after %s", setupLimit))
 	defer cancel()
+	defer func() { err = t.tearDown(ctx, err) }()
 	crds, err := readCRDs(t.spec)
+	if err == nil && t.spec.scenario.Local {
+		err = t.startLocalCluster(setup)
+	}
 	if err == nil {
 		t.client, err = t.spec.Connect(setup, crds)
 	}
@@ -102,7 +110,6 @@ func (t *trial) run(ctx context.Context) (err error) {
 		return fmt.Errorf("prepare the cluster: %w", err)
 	}
 	t.result.Kubernetes = t.client.Kubernetes
-	defer func() { err = t.tearDown(ctx, err) }()
 	if err := t.start(ctx, setup); err != nil {
 		if setup.Err() != nil {
 			err = context.Cause(setup)
@@ -118,9 +125,10 @@ func (t *trial) start(ctx, setup context.Context) error {
 	if err := t.client.PrepareNamespace(setup, controllerConfig(t.spec)); err != nil {
 		return err
 	}
-	simulated := !t.spec.scenario().RealKubelet
+	simulated := t.spec.scenario.simulated()
 	if simulated {
-		t.tracker.onCreated = (&kubelet{t.client, newPool(ctx, t.tracker.fail)}).admit
+		t.kubelet = &kubelet{client: t.client, pool: newPool(ctx, t.tracker.fail)}
+		t.tracker.onCreated = t.kubelet.admit
 	} else if t.spec.Contestant == report.Argo {
 		if err := allowTaskResults(setup, t.client); err != nil {
 			return err
@@ -156,10 +164,24 @@ func (t *trial) startContestant(ctx, setup context.Context, u user) (err error) 
 		return err
 	}
 	t.driver = u
+	if t.spec.scenario.Local {
+		return nil
+	}
 	if t.controller, err = rig.StartController(controllerCommand(t.spec, t.client.Namespace, t.tracker.fail)); err != nil {
 		return err
 	}
 	return t.controller.AwaitReady(setup)
+}
+
+// startLocalCluster starts "tiphys up", which is then metered as the controller.
+func (t *trial) startLocalCluster(setup context.Context) (err error) {
+	dir := filepath.Join(t.spec.Dir, "cluster")
+	args := []string{"up", "--dir", dir, "--allow-unconfined"}
+	if t.controller, err = rig.StartController(rig.Command{Program: t.spec.TiphysCLI, Args: args, Fail: t.tracker.fail}); err != nil {
+		return err
+	}
+	t.spec.Kubeconfig = filepath.Join(dir, "kubeconfig")
+	return rig.Await(setup, func() bool { return strings.Contains(t.controller.Log(), "export KUBECONFIG=") })
 }
 
 // measure runs the scenario between two readings, then checks the outcome.
@@ -193,7 +215,10 @@ func (t *trial) measure(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	return errors.Join(context.Cause(ctx), t.tracker.verify(live, !t.spec.SkipRelease))
+	if err := errors.Join(context.Cause(ctx), t.tracker.verify(live, !t.spec.SkipRelease)); err != nil {
+		return err
+	}
+	return t.verifyStored(ctx)
 }
 
 func (t *trial) runScenario(ctx context.Context) error {
@@ -202,7 +227,7 @@ func (t *trial) runScenario(ctx context.Context) error {
 	if t.spec.untuned() {
 		t.note("at its default settings")
 	}
-	if err := t.spec.scenario().run(t, ctx, t.spec.Size); err != nil {
+	if err := t.spec.scenario.run(t, ctx, t.spec.Size); err != nil {
 		return err
 	}
 	if t.spec.SkipRelease {
@@ -221,13 +246,22 @@ func (t *trial) tearDown(ctx context.Context, err error) error {
 	if t.controller != nil {
 		err = errors.Join(t.controller.WithLog(err), t.controller.Close())
 	}
-	return errors.Join(err, t.client.Close(ctx))
+	if t.client != nil {
+		err = errors.Join(err, t.client.Close(ctx))
+	}
+	return err
 }
 
 func (t *trial) set(f report.Figure, value float64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.result.Figures[f] = value
+}
+
+func (t *trial) setRatio(f, numerator, denominator report.Figure) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.result.Figures[f] = t.result.Figures[numerator] / t.result.Figures[denominator]
 }
 
 func (t *trial) setPercentiles(samples []float64, p50, p90, p99 report.Figure) {

@@ -50,7 +50,7 @@ func (t *trial) read(ctx context.Context) (*reading, error) {
 	} else if r.server, err = meter.Parse(text); err != nil {
 		return nil, err
 	}
-	if t.spec.Contestant != report.Tiphys {
+	if !t.spec.probed() {
 		return r, nil
 	}
 	r.tiphys, err = t.controller.Scrape(ctx)
@@ -82,7 +82,7 @@ func (t *trial) recordUsage(before, after *reading) {
 	if after.harnessCPUBefore > 0 {
 		t.set(report.HarnessCPU, after.harnessCPUBefore-before.harnessCPUAfter)
 	}
-	if from, to := before.server.Sum(cpuCounter), after.server.Sum(cpuCounter); from > 0 && to > 0 {
+	if from, to := before.server.Sum(cpuCounter), after.server.Sum(cpuCounter); from > 0 && to > 0 && !t.spec.scenario.Local {
 		t.set(report.ServerCPU, to-from)
 	}
 	if bound, beyond := after.tiphys.QuantileBound(handlerHistogram, 0.99, before.tiphys); bound > 0 {
@@ -90,28 +90,35 @@ func (t *trial) recordUsage(before, after *reading) {
 		if beyond {
 			t.result.AtLeast = append(t.result.AtLeast, report.HandlerP99)
 		}
-	} else if t.spec.Contestant == report.Tiphys {
+	} else if t.spec.probed() {
 		t.note("%s has no observations", handlerHistogram)
 	}
 	if t.result.TimedOut {
 		t.result.AtLeast = append(t.result.AtLeast, report.ControllerCPU, report.PeakRSS, report.HarnessCPU, report.ServerCPU)
 		return
 	}
-	t.recordWrites(before, after)
+	pods := float64(after.pods - t.unmeteredPods)
+	if cpu, ok := t.result.Figures[report.ControllerCPU]; ok {
+		t.set(report.CPUPerPod, cpu/pods)
+	}
+	if !t.spec.scenario.Local { // Its one process cannot be told apart into client and server.
+		t.recordWrites(before, after, pods)
+	}
 }
 
+// heartbeats are the resources that a cluster writes by itself.
+var heartbeats = []string{"leases", "endpoints", "endpointslices", "nodes"}
+
 // recordWrites charges the contestant with what the API server saw and the harness did not send.
-func (t *trial) recordWrites(before, after *reading) {
-	pods := float64(after.pods - t.unmeteredPods)
-	resources := []string{"pods", "workflows", "workflowtasksets", "workflowtaskresults"}
-	realKubelet := t.spec.scenario().RealKubelet
-	if !realKubelet {
-		resources = append(resources, "events") // A real node emits its own.
+func (t *trial) recordWrites(before, after *reading, pods float64) {
+	except, realKubelet := heartbeats, !t.spec.scenario.simulated()
+	if realKubelet {
+		except = append([]string{"events"}, except...) // A real node emits its own.
 	}
 	if before.server != nil && after.server != nil {
-		earlier, total := before.server.Writes(resources), 0.0
+		earlier, total := before.server.Writes(except), 0.0
 		t.result.Writes = map[string]float64{}
-		for kind, count := range after.server.Writes(resources) {
+		for kind, count := range after.server.Writes(except) {
 			count -= earlier[kind] + after.ownWrites[kind] - before.ownWrites[kind]
 			if count > 0 {
 				t.result.Writes[kind] = count
@@ -121,8 +128,8 @@ func (t *trial) recordWrites(before, after *reading) {
 		t.set(report.WritesPerPod, total/pods)
 	}
 	// The histogram cannot tell a real kubelet's status writes from the controller's.
-	if seen := after.server.BodyBytes(resources); seen > 0 && before.server != nil && !realKubelet {
-		t.set(report.BytesPerPod, (seen-before.server.BodyBytes(resources)-(after.ownBytes-before.ownBytes))/pods)
+	if seen := after.server.BodyBytes(except); seen > 0 && before.server != nil && !realKubelet {
+		t.set(report.BytesPerPod, (seen-before.server.BodyBytes(except)-(after.ownBytes-before.ownBytes))/pods)
 		t.result.BytesSource = meter.BodySizes
 	} else if written := after.controller.Written - before.controller.Written; written > 0 {
 		t.set(report.BytesPerPod, written/pods)

@@ -38,14 +38,14 @@ func (m Metrics) Sum(name string) float64 {
 	return total
 }
 
-// Writes counts an API server's write requests to the resources, refused ones
+// Writes counts an API server's write requests to all resources but some, refused ones
 // included, by "VERB resource". Subresources belong to kubelets and schedulers
 // and are left out.
-func (m Metrics) Writes(resources []string) map[string]float64 {
+func (m Metrics) Writes(except []string) map[string]float64 {
 	writes := map[string]float64{}
 	for _, series := range m["apiserver_request_total"].GetMetric() {
 		resource, verb := label(series, "resource"), label(series, "verb")
-		if !slices.Contains(resources, resource) || label(series, "subresource") != "" {
+		if slices.Contains(except, resource) || label(series, "subresource") != "" {
 			continue
 		}
 		switch verb {
@@ -56,14 +56,14 @@ func (m Metrics) Writes(resources []string) map[string]float64 {
 	return writes
 }
 
-// BodyBytes sums the request bodies that an API server has read for the
-// resources. The server does not tell subresources apart here.
-func (m Metrics) BodyBytes(resources []string) float64 {
+// BodyBytes sums the request bodies that an API server has read for all resources but
+// some. The server does not tell subresources apart here.
+func (m Metrics) BodyBytes(except []string) float64 {
 	var total float64
 	for _, series := range m[BodySizes].GetMetric() {
 		// Older servers append the group to the resource.
 		resource, _, _ := strings.Cut(label(series, "resource"), ".")
-		if slices.Contains(resources, resource) {
+		if !slices.Contains(except, resource) {
 			total += series.GetHistogram().GetSampleSum()
 		}
 	}

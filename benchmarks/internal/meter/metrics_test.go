@@ -15,14 +15,14 @@ func parse(t *testing.T, text string) Metrics {
 	return m
 }
 
-func TestWritesLeaveOutReadsSubresourcesAndOtherResources(t *testing.T) {
+func TestWritesLeaveOutReadsSubresourcesAndTheExceptions(t *testing.T) {
 	got := parse(t, `# TYPE apiserver_request_total counter
 apiserver_request_total{code="201",resource="pods",subresource="",verb="POST"} 5
 apiserver_request_total{code="409",resource="pods",subresource="",verb="POST"} 2
 apiserver_request_total{code="200",resource="pods",subresource="status",verb="PUT"} 5
 apiserver_request_total{code="200",resource="pods",subresource="",verb="GET"} 9
 apiserver_request_total{code="200",resource="leases",subresource="",verb="PUT"} 3
-`).Writes([]string{"pods"})
+`).Writes([]string{"leases"})
 	if want := map[string]float64{"POST pods": 7}; !maps.Equal(got, want) {
 		t.Errorf("writes = %v, want %v", got, want)
 	}

@@ -106,8 +106,13 @@ func (r *Report) crossRatios(c Case) []string {
 		}
 	}
 	for _, who := range r.entrants(c) {
-		if text := ratio(r.summarize(c, who, PerPod), r.summarize(smallest, who, PerPod)); text != "" && smallest != c {
-			lines = append(lines, fmt.Sprintf("%s: time per pod is %s that of %s", who, text, smallest))
+		for _, row := range rows {
+			if smallest == c || !slices.Contains([]Figure{PerPod, BytesPerPod, CPUPerPod}, row.figure) {
+				continue
+			}
+			if text := ratio(r.summarize(c, who, row.figure), r.summarize(smallest, who, row.figure)); text != "" {
+				lines = append(lines, fmt.Sprintf("%s: %s is %s that of %s", who, row.label, text, smallest))
+			}
 		}
 	}
 	return lines

@@ -70,6 +70,16 @@ func (c *Client) Path(resource string) string {
 	return fmt.Sprintf("/apis/%s/namespaces/%s/%s", workflow.GroupVersion, c.Namespace, resource)
 }
 
+// Nodes reads all of a workflow's nodes, however they are stored.
+func (c *Client) Nodes(ctx context.Context, name string) (workflow.Nodes, error) {
+	wf, err := Get[workflow.Workflow](ctx, c, c.Path("workflows/"+name))
+	if err != nil {
+		return nil, err
+	}
+	err = wf.Status.Expand()
+	return wf.Status.Nodes, err
+}
+
 // Lease reads the controllers' lease.
 func (c *Client) Lease(ctx context.Context) (*coordinationv1.Lease, error) {
 	return Get[coordinationv1.Lease](ctx, c, "/apis/coordination.k8s.io/v1/namespaces/"+c.Namespace+"/leases/workflow-controller")

@@ -40,6 +40,10 @@ type Cluster struct {
 	Kubeconfig string
 	// SharedCluster is set if the cluster outlives the run, which then keeps to a namespace and removes it.
 	SharedCluster bool
+	// Embedded is set if it is the embedded control plane, with LogFiles and Stall plugged in.
+	Embedded bool
+	// Dir is a directory that lasts as long as the run.
+	Dir string
 }
 
 // Connect installs the CRDs among the YAML documents, and returns a client for a fresh namespace.
@@ -68,9 +72,13 @@ func (cluster Cluster) Connect(ctx context.Context, docs [][]byte) (*Client, err
 	if err := c.installCRDs(ctx, crds); err != nil {
 		return nil, err
 	}
+	return c, c.createNamespace(ctx)
+}
+
+func (c *Client) createNamespace(ctx context.Context) error {
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: c.Namespace}}
-	_, err = c.Core.Namespaces().Create(ctx, namespace, metav1.CreateOptions{})
-	return c, err
+	_, err := c.Core.Namespaces().Create(ctx, namespace, metav1.CreateOptions{})
+	return err
 }
 
 func decodeCRDs(docs [][]byte) ([]*crd, error) {

@@ -46,7 +46,10 @@ func (c *Client) LivePods(ctx context.Context) ([]metav1.PartialObjectMetadata, 
 		if err != nil {
 			return nil, fmt.Errorf("list pods: %w", err)
 		}
-		all = append(all, page.Items...)
+		for _, pod := range page.Items {
+			pod.ManagedFields = nil
+			all = append(all, pod)
+		}
 		if page.Continue == "" {
 			return all, nil
 		}
@@ -57,11 +60,28 @@ func (c *Client) LivePods(ctx context.Context) ([]metav1.PartialObjectMetadata, 
 // SetPhase makes a kubelet's status write. It decodes the reply into updated, unless that is nil.
 // It returns NotFound also if another pod has taken the name.
 func (c *Client) SetPhase(ctx context.Context, pod *corev1.Pod, phase corev1.PodPhase, updated *corev1.Pod) error {
+	return c.setStatus(ctx, pod, podStatus(pod, phase), updated)
+}
+
+// Succeed is SetPhase for a pod whose main container leaves a termination message.
+func (c *Client) Succeed(ctx context.Context, pod *corev1.Pod, message string) error {
+	status := podStatus(pod, corev1.PodSucceeded)
+	for i, container := range status.ContainerStatuses {
+		if container.Name == workflow.MainContainer {
+			end := *container.State.Terminated
+			end.Message = message
+			status.ContainerStatuses[i].State.Terminated = &end
+		}
+	}
+	return c.setStatus(ctx, pod, status, nil)
+}
+
+func (c *Client) setStatus(ctx context.Context, pod *corev1.Pod, status corev1.PodStatus, updated *corev1.Pod) error {
 	for uid := pod.UID; pod.UID == uid; {
 		// The version stays in: a blind status update would also overwrite finalizers.
 		update := *pod
 		update.ManagedFields = nil
-		update.Status = podStatus(pod, phase)
+		update.Status = status
 		reply := c.Core.RESTClient().Put().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).
 			SubResource("status").Body(&update).Do(ctx)
 		err := reply.Error()

@@ -13,11 +13,13 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/waitgroup"
+	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/admission/plugin/namespace/lifecycle"
 	"k8s.io/apiserver/pkg/authentication/request/bearertoken"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -53,17 +55,17 @@ func newAPIServer(etcd *etcdstore.Etcd, loopback *rest.Config, opts Options) (*a
 	s := &apiServer{client: client, informers: informers.NewSharedInformerFactory(client, 0)}
 	s.authority = identity.New(client, loopback.BearerToken, opts.OpenNamespaces)
 
-	admission, err := lifecycle.NewLifecycle(sets.New(systemNamespaces...))
+	namespaces, err := lifecycle.NewLifecycle(sets.New(systemNamespaces...))
 	if err != nil {
 		return nil, fmt.Errorf("set up namespace admission: %w", err)
 	}
-	admission.SetExternalKubeClientSet(client)
-	admission.SetExternalKubeInformerFactory(s.informers)
+	namespaces.SetExternalKubeClientSet(client)
+	namespaces.SetExternalKubeInformerFactory(s.informers)
 
 	generic := newGenericConfig(loopback)
 	generic.Authentication.Authenticator = bearertoken.New(s.authority)
 	generic.Authorization.Authorizer = authorizer.AuthorizerFunc(s.authority.Authorize)
-	generic.AdmissionControl = admission
+	generic.AdmissionControl = admission.NewChainHandler(namespaces, podAdmission(opts.AdmitPod))
 	generic.RESTOptionsGetter = etcd.RESTOptions(apiserver.Codecs.LegacyCodec(apiextensionsv1.SchemeGroupVersion))
 	generic.BuildHandlerChainFunc = func(api http.Handler, c *genericapiserver.Config) http.Handler {
 		return genericapiserver.DefaultBuildHandlerChain(s.countRequests(api), c)
@@ -87,6 +89,20 @@ func newAPIServer(etcd *etcdstore.Etcd, loopback *rest.Config, opts Options) (*a
 	}
 	s.installGroupDiscovery()
 	return s, nil
+}
+
+// podAdmission is Options.AdmitPod as an admission plugin.
+type podAdmission func(context.Context, *corev1.Pod) error
+
+func (admit podAdmission) Handles(operation admission.Operation) bool {
+	return admit != nil && operation == admission.Create
+}
+
+func (admit podAdmission) Validate(ctx context.Context, request admission.Attributes, _ admission.ObjectInterfaces) error {
+	if pod, ok := request.GetObject().(*corev1.Pod); ok {
+		return admit(ctx, pod)
+	}
+	return nil
 }
 
 func newGenericConfig(loopback *rest.Config) *genericapiserver.RecommendedConfig {

@@ -19,6 +19,7 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
@@ -43,6 +44,8 @@ type Options struct {
 	Logs registry.LogSource
 	// Exec serves pods/exec. It may be nil.
 	Exec registry.CommandRunner
+	// AdmitPod is asked before each pod is created, as a validating webhook would be. It may be nil.
+	AdmitPod func(context.Context, *corev1.Pod) error
 	// DisableGC leaves dependents alone when their owners go, and so never completes a
 	// foreground or orphaning deletion.
 	DisableGC bool
