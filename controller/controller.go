@@ -39,6 +39,7 @@ type Controller struct {
 	events      *events.Recorder
 	elector     *lease.Elector
 	workflows   *queue.Queue[cache.ObjectName]
+	shares      *reconcile.Shares
 	cleanup     *queue.PodCleanup
 	createGuard *createguard.Guard
 	commands    *podcommands.Runner

@@ -34,7 +34,8 @@ func (c *Controller) addQueues() {
 	o := &c.options
 	workflows := c.informers.workflows.GetStore()
 	owners := owners{cache: workflows, client: c.clients.unlimited.workflows}
-	c.workflows = queue.New[cache.ObjectName](c.queueConfig("workflow", o.WorkflowWorkers))
+	c.shares = reconcile.NewShares()
+	c.workflows = queue.New(c.queueConfig("workflow", o.WorkflowWorkers), c.shares.Flow)
 	c.createGuard = createguard.New(c.clients.unlimited.core.ConfigMaps(o.Namespace))
 	c.commands = podcommands.New(c.clients.exec, c.workflows.Add)
 	c.cleanup = queue.NewPodCleanup(queue.PodCleanupConfig{
@@ -81,13 +82,13 @@ func (c *Controller) addReconciler() {
 	lookups := c.newLookups()
 	throttle := &podcontrol.Throttle{Settings: c.settings, WakeAll: func() { c.reconciler.WakeAll() }}
 	c.reconciler = &reconcile.Reconciler{
-		Client: c.clients.workflows, Workflows: c.informers.workflows.GetStore(), Queue: c.workflows, Settings: c.settings,
-		Lookups: lookups, Commands: c.commands, Locks: c.locks, Keeper: c.keeper, Memos: lookups.Memos,
+		Client: c.clients.workflows, Workflows: c.informers.workflows.GetStore(), Queue: c.workflows, Shares: c.shares,
+		Settings: c.settings, Lookups: lookups, Commands: c.commands, Locks: c.locks, Keeper: c.keeper, Memos: lookups.Memos,
 		Objects: provision.Objects{Claims: c.clients.core, PDBs: policyv1client.NewForConfigOrDie(c.clients.config)},
 		PodControl: &podcontrol.Service{
 			Core: c.clients.core, Client: c.clients.workflows, Cache: c.informers.pods.GetIndexer(),
 			Cleanup: c.cleanup, Guard: c.createGuard, Keeper: c.keeper, Throttle: throttle, Metrics: c.metrics,
-			Injection: c.options.Injection, TransientErrors: c.options.TransientErrors,
+			Creates: podcontrol.NewCreateSlots(c.options.WorkflowWorkers), Injection: c.options.Injection, TransientErrors: c.options.TransientErrors,
 		},
 		Events: c.events, Metrics: c.metrics, Clock: clock.RealClock{}, Logger: c.options.Log,
 	}

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/indexes"
+	"github.com/tiphys-io/tiphys/internal/base/fair"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -67,8 +68,10 @@ type PodCleanupConfig struct {
 // PodCleanup takes our finalizer off pods, on workers and a rate limit of its own.
 // It does so because an outcome is stored or an owner is gone, never because time has passed.
 type PodCleanup struct {
-	config PodCleanupConfig
-	tasks  *Queue[task]
+	config  PodCleanupConfig
+	tasks   *Queue[task]
+	limiter *fair.Limiter
+	windows *windows
 	// parked maps the UID of a deleted workflow to its *DeletedWorkflow, until a worker has read it.
 	parked sync.Map
 	// gone holds the UIDs of workflows known not to exist, to spare a live read for each pod event.
@@ -82,11 +85,8 @@ type PodCleanup struct {
 	queueing sync.Mutex
 }
 
-const (
-	// expiry is a time, not a count, so that memory follows the recent work and does not fill up over hours.
-	expiry      = time.Minute
-	callTimeout = 30 * time.Second
-)
+// expiry is a time, not a count, so that memory follows the recent work and does not fill up over hours.
+const expiry = time.Minute
 
 // task is the queue's key.
 type task struct {
@@ -106,6 +106,8 @@ const (
 	stopPod
 )
 
+func (t task) flow() fair.Flow { return fair.Flow(t.workflow) }
+
 func (t task) String() string {
 	switch t.kind {
 	case releasePod:
@@ -119,7 +121,8 @@ func (t task) String() string {
 
 func NewPodCleanup(config PodCleanupConfig) *PodCleanup {
 	return &PodCleanup{
-		config: config, tasks: New[task](config.Config), gone: utilcache.NewExpiring(), queued: utilcache.NewExpiring(),
+		config: config, tasks: New(config.Config, task.flow), limiter: fair.NewLimiter(config.RateLimit.Wait), windows: newWindows(),
+		gone: utilcache.NewExpiring(), queued: utilcache.NewExpiring(),
 	}
 }
 
@@ -193,14 +196,4 @@ func (c *PodCleanup) markQueued(uid types.UID) bool {
 	}
 	c.queued.Set(uid, nil, expiry)
 	return true
-}
-
-// call makes one API call within the rate limit.
-func (c *PodCleanup) call(ctx context.Context, request func(context.Context) error) error {
-	if err := c.config.RateLimit.Wait(ctx); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	return request(ctx)
 }

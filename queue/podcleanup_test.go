@@ -99,7 +99,8 @@ func (b *bench) destroy(name string) {
 func (b *bench) drain(want ...Path) {
 	b.Helper()
 	for keys := b.tasks.keys.(interface{ Len() int }); keys.Len() > 0; {
-		b.tasks.work(b.Context(), func(ctx context.Context, t task) error {
+		key, _ := b.tasks.keys.Get()
+		b.tasks.work(b.Context(), key, func(ctx context.Context, t task) error {
 			if err := b.process(ctx, t); err != nil {
 				b.Errorf("%s: %v", t, err)
 			}

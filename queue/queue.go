@@ -9,10 +9,14 @@ import (
 	"fmt"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
+
+	"github.com/tiphys-io/tiphys/internal/base/fair"
 )
 
 // A failing key is retried after a delay that doubles between these bounds.
@@ -23,14 +27,15 @@ const (
 
 type Config struct {
 	// Name labels the queue's metrics and log lines.
-	Name    string
+	Name string
+	// Workers is how many keys are worked on at once, unless slow ones keep a flow from its share. See fair.Scheduler.
 	Workers int
 	Log     logrus.FieldLogger
 	// Metrics may be nil.
 	Metrics workqueue.MetricsProvider
 	// Failing, if set, counts the keys whose last call failed. client-go's count of retries includes timers.
 	Failing workqueue.GaugeMetric
-	// Backlog, if set, makes the backlog of a queue of that name. The default is client-go's: first in, first out.
+	// Backlog, if set, makes the backlog of a queue of that name. In the default one, flows take turns.
 	Backlog func(name string) Backlog[any]
 }
 
@@ -38,12 +43,19 @@ type Config struct {
 type Queue[K comparable] struct {
 	config  Config
 	keys    Backlog[K]
+	flowOf  func(K) fair.Flow
 	backoff workqueue.TypedRateLimiter[K]
+	// idle counts the workers that wait for a key.
+	idle atomic.Int64
 }
 
-func New[K comparable](config Config) *Queue[K] {
+// ByNamespace makes one flow of all the objects of a namespace.
+func ByNamespace(name cache.ObjectName) fair.Flow { return fair.Flow{Namespace: name.Namespace} }
+
+// New returns a queue that shares its workers between the flows of its keys. Event handlers call flowOf, so it must be quick.
+func New[K comparable](config Config, flowOf func(K) fair.Flow) *Queue[K] {
 	return &Queue[K]{
-		config: config, keys: newBacklog[K](config),
+		config: config, keys: newBacklog(config, flowOf), flowOf: flowOf,
 		backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[K](minBackoff, maxBackoff),
 	}
 }
@@ -59,27 +71,39 @@ func (q *Queue[K]) AddAfter(key K, delay time.Duration) { q.keys.AddAfter(key, d
 func (q *Queue[K]) Run(ctx context.Context, process func(context.Context, K) error) {
 	var workers sync.WaitGroup
 	for range q.config.Workers {
-		workers.Go(func() {
-			for q.work(ctx, process) {
-			}
-		})
+		q.startWorker(ctx, &workers, process)
 	}
 	<-ctx.Done()
 	q.keys.ShutDown()
 	workers.Wait()
 }
 
-func (q *Queue[K]) work(ctx context.Context, process func(context.Context, K) error) bool {
-	key, shutDown := q.keys.Get()
-	if shutDown {
-		return false
-	}
+// startWorker starts a worker that ends once enough others are idle. The default backlog
+// decides how many keys are worked on, so it must always have a worker to give one to.
+func (q *Queue[K]) startWorker(ctx context.Context, workers *sync.WaitGroup, process func(context.Context, K) error) {
+	q.idle.Add(1)
+	workers.Go(func() {
+		for {
+			key, shutDown := q.keys.Get()
+			if shutDown || ctx.Err() != nil {
+				return // whoever runs next derives the backlog again from the cluster
+			}
+			if q.idle.Add(-1) == 0 && q.config.Backlog == nil {
+				q.startWorker(ctx, workers, process)
+			}
+			q.work(ctx, key, process)
+			if q.idle.Load() > int64(q.config.Workers) {
+				return
+			}
+			q.idle.Add(1)
+		}
+	})
+}
+
+func (q *Queue[K]) work(ctx context.Context, key K, process func(context.Context, K) error) {
 	defer q.keys.Done(key)
-	if ctx.Err() != nil {
-		return false // whoever runs next derives the backlog again from the cluster
-	}
 	failedBefore := q.backoff.NumRequeues(key) > 0
-	switch err := guard(ctx, key, process); {
+	switch err := guard(fair.WithFlow(ctx, q.flowOf(key)), key, process); {
 	case err == nil:
 		if q.config.Failing != nil && failedBefore {
 			q.config.Failing.Dec()
@@ -92,7 +116,6 @@ func (q *Queue[K]) work(ctx context.Context, process func(context.Context, K) er
 		q.config.Log.WithFields(logrus.Fields{"queue": q.config.Name, "key": fmt.Sprint(key)}).WithError(err).Warn("Will retry")
 		q.keys.AddAfter(key, q.backoff.When(key))
 	}
-	return true
 }
 
 func guard[K comparable](ctx context.Context, key K, process func(context.Context, K) error) (err error) {
@@ -114,12 +137,12 @@ type Backlog[K comparable] interface {
 	ShutDown()
 }
 
-func newBacklog[K comparable](config Config) Backlog[K] {
+func newBacklog[K comparable](config Config, flowOf func(K) fair.Flow) Backlog[K] {
 	if config.Backlog != nil {
 		return typedBacklog[K]{config.Backlog(config.Name)}
 	}
 	return workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[K]{
-		Name: config.Name, MetricsProvider: config.Metrics,
+		Name: config.Name, MetricsProvider: config.Metrics, Queue: newFairBacklog(config, flowOf),
 	})
 }
 

@@ -3,11 +3,16 @@ package queue
 import (
 	"context"
 	"errors"
+	"fmt"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	logtest "github.com/sirupsen/logrus/hooks/test"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/tiphys-io/tiphys/internal/base/fair"
 )
 
 func testConfig(workers int) Config {
@@ -15,9 +20,11 @@ func testConfig(workers int) Config {
 	return Config{Name: "test", Workers: workers, Log: log}
 }
 
+func oneFlow[K comparable](K) fair.Flow { return fair.Flow{} }
+
 func TestFailuresAndPanicsBackOffWithoutDelayingNewKeys(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q, start := New[string](testConfig(1)), time.Now()
+		q, start := New(testConfig(1), oneFlow[string]), time.Now()
 		calls := make(chan time.Duration, 4)
 		var tries int
 		var fresh time.Duration
@@ -52,7 +59,7 @@ func TestFailuresAndPanicsBackOffWithoutDelayingNewKeys(t *testing.T) {
 
 func TestRunWaitsForTheCallUnderWayAndDropsTheBacklog(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q := New[int](testConfig(1))
+		q := New(testConfig(1), oneFlow[int])
 		for key := range 3 {
 			q.Add(key)
 		}
@@ -67,6 +74,58 @@ func TestRunWaitsForTheCallUnderWayAndDropsTheBacklog(t *testing.T) {
 		})
 		if done != 1 {
 			t.Errorf("%d calls were done when Run returned, want 1", done)
+		}
+	})
+}
+
+func TestANamespaceWithAHungBacklogDelaysNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const workers = 4
+		q, start := New(testConfig(workers), ByNamespace), time.Now()
+		var hung atomic.Int32
+		served := make(chan time.Duration)
+		for i := range 100_000 {
+			q.Add(cache.NewObjectName("hung", fmt.Sprint(i)))
+		}
+		go q.Run(t.Context(), func(ctx context.Context, key cache.ObjectName) error {
+			if key.Namespace == "hung" {
+				hung.Add(1)
+				<-ctx.Done()
+			} else {
+				served <- time.Since(start)
+			}
+			return nil
+		})
+		synctest.Wait()
+		for _, name := range []string{"first", "second"} {
+			q.Add(cache.NewObjectName("other", name))
+			if waited := <-served; waited != patience {
+				t.Errorf("the %s key was served after %s, want %s", name, waited, patience)
+			}
+		}
+		time.Sleep(time.Hour)
+		if hung.Load() != workers {
+			t.Errorf("the hung namespace has %d workers, want %d", hung.Load(), workers)
+		}
+	})
+}
+
+func TestAKeyThatIsAddedDuringItsCallGetsOneMoreAfterIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, start := New(testConfig(4), oneFlow[int]), time.Now()
+		calls := make(chan time.Duration, 4)
+		go q.Run(t.Context(), func(context.Context, int) error {
+			calls <- time.Since(start)
+			time.Sleep(time.Second)
+			return nil
+		})
+		for range 3 {
+			q.Add(1)
+			synctest.Wait()
+		}
+		time.Sleep(time.Hour)
+		if len(calls) != 2 || <-calls != 0 || <-calls != time.Second {
+			t.Error("want one call at once, and one when that is over")
 		}
 	})
 }

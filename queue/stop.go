@@ -142,7 +142,7 @@ func (c *PodCleanup) runKillCommand(ctx context.Context, pod *corev1.Pod, contai
 }
 
 func (c *PodCleanup) deletePod(ctx context.Context, t task) error {
-	err := c.call(ctx, func(ctx context.Context) error {
+	err := c.write(ctx, t, func(ctx context.Context) error {
 		options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(t.uid))}
 		return c.config.Client.Pods(t.workflow.Namespace).Delete(ctx, t.pod, options)
 	})
@@ -150,7 +150,7 @@ func (c *PodCleanup) deletePod(ctx context.Context, t task) error {
 }
 
 func (c *PodCleanup) patchPod(ctx context.Context, t task, patch []byte) error {
-	return c.call(ctx, func(ctx context.Context) error {
+	return c.write(ctx, t, func(ctx context.Context) error {
 		options := metav1.PatchOptions{FieldValidation: metav1.FieldValidationIgnore}
 		_, err := c.config.Client.Pods(t.workflow.Namespace).Patch(ctx, t.pod, types.StrategicMergePatchType, patch, options)
 		return err

@@ -63,7 +63,7 @@ type Collector struct {
 
 // New returns a collector that has not yet contacted the API server.
 func New(config Config) *Collector {
-	c := &Collector{config: config, names: queue.New[cache.ObjectName](config.Config)}
+	c := &Collector{config: config, names: queue.New(config.Config, queue.ByNamespace)}
 	c.watches = watches{core: config.Core, names: c.names, cancels: map[cache.ObjectName]context.CancelFunc{}}
 	return c
 }

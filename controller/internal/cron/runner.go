@@ -67,7 +67,7 @@ func Indexes() cache.Indexers {
 }
 
 func New(config Config) *Runner {
-	return &Runner{config: config, queue: queue.New[cache.ObjectName](config.Config), memories: map[cache.ObjectName]memory{}}
+	return &Runner{config: config, queue: queue.New(config.Config, queue.ByNamespace), memories: map[cache.ObjectName]memory{}}
 }
 
 // Run works until ctx ends. It starts once the cache of CronWorkflows is filled.

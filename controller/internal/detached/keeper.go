@@ -28,6 +28,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/controller/internal/informer"
 	"github.com/tiphys-io/tiphys/indexes"
+	"github.com/tiphys-io/tiphys/internal/base/fair"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/reference"
@@ -79,6 +80,8 @@ type task struct {
 	original reference.Object
 }
 
+func (t task) flow() fair.Flow { return queue.ByNamespace(t.owner.Name) }
+
 func (t task) String() string {
 	if t.original.Name != "" {
 		return fmt.Sprintf("refresh the clones of %s %s/%s", t.original.Kind, t.owner.Name.Namespace, t.original.Name)
@@ -109,8 +112,9 @@ func ownerOf(obj *metav1.PartialObjectMetadata) (Owner, bool) {
 // New returns a keeper that has not yet contacted the API server.
 func New(config Config) *Keeper {
 	k := &Keeper{
-		config: config, tasks: queue.New[task](config.Config), informers: map[schema.GroupVersionResource]cache.SharedIndexInformer{},
-		core: corev1client.NewForConfigOrDie(config.API), policy: policyv1client.NewForConfigOrDie(config.API),
+		config: config, tasks: queue.New(config.Config, task.flow),
+		informers: map[schema.GroupVersionResource]cache.SharedIndexInformer{},
+		core:      corev1client.NewForConfigOrDie(config.API), policy: policyv1client.NewForConfigOrDie(config.API),
 		metadata: metadata.NewForConfigOrDie(config.API),
 	}
 	for _, resource := range []schema.GroupVersionResource{pods, claims, pdbs} {

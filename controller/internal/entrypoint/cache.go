@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/clock"
 	"k8s.io/utils/lru"
 
+	"github.com/tiphys-io/tiphys/internal/base/fair"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
@@ -27,8 +28,9 @@ const (
 	// The pause after a retryable failure doubles from minBackoff to maxBackoff.
 	minBackoff = 2 * time.Second
 	maxBackoff = 5 * time.Minute
-	// maxLookups bounds the requests to registries that are under way at once.
+	// maxLookups bounds the requests to registries that are under way at once. After patience, one no longer holds up another namespace.
 	maxLookups = 16
+	patience   = 250 * time.Millisecond
 )
 
 // Cache runs lookups in the background, one for each question, and keeps their answers.
@@ -37,7 +39,7 @@ type Cache struct {
 	clock   clock.PassiveClock
 	// answers holds an entry for each question.
 	answers *lru.Cache
-	slots   chan struct{}
+	slots   *fair.Slots
 	// A lookup is shared, so it ends with the cache rather than with whoever asked first.
 	lifetime context.Context
 	cancel   context.CancelFunc
@@ -62,7 +64,7 @@ func NewCache(resolve Resolver) *Cache {
 	lifetime, cancel := context.WithCancel(context.Background())
 	return &Cache{
 		resolve: resolve, clock: clock.RealClock{}, answers: lru.New(cacheSize), lifetime: lifetime, cancel: cancel,
-		slots: make(chan struct{}, maxLookups), waiters: map[question]map[string]func(){},
+		slots: fair.NewSlots(maxLookups, patience), waiters: map[question]map[string]func(){},
 	}
 }
 
@@ -119,11 +121,16 @@ func nextEntry(last *entry, answer facts.Entrypoint, now time.Time) *entry {
 }
 
 func (c *Cache) lookUp(q question, need facts.EntrypointNeed) {
-	c.slots <- struct{}{}
-	ctx, cancel := context.WithTimeout(c.lifetime, timeout)
+	registry, _, _ := strings.Cut(q.image, "/") // or the first part of a name on Docker Hub
+	ctx := fair.WithFlow(c.lifetime, fair.Flow{Namespace: q.namespace, Name: registry})
+	release, err := c.slots.Acquire(ctx)
+	if err != nil {
+		return // the cache is closed
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	answer := c.ask(ctx, q.namespace, need)
 	cancel()
-	<-c.slots
+	release()
 
 	c.mu.Lock()
 	c.answers.Add(q, nextEntry(c.cached(q), answer, c.clock.Now()))

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/indexes"
+	"github.com/tiphys-io/tiphys/internal/base/fair"
 	"github.com/tiphys-io/tiphys/internal/config"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -51,6 +52,8 @@ type podTask struct {
 	owner types.UID
 }
 
+func (t podTask) flow() fair.Flow { return queue.ByNamespace(t.name) }
+
 func (t podTask) String() string {
 	if t.owner != "" {
 		return "pods of workflow " + t.name.String()
@@ -86,7 +89,7 @@ func TrimPod(pod *corev1.Pod) {
 }
 
 func NewPodGC(config PodGCConfig) *PodGC {
-	return &PodGC{config: config, tasks: queue.New[podTask](config.Config), outcomes: lru.New(maxOutcomes)}
+	return &PodGC{config: config, tasks: queue.New(config.Config, podTask.flow), outcomes: lru.New(maxOutcomes)}
 }
 
 func (g *PodGC) Run(ctx context.Context) { g.tasks.Run(ctx, g.process) }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/internal/base/fair"
 	"github.com/tiphys-io/tiphys/internal/config"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -57,6 +58,8 @@ type expiryTask struct {
 	phase    workflow.Phase
 }
 
+func (t expiryTask) flow() fair.Flow { return queue.ByNamespace(t.workflow) }
+
 func (t expiryTask) String() string {
 	if t.phase != "" {
 		return "retention of " + string(t.phase) + " workflows"
@@ -65,7 +68,7 @@ func (t expiryTask) String() string {
 }
 
 func NewExpiry(config ExpiryConfig) *Expiry {
-	return &Expiry{config: config, tasks: queue.New[expiryTask](config.Config)}
+	return &Expiry{config: config, tasks: queue.New(config.Config, expiryTask.flow)}
 }
 
 func (e *Expiry) Run(ctx context.Context) {

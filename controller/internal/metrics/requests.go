@@ -9,6 +9,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/client-go/util/flowcontrol"
+
+	"github.com/tiphys-io/tiphys/internal/base/fair"
 )
 
 // Requests count and time the calls to the API server, under Argo's names.
@@ -82,17 +84,19 @@ func verbOf(request *http.Request, named bool) string {
 	return "List"
 }
 
-// Limiter returns a rate limiter whose waits are timed.
+// Limiter returns a rate limiter at which flows take turns, and whose waits are timed.
 func (m *Requests) Limiter(qps float64, burst int) flowcontrol.RateLimiter {
-	return timedLimiter{flowcontrol.NewTokenBucketRateLimiter(float32(qps), burst), m.waited}
+	bucket := flowcontrol.NewTokenBucketRateLimiter(float32(qps), burst)
+	return timedLimiter{bucket, fair.NewLimiter(bucket.Wait), m.waited}
 }
 
 type timedLimiter struct {
 	flowcontrol.RateLimiter
+	shared *fair.Limiter
 	waited prometheus.Observer
 }
 
 func (l timedLimiter) Wait(ctx context.Context) error {
 	defer prometheus.NewTimer(l.waited).ObserveDuration()
-	return l.RateLimiter.Wait(ctx)
+	return l.shared.Wait(ctx)
 }

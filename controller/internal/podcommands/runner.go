@@ -11,11 +11,11 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tiphys-io/tiphys/internal/base/fair"
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/internal/kube/podexec"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
@@ -29,6 +29,8 @@ const (
 	// Such commands are quick, so a limit on their time and number costs nothing.
 	repeatTimeout = 30 * time.Second
 	maxRepeating  = 32
+	// patience is how long the commands of one workflow may keep all slots from another's.
+	patience = time.Second
 
 	// Polls have slots of their own, so that no number of them delays a safe shutdown.
 	// Their interval grows slowly between these bounds.
@@ -41,7 +43,7 @@ const (
 type Runner struct {
 	client           *podexec.Client
 	notify           func(cache.ObjectName)
-	slots, pollSlots *semaphore.Weighted
+	slots, pollSlots *fair.Slots
 	// A command outlives the reconcile that started it, and ends with the runner at the latest.
 	lifetime context.Context
 	cancel   context.CancelFunc
@@ -68,7 +70,7 @@ func New(client *podexec.Client, notify func(cache.ObjectName)) *Runner {
 	lifetime, cancel := context.WithCancel(context.Background())
 	return &Runner{
 		client: client, notify: notify, lifetime: lifetime, cancel: cancel, commands: map[cache.ObjectName]map[commandID]*command{},
-		slots: semaphore.NewWeighted(maxRepeating), pollSlots: semaphore.NewWeighted(maxPolling),
+		slots: fair.NewSlots(maxRepeating, patience), pollSlots: fair.NewSlots(maxPolling, patience),
 	}
 }
 
@@ -93,7 +95,7 @@ func (r *Runner) Sync(name cache.ObjectName, uid types.UID, wanted []plan.Exec) 
 		id := commandID{uid, exec.Key}
 		c := cmp.Or(kept[id], r.commands[name][id])
 		if c == nil {
-			ctx, cancel := context.WithCancel(r.lifetime)
+			ctx, cancel := context.WithCancel(fair.WithFlow(r.lifetime, fair.Flow(name)))
 			c = &command{cancel: cancel}
 			r.running.Go(func() { r.run(ctx, name, c, exec) })
 		}
@@ -152,10 +154,11 @@ func (r *Runner) once(ctx context.Context, namespace string, exec plan.Exec) fac
 		slots = r.pollSlots
 	}
 	if exec.Repeat || exec.Poll {
-		if err := slots.Acquire(ctx, 1); err != nil {
+		release, err := slots.Acquire(ctx)
+		if err != nil {
 			return facts.ExecResult{Err: err}
 		}
-		defer slots.Release(1)
+		defer release()
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, repeatTimeout, errors.New("no answer"))
 		defer cancel()

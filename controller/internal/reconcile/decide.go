@@ -82,6 +82,7 @@ func (r *reconciliation) stepMindingLatePods(ctx context.Context) (engine.Result
 
 // step confines a fault in the engine to the workflow that brought it out.
 func (r *reconciliation) step() (result engine.Result) {
+	defer r.Shares.compute(r.Name)()
 	defer func() {
 		if cause := recover(); cause != nil {
 			r.Log().WithField("stack", string(debug.Stack())).Errorf("The engine panicked: %v", cause)

@@ -22,6 +22,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/state"
 	"github.com/tiphys-io/tiphys/controller/internal/settings"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/internal/base/fair"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -34,6 +35,7 @@ type Reconciler struct {
 	Client     *stored.Client
 	Workflows  cache.Store
 	Queue      *queue.Queue[cache.ObjectName]
+	Shares     *Shares
 	Settings   *settings.Source
 	Lookups    *lookup.Service
 	PodControl *podcontrol.Service
@@ -57,7 +59,11 @@ func (r *Reconciler) Sync(ctx context.Context, name cache.ObjectName) error {
 		r.forget(name)
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, reconcileTimeout)
+	if r.Shares.weigh(cached) {
+		r.Queue.Add(name)
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(fair.WithFlow(ctx, fair.Flow(name)), reconcileTimeout)
 	defer cancel()
 	m, replaced := r.memories.get(name, cached.UID)
 	if replaced {
@@ -66,8 +72,12 @@ func (r *Reconciler) Sync(ctx context.Context, name cache.ObjectName) error {
 	s := r.begin(name, m)
 	start := r.Clock.Now()
 	err := s.run(ctx, cached)
+	took := r.Clock.Since(start)
+	if took >= slowTime {
+		r.Shares.markSlow(name)
+	}
 	if s.Version != nil {
-		r.Metrics.ReconcileTime.Observe(r.Clock.Since(start).Seconds())
+		r.Metrics.ReconcileTime.Observe(took.Seconds())
 		m.reported.podRunning.Store(s.Version.Workflow.Status.FindCondition(workflow.ConditionPodRunning) != nil)
 	}
 	if !s.Wake.IsZero() {

@@ -5,8 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,8 +19,6 @@ import (
 )
 
 const (
-	// parallelCreates is how many creates of one workflow are in flight at once.
-	parallelCreates = 16
 	// After a retryable error, creating waits for a delay that doubles between these bounds.
 	minCreateBackoff = 100 * time.Millisecond
 	maxCreateBackoff = 10 * time.Second
@@ -104,27 +100,6 @@ func (p *Pods) record(pods []*corev1.Pod, outcomes []createOutcome) (created int
 		m.failures = 0
 	}
 	return created
-}
-
-// createAll stops at the first retryable error, such as quota or throttling: the rest would likely meet the same.
-func (p *Pods) createAll(ctx context.Context, pods []*corev1.Pod) []createOutcome {
-	outcomes := make([]createOutcome, len(pods))
-	var next atomic.Int64
-	work := func() {
-		for i := int(next.Add(1)) - 1; i < len(pods); i = int(next.Add(1)) - 1 {
-			outcomes[i] = p.create(ctx, pods[i])
-			if refusal := outcomes[i].refusal; refusal != nil && !refusal.Permanent {
-				next.Store(int64(len(pods)))
-			}
-		}
-	}
-	var helpers sync.WaitGroup
-	for range min(len(pods), parallelCreates) - 1 {
-		helpers.Go(work)
-	}
-	work()
-	helpers.Wait()
-	return outcomes
 }
 
 func (p *Pods) create(ctx context.Context, pod *corev1.Pod) createOutcome {

@@ -21,6 +21,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/state"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/indexes"
+	"github.com/tiphys-io/tiphys/internal/base/fair"
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/internal/kube/injection"
 	"github.com/tiphys-io/tiphys/queue"
@@ -45,7 +46,9 @@ type Service struct {
 	Guard    *createguard.Guard
 	Keeper   *detached.Keeper
 	Throttle *Throttle
-	Metrics  *metrics.Metrics
+	// Creates is from NewCreateSlots.
+	Creates *fair.Slots
+	Metrics *metrics.Metrics
 	// Injection and TransientErrors may be nil.
 	Injection       *injection.Detector
 	TransientErrors *regexp.Regexp
@@ -67,6 +70,8 @@ type Memory struct {
 	failures    int
 	retryAt     time.Time
 	reservation reservation
+	// window is set once the workflow has had several pods to create at once.
+	window *fair.Window
 }
 
 type creation struct {
