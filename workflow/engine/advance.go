@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine/internal/graph"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/halt"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/prepare"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/state"
@@ -20,16 +19,20 @@ import (
 type advanced struct {
 	waits    wait.For
 	timedOut bool
+	// outgrown is set if the workflow has too many nodes, or is sure to, and has yet to be halted for that.
+	outgrown bool
 }
+
+var tooManyNodes = fmt.Sprintf("it would have more than %d nodes; split it into several workflows", workflow.MaxNodes)
 
 // advance starts the workflow if it has yet to, and walks it until a walk moves nothing.
 // Only that walk's needs and actions count.
-func advance(s *state.State, in *Input) advanced {
+func advance(s *state.State, walker *walk.Walker, in *Input) advanced {
 	if waits := getReady(s, in.UnknownFields); waits.Any() {
 		return advanced{waits: waits}
 	}
-	wf, walker := s.Workflow, walk.New(s)
-	if in.TooLarge != "" && wf.Status.Phase == workflow.Running {
+	wf := s.Workflow
+	if in.TooLarge != "" {
 		halt.ForSize(wf, in.TooLarge)
 	}
 	timedOut := false
@@ -38,15 +41,16 @@ func advance(s *state.State, in *Input) advanced {
 		moves := walker.Moves()
 		last := walkOnce(s, walker)
 		timedOut = timedOut || last.timedOut
-		switch {
-		case wf.Nodes.TooLarge():
-			wf.ResetNodes()
-			giveUp(s, fmt.Sprintf("the workflow is too large: it grew past %d nodes, or by more than %d MiB at once",
-				workflow.MaxNodes, graph.MaxGrowth>>20))
+		switch nodes := len(wf.Nodes.All()) + s.Backlog.Nodes; {
+		case isOver(s):
+		case nodes > workflow.MaxNodes && in.TooLarge == "" && halt.MayForSize(wf):
+			return advanced{outgrown: true}
+		case nodes > workflow.MaxNodes+workflow.MaxExitNodes && halt.Aborting(wf) == nil:
+			giveUp(s, reason.TooLarge.Message(tooManyNodes))
 		case walker.Moves() != moves:
 			s.Values.FailOnMissingGlobals = false
 		case last.waits.External():
-			return advanced{last.waits, timedOut}
+			return advanced{waits: last.waits, timedOut: timedOut}
 		case last.waits.Has(wait.GlobalOutput) && !s.Values.FailOnMissingGlobals:
 			s.Values.FailOnMissingGlobals = true
 		default:

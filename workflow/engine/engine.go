@@ -1,8 +1,8 @@
 // Package engine decides what a workflow does next.
 //
 // Step is a pure function: it reads a workflow and facts about the cluster, and returns a new workflow and
-// actions as plain data. It does no I/O, reads no clock and never changes its input. Its parts are
-// under internal, and docs/architecture.md shows how they fit together.
+// actions as plain data. It does no I/O, reads no clock and changes nothing but a cache, which no result depends on.
+// Its parts are under internal, and docs/architecture.md shows how they fit together.
 package engine
 
 import (
@@ -17,6 +17,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/podnode"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/state"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/teardown"
+	"github.com/tiphys-io/tiphys/workflow/engine/internal/walk"
 	"github.com/tiphys-io/tiphys/workflow/engine/platform"
 	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
@@ -36,27 +37,34 @@ type Input struct {
 	Now   time.Time
 
 	Settings platform.Settings
-	// MaxCreates caps the pods that a result asks for. Zero means no cap.
+	// MaxCreates caps the pods that a result asks for, and in proportion the nodes that it adds. Zero means no cap.
 	MaxCreates int
 	// TooLarge, if set, names a limit on its size that the workflow has reached, and so ends it.
 	// Its steps are stopped, their results are recorded, and its exit handlers run.
 	TooLarge string
+	// Cache may be nil.
+	Cache *Cache
 }
 
-func (in *Input) newState() *state.State {
-	s := state.New(in.Workflow, &facts.Reader{Facts: &in.Facts, Pods: in.Pods}, &in.Settings, in.Now)
-	s.MaxCreates = in.MaxCreates
+func (in *Input) newState(kept state.Kept) *state.State {
+	s := state.New(in.Workflow, kept, &facts.Reader{Facts: &in.Facts, Pods: in.Pods}, &in.Settings, in.Now)
+	s.Budget.MaxCreates = in.MaxCreates
 	return s
 }
 
 var tooCostlyMessage = "the workflow is too costly: in one pass, its " + tmpl.ErrCostLimit.Error()
 
-// Step advances a workflow until nothing more can move. Given its own output and the same facts, it changes nothing.
+// Step advances a workflow until nothing more can move, or until it has done all that one step may and waits for its Turn.
+// Short of that, it changes nothing if it is given its own output and the same facts.
 func Step(in Input) Result {
-	s := in.newState()
+	s, walks := in.Cache.resume(&in)
 	var progress advanced
 	if !s.Workflow.Status.Phase.Finished() || s.Workflow.Deleting() {
-		progress = advance(s, &in)
+		progress = advance(s, walk.New(s, walks), &in)
+	}
+	if progress.outgrown { // without the nodes that it would have added
+		in.TooLarge = tooManyNodes
+		return Step(in)
 	}
 	podnode.SetShutdownConditions(s.Workflow)
 	waits := progress.waits.And(teardown.SyncFinalizers(s))
@@ -69,6 +77,7 @@ func Step(in Input) Result {
 	case !s.Env.OverLimit():
 		result := resultOf(s, waits)
 		result.TimedOut = progress.timedOut
+		in.Cache.keep(&in, s, walks, &result)
 		return result
 	case in.Workflow.Status.Phase.Finished(): // what was decided without the values is worth nothing
 		return AbandonCleanup(in, tooCostlyMessage)
@@ -79,7 +88,7 @@ func Step(in Input) Result {
 // Abort ends a workflow and each of its unsettled nodes with the given phase and
 // message, and runs no exit handler. It is for faults that Step cannot see or cannot survive.
 func Abort(in Input, phase workflow.Phase, message string) Result {
-	s := in.newState()
+	s := in.newState(state.Kept{})
 	s.Workflow.Abort(phase, message)
 	s.Workflow.Summarize()
 	return resultOf(s, wait.For{})
@@ -88,7 +97,7 @@ func Abort(in Input, phase workflow.Phase, message string) Result {
 // AbortSafely is Abort, with the phase Error, for a workflow that can still be walked. If it has steps that
 // shut down safely, this only begins its end, and Step does the rest. A second call waits for nothing.
 func AbortSafely(in Input, message string) Result {
-	s := in.newState()
+	s := in.newState(state.Kept{})
 	halt.AbortSafely(s.Workflow, in.Pods, message)
 	s.Workflow.Summarize()
 	return resultOf(s, wait.For{})
@@ -96,7 +105,7 @@ func AbortSafely(in Input, message string) Result {
 
 // AbandonCleanup is Abort for a workflow that has ended: it gives up the cleanup, if one is due.
 func AbandonCleanup(in Input, message string) Result {
-	s := in.newState()
+	s := in.newState(state.Kept{})
 	if teardown.CleanupIsDue(s.Workflow) {
 		teardown.Abandon(s, message)
 		s.ResetRequests()

@@ -19,7 +19,7 @@ import (
 func (w *world) checkedStep() engine.Result {
 	w.t.Helper()
 	before := w.in.Workflow.DeepCopy()
-	result := engine.Step(w.in)
+	result := w.step()
 	if !reflect.DeepEqual(before, w.in.Workflow) {
 		w.t.Fatalf("Step changed its input")
 	}
@@ -43,7 +43,7 @@ func (w *world) fatal(wf *workflow.Workflow, format string, args ...any) {
 }
 
 func (w *world) checkIdempotent(first engine.Result) {
-	if first.Change == engine.Unchanged {
+	if first.Change == engine.Unchanged || first.Wait.Has(wait.Turn) {
 		return
 	}
 	var decoded workflow.Workflow

@@ -8,6 +8,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
 	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
 func TestRunawayWorkflowsEndSmallAndWithoutPods(t *testing.T) {
@@ -18,6 +19,9 @@ func TestRunawayWorkflowsEndSmallAndWithoutPods(t *testing.T) {
 		"loops in loops": {`templates:
 - {name: main, steps: [[{name: a, template: wide, withSequence: {count: 90000}}]]}
 - {name: wide, steps: [[{name: a, template: pause, withSequence: {count: 90000}}]]}`, "too large"},
+		"loops in loops, of a length that is computed": {`templates:
+- {name: main, steps: [[{name: a, template: wide, withSequence: {count: 1000}, arguments: {parameters: [{name: v, value: "1000"}]}}]]}
+- {name: wide, inputs: {parameters: [{name: v}]}, steps: [[{name: a, template: ok, withSequence: {count: "{{inputs.parameters.v}}"}}]]}`, "too large"},
 		"recursion":                    {`templates: [{name: main, steps: [[{name: a, template: main}]]}]`, "nested more than 100 deep"},
 		"recursion that forks":         {`templates: [{name: main, dag: {tasks: [{name: a, template: main}, {name: b, template: main}]}}]`, "nested more than 100 deep"},
 		"recursion that is excused":    {`templates: [{name: main, steps: [[{name: a, template: main, continueOn: {failed: true, error: true}, withItems: [1, 2]}]]}]`, "nested more than 100 deep"},
@@ -29,14 +33,16 @@ func TestRunawayWorkflowsEndSmallAndWithoutPods(t *testing.T) {
   steps: [[{name: a, template: main, arguments: {parameters: [{name: v, value: "{{inputs.parameters.v}}{{inputs.parameters.v}}"}]}}]]`, "MiB"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			result := engine.Step(newWorld(t, parse(t, test.spec)).in)
-			status := result.Workflow.Status
+			w := newWorld(t, parse(t, test.spec))
+			w.unchecked, w.in.MaxCreates = true, 256
+			w.settle()
+			status := w.status()
 			found := strings.Contains(status.Message, test.want)
 			for _, node := range status.Nodes {
 				found = found || strings.Contains(node.Message, test.want)
 			}
-			if !status.Phase.Unsuccessful() || !found || len(status.Nodes) > 1000 || len(result.After.Create) > 0 {
-				t.Errorf("%s with %d nodes and %d pods: %s; want %q", status.Phase, len(status.Nodes), len(result.After.Create), status.Message, test.want)
+			if !status.Phase.Unsuccessful() || !found || len(status.Nodes) > 1000 || w.created > 0 {
+				t.Errorf("%s with %d nodes and %d pods: %s; want %q", status.Phase, len(status.Nodes), w.created, status.Message, test.want)
 			}
 		})
 	}
@@ -134,5 +140,25 @@ func TestAWorkflowThatIsTooLargeKeepsItsResultsAndRunsItsExitHandler(t *testing.
 	w.retry(clientedit.RetryOptions{})
 	if w.drain(); w.status().Phase != workflow.Succeeded {
 		t.Errorf("with room to grow, a retry ends as %s: %s", w.status().Phase, w.status().Message)
+	}
+}
+
+func TestALoopKeepsOnlyALittleAheadOfItsPodsAndLocks(t *testing.T) {
+	for template, want := range map[string]int{"ok": 8, "nested": 16, "locked": 8} {
+		w := newWorld(t, parse(t, `
+templates:
+- {name: main, steps: [[{name: a, template: `+template+`, withSequence: {count: 30}}]]}
+- {name: nested, steps: [[{name: b, template: ok}]]}
+- {name: locked, synchronization: {mutexes: [{name: m}]}, container: {image: busybox, command: [exit, "0"]}}`))
+		w.in.MaxCreates, w.refusal = 2, &facts.CreateError{Message: "over quota"}
+		w.settle()
+		// The holder of the lock waits for its pod.
+		if begun := len(w.status().Nodes[workflow.NodeID("w", "w[0]")].Children); begun < want || begun > want+1 {
+			t.Errorf("%s: %d items have begun, want %d", template, begun, want)
+		}
+		w.refusal = nil
+		if w.drain(); w.status().Progress != "30/30" || w.status().Phase != workflow.Succeeded {
+			t.Errorf("%s: %s at %s", template, w.status().Phase, w.status().Progress)
+		}
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
 	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/internal/walk"
 )
 
 // TestMain fixes the seed. To explore, run with -rapid.seed=0 -rapid.checks=10000.
@@ -24,6 +25,7 @@ func TestMain(m *testing.M) {
 			panic(err)
 		}
 	}
+	walk.SpanWidth = 2 // so that short loops have spans
 	os.Exit(m.Run())
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/testing/argocli"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
+	"github.com/tiphys-io/tiphys/workflow/engine"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
@@ -133,6 +134,8 @@ func (s *story) command(verb string, args []string) {
 	case "configmap":
 		labels := map[string]string{workflow.LabelConfigMapType: args[1]}
 		s.configMaps[args[0]] = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Data: pairs(args[2:])}
+	case "abort":
+		s.store(engine.AbortSafely(s.in, "its status was refused").Workflow)
 	case "restart":
 		s.forget()
 	case "annotate":

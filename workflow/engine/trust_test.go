@@ -8,23 +8,39 @@ import (
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/wait"
 )
 
-func TestLoopCannotMultiplyWhatAnExpressionMayCost(t *testing.T) {
-	// This is within the limit of one expression, and is charged for far more than it does.
-	const costly = `"{{=trim(repeat('a', 30000), repeat('b', 30000)) == ''}}"`
+// costly is within the limit of one expression, and is charged for far more than it does.
+const costly = `trim(repeat('a', 30000), repeat('b', 30000)) == ''`
+
+func TestACostlyLoopGoesOnALittleInEachStep(t *testing.T) {
+	const tag, loop = `"{{=` + costly + `}}"`, "withSequence: {count: 100}"
 	for name, templates := range map[string]string{
-		"when":     `[{name: main, steps: [[{name: a, template: ok, when: ` + costly + `, withSequence: {count: 100}}]]}]`,
-		"argument": `[{name: main, dag: {tasks: [{name: a, template: in, arguments: {parameters: [{name: v, value: ` + costly + `}]}, withSequence: {count: 100}}]}}, {name: in, inputs: {parameters: [{name: v}]}, suspend: {}}]`,
-		"pod":      `[{name: main, steps: [[{name: a, template: pod, withSequence: {count: 100}}]]}, {name: pod, container: {image: i, command: [` + costly + `]}}]`,
+		"when":     `[{name: main, steps: [[{name: a, template: ok, when: ` + tag + `, ` + loop + `}]]}]`,
+		"argument": `[{name: main, dag: {tasks: [{name: a, template: echo, arguments: {parameters: [{name: v, value: ` + tag + `}]}, ` + loop + `}]}}]`,
+		"pod":      `[{name: main, steps: [[{name: a, template: pod, ` + loop + `}]]}, {name: pod, container: {image: i, command: [echo, ` + tag + `]}}]`,
+		"output": `[{name: main, steps: [[{name: a, template: out, ` + loop + `}]]},
+			{name: out, steps: [[{name: b, template: ok, when: "false"}]], outputs: {parameters: [{name: v, valueFrom: {expression: "` + costly + `"}}]}}]`,
 	} {
-		result := engine.Step(newWorld(t, parse(t, "templates: "+templates)).in)
-		if status := result.Workflow.Status; status.Phase != workflow.Error || !strings.Contains(status.Message, "too costly") || len(result.After.Create) > 0 {
-			t.Errorf("%s: %s with %d pods: %s", name, status.Phase, len(result.After.Create), status.Message)
+		w := newWorld(t, parse(t, "templates: "+templates))
+		w.unchecked = true
+		first := engine.Step(w.in)
+		if yields := first.Wait.Has(wait.Turn) || first.After.MoreCreates; !yields || first.Change != engine.Advanced || len(first.After.Create) > 2 {
+			t.Errorf("%s: the first step asks for %d pods, and waits for %07b", name, len(first.After.Create), first.Wait.Causes)
 		}
-		few := engine.Step(newWorld(t, parse(t, "templates: "+strings.Replace(templates, "count: 100", "count: 10", 1))).in)
-		if status := few.Workflow.Status; status.Phase.Unsuccessful() {
-			t.Errorf("%s with few items: %s", name, status.Message)
+		if w.drain(); w.status().Phase != workflow.Succeeded || len(w.status().Nodes) < 102 {
+			t.Errorf("%s: %s with %d nodes: %s", name, w.status().Phase, len(w.status().Nodes), w.status().Message)
+		}
+	}
+}
+
+func TestLoopCannotMultiplyWhatEachWalkCosts(t *testing.T) {
+	for count, tooCostly := range map[string]bool{"100": true, "10": false} {
+		result := engine.Step(newWorld(t, parse(t, `templates: [{name: main, steps: [[{name: a, template: ok, withSequence: {count: `+count+`},
+			hooks: {never: {template: ok, expression: "`+costly+`"}}}]]}]`)).in)
+		if status := result.Workflow.Status; strings.Contains(status.Message, "too costly") != tooCostly || (len(result.After.Create) == 0) != tooCostly {
+			t.Errorf("%s items: %s with %d pods: %s", count, status.Phase, len(result.After.Create), status.Message)
 		}
 	}
 }

@@ -109,6 +109,7 @@ templates:
 - name: main
   parallelism: 1
   steps: [[{name: a, template: echo, withItems: ["{{=sprig.uuidv4()}}", b], arguments: {parameters: [{name: v, value: "{{workflow.parameters.id}}"}]}}]]`))
+	w.unchecked = true // no two steps agree on a random value
 	var values []string
 	w.onAction = func(verb string, pod *corev1.Pod) {
 		if verb == "create" {

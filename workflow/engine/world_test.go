@@ -21,6 +21,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 	"github.com/tiphys-io/tiphys/workflow/engine/plan"
 	"github.com/tiphys-io/tiphys/workflow/engine/platform"
+	"github.com/tiphys-io/tiphys/workflow/wait"
 )
 
 // tester is what testing.TB and rapid.T have in common.
@@ -56,6 +57,9 @@ type world struct {
 
 	// unchecked turns the invariants off, for huge or damaged workflows.
 	unchecked bool
+	// shadowed holds the steps of an unchecked world against those with a cache, as those of a checked one are.
+	shadowed bool
+	shadow   shadow
 	// reopened is set after a client's retry or resubmit.
 	reopened bool
 	// onAction is told of each thing that is done to a pod.
@@ -130,7 +134,7 @@ func (w *world) settle() {
 			freed = w.keep()
 			w.store(w.last.Workflow)
 		}
-		if acted, learned := w.act(), w.learn(); !acted && !learned && !freed {
+		if acted, learned := w.act(), w.learn(); !acted && !learned && !freed && !w.last.Wait.Has(wait.Turn) {
 			return
 		}
 	}
@@ -141,10 +145,13 @@ func (w *world) settle() {
 func (w *world) decide() {
 	defer w.forgetPassing()
 	for again := true; again; again = w.consult() || w.look() {
-		if w.unchecked {
-			w.last = engine.Step(w.in)
-		} else {
+		switch {
+		case !w.unchecked:
 			w.last = w.checkedStep()
+		case w.shadowed:
+			w.last = w.step()
+		default:
+			w.last = engine.Step(w.in)
 		}
 	}
 }

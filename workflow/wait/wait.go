@@ -23,6 +23,8 @@ const (
 	Lookup
 	// Person is an approval, a resume or a repair.
 	Person
+	// Turn is the engine's next step, since one does only so much.
+	Turn
 	// GlobalOutput is a workflow.outputs variable. Unlike the others, it can come only from the workflow itself.
 	GlobalOutput
 )

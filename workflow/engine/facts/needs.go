@@ -57,6 +57,8 @@ type Reader struct {
 	// Pods are the workflow's pods that are not yet released, by name.
 	Pods  map[string]*corev1.Pod
 	Needs Needs
+	// Reads counts the questions, answered or not.
+	Reads int
 }
 
 // AwaitsValue reports whether a value that a tag may use has been asked for. The error that says so may not have
@@ -65,7 +67,8 @@ func (r *Reader) AwaitsValue() bool {
 	return len(r.Needs.ConfigMaps)+len(r.Needs.Templates)+len(r.Needs.Packages) > 0
 }
 
-func lookUp[K comparable, V any](answers map[K]V, needs *[]K, key K) (V, error) {
+func lookUp[K comparable, V any](r *Reader, answers map[K]V, needs *[]K, key K) (V, error) {
+	r.Reads++
 	answer, known := answers[key]
 	if known {
 		return answer, nil
@@ -87,7 +90,7 @@ func (r *Reader) ConfirmGone(pod string) error {
 
 // ConfigMap returns a ConfigMap of the workflow's namespace, or nil if it does not exist.
 func (r *Reader) ConfigMap(name string) (*corev1.ConfigMap, error) {
-	fact, err := lookUp(r.ConfigMaps, &r.Needs.ConfigMaps, name)
+	fact, err := lookUp(r, r.ConfigMaps, &r.Needs.ConfigMaps, name)
 	if fact.Err != nil {
 		return nil, fmt.Errorf("reading ConfigMap %q: %w", name, fact.Err)
 	}
@@ -99,7 +102,7 @@ func (r *Reader) Template(ref workflow.WorkflowTemplateRef) (*workflow.WorkflowT
 	if ref.Name == "" {
 		return nil, fmt.Errorf("the reference to a %s has no name", ref.Kind())
 	}
-	switch fact, err := lookUp(r.Templates, &r.Needs.Templates, ref); {
+	switch fact, err := lookUp(r, r.Templates, &r.Needs.Templates, ref); {
 	case err != nil:
 		return nil, err
 	case fact.Err != nil:
@@ -113,7 +116,7 @@ func (r *Reader) Template(ref workflow.WorkflowTemplateRef) (*workflow.WorkflowT
 
 // LatestVersion returns the newest version of a package, or "" if it has none.
 func (r *Reader) LatestVersion(name string) (string, error) {
-	fact, err := lookUp(r.Packages, &r.Needs.Packages, name)
+	fact, err := lookUp(r, r.Packages, &r.Needs.Packages, name)
 	if fact.Err != nil {
 		return "", fmt.Errorf("package %q: %w", name, fact.Err)
 	}
@@ -122,7 +125,7 @@ func (r *Reader) LatestVersion(name string) (string, error) {
 
 // Memo returns an entry of a cache.
 func (r *Reader) Memo(key MemoKey) (Memo, error) {
-	fact, err := lookUp(r.Memos, &r.Needs.Memos, key)
+	fact, err := lookUp(r, r.Memos, &r.Needs.Memos, key)
 	if fact.Err != nil {
 		return fact, fmt.Errorf("memoize: %w", fact.Err)
 	}
@@ -131,12 +134,13 @@ func (r *Reader) Memo(key MemoKey) (Memo, error) {
 
 // TaskResult returns what Argo's executor has reported for a node, or nil.
 func (r *Reader) TaskResult(nodeID string) (*workflow.Outputs, error) {
-	fact, err := lookUp(r.TaskResults, &r.Needs.TaskResults, nodeID)
+	fact, err := lookUp(r, r.TaskResults, &r.Needs.TaskResults, nodeID)
 	return fact.Outputs, err
 }
 
 // Grant returns the answer to a lock request. Any error but ErrPending says that it can never be granted.
 func (r *Reader) Grant(request LockRequest) (Grant, error) {
+	r.Reads++
 	grant, answered := r.Grants[request.NodeID]
 	if !answered {
 		r.Needs.Locks = append(r.Needs.Locks, request)

@@ -164,6 +164,8 @@ const (
 	maxCost = 64 * maxWork
 	// parseWeight is the work of parsing a byte, and a plain tag copies copyShare bytes for the work of one.
 	parseWeight, copyShare = 16, 8
+	// iterationWeight is the work of calling a predicate. One call's iterations have a limit of their own.
+	iterationWeight = 32
 )
 
 // ErrCostLimit is the error of every call once its Env is over the limit.
@@ -173,9 +175,19 @@ var ErrCostLimit = fmt.Errorf("tags, expressions and conditions together cost mo
 // since a loop multiplies what one may cost. Nil sets no limit, and its time is zero.
 type Env struct {
 	// Now is what now() returns. No expression reads a clock.
-	Now  time.Time
-	cost float64
+	Now        time.Time
+	cost       float64
+	variations int
 }
+
+// Cost is what all calls so far have cost.
+func (env *Env) Cost() float64 { return env.cost }
+
+// Varies notes that a call has read a value which may be another later, as the time is.
+func (env *Env) Varies() { env.variations++ }
+
+// Variations counts the calls of Varies.
+func (env *Env) Variations() int { return env.variations }
 
 // OverLimit reports whether a call has failed for its cost.
 func (env *Env) OverLimit() bool { return env != nil && env.cost > maxCost }
@@ -184,6 +196,7 @@ func (env *Env) now() time.Time {
 	if env == nil {
 		return time.Time{}
 	}
+	env.Varies()
 	return env.Now
 }
 

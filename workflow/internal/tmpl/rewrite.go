@@ -1,6 +1,7 @@
 package tmpl
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/expr-lang/expr/ast"
@@ -34,7 +35,7 @@ var hooks = hookTable(map[string]func(r *run, args []any) (any, error){
 		if r.meter.iterations > maxIterations {
 			return nil, errIterations
 		}
-		if err := r.meter.charge(float64(args[1].(int))); err != nil {
+		if err := cmp.Or(r.meter.env.spend(iterationWeight), r.meter.charge(float64(args[1].(int)))); err != nil {
 			return nil, err
 		}
 		return args[0], r.meter.pay(args[0])

@@ -31,19 +31,21 @@ type Draft struct {
 	moves int
 }
 
-// New returns a draft with no changes.
-func New(stored *workflow.Workflow, now time.Time) *Draft {
-	d := &Draft{Workflow: new(*stored), Stored: stored, Now: now}
+// New returns a draft with no changes. If nodes is nil, it makes the graph from the stored workflow.
+func New(stored *workflow.Workflow, nodes *graph.Graph, now time.Time) *Draft {
+	if nodes == nil {
+		nodes = graph.New(stored.Name, stored.Status.Nodes, Timestamp(now))
+	}
+	d := &Draft{Workflow: new(*stored), Nodes: nodes, Stored: stored, Now: now}
 	d.Spec = *stored.EffectiveSpec()
-	d.ResetNodes()
 	return d
 }
 
-// ResetNodes discards all changes to the nodes.
-func (d *Draft) ResetNodes() { d.Nodes = graph.New(d.Name, d.Stored.Status.Nodes, d.Timestamp()) }
+// Timestamp is a time in whole seconds, as times are stored. More would make a result depend on who reads it.
+func Timestamp(at time.Time) metav1.Time { return metav1.NewTime(at.UTC().Truncate(time.Second)) }
 
-// Timestamp is Now in whole seconds, as times are stored. More would make a result depend on who reads it.
-func (d *Draft) Timestamp() metav1.Time { return metav1.NewTime(d.Now.UTC().Truncate(time.Second)) }
+// Timestamp is Now as it is stored.
+func (d *Draft) Timestamp() metav1.Time { return Timestamp(d.Now) }
 
 // Reached reports whether a time has come.
 func (d *Draft) Reached(at time.Time) bool { return !d.Now.Before(at) }

@@ -32,8 +32,9 @@ type Counts struct {
 type Members struct {
 	// Active counts those that take a place under its parallelism.
 	Active, Failed int
-	// Daemons counts those that have ever been ready, and ReadyDaemons those that still are.
-	Daemons, ReadyDaemons int
+	// Daemons has the IDs of those that have ever been ready, and ReadyDaemons counts those that still are.
+	Daemons      sets.Set[string]
+	ReadyDaemons int
 }
 
 // Inside returns the counts of the Steps or DAG node with an ID.
@@ -55,7 +56,7 @@ func (c *Counts) add(node *workflow.Node, delta int) {
 		c.addReason(node, delta)
 	}
 	if node.Daemoned != nil {
-		c.siblings(node).Daemons += delta
+		include(&c.siblings(node).Daemons, node.ID, delta)
 	}
 	if node.Phase.Settled() && !ptr.Deref(node.TaskResultSynced, true) {
 		include(&c.Unsynced, node.ID, delta)

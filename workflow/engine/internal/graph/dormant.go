@@ -65,6 +65,7 @@ func PruneEdges(g *Graph) {
 		return slices.ContainsFunc(node.Children, missing) || slices.ContainsFunc(node.OutboundNodes, missing)
 	}
 	for _, id := range g.Select(dangles) {
+		g.loops = nil
 		node := g.Edit(id)
 		node.Children = slices.DeleteFunc(slices.Clone(node.Children), missing)
 		node.OutboundNodes = slices.DeleteFunc(slices.Clone(node.OutboundNodes), missing)

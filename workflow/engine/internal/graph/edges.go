@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/nodename"
 )
 
 // Children returns the IDs of the node's children that have begun and that keep accepts.
@@ -21,28 +20,6 @@ func (g *Graph) Children(node *workflow.Node, keep func(*workflow.Node) bool) []
 // Attempts returns the IDs of a Retry node's attempts, in order.
 func (g *Graph) Attempts(node *workflow.Node) []string {
 	return g.Children(node, (*workflow.Node).IsAttempt)
-}
-
-// Items returns the nodes of a loop by index, with nil for those that have not begun.
-//
-// An item is known by its index alone. Its name also holds its value, which an expression may compute differently next time.
-func (g *Graph) Items(groupID, loopName string) []*workflow.Node {
-	var items []*workflow.Node
-	for _, id := range g.nodes[groupID].Children {
-		node := g.nodes[id]
-		if node == nil || node.IsHook() || Dormant(node) {
-			continue
-		}
-		index, ok := nodename.ItemIndex(loopName, node.Name)
-		if !ok || index >= workflow.MaxLoopItems {
-			continue
-		}
-		if index >= len(items) {
-			items = append(items, make([]*workflow.Node, index+1-len(items))...)
-		}
-		items[index] = node
-	}
-	return items
 }
 
 // Containers returns the IDs of the nodes inside a pod's, which a container set has.

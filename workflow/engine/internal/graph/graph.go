@@ -1,10 +1,9 @@
-// Package graph owns a workflow's nodes during one step of the engine: their edges, their counts and
+// Package graph owns a workflow's nodes while the engine steps: their edges, their counts and
 // what has changed. It knows nothing of templates or pods, and never changes the nodes that it was given.
 package graph
 
 import (
 	"iter"
-	"maps"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,9 +24,18 @@ type Graph struct {
 	nodes        workflow.Nodes
 	// touched lists the IDs of the nodes that have been copied, in the order of their first change.
 	touched []string
-	moves   int
+	// edits counts all changes, and moves those that others may depend on.
+	edits, moves int
 	// grown estimates the bytes that new nodes and outputs take.
 	grown int
+
+	// The rest is handed on to the next step. ownsStored is set if an earlier graph made the stored
+	// map, and spare is nil or a copy of that. tally is of the stored nodes, and newTally of the current ones.
+	ownsStored      bool
+	spare           workflow.Nodes
+	tally, newTally *tally
+	// loops has indexes by the ID of their group and the name of their loop.
+	loops map[string]map[string]*loopIndex
 }
 
 // New returns the graph of the stored nodes. Those that begin or end in it do so at now.
@@ -104,17 +112,17 @@ func (g *Graph) Changed() bool { return g.touched != nil }
 // Moves counts the changes that other nodes or an action may depend on, such as a node's beginning or end.
 func (g *Graph) Moves() int { return g.moves }
 
-// MaxGrowth bounds the memory that the new nodes of one step may take.
-const MaxGrowth = workflow.MaxNodesSize / 2
+// Edits counts all changes, be they to a node that has changed before.
+func (g *Graph) Edits() int { return g.edits }
 
-// TooLarge reports whether there are too many nodes, or they have grown by more than MaxGrowth.
-func (g *Graph) TooLarge() bool { return len(g.nodes) > workflow.MaxNodes || g.grown > MaxGrowth }
+// Grown estimates the bytes that the new nodes and outputs take.
+func (g *Graph) Grown() int { return g.grown }
 
 func (g *Graph) put(node *workflow.Node) {
 	if g.touched == nil {
-		g.nodes = make(workflow.Nodes, len(g.stored)+1)
-		maps.Copy(g.nodes, g.stored)
+		g.beginChanges()
 	}
+	g.edits++
 	if g.nodes[node.ID] == g.stored[node.ID] {
 		g.touched = append(g.touched, node.ID)
 	}
@@ -125,10 +133,13 @@ func (g *Graph) put(node *workflow.Node) {
 func (g *Graph) Edit(id string) *workflow.Node {
 	node := g.nodes[id]
 	if node != g.stored[id] {
+		g.edits++
 		return node
 	}
 	node = new(*node)
-	node.Children = slices.Clip(node.Children)
+	if !g.ownsStored { // else no other graph appends to them, and a wide group's are not worth copying
+		node.Children = slices.Clip(node.Children)
+	}
 	g.put(node)
 	return node
 }
@@ -217,6 +228,7 @@ func (g *Graph) Remove(id string) {
 	g.Count.add(g.nodes[id], -1)
 	g.Edit(id)
 	delete(g.nodes, id)
+	g.loops, g.tally = nil, nil
 }
 
 // SetPhase changes the phase and the message of an unsettled node. A settled one never changes its phase.

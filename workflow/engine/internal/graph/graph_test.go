@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/graph"
@@ -53,7 +54,8 @@ func TestCountsFollowEachChange(t *testing.T) {
 	g.Finish(pods[1], workflow.Failed, "no")
 	for name, count := range map[string]graph.Counts{"kept": g.Count, "counted anew": graph.New("wf", g.All(), now).Count} {
 		inside := count.Inside("wf")
-		if count.ActivePods != 0 || count.ReadyDaemons != 1 || count.Failures != 1 || inside != (graph.Members{Failed: 1, Daemons: 1, ReadyDaemons: 1}) {
+		want := graph.Members{Failed: 1, Daemons: sets.New(pods[0]), ReadyDaemons: 1}
+		if count.ActivePods != 0 || count.ReadyDaemons != 1 || count.Failures != 1 || !reflect.DeepEqual(inside, want) {
 			t.Errorf("%s: %+v, and inside %+v", name, count, inside)
 		}
 	}
@@ -73,7 +75,7 @@ func TestASettledNodeKeepsItsOutcome(t *testing.T) {
 
 func TestItemsAreFoundByIndex(t *testing.T) {
 	g, group, pods := loop()
-	if items := g.Items(group, "wf[0].a"); len(items) != 3 || items[0].ID != pods[0] || items[1] != nil || items[2].ID != pods[1] {
+	if items := g.Loop(group, "wf[0].a").Items(); len(items) != 3 || items[0].ID != pods[0] || items[1] != nil || items[2].ID != pods[1] {
 		t.Errorf("got %v", items)
 	}
 	if got := g.Outbound(group); !slices.Equal(got, pods[:]) {

@@ -92,9 +92,15 @@ func TooLarge(wf *draft.Draft) *Halt {
 	return halt
 }
 
-// ForSize stores that a workflow has outgrown a limit, unless only its exit handler is left. The first cause stays.
+// MayForSize is false once a workflow is halted for its size, or has only its exit handler left.
+func MayForSize(wf *draft.Draft) bool {
+	phase, _ := wf.Outcome()
+	return wf.Status.Phase == workflow.Running && phase == workflow.Running && TooLarge(wf) == nil
+}
+
+// ForSize stores that a workflow has outgrown a limit, if it may.
 func ForSize(wf *draft.Draft, limit string) {
-	if phase, _ := wf.Outcome(); phase == workflow.Running && TooLarge(wf) == nil {
+	if MayForSize(wf) {
 		wf.SetCondition(workflow.ConditionTooLarge, reason.TooLarge.Message(limit))
 	}
 }

@@ -25,8 +25,9 @@ func create(h *handler) (wait.For, bool) {
 	case refusal.Permanent:
 		h.finish(workflow.Error, refusal.Message)
 		return wait.For{}, true
-	case h.MaxCreates > 0 && len(h.After.Create) >= h.MaxCreates:
+	case !h.MayCreate(h.Built[h.podName] != nil):
 		h.After.MoreCreates = true
+		h.Backlog.Waiting++
 		return wait.On(wait.Pod), true
 	}
 	pod, err := build(h)
@@ -66,6 +67,7 @@ func build(h *handler) (*corev1.Pod, error) {
 	if pod := h.Built[h.podName]; pod != nil {
 		return pod, nil
 	}
+	cost := h.State.Env.Cost()
 	request, warning, err := NewRequest(h.State, h.Invocation)
 	if warning != "" && h.Workflow.Status.FindCondition(conditionBucketIgnored) == nil {
 		h.Workflow.SetCondition(conditionBucketIgnored, warning)
@@ -99,6 +101,7 @@ func build(h *handler) (*corev1.Pod, error) {
 		return nil, err
 	}
 	h.Built[h.podName] = pod
+	h.ChargePod(cost)
 	return pod, nil
 }
 

@@ -66,13 +66,20 @@ var rules = []rule{
 	create,
 }
 
+// FindPod returns the name of the step's pod, and the pod if it is in sight.
+func (s *Step) FindPod() (name string, pod *corev1.Pod) {
+	meta := &s.Workflow.ObjectMeta
+	name = workflow.PodName(meta, s.Node)
+	if pod = s.Facts.Pods[name]; pod == nil || !workflow.SameRun(meta, pod) {
+		return name, nil
+	}
+	return name, pod
+}
+
 // Run moves a step as far as it can go.
 func Run(step *Step) (waits wait.For) {
-	wf := step.Workflow
-	h := &handler{Step: step, id: step.Node.ID, podName: workflow.PodName(&wf.ObjectMeta, step.Node)}
-	if pod := step.Facts.Pods[h.podName]; pod != nil && workflow.SameRun(&wf.ObjectMeta, pod) {
-		h.pod = pod
-	}
+	h := &handler{Step: step, id: step.Node.ID}
+	h.podName, h.pod = step.FindPod()
 	h.created = h.pod != nil || step.Node.Phase == workflow.Running || step.Facts.Created[h.podName]
 	replaced := h.pod != nil && step.Node.Replaces(h.pod)
 	addContainers(step)

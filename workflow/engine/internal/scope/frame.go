@@ -50,7 +50,7 @@ func (f *Frame) beganWithTaggedName() bool {
 			continue
 		}
 		group := f.nodes.Find(m.GroupName(f.Node.Name))
-		if f.Find(name) != nil || group != nil && len(f.nodes.Items(group.ID, f.NodeName(name))) > 0 {
+		if f.Find(name) != nil || group != nil && f.nodes.Loop(group.ID, f.NodeName(name)).Begun() {
 			return true
 		}
 	}
@@ -62,6 +62,14 @@ func (f *Frame) NodeName(member string) string { return f.Layout.Members[member]
 
 // Find returns a member's node, or nil if it has yet to begin.
 func (f *Frame) Find(member string) *workflow.Node { return f.nodes.Find(f.NodeName(member)) }
+
+// noteRead tells the Env of a member's node, which may be nil, whose variables are not final.
+func (f *Frame) noteRead(node *workflow.Node) *workflow.Node {
+	if node == nil || !node.Phase.Settled() {
+		f.Env().Varies()
+	}
+	return node
+}
 
 // member splits a variable such as "steps.a.outputs.result" into its member and the rest.
 func (f *Frame) member(name string) (m templates.Member, field string, ok bool) {
@@ -103,11 +111,11 @@ func (f *Frame) Children(prefix string) []string {
 	case field == "outputs":
 		return variable.OfOutputs
 	case field == "outputs.artifacts":
-		if node := f.Find(m.Step.Name); node != nil && node.Outputs != nil {
+		if node := f.noteRead(f.Find(m.Step.Name)); node != nil && node.Outputs != nil {
 			return artifactNames(node.Outputs.Artifacts)
 		}
 	case field == "outputs.parameters":
-		return parameterNames(f.declaredOutputs(m, f.Find(m.Step.Name)))
+		return parameterNames(f.declaredOutputs(m, f.noteRead(f.Find(m.Step.Name))))
 	}
 	return nil
 }
@@ -127,7 +135,7 @@ func (f *Frame) declaredOutputs(m templates.Member, node *workflow.Node) []workf
 
 // nodeVariable returns one field of a member, as the given node has it.
 func (f *Frame) nodeVariable(m templates.Member, field string, node *workflow.Node) (string, tmpl.State) {
-	if node == nil {
+	if f.noteRead(node) == nil {
 		return "", tmpl.Absent
 	}
 	outputs := ptr.Deref(node.Outputs, workflow.Outputs{})

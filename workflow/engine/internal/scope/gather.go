@@ -18,14 +18,14 @@ func (f *Frame) loopVariable(name string, m templates.Member, field string, grou
 	if group == nil && f.Template.DAG == nil {
 		group = f.nodes.Find(m.GroupName(f.Node.Name))
 	}
-	if group == nil || !strings.HasPrefix(field, "outputs.") {
+	if f.noteRead(group) == nil || !strings.HasPrefix(field, "outputs.") {
 		return f.nodeVariable(m, field, group)
 	}
 	if value, ok := f.gathered[name]; ok {
 		return value, tmpl.Present
 	}
 	var succeeded []*workflow.Node
-	for _, item := range f.nodes.Items(group.ID, m.NodeName(f.Node.Name)) {
+	for _, item := range f.nodes.Loop(group.ID, m.NodeName(f.Node.Name)).Items() {
 		if item != nil && item.Outputs != nil && graph.Outcome(item) == workflow.Succeeded {
 			succeeded = append(succeeded, item)
 		}

@@ -44,7 +44,9 @@ func (g *Globals) Lookup(name string) (string, tmpl.State) {
 	}
 	wf := g.wf
 	coming := ptr.Deref(wf.Spec.WorkflowMetadata, workflow.WorkflowMetadata{})
-	switch field, key, _ := strings.Cut(rest, "."); field {
+	field, key, _ := strings.Cut(rest, ".")
+	g.noteRead(field)
+	switch field {
 	case variable.Parameters:
 		return g.parameter(key)
 	case variable.Labels:
@@ -60,6 +62,14 @@ func (g *Globals) Lookup(name string) (string, tmpl.State) {
 		return outputValue(wf.Status.Outputs, key)
 	}
 	return g.scalar(rest)
+}
+
+// noteRead tells the Env of a field that can change while the spec does not.
+func (g *Globals) noteRead(field string) {
+	switch field {
+	case variable.Labels, variable.Annotations, variable.Outputs, variable.Duration, variable.Status, variable.Failures:
+		g.env.Varies()
+	}
 }
 
 func (g *Globals) scalar(field string) (string, tmpl.State) {
@@ -94,6 +104,8 @@ func (g *Globals) scalar(field string) (string, tmpl.State) {
 }
 
 func (g *Globals) Children(prefix string) []string {
+	field, _, _ := strings.Cut(strings.TrimPrefix(prefix, "workflow."), ".")
+	g.noteRead(field)
 	switch wf := g.wf; prefix {
 	case "workflow":
 		return variable.OfWorkflow

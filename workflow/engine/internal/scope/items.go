@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/engine/internal/graph"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/jsontext"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 	"github.com/tiphys-io/tiphys/workflow/nodename"
@@ -18,6 +17,8 @@ import (
 // Items is the list that a loop runs over. Each item is built only when it is used.
 type Items interface {
 	Len() int
+	// Size is the bytes that the list takes in memory, roughly.
+	Size() int
 	at(index int) *item
 }
 
@@ -129,6 +130,9 @@ func (l *Lists) parse(text string, scope tmpl.Scope) (jsonItems, error) {
 
 type jsonItems []json.RawMessage
 
+// maxWrittenItems bounds the bytes that the tags in withItems may expand to.
+const maxWrittenItems = 64 << 20
+
 func writtenItems(written []json.RawMessage, scope tmpl.Scope) (jsonItems, error) {
 	if len(written) > workflow.MaxLoopItems {
 		return nil, errTooManyItems
@@ -142,14 +146,21 @@ func writtenItems(written []json.RawMessage, scope tmpl.Scope) (jsonItems, error
 		}
 		items[i] = expanded
 		size += len(expanded)
-		if size > graph.MaxGrowth {
-			return nil, fmt.Errorf("the items take more than %d MiB", graph.MaxGrowth>>20)
+		if size > maxWrittenItems {
+			return nil, fmt.Errorf("the items take more than %d MiB", maxWrittenItems>>20)
 		}
 	}
 	return items, nil
 }
 
 func (items jsonItems) Len() int { return len(items) }
+
+func (items jsonItems) Size() (size int) {
+	for _, item := range items {
+		size += 32 + len(item)
+	}
+	return size
+}
 
 func (items jsonItems) at(index int) *item {
 	decoded, _ := jsontext.Decode(string(items[index])) // it has been through a decoder before
@@ -227,6 +238,8 @@ func newSequence(written *workflow.Sequence, scope tmpl.Scope) (*sequence, error
 }
 
 func (s *sequence) Len() int { return s.count }
+
+func (s *sequence) Size() int { return len(s.format) }
 
 func (s *sequence) at(index int) *item {
 	value := fmt.Sprintf(s.format, s.start+index*s.step)

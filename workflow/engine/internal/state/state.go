@@ -1,4 +1,4 @@
-// Package state puts together what one step of the engine reads and builds. It decides nothing.
+// Package state puts together what one step of the engine reads and builds, and bounds how much that is.
 package state
 
 import (
@@ -7,6 +7,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/draft"
+	"github.com/tiphys-io/tiphys/workflow/engine/internal/graph"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/locking"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/scope"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/templates"
@@ -22,8 +23,7 @@ type State struct {
 	Settings *platform.Settings
 	Facts    *facts.Reader
 	Env      *tmpl.Env
-	// MaxCreates caps After.Create. Zero means no cap.
-	MaxCreates int
+	Budget   Budget
 
 	Workflow  *draft.Draft
 	Templates *templates.Library
@@ -33,27 +33,44 @@ type State struct {
 	Before plan.BeforeWrite
 	// After has the actions that each walk lists anew. Once has those that only the walk which made a change lists.
 	After, Once plan.AfterWrite
+	Backlog     Backlog
+}
+
+// Kept is what one step hands on to the next. Each field may be nil, and is then derived from the workflow.
+type Kept struct {
+	Nodes     *graph.Graph
+	Templates *templates.Library
 }
 
 // New returns the state of a step that has yet to change anything.
-func New(wf *workflow.Workflow, reader *facts.Reader, settings *platform.Settings, now time.Time) *State {
+func New(wf *workflow.Workflow, kept Kept, reader *facts.Reader, settings *platform.Settings, now time.Time) *State {
 	s := &State{Settings: settings, Facts: reader, Env: &tmpl.Env{Now: now}}
-	s.ResetWorkflow(wf)
+	s.load(wf, kept)
 	return s
 }
 
 // ResetWorkflow starts again from a stored workflow. The needs and the actions stay.
-func (s *State) ResetWorkflow(stored *workflow.Workflow) {
-	s.Workflow = draft.New(stored, s.Env.Now)
+func (s *State) ResetWorkflow(stored *workflow.Workflow) { s.load(stored, Kept{}) }
+
+func (s *State) load(stored *workflow.Workflow, kept Kept) {
+	s.Workflow = draft.New(stored, kept.Nodes, s.Env.Now)
 	s.Values = scope.NewResolver(s.Workflow, scope.Cluster{Workflow: s.Workflow, Facts: s.Facts}, s.Env)
-	s.Templates = templates.New(s.Workflow, s.Facts, s.Values.Globals)
+	if kept.Templates != nil {
+		s.Templates = kept.Templates.For(s.Workflow, s.Facts, s.Values.Globals)
+	} else {
+		s.Templates = templates.New(s.Workflow, s.Facts, s.Values.Globals)
+	}
 	s.Locks = locking.NewLedger(s.Workflow, s.Facts, &s.After)
 }
+
+// Keep returns what the next step can use.
+func (s *State) Keep() Kept { return Kept{s.Workflow.Nodes, s.Templates} }
 
 // ResetRequests discards the needs and the actions of a walk that a later change has made stale.
 func (s *State) ResetRequests() {
 	s.Facts.Needs = facts.Needs{}
 	s.After = plan.AfterWrite{}
+	s.Backlog = Backlog{}
 }
 
 // Fail ends a node, and all inside it, with an error.

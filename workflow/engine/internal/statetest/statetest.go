@@ -25,5 +25,5 @@ func New(t *testing.T, text string) *state.State {
 	}
 	wf.Namespace, wf.Name, wf.ResourceVersion = "ns", "wf", "7"
 	known := &facts.Facts{OfReconcile: facts.OfReconcile{Repository: &facts.Repository{}}}
-	return state.New(&wf, &facts.Reader{Facts: known}, &platform.Settings{ExecutorImage: "exec", AgentImage: "agent"}, Now)
+	return state.New(&wf, state.Kept{}, &facts.Reader{Facts: known}, &platform.Settings{ExecutorImage: "exec", AgentImage: "agent"}, Now)
 }

@@ -40,7 +40,7 @@ func TestTheFinalizerComesWithCopiesOfWhatTheCleanupUses(t *testing.T) {
 
 func TestADeletedWorkflowWaitsForItsCleanupsPodUntilTheTimeout(t *testing.T) {
 	s := statetest.New(t, deleted(time.Second))
-	waits := teardown.DueCleanup(s).Run(walk.New(s))
+	waits := teardown.DueCleanup(s).Run(walk.New(s, nil))
 	teardown.SyncFinalizers(s)
 	if want := wait.On(wait.Pod).And(wait.Deadline(statetest.Now.Add(59 * time.Second))); waits.Causes != want.Causes || !waits.Wake.Equal(want.Wake) {
 		t.Errorf("it waits for %+v", waits)
@@ -52,7 +52,7 @@ func TestADeletedWorkflowWaitsForItsCleanupsPodUntilTheTimeout(t *testing.T) {
 
 func TestTheFinalizersGoOnceTheCleanupIsGivenUp(t *testing.T) {
 	s := statetest.New(t, deleted(time.Minute))
-	teardown.DueCleanup(s).Run(walk.New(s))
+	teardown.DueCleanup(s).Run(walk.New(s, nil))
 	waits := teardown.SyncFinalizers(s)
 	if s.Workflow.Status.FindCondition(workflow.ConditionCleanupAbandoned) == nil || waits.Any() || !s.After.RemoveFinalizers || s.After.Create != nil {
 		t.Errorf("the conditions are %v, and it waits for %+v", s.Workflow.Status.Conditions, waits)

@@ -59,6 +59,7 @@ type Library struct {
 	stored       map[string]*workflow.Template
 	withDefaults map[*workflow.Template]*workflow.Template
 	layouts      map[*workflow.Template]*Layout
+	sizes        map[*workflow.Template]int
 	// ownsStored is set once status.storedTemplates is a copy that may be changed.
 	ownsStored bool
 }
@@ -76,6 +77,16 @@ func New(wf *draft.Draft, reader *facts.Reader, globals tmpl.Scope) *Library {
 	}
 	return l
 }
+
+// For returns the library for a later step of the same run, with all that this one has derived.
+func (l *Library) For(wf *draft.Draft, reader *facts.Reader, globals tmpl.Scope) *Library {
+	next := *l
+	next.wf, next.facts, next.globals, next.ownsStored = wf, reader, globals, false
+	return &next
+}
+
+// HasStoredMore reports whether this step has added to status.storedTemplates.
+func (l *Library) HasStoredMore() bool { return l.ownsStored }
 
 // ScopeName names a resource as node.templateScope and the keys of status.storedTemplates do.
 func (l *Library) ScopeName(resource Resource) string {
@@ -121,7 +132,7 @@ func (l *Library) referenced(resource Resource, name string) (*workflow.Template
 	if template := l.stored[key]; template != nil {
 		return template, nil
 	}
-	if _, stored := l.wf.Status.StoredTemplates[key]; !stored {
+	if !l.isStored(resource, name) {
 		if _, err := l.facts.Template(resource); err != nil {
 			return nil, err
 		}
@@ -133,6 +144,11 @@ func (l *Library) referenced(resource Resource, name string) (*workflow.Template
 	}
 	lazymap.Set(&l.stored, key, &template)
 	return &template, nil
+}
+
+func (l *Library) isStored(resource Resource, name string) bool {
+	_, stored := l.wf.Status.StoredTemplates[l.ScopeName(resource)+"/"+name]
+	return stored
 }
 
 // Layout returns the shape of a template, which has no members unless it is a Steps or DAG template.
@@ -172,7 +188,7 @@ func (l *Library) StoreAll() {
 func (l *Library) store(ref Resource, name string) {
 	key := l.ScopeName(ref) + "/" + name
 	resource := l.facts.Templates[ref].Object
-	if _, stored := l.wf.Status.StoredTemplates[key]; stored || resource == nil {
+	if resource == nil || l.isStored(ref, name) {
 		return
 	}
 	i := slices.IndexFunc(resource.Spec.Templates, func(t workflow.Template) bool { return t.Name == name })

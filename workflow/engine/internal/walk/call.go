@@ -65,8 +65,7 @@ func (c *call) depth() int {
 
 // run begins the call's node if it may, and moves it on. The node is nil while there is none.
 func (w *Walker) run(c *call) (*workflow.Node, wait.For) {
-	nodes := w.Workflow.Nodes
-	node := nodes.Find(c.name)
+	node := w.Workflow.Nodes.Find(c.name)
 	if node == nil {
 		var waits wait.For
 		node, waits = w.begin(c)
@@ -74,6 +73,11 @@ func (w *Walker) run(c *call) (*workflow.Node, wait.For) {
 			return nil, waits
 		}
 	}
+	return w.advance(c, node)
+}
+
+// advance moves on the node of a call that has begun.
+func (w *Walker) advance(c *call, node *workflow.Node) (*workflow.Node, wait.For) {
 	if node.Phase.Settled() {
 		publishSupplied(w.State, node)
 		return node, wait.For{}
@@ -85,7 +89,7 @@ func (w *Walker) run(c *call) (*workflow.Node, wait.For) {
 		return w.Fail(node.ID, err), wait.For{}
 	}
 	waits := w.execute(e)
-	return nodes.Get(node.ID), waits
+	return w.Workflow.Nodes.Get(node.ID), waits
 }
 
 // resume returns the execution of a node that has begun.
@@ -118,7 +122,7 @@ func (w *Walker) nodeType(c *call, template *workflow.Template) workflow.NodeTyp
 
 // begin adds the call's node with its inputs bound, or one that says why that cannot be done.
 func (w *Walker) begin(c *call) (*workflow.Node, wait.For) {
-	if !w.gate.mayBegin(c) || !w.gate.hasRoom(c) {
+	if !w.gate.mayBegin(c) || !w.hasRoom(c) {
 		return nil, w.gate.suspension(c)
 	}
 	node, err := w.setUp(c)

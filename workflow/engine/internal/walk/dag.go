@@ -175,7 +175,7 @@ func (d *dag) hasResult(task string, result depends.Result) bool {
 	node := d.Find(task)
 	var items []*workflow.Node
 	if node.Type == workflow.NodeTaskGroup && (result == depends.AnySucceeded || result == depends.AllFailed) {
-		items = d.w.Workflow.Nodes.Items(node.ID, node.Name)
+		items = d.w.Workflow.Nodes.Loop(node.ID, node.Name).Items()
 	}
 	switch phase := graph.Outcome(node); result {
 	case depends.Bare:

@@ -29,7 +29,11 @@ func runBody(e *execution) wait.For {
 	case workflow.NodeSuspend:
 		return runSuspend(e)
 	}
-	return podnode.Run(e.podStep())
+	step := e.podStep()
+	if e.w.span != nil {
+		e.w.watchPod(step.FindPod())
+	}
+	return podnode.Run(step)
 }
 
 func (e *execution) finish(phase workflow.Phase, message string) {

@@ -73,11 +73,15 @@ func (f *frame) succeed(last ...string) wait.For {
 	if f.hasDaemonsLeft() {
 		return f.retireDaemons()
 	}
-	wf := f.w.Workflow
+	wf, cost := f.w.Workflow, f.w.Env.Cost()
+	if len(f.Template.Outputs.Parameters) > 0 && f.w.MustYield() {
+		return f.members.waits.And(wait.On(wait.Turn))
+	}
 	outputs, err := f.w.Values.Outputs(&f.Template.Outputs, f.Frame)
 	if waits := f.w.waitFor(f.call, err); waits.Any() {
 		return f.members.waits.And(waits)
 	}
+	f.w.ChargeOutputs(cost)
 	wf.Nodes.Edit(f.Node.ID).OutboundNodes = wf.Nodes.Outbound(last...)
 	if err != nil {
 		wf.Nodes.Finish(f.Node.ID, workflow.Error, f.w.Values.Explain(err))

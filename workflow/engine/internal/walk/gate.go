@@ -49,7 +49,7 @@ func (g gate) closed(f *frame) bool { return g.haltForbidsNodes(f.call) || g.fai
 
 // mayBegin reports whether a node of any type may be added for the call now.
 func (g gate) mayBegin(c *call) bool {
-	if g.s.Workflow.Nodes.TooLarge() || g.haltForbidsNodes(c) || g.suspension(c).Any() {
+	if g.haltForbidsNodes(c) || g.suspension(c).Any() {
 		return false
 	}
 	// Attempts and hooks belong to a member that has already started.

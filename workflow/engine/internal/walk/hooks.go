@@ -146,7 +146,7 @@ func (h *hooks) fires(c *call, expression string) (bool, error) {
 		return true, nil
 	}
 	// No later step of the engine will know what this one saw, so such a hook starts now or never.
-	if h.whileRunning != nil && h.gate.mayBegin(c) && h.gate.hasRoom(c) {
+	if h.whileRunning != nil && h.gate.mayBegin(c) && h.hasRoom(c) {
 		if fires, err := scope.Bool(expression, h.whileRunning); err == nil && fires {
 			return true, nil
 		}

@@ -44,7 +44,7 @@ func (lockLayer) run(e *execution, next handler) wait.For {
 		return next(e)
 	}
 	waits, ended := endIfPointless(e)
-	if suspension := w.gate.suspension(c); ended || suspension.Any() || isWaiting && !w.gate.hasRoom(c) {
+	if suspension := w.gate.suspension(c); ended || suspension.Any() || isWaiting && !w.hasRoom(c) {
 		return waits.And(suspension)
 	}
 	locks, err := lockNames(e)

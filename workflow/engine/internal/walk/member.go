@@ -2,7 +2,6 @@ package walk
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/graph"
@@ -28,14 +27,32 @@ func runMember(c *call, hooks map[string]workflow.Hook) summary {
 	return result
 }
 
-// runIfWanted computes `when` before anything else, so that a step which is skipped may name values that do not exist.
+// runIfWanted is Walker.run for a step, a task or an item. Those begin only while the engine's step has work to spare.
 func runIfWanted(c *call) (*workflow.Node, wait.For) {
 	w := c.frame.w
-	if c.Step.When == "" || w.Workflow.Nodes.Find(c.name) != nil {
-		return w.run(c)
+	node := w.Workflow.Nodes.Find(c.name)
+	if node == nil {
+		var waits wait.For
+		cost := w.Env.Cost()
+		node, waits = beginIfWanted(c)
+		if node == nil {
+			return nil, waits
+		}
+		w.ChargeNode(cost)
 	}
-	if !w.gate.mayBegin(c) {
+	return w.advance(c, node)
+}
+
+// beginIfWanted computes `when` before anything else, so that a step which is skipped may name values that do not exist.
+func beginIfWanted(c *call) (*workflow.Node, wait.For) {
+	w := c.frame.w
+	switch {
+	case !w.gate.mayBegin(c):
 		return nil, w.gate.suspension(c)
+	case w.MustYield():
+		return nil, wait.On(wait.Turn)
+	case c.Step.When == "":
+		return w.begin(c)
 	}
 	switch condition, holds, err := scope.When(c.Step.When, c.Scope, c.InHook); {
 	case err != nil:
@@ -43,7 +60,7 @@ func runIfWanted(c *call) (*workflow.Node, wait.For) {
 	case !holds:
 		return skipUnwanted(c, condition), wait.For{}
 	}
-	return w.run(c)
+	return w.begin(c)
 }
 
 func skipUnwanted(c *call, condition string) *workflow.Node {
@@ -53,11 +70,13 @@ func skipUnwanted(c *call, condition string) *workflow.Node {
 // hasDaemon reports whether a member, or one of its items, is a daemon. That must be visited even after its group has ended.
 func hasDaemon(c *call, groupID string) bool {
 	nodes := c.frame.w.Workflow.Nodes
-	if nodes.Count.Inside(c.frame.Node.ID).Daemons == 0 {
-		return false
+	for id := range nodes.Count.Inside(c.frame.Node.ID).Daemons {
+		daemon := nodes.Get(id)
+		if daemon.Name == c.name && !graph.Dormant(daemon) || c.Step.Loops() && nodes.Loop(groupID, c.name).Has(daemon) {
+			return true
+		}
 	}
-	isDaemon := func(node *workflow.Node) bool { return node != nil && node.Daemoned != nil }
-	return isDaemon(nodes.Find(c.name)) || c.Step.Loops() && slices.ContainsFunc(nodes.Items(groupID, c.name), isDaemon)
+	return false
 }
 
 // summary is how far some calls have come.

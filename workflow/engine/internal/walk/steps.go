@@ -49,7 +49,7 @@ func runSteps(e *execution) wait.For {
 // runGroup visits the steps of a group, or if that has ended, the daemons that have outlived it.
 func runGroup(f *frame, group *workflow.Node, steps []workflow.Step) *workflow.Node {
 	nodes := f.w.Workflow.Nodes
-	if group.Phase.Settled() && nodes.Count.Inside(f.Node.ID).Daemons == 0 {
+	if group.Phase.Settled() && len(nodes.Count.Inside(f.Node.ID).Daemons) == 0 {
 		return group
 	}
 	var all summary
@@ -75,25 +75,23 @@ func runGroup(f *frame, group *workflow.Node, steps []workflow.Step) *workflow.N
 
 // runStep runs a step or its items, which are children of the group itself.
 // What it reports as failed is a failure that continueOn does not cover.
-func runStep(c *call, groupID string) (all summary) {
-	add := func(s summary) {
-		if s.failed != nil && c.frame.excuses(c.Step, s.failed.Phase) {
-			s.failed = nil
-		}
-		all.add(s)
-	}
-	nodes := c.frame.w.Workflow.Nodes
+func runStep(c *call, groupID string) (result summary) {
+	f, nodes := c.frame, c.frame.w.Workflow.Nodes
 	if !c.Step.Loops() {
-		add(runMember(c, c.Step.Hooks))
+		result = runMember(c, c.Step.Hooks)
 	} else if standIn := nodes.Find(c.name); standIn != nil {
-		add(summarize(standIn, wait.For{}))
+		result = summarize(standIn, wait.For{})
+	} else if l, instead := openLoop(c, nodes.Loop(groupID, c.name).Begun()); l == nil {
+		result = instead
 	} else {
-		begun := nodes.Items(groupID, c.name)
-		if l, instead := openLoop(c, len(begun) > 0); l != nil {
-			l.run(begun, c.Step.Hooks, add)
-		} else {
-			add(instead)
+		items := l.run(groupID, c.Step.Hooks)
+		result = items.summary
+		if items.failed != nil && f.excuses(c.Step, items.failed.Phase) {
+			result.failed = items.firstFault
 		}
 	}
-	return all
+	if result.failed != nil && f.excuses(c.Step, result.failed.Phase) {
+		result.failed = nil
+	}
+	return result
 }

@@ -97,6 +97,9 @@ func publishSupplied(s *state.State, node *workflow.Node) {
 		return
 	}
 	for _, output := range node.Outputs.Parameters {
+		if output.GlobalName == "" {
+			continue
+		}
 		_, published := s.Values.Globals.Lookup(scope.GlobalOutputs + "parameters." + output.GlobalName)
 		if justEnded || published != tmpl.Present {
 			s.Workflow.Publish(&workflow.Outputs{Parameters: []workflow.Parameter{output}})

@@ -1,6 +1,7 @@
 package walk
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -47,12 +48,9 @@ func runTaskItems(c *call) (all summary) {
 	if exit, ok := c.Step.Hooks[workflow.ExitHook]; ok {
 		hooks = map[string]workflow.Hook{workflow.ExitHook: exit}
 	}
-	l.run(nodes.Items(group.ID, c.name), hooks, func(item summary) {
-		all.add(item)
-		if item.failed != nil && !continuesOn(c.Step, item.failed.Phase) {
-			all.failed = item.failed // an item that continueOn covers must not hide one that it does not
-		}
-	})
+	items := l.run(group.ID, hooks)
+	all = items.summary
+	all.failed = cmp.Or(items.lastFault, items.failed) // an item that continueOn covers must not hide one that it does not
 	switch {
 	case !c.frame.isOver(all):
 	case all.failed != nil:

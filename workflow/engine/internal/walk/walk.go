@@ -3,10 +3,12 @@
 // A step or a task makes a call: one for each item of its loop (loop.go), if its `when` holds (member.go), and
 // followed by its hooks (hooks.go). A call begins when the gate lets it (gate.go). Its node then passes through the
 // layers (layers.go), and ends in the handler of its type: steps.go, dag.go, retry.go, suspend.go or package podnode.
-// Each of those returns what it waits for.
+// Each of those returns what it waits for. A walk passes over the quiet parts of a wide loop (spans.go).
 package walk
 
 import (
+	"cmp"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
@@ -28,16 +30,22 @@ type Walker struct {
 	execute handler
 
 	// These are kept from one walk to the next.
-	lists scope.Lists
-	built map[string]*corev1.Pod
+	memory *Memory
+	// remembers is set if the memory will serve later steps too.
+	remembers bool
+	built     map[string]*corev1.Pod
 	// retiring has the IDs of the Steps and DAG nodes that wait only for their daemons to end.
 	retiring map[string]bool
+
+	// span is the innermost that is being visited, or nil. outsideReads counts what was read that no span could watch.
+	span         *span
+	outsideReads int
 }
 
-// New returns a walker that has yet to walk.
-func New(s *state.State) *Walker {
+// New returns a walker that has yet to walk. With a nil memory, each walk visits every unsettled node.
+func New(s *state.State, memory *Memory) *Walker {
 	return &Walker{
-		State: s, gate: gate{s}, execute: layered(runBody),
+		State: s, gate: gate{s}, execute: layered(runBody), memory: cmp.Or(memory, &Memory{}), remembers: memory != nil,
 		built: map[string]*corev1.Pod{}, retiring: map[string]bool{},
 	}
 }

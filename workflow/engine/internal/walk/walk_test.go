@@ -27,7 +27,7 @@ func TestHandlersReturnWhatTheyWaitFor(t *testing.T) {
 	} {
 		s := statetest.New(t, "spec: {entrypoint: main, templates: [{name: main, "+body+"}]}\nstatus: {phase: Running}")
 		s.Facts.Grants = map[string]facts.Grant{"wf": {Lock: "ns/Mutex/m"}}
-		if got := walk.New(s).Entrypoint(nil, ""); got != want {
+		if got := walk.New(s, nil).Entrypoint(nil, ""); got != want {
 			t.Errorf("%s: waits for %+v, want %+v", body, got, want)
 		}
 	}
