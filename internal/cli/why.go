@@ -11,6 +11,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/cli/steps"
 	"github.com/tiphys-io/tiphys/internal/cli/why"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
 func newWhyCommand() *cobra.Command {
@@ -47,16 +48,17 @@ a finalizer, or the step that failed and the end of its output.`,
 func explain(b *batch, wf *workflow.Workflow, style display.Style) (lines []string) {
 	var advice []string
 	cluster := why.Cluster{Workflows: b.workflows, Core: b.core}
-	for _, reason := range why.Explain(b.ctx, cluster, wf, time.Now()) {
-		lines = append(lines, display.Clean(reason.Text))
-		for _, line := range reason.Log {
+	for _, found := range why.Explain(b.ctx, cluster, wf, time.Now()) {
+		lines = append(lines, display.Clean(found.Text))
+		for _, line := range found.Log {
 			lines = append(lines, style.Faint("  | ")+display.Excerpt(line))
 		}
-		if len(reason.Log) > 0 && advice == nil {
-			advice = append(advice, "To read it all: "+b.hints.Command("logs", wf, steps.ShortName(wf, reason.Node)))
+		if len(found.Log) > 0 && advice == nil {
+			advice = append(advice, "To read it all: "+b.hints.Command("logs", wf, steps.ShortName(wf, found.Node)))
 		}
 	}
-	if wf.Status.Phase.Unsuccessful() && wf.DeletionTimestamp == nil {
+	tooLarge := reason.TooLarge.Is(wf.Status.Message) // a retry would end the same way
+	if wf.Status.Phase.Unsuccessful() && wf.DeletionTimestamp == nil && !tooLarge {
 		advice = append(advice, "To run again what failed: "+b.hints.Command("retry", wf))
 		newSpec := "--file FILE once its file is mended."
 		if wf.Status.StoredSpec != nil || len(wf.Status.StoredTemplates) > 0 {

@@ -111,7 +111,12 @@ func whyItEnded(s *site) {
 	s.create("name: invalid", "\n  templates: [{name: other, suspend: {}}]")
 	s.create("name: late", "\n  activeDeadlineSeconds: 1"+waitingSpec)
 	s.create("name: fine", shellSpec("true"))
-	for _, name := range []string{"failed", "invalid", "late", "fine"} {
+	s.create("name: huge", `
+  templates:
+  - {name: main, steps: [[{name: a, template: wide, withSequence: {count: 1000}}]]}
+  - {name: wide, steps: [[{name: b, template: pause, withSequence: {count: 1000}}]]}
+  - {name: pause, suspend: {}}`)
+	for _, name := range []string{"failed", "invalid", "late", "fine", "huge"} {
 		eventually(s.T, name+" ends", func() bool { return s.read(name).Status.Phase.Finished() })
 	}
 
@@ -120,5 +125,6 @@ func whyItEnded(s *site) {
 		"invalid": {"invalid failed: ", "spec.entrypoint"},
 		"late":    {"late ran out of its activeDeadlineSeconds, 1"},
 		"fine":    {"fine succeeded after"},
+		"huge":    {"huge was ended for its size", "more than 250000 nodes; split it"},
 	})
 }

@@ -18,6 +18,7 @@ func TestFixedReasonsKeepTheirStoredText(t *testing.T) {
 		reason.DeadlineExceeded:               "Step exceeded its deadline",
 		reason.FailFast:                       "template has failed or errored children and failFast enabled",
 		reason.TooDeep:                        fmt.Sprintf("templates are nested more than %d deep; does a recursion never end?", workflow.MaxDepth),
+		reason.Outgrown:                       "the workflow is too large",
 		reason.EmptyLoop:                      "Skipped, empty params",
 		reason.AwaitsDaemons:                  "waiting for daemons to start again",
 		reason.DaemonNotNeeded:                "it is no longer needed",
@@ -42,6 +43,7 @@ func TestDetailedReasonsKeepTheirStoredText(t *testing.T) {
 		{reason.RunsInPod, "wf-db-1", "running in pod wf-db-1"},
 		{reason.Backoff, "1 minute 30 seconds", "Backoff for 1 minute 30 seconds"},
 		{reason.Evicted, ": out of disk", "pod evicted: out of disk"},
+		{reason.TooLarge, "a limit", "the workflow is too large: a limit"},
 		{reason.Omitted, "depends condition not met", "omitted: depends condition not met"},
 	} {
 		detail, ok := c.reason.Detail(c.stored)

@@ -27,6 +27,7 @@ const (
 func (r *reconciliation) decide(ctx context.Context) (engine.Result, error) {
 	r.Input.Workflow = r.Version.Workflow
 	r.Input.UnknownFields = r.Version.UnknownFields
+	r.Input.Cache = r.memory.cache
 	switch v := r.Version; {
 	case v.StatusErr != nil:
 		return engine.Abort(r.Input, workflow.Error, "invalid "+v.StatusErr.Error()), nil

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
 	"github.com/tiphys-io/tiphys/workflow/engine/reference"
 )
 
@@ -28,6 +30,8 @@ type memory struct {
 	latest *stored.Object
 	// decoded is the last version that was decoded, if it is large.
 	decoded *stored.Version
+	// cache is the engine's, and is kept for as long as a decoded version is.
+	cache *engine.Cache
 	// verified is set while no write of a controller can be missing from the version that we have.
 	verified bool
 	// needsLiveRead is set after a write that failed or whose result is unknown.
@@ -77,11 +81,12 @@ func (m *memory) decode(obj *stored.Object) *stored.Version {
 }
 
 func (m *memory) keep(version *stored.Version) {
-	m.decoded = nil
+	cache := m.cache
+	m.decoded, m.cache = nil, nil
 	// One that waits for its turn has few reconciles, and there may be thousands like it.
 	size := len(version.Object.Spec) + len(version.Object.Status)
 	if size > keepDecodedAbove && version.Workflow.Status.Phase != workflow.Pending {
-		m.decoded = version
+		m.decoded, m.cache = version, cmp.Or(cache, &engine.Cache{})
 	}
 }
 

@@ -18,6 +18,8 @@ const (
 	restPerPackedByte = 100 * time.Nanosecond
 	// reconcilesPerRest is how often a resting workflow is still looked at.
 	reconcilesPerRest = 8
+	// A reconcile looks at each of the workflow's pods. With more than MaxCreates, it waits some ten times as long as that takes.
+	restPerPod = 10 * time.Microsecond
 )
 
 // pace spaces out the writes of one workflow, so that the bytes it sends to
@@ -27,6 +29,7 @@ type pace struct {
 	wroteAt time.Time
 	// reconciledAt is when the last reconcile ended, if it left no pods to create.
 	reconciledAt time.Time
+	pods         int
 	// cosmeticSince is when the oldest cosmetic change that is not yet stored was found.
 	cosmeticSince time.Time
 }
@@ -37,17 +40,20 @@ func (p *pace) wrote(version *stored.Version, now time.Time) {
 	*p = pace{rest: rest, wroteAt: now}
 }
 
-// nextReconcile is the earliest time worth computing anything.
-func (p *pace) nextReconcile() time.Time { return p.reconciledAt.Add(p.rest / reconcilesPerRest) }
+func (p *pace) reconciled(pods int, now time.Time) { p.pods, p.reconciledAt = pods, now }
 
-// nextWrite is the earliest time to store a result. Waiting gains nothing
-// unless other pods are under way, whose outcomes could share the write.
-func (p *pace) nextWrite(result *engine.Result, othersUnderWay bool, now time.Time) time.Time {
+// nextReconcile is the earliest time worth computing anything.
+func (p *pace) nextReconcile() time.Time {
+	return p.reconciledAt.Add(max(p.rest/reconcilesPerRest, time.Duration(p.pods-MaxCreates)*restPerPod))
+}
+
+// nextWrite is the earliest time to store a result.
+func (p *pace) nextWrite(result *engine.Result, gainsByWaiting bool, now time.Time) time.Time {
 	switch {
 	case result.Change == engine.Cosmetic:
 		p.cosmeticSince = cmp.Or(p.cosmeticSince, now)
 		return p.cosmeticSince.Add(max(cosmeticDelay, p.rest))
-	case othersUnderWay && !result.Workflow.Status.Phase.Finished() && result.Workflow.DeletionTimestamp == nil:
+	case gainsByWaiting && !result.Workflow.Status.Phase.Finished() && result.Workflow.DeletionTimestamp == nil:
 		return p.wroteAt.Add(p.rest)
 	}
 	return now

@@ -18,6 +18,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 	"github.com/tiphys-io/tiphys/workflow/engine/plan"
+	"github.com/tiphys-io/tiphys/workflow/wait"
 )
 
 // MaxCreates caps the pods of one reconcile, so that a wide workflow takes turns with the others.
@@ -153,8 +154,7 @@ func (r *reconciliation) apply(ctx context.Context, result *engine.Result) error
 	r.WakeAt(result.Wait.Wake)
 	deferred := false
 	if result.Change != engine.Unchanged {
-		othersUnderWay := result.After.MoreCreates || r.memory.pods.Unseen() > 0 || len(r.Input.Pods) > len(result.After.Release)
-		if due := r.memory.pace.nextWrite(result, othersUnderWay, r.Input.Now); due.After(r.Input.Now) {
+		if due := r.memory.pace.nextWrite(result, r.gainsByWaiting(result), r.Input.Now); due.After(r.Input.Now) {
 			r.RetryAt(due)
 			deferred = true
 		} else if written, err := r.commit(ctx, result); !written {
@@ -171,8 +171,8 @@ func (r *reconciliation) apply(ctx context.Context, result *engine.Result) error
 	r.pods.Release(release)
 	r.pods.Stop(result.After.Stop)
 	created := r.pods.Create(ctx, create, result.Change == engine.Advanced)
-	r.memory.pace.reconciledAt = r.Clock.Now()
-	if result.After.MoreCreates && created > 0 { // to the back of the queue, so that others get their turn
+	r.memory.pace.reconciled(len(r.Input.Pods), r.Clock.Now())
+	if result.After.MoreCreates && created > 0 || result.Wait.Has(wait.Turn) { // to the back of the queue, so that others get theirs
 		r.memory.pace.reconciledAt = time.Time{}
 		r.RetryAt(r.Input.Now)
 	}
@@ -184,6 +184,19 @@ func (r *reconciliation) apply(ctx context.Context, result *engine.Result) error
 		return err
 	}
 	return r.deleteVolumes(ctx)
+}
+
+// gainsByWaiting reports whether other pods are under way, whose outcomes could share a result's write.
+// That is worth nothing while a full batch of nodes or of pods waits for the write.
+func (r *reconciliation) gainsByWaiting(result *engine.Result) bool {
+	if result.Wait.Has(wait.Turn) {
+		return false
+	}
+	if result.After.MoreCreates {
+		creatable, _ := r.pods.Committed(result)
+		return len(creatable) > 0
+	}
+	return r.memory.pods.Unseen() > 0 || len(r.Input.Pods) > len(result.After.Release)
 }
 
 // runCommands starts the commands that the stored status tells of.

@@ -53,7 +53,7 @@ func (s reporter) committed(before *workflow.Workflow, result *engine.Result) {
 func (s reporter) conditions(before, after *workflow.Workflow) {
 	for _, conditionType := range []workflow.ConditionType{
 		workflow.ConditionDrainFailed, workflow.ConditionCleanupFailed,
-		workflow.ConditionCleanupAbandoned, workflow.ConditionDeadlocked,
+		workflow.ConditionCleanupAbandoned, workflow.ConditionDeadlocked, workflow.ConditionTooLarge,
 	} {
 		if condition := newCondition(before, after, conditionType); condition != nil {
 			s.events.Warn(after, string(conditionType), condition.Message)

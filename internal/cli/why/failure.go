@@ -27,6 +27,9 @@ func (e *explanation) failure(ctx context.Context) {
 		e.say(nil, "%s was terminated%s%s", wf.Name, e.after(), during)
 	case wf.Spec.Shutdown != "":
 		e.say(nil, "%s was stopped%s%s", wf.Name, e.after(), during)
+	case reason.TooLarge.Is(wf.Status.Message):
+		limit, _ := reason.TooLarge.Detail(wf.Status.Message)
+		e.say(nil, "%s was ended for its size%s, and keeps the results of the steps that had finished%s", wf.Name, e.after(), with(": ", limit))
 	case e.outOfTime():
 		e.say(nil, "%s ran out of its activeDeadlineSeconds, %d%s", wf.Name, *wf.EffectiveSpec().ActiveDeadlineSeconds, during)
 	case len(causes) == 0:
@@ -44,7 +47,8 @@ func (e *explanation) outOfTime() bool {
 // cutShort reports whether a node failed only because the whole workflow was ended.
 func (e *explanation) cutShort(node *workflow.Node) bool {
 	stopped := e.wf.Spec.Shutdown != "" && reason.MentionsStop(node.Message)
-	return stopped || e.outOfTime() && reason.MentionsDeadline(node.Message)
+	outgrown := reason.Outgrown.Is(node.Message) || reason.TooLarge.Is(node.Message)
+	return stopped || outgrown || e.outOfTime() && reason.MentionsDeadline(node.Message)
 }
 
 // causes returns the innermost nodes whose failure was not recovered from, in order.
