@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -143,26 +144,38 @@ func (w *world) playSlowly(t *rapid.T, events int) {
 }
 
 // Allocations stand in for time, which a test cannot measure.
-func TestAnEventCostsTheSameInALoopOfAnySize(t *testing.T) {
-	const pod = "template: ok, withSequence: {count: %d}"
-	for name, spec := range map[string]string{
-		"steps":  "[{name: main, steps: [[{name: a, " + pod + "}]]}]",
-		"dag":    "[{name: main, dag: {tasks: [{name: a, " + pod + "}]}}]",
-		"nested": "[{name: main, steps: [[{name: a, template: inner, withSequence: {count: %d}}]]}, {name: inner, steps: [[{name: b, template: ok}]]}]",
-		"list":   "[{name: main, steps: [[{name: a, template: ok, withParam: '{{=toJson(1..%d)}}'}]]}]",
+func TestAnEventCostsTheSameInAWorkflowOfAnySize(t *testing.T) {
+	loop := func(format string) func(int) string {
+		return func(size int) string { return fmt.Sprintf(format, size) }
+	}
+	written := func(format string) func(int) string {
+		return func(size int) string {
+			var members []string
+			for i := range size {
+				members = append(members, fmt.Sprintf("{name: s%d, template: ok}", i))
+			}
+			return fmt.Sprintf(format, strings.Join(members, ","))
+		}
+	}
+	for name, templates := range map[string]func(size int) string{
+		"a step's loop": loop("[{name: main, steps: [[{name: a, template: ok, withSequence: {count: %d}}]]}]"),
+		"a task's loop": loop("[{name: main, dag: {tasks: [{name: a, template: ok, withParam: '{{=toJson(1..%d)}}'}]}}]"),
+		"nested items":  loop("[{name: main, steps: [[{name: a, template: in, withSequence: {count: %d}}]]}, {name: in, steps: [[{name: b, template: ok}]]}]"),
+		"steps":         written("[{name: main, steps: [[%s]]}]"),
+		"tasks":         written("[{name: main, dag: {tasks: [%s]}}]"),
 	} {
 		t.Run(name, func(t *testing.T) {
-			small, large := bytesOfAnEvent(t, spec, 64), bytesOfAnEvent(t, spec, 2048)
+			small, large := bytesOfAnEvent(t, templates(32), 32), bytesOfAnEvent(t, templates(1024), 1024)
 			if large > 2*small {
-				t.Errorf("an event allocates %d bytes among 64 items, and %d among 2,048", small, large)
+				t.Errorf("an event allocates %d bytes among 32 pods, and %d among 1,024", small, large)
 			}
 		})
 	}
 }
 
-// bytesOfAnEvent is what a step allocates for the end of one pod, in a loop of which half has ended and half runs.
+// bytesOfAnEvent is what a step allocates for the end of one pod, in a workflow of which half has ended and half runs.
 func bytesOfAnEvent(t *testing.T, templates string, items int) uint64 {
-	w := newWorld(t, parse(t, "templates: "+fmt.Sprintf(templates, items)))
+	w := newWorld(t, parse(t, "templates: "+templates))
 	w.unchecked = true
 	w.settle()
 	pods := w.livePods()

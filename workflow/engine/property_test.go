@@ -15,7 +15,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
 	"github.com/tiphys-io/tiphys/workflow/engine"
-	"github.com/tiphys-io/tiphys/workflow/engine/internal/walk"
+	"github.com/tiphys-io/tiphys/workflow/engine/internal/graph"
 )
 
 // TestMain fixes the seed. To explore, run with -rapid.seed=0 -rapid.checks=10000.
@@ -25,7 +25,7 @@ func TestMain(m *testing.M) {
 			panic(err)
 		}
 	}
-	walk.SpanWidth = 2 // so that short loops have spans
+	graph.Wide = 2 // so that the cache serves small workflows too
 	os.Exit(m.Run())
 }
 

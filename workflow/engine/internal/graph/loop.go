@@ -8,8 +8,8 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/nodename"
 )
 
-// indexAbove is the number of children beyond which a group keeps the index of each of its loops.
-const indexAbove = 16
+// Wide is the number of items, steps or tasks beyond which the engine keeps an index of them. Only tests change it.
+var Wide = 16
 
 // Loop finds the nodes of a loop's items.
 //
@@ -45,7 +45,7 @@ func (g *Graph) Loop(groupID, name string) Loop {
 	l := Loop{g: g, name: name, index: g.loops[groupID][name]}
 	if l.index == nil {
 		l.index = &loopIndex{}
-		if len(children) > indexAbove {
+		if len(children) > Wide {
 			byName := g.loops[groupID]
 			lazymap.Set(&byName, name, l.index)
 			lazymap.Set(&g.loops, groupID, byName)

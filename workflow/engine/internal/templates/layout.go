@@ -26,6 +26,7 @@ type Layout struct {
 	volumes  []corev1.Volume
 	mentions mentions
 	rules    map[string]*Rule
+	order    *Order
 }
 
 // Member is one step or task.

@@ -3,7 +3,6 @@ package walk
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/graph"
@@ -18,64 +17,57 @@ import (
 type dag struct {
 	*frame
 	rules map[string]*templates.Rule
-	// done says of each task that has been visited whether its successors may be judged.
-	done map[string]bool
+	order *templates.Order
+	row   *row
+	// done says of each task in the order whether its successors may be judged.
+	done []bool
 }
 
 // runDAG runs each task that a target needs, once the tasks that it depends on are done.
 // It ends only when no node that it added is unsettled, whatever has failed.
 func runDAG(e *execution) wait.For {
-	f, err := newFrame(e)
+	d, err := newDAG(e)
 	if err != nil {
 		return e.waitOrFail(err)
 	}
-	d := &dag{frame: f, done: map[string]bool{}}
-	d.rules, err = f.Layout.Rules()
-	if err != nil {
-		return e.waitOrFail(err)
-	}
-	targets, err := d.targets()
-	if err != nil {
-		return e.waitOrFail(err)
-	}
-	for _, task := range targets {
-		d.visit(task)
-	}
+	d.members = d.row.run(d.visit)
 	if !d.isOver(d.members) {
 		return d.members.waits
 	}
+	targets := d.order.Targets
 	switch phase, last := d.worst(targets, map[string]bool{}), d.ids(targets); {
 	case phase.Unsuccessful():
 		return d.fail(phase, "", last...)
-	case d.members.notStarted || d.w.gate.failingFast(f):
+	case d.members.notStarted || d.w.gate.failingFast(d.frame):
 		return d.fail(workflow.Failed, d.closedMessage(), last...)
 	default:
 		return d.succeed(last...)
 	}
 }
 
-// targets returns the tasks that the template names, or else those that no other depends on.
-func (d *dag) targets() ([]string, error) {
-	text, err := tmpl.Expand(d.Template.DAG.Target, d.Invocation)
+func newDAG(e *execution) (*dag, error) {
+	f, err := newFrame(e)
+	if err != nil {
+		return nil, err
+	}
+	d := &dag{frame: f}
+	d.rules, err = f.Layout.Rules()
+	if err != nil {
+		return nil, err
+	}
+	before := e.w.activity()
+	target, err := tmpl.Expand(d.Template.DAG.Target, d.Invocation)
 	if err != nil {
 		return nil, fmt.Errorf("dag.target: %w", err)
 	}
-	targets := strings.Fields(text)
-	for _, task := range targets {
-		if d.rules[task] == nil {
-			return nil, fmt.Errorf("dag.target: task %q is not defined", task)
-		}
+	f.final = f.final && e.w.activity() == before
+	d.order, err = f.Layout.Order(target)
+	if err != nil {
+		return nil, err
 	}
-	if len(targets) > 0 {
-		return targets, nil
-	}
-	for task, rule := range d.rules {
-		if !rule.HasSuccessor {
-			targets = append(targets, task)
-		}
-	}
-	slices.Sort(targets)
-	return targets, nil
+	d.row = f.newRow(f.Node.Name, len(d.order.Tasks))
+	d.done = d.row.memory.doneTasks(len(d.order.Tasks))
+	return d, nil
 }
 
 // ids returns those of the tasks that have begun.
@@ -89,21 +81,20 @@ func (d *dag) ids(tasks []string) []string {
 	return ids
 }
 
-// visit moves a task on, after those that it depends on.
-func (d *dag) visit(task string) {
-	if _, visited := d.done[task]; visited {
-		return
-	}
-	d.done[task] = false // a cycle, which only an edit can bring in, ends here
-	ready := true
-	for _, before := range d.rules[task].After {
-		d.visit(before)
-		ready = ready && d.done[before]
-	}
-	result := d.runTask(task, ready)
-	d.members.add(result)
+// visit moves a task on. Those that it depends on have been visited, or are quiet.
+func (d *dag) visit(index int) summary {
+	task := &d.order.Tasks[index]
+	ready := !slices.ContainsFunc(task.Predecessors, func(before int) bool { return before < 0 || !d.done[before] })
+	result := d.runTask(task.Name, ready)
+	result.walked = true
 	// A task that ended in an earlier run lets nothing start while one before it, such as a daemon, starts again.
-	d.done[task] = ready && result.done()
+	if done := ready && result.done(); done != d.done[index] {
+		d.done[index] = done
+		for _, next := range task.Successors {
+			d.row.disturb(next)
+		}
+	}
+	return result
 }
 
 func (d *dag) runTask(task string, ready bool) summary {

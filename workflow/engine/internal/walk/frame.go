@@ -14,13 +14,16 @@ type frame struct {
 	w     *Walker
 	call  *call
 	depth int
+	// final is set if the names of its members, and which of them are to run, would be the same at any later time.
+	final bool
 	// members sums up those that this walk has visited.
 	members summary
 }
 
 func newFrame(e *execution) (*frame, error) {
+	before := e.w.activity()
 	variables, err := scope.NewFrame(e.Invocation, e.w.Templates)
-	return &frame{Frame: variables, w: e.w, call: e.call, depth: e.call.depth() + 1}, err
+	return &frame{Frame: variables, w: e.w, call: e.call, depth: e.call.depth() + 1, final: e.w.activity() == before}, err
 }
 
 // newCall describes a call directly inside the frame.

@@ -1,8 +1,6 @@
 package walk
 
 import (
-	"cmp"
-
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/graph"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/scope"
@@ -26,9 +24,7 @@ type loop struct {
 	hooks map[string]workflow.Hook
 	// size is that of one item.
 	size templates.Size
-	// memory is nil unless the loop is wide and the walker has one.
-	memory *loopMemory
-	calm   bool
+	row  *row
 
 	// full is set once no further item may begin.
 	full bool
@@ -50,25 +46,6 @@ func (l list) count() int {
 		return 0
 	}
 	return l.items.Len()
-}
-
-// itemSummary sums up some of a loop's items.
-type itemSummary struct {
-	summary
-	// firstFault and lastFault are failures that continueOn does not cover.
-	firstFault, lastFault *workflow.Node
-	// begun counts those that have a node.
-	begun int
-	// walked is set unless all of them are over, and took only a look at their nodes.
-	walked bool
-}
-
-func (s *itemSummary) add(other itemSummary) {
-	s.summary.add(other.summary)
-	s.firstFault = cmp.Or(s.firstFault, other.firstFault)
-	s.lastFault = cmp.Or(other.lastFault, s.lastFault)
-	s.begun += other.begun
-	s.walked = s.walked || other.walked
 }
 
 // openLoop returns a loop that has items to run. If there are none it returns nil, and sums
@@ -95,7 +72,7 @@ func openLoop(c *call, begun bool) (*loop, summary) {
 
 func listOf(c *call) list {
 	w := c.frame.w
-	if known := w.memory.loops[c.name]; known != nil && known.items != nil {
+	if known := w.memory.rows[c.name]; known != nil && known.items != nil {
 		return list{items: known.items, final: true}
 	}
 	before := w.activity()
@@ -104,28 +81,24 @@ func listOf(c *call) list {
 }
 
 // run visits the items that have begun under a group, and begins the rest in order while there is room.
-func (l *loop) run(groupID string, hooks map[string]workflow.Hook) itemSummary {
+func (l *loop) run(groupID string, hooks map[string]workflow.Hook) summary {
 	w := l.w
 	l.begun = w.Workflow.Nodes.Loop(groupID, l.call.name)
 	l.hooks = hooks
 	l.size = w.Templates.SizeOf(l.call.resource(), l.call.Step)
-	if w.remembers && l.count() > SpanWidth {
-		l.memory = w.memory.loop(l.call.name)
-		l.calm = l.final && w.isCalm(&l.call)
+	l.row = l.call.frame.newRow(l.call.name, max(l.count(), l.begun.Len()))
+	l.row.fixed = l.begun.Len()
+	l.row.calm = l.row.calm && l.final
+	if l.row.memory != nil && l.final {
+		w.memory.keepItems(l.row.memory, l.items)
 	}
-	whole := extent{width: 1}
-	for whole.width < max(l.count(), l.begun.Len()) {
-		whole.width *= SpanWidth
-	}
-	all := l.visit(whole)
+
+	all := l.row.run(l.visit)
 	if l.err != nil {
 		all.add(l.judge(l.reportLost()))
 	}
 	if all.notStarted && l.isOpen() {
-		w.Backlog.Nodes += max(l.count()-all.begun, 0) * l.size.Nodes
-	}
-	if l.memory != nil && l.final {
-		w.memory.keepItems(l.memory, l.items)
+		w.Backlog.Nodes += max(l.count()-all.items, 0) * l.size.Nodes
 	}
 	return all
 }
@@ -135,38 +108,18 @@ func (l *loop) isOpen() bool {
 	return l.w.gate.halt(&l.call) == nil && !l.w.gate.failingFast(l.call.frame)
 }
 
-func (l *loop) visit(at extent) itemSummary {
-	switch {
-	case at.from >= l.begun.Len() && (l.full || at.from >= l.count()):
-		return itemSummary{}
-	case at.width == 1:
-		return l.visitItem(at.from)
-	case l.memory == nil || at.from+at.width > l.begun.Len():
-		return l.visitParts(at)
-	}
-	return l.w.visitSpan(l.memory, at, l.calm, func() itemSummary { return l.visitParts(at) })
-}
-
-func (l *loop) visitParts(at extent) (all itemSummary) {
-	part := extent{from: at.from, width: at.width / SpanWidth}
-	for ; part.from < at.from+at.width; part.from += part.width {
-		all.add(l.visit(part))
-	}
-	return all
-}
-
-func (l *loop) visitItem(index int) itemSummary {
+func (l *loop) visit(index int) summary {
 	w, node := l.w, l.begun.At(index)
 	hasHooks := len(l.hooks) > 0 || l.call.Step.OnExit != ""
 	switch {
 	case node == nil:
 		w.outsideReads++
 		if l.full || index >= l.count() {
-			return itemSummary{}
+			return summary{}
 		}
 		if l.isFarAhead() {
-			l.full = true
-			return itemSummary{summary: summary{notStarted: true}}
+			l.stop()
+			return summary{notStarted: true}
 		}
 	case node.Phase.Settled() && !hasHooks && node.Daemoned == nil:
 		publishSupplied(w.State, node)
@@ -174,14 +127,21 @@ func (l *loop) visitItem(index int) itemSummary {
 	}
 	memos, locks := len(w.Facts.Needs.Memos), len(w.After.LockRequests)+len(w.Facts.Needs.Locks)
 	item := l.judge(runMember(l.itemCall(index, node), l.hooks))
-	item.walked = true
 	if len(w.After.LockRequests)+len(w.Facts.Needs.Locks) > locks {
 		l.locked++
 	}
 	// An item that only waits for its cache entry lets the next ask too, so that one read answers many.
 	looksAhead := len(w.Facts.Needs.Memos) > memos && len(w.Facts.Needs.Memos) < maxMemoNeeds
-	l.full = l.full || item.notStarted && !looksAhead
+	if item.notStarted && !looksAhead {
+		l.stop()
+	}
 	return item
+}
+
+// stop lets no further item begin.
+func (l *loop) stop() {
+	l.full = true
+	l.row.end = l.begun.Len()
 }
 
 // isFarAhead reports whether so many items wait for their pods or their locks that another would only add to the cost of each walk.
@@ -204,16 +164,15 @@ func (l *loop) isFarAhead() bool {
 	return true
 }
 
-// judge sums up one item.
-func (l *loop) judge(item summary) itemSummary {
-	judged := itemSummary{summary: item}
+// judge completes the summary of one item.
+func (l *loop) judge(item summary) summary {
 	if !item.notStarted {
-		judged.begun = 1
+		item.items = 1
 	}
 	if item.failed != nil && !continuesOn(l.call.Step, item.failed.Phase) {
-		judged.firstFault, judged.lastFault = item.failed, item.failed
+		item.firstFault, item.lastFault = item.failed, item.failed
 	}
-	return judged
+	return item
 }
 
 // itemCall describes the call of an item, whose node may be nil.

@@ -14,6 +14,7 @@ func runMember(c *call, hooks map[string]workflow.Hook) summary {
 	f := c.frame
 	node, waits := runIfWanted(c)
 	result := summarize(node, waits)
+	result.walked = true
 	if node == nil {
 		return result
 	}
@@ -92,6 +93,12 @@ type summary struct {
 	// lostDaemon is the first daemon that failed after it was ready. daemonHooks is set while a daemon's hooks run.
 	lostDaemon  *workflow.Node
 	daemonHooks bool
+
+	// walked is set unless a look at their settled nodes was enough.
+	walked bool
+	// Inside a loop, items counts those that have begun, and the faults are the failures that continueOn does not cover.
+	items                 int
+	firstFault, lastFault *workflow.Node
 }
 
 // summarize returns the summary of one call, whose node may be nil.
@@ -114,4 +121,8 @@ func (s *summary) add(other summary) {
 	s.waits = s.waits.And(other.waits)
 	s.lostDaemon = cmp.Or(s.lostDaemon, other.lostDaemon)
 	s.daemonHooks = s.daemonHooks || other.daemonHooks
+	s.walked = s.walked || other.walked
+	s.items += other.items
+	s.firstFault = cmp.Or(s.firstFault, other.firstFault)
+	s.lastFault = cmp.Or(other.lastFault, s.lastFault)
 }

@@ -52,13 +52,16 @@ func runGroup(f *frame, group *workflow.Node, steps []workflow.Step) *workflow.N
 	if group.Phase.Settled() && len(nodes.Count.Inside(f.Node.ID).Daemons) == 0 {
 		return group
 	}
-	var all summary
 	settled, parents := group.Phase.Settled(), under(group.ID)
-	for i := range steps {
+	row := f.newRow(group.Name, len(steps))
+	row.calm = row.calm && !settled
+	all := row.run(func(i int) (step summary) {
 		if c := f.memberCall(&steps[i], parents); !settled || hasDaemon(c, group.ID) {
-			all.add(runStep(c, group.ID))
+			step = runStep(c, group.ID)
 		}
-	}
+		step.walked = true
+		return step
+	})
 	f.members.add(all)
 	switch {
 	case settled || !f.isOver(all):
@@ -84,10 +87,9 @@ func runStep(c *call, groupID string) (result summary) {
 	} else if l, instead := openLoop(c, nodes.Loop(groupID, c.name).Begun()); l == nil {
 		result = instead
 	} else {
-		items := l.run(groupID, c.Step.Hooks)
-		result = items.summary
-		if items.failed != nil && f.excuses(c.Step, items.failed.Phase) {
-			result.failed = items.firstFault
+		result = l.run(groupID, c.Step.Hooks)
+		if result.failed != nil && f.excuses(c.Step, result.failed.Phase) {
+			result.failed = result.firstFault
 		}
 	}
 	if result.failed != nil && f.excuses(c.Step, result.failed.Phase) {

@@ -48,9 +48,8 @@ func runTaskItems(c *call) (all summary) {
 	if exit, ok := c.Step.Hooks[workflow.ExitHook]; ok {
 		hooks = map[string]workflow.Hook{workflow.ExitHook: exit}
 	}
-	items := l.run(group.ID, hooks)
-	all = items.summary
-	all.failed = cmp.Or(items.lastFault, items.failed) // an item that continueOn covers must not hide one that it does not
+	all = l.run(group.ID, hooks)
+	all.failed = cmp.Or(all.lastFault, all.failed) // an item that continueOn covers must not hide one that it does not
 	switch {
 	case !c.frame.isOver(all):
 	case all.failed != nil:

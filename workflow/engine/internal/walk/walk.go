@@ -3,7 +3,7 @@
 // A step or a task makes a call: one for each item of its loop (loop.go), if its `when` holds (member.go), and
 // followed by its hooks (hooks.go). A call begins when the gate lets it (gate.go). Its node then passes through the
 // layers (layers.go), and ends in the handler of its type: steps.go, dag.go, retry.go, suspend.go or package podnode.
-// Each of those returns what it waits for. A walk passes over the quiet parts of a wide loop (spans.go).
+// Each of those returns what it waits for. A walk passes over the quiet parts of a wide loop, group or DAG (spans.go).
 package walk
 
 import (
