@@ -23,6 +23,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/metrics"
 	"github.com/tiphys-io/tiphys/controller/internal/podcommands"
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile"
+	"github.com/tiphys-io/tiphys/controller/internal/reconcile/podcontrol"
 	"github.com/tiphys-io/tiphys/controller/internal/settings"
 	"github.com/tiphys-io/tiphys/internal/kube/apicall"
 	"github.com/tiphys-io/tiphys/internal/kube/argoinstall"
@@ -40,6 +41,7 @@ type Controller struct {
 	elector     *lease.Elector
 	workflows   *queue.Queue[cache.ObjectName]
 	shares      *reconcile.Shares
+	podChanges  podcontrol.Changes
 	cleanup     *queue.PodCleanup
 	createGuard *createguard.Guard
 	commands    *podcommands.Runner

@@ -59,6 +59,8 @@ func (c *Controller) workflowChanged(before, after *stored.Object) {
 }
 
 func (c *Controller) podChanged(before, after *corev1.Pod) {
+	c.podChanges.Add(before)
+	c.podChanges.Add(after)
 	if after == nil {
 		c.workflows.Add(indexes.WorkflowOf(before))
 		return

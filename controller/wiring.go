@@ -86,7 +86,7 @@ func (c *Controller) addReconciler() {
 		Settings: c.settings, Lookups: lookups, Commands: c.commands, Locks: c.locks, Keeper: c.keeper, Memos: lookups.Memos,
 		Objects: provision.Objects{Claims: c.clients.core, PDBs: policyv1client.NewForConfigOrDie(c.clients.config)},
 		PodControl: &podcontrol.Service{
-			Core: c.clients.core, Client: c.clients.workflows, Cache: c.informers.pods.GetIndexer(),
+			Core: c.clients.core, Client: c.clients.workflows, Cache: c.informers.pods.GetIndexer(), Changes: &c.podChanges,
 			Cleanup: c.cleanup, Guard: c.createGuard, Keeper: c.keeper, Throttle: throttle, Metrics: c.metrics,
 			Creates: podcontrol.NewCreateSlots(c.options.WorkflowWorkers), Injection: c.options.Injection, TransientErrors: c.options.TransientErrors,
 		},

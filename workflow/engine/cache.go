@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"maps"
+
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/draft"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/state"
@@ -38,7 +40,12 @@ func (c *Cache) resume(in *Input) (*state.State, *walk.Memory) {
 	default:
 		return in.newState(state.Kept{}), &walk.Memory{}
 	}
-	last.walks.Resume(in.Pods, in.Workflow != last.result)
+	if in.ChangedPods == nil {
+		kept.RecordedPods = nil
+	} else {
+		maps.Copy(kept.RecordedPods, in.ChangedPods)
+	}
+	last.walks.Resume(in.Pods, in.ChangedPods, in.Workflow != last.result)
 	return in.newState(kept), last.walks
 }
 

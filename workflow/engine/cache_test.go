@@ -14,6 +14,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"pgregory.net/rapid"
 
 	"github.com/tiphys-io/tiphys/internal/testing/workflowgen"
@@ -27,6 +28,7 @@ type shadow struct {
 	cache         engine.Cache
 	input, result *workflow.Workflow
 	pods          map[string]*corev1.Pod
+	steps         int
 }
 
 func (s *shadow) step(in engine.Input) engine.Result {
@@ -44,6 +46,10 @@ func (s *shadow) step(in engine.Input) engine.Result {
 		if pods[name] = s.pods[name]; !reflect.DeepEqual(pod, pods[name]) {
 			pods[name] = pod.DeepCopy()
 		}
+	}
+	if s.steps++; s.steps%5 != 0 { // at times the engine has to find out by itself
+		in.ChangedPods = sets.KeySet(pods).Union(sets.KeySet(s.pods))
+		maps.DeleteFunc(in.ChangedPods, func(name string, _ sets.Empty) bool { return pods[name] == s.pods[name] })
 	}
 	s.pods = pods
 	in.Workflow, in.Pods, in.Cache = s.input, pods, &s.cache
@@ -186,12 +192,13 @@ func bytesOfAnEvent(t *testing.T, templates string, items int) uint64 {
 	}
 	w.settle()
 	in := w.in
-	in.Cache, in.Pods = &engine.Cache{}, maps.Clone(in.Pods)
+	in.Cache, in.Pods, in.ChangedPods = &engine.Cache{}, maps.Clone(in.Pods), sets.New[string]()
 	var allocated uint64
 	for _, pod := range w.livePods()[:4] { // the first steps fill the cache
 		pod = pod.DeepCopy()
 		w.execute(pod)
 		in.Pods[pod.Name] = pod
+		in.ChangedPods.Insert(pod.Name)
 		var result engine.Result
 		allocated = allocatedBy(func() { result = engine.Step(in) })
 		if len(result.After.Release) != 1 {
@@ -199,6 +206,7 @@ func bytesOfAnEvent(t *testing.T, templates string, items int) uint64 {
 		}
 		in.Workflow = result.Workflow
 		delete(in.Pods, pod.Name)
+		in.ChangedPods = sets.New(pod.Name)
 	}
 	if progress := in.Workflow.Status.Progress; progress != strconv.Itoa(items/2+4)+"/"+strconv.Itoa(items) {
 		t.Fatalf("the progress is %s", progress)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
@@ -44,6 +45,9 @@ type Input struct {
 	TooLarge string
 	// Cache may be nil.
 	Cache *Cache
+	// ChangedPods spares a step with a cache a look at each pod. It names those
+	// that have come, changed or gone since the cache's last step, or is nil.
+	ChangedPods sets.Set[string]
 }
 
 func (in *Input) newState(kept state.Kept) *state.State {

@@ -88,7 +88,7 @@ func resultOf(s *state.State, waits wait.For) Result {
 	if wf.Status.Phase.Finished() && !wf.Stored.Status.Phase.Finished() && wf.Spec.PodDisruptionBudget != nil {
 		s.Before.Discard = []reference.Object{{Kind: reference.PodDisruptionBudget, Name: wf.Name}}
 	}
-	releasable, statuses := podnode.Releasable(wf, s.Facts.Pods)
+	releasable, statuses := podnode.Releasable(s)
 	s.After.Release = releasable
 	s.After.Delete = append(s.Once.Delete, s.After.Delete...)
 	s.After.Samples = append(s.Once.Samples, s.After.Samples...)

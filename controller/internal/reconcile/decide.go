@@ -96,6 +96,7 @@ func (r *reconciliation) step() (result engine.Result) {
 			}
 		}
 	}()
+	r.Input.ChangedPods = r.pods.TakeChanged()
 	return engine.Step(r.Input)
 }
 

@@ -18,8 +18,6 @@ const (
 	restPerPackedByte = 100 * time.Nanosecond
 	// reconcilesPerRest is how often a resting workflow is still looked at.
 	reconcilesPerRest = 8
-	// A reconcile looks at each of the workflow's pods. With more than MaxCreates, it waits some ten times as long as that takes.
-	restPerPod = 10 * time.Microsecond
 )
 
 // pace spaces out the writes of one workflow, so that the bytes it sends to
@@ -29,7 +27,6 @@ type pace struct {
 	wroteAt time.Time
 	// reconciledAt is when the last reconcile ended, if it left no pods to create.
 	reconciledAt time.Time
-	pods         int
 	// cosmeticSince is when the oldest cosmetic change that is not yet stored was found.
 	cosmeticSince time.Time
 }
@@ -40,12 +37,8 @@ func (p *pace) wrote(version *stored.Version, now time.Time) {
 	*p = pace{rest: rest, wroteAt: now}
 }
 
-func (p *pace) reconciled(pods int, now time.Time) { p.pods, p.reconciledAt = pods, now }
-
 // nextReconcile is the earliest time worth computing anything.
-func (p *pace) nextReconcile() time.Time {
-	return p.reconciledAt.Add(max(p.rest/reconcilesPerRest, time.Duration(p.pods-MaxCreates)*restPerPod))
-}
+func (p *pace) nextReconcile() time.Time { return p.reconciledAt.Add(p.rest / reconcilesPerRest) }
 
 // nextWrite is the earliest time to store a result.
 func (p *pace) nextWrite(result *engine.Result, gainsByWaiting bool, now time.Time) time.Time {

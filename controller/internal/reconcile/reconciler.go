@@ -103,8 +103,9 @@ func (r *Reconciler) forget(name cache.ObjectName) {
 	r.withdraw(name)
 }
 
-// withdraw gives back a workflow's locks, and stops its realtime metrics.
+// withdraw gives back a workflow's locks, and stops its realtime metrics and the queueing of its pods' changes.
 func (r *Reconciler) withdraw(name cache.ObjectName) {
+	r.PodControl.Changes.Forget(name)
 	r.Locks.Forget(name)
 	_ = r.Metrics.Custom.SetClocks(name, nil) // with no samples there is none to refuse
 }

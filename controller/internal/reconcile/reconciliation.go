@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/lookup"
@@ -115,21 +113,12 @@ func (r *reconciliation) notBefore(obj *stored.Object) time.Time {
 	return r.memory.pace.nextReconcile()
 }
 
-var fingerprintSeed = maphash.MakeSeed()
-
 // gather fills in the engine's input from the caches.
 func (r *reconciliation) gather(obj *stored.Object) fingerprint {
-	pods := r.pods.Cached()
-	r.Input = engine.Input{
-		Pods: make(map[string]*corev1.Pod, len(pods)), Now: r.Clock.Now(), MaxCreates: MaxCreates,
-		Settings: r.Settings.ForEngine(),
-	}
-	seen := fingerprint{workflow: obj.ResourceVersion, pods: uint64(r.memory.pods.Unseen()), wakes: r.Locks.Wakes(r.Name)}
+	pods, hash := r.pods.Gather()
+	r.Input = engine.Input{Pods: pods, Now: r.Clock.Now(), MaxCreates: MaxCreates, Settings: r.Settings.ForEngine()}
+	seen := fingerprint{workflow: obj.ResourceVersion, pods: hash + uint64(r.memory.pods.Unseen()), wakes: r.Locks.Wakes(r.Name)}
 	r.Input.Settings.Limited = r.Locks.Limited(r.Name.Namespace) // after Wakes, so that a change in between is not missed
-	for _, pod := range pods {
-		r.Input.Pods[pod.Name] = pod
-		seen.pods += maphash.String(fingerprintSeed, pod.ResourceVersion)
-	}
 	return seen
 }
 
@@ -171,7 +160,7 @@ func (r *reconciliation) apply(ctx context.Context, result *engine.Result) error
 	r.pods.Release(release)
 	r.pods.Stop(result.After.Stop)
 	created := r.pods.Create(ctx, create, result.Change == engine.Advanced)
-	r.memory.pace.reconciled(len(r.Input.Pods), r.Clock.Now())
+	r.memory.pace.reconciledAt = r.Clock.Now()
 	if result.After.MoreCreates && created > 0 || result.Wait.Has(wait.Turn) { // to the back of the queue, so that others get theirs
 		r.memory.pace.reconciledAt = time.Time{}
 		r.RetryAt(r.Input.Now)

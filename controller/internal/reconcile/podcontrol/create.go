@@ -78,6 +78,7 @@ func (p *Pods) record(pods []*corev1.Pod, outcomes []createOutcome) (created int
 			delete(m.mayLand, name)
 			if former := p.storedNode(pods[i]).RestartingPodUID; former != "" {
 				lazymap.Set(&m.superseded, former, true)
+				p.view.override(name, nil)
 			}
 			p.RetryAt(now.Add(cachePatience)) // in case the cache never shows it
 		case outcome.refusal != nil:

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
@@ -20,7 +21,6 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/metrics"
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/state"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
-	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/internal/base/fair"
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/internal/kube/injection"
@@ -42,6 +42,7 @@ type Service struct {
 	Core     corev1client.CoreV1Interface
 	Client   *stored.Client
 	Cache    cache.Indexer
+	Changes  *Changes
 	Cleanup  *queue.PodCleanup
 	Guard    *createguard.Guard
 	Keeper   *detached.Keeper
@@ -56,6 +57,8 @@ type Service struct {
 
 // Memory is what is known of one workflow's creates. It is kept between reconciles.
 type Memory struct {
+	// view is nil until the workflow has had several pods.
+	view *view
 	// unseen holds the pods that we created and the cache has yet to show.
 	unseen map[string]creation
 	// mayLand holds the pods that a create of unknown result may have made, and the time until which it still may.
@@ -87,6 +90,7 @@ func (m *Memory) Stored() { m.inherited = true }
 
 // EndRun forgets the pods of a run, since the next reuses their names.
 func (m *Memory) EndRun() {
+	m.view = nil
 	m.unseen = nil
 	m.mayLand = nil
 	m.superseded = nil
@@ -98,6 +102,7 @@ type Pods struct {
 	*state.Reconcile
 	memory *Memory
 	clock  clock.PassiveClock
+	view   *view
 	// cacheVersion is how far the pod cache had come before it was read.
 	cacheVersion string
 }
@@ -106,40 +111,40 @@ func (s *Service) Begin(reconcile *state.Reconcile, memory *Memory, clock clock.
 	return &Pods{Service: s, Reconcile: reconcile, memory: memory, clock: clock}
 }
 
-// Cached returns the workflow's pods that are in the cache.
-func (p *Pods) Cached() []*corev1.Pod {
-	p.cacheVersion = p.Cache.LastStoreSyncResourceVersion()
-	return indexes.PodsOf(p.Cache, p.Name, p.UID)
-}
-
 // NoteExisting remembers that the cached pods exist, so that none is created again if it vanishes.
 // The exception is a pod that could not be scheduled, since that has run nothing.
 func (p *Pods) NoteExisting() {
-	m := p.memory
-	for name, pod := range p.Input.Pods {
-		if !workflow.SameRun(&p.Version.Workflow.ObjectMeta, pod) {
-			continue
-		}
-		if m.superseded[string(pod.UID)] { // the cache is behind, and would hide the pod that has the name now
-			delete(p.Input.Pods, name)
-			continue
-		}
-		if engine.Unschedulable(pod) || p.replaced(pod) {
-			delete(p.Facts.Created, name)
-		} else {
-			lazymap.Set(&p.Facts.Created, name, true)
-		}
-		delete(m.unseen, name)
+	changed := p.restart(&p.view.unnoted)
+	if changed == nil {
+		changed = sets.KeySet(p.view.pods)
 	}
-	if len(m.unseen) == 0 {
-		m.unseen = nil
+	for name := range changed {
+		p.noteExisting(p.view.pods[name])
+	}
+	if len(p.memory.unseen) == 0 {
+		p.memory.unseen = nil
 	}
 }
 
-// Fetch reads a pod that should exist and that the cache lacks, unless the cache is merely behind.
+func (p *Pods) noteExisting(pod *corev1.Pod) {
+	switch {
+	case pod == nil || !workflow.SameRun(&p.Version.Workflow.ObjectMeta, pod):
+		return
+	case p.memory.superseded[string(pod.UID)]: // the cache is behind, and would hide the pod that has the name now
+		p.view.override(pod.Name, nil)
+		return
+	case engine.Unschedulable(pod) || p.replaced(pod):
+		delete(p.Facts.Created, pod.Name)
+	default:
+		lazymap.Set(&p.Facts.Created, pod.Name, true)
+	}
+	delete(p.memory.unseen, pod.Name)
+}
+
+// Fetch reads a pod that should exist and that the cache lacks, unless the cache or the event for it is merely behind.
 func (p *Pods) Fetch(ctx context.Context, name string) (bool, error) {
 	m := p.memory
-	if created, ok := m.unseen[name]; ok && !stored.AtLeast(p.cacheVersion, created.resourceVersion) {
+	if created, ok := m.unseen[name]; ok && (!stored.AtLeast(p.cacheVersion, created.resourceVersion) || p.cached(name) != nil) {
 		if deadline := created.at.Add(cachePatience); p.Input.Now.Before(deadline) {
 			p.RetryAt(deadline)
 			return false, nil
@@ -149,7 +154,7 @@ func (p *Pods) Fetch(ctx context.Context, name string) (bool, error) {
 	switch {
 	case err == nil && p.owns(pod):
 		engine.TrimPod(pod)
-		p.Input.Pods[name] = pod
+		p.view.override(name, pod)
 		p.RetryAt(p.Input.Now.Add(pollInterval))
 	case err == nil || apierrors.IsNotFound(err):
 		lazymap.Set(&p.Facts.Gone, name, true)

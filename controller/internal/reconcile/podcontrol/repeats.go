@@ -154,7 +154,7 @@ func (p *Pods) FindLate(ctx context.Context, names []string) (inDoubt sets.Set[s
 		delete(p.memory.mayLand, name)
 		if pod != nil {
 			engine.TrimPod(pod)
-			p.Input.Pods[name] = pod
+			p.view.override(name, pod)
 			lazymap.Set(&p.Facts.Created, name, true)
 			p.RetryAt(p.Input.Now.Add(pollInterval))
 		}

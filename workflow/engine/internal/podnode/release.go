@@ -1,14 +1,19 @@
 package podnode
 
 import (
+	"cmp"
+	"iter"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/draft"
+	"github.com/tiphys-io/tiphys/workflow/engine/internal/state"
 	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
 	"github.com/tiphys-io/tiphys/workflow/wait"
 )
@@ -38,9 +43,19 @@ func AwaitStatuses(wf *draft.Draft, pods map[string]*corev1.Pod) (waits wait.For
 }
 
 // Releasable returns the pods that the workflow has no more use for, by name, and what keeps it from releasing others.
-func Releasable(wf *draft.Draft, pods map[string]*corev1.Pod) (releasable []*corev1.Pod, waits wait.For) {
-	for _, pod := range pods {
-		if !workflow.Recorded(&wf.ObjectMeta, wf.Nodes.All(), pod) {
+func Releasable(s *state.State) (releasable []*corev1.Pod, waits wait.For) {
+	wf, suspects := s.Workflow, mayBeRecorded(s)
+	s.RecordedPods = sets.New[string]()
+	for name := range suspects {
+		pod := s.Facts.Pods[name]
+		if pod == nil {
+			continue
+		}
+		recorded := workflow.Recorded(&wf.ObjectMeta, wf.Nodes.All(), pod)
+		if recorded || workflow.Recorded(&wf.ObjectMeta, wf.Stored.Status.Nodes, pod) { // this step may be discarded
+			s.RecordedPods.Insert(name)
+		}
+		if !recorded {
 			continue
 		}
 		if status := awaitStatus(wf, pod); status.Any() {
@@ -51,4 +66,18 @@ func Releasable(wf *draft.Draft, pods map[string]*corev1.Pod) (releasable []*cor
 	}
 	slices.SortFunc(releasable, func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
 	return releasable, waits
+}
+
+// mayBeRecorded yields the names of the pods that are worth a look.
+func mayBeRecorded(s *state.State) iter.Seq[string] {
+	wf := s.Workflow
+	if s.RecordedPods == nil || wf.Status.Phase.Finished() {
+		return maps.Keys(s.Facts.Pods)
+	}
+	for before, after := range wf.Nodes.Changes() {
+		if node := cmp.Or(before, after); node != nil && node.Type.HasPod() {
+			s.RecordedPods.Insert(workflow.PodName(&wf.ObjectMeta, node))
+		}
+	}
+	return maps.Keys(s.RecordedPods)
 }

@@ -4,6 +4,8 @@ package state
 import (
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/draft"
@@ -29,6 +31,8 @@ type State struct {
 	Templates *templates.Library
 	Values    *scope.Resolver
 	Locks     *locking.Ledger
+	// RecordedPods is as in Kept, until the pods to release are listed. From then on it is for the next step.
+	RecordedPods sets.Set[string]
 
 	Before plan.BeforeWrite
 	// After has the actions that each walk lists anew. Once has those that only the walk which made a change lists.
@@ -40,6 +44,8 @@ type State struct {
 type Kept struct {
 	Nodes     *graph.Graph
 	Templates *templates.Library
+	// RecordedPods names at least all the pods that the stored nodes have no more use for.
+	RecordedPods sets.Set[string]
 }
 
 // New returns the state of a step that has yet to change anything.
@@ -60,11 +66,12 @@ func (s *State) load(stored *workflow.Workflow, kept Kept) {
 	} else {
 		s.Templates = templates.New(s.Workflow, s.Facts, s.Values.Globals)
 	}
+	s.RecordedPods = kept.RecordedPods
 	s.Locks = locking.NewLedger(s.Workflow, s.Facts, &s.After)
 }
 
 // Keep returns what the next step can use.
-func (s *State) Keep() Kept { return Kept{s.Workflow.Nodes, s.Templates} }
+func (s *State) Keep() Kept { return Kept{s.Workflow.Nodes, s.Templates, s.RecordedPods} }
 
 // ResetRequests discards the needs and the actions of a walk that a later change has made stale.
 func (s *State) ResetRequests() {

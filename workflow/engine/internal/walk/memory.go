@@ -1,7 +1,10 @@
 package walk
 
 import (
+	"maps"
+
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/scope"
@@ -36,8 +39,9 @@ type watchedPod struct {
 	span *span
 }
 
-// Resume prepares for another step, with these pods. If the last step's changes were not stored, what rests on them is forgotten.
-func (m *Memory) Resume(pods map[string]*corev1.Pod, discarded bool) {
+// Resume prepares for another step, with these pods. Changed names those that may not be as they were, or is nil.
+// If the last step's changes were not stored, what rests on them is forgotten.
+func (m *Memory) Resume(pods map[string]*corev1.Pod, changed sets.Set[string], discarded bool) {
 	if discarded {
 		for _, s := range m.newSpans {
 			s.disturb()
@@ -48,8 +52,12 @@ func (m *Memory) Resume(pods map[string]*corev1.Pod, discarded bool) {
 		}
 	}
 	m.newSpans, m.newLists = nil, nil
-	for name, watched := range m.pods {
-		if pods[name] != watched.pod {
+	suspects := maps.Keys(changed)
+	if changed == nil {
+		suspects = maps.Keys(m.pods)
+	}
+	for name := range suspects {
+		if watched, ok := m.pods[name]; ok && pods[name] != watched.pod {
 			watched.span.disturb()
 			delete(m.pods, name)
 		}
