@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
@@ -114,11 +113,7 @@ func (s *Service) Begin(reconcile *state.Reconcile, memory *Memory, clock clock.
 // NoteExisting remembers that the cached pods exist, so that none is created again if it vanishes.
 // The exception is a pod that could not be scheduled, since that has run nothing.
 func (p *Pods) NoteExisting() {
-	changed := p.restart(&p.view.unnoted)
-	if changed == nil {
-		changed = sets.KeySet(p.view.pods)
-	}
-	for name := range changed {
+	for name := range p.takeUnnoted() {
 		p.noteExisting(p.view.pods[name])
 	}
 	if len(p.memory.unseen) == 0 {

@@ -102,12 +102,20 @@ func (p *Pods) cached(name string) *corev1.Pod {
 }
 
 // TakeChanged returns the names of the pods that have changed since the last call, or nil if that is not known.
-func (p *Pods) TakeChanged() sets.Set[string] { return p.restart(&p.view.unstepped) }
+func (p *Pods) TakeChanged() (names sets.Set[string]) {
+	if v := p.memory.view; v != nil {
+		names, v.unstepped = v.unstepped, sets.New[string]()
+	}
+	return names
+}
 
-func (p *Pods) restart(changed *sets.Set[string]) sets.Set[string] {
-	names := *changed
-	if p.memory.view != nil {
-		*changed = sets.New[string]()
+// takeUnnoted returns the names of the pods that NoteExisting has yet to see.
+func (p *Pods) takeUnnoted() (names sets.Set[string]) {
+	if v := p.memory.view; v != nil {
+		names, v.unnoted = v.unnoted, sets.New[string]()
+	}
+	if names == nil {
+		return sets.KeySet(p.view.pods)
 	}
 	return names
 }
