@@ -19,7 +19,9 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/metrics"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/kube/apicall"
+	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/internal/kube/podexec"
+	"github.com/tiphys-io/tiphys/workflow"
 )
 
 // eventTimeout is needed because client-go sends events one by one, with a context that never ends.
@@ -112,4 +114,15 @@ func (o owners) Live(ctx context.Context, name cache.ObjectName) (*metav1.Object
 		return nil, nil
 	}
 	return meta, err
+}
+
+// deletedWorkflow gives the pod-cleanup queue the last version of a workflow, whose segments stay until it has been read.
+type deletedWorkflow struct {
+	*stored.Object
+	client *stored.Client
+}
+
+func (d deletedWorkflow) Nodes(ctx context.Context) (workflow.Nodes, error) {
+	loaded, err := d.client.Nodes(ctx, d.Object, offload.Loaded{})
+	return loaded.Nodes, err
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/podcommands"
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile"
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/podcontrol"
+	"github.com/tiphys-io/tiphys/controller/internal/segments"
 	"github.com/tiphys-io/tiphys/controller/internal/settings"
 	"github.com/tiphys-io/tiphys/internal/kube/apicall"
 	"github.com/tiphys-io/tiphys/internal/kube/argoinstall"
@@ -46,6 +47,7 @@ type Controller struct {
 	createGuard *createguard.Guard
 	commands    *podcommands.Runner
 	keeper      *detached.Keeper
+	segments    *segments.Collector
 	locks       *lockbroker.Broker
 	reconciler  *reconcile.Reconciler
 
@@ -75,6 +77,7 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 	c.informers = c.newInformers()
 	c.watch(c.informers.workflows, c.informers.pods, c.informers.repositories)
 	c.addQueues()
+	c.addSegments()
 	c.addReconciler()
 	c.addHandlers()
 	c.addHousekeeping()

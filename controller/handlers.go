@@ -36,7 +36,7 @@ func handle[T any](c *Controller, name string, from cache.SharedInformer, change
 func (c *Controller) workflowChanged(before, after *stored.Object) {
 	// After a relist, a name that was reused looks like an update.
 	if before != nil && (after == nil || after.UID != before.UID) {
-		c.cleanup.WorkflowDeleted(before)
+		c.cleanup.WorkflowDeleted(deletedWorkflow{Object: before, client: c.clients.unlimited.workflows})
 	}
 	// Clones and PodDisruptionBudgets come before the write that adds a finalizer, which may fail, or be skipped by a relist.
 	if before != nil && (after == nil || workflow.HasFinalizer(before.Meta()) || after.UID != before.UID ||

@@ -254,6 +254,7 @@ func (w *world) prepare(changes ...func(*Options)) *instance {
 	w.must(err)
 	c.elector.RetryPeriod = 200 * time.Millisecond
 	c.createGuard.Window = time.Second
+	c.segments.Grace = 50 * time.Millisecond
 	return c
 }
 

@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"errors"
+	"fmt"
 	"regexp"
 	"time"
 
@@ -16,9 +17,15 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/lookup"
 	"github.com/tiphys-io/tiphys/controller/internal/settings"
 	"github.com/tiphys-io/tiphys/internal/kube/injection"
+	"github.com/tiphys-io/tiphys/internal/kube/storedjson"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 	"github.com/tiphys-io/tiphys/workflow/engine/platform"
+)
+
+const (
+	minWorkflowSize = 1 << 10
+	maxOffloadedMiB = 1 << 20
 )
 
 // Options configure a controller. Start from DefaultOptions.
@@ -39,6 +46,11 @@ type Options struct {
 	SharedLockNamespaces []string
 	// TransientErrors, if set, matches more retryable errors: those of creating a pod, and the messages of failed attempts.
 	TransientErrors *regexp.Regexp
+
+	// MaxWorkflowSize is the size, in bytes, beyond which a workflow's nodes are compressed and, if need be, offloaded.
+	MaxWorkflowSize int
+	// MaxOffloadedMiB is how much the offloaded nodes of one namespace may take before its growing workflows are ended.
+	MaxOffloadedMiB int
 
 	WorkflowWorkers int
 	// QPS and Burst limit the API calls of the workflow workers together.
@@ -82,6 +94,8 @@ func DefaultOptions() Options {
 		Namespace:         "tiphys",
 		ConfigMap:         "workflow-controller-configmap",
 		LeaseDuration:     15 * time.Second,
+		MaxWorkflowSize:   storedjson.CompressAbove,
+		MaxOffloadedMiB:   256,
 		WorkflowWorkers:   32,
 		QPS:               500,
 		Burst:             1000,
@@ -116,6 +130,10 @@ func (o *Options) check() error {
 		return errors.New("the lease's duration must be a whole number of seconds, and at least one")
 	case o.WorkflowWorkers < 1 || o.PodCleanupWorkers < 1:
 		return errors.New("there must be at least one workflow worker and one pod-cleanup worker")
+	case o.MaxWorkflowSize < minWorkflowSize || o.MaxWorkflowSize > storedjson.CompressAbove:
+		return fmt.Errorf("the size of a workflow must be from %d to %d bytes", minWorkflowSize, storedjson.CompressAbove)
+	case o.MaxOffloadedMiB < 1 || o.MaxOffloadedMiB > maxOffloadedMiB:
+		return fmt.Errorf("the offloaded nodes of a namespace must be allowed from 1 to %d MiB", maxOffloadedMiB)
 	case o.QPS <= 0 || o.Burst < 1 || o.PodCleanupQPS < 0 || o.PodCleanupBurst < 0:
 		return errors.New("QPS and burst must be positive")
 	case o.ExecutorImage == "" || o.AgentImage == "":

@@ -173,6 +173,12 @@ func TestEachRightHasAUseAndEachCallARight(t *testing.T) {
 	}
 	w.useStoreGuard()
 
+	// A deleted workflow's nodes are read for the pods that they name.
+	w.submit("large", bulky(noise(150<<10), 8, ""))
+	w.awaitPods("large", 2)
+	w.await("the nodes to be offloaded", func() bool { return len(w.segments()) > 0 })
+	w.remove("large")
+
 	used := func() sets.Set[string] {
 		rights := sets.New[string]()
 		for right := range noted.Range {

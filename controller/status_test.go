@@ -1,8 +1,6 @@
 package controller
 
 import (
-	"crypto/rand"
-	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -136,25 +134,6 @@ func TestLargeWorkflowIsCompressedAndReadBackAfterARestart(t *testing.T) {
 	}
 	if node, _ := wf.Status.Nodes.Find("wf", "wf.ballast(7:7)"); node == nil || string(*node.Inputs.Parameters[0].Value) != value {
 		t.Error("a node's input did not come back whole")
-	}
-}
-
-func TestWorkflowThatCannotFitEndsAndReleasesItsPods(t *testing.T) {
-	for limit, copies := range map[string]int{"etcd": 11, "API server": 18} {
-		t.Run(limit, func(t *testing.T) {
-			w := newWorld(t)
-			w.start()
-			noise := make([]byte, 150<<10)
-			_, _ = rand.Read(noise) // it never fails
-			w.submit("wf", bulky(base64.StdEncoding.EncodeToString(noise), copies, "a"))
-			for _, pod := range w.awaitPods("wf", 2) {
-				if pod.Annotations[workflow.AnnotationNodeName] == "wf.a" {
-					w.exit(pod.Name, 0)
-				}
-			}
-			w.contains(w.ends("wf", workflow.Error).Status.Message, "too large to store", "split it")
-			w.awaitRelease()
-		})
 	}
 }
 

@@ -23,6 +23,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile"
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/lookup"
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/podcontrol"
+	"github.com/tiphys-io/tiphys/controller/internal/segments"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/controller/internal/templates"
 	"github.com/tiphys-io/tiphys/queue"
@@ -57,6 +58,27 @@ func (c *Controller) addQueues() {
 	c.loops = append(c.loops, c.cleanup.Run, c.keeper.Run)
 }
 
+// addSegments adds the collector of the segments that hold the nodes of large workflows.
+func (c *Controller) addSegments() {
+	api := c.withOwnRateLimit()
+	c.segments = segments.New(segments.Config{
+		Config: c.backgroundQueue("segments"), API: api.config, Client: api.workflows, Resolving: c.cleanup.Resolving,
+		Namespace: c.settings.ManagedNamespace, Instance: func() string { return c.settings.Get().InstanceID },
+		NamespaceLimit: c.options.MaxOffloadedMiB << 20,
+	})
+	c.watch(c.segments.Informer)
+	c.loops = append(c.loops, c.segments.Run)
+	c.offloadWith(c.clients.workflows)
+	handle(c, "segments", c.informers.workflows, func(before, after *stored.Object) {
+		c.segments.Check(cache.MetaObjectToName(cmp.Or(after, before)))
+	})
+}
+
+// offloadWith sets up a client that writes nodes.
+func (c *Controller) offloadWith(client *stored.Client) {
+	client.MaxSize, client.Admit = c.options.MaxWorkflowSize, c.segments.Admit
+}
+
 // watch has informers run while the controller leads.
 func (c *Controller) watch(informers ...cache.SharedIndexInformer) {
 	for _, informer := range informers {
@@ -84,7 +106,8 @@ func (c *Controller) addReconciler() {
 	c.reconciler = &reconcile.Reconciler{
 		Client: c.clients.workflows, Workflows: c.informers.workflows.GetStore(), Queue: c.workflows, Shares: c.shares,
 		Settings: c.settings, Lookups: lookups, Commands: c.commands, Locks: c.locks, Keeper: c.keeper, Memos: lookups.Memos,
-		Objects: provision.Objects{Claims: c.clients.core, PDBs: policyv1client.NewForConfigOrDie(c.clients.config)},
+		Segments: c.segments,
+		Objects:  provision.Objects{Claims: c.clients.core, PDBs: policyv1client.NewForConfigOrDie(c.clients.config)},
 		PodControl: &podcontrol.Service{
 			Core: c.clients.core, Client: c.clients.workflows, Cache: c.informers.pods.GetIndexer(), Changes: &c.podChanges,
 			Cleanup: c.cleanup, Guard: c.createGuard, Keeper: c.keeper, Throttle: throttle, Metrics: c.metrics,
@@ -185,6 +208,7 @@ func (c *Controller) addCron(counted func(*stored.Object)) *cron.Runner {
 
 func (c *Controller) addArtifactGC() {
 	api := c.withOwnRateLimit()
+	c.offloadWith(api.workflows)
 	collector := artifactgc.New(artifactgc.Config{
 		Config: c.backgroundQueue("artifact_gc"), Core: api.core, Client: api.workflows, Workflows: c.informers.workflows.GetStore(),
 		Store: c.options.Store, Settings: c.settings.ForEngine, Clock: clock.RealClock{}, Warn: c.events.Warn,

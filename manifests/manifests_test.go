@@ -64,10 +64,13 @@ func TestEachTreeGrantsOnlyWhatItPromises(t *testing.T) {
 func TestOverlaysBesideArgoLeaveItsObjectsAlone(t *testing.T) {
 	for _, dir := range []string{"overlays/in-place", "overlays/canary"} {
 		out := kustomize(t, dir)
-		for _, text := range []string{"kind: CustomResourceDefinition", "kind: Namespace\n", "namespace: tiphys\n", "name: workflow-controller"} {
+		for _, text := range []string{"group: argoproj.io", "kind: Namespace\n", "namespace: tiphys\n", "name: workflow-controller"} {
 			if bytes.Contains(out, []byte(text)) {
 				t.Errorf("%s has %q", dir, text)
 			}
+		}
+		if !bytes.Contains(out, []byte("name: workflowsegments.tiphys.io\n")) {
+			t.Errorf("%s lacks the CRD that Argo does not have", dir)
 		}
 		if !bytes.Contains(out, []byte("name: tiphys-controller\n  namespace: argo\nspec:")) {
 			t.Errorf("%s has no Deployment in Argo's namespace", dir)

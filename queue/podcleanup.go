@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -40,10 +41,16 @@ type Owners interface {
 }
 
 // DeletedWorkflow is the last known state of a workflow. A worker, not the
-// event handler, calls Nodes, which may have megabytes to decompress.
+// event handler, calls Nodes, which may have megabytes to read and decompress.
 type DeletedWorkflow interface {
 	Meta() *metav1.ObjectMeta
-	Nodes() (workflow.Nodes, error)
+	Nodes(ctx context.Context) (workflow.Nodes, error)
+}
+
+type parkedWorkflow struct {
+	DeletedWorkflow
+	// indexRead is set once the pods in the index have been dealt with, although the nodes may still be out of reach.
+	indexRead atomic.Bool
 }
 
 type PodCleanupConfig struct {
@@ -72,7 +79,7 @@ type PodCleanup struct {
 	tasks   *Queue[task]
 	limiter *fair.Limiter
 	windows *windows
-	// parked maps the UID of a deleted workflow to its *DeletedWorkflow, until a worker has read it.
+	// parked maps the UID of a deleted workflow to its *parkedWorkflow, until a worker has read it.
 	parked sync.Map
 	// gone holds the UIDs of workflows known not to exist, to spare a live read for each pod event.
 	gone *utilcache.Expiring
@@ -152,8 +159,14 @@ func stopKey(uid types.UID) types.UID { return uid + "/stop" }
 // WorkflowDeleted queues the release of all the pods of a workflow that has left the watch, unless it proves to exist still.
 func (c *PodCleanup) WorkflowDeleted(final DeletedWorkflow) {
 	meta := final.Meta()
-	c.parked.Store(meta.UID, &final)
+	c.parked.Store(meta.UID, &parkedWorkflow{DeletedWorkflow: final})
 	c.tasks.Add(task{kind: resolveDeleted, workflow: cache.MetaObjectToName(meta), owner: meta.UID})
+}
+
+// Resolving reports whether the nodes of a deleted workflow have yet to be read.
+func (c *PodCleanup) Resolving(uid types.UID) bool {
+	_, parked := c.parked.Load(uid)
+	return parked
 }
 
 // CheckOwner queues a look at whether a workflow still has a use for its pods.

@@ -126,7 +126,7 @@ func (d deleted) Meta() *metav1.ObjectMeta {
 	return &metav1.ObjectMeta{Namespace: d.name.Namespace, Name: d.name.Name, UID: ownerUID, Annotations: map[string]string{workflow.AnnotationRun: "1"}}
 }
 
-func (d deleted) Nodes() (workflow.Nodes, error) { return d.nodes, d.err }
+func (d deleted) Nodes(context.Context) (workflow.Nodes, error) { return d.nodes, d.err }
 
 func TestReleaseRemovesOurFinalizerAloneAndOnce(t *testing.T) {
 	b := newBench(t)

@@ -4,12 +4,14 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tiphys-io/tiphys/indexes"
+	"github.com/tiphys-io/tiphys/internal/kube/apicall"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -17,16 +19,17 @@ import (
 // in its nodes for those that the index has not heard of yet.
 func (c *PodCleanup) resolveDeleted(ctx context.Context, t task) error {
 	parked, _ := c.parked.Load(t.owner)
-	final, ok := parked.(*DeletedWorkflow)
+	final, ok := parked.(*parkedWorkflow)
 	if !ok {
 		return nil
 	}
 	pods := indexes.PodsOf(c.config.Pods, t.workflow, t.owner)
-	missed := c.missedByIndex(t, *final, pods)
+	nodes, outage := c.readNodes(ctx, t, final)
+	missed := missedByIndex(final.Meta(), nodes, pods)
 	deleted := false
 	if len(pods)+len(missed) > 0 {
 		var err error
-		if deleted, err = c.confirmDeletion(ctx, t, (*final).Meta()); err != nil {
+		if deleted, err = c.confirmDeletion(ctx, t, final.Meta()); err != nil {
 			return err
 		}
 	}
@@ -38,10 +41,31 @@ func (c *PodCleanup) resolveDeleted(ctx context.Context, t task) error {
 			c.tasks.Add(task{kind: releasePod, workflow: t.workflow, owner: t.owner, release: release{pod: name, path: PathFallback}})
 		}
 	}
-	c.parked.CompareAndDelete(t.owner, parked) // one that came back to the watch may have left it again
-	// checkOwner does nothing while this workflow is parked, so run it again for pods cached meanwhile.
+	final.indexRead.Store(true)
+	if outage == nil {
+		c.parked.CompareAndDelete(t.owner, parked) // one that came back to the watch may have left it again
+	}
+	// checkOwner has done nothing until now, so run it again for pods cached meanwhile.
 	c.CheckOwner(t.workflow, t.owner)
-	return nil
+	return outage
+}
+
+// nodesTimeout allows for the many calls that offloaded nodes may take.
+const nodesTimeout = 2 * time.Minute
+
+// readNodes returns an error only if a later try may succeed.
+func (c *PodCleanup) readNodes(ctx context.Context, t task, final DeletedWorkflow) (workflow.Nodes, error) {
+	ctx, cancel := context.WithTimeout(ctx, nodesTimeout)
+	defer cancel()
+	nodes, err := final.Nodes(ctx)
+	if apicall.Unavailable(err) {
+		return nil, err
+	}
+	if err != nil {
+		c.config.Log.WithField("workflow", t.workflow).WithError(err).
+			Warn("Cannot read the nodes of a deleted workflow; the orphan check will find any pod that the index missed")
+	}
+	return nodes, nil
 }
 
 // confirmDeletion reports whether a workflow that has left the watch is deleted. The event
@@ -58,17 +82,12 @@ func (c *PodCleanup) confirmDeletion(ctx context.Context, t task, final *metav1.
 }
 
 // missedByIndex returns the names of the pods that a deleted workflow's nodes may have, other than the indexed ones.
-func (c *PodCleanup) missedByIndex(t task, final DeletedWorkflow, pods []*corev1.Pod) (names []string) {
-	nodes, err := final.Nodes()
-	if err != nil {
-		c.config.Log.WithField("workflow", t.workflow).WithError(err).
-			Warn("Cannot read the nodes of a deleted workflow; the orphan check will find any pod that the index missed")
-	}
+func missedByIndex(final *metav1.ObjectMeta, nodes workflow.Nodes, pods []*corev1.Pod) (names []string) {
 	indexed := make(map[string]bool, len(pods))
 	for _, pod := range pods {
 		// After a retry, or if the pod was being replaced, another may have that name.
 		replaced := nodes[pod.Annotations[workflow.AnnotationNodeID]].Replaces(pod)
-		indexed[pod.Name] = workflow.SameRun(final.Meta(), pod) && !replaced
+		indexed[pod.Name] = workflow.SameRun(final, pod) && !replaced
 	}
 	for _, node := range nodes {
 		// A node has an exit code only if its pod has been through the cache, so the index did not miss that one.
@@ -76,7 +95,7 @@ func (c *PodCleanup) missedByIndex(t task, final DeletedWorkflow, pods []*corev1
 			continue
 		}
 		// A status may have been written by anyone, and a name that no pod can have would be tried for ever.
-		if name := workflow.PodName(final.Meta(), node); !indexed[name] && len(validation.IsDNS1123Subdomain(name)) == 0 {
+		if name := workflow.PodName(final, node); !indexed[name] && len(validation.IsDNS1123Subdomain(name)) == 0 {
 			names = append(names, name)
 		}
 	}
@@ -85,7 +104,8 @@ func (c *PodCleanup) missedByIndex(t task, final DeletedWorkflow, pods []*corev1
 
 // checkOwner releases the pods of a workflow that will record no more outcomes.
 func (c *PodCleanup) checkOwner(ctx context.Context, t task) error {
-	if _, parked := c.parked.Load(t.owner); parked || inUse(c.config.Owners.Cached(t.workflow), t) {
+	parked, _ := c.parked.Load(t.owner)
+	if final, ok := parked.(*parkedWorkflow); ok && !final.indexRead.Load() || inUse(c.config.Owners.Cached(t.workflow), t) {
 		return nil // whatever ends its use is an event, and leads back here
 	}
 	// The pods are read before the owner, so that none is newer than what is said of it.

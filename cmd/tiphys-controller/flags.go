@@ -48,6 +48,10 @@ func addFlags(set *pflag.FlagSet) *flags {
 	set.StringVar(&o.ServiceAccount, "service-account", "", "the controller's own service account, which no workflow's pod may use")
 	set.StringSliceVar(&o.SharedLockNamespaces, "shared-lock-namespaces", nil,
 		"namespaces whose mutexes and semaphores the workflows of any other may take, or * for all")
+	set.IntVar(&o.MaxWorkflowSize, "max-workflow-size", o.MaxWorkflowSize,
+		"bytes of a Workflow beyond which its nodes are compressed and, if that is not enough, offloaded")
+	set.IntVar(&o.MaxOffloadedMiB, "max-offloaded-mib", o.MaxOffloadedMiB,
+		"MiB of offloaded nodes in one namespace beyond which its workflows that still grow are ended")
 	set.IntVar(&o.WorkflowWorkers, "workflow-workers", o.WorkflowWorkers, "workflows reconciled at once")
 	set.Float64Var(&o.QPS, "qps", o.QPS, "API calls a second for reconciling")
 	set.IntVar(&o.Burst, "burst", o.Burst, "API calls allowed at once above --qps")

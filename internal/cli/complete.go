@@ -97,7 +97,7 @@ func completeSteps(flags *clusterFlags, choices func(*workflow.Workflow) []strin
 	return completing(flags, func(b *batch, args []string) []string {
 		if len(args) > 0 && choices != nil {
 			if stored, _ := b.find(args[0]); stored != nil {
-				return choices(stored.DecodeOrSummary())
+				return choices(stored.DecodeOrSummary(b.ctx))
 			}
 		}
 		return nil

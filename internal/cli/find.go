@@ -129,7 +129,7 @@ func (f *finder) readAgain(summary *workflow.Workflow) (*client.Stored, *workflo
 	if stored.Summary.UID != summary.UID {
 		return nil, nil, errors.New("another workflow has taken its name")
 	}
-	wf, err := stored.Decode()
+	wf, err := stored.Decode(f.ctx)
 	return stored, wf, err
 }
 

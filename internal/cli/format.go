@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/workflow"
 )
 
 // format is the value of --output. It is empty for the human-readable form.
@@ -60,10 +62,29 @@ func export(b *batch, names []string, f format) {
 		return
 	}
 	var items [][]byte
-	b.each(names, func(stored *client.Stored) { items = append(items, stored.JSON) })
+	b.each(names, func(stored *client.Stored) { items = append(items, b.whole(stored)) })
 	if len(items) > 0 || !b.failed && len(names) != 1 {
 		printObjects(b, items, len(names) != 1, f)
 	}
+}
+
+// whole returns a workflow's JSON with its offloaded nodes. If it cannot, it fails the command, and returns what is stored.
+func (b *batch) whole(stored *client.Stored) []byte {
+	data, err := stored.Whole(b.ctx)
+	if !b.check(err) {
+		return stored.JSON
+	}
+	return data
+}
+
+// decode makes do with the summary of a workflow that does not fit our types. Offloaded nodes that
+// cannot be read fail the command, since what it shows would seem to be whole.
+func (b *batch) decode(stored *client.Stored) *workflow.Workflow {
+	wf, err := stored.Decode(b.ctx)
+	if stored.Offloaded() {
+		b.check(err)
+	}
+	return cmp.Or(wf, stored.Summary)
 }
 
 func printObjects(b *batch, items [][]byte, list bool, f format) {

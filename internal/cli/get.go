@@ -44,7 +44,7 @@ func describe(b *batch, names []string, view display.View) {
 	style := display.StyleFor(b.cmd.OutOrStdout())
 	var gap []string
 	b.each(names, func(stored *client.Stored) {
-		wf, err := stored.Decode()
+		wf, err := stored.Decode(b.ctx)
 		wf = cmp.Or(wf, stored.Summary)
 		lines := slices.Concat(gap, display.Header(wf, time.Now(), b.hints.Flags(wf)),
 			paragraph(display.Nodes(wf, time.Now(), style, view)), paragraph(b.hints.Approvals(wf)))

@@ -85,7 +85,7 @@ func graphOfWorkflow(cmd *cobra.Command, opts *clusterFlags, name string) ([]*di
 	if err != nil {
 		return nil, err
 	}
-	wf, err := stored.Decode()
+	wf, err := stored.Decode(b.ctx)
 	if err != nil {
 		return nil, err
 	}

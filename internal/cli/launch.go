@@ -70,7 +70,7 @@ func (l *launch) finish(b *batch, list bool) {
 	if l.output != "" && l.output != "name" && len(l.started) > 0 {
 		items := make([][]byte, len(l.started))
 		for i, stored := range l.started {
-			items[i] = stored.JSON
+			items[i] = b.whole(stored)
 		}
 		printObjects(b, items, list, l.output)
 	}

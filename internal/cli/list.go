@@ -37,8 +37,8 @@ func newListCommand() *cobra.Command {
 			table.Wide = output == "wide"
 			table.Now = time.Now()
 			b.each(nil, func(stored *client.Stored) {
-				if stored.Summary.Status.Phase.Unsuccessful() {
-					table.Add(stored.DecodeOrSummary()) // for the name of the step that failed
+				if stored.Summary.Status.Phase.Unsuccessful() && !stored.Offloaded() {
+					table.Add(stored.DecodeOrSummary(b.ctx)) // for the name of the step that failed
 				} else {
 					table.Add(stored.Summary)
 				}

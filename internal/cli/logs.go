@@ -51,7 +51,7 @@ name of a pod or a template. It takes in all that is inside it.`,
 		RunE: opts.cluster.with(func(b *batch, args []string) {
 			b.each(args[:1], func(stored *client.Stored) {
 				r := &logReader{logsOptions: &opts, batch: b, steps: args[1:], seen: map[string]bool{}}
-				b.checkFor(stored.Summary, r.run(stored.DecodeOrSummary()))
+				b.checkFor(stored.Summary, r.run(b.decode(stored)))
 			})
 		}),
 	}
@@ -250,7 +250,7 @@ func (r *logReader) followSteps(ctx context.Context) error {
 	}
 	if !over(r.first) {
 		err := r.batch.objects(r.first).Follow(ctx, &r.first.ObjectMeta, func(stored *client.Stored) bool {
-			wf := stored.DecodeOrSummary()
+			wf := stored.DecodeOrSummary(ctx)
 			r.choose(wf)
 			return over(wf)
 		})

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/tiphys-io/tiphys/internal/cli/client"
+	"github.com/tiphys-io/tiphys/internal/kube/storedjson"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
 )
@@ -60,13 +61,22 @@ func (o *resubmitOptions) resubmit(b *batch, summary *workflow.Workflow) (*clien
 		prefix := cmp.Or(wf.GenerateName, wf.Name+"-")
 		options.Name = prefix[:min(len(prefix), maxPrefix)] + rand.String(suffix)
 	}
-	next, err := clientedit.Resubmit(wf, options, time.Now())
-	if err != nil {
-		return nil, err
+	options.ByReference = stored.Offloaded()
+	manifest, err := resubmitted(stored, wf, options)
+	if err == nil && len(manifest) > storedjson.CompressAbove {
+		options.ByReference = true
+		manifest, err = resubmitted(stored, wf, options)
 	}
-	manifest, err := stored.Derived(next)
 	if err != nil {
 		return nil, err
 	}
 	return b.objects(wf).Submit(b.ctx, manifest, false)
+}
+
+func resubmitted(stored *client.Stored, wf *workflow.Workflow, options clientedit.ResubmitOptions) ([]byte, error) {
+	next, err := clientedit.Resubmit(wf, options, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	return stored.Derived(next)
 }

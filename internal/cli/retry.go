@@ -101,7 +101,7 @@ func (o *retryOptions) run(b *batch, names []string) {
 			if err != nil {
 				return err
 			}
-			manifest, err := stored.Edited(next)
+			manifest, err := stored.Edited(b.ctx, next)
 			if err == nil {
 				stored, err = reopen(b, wf, manifest, pods)
 			}

@@ -111,7 +111,7 @@ func (e *execution) follow(ctx context.Context) (*workflow.Workflow, error) {
 	var wf *workflow.Workflow
 	var failure error
 	err := e.workflows.Follow(ctx, &e.submitted.ObjectMeta, func(stored *client.Stored) (over bool) {
-		wf, failure = stored.Decode()
+		wf, failure = stored.Decode(ctx)
 		if failure == nil {
 			lines.Update(wf)
 			over, failure = e.advance(ctx, wf)

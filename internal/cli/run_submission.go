@@ -222,7 +222,7 @@ func (s *submission) submit(ctx context.Context, core corev1client.CoreV1Interfa
 	if err != nil {
 		return nil, s.document.Problem("", "%v", err)
 	}
-	return stored.Decode()
+	return stored.Decode(ctx)
 }
 
 func (c *companion) create(ctx context.Context, core corev1client.CoreV1Interface) error {

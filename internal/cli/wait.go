@@ -76,8 +76,10 @@ func awaitEnds(ctx context.Context, b *batch, awaited []*workflow.Workflow, out 
 		wf := awaited[i]
 		last, err := followToEnd(ctx, b, wf, nil)
 		ends[i] = last
-		if last != nil {
-			wf = last.DecodeOrSummary()
+		if last != nil && last.Summary.Status.Phase == workflow.Succeeded {
+			wf = last.Summary
+		} else if last != nil {
+			wf = last.DecodeOrSummary(ctx)
 		} else if wf.Status.Phase.Unsuccessful() {
 			wf = b.withNodes(wf) // for the name of the step that failed
 		}

@@ -41,13 +41,13 @@ func watch(b *batch, stored *client.Stored, out io.Writer, logs bool) *client.St
 	defer cancel(nil)
 	console := display.NewConsole(out, cancel)
 	defer console.Close()
-	wf := stored.DecodeOrSummary()
+	wf := b.decode(stored)
 	if !wf.Status.Phase.Finished() {
 		show, stop := startView(ctx, b, wf, console, logs)
 		show(wf)
 		_, err := followToEnd(ctx, b, wf, func(next *client.Stored) {
 			stored = next
-			wf = next.DecodeOrSummary()
+			wf = next.DecodeOrSummary(ctx)
 			show(wf)
 		})
 		stop()

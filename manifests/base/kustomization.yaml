@@ -9,6 +9,7 @@ resources:
   - rbac-own-namespace.yaml
   - rbac-workflows.yaml
   - rbac-cluster.yaml
+  - rbac-people.yaml
   - deployment.yaml
 labels:
   - pairs:

@@ -8,6 +8,10 @@ rules:
   - apiGroups: [argoproj.io]
     resources: [workflows]
     verbs: [get, list, watch, create, update, patch, delete]
+  # These hold the nodes of a workflow that is too large for one object.
+  - apiGroups: [tiphys.io]
+    resources: [workflowsegments]
+    verbs: [get, list, watch, create, delete]
   # Lets a pod's owner reference set blockOwnerDeletion.
   - apiGroups: [argoproj.io]
     resources: [workflows/finalizers]

@@ -7,4 +7,5 @@ resources:
   - clusterworkflowtemplates.yaml
   - cronworkflows.yaml
   - workflows.yaml
+  - workflowsegments.yaml
   - workflowtemplates.yaml

@@ -17,6 +17,10 @@ import (
 // LabelResubmittedFrom names the workflow that another is a copy of.
 const LabelResubmittedFrom = "workflows.argoproj.io/resubmitted-from-workflow"
 
+// AnnotationReuseFrom has the UID of that workflow. It is set on a memoized resubmit
+// whose nodes are too large to create it with, so that the controller copies them.
+const AnnotationReuseFrom = "tiphys.io/reuse-from"
+
 const labelCreator = "workflows.argoproj.io/creator"
 
 // ResubmitOptions describe the workflow that Resubmit makes.
@@ -24,8 +28,10 @@ type ResubmitOptions struct {
 	// Name is the new workflow's. If it is empty, the API server generates one.
 	Name string
 	// Memoized reuses the pods that succeeded. It needs Name, since node IDs are made from it.
-	Memoized   bool
-	Parameters map[string]string
+	Memoized bool
+	// ByReference leaves it to the controller to copy the nodes that Memoized reuses.
+	ByReference bool
+	Parameters  map[string]string
 }
 
 // Resubmit returns a new workflow with the same spec.
@@ -36,7 +42,11 @@ func Resubmit(wf *workflow.Workflow, options ResubmitOptions, now time.Time) (*w
 	case options.Memoized && options.Name == "":
 		return nil, errors.New("a memoized resubmit needs a name")
 	}
-	old := wf.DeepCopy()
+	old := new(*wf)
+	if !options.Memoized || options.ByReference {
+		old.Status.Nodes = nil
+	}
+	old = old.DeepCopy()
 	next := &workflow.Workflow{TypeMeta: old.TypeMeta, Spec: old.Spec, ObjectMeta: metav1.ObjectMeta{
 		Name: options.Name, GenerateName: cmp.Or(old.GenerateName, old.Name+"-"), Namespace: old.Namespace,
 		Labels: map[string]string{}, Annotations: old.Annotations, OwnerReferences: old.OwnerReferences,
@@ -48,16 +58,30 @@ func Resubmit(wf *workflow.Workflow, options ResubmitOptions, now time.Time) (*w
 	})
 	next.Labels[LabelResubmittedFrom] = old.Name
 	resetSpec(&next.Spec, options.Parameters)
-	if options.Memoized {
+	delete(next.Annotations, AnnotationReuseFrom)
+	switch {
+	case options.Memoized && options.ByReference:
+		metav1.SetMetaDataAnnotation(&next.ObjectMeta, AnnotationReuseFrom, string(old.UID))
+	case options.Memoized:
 		next.Status.Nodes = memoize(newGraph(old), next.Name, storedTime(now))
 	}
 	return next, nil
 }
 
-// RestoreReused repairs the second of two memoized resubmits by Argo's CLI, which drops the nodes that
-// the first one reused, or makes them Pending. It returns nil if there are none to restore.
+// ReusesAll reports whether a workflow was resubmitted from previous with ByReference.
+func ReusesAll(previous, resubmitted *metav1.ObjectMeta) bool {
+	uid, ok := resubmitted.Annotations[AnnotationReuseFrom]
+	return ok && uid == string(previous.UID)
+}
+
+// RestoreReused copies the nodes of a resubmit with ByReference. It also repairs the second of two memoized resubmits by
+// Argo's CLI, which drops the nodes that the first one reused, or makes them Pending. It returns nil if there are none to restore.
 func RestoreReused(previous, resubmitted *workflow.Workflow, now time.Time) *workflow.Workflow {
 	next := resubmitted.DeepCopy()
+	if len(next.Status.Nodes) == 0 && ReusesAll(&previous.ObjectMeta, &next.ObjectMeta) {
+		next.Status.Nodes = memoize(newGraph(previous), next.Name, storedTime(now))
+		return next
+	}
 	restored := false
 	nodes := next.Status.Nodes
 	for id, node := range memoize(newGraph(previous), next.Name, storedTime(now)) {

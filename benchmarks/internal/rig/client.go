@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/internal/kube/offload"
 )
 
 // acceptMetadata spares both sides the body of an object that was just written.
@@ -76,8 +77,16 @@ func (c *Client) Nodes(ctx context.Context, name string) (workflow.Nodes, error)
 	if err != nil {
 		return nil, err
 	}
-	err = wf.Status.Expand()
+	err = c.Offloaded().Expand(ctx, wf)
 	return wf.Status.Nodes, err
+}
+
+// Offloaded reads the nodes that are outside their workflows.
+func (c *Client) Offloaded() offload.Client { return offload.Client{API: c.Core.RESTClient()} }
+
+// Segments reads the metadata of the objects that hold those nodes.
+func (c *Client) Segments() metadata.ResourceInterface {
+	return c.metadata.Resource(offload.Resource).Namespace(c.Namespace)
 }
 
 // Lease reads the controllers' lease.

@@ -56,7 +56,7 @@ func (r *reconciliation) commit(ctx context.Context, later bool) (bool, error) {
 	case !done && len(r.deleted) == 0 && !recouped && slices.Equal(next.Status.Conditions, before.Status.Conditions):
 		return true, nil
 	}
-	version, err := r.version.Next(&next, false)
+	version, err := r.version.Next(&next, false, nil)
 	if err != nil {
 		return false, err
 	}

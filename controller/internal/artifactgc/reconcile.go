@@ -68,7 +68,10 @@ func (r *reconciliation) run(ctx context.Context) error {
 	case !r.object.Completed() || r.deleting() && workflow.HasFinalizer(meta):
 		return nil // the engine is ending it, and its cleanup may yet read artifacts
 	}
-	r.version = stored.Decode(r.object)
+	var err error
+	if r.version, err = r.config.Client.Load(ctx, r.object, nil); err != nil {
+		return err
+	}
 	found := takeSurvey(r.version.Workflow)
 	if err := r.version.StatusErr; err != nil {
 		found.failures = []string{"cannot tell what to delete: " + err.Error()}
@@ -78,7 +81,7 @@ func (r *reconciliation) run(ctx context.Context) error {
 	for _, failure := range found.failures {
 		r.fail(failure)
 	}
-	err := r.collect(ctx, found)
+	err = r.collect(ctx, found)
 	if len(r.failures) > 0 && r.deleting() && apicall.Terminating(apicall.Probe(ctx, r.pods, r.config.Settings().AgentImage)) {
 		return r.abandon(ctx, "artifacts are left behind, since the namespace is being deleted: "+r.failures[0])
 	}

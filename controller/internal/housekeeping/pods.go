@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/utils/lru"
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/indexes"
@@ -40,10 +39,9 @@ const catchUp = time.Second
 // It knows only the pods that were marked by the patch that released them. So it cannot delete
 // one whose outcome is not stored, and the marks are its backlog. A pod that is to stay loses its mark.
 type PodGC struct {
-	config PodGCConfig
-	tasks  *queue.Queue[podTask]
-	// outcomes holds the phases of steps by node ID, for each of the last versions of workflows that were read.
-	outcomes *lru.Cache
+	config   PodGCConfig
+	tasks    *queue.Queue[podTask]
+	outcomes *outcomes
 }
 
 // podTask names a marked pod, or with owner set a workflow whose marked pods are all to be judged.
@@ -89,7 +87,7 @@ func TrimPod(pod *corev1.Pod) {
 }
 
 func NewPodGC(config PodGCConfig) *PodGC {
-	return &PodGC{config: config, tasks: queue.New(config.Config, podTask.flow), outcomes: lru.New(maxOutcomes)}
+	return &PodGC{config: config, tasks: queue.New(config.Config, podTask.flow), outcomes: newOutcomes(config.Client)}
 }
 
 func (g *PodGC) Run(ctx context.Context) { g.tasks.Run(ctx, g.process) }
@@ -146,7 +144,7 @@ func (g *PodGC) process(ctx context.Context, t podTask) error {
 		return err
 	}
 	if verdict == removeIfSucceeded {
-		phase, err := g.stepPhase(ctx, owner, pod)
+		phase, err := g.outcomes.stepPhase(ctx, owner, pod)
 		if err != nil || !phase.Settled() && (phase != "" || !owner.Completed()) {
 			// The cache is behind the write that released the pod.
 			g.tasks.AddAfter(t, catchUp)
@@ -196,35 +194,4 @@ func (g *PodGC) unmark(ctx context.Context, pod *corev1.Pod) error {
 		return fmt.Errorf("removing the label %s: %w", workflow.LabelPodGC, err)
 	}
 	return nil
-}
-
-// maxOutcomes is how many versions of workflows have their steps' phases remembered.
-const maxOutcomes = 128
-
-// stepPhase returns the phase of a pod's step, which may differ from the pod's: one whose injected sidecar
-// was stopped has Failed. It is empty if the workflow has no such step, and Running if the workflow has gone.
-func (g *PodGC) stepPhase(ctx context.Context, owner *stored.Object, pod *corev1.Pod) (workflow.Phase, error) {
-	key := string(owner.UID) + "/" + owner.ResourceVersion
-	id := pod.Annotations[workflow.AnnotationNodeID]
-	if phases, ok := g.outcomes.Get(key); ok {
-		return phases.(map[string]workflow.Phase)[id], nil
-	}
-	if owner.Status == nil { // the cache keeps no nodes of a completed workflow
-		live, err := g.config.Client.GetWhole(ctx, cache.MetaObjectToName(owner))
-		if apierrors.IsNotFound(err) || err == nil && live.UID != owner.UID {
-			return workflow.Running, nil
-		}
-		if err != nil {
-			return "", fmt.Errorf("reading the workflow: %w", err)
-		}
-		owner = live
-	}
-	phases := map[string]workflow.Phase{}
-	for nodeID, node := range stored.Decode(owner).Workflow.Status.Nodes {
-		if node != nil && node.Type.HasPod() {
-			phases[nodeID] = node.Phase
-		}
-	}
-	g.outcomes.Add(key, phases)
-	return phases[id], nil
 }

@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -19,9 +20,11 @@ func (r *reconciliation) commit(ctx context.Context, result *engine.Result) (boo
 	if err := errors.Join(r.provisioner.memoize(ctx, result), r.provisioner.discard(ctx, result.Before.Discard)); err != nil {
 		return false, err
 	}
-	before := r.Version.Workflow
+	before, logBefore := r.Version.Workflow, r.Version.Offloaded()
 	err := r.write(ctx, result)
-	if errors.Is(err, stored.ErrTooLarge) || apierrors.IsInvalid(err) {
+	// A workflow waits for room, since that loses nothing, unless somebody waits for its end.
+	mustEnd := before.DeletionTimestamp != nil || before.Spec.Shutdown != ""
+	if errors.Is(err, stored.ErrTooLarge) || apierrors.IsInvalid(err) || errors.Is(err, offload.ErrRefused) && mustEnd {
 		err = r.writeEnd(ctx, result, err)
 	}
 	if err != nil {
@@ -41,6 +44,11 @@ func (r *reconciliation) commit(ctx context.Context, result *engine.Result) (boo
 	m.latest = r.Version.Object
 	m.verified = true
 	m.keep(r.Version)
+	if m.tooLarge == "" {
+		if m.tooLarge = r.Segments.Excess(r.Name, logBefore, r.Version.Offloaded()); m.tooLarge != "" {
+			r.RetryAt(r.Input.Now)
+		}
+	}
 	m.pace.wrote(r.Version, r.Clock.Now())
 	m.pods.Stored()
 	r.Facts.Stored()
@@ -59,7 +67,7 @@ func (r *reconciliation) write(ctx context.Context, result *engine.Result) error
 	if r.Version.StatusErr != nil {
 		next, err = r.Version.Overwrite(result.Workflow)
 	} else {
-		next, err = r.Version.Next(result.Workflow, result.SpecChanged)
+		next, err = r.Version.Next(result.Workflow, result.SpecChanged, result.ChangedNodes)
 	}
 	if err != nil {
 		return err
@@ -71,24 +79,30 @@ func (r *reconciliation) write(ctx context.Context, result *engine.Result) error
 	return nil
 }
 
+func lacksRoom(err error) bool {
+	return errors.Is(err, stored.ErrTooLarge) || errors.Is(err, offload.ErrRefused)
+}
+
 // writeEnd ends the workflow from the last state that did fit, and if need be without its nodes.
 func (r *reconciliation) writeEnd(ctx context.Context, result *engine.Result, cause error) error {
 	message := "the API server refused the workflow's status: " + cause.Error()
 	if errors.Is(cause, stored.ErrTooLarge) {
 		message = cause.Error() + "; split it into several workflows, or pass smaller parameters"
+	} else if errors.Is(cause, offload.ErrRefused) {
+		message = cause.Error()
 	}
 	if !r.Input.Workflow.Status.Phase.Finished() { // else it is a cleanup that needs the room
 		*result = engine.AbortSafely(r.Input, message)
 		err := r.write(ctx, result)
 		if !result.Workflow.Status.Phase.Finished() {
-			if !errors.Is(err, stored.ErrTooLarge) && !apierrors.IsInvalid(err) {
+			if !lacksRoom(err) && !apierrors.IsInvalid(err) {
 				r.RetryAt(r.Input.Now) // to begin the safe shutdowns
 				return err
 			}
 			*result = engine.Abort(r.Input, workflow.Error, message)
 			err = r.write(ctx, result)
 		}
-		if !errors.Is(err, stored.ErrTooLarge) {
+		if !lacksRoom(err) {
 			return err
 		}
 	}

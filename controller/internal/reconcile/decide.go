@@ -39,6 +39,7 @@ func (r *reconciliation) decide(ctx context.Context) (engine.Result, error) {
 	} else {
 		r.memory.endRun()
 	}
+	r.Input.TooLarge = r.memory.tooLarge
 	defer r.Facts.EndReconcile()
 	r.Facts.Execs = r.Commands.Results(r.Name, r.UID)
 	var refused error

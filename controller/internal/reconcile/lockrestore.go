@@ -42,9 +42,13 @@ func (r *Reconciler) storedLocks(ctx context.Context, obj *stored.Object) (resto
 			restored = locks.State{Workflow: locks.Workflow{Name: name, UID: obj.UID}, Version: obj.ResourceVersion}
 		}
 	}()
-	obj, err := r.trusted(obj)
-	if err != nil { // its reconciles fail in the same way, so it runs nothing
-		return locks.State{Workflow: locks.Workflow{Name: name}}
+	var version *stored.Version
+	if obj.AsSubmitted() && len(obj.Status) > 0 {
+		var err error
+		if version, err = r.trusted(r.loadOrDecode(ctx, obj)); err != nil { // its reconciles fail in the same way, so it runs nothing
+			return locks.State{Workflow: locks.Workflow{Name: name}}
+		}
+		obj = version.Object
 	}
 	phase := workflow.Phase(gjson.GetBytes(obj.Status, "phase").Str)
 	starting := phase == "" || phase == workflow.Pending
@@ -54,13 +58,23 @@ func (r *Reconciler) storedLocks(ctx context.Context, obj *stored.Object) (resto
 			Version:  obj.ResourceVersion, Running: phase == workflow.Running,
 		}
 	}
-	version := stored.Decode(obj)
+	if version == nil {
+		version = r.loadOrDecode(ctx, obj)
+	}
 	wf := version.Workflow
 	if !starting || version.SpecErr != nil {
 		return locks.StateOf(wf, wf, lockbroker.StoredRequests(wf))
 	}
 	result := r.forecastStart(ctx, version)
 	return locks.StateOf(wf, result.Workflow, result.Needs.Locks)
+}
+
+// loadOrDecode makes do without offloaded nodes that cannot be read. The rest of the status says what is held.
+func (r *Reconciler) loadOrDecode(ctx context.Context, obj *stored.Object) *stored.Version {
+	if version, err := r.Client.Load(ctx, obj, nil); err == nil && version.StatusErr == nil {
+		return version
+	}
+	return stored.Decode(obj)
 }
 
 var mentionOfLocks = []byte(`"synchronization`)

@@ -36,6 +36,8 @@ type memory struct {
 	verified bool
 	// needsLiveRead is set after a write that failed or whose result is unknown.
 	needsLiveRead bool
+	// tooLarge says why the workflow must end for its size, once a write has found that it must.
+	tooLarge string
 	// finalizersRemoved is set once ours are off the deleted workflow.
 	finalizersRemoved bool
 
@@ -69,23 +71,12 @@ func (m *memory) current(cached *stored.Object) *stored.Object {
 	return cached
 }
 
-// decode decodes each version of a large workflow at most once, and those that we wrote not at all.
-func (m *memory) decode(obj *stored.Object) *stored.Version {
-	if m.decoded != nil && m.decoded.Object.ResourceVersion == obj.ResourceVersion {
-		m.decoded.Object = obj // the same, and this way there is one copy of it
-		return m.decoded
-	}
-	version := stored.Decode(obj)
-	m.keep(version)
-	return version
-}
-
 func (m *memory) keep(version *stored.Version) {
 	cache := m.cache
 	m.decoded, m.cache = nil, nil
 	// One that waits for its turn has few reconciles, and there may be thousands like it.
 	size := len(version.Object.Spec) + len(version.Object.Status)
-	if size > keepDecodedAbove && version.Workflow.Status.Phase != workflow.Pending {
+	if size > keepDecodedAbove && version.Workflow.Status.Phase != workflow.Pending || version.Offloaded() != nil {
 		m.decoded, m.cache = version, cmp.Or(cache, &engine.Cache{})
 	}
 }
@@ -96,6 +87,7 @@ func (m *memory) endRun() {
 	m.lookups.EndRun()
 	m.pods.EndRun()
 	m.pace = pace{}
+	m.tooLarge = ""
 }
 
 // memories holds the memory of each workflow that is active.

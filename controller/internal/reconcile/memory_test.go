@@ -20,7 +20,7 @@ func TestQueuedWorkflowIsKeptAsItsJSONAlone(t *testing.T) {
 		}
 		cached := *written
 		m := &memory{latest: written}
-		m.decode(m.current(&cached))
+		m.keep(stored.Decode(m.current(&cached)))
 		if decoded := m.decoded != nil; decoded != wantDecoded || m.latest != nil {
 			t.Errorf("%s: it is kept decoded (%t), or twice (%t)", phase, decoded, m.latest != nil)
 		}

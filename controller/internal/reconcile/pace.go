@@ -16,6 +16,8 @@ const (
 	FreeSize          = 32 << 10
 	RestPerStoredByte = time.Microsecond
 	restPerPackedByte = 100 * time.Nanosecond
+	// offloadedRest lets the outcomes of a wide workflow share a write, however small its object has become.
+	offloadedRest = 500 * time.Millisecond
 	// reconcilesPerRest is how often a resting workflow is still looked at.
 	reconcilesPerRest = 8
 )
@@ -34,6 +36,9 @@ type pace struct {
 func (p *pace) wrote(version *stored.Version, now time.Time) {
 	size := len(version.Object.Spec) + len(version.Object.Status)
 	rest := time.Duration(max(0, size-FreeSize))*RestPerStoredByte + time.Duration(version.CompressedFrom)*restPerPackedByte
+	if version.Offloaded() != nil {
+		rest = max(rest, offloadedRest)
+	}
 	*p = pace{rest: rest, wroteAt: now}
 }
 

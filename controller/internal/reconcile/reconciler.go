@@ -20,6 +20,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/lookup"
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/podcontrol"
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/state"
+	"github.com/tiphys-io/tiphys/controller/internal/segments"
 	"github.com/tiphys-io/tiphys/controller/internal/settings"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/base/fair"
@@ -42,6 +43,7 @@ type Reconciler struct {
 	Commands   *podcommands.Runner
 	Locks      *lockbroker.Broker
 	Keeper     *detached.Keeper
+	Segments   *segments.Collector
 	Memos      *memo.Caches
 	Objects    provision.Objects
 	Events     *events.Recorder

@@ -55,20 +55,15 @@ func (r *reconciliation) run(ctx context.Context, cached *stored.Object) error {
 		r.WakeAt(next)
 		return nil
 	}
-	obj, err := r.withReusedNodes(ctx, obj)
-	if err != nil {
-		return err
-	}
-	if obj, err = r.trusted(obj); err != nil {
-		return err
-	}
 	seen := r.gather(obj)
 	if seen == m.done && (m.wake.IsZero() || r.Input.Now.Before(m.wake)) { // the echo of our own write, say
 		r.WakeAt(m.wake)
 		return nil
 	}
 	m.done = fingerprint{}
-	r.Version = m.decode(obj)
+	if loaded, err := r.load(ctx, obj); !loaded {
+		return err
+	}
 	if r.Version.StatusErr != nil && obj.Completed() {
 		return r.finishUnreadableDeletion(ctx, obj)
 	}

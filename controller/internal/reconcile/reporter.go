@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"errors"
 	"fmt"
 	"sync/atomic"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/metrics"
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/state"
 	"github.com/tiphys-io/tiphys/internal/kube/apicall"
+	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -85,7 +87,7 @@ func (s reporter) suspension() {
 
 // denial reports a write that admission or RBAC has refused, since the workflow itself cannot.
 func (s reporter) denial(meta *metav1.ObjectMeta, what string, err error) {
-	if apicall.Denied(err) {
+	if apicall.Denied(err) || errors.Is(err, offload.ErrRefused) {
 		s.events.Warn(&workflow.Workflow{ObjectMeta: *meta}, "WriteDenied", fmt.Sprintf("%s: %.1000s", what, err))
 	}
 }

@@ -12,33 +12,34 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
 )
 
-// withReusedNodes gives a new memoized resubmit the results that `argo resubmit` has left out: those that
-// the workflow before it had reused in its turn. If that one has been deleted, their steps run again.
-func (r *reconciliation) withReusedNodes(ctx context.Context, obj *stored.Object) (*stored.Object, error) {
-	from := obj.Labels[clientedit.LabelResubmittedFrom]
-	if from == "" || !obj.AsSubmitted() || !obj.HasProgress() {
-		return obj, nil
+// withReusedNodes gives a new memoized resubmit the results that its client has left out: all, if they were too many
+// to create it with, and those that `argo resubmit` drops, which the workflow before it had reused in its turn.
+// If that one has been deleted, their steps run again.
+func (r *reconciliation) withReusedNodes(ctx context.Context, version *stored.Version) (*stored.Version, error) {
+	obj, wf := version.Object, version.Workflow
+	from, wantsAll := obj.Labels[clientedit.LabelResubmittedFrom], obj.Annotations[clientedit.AnnotationReuseFrom] != ""
+	if from == "" || !obj.AsSubmitted() || !obj.HasProgress() && !wantsAll {
+		return version, nil
 	}
-	version := stored.Decode(obj)
-	if version.StatusErr != nil || version.Workflow.Status.Phase != "" {
-		return obj, nil //nolint:nilerr // the reconcile ends the workflow for an unreadable status
+	if version.StatusErr != nil || wf.Status.Phase != "" {
+		return version, nil //nolint:nilerr // the reconcile ends the workflow for an unreadable status
 	}
 	previous, err := r.Client.GetWhole(ctx, cache.NewObjectName(obj.Namespace, from))
-	if apierrors.IsNotFound(err) {
-		return obj, nil
+	if apierrors.IsNotFound(err) || err == nil && !obj.HasProgress() && !clientedit.ReusesAll(previous.Meta(), obj.Meta()) {
+		return version, nil
+	}
+	var loaded *stored.Version
+	if err == nil {
+		loaded, err = r.Client.Load(ctx, previous, nil)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reading workflow %q, which this one is a copy of: %w", from, err)
 	}
-	restored := clientedit.RestoreReused(stored.Decode(previous).Workflow, version.Workflow, r.Clock.Now())
+	restored := clientedit.RestoreReused(loaded.Workflow, wf, r.Clock.Now())
 	if restored == nil {
-		return obj, nil
+		return version, nil
 	}
-	next, err := version.Next(restored, false)
-	if err != nil {
-		return nil, err
-	}
-	return next.Object, nil
+	return version.Next(restored, false, nil)
 }
 
 // trusted returns a workflow as far as it may be believed. Whoever creates one writes its status too.
@@ -46,14 +47,14 @@ func (r *reconciliation) withReusedNodes(ctx context.Context, obj *stored.Object
 // Under workflowRestrictions that status is dropped, since it could freeze templates of the author's own. Otherwise its
 // nodes are kept, which is how a workflow comes back from a backup, but it must queue for its
 // locks and its place like any other.
-func (r *Reconciler) trusted(obj *stored.Object) (*stored.Object, error) {
-	switch {
+func (r *Reconciler) trusted(version *stored.Version) (*stored.Version, error) {
+	switch obj := version.Object; {
 	case !obj.AsSubmitted():
-		return obj, nil
+		return version, nil
 	case r.Settings.Get().WorkflowRestrictions.TemplateReferencing != "":
-		return obj.Unstarted()
+		return version.Unstarted()
 	case obj.HasProgress() && (r.mayQueue(obj) || bytes.Contains(obj.Status, mentionOfLocks)):
-		return obj.Unadmitted()
+		return version.Unadmitted()
 	}
-	return obj, nil
+	return version, nil
 }

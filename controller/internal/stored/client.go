@@ -3,6 +3,7 @@ package stored
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 
@@ -18,15 +19,21 @@ import (
 
 	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/internal/kube/apicall"
+	"github.com/tiphys-io/tiphys/internal/kube/offload"
+	"github.com/tiphys-io/tiphys/internal/kube/storedjson"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// metadataOnly asks the server to leave the spec and status out of its reply.
-const metadataOnly = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1," +
-	"application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
-
 // Client reads and writes workflows and CronWorkflows.
-type Client struct{ rest rest.Interface }
+type Client struct {
+	// MaxSize is the size of workflow beyond which its nodes are compressed and, if that is not enough, offloaded.
+	MaxSize int
+	// Admit, if set, is asked before a namespace gains that many bytes of segments. It refuses with offload.ErrRefused.
+	Admit func(namespace string, bytes int) error
+
+	rest     rest.Interface
+	segments offload.Client
+}
 
 // NewClient returns a client that keeps to the config's rate limit.
 func NewClient(config *rest.Config) (*Client, error) {
@@ -39,7 +46,7 @@ func NewClient(config *rest.Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{rest: client}, nil
+	return &Client{MaxSize: storedjson.CompressAbove, rest: client, segments: offload.Client{API: client}}, nil
 }
 
 func named(request *rest.Request, name cache.ObjectName) *rest.Request {
@@ -64,7 +71,7 @@ func (c *Client) GetWhole(ctx context.Context, name cache.ObjectName) (*Object, 
 // GetMeta reads a workflow's metadata live.
 func (c *Client) GetMeta(ctx context.Context, name cache.ObjectName) (*metav1.ObjectMeta, error) {
 	var reply metav1.PartialObjectMetadata
-	if err := named(c.rest.Get(), name).SetHeader("Accept", metadataOnly).Do(ctx).Into(&reply); err != nil {
+	if err := named(c.rest.Get(), name).SetHeader("Accept", apicall.MetadataOnly).Do(ctx).Into(&reply); err != nil {
 		return nil, err
 	}
 	return &reply.ObjectMeta, nil
@@ -73,7 +80,16 @@ func (c *Client) GetMeta(ctx context.Context, name cache.ObjectName) (*metav1.Ob
 // Update stores a version, provided that the one it was made from is still the
 // current one, and gives it the metadata that the server returns.
 func (c *Client) Update(ctx context.Context, v *Version) error {
-	if err := write(ctx, named(c.rest.Put(), cache.MetaObjectToName(v.Object)), workflow.Kind, v.Object); err != nil {
+	refusal := c.flush(ctx, v)
+	if refusal != nil && !errors.Is(refusal, offload.ErrRefused) {
+		return refusal
+	}
+	// Without segments, the workflow still has all the room that the API server gives one object.
+	err := write(ctx, named(c.rest.Put(), cache.MetaObjectToName(v.Object)), workflow.Kind, v.Object)
+	if refusal != nil && errors.Is(err, ErrTooLarge) {
+		return fmt.Errorf("the workflow does not fit in one object: %w", refusal)
+	}
+	if err != nil {
 		return err
 	}
 	v.Workflow.ObjectMeta = v.Object.ObjectMeta
@@ -88,7 +104,22 @@ func (c *Client) Create(ctx context.Context, obj *Object) error {
 // Terminate does what `argo terminate` does, provided that the workflow has that UID.
 func (c *Client) Terminate(ctx context.Context, name cache.ObjectName, uid types.UID) error {
 	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"shutdown":%q}}`, uid, workflow.ShutdownTerminate)
-	return named(c.rest.Patch(types.MergePatchType), name).SetHeader("Accept", metadataOnly).Body(patch).Do(ctx).Error()
+	return named(c.rest.Patch(types.MergePatchType), name).SetHeader("Accept", apicall.MetadataOnly).Body(patch).Do(ctx).Error()
+}
+
+// annotationFence is changed to give a workflow a new version.
+const annotationFence = "tiphys.io/fence"
+
+// Fence ends that very version of a workflow, so that no write that was made from it can succeed.
+func (c *Client) Fence(ctx context.Context, obj *Object) error {
+	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"annotations":{%q:%q}}}`,
+		obj.ResourceVersion, annotationFence, obj.ResourceVersion)
+	err := named(c.rest.Patch(types.MergePatchType), cache.MetaObjectToName(obj)).
+		SetHeader("Accept", apicall.MetadataOnly).Body(patch).Do(ctx).Error()
+	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		return nil
+	}
+	return err
 }
 
 // Delete deletes that very version of a workflow, and so none that has since been
@@ -106,6 +137,9 @@ func (c *Client) Delete(ctx context.Context, obj *Object) (bool, error) {
 	return err == nil, err
 }
 
+// maxRequestSize is fixed in the API server. The limit of etcd is lower, unless it has been raised.
+const maxRequestSize = 3 << 20
+
 func write(ctx context.Context, request *rest.Request, kind string, obj *Object) error {
 	head, err := json.Marshal(&metav1.PartialObjectMetadata{
 		TypeMeta:   metav1.TypeMeta{APIVersion: workflow.GroupVersion.String(), Kind: kind},
@@ -115,9 +149,12 @@ func write(ctx context.Context, request *rest.Request, kind string, obj *Object)
 		return err
 	}
 	body := withField(withField(head, "spec", orEmpty(obj.Spec)), "status", orEmpty(obj.Status))
+	if len(body) > maxRequestSize {
+		return fmt.Errorf("%w: the API server would refuse its %d KiB", ErrTooLarge, len(body)>>10)
+	}
 	var reply metav1.PartialObjectMetadata
 	err = request.Param("fieldValidation", metav1.FieldValidationIgnore).
-		SetHeader("Accept", metadataOnly).SetHeader("Content-Type", runtime.ContentTypeJSON).
+		SetHeader("Accept", apicall.MetadataOnly).SetHeader("Content-Type", runtime.ContentTypeJSON).
 		Body([]byte(body)).Do(ctx).Into(&reply)
 	if apicall.TooLarge(err) {
 		return fmt.Errorf("%w: the API server refused its %d KiB", ErrTooLarge, len(body)>>10)

@@ -6,6 +6,8 @@ import (
 
 	kjson "sigs.k8s.io/json"
 
+	"github.com/tiphys-io/tiphys/internal/kube/offload"
+	"github.com/tiphys-io/tiphys/internal/kube/storedjson"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/validate"
 )
@@ -21,6 +23,13 @@ type Version struct {
 	// CompressedFrom is the length of the nodes' JSON if they are stored compressed, else 0.
 	CompressedFrom int
 
+	// maxSize is that of the Client that loaded the version.
+	maxSize int
+	// log is set if the nodes are offloaded, and have been loaded.
+	log *offload.Log
+	// unwritten is set from Next until Update, if the nodes are offloaded.
+	unwritten *unwritten
+
 	// foreignStatus and foreignNodes hold the status, less its nodes, and single
 	// nodes as they were stored, if they have fields that we do not know.
 	foreignStatus json.RawMessage
@@ -32,9 +41,9 @@ type foreignNode struct {
 	raw     json.RawMessage
 }
 
-// Decode never fails: what cannot be read is noted in the result.
+// Decode never fails: what cannot be read is noted in the result. It leaves out offloaded nodes, which Client.Load reads.
 func Decode(obj *Object) *Version {
-	v := &Version{Object: obj, Workflow: &workflow.Workflow{ObjectMeta: obj.ObjectMeta}}
+	v := &Version{Object: obj, Workflow: &workflow.Workflow{ObjectMeta: obj.ObjectMeta}, maxSize: storedjson.CompressAbove}
 	var problems validate.Problems
 	v.Workflow.Spec, problems, v.UnknownFields = validate.DecodeSpec(orEmpty(obj.Spec))
 	if problems != nil {
@@ -45,15 +54,6 @@ func Decode(obj *Object) *Version {
 		v.Workflow.Status = workflow.Status{}
 	}
 	return v
-}
-
-// Nodes decodes the workflow's nodes, compressed or not.
-func (o *Object) Nodes() (workflow.Nodes, error) {
-	v := &Version{Object: o, Workflow: &workflow.Workflow{}}
-	if err := v.decodeStatus(); err != nil {
-		return nil, err
-	}
-	return v.Workflow.Status.Nodes, nil
 }
 
 func orEmpty(object json.RawMessage) json.RawMessage {
@@ -97,6 +97,9 @@ func (v *Version) keepForeignStatus() error {
 	nodes := orEmpty(fields["nodes"])
 	delete(fields, "nodes")
 	delete(fields, "compressedNodes")
+	if offload.IsReference(v.Workflow.Status.OffloadNodeStatusVersion) {
+		delete(fields, offload.Field)
+	}
 	var err error
 	if v.foreignStatus, err = json.Marshal(fields); err != nil {
 		return err

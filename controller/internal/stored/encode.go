@@ -4,12 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/internal/kube/storedjson"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -18,14 +17,15 @@ import (
 type object = map[string]json.RawMessage
 
 // ErrTooLarge means that the API server cannot store the workflow.
-var ErrTooLarge = errors.New("the workflow is too large to store")
+var ErrTooLarge = offload.ErrTooLarge
 
 // Next returns the version that follows v once the workflow has become next.
-// Only metadata and status are taken from it, and the spec if asked.
-func (v *Version) Next(next *workflow.Workflow, spec bool) (*Version, error) {
+// Only metadata and status are taken from it, and the spec if asked. If changed
+// is not nil, it has the IDs of all nodes that differ, which spares a large workflow the search for them.
+func (v *Version) Next(next *workflow.Workflow, spec bool, changed []string) (*Version, error) {
 	out := &Version{
 		Object:   &Object{ObjectMeta: next.ObjectMeta, Spec: v.Object.Spec},
-		Workflow: next, SpecErr: v.SpecErr, UnknownFields: v.UnknownFields,
+		Workflow: next, SpecErr: v.SpecErr, UnknownFields: v.UnknownFields, maxSize: v.maxSize,
 	}
 	var err error
 	if spec {
@@ -37,26 +37,52 @@ func (v *Version) Next(next *workflow.Workflow, spec bool) (*Version, error) {
 	if err != nil {
 		return nil, err
 	}
-	nodes, err := out.encodeNodes(v)
-	if err != nil {
-		return nil, err
-	}
-	switch size := metadataSize(out.Object) + len(out.Object.Spec) + len(head) + len(nodes); {
-	case len(nodes) > workflow.MaxNodesSize:
-		return nil, fmt.Errorf("%w: its nodes take more than %d MiB before compression", ErrTooLarge, workflow.MaxNodesSize>>20)
-	case len(next.Status.Nodes) == 0:
+	if len(next.Status.Nodes) == 0 {
 		out.Object.Status = head
-	case size <= storedjson.CompressAbove:
-		out.Object.Status = withField(head, "nodes", nodes)
-	default:
-		compressed, err := storedjson.Compress(nodes)
-		if err != nil {
+		return out, nil
+	}
+	var log *offload.Log
+	if v.log != nil {
+		if log, err = v.log.Append(v.Workflow.Status.Nodes, next.Status.Nodes, changed); err != nil {
 			return nil, err
 		}
-		out.Object.Status = withField(head, "compressedNodes", compressed)
-		out.CompressedFrom = len(nodes)
+		// Only nodes that have become few, as by a retry, are worth another try at the object itself.
+		if log.Size() >= v.log.Size() || log.Size() > v.maxSize/2 {
+			out.offload(head, log)
+			return out, nil
+		}
 	}
+	if fits, err := out.encodeWhole(v, head); fits || err != nil {
+		return out, err
+	}
+	if log == nil {
+		if log, err = new(offload.Log).Append(nil, next.Status.Nodes, nil); err != nil {
+			return nil, err
+		}
+	}
+	out.offload(head, log)
 	return out, nil
+}
+
+// encodeWhole puts the nodes in the status, compressed if need be, and reports whether the workflow then fits.
+func (v *Version) encodeWhole(previous *Version, head json.RawMessage) (fits bool, err error) {
+	nodes, err := v.encodeNodes(previous)
+	if err != nil || len(nodes) > workflow.MaxNodesSize {
+		return false, err
+	}
+	room := v.maxSize - metadataSize(v.Object) - len(v.Object.Spec) - len(head)
+	if len(nodes) <= room {
+		v.Object.Status = withField(head, "nodes", nodes)
+		return true, nil
+	}
+	compressed, err := storedjson.Compress(nodes)
+	if err != nil {
+		return false, err
+	}
+	v.Object.Status = withField(head, "compressedNodes", compressed)
+	v.CompressedFrom = len(nodes)
+	// If it is the spec that is too large, offloading a few nodes would gain nothing.
+	return len(compressed) <= max(room, v.maxSize/8), nil
 }
 
 // Overwrite returns the version in which next's metadata and the fields of its
@@ -66,7 +92,8 @@ func (v *Version) Overwrite(next *workflow.Workflow) (*Version, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Version{Object: &Object{ObjectMeta: next.ObjectMeta, Spec: v.Object.Spec, Status: status}, Workflow: next}, nil
+	obj := &Object{ObjectMeta: next.ObjectMeta, Spec: v.Object.Spec, Status: status}
+	return &Version{Object: obj, Workflow: next, maxSize: v.maxSize}, nil
 }
 
 // encodeHead returns the JSON of the status without its nodes.

@@ -27,7 +27,7 @@ func edited(t *testing.T, v *Version, edit func(*workflow.Workflow)) *Version {
 	t.Helper()
 	wf := v.Workflow.DeepCopy()
 	edit(wf)
-	next, err := v.Next(wf, true)
+	next, err := v.Next(wf, true, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,13 +1,13 @@
 package stored
 
 import (
-	"encoding/json"
 	"maps"
 	"slices"
 
 	"github.com/tidwall/gjson"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -19,9 +19,10 @@ func (o *Object) AsSubmitted() bool {
 
 // Unstarted returns the workflow without what only a controller may give it: its finalizers and its status.
 // Those nodes stay that a memoized resubmit brings, which are skipped or have yet to begin.
-func (o *Object) Unstarted() (*Object, error) {
-	nodes, _ := o.Nodes() // if they cannot be read, there are none to keep
-	maps.DeleteFunc(nodes, func(_ string, node *workflow.Node) bool {
+func (v *Version) Unstarted() (*Version, error) {
+	wf := *v.Workflow
+	wf.Status = workflow.Status{Nodes: v.Workflow.Status.Nodes.DeepCopy()}
+	maps.DeleteFunc(wf.Status.Nodes, func(_ string, node *workflow.Node) bool {
 		if node.Phase == workflow.Pending {
 			node.StartedAt = metav1.Time{}
 			node.FinishedAt = metav1.Time{}
@@ -29,26 +30,26 @@ func (o *Object) Unstarted() (*Object, error) {
 		}
 		return node.Phase != workflow.Skipped || node.Type != workflow.NodeSkipped
 	})
-	next := o.WithoutFinalizers(workflow.OnDeleteFinalizer, workflow.ShutdownFinalizer, workflow.ArtifactGCFinalizer)
-	var err error
-	next.Status, err = json.Marshal(workflow.Status{Nodes: nodes})
-	return next, err
+	ours := []string{workflow.OnDeleteFinalizer, workflow.ShutdownFinalizer, workflow.ArtifactGCFinalizer}
+	wf.Finalizers = v.Object.WithoutFinalizers(ours...).Finalizers
+	known := *v
+	known.foreignStatus, known.foreignNodes = nil, nil
+	return known.Next(&wf, false, nil)
 }
 
 // HasProgress reports whether the status has a phase, nodes or locks. That of a new workflow has none.
 func (o *Object) HasProgress() bool {
-	fields := gjson.GetManyBytes(o.Status, "phase", "nodes", "compressedNodes", "synchronization")
+	fields := gjson.GetManyBytes(o.Status, "phase", "nodes", "compressedNodes", offload.Field, "synchronization")
 	return slices.ContainsFunc(fields, gjson.Result.Exists)
 }
 
 // Unadmitted returns the workflow as one that holds no lock and, unless it has finished, has yet to start.
 // What its nodes have done stays. A step that was about to get its pod begins again, and so asks for its locks.
-func (o *Object) Unadmitted() (*Object, error) {
-	version := Decode(o)
-	if version.StatusErr != nil {
-		return o, nil //nolint:nilerr // the reconcile ends the workflow for it
+func (v *Version) Unadmitted() (*Version, error) {
+	if v.StatusErr != nil {
+		return v, nil //nolint:nilerr // the reconcile ends the workflow for it
 	}
-	wf := version.Workflow.DeepCopy()
+	wf := v.Workflow.DeepCopy()
 	status := &wf.Status
 	status.Synchronization = nil
 	if !status.Phase.Finished() {
@@ -66,9 +67,5 @@ func (o *Object) Unadmitted() (*Object, error) {
 			node.FinishedAt = metav1.Time{}
 		}
 	}
-	next, err := version.Next(wf, false)
-	if err != nil {
-		return nil, err
-	}
-	return next.Object, nil
+	return v.Next(wf, false, nil)
 }

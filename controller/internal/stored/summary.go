@@ -50,7 +50,8 @@ func (o *Object) cleanupRefused() bool {
 	}
 	var status workflow.Status
 	_ = json.Unmarshal([]byte(gjson.GetBytes(o.Status, "conditions").Raw), &status.Conditions) // absent, if it cannot be read
-	hasNodes := gjson.GetBytes(o.Status, "nodes.*").Exists() || gjson.GetBytes(o.Status, "compressedNodes").Str != ""
+	hasNodes := gjson.GetBytes(o.Status, "nodes.*").Exists() || gjson.GetBytes(o.Status, "compressedNodes").Str != "" ||
+		o.OffloadReference() != ""
 	return !hasNodes && o.Annotations[workflow.AnnotationRun] == "" ||
 		status.FindCondition(workflow.ConditionSpecError) != nil || status.FindCondition(workflow.ConditionCleanupFailed) != nil
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tiphys-io/tiphys/internal/kube/apicall"
+	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -33,7 +34,8 @@ func New(config *rest.Config, namespace string) (*Objects, error) {
 	if err != nil {
 		return nil, fmt.Errorf("set up the workflow client: %w", err)
 	}
-	return &Objects{api: api, namespace: namespace, resource: workflow.Resource}, nil
+	nodes := &offloaded{client: offload.Client{API: api}}
+	return &Objects{api: api, namespace: namespace, resource: workflow.Resource, offloaded: nodes}, nil
 }
 
 // Objects reads and edits the objects of one of Argo's kinds, in one namespace or in all.
@@ -41,12 +43,13 @@ type Objects struct {
 	api                 rest.Interface
 	namespace, resource string
 	// accept is the media type to ask of a list, or "" for whole objects.
-	accept string
+	accept    string
+	offloaded *offloaded
 }
 
 // In returns the objects of the same kind in another namespace, or with "" in all.
 func (c *Objects) In(namespace string) *Objects {
-	return &Objects{api: c.api, namespace: namespace, resource: c.resource, accept: c.accept}
+	return &Objects{api: c.api, namespace: namespace, resource: c.resource, accept: c.accept, offloaded: c.offloaded}
 }
 
 // API returns the REST client of Argo's API group.
@@ -91,7 +94,7 @@ func (c *Objects) Read(ctx context.Context, name string) (*Stored, error) {
 	if err != nil {
 		return nil, err
 	}
-	return parseStored(data)
+	return c.parseStored(data)
 }
 
 // Each visits the workflows that match a label selector, fetching a page at a time.
@@ -116,7 +119,7 @@ func (c *Objects) page(ctx context.Context, opts *metav1.ListOptions, visit func
 		return metav1.ListMeta{}, fmt.Errorf("read the server's answer: %w", err)
 	}
 	for _, item := range list.Items {
-		stored, err := parseStored(item)
+		stored, err := c.parseStored(item)
 		if err != nil {
 			return metav1.ListMeta{}, err
 		}
@@ -128,15 +131,15 @@ func (c *Objects) page(ctx context.Context, opts *metav1.ListOptions, visit func
 // Submit creates a workflow. With dryRun the server stores nothing.
 func (c *Objects) Submit(ctx context.Context, manifest []byte, dryRun bool) (*Stored, error) {
 	// No retries: a create that timed out may have succeeded, and a second one would get another generated name.
-	return write(ctx, c.scope(c.api.Post()).MaxRetries(0), manifest, dryRun)
+	return c.write(ctx, c.scope(c.api.Post()).MaxRetries(0), manifest, dryRun)
 }
 
 // Replace stores the result of Edited. It fails with a conflict if the workflow has changed since it was read.
 func (c *Objects) Replace(ctx context.Context, name string, manifest []byte, dryRun bool) (*Stored, error) {
-	return write(ctx, c.scope(c.api.Put()).Name(name), manifest, dryRun)
+	return c.write(ctx, c.scope(c.api.Put()).Name(name), manifest, dryRun)
 }
 
-func write(ctx context.Context, request *rest.Request, manifest []byte, dryRun bool) (*Stored, error) {
+func (c *Objects) write(ctx context.Context, request *rest.Request, manifest []byte, dryRun bool) (*Stored, error) {
 	if dryRun {
 		request = request.Param("dryRun", metav1.DryRunAll)
 	}
@@ -144,7 +147,7 @@ func write(ctx context.Context, request *rest.Request, manifest []byte, dryRun b
 	if err != nil {
 		return nil, err
 	}
-	return parseStored(data)
+	return c.parseStored(data)
 }
 
 // Edit applies a JSON merge patch.
@@ -156,7 +159,7 @@ func (c *Objects) Edit(ctx context.Context, name string, patch []byte) error {
 func (c *Objects) Remove(ctx context.Context, wf *metav1.ObjectMeta, cascade metav1.DeletionPropagation) (*Stored, error) {
 	options := metav1.DeleteOptions{PropagationPolicy: &cascade, Preconditions: &metav1.Preconditions{UID: &wf.UID}}
 	body, _ := json.Marshal(options) // Strings always marshal.
-	remaining, err := write(ctx, c.scope(c.api.Delete()).Name(wf.Name), body, false)
+	remaining, err := c.write(ctx, c.scope(c.api.Delete()).Name(wf.Name), body, false)
 	// For a workflow that is gone the answer is a Status, which has no finalizers.
 	if err != nil || len(remaining.Summary.Finalizers) == 0 {
 		return nil, err

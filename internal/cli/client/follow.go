@@ -74,7 +74,7 @@ func (c *Objects) watch(ctx context.Context, opts *metav1.ListOptions,
 		if events.Decode(&event) != nil || event.Type == string(watch.Error) {
 			return event.Type == string(watch.Error), ctx.Err()
 		}
-		stored, err := parseStored(event.Object.Raw)
+		stored, err := c.parseStored(event.Object.Raw)
 		if err != nil || done(stored, watch.EventType(event.Type)) {
 			return false, err
 		}

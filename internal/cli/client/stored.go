@@ -1,14 +1,17 @@
 package client
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kjson "sigs.k8s.io/json"
 
+	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/internal/kube/storedjson"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -20,9 +23,13 @@ type Stored struct {
 	// Summary has the metadata, spec.suspend and spec.shutdown, and the status's phase, times,
 	// progress, message, conditions and locks. A field of the wrong type is left empty.
 	Summary *workflow.Workflow
+
+	// reference is set if the nodes are offloaded.
+	reference string
+	from      *Objects
 }
 
-func parseStored(data []byte) (*Stored, error) {
+func (c *Objects) parseStored(data []byte) (*Stored, error) {
 	var head struct {
 		Metadata metav1.ObjectMeta `json:"metadata"`
 		Spec     struct {
@@ -35,6 +42,7 @@ func parseStored(data []byte) (*Stored, error) {
 			Message         string                          `json:"message"`
 			Conditions      []workflow.Condition            `json:"conditions"`
 			Synchronization *workflow.SynchronizationStatus `json:"synchronization"`
+			Reference       string                          `json:"offloadNodeStatusVersion"`
 			StartedAt       string                          `json:"startedAt"`
 			FinishedAt      string                          `json:"finishedAt"`
 		} `json:"status"`
@@ -44,7 +52,10 @@ func parseStored(data []byte) (*Stored, error) {
 		return nil, fmt.Errorf("read the server's answer: %w", err)
 	}
 	status := &head.Status
-	return &Stored{JSON: data, Summary: &workflow.Workflow{
+	if !offload.IsReference(status.Reference) {
+		status.Reference = ""
+	}
+	return &Stored{JSON: data, reference: status.Reference, from: c, Summary: &workflow.Workflow{
 		ObjectMeta: head.Metadata,
 		Spec:       workflow.Spec{Suspend: head.Spec.Suspend, Shutdown: head.Spec.Shutdown},
 		Status: workflow.Status{
@@ -61,7 +72,22 @@ func timeOrZero(text string) metav1.Time {
 }
 
 // Decode returns the whole workflow, with its kind set and its nodes expanded.
-func (s *Stored) Decode() (*workflow.Workflow, error) {
+// If its offloaded nodes have since been replaced, it returns a later version.
+// The nodes may be shared with other results, and must not be changed in place.
+func (s *Stored) Decode(ctx context.Context) (*workflow.Workflow, error) {
+	s, loaded, err := s.loadOrLater(ctx)
+	if err != nil {
+		return nil, err
+	}
+	wf, err := s.decodeObject()
+	if err == nil && s.Offloaded() {
+		wf.Status.Nodes, wf.Status.OffloadNodeStatusVersion = maps.Clone(loaded.Nodes), ""
+	}
+	return wf, err
+}
+
+// decodeObject is Decode without offloaded nodes.
+func (s *Stored) decodeObject() (*workflow.Workflow, error) {
 	wf := &workflow.Workflow{}
 	err := kjson.UnmarshalCaseSensitivePreserveInts(s.JSON, wf)
 	if err == nil {
@@ -75,8 +101,8 @@ func (s *Stored) Decode() (*workflow.Workflow, error) {
 }
 
 // DecodeOrSummary is Decode, but returns the summary of a workflow that does not fit our types.
-func (s *Stored) DecodeOrSummary() *workflow.Workflow {
-	if wf, err := s.Decode(); err == nil {
+func (s *Stored) DecodeOrSummary(ctx context.Context) *workflow.Workflow {
+	if wf, err := s.Decode(ctx); err == nil {
 		return wf
 	}
 	return s.Summary
@@ -86,7 +112,14 @@ func (s *Stored) DecodeOrSummary() *workflow.Workflow {
 type object map[string]json.RawMessage
 
 // Edited returns the JSON of next, an edit of what Decode returned, with all the fields that our types lack.
-func (s *Stored) Edited(next *workflow.Workflow) ([]byte, error) {
+// A large edit of offloaded nodes creates segments, which count once Replace has stored the result.
+func (s *Stored) Edited(ctx context.Context, next *workflow.Workflow) ([]byte, error) {
+	if s.Offloaded() {
+		var err error
+		if next, err = s.offloadEdit(ctx, next); err != nil {
+			return nil, err
+		}
+	}
 	return s.rebase(next, func(whole object) error {
 		return editStatus(whole, func(status object) error {
 			var compressed string
@@ -117,7 +150,7 @@ func (s *Stored) Derived(next *workflow.Workflow) ([]byte, error) {
 }
 
 func (s *Stored) rebase(next *workflow.Workflow, prepare func(object) error) ([]byte, error) {
-	before, err := s.Decode()
+	before, err := s.decodeObject()
 	if err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
+	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -13,7 +14,7 @@ const nodePlugin workflow.NodeType = "Plugin"
 
 // takeoverProblems returns what keeps a workflow that has started from being taken over now.
 func takeoverProblems(d *manifestfile.Document, wf *workflow.Workflow, status *workflow.Status) (problems manifestfile.Problems) {
-	if status.OffloadNodeStatusVersion != "" {
+	if value := status.OffloadNodeStatusVersion; value != "" && !offload.IsReference(value) {
 		problems = append(problems, d.Problem("status.offloadNodeStatusVersion",
 			"the nodes are in Argo's database, which Tiphys cannot read; let the workflow finish first"))
 	}

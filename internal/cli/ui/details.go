@@ -96,7 +96,7 @@ func (s *Server) readNode(ctx context.Context, query url.Values) (*workflow.Work
 	if err != nil {
 		return nil, nil, err
 	}
-	wf, err := stored.Decode()
+	wf, err := stored.Decode(ctx)
 	if err != nil {
 		return nil, nil, err
 	}

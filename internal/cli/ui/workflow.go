@@ -87,7 +87,7 @@ func (s *Server) followWorkflow(ctx context.Context, query url.Values, out *stre
 	})
 	again = time.AfterFunc(maxExplainInterval, f.needsExplaining.fire)
 	defer again.Stop()
-	f.changed = out.whenFired(ctx, minSendInterval, f.sendChange)
+	f.changed = out.whenFired(ctx, minSendInterval, func() { f.sendChange(ctx) })
 	return s.workflows.In(namespace).Mirror(ctx, name, f.changed.fire, func(stored *client.Stored, deleted bool) {
 		if deleted {
 			stored = nil
@@ -97,7 +97,7 @@ func (s *Server) followWorkflow(ctx context.Context, query url.Values, out *stre
 	})
 }
 
-func (f *follower) sendChange() {
+func (f *follower) sendChange(ctx context.Context) {
 	stored := f.stored.Load()
 	if stored == nil {
 		f.shown.Store(nil)
@@ -106,7 +106,7 @@ func (f *follower) sendChange() {
 	}
 	change := workflowChange{Workflow: new(summarize(stored.Summary))}
 	var vertices []*diagram.Vertex
-	wf, err := stored.Decode()
+	wf, err := stored.Decode(ctx)
 	if err != nil {
 		wf = stored.Summary
 		change.Unreadable = err.Error()

@@ -47,7 +47,7 @@ func (e *explanation) lock(ctx context.Context, lock, message string) string {
 	}
 	switch {
 	case len(holders) > 0:
-		return text + ", held by " + list(holders, e.describeHolder)
+		return text + ", held by " + list(holders, func(h holder) string { return e.describeHolder(ctx, h) })
 	case err != nil:
 		return text + ", whose holder cannot be looked up: " + err.Error()
 	}
@@ -72,10 +72,10 @@ func (e *explanation) holders(ctx context.Context, namespace, lock string) (hold
 	return append(others, own...), err
 }
 
-func (e *explanation) describeHolder(h holder) string {
+func (e *explanation) describeHolder(ctx context.Context, h holder) string {
 	summary := h.workflow.Summary
 	step := h.nodeID
-	if wf, err := h.workflow.Decode(); err == nil && wf.Status.Nodes[h.nodeID] != nil {
+	if wf, err := h.workflow.Decode(ctx); err == nil && wf.Status.Nodes[h.nodeID] != nil {
 		step = nodename.Readable(wf.Name, wf.Status.Nodes[h.nodeID].Name)
 	}
 	text := "workflow " + summary.Name

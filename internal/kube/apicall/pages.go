@@ -11,6 +11,10 @@ import (
 	"k8s.io/client-go/rest"
 )
 
+// MetadataOnly is the Accept header that asks the server to leave all but an object's metadata out of its reply.
+const MetadataOnly = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1," +
+	"application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+
 // PageSize bounds one reply to a list. An object can be over a megabyte.
 const PageSize = 200
 

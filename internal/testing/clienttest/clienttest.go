@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tiphys-io/tiphys/internal/cli/client"
+	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -52,12 +53,12 @@ func (c *Workflows) Create(ctx context.Context, manifest []byte) (*workflow.Work
 	if err != nil {
 		return nil, err
 	}
-	return stored.Decode()
+	return stored.Decode(ctx)
 }
 
 // Get reads one workflow.
 func (c *Workflows) Get(ctx context.Context, name string) (*workflow.Workflow, error) {
-	return expanded(c.typed.Get(ctx, name, metav1.GetOptions{}))
+	return c.expanded(ctx)(c.typed.Get(ctx, name, metav1.GetOptions{}))
 }
 
 // List reads the workflows that opts selects.
@@ -67,7 +68,7 @@ func (c *Workflows) List(ctx context.Context, opts metav1.ListOptions) (*workflo
 		return nil, err
 	}
 	for i := range list.Items {
-		if _, err := expanded(&list.Items[i], nil); err != nil {
+		if _, err := c.expanded(ctx)(&list.Items[i], nil); err != nil {
 			return nil, err
 		}
 	}
@@ -76,12 +77,12 @@ func (c *Workflows) List(ctx context.Context, opts metav1.ListOptions) (*workflo
 
 // Update replaces a workflow, status included. Unlike Patch, it drops unknown fields.
 func (c *Workflows) Update(ctx context.Context, wf *workflow.Workflow) (*workflow.Workflow, error) {
-	return expanded(c.typed.Update(ctx, wf, metav1.UpdateOptions{}))
+	return c.expanded(ctx)(c.typed.Update(ctx, wf, metav1.UpdateOptions{}))
 }
 
 // Patch applies a JSON merge patch.
 func (c *Workflows) Patch(ctx context.Context, name string, patch []byte) (*workflow.Workflow, error) {
-	return expanded(c.typed.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{}))
+	return c.expanded(ctx)(c.typed.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{}))
 }
 
 // Delete deletes a workflow.
@@ -101,7 +102,7 @@ func (c *Workflows) Watch(ctx context.Context, name string, done func(*workflow.
 		ended      bool
 	)
 	ends := func(state *client.Stored) bool {
-		last, unreadable = state.Decode()
+		last, unreadable = state.Decode(ctx)
 		ended = unreadable != nil || done(last)
 		return ended
 	}
@@ -116,13 +117,16 @@ func (c *Workflows) Watch(ctx context.Context, name string, done func(*workflow.
 	return last, unreadable
 }
 
-func expanded(wf *workflow.Workflow, err error) (*workflow.Workflow, error) {
-	if err != nil {
-		return nil, err
+// expanded returns the function that completes the result of a call.
+func (c *Workflows) expanded(ctx context.Context) func(*workflow.Workflow, error) (*workflow.Workflow, error) {
+	return func(wf *workflow.Workflow, err error) (*workflow.Workflow, error) {
+		if err != nil {
+			return nil, err
+		}
+		if err := (offload.Client{API: c.API()}).Expand(ctx, wf); err != nil {
+			return nil, fmt.Errorf("workflow %s: %w", wf.Name, err)
+		}
+		wf.SetGroupVersionKind(workflow.GroupVersion.WithKind(workflow.Kind))
+		return wf, nil
 	}
-	if err := wf.Status.Expand(); err != nil {
-		return nil, fmt.Errorf("workflow %s: %w", wf.Name, err)
-	}
-	wf.SetGroupVersionKind(workflow.GroupVersion.WithKind(workflow.Kind))
-	return wf, nil
 }

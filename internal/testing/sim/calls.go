@@ -92,6 +92,7 @@ func (p *process) receive(c *call) *reply {
 
 func changes(key kube.Key) bool {
 	return key.Resource == kube.Pods || key.Resource == kube.Workflows || key.Resource == kube.DisruptionBudgets ||
+		key.Resource == kube.Segments ||
 		key.Resource == kube.ConfigMaps && (key.Name == "" || key.Namespace == namespace || key.Name == "tiphys-repeated-creates")
 }
 

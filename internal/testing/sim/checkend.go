@@ -48,6 +48,8 @@ func (c *checker) leak(obj *kube.Object) string {
 	w := c.workflows[types.UID(obj.Labels[workflow.LabelWorkflowUID])]
 	_, marked := obj.Labels[workflow.LabelPodGC]
 	switch {
+	case obj.Resource == kube.Segments && !c.needed(obj):
+		return "is named by no workflow"
 	case w == nil:
 		return ""
 	case hasFinalizer(obj):

@@ -2,13 +2,13 @@ package sim
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/internal/testing/sim/kube"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -44,6 +44,7 @@ type checker struct {
 	scenario *scenario
 	api      *kube.Server
 	counts   counts
+	segments offload.Client
 	// caller is the controller's call that is being served, or nil.
 	caller *call
 	// violation is the first.
@@ -64,7 +65,9 @@ type workflowRecord struct {
 	plan   *plan
 	object *kube.Object
 	status *workflow.Status
-	gone   bool
+	// offloaded is set while the status refers to a log.
+	offloaded offload.Loaded
+	gone      bool
 	// attempts has each node of the status, by ID.
 	attempts map[string]*attempt
 
@@ -91,7 +94,7 @@ type podRecord struct {
 
 func newChecker(scenario *scenario, api *kube.Server, counts counts) *checker {
 	return &checker{
-		scenario: scenario, api: api, counts: counts,
+		scenario: scenario, api: api, counts: counts, segments: directClient(api),
 		workflows: map[types.UID]*workflowRecord{}, pods: map[types.UID]*podRecord{}, endings: map[string]string{},
 	}
 }
@@ -108,6 +111,8 @@ func (c *checker) observe(change kube.Change) {
 		c.podChanged(change)
 	case kube.Workflows:
 		c.workflowChanged(change)
+	case kube.Segments:
+		c.segmentChanged(change)
 	}
 }
 
@@ -123,10 +128,7 @@ func (c *checker) workflowChanged(change kube.Change) {
 	before := w.status
 	w.object, w.gone = obj, change.After == nil
 	if !w.gone && change.Before != nil && !bytes.Equal(obj.Status, change.Before.Status) {
-		w.status = &workflow.Status{}
-		if err := json.Unmarshal(obj.Status, w.status); err != nil {
-			c.fail(sound, "the status of %s cannot be read: %v", obj.Name, err)
-		}
+		c.readStatus(w)
 	}
 	for id := range w.attempts {
 		// Only a retry may reopen a node, which checkNodes sees to. A daemon then gets a new pod.

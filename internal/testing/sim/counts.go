@@ -61,6 +61,8 @@ var (
 	workflowExpired     = counted("seen: deletion by TTL")
 	cleanupsRun         = counted("seen: cleanup on deletion")
 	cleanupsStuck       = counted("seen: finalizer that says why it stays")
+	offloadedWrites     = counted("seen: write with offloaded nodes")
+	segmentsDeleted     = counted("seen: segment deleted")
 	endingsCompared     = counted("seen: ending compared with the fault-free one")
 
 	// releases has the ways by which the pod-cleanup queue comes to a pod.

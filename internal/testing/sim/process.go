@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -50,6 +51,7 @@ func (s *simulation) boot() {
 	options.WorkflowWorkers, options.PodCleanupWorkers = workers, workers
 	options.QPS, options.Burst = 1e9, 1e9
 	options.Log = &logrus.Logger{Out: io.Discard, Formatter: p, Level: logrus.WarnLevel}
+	options.MaxWorkflowSize = cmp.Or(s.scenario.maxSize, options.MaxWorkflowSize)
 	options.Backlog = p.newBacklog
 	go func() {
 		defer close(p.exited)

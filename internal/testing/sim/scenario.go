@@ -38,6 +38,8 @@ type scenario struct {
 	// parallelism is the controller's, or 0, and slots has the size of each lock by its full name.
 	parallelism int
 	slots       map[string]int
+	// maxSize is the controller's MaxWorkflowSize, or 0 for the default.
+	maxSize int
 }
 
 // plan is a workflow to submit.
@@ -61,6 +63,7 @@ func newScenario(number uint64) *scenario {
 	for _, name := range []string{"a", "b", "c"}[:oneOf(random, 1, 2, 2, 3)] {
 		s.plans = append(s.plans, newPlan(random, name, locked))
 	}
+	s.maxSize = oneOf(random, 0, 0, 0, 0, 1<<10, 4<<10)
 	return s
 }
 

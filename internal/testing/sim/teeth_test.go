@@ -60,6 +60,14 @@ var mutants = []mutant{
 		old: "v *Version) error {\n", new: "v *Version) error {\n\tv.Object.ResourceVersion = \"\"\n",
 	},
 	{
+		without: "its care for segments whose write may yet land", file: "controller/internal/segments/collector.go", fails: nodesFinal,
+		old: `base == current && live.UID != "":`, new: `base == current && false:`,
+	},
+	{
+		without: "the wait for the fallback before segments go", file: "controller/internal/segments/collector.go", fails: nothingLeaks,
+		old: "c.config.Resolving(t.owner)", new: "false",
+	},
+	{
 		without: "the locks' recovery after a restart", file: "controller/internal/lockbroker/restore.go", fails: withinLimits,
 		old: ".Settle(states...)", new: ".Settle(states[:0]...)",
 	},

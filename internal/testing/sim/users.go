@@ -189,6 +189,7 @@ func (s *simulation) edit(w *workflowRecord, change func(*workflow.Workflow)) {
 	wf := &workflow.Workflow{ObjectMeta: next.ObjectMeta, Status: *w.status.DeepCopy()}
 	s.must(nil, json.Unmarshal(next.Spec, &wf.Spec))
 	change(wf)
+	s.must(nil, w.offloadEdit(&wf.Status))
 	next.ObjectMeta = wf.ObjectMeta
 	next.Spec, next.Status = []byte(asJSON(&wf.Spec)), []byte(asJSON(&wf.Status))
 	s.must(s.api.Update(next))

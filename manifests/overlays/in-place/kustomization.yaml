@@ -14,9 +14,10 @@ patches:
       - op: add
         path: /spec/template/spec/containers/0/args/-
         value: --shared-lock-namespaces=*
-  # The CRDs and the namespace stay Argo's: applying this does not change them, and deleting it does not take them along.
+  # Argo's CRDs and namespace stay its own: applying this does not change them, and deleting it does not take them along.
   - target:
       kind: CustomResourceDefinition
+      name: .*\.argoproj\.io
     patch: |-
       $patch: delete
       apiVersion: apiextensions.k8s.io/v1

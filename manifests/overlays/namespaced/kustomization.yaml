@@ -23,6 +23,15 @@ patches:
       kind: ClusterRoleBinding
       metadata:
         name: tiphys-cluster
+  - target:
+      kind: ClusterRole
+      name: tiphys-segment-.*
+    patch: |-
+      $patch: delete
+      apiVersion: rbac.authorization.k8s.io/v1
+      kind: ClusterRole
+      metadata:
+        name: any
   # The same rules as in base, confined to one namespace.
   - target:
       kind: ClusterRole

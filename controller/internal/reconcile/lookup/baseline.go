@@ -12,6 +12,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
+	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
@@ -112,14 +113,14 @@ func (f *Fetcher) baselineOf(ctx context.Context, origin string) *facts.Baseline
 func (f *Fetcher) readBaseline(ctx context.Context, run *stored.Object) *facts.Baseline {
 	baseline := &facts.Baseline{Seconds: secondsBetween(run.Summary.StartedAt, run.Summary.FinishedAt)}
 	whole, err := f.Client.GetWhole(ctx, cache.MetaObjectToName(run))
-	var nodes workflow.Nodes
+	var loaded offload.Loaded
 	if err == nil && whole.UID == run.UID {
-		nodes, err = whole.Nodes()
+		loaded, err = f.Client.Nodes(ctx, whole, loaded)
 	}
 	if err != nil {
 		f.Log().WithError(err).WithField("baseline", run.Name).Debug("Cannot estimate the durations of nodes")
 	}
-	for _, node := range nodes {
+	for _, node := range loaded.Nodes {
 		if seconds := secondsBetween(node.StartedAt.Time, node.FinishedAt.Time); seconds > 0 {
 			lazymap.Set(&baseline.Nodes, strings.TrimPrefix(node.Name, run.Name), seconds)
 		}

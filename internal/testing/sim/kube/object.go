@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -22,6 +23,7 @@ const (
 	ConfigMaps        Resource = "configmaps"
 	DisruptionBudgets Resource = "poddisruptionbudgets"
 	Workflows         Resource = workflow.Resource
+	Segments          Resource = "workflowsegments"
 )
 
 var kinds = map[Resource]runtime.TypeMeta{
@@ -32,6 +34,7 @@ var kinds = map[Resource]runtime.TypeMeta{
 	"persistentvolumeclaims":         {APIVersion: "v1", Kind: "PersistentVolumeClaim"},
 	DisruptionBudgets:                {APIVersion: "policy/v1", Kind: "PodDisruptionBudget"},
 	Workflows:                        {APIVersion: workflow.GroupVersion.String(), Kind: workflow.Kind},
+	Segments:                         {APIVersion: offload.Resource.GroupVersion().String(), Kind: offload.Kind},
 	workflow.CronResource:            {APIVersion: workflow.GroupVersion.String(), Kind: workflow.CronKind},
 	workflow.TemplateResource:        {APIVersion: workflow.GroupVersion.String(), Kind: "WorkflowTemplate"},
 	workflow.ClusterTemplateResource: {APIVersion: workflow.GroupVersion.String(), Kind: "ClusterWorkflowTemplate"},
@@ -39,7 +42,9 @@ var kinds = map[Resource]runtime.TypeMeta{
 
 func (r Resource) group() schema.GroupResource { return schema.GroupResource{Resource: string(r)} }
 
-func (r Resource) custom() bool { return kinds[r].APIVersion == kinds[Workflows].APIVersion }
+func (r Resource) custom() bool {
+	return r == Segments || kinds[r].APIVersion == kinds[Workflows].APIVersion
+}
 
 // Key names an object.
 type Key struct {
@@ -47,7 +52,7 @@ type Key struct {
 	Namespace, Name string
 }
 
-// Object is one version of a pod, a ConfigMap, a workflow or a PodDisruptionBudget's metadata.
+// Object is one version of a pod, a ConfigMap, a workflow, a segment or a PodDisruptionBudget's metadata.
 // Once stored it is never changed, so versions share their parts.
 type Object struct {
 	Resource Resource
@@ -59,6 +64,8 @@ type Object struct {
 	Data map[string]string
 	// Spec and Status are a workflow's.
 	Spec, Status json.RawMessage
+	// SegmentData is a JSON string.
+	SegmentData json.RawMessage
 }
 
 // Key returns the object's name in full.

@@ -3,12 +3,12 @@ package kube
 import (
 	"bytes"
 	"encoding/json"
-	"maps"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// podPatch has the fields that the controller patches. A patch with any other is unsupported.
+// podPatch has the fields that the controller patches, of which a workflow shares the metadata. A patch with any other is unsupported.
 type podPatch struct {
 	Metadata struct {
 		UID             types.UID          `json:"uid"`
@@ -26,7 +26,7 @@ func (s *Server) patch(key Key, body []byte) (*Object, error) {
 	var patch podPatch
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&patch); err != nil || key.Resource != Pods {
+	if err := decoder.Decode(&patch); err != nil || key.Resource != Pods && key.Resource != Workflows {
 		return nil, unsupported("the patch %s of %s", body, key.Resource)
 	}
 	old, meta := s.objects[key], &patch.Metadata
@@ -45,7 +45,9 @@ func (s *Server) patch(key Key, body []byte) (*Object, error) {
 			pod.Labels[label] = *value
 		}
 	}
-	maps.Copy(pod.Annotations, meta.Annotations)
+	for key, value := range meta.Annotations {
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, value)
+	}
 	for _, finalizer := range meta.DropFinalizers {
 		pod.RemoveFinalizer(finalizer)
 	}

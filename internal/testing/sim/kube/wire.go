@@ -65,6 +65,9 @@ func (f format) message(obj *Object) []byte {
 		if obj.Status != nil {
 			text = slices.Concat(text, []byte(`,"status":`), obj.Status)
 		}
+		if obj.SegmentData != nil {
+			text = slices.Concat(text, []byte(`,"data":`), obj.SegmentData)
+		}
 		return append(text, '}')
 	case !f.metadataOnly && obj.PodSpec != nil:
 		return must(obj.Pod().Marshal())
@@ -144,13 +147,13 @@ func decodeObject(resource Resource, body []byte) (*Object, error) {
 		var pdb policyv1.PodDisruptionBudget
 		err := decode(body, &pdb)
 		return &Object{Resource: resource, ObjectMeta: pdb.ObjectMeta}, err
-	case Workflows:
+	case Workflows, Segments:
 		var wf struct {
-			Metadata     metav1.ObjectMeta
-			Spec, Status json.RawMessage
+			Metadata           metav1.ObjectMeta
+			Spec, Status, Data json.RawMessage
 		}
 		err := json.Unmarshal(body, &wf)
-		return &Object{Resource: resource, ObjectMeta: wf.Metadata, Spec: wf.Spec, Status: wf.Status}, err
+		return &Object{Resource: resource, ObjectMeta: wf.Metadata, Spec: wf.Spec, Status: wf.Status, SegmentData: wf.Data}, err
 	}
 	return nil, unsupported("writing %s", resource)
 }
