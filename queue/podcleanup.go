@@ -56,7 +56,7 @@ type parkedWorkflow struct {
 type PodCleanupConfig struct {
 	Config
 	// Client should have no rate limit of its own.
-	Client corev1client.PodsGetter
+	Client corev1client.CoreV1Interface
 	// Pods is the cache of pods that are not yet released, with indexes.Pods.
 	Pods   cache.Indexer
 	Owners Owners

@@ -151,8 +151,8 @@ func (c *PodCleanup) deletePod(ctx context.Context, t task) error {
 
 func (c *PodCleanup) patchPod(ctx context.Context, t task, patch []byte) error {
 	return c.write(ctx, t, func(ctx context.Context) error {
-		options := metav1.PatchOptions{FieldValidation: metav1.FieldValidationIgnore}
-		_, err := c.config.Client.Pods(t.workflow.Namespace).Patch(ctx, t.pod, types.StrategicMergePatchType, patch, options)
-		return err
+		return c.config.Client.RESTClient().Patch(types.StrategicMergePatchType).
+			Namespace(t.workflow.Namespace).Resource("pods").Name(t.pod).Param("fieldValidation", metav1.FieldValidationIgnore).
+			SetHeader("Accept", apicall.MetadataOnly).Body(patch).Do(ctx).Error()
 	})
 }

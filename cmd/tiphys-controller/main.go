@@ -9,6 +9,7 @@ import (
 	"net/http/pprof"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -63,6 +64,10 @@ func run(ctx context.Context, flags *flags) error {
 	config, options, err := flags.resolve()
 	if err != nil {
 		return err
+	}
+	keepHeadroom()
+	if !flags.pprof {
+		runtime.MemProfileRate = 0
 	}
 	options.Log.WithField("version", version.String()).Info("Starting")
 	storeOptions, err := flags.resolveStore(config, options.Namespace)
