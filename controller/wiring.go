@@ -102,7 +102,7 @@ func (c *Controller) addReconciler() {
 	c.watchers = append(c.watchers, func(ctx context.Context) { c.locks.Watch(ctx, c.options.Log) })
 	c.handlersSynced = append(c.handlersSynced, c.locks.HasSynced)
 	lookups := c.newLookups()
-	throttle := &podcontrol.Throttle{Settings: c.settings, WakeAll: func() { c.reconciler.WakeAll() }}
+	throttle := &podcontrol.Throttle{Settings: c.settings, Wake: c.workflows.Add, WakeAll: func() { c.reconciler.WakeAll() }}
 	c.reconciler = &reconcile.Reconciler{
 		Client: c.clients.workflows, Workflows: c.informers.workflows.GetStore(), Queue: c.workflows, Shares: c.shares,
 		Settings: c.settings, Lookups: lookups, Commands: c.commands, Locks: c.locks, Keeper: c.keeper, Memos: lookups.Memos,

@@ -69,9 +69,10 @@ type Memory struct {
 	// inheritedUntil is how long that leader's creates may land.
 	inheritedUntil time.Time
 	// failures counts the reconciles in a row whose creates met a retryable error, and retryAt is when to try again.
-	failures    int
-	retryAt     time.Time
-	reservation reservation
+	failures int
+	retryAt  time.Time
+	// ticket is set while the workflow waits at the Throttle.
+	ticket *ticket
 	// window is set once the workflow has had several pods to create at once.
 	window *fair.Window
 }

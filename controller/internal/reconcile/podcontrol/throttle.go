@@ -2,73 +2,114 @@ package podcontrol
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/controller/internal/settings"
+	"github.com/tiphys-io/tiphys/internal/base/fair"
 	"github.com/tiphys-io/tiphys/internal/config"
 )
 
 // Throttle limits the creation of pods, by all workflows together, to the config map's resourceRateLimit.
 type Throttle struct {
 	Settings *settings.Source
-	// WakeAll enqueues every active workflow.
+	// Wake enqueues one workflow, and WakeAll every active one.
+	Wake    func(cache.ObjectName)
 	WakeAll func()
 
-	mu      sync.Mutex
-	limit   config.RateLimit
-	limiter *rate.Limiter
+	mu     sync.Mutex
+	limit  config.RateLimit
+	bucket *bucket
 }
 
-// reservation is a workflow's right to create one pod at a certain time. Reserving ahead serves
-// workflows in the order in which they asked, and wakes each only when it may go on.
-type reservation struct {
-	limiter *rate.Limiter
-	at      time.Time
+// bucket hands out the tokens of one limit. Namespaces take turns, and a workflow is woken only when it may go on.
+type bucket struct {
+	tokens *rate.Limiter
+	// line has one slot, for the ticket that gets the next token.
+	line *fair.Scheduler[*ticket]
 }
 
-// Reload puts a new limit in force. That voids all reservations, so it wakes the workflows.
+// ticket is a workflow's place in the line, and once granted its right to create one pod.
+type ticket struct {
+	bucket   *bucket
+	workflow cache.ObjectName
+	drawnAt  time.Time
+	granted  atomic.Bool
+}
+
+func newBucket(limit config.RateLimit, wake func(cache.ObjectName)) *bucket {
+	tokens := rate.NewLimiter(rate.Limit(limit.Limit), limit.Burst)
+	return &bucket{tokens: tokens, line: fair.NewScheduler(1, 0, func(t *ticket, done func()) {
+		time.AfterFunc(tokens.Reserve().Delay(), func() {
+			t.granted.Store(true)
+			done()
+			wake(t.workflow)
+		})
+	})}
+}
+
+// take returns how many of the wanted tokens there are now. If they are too few, it returns the ticket to come back with.
+func (b *bucket) take(wanted int, workflow cache.ObjectName, held *ticket) (taken int, next *ticket) {
+	if held != nil && held.bucket == b {
+		if !held.granted.Load() {
+			return 0, held
+		}
+		taken++
+	}
+	for taken < wanted && b.tokens.Allow() { // there are none to spare while anybody waits
+		taken++
+	}
+	if taken < wanted {
+		next = &ticket{bucket: b, workflow: workflow, drawnAt: time.Now()}
+		b.line.Add(fair.Flow{Namespace: workflow.Namespace}, next)
+	}
+	return taken, next
+}
+
+// Reload puts a new limit in force. That voids all tickets, so it wakes the workflows.
 func (t *Throttle) Reload() { t.current() }
 
 // current returns nil if there is no limit.
-func (t *Throttle) current() *rate.Limiter {
+func (t *Throttle) current() *bucket {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	limit := t.Settings.Get().ResourceRateLimit
 	if limit == t.limit {
-		return t.limiter
+		return t.bucket
 	}
-	if t.limiter != nil {
+	if t.bucket != nil {
+		t.bucket.line.Resize(0)
 		t.WakeAll()
 	}
 	t.limit = limit
-	t.limiter = nil
+	t.bucket = nil
 	if limit.Limit > 0 {
-		t.limiter = rate.NewLimiter(rate.Limit(limit.Limit), limit.Burst)
+		t.bucket = newBucket(limit, t.Wake)
 	}
-	return t.limiter
+	return t.bucket
 }
 
 // reserve returns how many of the wanted pods may be created now, and arranges a reconcile for the next.
 func (p *Pods) reserve(wanted int) (allowed int) {
-	limiter := p.Throttle.current()
-	if limiter == nil {
+	bucket, held := p.Throttle.current(), p.memory.ticket
+	if bucket == nil {
+		p.memory.ticket = nil
 		return wanted
 	}
-	m := p.memory
-	now := p.clock.Now()
-	for ; allowed < wanted; allowed++ {
-		if m.reservation.limiter != limiter {
-			delay := limiter.ReserveN(now, 1).DelayFrom(now)
-			p.Metrics.CreateDelay.Observe(delay.Seconds())
-			m.reservation = reservation{limiter, now.Add(delay)}
+	if wanted == 0 {
+		return 0
+	}
+	allowed, p.memory.ticket = bucket.take(wanted, p.Name, held)
+	p.Incomplete = p.Incomplete || allowed < wanted // a grant is no change of any cached input
+	for i := range allowed {
+		var waited time.Duration
+		if i == 0 && held != nil {
+			waited = time.Since(held.drawnAt)
 		}
-		if m.reservation.at.After(now) {
-			p.RetryAt(m.reservation.at)
-			break
-		}
-		m.reservation = reservation{}
+		p.Metrics.CreateDelay.Observe(waited.Seconds())
 	}
 	return allowed
 }
