@@ -74,7 +74,7 @@ func (c *container) letsNextStart() bool {
 	case roleSidecar:
 		return c.ended() || c.health.started
 	}
-	return true
+	return c.ended() || !c.health.inHook
 }
 
 func (c *container) wait(reason, message string) {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,15 +20,15 @@ import (
 // firstProbeDelay doubles up to a probe's period, so that a quick server is not kept waiting.
 const firstProbeDelay = 50 * time.Millisecond
 
-// health is what a running container's probes have found.
-type health struct{ started, ready bool }
+// health is what a running container's postStart hook and probes have found.
+type health struct{ inHook, started, ready bool }
 
 type probeResult struct {
 	container *container
 	health    health
 }
 
-// A prober runs one container's startup probe until it succeeds, and then its readiness probe.
+// A prober runs one container's postStart hook, then its startup probe until it succeeds, and then its readiness probe.
 type prober struct {
 	spec    *corev1.Container
 	process *sandbox.Process
@@ -36,8 +37,10 @@ type prober struct {
 
 // startProbes sets c's first health. Changes arrive on r.probed until stop is called.
 func (r *podRun) startProbes(c *container) (stop func()) {
-	startup, readiness := c.spec.StartupProbe, c.spec.ReadinessProbe
-	c.health = health{started: startup == nil, ready: startup == nil && readiness == nil}
+	c.health = unprobed(c.spec)
+	if postStartHook(c.spec) != nil {
+		c.health = health{inHook: true}
+	}
 	if c.health.ready {
 		return func() {}
 	}
@@ -52,8 +55,19 @@ func (r *podRun) startProbes(c *container) (stop func()) {
 	return cancel
 }
 
+func unprobed(c *corev1.Container) health {
+	return health{started: c.StartupProbe == nil, ready: c.StartupProbe == nil && c.ReadinessProbe == nil}
+}
+
 func (p prober) run(ctx context.Context) {
 	began := time.Now()
+	if hook := postStartHook(p.spec); hook != nil {
+		if !p.runHook(ctx, hook) {
+			p.process.Signal(syscall.SIGKILL)
+			return
+		}
+		p.report(unprobed(p.spec))
+	}
 	startup, readiness := p.spec.StartupProbe, p.spec.ReadinessProbe
 	if startup != nil {
 		if !p.awaitResult(ctx, startup, began, true) {
@@ -97,7 +111,8 @@ func (p prober) succeeds(ctx context.Context, probe *corev1.Probe) bool {
 		code, err := p.process.Exec(ctx, probe.Exec.Command, nil, nil, nil)
 		return err == nil && code == 0
 	case probe.HTTPGet != nil:
-		return p.probeHTTP(ctx, probe.HTTPGet)
+		status := p.statusOf(ctx, probe.HTTPGet)
+		return status >= http.StatusOK && status < http.StatusBadRequest
 	case probe.TCPSocket != nil:
 		return probeTCP(ctx, p.endpoint(probe.TCPSocket.Host, probe.TCPSocket.Port))
 	case probe.GRPC != nil:
@@ -124,12 +139,13 @@ func probeTCP(ctx context.Context, endpoint string) bool {
 // probeTransport verifies no certificate, as a kubelet's does not. It uses no proxy and follows no redirect.
 var probeTransport = &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}
 
-func (p prober) probeHTTP(ctx context.Context, get *corev1.HTTPGetAction) bool {
+// statusOf returns 0 if there is no response.
+func (p prober) statusOf(ctx context.Context, get *corev1.HTTPGetAction) int {
 	scheme := strings.ToLower(string(cmp.Or(get.Scheme, corev1.URISchemeHTTP)))
 	target := scheme + "://" + p.endpoint(get.Host, get.Port) + "/" + strings.TrimPrefix(get.Path, "/")
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
 	if err != nil {
-		return false
+		return 0
 	}
 	for _, header := range get.HTTPHeaders {
 		request.Header.Add(header.Name, header.Value)
@@ -137,8 +153,8 @@ func (p prober) probeHTTP(ctx context.Context, get *corev1.HTTPGetAction) bool {
 	request.Host = cmp.Or(request.Header.Get("Host"), request.Host)
 	response, err := probeTransport.RoundTrip(request)
 	if err != nil {
-		return false
+		return 0
 	}
 	_ = response.Body.Close()
-	return response.StatusCode >= http.StatusOK && response.StatusCode < http.StatusBadRequest
+	return response.StatusCode
 }

@@ -39,11 +39,11 @@ func (r *podRun) status() corev1.PodStatus {
 	}
 	initialized, ready := true, true
 	for _, c := range r.containers {
-		initialized = initialized && c.letsNextStart()
 		if c.role == roleMain {
 			ready = ready && c.ready()
 			status.ContainerStatuses = append(status.ContainerStatuses, c.status())
 		} else {
+			initialized = initialized && c.letsNextStart()
 			ready = ready && (c.role == roleInit || c.ready())
 			status.InitContainerStatuses = append(status.InitContainerStatuses, c.status())
 		}
