@@ -80,6 +80,7 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&s.PodCleanupWorkers, "pod-cleanup-workers", 32, "both controllers' --pod-cleanup-workers")
 	flags.StringVar(&s.Image, "image", "busybox", "the steps' image")
 	flags.StringVar(&s.ExecutorImage, "executor-image", "", "Tiphys's --executor-image")
+	flags.StringVar(&s.HostIP, "host-ip", "", "the address at which pods reach this program, which serves their artifacts")
 	flags.StringVar(&s.ArgoExecutorImage, "argo-executor-image", "", "Argo's --executor-image")
 
 	o.cluster.addFlags(flags)
@@ -102,6 +103,9 @@ func (o *options) setCases(words []string) error {
 		}
 		if err := o.checkNeeds(scenario); err != nil {
 			return fmt.Errorf("--scenario: %s needs %w", name, err)
+		}
+		if scenario.Serves && o.settings.HostIP == "" {
+			return fmt.Errorf("--scenario: %s needs --host-ip, at which pods reach this program", name)
 		}
 		c := report.Case{Scenario: name, Size: scenario.DefaultSize}
 		if sized {

@@ -40,6 +40,8 @@ type shape struct {
 	oversized bool
 	// costlyItems, if set, makes its one step the only item of so many that costlyCondition lets run.
 	costlyItems int
+	// artifacts is nil unless the steps have any.
+	artifacts *artifacts
 	// slots, if set, is the size of the semaphore that the workflow must hold, and podTime is how long its pod runs.
 	slots   int
 	podTime time.Duration
@@ -82,6 +84,9 @@ func (w workload) container(j *job) corev1.Container {
 	if j.outputs {
 		c.Command = []string{"sh", "-c", "echo ok > " + outputPath}
 	}
+	if j.artifacts != nil {
+		c.Command = []string{"sh", "-c", appendLine}
+	}
 	return c
 }
 
@@ -113,6 +118,9 @@ func (w workload) workflow(j *job) *workflow.Workflow {
 	if callers := j.callers(); len(callers) > 0 {
 		wf.Spec.Entrypoint = callers[0].Name
 		wf.Spec.Templates = append(wf.Spec.Templates, callers...)
+	}
+	if j.artifacts != nil {
+		j.artifacts.addTo(&wf.Spec)
 	}
 	return wf
 }

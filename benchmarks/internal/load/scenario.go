@@ -26,6 +26,8 @@ type Scenario struct {
 	OwnCluster bool
 	// Local is set if "tiphys up" is the cluster, the controller and the kubelet.
 	Local bool
+	// Serves is set if the pods must reach the harness.
+	Serves bool
 	// TuneBy is the figure by which Argo's best setting is chosen. It is known before any pod is released.
 	TuneBy report.Figure
 
@@ -63,6 +65,8 @@ var Scenarios = []Scenario{
 	{Name: "sequence", DefaultSize: 10, TuneBy: report.Complete, RealKubelet: true, run: single(shape{chain: true})},
 	{Name: "sequence-outputs", DefaultSize: 10, TuneBy: report.Complete, RealKubelet: true,
 		run: single(shape{chain: true, outputs: true})},
+	{Name: "sequence-saves", DefaultSize: 10, TuneBy: report.Complete, RealKubelet: true, Serves: true, run: withArtifacts(false)},
+	{Name: "sequence-artifacts", DefaultSize: 10, TuneBy: report.Complete, RealKubelet: true, Serves: true, run: withArtifacts(true)},
 	{Name: "parallel", DefaultSize: 50, TuneBy: report.Complete, RealKubelet: true, run: single(shape{})},
 	{Name: "parallel-outputs", DefaultSize: 50, TuneBy: report.Complete, RealKubelet: true, run: single(shape{outputs: true})},
 }

@@ -33,6 +33,8 @@ type Settings struct {
 	Tiphys, TiphysCLI, Argo, ArgoCRDs       string
 	TiphysArgs                              []string
 	Image, ExecutorImage, ArgoExecutorImage string
+	// HostIP is the address at which pods reach the harness.
+	HostIP string
 
 	QPS, Burst, WorkflowWorkers, PodCleanupWorkers int
 
