@@ -59,7 +59,7 @@ images: ## Write the controller's, the executor's and the agent's images to dist
 	GOOS=linux $(GO) build -ldflags='-s -w' -o dist/linux/ ./cmd/tiphys-controller ./cmd/tiphys-exec ./cmd/tiphys-agent
 	$(GO) run ./hack/images -o dist/tiphys-controller.tar -tag tiphys-controller:$(TAG) dist/linux/tiphys-controller
 	$(GO) run ./hack/images -o dist/tiphys-exec.tar -tag tiphys-exec:$(TAG) dist/linux/tiphys-exec
-	$(GO) run ./hack/images -o dist/tiphys-agent.tar -tag tiphys-agent:$(TAG) dist/linux/tiphys-agent
+	$(GO) run ./hack/images -o dist/tiphys-agent.tar -tag tiphys-agent:$(TAG) dist/linux/tiphys-agent dist/linux/tiphys-exec
 
 dist: ## Build a release into dist/VERSION: archives, images, install.yaml and checksums
 	$(GO) run ./hack/dist -version '$(VERSION)' -registry '$(REGISTRY)' -platforms '$(PLATFORMS)' \

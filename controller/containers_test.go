@@ -83,7 +83,7 @@ const bigOutput = "\n    outputs: {parameters: [{name: big, valueFrom: {path: /b
 
 func (w *world) reportInLog(pod corev1.Pod) (value, log string) {
 	w.Helper()
-	run := exectest.Wanted(pod.Spec.Containers[0].Command)
+	run := exectest.Wanted(exectest.Main(&pod.Spec).Command)
 	for len(value) < 8*run.Limit {
 		value += rand.Text()
 	}

@@ -94,7 +94,11 @@ func (r *release) buildFor(p platform, bin, out string, compile compileFunc) err
 	}
 	for _, program := range packed {
 		file := filepath.Join(out, r.fileName(program, p)+".tar")
-		if err := image.Write(file, r.imageName(program), p.arch, filepath.Join(bin, program)); err != nil {
+		binaries := []string{filepath.Join(bin, program)}
+		if program == "tiphys-agent" { // its containers deliver the executor
+			binaries = append(binaries, filepath.Join(bin, "tiphys-exec"))
+		}
+		if err := image.Write(file, r.imageName(program), p.arch, binaries...); err != nil {
 			return err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"maps"
 	"net/http/httptest"
 	"os"
 	"os/exec"
@@ -177,7 +178,11 @@ func TestPushedTagServesEachArchitecture(t *testing.T) {
 			image, err := remote.Image(tag, remote.WithPlatform(v1.Platform{OS: "linux", Architecture: arch}))
 			must(t, err)
 			files := mutate.Extract(image)
-			if got, want := entries(t, files)[program], "755 "+program+" for linux/"+arch; got != want {
+			want := map[string]string{program: "755 " + program + " for linux/" + arch}
+			if program == "tiphys-agent" {
+				want["tiphys-exec"] = "755 tiphys-exec for linux/" + arch
+			}
+			if got := entries(t, files); !maps.Equal(got, want) {
 				t.Errorf("got %q, want %q", got, want)
 			}
 			must(t, files.Close())

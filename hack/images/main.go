@@ -1,6 +1,6 @@
-// Command images packs one static binary into an image tarball.
+// Command images packs static binaries into an image tarball. The first is the entrypoint.
 //
-//	go run ./hack/images -o dist/NAME.tar -tag NAME:dev [-arch ARCH] BINARY
+//	go run ./hack/images -o dist/NAME.tar -tag NAME:dev [-arch ARCH] BINARY...
 package main
 
 import (
@@ -17,11 +17,11 @@ func main() {
 	tag := flag.String("tag", "", "the image's name and tag")
 	arch := flag.String("arch", runtime.GOARCH, "the GOARCH that the binary was built for")
 	flag.Parse()
-	if *output == "" || *tag == "" || flag.NArg() != 1 {
-		fmt.Fprintln(os.Stderr, "usage: images -o FILE -tag NAME:TAG [-arch ARCH] BINARY")
+	if *output == "" || *tag == "" || flag.NArg() == 0 {
+		fmt.Fprintln(os.Stderr, "usage: images -o FILE -tag NAME:TAG [-arch ARCH] BINARY...")
 		os.Exit(2)
 	}
-	if err := image.Write(*output, *tag, *arch, flag.Arg(0)); err != nil {
+	if err := image.Write(*output, *tag, *arch, flag.Args()...); err != nil {
 		fmt.Fprintln(os.Stderr, "images:", err)
 		os.Exit(1)
 	}

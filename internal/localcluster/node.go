@@ -40,7 +40,9 @@ func newNode(opts Options, settings controller.Options) (*node.Node, error) {
 		user = 0
 	}
 	image := func(program string) node.Image {
-		return node.Image{Programs: map[string]string{"/" + program: self}, Entrypoint: []string{"/" + program}, User: user}
+		programs := map[string]string{"/" + program: self}
+		programs["/"+execapi.Executable] = self // it is in both
+		return node.Image{Programs: programs, Entrypoint: []string{"/" + program}, User: user}
 	}
 	return node.New(node.Options{
 		Dir:        filepath.Join(opts.Dir, "node"),

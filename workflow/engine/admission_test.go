@@ -14,7 +14,9 @@ func TestEachCauseOfARefusalIsLearnedOnce(t *testing.T) {
 	loading.Spec.InitContainers = []corev1.Container{
 		{Command: []string{"/tiphys-agent"}, SecurityContext: &corev1.SecurityContext{RunAsUser: new(int64(0))}},
 	}
+	loading.Spec.Containers = append(loading.Spec.Containers, corev1.Container{Command: []string{"/tiphys-exec"}, Lifecycle: &corev1.Lifecycle{}})
 	for refusal, want := range map[string]bool{
+		"denied request: postStart hooks are not allowed":                             true,
 		"failed quota: q: must specify limits.memory for: init":                       true,
 		"maximum cpu usage per Container is 200m, but limit is 500m":                  true,
 		"unable to validate against any security context constraint":                  true,

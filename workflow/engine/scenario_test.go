@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/tiphys-io/tiphys/internal/testing/argocli"
+	"github.com/tiphys-io/tiphys/internal/testing/exectest"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
 	"github.com/tiphys-io/tiphys/workflow/engine"
@@ -217,7 +218,7 @@ func (s *story) podCommand(created *corev1.Pod, verb, text string) {
 		spec := &created.Spec
 		fields := map[string]any{
 			"argv": argv(created), "affinity": spec.Affinity, "deadline": spec.ActiveDeadlineSeconds, "nodeSelector": spec.NodeSelector,
-			"image": spec.Containers[0].Image, "detached": created.Labels[workflow.LabelDetached],
+			"image": exectest.Main(spec).Image, "detached": created.Labels[workflow.LabelDetached], "inits": len(spec.InitContainers),
 		}
 		s.output = append(s.output, nodeName(created)+" "+text+": "+s.encode(fields[text]))
 	default:

@@ -261,7 +261,7 @@ func (w *world) exit(pod *corev1.Pod, code int, value string) {
 	if pod.Status.StartTime != nil {
 		end.StartedAt = *pod.Status.StartTime
 	}
-	if run := exectest.Wanted(pod.Spec.Containers[0].Command); run != nil {
+	if run := exectest.Wanted(exectest.Main(&pod.Spec).Command); run != nil {
 		outputs := &execapi.Report{Parameters: map[string]string{}}
 		if run.Result {
 			outputs.Result = &value
@@ -283,7 +283,7 @@ func (w *world) exit(pod *corev1.Pod, code int, value string) {
 
 // argv is the user's command as the kubelet would run it.
 func argv(pod *corev1.Pod) []string {
-	main := &pod.Spec.Containers[0]
+	main := exectest.Main(&pod.Spec)
 	command := main.Command
 	if run := exectest.Wanted(command); run != nil {
 		command = run.Command

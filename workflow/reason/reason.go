@@ -60,6 +60,8 @@ const (
 	Evicted Detailed = "pod evicted"
 	// TooLarge ends a workflow for its size. The detail names the limit.
 	TooLarge Detailed = "the workflow is too large: "
+	// Undelivered marks a step whose main container found no executor to run. The detail says what kept it.
+	Undelivered Detailed = "the executor was not delivered: "
 	// Omitted marks a task that its DAG did not run. The detail says why.
 	Omitted Detailed = "omitted: "
 )

@@ -44,6 +44,7 @@ func TestDetailedReasonsKeepTheirStoredText(t *testing.T) {
 		{reason.Backoff, "1 minute 30 seconds", "Backoff for 1 minute 30 seconds"},
 		{reason.Evicted, ": out of disk", "pod evicted: out of disk"},
 		{reason.TooLarge, "a limit", "the workflow is too large: a limit"},
+		{reason.Undelivered, "wait was too late", "the executor was not delivered: wait was too late"},
 		{reason.Omitted, "depends condition not met", "omitted: depends condition not met"},
 	} {
 		detail, ok := c.reason.Detail(c.stored)

@@ -1,6 +1,6 @@
-// Package image packs one static binary into an image tarball that "docker load"
+// Package image packs static binaries into an image tarball that "docker load"
 // and "ctr images import" accept. It needs no daemon and no base image, and the
-// same binary always gives the same bytes.
+// same binaries always give the same bytes.
 package image
 
 import (
@@ -25,13 +25,13 @@ const user = "65532:65532"
 
 var epoch = time.Unix(0, 0).UTC()
 
-// Write packs a binary that was built for linux/arch into a tarball.
-func Write(output, tag, arch, binary string) error {
+// Write packs binaries that were built for linux/arch into a tarball. The first is the entrypoint.
+func Write(output, tag, arch string, binaries ...string) error {
 	reference, err := name.NewTag(tag)
 	if err != nil {
 		return fmt.Errorf("the image's name: %w", err)
 	}
-	image, err := build(binary, arch)
+	image, err := build(binaries, arch)
 	if err != nil {
 		return err
 	}
@@ -41,27 +41,31 @@ func Write(output, tag, arch, binary string) error {
 	return tarball.WriteToFile(output, reference, image)
 }
 
-func build(binary, arch string) (v1.Image, error) {
-	content, err := os.ReadFile(binary)
-	if err != nil {
-		return nil, err
-	}
-	file := filepath.Base(binary)
-	layer, err := layerOf(file, content)
-	if err != nil {
-		return nil, err
+// build gives each binary a layer, so that a registry stores one that is in two images only once.
+func build(binaries []string, arch string) (v1.Image, error) {
+	var layers []v1.Layer
+	for _, binary := range binaries {
+		content, err := os.ReadFile(binary)
+		if err != nil {
+			return nil, err
+		}
+		layer, err := layerOf(filepath.Base(binary), content)
+		if err != nil {
+			return nil, err
+		}
+		layers = append(layers, layer)
 	}
 	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
 		OS:           "linux",
 		Architecture: arch,
 		Created:      v1.Time{Time: epoch},
 		RootFS:       v1.RootFS{Type: "layers"},
-		Config:       v1.Config{Entrypoint: []string{"/" + file}, User: user},
+		Config:       v1.Config{Entrypoint: []string{"/" + filepath.Base(binaries[0])}, User: user},
 	})
 	if err != nil {
 		return nil, err
 	}
-	return mutate.AppendLayers(image, layer)
+	return mutate.AppendLayers(image, layers...)
 }
 
 func layerOf(file string, content []byte) (v1.Layer, error) {

@@ -55,6 +55,9 @@ const (
 // Progress is the executor's command that prints the last line of the file that it is given.
 const Progress = "progress"
 
+// Await is the executor's command that exits once the file that it is given exists.
+const Await = "await"
+
 // ExitSkipped is the exit code, as in Argo, of a member of a container set whose dependency failed.
 const ExitSkipped = 64
 
@@ -203,24 +206,41 @@ func ParseShutdownRequest(args []string) (*ShutdownRequest, error) {
 
 // Init is the command line of "tiphys-exec init".
 type Init struct {
-	// Install is where the executor copies itself, if anywhere.
+	// Install is where the executor copies itself, if anywhere. That file appears last, and whole.
 	Install string
-	// Files are the paths to write. The content of Files[i] is in StageFile(i, ...).
+	// Files are the paths to write. The content of Files[i] is in StageFile(First+i, ...).
 	Files []string
+	// First leaves the lower numbers to Then: the agent's task is file 0.
+	First int
+	// Then is the command, if any, that takes over the process afterwards.
+	Then []string
 }
 
 func (i *Init) flags() *Flags {
 	f := NewFlags("init")
 	f.String("install", &i.Install)
+	f.set.IntVar(&i.First, "first", i.First, "")
+	if i.First > 0 {
+		f.write("first", strconv.Itoa(i.First))
+	}
 	return f
 }
 
 // Args returns the executor's arguments, from "init" on.
-func (i Init) Args() []string { return append(i.flags().Args, i.Files...) }
+func (i Init) Args() []string {
+	args := append(i.flags().Args, i.Files...)
+	if len(i.Then) > 0 {
+		args = slices.Concat(args, []string{"--"}, i.Then)
+	}
+	return args
+}
 
 // ParseInit parses the arguments that follow "init".
 func ParseInit(args []string) (i *Init, err error) {
 	i = &Init{}
+	if at := slices.Index(args, "--"); at >= 0 {
+		args, i.Then = args[:at], args[at+1:]
+	}
 	i.Files, err = i.flags().Parse(args)
 	return i, err
 }

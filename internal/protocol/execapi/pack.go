@@ -101,7 +101,7 @@ const (
 // Variable is an environment variable.
 type Variable struct{ Name, Value string }
 
-// StageFile returns the variables that carry the content of Init.Files[file].
+// StageFile returns the variables that carry the content of one of a container's files, by its number.
 func StageFile(file int, content string) []Variable {
 	pieces := split(pack([]byte(content), compressFilesAbove), stagedPiece)
 	variables := make([]Variable, len(pieces))

@@ -350,6 +350,15 @@ func TestSaveOutlivesAStop(t *testing.T) {
 	same(p, "the repository", p.repository(), map[string]string{"state": "last"})
 }
 
+func TestSaveFailsIfItIsStoppedBeforeTheStepStarts(t *testing.T) {
+	p := newPod(t)
+	wait := p.agent(agenttask.Save, agenttask.Task{Outputs: []agenttask.Item{optional(p.item("state", "state"))}})
+	p.awaitFile(filepath.Join(p.shared, "wait.lock"))
+	p.must(wait.Process.Signal(syscall.SIGTERM))
+	_, message := wait.end(exitFailure)
+	same(p, "the message", message, "stopped before main had started")
+}
+
 func TestVolumeAndLogOutliveAKilledContainer(t *testing.T) {
 	p := newPod(t)
 	outputs := []agenttask.Item{p.item("own", "own"), p.item("shared", p.volume+"/file")}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,6 +29,10 @@ func (a *agent) save(stopping context.Context) (*execapi.Report, error) {
 			a.pod.MarkStopping()
 		}
 		time.Sleep(containersync.Interval)
+	}
+	// If its hook fails, the kubelet stops this container and starts the step all the same. That must not pass for a step with no outputs.
+	if !slices.ContainsFunc(a.task.Await, a.pod.Joined) {
+		return nil, fmt.Errorf("stopped before %s had started", strings.Join(a.task.Await, ", "))
 	}
 	ctx := context.WithoutCancel(stopping)
 	outputs, logs := a.task.Outputs, a.task.Logs

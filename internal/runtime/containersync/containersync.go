@@ -180,6 +180,12 @@ func (p *Pod) locked(name string) (bool, error) {
 	return false, err
 }
 
+// Joined reports whether a container has started.
+func (p *Pod) Joined(name string) bool {
+	_, started := p.User(name)
+	return started
+}
+
 // User returns the user that a container runs as, if it has started.
 func (p *Pod) User(name string) (uid uint32, known bool) {
 	info, err := p.root.Lstat(name + lockSuffix)

@@ -1,6 +1,7 @@
 // Package executor is tiphys-exec, the program that runs inside a step's pod. Its commands:
 //
-//   - init copies the program and the step's files into shared volumes.
+//   - init copies the program and the step's files into shared volumes, and may then become another command.
+//   - await waits for that, as the postStart hook that holds back the pod's next container.
 //   - run runs the step's command, coordinates with the pod's other containers, and reports the outputs.
 //   - drain asks run for a safe shutdown.
 //   - progress prints the last line of the step's progress file.
@@ -29,7 +30,8 @@ const (
 )
 
 const usage = `usage:
-  tiphys-exec init [--install=PATH] [FILE]...
+  tiphys-exec init [--install=PATH] [--first=N] [FILE]... [-- PROGRAM [ARG]...]
+  tiphys-exec await FILE
   tiphys-exec run --termination-log=PATH [--limit=BYTES] [--logs-on-error]
                   [--result] [--parameter=NAME=PATH]...
                   [--control=DIR [--shutdown-command=ARG]...]
@@ -57,6 +59,8 @@ func Main(args []string) int {
 		return run(request)
 	case "init":
 		return perform(args, execapi.ParseInit, initialize)
+	case execapi.Await:
+		return perform(args, oneFile, awaitFile)
 	case "drain":
 		return perform(args, execapi.ParseShutdownRequest, requestShutdown)
 	case "carry":

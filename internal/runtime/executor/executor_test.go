@@ -268,6 +268,27 @@ func TestLogsStandInForAMissingMessageOnError(t *testing.T) {
 	}
 }
 
+func TestInitBecomesTheNextCommandAndEndsAwait(t *testing.T) {
+	installed := filepath.Join(t.TempDir(), execapi.Executable)
+	await := executor(t, execapi.Await, installed)
+	check(t, await.Start())
+	cmd := executor(t, execapi.Init{Install: installed, Then: []string{"/bin/sh", "-c", `echo $$ "$0"`, "--"}}.Args()...)
+	output, err := cmd.Output()
+	check(t, err)
+	if want := strconv.Itoa(cmd.Process.Pid) + " --\n"; string(output) != want {
+		t.Errorf("the next command printed %q, want %q", output, want)
+	}
+	check(t, await.Wait())
+}
+
+func TestInitInstallsNoExecutorIfAFileFails(t *testing.T) {
+	dir := t.TempDir()
+	request := execapi.Init{Install: filepath.Join(dir, execapi.Executable), Files: []string{filepath.Join(dir, "no-content")}}
+	if err := executor(t, request.Args()...).Run(); err == nil || exists(request.Install) {
+		t.Errorf("error %v; the executor is there: %t", err, exists(request.Install))
+	}
+}
+
 func TestInitStagesFilesAndAWorkingExecutor(t *testing.T) {
 	dir := t.TempDir()
 	contents := []string{"#!/bin/sh\necho '$(HOME) $$'\n", noise(400<<10) + "\x00\xff", ""}

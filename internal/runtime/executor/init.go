@@ -6,18 +6,20 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+	"syscall"
+	"time"
 
 	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 )
 
+// maxDelivery bounds the postStart hook, during which the kubelet does nothing else for the pod.
+const maxDelivery = time.Minute
+
+// initialize installs the executor last, so that a container which can start has its files too.
 func initialize(request *execapi.Init) error {
-	if request.Install != "" {
-		if err := install(request.Install); err != nil {
-			return fmt.Errorf("install the executor: %w", err)
-		}
-	}
 	for i, path := range request.Files {
-		content, err := execapi.StagedFile(i, os.Getenv)
+		content, err := execapi.StagedFile(request.First+i, os.Getenv)
 		if err == nil {
 			err = writeExecutable(path, bytes.NewReader(content))
 		}
@@ -25,7 +27,21 @@ func initialize(request *execapi.Init) error {
 			return fmt.Errorf("stage %s: %w", path, err)
 		}
 	}
-	return nil
+	if request.Install != "" {
+		if err := install(request.Install); err != nil {
+			return fmt.Errorf("install the executor: %w", err)
+		}
+	}
+	if len(request.Then) == 0 {
+		return nil
+	}
+	return fmt.Errorf("run %s: %w", request.Then[0], syscall.Exec(request.Then[0], request.Then, os.Environ()))
+}
+
+func awaitFile(path string) error {
+	waitFor(maxDelivery, func() bool { return exists(path) })
+	_, err := os.Lstat(path)
+	return err
 }
 
 func install(path string) error {
@@ -50,12 +66,15 @@ func openSelf() (*os.File, error) {
 	return os.Open(path)
 }
 
-// writeExecutable sets the mode whatever the umask, since main may run as any user.
+// writeExecutable makes the file appear whole or not at all. It sets the mode whatever the umask, since main may run as any user.
 func writeExecutable(path string, content io.Reader) error {
-	file, err := os.Create(path)
+	file, err := os.CreateTemp(filepath.Dir(path), ".partial-")
 	if err != nil {
 		return err
 	}
 	_, err = io.Copy(file, content)
-	return errors.Join(err, file.Chmod(0o755), file.Close())
+	if err := errors.Join(err, file.Chmod(0o755), file.Close()); err != nil {
+		return errors.Join(err, os.Remove(file.Name()))
+	}
+	return os.Rename(file.Name(), path)
 }

@@ -95,7 +95,7 @@ func (s *simulation) startPod(pod *kube.Object) {
 func (s *simulation) endPod(pod *kube.Object, code int32, message string) {
 	status := *pod.PodStatus
 	end := &corev1.ContainerStateTerminated{ExitCode: code, StartedAt: *status.StartTime, FinishedAt: kube.Now()}
-	if run := exectest.Wanted(pod.PodSpec.Containers[0].Command); run != nil {
+	if run := exectest.Wanted(exectest.Main(pod.PodSpec).Command); run != nil {
 		outputs := &execapi.Report{Parameters: map[string]string{}}
 		for _, parameter := range run.Parameters {
 			outputs.Parameters[parameter.Name] = s.checker.pods[pod.UID].work.output

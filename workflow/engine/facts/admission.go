@@ -16,13 +16,14 @@ type Admission struct {
 	// Injected names the pods to which the cluster would add a long-lived container.
 	Injected map[string]bool
 
-	refusesRoot, demandsAmounts, boundsAmounts bool
+	refusesRoot, demandsAmounts, boundsAmounts, refusesHooks bool
 }
 
 // These match the words of Kubernetes' admission plugins, and of OpenShift, Kyverno and Gatekeeper.
 var (
 	aboutRoot       = regexp.MustCompile(`(?i)runAs(User|NonRoot)|\broot\b|capabilit|security context constraint`)
 	aboutLimitRange = regexp.MustCompile(`usage per (Container|Pod)|limit to request ratio`)
+	aboutHooks      = regexp.MustCompile(`(?i)post-?start|lifecycle`)
 )
 
 // Learn takes note of why a pod was refused. It reports whether the pod, which was built when less was
@@ -35,6 +36,7 @@ func (a *Admission) Learn(known Admission, pod *corev1.Pod, refusal string) bool
 	isRoot := func(c corev1.Container) bool {
 		return c.SecurityContext != nil && c.SecurityContext.RunAsUser != nil && *c.SecurityContext.RunAsUser == 0
 	}
+	hasHook := func(c corev1.Container) bool { return c.Lifecycle != nil }
 	switch {
 	case !known.demandsAmounts && strings.Contains(refusal, "must specify"):
 		a.demandsAmounts = true
@@ -42,6 +44,8 @@ func (a *Admission) Learn(known Admission, pod *corev1.Pod, refusal string) bool
 		a.boundsAmounts = true
 	case !known.refusesRoot && aboutRoot.MatchString(refusal) && slices.ContainsFunc(own, isRoot):
 		a.refusesRoot = true
+	case !known.refusesHooks && aboutHooks.MatchString(refusal) && slices.ContainsFunc(own, hasHook):
+		a.refusesHooks = true
 	default:
 		return false
 	}
@@ -51,6 +55,7 @@ func (a *Admission) Learn(known Admission, pod *corev1.Pod, refusal string) bool
 // For returns what the builder of a pod has to know.
 func (a *Admission) For(pod string) steppod.Admission {
 	return steppod.Admission{
-		Injects: a.Injected[pod], RefusesRoot: a.refusesRoot, DemandsAmounts: a.demandsAmounts, BoundsAmounts: a.boundsAmounts,
+		Injects: a.Injected[pod], RefusesRoot: a.refusesRoot, RefusesHooks: a.refusesHooks,
+		DemandsAmounts: a.demandsAmounts, BoundsAmounts: a.boundsAmounts,
 	}
 }

@@ -16,7 +16,7 @@ import (
 
 // Settings are the controller's, and the same for all workflows.
 type Settings struct {
-	// ExecutorImage has tiphys-exec. AgentImage has tiphys-agent, which moves artifacts and runs resource and HTTP steps.
+	// ExecutorImage has tiphys-exec. AgentImage has that and tiphys-agent, which moves artifacts and runs resource and HTTP steps.
 	ExecutorImage, AgentImage string
 	PullPolicy                corev1.PullPolicy
 	// Executor and MainContainer hold the config map's defaults for our containers and for the user's.

@@ -43,6 +43,14 @@ func (b *builder) addAgent(name, verb string) (*agentContainer, corev1.Container
 	return agent, container
 }
 
+// agent returns the instructions for a container, or nil if it is not the agent's.
+func (b *builder) agent(container string) *agentContainer {
+	if i := slices.IndexFunc(b.agents, func(a *agentContainer) bool { return a.name == container }); i >= 0 {
+		return b.agents[i]
+	}
+	return nil
+}
+
 // place gives the agent one of main's mounts, and returns where it finds a path below that.
 func (a *agentContainer) place(mount *corev1.VolumeMount, relative string) *agenttask.Place {
 	i := slices.IndexFunc(a.mounts, func(m corev1.VolumeMount) bool { return m.Name == mount.Name && m.SubPath == mount.SubPath })
@@ -64,11 +72,10 @@ func (b *builder) instructAgents() {
 	}
 	size := 0
 	for container := range b.containers {
-		i := slices.IndexFunc(b.agents, func(a *agentContainer) bool { return a.name == container.Name })
-		if i < 0 {
+		agent := b.agent(container.Name)
+		if agent == nil {
 			continue
 		}
-		agent := b.agents[i]
 		command := agenttask.Command{
 			Verb: agent.verb, TerminationLog: terminationLog(container), Limit: b.messageLimit(), Scratch: scratchDir,
 		}

@@ -57,7 +57,7 @@ func mounts(container *corev1.Container) (list []string) {
 // taskOf reads an agent's container as the agent would.
 func taskOf(t *testing.T, container *corev1.Container) (*agenttask.Command, *agenttask.Task) {
 	t.Helper()
-	command, err := agenttask.ParseCommand(container.Command[1:])
+	command, err := agenttask.ParseCommand(container.Command[slices.Index(container.Command, "/"+execapi.AgentExecutable)+1:])
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -151,7 +151,7 @@ func TestOnlyAgentsGetCredentials(t *testing.T) {
 	r := everything(t, commanded)
 	r.Executor.Defaults = parse[corev1.Container](t, "env: [{name: KEY, value: secret}]")
 	pod := build(t, r)
-	same(t, "containers", order(pod), "[init tiphys-load prepare] [main wait db]")
+	same(t, "containers", order(pod), "[tiphys-load prepare] [main wait db]")
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		agent := container.Name == loadContainer || container.Name == waitContainer
 		for _, volume := range []string{artifactcreds.Mount().Name, scratchVolume} {

@@ -46,8 +46,10 @@ type Outcome struct {
 	ResourcesDuration workflow.ResourcesDuration
 	// NeedsLog, if set, says that the outcome is not known until that log is passed in. Phase is Running until then.
 	NeedsLog *LogRequest
-	// NeverStarted says that the pod has ended, or was deleted, before any main container had run.
+	// NeverStarted says that no main container has run, or will: the pod has ended, was deleted, or got no executor.
 	NeverStarted bool
+	// Stranded says that a Pending pod will not start, and must be stopped.
+	Stranded bool
 
 	// Artifacts holds the output artifacts and logs that were saved, by name, each with its key if it has one.
 	Artifacts map[string]string
@@ -118,6 +120,7 @@ func (f *facts) outcome(log *Log) Outcome {
 		outcome.ResourcesDuration = resourcesDuration(f.pod)
 		outcome.NeverStarted = f.neverStarted()
 	}
+	outcome.Stranded = outcome.Phase == workflow.Pending && f.stranded()
 	outcome.Members = f.members(&outcome)
 	return outcome
 }

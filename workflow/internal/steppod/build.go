@@ -82,11 +82,13 @@ type Admission struct {
 	DemandsAmounts bool
 	// BoundsAmounts says that a LimitRange forbids the requests and limits that we would choose.
 	BoundsAmounts bool
+	// RefusesHooks says that a policy forbids a postStart hook.
+	RefusesHooks bool
 }
 
 // Executor describes the containers that Tiphys adds to a pod.
 type Executor struct {
-	// Image has tiphys-exec, and AgentImage has tiphys-agent.
+	// Image has tiphys-exec, and AgentImage has that and tiphys-agent.
 	Image, AgentImage string
 	PullPolicy        corev1.PullPolicy
 	// Defaults holds their resources, security context, environment and mounts, or is nil.

@@ -16,7 +16,7 @@ func (b *builder) addCourier() {
 		return
 	}
 	container := b.ownContainer(courierContainer, b.Executor.Image, b.helperResources(courierForQuota, courierForQuota.Limits))
-	command := func(c execapi.Courier) []string { return append([]string{"/" + execapi.Executable}, c.Args()...) }
+	command := func(c execapi.Courier) []string { return append([]string{executorInImage}, c.Args()...) }
 	container.Command = command(execapi.Courier{Peers: executorDir, Name: courierContainer, From: workflow.MainContainer})
 	b.share(&container, executorVolume, executorDir)
 

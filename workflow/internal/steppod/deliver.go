@@ -17,6 +17,8 @@ const (
 	executorVolume = "tiphys-exec"
 	executorDir    = "/var/run/tiphys"
 	executorPath   = executorDir + "/" + execapi.Executable
+	// executorInImage is in the agent's image too.
+	executorInImage = "/" + execapi.Executable
 
 	stagingVolume = "tiphys-staging"
 	stagingDir    = "/argo/staging"
@@ -34,35 +36,37 @@ type stagedFile struct {
 	alsoAt        string // a second path for it, if any
 }
 
-// deliver gets the executor and the staged files into the pod, with an init container unless it can do without.
+// deliver gets the executor and the staged files into the pod, if it needs any.
 func (b *builder) deliver() {
 	if len(b.wrapped) == 0 && (len(b.files) == 0 || len(b.files) == 1 && b.inlineScript(&b.files[0])) {
 		return
 	}
-	container := b.ownContainer(initContainer, b.Executor.Image, b.initResources())
-	var args execapi.Init
+	container := b.addDeliverer()
+	args := execapi.Init{Then: container.Command}
+	if b.agent(container.Name) != nil && len(b.files) > 0 {
+		args.First = 1
+	}
 	for _, name := range b.wrapped {
 		args.Install = executorPath
-		b.share(&container, executorVolume, executorDir)
+		b.share(container, executorVolume, executorDir)
 		b.share(b.container(name), executorVolume, executorDir)
 	}
 	size := 0
 	for i, file := range b.files {
 		reader := b.container(file.container)
-		b.share(&container, stagingVolume, stagingDir)
+		b.share(container, stagingVolume, stagingDir)
 		b.share(reader, stagingVolume, stagingDir)
 		if file.name == scriptFile {
 			b.mountIn(b.mirrors, corev1.VolumeMount{Name: stagingVolume, MountPath: stagingDir})
 		}
 		args.Files = append(args.Files, stagingDir+"/"+file.name)
-		size += addVariables(&container, execapi.StageFile(i, file.content))
+		size += addVariables(container, execapi.StageFile(args.First+i, file.content))
 		if file.alsoAt != "" {
 			addMount(reader, corev1.VolumeMount{Name: stagingVolume, MountPath: file.alsoAt, SubPath: file.name})
 		}
 	}
 	b.checkPackedSize("the script and long arguments", size)
-	container.Command = append([]string{"/" + execapi.Executable}, args.Args()...)
-	b.pod.Spec.InitContainers = slices.Insert(b.pod.Spec.InitContainers, 0, container)
+	container.Command = append([]string{executorInImage}, args.Args()...)
 }
 
 func (b *builder) checkPackedSize(what string, size int) {

@@ -217,9 +217,12 @@ func TestOurContainersNameAmountsOnlyIfTheyMust(t *testing.T) {
 		r := everything(t, "container: {command: [c], resources: "+tc.main+"}")
 		r.Inputs, r.Admission = artifacts(t, "[{name: a, path: /src, git: {repo: r}}]"), tc.admission
 		pod := build(t, r)
+		r.Inputs = nil
 		var got []string
-		for _, container := range []string{initContainer, loadContainer, waitContainer} {
-			got = append(got, named(t, pod, container).Resources.Limits.Memory().String())
+		for _, container := range []*corev1.Container{
+			named(t, build(t, r), initContainer), named(t, pod, loadContainer), named(t, pod, waitContainer),
+		} {
+			got = append(got, container.Resources.Limits.Memory().String())
 		}
 		same(t, name, strings.Join(got, " "), tc.want)
 	}
@@ -241,7 +244,7 @@ volumeMounts: [{name: cache, mountPath: /cache}, {name: elsewhere, mountPath: /e
 	same(t, "envFrom", wait.EnvFrom[0].SecretRef.Name, "proxy")
 	same(t, "the loader's mounts", mounts(loader)[:2], []string{"ca at /etc/ssl/certs", "cache at /cache"})
 	same(t, "wait's mounts", mounts(wait)[:2], []string{"tmp-dir-argo at /tmp", "cache at /cache"})
-	same(t, "Argo's arguments", named(t, pod, initContainer).Args, nil)
+	same(t, "Argo's arguments", loader.Args, nil)
 	b := builder{pod: pod}
 	for _, name := range b.mountedVolumes() {
 		same(t, name+" is attached", b.volume(name) != nil, true)

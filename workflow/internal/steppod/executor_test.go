@@ -21,13 +21,16 @@ func noise(size int) string {
 	return base64.StdEncoding.EncodeToString(data)[:size]
 }
 
-// staged returns the files that the pod's init container would write, by path.
+// staged returns the files that the pod's first container would write, by path.
 func staged(t *testing.T, pod *corev1.Pod) map[string]string {
 	t.Helper()
-	container, env := pod.Spec.InitContainers[0], map[string]string{}
+	container, env := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)[0], map[string]string{}
 	for _, variable := range container.Env {
 		if len(variable.Name)+1+len(variable.Value) > maxExecString || strings.Contains(variable.Value, "$") {
 			t.Errorf("%s would not reach the executor intact", variable.Name)
+		}
+		if _, twice := env[variable.Name]; twice {
+			t.Errorf("%s is set twice", variable.Name)
 		}
 		env[variable.Name] = variable.Value
 	}
@@ -37,7 +40,7 @@ func staged(t *testing.T, pod *corev1.Pod) map[string]string {
 	}
 	files := map[string]string{}
 	for i, path := range args.Files {
-		content, err := execapi.StagedFile(i, func(name string) string { return env[name] })
+		content, err := execapi.StagedFile(args.First+i, func(name string) string { return env[name] })
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -121,7 +124,7 @@ func TestCommandAndArgsOverrideTheImageAsInDocker(t *testing.T) {
 		r := request(t, "", "container: {image: i, "+container+"}")
 		r.CaptureResult = true
 		r.Entrypoints = map[string]Entrypoint{"i": {Entrypoint: []string{"entry"}, Cmd: []string{"$(cmd)"}}}
-		main := build(t, r).Spec.Containers[0]
+		main := named(t, build(t, r), "main")
 		same(t, container, exectest.Wanted(slices.Concat(main.Command, main.Args)).Command, want)
 	}
 }
@@ -148,7 +151,7 @@ func TestLongArgumentsBecomeFiles(t *testing.T) {
 func TestInitContainerFitsThePod(t *testing.T) {
 	initOf := func(spec, container string) corev1.Container {
 		r := request(t, spec, "container: {command: [c], "+container+"}")
-		r.CaptureResult, r.Admission.DemandsAmounts = true, true
+		r.Admission = Admission{DemandsAmounts: true, Injects: true}
 		return build(t, r).Spec.InitContainers[0]
 	}
 	for name, tc := range map[string]struct{ spec, container, want string }{

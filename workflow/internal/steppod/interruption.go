@@ -173,6 +173,9 @@ func (f *facts) condition(kind corev1.PodConditionType) *corev1.PodCondition {
 
 // neverStarted reports whether it is certain that no main container has run, or will.
 func (f *facts) neverStarted() bool {
+	if f.missedExecutor() {
+		return true
+	}
 	phase := f.pod.Status.Phase
 	unscheduled := f.pod.DeletionTimestamp != nil && f.pod.Spec.NodeName == "" && (phase == corev1.PodPending || phase == "")
 	if !unscheduled && (phase != corev1.PodFailed || f.nodeGone()) {

@@ -23,6 +23,8 @@ type layout struct {
 	Daemon bool   `json:"daemon,omitempty"`
 	// Courier says that the pod has a courierContainer.
 	Courier bool `json:"courier,omitempty"`
+	// Deliverer is the courier or the saver, if that delivers the executor. There is then one main container.
+	Deliverer string `json:"deliverer,omitempty"`
 	// HTTP says that the step is a request, whose failure is not described as a container's.
 	HTTP bool `json:"http,omitempty"`
 	// Progress says that the executor is to be asked how far the step has come.

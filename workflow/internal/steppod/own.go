@@ -21,7 +21,7 @@ var argoCounterparts = map[string]string{loadContainer: initContainer, courierCo
 // OwnContainers returns the containers of a pod that run the executor's image or the agent's.
 func OwnContainers(pod *corev1.Pod) []corev1.Container {
 	return slices.DeleteFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool {
-		return len(c.Command) == 0 || c.Command[0] != "/"+execapi.Executable && c.Command[0] != "/"+execapi.AgentExecutable
+		return len(c.Command) == 0 || c.Command[0] != executorInImage && c.Command[0] != "/"+execapi.AgentExecutable
 	})
 }
 

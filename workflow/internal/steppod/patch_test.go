@@ -14,7 +14,7 @@ func TestMalformedPatchesGiveAnErrorOrAWholePod(t *testing.T) {
 		t.Run(patch, func(t *testing.T) {
 			r := request(t, "", "container: {image: i, command: [c], args: [a], env: [{name: A}]}")
 			r.Template.PodSpecPatch, r.CaptureResult = patch, true
-			if pod, err := Build(r); err == nil && (len(pod.Spec.Containers) != 2 || pod.Spec.Containers[0].Image != "i") {
+			if pod, err := Build(r); err == nil && (len(pod.Spec.Containers) != 2 || named(t, pod, "main").Image != "i") {
 				t.Errorf("containers = %+v", pod.Spec.Containers)
 			}
 		})

@@ -21,10 +21,10 @@ func TestPodIsRestrictedIfTheStepsOwnContainersAre(t *testing.T) {
 		fields := "image: i, command: [c], securityContext: {" + security.container + "}"
 		for kind, test := range map[string]struct{ template, order string }{
 			"script":    {"script: {source: s, " + fields + "}", "[init] [main]"},
-			"outputs":   {"container: {" + fields + "}\noutputs: {parameters: [{name: p, valueFrom: {path: /p}}]}", "[init] [main tiphys-report]"},
+			"outputs":   {"container: {" + fields + "}\noutputs: {parameters: [{name: p, valueFrom: {path: /p}}]}", "[] [tiphys-report main]"},
 			"shutdown":  {"container: {" + fields + "}\nmetadata: {annotations: {tiphys.io/shutdown: wait}}", "[init] [main]"},
 			"set":       {"containerSet: {containers: [{name: main, " + fields + "}, {name: b, dependencies: [main], " + fields + "}]}", "[init] [main b]"},
-			"artifacts": {"container: {" + fields + "}\nsidecars: [{name: db, " + fields + "}]", "[init tiphys-load] [main wait db]"},
+			"artifacts": {"container: {" + fields + "}\nsidecars: [{name: db, " + fields + "}]", "[tiphys-load] [main wait db]"},
 			"resource":  {"resource: {action: get, flags: [pods]}", "[] [main]"},
 			"http":      {"http: {url: u, headers: [{name: A, valueFrom: {secretKeyRef: {name: keys, key: id}}}]}", "[] [main tiphys-report]"},
 		} {

@@ -36,6 +36,7 @@ type rule func(*facts) (workflow.Phase, string)
 var rules = []rule{
 	evicted,
 	failedByKubernetes,
+	undelivered,
 	finishing,
 	endedByDeletion,
 	endedByDeadline,

@@ -54,6 +54,9 @@ func observe(h *handler) (wait.For, bool) {
 	}
 	switch {
 	case outcome.NeedsLog != nil:
+	case outcome.Stranded:
+		h.stop(h.pod, workflow.Error, outcome.Message)
+		return waits, true
 	case outcome.Phase.Finished():
 		if err := takeover.AddOutputs(h.Facts, h.id, &outcome); err != nil {
 			return waits.And(wait.On(wait.Lookup)), true
@@ -108,6 +111,8 @@ func beginReplacement(h *handler, outcome *steppod.Outcome) bool {
 	message := "the pod was deleted before it had started, and is being created again"
 	switch {
 	case reason.PodDeleted.Is(outcome.Message):
+	case reason.Undelivered.Is(outcome.Message): // the new pod has an init container, so this happens once
+		message = outcome.Message + "; the pod is being created again"
 	case slices.Contains(restartableReasons, status.Reason) && restarts < h.Settings.FailedPodRestarts:
 		restarts++
 		message = fmt.Sprintf("Pod auto-restarting due to %s: %s", status.Reason, status.Message)

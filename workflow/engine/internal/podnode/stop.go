@@ -45,6 +45,9 @@ func stopOutcome(node *workflow.Node) (workflow.Phase, string) {
 	case reason.Aborted, reason.TooDeep, reason.Outgrown:
 		return workflow.Error, cause
 	}
+	if reason.Undelivered.Is(cause) {
+		return workflow.Error, cause
+	}
 	return workflow.Failed, cause
 }
 
