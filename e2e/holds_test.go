@@ -135,7 +135,7 @@ func (h *harness) awaitGone(wf *workflow.Workflow, unwanted ...workflow.Conditio
 	defer cancel()
 	err := h.workflows.Follow(ctx, &wf.ObjectMeta, func(stored *client.Stored) bool {
 		var err error
-		wf, err = stored.Decode(t.Context())
+		wf, err = stored.Decode(h.Context())
 		h.must(err)
 		for _, kind := range unwanted {
 			if condition := wf.Status.FindCondition(kind); condition != nil {
