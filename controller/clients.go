@@ -18,6 +18,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/lease"
 	"github.com/tiphys-io/tiphys/controller/internal/metrics"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/internal/base/fair"
 	"github.com/tiphys-io/tiphys/internal/kube/apicall"
 	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/internal/kube/podexec"
@@ -35,11 +36,12 @@ type api struct {
 }
 
 // newAPI takes a configuration that newClients has found usable. A nil limiter means no limit.
-func newAPI(base *rest.Config, limiter flowcontrol.RateLimiter) api {
+func newAPI(base *rest.Config, limiter flowcontrol.RateLimiter, loads *fair.Slots) api {
 	config := rest.CopyConfig(base)
 	config.RateLimiter = limiter
 	workflows, err := stored.NewClient(config)
 	utilruntime.Must(err)
+	workflows.Loads = loads
 	return api{config: config, core: corev1client.NewForConfigOrDie(config), workflows: workflows}
 }
 
@@ -84,15 +86,16 @@ func newClients(base *rest.Config, options *Options, requests *metrics.Requests)
 	eventAPI := rest.CopyConfig(unlimited)
 	eventAPI.Timeout = eventTimeout
 	c.eventCore = corev1client.NewForConfigOrDie(eventAPI)
-	c.api = newAPI(unlimited, requests.Limiter(options.QPS, options.Burst))
-	c.unlimited = newAPI(unlimited, nil)
+	loads := stored.NewLoadSlots()
+	c.api = newAPI(unlimited, requests.Limiter(options.QPS, options.Burst), loads)
+	c.unlimited = newAPI(unlimited, nil, loads)
 	c.exec, err = podexec.New(unlimited)
 	return c, err
 }
 
 // withOwnRateLimit returns clients with a rate limiter that nothing else uses.
 func (c *Controller) withOwnRateLimit() api {
-	return newAPI(c.clients.unlimited.config, c.metrics.Requests.Limiter(c.options.QPS, c.options.Burst))
+	return newAPI(c.clients.unlimited.config, c.metrics.Requests.Limiter(c.options.QPS, c.options.Burst), c.clients.workflows.Loads)
 }
 
 // owners tells the pod-cleanup queue about workflows.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/base/fair"
 	"github.com/tiphys-io/tiphys/internal/kube/injection"
+	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
@@ -123,6 +124,29 @@ func TestAWideWorkflowSendsFewCreatesThatGetNoAnswer(t *testing.T) {
 	c.runsThrough(c.world)
 	if hung := c.hung.Load(); hung != fair.MinWindow {
 		t.Errorf("%d creates are in flight, want %d", hung, fair.MinWindow)
+	}
+}
+
+func TestLargeWorkflowsAreReadAFewAtATimeAndDelayNoSmallOne(t *testing.T) {
+	const large, atOnce, workers = 12, 4, 8
+	w := newWorld(t)
+	options := func(o *Options) { o.MaxWorkflowSize, o.WorkflowWorkers = 4<<10, workers }
+	first := w.start(options)
+	for i := range large {
+		name := fmt.Sprint("large-", i)
+		w.submit(name, bulky("x", 200, ""))
+		w.await("the nodes of "+name+" to be offloaded", func() bool { return strings.Contains(w.raw(name), offload.Field) })
+	}
+	first.stop()
+
+	c := &tenants{instance: w.prepare(options)}
+	c.hangIf("GET "+offload.Resource.Resource, "/")
+	c.launch()
+	c.awaitHung(atOnce)
+	w.submit("wf", oneStep)
+	w.drive("wf")
+	if reading := c.hung.Load(); reading != atOnce {
+		t.Errorf("%d large workflows are being read, want %d", reading, atOnce)
 	}
 }
 

@@ -7,11 +7,13 @@ import (
 	"runtime/metrics"
 )
 
-// minHeadroom is how much garbage may pile up between collections, however small the heap.
-//
-// By default that is as much as the live heap, which here is mostly a few megabytes,
-// while each workflow leaves a quarter of one behind. Collecting would take a sixth of the CPU.
-const minHeadroom = 40 << 20
+// Headroom is how much garbage may pile up between collections. By default that is as much as the live heap.
+const (
+	// minHeadroom is for a heap of a few megabytes, which would be collected every few dozen workflows.
+	minHeadroom = 40 << 20
+	// Beyond ampleHeadroom, memory is dearer than the collector's time, and half of the live heap will do.
+	ampleHeadroom = 256 << 20
+)
 
 // keepHeadroom sets the garbage collector's percentage anew after each collection, unless GOGC does.
 func keepHeadroom() {
@@ -26,5 +28,7 @@ func keepHeadroom() {
 
 func gcPercent(liveHeap uint64) int {
 	const minHeap = 4 << 20 // the runtime applies the percentage to no less
-	return int(max(100, 100*minHeadroom/max(liveHeap, minHeap)))
+	live := max(liveHeap, minHeap)
+	headroom := max(minHeadroom, min(live, ampleHeadroom), live/2)
+	return int(100 * headroom / live)
 }

@@ -7,6 +7,12 @@ import (
 	"time"
 )
 
+func TestAHugeHeapGetsLessHeadroom(t *testing.T) {
+	if percent := gcPercent(1 << 30); percent != 50 {
+		t.Errorf("a gigabyte has the percentage %d, want 50", percent)
+	}
+}
+
 func TestOnlyASmallHeapGetsMoreHeadroom(t *testing.T) {
 	t.Setenv("GOGC", "")
 	await := func(what string, fits func(percent uint64) bool) {

@@ -62,13 +62,7 @@ func (r *reconciliation) commit(ctx context.Context, result *engine.Result) (boo
 }
 
 func (r *reconciliation) write(ctx context.Context, result *engine.Result) error {
-	var next *stored.Version
-	var err error
-	if r.Version.StatusErr != nil {
-		next, err = r.Version.Overwrite(result.Workflow)
-	} else {
-		next, err = r.Version.Next(result.Workflow, result.SpecChanged, result.ChangedNodes)
-	}
+	next, err := r.encode(result)
 	if err != nil {
 		return err
 	}
@@ -77,6 +71,14 @@ func (r *reconciliation) write(ctx context.Context, result *engine.Result) error
 	}
 	r.Version = next
 	return nil
+}
+
+func (r *reconciliation) encode(result *engine.Result) (*stored.Version, error) {
+	defer r.Shares.compute(r.Name)()
+	if r.Version.StatusErr != nil {
+		return r.Version.Overwrite(result.Workflow)
+	}
+	return r.Version.Next(result.Workflow, result.SpecChanged, result.ChangedNodes)
 }
 
 func lacksRoom(err error) bool {

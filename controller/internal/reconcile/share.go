@@ -5,7 +5,6 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/tidwall/gjson"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/tools/cache"
 
@@ -14,8 +13,7 @@ import (
 )
 
 const (
-	// A workflow is heavy if it takes more than heavySize to store, or has computed for heavyTime in one go.
-	heavySize = 64 << 10
+	// A workflow is heavy if it is large, or has computed for heavyTime in one go.
 	heavyTime = 50 * time.Millisecond
 	// It is slow if it is heavy, or a reconcile has taken slowTime.
 	slowTime = time.Second
@@ -27,7 +25,7 @@ const (
 
 // Shares keeps costly workflows from crowding out the others, even in their own namespace.
 //
-// The slow workflows of a namespace are one flow of the queue, and the rest another. Decoding, deciding and encoding take turns
+// The slow workflows of a namespace are one flow of the queue, and the rest another. Deciding and encoding take turns
 // at the cores, the heavy apart from the light. More of them at once would finish no sooner, and each would hold its memory.
 type Shares struct {
 	slow, heavy            *utilcache.Expiring
@@ -59,8 +57,7 @@ func (s *Shares) markHeavy(name cache.ObjectName) {
 
 // weigh notes a workflow that is heavy by its size, and reports whether it has waited in the wrong flow, as after a restart.
 func (s *Shares) weigh(obj *stored.Object) (misplaced bool) {
-	packed := func(field string) bool { return gjson.GetBytes(obj.Status, field).Exists() }
-	if len(obj.Spec)+len(obj.Status) <= heavySize && !packed("compressedNodes") && !packed("offloadNodeStatusVersion") {
+	if !obj.Large() {
 		return false
 	}
 	name := cache.MetaObjectToName(obj)

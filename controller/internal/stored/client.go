@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/indexes"
+	"github.com/tiphys-io/tiphys/internal/base/fair"
 	"github.com/tiphys-io/tiphys/internal/kube/apicall"
 	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/internal/kube/storedjson"
@@ -30,6 +31,8 @@ type Client struct {
 	MaxSize int
 	// Admit, if set, is asked before a namespace gains that many bytes of segments. It refuses with offload.ErrRefused.
 	Admit func(namespace string, bytes int) error
+	// Loads, if set, is from NewLoadSlots.
+	Loads *fair.Slots
 
 	rest     rest.Interface
 	segments offload.Client

@@ -22,6 +22,11 @@ func (o *Object) OffloadReference() string {
 // Load is Decode with all the nodes, wherever they are stored. After an error, a later try may succeed: nodes
 // that are lost for good are a StatusErr. If earlier is not nil, only what has changed since may need to be read.
 func (c *Client) Load(ctx context.Context, obj *Object, earlier *Version) (*Version, error) {
+	done, err := c.awaitTurn(ctx, obj)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
 	v := Decode(obj)
 	v.maxSize = c.MaxSize
 	status := &v.Workflow.Status
@@ -49,6 +54,11 @@ func (c *Client) Load(ctx context.Context, obj *Object, earlier *Version) (*Vers
 // Nodes is Load for the nodes alone. The Log of the result is nil unless they are offloaded.
 // If they can never be read, the error is an UnreadableError.
 func (c *Client) Nodes(ctx context.Context, obj *Object, earlier offload.Loaded) (offload.Loaded, error) {
+	done, err := c.awaitTurn(ctx, obj)
+	if err != nil {
+		return offload.Loaded{}, err
+	}
+	defer done()
 	v := &Version{Object: obj, Workflow: &workflow.Workflow{}}
 	if err := v.decodeStatus(); err != nil {
 		return offload.Loaded{}, UnreadableError{err}
