@@ -67,7 +67,8 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 		return nil, err
 	}
 	plane, err := controlplane.Start(ctx, controlplane.Options{
-		Dir: opts.Dir, Port: opts.Port, Durable: opts.Durable, Logs: local, Exec: local, OpenNamespaces: true,
+		Dir: opts.Dir, Port: opts.Port, Durable: opts.Durable, SmallMemory: true,
+		Logs: local, Exec: local, OpenNamespaces: true,
 	})
 	if err != nil {
 		return nil, err

@@ -40,6 +40,9 @@ type Options struct {
 	Port int
 	// Durable makes writes survive a crash of the machine, at the cost of an fsync each.
 	Durable bool
+	// SmallMemory keeps memory from growing with the rate and size of writes. A watch cache holds at least the last
+	// 100 versions of its kind, decoded, so there is none, and each watcher decodes its own events.
+	SmallMemory bool
 	// Logs serves pods/log. It may be nil.
 	Logs registry.LogSource
 	// Exec serves pods/exec. It may be nil.
@@ -82,7 +85,7 @@ func Start(ctx context.Context, opts Options) (*ControlPlane, error) {
 }
 
 func (c *ControlPlane) start(ctx context.Context, dir string, opts Options) error {
-	etcd, err := etcdstore.Start(ctx, filepath.Join(dir, "etcd"), opts.Durable)
+	etcd, err := etcdstore.Start(ctx, filepath.Join(dir, "etcd"), etcdstore.Options{Durable: opts.Durable, SmallMemory: opts.SmallMemory})
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -21,28 +22,32 @@ import (
 	"go.uber.org/zap/zapcore"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/storage"
-	"k8s.io/apiserver/pkg/storage/etcd3"
 	"k8s.io/apiserver/pkg/storage/feature"
-	"k8s.io/apiserver/pkg/storage/storagebackend"
-	"k8s.io/utils/clock"
 )
+
+// Options configures etcd.
+type Options struct {
+	// Durable makes it call fsync.
+	Durable bool
+	// SmallMemory leaves out the watch caches, and keeps a short history.
+	SmallMemory bool
+}
 
 // Etcd is a running etcd.
 type Etcd struct {
-	server    *embed.Etcd
-	client    *clientv3.Client
-	compactor interface {
-		etcd3.Compactor
-		Stop()
-	}
+	opts         Options
+	server       *embed.Etcd
+	client       *clientv3.Client
+	stopTrimming func()
+	trimming     sync.WaitGroup
 }
 
-// Start opens or creates the database in dir. Unless durable, it never calls fsync.
-func Start(ctx context.Context, dir string, durable bool) (*Etcd, error) {
+// Start opens or creates the database in dir.
+func Start(ctx context.Context, dir string, opts Options) (*Etcd, error) {
 	if err := beginCreation(dir); err != nil {
 		return nil, fmt.Errorf("prepare etcd's directory: %w", err)
 	}
-	server, err := embed.StartEtcd(newConfig(dir, durable))
+	server, err := embed.StartEtcd(newConfig(dir, opts.Durable))
 	if err != nil {
 		return nil, fmt.Errorf("start etcd in %s: %w", dir, err)
 	}
@@ -56,8 +61,8 @@ func Start(ctx context.Context, dir string, durable bool) (*Etcd, error) {
 		return nil, fmt.Errorf("wait for etcd: %w", ctx.Err())
 	}
 
-	e := &Etcd{server: server, client: v3client.New(server.Server)}
-	e.compactor = etcd3.NewCompactor(e.client, storagebackend.DefaultCompactInterval, clock.RealClock{}, func() {})
+	running, stop := context.WithCancel(context.Background())
+	e := &Etcd{opts: opts, server: server, client: v3client.New(server.Server), stopTrimming: stop}
 	if err := endCreation(dir); err != nil {
 		e.Close()
 		return nil, fmt.Errorf("mark etcd's directory as complete: %w", err)
@@ -66,12 +71,21 @@ func Start(ctx context.Context, dir string, durable bool) (*Etcd, error) {
 		e.Close()
 		return nil, fmt.Errorf("detect etcd's features: %w", err)
 	}
+	if err := e.shrink(ctx); err != nil {
+		logrus.WithField("component", "etcd").WithError(err).Warn("Cannot shrink the database")
+	}
+	history := int64(largeHistory)
+	if opts.SmallMemory {
+		history = smallHistory
+	}
+	e.trimming.Go(func() { e.trimHistory(running, history) })
 	return e, nil
 }
 
 // Close stops etcd. Every storage made from it must have been destroyed.
 func (e *Etcd) Close() {
-	e.compactor.Stop()
+	e.stopTrimming()
+	e.trimming.Wait()
 	_ = e.client.Close() // It only ever reports its own cancellation.
 	e.server.Close()
 }
@@ -84,7 +98,7 @@ func newConfig(dir string, durable bool) *embed.Config {
 	cfg.QuotaBackendBytes = 8 << 30
 	// A lone member has nobody to wait for, and no follower to keep log entries for.
 	cfg.TickMs, cfg.ElectionMs = 10, 50
-	cfg.SnapshotCount, cfg.SnapshotCatchUpEntries = 2000, 100
+	cfg.SnapshotCount, cfg.SnapshotCatchUpEntries = 2000, 1
 	// Keeps idle watches fresh enough to survive a compaction.
 	cfg.WatchProgressNotifyInterval = 5 * time.Second
 

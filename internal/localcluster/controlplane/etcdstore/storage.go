@@ -23,7 +23,7 @@ import (
 
 const cacheFillTimeout = time.Minute
 
-// RESTOptions returns storage, behind a watch cache, for resources encoded with codec.
+// RESTOptions returns storage for resources encoded with codec.
 func (e *Etcd) RESTOptions(codec runtime.Codec) generic.RESTOptionsGetter {
 	return restOptions{etcd: e, config: storagebackend.NewDefaultConfig("/registry", codec)}
 }
@@ -57,7 +57,7 @@ func (e *Etcd) newStorage(
 	client := &kubernetes.Client{Client: v3client.New(e.server.Server)}
 	client.Kubernetes = client
 	versioner := storage.APIObjectVersioner{}
-	raw, err := etcd3.New(client, e.compactor, config.Codec, newObject, newList, config.Prefix, prefix,
+	raw, err := etcd3.New(client, e, config.Codec, newObject, newList, config.Prefix, prefix,
 		config.GroupResource, identity.NewEncryptCheckTransformer(), config.LeaseManagerConfig,
 		etcd3.NewDefaultDecoder(config.Codec, versioner), versioner)
 	if err != nil {
@@ -67,6 +67,9 @@ func (e *Etcd) newStorage(
 	closeRaw := func() {
 		raw.Close()
 		_ = client.Close()
+	}
+	if e.opts.SmallMemory {
+		return uncached{raw, e}, sync.OnceFunc(closeRaw), nil
 	}
 
 	watchCache, err := cacher.NewCacherFromConfig(cacher.Config{
