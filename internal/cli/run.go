@@ -122,7 +122,7 @@ func (o *runOptions) runInTempDir(ctx, interrupted context.Context, interrupt co
 		return nil, causeOr(interrupted, err)
 	}
 	_, _ = fmt.Fprintln(notes, notice)
-	opts := localcluster.Options{Unconfined: o.unconfined, WorkflowDefaults: s.defaults}
+	opts := localcluster.Options{Unconfined: o.unconfined, WholeLogs: true, WorkflowDefaults: s.defaults}
 	if o.pull {
 		// A failed pull ends the run: on a cluster, the step would wait for ever.
 		if opts.Pull, err = openImages(console, true, interrupt); err != nil {

@@ -41,6 +41,8 @@ type Options struct {
 	Durable bool
 	// Unconfined runs steps as plain processes, for machines where sandbox.Check fails.
 	Unconfined bool
+	// WholeLogs keeps all that steps print. Otherwise their logs are rotated.
+	WholeLogs bool
 	// Pull supplies the steps' images. If it is nil, the host's programs stand in for them.
 	Pull *images.Store
 	// WorkflowDefaults, if set, go into the config map of a cluster that has none.
@@ -62,6 +64,9 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	settings := controller.DefaultOptions()
 	settings.SharedLockNamespaces = []string{"*"} // All namespaces belong to one user.
 
+	if err := makeRoom(opts.Dir, minFreeDisk); err != nil {
+		return nil, err
+	}
 	local, err := newNode(opts, settings)
 	if err != nil {
 		return nil, err

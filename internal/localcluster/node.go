@@ -15,6 +15,8 @@ import (
 // imageUser is the user of the executor's and the agent's real images.
 const imageUser = 65532
 
+func nodeDir(dir string) string { return filepath.Join(dir, "node") }
+
 // newNode makes this program the executor's and the agent's image, so that neither is pulled.
 func newNode(opts Options, settings controller.Options) (*node.Node, error) {
 	if opts.Dir == "" {
@@ -45,9 +47,10 @@ func newNode(opts Options, settings controller.Options) (*node.Node, error) {
 		return node.Image{Programs: programs, Entrypoint: []string{"/" + program}, User: user}
 	}
 	return node.New(node.Options{
-		Dir:        filepath.Join(opts.Dir, "node"),
+		Dir:        nodeDir(opts.Dir),
 		Hide:       []string{opts.Dir},
 		Unconfined: opts.Unconfined,
+		WholeLogs:  opts.WholeLogs,
 		Images: map[string]node.Image{
 			settings.ExecutorImage: image(execapi.Executable),
 			settings.AgentImage:    image(execapi.AgentExecutable),

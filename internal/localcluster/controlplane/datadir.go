@@ -28,18 +28,27 @@ func openDataDir(dir string) (string, io.Closer, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", nil, fmt.Errorf("create the data directory: %w", err)
 	}
-	lock, err := fileutil.TryLockFile(filepath.Join(dir, "lock"), os.O_WRONLY|os.O_CREATE, 0o600)
-	if errors.Is(err, fileutil.ErrLocked) {
-		const advice = "stop that one or choose another directory"
-		return "", nil, fmt.Errorf("data directory %s is in use by another cluster: %s", dir, advice)
-	}
+	lock, err := Lock(dir)
 	if err != nil {
-		return "", nil, fmt.Errorf("lock the data directory: %w", err)
+		return "", nil, err
 	}
 	if err := checkFormat(dir); err != nil {
 		return "", nil, errors.Join(err, lock.Close())
 	}
 	return dir, lock, nil
+}
+
+// Lock keeps a control plane from starting in dir, and fails if one runs there.
+func Lock(dir string) (io.Closer, error) {
+	lock, err := fileutil.TryLockFile(filepath.Join(dir, "lock"), os.O_WRONLY|os.O_CREATE, 0o600)
+	if errors.Is(err, fileutil.ErrLocked) {
+		const advice = "stop that one or choose another directory"
+		return nil, fmt.Errorf("data directory %s is in use by another cluster: %s", dir, advice)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("lock the data directory: %w", err)
+	}
+	return lock, nil
 }
 
 func checkFormat(dir string) error {

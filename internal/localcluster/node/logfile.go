@@ -20,6 +20,9 @@ const (
 
 // logStore knows which log files are still being written.
 type logStore struct {
+	// maxSize is the size at which a log is rotated, or 0 for never.
+	maxSize int
+
 	mu   sync.Mutex
 	open map[string]*logFile
 }
@@ -31,11 +34,10 @@ func (s *logStore) create(path string) (*logFile, error) {
 	// Under the lock, so that no reader finds the file and takes it for finished.
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
+	log := &logFile{store: s, out: rotatingWriter{path: path, maxSize: s.maxSize}, grown: make(chan struct{})}
+	if err := log.out.create(0); err != nil {
 		return nil, err
 	}
-	log := &logFile{store: s, file: file, grown: make(chan struct{})}
 	log.stdout.log, log.stderr.log = log, log
 	s.open[path] = log
 	return log, nil
@@ -60,7 +62,7 @@ type logFile struct {
 	stdout, stderr logStream
 
 	mu    sync.Mutex
-	file  *os.File
+	out   rotatingWriter
 	grown chan struct{}
 	err   error
 }
@@ -72,7 +74,7 @@ func (l *logFile) append(records []byte) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.err == nil {
-		_, l.err = l.file.Write(records)
+		l.err = l.out.write(records)
 	}
 	close(l.grown)
 	l.grown = make(chan struct{})
@@ -83,14 +85,14 @@ func (l *logFile) close() error {
 	l.stdout.flush()
 	l.stderr.flush()
 	l.store.mu.Lock()
-	delete(l.store.open, l.file.Name())
+	delete(l.store.open, l.out.path)
 	l.store.mu.Unlock()
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	close(l.grown)
 	l.grown = nil
-	return errors.Join(l.err, l.file.Close())
+	return errors.Join(l.err, l.out.file.Close())
 }
 
 // A logStream buffers an unfinished line, so that the other stream cannot break into it.

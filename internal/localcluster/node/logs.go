@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,7 +19,7 @@ func (n *Node) Logs(ctx context.Context, pod *corev1.Pod, opts *corev1.PodLogOpt
 	if opts.Previous {
 		return nil, badRequest("previous terminated container %q in pod %q not found", name, pod.Name)
 	}
-	file, err := os.Open(n.podDir(pod.UID).log(name))
+	log, err := openRotated(n.podDir(pod.UID).log(name))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, noLogError(pod, name)
 	}
@@ -31,8 +29,8 @@ func (n *Node) Logs(ctx context.Context, pod *corev1.Pod, opts *corev1.PodLogOpt
 	ctx, cancel := context.WithCancel(ctx)
 	pipe, out := io.Pipe()
 	go func() {
-		defer func() { _ = file.Close() }()
-		_ = out.CloseWithError(n.copyLog(ctx, out, file, opts))
+		defer log.close()
+		_ = out.CloseWithError(n.copyLog(ctx, out, log, opts))
 	}()
 	stream := &logReader{Reader: pipe, pipe: pipe, cancel: cancel}
 	if opts.LimitBytes != nil {
@@ -66,13 +64,13 @@ func badRequest(format string, args ...any) error {
 	return apierrors.NewBadRequest(fmt.Sprintf(format, args...))
 }
 
-func (n *Node) copyLog(ctx context.Context, out io.Writer, file *os.File, opts *corev1.PodLogOptions) error {
+func (n *Node) copyLog(ctx context.Context, out io.Writer, log *rotatedReader, opts *corev1.PodLogOptions) error {
 	if opts.TailLines != nil {
-		if err := seekToLastLines(file, *opts.TailLines); err != nil {
+		if err := log.seekToLastLines(*opts.TailLines); err != nil {
 			return err
 		}
 	}
-	printer := newLogPrinter(file, out)
+	printer := newLogPrinter(log, out)
 	printer.timestamps = opts.Timestamps
 	if opts.SinceSeconds != nil {
 		printer.since = time.Now().Add(-seconds(*opts.SinceSeconds)).UTC().Format(timeLayout)
@@ -80,8 +78,15 @@ func (n *Node) copyLog(ctx context.Context, out io.Writer, file *os.File, opts *
 		printer.since = opts.SinceTime.UTC().Format(timeLayout)
 	}
 	for {
-		changed := n.logs.changed(file.Name()) // Before reading, so that no write goes unnoticed.
-		if err := printer.printAvailable(); err != nil || !opts.Follow || changed == nil {
+		changed := n.logs.changed(log.path) // Before reading, so that no write goes unnoticed.
+		if err := printer.printAvailable(); err != nil || !opts.Follow {
+			return err
+		}
+		rotated, err := log.openNewer()
+		switch {
+		case rotated:
+			continue
+		case err != nil || changed == nil:
 			return err
 		}
 		select {
@@ -90,35 +95,6 @@ func (n *Node) copyLog(ctx context.Context, out io.Writer, file *os.File, opts *
 			return ctx.Err()
 		}
 	}
-}
-
-// seekToLastLines positions file before its last n whole records.
-func seekToLastLines(file *os.File, n int64) error {
-	end, err := file.Seek(0, io.SeekEnd)
-	if err != nil {
-		return err
-	}
-	buffer := make([]byte, 32<<10)
-	for end > 0 {
-		start := max(0, end-int64(len(buffer)))
-		block := buffer[:end-start]
-		if _, err := file.ReadAt(block, start); err != nil {
-			return err
-		}
-		for i, b := range slices.Backward(block) {
-			if b != '\n' {
-				continue
-			}
-			if n == 0 {
-				_, err := file.Seek(start+int64(i)+1, io.SeekStart)
-				return err
-			}
-			n--
-		}
-		end = start
-	}
-	_, err = file.Seek(0, io.SeekStart)
-	return err
 }
 
 // A logPrinter turns records back into a container's output.

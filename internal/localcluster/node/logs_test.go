@@ -2,7 +2,10 @@ package node
 
 import (
 	"bufio"
+	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -89,4 +92,95 @@ func TestFollowDeliversLinesUntilTheContainerEnds(t *testing.T) {
 	must(t, err)
 	expect(t, "rest", string(rest), "end")
 	must(t, stream.Close())
+}
+
+// numbered returns the lines from one number up to another, each of four bytes.
+func numbered(from, to int) string {
+	var lines strings.Builder
+	for i := from; i < to; i++ {
+		fmt.Fprintf(&lines, "%03d\n", i)
+	}
+	return lines.String()
+}
+
+// openSmallLog is openLog with files of three numbered lines, and a function that writes those one by one.
+func openSmallLog(t *testing.T) (*cluster, *corev1.Pod, *logFile, func(from, to int)) {
+	c, pod, log := openLog(t)
+	expect(t, "a file's size", log.out.maxSize, maxLogSize)
+	log.out.maxSize = 3 * (len(timeLayout) + 1 + len(numbered(0, 1)))
+	return c, pod, log, func(from, to int) {
+		for line := range strings.Lines(numbered(from, to)) {
+			write(t, &log.stdout, line)
+		}
+	}
+}
+
+func TestRotationKeepsTheLastFilesAndServesThemAsOne(t *testing.T) {
+	c, pod, log, emit := openSmallLog(t)
+	emit(0, 40)
+	must(t, log.close())
+
+	files, err := os.ReadDir(filepath.Dir(log.out.path))
+	must(t, err)
+	expect(t, "files", len(files), maxLogFiles)
+	const oldest = 27
+	expect(t, "log", c.logs(pod, corev1.PodLogOptions{}), numbered(oldest, 40))
+	for n := range 16 {
+		got := c.logs(pod, corev1.PodLogOptions{TailLines: new(int64(n))})
+		expect(t, fmt.Sprint("tail of ", n), got, numbered(max(oldest, 40-n), 40))
+	}
+	expect(t, "termination message", string(logTail(log.out.path)), numbered(oldest, 40))
+}
+
+func TestFollowCrossesRotations(t *testing.T) {
+	c, pod, log, emit := openSmallLog(t)
+	stream, err := c.node.Logs(t.Context(), pod, &corev1.PodLogOptions{Container: "main", Follow: true})
+	must(t, err)
+	for from := 0; from < 100; from += 10 {
+		emit(from, from+10)
+		got := make([]byte, len(numbered(0, 10)))
+		_, err := io.ReadFull(stream, got)
+		must(t, err)
+		expect(t, "lines", string(got), numbered(from, from+10))
+	}
+
+	// A follower that is left behind goes on with what is still kept.
+	emit(100, 200)
+	must(t, log.close())
+	rest, err := io.ReadAll(stream)
+	must(t, err)
+	expect(t, "begins where it was", strings.HasPrefix(string(rest), numbered(100, 102)), true)
+	expect(t, "ends with all five files", strings.HasSuffix(string(rest), numbered(186, 200)), true)
+	must(t, stream.Close())
+}
+
+func TestWholeLogsAreNotRotated(t *testing.T) {
+	node, err := New(Options{Dir: t.TempDir(), WholeLogs: true})
+	must(t, err)
+	log, err := node.logs.create(node.podDir("uid").log("main"))
+	must(t, err)
+	for range 2 {
+		write(t, &log.stdout, strings.Repeat("x", maxLogSize/2)+"\n")
+	}
+	must(t, log.close())
+	info, err := os.Stat(log.out.path)
+	must(t, err)
+	expect(t, "in one file", info.Size() > maxLogSize, true)
+}
+
+func TestReclaimRemovesOnlyWhatLastsWhileAPodRuns(t *testing.T) {
+	c, pod, log := openLog(t)
+	write(t, &log.stdout, "kept\n")
+	must(t, log.close())
+	volume, claim := c.node.podDir(pod.UID).volume("scratch"), c.node.claimDir("claim")
+	for _, dir := range []string{volume, claim} {
+		must(t, os.MkdirAll(dir, 0o700))
+		must(t, os.WriteFile(filepath.Join(dir, "data"), make([]byte, 1000), 0o600))
+	}
+	used := Reclaim(c.node.opts.Dir)
+	_, err := os.Stat(volume)
+	expect(t, "the emptyDir is gone", os.IsNotExist(err), true)
+	expect(t, "bytes in claims", used.Claims, 1000)
+	expect(t, "bytes in logs", int(used.Logs), len(timeLayout)+1+len("kept\n"))
+	expect(t, "log", c.logs(pod, corev1.PodLogOptions{}), "kept\n")
 }

@@ -46,6 +46,8 @@ type Options struct {
 	Pull *images.Store
 	// Loader lets a copy of one of the host's programs run in pulled images. It may be nil.
 	Loader *sandbox.Loader
+	// WholeLogs keeps all that containers print. Otherwise their logs are rotated.
+	WholeLogs bool
 	// maxRunning is how many pods run at once; the rest stay Pending. Tests lower it from defaultMaxRunning.
 	maxRunning int
 }
@@ -93,6 +95,9 @@ func New(opts Options) (*Node, error) {
 		logs:    logStore{open: map[string]*logFile{}},
 		slots:   make(chan struct{}, cmp.Or(opts.maxRunning, defaultMaxRunning)),
 		workers: map[types.UID]*worker{},
+	}
+	if !opts.WholeLogs {
+		n.logs.maxSize = maxLogSize
 	}
 	err := errors.Join(os.MkdirAll(n.podsDir(), 0o700), os.MkdirAll(n.claimsDir(), 0o700))
 	if err == nil {

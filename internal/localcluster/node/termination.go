@@ -59,15 +59,15 @@ func readTail(path string, limit int64) []byte {
 }
 
 func logTail(path string) []byte {
-	f, err := os.Open(path)
+	log, err := openRotated(path)
 	if err != nil {
 		return nil
 	}
-	defer func() { _ = f.Close() }()
-	if seekToLastLines(f, maxFallbackLines) != nil {
+	defer log.close()
+	if log.seekToLastLines(maxFallbackLines) != nil {
 		return nil
 	}
 	var text bytes.Buffer
-	_ = newLogPrinter(f, &text).printAvailable() // Part of a message is better than none.
+	_ = newLogPrinter(log, &text).printAvailable() // Part of a message is better than none.
 	return text.Bytes()[max(0, text.Len()-maxFallbackBytes):]
 }
