@@ -5,6 +5,21 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // Nodes maps node IDs to nodes.
 type Nodes map[string]*Node
 
+// Changed returns the IDs that only one of two maps has, or whose nodes are not the very same.
+func (n Nodes) Changed(before Nodes) (ids []string) {
+	for id, node := range n {
+		if before[id] != node {
+			ids = append(ids, id)
+		}
+	}
+	for id := range before {
+		if n[id] == nil {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
 // Node is one vertex of a workflow's graph.
 type Node struct {
 	ID          string   `json:"id"`

@@ -128,6 +128,7 @@ func TestCommandsOnACluster(t *testing.T) {
 		"stop-and-terminate":     stopAndTerminate,
 		"logs-of-steps":          logsOfSteps,
 		"long-loop":              longLoop,
+		"offloaded-nodes":        offloadedNodes,
 		"why-it-waits":           whyItWaits,
 		"why-no-pod-starts":      whyAPodDoesNotStart,
 		"why-it-ended":           whyItEnded,

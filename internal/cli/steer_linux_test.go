@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"crypto/rand"
+	"encoding/base64"
 	"slices"
 	"strings"
 
@@ -158,4 +160,36 @@ func longLoop(s *site) {
 	s.awaitStatus("wf", "compressedNodes")
 	mended := fileWith(s.T, manifestOf(strings.Replace(spec, `"false"`, `"true"`, 1)))
 	inOrder(s.T, s.succeeds("retry", "wf", "--file", mended, "--watch"), "… 4997 more: 4996 Skipped, 1 Succeeded")
+}
+
+func offloadedNodes(s *site) {
+	noise := make([]byte, 500<<10)
+	_, _ = rand.Read(noise) // it never fails
+	ballast := "x" + base64.StdEncoding.EncodeToString(noise)
+	s.create("name: wf", strings.Replace(landingSpec, "steps: [", "steps: [[{name: gate, template: gate}], ", 1)+`
+  - {name: gate, inputs: {parameters: [{name: ballast, value: `+ballast+`}]}, suspend: {}}`)
+	s.awaitStatus("wf", "offloadNodeStatusVersion")
+	watching := s.start("watch", "wf")
+	inOrder(s.T, s.succeeds("approve", "wf"), "/wf approved at gate\n")
+	inOrder(s.T, watching.exits(1).stdout.String(), "wf Failed after", "Step land failed", "| at Lemnos\n")
+
+	inOrder(s.T, s.succeeds("get", "wf"), "✔ gate", "✔ sail", "✖ land")
+	inOrder(s.T, s.succeeds("why", "wf"), "Step land failed")
+	inOrder(s.T, s.succeeds("graph", "wf"), "gate", "sail", "land")
+	inOrder(s.T, s.succeeds("list"), "wf", "Failed")
+	if out := s.succeeds("get", "wf", "-o", "json"); strings.Count(out, ballast) != 2 || strings.Contains(out, "offloadNode") {
+		s.Error("-o json does not have the nodes in place of their reference")
+	}
+	voyage := s.succeeds("logs", "wf", "sail")
+
+	inOrder(s.T, s.succeeds("resubmit", "wf", "--memoized", "-p", "port=Colchis"), " created from wf\n")
+	copied := strings.TrimSpace(strings.TrimPrefix(s.succeeds("get", "@latest", "-o", "name"), namePrefix))
+	s.awaitStatus(copied, "offloadNodeStatusVersion")
+	inOrder(s.T, s.succeeds("approve", copied), "approved at gate\n")
+	inOrder(s.T, s.succeeds("watch", copied), "○ sail", "✔ land")
+
+	inOrder(s.T, s.succeeds("retry", "wf", "-p", "port=Colchis", "--log"), "land | at Colchis\n", "wf Succeeded")
+	if out := s.succeeds("logs", "wf", "sail"); out != voyage {
+		s.Errorf("the retry has changed the first step's output from %q to %q", voyage, out)
+	}
 }

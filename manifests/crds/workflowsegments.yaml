@@ -2,6 +2,9 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: workflowsegments.tiphys.io
+  labels:
+    # Workflows that outlast the controller need their segments.
+    tiphys.io/keep: "true"
 spec:
   group: tiphys.io
   scope: Namespaced

@@ -19,8 +19,8 @@ type episode struct {
 
 const statusWrite = "PUT workflows"
 
-// fatalCalls are the writes that a leader is killed after: a commit, and each action that follows one.
-var fatalCalls = []string{statusWrite, "POST pods", "PATCH pods", "DELETE pods"}
+// fatalCalls are the writes that a leader is killed after: a commit, each action that follows one, and the write that comes before one.
+var fatalCalls = []string{statusWrite, "POST pods", "PATCH pods", "DELETE pods", "POST workflowsegments"}
 
 var round = []episode{
 	endLeader("stop the leader", "POST pods", syscall.SIGTERM, leadersStopped, (*os.ProcessState).Success),

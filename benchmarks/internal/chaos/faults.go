@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strconv"
 	"sync"
 	"time"
 
@@ -72,7 +73,8 @@ func (w *world) injectFaults(ctx context.Context) (err error) {
 		}
 		kubeconfig := filepath.Join(dir, name)
 		r := &replica{proxy: proxy, name: name, command: w.controllerCommand(kubeconfig,
-			"--lease-duration", w.spec.Faults.Lease.String(), "--health-address=", "--metrics-address=")}
+			"--lease-duration", w.spec.Faults.Lease.String(), "--health-address=", "--metrics-address=",
+			"--max-workflow-size", strconv.Itoa(maxWorkflowSize))}
 		s.replicas = append(s.replicas, r)
 		if err := proxy.writeKubeconfig(kubeconfig); err != nil {
 			return err
@@ -144,6 +146,7 @@ func (s *faultRun) reportFaults(ctx context.Context) error {
 	}
 	s.tally.add(failovers, int(ptr.Deref(lease.Spec.LeaseTransitions, 0)))
 	s.tally.add(podsDeletedEarly, s.snapshot().deletedEarly)
+	s.tally.add(versionsOffloaded, s.snapshot().offloaded)
 	table, err := s.tally.table()
 	s.printf("\n%s", table)
 	return err

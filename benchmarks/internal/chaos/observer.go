@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
+	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/internal/testing/clienttest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -25,6 +27,8 @@ type observer struct {
 	created   int
 	// deletedEarly counts the pods that were deleted after they had finished and before they were released.
 	deletedEarly int
+	// offloaded counts the versions of workflows that named a segment.
+	offloaded int
 }
 
 func newObserver() *observer {
@@ -48,8 +52,35 @@ func (o *observer) follow(ctx context.Context, c *rig.Client, k *kubelet, fail f
 		record(podEvent(pod, gone))
 		k.podChanged(ctx, pod, gone)
 	}
-	onWorkflow := func(wf *workflow.Workflow, gone bool) { record(workflowEvent(wf, gone)) }
+	known := map[types.UID]offload.Loaded{}
+	onWorkflow := func(wf *workflow.Workflow, gone bool) {
+		loaded, err := o.loadNodes(ctx, c, wf, known[wf.UID])
+		if err != nil {
+			fail(fmt.Errorf("version %s of workflow %s: %w", wf.ResourceVersion, wf.Name, err))
+			return
+		}
+		if known[wf.UID] = loaded; gone {
+			delete(known, wf.UID)
+		}
+		record(workflowEvent(wf, gone))
+	}
 	return rig.Follow(ctx, c, workflows.Watch, onPod, onWorkflow, fail)
+}
+
+// loadNodes puts a version's offloaded nodes, if it has any, in its status.
+func (o *observer) loadNodes(ctx context.Context, c *rig.Client, wf *workflow.Workflow, earlier offload.Loaded) (offload.Loaded, error) {
+	reference := wf.Status.OffloadNodeStatusVersion
+	if reference == "" {
+		return offload.Loaded{}, nil
+	}
+	loaded, err := c.Offloaded().Load(ctx, &wf.ObjectMeta, reference, earlier)
+	wf.Status.Nodes = loaded.Nodes
+	if err == nil && loaded.Log.SegmentBytes() > 0 {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		o.offloaded++
+	}
+	return loaded, err
 }
 
 func (o *observer) record(e event) {
@@ -79,7 +110,7 @@ func (o *observer) record(e event) {
 
 // snapshot is the state of the namespace at one moment.
 type snapshot struct {
-	seen, deletedEarly int
+	seen, deletedEarly, offloaded int
 	// workflows and pods exist. Of those, unfinished workflows are under way or being deleted.
 	workflows, unfinished, pods int
 }
@@ -90,7 +121,7 @@ func (c snapshot) idle(submitted int) bool { return c.seen == submitted && c.unf
 func (o *observer) snapshot() snapshot {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	c := snapshot{seen: len(o.seen), deletedEarly: o.deletedEarly, workflows: len(o.workflows), pods: len(o.pods)}
+	c := snapshot{seen: len(o.seen), deletedEarly: o.deletedEarly, offloaded: o.offloaded, workflows: len(o.workflows), pods: len(o.pods)}
 	for _, wf := range o.workflows {
 		if wf.deleting || !wf.phase.Finished() {
 			c.unfinished++

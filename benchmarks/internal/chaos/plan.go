@@ -1,7 +1,9 @@
 package chaos
 
 import (
+	"encoding/base64"
 	"fmt"
+	"math/rand/v2"
 	"strconv"
 	"strings"
 
@@ -20,6 +22,8 @@ const (
 	maxRunning                 = 25
 	// Workflows that are close in number share a mutex, so a long run goes through many names.
 	mutexSpan = 50
+	// Under faults, a workflow has this room. Every third has inputs that take more, and a segment for each step.
+	maxWorkflowSize, ballastBytes = 8 << 10, 4 << 10
 )
 
 // A step's name tells the kubelet what its pod does. Any other step succeeds.
@@ -60,6 +64,8 @@ type plan struct {
 	name   string
 	kind   kind
 	number int
+	// large is set if its nodes are to be offloaded.
+	large bool
 }
 
 func newPlan(number int) plan {
@@ -154,6 +160,19 @@ func (p plan) workflow(ttl *workflow.TTLStrategy) *workflow.Workflow {
 	case kindDropped, kindDroppedCleanup:
 		main.Steps = [][]workflow.Step{first, step(stepEndless, plain)}
 	}
+	if p.large {
+		for i := range templates {
+			templates[i].Inputs = p.ballast()
+		}
+	}
 	wf.Spec.Templates = append(templates, main)
 	return wf
+}
+
+// ballast is an input that does not compress.
+func (p plan) ballast() workflow.Arguments {
+	noise := make([]byte, ballastBytes)
+	_, _ = rand.NewChaCha8([32]byte{byte(p.number)}).Read(noise) // it never fails
+	value := workflow.Text(base64.StdEncoding.EncodeToString(noise))
+	return workflow.Arguments{Parameters: []workflow.Parameter{{Name: "ballast", Value: &value}}}
 }

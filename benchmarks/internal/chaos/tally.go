@@ -10,23 +10,24 @@ import (
 type occurrence string
 
 const (
-	leadersKilled    occurrence = "leaders killed between a write and its reply"
-	leadersStopped   occurrence = "leaders that handed over on SIGTERM"
-	leadersFrozen    occurrence = "leaders frozen until another had taken over"
-	leasesLost       occurrence = "leaders that lost the lease and exited"
-	failovers        occurrence = "changes of the lease's holder"
-	outages          occurrence = "outages of the API server"
-	callsCut         occurrence = "calls refused or left unanswered"
-	watchesDelayed   occurrence = "watches held up with events waiting"
-	versionsExpired  occurrence = "watches answered with 410 Expired"
-	relists          occurrence = "lists that followed a 410"
-	podsDeletedEarly occurrence = "pods deleted as they finished, before their release"
-	deletedUnseen    occurrence = "workflows deleted while no controller ran"
+	leadersKilled     occurrence = "leaders killed between a write and its reply"
+	leadersStopped    occurrence = "leaders that handed over on SIGTERM"
+	leadersFrozen     occurrence = "leaders frozen until another had taken over"
+	leasesLost        occurrence = "leaders that lost the lease and exited"
+	failovers         occurrence = "changes of the lease's holder"
+	outages           occurrence = "outages of the API server"
+	callsCut          occurrence = "calls refused or left unanswered"
+	watchesDelayed    occurrence = "watches held up with events waiting"
+	versionsExpired   occurrence = "watches answered with 410 Expired"
+	relists           occurrence = "lists that followed a 410"
+	podsDeletedEarly  occurrence = "pods deleted as they finished, before their release"
+	deletedUnseen     occurrence = "workflows deleted while no controller ran"
+	versionsOffloaded occurrence = "stored versions with nodes in segments"
 )
 
 var occurrences = []occurrence{
 	leadersKilled, leadersStopped, leadersFrozen, leasesLost, failovers, outages, callsCut,
-	watchesDelayed, versionsExpired, relists, podsDeletedEarly, deletedUnseen,
+	watchesDelayed, versionsExpired, relists, podsDeletedEarly, deletedUnseen, versionsOffloaded,
 }
 
 type tally struct {

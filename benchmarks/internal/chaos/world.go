@@ -144,6 +144,7 @@ func (w *world) submit(ctx context.Context, count int) error {
 	return rig.Each(ctx, count, func(ctx context.Context, _ int) error {
 		w.userMu.Lock()
 		p := newPlan(len(w.plans))
+		p.large = w.spec.Churn == nil && p.number%3 == 1
 		w.plans[p.name] = p
 		w.userMu.Unlock()
 		_, err := w.client.Write(ctx, http.MethodPost, w.client.Path(workflow.Resource), p.workflow(w.ttl))
@@ -222,9 +223,15 @@ func (w *world) finishAll(ctx context.Context) error {
 		return err
 	}
 	// The watches may lag, so a live read decides.
-	return w.settle(ctx, func(c snapshot) bool {
+	if err := w.settle(ctx, func(c snapshot) bool {
 		live, err := w.client.LivePods(ctx)
 		return err == nil && len(live) == 0 && c.pods == 0
+	}); err != nil {
+		return err
+	}
+	return w.await(ctx, "the segments of deleted workflows to go", func() bool {
+		left, err := w.client.Segments().List(ctx, metav1.ListOptions{Limit: 1})
+		return err == nil && len(left.Items) == 0
 	})
 }
 

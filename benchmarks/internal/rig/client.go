@@ -18,8 +18,8 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
-	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/internal/kube/offload"
+	"github.com/tiphys-io/tiphys/workflow"
 )
 
 // acceptMetadata spares both sides the body of an object that was just written.

@@ -182,6 +182,7 @@ func (c *Client) Close(ctx context.Context) error {
 	results := c.metadata.Resource(workflow.GroupVersion.WithResource("workflowtaskresults")).Namespace(c.Namespace)
 	err := errors.Join(listErr, releaseErr, c.removeWorkflowFinalizers(ctx),
 		c.Workflows().DeleteCollection(ctx, remove, all),
+		IgnoreNotFound(c.Segments().DeleteCollection(ctx, remove, all)),
 		IgnoreNotFound(results.DeleteCollection(ctx, remove, all)),
 		c.Pods.DeleteCollection(ctx, remove, all),
 		c.Core.Namespaces().Delete(ctx, c.Namespace, remove))

@@ -118,5 +118,6 @@ func (r *reconciliation) writeEnd(ctx context.Context, result *engine.Result, ca
 	input := r.Input
 	input.Workflow = &bare
 	*result = engine.Abort(input, workflow.Error, message+" (its nodes were dropped to make room for this message)")
+	result.ChangedNodes = nil // they are against bare
 	return r.write(ctx, result)
 }

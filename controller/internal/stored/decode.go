@@ -25,6 +25,8 @@ type Version struct {
 
 	// maxSize is that of the Client that loaded the version.
 	maxSize int
+	// packed is set if we have compressed the nodes.
+	packed packed
 	// log is set if the nodes are offloaded, and have been loaded.
 	log *offload.Log
 	// unwritten is set from Next until Update, if the nodes are offloaded.

@@ -2,11 +2,9 @@ package stored
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/internal/kube/storedjson"
@@ -52,7 +50,7 @@ func (v *Version) Next(next *workflow.Workflow, spec bool, changed []string) (*V
 			return out, nil
 		}
 	}
-	if fits, err := out.encodeWhole(v, head); fits || err != nil {
+	if fits, err := out.encodeWhole(v, head, changed); fits || err != nil {
 		return out, err
 	}
 	if log == nil {
@@ -65,22 +63,37 @@ func (v *Version) Next(next *workflow.Workflow, spec bool, changed []string) (*V
 }
 
 // encodeWhole puts the nodes in the status, compressed if need be, and reports whether the workflow then fits.
-func (v *Version) encodeWhole(previous *Version, head json.RawMessage) (fits bool, err error) {
-	nodes, err := v.encodeNodes(previous)
-	if err != nil || len(nodes) > workflow.MaxNodesSize {
-		return false, err
-	}
+func (v *Version) encodeWhole(previous *Version, head json.RawMessage, changed []string) (fits bool, err error) {
+	before, nodes := previous.Workflow.Status.Nodes, v.Workflow.Status.Nodes
+	v.foreignNodes = maps.Clone(previous.foreignNodes)
+	encoder := newNodeEncoder(v.foreignNodes)
 	room := v.maxSize - metadataSize(v.Object) - len(v.Object.Spec) - len(head)
-	if len(nodes) <= room {
-		v.Object.Status = withField(head, "nodes", nodes)
-		return true, nil
+	var chunks packed
+	if previous.packed != nil {
+		if changed == nil {
+			changed = nodes.Changed(before)
+		}
+		if chunks, err = previous.packed.repack(before, nodes, changed, encoder); chunks == nil || err != nil {
+			return false, err
+		}
 	}
-	compressed, err := storedjson.Compress(nodes)
-	if err != nil {
-		return false, err
+	if chunks == nil || chunks.length() <= room {
+		encoder.buffer.Grow(len(previous.Object.Status) + 1024)
+		text, count, err := encoder.members(sortedEntries(nodes), room)
+		if err != nil {
+			return false, err
+		}
+		if count == len(nodes) && len(text)+len("{}") <= room {
+			v.Object.Status = withField(head, "nodes", []byte("{"), text, []byte("}"))
+			return true, nil
+		}
+		if chunks, err = packed(nil).repack(nil, nodes, nil, encoder); chunks == nil || err != nil {
+			return false, err
+		}
 	}
+	compressed := chunks.value()
 	v.Object.Status = withField(head, "compressedNodes", compressed)
-	v.CompressedFrom = len(nodes)
+	v.packed, v.CompressedFrom = chunks, chunks.length()
 	// If it is the spec that is too large, offloading a few nodes would gain nothing.
 	return len(compressed) <= max(room, v.maxSize/8), nil
 }
@@ -109,63 +122,68 @@ func (v *Version) encodeHead(previous *Version) (json.RawMessage, error) {
 	return v.foreignStatus, err
 }
 
-// encodeNodes writes the nodes in the order of their names, which puts a loop's
-// items next to each other, where they compress best.
-func (v *Version) encodeNodes(previous *Version) ([]byte, error) {
-	nodes := v.Workflow.Status.Nodes
-	type entry struct {
-		id   string
-		node *workflow.Node
-	}
-	entries := make([]entry, 0, len(nodes))
-	for id, node := range nodes {
-		entries = append(entries, entry{id, node})
-	}
-	slices.SortFunc(entries, func(a, b entry) int {
-		return cmp.Or(cmp.Compare(len(a.node.Name), len(b.node.Name)), strings.Compare(a.node.Name, b.node.Name))
-	})
-	v.foreignNodes = maps.Clone(previous.foreignNodes)
+// nodeEncoder writes nodes with the fields of theirs that we do not know.
+type nodeEncoder struct {
+	foreign map[string]foreignNode
+	buffer  bytes.Buffer
+	json    *json.Encoder
+}
 
-	var buffer bytes.Buffer
-	buffer.Grow(max(previous.CompressedFrom, len(previous.Object.Status)) + 1024)
-	encoder := json.NewEncoder(&buffer)
-	encoder.SetEscapeHTML(false)
-	separator := byte('{')
-	for _, e := range entries {
-		buffer.WriteByte(separator)
-		separator = ','
-		if err := encoder.Encode(e.id); err != nil {
-			return nil, err
+func newNodeEncoder(foreign map[string]foreignNode) *nodeEncoder {
+	e := &nodeEncoder{foreign: foreign}
+	e.json = json.NewEncoder(&e.buffer)
+	e.json.SetEscapeHTML(false)
+	return e
+}
+
+// members returns the first count entries as the members of a JSON object, without its braces.
+// It stops at the first that exceeds a length. The text is valid until the next call.
+func (e *nodeEncoder) members(entries []entry, length int) (text []byte, count int, err error) {
+	e.buffer.Reset()
+	for ; count < len(entries) && (count == 0 || e.buffer.Len() <= length); count++ {
+		if count > 0 {
+			e.buffer.WriteByte(',')
 		}
-		buffer.Bytes()[buffer.Len()-1] = ':' // over the newline that ends each value
-		if foreign, ok := v.foreignNodes[e.id]; ok {
-			if foreign.decoded != e.node {
-				raw, err := storedjson.Rebase(foreign.raw, foreign.decoded, e.node)
-				if err != nil {
-					return nil, err
-				}
-				foreign = foreignNode{decoded: e.node, raw: raw}
-				v.foreignNodes[e.id] = foreign
-			}
-			buffer.Write(foreign.raw)
-			continue
+		if err := e.member(entries[count].id, entries[count].node); err != nil {
+			return nil, 0, err
 		}
-		if err := encoder.Encode(e.node); err != nil {
-			return nil, err
-		}
-		buffer.Truncate(buffer.Len() - 1)
 	}
-	buffer.WriteByte('}')
-	return buffer.Bytes(), nil
+	return e.buffer.Bytes(), count, nil
+}
+
+func (e *nodeEncoder) member(id string, node *workflow.Node) error {
+	if err := e.json.Encode(id); err != nil {
+		return err
+	}
+	e.buffer.Bytes()[e.buffer.Len()-1] = ':' // over the newline that ends each value
+	foreign, isForeign := e.foreign[id]
+	if !isForeign {
+		if err := e.json.Encode(node); err != nil {
+			return err
+		}
+		e.buffer.Truncate(e.buffer.Len() - 1)
+		return nil
+	}
+	if foreign.decoded != node {
+		raw, err := storedjson.Rebase(foreign.raw, foreign.decoded, node)
+		if err != nil {
+			return err
+		}
+		foreign = foreignNode{decoded: node, raw: raw}
+		e.foreign[id] = foreign
+	}
+	e.buffer.Write(foreign.raw)
+	return nil
 }
 
 // withField adds a field to a compact JSON object without parsing either again.
-func withField(object json.RawMessage, name string, value []byte) json.RawMessage {
+func withField(object json.RawMessage, name string, value ...[]byte) json.RawMessage {
 	separator := ","
 	if len(object) == len("{}") {
 		separator = ""
 	}
-	return slices.Concat(object[:len(object)-1], []byte(separator+`"`+name+`":`), value, []byte("}"))
+	parts := append([][]byte{object[:len(object)-1], []byte(separator + `"` + name + `":`)}, value...)
+	return slices.Concat(append(parts, []byte("}"))...)
 }
 
 // metadataSize is a generous guess at the length of the metadata's JSON.

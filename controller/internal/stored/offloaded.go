@@ -95,7 +95,8 @@ func (v *Version) offload(head json.RawMessage, log *offload.Log) {
 		pending.whole = new(*v)
 		pending.whole.Object = new(*v.Object)
 	}
-	v.log, v.unwritten, v.foreignNodes, v.CompressedFrom = log, pending, nil, 0
+	v.log, v.unwritten = log, pending
+	v.packed, v.foreignNodes, v.CompressedFrom = nil, nil, 0
 	v.Object.Status = withField(head, offload.Field, []byte(`"`+log.Reference()+`"`))
 }
 

@@ -1,6 +1,8 @@
 package ui
 
 import (
+	"crypto/rand"
+	"encoding/base64"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -24,6 +26,7 @@ func TestInChromium(t *testing.T) {
 		"a run is followed to its end":  runIsFollowed,
 		"users' text stays text":        textStaysText,
 		"5,000 steps make a small page": hugeLoop,
+		"offloaded nodes are shown":     offloadedNodes,
 		"failures are explained":        failuresAreExplained,
 		"another site can read nothing": anotherSite,
 	} {
@@ -141,6 +144,24 @@ func hugeLoop(s *site, browser *rod.Browser) {
 	tab.sees(".panel h2", "each(4999:4999)")
 	if max(sizes[0], sizes[1]) > 1000 {
 		s.Errorf("the graph and the timeline have %v elements", sizes)
+	}
+}
+
+func offloadedNodes(s *site, browser *rod.Browser) {
+	noise := make([]byte, 500<<10)
+	_, _ = rand.Read(noise) // it never fails
+	s.submit("name: large", `
+  templates:
+  - {name: main, steps: [[{name: stow, template: hold}], [{name: wait, template: gate}]]}
+  - {name: gate, suspend: {}}
+  - {name: hold, inputs: {parameters: [{name: ballast, value: x`+base64.StdEncoding.EncodeToString(noise)+`}]}, suspend: {duration: "0"}}`)
+	tab := openTab(s, browser, s.server.URL("large"))
+	tab.sees(".card[data-state=suspended]", "wait")
+	tab.click(".card", "stow")
+	tab.sees(".panel", "ballast")
+	stored, err := s.server.workflows.In(s.namespace).Read(s.Context(), "large")
+	if must(s, err); !stored.Offloaded() {
+		s.Error("the nodes were not offloaded")
 	}
 }
 

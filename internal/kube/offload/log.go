@@ -71,11 +71,11 @@ func (l *Log) openBytes() (sum int) {
 // depends on what changed. If changed is not nil, it must have the IDs of all nodes that differ.
 func (l *Log) Append(before, after workflow.Nodes, changed []string) (*Log, error) {
 	if changed == nil {
-		changed = changedIDs(before, after)
+		changed = after.Changed(before)
 	}
 	next, err := l.extend(before, after, changed)
 	if err == nil && next.length > min(compactionRatio*next.size, maxLogSize) {
-		next, err = (&Log{}).extend(nil, after, changedIDs(nil, after))
+		next, err = (&Log{}).extend(nil, after, after.Changed(nil))
 	}
 	switch {
 	case err != nil:
@@ -86,20 +86,6 @@ func (l *Log) Append(before, after workflow.Nodes, changed []string) (*Log, erro
 		return nil, fmt.Errorf("%w: it has more than %d nodes", ErrTooLarge, maxNodes)
 	}
 	return next, nil
-}
-
-func changedIDs(before, after workflow.Nodes) (ids []string) {
-	for id, node := range after {
-		if before[id] != node {
-			ids = append(ids, id)
-		}
-	}
-	for id := range before {
-		if after[id] == nil {
-			ids = append(ids, id)
-		}
-	}
-	return ids
 }
 
 var compressors = sync.Pool{New: func() any {
