@@ -3,6 +3,7 @@ package controller
 import (
 	"crypto/rand"
 	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -142,6 +143,30 @@ func TestWorkflowWhoseSegmentIsGoneEndsAndSaysWhich(t *testing.T) {
 	w.await("wf to end", func() bool { return gjson.Get(w.raw("wf"), "status.phase").Str == string(workflow.Error) })
 	w.contains(gjson.Get(w.raw("wf"), "status.message").Str, lost, "does not exist")
 	w.awaitRelease()
+}
+
+func TestOffloadedWorkflowComesBackFromABackup(t *testing.T) {
+	w := newWorld(t)
+	first := w.start(offloadingAll)
+	w.submit("wf", heavy(threeSteps)+"\n  synchronization: {mutexes: [{name: door}]}")
+	w.endStep("a", 0)
+	w.stepPod("b")
+	w.patch("wf", `{"spec":{"suspend":true}}`)
+	w.endStep("b", 0)
+	w.awaitRelease()
+	first.stop()
+	backup := &workflow.Workflow{}
+	w.must(json.Unmarshal([]byte(w.raw("wf")), backup))
+	w.patch("wf", `{"metadata":{"finalizers":null}}`)
+	w.remove("wf")
+	backup.UID, backup.ResourceVersion, backup.Generation, backup.Spec.Suspend = "", "", 0, nil
+	w.restore(backup)
+
+	second := w.start(offloadingAll)
+	w.endStep("c", 0)
+	w.ends("wf", workflow.Succeeded)
+	w.createdOnce(3, first, second)
+	w.awaitNoGarbage()
 }
 
 func TestSegmentsOfAWriteThatWasNeverMadeGoAndCannotBeCommittedLater(t *testing.T) {

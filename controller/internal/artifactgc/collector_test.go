@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/internal/protocol/gcrequest"
 	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -60,6 +61,17 @@ func TestStoredSpecAndCompressedNodesAreReadAndUnknownFieldsKept(t *testing.T) {
 	if err != nil || !bytes.Contains(raw, []byte(`"novelty":"kept"`)) {
 		t.Errorf("an unknown field is lost from %s (%v)", raw, err)
 	}
+}
+
+func TestOffloadedNodesAreReadAndMarked(t *testing.T) {
+	w := newWorld(t)
+	var nodes workflow.Nodes
+	w.must(yaml.Unmarshal([]byte(step("a", inStore("k", ""))), &nodes))
+	log, err := new(offload.Log).Append(nil, nodes, nil)
+	w.must(err)
+	w.submitWith(onCompletion, offload.Field+": "+log.Reference())
+	w.same("marks", marks(w.awaitRelease()), "k")
+	w.storeLost("k")
 }
 
 func TestBucketsAreSweptByPodsWithTheirOwnIdentities(t *testing.T) {

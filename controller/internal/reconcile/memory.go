@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"cmp"
+	"errors"
 	"sync"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/state"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
+	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 	"github.com/tiphys-io/tiphys/workflow/engine/reference"
@@ -76,7 +78,9 @@ func (m *memory) keep(version *stored.Version) {
 	m.decoded, m.cache = nil, nil
 	// One that waits for its turn has few reconciles, and there may be thousands like it.
 	size := len(version.Object.Spec) + len(version.Object.Status)
-	if size > keepDecodedAbove && version.Workflow.Status.Phase != workflow.Pending || version.Offloaded() != nil {
+	// Offloaded nodes take calls to read, even if they prove to be damaged.
+	offloaded := version.Offloaded() != nil || errors.Is(version.StatusErr, offload.ErrDamaged)
+	if size > keepDecodedAbove && version.Workflow.Status.Phase != workflow.Pending || offloaded {
 		m.decoded, m.cache = version, cmp.Or(cache, &engine.Cache{})
 	}
 }
