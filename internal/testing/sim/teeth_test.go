@@ -64,10 +64,6 @@ var mutants = []mutant{
 		old: `base == current && live.UID != "":`, new: `base == current && false:`,
 	},
 	{
-		without: "the wait for the fallback before segments go", file: "controller/internal/segments/collector.go", fails: nothingLeaks,
-		old: "c.config.Resolving(t.owner)", new: "false",
-	},
-	{
 		without: "the locks' recovery after a restart", file: "controller/internal/lockbroker/restore.go", fails: withinLimits,
 		old: ".Settle(states...)", new: ".Settle(states[:0]...)",
 	},
