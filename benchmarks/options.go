@@ -158,10 +158,6 @@ func (o *options) setContestants(names []string) error {
 		if _, err := os.ReadDir(o.settings.ArgoCRDs); who == report.Argo && err != nil {
 			return fmt.Errorf("--argo-crds must name the directory of Argo's CRDs: %w", err)
 		}
-		if who == report.Argo && o.cluster.embedded() {
-			return errors.New("--argo needs the authorization API, which the embedded control plane lacks: " +
-				"give --kubeconfig or --cluster-exec")
-		}
 		o.contestants = append(o.contestants, who)
 	}
 	return nil

@@ -1,12 +1,14 @@
 package load
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -111,12 +113,13 @@ func verifyRefusal(ctx context.Context, c *rig.Client, j *job) error {
 
 // checkStalled fails unless the controller has taken up workflows of the namespace, and none got a pod.
 func checkStalled(ctx context.Context, c *rig.Client) error {
-	started, err := c.Workflows().List(ctx, metav1.ListOptions{LabelSelector: workflow.LabelPhase})
+	// Argo stores a phase only after its create has timed out.
+	err := wait.PollUntilContextTimeout(ctx, probePause, 3*rig.WebhookTimeout, true, func(ctx context.Context) (bool, error) {
+		started, err := c.Workflows().List(ctx, metav1.ListOptions{LabelSelector: workflow.LabelPhase})
+		return err == nil && len(started.Items) > 0, err
+	})
 	if err != nil {
-		return err
-	}
-	if len(started.Items) == 0 {
-		return errors.New("the controller started no workflow in the namespace of the webhook")
+		return fmt.Errorf("wait for a workflow to start in the namespace of the webhook: %w", cmp.Or(context.Cause(ctx), err))
 	}
 	pods, err := c.LivePods(ctx)
 	if err == nil && len(pods) > 0 {
