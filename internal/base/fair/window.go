@@ -50,8 +50,8 @@ func (w *Window) Observe(latency time.Duration) {
 	if w.best == 0 || mean < w.best {
 		w.best = mean
 	}
-	// Of the calls in flight, the share (mean-best)/mean is waiting.
+	// Of the calls in flight, the share (mean-best)/mean is waiting. Latency is noisy, so the size moves by one call a round.
 	fitting := queuedCalls * float64(mean) / float64(max(mean-w.best, 1))
-	w.size = max(MinWindow, w.size-1, int(min(fitting, float64(w.size+w.size/2), MaxWindow)))
+	w.size = max(MinWindow, w.size-1, int(min(fitting, float64(w.size+1), MaxWindow)))
 	w.slots.scheduler.Resize(w.size)
 }
