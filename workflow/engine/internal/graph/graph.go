@@ -28,6 +28,8 @@ type Graph struct {
 	edits, moves int
 	// grown estimates the bytes that new nodes and outputs take.
 	grown int
+	// lastLinked is the index of the child that isLinked last looked at.
+	lastLinked int
 
 	// The rest is handed on to the next step. ownsStored is set if an earlier graph made the stored
 	// map, and spare is nil or a copy of that. tally is of the stored nodes, and newTally of the current ones.
@@ -175,7 +177,7 @@ func (g *Graph) Add(node *workflow.Node, parents []string) *workflow.Node {
 	}
 	g.put(node)
 	for _, parent := range parents {
-		if dormant == nil || !slices.Contains(g.nodes[parent].Children, id) {
+		if dormant == nil || !g.isLinked(parent, id) {
 			g.Link(parent, id)
 		}
 	}
@@ -183,6 +185,21 @@ func (g *Graph) Add(node *workflow.Node, parents []string) *workflow.Node {
 	g.grown += estimateSize(node) + len(parents)*len(id)
 	g.moves++
 	return node
+}
+
+// isLinked reports whether there is an edge. A wide group's children are asked for in their order, so it looks on from the last.
+func (g *Graph) isLinked(parent, child string) bool {
+	children := g.nodes[parent].Children
+	if len(children) <= Wide {
+		return slices.Contains(children, child)
+	}
+	for range children {
+		g.lastLinked = (g.lastLinked + 1) % len(children)
+		if children[g.lastLinked] == child {
+			return true
+		}
+	}
+	return false
 }
 
 // Link adds an edge.
