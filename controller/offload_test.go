@@ -306,6 +306,22 @@ func TestWorkflowWaitsForSegmentsThatAreRefusedUnlessItIsTerminated(t *testing.T
 	}
 }
 
+func TestWorkflowsThatCompressWellCannotFillTheMemory(t *testing.T) {
+	w := newWorld(t)
+	w.start(func(o *Options) { o.MaxOffloadedMiB = 1 })
+	w.submit("wf", `
+  entrypoint: main
+  templates:
+  - name: main
+    steps: [[{name: a, template: pad, withSequence: {count: 1000}, arguments: {parameters: [{name: v, value: "{{=repeat('x', 1000000)}}"}]}}]]
+  - {name: pad, inputs: {parameters: [{name: v}]}, suspend: {}}`)
+	wf := w.ends("wf", workflow.Error)
+	w.contains(wf.Status.Message, "too large", "more than 4 MiB of memory")
+	if len(wf.Status.Nodes) > 20 {
+		t.Errorf("it grew to %d nodes", len(wf.Status.Nodes))
+	}
+}
+
 func TestWorkflowThatFillsItsNamespaceKeepsItsResultsAndRunsItsExitHandler(t *testing.T) {
 	w := newWorld(t)
 	w.start(func(o *Options) { o.MaxOffloadedMiB = 1 })

@@ -26,6 +26,8 @@ import (
 const (
 	minWorkflowSize = 1 << 10
 	maxOffloadedMiB = 1 << 20
+	// residentPerOffloaded is how many times MaxOffloadedMiB a namespace's running workflows may take in memory, where nothing is compressed.
+	residentPerOffloaded = 4
 )
 
 // Options configure a controller. Start from DefaultOptions.

@@ -106,8 +106,9 @@ func (c *Controller) addReconciler() {
 	c.reconciler = &reconcile.Reconciler{
 		Client: c.clients.workflows, Workflows: c.informers.workflows.GetStore(), Queue: c.workflows, Shares: c.shares,
 		Settings: c.settings, Lookups: lookups, Commands: c.commands, Locks: c.locks, Keeper: c.keeper, Memos: lookups.Memos,
-		Segments: c.segments,
-		Objects:  provision.Objects{Claims: c.clients.core, PDBs: policyv1client.NewForConfigOrDie(c.clients.config)},
+		Segments:  c.segments,
+		Objects:   provision.Objects{Claims: c.clients.core, PDBs: policyv1client.NewForConfigOrDie(c.clients.config)},
+		Residents: &reconcile.Residents{Limit: residentPerOffloaded * c.options.MaxOffloadedMiB << 20},
 		PodControl: &podcontrol.Service{
 			Core: c.clients.core, Client: c.clients.workflows, Cache: c.informers.pods.GetIndexer(), Changes: &c.podChanges,
 			Cleanup: c.cleanup, Guard: c.createGuard, Keeper: c.keeper, Throttle: throttle, Metrics: c.metrics,

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,10 +45,10 @@ func (r *reconciliation) commit(ctx context.Context, result *engine.Result) (boo
 	m.latest = r.Version.Object
 	m.verified = true
 	m.keep(r.Version)
-	if m.tooLarge == "" {
-		if m.tooLarge = r.Segments.Excess(r.Name, logBefore, r.Version.Offloaded()); m.tooLarge != "" {
-			r.RetryAt(r.Input.Now)
-		}
+	excess := cmp.Or(r.Segments.Excess(r.Name, logBefore, r.Version.Offloaded()), r.Residents.note(r.Name, expandedSize(r.Version)))
+	if m.tooLarge == "" && excess != "" {
+		m.tooLarge = excess
+		r.RetryAt(r.Input.Now)
 	}
 	m.pace.wrote(r.Version, r.Clock.Now())
 	m.pods.Stored()

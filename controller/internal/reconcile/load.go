@@ -35,6 +35,7 @@ func (r *reconciliation) load(ctx context.Context, obj *stored.Object) (bool, er
 		return false, err
 	}
 	m.keep(version)
+	r.Residents.note(r.Name, expandedSize(version)) // only a write of ours ends it
 	r.Version = version
 	return true, nil
 }

@@ -37,6 +37,7 @@ type Reconciler struct {
 	Workflows  cache.Store
 	Queue      *queue.Queue[cache.ObjectName]
 	Shares     *Shares
+	Residents  *Residents
 	Settings   *settings.Source
 	Lookups    *lookup.Service
 	PodControl *podcontrol.Service
@@ -105,9 +106,10 @@ func (r *Reconciler) forget(name cache.ObjectName) {
 	r.withdraw(name)
 }
 
-// withdraw gives back a workflow's locks, and stops its realtime metrics and the queueing of its pods' changes.
+// withdraw gives back a workflow's locks and its share of memory, and stops its realtime metrics and the queueing of its pods' changes.
 func (r *Reconciler) withdraw(name cache.ObjectName) {
 	r.PodControl.Changes.Forget(name)
+	r.Residents.note(name, 0)
 	r.Locks.Forget(name)
 	_ = r.Metrics.Custom.SetClocks(name, nil) // with no samples there is none to refuse
 }
