@@ -73,7 +73,7 @@ func (p *Pods) record(pods []*corev1.Pod, outcomes []createOutcome) (created int
 		case outcome.resourceVersion != "":
 			created++
 			lazymap.Set(&p.Facts.Created, name, true)
-			lazymap.Set(&m.unseen, name, creation{resourceVersion: outcome.resourceVersion, at: now})
+			lazymap.Set(&m.unseen, name, creation{resourceVersion: outcome.resourceVersion, cacheVersion: p.cacheVersion, at: now})
 			delete(p.Facts.CreateErrors, name)
 			delete(m.mayLand, name)
 			if former := p.storedNode(pods[i]).RestartingPodUID; former != "" {
@@ -130,7 +130,7 @@ func (p *Pods) create(ctx context.Context, pod *corev1.Pod) createOutcome {
 }
 
 func (p *Pods) send(ctx context.Context, pod *corev1.Pod) createOutcome {
-	created, err := p.Core.Pods(p.Name.Namespace).Create(ctx, pod, metav1.CreateOptions{})
+	created, err := p.post(ctx, pod)
 	mayLand := err != nil && apicall.MayHaveLanded(err)
 	if apierrors.IsAlreadyExists(err) {
 		created, err = p.adopt(ctx, pod.Name)
@@ -148,8 +148,16 @@ func (p *Pods) send(ctx context.Context, pod *corev1.Pod) createOutcome {
 	return createOutcome{resourceVersion: created.ResourceVersion}
 }
 
-// adopt returns the pod that has the name if it is the one we meant to create.
-func (p *Pods) adopt(ctx context.Context, name string) (*corev1.Pod, error) {
+// post creates a pod, and is spared decoding all of it again.
+func (p *Pods) post(ctx context.Context, pod *corev1.Pod) (*metav1.ObjectMeta, error) {
+	var reply metav1.PartialObjectMetadata
+	err := p.Core.RESTClient().Post().Namespace(p.Name.Namespace).Resource("pods").
+		SetHeader("Accept", apicall.MetadataOnly).Body(pod).Do(ctx).Into(&reply)
+	return &reply.ObjectMeta, err
+}
+
+// adopt returns the metadata of the pod that has the name if it is the one we meant to create.
+func (p *Pods) adopt(ctx context.Context, name string) (*metav1.ObjectMeta, error) {
 	pods := p.Core.Pods(p.Name.Namespace)
 	pod, err := pods.Get(ctx, name, metav1.GetOptions{})
 	switch {
@@ -158,7 +166,7 @@ func (p *Pods) adopt(ctx context.Context, name string) (*corev1.Pod, error) {
 	case p.owns(pod) && p.replaced(pod):
 		return nil, fmt.Errorf("waiting for pod %q, which never started, to be deleted", name)
 	case p.owns(pod):
-		return pod, nil
+		return &pod.ObjectMeta, nil
 	case workflow.OwnerUID(pod) != p.UID:
 		return nil, fmt.Errorf("waiting for pod %q, which is not this workflow's, to be deleted", name)
 	case pod.DeletionTimestamp == nil: // a retry deletes the pods whose names it can compute, which may not be all

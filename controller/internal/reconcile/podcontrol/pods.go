@@ -30,7 +30,8 @@ import (
 )
 
 const (
-	// cachePatience is how long a pod that we created may be missing from a lagging cache before it is read live.
+	// cachePatience is how long a pod that we created may be missing from a cache that stands still before it is read live.
+	// A cache that moves is waited for: it lags because the API server is busy, and a read of each pod would add to that.
 	cachePatience = 30 * time.Second
 	// pollInterval is how often a pod that exists, but that the cache does not show, is read.
 	pollInterval = 5 * time.Second
@@ -79,7 +80,9 @@ type Memory struct {
 
 type creation struct {
 	resourceVersion string
-	at              time.Time
+	// at is when the cache was first seen at cacheVersion.
+	cacheVersion string
+	at           time.Time
 }
 
 // Unseen counts the pods that we created and the cache has yet to show.
@@ -141,6 +144,10 @@ func (p *Pods) noteExisting(pod *corev1.Pod) {
 func (p *Pods) Fetch(ctx context.Context, name string) (bool, error) {
 	m := p.memory
 	if created, ok := m.unseen[name]; ok && (!stored.AtLeast(p.cacheVersion, created.resourceVersion) || p.cached(name) != nil) {
+		if created.cacheVersion != p.cacheVersion && !stored.AtLeast(p.cacheVersion, created.resourceVersion) {
+			created.cacheVersion, created.at = p.cacheVersion, p.Input.Now
+			m.unseen[name] = created
+		}
 		if deadline := created.at.Add(cachePatience); p.Input.Now.Before(deadline) {
 			p.RetryAt(deadline)
 			return false, nil

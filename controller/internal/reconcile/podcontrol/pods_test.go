@@ -2,13 +2,18 @@ package podcontrol
 
 import (
 	"maps"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
 
@@ -57,6 +62,22 @@ func (b *bench) gather() (p *Pods, hash uint64) {
 	p.Input.Pods, hash = p.Gather()
 	p.NoteExisting()
 	return p, hash
+}
+
+func TestAPodIsReadLiveOnlyOnceTheCacheStandsStill(t *testing.T) {
+	b := newBench(t, workflow.Nodes{"wf": {ID: "wf", Type: workflow.NodePod, Phase: workflow.Pending}})
+	server := httptest.NewServer(http.NotFoundHandler())
+	defer server.Close()
+	b.Core = corev1client.NewForConfigOrDie(&rest.Config{Host: server.URL})
+	p, _ := b.gather()
+	p.record([]*corev1.Pod{newPod("wf", "")}, []createOutcome{{resourceVersion: "9"}})
+	p.Input.Now = time.Now()
+	for i, version := range []string{"2", "3", "3"} {
+		p.cacheVersion, p.Input.Now = version, p.Input.Now.Add(cachePatience)
+		if read, err := p.Fetch(t.Context(), "wf"); err != nil || read != (i == 2) {
+			t.Errorf("look %d: read is %t, %v", i, read, err)
+		}
+	}
 }
 
 func TestALaggingCacheDoesNotHideAPodBehindTheOneThatItReplaced(t *testing.T) {
