@@ -310,6 +310,7 @@ func TestWorkflowsThatCompressWellCannotFillTheMemory(t *testing.T) {
 	w := newWorld(t)
 	w.start(func(o *Options) { o.MaxOffloadedMiB = 1 })
 	w.submit("wf", `
+spec:
   entrypoint: main
   templates:
   - name: main
