@@ -94,7 +94,7 @@ func TestANamespaceWithAHungBacklogDelaysNoOther(t *testing.T) {
 			} else {
 				served <- time.Since(start)
 			}
-			return nil
+			return ctx.Err()
 		})
 		synctest.Wait()
 		for _, name := range []string{"first", "second"} {
@@ -114,10 +114,10 @@ func TestAKeyThatIsAddedDuringItsCallGetsOneMoreAfterIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q, start := New(testConfig(4), oneFlow[int]), time.Now()
 		calls := make(chan time.Duration, 4)
-		go q.Run(t.Context(), func(context.Context, int) error {
+		go q.Run(t.Context(), func(ctx context.Context, _ int) error {
 			calls <- time.Since(start)
 			time.Sleep(time.Second)
-			return nil
+			return ctx.Err()
 		})
 		for range 3 {
 			q.Add(1)

@@ -94,7 +94,7 @@ func TestHungWorkKeepsNobodyFromTheirShare(t *testing.T) {
 		b.add("b", "", 100)
 		time.Sleep(testPatience - 1)
 		b.want(t, map[string]int{"a1": 12})
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		b.want(t, map[string]int{"a1": 12, "b": 6})
 		b.add("c", "", 100)
 		b.add("a", "2", 100)

@@ -59,7 +59,7 @@ func parseReference(value string) (*reference, error) {
 	r.open, errs[2] = parseIDs(parts[3])
 	r.tail, errs[3] = base64.StdEncoding.DecodeString(parts[4])
 	if err := errors.Join(errs[:]...); err != nil {
-		return nil, fmt.Errorf("%.200s", err)
+		return nil, fmt.Errorf("%.200s", err.Error())
 	}
 	if len(r.sealed)+len(r.open) > maxSegments {
 		return nil, fmt.Errorf("it names more than %d segments", maxSegments)
