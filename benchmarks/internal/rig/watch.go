@@ -9,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
-	watchtools "k8s.io/client-go/tools/watch"
 )
 
 // Follow passes on every version of the pods and workflows of an empty namespace, until ctx ends. It uses plain watches,
@@ -31,19 +30,34 @@ func Follow[W metav1.Object](ctx context.Context, c *Client, watchWorkflows cach
 	return nil
 }
 
-// stream hands over every event after a version, and returns why it could not go on.
+// stream hands over every event after a version, and returns why it could not go on. A busy API server cuts off a watcher
+// that pauses, so it resumes at once: with client-go's second between tries, it would fall out of the server's history.
 func stream[T metav1.Object](ctx context.Context, open cache.WatchFuncWithContext, version string, handle func(T, bool)) error {
-	watcher, err := watchtools.NewRetryWatcherWithContext(ctx, version, &cache.ListWatch{WatchFuncWithContext: open})
-	if err != nil {
-		return err
-	}
-	defer watcher.Stop()
-	for event := range watcher.ResultChan() {
-		object, ok := event.Object.(T)
-		if !ok {
-			return apierrors.FromObject(event.Object)
+	for {
+		watcher, err := open(ctx, metav1.ListOptions{ResourceVersion: version, AllowWatchBookmarks: true})
+		if err != nil {
+			return err
 		}
-		handle(object, event.Type == watch.Deleted)
+		from := version
+		for event := range watcher.ResultChan() {
+			object, ok := event.Object.(T)
+			if !ok || event.Type == watch.Error {
+				err = apierrors.FromObject(event.Object)
+				break
+			}
+			version = object.GetResourceVersion()
+			if event.Type != watch.Bookmark {
+				handle(object, event.Type == watch.Deleted)
+			}
+		}
+		watcher.Stop()
+		if apierrors.IsResourceExpired(err) {
+			return err
+		}
+		if version == from {
+			if err := Sleep(ctx, setupPoll); err != nil {
+				return err
+			}
+		}
 	}
-	return context.Canceled
 }

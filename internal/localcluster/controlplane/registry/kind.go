@@ -22,6 +22,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/generic"
 	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/registry/rest"
+	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/storage/names"
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 )
@@ -59,6 +60,9 @@ type kind[T object] struct {
 	gracePeriod func(obj T, requested *int64) int64
 	// fields returns the selectable fields besides the name and the namespace.
 	fields func(obj T) fields.Set
+	// watchIndex is the field by which Kubernetes indexes the kind's watchers. With such an index, the watch
+	// cache lets a watcher fall up to 1,000 events behind, and not 100, before it cuts it off.
+	watchIndex string
 	// columns come after Name. Age comes after them, but before the wide ones.
 	columns      []column[T]
 	noNameAndAge bool
@@ -126,7 +130,12 @@ func (k *kind[T]) storage(scheme *runtime.Scheme, options generic.RESTOptionsGet
 	if k.ttl > 0 {
 		store.TTLFunc = func(runtime.Object, uint64, bool) (uint64, error) { return uint64(k.ttl.Seconds()), nil }
 	}
-	if err := store.CompleteWithOptions(&generic.StoreOptions{RESTOptions: options, AttrFunc: k.attributes}); err != nil {
+	storeOptions := &generic.StoreOptions{RESTOptions: options, AttrFunc: k.attributes}
+	if k.watchIndex != "" {
+		value := func(obj runtime.Object) string { return k.selectableFields(obj.(T))[k.watchIndex] }
+		storeOptions.TriggerFunc = storage.IndexerFuncs{k.watchIndex: value}
+	}
+	if err := store.CompleteWithOptions(storeOptions); err != nil {
 		return nil, err
 	}
 

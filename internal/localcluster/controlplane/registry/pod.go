@@ -42,6 +42,7 @@ var pods = &kind[*corev1.Pod]{
 			"status.podIP":            pod.Status.PodIP,
 		}
 	},
+	watchIndex: "spec.nodeName",
 	columns: []column[*corev1.Pod]{
 		{name: "Ready", cell: podReadyCell},
 		{name: "Status", cell: podStatusCell},
