@@ -41,7 +41,7 @@ race: ## Run the race detector on tests, and on the controller under load and ch
 	GORACE=log_path=$(CURDIR)/bin/race/report bin/benchmarks --tiphys bin/race/tiphys-controller --runs 1 --pod-time 100ms \
 		--scenario many=20,chain=5,fanout=30,storm=20,scale=20,beside=20,semaphore=20,restart=20
 	GORACE=log_path=$(CURDIR)/bin/race/report bin/benchmarks --tiphys bin/race/tiphys-controller --runs 1 --contestant tiphys \
-		--tiphys-cli bin/tiphys --scenario outputs=20,large-outputs=2,webhook=4,oversized=1,costly=20,up=5
+		--tiphys-cli bin/tiphys --scenario outputs=20,large-outputs=8,webhook=4,oversized=1,costly=20,up=5
 	GORACE=log_path=$(CURDIR)/bin/race/report bin/benchmarks chaos --tiphys bin/race/tiphys-controller \
 		--workflows 90 --kills 2 --rounds 1 --lease 3s --pod-time 150ms
 	@! cat bin/race/report.* 2>/dev/null
