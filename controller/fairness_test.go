@@ -164,18 +164,18 @@ spec:
     container: {image: "%s:{{inputs.parameters.tag}}"}
     outputs: {parameters: [{name: out, valueFrom: {path: /out}}]}`, count, image)
 	}
-	var c *tenants
-	c = startTenants(t, func(o *Options) {
+	var hung atomic.Int32
+	c := startTenants(t, func(o *Options) {
 		o.ResolveEntrypoint = func(ctx context.Context, _ string, need facts.EntrypointNeed) facts.Entrypoint {
 			if strings.HasPrefix(need.Image, "slow.invalid/") {
-				c.hung.Add(1)
+				hung.Add(1)
 				<-ctx.Done()
 			}
 			return facts.Entrypoint{Cmd: []string{"true"}}
 		}
 	})
 	c.submit(c.world, "stuck", needsLookup(images, "slow.invalid/image"))
-	c.awaitHung(16)
+	c.world.await("the lookups to take every slot", func() bool { return hung.Load() == 16 })
 	c.submit(c.world, "wf", needsLookup(1, "quick.invalid/image"))
 	c.world.awaitPods("wf", 1)
 }
