@@ -124,7 +124,7 @@ func TestInstallNamesTheReleasesImagesEverywhere(t *testing.T) {
 		"image: example.com:5000/crew/tiphys-controller:v1.2.3\n":     2, // one is the init container
 		"--executor-image=example.com:5000/crew/tiphys-exec:v1.2.3\n": 1,
 		"--agent-image=example.com:5000/crew/tiphys-agent:v1.2.3\n":   1,
-		"kind: CustomResourceDefinition\n":                            4,
+		"kind: CustomResourceDefinition\n":                            5,
 		":dev":                                                        0,
 	} {
 		if got := strings.Count(install, text); got != want {

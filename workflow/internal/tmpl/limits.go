@@ -164,8 +164,8 @@ const (
 	maxCost = 64 * maxWork
 	// parseWeight is the work of parsing a byte, and a plain tag copies copyShare bytes for the work of one.
 	parseWeight, copyShare = 16, 8
-	// iterationWeight is the work of calling a predicate. One call's iterations have a limit of their own.
-	iterationWeight = 32
+	// iterationWeight is the work of calling a predicate, about a microsecond. One call's iterations have a limit of their own.
+	iterationWeight = 256
 )
 
 // ErrCostLimit is the error of every call once its Env is over the limit.
