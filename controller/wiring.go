@@ -112,7 +112,7 @@ func (c *Controller) addReconciler() {
 		PodControl: &podcontrol.Service{
 			Core: c.clients.core, Client: c.clients.workflows, Cache: c.informers.pods.GetIndexer(), Changes: &c.podChanges,
 			Cleanup: c.cleanup, Guard: c.createGuard, Keeper: c.keeper, Throttle: throttle, Metrics: c.metrics,
-			Creates: podcontrol.NewCreateSlots(c.options.WorkflowWorkers),
+			Creates:   podcontrol.NewCreateSlots(c.options.WorkflowWorkers),
 			Injection: c.options.Injection, TransientErrors: c.options.TransientErrors,
 		},
 		Events: c.events, Metrics: c.metrics, Clock: clock.RealClock{}, Logger: c.options.Log,
