@@ -183,7 +183,7 @@ type Env struct {
 // Cost is what all calls so far have cost.
 func (env *Env) Cost() float64 { return env.cost }
 
-// Varies notes that a call has read a value which may be another later, as the time is.
+// Varies notes that something was read which may be different later, as the time is.
 func (env *Env) Varies() { env.variations++ }
 
 // Variations counts the calls of Varies.

@@ -143,8 +143,10 @@ func (p *Pods) noteExisting(pod *corev1.Pod) {
 // Fetch reads a pod that should exist and that the cache lacks, unless the cache or the event for it is merely behind.
 func (p *Pods) Fetch(ctx context.Context, name string) (bool, error) {
 	m := p.memory
-	if created, ok := m.unseen[name]; ok && (!stored.AtLeast(p.cacheVersion, created.resourceVersion) || p.cached(name) != nil) {
-		if created.cacheVersion != p.cacheVersion && !stored.AtLeast(p.cacheVersion, created.resourceVersion) {
+	created, unseen := m.unseen[name]
+	behind := unseen && !stored.AtLeast(p.cacheVersion, created.resourceVersion)
+	if behind || unseen && p.cached(name) != nil {
+		if behind && created.cacheVersion != p.cacheVersion {
 			created.cacheVersion, created.at = p.cacheVersion, p.Input.Now
 			m.unseen[name] = created
 		}

@@ -55,19 +55,19 @@ func openLoop(c *call, begun bool) (*loop, summary) {
 	if !begun && !w.gate.mayBegin(c) {
 		return nil, summarize(nil, w.gate.suspension(c))
 	}
-	switch list := listOf(c); {
+	list := listOf(c)
+	switch {
 	case begun || list.count() > 0:
 		return &loop{w: w, call: *c, list: list}, summary{}
 	case list.err == nil:
 		return nil, summarize(w.skip(c, workflow.Skipped, reason.EmptyLoop.Message()), wait.For{})
-	default:
-		// A `when` that needs no item may be there to guard against this very error.
-		condition, holds, whenErr := scope.When(c.Step.When, c.Scope, c.InHook)
-		if whenErr == nil && !holds && !tmpl.HasTag(condition) {
-			return nil, summarize(skipUnwanted(c, condition), wait.For{})
-		}
-		return nil, summarize(w.refuse(c, list.err))
 	}
+	// A `when` that needs no item may be there to guard against this very error.
+	condition, holds, whenErr := scope.When(c.Step.When, c.Scope, c.InHook)
+	if whenErr == nil && !holds && !tmpl.HasTag(condition) {
+		return nil, summarize(skipUnwanted(c, condition), wait.For{})
+	}
+	return nil, summarize(w.refuse(c, list.err))
 }
 
 func listOf(c *call) list {
@@ -113,7 +113,7 @@ func (l *loop) visit(index int) summary {
 	hasHooks := len(l.hooks) > 0 || l.call.Step.OnExit != ""
 	switch {
 	case node == nil:
-		w.outsideReads++
+		w.Env.Varies()
 		if l.full || index >= l.count() {
 			return summary{}
 		}

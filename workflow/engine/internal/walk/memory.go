@@ -103,7 +103,7 @@ func (m *Memory) keepItems(row *rowMemory, items scope.Items) {
 // watchPod has a change to a step's pod disturb the spans around it. A step whose pod is not in sight depends on facts instead.
 func (w *Walker) watchPod(name string, pod *corev1.Pod) {
 	if _, hasLog := w.Facts.Logs[name]; pod == nil || hasLog {
-		w.outsideReads++
+		w.Env.Varies()
 	} else {
 		lazymap.Set(&w.memory.pods, name, watchedPod{pod, w.span})
 	}

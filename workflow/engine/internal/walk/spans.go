@@ -117,7 +117,7 @@ func (r *row) disturb(index int) {
 // activity grows with all that keeps a span from being quiet.
 func (w *Walker) activity() int {
 	after := &w.After
-	return w.Moves() + w.Workflow.Nodes.Edits() + w.Facts.Reads + w.Env.Variations() + w.outsideReads +
+	return w.Moves() + w.Workflow.Nodes.Edits() + w.Facts.Reads + w.Env.Variations() +
 		len(after.Create) + len(after.Stop) + len(after.Exec) + len(after.Delete) + len(after.LockRequests) + len(after.Samples)
 }
 
@@ -125,7 +125,7 @@ func (w *Walker) activity() int {
 func (w *Walker) hasRoom(c *call) bool {
 	room := w.gate.hasRoom(c)
 	if !room {
-		w.outsideReads++
+		w.Env.Varies()
 	}
 	return room
 }

@@ -37,9 +37,8 @@ type Walker struct {
 	// retiring has the IDs of the Steps and DAG nodes that wait only for their daemons to end.
 	retiring map[string]bool
 
-	// span is the innermost that is being visited, or nil. outsideReads counts what was read that no span could watch.
-	span         *span
-	outsideReads int
+	// span is the innermost that is being visited, or nil.
+	span *span
 }
 
 // New returns a walker that has yet to walk. With a nil memory, each walk visits every unsettled node.
