@@ -67,7 +67,7 @@ func TestOffloadedNodesAreReadAndMarked(t *testing.T) {
 	w := newWorld(t)
 	var nodes workflow.Nodes
 	w.must(yaml.Unmarshal([]byte(step("a", inStore("k", ""))), &nodes))
-	log, err := new(offload.Log).Append(nil, nodes, nil)
+	log, err := offload.NewLog(nodes, nil)
 	w.must(err)
 	w.submitWith(onCompletion, offload.Field+": "+log.Reference())
 	w.same("marks", marks(w.awaitRelease()), "k")

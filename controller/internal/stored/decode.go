@@ -35,12 +35,7 @@ type Version struct {
 	// foreignStatus and foreignNodes hold the status, less its nodes, and single
 	// nodes as they were stored, if they have fields that we do not know.
 	foreignStatus json.RawMessage
-	foreignNodes  map[string]foreignNode
-}
-
-type foreignNode struct {
-	decoded *workflow.Node
-	raw     json.RawMessage
+	foreignNodes  storedjson.ForeignNodes
 }
 
 // Decode never fails: what cannot be read is noted in the result. It leaves out offloaded nodes, which Client.Load reads.
@@ -81,7 +76,7 @@ func (v *Version) decodeStatus() error {
 		}
 		v.CompressedFrom = len(nodes)
 		if unknown, err = kjson.UnmarshalStrict(nodes, &status.Nodes, kjson.DisallowUnknownFields); err == nil && len(unknown) > 0 {
-			err = v.keepForeignNodes(nodes)
+			v.foreignNodes, err = storedjson.FindForeignNodes(nodes, status.Nodes)
 		}
 		if err != nil {
 			return fmt.Errorf("status.compressedNodes: %w", err)
@@ -106,17 +101,6 @@ func (v *Version) keepForeignStatus() error {
 	if v.foreignStatus, err = json.Marshal(fields); err != nil {
 		return err
 	}
-	return v.keepForeignNodes(nodes)
-}
-
-func (v *Version) keepForeignNodes(nodes json.RawMessage) error {
-	var byID object
-	if err := json.Unmarshal(nodes, &byID); err != nil {
-		return err
-	}
-	v.foreignNodes = make(map[string]foreignNode, len(byID))
-	for id, raw := range byID {
-		v.foreignNodes[id] = foreignNode{decoded: v.Workflow.Status.Nodes[id], raw: raw}
-	}
-	return nil
+	v.foreignNodes, err = storedjson.FindForeignNodes(nodes, v.Workflow.Status.Nodes)
+	return err
 }

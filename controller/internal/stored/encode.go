@@ -54,7 +54,7 @@ func (v *Version) Next(next *workflow.Workflow, spec bool, changed []string) (*V
 		return out, err
 	}
 	if log == nil {
-		if log, err = new(offload.Log).Append(nil, next.Status.Nodes, nil); err != nil {
+		if log, err = offload.NewLog(next.Status.Nodes, out.foreignNodes); err != nil {
 			return nil, err
 		}
 	}
@@ -66,6 +66,7 @@ func (v *Version) Next(next *workflow.Workflow, spec bool, changed []string) (*V
 func (v *Version) encodeWhole(previous *Version, head json.RawMessage, changed []string) (fits bool, err error) {
 	before, nodes := previous.Workflow.Status.Nodes, v.Workflow.Status.Nodes
 	v.foreignNodes = maps.Clone(previous.foreignNodes)
+	maps.DeleteFunc(v.foreignNodes, func(id string, _ storedjson.ForeignNode) bool { return nodes[id] == nil })
 	encoder := newNodeEncoder(v.foreignNodes)
 	room := v.maxSize - metadataSize(v.Object) - len(v.Object.Spec) - len(head)
 	var chunks packed
@@ -124,12 +125,12 @@ func (v *Version) encodeHead(previous *Version) (json.RawMessage, error) {
 
 // nodeEncoder writes nodes with the fields of theirs that we do not know.
 type nodeEncoder struct {
-	foreign map[string]foreignNode
+	foreign storedjson.ForeignNodes
 	buffer  bytes.Buffer
 	json    *json.Encoder
 }
 
-func newNodeEncoder(foreign map[string]foreignNode) *nodeEncoder {
+func newNodeEncoder(foreign storedjson.ForeignNodes) *nodeEncoder {
 	e := &nodeEncoder{foreign: foreign}
 	e.json = json.NewEncoder(&e.buffer)
 	e.json.SetEscapeHTML(false)
@@ -138,13 +139,13 @@ func newNodeEncoder(foreign map[string]foreignNode) *nodeEncoder {
 
 // members returns the first count entries as the members of a JSON object, without its braces.
 // It stops at the first that exceeds a length. The text is valid until the next call.
-func (e *nodeEncoder) members(entries []entry, length int) (text []byte, count int, err error) {
+func (e *nodeEncoder) members(entries []storedjson.Entry, length int) (text []byte, count int, err error) {
 	e.buffer.Reset()
 	for ; count < len(entries) && (count == 0 || e.buffer.Len() <= length); count++ {
 		if count > 0 {
 			e.buffer.WriteByte(',')
 		}
-		if err := e.member(entries[count].id, entries[count].node); err != nil {
+		if err := e.member(entries[count].ID, entries[count].Node); err != nil {
 			return nil, 0, err
 		}
 	}
@@ -164,15 +165,12 @@ func (e *nodeEncoder) member(id string, node *workflow.Node) error {
 		e.buffer.Truncate(e.buffer.Len() - 1)
 		return nil
 	}
-	if foreign.decoded != node {
-		raw, err := storedjson.Rebase(foreign.raw, foreign.decoded, node)
-		if err != nil {
-			return err
-		}
-		foreign = foreignNode{decoded: node, raw: raw}
-		e.foreign[id] = foreign
+	foreign, err := foreign.Rebased(node)
+	if err != nil {
+		return err
 	}
-	e.buffer.Write(foreign.raw)
+	e.foreign[id] = foreign
+	e.buffer.Write(foreign.JSON)
 	return nil
 }
 

@@ -47,7 +47,7 @@ func (c *Client) Load(ctx context.Context, obj *Object, earlier *Version) (*Vers
 		return nil, err
 	}
 	status.Nodes, status.OffloadNodeStatusVersion = loaded.Nodes, ""
-	v.log, v.foreignNodes, v.CompressedFrom = loaded.Log, nil, 0
+	v.log, v.foreignNodes, v.CompressedFrom = loaded.Log, loaded.Log.Foreign(), 0
 	return v, nil
 }
 
@@ -96,7 +96,7 @@ func (v *Version) offload(head json.RawMessage, log *offload.Log) {
 		pending.whole.Object = new(*v.Object)
 	}
 	v.log, v.unwritten = log, pending
-	v.packed, v.foreignNodes, v.CompressedFrom = nil, nil, 0
+	v.packed, v.foreignNodes, v.CompressedFrom = nil, log.Foreign(), 0
 	v.Object.Status = withField(head, offload.Field, []byte(`"`+log.Reference()+`"`))
 }
 

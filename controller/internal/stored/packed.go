@@ -2,44 +2,32 @@ package stored
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/base64"
 	"encoding/binary"
 	"hash/crc32"
 	"slices"
-	"strings"
 
 	"github.com/klauspost/compress/flate"
 
+	"github.com/tiphys-io/tiphys/internal/kube/storedjson"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
 // chunkSize is long enough, beside deflate's window of 32 KiB, to compress almost as well as all the nodes in one.
 const chunkSize = 256 << 10
 
-// entry is a node with its key.
-type entry struct {
-	id   string
-	node *workflow.Node
-}
-
-// compareEntries puts a loop's items next to each other, where they compress best and tend to change together.
-func compareEntries(a, b entry) int {
-	return cmp.Or(len(a.node.Name)-len(b.node.Name), strings.Compare(a.node.Name, b.node.Name), strings.Compare(a.id, b.id))
-}
-
-func sortedEntries(nodes workflow.Nodes) []entry {
-	entries := make([]entry, 0, len(nodes))
+func sortedEntries(nodes workflow.Nodes) []storedjson.Entry {
+	entries := make([]storedjson.Entry, 0, len(nodes))
 	for id, node := range nodes {
-		entries = append(entries, entry{id, node})
+		entries = append(entries, storedjson.Entry{ID: id, Node: node})
 	}
-	slices.SortFunc(entries, compareEntries)
+	slices.SortFunc(entries, storedjson.CompareEntries)
 	return entries
 }
 
 // chunk is a run of nodes, as members of a JSON object, in deflate blocks that refer to nothing before them.
 type chunk struct {
-	entries  []entry
+	entries  []storedjson.Entry
 	deflated []byte
 	// length and checksum are those of the JSON.
 	length   int
@@ -57,18 +45,18 @@ func (p packed) repack(before, after workflow.Nodes, changed []string, encoder *
 		return packer.result(), err
 	}
 	// added has a key for each chunk that gains, loses or changes a node.
-	added := map[int][]entry{}
+	added := map[int][]storedjson.Entry{}
 	for _, id := range changed {
 		if node := before[id]; node != nil && node != after[id] {
-			i := p.find(entry{id, node})
+			i := p.find(storedjson.Entry{ID: id, Node: node})
 			added[i] = slices.Clip(added[i])
 		}
 		if node := after[id]; node != nil && node != before[id] {
-			i := p.find(entry{id, node})
-			added[i] = append(added[i], entry{id, node})
+			i := p.find(storedjson.Entry{ID: id, Node: node})
+			added[i] = append(added[i], storedjson.Entry{ID: id, Node: node})
 		}
 	}
-	var run []entry // neighbours are packed together, so that chunks do not get ever shorter
+	var run []storedjson.Entry // neighbours are packed together, so that chunks do not get ever shorter
 	for i, c := range p {
 		entries, isStale := added[i]
 		if !isStale {
@@ -77,12 +65,12 @@ func (p packed) repack(before, after workflow.Nodes, changed []string, encoder *
 		}
 		run = append(run, entries...)
 		for _, e := range c.entries {
-			if after[e.id] == e.node {
+			if after[e.ID] == e.Node {
 				run = append(run, e)
 			}
 		}
 		if _, continues := added[i+1]; !continues {
-			slices.SortFunc(run, compareEntries)
+			slices.SortFunc(run, storedjson.CompareEntries)
 			if err := packer.pack(slices.Compact(run)); err != nil {
 				return nil, err
 			}
@@ -93,8 +81,10 @@ func (p packed) repack(before, after workflow.Nodes, changed []string, encoder *
 }
 
 // find returns the index of the chunk where an entry belongs.
-func (p packed) find(e entry) int {
-	i, isFirst := slices.BinarySearchFunc(p, e, func(c chunk, e entry) int { return compareEntries(c.entries[0], e) })
+func (p packed) find(e storedjson.Entry) int {
+	i, isFirst := slices.BinarySearchFunc(p, e, func(c chunk, e storedjson.Entry) int {
+		return storedjson.CompareEntries(c.entries[0], e)
+	})
 	if isFirst {
 		return i
 	}
@@ -125,7 +115,7 @@ func (p *packer) add(c chunk) {
 	p.deflated += len(c.deflated)
 }
 
-func (p *packer) pack(entries []entry) error {
+func (p *packer) pack(entries []storedjson.Entry) error {
 	if p.compressor == nil {
 		p.compressor, _ = flate.NewWriter(nil, flate.DefaultCompression) // the level is valid
 	}

@@ -1,6 +1,7 @@
 package stored
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"io"
 	"strings"
@@ -81,6 +82,24 @@ func TestNodesAreCompressedOnlyWhileLargeAndKeepUnknownFields(t *testing.T) {
 		t.Errorf("read back a message of %d bytes", got)
 	}
 	expect(t, edited(t, v, withMessage(1)).Object.Status, "9007199254740993", "in-x", "in-status", "!compressedNodes")
+}
+
+func TestUnknownFieldsOfANodeAreOffloadedAndComeBack(t *testing.T) {
+	withMessage := func(message string) func(*workflow.Workflow) {
+		return func(wf *workflow.Workflow) { wf.Status.Nodes["a"].Message = message }
+	}
+	var noise strings.Builder
+	for noise.Len() < 2*storedjson.CompressAbove {
+		noise.WriteString(rand.Text())
+	}
+	v := edited(t, decoded(t, "", foreignStatus), withMessage(noise.String()))
+	expect(t, v.Object.Status, "offloadNodeStatusVersion", "in-status", "!in-x")
+
+	v, err := (&Client{MaxSize: storedjson.CompressAbove}).Load(t.Context(), v.Object, nil) // all of the log is still in its tail
+	if err != nil {
+		t.Fatal(err)
+	}
+	expect(t, edited(t, v, withMessage("short")).Object.Status, "9007199254740993", "in-x", "in-status", "short", "!offloadNodeStatusVersion")
 }
 
 func TestPinningAnArgumentKeepsTheRestOfTheSpec(t *testing.T) {

@@ -103,7 +103,7 @@ func (s *Stored) Whole(ctx context.Context) (json.RawMessage, error) {
 	return editObject(s.JSON, func(whole object) error {
 		return editStatus(whole, func(status object) (err error) {
 			delete(status, offload.Field)
-			status["nodes"], err = json.Marshal(loaded.Nodes)
+			status["nodes"], err = loaded.Log.Foreign().Marshal(loaded.Nodes)
 			return err
 		})
 	})

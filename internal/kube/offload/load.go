@@ -13,11 +13,15 @@ import (
 	"slices"
 
 	"github.com/klauspost/compress/zstd"
+	"github.com/tidwall/gjson"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	kjson "sigs.k8s.io/json"
 
+	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/internal/kube/apicall"
+	"github.com/tiphys-io/tiphys/internal/kube/storedjson"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -82,6 +86,7 @@ func (c Client) Load(ctx context.Context, wf *metav1.ObjectMeta, value string, e
 		earlier = Loaded{Log: &Log{}}
 		source.skip(earlier.Log)
 	}
+	log.foreign = maps.Clone(earlier.Log.foreign)
 	nodes, err := replay(source, log, earlier.Nodes)
 	switch {
 	case source.err != nil:
@@ -141,7 +146,7 @@ func (s *stream) Read(buffer []byte) (int, error) {
 	return count, nil
 }
 
-// replay applies the records in source to a copy of the earlier nodes, and adds their size to the log's length.
+// replay applies the records in source to a copy of the earlier nodes, and notes their size and their foreign nodes in the log.
 func replay(source io.Reader, log *Log, earlier workflow.Nodes) (workflow.Nodes, error) {
 	decompressor, err := zstd.NewReader(source, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(windowSize))
 	if err != nil {
@@ -158,14 +163,20 @@ func replay(source io.Reader, log *Log, earlier workflow.Nodes) (workflow.Nodes,
 			return nil, fmt.Errorf("it expands to more than %d MiB, or one node to more than %d", maxLogSize>>20, maxRecordSize>>20)
 		}
 		var r record
-		if err := json.Unmarshal(lines.Bytes(), &r); err != nil {
+		unknown, err := kjson.UnmarshalStrict(lines.Bytes(), &r, kjson.DisallowUnknownFields)
+		if err != nil {
 			return nil, errors.Join(lines.Err(), err)
 		}
 		if r.Delete {
 			delete(nodes, r.ID)
+			delete(log.foreign, r.ID)
 			continue
 		}
 		node := nodes[r.ID]
+		if node == nil && r.Set != nil && len(unknown) > 0 {
+			set := json.RawMessage(gjson.GetBytes(lines.Bytes(), "set").Raw)
+			lazymap.Set(&log.foreign, r.ID, storedjson.ForeignNode{JSON: set, Decoded: r.Set})
+		}
 		switch node {
 		case nil:
 			node = &workflow.Node{}

@@ -2,16 +2,16 @@ package offload
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/tiphys-io/tiphys/internal/kube/storedjson"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -36,7 +36,7 @@ const (
 // ErrTooLarge means that a workflow cannot be stored.
 var ErrTooLarge = errors.New("the workflow is too large to store")
 
-// Log is one version of a workflow's offloaded nodes. It is never changed, and holds no nodes.
+// Log is one version of a workflow's offloaded nodes. It is never changed, and holds no nodes but foreign ones.
 // The zero Log is empty.
 type Log struct {
 	reference
@@ -46,7 +46,17 @@ type Log struct {
 	sealedBytes int
 	// length is the size of all records, obsolete ones included.
 	length int
+	// foreign has the nodes whose first record has fields that our types lack.
+	foreign storedjson.ForeignNodes
 }
+
+// NewLog returns the log of nodes that were in their Workflow until now.
+func NewLog(nodes workflow.Nodes, foreign storedjson.ForeignNodes) (*Log, error) {
+	return (&Log{foreign: foreign}).Append(nil, nodes, nil)
+}
+
+// Foreign returns the nodes that have fields which our types lack. The caller must not change the map.
+func (l *Log) Foreign() storedjson.ForeignNodes { return l.foreign }
 
 // Reference returns the value of Field.
 func (l *Log) Reference() string { return l.String() }
@@ -75,7 +85,7 @@ func (l *Log) Append(before, after workflow.Nodes, changed []string) (*Log, erro
 	}
 	next, err := l.extend(before, after, changed)
 	if err == nil && next.length > min(compactionRatio*next.size, maxLogSize) {
-		next, err = (&Log{}).extend(nil, after, after.Changed(nil))
+		next, err = (&Log{foreign: next.foreign}).extend(nil, after, after.Changed(nil))
 	}
 	switch {
 	case err != nil:
@@ -96,6 +106,7 @@ var compressors = sync.Pool{New: func() any {
 // extend adds one zstd frame to the tail.
 func (l *Log) extend(before, after workflow.Nodes, changed []string) (*Log, error) {
 	next := *l
+	next.foreign = maps.Clone(l.foreign)
 	tail := bytes.NewBuffer(slices.Clip(l.tail))
 	compressor := compressors.Get().(*zstd.Encoder)
 	defer compressors.Put(compressor)
@@ -106,6 +117,9 @@ func (l *Log) extend(before, after workflow.Nodes, changed []string) (*Log, erro
 		change, obsolete := diff(id, before[id], after[id])
 		if change == nil {
 			continue
+		}
+		if err := change.trackForeign(next.foreign, before[id] == nil); err != nil {
+			return nil, err
 		}
 		if obsolete != nil {
 			if err := encodeLine(&line, obsolete); err != nil {
@@ -136,33 +150,31 @@ func (l *Log) extend(before, after workflow.Nodes, changed []string) (*Log, erro
 	return &next, nil
 }
 
-// inOrder puts deleted nodes first, so that a reader never holds more nodes than the writer did,
-// and a loop's items next to each other, where they compress best.
+// inOrder puts deleted nodes first, so that a reader never holds more nodes than the writer did.
 func inOrder(ids []string, nodes workflow.Nodes) []string {
-	type entry struct {
-		id, name string
-		exists   int
-	}
-	entries := make([]entry, len(ids))
-	for i, id := range ids {
-		entries[i].id = id
+	sorted := make([]string, 0, len(ids))
+	entries := make([]storedjson.Entry, 0, len(ids))
+	for _, id := range ids {
 		if node := nodes[id]; node != nil {
-			entries[i] = entry{id: id, name: node.Name, exists: 1}
+			entries = append(entries, storedjson.Entry{ID: id, Node: node})
+		} else {
+			sorted = append(sorted, id)
 		}
 	}
-	slices.SortFunc(entries, func(a, b entry) int {
-		return cmp.Or(a.exists-b.exists, len(a.name)-len(b.name), strings.Compare(a.name, b.name), strings.Compare(a.id, b.id))
-	})
-	sorted := make([]string, 0, len(ids))
-	for _, e := range slices.Compact(entries) {
-		sorted = append(sorted, e.id)
+	slices.Sort(sorted)
+	slices.SortFunc(entries, storedjson.CompareEntries)
+	for _, entry := range entries {
+		sorted = append(sorted, entry.ID)
 	}
-	return sorted
+	return slices.Compact(sorted)
 }
 
 func encodeLine(line *bytes.Buffer, r *record) error {
 	line.Reset()
 	encoder := json.NewEncoder(line)
 	encoder.SetEscapeHTML(false)
+	if r.foreignSet != nil {
+		return encoder.Encode(foreignRecord{ID: r.ID, Set: r.foreignSet})
+	}
 	return encoder.Encode(r)
 }

@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/randfill"
 
+	"github.com/tiphys-io/tiphys/internal/kube/storedjson"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -159,6 +160,51 @@ func TestAnySeriesOfChangesIsReadBackWholeOrFromAnEarlierVersion(t *testing.T) {
 	}
 }
 
+func TestUnknownFieldsOfANodeLastAsLongAsItDoes(t *testing.T) {
+	s := newShelf(t)
+	text := []byte(`{"a":{"id":"a","name":"a","type":"Pod","novel":9007199254740993,
+		"outputs":{"parameters":[{"name":"x","novel":"in-x"}]}},"b":{"id":"b","novel":"in-b"}}`)
+	var nodes workflow.Nodes
+	s.must(json.Unmarshal(text, &nodes))
+	foreign, err := storedjson.FindForeignNodes(text, nodes)
+	s.must(err)
+	log, err := NewLog(nodes, foreign)
+	s.must(err)
+
+	var earlier Loaded
+	compactions := 0
+	for step := range 30 {
+		next := workflow.Nodes{"a": new(*nodes["a"])}
+		next["a"].Message = fmt.Sprint("step ", step)
+		if step > 0 {
+			next["b"] = &workflow.Node{ID: "b"} // another node than the one that was removed
+		}
+		appended, err := log.Append(nodes, next, nil)
+		s.must(err)
+		if appended.length < log.length {
+			compactions++
+		}
+		log, nodes = s.flush(appended, 2048), next
+		for _, from := range []Loaded{{}, earlier} {
+			earlier, err = s.load(log.Reference(), from)
+			s.must(err)
+			got, err := earlier.Log.Foreign().Marshal(earlier.Nodes)
+			s.must(err)
+			want := fmt.Sprintf(`{"a":{"id":"a","message":"step %d","name":"a","novel":9007199254740993,`+
+				`"outputs":{"parameters":[{"name":"x","novel":"in-x"}]},"type":"Pod"}`, step)
+			if !strings.HasPrefix(string(got), want) || strings.Contains(string(got), "in-b") {
+				t.Fatalf("step %d: got %s", step, got)
+			}
+		}
+		if step%2 == 0 {
+			log, nodes = earlier.Log, earlier.Nodes // as after a restart
+		}
+	}
+	if compactions < 2 {
+		t.Errorf("the log was written afresh %d times", compactions)
+	}
+}
+
 func loop(items int) workflow.Nodes {
 	nodes := workflow.Nodes{"group": {ID: "group"}}
 	for i := range items {
@@ -173,7 +219,7 @@ func loop(items int) workflow.Nodes {
 func TestAChangeCostsWhatChanged(t *testing.T) {
 	s := newShelf(t)
 	nodes := loop(3000)
-	log, err := new(Log).Append(nil, nodes, nil)
+	log, err := NewLog(nodes, nil)
 	s.must(err)
 	log = s.flush(log, 32<<10)
 	earlier, err := s.load(log.Reference(), Loaded{})
@@ -222,7 +268,7 @@ func TestManySmallFlushesKeepTheReferenceShortAndWriteEachByteTwice(t *testing.T
 
 func TestLostSegmentIsToldFromOneThatWasReplaced(t *testing.T) {
 	s := newShelf(t)
-	log, err := new(Log).Append(nil, loop(50), nil)
+	log, err := NewLog(loop(50), nil)
 	s.must(err)
 	log = s.flush(log, 2048)
 	name := segmentName("wf", log.sealed[1])

@@ -1,6 +1,7 @@
 package offload
 
 import (
+	"encoding/json"
 	"fmt"
 	"reflect"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tiphys-io/tiphys/internal/kube/storedjson"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -21,6 +23,31 @@ type record struct {
 	// AddChildren spares a loop's group the repetition of its list for each item.
 	AddChildren []string `json:"addChildren,omitempty"`
 	Delete      bool     `json:"delete,omitempty"`
+
+	// foreignSet, if not nil, is written in place of Set.
+	foreignSet json.RawMessage
+}
+
+// foreignRecord is the first record of a node that has fields which our types lack.
+type foreignRecord struct {
+	ID  string          `json:"id"`
+	Set json.RawMessage `json:"set"`
+}
+
+// trackForeign gives the first record of a foreign node all its fields, and forgets them at its last.
+func (r *record) trackForeign(foreign storedjson.ForeignNodes, isFirst bool) error {
+	node, isForeign := foreign[r.ID]
+	switch {
+	case r.Delete:
+		delete(foreign, r.ID)
+	case isForeign && isFirst:
+		rebased, err := node.Rebased(r.Set)
+		if err != nil {
+			return err
+		}
+		foreign[r.ID], r.foreignSet = rebased, rebased.JSON
+	}
+	return nil
 }
 
 // fieldNames are the JSON names of a node's fields, by index. Reflection keeps the log whole when Node gains a field.

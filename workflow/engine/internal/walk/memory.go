@@ -10,7 +10,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/scope"
 )
 
-// maxKeptItems bounds the bytes of the lists that loops keep.
+// maxKeptItems is the bytes of lists beyond which loops keep no more. The last to be kept may be of any size.
 const maxKeptItems = 32 << 20
 
 // Memory is what walks have learned of one workflow. It can be handed on from step to step, or thrown away.
@@ -90,14 +90,12 @@ func (r *rowMemory) doneTasks(tasks int) []bool {
 }
 
 func (m *Memory) keepItems(row *rowMemory, items scope.Items) {
-	if row.items != nil {
+	if row.items != nil || m.keptItems >= maxKeptItems {
 		return
 	}
-	if size := items.Size(); m.keptItems+size <= maxKeptItems {
-		row.items, row.itemsSize = items, size
-		m.keptItems += size
-		m.newLists = append(m.newLists, row)
-	}
+	row.items, row.itemsSize = items, items.Size()
+	m.keptItems += row.itemsSize
+	m.newLists = append(m.newLists, row)
 }
 
 // watchPod has a change to a step's pod disturb the spans around it. A step whose pod is not in sight depends on facts instead.
