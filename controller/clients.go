@@ -2,8 +2,11 @@ package controller
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -36,12 +39,12 @@ type api struct {
 }
 
 // newAPI takes a configuration that newClients has found usable. A nil limiter means no limit.
-func newAPI(base *rest.Config, limiter flowcontrol.RateLimiter, loads *fair.Slots) api {
+func (c *clients) newAPI(base *rest.Config, limiter flowcontrol.RateLimiter) api {
 	config := rest.CopyConfig(base)
 	config.RateLimiter = limiter
 	workflows, err := stored.NewClient(config)
 	utilruntime.Must(err)
-	workflows.Loads = loads
+	workflows.Loads, workflows.Table = c.loads, c.nodeTable
 	return api{config: config, core: corev1client.NewForConfigOrDie(config), workflows: workflows}
 }
 
@@ -55,13 +58,18 @@ type clients struct {
 	eventCore corev1client.CoreV1Interface
 	leases    coordinationv1client.CoordinationV1Interface
 	exec      *podexec.Client
-	// fence is in front of every client but the lease's.
+	// secrets has the passwords of databases, which a standby needs too.
+	secrets corev1client.SecretInterface
+	// All clients of workflows share these two.
+	loads     *fair.Slots
+	nodeTable func() *stored.NodeTable
+	// fence is in front of every client but those of the lease and of the secrets.
 	fence *lease.Fence
 	// argo has clients of its own, and is in front of the same ones as the fence.
 	argo *argoguard.Guard
 }
 
-func newClients(base *rest.Config, options *Options, requests *metrics.Requests) (*clients, error) {
+func newClients(base *rest.Config, options *Options, requests *metrics.Requests, nodeTable func() *stored.NodeTable) (*clients, error) {
 	unlimited := rest.CopyConfig(base)
 	unlimited.QPS = -1
 	unlimited.RateLimiter = nil
@@ -80,22 +88,39 @@ func newClients(base *rest.Config, options *Options, requests *metrics.Requests)
 		return nil, err
 	}
 	c := &clients{leases: leases, fence: lease.NewFence(), argo: argoguard.New(rest.CopyConfig(unlimited), options.Log)}
+	c.secrets = corev1client.NewForConfigOrDie(rest.CopyConfig(unlimited)).Secrets(options.Namespace)
+	c.loads, c.nodeTable = stored.NewLoadSlots(), nodeTable
 	unlimited.Wrap(apicall.Intercept(c.argo.Admit))
 	unlimited.Wrap(apicall.Intercept(c.fence.Admit))
 
 	eventAPI := rest.CopyConfig(unlimited)
 	eventAPI.Timeout = eventTimeout
 	c.eventCore = corev1client.NewForConfigOrDie(eventAPI)
-	loads := stored.NewLoadSlots()
-	c.api = newAPI(unlimited, requests.Limiter(options.QPS, options.Burst), loads)
-	c.unlimited = newAPI(unlimited, nil, loads)
+	c.api = c.newAPI(unlimited, requests.Limiter(options.QPS, options.Burst))
+	c.unlimited = c.newAPI(unlimited, nil)
 	c.exec, err = podexec.New(unlimited)
 	return c, err
 }
 
+// readSecret is a database.Secrets.
+func (c *clients) readSecret(ctx context.Context, key corev1.SecretKeySelector) ([]byte, error) {
+	secret, err := c.secrets.Get(ctx, key.Name, metav1.GetOptions{})
+	if apierrors.IsForbidden(err) {
+		return nil, fmt.Errorf("%w; manifests/components/database has that right", err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	value, exists := secret.Data[key.Key]
+	if !exists {
+		return nil, errors.New("it has no such key")
+	}
+	return value, nil
+}
+
 // withOwnRateLimit returns clients with a rate limiter that nothing else uses.
 func (c *Controller) withOwnRateLimit() api {
-	return newAPI(c.clients.unlimited.config, c.metrics.Requests.Limiter(c.options.QPS, c.options.Burst), c.clients.workflows.Loads)
+	return c.clients.newAPI(c.clients.unlimited.config, c.metrics.Requests.Limiter(c.options.QPS, c.options.Burst))
 }
 
 // owners tells the pod-cleanup queue about workflows.

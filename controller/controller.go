@@ -14,20 +14,25 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tiphys-io/tiphys/controller/internal/archive"
 	"github.com/tiphys-io/tiphys/controller/internal/argoguard"
 	"github.com/tiphys-io/tiphys/controller/internal/createguard"
+	"github.com/tiphys-io/tiphys/controller/internal/databases"
 	"github.com/tiphys-io/tiphys/controller/internal/detached"
 	"github.com/tiphys-io/tiphys/controller/internal/events"
 	"github.com/tiphys-io/tiphys/controller/internal/lease"
 	"github.com/tiphys-io/tiphys/controller/internal/lockbroker"
 	"github.com/tiphys-io/tiphys/controller/internal/metrics"
+	"github.com/tiphys-io/tiphys/controller/internal/noderows"
 	"github.com/tiphys-io/tiphys/controller/internal/podcommands"
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile"
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/podcontrol"
 	"github.com/tiphys-io/tiphys/controller/internal/segments"
 	"github.com/tiphys-io/tiphys/controller/internal/settings"
+	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/kube/apicall"
 	"github.com/tiphys-io/tiphys/internal/kube/argoinstall"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/queue"
 )
 
@@ -48,6 +53,9 @@ type Controller struct {
 	commands    *podcommands.Runner
 	keeper      *detached.Keeper
 	segments    *segments.Collector
+	databases   *databases.Set
+	archiver    *archive.Archiver
+	nodeRows    *noderows.Collector
 	locks       *lockbroker.Broker
 	reconciler  *reconcile.Reconciler
 
@@ -67,9 +75,13 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 	c := &Controller{options: options, settings: settings.New(options.flags(), options.Log)}
 	c.metrics = metrics.New(options.Registerer, func() time.Duration { return c.settings.Get().MetricsTTL })
 	c.events = events.New(c.settings, c.metrics, options.Log)
+	nodeTable := func() *stored.NodeTable { return c.databases.NodeTable() }
 	var err error
-	if c.clients, err = newClients(apicall.CreatingOnce(config), &options, c.metrics.Requests); err != nil {
+	if c.clients, err = newClients(apicall.CreatingOnce(config), &options, c.metrics.Requests, nodeTable); err != nil {
 		return nil, fmt.Errorf("creating API clients: %w", err)
+	}
+	if err := c.addDatabases(); err != nil {
+		return nil, err
 	}
 	c.elector = &lease.Elector{
 		Timing: lease.TimingOf(options.LeaseDuration), Client: c.clients.leases, Fence: c.clients.fence, Log: options.Log,
@@ -77,14 +89,17 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 	c.informers = c.newInformers()
 	c.watch(c.informers.workflows, c.informers.pods, c.informers.repositories)
 	c.addQueues()
+	c.addArchive()
 	c.addSegments()
+	c.addNodeRows()
 	c.addReconciler()
 	c.addHandlers()
 	c.addHousekeeping()
 	c.addArtifactGC()
 	c.metrics.Observe(metrics.Observed{
 		Workflows: c.informers.workflows.GetStore(), Pods: c.informers.pods.GetStore(), Locks: c.locks.Manager,
-		Leading: c.leading.Load, Synced: c.synced.Load, ConfigStale: c.settings.Stale, Active: c.reconciler.Active, Log: options.Log,
+		Leading: c.leading.Load, Synced: c.synced.Load, ConfigStale: c.settings.Stale, Active: c.reconciler.Active,
+		Databases: c.databases.Up, Log: options.Log,
 	})
 	return c, nil
 }
@@ -92,6 +107,7 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 // Run runs workflows until ctx ends. It returns an error if the config map is
 // unusable at the start, when it loses its lease, or when Argo's controller comes back. It may be called once.
 func (c *Controller) Run(ctx context.Context) error {
+	defer c.databases.Close()
 	ctx, stop := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -105,6 +121,7 @@ func (c *Controller) Run(ctx context.Context) error {
 	if err := c.settings.Load(c.informers.cachedConfigMap()); err != nil {
 		return err
 	}
+	c.databases.Configure()
 	running.Go(func() { c.settings.Follow(ctx, c.informers.cachedConfigMap, c.events.WarnOfConfig) })
 	current := c.settings.Get()
 	self := argoguard.Self{
@@ -122,6 +139,9 @@ func (c *Controller) leadOrStandBy(ctx context.Context) error {
 	}
 	return c.elector.Run(ctx, c.options.Namespace, c.settings.Get().LeaseName(), c.lead)
 }
+
+// History returns the archived workflows, for the store to serve.
+func (c *Controller) History() storeapi.History { return c.databases.Reader() }
 
 // Ready reports whether the controller is working, or standing by for the lease or for Argo's controller to stop.
 func (c *Controller) Ready() bool {

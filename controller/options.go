@@ -10,10 +10,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tiphys-io/tiphys/controller/internal/archive"
 	"github.com/tiphys-io/tiphys/controller/internal/artifactgc"
+	"github.com/tiphys-io/tiphys/controller/internal/databases"
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/lookup"
 	"github.com/tiphys-io/tiphys/controller/internal/settings"
 	"github.com/tiphys-io/tiphys/internal/kube/injection"
@@ -26,6 +29,8 @@ import (
 const (
 	minWorkflowSize = 1 << 10
 	maxOffloadedMiB = 1 << 20
+	// maxLogSize bounds the memory of the pod-cleanup workers, each of which may hold a pod's logs.
+	maxLogSize = 16 << 20
 	// residentPerOffloaded is how many times MaxOffloadedMiB a namespace's running workflows may take in memory, where nothing is compressed.
 	residentPerOffloaded = 4
 )
@@ -40,7 +45,7 @@ type Options struct {
 	LeaderElection   bool
 	// LeaseDuration is how long a standby waits for a leader that has fallen silent.
 	LeaseDuration time.Duration
-	// WaivedConfigKeys are keys of the config map to run without, although that loses data or lifts a limit.
+	// WaivedConfigKeys are keys of the config map to run without.
 	WaivedConfigKeys []string
 	// ServiceAccount is the controller's own, in Namespace. No workflow's pod may have it.
 	ServiceAccount string
@@ -53,6 +58,11 @@ type Options struct {
 	MaxWorkflowSize int
 	// MaxOffloadedMiB is how much the offloaded nodes of one namespace may take before its growing workflows are ended.
 	MaxOffloadedMiB int
+
+	// AlwaysOffload puts the nodes of every workflow in the database, if the config map offloads there at all.
+	AlwaysOffload bool
+	// History is the built-in history, which is off until it is given a file.
+	History History
 
 	WorkflowWorkers int
 	// QPS and Burst limit the API calls of the workflow workers together.
@@ -88,7 +98,11 @@ type Store interface {
 	settings.Store
 	lookup.Packages
 	artifactgc.Store
+	archive.Store
 }
+
+// History configures the built-in history.
+type History = databases.History
 
 // DefaultOptions suit a busy cluster.
 func DefaultOptions() Options {
@@ -98,6 +112,7 @@ func DefaultOptions() Options {
 		LeaseDuration:     15 * time.Second,
 		MaxWorkflowSize:   storedjson.CompressAbove,
 		MaxOffloadedMiB:   256,
+		History:           History{TTL: 30 * 24 * time.Hour, LogSize: 1 << 20, LogQuota: 4 << 30},
 		WorkflowWorkers:   32,
 		QPS:               500,
 		Burst:             1000,
@@ -109,14 +124,18 @@ func DefaultOptions() Options {
 }
 
 func (o *Options) flags() settings.Flags {
-	return settings.Flags{
+	flags := settings.Flags{
 		ConfigMap: cache.NewObjectName(o.Namespace, o.ConfigMap), ManagedNamespace: o.ManagedNamespace,
-		WaivedKeys: o.WaivedConfigKeys, Store: o.Store,
+		WaivedKeys: o.WaivedConfigKeys, Store: o.Store, Check: databases.Check,
 		Engine: platform.Settings{
 			ExecutorImage: o.ExecutorImage, AgentImage: o.AgentImage, PullPolicy: o.ExecutorPullPolicy,
 			TransientErrors: o.TransientErrors, OwnAccount: types.NamespacedName{Namespace: o.Namespace, Name: o.ServiceAccount},
 		},
 	}
+	if o.History.File != "" {
+		flags.Engine.Archived = labels.Everything()
+	}
+	return flags
 }
 
 func (o *Options) check() error {
@@ -138,6 +157,8 @@ func (o *Options) check() error {
 		return fmt.Errorf("the offloaded nodes of a namespace must be allowed from 1 to %d MiB", maxOffloadedMiB)
 	case o.QPS <= 0 || o.Burst < 1 || o.PodCleanupQPS < 0 || o.PodCleanupBurst < 0:
 		return errors.New("QPS and burst must be positive")
+	case o.History.LogSize > maxLogSize:
+		return fmt.Errorf("the history keeps at most %d MiB of a log", maxLogSize>>20)
 	case o.ExecutorImage == "" || o.AgentImage == "":
 		return errors.New("the executor's image and the agent's must be named")
 	}

@@ -48,6 +48,7 @@ func (c *Controller) addQueues() {
 		Exec:      c.commands.Kill,
 		Collected: housekeeping.Collected(workflows),
 		Delay:     c.createGuard.Delay,
+		SaveLogs:  c.newLogSaver(),
 		Released:  func(path queue.Path) { c.metrics.PodsReleased.WithLabelValues(string(path)).Inc() },
 	})
 	c.keeper = detached.New(detached.Config{
@@ -62,7 +63,7 @@ func (c *Controller) addQueues() {
 func (c *Controller) addSegments() {
 	api := c.withOwnRateLimit()
 	c.segments = segments.New(segments.Config{
-		Config: c.backgroundQueue("segments"), API: api.config, Client: api.workflows, Resolving: c.cleanup.Resolving,
+		Config: c.backgroundQueue("segments"), API: api.config, Client: api.workflows, Resolving: c.readsNodes,
 		Namespace: c.settings.ManagedNamespace, Instance: func() string { return c.settings.Get().InstanceID },
 		NamespaceLimit: c.options.MaxOffloadedMiB << 20,
 	})
@@ -98,7 +99,9 @@ func (c *Controller) backgroundQueue(name string) queue.Config {
 }
 
 func (c *Controller) addReconciler() {
-	c.locks = lockbroker.New(c.clients.unlimited.core, c.settings, c.options.SharedLockNamespaces, c.workflows.Add)
+	c.locks = lockbroker.New(c.clients.unlimited.core, c.settings, c.options.SharedLockNamespaces, c.workflows.Add,
+		c.databases.Locks, c.options.Log)
+	c.loops = append(c.loops, c.locks.Arbiter.Run)
 	c.watchers = append(c.watchers, func(ctx context.Context) { c.locks.Watch(ctx, c.options.Log) })
 	c.handlersSynced = append(c.handlersSynced, c.locks.HasSynced)
 	lookups := c.newLookups()
@@ -106,7 +109,7 @@ func (c *Controller) addReconciler() {
 	c.reconciler = &reconcile.Reconciler{
 		Client: c.clients.workflows, Workflows: c.informers.workflows.GetStore(), Queue: c.workflows, Shares: c.shares,
 		Settings: c.settings, Lookups: lookups, Commands: c.commands, Locks: c.locks, Keeper: c.keeper, Memos: lookups.Memos,
-		Segments:  c.segments,
+		Segments: c.segments, Archiver: c.archiver,
 		Objects:   provision.Objects{Claims: c.clients.core, PDBs: policyv1client.NewForConfigOrDie(c.clients.config)},
 		Residents: &reconcile.Residents{Limit: residentPerOffloaded * c.options.MaxOffloadedMiB << 20},
 		PodControl: &podcontrol.Service{
@@ -118,6 +121,7 @@ func (c *Controller) addReconciler() {
 		Events: c.events, Metrics: c.metrics, Clock: clock.RealClock{}, Logger: c.options.Log,
 	}
 	c.preparations = append(c.preparations, c.restore)
+	c.databases.OnRecovery(c.reconciler.WakeAll) // those whose nodes are there have backed off
 	c.settings.OnReload(throttle.Reload)
 	c.settings.OnReload(c.locks.Configure)
 }
@@ -133,7 +137,7 @@ func (c *Controller) newLookups() *lookup.Service {
 	c.handlersSynced = append(c.handlersSynced, c.informers.repositories.HasSynced)
 	return &lookup.Service{
 		Core: core, Client: c.clients.workflows, Settings: c.settings, Namespace: c.options.Namespace,
-		Repositories: c.informers.repositories.GetStore(), Baselines: lookup.NewBaselines(c.informers.workflows.GetIndexer()),
+		Repositories: c.informers.repositories.GetStore(), Baselines: lookup.NewBaselines(c.informers.workflows.GetIndexer(), c.databases),
 		Templates: library, Entrypoints: entrypoint.NewCache(resolve),
 		Memos: memo.New(core.ConfigMaps(c.options.Namespace), c.options.ConfigMap, lookup.RepositoriesMap, createguard.ConfigMap),
 		Locks: c.locks, Keeper: c.keeper, Packages: c.options.Store, Enqueue: c.workflows.Add,

@@ -68,6 +68,8 @@ type PodCleanupConfig struct {
 	Collected func(name cache.ObjectName, uid types.UID) bool
 	// Delay, if set, returns how long a pod must keep its finalizer for now, so that its name stays taken.
 	Delay func(owner types.UID, pod string) time.Duration
+	// SaveLogs, if set, is called with each cached pod before its release, which waits for it to succeed.
+	SaveLogs func(context.Context, *corev1.Pod) error
 	// Released, if set, is told of each pod whose finalizer has come off.
 	Released func(Path)
 }

@@ -10,7 +10,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
 
+	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/internal/kube/apicall"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -45,6 +47,9 @@ func (c *PodCleanup) releasePod(ctx context.Context, t task) error {
 	if delay := c.delay(t); delay > 0 {
 		return c.releaseLater(ctx, t, delay)
 	}
+	if err := c.saveLogs(ctx, t); err != nil {
+		return err
+	}
 	var deadline int64
 	switch t.stop {
 	case remove:
@@ -69,6 +74,22 @@ func (c *PodCleanup) releasePod(ctx context.Context, t task) error {
 		c.config.Released(t.path)
 	}
 	return nil
+}
+
+// saveLogs keeps a pod whose logs cannot be saved yet from running on meanwhile.
+func (c *PodCleanup) saveLogs(ctx context.Context, t task) error {
+	if c.config.SaveLogs == nil {
+		return nil
+	}
+	pod := indexes.Get[corev1.Pod](c.config.Pods, cache.NewObjectName(t.workflow.Namespace, t.pod))
+	if pod == nil || pod.UID != t.uid {
+		return nil
+	}
+	err := c.config.SaveLogs(ctx, pod)
+	if err != nil && t.stop == expire {
+		c.Stop(pod)
+	}
+	return err
 }
 
 // awaitsRelease reports whether a pod is of the task's workflow, and still has our finalizer.

@@ -1,5 +1,7 @@
 package workflow
 
+import "strings"
+
 // Artifact is a file or directory that moves into or out of a step.
 type Artifact struct {
 	Name           string           `json:"name"`
@@ -38,4 +40,10 @@ func FindArtifact(artifacts []Artifact, name string) *Artifact {
 		}
 	}
 	return nil
+}
+
+// LogOf returns the container whose log archiveLogs has saved as this output. Another output may have such a name, but has a path.
+func (a *Artifact) LogOf() (container string, isLog bool) {
+	container, isLog = strings.CutSuffix(a.Name, "-logs")
+	return container, isLog && a.Path == ""
 }

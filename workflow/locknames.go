@@ -10,6 +10,10 @@ import (
 const (
 	LockKindMutex     = "Mutex"
 	LockKindConfigMap = "ConfigMap"
+	// LockKindDatabase is a semaphore in the database. A status gives a mutex there the same kind, and tells them
+	// apart by the list that it is in. Everywhere else that is a LockKindDatabaseMutex.
+	LockKindDatabase      = "Database"
+	LockKindDatabaseMutex = "DatabaseMutex"
 )
 
 // MutexName returns the name that a status gives a mutex.
@@ -34,7 +38,41 @@ func ParseLockName(lock string) LockName {
 }
 
 // IsMutex tells a mutex from a semaphore.
-func (n LockName) IsMutex() bool { return n.Kind == LockKindMutex }
+func (n LockName) IsMutex() bool { return n.Kind == LockKindMutex || n.Kind == LockKindDatabaseMutex }
+
+// InDatabase reports whether other controllers may have the lock too.
+func (n LockName) InDatabase() bool {
+	return n.Kind == LockKindDatabase || n.Kind == LockKindDatabaseMutex
+}
+
+func (n LockName) String() string { return n.Namespace + "/" + n.Kind + "/" + n.Name }
+
+// StatusLockName returns a lock's name as a status and its messages have it.
+func StatusLockName(lock string) string {
+	return withKind(lock, LockKindDatabaseMutex, LockKindDatabase)
+}
+
+// mutexNamed is the inverse of StatusLockName, for a name that is known to be a mutex's.
+func mutexNamed(statusName string) string {
+	return withKind(statusName, LockKindDatabase, LockKindDatabaseMutex)
+}
+
+func withKind(lock, from, to string) string {
+	name := ParseLockName(lock)
+	if name.Kind != from {
+		return lock
+	}
+	name.Kind = to
+	return name.String()
+}
+
+// Awaited returns the lock that a node means by the name that it waits for. The status may be nil.
+func (s *SynchronizationStatus) Awaited(statusName string) string {
+	if s != nil && s.Mutex != nil && slices.ContainsFunc(s.Mutex.Waiting, func(m MutexHolder) bool { return m.Mutex == statusName }) {
+		return mutexNamed(statusName)
+	}
+	return statusName
+}
 
 // ConfigMapKey returns where a semaphore's size is.
 func (n LockName) ConfigMapKey() (configMap, key string) {
@@ -80,7 +118,7 @@ func (s *SynchronizationStatus) Holdings() []Holding {
 	}
 	if s != nil && s.Mutex != nil {
 		for _, mutex := range s.Mutex.Holding {
-			held = append(held, Holding{mutex.Mutex, mutex.Holder})
+			held = append(held, Holding{mutexNamed(mutex.Mutex), mutex.Holder})
 		}
 	}
 	return held
@@ -96,7 +134,7 @@ func NewSynchronizationStatus(held []Holding, awaited []string) *Synchronization
 	for _, h := range slices.Compact(held) {
 		switch last := len(semaphores.Holding) - 1; {
 		case ParseLockName(h.Lock).IsMutex():
-			mutexes.Holding = append(mutexes.Holding, MutexHolder{Mutex: h.Lock, Holder: h.Holder})
+			mutexes.Holding = append(mutexes.Holding, MutexHolder{Mutex: StatusLockName(h.Lock), Holder: h.Holder})
 		case last >= 0 && semaphores.Holding[last].Semaphore == h.Lock:
 			semaphores.Holding[last].Holders = append(semaphores.Holding[last].Holders, h.Holder)
 		default:
@@ -105,7 +143,7 @@ func NewSynchronizationStatus(held []Holding, awaited []string) *Synchronization
 	}
 	for _, lock := range awaited {
 		if ParseLockName(lock).IsMutex() {
-			mutexes.Waiting = append(mutexes.Waiting, MutexHolder{Mutex: lock})
+			mutexes.Waiting = append(mutexes.Waiting, MutexHolder{Mutex: StatusLockName(lock)})
 		} else {
 			semaphores.Waiting = append(semaphores.Waiting, SemaphoreHolders{Semaphore: lock})
 		}

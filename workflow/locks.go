@@ -31,14 +31,14 @@ func (s *Synchronization) AllMutexes() []Mutex {
 	return append(slices.Clip(s.Mutexes), *s.Mutex)
 }
 
-// Semaphore is a lock with as many slots as a ConfigMap key says.
+// Semaphore is a lock with as many slots as a ConfigMap key or a row in the database says.
 type Semaphore struct {
 	ConfigMapKeyRef *corev1.ConfigMapKeySelector `json:"configMapKeyRef,omitempty"`
 	Namespace       string                       `json:"namespace,omitempty"`
 	Database        *DatabaseKey                 `json:"database,omitempty"`
 }
 
-// DatabaseKey names a semaphore in Argo's database.
+// DatabaseKey names a semaphore in the database.
 type DatabaseKey struct {
 	Key string `json:"key"`
 }
@@ -52,7 +52,7 @@ type Mutex struct {
 
 // SynchronizationStatus lists the locks that a workflow and its nodes hold or wait for.
 //
-// A lock is "<namespace>/ConfigMap/<map>/<key>" or "<namespace>/Mutex/<name>".
+// A lock is "<namespace>/ConfigMap/<map>/<key>", "<namespace>/Mutex/<name>" or "<namespace>/Database/<name>".
 // A holder is "<namespace>/<workflow>", followed by "/<node ID>" if it is a node.
 type SynchronizationStatus struct {
 	Semaphore *SemaphoreStatus `json:"semaphore,omitempty"`

@@ -55,5 +55,17 @@ const PodFinalizer = argoPrefix + "status"
 // MainContainer is the name of the container that runs a step's command.
 const MainContainer = "main"
 
+// The containers that Tiphys or Argo may add to a step's pod, beside CourierContainer.
+const (
+	InitContainer = "init"
+	LoadContainer = "tiphys-load"
+	WaitContainer = "wait"
+)
+
+// IsHelperContainer reports whether a container has the name of one of those.
+func IsHelperContainer(name string) bool {
+	return name == InitContainer || name == LoadContainer || name == WaitContainer
+}
+
 // CourierContainer is the name of the container that delivers a step's large outputs. Its log is for the controller alone.
 const CourierContainer = "tiphys-report"

@@ -49,3 +49,14 @@ func (r *Repository) KeyFormat() string {
 	}
 	return cmp.Or(r.place().keyFormat(), defaultKeyFormat)
 }
+
+// Locate completes the location of a node's output, if it has only a key.
+// Argo's executor records one like that even if the template names a bucket of its own.
+func (w *Workflow) Locate(node *Node, l *ArtifactLocation) (ArtifactLocation, error) {
+	if template := w.TemplateOf(node); template != nil && l.KeyOnly() {
+		if own := template.ArchiveLocation; own != nil && own.Keyed() && !own.KeyOnly() {
+			return own.WithKey(l.Key()), nil
+		}
+	}
+	return l.In(cmp.Or(w.Status.ArtifactRepositoryRef, &RepositoryStatus{}).Repository)
+}

@@ -31,7 +31,7 @@ type Status struct {
 	// Nodes is keyed by node ID. A large workflow stores CompressedNodes instead; see Expand.
 	Nodes           Nodes  `json:"nodes,omitempty"`
 	CompressedNodes string `json:"compressedNodes,omitempty"`
-	// OffloadNodeStatusVersion is set when Argo has moved the nodes to its database.
+	// OffloadNodeStatusVersion is set when the nodes are in segments or in the database.
 	OffloadNodeStatusVersion string `json:"offloadNodeStatusVersion,omitempty"`
 }
 

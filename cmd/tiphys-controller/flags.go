@@ -26,6 +26,7 @@ type flags struct {
 	overrides clientcmd.ConfigOverrides
 
 	namespaced, pprof             bool
+	history, serveArchive         bool
 	healthAddress, metricsAddress string
 	logLevel, logFormat           string
 }
@@ -68,6 +69,7 @@ func addFlags(set *pflag.FlagSet) *flags {
 	set.StringVar((*string)(&o.ExecutorPullPolicy), "executor-image-pull-policy", "", "pull policy of those two images")
 
 	addStoreFlags(set, &f.store)
+	addHistoryFlags(set, f)
 
 	set.StringVar(&f.healthAddress, "health-address", ":6060", "where to serve /healthz and /readyz; empty for nowhere")
 	set.StringVar(&f.metricsAddress, "metrics-address", ":9090", "where to serve /metrics; empty for nowhere")
@@ -112,15 +114,29 @@ func (f *flags) resolve() (*rest.Config, controller.Options, error) {
 	} else if options.ManagedNamespace != "" {
 		return nil, options, errors.New("--managed-namespace needs --namespaced")
 	}
-	disabled, err := strconv.ParseBool(cmp.Or(os.Getenv("LEADER_ELECTION_DISABLE"), "false"))
+	disabled, err := boolVariable("LEADER_ELECTION_DISABLE")
 	if err != nil {
-		return nil, options, fmt.Errorf("LEADER_ELECTION_DISABLE: want true or false, got %q", os.Getenv("LEADER_ELECTION_DISABLE"))
+		return nil, options, err
 	}
 	options.LeaderElection = !disabled
+	if options.AlwaysOffload, err = boolVariable("ALWAYS_OFFLOAD_NODE_STATUS"); err != nil {
+		return nil, options, err
+	}
+	if f.history && f.store.Dir != "" {
+		options.History.File = store.HistoryFile(f.store.Dir)
+	}
 	if pattern := os.Getenv(retryable.PatternVariable); pattern != "" {
 		if options.TransientErrors, err = regexp.Compile(pattern); err != nil {
 			return nil, options, fmt.Errorf("%s: %w", retryable.PatternVariable, err)
 		}
 	}
 	return config, options, nil
+}
+
+func boolVariable(name string) (bool, error) {
+	value, err := strconv.ParseBool(cmp.Or(os.Getenv(name), "false"))
+	if err != nil {
+		return false, fmt.Errorf("%s: want true or false, got %q", name, os.Getenv(name))
+	}
+	return value, nil
 }

@@ -75,16 +75,18 @@ func run(ctx context.Context, flags *flags) error {
 		return err
 	}
 	// Every replica serves the store, whether it leads or not.
+	var server *store.Server
 	var storeFailed <-chan error
 	if storeOptions != nil {
-		server, err := store.Start(ctx, *storeOptions)
-		if err != nil {
+		if server, err = store.Start(ctx, *storeOptions); err != nil {
 			return withVolumeAdvice(err)
 		}
 		defer func() { _ = server.Close() }() // all that was published is on disk already
-		options.Store = server
 		storeFailed = server.Failed()
-		options.Log.WithField("url", storeOptions.URL).Info("Serving the store")
+		if !storeOptions.HistoryOnly {
+			options.Store = server
+			options.Log.WithField("url", storeOptions.URL).Info("Serving the store")
+		}
 	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -93,6 +95,9 @@ func run(ctx context.Context, flags *flags) error {
 	c, err := controller.New(config, options)
 	if err != nil {
 		return err
+	}
+	if server != nil {
+		server.ServeHistory(c.History())
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {

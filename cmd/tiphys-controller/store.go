@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/client-go/rest"
 
+	"github.com/tiphys-io/tiphys/internal/config"
 	"github.com/tiphys-io/tiphys/internal/store"
 )
 
@@ -57,13 +58,24 @@ func addStoreFlags(set *pflag.FlagSet, o *store.Options) {
 	set.Var((*byteSize)(&o.Quota), "store-namespace-quota", "most that one namespace may store; 0 for no limit")
 }
 
+func addHistoryFlags(set *pflag.FlagSet, f *flags) {
+	h := &f.options.History
+	set.BoolVar(&f.serveArchive, "serve-archive", false, "serve the archive at --store-address, even with no built-in store")
+	set.BoolVar(&f.history, "history", true, "with --packages-dir, keep records and logs of workflows there")
+	set.Var((*config.Duration)(&h.TTL), "history-ttl", "how long that history keeps a record, and its artifacts; 0 for ever")
+	set.Var((*byteSize)(&h.LogSize), "history-log-size", "how much of the end of each container's log it keeps; 0 for none")
+	set.Var((*byteSize)(&h.LogQuota), "history-log-quota", "most that all its logs may take, compressed; 0 for no limit")
+}
+
 // resolveStore completes the store's options, or returns nil if none is wanted.
-func (f *flags) resolveStore(config *rest.Config, namespace string) (*store.Options, error) {
+func (f *flags) resolveStore(cluster *rest.Config, namespace string) (*store.Options, error) {
 	options := f.store
 	switch {
 	case options.Dir != "" && options.S3.URL != "":
 		return nil, errors.New("pass --packages-dir or --packages-s3, not both")
 	case options.Dir != "" || options.S3.URL != "":
+	case f.serveArchive:
+		options.HistoryOnly = true
 	case options.URL != "" || options.TLSDir != "" || options.S3.Region != "":
 		return nil, errors.New("the store's flags need --packages-dir or --packages-s3")
 	default:
@@ -86,7 +98,7 @@ func (f *flags) resolveStore(config *rest.Config, namespace string) (*store.Opti
 		return nil, fmt.Errorf("--store-url %q: want https://host[:port]", options.URL)
 	}
 	options.SelfSigned = options.TLSDir == ""
-	options.Cluster = config
+	options.Cluster = cluster
 	options.Namespace = namespace
 	options.Pod = ownPod()
 	return &options, nil

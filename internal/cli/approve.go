@@ -108,6 +108,7 @@ func (d *decision) apply(b *batch, summary *workflow.Workflow) (outcome string, 
 		} else if err != nil {
 			return err
 		}
+		clientedit.RecordDecision(next, ids, d.phase, b.user())
 		manifest, err := stored.Edited(b.ctx, next)
 		if err == nil {
 			_, err = b.objects(wf).Replace(b.ctx, wf.Name, manifest, false)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/cli/download"
 	"github.com/tiphys-io/tiphys/internal/cli/hint"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -21,6 +23,26 @@ type batch struct {
 	hints     hint.Hints
 	config    *rest.Config
 	core      corev1client.CoreV1Interface
+
+	userOnce sync.Once
+	userName string
+	// more is the token for the archived workflows that a limit has left out.
+	more string
+}
+
+// result ends the batch.
+func (b *batch) result() error {
+	if b.more != "" {
+		b.note("There are more. To go on, add: --continue " + display.ShellQuote(b.more))
+	}
+	if b.workflows != nil {
+		b.workflows.History().Close()
+	}
+	return b.printer.result()
+}
+
+func (b *batch) downloads() download.Cluster {
+	return download.Cluster{Config: b.config, Core: b.core, History: b.workflows.History()}
 }
 
 // each visits the named workflows, or with no names the selected ones.
@@ -37,18 +59,25 @@ func (b *batch) each(names []string, visit func(*client.Stored)) {
 	}
 	found := false
 	now := time.Now()
-	err := b.kind.Each(b.ctx, b.selection.selector, func(stored *client.Stored) {
+	consider := func(stored *client.Stored) {
 		if b.selection.filter.matches(stored.Summary, now) {
 			found = true
 			visit(stored)
 		}
-	})
+	}
+	var err error
+	plural := b.kind.plural
+	if b.archive.only {
+		plural, err = "archived "+plural, b.eachArchived(now, consider)
+	} else {
+		err = b.kind.Each(b.ctx, b.selection.selector, consider)
+	}
 	switch {
 	case !b.check(err) || found:
 	case b.selection.allNamespaces:
-		b.note("No " + b.kind.plural + " found.")
+		b.note("No " + plural + " found.")
 	default:
-		b.note("No " + b.kind.plural + " found in namespace " + b.namespace + ".")
+		b.note("No " + plural + " found in namespace " + b.namespace + ".")
 	}
 }
 

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -14,6 +15,8 @@ import (
 	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/cli/hint"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
+	storeconnect "github.com/tiphys-io/tiphys/internal/store/connect"
 )
 
 // connection holds the flags that choose a cluster and a namespace, as kubectl's do.
@@ -63,10 +66,24 @@ func (c *connection) load() (config *rest.Config, namespace string, err error) {
 	return config, namespace, nil
 }
 
+// access returns what the kubeconfig says of the cluster's store, or nil.
+func (c *connection) access() (*storeapi.Access, error) {
+	config, err := loadingRules(c.kubeconfig).Load()
+	if err != nil {
+		return nil, fmt.Errorf("load the kubeconfig: %w", err)
+	}
+	chosen := config.Contexts[cmp.Or(c.context, config.CurrentContext)]
+	if chosen == nil {
+		return nil, nil
+	}
+	return storeconnect.AccessIn(config.Clusters[chosen.Cluster])
+}
+
 // clusterFlags choose a cluster, and workflows in it.
 type clusterFlags struct {
 	connection
 	selection
+	archiveFlags
 }
 
 // addFlags is for a command that takes any number of workflows.
@@ -84,7 +101,7 @@ func (c *clusterFlags) addUnfilteredFlags(cmd *cobra.Command) {
 func (c *clusterFlags) offline(cmd *cobra.Command) *batch {
 	return &batch{
 		printer:   &printer{cmd: cmd},
-		finder:    &finder{ctx: cmd.Context(), namespace: c.namespace, terseNotFound: c.ignoreNotFound},
+		finder:    &finder{ctx: cmd.Context(), namespace: c.namespace, terseNotFound: c.ignoreNotFound, archive: c.archiveFlags},
 		selection: c.selection,
 		hints:     hint.Hints{Kubeconfig: c.kubeconfig, Context: c.context},
 	}
@@ -103,6 +120,10 @@ func (c *clusterFlags) connect(cmd *cobra.Command) (b *batch, err error) {
 	}
 	if b.workflows, err = client.New(b.config, b.namespace); err != nil {
 		return nil, err
+	}
+	b.workflows.History().Options = func() (storeconnect.Options, error) {
+		access, err := c.access()
+		return storeconnect.Options{Config: b.config, Access: access, Namespace: c.storeNamespace}, err
 	}
 	if b.core, err = corev1client.NewForConfig(b.config); err != nil {
 		return nil, err

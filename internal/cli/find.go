@@ -55,6 +55,7 @@ type finder struct {
 	namespace string
 	// terseNotFound saves the list that explains a NotFound, for a caller that ignores the error.
 	terseNotFound bool
+	archive       archiveFlags
 }
 
 // objects returns the client for a workflow that was found in any namespace.
@@ -65,12 +66,15 @@ func (f *finder) find(name string) (*client.Stored, error) {
 	if prefix, rest, ok := strings.Cut(name, "/"); ok && slices.Contains(workflowNames, prefix) {
 		name = rest
 	}
+	if f.archive.only {
+		return f.onlyArchived(name)
+	}
 	if name == latest {
 		return f.newest()
 	}
 	stored, err := f.kind.Read(f.ctx, name)
 	if apierrors.IsNotFound(err) && !f.terseNotFound {
-		return nil, f.explainNotFound(f.kind.Objects, name, err)
+		return f.orArchived(name, func() error { return f.explainNotFound(f.kind.Objects, name, err) })
 	}
 	return stored, err
 }
@@ -115,14 +119,25 @@ func (f *finder) newest() (*client.Stored, error) {
 	case err != nil:
 		return nil, err
 	case newest == nil:
-		return nil, fmt.Errorf("%s: there are no %s in namespace %s", latest, f.kind.plural, f.namespace)
+		return f.orArchived(latest, func() error {
+			return fmt.Errorf("%s: there are no %s in namespace %s", latest, f.kind.plural, f.namespace)
+		})
 	}
 	return f.kind.Read(f.ctx, newest.Name)
 }
 
-// readAgain reads the workflow with the summary's UID, and refuses another that has taken its name.
+// readAgain reads the workflow with the summary's UID, or else its record, and refuses another that has taken its name.
 func (f *finder) readAgain(summary *workflow.Workflow) (*client.Stored, *workflow.Workflow, error) {
-	stored, err := f.objects(summary).Read(f.ctx, summary.Name)
+	objects := f.objects(summary)
+	stored, err := objects.Read(f.ctx, summary.Name)
+	if gone := apierrors.IsNotFound(err) || err == nil && stored.Summary.UID != summary.UID; gone && f.archive.enabled {
+		switch record, archiveErr := objects.ReadArchived(f.ctx, string(summary.UID)); {
+		case record != nil:
+			stored, err = record, nil
+		case archiveErr != nil && !client.NoHistory(archiveErr):
+			err = archiveErr
+		}
+	}
 	if err != nil {
 		return nil, nil, err
 	}

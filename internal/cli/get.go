@@ -18,7 +18,7 @@ func newGetCommand() *cobra.Command {
 	var view display.View
 	cmd := &cobra.Command{
 		Use:     "get NAME...|--all|-l SELECTOR",
-		Short:   "Show workflows, their steps and what they wait for",
+		Short:   "Show workflows, their steps and outputs, and what they wait for",
 		Aliases: []string{"describe"},
 		Example: `  tiphys get nightly
   tiphys get @latest -o wide
@@ -35,8 +35,9 @@ func newGetCommand() *cobra.Command {
 		}),
 	}
 	opts.addFlags(cmd)
+	opts.addArchiveFlags(cmd)
 	output.addFlag(cmd, "wide")
-	cmd.Flags().BoolVar(&view.Unfolded, "unfold", false, "show every item of a long loop")
+	cmd.Flags().BoolVar(&view.Unfolded, "unfold", false, "show every item of a long loop, and the outputs of every step")
 	return cmd
 }
 
@@ -46,8 +47,12 @@ func describe(b *batch, names []string, view display.View) {
 	b.each(names, func(stored *client.Stored) {
 		wf, err := stored.Decode(b.ctx)
 		wf = cmp.Or(wf, stored.Summary)
-		lines := slices.Concat(gap, display.Header(wf, time.Now(), b.hints.Flags(wf)),
-			paragraph(display.Nodes(wf, time.Now(), style, view)), paragraph(b.hints.Approvals(wf)))
+		outputs, hasArtifacts := display.Outputs(wf, view)
+		if hasArtifacts {
+			outputs = append(outputs, "To download the artifacts: "+b.hints.Command("cp", wf))
+		}
+		lines := slices.Concat(gap, display.Header(wf, stored.Archived, time.Now(), b.hints.Flags(wf)),
+			paragraph(display.Nodes(wf, time.Now(), style, view)), paragraph(outputs), paragraph(b.hints.Approvals(wf)))
 		if wf.Status.Phase.Unsuccessful() || wf.Status.Phase == workflow.Pending {
 			lines = append(lines, "", "To see why: "+b.hints.Command("why", wf))
 		}

@@ -61,6 +61,7 @@ which needs no cluster. Further files and directories hold the templates that it
 		},
 	}
 	opts.connection.addFlags(cmd)
+	opts.addArchiveFlags(cmd)
 	cmd.Flags().StringVarP(&output, "output", "o", "mermaid", "mermaid or dot")
 	completeValues(cmd, "output", slices.Sorted(maps.Keys(graphFormats))...)
 	cmd.Flags().StringVar(&entrypoint, "entrypoint", "", "template to start from, in place of the file's own")
@@ -81,6 +82,7 @@ func graphOfWorkflow(cmd *cobra.Command, opts *clusterFlags, name string) ([]*di
 	if err != nil {
 		return nil, err
 	}
+	defer b.workflows.History().Close()
 	stored, err := b.find(name)
 	if err != nil {
 		return nil, err

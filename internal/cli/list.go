@@ -20,12 +20,13 @@ func newListCommand() *cobra.Command {
 		Short:   "List workflows",
 		Example: `  tiphys list -A
   tiphys list --status Failed,Error --since 1d
-  tiphys list -l team=data -o name`,
-		Args: func(_ *cobra.Command, args []string) error {
+  tiphys list -l team=data -o name
+  tiphys list --archived --prefix nightly --limit 20`,
+		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 {
 				return errors.New("list takes no names; get shows a workflow, and --prefix narrows the list")
 			}
-			return nil
+			return opts.checkPaging(cmd)
 		},
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: opts.with(func(b *batch, _ []string) {
@@ -49,6 +50,8 @@ func newListCommand() *cobra.Command {
 		}),
 	}
 	opts.addFlags(cmd)
+	opts.addArchiveFlags(cmd)
+	opts.addPagingFlags(cmd)
 	output.addFlag(cmd, "wide")
 	cmd.Flags().BoolVar(&table.NoHeaders, "no-headers", false, "leave out the headings")
 	return cmd

@@ -42,7 +42,8 @@ func newLogsCommand() *cobra.Command {
 		Short:   "Print the output of a workflow's steps",
 		Long: `Print the output of a workflow's steps, in the order in which they started.
 A STEP is a name as get shows it, such as test, build.test or "each(3)", or the
-name of a pod or a template. It takes in all that is inside it.`,
+name of a pod or a template. It takes in all that is inside it.
+Once a pod has gone, its log comes from the history, or from archiveLogs.`,
 		Example: `  tiphys logs @latest -f
   tiphys logs nightly build --tail 50
   tiphys logs nightly test -c database`,
@@ -50,12 +51,13 @@ name of a pod or a template. It takes in all that is inside it.`,
 		ValidArgsFunction: completeNameAndSteps(&opts.cluster, nil, steps.Names),
 		RunE: opts.cluster.with(func(b *batch, args []string) {
 			b.each(args[:1], func(stored *client.Stored) {
-				r := &logReader{logsOptions: &opts, batch: b, steps: args[1:], seen: map[string]bool{}}
+				r := &logReader{logsOptions: &opts, batch: b, steps: args[1:], seen: map[string]bool{}, sought: map[string]bool{}, containers: map[string]bool{}}
 				b.checkFor(stored.Summary, r.run(b.decode(stored)))
 			})
 		}),
 	}
 	opts.cluster.connection.addFlags(cmd)
+	opts.cluster.addArchiveFlags(cmd)
 	flags := cmd.Flags()
 	flags.BoolVarP(&opts.follow, "follow", "f", false, "go on, with the steps that start later too, until they have finished")
 	flags.StringVarP(&opts.container, "container", "c", "", "only this container of each pod, such as main (default all)")
@@ -88,6 +90,9 @@ type logReader struct {
 	// seen holds the pods of which a log was read, by name.
 	seen     map[string]bool
 	failures []error
+	// sought says of each pod whose saved logs were looked for whether it has any,
+	// and containers holds the names that any pod has had.
+	sought, containers map[string]bool
 }
 
 // A stepChoice is a state of the workflow, and the steps that are asked for in it.
@@ -128,23 +133,29 @@ func (r *logReader) run(wf *workflow.Workflow) error {
 	r.pods = r.batch.core.Pods(wf.Namespace)
 	r.output = steplog.NewFollower(r.pods, wf, r.wanted, r.print)
 
-	pods, err := r.podsInOrder(ctx)
+	pods, err := r.podsByNode(ctx)
 	if err != nil {
 		return err
 	}
-	for _, pod := range pods {
-		if r.follow {
+	for _, node := range steps.Ordered(wf, func(n *workflow.Node) bool { return pods[n.Name] != nil || steplog.RunsPod(n) }) {
+		switch pod := pods[node.Name]; {
+		case pod == nil:
+			r.printSaved(ctx, node)
+		case r.follow:
 			r.output.Add(ctx, pod)
-			continue
-		}
-		for _, status := range steplog.StartedContainers(pod) {
-			if r.wanted(pod, status.Name) {
-				r.print(ctx, pod, status.Name)
+		default:
+			for _, status := range steplog.StartedContainers(pod) {
+				if r.wanted(pod, status.Name) {
+					r.print(ctx, pod, status.Name)
+				}
 			}
 		}
 	}
 	if r.follow {
 		err = r.followSteps(ctx)
+	}
+	if err == nil {
+		r.printMissed(ctx, pods)
 	}
 	if err := causeOr(ctx, err); err != nil {
 		return err
@@ -169,7 +180,7 @@ func (r *logReader) checkSteps(wf *workflow.Workflow) error {
 	return nil
 }
 
-func (r *logReader) podsInOrder(ctx context.Context) ([]*corev1.Pod, error) {
+func (r *logReader) podsByNode(ctx context.Context) (map[string]*corev1.Pod, error) {
 	list, err := r.output.ListPods(ctx)
 	if err != nil {
 		return nil, err
@@ -180,17 +191,20 @@ func (r *logReader) podsInOrder(ctx context.Context) ([]*corev1.Pod, error) {
 		if pod := &list.Items[i]; steplog.InCurrentRun(pod, r.first) {
 			byNode[pod.Annotations[workflow.AnnotationNodeName]] = pod
 			r.begun[pod.UID] = pod.Status.Phase != corev1.PodPending
+			for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+				r.containers[c.Name] = true
+			}
 		}
 	}
-	var pods []*corev1.Pod
-	for _, node := range steps.Ordered(r.first, func(n *workflow.Node) bool { return byNode[n.Name] != nil }) {
-		pods = append(pods, byNode[node.Name])
-	}
-	return pods, nil
+	return byNode, nil
 }
 
 func (r *logReader) wanted(pod *corev1.Pod, container string) bool {
-	if !steplog.InCurrentRun(pod, r.first) || r.container != "" && container != r.container {
+	return steplog.InCurrentRun(pod, r.first) && r.chosen(pod, container)
+}
+
+func (r *logReader) chosen(pod *corev1.Pod, container string) bool {
+	if r.container != "" && container != r.container {
 		return false
 	}
 	choice := r.choice.Load()
@@ -202,8 +216,17 @@ func (r *logReader) wanted(pod *corev1.Pod, container string) bool {
 }
 
 func (r *logReader) print(ctx context.Context, pod *corev1.Pod, container string) {
+	r.printFrom(ctx, pod, container, r.begun[pod.UID], func(opts corev1.PodLogOptions, line func(string)) error {
+		return steplog.ReadPod(ctx, r.pods, pod, opts, line)
+	})
+}
+
+// A logSource passes each line of a container's log to line.
+type logSource func(opts corev1.PodLogOptions, line func(string)) error
+
+func (r *logReader) printFrom(ctx context.Context, pod *corev1.Pod, container string, hadBegun bool, read logSource) {
 	opts := corev1.PodLogOptions{Container: container, Follow: r.follow, Timestamps: r.timestamps}
-	if r.tail >= 0 && r.begun[pod.UID] {
+	if r.tail >= 0 && hadBegun {
 		opts.TailLines = &r.tail
 	}
 	if r.since > 0 {
@@ -214,7 +237,7 @@ func (r *logReader) print(ctx context.Context, pod *corev1.Pod, container string
 	if r.prefixes(pod, container) {
 		prefix = r.console.Step(name+" |") + " "
 	}
-	err := steplog.ReadPod(ctx, r.pods, pod, opts, func(line string) {
+	err := read(opts, func(line string) {
 		if !r.raw { // Even in a pipe, since that often ends at a terminal.
 			line = display.Clean(line)
 		}
@@ -262,7 +285,7 @@ func (r *logReader) followSteps(ctx context.Context) error {
 }
 
 // reportMissing reports the steps whose output was asked for and not shown.
-func (r *logReader) reportMissing(pods []*corev1.Pod) error {
+func (r *logReader) reportMissing(pods map[string]*corev1.Pod) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	choice := r.choice.Load()
@@ -275,24 +298,15 @@ func (r *logReader) reportMissing(pods []*corev1.Pod) error {
 	if len(r.failures) > 0 {
 		return r.failures[0]
 	}
-	containers := map[string]bool{}
-	present := map[string]bool{}
-	for _, pod := range pods {
-		present[pod.Name] = true
-		for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-			containers[c.Name] = true
-		}
-	}
-	if r.container != "" && len(r.seen) == 0 && len(pods) > 0 && !containers[r.container] {
+	if r.container != "" && len(r.seen) == 0 && len(r.containers) > 0 && !r.containers[r.container] {
 		return fmt.Errorf("no pod has a container %q; there are %s",
-			r.container, strings.Join(slices.Sorted(maps.Keys(containers)), ", "))
+			r.container, strings.Join(slices.Sorted(maps.Keys(r.containers)), ", "))
 	}
 	gone := steps.Ordered(wf, func(n *workflow.Node) bool {
 		pod := workflow.PodName(&wf.ObjectMeta, n)
-		hasSingle := r.single != nil && r.single.Type == workflow.NodeContainer && r.single.BoundaryID == n.ID
-		asked := choice.includes(n.Name) || hasSingle
+		present := pods[n.Name] != nil || r.sought[pod]
 		// A pod that lacks the container may have come and gone unseen.
-		return steplog.RunsPod(n) && asked && !r.seen[pod] && !present[pod] && (r.container == "" || !r.follow) &&
+		return steplog.RunsPod(n) && r.asksFor(n) && !r.seen[pod] && !present && (r.container == "" || !r.follow) &&
 			errors.Is(steplog.WhyNoPod(wf, n), steplog.ErrGone)
 	})
 	switch {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -100,18 +99,6 @@ func parsePackage(namespace, text string, namespaceGiven bool) (storeapi.Ref, er
 		namespace, text = own, rest
 	}
 	return storeapi.ParseRef(namespace, text)
-}
-
-func (f *storeFlags) access() (*storeapi.Access, error) {
-	config, err := loadingRules(f.kubeconfig).Load()
-	if err != nil {
-		return nil, fmt.Errorf("load the kubeconfig: %w", err)
-	}
-	chosen := config.Contexts[cmp.Or(f.context, config.CurrentContext)]
-	if chosen == nil {
-		return nil, nil
-	}
-	return storeconnect.AccessIn(config.Clusters[chosen.Cluster])
 }
 
 // hasVersion reports whether an argument names one version.

@@ -33,10 +33,10 @@ func newReleaseCommand() *cobra.Command {
 		Use:   "release-pods",
 		Short: "Remove the controller's finalizers, for an uninstall",
 		Long: `Remove the finalizer ` + workflow.PodFinalizer + ` from pods, which could
-not be deleted otherwise. Stop the controller first. No pod is stopped or deleted,
-and other finalizers stay.
+not be deleted otherwise, and ` + workflow.ArchiveFinalizer + ` from workflows.
+Stop the controller first. No pod is stopped or deleted, and other finalizers stay.
 
-Workflows that a finalizer holds are listed and left, since releasing one gives up
+Workflows that another finalizer holds are listed and left, since releasing one gives up
 what it waits for: --workflows gives up cleanups and safe shutdowns, and
 --artifact-gc the deletion of artifacts.`,
 		Example: `  tiphys release-pods --dry-run
@@ -98,8 +98,8 @@ func (r *release) find(objects *uninstall.Objects, finalizers []string) []*metav
 func (r *release) releaseWorkflows(workflows *uninstall.Objects) int {
 	ours := []string{workflow.OnDeleteFinalizer, workflow.ShutdownFinalizer}
 	artifactGC := []string{workflow.ArtifactGCFinalizer}
-	found := r.find(workflows, slices.Concat(ours, artifactGC))
-	var chosen []string
+	chosen := []string{workflow.ArchiveFinalizer} // Argo's controller archives by the label alone
+	found := r.find(workflows, slices.Concat(ours, artifactGC, chosen))
 	for _, class := range []struct {
 		finalizers []string
 		chosen     bool

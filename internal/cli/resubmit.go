@@ -44,6 +44,7 @@ func newResubmitCommand() *cobra.Command {
 		}),
 	}
 	opts.cluster.addFlags(cmd)
+	opts.cluster.addArchiveFlags(cmd)
 	opts.launch.addFlags(cmd)
 	cmd.Flags().BoolVar(&opts.memoized, "memoized", false, "reuse the results of the steps that succeeded")
 	return cmd
@@ -55,17 +56,17 @@ func (o *resubmitOptions) resubmit(b *batch, summary *workflow.Workflow) (*clien
 		return nil, err
 	}
 	o.launch.noteMisspelled(b.printer, wf.EffectiveSpec().Arguments.Parameters)
-	options := clientedit.ResubmitOptions{Memoized: o.memoized, Parameters: byName(o.launch.parameters)}
+	options := clientedit.ResubmitOptions{Memoized: o.memoized, Parameters: byName(o.launch.parameters), Creator: b.user()}
 	if o.memoized { // Node IDs depend on the name, so generate it here as the API server would.
 		const maxPrefix, suffix = 58, 5
 		prefix := cmp.Or(wf.GenerateName, wf.Name+"-")
 		options.Name = prefix[:min(len(prefix), maxPrefix)] + rand.String(suffix)
 	}
 	options.ByReference = stored.Offloaded()
-	manifest, err := resubmitted(stored, wf, options)
-	if err == nil && len(manifest) > storedjson.CompressAbove {
+	manifest, err := resubmitted(b, stored, wf, options)
+	if err == nil && len(manifest) > storedjson.CompressAbove && !stored.Archived {
 		options.ByReference = true
-		manifest, err = resubmitted(stored, wf, options)
+		manifest, err = resubmitted(b, stored, wf, options)
 	}
 	if err != nil {
 		return nil, err
@@ -73,10 +74,18 @@ func (o *resubmitOptions) resubmit(b *batch, summary *workflow.Workflow) (*clien
 	return b.objects(wf).Submit(b.ctx, manifest, false)
 }
 
-func resubmitted(stored *client.Stored, wf *workflow.Workflow, options clientedit.ResubmitOptions) ([]byte, error) {
+func resubmitted(b *batch, stored *client.Stored, wf *workflow.Workflow, options clientedit.ResubmitOptions) ([]byte, error) {
 	next, err := clientedit.Resubmit(wf, options, time.Now())
 	if err != nil {
 		return nil, err
 	}
-	return stored.Derived(next)
+	if !stored.Archived {
+		return stored.Derived(next)
+	}
+	next.OwnerReferences = nil // if its owner has gone too, Kubernetes would delete the copy
+	manifest, err := stored.Derived(next)
+	if err != nil {
+		return nil, err
+	}
+	return stored.Fit(b.ctx, manifest, next) // the controller could not copy its nodes
 }

@@ -43,7 +43,8 @@ func newRetryCommand() *cobra.Command {
 		Short: "Run again the steps that failed",
 		Long: `Run again the steps of a finished workflow that failed, and all that follows them.
 The workflow keeps its name, and the steps that succeeded keep their results.
-The pods of the steps that run again are deleted, and their logs with them.`,
+The pods of the steps that run again are deleted, and their logs with them.
+An archived workflow that has been deleted is created again, with a new UID.`,
 		Example: `  tiphys retry nightly --watch
   tiphys retry nightly -p region=eu
   tiphys retry nightly --file nightly.yaml
@@ -54,6 +55,7 @@ The pods of the steps that run again are deleted, and their logs with them.`,
 		RunE:              opts.cluster.with(opts.run),
 	}
 	opts.cluster.addFlags(cmd)
+	opts.cluster.addArchiveFlags(cmd)
 	opts.launch.addFlags(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&opts.file, "file", "", "take the spec from this mended file; parameters keep the values that they ran with")
@@ -101,9 +103,10 @@ func (o *retryOptions) run(b *batch, names []string) {
 			if err != nil {
 				return err
 			}
-			manifest, err := stored.Edited(b.ctx, next)
-			if err == nil {
-				stored, err = reopen(b, wf, manifest, pods)
+			if stored.Archived {
+				stored, err = revive(b, stored, next)
+			} else {
+				stored, err = reopen(b, stored, next, pods)
 			}
 			if err == nil {
 				o.launch.add(b, stored, "retried")
@@ -169,10 +172,28 @@ func (o *retryOptions) restarts(wf *workflow.Workflow) (ids []string, err error)
 	return ids, nil
 }
 
+// revive creates an archived workflow again.
+func revive(b *batch, record *client.Stored, wf *workflow.Workflow) (*client.Stored, error) {
+	clientedit.Revive(wf)
+	manifest, err := record.Edited(b.ctx, wf)
+	if err != nil {
+		return nil, err
+	}
+	stored, err := b.objects(wf).Submit(b.ctx, manifest, false)
+	if apierrors.IsAlreadyExists(err) {
+		return nil, errors.New("another workflow has taken its name; delete that one first, or resubmit this one with --memoized")
+	}
+	return stored, err
+}
+
 // reopen deletes the pods first, since the new run takes their names. A dry run of the write comes
 // before that, so that no log is lost if the write would be refused or would conflict.
-func reopen(b *batch, wf *workflow.Workflow, manifest []byte, podNames []string) (*client.Stored, error) {
+func reopen(b *batch, stored *client.Stored, wf *workflow.Workflow, podNames []string) (*client.Stored, error) {
 	ctx := b.ctx
+	manifest, err := stored.Edited(ctx, wf)
+	if err != nil {
+		return nil, err
+	}
 	pods := b.core.Pods(wf.Namespace)
 	names := sets.New(podNames...)
 	list, err := pods.List(ctx, metav1.ListOptions{LabelSelector: workflow.LabelWorkflow + "=" + wf.Name})

@@ -65,7 +65,7 @@ func newRootCommand() *cobra.Command {
 	}
 	addGroup("On this machine, with no cluster:", newRunCommand(), newUpCommand(), newLintCommand())
 	addGroup("Start and follow:", newSubmitCommand(), newWatchCommand(), newWaitCommand(), newLogsCommand())
-	addGroup("Look:", newListCommand(), newGetCommand(), newWhyCommand(), newGraphCommand(), newUICommand())
+	addGroup("Look:", newListCommand(), newGetCommand(), newWhyCommand(), newGraphCommand(), newCopyCommand(), newUICommand())
 	addGroup("Steer:", newApproveCommand(), newRejectCommand(), newSuspendCommand(), newResumeCommand(),
 		newStopCommand(), newTerminateCommand(), newRetryCommand(), newResubmitCommand(), newDeleteCommand())
 	addGroup("Administer:", newPackageCommand(), newCheckCommand(), newReleaseCommand())
@@ -112,6 +112,8 @@ func argoRedirects() []*cobra.Command {
 			"lint checks one, and submit --from cwft/NAME starts it"),
 		redirect("cron", "kubectl applies, gets and deletes CronWorkflows (cwf); "+
 			"lint checks one, and suspend, resume and submit --from take cron/NAME"),
+		redirect("archive", "list --archived lists archived workflows; "+
+			"get, why, logs, graph, cp, retry and resubmit take one by its name or its UID"),
 		redirect("node", "approve NAME STEP -p OUTPUT=VALUE ends a suspend step with success, and reject with failure"),
 	}
 }

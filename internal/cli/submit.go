@@ -13,6 +13,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/clientedit"
 	"github.com/tiphys-io/tiphys/workflow/validate"
 )
 
@@ -220,7 +221,11 @@ func (o *submitOptions) create(b *batch, prepared *client.Stored) {
 		o.launch.add(b, prepared, "created (dry run)")
 		return
 	}
-	stored, err := b.objects(prepared.Summary).Submit(b.ctx, prepared.JSON, o.dryRun == dryRunServer)
+	manifest, err := client.WithLabels(prepared.JSON, func(labels *map[string]string) { clientedit.SetCreator(labels, b.user()) })
+	if !b.check(err) {
+		return
+	}
+	stored, err := b.objects(prepared.Summary).Submit(b.ctx, manifest, o.dryRun == dryRunServer)
 	if apierrors.IsAlreadyExists(err) {
 		err = fmt.Errorf("%w; delete it, or submit with --generate-name %s-", err, prepared.Summary.Name)
 	}

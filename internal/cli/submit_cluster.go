@@ -129,7 +129,7 @@ func (c *controllerConfig) workflowDefaults(b *batch) (*workflow.Workflow, error
 		if configMap == nil {
 			continue
 		}
-		settings, _, err := config.Parse(configMap.Data)
+		settings, _, err := config.Parse(configMap.Data, config.DatabaseKeys...)
 		if err != nil {
 			return nil, fmt.Errorf("ConfigMap %s/%s: %w", namespace, configMap.Name, err)
 		}

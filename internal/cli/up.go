@@ -7,10 +7,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/tiphys-io/tiphys/controller"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/config"
 	"github.com/tiphys-io/tiphys/internal/localcluster"
 	"github.com/tiphys-io/tiphys/internal/localcluster/sandbox"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -18,12 +21,13 @@ import (
 
 type upOptions struct {
 	confinement
-	dir  string
-	port int
+	dir        string
+	port       int
+	historyTTL config.Duration
 }
 
 func newUpCommand() *cobra.Command {
-	var opts upOptions
+	opts := upOptions{historyTTL: config.Duration(controller.DefaultOptions().History.TTL)}
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Keep a local cluster running, for kubectl and other clients",
@@ -39,6 +43,7 @@ directory, and are there again at the next start.`,
 	cmd.Flags().StringVar(&opts.dir, "dir", "",
 		"data directory (default $XDG_DATA_HOME/tiphys/cluster, or ~/.local/share/tiphys/cluster)")
 	cmd.Flags().IntVar(&opts.port, "port", 0, "loopback port of the API server (default a free one)")
+	cmd.Flags().Var(&opts.historyTTL, "history-ttl", "how long a finished workflow's record, logs and artifacts are kept; 0 for ever")
 	opts.addFlags(cmd)
 	return cmd
 }
@@ -59,7 +64,9 @@ func (o *upOptions) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	cmd.PrintErrln(notice)
-	opts := localcluster.Options{Dir: dir, Port: o.port, Durable: true, Unconfined: o.unconfined}
+	opts := localcluster.Options{
+		Dir: dir, Port: o.port, Durable: true, Unconfined: o.unconfined, History: true, HistoryTTL: time.Duration(o.historyTTL),
+	}
 	if o.pull {
 		console := display.NewConsole(cmd.ErrOrStderr(), func(error) {}) // A closed stderr must not stop the cluster.
 		failed := func(err error) { console.Print(console.Mark(workflow.Failed) + " " + display.Clean(err.Error())) }

@@ -41,13 +41,14 @@ a finalizer, or the step that failed and the end of its output.`,
 		}),
 	}
 	opts.addFlags(cmd)
+	opts.addArchiveFlags(cmd)
 	return cmd
 }
 
 // explain returns the reasons for a workflow's state, and then the commands that change it.
 func explain(b *batch, wf *workflow.Workflow, style display.Style) (lines []string) {
 	var advice []string
-	cluster := why.Cluster{Workflows: b.workflows, Core: b.core}
+	cluster := why.Cluster{Workflows: b.workflows, Core: b.core, Saved: b.downloads()}
 	for _, found := range why.Explain(b.ctx, cluster, wf, time.Now()) {
 		lines = append(lines, display.Clean(found.Text))
 		for _, line := range found.Log {

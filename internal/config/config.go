@@ -43,6 +43,10 @@ type Config struct {
 	PodGCGracePeriodSeconds  *int64
 	PodGCDeleteDelayDuration *metav1.Duration
 
+	// Persistence and Synchronization are nil if there is no such database.
+	Persistence     *Persistence
+	Synchronization *Synchronization
+
 	NodeEvents, WorkflowEvents Events
 	// MetricsTTL is how long a series of a custom metric outlives its last sample. Zero means for ever.
 	MetricsTTL time.Duration
@@ -90,8 +94,6 @@ type Events struct {
 type Finding struct {
 	// Key may go on to name a field, as in "executor.image".
 	Key, Reason string
-	// Blocking says that running without it would lose data or break a limit.
-	Blocking bool
 }
 
 func (f Finding) String() string { return f.Key + ": " + f.Reason }

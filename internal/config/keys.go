@@ -41,8 +41,8 @@ var keys = map[string]func(*reading) error{
 	"workflowEvents":           func(r *reading) error { return tolerantly(r, &r.config.WorkflowEvents) },
 	"metricsConfig":            readMetrics,
 
-	"persistence":     blocking("there is no SQL archive or offload, so a finished workflow would be lost when it is deleted"),
-	"synchronization": blocking("there are no database locks, so a limit that is shared through the database would not hold"),
+	"persistence":     readPersistence,
+	"synchronization": readSynchronization,
 
 	"artifactDrivers":         unsupported("there are no artifact plugins"),
 	"disableAgentPodCreation": unsupported("each HTTP step runs in a pod of its own"),
@@ -72,13 +72,6 @@ func readPodRestarts(r *reading) error {
 }
 
 func forTheServer(*reading) error { return nil }
-
-func blocking(reason string) func(*reading) error {
-	return func(r *reading) error {
-		r.findings = append(r.findings, Finding{Key: r.key, Reason: reason, Blocking: true})
-		return nil
-	}
-}
 
 // unsupported is quiet about a feature that is switched off.
 func unsupported(reason string) func(*reading) error {
@@ -235,7 +228,7 @@ func readNodeEvents(r *reading) error {
 
 func readMetrics(r *reading) error {
 	var given struct {
-		TTL       longDuration               `json:"metricsTTL"`
+		TTL       Duration                   `json:"metricsTTL"`
 		Enabled   *bool                      `json:"enabled"`
 		Path      string                     `json:"path"`
 		Port      int                        `json:"port"`

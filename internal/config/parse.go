@@ -16,8 +16,8 @@ import (
 )
 
 // Parse reads a config map's data: one YAML value a key, or all of them under
-// the key "config". An error names the key at fault.
-func Parse(data map[string]string) (*Config, []Finding, error) {
+// the key "config". It passes over the waived keys. An error names the key at fault.
+func Parse(data map[string]string, waived ...string) (*Config, []Finding, error) {
 	values, err := split(data)
 	if err != nil {
 		return nil, nil, err
@@ -30,6 +30,8 @@ func Parse(data map[string]string) (*Config, []Finding, error) {
 		switch {
 		case !known:
 			r.note("", "not a key of Argo's or of Tiphys's"+nearmiss.Hint(key, maps.Keys(keys)))
+		case slices.Contains(waived, key):
+			r.note("", "--waive-config-keys names it")
 		case !r.empty():
 			if err := read(r); err != nil {
 				return nil, nil, fmt.Errorf("key %q: %w", key, err)
@@ -102,22 +104,39 @@ func cause(err error) error {
 	return err
 }
 
-// longDuration is a Go duration, or whole days, such as "7d".
-type longDuration time.Duration
+// Duration is a Go duration, or whole days, such as "7d".
+type Duration time.Duration
 
-func (d *longDuration) UnmarshalJSON(data []byte) error {
+func (d *Duration) UnmarshalJSON(data []byte) error {
 	var text string
 	if err := json.Unmarshal(data, &text); err != nil || text == "" {
 		return err
 	}
+	return d.Set(text)
+}
+
+// Set, String and Type make a Duration the value of a flag.
+func (d *Duration) Set(text string) error {
 	if days, err := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); err == nil && strings.HasSuffix(text, "d") {
-		*d = longDuration(time.Duration(days) * 24 * time.Hour)
+		*d = Duration(time.Duration(days) * day)
 		return nil
 	}
 	parsed, err := time.ParseDuration(text)
 	if err != nil || parsed < 0 {
 		return fmt.Errorf("%q is not a duration such as 10m or 7d", text)
 	}
-	*d = longDuration(parsed)
+	*d = Duration(parsed)
 	return nil
 }
+
+func (d *Duration) String() string {
+	length := time.Duration(*d)
+	if length > 0 && length%day == 0 {
+		return fmt.Sprintf("%dd", length/day)
+	}
+	return length.String()
+}
+
+func (*Duration) Type() string { return "duration" }
+
+const day = 24 * time.Hour

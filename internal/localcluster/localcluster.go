@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/sirupsen/logrus"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
@@ -47,6 +48,9 @@ type Options struct {
 	Pull *images.Store
 	// WorkflowDefaults, if set, go into the config map of a cluster that has none.
 	WorkflowDefaults *workflow.Workflow
+	// History keeps the records and logs of workflows, for HistoryTTL or with zero for ever.
+	History    bool
+	HistoryTTL time.Duration
 }
 
 // Cluster is a running cluster.
@@ -87,11 +91,16 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	}
 	c := &Cluster{plane: plane, store: packages, pull: opts.Pull, failed: make(chan error, 3)}
 	settings.Store = packages
+	if opts.History {
+		history := &settings.History
+		history.File, history.Volatile, history.TTL = store.HistoryFile(storeDir(opts.Dir)), !opts.Durable, opts.HistoryTTL
+	}
 	settings.ResolveEntrypoint = c.resolveEntrypoint
 	workflows, err := controller.New(plane.Config(), settings)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("set up the controller: %w", err), packages.Close(), plane.Close())
 	}
+	packages.ServeHistory(workflows.History())
 	c.stopStoreWatch = c.background("store", func(ctx context.Context) error {
 		select {
 		case err := <-packages.Failed():

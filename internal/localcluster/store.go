@@ -16,6 +16,8 @@ import (
 	"github.com/tiphys-io/tiphys/internal/store"
 )
 
+func storeDir(dir string) string { return filepath.Join(dir, "store") }
+
 // startStore serves the store on loopback, and adds its address and token to the kubeconfig.
 func startStore(ctx context.Context, opts Options, plane *controlplane.ControlPlane) (*store.Server, error) {
 	listener, err := listenOnSavedPort(filepath.Join(opts.Dir, "store-port"))
@@ -23,7 +25,7 @@ func startStore(ctx context.Context, opts Options, plane *controlplane.ControlPl
 		return nil, fmt.Errorf("open the store's port: %w", err)
 	}
 	server, err := store.Start(ctx, store.Options{
-		Dir: filepath.Join(opts.Dir, "store"), Volatile: !opts.Durable, Listener: listener, Cluster: plane.Config(),
+		Dir: storeDir(opts.Dir), Volatile: !opts.Durable, Listener: listener, Cluster: plane.Config(),
 	})
 	if err != nil {
 		return nil, fmt.Errorf("start the store: %w", err)

@@ -100,24 +100,28 @@ func (t *tenant) deleteArtifacts(ctx context.Context, prefix string) error {
 	})
 }
 
-// collect removes the files of one artifact, and none that anyone else wrote.
-func (t *tenant) collect(ctx context.Context, d storeapi.Deletion) error {
-	removeIfCovered := func(ctx context.Context, stem string) error {
+// removeIf returns a function that removes the artifact at a stem, provided that chosen accepts its record.
+func (t *tenant) removeIf(chosen func(*record) bool) func(ctx context.Context, stem string) error {
+	return func(ctx context.Context, stem string) error {
 		ctx, end := t.beginChange(ctx, stem)
 		defer end()
 		r, err := t.read(ctx, stem)
 		if isCorrupt(err) {
 			return nil // nothing tells whose it is
 		}
-		if r == nil {
-			return err
-		}
-		below := strings.HasPrefix(r.Artifact.Key, d.Key+"/")
-		if (below || r.Artifact.Key == d.Key) && d.Covers(below, r.Mark, r.Artifact.Created) {
+		if r != nil && chosen(r) {
 			_, err = t.remove(ctx, stem)
 		}
 		return err
 	}
+}
+
+// collect removes the files of one artifact, and none that anyone else wrote.
+func (t *tenant) collect(ctx context.Context, d storeapi.Deletion) error {
+	removeIfCovered := t.removeIf(func(r *record) bool {
+		below := strings.HasPrefix(r.Artifact.Key, d.Key+"/")
+		return (below || r.Artifact.Key == d.Key) && d.Covers(below, r.Mark, r.Artifact.Created)
+	})
 	if err := removeIfCovered(ctx, t.artifactStem(d.Key)); err != nil || !d.Loose {
 		return err
 	}

@@ -23,12 +23,18 @@ import (
 const authorityFile = "authority.pem"
 
 // issueKeys returns a certificate for the host of the store's URL, signed by the store's own CA.
-func (c *catalog) issueKeys(ctx context.Context, storeURL string) (*keys, error) {
+// With no content, the CA lasts only for this process: no pod is given it.
+func (s *Server) issueKeys(ctx context.Context, storeURL string) (*keys, error) {
 	address, err := url.Parse(storeURL)
 	if err != nil {
 		return nil, fmt.Errorf("the store's URL: %w", err)
 	}
-	stored, err := c.readOrCreate(ctx, authorityFile, newAuthority)
+	var stored []byte
+	if s.catalog == nil {
+		stored, err = newAuthority()
+	} else {
+		stored, err = s.catalog.readOrCreate(ctx, authorityFile, newAuthority)
+	}
 	var authority tls.Certificate
 	if err == nil {
 		authority, err = tls.X509KeyPair(stored, stored)

@@ -98,7 +98,7 @@ func (s *Server) checkTransport(r *http.Request) error {
 		return nil
 	}
 	peer, _ := conn.RemoteAddr().(*net.TCPAddr)
-	if s.plain == PlainAuto && (s.catalog.origin.Upgraded || peer != nil && peer.IP.IsLoopback()) {
+	if s.plain == PlainAuto && (s.catalog != nil && s.catalog.origin.Upgraded || peer != nil && peer.IP.IsLoopback()) {
 		return nil
 	}
 	return storeapi.Errorf(storeapi.Forbidden,

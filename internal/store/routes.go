@@ -40,6 +40,7 @@ func (s *Server) routes() http.Handler {
 		pattern := route.method + " /v1/namespaces/{namespace}/" + route.path
 		mux.Handle(pattern, s.answer(s.admit(route.verb, route.resource, route.handle)))
 	}
+	s.addHistoryRoutes(mux)
 	mux.Handle("DELETE /v1/login", s.answer(func(r *request) error { return r.done(s.guard.Logout(r.Context(), r.token())) }))
 	mux.Handle("GET /v1/ca.crt", s.answer(s.getCA))
 	return mux
@@ -69,6 +70,9 @@ func (s *Server) admit(verb, resource string, handle handler) handler {
 	return func(r *request) (err error) {
 		if r.caller, err = s.guard.Authenticate(r.Context(), r.token()); err != nil {
 			return err
+		}
+		if s.catalog == nil {
+			return storeapi.Errorf(storeapi.Invalid, "the controller has no built-in store: install manifests/overlays/store")
 		}
 		r.ref = storeapi.Ref{Namespace: r.PathValue("namespace"), Name: r.PathValue("name"), Version: r.PathValue("version")}
 		switch {

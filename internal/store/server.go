@@ -1,5 +1,6 @@
 // Package store is the built-in store: versioned packages and plain artifacts, served over
 // HTTP to callers that Kubernetes authenticates. It never looks inside what it keeps.
+// It serves the controller's archived workflows too.
 package store
 
 import (
@@ -10,11 +11,15 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"path/filepath"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
 	"k8s.io/apimachinery/pkg/util/waitgroup"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
 
@@ -25,9 +30,10 @@ import (
 
 // Options configure a store.
 type Options struct {
-	// Either Dir or S3 keeps the content.
-	Dir string
-	S3  provider.S3
+	// Either Dir or S3 keeps the content, unless HistoryOnly says that there is none.
+	HistoryOnly bool
+	Dir         string
+	S3          provider.S3
 	// Volatile does not wait for the disk, for a directory that need not survive a crash of the machine.
 	Volatile bool
 
@@ -56,14 +62,20 @@ type Options struct {
 	Log logrus.FieldLogger
 }
 
+// HistoryFile returns where the built-in history is kept, in a store's directory.
+func HistoryFile(dir string) string { return filepath.Join(dir, "history", "history.db") }
+
 // Server is a running store. It is a controller.Store.
 type Server struct {
-	catalog *catalog
-	guard   *auth.Guard
-	keys    *keyPair
-	url     string
-	plain   PlainHTTP
-	log     logrus.FieldLogger
+	// catalog is nil if it serves only the history.
+	catalog       *catalog
+	history       atomic.Pointer[storeapi.History]
+	inheritBefore time.Time
+	guard         *auth.Guard
+	keys          *keyPair
+	url           string
+	plain         PlainHTTP
+	log           logrus.FieldLogger
 	// claims and secrets are what Reserved returns.
 	claims, secrets []string
 
@@ -85,7 +97,7 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 			_ = listener.Close()
 		}
 	}()
-	s := &Server{plain: cmp.Or(options.PlainHTTP, PlainAuto), failed: make(chan error, 1)}
+	s := &Server{plain: cmp.Or(options.PlainHTTP, PlainAuto), inheritBefore: options.InheritBefore, failed: make(chan error, 1)}
 	s.log = cmp.Or[logrus.FieldLogger](options.Log, logrus.StandardLogger())
 	if options.Cluster == nil {
 		return nil, errors.New("the store needs a cluster to review its callers")
@@ -100,21 +112,37 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 	if err := s.inspectOwnPod(ctx, cluster.CoreV1(), options); err != nil {
 		return nil, err
 	}
-	files, err := openProvider(ctx, options)
-	if err != nil {
-		return nil, err
-	}
-	s.catalog = newCatalog(files, options, s.log)
-	s.catalog.leases = cluster.CoordinationV1().Leases(options.Namespace)
-	if err := s.catalog.loadOrigin(ctx); err != nil {
-		return nil, errors.Join(err, files.Close())
+	if !options.HistoryOnly {
+		if err := s.openCatalog(ctx, options, cluster.CoordinationV1().Leases(options.Namespace)); err != nil {
+			return nil, err
+		}
 	}
 	secured, err := s.secure(ctx, listener, options)
 	if err != nil {
-		return nil, errors.Join(err, files.Close())
+		return nil, errors.Join(err, s.closeCatalog())
 	}
 	s.serve(secured)
 	return s, nil
+}
+
+func (s *Server) openCatalog(ctx context.Context, options Options, leases coordinationclient.LeaseInterface) error {
+	files, err := openProvider(ctx, options)
+	if err != nil {
+		return err
+	}
+	s.catalog = newCatalog(files, options, s.log)
+	s.catalog.leases = leases
+	if err := s.catalog.loadOrigin(ctx); err != nil {
+		return errors.Join(err, files.Close())
+	}
+	return nil
+}
+
+func (s *Server) closeCatalog() error {
+	if s.catalog == nil {
+		return nil
+	}
+	return s.catalog.files.Close()
 }
 
 func openProvider(ctx context.Context, options Options) (provider.Provider, error) {
@@ -145,7 +173,7 @@ func (s *Server) serve(listener net.Listener) {
 		cancel()
 		serving.Wait()
 		s.requests.Wait()
-		return errors.Join(s.catalog.files.Close(), httpLog.Close())
+		return errors.Join(s.closeCatalog(), httpLog.Close())
 	})
 }
 
@@ -185,14 +213,36 @@ func (s *Server) DeleteArtifact(ctx context.Context, namespace string, d storeap
 	if err := cmp.Or(storeapi.CheckNamespace(namespace), storeapi.CheckKey(d.Key)); err != nil {
 		return err
 	}
-	t, err := s.tenantOf(ctx, nil, namespace, false)
+	t, err := s.countedTenant(ctx, namespace)
 	if err != nil {
 		return err
 	}
-	if err := t.count(ctx); err != nil {
+	return t.collect(ctx, d)
+}
+
+// DeleteMarked removes the files in a folder that a workflow has saved, and that chosen accepts by their keys.
+func (s *Server) DeleteMarked(ctx context.Context, namespace, folder, workflowUID string, chosen func(key string) bool) error {
+	if err := cmp.Or(storeapi.CheckNamespace(namespace), storeapi.CheckKey(folder)); err != nil {
 		return err
 	}
-	return t.collect(ctx, d)
+	t, err := s.countedTenant(ctx, namespace)
+	if err != nil {
+		return err
+	}
+	dir, _ := t.artifactDir(folder)
+	return t.eachStem(ctx, dir, t.removeIf(func(r *record) bool {
+		key := r.Artifact.Key
+		return strings.HasPrefix(key, folder+"/") && storeapi.MarkedBy(r.Mark, workflowUID) && chosen(key)
+	}))
+}
+
+// countedTenant is tenantOf for a deletion by the controller.
+func (s *Server) countedTenant(ctx context.Context, namespace string) (*tenant, error) {
+	t, err := s.tenantOf(ctx, nil, namespace, false)
+	if err != nil {
+		return nil, err
+	}
+	return t, t.count(ctx)
 }
 
 // tenantOf returns the part of the store that belongs to the namespace which has that name at present.

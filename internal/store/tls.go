@@ -77,7 +77,7 @@ func (s *Server) secure(ctx context.Context, listener net.Listener, options Opti
 		s.keys, err = loadKeyPair(options.TLSDir, s.log)
 		return tls.NewListener(listener, s.keys.config()), err
 	}
-	issued, err := s.catalog.issueKeys(ctx, s.url)
+	issued, err := s.issueKeys(ctx, s.url)
 	s.keys = &keyPair{keys: issued}
 	return eitherListener{Listener: listener, config: s.keys.config()}, err
 }

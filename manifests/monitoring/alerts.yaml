@@ -70,3 +70,15 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "The controller reported {{ $labels.cause }}."
+        - alert: TiphysDatabaseDown
+          expr: min by (database) (tiphys_database_up{job="tiphys-controller"}) == 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: "The database for {{ $labels.database }} cannot be used, and whatever needs it waits."
+        - alert: TiphysArchiveBacklog
+          expr: max(tiphys_longest_workflow_wait_seconds{job="tiphys-controller", state="unarchived"}) > 600
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "A workflow has waited {{ $value | humanizeDuration }} for its record, and cannot be deleted."

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"maps"
-	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,8 +20,6 @@ const LabelResubmittedFrom = "workflows.argoproj.io/resubmitted-from-workflow"
 // whose nodes are too large to create it with, so that the controller copies them.
 const AnnotationReuseFrom = "tiphys.io/reuse-from"
 
-const labelCreator = "workflows.argoproj.io/creator"
-
 // ResubmitOptions describe the workflow that Resubmit makes.
 type ResubmitOptions struct {
 	// Name is the new workflow's. If it is empty, the API server generates one.
@@ -32,6 +29,8 @@ type ResubmitOptions struct {
 	// ByReference leaves it to the controller to copy the nodes that Memoized reuses.
 	ByReference bool
 	Parameters  map[string]string
+	// Creator is who resubmits it, or "".
+	Creator string
 }
 
 // Resubmit returns a new workflow with the same spec.
@@ -53,12 +52,15 @@ func Resubmit(wf *workflow.Workflow, options ResubmitOptions, now time.Time) (*w
 	}}
 	maps.Copy(next.Labels, old.Labels)
 	maps.DeleteFunc(next.Labels, func(key, _ string) bool {
-		return key == workflow.LabelPhase || key == workflow.LabelCompleted || key == labelArchivingStatus ||
-			strings.HasPrefix(key, labelCreator)
+		return key == workflow.LabelPhase || key == workflow.LabelCompleted || key == workflow.LabelArchiving || key == LabelAction
 	})
+	setPerson(&next.Labels, LabelActor, "")
+	SetCreator(&next.Labels, options.Creator)
 	next.Labels[LabelResubmittedFrom] = old.Name
 	resetSpec(&next.Spec, options.Parameters)
-	delete(next.Annotations, AnnotationReuseFrom)
+	for _, key := range []string{AnnotationReuseFrom, AnnotationDecisions, workflow.AnnotationRetriedFrom} {
+		delete(next.Annotations, key)
+	}
 	switch {
 	case options.Memoized && options.ByReference:
 		metav1.SetMetaDataAnnotation(&next.ObjectMeta, AnnotationReuseFrom, string(old.UID))

@@ -5,14 +5,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
 )
-
-const labelArchivingStatus = "workflows.argoproj.io/workflow-archiving-status"
 
 // RetryOptions widen what Retry runs again.
 type RetryOptions struct {
@@ -54,7 +53,7 @@ func Retry(wf *workflow.Workflow, options RetryOptions, now time.Time) (*workflo
 	pods := remove(wf, discarded)
 
 	delete(wf.Labels, workflow.LabelCompleted)
-	delete(wf.Labels, labelArchivingStatus)
+	delete(wf.Labels, workflow.LabelArchiving)
 	resetSpec(&wf.Spec, options.Parameters)
 	status := &wf.Status
 	if status.StoredSpec != nil { // Under a workflowTemplateRef, this is the spec that runs.
@@ -149,4 +148,19 @@ func resetSpec(spec *workflow.Spec, parameters map[string]string) {
 	for _, name := range slices.Sorted(maps.Keys(parameters)) {
 		setParameter(&spec.Arguments.Parameters, name, parameters[name])
 	}
+}
+
+// maxRetriedFrom bounds how many earlier UIDs a workflow remembers.
+const maxRetriedFrom = 16
+
+// Revive turns the result of Retry for an archived workflow, in place, into a new workflow of the same name.
+// It has no owner, which may have gone, and none of the objects that went with the old one.
+func Revive(wf *workflow.Workflow) {
+	uids := append([]string{string(wf.UID)}, workflow.RetriedFrom(&wf.ObjectMeta)...)
+	wf.ObjectMeta = metav1.ObjectMeta{
+		Name: wf.Name, GenerateName: wf.GenerateName, Namespace: wf.Namespace, Labels: wf.Labels, Annotations: wf.Annotations,
+	}
+	metav1.SetMetaDataAnnotation(&wf.ObjectMeta, workflow.AnnotationRetriedFrom, strings.Join(uids[:min(len(uids), maxRetriedFrom)], ","))
+	delete(wf.Labels, workflow.LabelPhase)
+	wf.Status.PersistentVolumeClaims, wf.Status.ArtifactGCStatus, wf.Status.Synchronization = nil, nil, nil
 }

@@ -72,7 +72,8 @@ func getReady(s *state.State, unknownFields validate.Problems) wait.For {
 	switch wf := s.Workflow; {
 	case wf.Status.Phase.Finished():
 	case wf.Status.OffloadNodeStatusVersion != "":
-		wf.Abort(workflow.Error, "status.offloadNodeStatusVersion: nodes offloaded to a database are not supported")
+		wf.Abort(workflow.Error, "status.offloadNodeStatusVersion: the nodes are in a database, "+
+			"and the controller's config map has no key persistence")
 	case wf.Status.Phase != workflow.Running:
 		if waits := prepare.Start(s, unknownFields); waits.Any() {
 			return waits

@@ -118,6 +118,11 @@ func AbandonCleanup(in Input, message string) Result {
 	return resultOf(s, wait.For{})
 }
 
+// EndDeleted returns a workflow as the record of its deletion shows it: Failed, with every node that had yet to end.
+func EndDeleted(wf *workflow.Workflow, at time.Time) *workflow.Workflow {
+	return Abort(Input{Workflow: wf, Now: at}, workflow.Failed, halt.DeletedMessage).Workflow
+}
+
 // TrimPod drops, in place, all of a pod that the engine does not read.
 func TrimPod(pod *corev1.Pod) { steppod.Trim(pod) }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/draft"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/podnode"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/state"
+	"github.com/tiphys-io/tiphys/workflow/engine/internal/teardown"
 	"github.com/tiphys-io/tiphys/workflow/engine/plan"
 	"github.com/tiphys-io/tiphys/workflow/engine/reference"
 	"github.com/tiphys-io/tiphys/workflow/wait"
@@ -83,6 +84,7 @@ func resultOf(s *state.State, waits wait.For) Result {
 	if phase := wf.Status.Phase; phase != "" {
 		wf.SetLabel(workflow.LabelPhase, string(phase))
 		wf.SetLabel(workflow.LabelCompleted, strconv.FormatBool(phase.Finished()))
+		teardown.AwaitArchive(s)
 	}
 	// Its PersistentVolumeClaims hold data, so they stay until its end is stored.
 	if wf.Status.Phase.Finished() && !wf.Stored.Status.Phase.Finished() && wf.Spec.PodDisruptionBudget != nil {

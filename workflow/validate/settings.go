@@ -116,17 +116,17 @@ func (c *checker) checkSynchronization(path string, locks *workflow.Synchronizat
 }
 
 func (c *checker) checkSemaphore(path string, semaphore *workflow.Semaphore) {
-	if semaphore.Database != nil {
-		c.refuse(path+".database", "a lock in a database", "")
-	} else {
+	switch {
+	case semaphore.Database == nil:
 		c.checkConfigMapKey(path, cmp.Or(semaphore.ConfigMapKeyRef, &corev1.ConfigMapKeySelector{}))
+	case semaphore.ConfigMapKeyRef != nil:
+		c.addGraded(atRunTime, path, "set configMapKeyRef or database, not both")
+	default:
+		c.graded(atRunTime, func() { c.require(path+".database.key", semaphore.Database.Key) })
 	}
 }
 
 func (c *checker) checkMutex(path string, mutex *workflow.Mutex) {
-	if mutex.Database {
-		c.refuse(path+".database", "a lock in a database", "")
-	}
 	c.graded(atRunTime, func() { c.require(path+".name", mutex.Name) })
 }
 

@@ -76,7 +76,7 @@ func (r *reconciliation) run(ctx context.Context) error {
 	if err := r.version.StatusErr; err != nil {
 		found.failures = []string{"cannot tell what to delete: " + err.Error()}
 	} else if r.version.Workflow.Status.OffloadNodeStatusVersion != "" {
-		found.failures = []string{"cannot tell what to delete: the nodes are in Argo's database"}
+		found.failures = []string{"cannot tell what to delete: the nodes are in a database, and the config map has no key persistence"}
 	}
 	for _, failure := range found.failures {
 		r.fail(failure)

@@ -54,7 +54,7 @@ func takeSurvey(wf *workflow.Workflow) *survey {
 				found := item{nodeID: id, index: i, label: fmt.Sprintf("artifact %q of %s", a.Name, node.Name), policy: policy}
 				found.deletion = deletionOf(wf, node, a)
 				var err error
-				found.location, err = locate(wf, node, &a.ArtifactLocation)
+				found.location, err = wf.Locate(node, &a.ArtifactLocation)
 				s.add(found, err)
 			}
 		}
@@ -120,17 +120,4 @@ func merge(defaults workflow.ArtifactGC, own *workflow.ArtifactGC) workflow.Arti
 		}
 	}
 	return merged
-}
-
-// locate completes a key-only location. Argo's executor records one even if the template names a bucket of its own.
-func locate(wf *workflow.Workflow, node *workflow.Node, l *workflow.ArtifactLocation) (workflow.ArtifactLocation, error) {
-	if !l.KeyOnly() {
-		return *l, nil
-	}
-	if template := wf.TemplateOf(node); template != nil {
-		if own := template.ArchiveLocation; own != nil && own.Keyed() && !own.KeyOnly() {
-			return own.WithKey(l.Key()), nil
-		}
-	}
-	return l.In(cmp.Or(wf.Status.ArtifactRepositoryRef, &workflow.RepositoryStatus{}).Repository)
 }

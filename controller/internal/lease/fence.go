@@ -40,7 +40,8 @@ func (f *Fence) deadline() time.Time {
 	return f.until
 }
 
-func (f *Fence) check() error {
+// Check returns ErrLost once the fence has closed.
+func (f *Fence) Check() error {
 	// The wall clock counts too, because the monotonic one stands still while a machine is suspended.
 	now := time.Now()
 	if until := f.deadline(); !until.IsZero() && (now.After(until) || now.Round(0).After(until)) {
@@ -55,7 +56,7 @@ func (f *Fence) check() error {
 // Admit is the apicall.Interceptor that puts the fence in front of a transport.
 func (f *Fence) Admit(next http.RoundTripper, request *http.Request) (*http.Response, error) {
 	hasBody := request.Body != nil && request.Body != http.NoBody
-	if err := f.check(); err != nil {
+	if err := f.Check(); err != nil {
 		if hasBody {
 			_ = request.Body.Close() // it was never read
 		}
@@ -82,7 +83,7 @@ type fencedBody struct {
 }
 
 func (b fencedBody) Read(buffer []byte) (int, error) {
-	if err := b.fence.check(); err != nil {
+	if err := b.fence.Check(); err != nil {
 		return 0, err
 	}
 	return b.ReadCloser.Read(buffer)
@@ -115,7 +116,7 @@ func (l fencedLock) Update(ctx context.Context, record resourcelock.LeaderElecti
 // renew counts from before the write, as no rival can have started to count earlier.
 func (l fencedLock) renew(write func() error) error {
 	start := time.Now()
-	if err := l.fence.check(); err != nil {
+	if err := l.fence.Check(); err != nil {
 		return err
 	}
 	if err := write(); err != nil {

@@ -1,5 +1,5 @@
 // Package lockbroker answers the engine's lock requests. It connects the lock manager, which does no I/O,
-// to the limits in the cluster, and keeps a workflow from the locks of other namespaces.
+// to the limits in the cluster and to the database, and keeps a workflow from the locks of other namespaces.
 package lockbroker
 
 import (
@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/sirupsen/logrus"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -18,8 +19,10 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/locklimits"
 	"github.com/tiphys-io/tiphys/controller/internal/locks"
 	"github.com/tiphys-io/tiphys/controller/internal/settings"
+	"github.com/tiphys-io/tiphys/controller/internal/sharedlocks"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
+	"github.com/tiphys-io/tiphys/internal/database"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
@@ -32,6 +35,9 @@ const maxSizeReads = 64
 // Broker is a lock manager that follows the limits in the cluster.
 type Broker struct {
 	*locks.Manager
+	// Arbiter is for the caller to run, after Restore.
+	Arbiter *sharedlocks.Arbiter
+
 	core       corev1client.CoreV1Interface
 	settings   *settings.Source
 	semaphores *locklimits.Semaphores
@@ -46,10 +52,12 @@ type Broker struct {
 // The locks of sharedNamespaces are open to the workflows of all others.
 func New(
 	core corev1client.CoreV1Interface, source *settings.Source, sharedNamespaces []string, wake func(cache.ObjectName),
+	tables func(context.Context) *database.Locks, log logrus.FieldLogger,
 ) *Broker {
 	b := &Broker{core: core, settings: source, scope: sharedNamespaces}
 	b.semaphores = locklimits.NewSemaphores(core, func(lock string) { b.Resize(lock) })
 	b.Manager = locks.New(b.semaphores, wake)
+	b.Arbiter = sharedlocks.New(b.Manager, tables, log)
 	return b
 }
 
@@ -87,7 +95,7 @@ func (b *Broker) Answer(ctx context.Context, version *stored.Version, result *en
 		}
 	}
 	var live map[string]locks.Size
-	for i, reply := range b.ask(ctx, locks.Identify(result.Workflow), requests) {
+	for i, reply := range b.askDatabase(ctx, locks.Identify(result.Workflow), requests) {
 		node := requests[i].NodeID
 		if awaitsSize(reply) {
 			continue
@@ -95,9 +103,10 @@ func (b *Broker) Answer(ctx context.Context, version *stored.Version, result *en
 		grant := explain(reply)
 		// A new request for a semaphore that is not there is a mistake in the workflow. For those
 		// that already wait it is a bad edit of the ConfigMap, which must not cost them their place.
-		if reply.Size.Problem != "" && !queued(version.Workflow, node) {
-			size, read := live[reply.Lock]
-			if !read {
+		if size := reply.Size; size.Problem != "" && !size.Passing && !queued(version.Workflow, node) {
+			if fresh, read := live[reply.Lock]; read {
+				size = fresh
+			} else if !inDatabase(reply.Lock) {
 				var err error
 				if size, err = b.semaphores.Live(ctx, reply.Lock); err != nil {
 					return grants, err
@@ -105,12 +114,47 @@ func (b *Broker) Answer(ctx context.Context, version *stored.Version, result *en
 				lazymap.Set(&live, reply.Lock, size)
 			}
 			if size.Problem != "" {
-				grant = facts.Grant{Lock: reply.Lock, Err: fmt.Errorf("semaphore %s: %s", reply.Lock, size.Problem)}
+				grant = facts.Grant{Lock: reply.Lock, Err: fmt.Errorf("%s: %s", describe(reply.Lock), size.Problem)}
 			}
 		}
 		grants[node] = grant
 	}
 	return grants, nil
+}
+
+func inDatabase(lock string) bool { return workflow.ParseLockName(lock).InDatabase() }
+
+func describe(lock string) string {
+	if workflow.ParseLockName(lock).IsMutex() {
+		return "mutex " + workflow.StatusLockName(lock)
+	}
+	return "semaphore " + lock
+}
+
+// askDatabase is ask, and waits a moment for the database: for a semaphore's size, and then for the grant.
+// Otherwise each request would cost a write that says that it waits.
+func (b *Broker) askDatabase(ctx context.Context, wf locks.Workflow, requests []facts.LockRequest) []locks.Reply {
+	const rounds = 3
+	deadline := time.Now().Add(sharedlocks.Patience)
+	for round := 0; ; round++ {
+		replies := b.ask(ctx, wf, requests)
+		var open []string
+		for _, reply := range replies {
+			mayBeMended := round == 0 && reply.Size.Problem != "" && !reply.Size.Passing
+			if inDatabase(reply.Lock) && (awaitsSize(reply) || mayBeMended) {
+				open = append(open, reply.Lock)
+			}
+		}
+		if len(open) == 0 || round == rounds {
+			return replies
+		}
+		waiting, cancel := context.WithDeadline(ctx, deadline)
+		answered := b.Arbiter.Await(waiting, open)
+		cancel()
+		if !answered {
+			return replies
+		}
+	}
 }
 
 // ask reads the size of a step's semaphore if its watch has only just begun. Otherwise the
@@ -121,7 +165,7 @@ func (b *Broker) ask(ctx context.Context, wf locks.Workflow, requests []facts.Lo
 		replies := b.Ask(wf, requests)
 		before := len(read)
 		for i, reply := range replies {
-			if requests[i].NodeID == "" || !awaitsSize(reply) || read[reply.Lock] || len(read) == maxSizeReads {
+			if requests[i].NodeID == "" || !awaitsSize(reply) || inDatabase(reply.Lock) || read[reply.Lock] || len(read) == maxSizeReads {
 				continue
 			}
 			read[reply.Lock] = true
@@ -141,22 +185,30 @@ func awaitsSize(reply locks.Reply) bool {
 
 // explain names no holders: they change with every grant, and to keep up would cost a write for each waiter.
 func explain(reply locks.Reply) facts.Grant {
-	grant := facts.Grant{Granted: reply.Granted, Lock: reply.Lock, Deadlock: reply.Deadlock}
+	grant := facts.Grant{Granted: reply.Granted, Lock: reply.Lock, Deadlock: statusNames(reply.Deadlock)}
 	switch {
 	case reply.Granted:
 	case reply.Own:
-		grant.Err = errors.New("mutex " + reply.Lock + " is held by the workflow itself, so its step could never have it")
+		grant.Err = errors.New(describe(reply.Lock) + " is held by the workflow itself, so its step could never have it")
 	case len(reply.Circle) == 1:
-		grant.Err = errors.New("mutex " + reply.Lock + " is held by a template around this step, so the step could never have it")
+		grant.Err = errors.New(describe(reply.Lock) + " is held by a template around this step, so the step could never have it")
 	case reply.Circle != nil:
-		grant.Err = errors.New("deadlock: this step waits for mutex " + strings.Join(reply.Circle, ", whose holder waits for ") +
+		grant.Err = errors.New("deadlock: this step waits for mutex " + strings.Join(statusNames(reply.Circle), ", whose holder waits for ") +
 			", whose holder waits for this step; take them at one level, or in the same order everywhere")
 	case reply.Lock == "":
 		grant.Message = reason.Postponed.Message()
 	default:
-		grant.Message = reason.LockWait{Lock: reply.Lock, Size: reply.Size.Slots, Problem: reply.Size.Problem}.Message()
+		wait := reason.LockWait{Lock: workflow.StatusLockName(reply.Lock), Size: reply.Size.Slots, Problem: reply.Size.Problem}
+		grant.Message = wait.Message()
 	}
 	return grant
+}
+
+func statusNames(locks []string) (names []string) {
+	for _, lock := range locks {
+		names = append(names, workflow.StatusLockName(lock))
+	}
+	return names
 }
 
 // queued reports whether a node, or the workflow if the ID is "", is stored as waiting for its turn.
@@ -198,7 +250,7 @@ func (s scope) refusal(from string, request facts.LockRequest) error {
 	for _, lock := range request.Locks {
 		if s.closed(from, lock) {
 			return fmt.Errorf("lock %s belongs to another namespace, which the controller's --shared-lock-namespaces does not list",
-				lock)
+				workflow.StatusLockName(lock))
 		}
 	}
 	return nil

@@ -37,7 +37,8 @@ func StoredRequests(wf *workflow.Workflow) []facts.LockRequest {
 	nodes := wf.Status.Nodes
 	held := locks.StateOf(wf, wf, nil).Held
 	for id, node := range nodes {
-		if lock := awaitedLock(node); lock != "" {
+		if name := awaitedLock(node); name != "" {
+			lock := wf.Status.Synchronization.Awaited(name)
 			requests = append(requests, facts.LockRequest{NodeID: id, Locks: []string{lock}, Within: holdersAround(node, nodes, held)})
 		}
 	}

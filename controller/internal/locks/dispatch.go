@@ -26,6 +26,8 @@ type line struct {
 	parkedAt *pool
 	// calledBy is the pool whose free slot made it pending.
 	calledBy *pool
+	// stoppedHere is set while the pool that stops it is not shared, so that other controllers need not wait for it.
+	stoppedHere bool
 }
 
 func (l *line) locks() []*pool { return l.pools[:l.lockCount] }
@@ -53,6 +55,7 @@ func (m *Manager) enqueue(c *requester) {
 	c.line = l
 	c.owner.waiting++
 	l.waiters.ReplaceOrInsert(c)
+	m.announce(l.locks()...)
 	m.elect(l)
 }
 
@@ -95,6 +98,7 @@ func (m *Manager) withdraw(c *requester) {
 	c.told = nil
 	c.owner.waiting--
 	l.waiters.Delete(c)
+	m.announce(l.locks()...)
 	m.elect(l)
 	if l.head == nil {
 		delete(m.lines, l.key)
@@ -164,6 +168,10 @@ func (m *Manager) examine(l *line) {
 	caller := l.calledBy
 	l.calledBy = nil
 	obstacle := cmp.Or(l.firstFull(), l.firstKept())
+	if here := obstacle != nil && !obstacle.shared; here != l.stoppedHere {
+		l.stoppedHere = here
+		m.announce(l.locks()...)
+	}
 	if obstacle == nil {
 		m.grant(l.head)
 		m.recall()
@@ -196,9 +204,9 @@ func (m *Manager) recall() {
 
 func (m *Manager) grant(c *requester) {
 	m.withdraw(c)
-	c.promised = true
+	c.promised, c.confirmed, c.grantedAt = true, false, m.tick()
 	m.hold(c)
-	if m.asking == 0 || c.named != m.asking {
+	if isAsking := m.asking != 0 && c.named == m.asking; !isAsking && len(c.claimed()) == 0 {
 		m.wakeOwner(c.owner)
 	}
 }
@@ -210,15 +218,21 @@ func (l *line) firstFull() *pool {
 	return nil
 }
 
-// firstKept returns a lock whose free slots are all kept for earlier lines.
+// firstKept returns a lock whose free slots are all kept for earlier lines, or for the earlier waiters of other controllers.
 //
 // A line that needs several locks keeps one slot of each, or later waiters could overtake it for ever. It keeps
 // none while one of its pools is stuck: the holders may be waiting for that very slot. So when nobody
 // can finish, nothing is kept, and the order of a queue is never the cause of a deadlock.
 func (l *line) firstKept() *pool {
 	for _, p := range l.locks() {
-		free := p.free()
-		if free <= 0 || free > p.rivals.Len() {
+		if p.free() <= 0 {
+			continue
+		}
+		free := p.free() - p.elsewhere.Ahead(l.head.owner.Rank())
+		if free <= 0 {
+			return p
+		}
+		if free > p.rivals.Len() {
 			continue
 		}
 		p.rivals.AscendLessThan(l.head, func(rival *requester) bool {

@@ -50,6 +50,7 @@ type Holding struct {
 type Reply struct {
 	Granted bool
 	// Lock stands in the way, and has that Size. It is "" if a limit on running workflows does.
+	// If the size is not known, there is no answer yet, and the workflow is woken for it.
 	Lock string
 	Size Size
 	// Own says that Lock is a mutex that the node's own workflow holds.
@@ -63,6 +64,9 @@ type Reply struct {
 
 // Manager is safe for concurrent use.
 type Manager struct {
+	// SharedChanged is told of each lock in the database whose Demand or claims may have changed. It must not block or call the manager.
+	SharedChanged func(lock string)
+
 	sizes Sizes
 	wake  func(cache.ObjectName)
 

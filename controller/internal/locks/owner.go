@@ -37,7 +37,10 @@ type requester struct {
 	// recorded that. Such a write can land late, so the promise stands until that version is replaced.
 	promised bool
 	pinned   string
-	stored   Holding
+	// grantedAt tells one promise from the next. One of shared locks counts only once it is confirmed.
+	grantedAt uint64
+	confirmed bool
+	stored    Holding
 	// held has the locks that are stored or promised.
 	held []*pool
 }
@@ -170,6 +173,7 @@ func (m *Manager) hold(c *requester) {
 		if p := m.lock(name); !p.holders[c] {
 			p.holders[c] = true
 			p.used++
+			m.announce(p)
 			c.held = append(c.held, p)
 		}
 	}
@@ -197,6 +201,9 @@ func (m *Manager) admit(o *owner) {
 
 // reply repeats itself for as long as it stays true, since each new answer costs a write.
 func (c *requester) reply() Reply {
+	if claimed := c.claimed(); len(claimed) > 0 {
+		return Reply{Lock: claimed[0]}
+	}
 	if c.line == nil {
 		return Reply{Granted: true}
 	}

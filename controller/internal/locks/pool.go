@@ -10,8 +10,9 @@ import (
 type Size struct {
 	Known bool
 	Slots int
-	// Problem says why a semaphore has no slots at all.
+	// Problem says why a lock has no slots at all. It is Passing if it is no fault of the workflow's, such as an outage.
 	Problem string
+	Passing bool
 }
 
 func (s Size) usable() bool { return s.Known && s.Problem == "" }
@@ -30,6 +31,9 @@ type pool struct {
 	gate, mutex bool
 	size        Size
 	used        int
+	// shared is set for a lock in the database, and then elsewhere is what was last heard of it.
+	shared    bool
+	elsewhere Elsewhere
 	// holders is nil for a gate.
 	holders map[*requester]bool
 	// lines are all that need the pool. parked has the heads of those that it stopped last,
@@ -39,11 +43,11 @@ type pool struct {
 }
 
 // free is negative after a shrink.
-func (p *pool) free() int { return p.size.Slots - p.used }
+func (p *pool) free() int { return p.size.Slots - p.used - p.elsewhere.Held }
 
 // stuck reports whether a pool is full and could stay so for as long as others are made to wait.
 func (p *pool) stuck() bool {
-	if p.free() > 0 {
+	if p.free() > 0 || p.elsewhere.Held > 0 {
 		return false
 	}
 	for c := range p.holders {
@@ -73,9 +77,11 @@ func (m *Manager) lock(name string) *pool {
 	if p == nil {
 		p = m.newPool(name)
 		p.holders = map[*requester]bool{}
-		p.mutex = workflow.ParseLockName(name).IsMutex()
-		p.size = Size{Known: true, Slots: 1}
-		if !p.mutex {
+		parsed := workflow.ParseLockName(name)
+		p.mutex, p.shared = parsed.IsMutex(), parsed.InDatabase()
+		if p.mutex {
+			p.size = Size{Known: true, Slots: 1}
+		} else if !p.shared {
 			p.size = m.sizes.Retain(name)
 		}
 		m.locks[name] = p
@@ -111,6 +117,7 @@ func (m *Manager) limit(gate string) int {
 
 func (m *Manager) give(p *pool) {
 	p.used--
+	m.announce(p)
 	m.reviewDeadlocks(p)
 	m.touched = append(m.touched, p)
 }
@@ -123,7 +130,7 @@ func (m *Manager) discard(p *pool) {
 		delete(m.gates, p.name)
 	case m.locks[p.name] == p:
 		delete(m.locks, p.name)
-		if !p.mutex {
+		if !p.mutex && !p.shared {
 			m.sizes.Release(p.name)
 		}
 	}
@@ -133,11 +140,13 @@ func (m *Manager) discard(p *pool) {
 func (m *Manager) Resize(lock string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	p := m.locks[lock]
-	if p == nil {
-		return
+	if p := m.locks[lock]; p != nil {
+		m.resize(p, m.sizes.Retain(lock))
+		m.dispatch()
 	}
-	size := m.sizes.Retain(lock)
+}
+
+func (m *Manager) resize(p *pool, size Size) {
 	if size.Known != p.size.Known || size.Problem != p.size.Problem { // its waiters have something else to say
 		for l := range p.lines {
 			l.waiters.Ascend(func(c *requester) bool { m.wakeOwner(c.owner); return true })
@@ -151,7 +160,6 @@ func (m *Manager) Resize(lock string) {
 	}
 	p.size = size
 	m.touched = append(m.touched, p)
-	m.dispatch()
 }
 
 // SetParallelism limits the workflows that run in all, and in each namespace. Zero means no limit.

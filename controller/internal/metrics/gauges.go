@@ -23,7 +23,9 @@ type Observed struct {
 	// Synced is true on a leader whose caches are filled.
 	Leading, Synced, ConfigStale func() bool
 	Active                       func() ActiveWorkflows
-	Log                          logrus.FieldLogger
+	// Databases says of each, by name, whether it works.
+	Databases func() map[string]bool
+	Log       logrus.FieldLogger
 }
 
 // ActiveWorkflows counts the workflows that the reconciler remembers.
@@ -43,10 +45,12 @@ func (m *Metrics) Observe(o Observed) {
 	f.gaugeFunc("workflows_active", "Workflows that have not completed.", count(o.Workflows, func(obj *stored.Object) bool {
 		return !obj.Completed()
 	}))
+	f.gaugeFunc("archive_backlog", "Workflows that have ended, and wait for their record.", count(o.Workflows, (*stored.Object).DueForArchive))
+	f.tally("database_up", "1 for each database that the leader can use.", "database", nil, o.databasesUp)
 	// These show what is stuck, which no count can: a busy controller always has something waiting, but not for long.
 	f.tally("longest_pod_wait_seconds", "The longest that a pod with our finalizer has been in each state.",
 		"state", nil, o.podWaits)
-	f.tally("longest_workflow_wait_seconds", "The age of the oldest workflow in each state.", "state", nil, o.workflowWaits)
+	f.tally("longest_workflow_wait_seconds", "The longest that a workflow has been in each state.", "state", nil, o.workflowWaits)
 	f.tally("longest_finalizer_wait_seconds", "The longest that each finalizer has been on a deleted workflow.",
 		"finalizer", nil, o.finalizerWaits)
 	o.addArgos(m.argo)
@@ -84,6 +88,16 @@ func (o Observed) addArgos(f factory) {
 	if logger, ok := o.Log.(*logrus.Logger); ok && f.registerer != nil {
 		logger.AddHook(logCounter{f.counter("log_messages", "Lines logged, by level.", "level")})
 	}
+}
+
+func (o Observed) databasesUp() map[string]float64 {
+	values := map[string]float64{}
+	for name, up := range o.Databases() {
+		if o.Synced() {
+			values[name] = oneIf(up)
+		}
+	}
+	return values
 }
 
 func (o Observed) workflowsByPhase() map[string]float64 {
@@ -164,17 +178,23 @@ func lastExit(pod *corev1.Pod) time.Time {
 
 func (o Observed) workflowWaits() map[string]float64 {
 	states := map[workflow.Phase]string{"": "new", workflow.Pending: "pending", workflow.Running: "running"}
-	w := longestWaits{"new": 0, "pending": 0, "running": 0}
+	w := longestWaits{"new": 0, "pending": 0, "running": 0, "unarchived": 0}
 	for _, item := range o.Workflows.List() {
-		if obj := item.(*stored.Object); !obj.Completed() && obj.DeletionTimestamp == nil {
+		switch obj := item.(*stored.Object); {
+		case obj.DeletionTimestamp != nil:
+		case !obj.Completed():
 			w.note(states[workflow.Phase(obj.Labels[workflow.LabelPhase])], obj.CreationTimestamp.Time)
+		case obj.DueForArchive():
+			w.note("unarchived", cmp.Or(obj.Summary.FinishedAt, obj.CreationTimestamp.Time))
 		}
 	}
 	return w
 }
 
 func (o Observed) finalizerWaits() map[string]float64 {
-	w := longestWaits{workflow.ShutdownFinalizer: 0, workflow.OnDeleteFinalizer: 0, workflow.ArtifactGCFinalizer: 0}
+	w := longestWaits{
+		workflow.ShutdownFinalizer: 0, workflow.OnDeleteFinalizer: 0, workflow.ArtifactGCFinalizer: 0, workflow.ArchiveFinalizer: 0,
+	}
 	for _, item := range o.Workflows.List() {
 		if obj := item.(*stored.Object); obj.DeletionTimestamp != nil {
 			for _, finalizer := range obj.Finalizers {
@@ -211,15 +231,18 @@ func (m lockMetrics) Describe(descs chan<- *prometheus.Desc) {
 func (m lockMetrics) Collect(series chan<- prometheus.Metric) {
 	byLock, workflows := m.manager.Usage()
 	series <- prometheus.MustNewConstMetric(m.postponed, prometheus.GaugeValue, float64(workflows.Waiting))
-	types := map[string]string{workflow.LockKindMutex: "mutex", workflow.LockKindConfigMap: "semaphore"}
+	kinds := map[string]struct{ lockType, storage string }{
+		workflow.LockKindMutex: {"mutex", "configmap"}, workflow.LockKindConfigMap: {"semaphore", "configmap"},
+		workflow.LockKindDatabaseMutex: {"mutex", "database"}, workflow.LockKindDatabase: {"semaphore", "database"},
+	}
 	for lock, usage := range byLock {
 		name := workflow.ParseLockName(lock)
-		kind := types[name.Kind]
+		kind, known := kinds[name.Kind]
 		for desc, value := range map[*prometheus.Desc]int{m.held: usage.Held, m.pending: usage.Waiting} {
 			// A name is the user's text, and one that no label can hold must not break the scrape.
 			metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, float64(value),
-				kind, "configmap", name.Name, name.Namespace)
-			if err == nil && kind != "" {
+				kind.lockType, kind.storage, name.Name, name.Namespace)
+			if err == nil && known {
 				series <- metric
 			}
 		}

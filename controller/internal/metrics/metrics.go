@@ -35,6 +35,9 @@ type Metrics struct {
 	StatusWrites, WorkflowsFinished, WorkflowsDeleted *prometheus.CounterVec
 	StatusBytes                                       prometheus.Counter
 
+	WorkflowsArchived, RecordsExpired prometheus.Counter
+	LogsLost                          *prometheus.CounterVec
+
 	CronTriggered, CronLimited, CronMissed *prometheus.CounterVec
 
 	phases, templatePhases *prometheus.CounterVec
@@ -66,15 +69,20 @@ func (m *Metrics) addOwn(f factory) {
 	m.StatusBytes = f.counter("status_written_bytes_total", "Bytes of status written.").WithLabelValues()
 	m.WorkflowsFinished = f.counter("workflows_finished_total", "Workflows that this process saw to their end.", "phase")
 	m.WorkflowsDeleted = f.counter("workflows_deleted_total", "Completed workflows that the controller has deleted.", "reason")
+	m.WorkflowsArchived = f.counter("archive_writes_total", "Records written to the archive.").WithLabelValues()
+	m.RecordsExpired = f.counter("archive_expired_total", "Records removed from the archive for their age.").WithLabelValues()
+	m.LogsLost = f.counter("history_logs_lost_total", "Logs that the built-in history could not save, or has removed early.", "reason")
 	m.CronMissed = f.counter("cron_slots_missed_total", "Slots that were given no workflow.", "name", "namespace")
 	m.LifecycleFailures = f.counter("lifecycle_failures_total",
 		"Things that went wrong beside a workflow's steps, by the reason of their event.", "reason")
 	startAtZero(m.PodsReleased, queue.PathRecorded, queue.PathIndex, queue.PathFallback, queue.PathOrphan)
+	startAtZero(m.LogsLost, "unreadable", "quota")
 	startAtZero(m.PodsCreated, "ok", "postponed", "refused")
 	startAtZero(m.StatusWrites, "ok", "conflict", "error")
 	startAtZero(m.WorkflowsFinished, workflow.Succeeded, workflow.Failed, workflow.Error)
 	startAtZero(m.LifecycleFailures, "DrainFailed", "BudgetFailed", "CleanupFailed", "CleanupAbandoned", "CloneFailed",
-		"ForceDeleted", "ArtifactGCFailed", "ArtifactGCAbandoned", "MemoizationFailed", "MetricsError", "DiscardFailed", "WriteDenied")
+		"ForceDeleted", "ArtifactGCFailed", "ArtifactGCAbandoned", "MemoizationFailed", "MetricsError", "DiscardFailed", "WriteDenied",
+		"ArchiveFailed", "NodesUnavailable")
 }
 
 func (m *Metrics) addArgos(f factory) {

@@ -67,6 +67,9 @@ func (r *reconciliation) write(ctx context.Context, result *engine.Result) error
 	if err != nil {
 		return err
 	}
+	if r.memory.verified && !r.Version.Object.Completed() && r.Version.StatusErr == nil {
+		r.Archiver.Ahead(ctx, next)
+	}
 	if err := r.Client.Update(ctx, next); err != nil {
 		return err
 	}

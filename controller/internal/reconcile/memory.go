@@ -79,7 +79,7 @@ func (m *memory) keep(version *stored.Version) {
 	// One that waits for its turn has few reconciles, and there may be thousands like it.
 	size := len(version.Object.Spec) + len(version.Object.Status)
 	// Offloaded nodes take calls to read, even if they prove to be damaged.
-	offloaded := version.Offloaded() != nil || errors.Is(version.StatusErr, offload.ErrDamaged)
+	offloaded := version.Offloaded() != nil || version.InRow() || errors.Is(version.StatusErr, offload.ErrDamaged)
 	if size > keepDecodedAbove && version.Workflow.Status.Phase != workflow.Pending || offloaded {
 		m.decoded, m.cache = version, cmp.Or(cache, &engine.Cache{})
 	}

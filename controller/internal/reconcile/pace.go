@@ -13,9 +13,9 @@ const (
 	cosmeticDelay = time.Second
 	// A workflow up to FreeSize is written whenever it changes. A larger one rests
 	// in between, in proportion to what a write costs the API server and us.
-	FreeSize          = 32 << 10
-	RestPerStoredByte = time.Microsecond
-	restPerPackedByte = 100 * time.Nanosecond
+	FreeSize            = 32 << 10
+	RestPerStoredByte   = time.Microsecond
+	restPerExpandedByte = 100 * time.Nanosecond
 	// offloadedRest lets the outcomes of a wide workflow share a write, however small its object has become.
 	offloadedRest = 500 * time.Millisecond
 	// reconcilesPerRest is how often a resting workflow is still looked at.
@@ -35,7 +35,7 @@ type pace struct {
 
 func (p *pace) wrote(version *stored.Version, now time.Time) {
 	size := len(version.Object.Spec) + len(version.Object.Status)
-	rest := time.Duration(max(0, size-FreeSize))*RestPerStoredByte + time.Duration(version.CompressedFrom)*restPerPackedByte
+	rest := time.Duration(max(0, size-FreeSize))*RestPerStoredByte + time.Duration(version.ExpandedSize)*restPerExpandedByte
 	if version.Offloaded() != nil {
 		rest = max(rest, offloadedRest)
 	}

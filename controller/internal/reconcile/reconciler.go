@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
 
+	"github.com/tiphys-io/tiphys/controller/internal/archive"
 	"github.com/tiphys-io/tiphys/controller/internal/detached"
 	"github.com/tiphys-io/tiphys/controller/internal/events"
 	"github.com/tiphys-io/tiphys/controller/internal/lockbroker"
@@ -45,6 +46,7 @@ type Reconciler struct {
 	Locks      *lockbroker.Broker
 	Keeper     *detached.Keeper
 	Segments   *segments.Collector
+	Archiver   *archive.Archiver
 	Memos      *memo.Caches
 	Objects    provision.Objects
 	Events     *events.Recorder

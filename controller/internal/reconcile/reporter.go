@@ -10,6 +10,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/events"
 	"github.com/tiphys-io/tiphys/controller/internal/metrics"
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/state"
+	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/kube/apicall"
 	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -85,10 +86,13 @@ func (s reporter) suspension() {
 	}
 }
 
-// denial reports a write that admission or RBAC has refused, since the workflow itself cannot.
+// denial reports a write that admission or RBAC has refused, or a database that is away, since the workflow itself cannot.
 func (s reporter) denial(meta *metav1.ObjectMeta, what string, err error) {
-	if apicall.Denied(err) || errors.Is(err, offload.ErrRefused) {
-		s.events.Warn(&workflow.Workflow{ObjectMeta: *meta}, "WriteDenied", fmt.Sprintf("%s: %.1000s", what, err))
+	switch wf := (&workflow.Workflow{ObjectMeta: *meta}); {
+	case errors.Is(err, stored.ErrDatabase): // the cause may name the database's address and user
+		s.events.Warn(wf, "NodesUnavailable", what+": the workflow waits for the database that has its nodes; the controller's log says why")
+	case apicall.Denied(err) || errors.Is(err, offload.ErrRefused):
+		s.events.Warn(wf, "WriteDenied", fmt.Sprintf("%s: %.1000s", what, err))
 	}
 }
 

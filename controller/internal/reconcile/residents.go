@@ -29,7 +29,7 @@ func expandedSize(version *stored.Version) int {
 	if log := version.Offloaded(); log != nil {
 		return log.Size()
 	}
-	return version.CompressedFrom
+	return version.ExpandedSize
 }
 
 // note takes a workflow's size, which is zero once it holds no memory. It says why the workflow must end,

@@ -43,7 +43,7 @@ type Config struct {
 	Namespace func() string
 	// Instance returns the controller's instance ID. The segments of another instance's workflow are left alone.
 	Instance func() string
-	// Resolving reports whether the pod-cleanup queue has yet to read the nodes of a deleted workflow.
+	// Resolving reports whether the nodes of a deleted workflow have yet to be read.
 	Resolving func(types.UID) bool
 	// NamespaceLimit is in bytes. See Excess and Admit.
 	NamespaceLimit int

@@ -4,13 +4,12 @@ package settings
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/internal/config"
@@ -27,6 +26,8 @@ type Flags struct {
 	Engine           platform.Settings
 	// Store is nil if there is no built-in store.
 	Store Store
+	// Check refuses a configuration for what package config cannot know.
+	Check func(*config.Config) error
 }
 
 // Store is what the engine is told of the built-in store.
@@ -47,6 +48,7 @@ type Source struct {
 	stale     atomic.Bool
 	// read is the version of the map that was last read, well or not.
 	read string
+	uid  types.UID
 }
 
 // Warn reports why a config map is not in force.
@@ -61,6 +63,9 @@ func New(flags Flags, log logrus.FieldLogger) *Source {
 
 // Get returns the configuration in force, which must not be changed.
 func (s *Source) Get() *config.Config { return s.current.Load() }
+
+// UID is that of the config map in force. It is for listeners, and whoever has called Load.
+func (s *Source) UID() types.UID { return s.uid }
 
 // Stale reports whether the configuration in force is not what the config map says.
 func (s *Source) Stale() bool { return s.stale.Load() }
@@ -81,6 +86,14 @@ func (s *Source) InstanceSelector() string {
 	return "!" + workflow.LabelInstanceID
 }
 
+// OtherInstances is the opposite of InstanceSelector.
+func (s *Source) OtherInstances() string {
+	if id := s.Get().InstanceID; id != "" {
+		return workflow.LabelInstanceID + "!=" + id
+	}
+	return workflow.LabelInstanceID
+}
+
 // ForEngine puts the flags and the config map together.
 func (s *Source) ForEngine() platform.Settings {
 	current := s.Get()
@@ -91,6 +104,9 @@ func (s *Source) ForEngine() platform.Settings {
 	settings.Defaults = current.WorkflowDefaults
 	settings.TemplateReferencing = current.WorkflowRestrictions.TemplateReferencing
 	settings.FailedPodRestarts = current.FailedPodRestarts
+	if p := current.Persistence; p != nil && p.Archive {
+		settings.Archived, settings.LabelsArchived = p.Selector, true
+	}
 	if store := s.flags.Store; store != nil {
 		settings.StoreURL, settings.StoreCA = store.Endpoint()
 		settings.StoreClaims, settings.StoreSecrets = store.Reserved()
@@ -108,7 +124,7 @@ func (s *Source) Changed() {
 
 // Load makes the first reading. With no good one to fall back on, a bad map stops the start.
 func (s *Source) Load(configMap *corev1.ConfigMap) error {
-	s.read = configMap.ResourceVersion
+	s.read, s.uid = configMap.ResourceVersion, configMap.UID
 	parsed, err := s.parse(configMap)
 	if err != nil {
 		return fmt.Errorf("config map %s: %w", s.flags.ConfigMap, err)
@@ -159,6 +175,7 @@ func (s *Source) reload(configMap *corev1.ConfigMap, warn Warn) {
 		parsed.InstanceID = last.InstanceID
 		parsed.Namespace = last.Namespace
 	}
+	s.uid = configMap.UID
 	s.current.Store(parsed)
 	for _, listener := range s.listeners {
 		listener()
@@ -166,16 +183,14 @@ func (s *Source) reload(configMap *corev1.ConfigMap, warn Warn) {
 	s.log.Info("Reloaded the configuration")
 }
 
-// parse refuses a map that has a blocking key, unless that is waived, and warns of whatever else has no effect.
+// parse warns of whatever has no effect.
 func (s *Source) parse(configMap *corev1.ConfigMap) (*config.Config, error) {
-	parsed, findings, err := config.Parse(configMap.Data)
+	parsed, findings, err := config.Parse(configMap.Data, s.flags.WaivedKeys...)
 	for _, finding := range findings {
-		if finding.Blocking && !slices.Contains(s.flags.WaivedKeys, finding.Key) {
-			err = errors.Join(err, fmt.Errorf("key %q: %s; remove it, or accept that with --waive-config-keys=%[1]s",
-				finding.Key, finding.Reason))
-		} else {
-			s.log.WithField("key", finding.Key).Warn("A setting in the config map has no effect: " + finding.Reason)
-		}
+		s.log.WithField("key", finding.Key).Warn("A setting in the config map has no effect: " + finding.Reason)
+	}
+	if err == nil && s.flags.Check != nil {
+		err = s.flags.Check(parsed)
 	}
 	return parsed, err
 }

@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/tidwall/gjson"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
@@ -33,6 +35,8 @@ type Client struct {
 	Admit func(namespace string, bytes int) error
 	// Loads, if set, is from NewLoadSlots.
 	Loads *fair.Slots
+	// Table, if set, returns the database's table of nodes, or nil.
+	Table func() *NodeTable
 
 	rest     rest.Interface
 	segments offload.Client
@@ -80,9 +84,26 @@ func (c *Client) GetMeta(ctx context.Context, name cache.ObjectName) (*metav1.Ob
 	return &reply.ObjectMeta, nil
 }
 
+// UIDs returns those of the workflows in a namespace that match a label selector, read live.
+func (c *Client) UIDs(ctx context.Context, namespace, labelSelector string) (sets.Set[types.UID], error) {
+	const metadataOnly = runtime.ContentTypeJSON + ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+	uids := sets.New[types.UID]()
+	request := func() *rest.Request {
+		return c.rest.Get().Namespace(namespace).Resource(workflow.Resource).SetHeader("Accept", metadataOnly)
+	}
+	err := apicall.EachItem(ctx, request, metav1.ListOptions{LabelSelector: labelSelector}, func(item json.RawMessage) error {
+		uids.Insert(types.UID(gjson.GetBytes(item, "metadata.uid").Str))
+		return nil
+	})
+	return uids, err
+}
+
 // Update stores a version, provided that the one it was made from is still the
 // current one, and gives it the metadata that the server returns.
 func (c *Client) Update(ctx context.Context, v *Version) error {
+	if err := v.writeRow(ctx); err != nil {
+		return err
+	}
 	refusal := c.flush(ctx, v)
 	if refusal != nil && !errors.Is(refusal, offload.ErrRefused) {
 		return refusal
@@ -110,6 +131,18 @@ func (c *Client) Terminate(ctx context.Context, name cache.ObjectName, uid types
 	return named(c.rest.Patch(types.MergePatchType), name).SetHeader("Accept", apicall.MetadataOnly).Body(patch).Do(ctx).Error()
 }
 
+// PatchMetadata gives that very version of a workflow the finalizers of next, and its labels too.
+// If it has changed or gone, that is no error: an event is on its way.
+func (c *Client) PatchMetadata(ctx context.Context, obj, next *Object) error {
+	type metadata struct {
+		ResourceVersion string            `json:"resourceVersion"`
+		Labels          map[string]string `json:"labels,omitempty"`
+		Finalizers      []string          `json:"finalizers"`
+	}
+	patch, _ := json.Marshal(map[string]metadata{"metadata": {obj.ResourceVersion, next.Labels, next.Finalizers}}) // plain data
+	return c.patchVersion(ctx, obj, patch)
+}
+
 // annotationFence is changed to give a workflow a new version.
 const annotationFence = "tiphys.io/fence"
 
@@ -117,6 +150,10 @@ const annotationFence = "tiphys.io/fence"
 func (c *Client) Fence(ctx context.Context, obj *Object) error {
 	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"annotations":{%q:%q}}}`,
 		obj.ResourceVersion, annotationFence, obj.ResourceVersion)
+	return c.patchVersion(ctx, obj, patch)
+}
+
+func (c *Client) patchVersion(ctx context.Context, obj *Object, patch []byte) error {
 	err := named(c.rest.Patch(types.MergePatchType), cache.MetaObjectToName(obj)).
 		SetHeader("Accept", apicall.MetadataOnly).Body(patch).Do(ctx).Error()
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
@@ -143,22 +180,29 @@ func (c *Client) Delete(ctx context.Context, obj *Object) (bool, error) {
 // maxRequestSize is fixed in the API server. The limit of etcd is lower, unless it has been raised.
 const maxRequestSize = 3 << 20
 
-func write(ctx context.Context, request *rest.Request, kind string, obj *Object) error {
+func (o *Object) encode(kind string) ([]byte, error) {
 	head, err := json.Marshal(&metav1.PartialObjectMetadata{
 		TypeMeta:   metav1.TypeMeta{APIVersion: workflow.GroupVersion.String(), Kind: kind},
-		ObjectMeta: obj.ObjectMeta,
+		ObjectMeta: o.ObjectMeta,
 	})
+	if err != nil {
+		return nil, err
+	}
+	return withField(withField(head, "spec", orEmpty(o.Spec)), "status", orEmpty(o.Status)), nil
+}
+
+func write(ctx context.Context, request *rest.Request, kind string, obj *Object) error {
+	body, err := obj.encode(kind)
 	if err != nil {
 		return err
 	}
-	body := withField(withField(head, "spec", orEmpty(obj.Spec)), "status", orEmpty(obj.Status))
 	if len(body) > maxRequestSize {
 		return fmt.Errorf("%w: the API server would refuse its %d KiB", ErrTooLarge, len(body)>>10)
 	}
 	var reply metav1.PartialObjectMetadata
 	err = request.Param("fieldValidation", metav1.FieldValidationIgnore).
 		SetHeader("Accept", apicall.MetadataOnly).SetHeader("Content-Type", runtime.ContentTypeJSON).
-		Body([]byte(body)).Do(ctx).Into(&reply)
+		Body(body).Do(ctx).Into(&reply)
 	if apicall.TooLarge(err) {
 		return fmt.Errorf("%w: the API server refused its %d KiB", ErrTooLarge, len(body)>>10)
 	}

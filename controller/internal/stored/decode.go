@@ -20,11 +20,15 @@ type Version struct {
 	SpecErr, StatusErr error
 	// UnknownFields are the fields of the spec that mean nothing to Tiphys.
 	UnknownFields validate.Problems
-	// CompressedFrom is the length of the nodes' JSON if they are stored compressed, else 0.
-	CompressedFrom int
+	// ExpandedSize is the length of the nodes' JSON if they are compressed or in a row, else 0.
+	ExpandedSize int
 
-	// maxSize is that of the Client that loaded the version.
+	// maxSize and table are those of the Client that loaded the version. The table is nil unless it takes nodes.
 	maxSize int
+	table   *NodeTable
+	// row is set if the nodes are in the table, and have been loaded. unwrittenRow has them from Next until Update.
+	row          string
+	unwrittenRow []byte
 	// packed is set if we have compressed the nodes.
 	packed packed
 	// log is set if the nodes are offloaded, and have been loaded.
@@ -74,15 +78,25 @@ func (v *Version) decodeStatus() error {
 		if err != nil {
 			return err
 		}
-		v.CompressedFrom = len(nodes)
-		if unknown, err = kjson.UnmarshalStrict(nodes, &status.Nodes, kjson.DisallowUnknownFields); err == nil && len(unknown) > 0 {
-			v.foreignNodes, err = storedjson.FindForeignNodes(nodes, status.Nodes)
-		}
-		if err != nil {
+		if err := v.decodeNodes(nodes); err != nil {
 			return fmt.Errorf("status.compressedNodes: %w", err)
 		}
 	}
 	status.CompressedNodes = ""
+	return status.Expand()
+}
+
+// decodeNodes takes the JSON of nodes that were stored compressed, or in a row.
+func (v *Version) decodeNodes(text []byte) error {
+	status := &v.Workflow.Status
+	status.Nodes, status.CompressedNodes, v.ExpandedSize = nil, "", len(text)
+	unknown, err := kjson.UnmarshalStrict(text, &status.Nodes, kjson.DisallowUnknownFields)
+	if err == nil && len(unknown) > 0 {
+		v.foreignNodes, err = storedjson.FindForeignNodes(text, status.Nodes)
+	}
+	if err != nil {
+		return err
+	}
 	return status.Expand()
 }
 
@@ -94,9 +108,7 @@ func (v *Version) keepForeignStatus() error {
 	nodes := orEmpty(fields["nodes"])
 	delete(fields, "nodes")
 	delete(fields, "compressedNodes")
-	if offload.IsReference(v.Workflow.Status.OffloadNodeStatusVersion) {
-		delete(fields, offload.Field)
-	}
+	delete(fields, offload.Field)
 	var err error
 	if v.foreignStatus, err = json.Marshal(fields); err != nil {
 		return err

@@ -3,7 +3,6 @@ package stored
 import (
 	"bytes"
 	"encoding/json"
-	"maps"
 	"slices"
 
 	"github.com/tiphys-io/tiphys/internal/kube/offload"
@@ -23,7 +22,7 @@ var ErrTooLarge = offload.ErrTooLarge
 func (v *Version) Next(next *workflow.Workflow, spec bool, changed []string) (*Version, error) {
 	out := &Version{
 		Object:   &Object{ObjectMeta: next.ObjectMeta, Spec: v.Object.Spec},
-		Workflow: next, SpecErr: v.SpecErr, UnknownFields: v.UnknownFields, maxSize: v.maxSize,
+		Workflow: next, SpecErr: v.SpecErr, UnknownFields: v.UnknownFields, maxSize: v.maxSize, table: v.table,
 	}
 	var err error
 	if spec {
@@ -39,34 +38,47 @@ func (v *Version) Next(next *workflow.Workflow, spec bool, changed []string) (*V
 		out.Object.Status = head
 		return out, nil
 	}
+	if out.keepRow(v, head, changed) {
+		return out, nil
+	}
+	if v.table != nil {
+		if done, err := out.encodeForTable(v, head, changed); done || err != nil {
+			return out, err
+		}
+	}
+	return out, out.encodeForSegments(v, head, changed)
+}
+
+// encodeForSegments puts the nodes in the workflow if they fit there, and else in a log.
+func (v *Version) encodeForSegments(previous *Version, head json.RawMessage, changed []string) (err error) {
+	nodes := v.Workflow.Status.Nodes
 	var log *offload.Log
-	if v.log != nil {
-		if log, err = v.log.Append(v.Workflow.Status.Nodes, next.Status.Nodes, changed); err != nil {
-			return nil, err
+	if previous.log != nil {
+		if log, err = previous.log.Append(previous.Workflow.Status.Nodes, nodes, changed); err != nil {
+			return err
 		}
 		// Only nodes that have become few, as by a retry, are worth another try at the object itself.
-		if log.Size() >= v.log.Size() || log.Size() > v.maxSize/2 {
-			out.offload(head, log)
-			return out, nil
+		if log.Size() >= previous.log.Size() || log.Size() > v.maxSize/2 {
+			v.offload(head, log)
+			return nil
 		}
 	}
-	if fits, err := out.encodeWhole(v, head, changed); fits || err != nil {
-		return out, err
+	if fits, err := v.encodeWhole(previous, head, changed); fits || err != nil {
+		return err
 	}
 	if log == nil {
-		if log, err = offload.NewLog(next.Status.Nodes, out.foreignNodes); err != nil {
-			return nil, err
+		if log, err = offload.NewLog(nodes, v.foreignNodes); err != nil {
+			return err
 		}
 	}
-	out.offload(head, log)
-	return out, nil
+	v.offload(head, log)
+	return nil
 }
 
 // encodeWhole puts the nodes in the status, compressed if need be, and reports whether the workflow then fits.
 func (v *Version) encodeWhole(previous *Version, head json.RawMessage, changed []string) (fits bool, err error) {
 	before, nodes := previous.Workflow.Status.Nodes, v.Workflow.Status.Nodes
-	v.foreignNodes = maps.Clone(previous.foreignNodes)
-	maps.DeleteFunc(v.foreignNodes, func(id string, _ storedjson.ForeignNode) bool { return nodes[id] == nil })
+	v.foreignNodes = previous.foreignNodesOf(nodes)
 	encoder := newNodeEncoder(v.foreignNodes)
 	room := v.maxSize - metadataSize(v.Object) - len(v.Object.Spec) - len(head)
 	var chunks packed
@@ -94,7 +106,7 @@ func (v *Version) encodeWhole(previous *Version, head json.RawMessage, changed [
 	}
 	compressed := chunks.value()
 	v.Object.Status = withField(head, "compressedNodes", compressed)
-	v.packed, v.CompressedFrom = chunks, chunks.length()
+	v.packed, v.ExpandedSize = chunks, chunks.length()
 	// If it is the spec that is too large, offloading a few nodes would gain nothing.
 	return len(compressed) <= max(room, v.maxSize/8), nil
 }
@@ -115,6 +127,7 @@ func (v *Version) encodeHead(previous *Version) (json.RawMessage, error) {
 	before, after := previous.Workflow.Status, v.Workflow.Status
 	before.Nodes = nil
 	after.Nodes = nil
+	before.OffloadNodeStatusVersion = "" // foreignStatus lacks it
 	if previous.foreignStatus == nil {
 		return json.Marshal(&after)
 	}

@@ -33,3 +33,8 @@ func (c *Client) awaitTurn(ctx context.Context, obj *Object) (done func(), err e
 	}
 	return c.Loads.Acquire(fair.WithFlow(ctx, fair.Flow{Namespace: obj.Namespace, Name: obj.Name}))
 }
+
+// Costly is Large for a version whose nodes have been read, and so may have proved to be few.
+func (v *Version) Costly() bool {
+	return v.log != nil || len(v.Object.Spec)+len(v.Object.Status)+v.ExpandedSize > largeSize
+}

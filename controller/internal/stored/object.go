@@ -75,7 +75,18 @@ func (o *Object) Disposable() bool {
 	return o.Summary != nil && !o.Summary.Unarchived && o.DeletionTimestamp == nil && (o.atRest() || o.Summary.CleanupRefused)
 }
 
-// trim drops what the controller does not use. A completed, idle workflow shrinks to
+// DueForArchive reports whether the workflow awaits a record, and will change no more before that is stored.
+func (o *Object) DueForArchive() bool {
+	switch {
+	case !workflow.AwaitsArchive(o.Meta()):
+		return false
+	case o.DeletionTimestamp == nil:
+		return o.Completed()
+	}
+	return o.atRest() || workflow.IsForceDeleted(o.Meta())
+}
+
+// trim drops what the controller does not use. A completed, idle and archived workflow shrinks to
 // a stub of fixed size, which must never be written back.
 func (o *Object) trim() {
 	o.trimMetadata()
@@ -89,7 +100,7 @@ func (o *Object) trim() {
 		o.Summary = o.summarize()
 	}
 	// A cleanup's pod is made after the end, so if the deletion is forced, only the nodes may know of it yet.
-	if !o.Idle() || o.WantsCleanup() && o.DeletionTimestamp != nil {
+	if !o.Idle() || o.Summary.Unarchived || o.WantsCleanup() && o.DeletionTimestamp != nil {
 		return
 	}
 	var owners []metav1.OwnerReference

@@ -29,29 +29,40 @@ func (c *Client) Load(ctx context.Context, obj *Object, earlier *Version) (*Vers
 	defer done()
 	v := Decode(obj)
 	v.maxSize = c.MaxSize
-	status := &v.Workflow.Status
-	if !offload.IsReference(status.OffloadNodeStatusVersion) {
-		return v, nil
+	if table := c.nodeTable(); table != nil && table.Writes {
+		v.table = table
 	}
-	var known offload.Loaded
-	if earlier != nil {
-		known = offload.Loaded{Log: earlier.log, Nodes: earlier.Workflow.Status.Nodes}
+	switch value := v.Workflow.Status.OffloadNodeStatusVersion; {
+	case offload.IsReference(value):
+		err = c.loadSegments(ctx, v, earlier)
+	case value != "":
+		err = c.loadRow(ctx, v, earlier)
 	}
-	loaded, err := c.segments.Load(ctx, obj.Meta(), status.OffloadNodeStatusVersion, known)
 	if errors.Is(err, offload.ErrDamaged) {
-		v.StatusErr = err
-		*status = workflow.Status{}
-		return v, nil
+		v.Workflow.Status, v.StatusErr, err = workflow.Status{}, err, nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	status.Nodes, status.OffloadNodeStatusVersion = loaded.Nodes, ""
-	v.log, v.foreignNodes, v.CompressedFrom = loaded.Log, loaded.Log.Foreign(), 0
 	return v, nil
 }
 
-// Nodes is Load for the nodes alone. The Log of the result is nil unless they are offloaded.
+func (c *Client) loadSegments(ctx context.Context, v, earlier *Version) error {
+	var known offload.Loaded
+	if earlier != nil {
+		known = offload.Loaded{Log: earlier.log, Nodes: earlier.Workflow.Status.Nodes}
+	}
+	status := &v.Workflow.Status
+	loaded, err := c.segments.Load(ctx, v.Object.Meta(), status.OffloadNodeStatusVersion, known)
+	if err != nil {
+		return err
+	}
+	status.Nodes, status.OffloadNodeStatusVersion = loaded.Nodes, ""
+	v.log, v.foreignNodes, v.ExpandedSize = loaded.Log, loaded.Log.Foreign(), 0
+	return nil
+}
+
+// Nodes is Load for the nodes alone. The Log of the result is nil unless they are in segments.
 // If they can never be read, the error is an UnreadableError.
 func (c *Client) Nodes(ctx context.Context, obj *Object, earlier offload.Loaded) (offload.Loaded, error) {
 	done, err := c.awaitTurn(ctx, obj)
@@ -63,11 +74,16 @@ func (c *Client) Nodes(ctx context.Context, obj *Object, earlier offload.Loaded)
 	if err := v.decodeStatus(); err != nil {
 		return offload.Loaded{}, UnreadableError{err}
 	}
-	status := &v.Workflow.Status
-	if !offload.IsReference(status.OffloadNodeStatusVersion) {
-		return offload.Loaded{Nodes: status.Nodes}, nil
+	var loaded offload.Loaded
+	switch value := v.Workflow.Status.OffloadNodeStatusVersion; {
+	case offload.IsReference(value):
+		loaded, err = c.segments.Load(ctx, obj.Meta(), value, earlier)
+	case value != "":
+		err = c.loadRow(ctx, v, nil)
+		fallthrough
+	default:
+		loaded.Nodes = v.Workflow.Status.Nodes
 	}
-	loaded, err := c.segments.Load(ctx, obj.Meta(), status.OffloadNodeStatusVersion, earlier)
 	if errors.Is(err, offload.ErrDamaged) {
 		err = UnreadableError{err}
 	}
@@ -77,8 +93,11 @@ func (c *Client) Nodes(ctx context.Context, obj *Object, earlier offload.Loaded)
 // UnreadableError is why no later try will read a version's nodes.
 type UnreadableError struct{ error }
 
-// Offloaded returns the log of the nodes, or nil if they are in the workflow itself.
+// Offloaded returns the log of the nodes, or nil if they are not in segments.
 func (v *Version) Offloaded() *offload.Log { return v.log }
+
+// InRow reports whether the nodes are in the database.
+func (v *Version) InRow() bool { return v.row != "" }
 
 // unwritten is what Update needs to move a log's tail into segments.
 type unwritten struct {
@@ -96,7 +115,7 @@ func (v *Version) offload(head json.RawMessage, log *offload.Log) {
 		pending.whole.Object = new(*v.Object)
 	}
 	v.log, v.unwritten = log, pending
-	v.packed, v.foreignNodes, v.CompressedFrom = nil, log.Foreign(), 0
+	v.packed, v.foreignNodes, v.ExpandedSize = nil, log.Foreign(), 0
 	v.Object.Status = withField(head, offload.Field, []byte(`"`+log.Reference()+`"`))
 }
 

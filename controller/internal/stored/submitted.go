@@ -30,7 +30,7 @@ func (v *Version) Unstarted() (*Version, error) {
 		}
 		return node.Phase != workflow.Skipped || node.Type != workflow.NodeSkipped
 	})
-	ours := []string{workflow.OnDeleteFinalizer, workflow.ShutdownFinalizer, workflow.ArtifactGCFinalizer}
+	ours := []string{workflow.OnDeleteFinalizer, workflow.ShutdownFinalizer, workflow.ArtifactGCFinalizer, workflow.ArchiveFinalizer}
 	wf.Finalizers = v.Object.WithoutFinalizers(ours...).Finalizers
 	known := *v
 	known.foreignStatus, known.foreignNodes = nil, nil

@@ -11,11 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/workflow"
 )
-
-// labelArchiving is "Pending" on a workflow that Argo's controller has yet to copy to its database.
-const labelArchiving = "workflows.argoproj.io/workflow-archiving-status"
 
 // Summary is what is kept of a completed workflow's spec and status.
 type Summary struct {
@@ -23,8 +21,10 @@ type Summary struct {
 	StartedAt, FinishedAt time.Time
 	// ExpiresAt is when its ttlStrategy has it deleted, or zero.
 	ExpiresAt time.Time
-	// Unarchived is set if deleting it would lose what Argo meant to archive.
+	// Unarchived is set if deleting it would lose its record.
 	Unarchived bool
+	// Row is the version of the row that has its nodes, if one does.
+	Row string
 	// CleanupRefused is set if it asks for a cleanup on deletion and is to have none, so that no finalizer will come.
 	CleanupRefused bool
 }
@@ -32,7 +32,7 @@ type Summary struct {
 // summarize skips over the nodes without decoding them. What cannot be read counts as absent.
 func (o *Object) summarize() *Summary {
 	text := func(field string) string { return gjson.GetBytes(o.Status, field).Str }
-	s := &Summary{Phase: workflow.Phase(text("phase")), Unarchived: o.Labels[labelArchiving] == "Pending"}
+	s := &Summary{Phase: workflow.Phase(text("phase")), Unarchived: workflow.AwaitsArchive(o.Meta()), Row: strings.Clone(o.Row())}
 	s.StartedAt, _ = time.Parse(time.RFC3339, text("startedAt"))
 	s.FinishedAt, _ = time.Parse(time.RFC3339, text("finishedAt"))
 	ttl, limited := specField[workflow.TTLStrategy](o.effectiveSpec(), "ttlStrategy").After(s.Phase)
@@ -51,7 +51,7 @@ func (o *Object) cleanupRefused() bool {
 	var status workflow.Status
 	_ = json.Unmarshal([]byte(gjson.GetBytes(o.Status, "conditions").Raw), &status.Conditions) // absent, if it cannot be read
 	hasNodes := gjson.GetBytes(o.Status, "nodes.*").Exists() || gjson.GetBytes(o.Status, "compressedNodes").Str != "" ||
-		o.OffloadReference() != ""
+		gjson.GetBytes(o.Status, offload.Field).Str != ""
 	return !hasNodes && o.Annotations[workflow.AnnotationRun] == "" ||
 		status.FindCondition(workflow.ConditionSpecError) != nil || status.FindCondition(workflow.ConditionCleanupFailed) != nil
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/kube/apicall"
 	"github.com/tiphys-io/tiphys/internal/kube/offload"
+	"github.com/tiphys-io/tiphys/internal/store/connect"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -25,6 +26,8 @@ func New(config *rest.Config, namespace string) (*Objects, error) {
 	if err := workflow.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
+	given := connect.Options{Config: config}
+	history := &History{Options: func() (connect.Options, error) { return given, nil }}
 	config = rest.CopyConfig(config)
 	config.GroupVersion = &workflow.GroupVersion
 	config.APIPath = "/apis"
@@ -34,7 +37,7 @@ func New(config *rest.Config, namespace string) (*Objects, error) {
 	if err != nil {
 		return nil, fmt.Errorf("set up the workflow client: %w", err)
 	}
-	nodes := &offloaded{client: offload.Client{API: api}}
+	nodes := &offloaded{client: offload.Client{API: api}, history: history}
 	return &Objects{api: api, namespace: namespace, resource: workflow.Resource, offloaded: nodes}, nil
 }
 

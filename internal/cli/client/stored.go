@@ -24,9 +24,13 @@ type Stored struct {
 	// progress, message, conditions and locks. A field of the wrong type is left empty.
 	Summary *workflow.Workflow
 
-	// reference is set if the nodes are offloaded.
-	reference string
-	from      *Objects
+	// Archived is set for a record in the archive. The workflow may still be live too.
+	Archived bool
+
+	// reference is set if the nodes are offloaded, and summaryOnly if JSON is an entry of a list of records.
+	reference   string
+	summaryOnly bool
+	from        *Objects
 }
 
 func (c *Objects) parseStored(data []byte) (*Stored, error) {
@@ -52,9 +56,6 @@ func (c *Objects) parseStored(data []byte) (*Stored, error) {
 		return nil, fmt.Errorf("read the server's answer: %w", err)
 	}
 	status := &head.Status
-	if !offload.IsReference(status.Reference) {
-		status.Reference = ""
-	}
 	return &Stored{JSON: data, reference: status.Reference, from: c, Summary: &workflow.Workflow{
 		ObjectMeta: head.Metadata,
 		Spec:       workflow.Spec{Suspend: head.Spec.Suspend, Shutdown: head.Spec.Shutdown},
@@ -114,12 +115,36 @@ type object map[string]json.RawMessage
 // Edited returns the JSON of next, an edit of what Decode returned, with all the fields that our types lack.
 // A large edit of offloaded nodes creates segments, which count once Replace has stored the result.
 func (s *Stored) Edited(ctx context.Context, next *workflow.Workflow) ([]byte, error) {
-	if s.Offloaded() {
-		var err error
-		if next, err = s.offloadEdit(ctx, next); err != nil {
+	if s.Offloaded() && next.ResourceVersion != s.Summary.ResourceVersion { // Decode has returned a later version
+		return nil, s.conflict()
+	}
+	if !s.Offloaded() {
+		manifest, err := s.edited(next)
+		if err != nil || !s.Archived {
+			return manifest, err
+		}
+		return s.Fit(ctx, manifest, next)
+	}
+	whole, loaded, err := s.load(ctx)
+	switch {
+	case errors.Is(err, offload.ErrOutdated):
+		return nil, s.conflict()
+	case err != nil:
+		return nil, err
+	case s.inSegments():
+		if next, err = s.offloadEdit(ctx, loaded, next); err != nil {
 			return nil, err
 		}
+		return s.edited(next)
 	}
+	manifest, err := whole.edited(next)
+	if err != nil {
+		return nil, err
+	}
+	return s.Fit(ctx, manifest, next)
+}
+
+func (s *Stored) edited(next *workflow.Workflow) ([]byte, error) {
 	return s.rebase(next, func(whole object) error {
 		return editStatus(whole, func(status object) error {
 			var compressed string
@@ -174,6 +199,24 @@ func (s *Stored) rebase(next *workflow.Workflow, prepare func(object) error) ([]
 			delete(status, "nodes")
 			return err
 		})
+	})
+}
+
+// WithLabels returns a manifest with other labels.
+func WithLabels(manifest json.RawMessage, edit func(labels *map[string]string)) (json.RawMessage, error) {
+	return editObject(manifest, func(whole object) (err error) {
+		whole["metadata"], err = editObject(whole["metadata"], func(metadata object) (err error) {
+			var labels map[string]string
+			if given := metadata["labels"]; given != nil {
+				if err := json.Unmarshal(given, &labels); err != nil {
+					return fmt.Errorf("metadata.labels: %w", err)
+				}
+			}
+			edit(&labels)
+			metadata["labels"], err = json.Marshal(labels)
+			return err
+		})
+		return err
 	})
 }
 

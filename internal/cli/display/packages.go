@@ -5,6 +5,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
@@ -51,8 +52,9 @@ func Package(p storeapi.Package) []string {
 	return alignClean(slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" }))
 }
 
-// Meter counts the bytes that are written to it, and on a terminal shows how far a transfer is.
+// Meter counts the bytes that are written to it, and on a terminal shows how far a transfer is. It is safe for concurrent use.
 type Meter struct {
+	mu           sync.Mutex
 	console      *Console
 	label        string
 	now          func() time.Time
@@ -67,6 +69,8 @@ func NewMeter(out io.Writer, label string, total int64, now func() time.Time) *M
 }
 
 func (m *Meter) Write(p []byte) (int, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	m.done += int64(len(p))
 	if now := m.now(); now.Sub(m.shown) >= meterInterval {
 		m.shown = now
@@ -78,6 +82,13 @@ func (m *Meter) Write(p []byte) (int, error) {
 		m.console.SetStatus(fmt.Sprintf("%s: %s, %s/s", m.label, amount, storeapi.FormatSize(rate)))
 	}
 	return len(p), nil
+}
+
+// Bytes returns how many there have been.
+func (m *Meter) Bytes() int64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.done
 }
 
 // Close removes the line.

@@ -108,7 +108,7 @@ func age(created, now time.Time) string {
 
 // Header returns a workflow's state, what it waits for and the remedies.
 // The flags are added to each command that it suggests.
-func Header(wf *workflow.Workflow, now time.Time, flags string) []string {
+func Header(wf *workflow.Workflow, archived bool, now time.Time, flags string) []string {
 	var rows [][]string
 	add := func(label, value string) {
 		if value != "" {
@@ -118,12 +118,18 @@ func Header(wf *workflow.Workflow, now time.Time, flags string) []string {
 	add("NAME", wf.Name)
 	add("NAMESPACE", wf.Namespace)
 	add("STATUS", State(wf))
+	if archived {
+		add("ARCHIVED", string(wf.UID))
+	}
 	add("SUSPENDED", strconv.FormatBool(wf.IsSuspended()))
 	add("REASON", wf.SuspendReason())
 	add("PROGRESS", wf.Status.Progress)
 	add("AGE", age(wf.CreationTimestamp.Time, now))
 	add("DURATION", Elapsed(wf.Status.StartedAt, wf.Status.FinishedAt, now))
 	add("FROM", origin(wf))
+	for _, row := range people(wf) {
+		add(row[0], row[1])
+	}
 	add("MESSAGE", message(wf))
 	addAll := func(label string, parameters []workflow.Parameter) {
 		for _, p := range parameters {

@@ -112,7 +112,7 @@ func (d *Document) WorkflowDefaults() (*workflow.Workflow, Problems) {
 	if configMap == nil {
 		return nil, nil // If there is a document, Companion says what is wrong with it.
 	}
-	settings, _, err := config.Parse(configMap.Data)
+	settings, _, err := config.Parse(configMap.Data, config.DatabaseKeys...)
 	if err != nil {
 		return nil, Problems{d.Problem("data", "the controller would not start: %v", err)}
 	}

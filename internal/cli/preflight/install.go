@@ -29,14 +29,14 @@ var (
 		"executor-plugins":                "there are no executor plugins",
 		"workflow-level-executor-plugins": "there are no executor plugins",
 		"gloglevel":                       "--loglevel covers all logging",
-		"workflow-archive-workers":        "there is no SQL archive",
+		"workflow-archive-workers":        "--pod-cleanup-workers sets the workers of every background queue",
 	}
 )
 
 // carriedVariables mean the same to Tiphys. ignoredVariables says what differs without some of the others.
 var (
 	carriedVariables = []string{
-		"TRANSIENT_ERROR_PATTERN", "TZ", "ARGO_PPROF",
+		"TRANSIENT_ERROR_PATTERN", "TZ", "ARGO_PPROF", "ALWAYS_OFFLOAD_NODE_STATUS",
 		"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy",
 	}
 	ignoredVariables = map[string]string{
@@ -47,6 +47,8 @@ var (
 		"ARGO_POD_STATUS_CAPTURE_FINALIZER":    "every pod has the finalizer",
 		"ARGO_REMOVE_PVC_PROTECTION_FINALIZER": "it always removes that finalizer from a workflow's own claims",
 		"WORKFLOW_USER_OVERRIDE_ALLOWLIST":     "under workflowRestrictions a workflow may set only the usual fields",
+		"ARCHIVED_WORKFLOW_GC_PERIOD":          "it removes expired records at least once a minute",
+		"OFFLOAD_NODE_STATUS_TTL":              "it deletes a row of nodes once no version of the workflow can name it",
 		"CACHE_GC_PERIOD":                      "memoization caches are not collected",
 	}
 )

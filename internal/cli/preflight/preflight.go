@@ -152,7 +152,7 @@ func (s *checker) check(d *manifestfile.Document) {
 	switch wf := verdict.Workflow; {
 	case wf == nil:
 	case status != nil:
-		problems = append(problems, takeoverProblems(d, wf, status)...)
+		problems = append(problems, s.takeoverProblems(d, wf, status)...)
 	case restriction != "" && wf.Spec.WorkflowTemplateRef == nil:
 		problems = append(problems, d.Problem("",
 			"has no workflowTemplateRef, which workflowRestrictions (%s) requires", restriction))

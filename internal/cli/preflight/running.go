@@ -13,10 +13,10 @@ import (
 const nodePlugin workflow.NodeType = "Plugin"
 
 // takeoverProblems returns what keeps a workflow that has started from being taken over now.
-func takeoverProblems(d *manifestfile.Document, wf *workflow.Workflow, status *workflow.Status) (problems manifestfile.Problems) {
-	if value := status.OffloadNodeStatusVersion; value != "" && !offload.IsReference(value) {
+func (s *checker) takeoverProblems(d *manifestfile.Document, wf *workflow.Workflow, status *workflow.Status) (problems manifestfile.Problems) {
+	if value := status.OffloadNodeStatusVersion; value != "" && !offload.IsReference(value) && s.config.Persistence == nil {
 		problems = append(problems, d.Problem("status.offloadNodeStatusVersion",
-			"the nodes are in Argo's database, which Tiphys cannot read; let the workflow finish first"))
+			"the nodes are in a database, and Tiphys would run without the key persistence; let the workflow finish first"))
 	}
 	if pinned := status.ArtifactRepositoryRef; pinned != nil && savesArtifacts(wf, status) {
 		if err := unsupportedRepository(pinned.Repository); err != nil {

@@ -22,7 +22,7 @@ func (s *checker) checkConfig(d *manifestfile.Document) {
 		return
 	}
 	s.configured = len(configMap.Data) > 0
-	parsed, findings, err := config.Parse(configMap.Data)
+	parsed, findings, err := config.Parse(configMap.Data, s.Waived...)
 	if err != nil {
 		s.record(d, manifestfile.Problems{d.Problem("data", "the controller would not start: %v", err)}, nil)
 		return
@@ -31,14 +31,11 @@ func (s *checker) checkConfig(d *manifestfile.Document) {
 	var problems, warnings manifestfile.Problems
 	repositoryFault := unsupportedRepository(parsed.ArtifactRepository)
 	for _, f := range findings {
-		switch field := "data." + f.Key; {
-		case f.Blocking && !slices.Contains(s.Waived, f.Key):
-			problems = append(problems, d.Problem(field,
-				"the controller would not start: %s; remove it, or accept that with --waive-config-keys=%s", f.Reason, f.Key))
-		case repositoryFault != nil && f.Reason == repositoryFault.Error():
-			problems = append(problems, d.Problem(field, "%s", f.Reason))
-		default:
-			warnings = append(warnings, d.Problem(field, "%s", f.Reason))
+		problem := d.Problem("data."+f.Key, "%s", f.Reason)
+		if repositoryFault != nil && f.Reason == repositoryFault.Error() {
+			problems = append(problems, problem)
+		} else {
+			warnings = append(warnings, problem)
 		}
 	}
 	if defaults := parsed.WorkflowDefaults; defaults != nil {

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/tiphys-io/tiphys/internal/cli/download"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/nodename"
 )
@@ -31,8 +32,8 @@ var (
 )
 
 // Read passes each line of a node's log to line. A member of a container set is a node too.
-// The container defaults to the one that runs the step.
-func Read(ctx context.Context, pods corev1client.PodInterface, wf *workflow.Workflow, node *workflow.Node,
+// The container defaults to the one that runs the step. If the pod has gone, a saved copy is read.
+func Read(ctx context.Context, pods corev1client.PodInterface, saved download.Cluster, wf *workflow.Workflow, node *workflow.Node,
 	opts corev1.PodLogOptions, line func(string),
 ) error {
 	if set := wf.Status.Nodes[node.BoundaryID]; node.Type == workflow.NodeContainer && set != nil {
@@ -48,10 +49,16 @@ func Read(ctx context.Context, pods corev1client.PodInterface, wf *workflow.Work
 	switch {
 	case err == nil && InCurrentRun(pod, wf):
 		return ReadPod(ctx, pods, pod, opts, line)
-	case err == nil || apierrors.IsNotFound(err):
+	case err != nil && !apierrors.IsNotFound(err):
+		return err
+	case !node.Phase.Settled():
 		return WhyNoPod(wf, node)
 	}
-	return err
+	opts.Container = cmp.Or(opts.Container, workflow.MainContainer)
+	if _, err := FindSaved(ctx, saved, wf, node).Read(ctx, opts, line); !errors.Is(err, ErrGone) {
+		return err
+	}
+	return WhyNoPod(wf, node)
 }
 
 // RunsPod reports whether a node has, had or will have a pod.

@@ -11,6 +11,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/base/nearmiss"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/nodename"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
 // A Selector matches some steps and everything inside them, including nodes that do not exist yet.
@@ -151,4 +152,11 @@ func SuspendDuration(wf *workflow.Workflow, node *workflow.Node) string {
 func EndsByItself(wf *workflow.Workflow, node *workflow.Node) bool {
 	duration := SuspendDuration(wf, node)
 	return duration != "" && !strings.Contains(duration, "{{")
+}
+
+// HasOwnOutputs is false for a node that only passes on the outputs of those inside it.
+func HasOwnOutputs(node *workflow.Node) bool {
+	isCacheHit := node.Memoization != nil && node.Memoization.Hit
+	isLeaf := node.Type.HasPod() || node.Type == workflow.NodeSuspend || reason.IsReused(node)
+	return node.Outputs != nil && (isLeaf || isCacheHit)
 }

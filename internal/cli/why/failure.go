@@ -104,7 +104,7 @@ func (e *explanation) sayWithLog(ctx context.Context, node *workflow.Node, text 
 		opts.Container = container
 	}
 	var log []string
-	err := steplog.Read(ctx, e.Core.Pods(e.wf.Namespace), e.wf, node, opts, func(line string) { log = append(log, line) })
+	err := steplog.Read(ctx, e.Core.Pods(e.wf.Namespace), e.Saved, e.wf, node, opts, func(line string) { log = append(log, line) })
 	text = strings.TrimRight(text, ". \n")
 	switch {
 	case errors.Is(err, steplog.ErrNoPod), errors.Is(err, steplog.ErrNotStarted):

@@ -17,7 +17,7 @@ func awaitedLock(s *workflow.SynchronizationStatus) string {
 	switch {
 	case s == nil:
 	case s.Mutex != nil && len(s.Mutex.Waiting) > 0:
-		return s.Mutex.Waiting[0].Mutex
+		return s.Awaited(s.Mutex.Waiting[0].Mutex)
 	case s.Semaphore != nil && len(s.Semaphore.Waiting) > 0:
 		return s.Semaphore.Waiting[0].Semaphore
 	}
@@ -50,6 +50,8 @@ func (e *explanation) lock(ctx context.Context, lock, message string) string {
 		return text + ", held by " + list(holders, func(h holder) string { return e.describeHolder(ctx, h) })
 	case err != nil:
 		return text + ", whose holder cannot be looked up: " + err.Error()
+	case parsed.InDatabase():
+		return text + ", which is held or awaited in another cluster; the database's table of lock states says by whom"
 	}
 	return text + ", which is about to change hands or is kept for a workflow ahead in the queue"
 }

@@ -148,7 +148,7 @@ func (e *explanation) locked(ctx context.Context, nodes []*workflow.Node) {
 	byLock := groupBy(nodes, func(n *workflow.Node) string { return n.Synchronization.Waiting })
 	for _, nodes := range byLock[:min(len(byLock), shown)] {
 		e.say(nodes[0], "%s for %s", e.subject(nodes, "waits", "wait"),
-			e.lock(ctx, nodes[0].Synchronization.Waiting, nodes[0].Message))
+			e.lock(ctx, e.wf.Status.Synchronization.Awaited(nodes[0].Synchronization.Waiting), nodes[0].Message))
 	}
 	if len(byLock) > shown {
 		others := slices.Concat(byLock[shown:]...)

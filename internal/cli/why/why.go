@@ -13,6 +13,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/tiphys-io/tiphys/internal/cli/client"
+	"github.com/tiphys-io/tiphys/internal/cli/download"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/nodename"
 	"github.com/tiphys-io/tiphys/workflow/reason"
@@ -25,6 +26,8 @@ const reactionTime = 10 * time.Second
 type Cluster struct {
 	Workflows *client.Objects
 	Core      corev1client.CoreV1Interface
+	// Saved leads to the logs of pods that have gone. It may be zero.
+	Saved download.Cluster
 }
 
 // A Reason is a sentence or two. Its text and its log hold users' text, unescaped.

@@ -3,6 +3,7 @@ package storeapi
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"strings"
 	"time"
 )
 
@@ -19,6 +20,9 @@ func Mark(workflowUID, key string) string {
 	sum := sha256.Sum256([]byte(key))
 	return workflowUID + "/" + hex.EncodeToString(sum[:8])
 }
+
+// MarkedBy reports whether a mark is one of that workflow's.
+func MarkedBy(mark, workflowUID string) bool { return strings.HasPrefix(mark, workflowUID+"/") }
 
 // Deletion describes the files of one artifact that is collected.
 type Deletion struct {

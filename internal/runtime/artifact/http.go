@@ -65,7 +65,7 @@ func (m *Mover) openURL(l *workflow.HTTPArtifact) (*httpFile, error) {
 	if l.Auth != nil {
 		err = w.authenticate(l.Auth, secrets, config)
 	}
-	w.client = &http.Client{Transport: newTransport(config), CheckRedirect: w.checkRedirect}
+	w.client = &http.Client{Transport: m.newTransport(config), CheckRedirect: w.checkRedirect}
 	return w, cmp.Or(secrets.err, err)
 }
 

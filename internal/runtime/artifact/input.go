@@ -20,6 +20,9 @@ type stagedInput struct {
 	dest, stage string
 	// content is the file or directory in the stage that is to become dest.
 	content string
+	// These are the mover's.
+	progress  io.Writer
+	keepModes bool
 }
 
 func newStagedInput(a *workflow.Artifact, dest string) (*stagedInput, error) {
@@ -63,6 +66,13 @@ func formatOf(strategy *workflow.ArchiveStrategy) storeapi.Format {
 	return ""
 }
 
+func (in *stagedInput) counted(r io.Reader) io.Reader {
+	if in.progress == nil {
+		return r
+	}
+	return io.TeeReader(r, in.progress)
+}
+
 // receive takes an artifact that is kept as one file. The artifact's own `archive` says what
 // to do with it, or else the format that it was stored with, or else its first bytes.
 func (in *stagedInput) receive(r io.Reader, stored storeapi.Format) error {
@@ -70,7 +80,7 @@ func (in *stagedInput) receive(r io.Reader, stored storeapi.Format) error {
 	if err != nil {
 		return err
 	}
-	source := &stickyReader{reader: r}
+	source := &stickyReader{reader: in.counted(r)}
 	r = source
 	format := cmp.Or(formatOf(in.artifact.Archive), stored)
 	if format == "" {
@@ -82,7 +92,7 @@ func (in *stagedInput) receive(r io.Reader, stored storeapi.Format) error {
 	}
 	switch format {
 	case storeapi.FormatTar:
-		if err = archive.ExtractTar(r, dir); err == nil {
+		if err = archive.ExtractTar(r, dir); err == nil && !in.keepModes {
 			err = makeEnterable(dir)
 		}
 	case storeapi.FormatZip:
@@ -98,7 +108,7 @@ func (in *stagedInput) receive(r io.Reader, stored storeapi.Format) error {
 	if err == nil {
 		in.content, err = archive.Unwrap(dir)
 	}
-	if err == nil && in.content == dir { // no entry gives it a mode, and under Argo any user may write in it
+	if err == nil && in.content == dir && !in.keepModes { // no entry gives it a mode, and under Argo any user may write in it
 		err = os.Chmod(dir, 0o777)
 	}
 	if err != nil {
@@ -122,7 +132,7 @@ func (in *stagedInput) writePlain(r io.Reader) error {
 	if err := in.write(filepath.Base(in.content), r); err != nil {
 		return err
 	}
-	if in.artifact.Keyed() && !in.artifact.ByURL() {
+	if in.keepModes || in.artifact.Keyed() && !in.artifact.ByURL() {
 		return nil
 	}
 	return os.Chmod(in.content, 0o666)

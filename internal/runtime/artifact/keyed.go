@@ -68,7 +68,9 @@ func (k *keyed) load(ctx context.Context, into *stagedInput) error {
 			if strings.HasSuffix(key, "/") { // some tools mark a directory so
 				return nil
 			}
-			err := k.read(ctx, key, func(r io.Reader) error { return tree.WriteFile(strings.TrimPrefix(key, k.prefix()), r) })
+			err := k.read(ctx, key, func(r io.Reader) error {
+				return tree.WriteFile(strings.TrimPrefix(key, k.prefix()), into.counted(r))
+			})
 			if errors.Is(err, ErrNotFound) {
 				return errors.New("it was deleted while its directory was read")
 			}

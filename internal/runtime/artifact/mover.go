@@ -6,7 +6,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"net"
 	"strings"
 	"time"
 
@@ -17,6 +19,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/runtime/artifact/archive"
 	"github.com/tiphys-io/tiphys/internal/runtime/redact"
+	"github.com/tiphys-io/tiphys/internal/store/client"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -42,6 +45,17 @@ type Mover struct {
 	// Warn, if set, is called with each failure that will be retried. It may be called concurrently.
 	Warn func(error)
 
+	// The fields below are for a mover outside the cluster.
+
+	// Store, if set, stands in for StoreURL and its credentials.
+	Store *client.Client
+	// Dial, if set, makes the connections to S3 and HTTP servers.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// Progress, if set, gets each byte that Load receives. It may be called concurrently.
+	Progress io.Writer
+	// KeepModes opens nothing up to other users, as a step needs whose user is not the loader's.
+	KeepModes bool
+
 	// hidden are the credentials that have been used, which no error may show.
 	hidden redact.Secrets
 }
@@ -55,6 +69,7 @@ func (m *Mover) Load(ctx context.Context, a *workflow.Artifact, dest string) err
 			return err
 		}
 		defer into.discard()
+		into.progress, into.keepModes = m.Progress, m.KeepModes
 		if err := d.load(ctx, into); err != nil {
 			return err
 		}

@@ -111,9 +111,12 @@ func (b retryableBody) Read(p []byte) (int, error) {
 }
 
 // newTransport honours the proxy variables of the environment.
-func newTransport(config *tls.Config) *http.Transport {
+func (m *Mover) newTransport(config *tls.Config) *http.Transport {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.TLSClientConfig = config
+	if m.Dial != nil {
+		transport.DialContext = m.Dial
+	}
 	transport.ResponseHeaderTimeout = 10 * time.Minute
 	transport.MaxIdleConnsPerHost = filesAtOnce
 	return transport

@@ -78,7 +78,7 @@ func (m *Mover) s3Driver(location *workflow.ArtifactLocation) (driver, error) {
 	if secrets.err != nil {
 		return nil, secrets.err
 	}
-	transport := newTransport(config)
+	transport := m.newTransport(config)
 	transport.DisableCompression = true // an object with a Content-Encoding arrives as it was stored
 	b.core, err = minio.NewCore(l.Endpoint, &minio.Options{
 		Creds: creds, Secure: !ptr.Deref(l.Insecure, false), Transport: transport, Region: l.Region, BucketLookup: lookup,

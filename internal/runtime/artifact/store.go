@@ -20,7 +20,7 @@ func (m *Mover) storeDriver(location *workflow.ArtifactLocation) (driver, error)
 	case l.Name != workflow.StoreName:
 		return nil, fmt.Errorf("the artifact plugin %q is not supported: the only one is %q, the built-in store",
 			l.Name, workflow.StoreName)
-	case m.StoreURL == "":
+	case m.StoreURL == "" && m.Store == nil:
 		return nil, errors.New("the controller has no built-in store: install manifests/overlays/store")
 	case l.Key == "":
 		return nil, errors.New("plugin.key is empty")
@@ -29,9 +29,11 @@ func (m *Mover) storeDriver(location *workflow.ArtifactLocation) (driver, error)
 	if err != nil {
 		return nil, fmt.Errorf("plugin.%w", err)
 	}
-	store, err := client.New(client.Options{URL: m.StoreURL, CA: m.StoreCA, Token: client.TokenFile(m.StoreTokenFile)})
-	if err != nil {
-		return nil, err
+	store := m.Store
+	if store == nil {
+		if store, err = client.New(client.Options{URL: m.StoreURL, CA: m.StoreCA, Token: client.TokenFile(m.StoreTokenFile)}); err != nil {
+			return nil, err
+		}
 	}
 	if isPackage {
 		name, subPath, _ := strings.Cut(l.Key, "/")

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -16,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -38,7 +40,46 @@ const (
 )
 
 // Action is what a request would do. Name is a package's, if it is about one.
-type Action struct{ Verb, Resource, Namespace, Name string }
+// An empty Namespace means all.
+type Action struct {
+	Verb, Resource, Namespace, Name string
+	// ofCluster is set if the resource is a real one, in group.
+	ofCluster          bool
+	group, subresource string
+}
+
+// These are the rights to a live workflow that it takes to see the same of an archived one.
+var (
+	ListWorkflows = Action{Verb: "list", Resource: "workflows", ofCluster: true, group: "argoproj.io"}
+	GetWorkflows  = Action{Verb: "get", Resource: "workflows", ofCluster: true, group: "argoproj.io"}
+	GetLogs       = Action{Verb: "get", Resource: "pods", ofCluster: true, subresource: "log"}
+)
+
+// In returns the action in one namespace.
+func (a Action) In(namespace string) Action {
+	a.Namespace = namespace
+	return a
+}
+
+func (a Action) attributes() *authzv1.ResourceAttributes {
+	group := Group
+	if a.ofCluster {
+		group = a.group
+	}
+	return &authzv1.ResourceAttributes{
+		Group: group, Resource: a.Resource, Subresource: a.subresource, Verb: a.Verb, Namespace: a.Namespace, Name: a.Name,
+	}
+}
+
+func (a Action) denial(caller *Caller) error {
+	if !a.ofCluster {
+		return storeapi.Errorf(storeapi.Forbidden, "%s may not %s %s.%s in namespace %s: "+
+			"the cluster roles tiphys-store-reader and tiphys-store-writer have the rights to bind",
+			caller.Name(), a.Verb, a.Resource, Group, a.Namespace)
+	}
+	resource := schema.GroupResource{Group: a.group, Resource: path.Join(a.Resource, a.subresource)}
+	return storeapi.Errorf(storeapi.Forbidden, "%s may not %s %s in namespace %s", caller.Name(), a.Verb, resource, a.Namespace)
+}
 
 // Caller is someone whom Kubernetes knows.
 type Caller struct {
@@ -142,7 +183,8 @@ func (g *Guard) Authorize(ctx context.Context, caller *Caller, action Action) er
 		return storeapi.Errorf(storeapi.Forbidden, "the token of %s reaches only namespace %s, not %s",
 			caller.Name(), caller.home, action.Namespace)
 	}
-	if caller.home != "" && (action.Resource == Artifacts || slices.Contains([]string{"get", "list", "create"}, action.Verb)) {
+	isStepsWork := action.Resource == Artifacts || slices.Contains([]string{"get", "list", "create"}, action.Verb)
+	if caller.home != "" && !action.ofCluster && isStepsWork {
 		return nil
 	}
 	key := struct {
@@ -154,9 +196,7 @@ func (g *Guard) Authorize(ctx context.Context, caller *Caller, action Action) er
 	}
 	spec := authzv1.SubjectAccessReviewSpec{
 		User: caller.Name(), UID: caller.user.UID, Groups: caller.user.Groups, Extra: map[string]authzv1.ExtraValue{},
-		ResourceAttributes: &authzv1.ResourceAttributes{
-			Group: Group, Resource: action.Resource, Verb: action.Verb, Namespace: action.Namespace, Name: action.Name,
-		},
+		ResourceAttributes: action.attributes(),
 	}
 	for name, values := range caller.user.Extra {
 		spec.Extra[name] = authzv1.ExtraValue(values)
@@ -167,9 +207,7 @@ func (g *Guard) Authorize(ctx context.Context, caller *Caller, action Action) er
 		return fmt.Errorf("ask Kubernetes what %s may do: %w", caller.Name(), err)
 	}
 	if !review.Status.Allowed {
-		return storeapi.Errorf(storeapi.Forbidden, "%s may not %s %s.%s in namespace %s: "+
-			"the cluster roles tiphys-store-reader and tiphys-store-writer have the rights to bind",
-			caller.Name(), action.Verb, action.Resource, Group, action.Namespace)
+		return action.denial(caller)
 	}
 	g.allowed.Add(key, true, cacheTTL)
 	return nil

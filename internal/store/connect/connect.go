@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"crypto/x509/pkix"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -32,7 +33,13 @@ import (
 const (
 	DefaultNamespace = "tiphys"
 	serviceName      = "tiphys-store"
+	// archiveName is that of the Service that manifests/components/database installs, which leads to the same port.
+	// The ClusterRoleBinding of that name says where it is, and only the cluster's administrators can write one.
+	archiveName = "tiphys-archive"
 )
+
+// ErrNoService means that the cluster has no store, as far as the caller can tell.
+var ErrNoService = errors.New("the cluster has no Service " + serviceName)
 
 // Options say which store to reach.
 type Options struct {
@@ -41,6 +48,8 @@ type Options struct {
 	Access *storeapi.Access
 	// Namespace is the Service's. It is DefaultNamespace if it is empty.
 	Namespace string
+	// Reading says that the caller only reads, so that the archive's Service will do too.
+	Reading bool
 }
 
 // AccessIn returns the Access that a kubeconfig's cluster gives, or nil. The cluster may be nil.
@@ -79,7 +88,7 @@ func Open(ctx context.Context, options Options) (*Session, error) {
 	var route client.Options
 	if access := options.Access; access != nil {
 		route.URL, route.CA = access.URL, access.CA
-	} else if route, err = cluster.proxy(ctx, cmp.Or(options.Namespace, DefaultNamespace)); err != nil {
+	} else if route, err = cluster.find(ctx, options); err != nil {
 		return nil, err
 	}
 	var token string
@@ -132,12 +141,31 @@ func newCluster(config *rest.Config) (*cluster, error) {
 	return c, err
 }
 
+func (c *cluster) find(ctx context.Context, options Options) (client.Options, error) {
+	if options.Reading {
+		namespace := options.Namespace
+		if namespace == "" {
+			binding, err := c.client.RbacV1().ClusterRoleBindings().Get(ctx, archiveName, metav1.GetOptions{})
+			if err == nil && len(binding.Subjects) > 0 {
+				namespace = binding.Subjects[0].Namespace
+			}
+		}
+		if namespace != "" {
+			if route, err := c.proxy(ctx, namespace, archiveName); !errors.Is(err, ErrNoService) {
+				return route, err
+			}
+		}
+	}
+	return c.proxy(ctx, cmp.Or(options.Namespace, DefaultNamespace), serviceName)
+}
+
 // proxy returns the route through the API server. The Service's port is named after its scheme.
-func (c *cluster) proxy(ctx context.Context, namespace string) (client.Options, error) {
-	service, err := c.client.CoreV1().Services(namespace).Get(ctx, serviceName, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return client.Options{}, fmt.Errorf("the cluster has no Service %s in namespace %s: "+
-			"install manifests/overlays/store, or pass --store-namespace", serviceName, namespace)
+func (c *cluster) proxy(ctx context.Context, namespace, name string) (client.Options, error) {
+	service, err := c.client.CoreV1().Services(namespace).Get(ctx, name, metav1.GetOptions{})
+	// Each Service comes with the right to read it.
+	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		return client.Options{}, fmt.Errorf("%w in namespace %s: install manifests/overlays/store, or pass --store-namespace (%w)",
+			ErrNoService, namespace, err)
 	}
 	if err != nil {
 		return client.Options{}, fmt.Errorf("find the store in namespace %s (--store-namespace): %w", namespace, err)
@@ -149,7 +177,7 @@ func (c *cluster) proxy(ctx context.Context, namespace string) (client.Options, 
 		}
 	}
 	address := c.client.CoreV1().RESTClient().Get().Namespace(namespace).Resource("services").
-		Name(scheme + ":" + serviceName + ":" + scheme).SubResource("proxy").URL()
+		Name(scheme + ":" + name + ":" + scheme).SubResource("proxy").URL()
 	address.RawQuery = ""
 	transport, err := rest.TransportFor(c.config)
 	return client.Options{URL: address.String(), Transport: transport}, err
@@ -169,7 +197,7 @@ func (c *cluster) credential(ctx context.Context) (token string, loggedIn bool, 
 		return *bearer, false, nil
 	}
 	return "", false, fmt.Errorf("log in to the store, "+
-		"which takes the cluster role tiphys-store-login unless your kubeconfig has a token of your own: %w", err)
+		"which takes the cluster role tiphys-store-login or tiphys-archive-login, unless your kubeconfig has a token of your own: %w", err)
 }
 
 func (c *cluster) login(ctx context.Context, token string) error {

@@ -13,11 +13,6 @@ patches:
       kind: Deployment
       name: tiphys-controller
     patch: |-
-      - op: add
-        path: /spec/template/spec/containers/0/ports/-
-        value:
-          name: tiphys-store
-          containerPort: 2747
       # The store reads its own pod, to learn which claim and Secrets no workflow may use.
       - op: add
         path: /spec/template/spec/containers/0/env/-
@@ -26,3 +21,20 @@ patches:
           valueFrom:
             fieldRef:
               fieldPath: metadata.name
+  # This is merged, since components/database has the same port.
+  - target:
+      kind: Deployment
+      name: tiphys-controller
+    patch: |-
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata:
+        name: tiphys-controller
+      spec:
+        template:
+          spec:
+            containers:
+              - name: controller
+                ports:
+                  - name: tiphys-store
+                    containerPort: 2747

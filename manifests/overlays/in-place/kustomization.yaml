@@ -5,6 +5,8 @@ kind: Kustomization
 namespace: argo
 resources:
   - ../../base
+components:
+  - ../../components/database
 patches:
   # Argo lets a workflow take the locks of any namespace, and those that are held must stay held.
   - target:

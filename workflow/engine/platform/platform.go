@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tiphys-io/tiphys/workflow"
@@ -34,10 +35,19 @@ type Settings struct {
 	Limited bool
 	// FailedPodRestarts is how often a step's pod is replaced after its node has failed it before its start.
 	FailedPodRestarts int32
+	// Archived selects the workflows that are to have a record. It is nil if there is no archive.
+	Archived labels.Selector
+	// LabelsArchived says that the archive is one that Argo's server reads.
+	LabelsArchived bool
 	// TransientErrors, if set, matches more messages that retryPolicy OnTransientError covers.
 	TransientErrors *regexp.Regexp
 	// OwnAccount is the controller's service account, if that is known.
 	OwnAccount types.NamespacedName
+}
+
+// Archives reports whether a workflow with these labels is to have a record.
+func (s *Settings) Archives(workflowLabels map[string]string) bool {
+	return s.Archived != nil && s.Archived.Matches(labels.Set(workflowLabels))
 }
 
 // ReferencingSecure also ends a workflow if its template changes. Under any TemplateReferencing it must use workflowTemplateRef.

@@ -24,9 +24,9 @@ const (
 	annotationReport = "tiphys.io/report"
 
 	// The containers that Tiphys adds: the executor's, and the agent's before and after the step.
-	initContainer = "init"
-	loadContainer = "tiphys-load"
-	waitContainer = "wait"
+	initContainer = workflow.InitContainer
+	loadContainer = workflow.LoadContainer
+	waitContainer = workflow.WaitContainer
 )
 
 // Request is all that a step's pod is made from.

@@ -2,16 +2,20 @@ package lookup
 
 import (
 	"context"
+	"encoding/json"
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/lru"
 
+	"github.com/tiphys-io/tiphys/controller/internal/databases"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
+	"github.com/tiphys-io/tiphys/internal/database"
 	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
@@ -23,6 +27,8 @@ const (
 	// baselineLife is how long a baseline serves before a later one is looked for, so that a burst of workflows costs one read.
 	baselineLife = 30 * time.Second
 	maxBaselines = 256
+	// archivePatience is how long the start of a workflow waits for the archive, once in each baselineLife.
+	archivePatience = 250 * time.Millisecond
 )
 
 // originLabels go from the most telling to the least.
@@ -40,13 +46,14 @@ func origins(namespace string, labels map[string]string) (keys []string) {
 // Baselines finds the last workflow that succeeded and was made from the same template or schedule.
 type Baselines struct {
 	workflows cache.Indexer
+	databases *databases.Set
 	// known holds a knownBaseline for each origin.
 	known *lru.Cache
 }
 
 // NewBaselines takes the cache of workflows, with Indexes.
-func NewBaselines(workflows cache.Indexer) *Baselines {
-	return &Baselines{workflows: workflows, known: lru.New(maxBaselines)}
+func NewBaselines(workflows cache.Indexer, databases *databases.Set) *Baselines {
+	return &Baselines{workflows: workflows, databases: databases, known: lru.New(maxBaselines)}
 }
 
 // Indexes returns the index of workflows that Baselines needs.
@@ -98,11 +105,14 @@ func (f *Fetcher) baselineOf(ctx context.Context, origin string) *facts.Baseline
 			last = obj
 		}
 	}
-	if last == nil {
-		return known.Baseline // it outlasts the run that it came from
-	}
-	if last.UID != known.source {
+	switch archive := f.Baselines.databases.Archive(); {
+	case last != nil && last.UID != known.source:
 		known = knownBaseline{Baseline: f.readBaseline(ctx, last), source: last.UID}
+	case last != nil:
+	case archive != nil && archive.Up():
+		known = f.archivedBaseline(ctx, archive, origin, known)
+	default:
+		return known.Baseline // it outlasts the run that it came from
 	}
 	known.checkedAt = f.Input.Now
 	f.Baselines.known.Add(origin, known)
@@ -120,12 +130,43 @@ func (f *Fetcher) readBaseline(ctx context.Context, run *stored.Object) *facts.B
 	if err != nil {
 		f.Log().WithError(err).WithField("baseline", run.Name).Debug("Cannot estimate the durations of nodes")
 	}
-	for _, node := range loaded.Nodes {
-		if seconds := secondsBetween(node.StartedAt.Time, node.FinishedAt.Time); seconds > 0 {
-			lazymap.Set(&baseline.Nodes, strings.TrimPrefix(node.Name, run.Name), seconds)
+	baseline.Nodes = durationsOf(loaded.Nodes, run.Name)
+	return baseline
+}
+
+// archivedBaseline returns the last one that is known, unless the archive has a later at once.
+func (f *Fetcher) archivedBaseline(ctx context.Context, archive *databases.Archive, origin string, known knownBaseline) knownBaseline {
+	ctx, cancel := context.WithTimeout(ctx, archivePatience)
+	defer cancel()
+	namespace, label, _ := strings.Cut(origin, "/")
+	query := database.Query{Namespaces: []string{namespace}, Phases: []string{string(workflow.Succeeded)}, Limit: 1}
+	var entries []database.Entry
+	var err error
+	if query.Labels, err = labels.ParseToRequirements(label); err == nil {
+		entries, err = archive.List(ctx, query)
+	}
+	if err != nil {
+		f.Log().WithError(err).Debug("Cannot estimate the duration from the archive")
+	}
+	if len(entries) == 0 || types.UID(entries[0].UID) == known.source {
+		return known
+	}
+	last := entries[0]
+	baseline := &facts.Baseline{Seconds: secondsBetween(last.StartedAt, last.FinishedAt)}
+	var run workflow.Workflow
+	if record, err := archive.Get(ctx, namespace, last.UID); err == nil && json.Unmarshal(record, &run) == nil && run.Status.Expand() == nil {
+		baseline.Nodes = durationsOf(run.Status.Nodes, run.Name)
+	}
+	return knownBaseline{Baseline: baseline, source: types.UID(last.UID)}
+}
+
+func durationsOf(nodes workflow.Nodes, workflowName string) (seconds map[string]int64) {
+	for _, node := range nodes {
+		if took := secondsBetween(node.StartedAt.Time, node.FinishedAt.Time); took > 0 {
+			lazymap.Set(&seconds, strings.TrimPrefix(node.Name, workflowName), took)
 		}
 	}
-	return baseline
+	return seconds
 }
 
 func secondsBetween(start, end time.Time) int64 {

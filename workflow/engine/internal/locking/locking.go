@@ -41,14 +41,22 @@ func Names(written *workflow.Synchronization, namespace string, scope tmpl.Scope
 		if mutex.Name == "" {
 			return nil, errors.New("synchronization: a mutex has no name")
 		}
-		names = append(names, workflow.MutexName(cmp.Or(mutex.Namespace, namespace), mutex.Name))
+		name := workflow.LockName{Namespace: cmp.Or(mutex.Namespace, namespace), Kind: workflow.LockKindMutex, Name: mutex.Name}
+		if mutex.Database {
+			name.Kind = workflow.LockKindDatabaseMutex
+		}
+		names = append(names, name.String())
 	}
 	for _, semaphore := range locks.AllSemaphores() {
-		ref := semaphore.ConfigMapKeyRef
-		if ref == nil || ref.Name == "" || ref.Key == "" {
-			return nil, errors.New("synchronization: a semaphore needs a configMapKeyRef with a name and a key")
+		home := cmp.Or(semaphore.Namespace, namespace)
+		switch ref, row := semaphore.ConfigMapKeyRef, semaphore.Database; {
+		case ref == nil && row != nil && row.Key != "":
+			names = append(names, workflow.LockName{Namespace: home, Kind: workflow.LockKindDatabase, Name: row.Key}.String())
+		case row == nil && ref != nil && ref.Name != "" && ref.Key != "":
+			names = append(names, workflow.SemaphoreName(home, ref.Name, ref.Key))
+		default:
+			return nil, errors.New("synchronization: a semaphore needs a configMapKeyRef with a name and a key, or else a database key")
 		}
-		names = append(names, workflow.SemaphoreName(cmp.Or(semaphore.Namespace, namespace), ref.Name, ref.Key))
 	}
 	slices.Sort(names)
 	return slices.Compact(names), nil
@@ -132,7 +140,7 @@ func (l *Ledger) Record() {
 		}
 		return status.Phase != workflow.Running
 	})
-	awaited := slices.Sorted(maps.Keys(waiters))
+	awaited := l.awaitedByNodes()
 	if l.queued != nil && *l.queued != "" {
 		awaited = []string{*l.queued}
 	}
@@ -140,6 +148,23 @@ func (l *Ledger) Record() {
 	if jsontext.Encode(next) != jsontext.Encode(status.Synchronization) {
 		l.wf.EditStatus().Synchronization = next
 	}
+}
+
+// awaitedByNodes lists the locks that nodes wait for. A node's status does not say whether one in the database is a mutex.
+func (l *Ledger) awaitedByNodes() []string {
+	awaited := slices.Sorted(maps.Keys(l.wf.Nodes.Count.LockWaiters))
+	var requested map[string]string
+	for _, request := range l.actions.LockRequests {
+		for _, lock := range request.Locks {
+			if workflow.ParseLockName(lock).InDatabase() {
+				lazymap.Set(&requested, workflow.StatusLockName(lock), lock)
+			}
+		}
+	}
+	for i, name := range awaited {
+		awaited[i] = cmp.Or(requested[name], l.wf.Status.Synchronization.Awaited(name))
+	}
+	return awaited
 }
 
 // recordDeadlock names the first step that waits in a circle. The condition stays as it is until every request has an answer.

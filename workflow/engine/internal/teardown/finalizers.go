@@ -82,3 +82,19 @@ func finishDeletion(s *state.State) wait.For {
 	s.After.RemoveFinalizers = !waits.Any()
 	return waits
 }
+
+// AwaitArchive has a workflow that is to be archived wait for that, from its first status until the write that ends it.
+// Whoever stores the record then removes the finalizer.
+func AwaitArchive(s *state.State) {
+	wf := s.Workflow
+	if wf.Stored.Status.Phase.Finished() && wf.Stored.Labels[workflow.LabelCompleted] == "true" {
+		return
+	}
+	wanted := s.Settings.Archives(wf.Labels)
+	if !wf.Deleting() { // else the API server takes no new one
+		wf.SetFinalizer(workflow.ArchiveFinalizer, wanted)
+	}
+	if wanted && s.Settings.LabelsArchived && wf.Status.Phase.Finished() {
+		wf.SetLabel(workflow.LabelArchiving, workflow.ArchivingPending)
+	}
+}

@@ -31,7 +31,7 @@ func (lockLayer) begin(e *execution) error {
 		return err
 	}
 	e.Node.Phase = workflow.Pending
-	e.Node.Synchronization = &workflow.NodeLockStatus{Waiting: locks[0]}
+	e.Node.Synchronization = &workflow.NodeLockStatus{Waiting: workflow.StatusLockName(locks[0])}
 	return nil
 }
 
@@ -119,8 +119,9 @@ func holdersAround(w *Walker, c *call) (holders []string) {
 }
 
 func showWaiting(nodes *graph.Graph, node *workflow.Node, grant facts.Grant) {
-	if node.Synchronization == nil || node.Synchronization.Waiting != grant.Lock {
-		nodes.Update(node.ID, func(node *workflow.Node) { node.Synchronization = &workflow.NodeLockStatus{Waiting: grant.Lock} })
+	lock := workflow.StatusLockName(grant.Lock)
+	if node.Synchronization == nil || node.Synchronization.Waiting != lock {
+		nodes.Update(node.ID, func(node *workflow.Node) { node.Synchronization = &workflow.NodeLockStatus{Waiting: lock} })
 	}
 	nodes.SetPhase(node.ID, workflow.Pending, grant.Message)
 }
