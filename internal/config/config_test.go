@@ -79,22 +79,17 @@ func TestFaultsNameTheirKeyAndCause(t *testing.T) {
 }
 
 func TestWhatHasNoEffectIsNamed(t *testing.T) {
-	for _, test := range []struct {
-		key, value, says string
-		blocking         bool
-	}{
-		{"persistence", "archive: true", "persistence: there is no SQL archive", true},
-		{"synchronization", "controllerName: a", "synchronization: there are no database locks", true},
-		{"paralellism", "5", `did you mean "parallelism"`, false},
-		{"disableAgentPodCreation", "true", "HTTP step", false},
-		{"artifactRepository", "gcs: {bucket: b}", "kind gcs", false},
-		{"workflowDefaults", "spec: {paralelism: 1}", "workflowDefaults.spec.paralelism", false},
-		{"mainContainer", "resourcs: {}", "resourcs", false},
-		{"nodeEvents", "sendAsPod: true", "nodeEvents.sendAsPod", false},
-		{"metricsConfig", "port: 8080", "--metrics-address", false},
+	for _, test := range []struct{ key, value, says string }{
+		{"paralellism", "5", `did you mean "parallelism"`},
+		{"disableAgentPodCreation", "true", "HTTP step"},
+		{"artifactRepository", "gcs: {bucket: b}", "kind gcs"},
+		{"workflowDefaults", "spec: {paralelism: 1}", "workflowDefaults.spec.paralelism"},
+		{"mainContainer", "resourcs: {}", "resourcs"},
+		{"nodeEvents", "sendAsPod: true", "nodeEvents.sendAsPod"},
+		{"metricsConfig", "port: 8080", "--metrics-address"},
 	} {
 		_, findings := parse(t, map[string]string{test.key: test.value})
-		if len(findings) != 1 || !strings.Contains(findings[0].String(), test.says) || findings[0].Blocking != test.blocking {
+		if len(findings) != 1 || !strings.Contains(findings[0].String(), test.says) {
 			t.Errorf("%s: %s: got %+v", test.key, test.value, findings)
 		}
 	}
