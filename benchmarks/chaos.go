@@ -31,11 +31,14 @@ func parseChaosOptions(command string, args []string) (*chaos.Spec, *cluster, er
 		flags.DurationVar(&spec.Churn.Duration, "duration", time.Hour, "how long to keep the load up")
 		flags.Float64Var(&spec.Churn.Rate, "rate", 2.5, "workflows a second")
 	} else {
-		flags.IntVar(&spec.Faults.Workflows, "workflows", 1000, "workflows to spread over the faults")
+		flags.IntVar(&spec.Faults.Workflows, "workflows", 1000, "workflows to spread over the faults of one instance; 0 leaves that phase out")
 		flags.IntVar(&spec.Faults.Kills, "kills", 20, "times to kill the leader")
 		flags.IntVar(&spec.Faults.Rounds, "rounds", 3, "times to inject each other fault")
 		flags.DurationVar(&spec.Faults.Lease, "lease", 6*time.Second,
 			"the controllers' lease, in whole seconds; most faults last about that long")
+		flags.IntVar(&spec.Shared.Workflows, "shared-workflows", 0,
+			"workflows of two instances that share locks and an archive on PostgreSQL; 0 leaves that phase out (default: a third of --workflows)")
+		flags.BoolVar(&spec.Shared.Separate, "separate-databases", false, "give those instances a database each, to see the checks fail")
 	}
 	flags.Uint64Var(&spec.Seed, "seed", 0, "decides the order of the faults and what each pod does (default: random)")
 	flags.DurationVar(&spec.PodTime, "pod-time", 300*time.Millisecond, "how long a pod runs, on average")
@@ -50,6 +53,9 @@ func parseChaosOptions(command string, args []string) (*chaos.Spec, *cluster, er
 	if !flags.Changed("seed") {
 		spec.Seed = uint64(rand.Uint32())
 	}
+	if command == chaosCommand && !flags.Changed("shared-workflows") {
+		spec.Shared.Workflows = max(spec.Faults.Workflows/3, spec.Faults.MinSharedWorkflows())
+	}
 	if flags.NArg() > 0 {
 		return nil, nil, fmt.Errorf("unexpected argument %q", flags.Arg(0))
 	}
@@ -62,10 +68,15 @@ func validateChaos(spec *chaos.Spec) error {
 		return errors.New("--pod-time and --patience must be positive")
 	case churn != nil && (churn.Duration <= 0 || !(churn.Rate*churn.Duration.Seconds() >= 1)):
 		return errors.New("--duration and --rate must be positive, and come to at least one workflow")
-	case churn == nil && min(faults.Workflows, faults.Kills, faults.Rounds) < 1:
-		return errors.New("--workflows, --kills and --rounds must be positive")
-	case churn == nil && faults.Workflows < faults.MinWorkflows():
-		return fmt.Errorf("--workflows must be at least %d, to keep the controllers busy through that many faults",
+	case churn == nil && min(faults.Kills, faults.Rounds) < 1:
+		return errors.New("--kills and --rounds must be positive")
+	case spec.Shared.Workflows != 0 && spec.Shared.Workflows < faults.MinSharedWorkflows():
+		return fmt.Errorf("--shared-workflows must be 0 or at least %d, to keep the locks busy through that many rounds",
+			faults.MinSharedWorkflows())
+	case churn == nil && faults.Workflows == 0 && spec.Shared.Workflows == 0:
+		return errors.New("--workflows and --shared-workflows are both 0")
+	case churn == nil && faults.Workflows != 0 && faults.Workflows < faults.MinWorkflows():
+		return fmt.Errorf("--workflows must be 0 or at least %d, to keep the controllers busy through that many faults",
 			faults.MinWorkflows())
 	case churn == nil && (faults.Lease < minLease || faults.Lease%time.Second != 0):
 		return fmt.Errorf("--lease must be whole seconds, and at least %s", minLease)

@@ -1,6 +1,7 @@
 // Command benchmarks measures Tiphys beside the API server's floor and, given
 // its binary, Argo's controller. As `benchmarks chaos` and `benchmarks churn` it
-// checks Tiphys under faults and for leaks. README.md describes the scenarios and the method.
+// checks Tiphys under faults and for leaks, and as `benchmarks list` it times pages
+// of a large archive. README.md describes the scenarios and the method.
 package main
 
 import (
@@ -43,6 +44,8 @@ func run(ctx context.Context, args []string) error {
 			return serveControlPlane(ctx)
 		case chaosCommand, churnCommand:
 			return runChaos(ctx, args[0], args[1:])
+		case listCommand:
+			return runList(ctx, args[1:])
 		}
 	}
 	opts, err := parseOptions(args)

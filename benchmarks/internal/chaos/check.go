@@ -30,6 +30,19 @@ var invariants = []invariant{onlyOnce, storedFirst, finalizersGo, finishedStays,
 type findings struct {
 	checked    map[invariant]int
 	violations map[invariant][]string
+	// shared counts the signs that two instances used the same locks.
+	shared map[occurrence]int
+}
+
+func newFindings() findings {
+	return findings{checked: map[invariant]int{}, violations: map[invariant][]string{}, shared: map[occurrence]int{}}
+}
+
+func (f findings) require(what invariant, holds bool, format string, args ...any) {
+	f.checked[what]++
+	if !holds {
+		f.violations[what] = append(f.violations[what], fmt.Sprintf(format, args...))
+	}
 }
 
 // checker replays a history in the order in which it was stored.
@@ -46,13 +59,14 @@ type checker struct {
 	pods   map[types.UID]*podState
 	// attempts has the last state of the pod of each node, by workflow.
 	attempts map[string]map[string]*podState
+	// lastUser has the instance of the last pod under each lock.
+	lastUser map[string]string
 }
 
 // check judges a whole history, which ends with every workflow deleted. It reorders the events.
 func check(history []event, plans map[string]plan, deleted map[string]bool) (findings, error) {
 	c := &checker{
-		findings: findings{checked: map[invariant]int{}, violations: map[invariant][]string{}},
-		plans:    plans, deleted: deleted,
+		findings: newFindings(), plans: plans, deleted: deleted, lastUser: map[string]string{},
 		workflows: map[string]*workflowState{}, active: map[string]*workflowState{},
 		pods: map[types.UID]*podState{}, attempts: map[string]map[string]*podState{},
 	}
@@ -74,10 +88,7 @@ func check(history []event, plans map[string]plan, deleted map[string]bool) (fin
 }
 
 func (c *checker) require(what invariant, holds bool, format string, args ...any) {
-	c.checked[what]++
-	if !holds {
-		c.violations[what] = append(c.violations[what], fmt.Sprintf("at version %d, ", c.revision)+fmt.Sprintf(format, args...))
-	}
+	c.findings.require(what, holds, "at version %d, "+format, append([]any{c.revision}, args...)...)
 }
 
 func (c *checker) podChanged(pod *podState) {
@@ -118,13 +129,17 @@ func (c *checker) podCreated(pod *podState) {
 	if lock == "" {
 		return
 	}
-	var inside []string
+	var inside []*podState
+	var names []string
 	for _, other := range c.pods {
 		if otherLock, _ := c.guard(other); otherLock == lock && !other.finished() {
-			inside = append(inside, other.name)
+			inside, names = append(inside, other), append(names, other.name)
 		}
 	}
-	c.require(withinLimits, len(inside) <= limit, "%s allows %d pods, and had %v", lock, limit, inside)
+	c.require(withinLimits, len(inside) <= limit, "%s allows %d pods, and had %v", lock, limit, names)
+	if p.instance != "" {
+		c.countSharing(lock, pod, inside)
+	}
 }
 
 // guard names the limit that a pod runs under, if any.
@@ -186,7 +201,7 @@ func (c *checker) checkHoldings(before, wf *workflowState) {
 		}
 		c.require(withinLimits, len(holders) <= limit, "%s has %d slots, and was held by %v", taken.Lock, limit, holders)
 	}
-	if wf.phase == workflow.Running && before.phase != workflow.Running {
+	if wf.phase == workflow.Running && before.phase != workflow.Running && c.plans[wf.name].instance == "" {
 		running := 0
 		for _, other := range c.active {
 			if other.phase == workflow.Running {
@@ -237,6 +252,9 @@ func (c *checker) end() {
 		wf := cmp.Or(c.workflows[name], &workflowState{})
 		c.require(endsAsIntended, wf.gone || wf.phase.Finished(), "workflow %s is stuck as %q", name, wf.phase)
 		c.require(finalizersGo, wf.gone || !wf.deleting, "workflow %s is still held by %v", name, wf.finalizers)
+		if c.plans[name].instance != "" { // that phase does not wait for pods to go
+			continue
+		}
 		for _, pod := range c.attempts[name] {
 			c.require(finalizersGo, !pod.hasFinalizer, "pod %s still has its finalizer", pod.name)
 			c.require(endsAsIntended, pod.gone || pod.hasFinalizer, "pod %s was never collected", pod.name)

@@ -214,7 +214,7 @@ func TestEachCheckCanFail(t *testing.T) {
 }
 
 func TestAFaultThatNeverHappenedFailsTheRun(t *testing.T) {
-	counted := newTally()
+	counted := newTally(occurrences)
 	for _, what := range occurrences[1:] {
 		counted.add(what, 1)
 	}

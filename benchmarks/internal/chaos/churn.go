@@ -88,7 +88,8 @@ func (w *world) churn(ctx context.Context) (err error) {
 	w.printf("%s at %g workflows a second\n", churn.Duration, churn.Rate)
 	table, growth := flatness(samples)
 	w.printf("\n%s", table)
-	return errors.Join(growth, w.judge(ctx))
+	_, judgeErr := w.judge(ctx)
+	return errors.Join(growth, judgeErr)
 }
 
 // paced calls f for 1 to count, evenly over a time. It catches up after a delay.

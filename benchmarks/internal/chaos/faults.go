@@ -21,7 +21,7 @@ const minShare = 8
 
 // Faults is how much goes wrong.
 type Faults struct {
-	// The Workflows are shared out among the Kills, and as many Rounds of each other episode.
+	// The Workflows are shared out among the Kills, and as many Rounds of each other episode. With none, that phase is left out.
 	Workflows, Kills, Rounds int
 	Lease                    time.Duration
 }
@@ -54,7 +54,7 @@ func (w *world) injectFaults(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	s := &faultRun{world: w, tally: newTally()}
+	s := &faultRun{world: w, tally: newTally(occurrences)}
 	alive, stop := context.WithCancel(ctx)
 	var supervisors sync.WaitGroup
 	defer func() {
@@ -72,7 +72,7 @@ func (w *world) injectFaults(ctx context.Context) (err error) {
 			return err
 		}
 		kubeconfig := filepath.Join(dir, name)
-		r := &replica{proxy: proxy, name: name, command: w.controllerCommand(kubeconfig,
+		r := &replica{proxy: proxy, tally: s.tally, name: name, command: w.controllerCommand(kubeconfig,
 			"--lease-duration", w.spec.Faults.Lease.String(), "--health-address=", "--metrics-address=",
 			"--max-workflow-size", strconv.Itoa(maxWorkflowSize))}
 		s.replicas = append(s.replicas, r)
@@ -90,7 +90,8 @@ func (w *world) injectFaults(ctx context.Context) (err error) {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return errors.Join(faultsErr, w.judge(ctx), s.reportFaults(ctx))
+	_, judgeErr := w.judge(ctx)
+	return errors.Join(faultsErr, judgeErr, s.reportFaults(ctx))
 }
 
 func (s *faultRun) runEpisodes(ctx context.Context) error {

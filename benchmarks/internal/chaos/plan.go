@@ -66,6 +66,21 @@ type plan struct {
 	number int
 	// large is set if its nodes are to be offloaded.
 	large bool
+	// instance, if set, is the one that runs it. Its locks are then in the database.
+	instance string
+	// expires gives it a TTL of 0.
+	expires bool
+}
+
+// The locks that two instances share.
+const sharedSemaphore, sharedMutex = "slots", "the-mutex"
+
+var sharedKinds = []kind{kindSemaphore, kindMutex, kindSemaphore, kindFlaky}
+
+// newSharedPlan gives each kind to each instance in turn.
+func newSharedPlan(number int) plan {
+	kind, instance := sharedKinds[number/len(instances)%len(sharedKinds)], instances[number%len(instances)]
+	return plan{name: fmt.Sprintf("%s-%d-%s", kind, number, instance), kind: kind, number: number, instance: instance, expires: number%3 == 0}
 }
 
 func newPlan(number int) plan {
@@ -74,7 +89,20 @@ func newPlan(number int) plan {
 }
 
 func (p plan) hasCleanup() bool { return p.kind == kindCleanup || p.kind == kindDroppedCleanup }
-func (p plan) mutex() string    { return "mutex-" + strconv.Itoa(p.number/mutexSpan) }
+
+func (p plan) mutex() string {
+	if p.instance != "" {
+		return sharedMutex
+	}
+	return "mutex-" + strconv.Itoa(p.number/mutexSpan)
+}
+
+func (p plan) semaphore() *workflow.Synchronization {
+	if p.instance != "" {
+		return &workflow.Synchronization{Semaphores: []workflow.Semaphore{{Database: &workflow.DatabaseKey{Key: sharedSemaphore}}}}
+	}
+	return rig.Semaphore()
+}
 
 // phase is how the workflow ends if nobody deletes it.
 func (p plan) phase() workflow.Phase {
@@ -133,6 +161,12 @@ func (p plan) workflow(ttl *workflow.TTLStrategy) *workflow.Workflow {
 			PodGC: &workflow.PodGC{Strategy: workflow.PodGCOnPodCompletion, DeleteDelayDuration: "0s"},
 		},
 	}
+	if p.instance != "" {
+		wf.Labels = map[string]string{workflow.LabelInstanceID: p.instance}
+	}
+	if p.expires {
+		wf.Spec.TTLStrategy = &workflow.TTLStrategy{SecondsAfterCompletion: new(int32(0))}
+	}
 	if p.hasCleanup() {
 		wf.Annotations = map[string]string{workflow.AnnotationOnDelete: plain}
 	}
@@ -152,9 +186,9 @@ func (p plan) workflow(ttl *workflow.TTLStrategy) *workflow.Workflow {
 		main.Steps[1] = step(stepDoomed, retried)
 	case kindSemaphore:
 		main.Steps = [][]workflow.Step{first, last}
-		wf.Spec.Synchronization = rig.Semaphore()
+		wf.Spec.Synchronization = p.semaphore()
 	case kindMutex:
-		lock := &workflow.Synchronization{Mutexes: []workflow.Mutex{{Name: p.mutex()}}}
+		lock := &workflow.Synchronization{Mutexes: []workflow.Mutex{{Name: p.mutex(), Database: p.instance != ""}}}
 		templates = append(templates, workflow.Template{Name: guarded, Container: container, Synchronization: lock})
 		main.Steps[1] = step(stepGuarded, guarded)
 	case kindDropped, kindDroppedCleanup:

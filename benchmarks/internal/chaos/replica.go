@@ -11,9 +11,11 @@ import (
 	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
 )
 
-// replica is one controller behind its own proxy. It is started again whenever it ends, as a Deployment's would be.
+// replica is one controller. It is started again whenever it ends, as a Deployment's would be.
 type replica struct {
+	// proxy is nil if the controller reaches the API server directly.
 	*proxy
+	tally   *tally
 	name    string
 	command rig.Command
 	// restartGate is locked to keep the next process from starting.

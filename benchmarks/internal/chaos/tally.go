@@ -23,6 +23,12 @@ const (
 	podsDeletedEarly  occurrence = "pods deleted as they finished, before their release"
 	deletedUnseen     occurrence = "workflows deleted while no controller ran"
 	versionsOffloaded occurrence = "stored versions with nodes in segments"
+
+	holdersKilled   occurrence = "instances killed while they held a slot"
+	databaseCrashes occurrence = "crashes of the database"
+	endedInOutage   occurrence = "workflows that ended while the database was down"
+	semaphoreShared occurrence = "times that pods of both filled the semaphore"
+	mutexPassed     occurrence = "times that the mutex passed to the other instance"
 )
 
 var occurrences = []occurrence{
@@ -30,12 +36,17 @@ var occurrences = []occurrence{
 	watchesDelayed, versionsExpired, relists, podsDeletedEarly, deletedUnseen, versionsOffloaded,
 }
 
+var sharedOccurrences = []occurrence{holdersKilled, databaseCrashes, endedInOutage, semaphoreShared, mutexPassed}
+
 type tally struct {
-	mu     sync.Mutex
-	counts map[occurrence]int
+	expected []occurrence
+	mu       sync.Mutex
+	counts   map[occurrence]int
 }
 
-func newTally() *tally { return &tally{counts: map[occurrence]int{}} }
+func newTally(expected []occurrence) *tally {
+	return &tally{expected: expected, counts: map[occurrence]int{}}
+}
 
 func (t *tally) add(what occurrence, n int) {
 	t.mu.Lock()
@@ -52,7 +63,7 @@ func (t *tally) count(what occurrence) int {
 // table returns an error too for each fault that never happened, since the run then proves nothing about it.
 func (t *tally) table() (table string, err error) {
 	table = fmt.Sprintf("%-52s %8s\n", "Fault", "times")
-	for _, what := range occurrences {
+	for _, what := range t.expected {
 		table += fmt.Sprintf("%-52s %8d\n", what, t.count(what))
 		if t.count(what) == 0 {
 			err = errors.Join(err, fmt.Errorf("there were no %s", what))

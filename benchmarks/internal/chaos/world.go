@@ -1,7 +1,7 @@
 // Package chaos runs real controllers under faults, or under a long steady load, and judges what they did.
 //
 // It owns the workload, the faults and the checks. It knows the controller only as a
-// process, and takes all its evidence from the API server's watch history.
+// process, and takes all its evidence from the API server's watch history and the database's tables.
 package chaos
 
 import (
@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
+	"github.com/tiphys-io/tiphys/internal/testing/dbserver"
 	"github.com/tiphys-io/tiphys/manifests"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -45,6 +46,7 @@ type Spec struct {
 	SaveDir string
 
 	Faults Faults
+	Shared Shared
 	Churn  *Churn
 }
 
@@ -58,12 +60,15 @@ type Verdict struct {
 // world is everything around the controllers: the user, the kubelet, the garbage collector and the observer.
 type world struct {
 	*observer
-	spec   *Spec
-	client *rig.Client
-	fail   func(error)
-	logf   func(format string, args ...any)
-	report strings.Builder
-	ttl    *workflow.TTLStrategy
+	spec    *Spec
+	client  *rig.Client
+	fail    func(error)
+	logf    func(format string, args ...any)
+	report  *strings.Builder
+	ttl     *workflow.TTLStrategy
+	newPlan func(number int) plan
+	// leavesPods ends the run without waiting for pods to go. One whose create was repeated keeps its finalizer for a minute.
+	leavesPods bool
 
 	// userMu guards what the user has submitted and deleted.
 	userMu  sync.Mutex
@@ -73,20 +78,51 @@ type world struct {
 
 // Run carries out a run, and reports its progress line by line.
 func Run(ctx context.Context, spec *Spec, progress func(string)) *Verdict {
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
+	var report strings.Builder
 	start := time.Now()
-	w := &world{observer: newObserver(), spec: spec, fail: fail, plans: map[string]plan{}, deleted: map[string]bool{}}
-	w.logf = func(format string, args ...any) {
+	logf := func(format string, args ...any) {
 		progress(fmt.Sprintf("[%s] ", time.Since(start).Round(time.Second)) + fmt.Sprintf(format, args...))
 	}
-	if err := w.run(ctx); err != nil {
-		return &Verdict{Report: w.report.String(), Error: err.Error()}
+	err := spec.runPhases(ctx, func(phase phase) error {
+		ctx, fail := context.WithCancelCause(ctx)
+		defer fail(nil)
+		w := &world{
+			observer: newObserver(), spec: spec, fail: fail, logf: logf, report: &report,
+			newPlan: newPlan, plans: map[string]plan{}, deleted: map[string]bool{},
+		}
+		return w.run(ctx, phase)
+	})
+	if err != nil {
+		return &Verdict{Report: report.String(), Error: err.Error()}
 	}
-	return &Verdict{Report: w.report.String()}
+	return &Verdict{Report: report.String()}
 }
 
-func (w *world) run(ctx context.Context) (err error) {
+// phase is a part of a run. Each has a world and a namespace of its own.
+type phase func(*world, context.Context) error
+
+func (spec *Spec) runPhases(ctx context.Context, run func(phase) error) (err error) {
+	if spec.Churn != nil {
+		return run((*world).churn)
+	}
+	var server *dbserver.Server
+	if spec.Shared.Workflows > 0 { // It comes first, so that nobody waits for minutes to hear that it is missing.
+		if server, err = dbserver.Start(ctx, dbserver.PostgreSQL); err != nil {
+			return fmt.Errorf("%w\nThe phase with two instances needs PostgreSQL's initdb and postgres. "+
+				`To leave it out: make chaos CHAOS="--shared-workflows 0"`, err)
+		}
+		defer func() { err = errors.Join(err, server.Stop()) }()
+	}
+	if spec.Faults.Workflows > 0 {
+		err = run((*world).injectFaults)
+	}
+	if err != nil || server == nil {
+		return err
+	}
+	return run(func(w *world, ctx context.Context) error { return w.share(ctx, server) })
+}
+
+func (w *world) run(ctx context.Context, phase phase) (err error) {
 	crds, err := manifests.CRDs()
 	if err != nil {
 		return err
@@ -112,10 +148,7 @@ func (w *world) run(ctx context.Context) (err error) {
 		return err
 	}
 	go func() { w.fail(w.collectGarbage(ctx)) }()
-	if w.spec.Churn != nil {
-		return w.churn(ctx)
-	}
-	return w.injectFaults(ctx)
+	return phase(w, ctx)
 }
 
 // controllerCommand has the flags that every run needs. Those of the user come last, and so win.
@@ -143,8 +176,8 @@ func (w *world) await(ctx context.Context, what string, done func() bool) error 
 func (w *world) submit(ctx context.Context, count int) error {
 	return rig.Each(ctx, count, func(ctx context.Context, _ int) error {
 		w.userMu.Lock()
-		p := newPlan(len(w.plans))
-		p.large = w.spec.Churn == nil && p.number%3 == 1
+		p := w.newPlan(len(w.plans))
+		p.large = w.spec.Churn == nil && p.instance == "" && p.number%3 == 1
 		w.plans[p.name] = p
 		w.userMu.Unlock()
 		_, err := w.client.Write(ctx, http.MethodPost, w.client.Path(workflow.Resource), p.workflow(w.ttl))
@@ -212,20 +245,21 @@ func (w *world) collectGarbage(ctx context.Context) error {
 func (w *world) finishAll(ctx context.Context) error {
 	w.logf("waiting for %d workflows to end", w.snapshot().unfinished)
 	submitted := w.submitted()
-	if err := w.settle(ctx, func(c snapshot) bool { return c.idle(submitted) && c.pods == 0 }); err != nil {
+	podsGone := func(left int) bool { return left == 0 || w.leavesPods }
+	if err := w.settle(ctx, func(c snapshot) bool { return c.idle(submitted) && podsGone(c.pods) }); err != nil {
 		return err
 	}
 	names := w.selectWorkflows(func(*workflowState) bool { return true })
 	if err := rig.Each(ctx, len(names), func(ctx context.Context, i int) error { return w.delete(ctx, names[i]) }); err != nil {
 		return err
 	}
-	if err := w.settle(ctx, func(c snapshot) bool { return c.workflows == 0 && c.pods == 0 }); err != nil {
+	if err := w.settle(ctx, func(c snapshot) bool { return c.workflows == 0 && podsGone(c.pods) }); err != nil {
 		return err
 	}
 	// The watches may lag, so a live read decides.
 	if err := w.settle(ctx, func(c snapshot) bool {
 		live, err := w.client.LivePods(ctx)
-		return err == nil && len(live) == 0 && c.pods == 0
+		return err == nil && podsGone(len(live)+c.pods)
 	}); err != nil {
 		return err
 	}
@@ -258,10 +292,10 @@ func (w *world) settle(ctx context.Context, done func(snapshot) bool) error {
 var errStandstill = errors.New("no workflow ended")
 
 // judge empties the namespace, checks the whole history and adds the findings to the report.
-func (w *world) judge(ctx context.Context) error {
+func (w *world) judge(ctx context.Context) (findings, error) {
 	finishErr := w.finishAll(ctx)
 	if finishErr != nil && !errors.Is(finishErr, errStandstill) {
-		return finishErr
+		return findings{}, finishErr
 	}
 	w.mu.Lock()
 	history, pods := slices.Clone(w.history), w.created
@@ -270,12 +304,17 @@ func (w *world) judge(ctx context.Context) error {
 	defer w.userMu.Unlock()
 	found, err := check(history, w.plans, w.deleted)
 	if err != nil {
-		return err
+		return found, err
 	}
 	w.printf("\n%d workflows and %d pods, in %d stored versions, on Kubernetes %s\n",
 		len(w.plans), pods, len(history), w.client.Kubernetes)
+	return found, errors.Join(finishErr, w.printFindings(found, invariants))
+}
+
+// printFindings returns an error for the violations, and for an invariant that was never put to the test.
+func (w *world) printFindings(found findings, invariants []invariant) error {
 	w.printf("\n%-52s %8s %10s\n", "Invariant", "checks", "violations")
-	problems := []error{finishErr}
+	var problems []error
 	for _, what := range invariants {
 		violations := found.violations[what]
 		w.printf("%-52s %8d %10d\n", what, found.checked[what], len(violations))
@@ -289,7 +328,7 @@ func (w *world) judge(ctx context.Context) error {
 	return errors.Join(problems...)
 }
 
-func (w *world) printf(format string, args ...any) { fmt.Fprintf(&w.report, format, args...) }
+func (w *world) printf(format string, args ...any) { fmt.Fprintf(w.report, format, args...) }
 
 // save writes a file, if files were asked for.
 func (w *world) save(name string, content []byte) error {

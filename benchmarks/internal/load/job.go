@@ -65,6 +65,7 @@ type job struct {
 	submitted, podSeen time.Time
 	phase              workflow.Phase
 	created, finished  int
+	marked             bool
 
 	// Only the stand-ins use these. stored is the Workflow's metadata after the last write, which precedes the pods that
 	// cause the next. runningPod is the pod of a job that is to be deleted while it runs.

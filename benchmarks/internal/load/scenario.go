@@ -33,6 +33,8 @@ type Scenario struct {
 
 	// atDefaults runs Tiphys with no tuning.
 	atDefaults bool
+	// archives turns the archive on, in a PostgreSQL of the trial's own.
+	archives bool
 	// restarts is set if the controller is restarted, under a lease.
 	restarts bool
 	// workers, if set, replaces the number of workflow workers.
@@ -48,6 +50,7 @@ var (
 // Scenarios lists every scenario.
 var Scenarios = []Scenario{
 	{Name: "many", DefaultSize: 2000, TuneBy: report.Complete, run: (*trial).many},
+	{Name: "many-archived", DefaultSize: 2000, TuneBy: report.Archived, Only: controllers, archives: true, run: (*trial).manyArchived},
 	{Name: "chain", DefaultSize: 50, TuneBy: report.Complete, run: single(shape{chain: true}), atDefaults: true},
 	{Name: "fanout", DefaultSize: 5000, TuneBy: report.Complete, run: single(shape{})},
 	{Name: "storm", DefaultSize: 1000, TuneBy: report.Behind, run: (*trial).storm},

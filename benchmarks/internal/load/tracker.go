@@ -25,6 +25,8 @@ type batch struct {
 
 	completed                            int
 	created, running, finished, released int
+	// marked counts the workflows that are labelled as archived.
+	marked int
 	// succeeded counts the pods whose phase says so, which a real kubelet reports last of all.
 	succeeded int
 	// latencies has the seconds from submission to completion of each workflow.
@@ -33,6 +35,7 @@ type batch struct {
 
 func (b *batch) anyPod() bool      { return b.created > 0 }
 func (b *batch) allComplete() bool { return b.completed == len(b.jobs) }
+func (b *batch) allMarked() bool   { return b.marked == len(b.jobs) }
 func (b *batch) allRunning() bool  { return b.running >= b.steps }
 func (b *batch) allReleased() bool { return b.released >= b.steps }
 
@@ -146,6 +149,17 @@ func (t *tracker) observePhase(name string, phase workflow.Phase) {
 	}
 	j.phase = phase
 	t.changed.Broadcast()
+}
+
+// observeMarked takes a workflow that is labelled as archived.
+func (t *tracker) observeMarked(name string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if j := t.jobs[name]; j != nil && !j.marked {
+		j.marked = true
+		j.batch.marked++
+		t.changed.Broadcast()
+	}
 }
 
 // stepSucceeded goes by the containers too, for every contestant: a real kubelet reports their end before the pod's.

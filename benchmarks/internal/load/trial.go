@@ -17,6 +17,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/benchmarks/internal/report"
 	"github.com/tiphys-io/tiphys/benchmarks/internal/rig"
+	"github.com/tiphys-io/tiphys/internal/testing/dbserver"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -67,6 +68,9 @@ type trial struct {
 	driver     driver
 	kubelet    *kubelet        // nil if the pods really run
 	controller *rig.Controller // nil for the floor and the ledger
+	// server and database are nil unless the scenario archives.
+	server   *dbserver.Server
+	database *rig.Database
 	// before is the reading that usage is measured from. The warm-up's pods precede it.
 	before        *reading
 	unmeteredPods int
@@ -124,7 +128,14 @@ func (t *trial) run(ctx context.Context) (err error) {
 // start brings up the kubelet and the contestant, which live as long as ctx, and
 // runs one workflow through them so that no trial pays for cold caches.
 func (t *trial) start(ctx, setup context.Context) error {
-	if err := t.client.PrepareNamespace(setup, controllerConfig(t.spec)); err != nil {
+	config := controllerConfig(t.spec)
+	if t.spec.scenario.archives {
+		if err := t.startDatabase(setup); err != nil {
+			return err
+		}
+		config["persistence"] = t.database.Persistence()
+	}
+	if err := t.client.PrepareNamespace(setup, config); err != nil {
 		return err
 	}
 	simulated := t.spec.scenario.simulated()
@@ -141,6 +152,9 @@ func (t *trial) start(ctx, setup context.Context) error {
 	}
 	onWorkflow := func(wf *metav1.PartialObjectMetadata, _ bool) {
 		t.tracker.observePhase(wf.Name, workflow.Phase(wf.Labels[workflow.LabelPhase]))
+		if wf.Labels[workflow.LabelArchiving] == workflow.ArchivingArchived {
+			t.tracker.observeMarked(wf.Name)
+		}
 	}
 	err := rig.Follow(ctx, t.client, t.client.Workflows().Watch, t.tracker.observePod, onWorkflow, t.tracker.fail)
 	if err != nil {
@@ -151,7 +165,7 @@ func (t *trial) start(ctx, setup context.Context) error {
 	if err := t.complete(setup, warmUp); err != nil {
 		return err
 	}
-	return t.tracker.await(setup, warmUp.allReleased)
+	return t.tracker.await(setup, func() bool { return warmUp.allReleased() && (t.database == nil || warmUp.allMarked()) })
 }
 
 func (t *trial) startContestant(ctx, setup context.Context, u user) (err error) {
@@ -220,6 +234,9 @@ func (t *trial) measure(ctx context.Context) (err error) {
 	if err := errors.Join(context.Cause(ctx), t.tracker.verify(live, !t.spec.SkipRelease)); err != nil {
 		return err
 	}
+	if t.database != nil {
+		return t.verifyRecords(ctx)
+	}
 	return t.verifyStored(ctx)
 }
 
@@ -251,7 +268,7 @@ func (t *trial) tearDown(ctx context.Context, err error) error {
 	if t.client != nil {
 		err = errors.Join(err, t.client.Close(ctx))
 	}
-	return err
+	return errors.Join(err, t.stopDatabase())
 }
 
 func (t *trial) set(f report.Figure, value float64) {

@@ -12,6 +12,8 @@ type Figure string
 var (
 	PerStep        = define(row{"perStepSeconds", "time per step", seconds, true})
 	Complete       = define(row{"completeSeconds", "all complete", seconds, true})
+	Archived       = define(row{"archivedSeconds", "all complete and in the archive", seconds, true})
+	MarkedArchived = define(row{"markedArchivedSeconds", "all labelled as archived", seconds, false})
 	Running        = define(row{"runningSeconds", "all running", seconds, true})
 	Listed         = define(row{"listedSeconds", "all listed", seconds, true})
 	Streamed       = define(row{"streamedSeconds", "all streamed", seconds, true})

@@ -99,6 +99,12 @@ func (r *Report) crossRatios(c Case) []string {
 	if text := ratio(r.summarize(c, Argo, Complete), r.summarize(c, Tiphys, Released)); text != "" {
 		lines = append(lines, "argo until complete / tiphys until released: "+text)
 	}
+	plain := Case{Scenario: strings.TrimSuffix(c.Scenario, "-archived"), Size: c.Size}
+	for _, who := range r.entrants(c) {
+		if text := ratio(r.summarize(c, who, Archived), r.summarize(plain, who, Complete)); text != "" && plain != c {
+			lines = append(lines, fmt.Sprintf("%s: until in the archive / until complete in %s: %s", who, plain, text))
+		}
+	}
 	smallest := c
 	for _, other := range r.cases() {
 		if other.Scenario == c.Scenario && other.Size < smallest.Size {

@@ -138,12 +138,12 @@ func (c *Client) PrepareNamespace(ctx context.Context, config map[string]string)
 	if err != nil && !apierrors.IsAlreadyExists(err) && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("create the default service account: %w", err)
 	}
-	return c.createConfigMap(ctx, "workflow-controller-configmap", config)
+	return c.CreateConfigMap(ctx, "workflow-controller-configmap", config)
 }
 
 // CreateSemaphore sets the size of the semaphore that Semaphore refers to.
 func (c *Client) CreateSemaphore(ctx context.Context, slots int) error {
-	return c.createConfigMap(ctx, semaphoreMap, map[string]string{semaphoreKey: strconv.Itoa(slots)})
+	return c.CreateConfigMap(ctx, semaphoreMap, map[string]string{semaphoreKey: strconv.Itoa(slots)})
 }
 
 // Semaphore makes a workflow take a slot of the namespace's one semaphore.
@@ -152,7 +152,8 @@ func Semaphore() *workflow.Synchronization {
 	return &workflow.Synchronization{Semaphores: []workflow.Semaphore{{ConfigMapKeyRef: key}}}
 }
 
-func (c *Client) createConfigMap(ctx context.Context, name string, data map[string]string) error {
+// CreateConfigMap makes one in the namespace.
+func (c *Client) CreateConfigMap(ctx context.Context, name string, data map[string]string) error {
 	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: data}
 	if _, err := c.Core.ConfigMaps(c.Namespace).Create(ctx, configMap, metav1.CreateOptions{}); err != nil {
 		return fmt.Errorf("create the config map %s: %w", name, err)

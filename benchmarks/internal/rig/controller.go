@@ -55,7 +55,7 @@ func StartController(command Command) (*Controller, error) {
 	args := command.Args
 	var err error
 	if command.Probed {
-		if c.health, c.metrics, err = freeAddresses(); err != nil {
+		if c.health, c.metrics, err = FreeAddresses(); err != nil {
 			return nil, err
 		}
 		args = slices.Concat([]string{"--health-address", c.health, "--metrics-address", c.metrics}, args)
@@ -152,8 +152,8 @@ func (c *Controller) WithLog(cause error) error {
 	return fmt.Errorf("%w\nthe controller's log ends:\n%s", cause, strings.TrimSpace(text[max(0, len(text)-logTail):]))
 }
 
-// freeAddresses returns two distinct loopback addresses that were free a moment ago.
-func freeAddresses() (string, string, error) {
+// FreeAddresses returns two distinct loopback addresses that were free a moment ago.
+func FreeAddresses() (string, string, error) {
 	first, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return "", "", err
