@@ -96,7 +96,8 @@ func (f *Fetcher) fetchBaseline(ctx context.Context, wf *workflow.Workflow) bool
 func (f *Fetcher) baselineOf(ctx context.Context, origin string) *facts.Baseline {
 	item, _ := f.Baselines.known.Get(origin)
 	known, _ := item.(knownBaseline)
-	if f.Input.Now.Sub(known.checkedAt) < baselineLife {
+	recent := f.Input.Now.Sub(known.checkedAt) < baselineLife
+	if recent && known.Baseline != nil { // an archive that had none must not hide a run that has succeeded since
 		return known.Baseline
 	}
 	var last *stored.Object
@@ -109,7 +110,7 @@ func (f *Fetcher) baselineOf(ctx context.Context, origin string) *facts.Baseline
 	case last != nil && last.UID != known.source:
 		known = knownBaseline{Baseline: f.readBaseline(ctx, last), source: last.UID}
 	case last != nil:
-	case archive != nil && archive.Up():
+	case !recent && archive != nil && archive.Up():
 		known = f.archivedBaseline(ctx, archive, origin, known)
 	default:
 		return known.Baseline // it outlasts the run that it came from
