@@ -20,9 +20,8 @@ type stagedInput struct {
 	dest, stage string
 	// content is the file or directory in the stage that is to become dest.
 	content string
-	// These are the mover's.
-	progress  io.Writer
-	keepModes bool
+	// progress is the mover's.
+	progress io.Writer
 }
 
 func newStagedInput(a *workflow.Artifact, dest string) (*stagedInput, error) {
@@ -92,7 +91,7 @@ func (in *stagedInput) receive(r io.Reader, stored storeapi.Format) error {
 	}
 	switch format {
 	case storeapi.FormatTar:
-		if err = archive.ExtractTar(r, dir); err == nil && !in.keepModes {
+		if err = archive.ExtractTar(r, dir); err == nil {
 			err = makeEnterable(dir)
 		}
 	case storeapi.FormatZip:
@@ -108,7 +107,7 @@ func (in *stagedInput) receive(r io.Reader, stored storeapi.Format) error {
 	if err == nil {
 		in.content, err = archive.Unwrap(dir)
 	}
-	if err == nil && in.content == dir && !in.keepModes { // no entry gives it a mode, and under Argo any user may write in it
+	if err == nil && in.content == dir { // no entry gives it a mode, and under Argo any user may write in it
 		err = os.Chmod(dir, 0o777)
 	}
 	if err != nil {
@@ -127,12 +126,26 @@ func makeEnterable(top string) error {
 	})
 }
 
+// makePrivate takes the right to write from all but the owner. Steps often run with no umask.
+func makePrivate(top string) error {
+	return filepath.WalkDir(top, func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.Type() == fs.ModeSymlink {
+			return err
+		}
+		info, err := entry.Info()
+		if err != nil {
+			return err
+		}
+		return os.Chmod(name, info.Mode().Perm()&^0o022)
+	})
+}
+
 // writePlain makes the content one file. As under Argo, any user may edit one that came from a URL or from the workflow.
 func (in *stagedInput) writePlain(r io.Reader) error {
 	if err := in.write(filepath.Base(in.content), r); err != nil {
 		return err
 	}
-	if in.keepModes || in.artifact.Keyed() && !in.artifact.ByURL() {
+	if in.artifact.Keyed() && !in.artifact.ByURL() {
 		return nil
 	}
 	return os.Chmod(in.content, 0o666)

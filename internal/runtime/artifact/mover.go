@@ -53,8 +53,8 @@ type Mover struct {
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// Progress, if set, gets each byte that Load receives. It may be called concurrently.
 	Progress io.Writer
-	// KeepModes opens nothing up to other users, as a step needs whose user is not the loader's.
-	KeepModes bool
+	// Private lets no other user change what Load makes, whatever modes an archive has.
+	Private bool
 
 	// hidden are the credentials that have been used, which no error may show.
 	hidden redact.Secrets
@@ -69,8 +69,11 @@ func (m *Mover) Load(ctx context.Context, a *workflow.Artifact, dest string) err
 			return err
 		}
 		defer into.discard()
-		into.progress, into.keepModes = m.Progress, m.KeepModes
-		if err := d.load(ctx, into); err != nil {
+		into.progress = m.Progress
+		if err = d.load(ctx, into); err == nil && m.Private {
+			err = makePrivate(into.content)
+		}
+		if err != nil {
 			return err
 		}
 		return into.place()
