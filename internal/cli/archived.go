@@ -89,6 +89,11 @@ func (f *finder) onlyArchived(name string) (*client.Stored, error) {
 	return stored, explainNoHistory(err)
 }
 
+// hintAt has suggested commands name a record by its UID, unless it was found by its name alone.
+func (b *batch) hintAt(stored *client.Stored, names []string) {
+	b.hints.ByUID = stored.Archived && (b.archive.only || !slices.Contains(names, stored.Summary.Name))
+}
+
 func explainNoHistory(err error) error {
 	if client.NoHistory(err) {
 		return errors.New("found no archive: it comes with manifests/overlays/store, or with the config map's key persistence and " +

@@ -2,7 +2,9 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,6 +19,9 @@ import (
 
 // maxWatches bounds how many workflows are watched at once.
 const maxWatches = 50
+
+// archivePatience is how long a deletion may wait for the archive before that is worth a line.
+const archivePatience = 5 * time.Second
 
 var cascades = map[string]metav1.DeletionPropagation{
 	"background": metav1.DeletePropagationBackground,
@@ -47,7 +52,7 @@ shutdown, its cleanup, or another finalizer. Ctrl-C ends only the wait.`,
 	cmd.Flags().BoolVar(&opts.ignoreNotFound, "ignore-not-found", false, "take a workflow that does not exist as deleted")
 	cmd.Flags().BoolVar(&opts.dryRun, "dry-run", false, "only say which workflows would be deleted")
 	cmd.Flags().BoolVar(&opts.force, "force", false,
-		"give up the cleanup and artifact GC, and kill steps that are shutting down")
+		"give up the cleanup, artifact GC and the wait for the archive, and kill steps that are shutting down")
 	cmd.Flags().StringVar(&opts.cascade, "cascade", "background",
 		"background, or foreground to keep the workflow until what it owns is gone")
 	cmd.Flags().BoolVar(&opts.wait, "wait", true, "return only when the workflows are gone")
@@ -93,40 +98,55 @@ func (o *deleteOptions) remove(b *batch, wf *workflow.Workflow) (terminating *cl
 }
 
 func awaitDeletions(b *batch, terminating []*workflow.Workflow) {
-	workqueue.ParallelizeUntil(b.ctx, maxWatches, len(terminating), func(i int) {
-		wf := terminating[i]
-		var printed progress.Printed
-		report := func(wf *workflow.Workflow) {
-			b.mu.Lock()
-			defer b.mu.Unlock()
-			for _, line := range printed.Replace(deletionStatus(b, wf)) {
-				b.note(wf.Name + ": " + line)
-			}
-		}
-		report(wf)
-		err := b.objects(wf).Follow(b.ctx, &wf.ObjectMeta, func(next *client.Stored) bool {
-			report(next.Summary)
-			return false
-		})
+	workqueue.ParallelizeUntil(b.ctx, maxWatches, len(terminating), func(i int) { awaitDeletion(b, terminating[i]) })
+}
+
+func awaitDeletion(b *batch, wf *workflow.Workflow) {
+	// b.mu guards these.
+	var printed progress.Printed
+	last, slow, over := wf, false, false
+	report := func(change func()) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		if err != nil {
-			b.check(fmt.Errorf("%s: wait for the deletion: %w", wf.Name, err))
+		if change(); over {
 			return
 		}
-		b.print(display.Clean(namePrefix + wf.Name + " deleted"))
+		for _, line := range printed.Replace(deletionStatus(b, last, slow)) {
+			b.note(wf.Name + ": " + line)
+		}
+	}
+	report(func() {})
+	defer time.AfterFunc(archivePatience, func() { report(func() { slow = true }) }).Stop()
+	err := b.objects(wf).Follow(b.ctx, &wf.ObjectMeta, func(next *client.Stored) bool {
+		report(func() { last = next.Summary })
+		return false
 	})
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if over = true; err != nil {
+		b.check(fmt.Errorf("%s: wait for the deletion: %w", wf.Name, err))
+		return
+	}
+	b.print(display.Clean(namePrefix + wf.Name + " deleted"))
 }
 
 // deletionStatus says what a deleted workflow waits for, and once something has failed, the remedies.
-func deletionStatus(b *batch, wf *workflow.Workflow) []string {
+// The wait for its record is routine, so that is left out unless the deletion is slow.
+func deletionStatus(b *batch, wf *workflow.Workflow, slow bool) []string {
 	lines := display.Blockers(wf)
 	if wf.Status.FindCondition(workflow.ConditionCleanupFailed) != nil ||
 		wf.Status.FindCondition(workflow.ConditionDrainFailed) != nil {
 		lines = append(lines, b.hints.Remedies(wf)...)
 	}
-	if len(wf.Finalizers) > 0 && (len(lines) == 0 || !workflow.HasFinalizer(&wf.ObjectMeta)) {
-		lines = append(lines, "waiting for the finalizers "+strings.Join(wf.Finalizers, ", "))
+	others := slices.DeleteFunc(slices.Clone(wf.Finalizers), func(f string) bool { return f == workflow.ArchiveFinalizer })
+	switch {
+	case len(others) > 0 && (len(lines) == 0 || !workflow.HasFinalizer(&wf.ObjectMeta)):
+		lines = append(lines, "waiting for the finalizers "+strings.Join(others, ", "))
+	case len(others) == 0 && len(wf.Finalizers) > 0 && slow:
+		lines = append(lines, "waiting until its record and its steps' logs are in the archive")
+		if !workflow.IsForceDeleted(&wf.ObjectMeta) {
+			lines = append(lines, "To go on without that: "+b.hints.Command("delete --force", wf))
+		}
 	}
 	return lines
 }

@@ -45,6 +45,7 @@ func describe(b *batch, names []string, view display.View) {
 	style := display.StyleFor(b.cmd.OutOrStdout())
 	var gap []string
 	b.each(names, func(stored *client.Stored) {
+		b.hintAt(stored, names)
 		wf, err := stored.Decode(b.ctx)
 		wf = cmp.Or(wf, stored.Summary)
 		outputs, hasArtifacts := display.Outputs(wf, view)

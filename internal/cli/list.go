@@ -35,6 +35,7 @@ func newListCommand() *cobra.Command {
 				return
 			}
 			table.Namespaces = opts.allNamespaces
+			table.Archived = opts.only
 			table.Wide = output == "wide"
 			table.Now = time.Now()
 			b.each(nil, func(stored *client.Stored) {

@@ -51,7 +51,7 @@ Once a pod has gone, its log comes from the history, or from archiveLogs.`,
 		ValidArgsFunction: completeNameAndSteps(&opts.cluster, nil, steps.Names),
 		RunE: opts.cluster.with(func(b *batch, args []string) {
 			b.each(args[:1], func(stored *client.Stored) {
-				r := &logReader{logsOptions: &opts, batch: b, steps: args[1:], seen: map[string]bool{}, sought: map[string]bool{}, containers: map[string]bool{}}
+				r := &logReader{logsOptions: &opts, batch: b, steps: args[1:]}
 				b.checkFor(stored.Summary, r.run(b.decode(stored)))
 			})
 		}),
@@ -127,6 +127,7 @@ func (r *logReader) run(wf *workflow.Workflow) error {
 		return err
 	}
 	r.first = wf
+	r.seen, r.sought, r.containers = map[string]bool{}, map[string]bool{}, map[string]bool{}
 	r.console = display.NewConsole(r.batch.cmd.OutOrStdout(), cancel)
 	defer r.console.Close()
 	r.choose(wf)

@@ -63,7 +63,7 @@ func TestCheckReadsACluster(t *testing.T) {
 	c.store(argoVersion, workflow.Kind, "metadata: {name: theirs, labels: {"+workflow.LabelInstanceID+": other}}, spec: {}")
 	p := c.start("check").exits(1)
 	inOrder(t, p.stdout.String(),
-		"configmap argo/workflow-controller-configmap: error: data.persistence: ",
+		"configmap argo/workflow-controller-configmap: error: data: the controller would not start: key \"persistence\": set exactly one of",
 		"workflowtemplate argo/odd: error: spec.templates: want a list",
 		`cronworkflow argo/nightly: error: spec.workflowSpec.workflowTemplateRef.name: there is no WorkflowTemplate "gone"`,
 		"workflow argo/asking: error: status.nodes.id: the HTTP step")
@@ -102,6 +102,12 @@ func TestReleasePods(t *testing.T) {
 		if got := c.read("held").Finalizers; !slices.Equal(got, step.workflow) {
 			t.Errorf("after %q, the workflow has %q", step.flags, got)
 		}
+	}
+
+	c.store(argoVersion, workflow.Kind, "metadata: {name: unarchived, finalizers: ["+workflow.ArchiveFinalizer+"]}, spec: {}")
+	c.succeeds("release-pods")
+	if got := c.read("unarchived").Finalizers; len(got) > 0 {
+		t.Errorf("with no flag, a workflow that waits for its record keeps %q", got)
 	}
 }
 

@@ -135,6 +135,11 @@ func TestCommandsOnACluster(t *testing.T) {
 		"colours-and-escapes":    coloursAndEscapes,
 		"completion-and-plugin":  completionAndPlugin,
 		"graph-and-ui":           graphAndUI,
+		"archived-run":           archivedRun,
+		"archived-list":          archivedList,
+		"archived-rights":        archivedRights,
+		"copy":                   copyArtifacts,
+		"files-in-a-bucket":      filesInABucket,
 	} {
 		t.Run(namespace, func(t *testing.T) { test(newSite(t, config, kubeconfig, namespace)) })
 	}

@@ -133,11 +133,6 @@ func logsOfSteps(s *site) {
 	}
 	inOrder(s.T, s.fails("logs", "wf", "eachh"), `did you mean "each"?`)
 	inOrder(s.T, s.fails("logs", "wf", "-c", "db"), `no pod has a container "db"`)
-
-	s.create("name: collected", "\n  podGC: {strategy: OnPodCompletion}"+shellSpec("echo lost"))
-	s.await("collected", workflow.Succeeded)
-	eventually(s.T, "the pod is gone", func() bool { return len(s.podsOf("collected")) == 0 })
-	inOrder(s.T, s.fails("logs", "collected"), "pod GC removed", "archiveLogs")
 }
 
 func longLoop(s *site) {

@@ -16,7 +16,7 @@ func TestDirectoryOfTheLastReleaseCarriesOn(t *testing.T) {
 	if output, err := exec.CommandContext(t.Context(), "tar", "-C", dir, "-xzf", "testdata/f392d62/up.tar.gz").CombinedOutput(); err != nil {
 		t.Fatalf("tar: %v\n%s", err, output)
 	}
-	up := command(t, "", "up", "--allow-unconfined", "--dir", dir).start().awaitOutput("\n")
+	up := command(t, "", "up", "--allow-unconfined", "--dir", dir, "--history-ttl", "1s").start().awaitOutput("\n")
 	tiphys := func(args ...string) string {
 		t.Helper()
 		return command(t, "", append(args, "--kubeconfig", filepath.Join(dir, "kubeconfig"))...).start().exits(0).stdout.String()
@@ -32,5 +32,12 @@ func TestDirectoryOfTheLastReleaseCarriesOn(t *testing.T) {
 	log := tiphys("logs", "voyage")
 	inOrder(t, log, "plotting\n")
 	inOrder(t, log, "Argo by Lemnos to Colchis\n")
+
+	// What that release stored stays when the record of its workflow expires.
+	tiphys("delete", "voyage")
+	eventually(t, "the record has expired", func() bool { return tiphys("list", "--archived", "--prefix", "voyage") == "" })
+	if keys := storedKeys(t, filepath.Join(dir, "kubeconfig")); len(keys) != 1 {
+		t.Errorf("the store has %q, want the route", keys)
+	}
 	up.signal(syscall.SIGINT).exits(0)
 }

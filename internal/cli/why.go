@@ -31,6 +31,7 @@ a finalizer, or the step that failed and the end of its output.`,
 			style := display.StyleFor(b.cmd.OutOrStdout())
 			var gap []string
 			b.each(names, func(stored *client.Stored) {
+				b.hintAt(stored, names)
 				wf := b.decode(stored)
 				if len(names) != 1 {
 					gap = append(gap, style.Mark(wf.Status.Phase)+" "+display.Clean(wf.Namespace+"/"+wf.Name))

@@ -179,7 +179,7 @@ func TestWaysOutFitWhatHoldsTheWorkflow(t *testing.T) {
 			ObjectMeta: metav1.ObjectMeta{Name: "wf", DeletionTimestamp: new(metav1.NewTime(epoch)), Finalizers: []string{workflow.OnDeleteFinalizer}},
 			Status:     workflow.Status{Conditions: []workflow.Condition{{Type: held, Status: metav1.ConditionTrue, Message: "why\a"}}},
 		}
-		got := strings.Join(Header(wf, epoch, "-n sea"), "\n")
+		got := strings.Join(Header(wf, false, epoch, "-n sea"), "\n")
 		if !strings.Contains(got, string(held)+`: why\a`) || !strings.Contains(got, c.want) || strings.Contains(got, c.unwanted) {
 			t.Errorf("with %s, want %q and not %q in:\n%s", held, c.want, c.unwanted, got)
 		}

@@ -21,6 +21,8 @@ const maxCellWidth = 80
 type Table struct {
 	// Namespaces adds a first column with the namespace.
 	Namespaces bool
+	// Archived adds the UID, since several runs may have had one name, and leaves out the columns on suspension.
+	Archived bool
 	// Wide adds the duration and what each was made from, and cuts no text.
 	Wide, NoHeaders bool
 	Now             time.Time
@@ -28,41 +30,48 @@ type Table struct {
 	rows [][]string
 }
 
+// A cell is a workflow's text in a column, which a table may not have.
+type cell struct {
+	heading, text string
+	shown         bool
+}
+
 // Add appends a workflow's row.
 func (t *Table) Add(wf *workflow.Workflow) {
-	row := t.columns(wf.Namespace, wf.Name, State(wf), strconv.FormatBool(wf.IsSuspended()), wf.Status.Progress,
-		age(wf.CreationTimestamp.Time, t.Now), Elapsed(wf.Status.StartedAt, wf.Status.FinishedAt, t.Now),
-		origin(wf), wf.SuspendReason(), message(wf))
-	for i := range row {
-		row[i] = strings.ReplaceAll(Clean(row[i]), "\t", " ")
-		if !t.Wide && i > 1 {
-			row[i] = Clip(row[i], maxCellWidth)
+	var headings, row []string
+	for i, c := range []cell{
+		{"NAMESPACE", wf.Namespace, t.Namespaces},
+		{"NAME", wf.Name, true},
+		{"STATUS", State(wf), true},
+		{"SUSPENDED", strconv.FormatBool(wf.IsSuspended()), !t.Archived},
+		{"PROGRESS", wf.Status.Progress, true},
+		{"AGE", age(wf.CreationTimestamp.Time, t.Now), true},
+		{"DURATION", Elapsed(wf.Status.StartedAt, wf.Status.FinishedAt, t.Now), t.Wide},
+		{"FROM", origin(wf), t.Wide},
+		{"UID", string(wf.UID), t.Archived},
+		{"REASON", wf.SuspendReason(), !t.Archived},
+		{"MESSAGE", message(wf), true},
+	} {
+		text := strings.ReplaceAll(Clean(c.text), "\t", " ")
+		if !t.Wide && i > 1 { // a name is never cut
+			text = Clip(text, maxCellWidth)
 		}
+		if c.shown {
+			headings, row = append(headings, c.heading), append(row, text)
+		}
+	}
+	if len(t.rows) == 0 && !t.NoHeaders {
+		t.rows = append(t.rows, headings)
 	}
 	t.rows = append(t.rows, row)
 }
 
-// columns is given a cell for every column, and returns those that the table has.
-func (t *Table) columns(cells ...string) []string {
-	if !t.Wide {
-		cells = slices.Delete(cells, 6, 8)
-	}
-	if !t.Namespaces {
-		cells = cells[1:]
-	}
-	return cells
-}
-
 // Lines returns the headings and the rows, or nothing if there is no row.
 func (t *Table) Lines() []string {
-	switch {
-	case len(t.rows) == 0:
+	if len(t.rows) == 0 {
 		return nil
-	case t.NoHeaders:
-		return align(t.rows)
 	}
-	headings := t.columns("NAMESPACE", "NAME", "STATUS", "SUSPENDED", "PROGRESS", "AGE", "DURATION", "FROM", "REASON", "MESSAGE")
-	return align(append([][]string{headings}, t.rows...))
+	return align(t.rows)
 }
 
 // origin names what a workflow was made from, as submit --from would.

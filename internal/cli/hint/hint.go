@@ -14,7 +14,11 @@ import (
 const maxApprovals = 5
 
 // Hints suggests commands for one cluster. An empty field is left out of them.
-type Hints struct{ Kubeconfig, Context string }
+type Hints struct {
+	Kubeconfig, Context string
+	// ByUID is for an archived workflow, whose name may by now stand for another.
+	ByUID bool
+}
 
 // Remedies returns a line for each thing that a person can do to end a workflow's wait.
 func (h Hints) Remedies(wf *workflow.Workflow) []string { return display.Remedies(wf, h.Flags(wf)) }
@@ -33,7 +37,11 @@ func (h Hints) Flags(wf *workflow.Workflow) string {
 
 // Command returns a command on a workflow.
 func (h Hints) Command(verb string, wf *workflow.Workflow, args ...string) string {
-	words := []string{display.Program(), verb, h.Flags(wf), wf.Name}
+	name := wf.Name
+	if h.ByUID {
+		name = string(wf.UID)
+	}
+	words := []string{display.Program(), verb, h.Flags(wf), name}
 	for _, arg := range args {
 		words = append(words, display.ShellQuote(arg))
 	}

@@ -26,6 +26,8 @@ func TestFindings(t *testing.T) {
 	fresh := func(spec string) string { return object("Workflow", "", spec, "") }
 	running := func(spec, status string) string { return object("Workflow", "", spec, "phase: Running, "+status) }
 	const request = "nodes: {id: {name: w.ask, type: HTTP, phase: Pending}}"
+	const database = "persistence: 'postgresql: {host: db, database: argo, tableName: argo_workflows, " +
+		"userNameSecret: {name: db, key: user}, passwordSecret: {name: db, key: password}}'"
 	const inGCS = "artifactRepositoryRef: {artifactRepository: {gcs: {bucket: b}}}"
 	for name, c := range map[string]struct{ files, want string }{
 		"a sound workflow":         {fresh(sound), ""},
@@ -38,8 +40,9 @@ func TestFindings(t *testing.T) {
 		"an unknown field":         {fresh(sound + ", novel: 1"), "warning: spec.novel: unknown field"},
 		"a template elsewhere":     {fresh(calls), `warning: calls are not followed: there is no WorkflowTemplate "library"`},
 
-		"a blocking key":           {settings("persistence: 'archive: true'"), "error: data.persistence: the controller would not start"},
-		"a waived key":             {settings("synchronization: 'controllerName: c'"), "warning: data.synchronization: there are no database locks"},
+		"a database":               {settings(database), ""},
+		"half a database":          {settings("persistence: 'archive: true'"), `error: data: the controller would not start: key "persistence"`},
+		"a waived key":             {settings("synchronization: 'controllerName: c'"), "warning: data.synchronization: --waive-config-keys names it"},
 		"a bad value":              {settings("parallelism: many"), `error: data: the controller would not start: key "parallelism"`},
 		"the default repository":   {settings("artifactRepository: 'gcs: {bucket: b}'"), "error: data.artifactRepository: an artifact repository of kind gcs"},
 		"a namespace's repository": {configMap("artifact-repositories", "a: 's3: {bucket: b}', b: 'azure: {container: c}'"), "error: data.b: an artifact repository of kind azure"},
@@ -48,6 +51,7 @@ func TestFindings(t *testing.T) {
 		"a restriction":            {settings("workflowRestrictions: 'templateReferencing: Strict'") + fresh(sound), "error: has no workflowTemplateRef"},
 
 		"offloaded nodes":           {running(sound, "offloadNodeStatusVersion: v"), "error: status.offloadNodeStatusVersion"},
+		"ones in the database":      {settings(database) + running(sound, "offloadNodeStatusVersion: v"), ""},
 		"a request with the agent":  {running(sound, request), `error: status.nodes.id: the HTTP step "w.ask" is with Argo's agent`},
 		"a request that has ended":  {running(sound, strings.Replace(request, "Pending", "Succeeded", 1)), ""},
 		"a request of our own":      {object("Workflow", "annotations: {tiphys.io/run: r}", sound, "phase: Running, "+request), ""},

@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
-	"github.com/tiphys-io/tiphys/internal/cli/download"
 	"github.com/tiphys-io/tiphys/internal/cli/steplog"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -180,7 +179,7 @@ func (s *Server) followLog(ctx context.Context, query url.Values, out *stream) e
 	}
 	out.send(start)
 	opts := corev1.PodLogOptions{Container: query.Get("container"), Follow: true, TailLines: new(int64(logTail))}
-	return steplog.Read(ctx, pods, download.Cluster{}, wf, node, opts, func(line string) {
+	return steplog.Read(ctx, pods, s.saved, wf, node, opts, func(line string) {
 		// A progress bar redraws itself after each carriage return. Keep the last, as a terminal would.
 		line = strings.TrimRight(line, "\r")
 		line = line[strings.LastIndexByte(line, '\r')+1:]

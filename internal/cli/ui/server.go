@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tiphys-io/tiphys/internal/cli/client"
+	"github.com/tiphys-io/tiphys/internal/cli/download"
 )
 
 //go:embed page
@@ -31,6 +32,7 @@ type Server struct {
 	cluster, namespace string
 	workflows          *client.Objects
 	core               corev1client.CoreV1Interface
+	saved              download.Cluster
 }
 
 // Listen opens a loopback port, or with 0 a free one, which Serve closes. The namespace is shown first; "" is all of them.
@@ -46,11 +48,15 @@ func Listen(config *rest.Config, namespace string, port int) (*Server, error) {
 	if s.core, err = corev1client.NewForConfig(config); err != nil {
 		return nil, fmt.Errorf("set up the client: %w", err)
 	}
+	s.saved = download.Cluster{Config: config, Core: s.core, History: s.workflows.History()}
 	if s.listener, err = net.Listen("tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port))); err != nil {
 		return nil, err
 	}
 	return s, nil
 }
+
+// History returns the way to the logs of pods that have gone, and to nodes in a database. The caller closes it.
+func (s *Server) History() *client.History { return s.workflows.History() }
 
 // URL returns the address of a workflow in the namespace, or with "" of the list. It holds the
 // token in its fragment, which a browser never sends.

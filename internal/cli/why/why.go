@@ -171,6 +171,7 @@ var finalizers = map[string]string{
 	workflow.OnDeleteFinalizer:   "until its cleanup has succeeded",
 	workflow.ShutdownFinalizer:   "until its steps have shut down",
 	workflow.ArtifactGCFinalizer: "until its artifacts are deleted",
+	workflow.ArchiveFinalizer:    "until its record is in the archive",
 	"foregroundDeletion":         "until the pods and other objects that it owns are gone",
 	"orphan":                     "until the objects that it owns are orphaned",
 }
