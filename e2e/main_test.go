@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/tiphys-io/tiphys/internal/base/logging"
+	"github.com/tiphys-io/tiphys/internal/cli"
 	"github.com/tiphys-io/tiphys/internal/localcluster"
 	"github.com/tiphys-io/tiphys/internal/localcluster/sandbox"
 	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
@@ -20,13 +21,18 @@ import (
 )
 
 var (
-	// config reaches the cluster under test.
-	config *rest.Config
+	// config reaches the cluster under test, and comes from kubeconfigFiles.
+	config          *rest.Config
+	kubeconfigFiles string
 	// storeAccess is the direct way to its store, if the kubeconfig has one.
 	storeAccess *storeapi.Access
 )
 
+// TestMain lets the test binary stand in for tiphys when it is called by that name.
 func TestMain(m *testing.M) {
+	if os.Args[0] == "tiphys" {
+		os.Exit(cli.Main(os.Args[1:]))
+	}
 	run := runEmbedded
 	if kubeconfig() != "" {
 		run = func(m *testing.M) error { return useCluster(m, kubeconfig()) }
@@ -57,7 +63,7 @@ func useCluster(m *testing.M, files string) error {
 	if err != nil {
 		return fmt.Errorf("load %s: %w", files, err)
 	}
-	config.QPS = -1
+	config.QPS, kubeconfigFiles = -1, files
 	m.Run()
 	return nil
 }
@@ -69,7 +75,7 @@ func runEmbedded(m *testing.M) (err error) {
 	}
 	defer func() { err = errors.Join(err, sandbox.RemoveAll(dir)) }()
 	unconfined := os.Getenv("TIPHYS_E2E_UNCONFINED") == "1" || sandbox.Check() != nil
-	local, err := localcluster.Start(context.Background(), localcluster.Options{Dir: dir, Unconfined: unconfined})
+	local, err := localcluster.Start(context.Background(), localcluster.Options{Dir: dir, Unconfined: unconfined, History: true})
 	if err != nil {
 		return err
 	}

@@ -101,7 +101,8 @@ func TestCleanupSeesTheLastValueOfItsSecret(t *testing.T) {
 func TestRemovingTheAnnotationUndoesThePreparation(t *testing.T) {
 	h := start(t)
 	h.submitWithOriginals(quickSpec + h.cleanup("true"))
-	equal(h, "the finalizers", fmt.Sprint(h.awaitEnd(workflow.Succeeded).Finalizers), "[tiphys.io/on-delete]")
+	h.awaitEnd(workflow.Succeeded)
+	equal(h, "the finalizers", fmt.Sprint(h.awaitRecord().Finalizers), "[tiphys.io/on-delete]")
 
 	h.annotate(workflow.AnnotationOnDelete, "")
 	h.awaitState("the finalizer is gone", func(wf *workflow.Workflow) bool { return len(wf.Finalizers) == 0 })
@@ -218,7 +219,7 @@ func TestBadLifecycleValueFailsByNameWithNoFinalizer(t *testing.T) {
 			wf := h.awaitEnd(workflow.Failed)
 
 			h.contains("the message", wf.Status.Message, key)
-			equal(h, "the number of finalizers", len(wf.Finalizers), 0)
+			equal(h, "the number of finalizers", len(h.awaitRecord().Finalizers), 0)
 			equal(h, "the number of pods", len(h.pods()), 0)
 		})
 	}

@@ -133,7 +133,8 @@ func TestWhatOperatorsAreShownMatchesARunningController(t *testing.T) {
 	metrics := listen(t)
 	must(t, metrics.Close())
 	command := exec.CommandContext(t.Context(), os.Args[0], "--kubeconfig", plane.Kubeconfig(), "-n", namespace,
-		"--health-address", "", "--metrics-address", metrics.Addr().String())
+		"--health-address", "", "--metrics-address", metrics.Addr().String(),
+		"--packages-dir", t.TempDir(), "--store-address", "127.0.0.1:0", "--store-url", "https://127.0.0.1") // its history is a database
 	command.Env = []string{asController + "=1"}
 	must(t, command.Start())
 	t.Cleanup(func() { _ = command.Wait() }) // the end of the test's context kills it
