@@ -30,7 +30,7 @@ func TestWaivedKeyIsOnlyWarnedOf(t *testing.T) {
 	w := newWorld(t)
 	w.configure(map[string]string{"persistence": "archive: true"})
 	c := w.start(func(o *Options) { o.WaivedConfigKeys = []string{"persistence"} })
-	c.awaitLog("no SQL archive")
+	c.awaitLog("--waive-config-keys names it")
 }
 
 func TestEditThatCannotApplyIsToldOfUntilItIsMended(t *testing.T) {

@@ -24,6 +24,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane"
 	"github.com/tiphys-io/tiphys/internal/testing/clienttest"
 	"github.com/tiphys-io/tiphys/internal/testing/clustertest"
+	"github.com/tiphys-io/tiphys/internal/testing/dbtest"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -32,7 +33,9 @@ import (
 var sharedPlane *controlplane.ControlPlane
 
 func TestMain(m *testing.M) {
-	os.Exit(clustertest.Main(m, controlplane.Options{DisableGC: true, Logs: containers, Exec: containers}, &sharedPlane))
+	code := clustertest.Main(m, controlplane.Options{DisableGC: true, Logs: containers, Exec: containers}, &sharedPlane)
+	dbtest.Stop()
+	os.Exit(code)
 }
 
 const patience = 25 * time.Second
@@ -254,7 +257,7 @@ func (w *world) prepare(changes ...func(*Options)) *instance {
 	w.must(err)
 	c.elector.RetryPeriod = 200 * time.Millisecond
 	c.createGuard.Window = time.Second
-	c.segments.Grace = 50 * time.Millisecond
+	c.segments.Grace, c.nodeRows.Grace = 50*time.Millisecond, 50*time.Millisecond
 	return c
 }
 

@@ -95,8 +95,7 @@ func TestRefusesMisuseOfFeatures(t *testing.T) {
 		{pod, "podGC: {strategy: OnPodSuccesz}", "spec.podGC.strategy", `did you mean "OnPodSuccess"?`},
 		{pod, "podDisruptionBudget: {minAvailable: 1, maxUnavailable: 1}", "spec.podDisruptionBudget", "keep one"},
 
-		{pod, "synchronization: {mutexes: [{name: m, database: true}]}", "spec.synchronization.mutexes[0].database", NotSupported},
-		{pod + ", synchronization: {semaphores: [{database: {key: k}}]}", "", main + ".synchronization.semaphores[0].database", NotSupported},
+		{pod + ", synchronization: {semaphores: [{database: {}}]}", "", main + ".synchronization.semaphores[0].database.key", "required"},
 		{pod, "executorPlugins: [{}]", "spec.executorPlugins", NotSupported},
 		{writes("path: /f, plugin: {name: other, key: k}"), "", out + ".plugin.name", NotSupported},
 		{reads("path: /f, gcs: {key: k}"), "", in + ".gcs", NotSupported},

@@ -2,7 +2,6 @@ package archive
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,16 +9,12 @@ import (
 
 	"github.com/sirupsen/logrus"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
 
 	"github.com/tiphys-io/tiphys/controller/internal/databases"
 	"github.com/tiphys-io/tiphys/controller/internal/metrics"
-	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/database"
-	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/clientedit"
 )
 
 const (
@@ -90,7 +85,12 @@ func (e *Expiry) expire(ctx context.Context, archive *databases.Archive) (failur
 		if len(batch) == 0 || err != nil {
 			return errors.Join(failure, err)
 		}
-		inUse := e.inUse()
+		inUse := usedByWorkflows(e.Workflows)
+		if e.Store != nil { // else a run shares nothing that goes with its record
+			if err := inUse.addHeirs(ctx, archive, batch); err != nil {
+				return errors.Join(failure, err)
+			}
+		}
 		var uids []string
 		for _, expired := range batch {
 			if inUse.has(expired) {
@@ -115,47 +115,13 @@ func (e *Expiry) expire(ctx context.Context, archive *databases.Archive) (failur
 	}
 }
 
-// runsInUse are those whose records a workflow under way still needs: it continues them, and may read their artifacts.
-type runsInUse struct {
-	uids sets.Set[string]
-	// names are those of the workflows that a memoized resubmit was made from.
-	names sets.Set[cache.ObjectName]
-}
-
-func (r runsInUse) has(expired database.Expired) bool {
-	return r.uids.Has(expired.UID) || r.names.Has(cache.NewObjectName(expired.Namespace, expired.Name))
-}
-
-func (e *Expiry) inUse() runsInUse {
-	runs := runsInUse{uids: sets.New[string](), names: sets.New[cache.ObjectName]()}
-	for _, item := range e.Workflows.List() {
-		obj := item.(*stored.Object)
-		if obj.Completed() && !obj.Summary.Unarchived && obj.DeletionTimestamp == nil {
-			continue
-		}
-		runs.uids.Insert(string(obj.UID))
-		runs.uids.Insert(workflow.RetriedFrom(obj.Meta())...)
-		if name := obj.Labels[clientedit.LabelResubmittedFrom]; name != "" {
-			runs.names.Insert(cache.NewObjectName(obj.Namespace, name))
-		}
-	}
-	return runs
-}
-
 func (e *Expiry) deleteArtifacts(ctx context.Context, archive *databases.Archive, expired database.Expired) error {
 	if e.Store == nil {
 		return nil
 	}
-	record, err := archive.Get(ctx, expired.Namespace, expired.UID)
-	if errors.Is(err, database.ErrNotFound) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	wf := &workflow.Workflow{}
-	if json.Unmarshal(record, wf) != nil || wf.Status.Expand() != nil {
-		return nil //nolint:nilerr // nothing says which artifacts are the run's alone, so they stay
+	wf, err := readRecord(ctx, archive, expired.Namespace, expired.UID)
+	if wf == nil {
+		return err // if nothing says which artifacts are the run's alone, they stay
 	}
 	wf.Namespace, wf.UID = expired.Namespace, types.UID(expired.UID)
 	return deleteGenerated(ctx, e.Store, wf)
@@ -167,7 +133,7 @@ func (e *Expiry) expireLogs(ctx context.Context) error {
 	if history.TTL > 0 {
 		uids, err := logs.Unrecorded(ctx, e.Clock.Now().Add(-history.TTL))
 		if len(uids) > 0 && err == nil {
-			err = logs.Delete(ctx, slices.DeleteFunc(uids, e.inUse().uids.Has))
+			err = logs.Delete(ctx, slices.DeleteFunc(uids, usedByWorkflows(e.Workflows).uids.Has))
 		}
 		if err != nil {
 			return err

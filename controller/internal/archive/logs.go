@@ -53,7 +53,8 @@ func (s *LogSaver) Save(ctx context.Context, pod *corev1.Pod) error {
 	ctx, cancel := context.WithTimeout(ctx, logTimeout)
 	defer cancel()
 	var err error
-	if logs.Containers, err = s.readAll(ctx, pod); err == nil && len(logs.Containers) > 0 {
+	// A pod that never started replaces the logs of an earlier one of its name with none. One that has gone leaves what was saved.
+	if logs.Containers, err = s.readAll(ctx, pod); err == nil && (len(logs.Containers) > 0 || len(containersToSave(pod)) == 0) {
 		err = s.Databases.Logs.Put(ctx, logs)
 	}
 	if err == nil {
@@ -73,11 +74,8 @@ func (s *LogSaver) Save(ctx context.Context, pod *corev1.Pod) error {
 }
 
 func (s *LogSaver) readAll(ctx context.Context, pod *corev1.Pod) (logs []storeapi.Log, err error) {
-	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		if !worthSaving(&status) {
-			continue
-		}
-		log, err := s.read(ctx, pod, status.Name)
+	for _, container := range containersToSave(pod) {
+		log, err := s.read(ctx, pod, container)
 		// A kubelet that has just restarted says "not found" too, until it has heard of its pods again.
 		if apierrors.IsBadRequest(err) || apierrors.IsNotFound(err) && s.hasGone(ctx, pod) {
 			continue
@@ -96,6 +94,15 @@ func (s *LogSaver) hasGone(ctx context.Context, pod *corev1.Pod) bool {
 	}
 	live, err := s.Core.Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
 	return apierrors.IsNotFound(err) || err == nil && (live.UID != pod.UID || live.DeletionTimestamp != nil)
+}
+
+func containersToSave(pod *corev1.Pod) (names []string) {
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if worthSaving(&status) {
+			names = append(names, status.Name)
+		}
+	}
+	return names
 }
 
 // worthSaving leaves out the containers that Tiphys adds, unless they have failed.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
@@ -45,6 +46,9 @@ func recordOf(version *stored.Version, maxSize int) (*database.Record, error) {
 	text, err := version.Whole(&meta, maxSize)
 	if err != nil {
 		return nil, err
+	}
+	if earlier := workflow.RetriedFrom(&meta); len(earlier) > 0 && len(validation.IsValidLabelValue(earlier[0])) == 0 {
+		meta.Labels[labelRetriedFrom] = earlier[0]
 	}
 	status := &version.Workflow.Status
 	return &database.Record{

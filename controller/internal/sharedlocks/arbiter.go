@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tiphys-io/tiphys/controller/internal/locks"
@@ -49,6 +50,7 @@ type Arbiter struct {
 	// own and contended are for the goroutine of Run alone.
 	own       map[string]ownRows
 	contended sets.Set[string]
+	namesakes rate.Sometimes
 
 	mu    sync.Mutex
 	dirty sets.Set[string]
@@ -56,6 +58,9 @@ type Arbiter struct {
 	next chan struct{}
 	// busySince is when the rounds under way began, or zero.
 	busySince time.Time
+	// reachedAt is the time of the first poll since the start or an outage, or zero. surveyed is set by one that is strayGrace later.
+	reachedAt time.Time
+	surveyed  bool
 }
 
 // New returns an arbiter for a manager that is not yet in use.
@@ -63,6 +68,7 @@ func New(manager *locks.Manager, tables func(context.Context) *database.Locks, l
 	a := &Arbiter{
 		Tick: time.Second, manager: manager, tables: tables, log: log, wake: make(chan struct{}, 1), next: make(chan struct{}),
 		own: map[string]ownRows{}, contended: sets.New[string](), dirty: sets.New[string](),
+		namesakes: rate.Sometimes{Interval: time.Minute},
 	}
 	manager.SharedChanged = func(lock string) { a.Check(lock) }
 	return a
@@ -167,6 +173,7 @@ func (a *Arbiter) settle(ctx context.Context, tables *database.Locks, names []st
 		return nil
 	}
 	a.log.WithError(err).Debug("Cannot reach the database of locks")
+	a.expectStrays()
 	a.fail(names)
 	return err
 }
@@ -187,7 +194,9 @@ func (a *Arbiter) update(ctx context.Context, tables *database.Locks, names []st
 }
 
 func (a *Arbiter) updateOnce(ctx context.Context, tables *database.Locks, names []string) error {
-	r := &round{controller: tables.Settings().ControllerName, own: a.own, now: time.Now()}
+	a.mu.Lock()
+	r := &round{controller: tables.Settings().ControllerName, own: a.own, now: time.Now(), surveyed: a.surveyed}
+	a.mu.Unlock()
 	r.demands, r.claims = a.manager.Demands(names)
 	maps.DeleteFunc(r.demands, func(lock string, _ locks.Demand) bool { return nameProblem(lock) != "" })
 	// Such a claim is refused in the round of the lock that has the problem.
@@ -206,6 +215,11 @@ func (a *Arbiter) updateOnce(ctx context.Context, tables *database.Locks, names 
 	})
 	if err != nil {
 		return err
+	}
+	if last.namesake {
+		a.namesakes.Do(func() {
+			a.log.WithField("controllerName", r.controller).Error("Another controller has this name in the database of locks; give each its own")
+		})
 	}
 	for _, row := range last.changes.Delete {
 		lock, _ := lockOf(row.Lock)

@@ -1,6 +1,7 @@
 package sharedlocks
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -26,6 +27,7 @@ func (a *Arbiter) follow(ctx context.Context) {
 		}
 		stop()
 		current, stop = tables, func() {}
+		a.expectStrays()
 		a.Check(a.manager.Shared()...)
 		if tables != nil {
 			stop = a.start(ctx, tables)
@@ -68,8 +70,10 @@ func (a *Arbiter) repeat(ctx context.Context, what string, seconds int, work fun
 
 // poll checks every lock in use, for a new limit or a row that Argo has deleted, and every lock that has a row of ours, for strays.
 func (a *Arbiter) poll(ctx context.Context, tables *database.Locks) error {
+	began := time.Now()
 	rows, err := tables.Own(ctx)
 	if err != nil {
+		a.expectStrays()
 		return err
 	}
 	names := a.manager.Shared()
@@ -78,8 +82,25 @@ func (a *Arbiter) poll(ctx context.Context, tables *database.Locks) error {
 			names = append(names, lock)
 		}
 	}
-	a.Check(names...)
+	a.mu.Lock()
+	a.reachedAt = cmp.Or(a.reachedAt, began)
+	a.mu.Unlock()
+	select {
+	case <-a.Check(names...):
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.surveyed = !a.reachedAt.IsZero() && began.Sub(a.reachedAt) > strayGrace
 	return nil
+}
+
+// expectStrays is for a database that is new or has been away, since it may have been restored from a backup.
+func (a *Arbiter) expectStrays() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.reachedAt, a.surveyed = time.Time{}, false
 }
 
 func (a *Arbiter) listen(ctx context.Context, tables *database.Locks) {

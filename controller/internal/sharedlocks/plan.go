@@ -68,6 +68,8 @@ type plan struct {
 	own map[string]ownRows
 	// wanted has the rows that there should be, by lock and key.
 	wanted map[string]map[string]database.LockRow
+	// namesake is set if another controller has this one's name.
+	namesake bool
 }
 
 // A round is the input of a plan, but for the state of the database.
@@ -77,6 +79,8 @@ type round struct {
 	claims     []locks.Claim
 	own        map[string]ownRows
 	now        time.Time
+	// surveyed is set once every stray is known. A new row in this controller's name is then that of a namesake.
+	surveyed bool
 }
 
 func (r *round) plan(state *database.LockState) *plan {
@@ -143,11 +147,14 @@ func (r *round) survey(p *plan, lock string, state *database.LockState) (elsewhe
 		own[key] = time.Time{}
 	}
 	for _, row := range state.Rows[rowName(lock)] {
-		if row.Controller == r.controller {
-			if _, wanted := p.wanted[lock][row.Key]; wanted {
-				continue
-			}
-			due, known := r.own[lock][row.Key]
+		_, wanted := p.wanted[lock][row.Key]
+		switch due, known := r.own[lock][row.Key]; {
+		case row.Controller != r.controller:
+		case wanted:
+			continue
+		case !known && r.surveyed:
+			p.namesake = true
+		default:
 			if !known {
 				due = r.now.Add(strayGrace)
 			}

@@ -4,6 +4,7 @@ package clienttest
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -53,7 +54,8 @@ func (c *Workflows) Create(ctx context.Context, manifest []byte) (*workflow.Work
 	if err != nil {
 		return nil, err
 	}
-	return stored.Decode(ctx)
+	wf := &workflow.Workflow{}
+	return c.expanded(ctx)(wf, json.Unmarshal(stored.JSON, wf))
 }
 
 // Get reads one workflow.
