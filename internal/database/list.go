@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -37,6 +38,9 @@ type Query struct {
 	// After is the last position of the page before. A page costs the same wherever it begins.
 	After Position
 	Limit int
+
+	// lastName, if set, ends a range that begins at Prefix, and has every name with it.
+	lastName string
 }
 
 // Entry is as much of a record as a listing shows.
@@ -51,30 +55,117 @@ type Entry struct {
 
 // List returns a page of entries.
 func (a *Archive) List(ctx context.Context, q Query) (entries []Entry, err error) {
-	f, d := a.filter(q), a.db.dialect
-	// The page is chosen first, so that no sort has to carry the documents.
-	query := fmt.Sprintf(`select r.startedat, r.uid, r.namespace, r.phase, r.finishedat, %s, %s, %s
-		from (select clustername, uid from %s w%s order by startedat desc, uid limit %d) page
-		join %[4]s r on r.clustername = page.clustername and r.uid = page.uid`,
-		d.extract("r.workflow", "metadata"), d.extract("r.workflow", "status", "progress"), d.extract("r.workflow", "status", "message"),
-		recordTable, f, q.Limit)
-	err = a.db.read(ctx, func(ctx context.Context, s session) error {
-		return s.each(ctx, query, f.args, func(rows *sql.Rows) error {
-			var e Entry
-			var metadata, progress, message []byte
-			err := rows.Scan(&e.StartedAt, &e.UID, &e.Namespace, &e.Phase, &e.FinishedAt, &metadata, &progress, &message)
-			e.Metadata, e.Progress, e.Message = a.decode(metadata), a.decode(progress), a.decode(message)
-			entries = append(entries, e)
-			return err
-		})
+	err = a.db.read(ctx, func(ctx context.Context, s session) (err error) {
+		if _, isPostgreSQL := s.dialect.(*postgreSQL); isPostgreSQL && q.Name == "" {
+			entries, err = a.search(ctx, s, q)
+		} else {
+			entries, err = a.listPlainly(ctx, s, q, newestFirst)
+		}
+		return err
 	})
 	slices.SortFunc(entries, func(a, b Entry) int { return a.Compare(b.Position) })
 	return entries, err
 }
 
-var likeEscaper = strings.NewReplacer("!", "!!", "%", "!%", "_", "!_")
+const newestFirst = "startedat desc, uid"
 
-func (a *Archive) filter(q Query) *filter {
+// listPlainly leaves it to the database how to find a page.
+func (a *Archive) listPlainly(ctx context.Context, s session, q Query, order string) ([]Entry, error) {
+	f := a.scope(q).matching(q, "")
+	return a.readPage(ctx, s, recordTable+" w"+f.String()+" order by "+order, f.args, q.Limit)
+}
+
+// readPage chooses the page first, so that no sort has to carry the documents.
+func (a *Archive) readPage(ctx context.Context, s session, from string, args []any, limit int) (entries []Entry, err error) {
+	d := s.dialect
+	query := fmt.Sprintf(`select r.startedat, r.uid, r.namespace, r.phase, r.finishedat, %s, %s, %s
+		from (select clustername, uid from %s limit %d) page join %s r on r.clustername = page.clustername and r.uid = page.uid`,
+		d.extract("r.workflow", "metadata"), d.extract("r.workflow", "status", "progress"), d.extract("r.workflow", "status", "message"),
+		from, limit, recordTable)
+	err = s.each(ctx, query, args, func(rows *sql.Rows) error {
+		var e Entry
+		var metadata, progress, message []byte
+		err := rows.Scan(&e.StartedAt, &e.UID, &e.Namespace, &e.Phase, &e.FinishedAt, &metadata, &progress, &message)
+		e.Metadata, e.Progress, e.Message = a.decode(metadata), a.decode(progress), a.decode(message)
+		entries = append(entries, e)
+		return err
+	})
+	return entries, err
+}
+
+// search finds a page on PostgreSQL, where no index has a label or a name in order of time.
+//
+// It can read the newest records until the page is full, or sort all that match. The planner chooses badly between the two: it takes
+// a label's name and value for independent, and a template that is no longer used for as recent as any. So the matches are counted.
+func (a *Archive) search(ctx context.Context, s session, q Query) (entries []Entry, err error) {
+	if q.lastName, err = lastNameWith(ctx, s, q.Prefix); err != nil {
+		return nil, err
+	}
+	lookups := a.lookups(q)
+	if len(lookups) == 0 {
+		return a.listPlainly(ctx, s, q, newestFirst)
+	}
+	// Among a million records, the two ways cost the same at this many matches.
+	many := int(1000 * math.Sqrt(float64(q.Limit)))
+	count := many
+	for i := 0; i < len(lookups) && count == many; i++ {
+		query := fmt.Sprintf("select count(*) from (select 1 from %s limit %d) matches", lookups[i].from, many)
+		if count, err = first[int](ctx, s, query, lookups[i].args...); err != nil {
+			return nil, err
+		}
+	}
+	if count == many {
+		// An offset keeps the planner from making a join of a label's subquery.
+		scope, f := a.scope(q), where("true").matching(q, " offset 0")
+		from := fmt.Sprintf("(select clustername, uid, name, startedat from %s%s order by %s limit %d) w%s order by %[3]s",
+			recordTable, scope, newestFirst, many, f)
+		if entries, err = a.readPage(ctx, s, from, append(scope.args, f.args...), q.Limit); err != nil || len(entries) == q.Limit {
+			return entries, err
+		}
+	}
+	return a.listPlainly(ctx, s, q, "startedat + interval '0' desc, uid") // no index has that order
+}
+
+// A lookup reads an index alone, and has a row for each record that may be on the page.
+type lookup struct {
+	from string
+	args []any
+}
+
+func (a *Archive) lookups(q Query) (lookups []lookup) {
+	if q.lastName != "" {
+		f := where("clustername = ? and instanceid = ? and name between ? and ?", a.owner.Cluster, a.owner.Instance, q.Prefix, q.lastName)
+		lookups = append(lookups, lookup{recordTable + f.String() + " order by name", f.args})
+	}
+	for _, requirement := range q.Labels {
+		if f, present := labelRows(requirement); present {
+			lookups = append(lookups, lookup{labelTable + " l" + f.String() + " order by l.name, l.value", f.args})
+		}
+	}
+	return lookups
+}
+
+// lastNameWith returns a text that no workflow's name with the prefix comes after, or "" if there is none.
+//
+// PostgreSQL uses an index for LIKE only in the collation C, and for a range in any. But a range holds all the names only
+// if no characters after the prefix move a name out of it, as "aa" does in Danish. So the column's collation is asked.
+func lastNameWith(ctx context.Context, s session, prefix string) (string, error) {
+	if prefix == "" {
+		return "", nil
+	}
+	const width = 256 // of the column
+	last := prefix + strings.Repeat("z", width)
+	holds, err := first[bool](ctx, s, `with letters as (select regexp_split_to_table('-.0123456789abcdefghijklmnopqrstuvwxyz', '') as letter)
+		select bool_and(coalesce((select name from `+recordTable+` where false), ?) || a.letter || b.letter between ? and ?)
+		from letters a, letters b`, prefix, prefix, last)
+	if !holds {
+		return "", err
+	}
+	return last, nil
+}
+
+// scope has the conditions of a query that are on a record's own columns, but for the prefix.
+func (a *Archive) scope(q Query) *filter {
 	f := a.own()
 	if len(q.Namespaces) > 0 {
 		f.in("namespace", q.Namespaces)
@@ -85,9 +176,6 @@ func (a *Archive) filter(q Query) *filter {
 	if q.Name != "" {
 		f.and("name = ?", q.Name)
 	}
-	if q.Prefix != "" {
-		f.and("name like ? escape '!'", likeEscaper.Replace(q.Prefix)+"%")
-	}
 	if !q.StartedAfter.IsZero() {
 		f.and("startedat >= ?", q.StartedAfter)
 	}
@@ -97,21 +185,41 @@ func (a *Archive) filter(q Query) *filter {
 	if q.After.UID != "" {
 		f.and("startedat <= ? and (startedat < ? or uid > ?)", q.After.StartedAt, q.After.StartedAt, q.After.UID)
 	}
+	return f
+}
+
+var likeEscaper = strings.NewReplacer("!", "!!", "%", "!%", "_", "!_")
+
+// matching adds the prefix and the labels of a query, for the records w. The suffix ends each label's subquery.
+func (f *filter) matching(q Query, suffix string) *filter {
+	if q.Prefix != "" {
+		f.and("name like ? escape '!'", likeEscaper.Replace(q.Prefix)+"%")
+	}
+	if q.lastName != "" {
+		f.and("name between ? and ?", q.Prefix, q.lastName)
+	}
 	for _, requirement := range q.Labels {
-		label := where("l.clustername = w.clustername and l.uid = w.uid and l.name = ?", requirement.Key())
-		quantifier := "exists"
-		switch requirement.Operator() {
-		case selection.Equals, selection.DoubleEquals, selection.In:
-			label.in("l.value", requirement.ValuesUnsorted())
-		case selection.NotEquals, selection.NotIn:
-			label.in("l.value", requirement.ValuesUnsorted())
-			quantifier = "not exists"
-		case selection.DoesNotExist:
-			quantifier = "not exists"
+		label, present := labelRows(requirement)
+		label.and("l.clustername = w.clustername and l.uid = w.uid")
+		condition := "exists (select 1 from " + labelTable + " l" + label.String() + suffix + ")"
+		if !present {
+			condition = "not " + condition
 		}
-		f.and(quantifier+" (select 1 from "+labelTable+" l"+label.String()+")", label.args...)
+		f.and(condition, label.args...)
 	}
 	return f
+}
+
+// labelRows selects the labels l that a requirement is about, and says whether a record must have one of them or none.
+func labelRows(requirement labels.Requirement) (rows *filter, present bool) {
+	rows = where("l.name = ?", requirement.Key())
+	switch requirement.Operator() {
+	case selection.Equals, selection.DoubleEquals, selection.In:
+		return rows.in("l.value", requirement.ValuesUnsorted()), true
+	case selection.NotEquals, selection.NotIn:
+		return rows.in("l.value", requirement.ValuesUnsorted()), false
+	}
+	return rows, requirement.Operator() != selection.DoesNotExist
 }
 
 // Namespaces returns those that have records. It skips through an index, so each costs one short query.
