@@ -102,6 +102,26 @@ func TestArgoIsTunedThenTakesTurnsAtItsBest(t *testing.T) {
 	}
 }
 
+func TestChaosSizesItsPhaseWithTwoInstances(t *testing.T) {
+	for args, want := range map[string]int{
+		"":                                     333,
+		"--workflows=90 --kills=2 --rounds=1":  30,
+		"--workflows=0":                        72,
+		"--shared-workflows=0":                 0,
+		"--workflows=0 --shared-workflows=100": 100,
+	} {
+		spec, _, err := parseChaosOptions(chaosCommand, append(strings.Fields(args), "--tiphys", os.Args[0]))
+		if err != nil || spec.Shared.Workflows != want {
+			t.Errorf("%q: spec = %+v, error = %v, want %d shared workflows", args, spec, err, want)
+		}
+	}
+	for args, want := range map[string]string{"--shared-workflows=5": "0 or at least 72", "--workflows=0 --shared-workflows=0": "both 0"} {
+		if _, _, err := parseChaosOptions(chaosCommand, strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: error = %v, want %q", args, err, want)
+		}
+	}
+}
+
 func TestBadFlagsAreNamed(t *testing.T) {
 	for arg, want := range map[string]string{
 		"--scenario=mny":           `"mny" is none of many`,

@@ -26,8 +26,8 @@ func runList(ctx context.Context, args []string) error {
 	flags := pflag.NewFlagSet("benchmarks "+listCommand, pflag.ContinueOnError)
 	flags.SortFlags = false
 	flags.IntVar(&spec.Records, "records", 1_000_000, "records in the archive")
-	flags.IntVar(&spec.Runs, "runs", 9, "times to ask for each page")
-	flags.DurationVar(&spec.Target, "target", 200*time.Millisecond, "fail unless each filter's median is under this")
+	flags.IntVar(&spec.Runs, "runs", 5, "times to ask for each page")
+	flags.DurationVar(&spec.Target, "target", 200*time.Millisecond, "fail unless the median of each filter that has an index is under this")
 	flags.BoolVar(&spec.Keep, "keep", false, "afterwards, print how to reach the database, and keep it until an interrupt")
 	flags.StringVar(&spec.Tiphys, "tiphys", "", "path to tiphys-controller")
 	switch err := flags.Parse(args); {

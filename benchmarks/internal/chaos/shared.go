@@ -23,7 +23,7 @@ type Shared struct {
 }
 
 // MinSharedWorkflows is the fewest that give each instance a slot to hold in every fault.
-func (f Faults) MinSharedWorkflows() int { return minShare * len(sharedRound) * f.Rounds }
+func (f Faults) MinSharedWorkflows() int { return minShare * len(f.sharedEpisodes()) }
 
 // instances are the instance IDs, and the controllers' names in the database.
 var instances = []string{"east", "west"}
@@ -38,19 +38,23 @@ type sharedRun struct {
 	databases []*rig.Database
 }
 
-// sharedEpisode is a fault that comes while the instance holds a slot.
+// sharedEpisode is a fault that comes while an instance holds a slot.
 type sharedEpisode struct {
 	name, instance string
 	run            func(s *sharedRun, ctx context.Context, instance string) error
 }
 
-var sharedRound = []sharedEpisode{
-	{"kill east", "east", (*sharedRun).kill},
-	{"kill west", "west", (*sharedRun).kill},
-	{"crash the database", "east", func(s *sharedRun, ctx context.Context, _ string) error { return s.crash(ctx) }},
-	{"crash the database, and kill west while it is down", "west", func(s *sharedRun, ctx context.Context, instance string) error {
-		return s.crash(ctx, instance)
-	}},
+// sharedEpisodes returns the rounds, from one to the next of which the instances change parts.
+func (f Faults) sharedEpisodes() (all []sharedEpisode) {
+	for i := range f.Rounds {
+		one, other := instances[i%2], instances[(i+1)%2]
+		all = append(all,
+			sharedEpisode{"kill " + one, one, (*sharedRun).kill},
+			sharedEpisode{"crash the database", one, func(s *sharedRun, ctx context.Context, _ string) error { return s.crash(ctx) }},
+			sharedEpisode{"crash the database, and kill " + other + " while it is down", other,
+				func(s *sharedRun, ctx context.Context, instance string) error { return s.crash(ctx, instance) }})
+	}
+	return all
 }
 
 func (w *world) share(ctx context.Context, server *dbserver.Server) (err error) {
@@ -136,7 +140,7 @@ func (s *sharedRun) setLimit(ctx context.Context) error {
 
 func (s *sharedRun) runEpisodes(ctx context.Context) error {
 	random := rand.New(rand.NewPCG(s.spec.Seed, 1))
-	episodes := slices.Repeat(sharedRound, s.spec.Faults.Rounds)
+	episodes := s.spec.Faults.sharedEpisodes()
 	random.Shuffle(len(episodes), func(i, j int) { episodes[i], episodes[j] = episodes[j], episodes[i] })
 	for i, e := range episodes {
 		before := s.submitted()

@@ -100,7 +100,7 @@ func (c *checker) countSharing(lock string, pod *podState, inside []*podState) {
 	switch {
 	case lock == sharedMutex && last != "" && last != instance:
 		c.shared[mutexPassed]++
-	case mixed && len(inside) == semaphoreSlots:
+	case mixed && lock != sharedMutex:
 		c.shared[semaphoreShared]++
 	}
 }

@@ -38,8 +38,8 @@ func TestLocksAreCountedAcrossInstances(t *testing.T) {
 		violated  bool
 	}{
 		"one fills the semaphore":   {kindSemaphore, firstStep, []string{"east", "east", "east"}, nil, false},
-		"both fill the semaphore":   {kindSemaphore, firstStep, []string{"east", "west", "east"}, map[occurrence]int{semaphoreShared: 1}, false},
-		"both exceed the semaphore": {kindSemaphore, firstStep, []string{"east", "east", "east", "west"}, nil, true},
+		"both fill the semaphore":   {kindSemaphore, firstStep, []string{"east", "west", "east"}, map[occurrence]int{semaphoreShared: 2}, false},
+		"both exceed the semaphore": {kindSemaphore, firstStep, []string{"east", "east", "east", "west"}, map[occurrence]int{semaphoreShared: 1}, true},
 		"both have the mutex":       {kindMutex, guarded, []string{"east", "west"}, map[occurrence]int{mutexPassed: 1}, true},
 	} {
 		found := judgeStory(t, func(s *story) {

@@ -27,7 +27,7 @@ const (
 	holdersKilled   occurrence = "instances killed while they held a slot"
 	databaseCrashes occurrence = "crashes of the database"
 	endedInOutage   occurrence = "workflows that ended while the database was down"
-	semaphoreShared occurrence = "times that pods of both filled the semaphore"
+	semaphoreShared occurrence = "times that pods of both shared the semaphore"
 	mutexPassed     occurrence = "times that the mutex passed to the other instance"
 )
 

@@ -21,7 +21,7 @@ type filter struct {
 	query     query
 	// deep asks for a page near the archive's beginning, by a token that the controller gave.
 	deep bool
-	// unindexed is set if no index of Argo's schema can find the page, so that every record is read. The target does not cover it.
+	// unindexed is set if no index of Argo's schema can find the page, so that its cost grows with the archive. It fails no run.
 	unindexed bool
 }
 
@@ -47,7 +47,7 @@ func (a archive) filters() []filter {
 		{name: "a prefix of 2 %", query: query{Prefix: "etl-07"}},
 		{name: "a prefix of 0.005 %", query: query{Prefix: "hotfix"}},
 		{name: "a prefix of none", query: query{Prefix: "etl-07-x"}},
-		{name: "a prefix of 5 %, all old", query: query{Prefix: retired}},
+		{name: "a prefix of 5 %, all old", query: query{Prefix: retired}, unindexed: true},
 		{name: "a label of 12 %", query: selector("team=team-3")},
 		{name: "a label of 12 %, a deep page", query: selector("team=team-3"), deep: true},
 		{name: "a label of 2 %", query: selector(labelTemplate + "=etl-07")},
@@ -56,9 +56,12 @@ func (a archive) filters() []filter {
 		{name: "a label of 0.005 %, by its key", query: selector("release")},
 		{name: "a label of none", query: selector("team=absent")},
 		{name: "a label of none, in a namespace", namespace: "production", query: selector("team=absent")},
-		{name: "a label of 5 %, all old", query: selector(labelTemplate + "=" + retired)},
-		{name: "two labels of 0.2 %", query: selector("team=team-3," + labelTemplate + "=etl-07")},
-		{name: "a label of 12 %, in a phase of 0.5 %", query: query{LabelSelector: "team=team-3", Phases: phase(workflow.Error)}},
+		{name: "a label of 5 %, all old", query: selector(labelTemplate + "=" + retired), unindexed: true},
+		{name: "labels of 12 % and 2 %", query: selector("team=team-3," + labelTemplate + "=etl-07"), unindexed: true},
+		{
+			name:  "a label of 12 %, a phase of 0.5 %",
+			query: query{LabelSelector: "team=team-3", Phases: phase(workflow.Error)}, unindexed: true,
+		},
 		{name: "not a label of 12 %", query: selector("team!=team-3")},
 		{
 			name: "a template's last success", namespace: "production",

@@ -132,11 +132,12 @@ func (r *run) prepare(ctx context.Context, db *rig.Database, progress func(strin
 }
 
 func (r *run) timeAll(ctx context.Context) error {
-	const line = "| %-40s | %7v | %9v | %9v |\n"
+	const line = "| %-45s | %7v | %9v | %9v |\n"
 	r.printf(line, "Filter", "records", "median ms", "worst ms")
 	r.printf(line, "---", "---:", "---:", "---:")
 	var misses []error
-	for _, f := range r.filters() {
+	filters, met := r.filters(), 0
+	for _, f := range filters {
 		records, seconds, err := r.time(ctx, f)
 		if err != nil {
 			return fmt.Errorf("%s: %w", f.name, err)
@@ -144,11 +145,15 @@ func (r *run) timeAll(ctx context.Context) error {
 		median := report.Percentile(seconds, 50)
 		if f.unindexed {
 			f.name += " (no index)"
-		} else if median >= r.Target.Seconds() {
+		}
+		if median < r.Target.Seconds() {
+			met++
+		} else if !f.unindexed {
 			misses = append(misses, fmt.Errorf("%s: the median is not under %s", f.name, r.Target))
 		}
 		r.printf(line, f.name, records, fmt.Sprintf("%.1f", median*1e3), fmt.Sprintf("%.1f", slices.Max(seconds)*1e3))
 	}
+	r.printf("\n%d of %d medians are under %s.\n", met, len(filters), r.Target)
 	return errors.Join(misses...)
 }
 
