@@ -99,6 +99,20 @@ func archivedRun(s *site) {
 	inOrder(s.T, s.succeeds("get", "@latest"), "NAME wf-", "PARAMETERS code=3\n", `build result 1\n2`)
 }
 
+func archivedContainers(s *site) {
+	s.create("name: wf", `
+  templates:
+  - name: main
+    containerSet:
+      containers: [{name: a, image: busybox, command: [echo, A]}, {name: b, image: busybox, command: [printf, B], dependencies: [a]}]`)
+	s.await("wf", workflow.Succeeded)
+	s.succeeds("delete", "wf")
+	s.awaitNoPods("wf")
+	if all, one := s.succeeds("logs", "wf", "--prefix=false"), s.succeeds("logs", "wf", "b"); all != "A\nB\n" || one != "B\n" {
+		s.Errorf("the set has printed %q, and its second container %q", all, one)
+	}
+}
+
 func archivedList(s *site) {
 	uids := []string{s.archiveWaiting("a", "team: data"), s.archiveWaiting("a", ""), s.archiveWaiting("b", "team: data")}
 	listed := func(args ...string) (found []string, more string) {

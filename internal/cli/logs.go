@@ -99,6 +99,8 @@ type logReader struct {
 type stepChoice struct {
 	wf        *workflow.Workflow
 	selectors []steps.Selector
+	// sets has the IDs of the container sets of which a member is asked for.
+	sets map[string]bool
 }
 
 func (c *stepChoice) includes(nodeName string) bool {
@@ -112,9 +114,14 @@ func (c *stepChoice) member(pod *corev1.Pod, container string) *workflow.Node {
 }
 
 func (r *logReader) choose(wf *workflow.Workflow) {
-	choice := &stepChoice{wf: wf}
+	choice := &stepChoice{wf: wf, sets: map[string]bool{}}
 	for _, step := range r.steps {
 		choice.selectors = append(choice.selectors, steps.Select(wf, step))
+	}
+	for _, node := range wf.Status.Nodes {
+		if node.Type == workflow.NodeContainer && choice.includes(node.Name) {
+			choice.sets[node.BoundaryID] = true
+		}
 	}
 	r.choice.Store(choice)
 }

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,10 +16,7 @@ import (
 // asksFor reports whether the output of a node's pod is asked for, or that of one of its containers.
 func (r *logReader) asksFor(node *workflow.Node) bool {
 	choice := r.choice.Load()
-	return choice.includes(node.Name) || slices.ContainsFunc(node.Children, func(id string) bool {
-		member := choice.wf.Status.Nodes[id]
-		return member != nil && member.Type == workflow.NodeContainer && choice.includes(member.Name)
-	})
+	return choice.includes(node.Name) || choice.sets[node.ID]
 }
 
 // printSaved prints the saved logs of a step whose pod has gone.

@@ -136,6 +136,7 @@ func TestCommandsOnACluster(t *testing.T) {
 		"completion-and-plugin":  completionAndPlugin,
 		"graph-and-ui":           graphAndUI,
 		"archived-run":           archivedRun,
+		"archived-containers":    archivedContainers,
 		"archived-list":          archivedList,
 		"archived-rights":        archivedRights,
 		"copy":                   copyArtifacts,
