@@ -3,6 +3,7 @@ package chaos
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -142,6 +143,12 @@ func (o *observer) garbage() (pods []*podState) {
 		}
 	}
 	return pods
+}
+
+func (o *observer) unfinishedPods() []*podState {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return slices.DeleteFunc(slices.Collect(maps.Values(o.pods)), (*podState).finished)
 }
 
 // selectWorkflows returns the names of the workflows that keep accepts, in order.

@@ -173,6 +173,14 @@ func (s *sharedRun) holdsSlot(instance string) bool {
 	return slices.ContainsFunc(holders, func(name string) bool { return s.planOf(name).instance == instance })
 }
 
+// sharesSemaphoreWith reports whether a pod of another instance runs under the semaphore.
+func (w *world) sharesSemaphoreWith(instance string) bool {
+	return slices.ContainsFunc(w.unfinishedPods(), func(pod *podState) bool {
+		p := w.planOf(pod.workflow)
+		return p.kind == kindSemaphore && p.instance != instance
+	})
+}
+
 // kill returns when the instance's next process has started.
 func (s *sharedRun) kill(ctx context.Context, instance string) error {
 	r := s.replicas[instance]

@@ -215,6 +215,9 @@ func (w *world) actAsUser(ctx context.Context, pod *corev1.Pod) error {
 	switch {
 	case outcome(node) == corev1.PodRunning:
 		return w.delete(ctx, name)
+	case p.instance != "" && p.number == 0 && node == name+p.attempts()[0]:
+		// The first pod keeps its slot until the other instance has one too, so that this is not left to chance.
+		return w.await(ctx, "both instances to share the semaphore", func() bool { return w.sharesSemaphoreWith(p.instance) })
 	case p.kind == kindSuspended && node == name+p.attempts()[0]:
 		err := suspend(strconv.Quote("held back: " + name))
 		time.AfterFunc(suspendedFor, func() {

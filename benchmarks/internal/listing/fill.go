@@ -80,7 +80,8 @@ func (a archive) copyChunk(ctx context.Context, conn *pgx.Conn, from int) error 
 		if err != nil {
 			return err
 		}
-		records = append(records, []any{clusterName, "", r.uid, r.name, r.namespace, string(r.phase), document, r.started, r.finished(), r.started})
+		row := []any{clusterName, "", r.uid, r.name, r.namespace, string(r.phase), document, r.started, r.finished(), r.started}
+		records = append(records, row)
 		for name, value := range r.labels() {
 			labels = append(labels, []any{clusterName, r.uid, name, value})
 		}
