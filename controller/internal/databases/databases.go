@@ -184,7 +184,7 @@ func (s *Set) openPersistence(p *config.Persistence) (*Archive, *stored.NodeTabl
 	writer := sha256.Sum256([]byte(source.UID()))
 	return archive, &stored.NodeTable{
 		Nodes: db.Nodes(table, owner), Writes: p.Offload, Always: p.Offload && s.config.AlwaysOffload,
-		Writer: fmt.Sprintf("%x", writer[:4]), Down: archive.Down,
+		Writer: fmt.Sprintf("%x", writer[:4]), Up: archive.Up, Down: archive.Down,
 	}
 }
 

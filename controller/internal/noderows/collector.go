@@ -67,7 +67,7 @@ func (c *Collector) WorkflowChanged(before, after *stored.Object) {
 // Run sweeps until ctx ends. The cache of workflows must be filled.
 func (c *Collector) Run(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		if table := c.config.Client.Table(); table != nil {
+		if table := c.config.Client.Table(); table != nil && table.Up() {
 			if err := c.sweep(ctx, table); err != nil && ctx.Err() == nil {
 				c.config.Log.WithError(err).Warn("Cannot delete unused rows of offloaded nodes; will retry")
 			}

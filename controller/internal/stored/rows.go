@@ -37,8 +37,8 @@ type NodeTable struct {
 	Writes, Always bool
 	// Writer tells this controller's rows from those of others.
 	Writer string
-	// Down reports whether the database is known to be away, so that nobody need wait to find that out.
-	Down func() bool
+	// Up reports whether the database is known to work, and Down whether it is known not to, so that nobody need wait to find that out.
+	Up, Down func() bool
 }
 
 var errDown = errors.New("it cannot be used")
