@@ -56,8 +56,16 @@ func rowOf(lock string, party locks.Party, held bool) database.LockRow {
 	return database.LockRow{Lock: rowName(lock), Key: key, Held: held, Priority: party.Priority, Created: time.Unix(party.Created, 0)}
 }
 
-// ownRows has, for each row of one lock in this controller's name, the time from which it is deleted if nobody wants it.
-type ownRows map[string]time.Time
+// ownRows has the rows of one lock in this controller's name, by key.
+type ownRows map[string]ownRow
+
+type ownRow struct {
+	// due is the time from which the row is deleted if nobody wants it.
+	due time.Time
+	// late marks a waiter that came after the survey. It may be a namesake's, so it is deleted only while it waits.
+	// A namesake puts it back, but one that is nobody's would stand in line for ever.
+	late bool
+}
 
 // A plan brings the rows of some locks in line with this controller's demands. Making one changes nothing.
 type plan struct {
@@ -79,7 +87,7 @@ type round struct {
 	claims     []locks.Claim
 	own        map[string]ownRows
 	now        time.Time
-	// surveyed is set once every stray is known. A new row in this controller's name is then that of a namesake.
+	// surveyed is set once every stray is known. A new holder in this controller's name is then that of a namesake.
 	surveyed bool
 }
 
@@ -144,21 +152,21 @@ func sizeOf(lock string, state *database.LockState) locks.Size {
 func (r *round) survey(p *plan, lock string, state *database.LockState) (elsewhere locks.Elsewhere) {
 	own := ownRows{}
 	for key := range p.wanted[lock] {
-		own[key] = time.Time{}
+		own[key] = ownRow{}
 	}
 	for _, row := range state.Rows[rowName(lock)] {
 		_, wanted := p.wanted[lock][row.Key]
-		switch due, known := r.own[lock][row.Key]; {
+		switch seen, known := r.own[lock][row.Key]; {
 		case row.Controller != r.controller:
 		case wanted:
 			continue
-		case !known && r.surveyed:
+		case row.Held && (seen.late || !known && r.surveyed):
 			p.namesake = true
 		default:
 			if !known {
-				due = r.now.Add(strayGrace)
+				seen = ownRow{due: r.now.Add(strayGrace), late: r.surveyed}
 			}
-			if own[row.Key] = due; !r.now.Before(due) {
+			if own[row.Key] = seen; !r.now.Before(seen.due) {
 				p.changes.Delete = append(p.changes.Delete, row)
 				continue
 			}
