@@ -14,6 +14,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/controller/internal/archive"
 	"github.com/tiphys-io/tiphys/internal/database"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/testing/dbserver"
 	"github.com/tiphys-io/tiphys/internal/testing/dbtest"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -271,10 +272,17 @@ func TestLogIsSavedBeforePodGC(t *testing.T) {
 
 	w.setLog("the first line\nsecond\nthird\n")
 	w.awaitWorkflowNames()
-	logs, err := c.History().Logs(t.Context(), w.namespace, uid, "wf")
+	logs, err := c.History().Logs(t.Context(), storeapi.Scope{Namespace: w.namespace}, uid, "wf")
 	w.must(err)
 	if len(logs) != 1 || string(logs[0].Data) != "second\nthird\n" || !logs[0].Truncated {
 		t.Errorf("kept %+v", logs)
+	}
+
+	recreated := storeapi.Scope{Namespace: w.namespace, Since: time.Now().Add(time.Minute)}
+	logs, err = c.History().Logs(t.Context(), recreated, uid, "wf")
+	w.must(err)
+	if record, _ := c.History().Workflow(t.Context(), recreated, string(c.record("wf").UID)); len(logs) > 0 || record != nil {
+		t.Errorf("a later namespace of that name reads the logs %+v and the record %.50s", logs, record)
 	}
 }
 
@@ -325,4 +333,19 @@ func TestRecordStaysWhileItsRunOrAnHeirDoes(t *testing.T) {
 		age("'retry', 'memoized'")
 		b.await(recordNames, "live plain")
 	})
+}
+
+func TestEstimateComesFromARunThatEndsAfterTheArchiveHadNone(t *testing.T) {
+	w := newWorld(t)
+	c := w.useHistory().start()
+	origin := workflow.LabelTemplate + ": nightly"
+	w.add("Workflow", "{name: first, labels: {"+origin+"}}", oneStep)
+	w.awaitPods("first", 1)
+	w.plantEnded("ended", workflow.Succeeded, origin, "", fmt.Sprintf("startedAt: %q", time.Now().Add(-2*time.Hour).Format(time.RFC3339)))
+	w.await("the cache", func() bool { return len(c.informers.workflows.GetStore().List()) == 2 })
+	w.add("Workflow", "{name: second, labels: {"+origin+"}}", oneStep)
+	w.awaitPods("second", 1)
+	if w.get("second").Status.EstimatedDuration == 0 {
+		t.Error("it has no estimate")
+	}
 }

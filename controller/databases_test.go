@@ -160,7 +160,7 @@ func (c *instance) record(name string) *workflow.Workflow {
 	})
 	var listed, whole workflow.Workflow
 	w.must(json.Unmarshal(page.Items[0], &listed))
-	text, err := c.History().Workflow(w.Context(), w.namespace, string(listed.UID))
+	text, err := c.History().Workflow(w.Context(), storeapi.Scope{Namespace: w.namespace}, string(listed.UID))
 	w.must(err)
 	w.must(json.Unmarshal(text, &whole))
 	return &whole

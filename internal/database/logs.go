@@ -76,10 +76,11 @@ func (l *Logs) write(ctx context.Context, pods []*PodLogs) error {
 }
 
 // Get returns a pod's logs in the order in which they were given, or none.
-func (l *Logs) Get(ctx context.Context, namespace, uid, pod string) (logs []storeapi.Log, err error) {
-	const query = "select container, truncated, data from tiphys_logs where uid = ? and pod = ? and +namespace = ? order by position"
+func (l *Logs) Get(ctx context.Context, scope storeapi.Scope, uid, pod string) (logs []storeapi.Log, err error) {
+	const query = "select container, truncated, data from tiphys_logs " +
+		"where uid = ? and pod = ? and +namespace = ? and +savedat >= ? order by position"
 	err = l.db.read(ctx, func(ctx context.Context, s session) error {
-		return s.each(ctx, query, []any{uid, pod, namespace}, func(rows *sql.Rows) error {
+		return s.each(ctx, query, []any{uid, pod, scope.Namespace, scope.Since}, func(rows *sql.Rows) error {
 			var log storeapi.Log
 			if err := rows.Scan(&log.Container, &log.Truncated, &log.Data); err != nil {
 				return err

@@ -19,7 +19,7 @@ func saveLog(t *testing.T, logs *Logs, namespace, uid string, minutes int, data 
 
 func logOf(t *testing.T, logs *Logs, namespace, uid string) (text string) {
 	t.Helper()
-	found, err := logs.Get(t.Context(), namespace, uid, "pod")
+	found, err := logs.Get(t.Context(), storeapi.Scope{Namespace: namespace}, uid, "pod")
 	must(t, err)
 	for _, log := range found {
 		text += fmt.Sprintf("%s:%s ", log.Container, log.Data)

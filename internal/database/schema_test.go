@@ -10,6 +10,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/testing/dbserver"
 	"github.com/tiphys-io/tiphys/internal/testing/dbtest"
 )
@@ -105,7 +106,7 @@ func TestFormat1Opens(t *testing.T) {
 	if !json.Valid(stored) || names(t, db.Archive(ours), Query{Namespaces: []string{"team"}}) != "kept" {
 		t.Errorf("the record is %s", stored)
 	}
-	logs, err := db.Logs().Get(t.Context(), "team", "uid-kept", "pod")
+	logs, err := db.Logs().Get(t.Context(), storeapi.Scope{Namespace: "team"}, "uid-kept", "pod")
 	must(t, err)
 	if len(logs) != 1 || fmt.Sprintf("%s %t %s", logs[0].Container, logs[0].Truncated, logs[0].Data) != "main true the end\n" {
 		t.Errorf("the logs are %+v", logs)

@@ -25,9 +25,9 @@ func (s *Server) addHistoryRoutes(mux *http.ServeMux) {
 	const base = "GET /v1/namespaces/{namespace}/workflows"
 	mux.Handle("GET /v1/workflows", s.answer(s.admitToHistory(nil, s.listAllWorkflows)))
 	mux.Handle(base, s.answer(s.admitToHistory(&auth.ListWorkflows, s.listWorkflows)))
-	mux.Handle(base+"/{uid}", s.answer(s.admitToHistory(&auth.GetWorkflows, getWorkflow)))
+	mux.Handle(base+"/{uid}", s.answer(s.admitToHistory(&auth.GetWorkflows, s.getWorkflow)))
 	mux.Handle(base+"/{uid}/nodes", s.answer(s.admitToHistory(&auth.GetWorkflows, getNodes)))
-	mux.Handle(base+"/{uid}/logs", s.answer(s.admitToHistory(&auth.GetLogs, getLogs)))
+	mux.Handle(base+"/{uid}/logs", s.answer(s.admitToHistory(&auth.GetLogs, s.getLogs)))
 }
 
 // admitToHistory lets a call through if its caller is known, and has the right in the namespace of its path. With nil, handle checks rights.
@@ -131,8 +131,12 @@ func replyWithPage(r *request, history storeapi.History, scopes storeapi.Scopes)
 	return respond(r, page, err)
 }
 
-func getWorkflow(r *request, history storeapi.History, namespace string) error {
-	record, err := history.Workflow(r.Context(), namespace, r.PathValue("uid"))
+func (s *Server) getWorkflow(r *request, history storeapi.History, namespace string) error {
+	since, err := s.visibleSince(r, namespace)
+	if err != nil {
+		return err
+	}
+	record, err := history.Workflow(r.Context(), storeapi.Scope{Namespace: namespace, Since: since}, r.PathValue("uid"))
 	return respond(r, record, err)
 }
 
@@ -145,11 +149,15 @@ func getNodes(r *request, history storeapi.History, namespace string) error {
 	return respond(r, nodes, err)
 }
 
-func getLogs(r *request, history storeapi.History, namespace string) error {
+func (s *Server) getLogs(r *request, history storeapi.History, namespace string) error {
 	pod := r.query.Get("pod")
 	if err := storeapi.CheckText("the pod", pod); err != nil {
 		return err
 	}
-	logs, err := history.Logs(r.Context(), namespace, r.PathValue("uid"), pod)
+	since, err := s.visibleSince(r, namespace)
+	if err != nil {
+		return err
+	}
+	logs, err := history.Logs(r.Context(), storeapi.Scope{Namespace: namespace, Since: since}, r.PathValue("uid"), pod)
 	return respond(r, storeapi.List[storeapi.Log]{Items: append([]storeapi.Log{}, logs...)}, err)
 }

@@ -15,7 +15,7 @@ import (
 // oneRun is a history that has one workflow in every namespace. The CLI's tests use the real one.
 type oneRun struct{ storeapi.History }
 
-func (oneRun) Workflow(context.Context, string, string) (json.RawMessage, error) {
+func (oneRun) Workflow(context.Context, storeapi.Scope, string) (json.RawMessage, error) {
 	return json.RawMessage(`{"kind":"Workflow"}`), nil
 }
 

@@ -39,7 +39,8 @@ type Expiry struct {
 // Run sweeps until ctx ends. The cache of workflows must be filled.
 func (e *Expiry) Run(ctx context.Context) {
 	for last := (time.Time{}); ; {
-		if now := e.Clock.Now(); now.Sub(last) >= e.interval() {
+		unchecked := slices.ContainsFunc(e.Databases.Archives(), func(a *databases.Archive) bool { return !a.Up() && !a.Down() })
+		if now := e.Clock.Now(); now.Sub(last) >= e.interval() && !unchecked {
 			last = now
 			if err := e.Sweep(ctx); err != nil && ctx.Err() == nil {
 				e.Log.WithError(err).Warn("Cannot remove all expired records; will retry")
@@ -67,7 +68,7 @@ func (e *Expiry) interval() time.Duration {
 func (e *Expiry) Sweep(ctx context.Context) error {
 	var errs []error
 	for _, archive := range e.Databases.Archives() {
-		if archive.TTL > 0 {
+		if archive.TTL > 0 && !archive.Down() {
 			errs = append(errs, e.expire(ctx, archive))
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tidwall/gjson"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -153,25 +154,27 @@ func summarize(entry *database.Entry) *workflow.Workflow {
 }
 
 // Workflow returns a whole record.
-func (r Reader) Workflow(ctx context.Context, namespace, uid string) (json.RawMessage, error) {
+func (r Reader) Workflow(ctx context.Context, scope storeapi.Scope, uid string) (json.RawMessage, error) {
 	archives, err := r.archives()
 	if err != nil {
 		return nil, err
 	}
 	for _, archive := range archives {
-		if record, err := archive.Get(ctx, namespace, uid); err == nil {
-			return record, nil
-		} else if !errors.Is(err, database.ErrNotFound) {
+		switch record, err := archive.Get(ctx, scope.Namespace, uid); {
+		case errors.Is(err, database.ErrNotFound):
+		case err != nil:
 			return nil, r.unavailable(err)
+		case !archive.BuiltIn || !gjson.GetBytes(record, "metadata.creationTimestamp").Time().Before(scope.Since):
+			return record, nil
 		}
 	}
-	return nil, storeapi.Errorf(storeapi.NotFound, "no archived workflow in namespace %s has the UID %s", namespace, uid)
+	return nil, storeapi.Errorf(storeapi.NotFound, "no archived workflow in namespace %s has the UID %s", scope.Namespace, uid)
 }
 
 // Logs returns what the built-in history has of the output of a workflow's pod.
-func (r Reader) Logs(ctx context.Context, namespace, uid, pod string) (logs []storeapi.Log, err error) {
+func (r Reader) Logs(ctx context.Context, scope storeapi.Scope, uid, pod string) (logs []storeapi.Log, err error) {
 	if r.set.Logs != nil {
-		if logs, err = r.set.Logs.Get(ctx, namespace, uid, pod); err != nil {
+		if logs, err = r.set.Logs.Get(ctx, scope, uid, pod); err != nil {
 			return nil, r.unavailable(err)
 		}
 	}

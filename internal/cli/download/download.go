@@ -45,7 +45,7 @@ func (c Cluster) Artifact(
 	defer cancel()
 	services := &services{Cluster: c, namespace: wf.Namespace, life: ctx}
 	mover := &artifact.Mover{
-		Namespace: wf.Namespace, RetryFor: retryFor, Progress: progress, Dial: services.dial, Private: true,
+		Namespace: wf.Namespace, RetryFor: retryFor, Progress: progress, Dial: services.dial, Private: true, Personal: true,
 		Secret: func(name, key string) ([]byte, error) { return c.secret(ctx, wf.Namespace, name, key) },
 	}
 	if output.Plugin != nil {

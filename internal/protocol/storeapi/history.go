@@ -98,7 +98,13 @@ func CheckText(what, text string) error {
 // ErrNoHistory is the answer of a controller that keeps no records.
 var ErrNoHistory = &Error{Reason: NotFound, Message: "the controller keeps no history"}
 
-// Scopes names namespaces, each with the time at which the one that now has that name was created, or zero if that does not matter.
+// A Scope is a namespace, and the time at which the one that now has that name was created, or zero if that does not matter.
+type Scope struct {
+	Namespace string
+	Since     time.Time
+}
+
+// Scopes is several, by name.
 type Scopes map[string]time.Time
 
 // History is what the store serves of workflows. It checks no rights.
@@ -107,8 +113,8 @@ type History interface {
 	Namespaces(ctx context.Context) ([]string, error)
 	// Workflows lists those of the scopes, or of all namespaces if they are nil.
 	Workflows(ctx context.Context, scopes Scopes, query WorkflowQuery) (WorkflowPage, error)
-	Workflow(ctx context.Context, namespace, uid string) (json.RawMessage, error)
+	Workflow(ctx context.Context, scope Scope, uid string) (json.RawMessage, error)
 	// Logs and Nodes are also for a workflow that is still live.
-	Logs(ctx context.Context, namespace, uid, pod string) ([]Log, error)
+	Logs(ctx context.Context, scope Scope, uid, pod string) ([]Log, error)
 	Nodes(ctx context.Context, namespace, uid, version string) (json.RawMessage, error)
 }

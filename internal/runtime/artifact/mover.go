@@ -55,6 +55,8 @@ type Mover struct {
 	Progress io.Writer
 	// Private lets no other user change what Load makes, whatever modes an archive has.
 	Private bool
+	// Personal is set if this machine's cloud identity is a person's, which a workflow's author must not be able to send elsewhere.
+	Personal bool
 
 	// hidden are the credentials that have been used, which no error may show.
 	hidden redact.Secrets

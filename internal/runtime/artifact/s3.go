@@ -10,7 +10,10 @@ import (
 	"fmt"
 	"io"
 	"mime"
+	"net/url"
+	"os"
 	"path"
+	"regexp"
 	"strings"
 	"sync"
 
@@ -61,7 +64,7 @@ func (m *Mover) s3Driver(location *workflow.ArtifactLocation) (driver, error) {
 	b := &s3Bucket{location: l}
 	b.keyed = keyed{mover: m, bucket: b, name: fmt.Sprintf("s3://%s/%s at %s", l.Bucket, l.Key, l.Endpoint), key: l.Key}
 	secrets := &secretReader{mover: m}
-	creds, err := s3Credentials(l, secrets)
+	creds, err := m.s3Credentials(l, secrets)
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +94,7 @@ func (m *Mover) s3Driver(location *workflow.ArtifactLocation) (driver, error) {
 }
 
 // s3Credentials prefers the location's own keys to the pod's identity.
-func s3Credentials(l *workflow.S3Artifact, secrets *secretReader) (*credentials.Credentials, error) {
+func (m *Mover) s3Credentials(l *workflow.S3Artifact, secrets *secretReader) (*credentials.Credentials, error) {
 	id := strings.TrimSpace(secrets.exact("s3.accessKeySecret", l.AccessKeySecret))
 	secret := strings.TrimSpace(secrets.exact("s3.secretKeySecret", l.SecretKeySecret))
 	token := strings.TrimSpace(secrets.exact("s3.sessionTokenSecret", l.SessionTokenSecret))
@@ -102,11 +105,29 @@ func s3Credentials(l *workflow.S3Artifact, secrets *secretReader) (*credentials.
 		return credentials.NewStaticV4(id, secret, token), nil
 	case id != "" || secret != "":
 		return nil, errors.New("s3.accessKeySecret and s3.secretKeySecret go together, and one of them is empty")
+	case m.Personal && !takesPersonalIdentity(l):
+		return nil, fmt.Errorf("it has no keys, and your AWS identity goes only to AWS: to send it there too, set AWS_ENDPOINT_URL_S3=%s",
+			endpointURL(l))
 	}
 	return credentials.New(&s3client.Identity{
 		RoleARN: l.RoleARN, Region: l.Region, Classify: stsError,
 		Advice: "set accessKeySecret and secretKeySecret, or give the pod's service account an identity",
 	}), nil
+}
+
+// Other names under amazonaws.com, such as a load balancer's, are anyone's to have.
+var awsEndpoint = regexp.MustCompile(`^s3(-fips)?(\.dualstack)?([.-][a-z]{2}(-[a-z]+)+-\d)?\.amazonaws\.com(\.cn)?(:443)?$`)
+
+func takesPersonalIdentity(l *workflow.S3Artifact) bool {
+	endpoint := endpointURL(l)
+	return endpoint.Scheme == "https" && awsEndpoint.MatchString(endpoint.Host) || os.Getenv("AWS_ENDPOINT_URL_S3") == endpoint.String()
+}
+
+func endpointURL(l *workflow.S3Artifact) *url.URL {
+	if ptr.Deref(l.Insecure, false) {
+		return &url.URL{Scheme: "http", Host: l.Endpoint}
+	}
+	return &url.URL{Scheme: "https", Host: l.Endpoint}
 }
 
 func stsError(err error) error {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/store/s3client"
 	"github.com/tiphys-io/tiphys/internal/testing/s3test"
+	"github.com/tiphys-io/tiphys/workflow"
 )
 
 const s3Keys = "insecure: true, accessKeySecret: secret(id), secretKeySecret: secret(key)"
@@ -206,4 +207,27 @@ func TestS3FindsCredentialsInTheOrderOfTheSDKs(t *testing.T) {
 	server.Intercept(nil)
 	b.same("session tokens", used, []string{"instance", "pod-jwt", "file", "web-by-jwt", "second-by-web-by-jwt", "env", "own"})
 	b.fails(b.loadError(inS3(server, "k", sdk+", roleARN: forbidden")), "getting credentials from s3.roleARN: not that role")
+}
+
+func TestPersonalIdentityGoesOnlyToAWSOrWhereItsOwnerSays(t *testing.T) {
+	t.Setenv("AWS_ENDPOINT_URL_S3", "http://minio:9000")
+	for _, test := range []struct {
+		endpoint       string
+		insecure, sent bool
+	}{
+		{"s3.amazonaws.com", false, true},
+		{"s3.eu-west-1.amazonaws.com", false, true},
+		{"minio:9000", true, true},
+		{"s3.amazonaws.com", true, false},
+		{"s3.amazonaws.com.example", false, false},
+		{"s3-x.example/.amazonaws.com", false, false},
+		{"ec2-192-0-2-1.compute-1.amazonaws.com", false, false},
+		{"s3-1.eu-west-1.elb.amazonaws.com", false, false},
+	} {
+		mover, location := &Mover{Personal: true}, &workflow.S3Artifact{}
+		location.Endpoint, location.Insecure = test.endpoint, &test.insecure
+		if _, err := mover.s3Credentials(location, &secretReader{mover: mover}); (err == nil) != test.sent { // it makes no call
+			t.Errorf("%+v: %v", test, err)
+		}
+	}
 }
