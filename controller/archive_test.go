@@ -304,9 +304,9 @@ func TestRecordStaysWhileItsRunOrAnHeirDoes(t *testing.T) {
 				UID: name, Namespace: w.namespace, Name: name, Phase: "Failed", JSON: []byte("{}"), FinishedAt: time.Now(),
 			}))
 		}
+		const manifest = "kind: Workflow\nmetadata: {finalizers: [%s], %s}\nspec: {}\nstatus: {phase: Succeeded, nodes: {%s}}"
 		end := func(metadata, nodes string) {
-			w.postYAML(w.path(), fmt.Sprintf("kind: Workflow\nmetadata: {finalizers: [%s], %s}\nspec: {}\nstatus: {phase: Succeeded, nodes: {%s}}",
-				workflow.ArchiveFinalizer, metadata, nodes))
+			w.postYAML(w.path(), fmt.Sprintf(manifest, workflow.ArchiveFinalizer, metadata, nodes))
 		}
 		completed := workflow.LabelCompleted + `: "true"`
 		end("name: retry, labels: {"+completed+"}, annotations: {"+workflow.AnnotationRetriedFrom+": retried}", "")
@@ -322,7 +322,8 @@ func TestRecordStaysWhileItsRunOrAnHeirDoes(t *testing.T) {
 		w.await("the cache", func() bool { return len(c.informers.workflows.GetStore().List()) == 1 })
 
 		expiry := archive.Expiry{
-			Databases: c.databases, Workflows: c.informers.workflows.GetStore(), Store: noArtifacts{}, Metrics: c.metrics, Clock: clock.RealClock{},
+			Databases: c.databases, Workflows: c.informers.workflows.GetStore(),
+			Store: noArtifacts{}, Metrics: c.metrics, Clock: clock.RealClock{},
 		}
 		age := func(names string) {
 			b.execute("update argo_archived_workflows set finishedat = '" + longAgo.Format(time.DateTime) + "' where name in (" + names + ")")

@@ -57,8 +57,8 @@ func TestClientEditsOffloadedNodes(t *testing.T) {
 		nodes["wf"].Phase = workflow.Succeeded // as `argo resume` does through its server
 		text, err := json.Marshal(nodes)
 		w.must(err)
-		b.execute(fmt.Sprintf("insert into argo_workflows (clustername, namespace, uid, version, nodes) values ('default', '%s', '%s', 'fnv:2', '%s')",
-			w.namespace, w.get("wf").UID, text))
+		b.execute(fmt.Sprintf("insert into argo_workflows (clustername, namespace, uid, version, nodes) "+
+			"values ('default', '%s', '%s', 'fnv:2', '%s')", w.namespace, w.get("wf").UID, text))
 		w.patch("wf", `{"status":{"offloadNodeStatusVersion":"fnv:2"}}`)
 		w.ends("wf", workflow.Succeeded)
 	})

@@ -159,7 +159,7 @@ func TestNamesakesKeepTheirRows(t *testing.T) {
 	w.await("a row that is not taken for a stray", func() bool {
 		row++
 		b.execute(fmt.Sprintf("insert into sync_state values ('mtx/all/other', 'x/%d', '', true, 0, now())", row))
-		return slices.ContainsFunc(c.logs.AllEntries(), func(entry *logrus.Entry) bool { return strings.Contains(entry.Message, "has this name") })
+		return slices.ContainsFunc(c.logs.AllEntries(), func(e *logrus.Entry) bool { return strings.Contains(e.Message, "has this name") })
 	})
 	b.execute("insert into sync_state values ('mtx/all/door', 'x/namesake', '', true, 0, now())")
 	w.submit("wf", behindSharedMutex)

@@ -34,7 +34,7 @@ func deleteGenerated(ctx context.Context, store Store, wf *workflow.Workflow) er
 			return err
 		}
 	}
-	if hasStrategy(wf, nil) || storeapi.CheckKey(wf.Name) != nil {
+	if hasFolder := storeapi.CheckKey(wf.Name) == nil; hasStrategy(wf, nil) || !hasFolder {
 		return nil
 	}
 	// No node tells of what a step saved before it was stopped, or before a retry discarded it. By default that is in its pod's folder.
