@@ -120,7 +120,7 @@ func (e *Expiry) deleteArtifacts(ctx context.Context, archive *databases.Archive
 	if e.Store == nil {
 		return nil
 	}
-	wf, err := readRecord(ctx, archive, expired.Namespace, expired.UID)
+	wf, err := archive.Decoded(ctx, expired.Namespace, expired.UID)
 	if wf == nil {
 		return err // if nothing says which artifacts are the run's alone, they stay
 	}

@@ -3,7 +3,6 @@ package archive
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -63,7 +62,7 @@ func (r runsInUse) addHeirs(ctx context.Context, archive *databases.Archive, bat
 		return err
 	}
 	return eachLabelled(ctx, archive, clientedit.LabelResubmittedFrom, names, func(heir *database.Entry, meta *metav1.ObjectMeta) error {
-		wf, err := readRecord(ctx, archive, heir.Namespace, heir.UID)
+		wf, err := archive.Decoded(ctx, heir.Namespace, heir.UID)
 		if wf != nil && reusesSteps(wf) {
 			r.names.Insert(cache.NewObjectName(heir.Namespace, meta.Labels[clientedit.LabelResubmittedFrom]))
 		}
@@ -104,16 +103,4 @@ func eachLabelled(
 		}
 		query.After = entries[len(entries)-1].Position
 	}
-}
-
-// readRecord returns nil if the record has gone, or is no workflow.
-func readRecord(ctx context.Context, archive *databases.Archive, namespace, uid string) (*workflow.Workflow, error) {
-	record, err := archive.Get(ctx, namespace, uid)
-	if err != nil && !errors.Is(err, database.ErrNotFound) {
-		return nil, err
-	}
-	if wf := new(workflow.Workflow); json.Unmarshal(record, wf) == nil && wf.Status.Expand() == nil {
-		return wf, nil
-	}
-	return nil, nil
 }

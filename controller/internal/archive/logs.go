@@ -52,9 +52,10 @@ func (s *LogSaver) Save(ctx context.Context, pod *corev1.Pod) error {
 	logs := database.PodLogs{Namespace: pod.Namespace, UID: string(workflow.OwnerUID(pod)), Pod: pod.Name, SavedAt: s.Clock.Now()}
 	ctx, cancel := context.WithTimeout(ctx, logTimeout)
 	defer cancel()
+	containers := containersToSave(pod)
 	var err error
 	// A pod that never started replaces the logs of an earlier one of its name with none. One that has gone leaves what was saved.
-	if logs.Containers, err = s.readAll(ctx, pod); err == nil && (len(logs.Containers) > 0 || len(containersToSave(pod)) == 0) {
+	if logs.Containers, err = s.readAll(ctx, pod, containers); err == nil && (len(logs.Containers) > 0 || len(containers) == 0) {
 		err = s.Databases.Logs.Put(ctx, logs)
 	}
 	if err == nil {
@@ -73,8 +74,8 @@ func (s *LogSaver) Save(ctx context.Context, pod *corev1.Pod) error {
 	return nil
 }
 
-func (s *LogSaver) readAll(ctx context.Context, pod *corev1.Pod) (logs []storeapi.Log, err error) {
-	for _, container := range containersToSave(pod) {
+func (s *LogSaver) readAll(ctx context.Context, pod *corev1.Pod, containers []string) (logs []storeapi.Log, err error) {
+	for _, container := range containers {
 		log, err := s.read(ctx, pod, container)
 		// A kubelet that has just restarted says "not found" too, until it has heard of its pods again.
 		if apierrors.IsBadRequest(err) || apierrors.IsNotFound(err) && s.hasGone(ctx, pod) {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
@@ -23,6 +24,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/config"
 	"github.com/tiphys-io/tiphys/internal/database"
+	"github.com/tiphys-io/tiphys/workflow"
 )
 
 // History configures the built-in history.
@@ -49,6 +51,18 @@ type Archive struct {
 	TTL time.Duration
 	// BuiltIn is false for the archive that Argo's server reads.
 	BuiltIn bool
+}
+
+// Decoded returns a record with its nodes expanded. It is nil if the record has gone, or is no workflow.
+func (a *Archive) Decoded(ctx context.Context, namespace, uid string) (*workflow.Workflow, error) {
+	record, err := a.Get(ctx, namespace, uid)
+	if err != nil && !errors.Is(err, database.ErrNotFound) {
+		return nil, err
+	}
+	if wf := new(workflow.Workflow); json.Unmarshal(record, wf) == nil && wf.Status.Expand() == nil {
+		return wf, nil
+	}
+	return nil, nil
 }
 
 // Set has the databases in force. It is safe for concurrent use.

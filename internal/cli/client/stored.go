@@ -115,15 +115,15 @@ type object map[string]json.RawMessage
 // Edited returns the JSON of next, an edit of what Decode returned, with all the fields that our types lack.
 // A large edit of offloaded nodes creates segments, which count once Replace has stored the result.
 func (s *Stored) Edited(ctx context.Context, next *workflow.Workflow) ([]byte, error) {
-	if s.Offloaded() && next.ResourceVersion != s.Summary.ResourceVersion { // Decode has returned a later version
-		return nil, s.conflict()
-	}
 	if !s.Offloaded() {
 		manifest, err := s.edited(next)
 		if err != nil || !s.Archived {
 			return manifest, err
 		}
 		return s.Fit(ctx, manifest, next)
+	}
+	if next.ResourceVersion != s.Summary.ResourceVersion { // Decode has returned a later version
+		return nil, s.conflict()
 	}
 	whole, loaded, err := s.load(ctx)
 	switch {

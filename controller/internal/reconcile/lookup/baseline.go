@@ -2,7 +2,6 @@ package lookup
 
 import (
 	"context"
-	"encoding/json"
 	"strings"
 	"time"
 
@@ -154,8 +153,7 @@ func (f *Fetcher) archivedBaseline(ctx context.Context, archive *databases.Archi
 	}
 	last := entries[0]
 	baseline := &facts.Baseline{Seconds: secondsBetween(last.StartedAt, last.FinishedAt)}
-	var run workflow.Workflow
-	if record, err := archive.Get(ctx, namespace, last.UID); err == nil && json.Unmarshal(record, &run) == nil && run.Status.Expand() == nil {
+	if run, _ := archive.Decoded(ctx, namespace, last.UID); run != nil { // else it makes do without the nodes
 		baseline.Nodes = durationsOf(run.Status.Nodes, run.Name)
 	}
 	return knownBaseline{Baseline: baseline, source: types.UID(last.UID)}
