@@ -43,7 +43,7 @@ type Server struct {
 type PostgreSQL struct {
 	Server
 
-	SSL        bool   `json:"ssl"`
+	SSL        *bool  `json:"ssl"`
 	SSLMode    string `json:"sslMode"`
 	AzureToken struct {
 		Enabled bool   `json:"enabled"`
@@ -191,8 +191,13 @@ func (c *Connection) complete() error {
 }
 
 func (p *PostgreSQL) complete() error {
-	p.SSLMode = cmp.Or(p.SSLMode, "prefer")
-	if !p.SSL {
+	asked := p.SSL != nil && *p.SSL
+	switch {
+	case asked:
+		p.SSLMode = cmp.Or(p.SSLMode, "prefer")
+	case p.SSL == nil: // it falls back, so it reaches every server that Argo does with no TLS
+		p.SSLMode = "prefer"
+	default:
 		p.SSLMode = "disable"
 	}
 	switch {
@@ -200,9 +205,9 @@ func (p *PostgreSQL) complete() error {
 		return fmt.Errorf("sslMode is %q, and must be one of %q", p.SSLMode, sslModes)
 	case p.AzureToken.Enabled && p.AWSToken.Enabled:
 		return errors.New("enable azureToken or awsRDSToken, not both")
-	case p.AWSToken.Enabled && !p.SSL:
+	case p.AWSToken.Enabled && !asked:
 		return errors.New("awsRDSToken needs ssl: true")
-	case p.AzureToken.Enabled && !p.SSL:
+	case p.AzureToken.Enabled && !asked:
 		p.SSLMode = "require" // a token never travels in the clear
 	}
 	return nil

@@ -14,13 +14,13 @@ const (
 	postgreSQL = "postgresql: {" + login + password + "}\n"
 )
 
-func TestDatabasesHaveArgosDefaults(t *testing.T) {
+func TestDatabaseDefaults(t *testing.T) {
 	got, findings := parse(t, map[string]string{
 		"persistence":     postgreSQL + "archive: true\narchiveTTL: 7d\narchiveLabelSelector: {matchLabels: {keep: 'yes'}}",
 		"synchronization": "mysql: {" + login + password + "}\nconnectionPool: {connMaxLifetime: 0s}",
 	})
 	p, s := got.Persistence, got.Synchronization
-	if p.ClusterName != "default" || p.Server().TableName != "argo_workflows" || p.PostgreSQL.SSLMode != "disable" || findings != nil {
+	if p.ClusterName != "default" || p.Server().TableName != "argo_workflows" || p.PostgreSQL.SSLMode != "prefer" || findings != nil {
 		t.Errorf("persistence = %+v on %+v, findings %v", p, p.PostgreSQL, findings)
 	}
 	if time.Duration(p.ArchiveTTL) != 7*24*time.Hour || !p.Selector.Matches(labels.Set{"keep": "yes"}) || p.Selector.Matches(labels.Set{}) {
@@ -60,6 +60,22 @@ func TestBadDatabaseSettingsAreNamed(t *testing.T) {
 		_, _, err := Parse(map[string]string{test.key: test.value})
 		if err == nil || !strings.Contains(err.Error(), `key "`+test.key+`"`) || !strings.Contains(err.Error(), test.cause) {
 			t.Errorf("%s: %s: got %v, want an error about %s", test.key, test.value, err, test.cause)
+		}
+	}
+}
+
+func TestPostgreSQLTriesTLSUnlessToldNotTo(t *testing.T) {
+	for fields, want := range map[string]string{
+		"":                                  "prefer",
+		"sslMode: verify-full, ":            "prefer",
+		"ssl: false, ":                      "disable",
+		"ssl: true, ":                       "prefer",
+		"ssl: true, sslMode: verify-full, ": "verify-full",
+		"azureToken: {enabled: true}, ":     "require",
+	} {
+		got, _ := parse(t, map[string]string{"persistence": "postgresql: {" + fields + login + password + "}"})
+		if mode := got.Persistence.PostgreSQL.SSLMode; mode != want {
+			t.Errorf("%q: got %s, want %s", fields, mode, want)
 		}
 	}
 }
