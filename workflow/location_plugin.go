@@ -18,6 +18,14 @@ type PluginArtifact struct {
 	ConnectionTimeoutSeconds int32  `json:"connectionTimeoutSeconds,omitempty"`
 }
 
+// ArtifactDriver is an artifact plugin that the config map offers.
+// +k8s:deepcopy-gen=false
+type ArtifactDriver struct {
+	Name                     string `json:"name"`
+	Image                    string `json:"image"`
+	ConnectionTimeoutSeconds int32  `json:"connectionTimeoutSeconds,omitempty"`
+}
+
 // PluginRepository is a named driver. StoreName is the only one.
 type PluginRepository struct {
 	Name          string `json:"name"`

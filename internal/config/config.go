@@ -27,6 +27,7 @@ type Config struct {
 	WorkflowRestrictions Restrictions
 	// ArtifactRepository may name no location, and only ask for logs to be archived.
 	ArtifactRepository *workflow.Repository
+	ArtifactDrivers    []workflow.ArtifactDriver
 
 	// Executor holds the resources, environment and security context of the containers that Tiphys adds to a pod.
 	Executor           *corev1.Container

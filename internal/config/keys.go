@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/validate"
 )
 
 // keys has a reader for each key that Argo knows.
@@ -29,6 +28,7 @@ var keys = map[string]func(*reading) error{
 	"workflowDefaults":     readDefaults,
 	"workflowRestrictions": readRestrictions,
 	"artifactRepository":   readRepository,
+	"artifactDrivers":      readArtifactDrivers,
 	"executor":             readExecutor,
 	"mainContainer":        func(r *reading) error { return tolerantly(r, &r.config.MainContainer) },
 	"images":               func(r *reading) error { return tolerantly(r, &r.config.Images) },
@@ -44,7 +44,6 @@ var keys = map[string]func(*reading) error{
 	"persistence":     readPersistence,
 	"synchronization": readSynchronization,
 
-	"artifactDrivers":         unsupported("there are no artifact plugins"),
 	"disableAgentPodCreation": unsupported("each HTTP step runs in a pod of its own"),
 	"initlessPod":             unsupported("Tiphys lays its pods out in its own way"),
 	"kubeConfig":              unsupported("steps report their results without the API server"),
@@ -143,26 +142,6 @@ func readRestrictions(r *reading) error {
 	if mode := r.config.WorkflowRestrictions.TemplateReferencing; mode != "" && mode != "Strict" && mode != "Secure" {
 		return fmt.Errorf("templateReferencing is %q, and must be Strict or Secure", mode)
 	}
-	return nil
-}
-
-func readDefaults(r *reading) error {
-	raw, err := yaml.YAMLToJSON(r.value)
-	if err != nil {
-		return err
-	}
-	defaults, problems, unknown := validate.Decode(raw)
-	if problems != nil {
-		// Argo takes a bare number or boolean here for the text that a field wants.
-		defaults = &workflow.Workflow{}
-		if yaml.Unmarshal(r.value, defaults) != nil {
-			return problems
-		}
-	}
-	for _, problem := range unknown {
-		r.note(problem.Field, problem.Message)
-	}
-	r.config.WorkflowDefaults = defaults
 	return nil
 }
 
