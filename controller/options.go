@@ -78,6 +78,8 @@ type Options struct {
 	ExecutorPullPolicy corev1.PullPolicy
 	// AgentImage moves artifacts and runs resource and HTTP steps. It has the executor's pull policy.
 	AgentImage string
+	// ExecutorPlugins allows the plugins that ConfigMaps declare, and WorkflowExecutorPlugins those of spec.executorPlugins.
+	ExecutorPlugins, WorkflowExecutorPlugins bool
 	// Store is the built-in store, if there is one.
 	Store Store
 	// ResolveEntrypoint, if set, is asked in place of an image's registry.

@@ -67,6 +67,9 @@ func addFlags(set *pflag.FlagSet) *flags {
 	set.StringVar(&o.AgentImage, "agent-image", o.AgentImage,
 		"image of tiphys-agent, for artifacts and for resource and HTTP steps")
 	set.StringVar((*string)(&o.ExecutorPullPolicy), "executor-image-pull-policy", "", "pull policy of those two images")
+	set.BoolVar(&o.ExecutorPlugins, "executor-plugins", false, "run the executor plugins that ConfigMaps declare")
+	set.BoolVar(&o.WorkflowExecutorPlugins, "workflow-level-executor-plugins", false,
+		"run the executor plugins that a workflow declares in spec.executorPlugins")
 
 	addStoreFlags(set, &f.store)
 	addHistoryFlags(set, f)

@@ -44,11 +44,12 @@ var keys = map[string]func(*reading) error{
 	"persistence":     readPersistence,
 	"synchronization": readSynchronization,
 
-	"disableAgentPodCreation": unsupported("each HTTP step runs in a pod of its own"),
-	"initlessPod":             unsupported("Tiphys lays its pods out in its own way"),
-	"kubeConfig":              unsupported("steps report their results without the API server"),
-	"podSpecLogStrategy":      unsupported("pod specs are not logged, as they may hold secrets"),
-	"telemetryConfig":         unsupported("all metrics are served at --metrics-address"),
+	"disableAgentPodCreation": func(r *reading) error { return exactly(r, &r.config.DisableAgentPodCreation) },
+
+	"initlessPod":        unsupported("Tiphys lays its pods out in its own way"),
+	"kubeConfig":         unsupported("steps report their results without the API server"),
+	"podSpecLogStrategy": unsupported("pod specs are not logged, as they may hold secrets"),
+	"telemetryConfig":    unsupported("all metrics are served at --metrics-address"),
 
 	"columns": forTheServer, "links": forTheServer, "navColor": forTheServer, "sso": forTheServer,
 }
