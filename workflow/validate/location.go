@@ -1,11 +1,8 @@
 package validate
 
 import (
-	"fmt"
 	"net/url"
-	"strings"
 
-	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
@@ -36,63 +33,13 @@ func (l locationChecker) Request(url string, headers []workflow.HTTPHeader) {
 	})
 }
 
-func (c *checker) checkPlugin(path string, plugin *workflow.PluginArtifact) {
-	if name := plugin.Name; name != workflow.StoreName {
-		if name != "" && !tmpl.HasTag(name) {
-			advice := fmt.Sprintf("; the built-in store is %q", workflow.StoreName)
-			c.refuse(path+".name", fmt.Sprintf("the artifact plugin %q", name), advice)
-		}
-		return
-	}
-	if tmpl.HasTag(plugin.Configuration) {
-		return
-	}
-	isPackage, err := plugin.IsPackage()
-	if err != nil {
-		c.add(path, "%v", err)
-	}
-	if isPackage && !tmpl.HasTag(plugin.Key) {
-		if _, err := parsePackage(plugin.Key); err != nil {
-			c.add(path+".key", "%v", err)
-		}
-	}
-}
-
-// parsePackage reads a key, which means the same in every namespace. It may go on to a path inside the package.
-func parsePackage(key string) (storeapi.Ref, error) {
-	ref, _, _ := strings.Cut(key, "/")
-	return storeapi.ParseRef("default", ref)
-}
-
-// namesPackage reports whether l is sure to be a package of the built-in store.
-func namesPackage(l *workflow.ArtifactLocation) bool {
-	if l.Plugin == nil || l.Plugin.Name != workflow.StoreName {
-		return false
-	}
-	isPackage, _ := l.Plugin.IsPackage() // checkPlugin reports a failure
-	return isPackage
-}
-
-// checkSource checks a location that an artifact is read from.
-func (c *checker) checkSource(path string, l *workflow.ArtifactLocation) {
-	if l.Plugin != nil && l.Plugin.Key == "" && l.Plugin.Name == workflow.StoreName && !namesPackage(l) {
-		c.add(path+".plugin.key", "is required")
-	}
-}
-
 // checkDestination checks a location that an artifact is written to.
 func (c *checker) checkDestination(path string, l *workflow.ArtifactLocation) {
-	switch {
-	case l.ReadOnly():
-		c.addGraded(atRunTime, path+"."+l.Kind(), "can only be read; an output goes to s3, http or the built-in store")
-	case namesPackage(l) && !tmpl.HasTag(l.Plugin.Key) && strings.Contains(l.Plugin.Key, "/"):
-		c.add(path+".plugin.key", "a package is published whole, in the workflow's namespace, "+
-			"so the key is name@version with no '/'")
-	case namesPackage(l):
-		if ref, err := parsePackage(l.Plugin.Key); err == nil && ref.Version == storeapi.Latest {
-			c.add(path+".plugin.key", "publishing a package takes a version, as in %s@1.0.0", ref.Name)
-		}
+	if l.ReadOnly() {
+		c.addGraded(atRunTime, path+"."+l.Kind(), "can only be read; an output goes to s3, gcs, azure, artifactory, http or plugin")
+		return
 	}
+	c.checkPluginDestination(path, l)
 }
 
 func (c *checker) checkArchiveLocation(t *template) {
@@ -101,9 +48,7 @@ func (c *checker) checkArchiveLocation(t *template) {
 	}
 	path := t.path + ".archiveLocation"
 	c.checkLocation(path, t.ArchiveLocation)
-	if namesPackage(t.ArchiveLocation) {
-		c.add(path+".plugin", "is a folder for all of a step's outputs, so it cannot be a package")
-	}
+	c.checkPluginFolder(path, t.ArchiveLocation)
 }
 
 // checkURL does not quote the URL, which may hold a password.

@@ -27,6 +27,12 @@ type deleter interface {
 	delete(ctx context.Context, deletion storeapi.Deletion) error
 }
 
+// A lister is the driver of a kind that a data template can take as its source.
+type lister interface {
+	// list returns the whole keys of the files below the location's, which may be empty.
+	list(ctx context.Context) ([]string, error)
+}
+
 // drivers has a row for each supported kind of location.
 var drivers = map[string]func(*Mover, *workflow.ArtifactLocation) (driver, error){
 	"s3":          (*Mover).s3Driver,

@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -65,7 +66,7 @@ func (k *keyed) load(ctx context.Context, into *stagedInput) error {
 	}
 	return archive.Fill(dir, func(tree *archive.Tree) error {
 		return each(ctx, keys, func(ctx context.Context, key string) error {
-			if strings.HasSuffix(key, "/") { // some tools mark a directory so
+			if isDirectoryMarker(key) {
 				return nil
 			}
 			err := k.read(ctx, key, func(r io.Reader) error {
@@ -97,6 +98,18 @@ func (k *keyed) members(ctx context.Context) (keys []string, err error) {
 	})
 	return keys, err
 }
+
+// list returns ErrNotFound unless the key is that of a directory with something in it, or of the whole bucket.
+func (k *keyed) list(ctx context.Context) ([]string, error) {
+	keys, err := k.members(ctx)
+	if err == nil && len(keys) == 0 && k.prefix() != "" {
+		return nil, ErrNotFound
+	}
+	return slices.DeleteFunc(keys, isDirectoryMarker), err
+}
+
+// isDirectoryMarker reports whether a key is that of an empty object by which some tools mark a directory.
+func isDirectoryMarker(key string) bool { return strings.HasSuffix(key, "/") }
 
 func (k *keyed) save(ctx context.Context, from *output) error {
 	if from.savedFileByFile() {

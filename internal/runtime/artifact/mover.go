@@ -34,6 +34,8 @@ type Mover struct {
 	StoreURL, StoreCA string
 	// StoreTokenFile is read for each request. In a pod it is artifactcreds.Dir.StoreTokenFile.
 	StoreTokenFile string
+	// Plugins is the directory that holds each artifact plugin's socket, or empty where there are none.
+	Plugins string
 	// Namespace is the workflow's.
 	Namespace string
 	// WorkflowUID, if set, goes into the mark of each file that is saved under a key.
