@@ -6,6 +6,7 @@ kind: Kustomization
 resources:
   - clusterworkflowtemplates.yaml
   - cronworkflows.yaml
+  - workfloweventbindings.yaml
   - workflows.yaml
   - workflowsegments.yaml
   - workflowtemplates.yaml
