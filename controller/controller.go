@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tiphys-io/tiphys/controller/internal/agentlinks"
 	"github.com/tiphys-io/tiphys/controller/internal/archive"
 	"github.com/tiphys-io/tiphys/controller/internal/argoguard"
 	"github.com/tiphys-io/tiphys/controller/internal/createguard"
@@ -51,6 +52,7 @@ type Controller struct {
 	cleanup     *queue.PodCleanup
 	createGuard *createguard.Guard
 	commands    *podcommands.Runner
+	agents      *agentlinks.Links
 	keeper      *detached.Keeper
 	segments    *segments.Collector
 	databases   *databases.Set
@@ -161,6 +163,7 @@ func (c *Controller) lead(ctx context.Context) {
 	defer running.Wait()
 	defer c.reconciler.Lookups.Entrypoints.Close()
 	defer c.commands.Close()
+	defer c.agents.Close()
 	stopEvents := c.events.Start(c.clients.eventCore)
 	defer stopEvents()
 	for _, watcher := range c.watchers {

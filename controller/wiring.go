@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
 
+	"github.com/tiphys-io/tiphys/controller/internal/agentlinks"
 	"github.com/tiphys-io/tiphys/controller/internal/artifactgc"
 	"github.com/tiphys-io/tiphys/controller/internal/createguard"
 	"github.com/tiphys-io/tiphys/controller/internal/cron"
@@ -25,6 +26,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/podcontrol"
 	"github.com/tiphys-io/tiphys/controller/internal/segments"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/controller/internal/taskset"
 	"github.com/tiphys-io/tiphys/controller/internal/templates"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -38,6 +40,7 @@ func (c *Controller) addQueues() {
 	c.shares = reconcile.NewShares()
 	c.workflows = queue.New(c.queueConfig("workflow", o.WorkflowWorkers), c.shares.Flow)
 	c.createGuard = createguard.New(c.clients.unlimited.core.ConfigMaps(o.Namespace))
+	c.agents = agentlinks.New(c.clients.exec, c.workflows.Add)
 	c.commands = podcommands.New(c.clients.exec, c.workflows.Add)
 	c.cleanup = queue.NewPodCleanup(queue.PodCleanupConfig{
 		Config:    c.backgroundQueue("pod_cleanup"),
@@ -109,7 +112,7 @@ func (c *Controller) addReconciler() {
 	c.reconciler = &reconcile.Reconciler{
 		Client: c.clients.workflows, Workflows: c.informers.workflows.GetStore(), Queue: c.workflows, Shares: c.shares,
 		Settings: c.settings, Lookups: lookups, Commands: c.commands, Locks: c.locks, Keeper: c.keeper, Memos: lookups.Memos,
-		Segments: c.segments, Archiver: c.archiver,
+		Segments: c.segments, Archiver: c.archiver, Agents: c.agents,
 		Objects:   provision.Objects{Claims: c.clients.core, PDBs: policyv1client.NewForConfigOrDie(c.clients.config)},
 		Residents: &reconcile.Residents{Limit: residentPerOffloaded * c.options.MaxOffloadedMiB << 20},
 		PodControl: &podcontrol.Service{
@@ -141,6 +144,8 @@ func (c *Controller) newLookups() *lookup.Service {
 		Templates: library, Entrypoints: entrypoint.NewCache(resolve),
 		Memos: memo.New(core.ConfigMaps(c.options.Namespace), c.options.ConfigMap, lookup.RepositoriesMap, createguard.ConfigMap),
 		Locks: c.locks, Keeper: c.keeper, Packages: c.options.Store, Enqueue: c.workflows.Add,
+		TaskSets:         taskset.Client{REST: core.RESTClient()},
+		ConfigMapPlugins: c.options.ExecutorPlugins, WorkflowPlugins: c.options.WorkflowExecutorPlugins,
 	}
 }
 

@@ -190,6 +190,9 @@ func (c *PodCleanup) process(ctx context.Context, t task) error {
 }
 
 func (c *PodCleanup) enqueue(pod *corev1.Pod, path Path, stop stopMethod) {
+	if workflow.IsAgentPod(pod) { // its plugins would run for ever, and the next one needs its name
+		stop = remove
+	}
 	if c.markQueued(pod.UID) {
 		c.add(releasePod, pod, path, stop)
 	}

@@ -95,7 +95,8 @@ func missedByIndex(final *metav1.ObjectMeta, nodes workflow.Nodes, pods []*corev
 			continue
 		}
 		// A status may have been written by anyone, and a name that no pod can have would be tried for ever.
-		if name := workflow.PodName(final, node); !indexed[name] && len(validation.IsDNS1123Subdomain(name)) == 0 {
+		if name := workflow.RunsIn(final, node); !indexed[name] && len(validation.IsDNS1123Subdomain(name)) == 0 {
+			indexed[name] = true
 			names = append(names, name)
 		}
 	}

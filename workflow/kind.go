@@ -34,7 +34,7 @@ var bodyKinds = []BodyKind{
 	{"resource", NodePod, false, true, pointerBody(func(t *Template) **ResourceAction { return &t.Resource })},
 	{"http", NodeHTTP, false, false, pointerBody(func(t *Template) **HTTPRequest { return &t.HTTP })},
 	{"data", "", false, false, rawBody(func(t *Template) *json.RawMessage { return &t.Data })},
-	{"plugin", "", false, false, rawBody(func(t *Template) *json.RawMessage { return &t.Plugin })},
+	{"plugin", NodePlugin, false, false, pointerBody(func(t *Template) **PluginValue { return &t.Plugin })},
 }
 
 // body reaches the field of one kind.

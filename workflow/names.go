@@ -146,6 +146,9 @@ func MayPredate(workflow *metav1.ObjectMeta, pod *corev1.Pod) bool {
 
 // Recorded reports whether a workflow with these nodes has no more use for one of its pods.
 func Recorded(workflow *metav1.ObjectMeta, nodes Nodes, pod *corev1.Pod) bool {
+	if IsAgentPod(pod) { // it has no node of its own, and the engine says when its work is done
+		return !SameRun(workflow, pod)
+	}
 	node := nodes[pod.Annotations[AnnotationNodeID]]
 	return node == nil || node.Phase.Settled() || node.Replaces(pod) || !SameRun(workflow, pod)
 }

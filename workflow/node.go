@@ -74,6 +74,7 @@ const (
 	NodePod       NodeType = "Pod"
 	NodeContainer NodeType = "Container"
 	NodeHTTP      NodeType = "HTTP"
+	NodePlugin    NodeType = "Plugin"
 	NodeSteps     NodeType = "Steps"
 	NodeStepGroup NodeType = "StepGroup"
 	NodeDAG       NodeType = "DAG"
@@ -83,8 +84,8 @@ const (
 	NodeSkipped   NodeType = "Skipped"
 )
 
-// HasPod reports whether each node of this type runs in a pod of its own.
-func (t NodeType) HasPod() bool { return t == NodePod || t == NodeHTTP }
+// HasPod reports whether each node of this type runs in a pod: its own, or the one that Node.InAgent tells of.
+func (t NodeType) HasPod() bool { return t == NodePod || t == NodeHTTP || t == NodePlugin }
 
 // NodeFlag says why a node exists.
 type NodeFlag struct {

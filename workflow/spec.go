@@ -67,7 +67,7 @@ type Spec struct {
 	ArtifactRepositoryRef *ArtifactRepositoryRef `json:"artifactRepositoryRef,omitempty"`
 	ArtifactGC            *WorkflowArtifactGC    `json:"artifactGC,omitempty"`
 	ArchiveLogs           *bool                  `json:"archiveLogs,omitempty"`
-	ExecutorPlugins       []json.RawMessage      `json:"executorPlugins,omitempty"`
+	ExecutorPlugins       []ExecutorPlugin       `json:"executorPlugins,omitempty"`
 }
 
 // PodSettings are the pod fields that both a workflow and a template may set.

@@ -26,7 +26,7 @@ type Template struct {
 	Resource     *ResourceAction   `json:"resource,omitempty"`
 	HTTP         *HTTPRequest      `json:"http,omitempty"`
 	Data         json.RawMessage   `json:"data,omitempty"`
-	Plugin       json.RawMessage   `json:"plugin,omitempty"`
+	Plugin       *PluginValue      `json:"plugin,omitempty"`
 
 	RetryStrategy         *RetryStrategy      `json:"retryStrategy,omitempty"`
 	Parallelism           *int64              `json:"parallelism,omitempty"`

@@ -67,6 +67,7 @@ type Cluster struct {
 func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	settings := controller.DefaultOptions()
 	settings.SharedLockNamespaces = []string{"*"} // All namespaces belong to one user.
+	settings.ExecutorPlugins, settings.WorkflowExecutorPlugins = true, true
 
 	if err := makeRoom(opts.Dir, minFreeDisk); err != nil {
 		return nil, err

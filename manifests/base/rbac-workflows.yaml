@@ -23,6 +23,10 @@ rules:
   - apiGroups: [argoproj.io]
     resources: [workflowtaskresults]
     verbs: [get, list]
+  # Argo's agent takes its work from these, and answers there.
+  - apiGroups: [argoproj.io]
+    resources: [workflowtasksets]
+    verbs: [get, create, delete]
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, create, patch, delete]

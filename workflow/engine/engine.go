@@ -62,16 +62,17 @@ var tooCostlyMessage = "the workflow is too costly: in one pass, its " + tmpl.Er
 // Short of that, it changes nothing if it is given its own output and the same facts.
 func Step(in Input) Result {
 	s, walks := in.Cache.resume(&in)
+	walker := walk.New(s, walks)
 	var progress advanced
 	if !s.Workflow.Status.Phase.Finished() || s.Workflow.Deleting() {
-		progress = advance(s, walk.New(s, walks), &in)
+		progress = advance(s, walker, &in)
 	}
 	if progress.outgrown { // without the nodes that it would have added
 		in.TooLarge = tooManyNodes
 		return Step(in)
 	}
 	podnode.SetShutdownConditions(s.Workflow)
-	waits := progress.waits.And(teardown.SyncFinalizers(s))
+	waits := progress.waits.And(teardown.SyncFinalizers(s)).And(walker.Agent.Settle())
 	estimate(s)
 	if changeOf(s.Workflow) != Unchanged {
 		s.Workflow.Summarize()

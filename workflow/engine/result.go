@@ -91,7 +91,7 @@ func resultOf(s *state.State, waits wait.For) Result {
 		s.Before.Discard = []reference.Object{{Kind: reference.PodDisruptionBudget, Name: wf.Name}}
 	}
 	releasable, statuses := podnode.Releasable(s)
-	s.After.Release = releasable
+	s.After.Release = append(releasable, s.After.Release...)
 	s.After.Delete = append(s.Once.Delete, s.After.Delete...)
 	s.After.Samples = append(s.Once.Samples, s.After.Samples...)
 

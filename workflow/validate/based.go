@@ -53,7 +53,6 @@ func (c *checker) checkBasedOnTemplate(wf *workflow.Workflow) {
 		c.add(field+".name", "%v", err)
 	}
 	if resource == nil || err != nil {
-		c.refuseExecutorPlugins()
 		return
 	}
 	if c.spec, err = defaults.MergeSpec(&wf.Spec, &resource.Spec); err != nil {

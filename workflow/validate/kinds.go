@@ -10,12 +10,9 @@ func (c *checker) checkKind(t *template) {
 	if isPresent(t.Data) {
 		c.refuse(t.path+".data", "the data template", "")
 	}
-	if isPresent(t.Plugin) {
-		c.refuse(t.path+".plugin", "the plugin template", "")
-	}
 	switch fields := t.BodyFields(); {
 	case len(fields) == 0:
-		c.add(t.path, "needs one of container, script, containerSet, resource, http, steps, dag or suspend")
+		c.add(t.path, "needs one of container, script, containerSet, resource, http, plugin, steps, dag or suspend")
 	case len(fields) > 1:
 		c.add(t.path, "has %s; a template is of one kind", strings.Join(fields, " and "))
 	}
@@ -30,6 +27,8 @@ func (c *checker) checkBody(t *template, s *scope) {
 		c.graded(atRunTime, func() { c.checkResource(t) })
 	case "http":
 		c.graded(atRunTime, func() { c.checkHTTP(t, s) })
+	case "plugin":
+		c.checkPluginCall(t)
 	case "steps":
 		s.graph = c.checkSteps(*s)
 	case "dag":

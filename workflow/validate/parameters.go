@@ -143,7 +143,7 @@ func (c *checker) checkOutputs(t *template, s *scope) {
 		switch {
 		case p.Value != nil && p.ValueFrom != nil:
 			c.add(field, "has both value and valueFrom; keep one")
-		case p.Value == nil && p.ValueFrom == nil:
+		case p.Value == nil && p.ValueFrom == nil && t.Plugin == nil: // a plugin supplies it
 			c.add(field, "needs value or valueFrom")
 		case p.ValueFrom != nil:
 			from := p.ValueFrom

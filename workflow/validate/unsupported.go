@@ -22,12 +22,6 @@ func (c *checker) refuse(field, feature, advice string) {
 	}
 }
 
-func (c *checker) refuseExecutorPlugins() {
-	if len(c.spec.ExecutorPlugins) > 0 {
-		c.refuse("spec.executorPlugins", "executorPlugins", "")
-	}
-}
-
 func (c *checker) refuseWindows(path string, settings *workflow.PodSettings) {
 	if settings.NodeSelector[corev1.LabelOSStable] == string(corev1.Windows) {
 		c.refuse(path+".nodeSelector", "running Windows pods", "")

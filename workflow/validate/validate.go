@@ -40,7 +40,7 @@ func ReviewTemplate(resource *workflow.WorkflowTemplate, resources Resources) Fi
 }
 
 func (c *checker) checkAll(annotations map[string]string) {
-	c.refuseExecutorPlugins()
+	c.checkExecutorPlugins()
 	own := c.indexTemplates()
 	c.checkSpec()
 	c.checkOnDelete(annotations)

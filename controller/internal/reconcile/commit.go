@@ -52,7 +52,7 @@ func (r *reconciliation) commit(ctx context.Context, result *engine.Result) (boo
 	}
 	m.pace.wrote(r.Version, r.Clock.Now())
 	m.pods.Stored()
-	r.Facts.Stored()
+	r.Facts.Stored(r.Name.Name)
 	r.reporter.committed(before, result)
 	aborted := result.Workflow.Status.Phase != before.Status.Phase ||
 		newCondition(before, result.Workflow, workflow.ConditionCleanupAbandoned) != nil

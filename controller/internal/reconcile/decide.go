@@ -42,6 +42,7 @@ func (r *reconciliation) decide(ctx context.Context) (engine.Result, error) {
 	r.Input.TooLarge = r.memory.tooLarge
 	defer r.Facts.EndReconcile()
 	r.Facts.Execs = r.Commands.Results(r.Name, r.UID)
+	r.Facts.Agent = r.Agents.Facts(r.Name, r.UID)
 	var refused error
 	for round := 1; ; round++ {
 		result, findErr := r.stepMindingLatePods(ctx)
@@ -56,7 +57,7 @@ func (r *reconciliation) decide(ctx context.Context) (engine.Result, error) {
 			continue
 		}
 		r.Facts.EndLookups()
-		r.poll(result.Needs.AllPods || result.Needs.Namespace)
+		r.poll(result.Needs.AllPods || result.Needs.Namespace || result.Needs.TaskSet)
 		return result, errors.Join(refused, err, findErr)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
 
+	"github.com/tiphys-io/tiphys/controller/internal/agentlinks"
 	"github.com/tiphys-io/tiphys/controller/internal/archive"
 	"github.com/tiphys-io/tiphys/controller/internal/detached"
 	"github.com/tiphys-io/tiphys/controller/internal/events"
@@ -43,6 +44,7 @@ type Reconciler struct {
 	Lookups    *lookup.Service
 	PodControl *podcontrol.Service
 	Commands   *podcommands.Runner
+	Agents     *agentlinks.Links
 	Locks      *lockbroker.Broker
 	Keeper     *detached.Keeper
 	Segments   *segments.Collector
@@ -105,6 +107,7 @@ func (r *Reconciler) begin(name cache.ObjectName, m *memory) *reconciliation {
 func (r *Reconciler) forget(name cache.ObjectName) {
 	r.memories.forget(name)
 	r.Commands.Sync(name, "", nil)
+	r.Agents.Forget(name)
 	r.withdraw(name)
 }
 

@@ -146,11 +146,19 @@ func (r *reconciliation) apply(ctx context.Context, result *engine.Result) error
 		}
 	}
 	create, release := r.pods.Committed(result)
+	if !deferred {
+		createAgent, releaseAgents := agentPods(result)
+		create, release = append(createAgent, create...), append(release, releaseAgents...)
+	}
 	acts := len(create)+len(release)+len(result.After.Stop)+len(result.After.Exec)+len(result.After.Delete) > 0 ||
-		result.After.RemoveFinalizers
+		result.After.RemoveFinalizers || result.After.Agent.Pod != nil
 	if acts && !r.memory.verified { // after a restart, the last leader may have stored more than our cache shows
 		r.retryAfterLiveRead()
 		return nil
+	}
+	r.syncAgent(result)
+	if result.After.Agent.EmptyTaskSet && !deferred {
+		r.emptyTaskSet(ctx)
 	}
 	r.pods.Release(release)
 	r.pods.Stop(result.After.Stop)

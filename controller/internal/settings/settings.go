@@ -103,6 +103,7 @@ func (s *Source) ForEngine() platform.Settings {
 	settings.MainContainer = current.MainContainer
 	settings.Defaults = current.WorkflowDefaults
 	settings.TemplateReferencing = current.WorkflowRestrictions.TemplateReferencing
+	settings.NoAgentPod = current.DisableAgentPodCreation
 	settings.FailedPodRestarts = current.FailedPodRestarts
 	if p := current.Persistence; p != nil && p.Archive {
 		settings.Archived, settings.LabelsArchived = p.Selector, true

@@ -73,15 +73,36 @@ func New(config *rest.Config) (*Client, error) {
 // be run or that its end is unknown: it may still be running, also after ctx has ended. A refusal
 // by the server wraps an API status error.
 func (c *Client) Run(ctx context.Context, namespace, pod, container string, command []string, stdin string) (Result, error) {
-	opts := &corev1.PodExecOptions{Container: container, Command: command, Stdin: stdin != "", Stdout: true, Stderr: true}
-	result, err := c.run(ctx, namespace, pod, opts, stdin)
+	var input io.Reader
+	if stdin != "" {
+		input = strings.NewReader(stdin)
+	}
+	return c.run(ctx, namespace, pod, container, command, input, func(stdout io.Reader) string { return tail(stdout, keptOutput) })
+}
+
+// Stream is Run for a command to talk to. If ctx ends, read and a read of stdin may outlast it.
+func (c *Client) Stream(
+	ctx context.Context, namespace, pod, container string, command []string, stdin io.Reader, read func(stdout io.Reader),
+) (Result, error) {
+	return c.run(ctx, namespace, pod, container, command, stdin, func(stdout io.Reader) string {
+		read(stdout)
+		return ""
+	})
+}
+
+// output reads a command's standard output, and returns what is to be kept of it.
+type output func(io.Reader) string
+
+func (c *Client) run(ctx context.Context, namespace, pod, container string, command []string, in io.Reader, read output) (Result, error) {
+	opts := &corev1.PodExecOptions{Container: container, Command: command, Stdin: in != nil, Stdout: true, Stderr: true}
+	result, err := c.exec(ctx, namespace, pod, opts, in, read)
 	if err != nil {
 		return Result{}, fmt.Errorf("exec in container %q of pod %s/%s: %w", container, namespace, pod, err)
 	}
 	return result, nil
 }
 
-func (c *Client) run(ctx context.Context, namespace, pod string, opts *corev1.PodExecOptions, stdin string) (Result, error) {
+func (c *Client) exec(ctx context.Context, namespace, pod string, opts *corev1.PodExecOptions, in io.Reader, read output) (Result, error) {
 	request := c.core.Post().Namespace(namespace).Resource("pods").Name(pod).SubResource("exec").
 		VersionedParams(opts, scheme.ParameterCodec)
 	if err := request.Error(); err != nil {
@@ -100,7 +121,7 @@ func (c *Client) run(ctx context.Context, namespace, pod string, opts *corev1.Po
 		streams, err := spdy.NewClientConnectionWithPings(conn, pingPeriod)
 		if err == nil {
 			defer func() { _ = streams.Close() }() // It can block on unread input until conn is closed.
-			result, err = converse(streams, stdin)
+			result, err = converse(streams, in, read)
 		}
 		done <- err
 	}()
@@ -113,9 +134,9 @@ func (c *Client) run(ctx context.Context, namespace, pod string, opts *corev1.Po
 }
 
 // converse opens the streams, the last of which starts the command, and reads them to their ends.
-func converse(conn httpstream.Connection, stdin string) (Result, error) {
+func converse(conn httpstream.Connection, stdin io.Reader, read output) (Result, error) {
 	kinds := []string{corev1.StreamTypeError, corev1.StreamTypeStdout, corev1.StreamTypeStderr}
-	if stdin != "" {
+	if stdin != nil {
 		kinds = append(kinds, corev1.StreamTypeStdin)
 	}
 	streams := map[string]httpstream.Stream{}
@@ -133,25 +154,22 @@ func converse(conn httpstream.Connection, stdin string) (Result, error) {
 	}
 
 	var result Result
-	var output sync.WaitGroup
-	output.Go(func() { result.Stdout = tail(streams[corev1.StreamTypeStdout], keptOutput) })
-	output.Go(func() { result.Stderr = tail(streams[corev1.StreamTypeStderr], keptOutput) })
+	var readers sync.WaitGroup
+	readers.Go(func() { result.Stdout = read(streams[corev1.StreamTypeStdout]) })
+	readers.Go(func() { result.Stderr = tail(streams[corev1.StreamTypeStderr], keptOutput) })
 	status := tail(streams[corev1.StreamTypeError], maxStatusSize)
-	output.Wait()
+	readers.Wait()
 	var err error
 	result.ExitCode, err = exitCode(status)
 	return result, err
 }
 
 // send stops at an error: the command need not read its input, and the status tells the rest.
-func send(stream io.WriteCloser, text string) {
-	const frameSize = 32 << 10
-	for ; text != ""; text = text[min(len(text), frameSize):] {
-		if _, err := io.WriteString(stream, text[:min(len(text), frameSize)]); err != nil {
-			return
-		}
+func send(stream io.WriteCloser, stdin io.Reader) {
+	// Hidden, a reader's WriteTo cannot put all of the input in one frame.
+	if _, err := io.Copy(stream, struct{ io.Reader }{stdin}); err == nil {
+		_ = stream.Close()
 	}
-	_ = stream.Close()
 }
 
 // tail reads a stream to its end, which is also how one breaks, and returns its last bytes.

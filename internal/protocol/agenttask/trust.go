@@ -14,8 +14,8 @@ const (
 	caDir    = "/etc/ssl/certs/ca-certificates"
 	// CAVariable tells the agent where the Secret is.
 	CAVariable = "TIPHYS_CA_DIR"
-	// CAVolume is the Secret's volume.
-	CAVolume = "tiphys-ca"
+	// CAVolume is the Secret's volume, by the name that a patch written for Argo's agent pod uses.
+	CAVolume = CASecret
 )
 
 // MountCA mounts the optional CASecret in an agent container, unless one of the container's own mounts overlaps it.

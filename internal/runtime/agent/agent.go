@@ -21,6 +21,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/protocol/gcrequest"
 	"github.com/tiphys-io/tiphys/internal/runtime/artifact"
 	"github.com/tiphys-io/tiphys/internal/runtime/containersync"
+	"github.com/tiphys-io/tiphys/internal/runtime/stepserver"
 )
 
 const (
@@ -56,6 +57,9 @@ func Main(args []string) int {
 			return exitFailure
 		}
 		return 0
+	}
+	if len(args) > 0 && stepserver.Commands[args[0]] != nil {
+		return exitCode(stepserver.Commands[args[0]](ctx, args[1:]))
 	}
 	command, err := agenttask.ParseCommand(args)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/reference"
@@ -43,6 +44,8 @@ type OfRun struct {
 	Namespace NamespaceState
 	// Baseline is an earlier run to estimate durations from. It is nil until it has been looked for.
 	Baseline *Baseline
+	// RemovedAgent is the UID of the last agent pod that was given up, once its steps' ends were stored.
+	RemovedAgent types.UID
 }
 
 // OfReconcile are the facts that may change unseen, and so are looked up again in each reconcile.
@@ -61,6 +64,10 @@ type OfReconcile struct {
 	Memos map[MemoKey]Memo
 	// TaskResults holds what Argo's executor has reported, by node ID.
 	TaskResults map[string]TaskResult
+	Agent       Agent
+	// Plugins and TaskSet are nil until they have been asked for.
+	Plugins *Plugins
+	TaskSet *TaskSet
 }
 
 // NamespaceState is what is known of a namespace.

@@ -26,6 +26,9 @@ type Needs struct {
 	Memos       []MemoKey
 	TaskResults []string
 	Baseline    bool
+	Plugins     bool
+	// TaskSet is asked for again and again while Argo's agent has steps.
+	TaskSet bool
 
 	// AllPods is asked for again and again while the engine waits for a released pod to end or to go.
 	AllPods bool

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 
+	"github.com/tiphys-io/tiphys/internal/protocol/agentapi"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 	"github.com/tiphys-io/tiphys/workflow/engine/reference"
@@ -39,6 +40,7 @@ type AfterWrite struct {
 	// Release lists the pods whose outcome the status records, or has no use for.
 	Release []*corev1.Pod
 	Exec    []Exec
+	Agent   Agent
 	Delete  []Deletion
 
 	// LockRequests are all that wait for locks. Those that hold any are in the status.
@@ -48,6 +50,17 @@ type AfterWrite struct {
 	// RemoveFinalizers says that a deleted workflow waits for nothing more.
 	// Its objects that have no owner reference are to be deleted first.
 	RemoveFinalizers bool
+}
+
+// Agent is what is asked of the agent pod. The pod itself is in Create and Release, which then count only if the whole result is stored.
+type Agent struct {
+	// Pod is set while its agent runs, and Wanted while a step waits for that agent.
+	Pod    *corev1.Pod
+	Wanted bool
+	// Start lists the Running steps that the facts do not show the agent to have.
+	Start []agentapi.Step
+	// EmptyTaskSet asks for the workflow's WorkflowTaskSet to say that Argo's agent has no work, now or after a return to Argo.
+	EmptyTaskSet bool
 }
 
 // Exec is a command to run in a container. It is asked for on every step until it is no longer wanted.

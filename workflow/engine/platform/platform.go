@@ -31,6 +31,8 @@ type Settings struct {
 	Defaults *workflow.Workflow
 	// TemplateReferencing is "", "Strict" or "Secure".
 	TemplateReferencing string
+	// NoAgentPod gives each HTTP step a pod of its own, and leaves none for plugin steps.
+	NoAgentPod bool
 	// Limited says that a workflow must be granted a lock request before it starts, even if it names no lock.
 	Limited bool
 	// FailedPodRestarts is how often a step's pod is replaced after its node has failed it before its start.

@@ -67,16 +67,21 @@ func (b *builder) describeResource(t *agenttask.Task) {
 	}
 }
 
-// fitActorToPatch makes our defaults give way to a patch that was written for any container called main.
+// yieldMainToPatch makes the agent's defaults give way to a patch that was written for any container called main.
+func (b *builder) yieldMainToPatch() {
+	main := b.main()
+	yieldDefaults(main, agentForQuota)
+	if own := main.SecurityContext; isRoot(b.podSecurity().RunAsUser) && own != nil && own.RunAsUser == nil {
+		own.RunAsUser = new(int64(executorUser))
+	}
+}
+
 func (b *builder) fitActorToPatch() {
 	main := b.main()
 	if main == nil {
 		return
 	}
-	yieldDefaults(main, agentForQuota)
-	if own := main.SecurityContext; isRoot(b.podSecurity().RunAsUser) && own != nil && own.RunAsUser == nil {
-		own.RunAsUser = new(int64(executorUser))
-	}
+	b.yieldMainToPatch()
 	// Under Argo, init fetches the manifest and wait stores the log, so their proxies and certificates are needed here.
 	var helpers corev1.Container
 	if len(b.agents[0].task.Inputs) > 0 {

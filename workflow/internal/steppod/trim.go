@@ -15,11 +15,11 @@ import (
 var (
 	keptLabels = []string{
 		workflow.LabelWorkflow, workflow.LabelWorkflowUID, workflow.LabelCompleted,
-		workflow.LabelOnExit, workflow.LabelInstanceID, workflow.LabelDetached,
+		workflow.LabelOnExit, workflow.LabelInstanceID, workflow.LabelDetached, workflow.LabelComponent,
 	}
 	keptAnnotations = []string{
 		workflow.AnnotationNodeID, workflow.AnnotationRun, workflow.AnnotationStopAt,
-		annotationReport, annotationDeadline, annotationLayout,
+		annotationReport, annotationDeadline, annotationLayout, annotationAgent,
 		workflow.AnnotationShutdown, workflow.AnnotationShutdownTimeout, workflow.AnnotationShutdownOnTimeout,
 	}
 )

@@ -75,10 +75,10 @@ func (begun planner) fields(t reflect.Type) []field {
 		if p == nil {
 			continue
 		}
-		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
+		name, options, _ := strings.Cut(f.Tag.Get("json"), ",")
 		if t == reflect.TypeFor[intstr.IntOrString]() {
 			name = ""
-		} else if name == "" && !f.Anonymous {
+		} else if name == "" && !f.Anonymous && options != "inline" {
 			name = f.Name
 		}
 		fields = append(fields, field{

@@ -18,6 +18,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/state"
 	"github.com/tiphys-io/tiphys/controller/internal/settings"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/controller/internal/taskset"
 	"github.com/tiphys-io/tiphys/controller/internal/templates"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -44,6 +45,9 @@ type Service struct {
 	Memos        *memo.Caches
 	Locks        *lockbroker.Broker
 	Keeper       *detached.Keeper
+	TaskSets     taskset.Client
+	// ConfigMapPlugins and WorkflowPlugins say which executor plugins may run.
+	ConfigMapPlugins, WorkflowPlugins bool
 	// Packages is nil if there is no built-in store.
 	Packages Packages
 	// Enqueue wakes a workflow whose lookup has finished in the background.
@@ -122,6 +126,12 @@ func (f *Fetcher) Fetch(ctx context.Context, result *engine.Result) (learned boo
 	}
 	if needs.Baseline && known.Baseline == nil {
 		t.note(f.fetchBaseline(ctx, result.Workflow), nil)
+	}
+	if needs.Plugins && known.Plugins == nil {
+		t.note(f.fetchPlugins(ctx, result.Workflow.EffectiveSpec().ExecutorPlugins))
+	}
+	if needs.TaskSet && known.TaskSet == nil {
+		t.note(f.fetchTaskSet(ctx))
 	}
 	if len(needs.Locks) > 0 {
 		t.note(f.fetchGrants(ctx, result))

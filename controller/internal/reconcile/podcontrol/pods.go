@@ -138,6 +138,9 @@ func (p *Pods) noteExisting(pod *corev1.Pod) {
 		lazymap.Set(&p.Facts.Created, pod.Name, true)
 	}
 	delete(p.memory.unseen, pod.Name)
+	if workflow.IsAgentPod(pod) {
+		delete(p.Facts.Gone, pod.Name)
+	}
 }
 
 // Fetch reads a pod that should exist and that the cache lacks, unless the cache or the event for it is merely behind.
@@ -201,6 +204,9 @@ func (p *Pods) Committed(result *engine.Result) (create, release []*corev1.Pod) 
 // Release queues the pods that the stored status has no more use for.
 func (p *Pods) Release(pods []*corev1.Pod) {
 	for _, pod := range pods {
+		if workflow.IsAgentPod(pod) {
+			p.Facts.RemovedAgent = pod.UID
+		}
 		if p.replaced(pod) {
 			delete(p.Facts.Created, pod.Name)
 			p.Cleanup.Remove(pod)

@@ -33,7 +33,7 @@ func (p *Pods) NoteInherited(verified bool) {
 	m.inherited = verified
 	m.inheritedUntil = cmp.Or(m.inheritedUntil, time.Now().Add(p.Guard.Window))
 	for _, node := range wf.Status.Nodes {
-		if !node.Type.HasPod() || !awaitsPod(node) {
+		if !node.Type.HasPod() || node.InAgent() || !awaitsPod(node) {
 			continue
 		}
 		name := workflow.PodName(&wf.ObjectMeta, node)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/controller/internal/detached"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 	"github.com/tiphys-io/tiphys/workflow/engine/reference"
@@ -68,8 +69,12 @@ func (f *Facts) EndReconcile() {
 // runs out of rounds keeps them, so that the next gets further along a chain of references.
 func (f *Facts) EndLookups() { f.Templates = nil }
 
-// Stored drops the facts that a write has put in the status. An entrypoint that was not found is looked up again.
-func (f *Facts) Stored() {
+// Stored drops the facts that a write has put in the status. An entrypoint that was not found is looked up again,
+// and an agent pod that was refused is tried again for the next step.
+func (f *Facts) Stored(workflowName string) {
+	if agent := workflow.AgentPodName(workflowName); len(f.CreateErrors) > 0 && f.CreateErrors[agent].Permanent {
+		delete(f.CreateErrors, agent)
+	}
 	f.Logs = nil
 	maps.DeleteFunc(f.Entrypoints, func(_ string, e facts.Entrypoint) bool { return e.Err != nil })
 }

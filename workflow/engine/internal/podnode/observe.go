@@ -89,7 +89,10 @@ func followProgress(h *handler) {
 	key := "progress " + h.podName + " " + string(h.pod.UID)
 	h.After.Exec = append(h.After.Exec,
 		plan.Exec{Key: key, NodeID: h.id, Pod: h.podName, Container: container, Command: command, Poll: true})
-	text := strings.TrimSpace(h.Facts.Execs[key].Stdout)
+	showProgress(h, strings.TrimSpace(h.Facts.Execs[key].Stdout))
+}
+
+func showProgress(h *handler, text string) {
 	progress := graph.ParseProgress(text)
 	if progress.String() == text && progress.Total <= maxProgress && text != h.node().Progress {
 		h.Workflow.Nodes.Edit(h.id).Progress = text

@@ -1,4 +1,5 @@
-// Package podnode is the handler of a node that has a pod. It asks for the pod, mirrors it, and stops it.
+// Package podnode is the handler of a node that runs in a pod. It asks for the pod, mirrors it, and stops it.
+// HTTP and plugin steps share the workflow's agent pod, and have rules of their own in agent.go.
 package podnode
 
 import (
@@ -36,6 +37,8 @@ type Step struct {
 	AvoidHosts      []string
 	// Built keeps the pods that are to be created from one walk to the next, by name.
 	Built map[string]*corev1.Pod
+	// Agent is kept from one walk to the next too.
+	Agent *AgentPod
 }
 
 // handler is a step with its pod.
@@ -77,21 +80,34 @@ func (s *Step) FindPod() (name string, pod *corev1.Pod) {
 }
 
 // Run moves a step as far as it can go.
-func Run(step *Step) (waits wait.For) {
+func Run(step *Step) wait.For {
 	h := &handler{Step: step, id: step.Node.ID}
 	h.podName, h.pod = step.FindPod()
 	h.created = h.pod != nil || step.Node.Phase == workflow.Running || step.Facts.Created[h.podName]
 	replaced := h.pod != nil && step.Node.Replaces(h.pod)
+	if step.Node.Type != workflow.NodePod {
+		if waits, decided := followArgosAgent(h); decided {
+			return waits
+		}
+		if usesAgent(h) {
+			return h.follow(agentRules)
+		}
+	}
 	addContainers(step)
+	waits := h.follow(rules)
+	if h.created && !replaced {
+		listUnreported(step)
+	}
+	return waits
+}
+
+func (h *handler) follow(rules []rule) (waits wait.For) {
 	for _, rule := range rules {
 		more, decided := rule(h)
 		waits = waits.And(more)
 		if decided {
 			break
 		}
-	}
-	if h.created && !replaced {
-		listUnreported(step)
 	}
 	return waits
 }

@@ -90,6 +90,10 @@ func followStop(h *handler) (wait.For, bool) {
 
 // Abandon stops the pod of a node that no walk will visit again, and fails the node once that pod has ended.
 func Abandon(s *state.State, node *workflow.Node, message string) wait.For {
+	if node.InAgent() { // the agent drops it once that is stored
+		s.Workflow.Nodes.SetPhase(node.ID, workflow.Failed, message)
+		return wait.For{}
+	}
 	name := workflow.PodName(&s.Workflow.ObjectMeta, node)
 	pod := s.Facts.Pods[name]
 	created := node.Phase == workflow.Running || s.Facts.Created[name]

@@ -86,7 +86,7 @@ func (r *dryRun) call(from templates.Resource, target templates.Target, argument
 	caller := &scope.Caller{Scope: scope.Blanks{Scope: variables}, Arguments: arguments, Inline: target.Inline != nil}
 	in := r.Values.Invoke(caller, template, resource, &workflow.Node{Type: workflow.NodePod})
 	_, _ = in.Bind() // what stays unbound is blank
-	if template.Kind().Node.HasPod() {
+	if template.Kind().Node.HasPod() && template.Plugin == nil {
 		r.build(in)
 	}
 	members := r.Templates.Layout(template).Members

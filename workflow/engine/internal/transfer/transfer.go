@@ -108,7 +108,7 @@ func MainContainers(step *scope.Invocation) []string {
 // archivesLogs lets a repository insist. Otherwise the template outranks the workflow.
 func (p *Planner) archivesLogs() bool {
 	switch location := p.step.Template.ArchiveLocation; {
-	case p.step.Template.Kind().Node == workflow.NodeHTTP:
+	case p.step.Template.Kind().Node != workflow.NodePod:
 		return false
 	case p.repository != nil && ptr.Deref(p.repository.ArchiveLogs, false):
 		return true

@@ -52,7 +52,7 @@ func (e *execution) waitOrFail(err error) wait.For {
 func (e *execution) podStep() *podnode.Step {
 	w, c := e.w, e.call
 	step := &podnode.Step{
-		State: w.State, Invocation: e.Invocation, Built: w.built,
+		State: w.State, Invocation: e.Invocation, Built: w.built, Agent: w.Agent,
 		Halt: w.gate.halt(c), Spare: c.tree.spare, Cleanup: c.tree.cleanup,
 		Suspended: w.gate.suspension(c).Any(), InExitHandler: c.inExitHandler,
 		DaemonsNotNeeded: c.frame != nil && w.retiring[c.frame.Node.ID],

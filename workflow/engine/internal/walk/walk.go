@@ -26,6 +26,7 @@ import (
 // Walker walks one workflow, again and again during one step of the engine.
 type Walker struct {
 	*state.State
+	Agent   *podnode.AgentPod
 	gate    gate
 	execute handler
 
@@ -44,7 +45,8 @@ type Walker struct {
 // New returns a walker that has yet to walk. With a nil memory, each walk visits every unsettled node.
 func New(s *state.State, memory *Memory) *Walker {
 	return &Walker{
-		State: s, gate: gate{s}, execute: layered(runBody), memory: cmp.Or(memory, &Memory{}), remembers: memory != nil,
+		State: s, Agent: podnode.FindAgentPod(s),
+		gate: gate{s}, execute: layered(runBody), memory: cmp.Or(memory, &Memory{}), remembers: memory != nil,
 		built: map[string]*corev1.Pod{}, retiring: map[string]bool{},
 	}
 }

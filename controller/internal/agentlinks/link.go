@@ -1,0 +1,186 @@
+package agentlinks
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/tiphys-io/tiphys/internal/kube/podexec"
+	"github.com/tiphys-io/tiphys/internal/protocol/agentapi"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
+	"github.com/tiphys-io/tiphys/workflow/engine/plan"
+	"github.com/tiphys-io/tiphys/workflow/reason"
+)
+
+const (
+	// patience is how long an agent that has never answered is tried before it counts as unreachable.
+	patience = 15 * time.Second
+	// maxUnstored is the bytes of answers beyond which no more are read, until the workflow has stored some.
+	maxUnstored = 8 << 20
+)
+
+// link is what the controller knows of one agent pod. It outlasts a connection.
+type link struct {
+	client        *podexec.Client
+	owner, podUID types.UID
+	pod           cache.ObjectName
+	notify        func()
+	createdAt     time.Time
+	// hasOrders and hasRoom wake the connection's writer and its reader.
+	hasOrders, hasRoom signal
+
+	mu    sync.Mutex
+	state facts.Agent
+	// bodies has the steps that the agent has yet to answer, for a new connection.
+	bodies map[string]*agentapi.Step
+	// sizes has the size of each final answer, and unstored their sum.
+	sizes    map[string]int
+	unstored int
+	// orders wait for the connection's writer.
+	orders []agentapi.Order
+	// wanted says that a step waits for the agent, and running that run has been started and will see a change.
+	wanted, running, everConnected, closed bool
+}
+
+type signal chan struct{}
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+func newLink(client *podexec.Client, owner types.UID, pod *corev1.Pod, notify func()) *link {
+	return &link{
+		client: client, owner: owner, podUID: pod.UID, pod: cache.MetaObjectToName(pod), notify: notify, createdAt: time.Now(),
+		hasOrders: make(signal, 1), hasRoom: make(signal, 1),
+		state:  facts.Agent{Pod: pod.UID, Steps: map[string]*agentapi.Answer{}},
+		bodies: map[string]*agentapi.Step{}, sizes: map[string]int{},
+	}
+}
+
+func (l *link) facts() facts.Agent {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	state := l.state
+	state.Steps = maps.Clone(state.Steps)
+	return state
+}
+
+// update is Links.Sync for one link. It also reports whether run is to be started.
+func (l *link) update(asked *plan.Agent, isRunning func(nodeID string) bool, connectAnyway bool) (busy, connect bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for id := range l.state.Steps {
+		if !isRunning(id) {
+			l.unstored -= l.sizes[id]
+			delete(l.state.Steps, id)
+			delete(l.bodies, id)
+			delete(l.sizes, id)
+			l.order(agentapi.Order{Drop: id})
+		}
+	}
+	for _, step := range asked.Start {
+		if _, held := l.state.Steps[step.ID]; !held && asked.Pod != nil && isRunning(step.ID) {
+			l.state.Steps[step.ID], l.bodies[step.ID] = nil, &step
+			l.order(agentapi.Order{Start: &step})
+		}
+	}
+	l.hasRoom.raise()
+	l.wanted = asked.Pod != nil && asked.Wanted
+	connect = !l.running && (l.wanted || connectAnyway)
+	l.running = l.running || connect
+	return len(l.state.Steps) > 0, connect
+}
+
+// order is for the current connection alone. The next learns from the agent's hello what is left to say.
+func (l *link) order(order agentapi.Order) {
+	if l.state.Connected {
+		l.orders = append(l.orders, order)
+		l.hasOrders.raise()
+	}
+}
+
+func (l *link) close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.closed = true
+	l.hasOrders.raise()
+	l.hasRoom.raise()
+}
+
+// connected takes in the steps that the agent holds, and orders those that it lacks.
+func (l *link) connected(ctx context.Context, held []string) {
+	l.mu.Lock()
+	defer l.notify()
+	defer l.mu.Unlock()
+	if ctx.Err() != nil { // a reader can outlast its connection
+		return
+	}
+	l.state.Connected, l.state.Err, l.state.Unreachable, l.everConnected = true, nil, false, true
+	for _, id := range held {
+		l.state.Steps[id] = l.state.Steps[id]
+		delete(l.bodies, id)
+	}
+	for _, step := range l.bodies {
+		l.order(agentapi.Order{Start: step})
+	}
+}
+
+// disconnected notes why a connection has ended, if it has failed, and reports whether to make another.
+func (l *link) disconnected(err error) (again bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.state.Connected, l.orders = false, nil
+	l.running = l.wanted && !l.closed
+	if !l.running {
+		return false
+	}
+	if err != nil {
+		l.state.Err = err
+		l.state.Unreachable = !l.everConnected && (apierrors.IsForbidden(err) || time.Since(l.createdAt) > patience)
+	}
+	l.notify()
+	return true
+}
+
+// answered notes an answer to a step that the link has. Whoever writes a workflow can have a program of their own send it.
+func (l *link) answered(answer *agentapi.Answer, size int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if last, held := l.state.Steps[answer.ID]; !held || last != nil && last.Phase.Finished() {
+		return
+	}
+	if answer.Phase.Finished() {
+		l.sizes[answer.ID] = size
+		l.unstored += size
+	} else {
+		answer = &agentapi.Answer{ID: answer.ID, Message: strings.Clone(reason.Clip(answer.Message)), Progress: fmt.Sprintf("%.64s", answer.Progress)}
+	}
+	l.state.Steps[answer.ID] = answer
+	delete(l.bodies, answer.ID)
+	l.notify()
+}
+
+func (l *link) isFull() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.unstored > maxUnstored && !l.closed
+}
+
+// takeOrders also reports whether the link is closed, and whether it has any use for its connection.
+func (l *link) takeOrders() (orders []agentapi.Order, closed, inUse bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	orders, l.orders = l.orders, nil
+	return orders, l.closed, l.wanted || len(l.state.Steps) > 0
+}
