@@ -130,7 +130,7 @@ func remove(wf *workflow.Workflow, discarded map[string]bool) []string {
 		node.OutboundNodes = slices.DeleteFunc(node.OutboundNodes, isDiscarded)
 		if discarded[id] {
 			delete(wf.Status.Nodes, id)
-			if node.Type.HasPod() {
+			if node.Type.HasPod() && !node.InAgent() {
 				pods = append(pods, workflow.PodName(&wf.ObjectMeta, node))
 			}
 		}

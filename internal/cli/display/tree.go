@@ -121,7 +121,7 @@ func (t *tree) details(node *workflow.Node) []string {
 		template = ref.Name + "/" + ref.Template
 	}
 	if node.Type.HasPod() {
-		pod = workflow.PodName(&t.wf.ObjectMeta, node)
+		pod = workflow.RunsIn(&t.wf.ObjectMeta, node)
 	}
 	return []string{Clean(template), Clean(pod), Clean(node.HostNodeName)}
 }

@@ -9,9 +9,6 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// nodePlugin is the type of a node that an executor plugin runs.
-const nodePlugin workflow.NodeType = "Plugin"
-
 // takeoverProblems returns what keeps a workflow that has started from being taken over now.
 func (s *checker) takeoverProblems(d *manifestfile.Document, wf *workflow.Workflow, status *workflow.Status) (problems manifestfile.Problems) {
 	if value := status.OffloadNodeStatusVersion; value != "" && !offload.IsReference(value) && s.config.Persistence == nil {
@@ -21,19 +18,6 @@ func (s *checker) takeoverProblems(d *manifestfile.Document, wf *workflow.Workfl
 	if pinned := status.ArtifactRepositoryRef; pinned != nil && savesArtifacts(wf, status) {
 		if err := unsupportedRepository(pinned.Repository); err != nil {
 			problems = append(problems, d.Problem("status.artifactRepositoryRef", "%v; let the workflow finish first", err))
-		}
-	}
-	_, startedByTiphys := wf.Annotations[workflow.AnnotationRun]
-	for _, id := range slices.Sorted(maps.Keys(status.Nodes)) {
-		field := "status.nodes." + id
-		switch node := status.Nodes[id]; {
-		case node.Phase.Settled():
-		case node.Type == workflow.NodeHTTP && !startedByTiphys:
-			problems = append(problems, d.Problem(field,
-				"the HTTP step %q is with Argo's agent, whose answer Tiphys cannot read; let it finish first", node.Name))
-		case node.Type == nodePlugin:
-			problems = append(problems, d.Problem(field,
-				"the plugin step %q is with Argo's agent, whose answer Tiphys cannot read; let it finish first", node.Name))
 		}
 	}
 	return problems

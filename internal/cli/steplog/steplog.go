@@ -26,7 +26,7 @@ const maxLine = 1 << 20
 
 // The reasons why a step has no log to read.
 var (
-	ErrNoPod      = errors.New("the step ran no pod, so it has no log")
+	ErrNoPod      = errors.New("the step ran no pod of its own, so it has no log")
 	ErrNotStarted = errors.New("the container has not started")
 	ErrGone       = errors.New("the log went with its pod")
 )
@@ -61,9 +61,9 @@ func Read(ctx context.Context, pods corev1client.PodInterface, saved download.Cl
 	return WhyNoPod(wf, node)
 }
 
-// RunsPod reports whether a node has, had or will have a pod.
+// RunsPod reports whether a node has, had or may yet have a pod of its own.
 func RunsPod(node *workflow.Node) bool {
-	return node.Type.HasPod() && (node.Memoization == nil || !node.Memoization.Hit)
+	return node.Type.HasPod() && !node.InAgent() && (node.Memoization == nil || !node.Memoization.Hit)
 }
 
 // InCurrentRun reports whether a pod runs one of the workflow's steps, and was not discarded by a retry.

@@ -62,7 +62,7 @@ func podSituation(node *workflow.Node) situation {
 		return cannotPullImage
 	case reason.IsOverQuota(message):
 		return overQuota
-	case message != "" && !reason.IsStarting(message):
+	case message != "" && !reason.IsStarting(message) && (node.Type != workflow.NodePlugin || node.Phase != workflow.Running):
 		return podBlocked
 	case node.Phase != workflow.Running:
 		return podStarting
@@ -203,7 +203,12 @@ func (e *explanation) parallelism(unfinished []*workflow.Node) {
 }
 
 func (e *explanation) pod(ctx context.Context, node *workflow.Node) (*corev1.Pod, error) {
-	return e.Core.Pods(e.wf.Namespace).Get(ctx, workflow.PodName(&e.wf.ObjectMeta, node), metav1.GetOptions{})
+	pods := e.Core.Pods(e.wf.Namespace)
+	pod, err := pods.Get(ctx, workflow.RunsIn(&e.wf.ObjectMeta, node), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) && node.Type == workflow.NodeHTTP && node.Phase == workflow.Pending {
+		return pods.Get(ctx, workflow.AgentPodName(e.wf.Name), metav1.GetOptions{})
+	}
+	return pod, err
 }
 
 // starting reads the first step's pod, since the node does not say what that pod waits for.

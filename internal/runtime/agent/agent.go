@@ -1,4 +1,4 @@
-// Package agent is tiphys-agent, the program that moves and deletes artifacts, and runs resource and HTTP steps.
+// Package agent is tiphys-agent, the program that moves and deletes artifacts, and runs resource, HTTP and plugin steps.
 //
 // It holds credentials that the step's own containers must not get. Whatever those
 // can write, it reads only through an os.Root, so that no link leads it elsewhere.
@@ -52,11 +52,7 @@ func Main(args []string) int {
 	// Signals stay caught to the end, so that a late one cannot change the exit code.
 	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	if len(args) > 0 && args[0] == gcrequest.Command {
-		if err := deleteArtifacts(ctx, args[1:]); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			return exitFailure
-		}
-		return 0
+		return exitCode(deleteArtifacts(ctx, args[1:]))
 	}
 	if len(args) > 0 && stepserver.Commands[args[0]] != nil {
 		return exitCode(stepserver.Commands[args[0]](ctx, args[1:]))
@@ -86,6 +82,14 @@ func Main(args []string) int {
 		}
 	}
 	return code
+}
+
+func exitCode(err error) int {
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return exitFailure
+	}
+	return 0
 }
 
 // run may return outputs along with an error.

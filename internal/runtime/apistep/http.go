@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"k8s.io/utils/ptr"
 
 	"github.com/tiphys-io/tiphys/internal/protocol/artifactcreds"
@@ -24,7 +25,11 @@ const (
 	// maxBody bounds the response, which a condition needs in memory.
 	maxBody      = 16 << 20
 	maxRedirects = 10
+	smallBody    = 256 << 10
 )
+
+// largeBodies bounds the memory of the agent pod, which makes many requests at once. Few get to read past smallBody.
+var largeBodies = semaphore.NewWeighted(4)
 
 // HTTP makes a step's request, once. Whenever a response came it returns a report with the body
 // as the result, even with an error.
@@ -63,7 +68,14 @@ func (c *httpCall) run(ctx context.Context, secrets artifactcreds.Dir) (*execapi
 	}
 	defer func() { _ = response.Body.Close() }()
 	var body strings.Builder
-	if _, err := io.Copy(&body, io.LimitReader(response.Body, maxBody+1)); err != nil {
+	_, err = io.Copy(&body, io.LimitReader(response.Body, smallBody))
+	if err == nil && body.Len() == smallBody {
+		if err = largeBodies.Acquire(ctx, 1); err == nil {
+			defer largeBodies.Release(1)
+			_, err = io.Copy(&body, io.LimitReader(response.Body, maxBody+1-smallBody))
+		}
+	}
+	if err != nil {
 		return nil, fmt.Errorf("read the response, which has status %d: %w", response.StatusCode, err)
 	}
 	if body.Len() > maxBody {

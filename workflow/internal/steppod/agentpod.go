@@ -165,7 +165,7 @@ func AssessAgent(pod *corev1.Pod) AgentState {
 		case status.Name != workflow.MainContainer:
 			if wait := status.State.Waiting; wait != nil {
 				state.PluginsRunning = false
-				state.Message = cmp.Or(state.Message, status.Name+": "+withDetail(wait.Reason, wait.Message))
+				state.Message = cmp.Or(state.Message, withDetail(wait.Reason, wait.Message))
 			}
 		case status.LastTerminationState.Terminated != nil:
 			return AgentState{Ended: true, Message: "the agent has crashed, perhaps for lack of memory"}

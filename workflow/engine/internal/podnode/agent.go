@@ -141,15 +141,15 @@ func awaitAgent(h *handler) (wait.For, bool) {
 	if h.Suspended {
 		return wait.On(wait.Person), true
 	}
-	obstacle, err := h.Agent.obstacle(h)
+	can, message, err := h.Agent.canTake(h)
 	switch {
 	case err != nil:
 		return h.WaitOrFail(h.id, err), true
-	case obstacle == "":
+	case can:
 		return wait.For{}, false
 	}
 	h.Backlog.Waiting++
-	h.Workflow.Nodes.SetPhase(h.id, workflow.Pending, obstacle)
+	h.Workflow.Nodes.SetPhase(h.id, workflow.Pending, message)
 	return wait.On(wait.Pod), true
 }
 

@@ -73,30 +73,27 @@ func cannotReach(err error) string {
 	return "cannot reach the agent pod: " + strings.TrimSpace(text[strings.LastIndex(text, ": ")+1:])
 }
 
-// obstacle says what keeps the agent from taking a step now, if anything does, and asks for the pod if that is it.
-func (a *AgentPod) obstacle(h *handler) (string, error) {
-	const waiting = "waiting for the agent pod"
+// canTake reports whether the agent can take a step now. If not, it asks for what is missing, and may have a message for the node.
+func (a *AgentPod) canTake(h *handler) (can bool, message string, err error) {
 	isPlugin, link := h.Node.Type == workflow.NodePlugin, a.link()
 	if isPlugin && !a.state.Plugins {
 		if err := a.checkPlugins(); err != nil {
-			return "", err
+			return false, "", err
 		}
 	}
 	switch {
 	case a.pod == nil:
-		refusal, err := a.create(h)
-		return strings.TrimSuffix(waiting+": "+refusal, ": "), err
+		message, err = a.create(h)
+		return false, message, err
 	case a.state.Ended || a.pod.DeletionTimestamp != nil || isPlugin && a.state.Running && !a.state.Plugins:
-		return waiting + " to be replaced", nil
+		return false, "waiting for the agent pod to be replaced", nil
 	case !a.state.Running || isPlugin && !a.state.PluginsRunning:
-		return strings.TrimSuffix(waiting+": "+a.state.Message, ": "), nil
+		return false, a.state.Message, nil
 	case link.Unreachable:
-		return "", fmt.Errorf("cannot reach the agent pod: %w", link.Err)
-	case !link.Connected:
-		h.After.Agent.Wanted = true
-		return waiting, nil
+		return false, "", fmt.Errorf("cannot reach the agent pod: %w", link.Err)
 	}
-	return "", nil
+	h.After.Agent.Wanted = true
+	return link.Connected, "", nil
 }
 
 // checkPlugins says why no plugin step can run, or returns facts.ErrPending.
