@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
+	"github.com/tiphys-io/tiphys/internal/runtime/stepserver"
 	"github.com/tiphys-io/tiphys/internal/testing/exectest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -24,7 +25,8 @@ import (
 // containers serves pods/log and pods/exec as each world's test has said.
 var containers = &kubelet{}
 
-type kubelet struct{ logs, commands sync.Map }
+// kubelet has logs and commands by namespace, and agents by pod UID.
+type kubelet struct{ logs, commands, agents sync.Map }
 
 // command plays a process, and returns its output and exit code.
 type command func(ctx context.Context, argv []string) (string, int)
@@ -42,13 +44,18 @@ func (k *kubelet) Logs(_ context.Context, pod *corev1.Pod, _ *corev1.PodLogOptio
 }
 
 func (k *kubelet) CheckRunning(pod *corev1.Pod, _ string) error {
-	if _, ok := k.commands.Load(pod.Namespace); !ok {
+	_, hasAgent := k.agents.Load(pod.UID)
+	if _, ok := k.commands.Load(pod.Namespace); !ok && !hasAgent {
 		return errors.New("the kubelet cannot be reached")
 	}
 	return nil
 }
 
-func (k *kubelet) Exec(ctx context.Context, pod *corev1.Pod, opts *corev1.PodExecOptions, _ io.Reader, stdout, _ io.Writer) (int, error) {
+func (k *kubelet) Exec(ctx context.Context, pod *corev1.Pod, opts *corev1.PodExecOptions, stdin io.Reader, stdout, _ io.Writer) (int, error) {
+	if agent, ok := k.agents.Load(pod.UID); ok {
+		agent.(*stepserver.Server).Converse(stdin, stdout)
+		return 0, nil
+	}
 	run, _ := k.commands.Load(pod.Namespace)
 	output, code := run.(command)(ctx, opts.Command)
 	_, err := io.WriteString(stdout, output)

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -26,6 +27,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/lookup"
+	"github.com/tiphys-io/tiphys/controller/internal/taskset"
 	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store"
 	"github.com/tiphys-io/tiphys/internal/store/auth"
@@ -171,6 +173,9 @@ func TestEachRightHasAUseAndEachCallARight(t *testing.T) {
 		_, err = c.newLookups().fetch(t.Context(), facts.Needs{TaskResults: slices.Repeat([]string{"node"}, count)})
 		w.must(err)
 	}
+	taskSets := taskset.Client{REST: c.clients.core.RESTClient()}
+	_, err = taskSets.Read(t.Context(), w.key("wf"))
+	w.must(errors.Join(err, taskSets.Empty(t.Context(), &metav1.ObjectMeta{Namespace: w.namespace, Name: "gone", UID: "gone"})))
 	w.useStoreGuard()
 
 	// A deleted workflow's nodes are read for the pods that they name.

@@ -29,12 +29,14 @@ spec:
   versions:
   - {name: v1alpha1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}`
 
-func (w *world) serveTaskResults() {
+func (w *world) serveTaskResults() { w.serveCRD(taskResultCRD, lookup.TaskResultResource) }
+
+func (w *world) serveCRD(crd, resource string) {
 	w.Helper()
-	if err := w.send(http.MethodPost, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", taskResultCRD); !apierrors.IsAlreadyExists(err) {
+	if err := w.send(http.MethodPost, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd); !apierrors.IsAlreadyExists(err) {
 		w.must(err)
 	}
-	w.await("the CRD to be served", func() bool { return w.exists(w.in(argoAPI, lookup.TaskResultResource)) })
+	w.await("the CRD to be served", func() bool { return w.exists(w.in(argoAPI, resource)) })
 }
 
 // leftByArgo stores the workflow wf and its one pod as Argo's controller has them while the step runs.

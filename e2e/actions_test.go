@@ -128,15 +128,7 @@ func TestWaitingResourceStepIsStopped(t *testing.T) {
 // /cgi-bin/echo answers with the request's method, its header X-Key and its body.
 func (h *harness) echoServer() (template string, port int) {
 	h.Helper()
-	if port = 8080; kubeconfig() == "" { // Steps have this machine's programs and ports.
-		if _, err := exec.LookPath("busybox"); err != nil {
-			h.Skip("the server needs busybox:", err)
-		}
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		h.must(err)
-		port = listener.Addr().(*net.TCPAddr).Port
-		h.must(listener.Close())
-	}
+	port = h.portFor("busybox")
 	return fmt.Sprintf(`
   - name: server
     daemon: true
@@ -201,4 +193,20 @@ func TestHTTPStepsCallADaemon(t *testing.T) {
 	h.contains("its message", unexpected.Message, "received non-2xx response code: 404")
 	equal(h, "the daemon's phase", h.node(wf, "[0].server").Phase, workflow.Succeeded)
 	h.eventually("the daemon is stopped", func() bool { return h.pod(wf, "[0].server").Status.ContainerStatuses[0].State.Terminated != nil })
+}
+
+// portFor returns a port on which a program can listen in a pod.
+func (h *harness) portFor(program string) int {
+	h.Helper()
+	if kubeconfig() != "" {
+		return 8080
+	}
+	// Steps have this machine's programs and ports.
+	if _, err := exec.LookPath(program); err != nil {
+		h.Skip("the server cannot run:", err)
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	h.must(err)
+	h.must(listener.Close())
+	return listener.Addr().(*net.TCPAddr).Port
 }

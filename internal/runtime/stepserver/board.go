@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -120,28 +119,6 @@ func (b *board) post(id string, step *heldStep, answer agentapi.Answer) {
 		step.answer = &answer
 		b.subscriber.news.Insert(id)
 		raise(b.subscriber.hasNews)
-	}
-}
-
-// awaitEnd returns once the board is empty, and either ctx has ended or, if it may idle out, has stayed so for a while.
-func (b *board) awaitEnd(ctx context.Context, mayIdleOut bool) {
-	idle := time.NewTimer(firstIdleTime)
-	defer idle.Stop()
-	for done := ctx.Done(); ; {
-		select {
-		case <-done:
-			done = nil
-			b.end(true)
-		case <-idle.C:
-			if mayIdleOut {
-				b.end(false)
-			}
-		case <-b.emptied:
-			idle.Reset(idleTime)
-		}
-		if b.hasEnded() {
-			return
-		}
 	}
 }
 

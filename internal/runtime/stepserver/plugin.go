@@ -3,8 +3,6 @@ package stepserver
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -32,26 +30,6 @@ const (
 	minRequeue = 100 * time.Millisecond
 )
 
-// makeTokens writes the token that each plugin is to expect.
-func makeTokens(context.Context, []string) error {
-	setup, err := agentapi.ReadSetup(os.Getenv)
-	if err != nil {
-		return err
-	}
-	for _, p := range setup.Plugins {
-		token := make([]byte, 16)
-		_, _ = rand.Read(token) // it never fails
-		// The plugin may be any user, and the directory is mounted for it alone.
-		if err := os.MkdirAll(p.Container, 0o755); err != nil {
-			return err
-		}
-		if err := os.WriteFile(filepath.Join(p.Container, tokenFile), hex.AppendEncode(nil, token), 0o644); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // plugin is the client of one executor plugin.
 type plugin struct {
 	name, url, token string
@@ -77,8 +55,8 @@ var pluginClient = &http.Client{Timeout: callTimeout, Transport: &http.Transport
 
 var errUnavailable = errors.New("unavailable")
 
-func newPlugin(declared agentapi.Plugin) (*plugin, error) {
-	token, err := os.ReadFile(filepath.Join(declared.Container, tokenFile))
+func newPlugin(declared agentapi.Plugin, dir string) (*plugin, error) {
+	token, err := os.ReadFile(filepath.Join(dir, declared.Container, tokenFile))
 	url := fmt.Sprintf("http://localhost:%d/api/v1/template.execute", declared.Port)
 	return &plugin{name: declared.Container, url: url, token: string(token)}, err
 }

@@ -29,10 +29,12 @@ type runner struct {
 	requests, pluginCalls *semaphore.Weighted
 }
 
-func newRunner(setup *agentapi.Setup) (*runner, error) {
-	r := &runner{setup: setup, requests: semaphore.NewWeighted(maxRequests), pluginCalls: semaphore.NewWeighted(maxPluginCalls)}
+func newRunner(setup *agentapi.Setup, dir string, secrets artifactcreds.Dir) (*runner, error) {
+	r := &runner{
+		setup: setup, secrets: secrets, requests: semaphore.NewWeighted(maxRequests), pluginCalls: semaphore.NewWeighted(maxPluginCalls),
+	}
 	for _, declared := range setup.Plugins {
-		p, err := newPlugin(declared)
+		p, err := newPlugin(declared, dir)
 		if err != nil {
 			return nil, err
 		}

@@ -4,11 +4,7 @@ package stepserver
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
-	"net"
-	"os"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -18,80 +14,57 @@ import (
 )
 
 const (
-	// socket is in the working directory, since a socket's path must be short. No container's name begins with a dot.
-	socket = ".agent"
 	// An agent with no plugins exits when it has held no step for idleTime, so that it takes up no quota while other
 	// steps run. Until it has had a step it waits for longer than the controller takes to find it unreachable.
 	idleTime      = 10 * time.Second
 	firstIdleTime = time.Minute
-	// socketPatience is how long Attach waits for a Serve that has only just been started.
-	socketPatience = 2 * time.Second
 )
 
-// Commands has those that this package carries out. Each takes the directory that the pod's containers share.
-var Commands = map[string]func(ctx context.Context, args []string) error{
-	agentapi.Tokens: inDir(makeTokens),
-	agentapi.Serve:  inDir(serve),
-	agentapi.Attach: inDir(attach),
+// Server is the agent of one pod.
+type Server struct {
+	pod   types.UID
+	board *board
 }
 
-func inDir(command func(context.Context, []string) error) func(context.Context, []string) error {
-	return func(ctx context.Context, args []string) error {
-		if len(args) == 0 {
-			return errors.New("no directory given")
-		}
-		if err := os.Chdir(args[0]); err != nil {
-			return err
-		}
-		return command(ctx, args[1:])
-	}
+// New returns a server that holds no step. The plugins' tokens are below dir.
+func New(setup *agentapi.Setup, pod types.UID, dir string, secrets artifactcreds.Dir) (*Server, error) {
+	run, err := newRunner(setup, dir, secrets)
+	return &Server{pod: pod, board: newBoard(run)}, err
 }
 
-// serve returns nil only while it holds no step. The controller relies on that to give the rest to the next pod.
-func serve(ctx context.Context, args []string) error {
-	setup, err := agentapi.ReadSetup(os.Getenv)
-	if err != nil {
-		return err
-	}
-	run, err := newRunner(setup)
-	if err != nil {
-		return err
-	}
-	if len(args) > 0 {
-		run.secrets = artifactcreds.Dir(args[0])
-	}
-	// The socket stays, so an agent that is restarted, and has forgotten what it has sent, cannot listen again.
-	listener, err := net.Listen("unix", socket)
-	if err != nil {
-		return fmt.Errorf("the agent has run in this pod before: %w", err)
-	}
-	b := newBoard(run)
-	pod := types.UID(os.Getenv(agentapi.PodUIDVariable))
-	go func() {
-		for {
-			conn, err := listener.Accept()
-			if err != nil {
-				return
+// AwaitEnd returns once the server holds no step and will start none: after ctx has ended, or with no plugins
+// after a while without work. The controller relies on that to give the steps that are left to the next pod.
+func (s *Server) AwaitEnd(ctx context.Context) {
+	idle := time.NewTimer(firstIdleTime)
+	defer idle.Stop()
+	for done := ctx.Done(); !s.board.hasEnded(); {
+		select {
+		case <-done:
+			done = nil
+			s.board.end(true)
+		case <-idle.C:
+			if len(s.board.runner.plugins) == 0 {
+				s.board.end(false)
 			}
-			go converse(b, pod, conn)
+		case <-s.board.emptied:
+			idle.Reset(idleTime)
 		}
-	}()
-	b.awaitEnd(ctx, len(setup.Plugins) == 0)
-	return nil
+	}
 }
 
-// converse serves one connection, until it ends or a later one takes its place.
-func converse(b *board, pod types.UID, conn net.Conn) {
-	defer func() { _ = conn.Close() }()
+// Converse serves one connection, until its orders end or a later one takes its place.
+func (s *Server) Converse(orders io.Reader, to io.Writer) {
+	b := s.board
 	out, held := b.subscribe()
 	ctx, cancel := context.WithCancel(context.Background())
 	go func() {
 		defer cancel()
-		_ = agentapi.Read(conn, func(order *agentapi.Order, _ int) error { return b.obey(out, order) }) // the controller connects again
+		// Whatever ends the orders, the controller connects again.
+		_ = agentapi.Read(orders, func(order *agentapi.Order, _ int) error { return b.obey(out, order) })
 	}()
 	heartbeat := time.NewTicker(agentapi.Heartbeat)
 	defer heartbeat.Stop()
-	for reports := []agentapi.Report{{Hello: &agentapi.Hello{Pod: pod, Held: held}}}; agentapi.Write(conn, reports) == nil; {
+	for reports := []agentapi.Report{{Hello: &agentapi.Hello{Pod: s.pod, Held: held}}}; agentapi.Write(to, reports) == nil; {
 		select {
 		case <-ctx.Done():
 			return
@@ -103,22 +76,4 @@ func converse(b *board, pod types.UID, conn net.Conn) {
 			reports = b.takeNews(out)
 		}
 	}
-}
-
-// attach ends when the agent has closed the connection, which it does at the end of the input.
-func attach(context.Context, []string) error {
-	dial := func() (*net.UnixConn, error) { return net.DialUnix("unix", nil, &net.UnixAddr{Name: socket}) }
-	conn, err := dial()
-	for deadline := time.Now().Add(socketPatience); err != nil && time.Now().Before(deadline); conn, err = dial() {
-		time.Sleep(10 * time.Millisecond)
-	}
-	if err != nil {
-		return err
-	}
-	go func() {
-		_, _ = io.Copy(conn, os.Stdin) // either way there is no more input
-		_ = conn.CloseWrite()
-	}()
-	_, err = io.Copy(os.Stdout, conn)
-	return err
 }
