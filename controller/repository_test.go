@@ -26,6 +26,8 @@ func (shelf) Endpoint() (url, ca string) { return "http://store.invalid", "" }
 
 func (shelf) Reserved() (claims, secrets []string) { return nil, nil }
 
+func (shelf) GrantKey() []byte { return nil }
+
 func (shelf) Latest(_ context.Context, _, name string) (string, error) {
 	if name == "broken" {
 		return "", errors.New("the disk has failed")

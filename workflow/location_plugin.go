@@ -1,6 +1,7 @@
 package workflow
 
 import (
+	"errors"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,15 +27,21 @@ type ArtifactDriver struct {
 	ConnectionTimeoutSeconds int32  `json:"connectionTimeoutSeconds,omitempty"`
 }
 
-// PluginRepository is a named driver. StoreName is the only one.
+// PluginRepository is the built-in store or an ArtifactDriver.
 type PluginRepository struct {
 	Name          string `json:"name"`
 	Configuration string `json:"configuration,omitempty"`
 	KeyFormat     string `json:"keyFormat,omitempty"`
 }
 
+// External reports whether the artifact, which may be nil, is kept by an ArtifactDriver rather than the built-in store.
+func (p *PluginArtifact) External() bool { return p != nil && p.Name != "" && p.Name != StoreName }
+
 // IsPackage reports whether the key names a package, "name@version", rather than a plain file of the built-in store.
 func (p *PluginArtifact) IsPackage() (bool, error) {
+	if p.External() {
+		return false, nil
+	}
 	var configuration struct {
 		Kind string `json:"kind"`
 	}
@@ -49,9 +56,11 @@ func (p *PluginArtifact) IsPackage() (bool, error) {
 
 func (p *PluginArtifact) address() string                      { return p.Key }
 func (p *PluginArtifact) blank() bool                          { return p.Key == "" }
-func (p *PluginArtifact) keyOnly() bool                        { return p.Name == "" }
 func (p *PluginArtifact) check(c LocationChecker)              { c.Plugin(p) }
 func (p *PluginArtifact) secrets() []*corev1.SecretKeySelector { return nil }
+
+// keyOnly follows Argo, where a plugin's location with no configuration stands for the repository.
+func (p *PluginArtifact) keyOnly() bool { return p.Name == "" || p.External() && p.Configuration == "" }
 
 func (p *PluginArtifact) withKey(key string) ArtifactLocation {
 	other := *p
@@ -60,8 +69,8 @@ func (p *PluginArtifact) withKey(key string) ArtifactLocation {
 }
 
 func (p *PluginArtifact) collector() Collector {
-	if p.Name != "" && p.Name != StoreName {
-		return CollectorUnsupported
+	if p.External() {
+		return CollectorPod
 	}
 	if isPackage, err := p.IsPackage(); err != nil || isPackage {
 		return CollectorNone
@@ -72,8 +81,11 @@ func (p *PluginArtifact) collector() Collector {
 func (r *PluginRepository) keyFormat() string { return r.KeyFormat }
 
 func (r *PluginRepository) root() (ArtifactLocation, error) {
-	if r.Name != StoreName {
-		return ArtifactLocation{}, unsupportedRepository(fmt.Sprintf("plugin %q", r.Name))
+	switch r.Name {
+	case "":
+		return ArtifactLocation{}, errors.New("the artifact repository's plugin has no name")
+	case StoreName:
+		return ArtifactLocation{Plugin: &PluginArtifact{Name: StoreName}}, nil
 	}
-	return ArtifactLocation{Plugin: &PluginArtifact{Name: StoreName}}, nil
+	return ArtifactLocation{Plugin: &PluginArtifact{Name: r.Name, Configuration: r.Configuration}}, nil
 }

@@ -39,9 +39,9 @@ func (t *tenant) artifactStem(key string) string {
 	return dir + "/" + hashName(key)
 }
 
-func (t *tenant) findArtifact(ctx context.Context, key string) (*record, error) {
+func (t *tenant) findArtifact(ctx context.Context, key string, visible func(*record) bool) (*record, error) {
 	r, err := t.read(ctx, t.artifactStem(key))
-	if r == nil && err == nil {
+	if err == nil && (r == nil || !visible(r)) {
 		return nil, storeapi.Errorf(storeapi.NotFound, "artifact %q does not exist in namespace %s", key, t.namespace)
 	}
 	return r, err
@@ -68,12 +68,12 @@ func (t *tenant) putArtifact(ctx context.Context, key, mark string, body *upload
 }
 
 // artifacts returns what is below a prefix, sorted by key.
-func (t *tenant) artifacts(ctx context.Context, prefix string) ([]storeapi.Artifact, error) {
+func (t *tenant) artifacts(ctx context.Context, prefix string, visible func(*record) bool) ([]storeapi.Artifact, error) {
 	dir, exact := t.artifactDir(prefix)
 	records, err := t.readAll(ctx, dir)
 	artifacts := make([]storeapi.Artifact, 0, len(records))
 	for _, r := range records {
-		if exact || strings.HasPrefix(r.Artifact.Key, prefix+"/") {
+		if (exact || strings.HasPrefix(r.Artifact.Key, prefix+"/")) && visible(r) {
 			artifacts = append(artifacts, *r.Artifact)
 		}
 	}

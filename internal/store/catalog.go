@@ -46,6 +46,7 @@ type catalog struct {
 	now            func() time.Time
 
 	origin        origin
+	grantKey      []byte
 	inheritBefore time.Time
 	// leases keep replicas apart if the provider's writes are not conditional.
 	leases coordinationclient.LeaseInterface

@@ -120,7 +120,7 @@ func withKey(handle func(r *request, key string) error) handler {
 }
 
 func (s *Server) getArtifact(r *request, key string) error {
-	return r.download(fmt.Sprintf("artifact %q", key), func() (*record, error) { return r.tenant.findArtifact(r.Context(), key) })
+	return r.download(fmt.Sprintf("artifact %q", key), func() (*record, error) { return r.tenant.findArtifact(r.Context(), key, r.sees) })
 }
 
 func (s *Server) putArtifact(r *request, key string) error {
@@ -145,7 +145,7 @@ func (s *Server) listArtifacts(r *request) error {
 	if err := storeapi.CheckKey(prefix); err != nil && prefix != "" {
 		return err
 	}
-	artifacts, err := r.tenant.artifacts(r.Context(), prefix)
+	artifacts, err := r.tenant.artifacts(r.Context(), prefix, r.sees)
 	return respond(r, storeapi.List[storeapi.Artifact]{Items: artifacts}, err)
 }
 

@@ -83,7 +83,7 @@ func eventually(t testing.TB, what string, holds func() bool) {
 // ownFile reports whether a file is the store's own, rather than part of what it keeps.
 func ownFile(name string) bool {
 	top, _, _ := strings.Cut(name, "/")
-	return slices.Contains([]string{"lock", "format-version", "origin.json", "authority.pem", "bindings"}, top) || name == "incoming"
+	return slices.Contains([]string{"lock", "format-version", "origin.json", "authority.pem", "grant.key", "bindings"}, top) || name == "incoming"
 }
 
 // filesIn counts an empty directory as a file, since none should be left either.

@@ -197,8 +197,8 @@ func TestFullDiskRefusesAndLosesNothing(t *testing.T) {
 	const disk = 1 << 20
 	_, h := inProcess(t, childStore{Dir: t.TempDir(), Disk: fmt.Sprint(disk)})
 	must(t, h.tryPut("out", "earlier"))
-	// The store's three files and the artifact's two take a page each, so the second size leaves no room for a record.
-	for _, size := range []int{8 * disk, disk - 5*os.Getpagesize()} {
+	// The store's four files and the artifact's two take a page each, so the second size leaves no room for a record.
+	for _, size := range []int{8 * disk, disk - 6*os.Getpagesize()} {
 		_, err := h.tryUpload("model@1", noise(size))
 		fails(t, err, client.ErrRefused, "the store has no room")
 		fails(t, h.tryPut("out", noise(size)), client.ErrRefused, "the store has no room")
@@ -207,7 +207,7 @@ func TestFullDiskRefusesAndLosesNothing(t *testing.T) {
 	if got, err := h.get("out"); got != "earlier" || err != nil {
 		t.Errorf("got %q, %v", got, err)
 	}
-	h.upload("model@1", noise(disk-6*os.Getpagesize()))
+	h.upload("model@1", noise(disk-7*os.Getpagesize()))
 	fails(t, h.tryPut("more", "x"), client.ErrRefused, "the store has no room")
 	must(t, h.admin.DeletePackage(t.Context(), ref("model@1")))
 	must(t, h.tryPut("more", "x"))

@@ -44,6 +44,8 @@ type request struct {
 	tenant *tenant
 	ref    storeapi.Ref
 	query  url.Values
+	// grant, if set, confines the call.
+	grant *storeapi.Grant
 }
 
 func (r *request) token() string {

@@ -90,6 +90,9 @@ func (s *Server) admit(verb, resource string, handle handler) handler {
 			return storeapi.Errorf(storeapi.Invalid, "the query is not valid: %v", err)
 		}
 		action := auth.Action{Verb: verb, Resource: resource, Namespace: r.ref.Namespace, Name: r.ref.Name}
+		if action, err = s.applyGrant(r, action); err != nil {
+			return err
+		}
 		if err := s.guard.Authorize(r.Context(), r.caller, action); err != nil {
 			return err
 		}

@@ -135,6 +135,9 @@ func (s *Server) openCatalog(ctx context.Context, options Options, leases coordi
 	if err := s.catalog.loadOrigin(ctx); err != nil {
 		return errors.Join(err, files.Close())
 	}
+	if err := s.catalog.loadGrantKey(ctx); err != nil {
+		return errors.Join(err, files.Close())
+	}
 	return nil
 }
 

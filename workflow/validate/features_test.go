@@ -97,7 +97,6 @@ func TestRefusesMisuseOfFeatures(t *testing.T) {
 
 		{pod + ", synchronization: {semaphores: [{database: {}}]}", "", main + ".synchronization.semaphores[0].database.key", "required"},
 		{pod, "executorPlugins: [{}]", "spec.executorPlugins", NotSupported},
-		{writes("path: /f, plugin: {name: other, key: k}"), "", out + ".plugin.name", NotSupported},
 		{reads("path: /f, gcs: {key: k}"), "", in + ".gcs", NotSupported},
 		{reads("path: /f, oss: {key: k}"), "", in + ".oss", NotSupported},
 		{writes("path: /f, azure: {blob: k}"), "", out + ".azure", NotSupported},

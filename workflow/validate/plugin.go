@@ -1,7 +1,6 @@
 package validate
 
 import (
-	"fmt"
 	"strings"
 
 	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
@@ -10,14 +9,11 @@ import (
 )
 
 func (c *checker) checkPlugin(path string, plugin *workflow.PluginArtifact) {
-	if name := plugin.Name; name != workflow.StoreName {
-		if name != "" && !tmpl.HasTag(name) {
-			advice := fmt.Sprintf("; the built-in store is %q", workflow.StoreName)
-			c.refuse(path+".name", fmt.Sprintf("the artifact plugin %q", name), advice)
-		}
-		return
+	if plugin.External() && plugin.Configuration == "" && !tmpl.HasTag(plugin.Name) {
+		c.addGraded(asRisk, path+".name", "with no configuration, the artifact is in the repository, whether or not that is "+
+			"the plugin %q; the built-in store is %q", plugin.Name, workflow.StoreName)
 	}
-	if tmpl.HasTag(plugin.Configuration) {
+	if plugin.Name != workflow.StoreName || tmpl.HasTag(plugin.Configuration) {
 		return
 	}
 	isPackage, err := plugin.IsPackage()

@@ -72,7 +72,9 @@ func (w *world) start() {
 	log, _ := logtest.NewNullLogger()
 	collector := New(Config{
 		Config: queue.Config{Workers: 1, Log: log}, Core: w.core, Client: api, Workflows: informer.GetStore(), Store: w, Clock: w,
-		Settings: func() platform.Settings { return platform.Settings{AgentImage: "agent"} },
+		Settings: func() platform.Settings {
+			return platform.Settings{AgentImage: "agent", ArtifactDrivers: []workflow.ArtifactDriver{{Name: "vault", Image: "vault:1"}}}
+		},
 		Warn: func(_ *workflow.Workflow, reason, message string) {
 			w.mu.Lock()
 			defer w.mu.Unlock()

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,6 +19,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/kube/mergepatch"
 	"github.com/tiphys-io/tiphys/internal/protocol/agenttask"
 	"github.com/tiphys-io/tiphys/internal/protocol/artifactcreds"
+	"github.com/tiphys-io/tiphys/internal/protocol/artifactplugin"
 	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/internal/protocol/gcrequest"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -54,6 +57,12 @@ func buildPod(wf *workflow.Workflow, b *batch, settings platform.Settings) (*cor
 	spec, err := patched(podSpec(wf, b, args, settings), patch)
 	if err != nil {
 		return nil, fmt.Errorf("spec.artifactGC.podSpecPatch: %w", err)
+	}
+	if err := addPlugin(spec, b.list.Buckets[0].Plugin); err != nil {
+		return nil, fmt.Errorf("spec.artifactGC.podSpecPatch: %w", err)
+	}
+	if err := settings.SetPluginImages(spec); err != nil {
+		return nil, fmt.Errorf("cannot delete %s: %w", b.items[0].label, err)
 	}
 	spec.ServiceAccountName = cmp.Or(b.policy.ServiceAccountName, spec.ServiceAccountName)
 	if err := settings.AdmitPod(wf.Namespace, spec); err != nil {
@@ -118,13 +127,44 @@ func podSpec(wf *workflow.Workflow, b *batch, args []string, settings platform.S
 	for i := range b.list.Buckets {
 		buckets = append(buckets, &b.list.Buckets[i])
 	}
-	if volume, needed := artifactcreds.Volume(buckets...); needed {
+	if buckets[0].Plugin.External() { // a plugin reads its Secrets from the API server
+		spec.AutomountServiceAccountToken = nil
+	} else if volume, needed := artifactcreds.Volume(buckets...); needed {
 		spec.Volumes = []corev1.Volume{volume}
 		main.VolumeMounts = []corev1.VolumeMount{artifactcreds.Mount()}
 	}
 	agenttask.MountCA(spec, &main)
 	spec.Containers = []corev1.Container{main}
 	return spec
+}
+
+// addPlugin adds the plugin that keeps a bucket, if one does. It gets the settings of main, as patched.
+func addPlugin(spec *corev1.PodSpec, bucket *workflow.PluginArtifact) error {
+	if !bucket.External() {
+		return nil
+	}
+	at := slices.IndexFunc(spec.Containers, func(c corev1.Container) bool { return c.Name == workflow.MainContainer })
+	if at < 0 {
+		return errors.New("it removes the container main")
+	}
+	main := &spec.Containers[at]
+	plugin := main.DeepCopy()
+	plugin.Name = artifactplugin.ContainerPrefix + bucket.Name
+	plugin.SecurityContext = cmp.Or(plugin.SecurityContext, &corev1.SecurityContext{})
+	security, pod := plugin.SecurityContext, cmp.Or(spec.SecurityContext, &corev1.PodSecurityContext{})
+	security.RunAsUser = cmp.Or(security.RunAsUser, pod.RunAsUser, new(int64(artifactplugin.AgentUser)))
+	artifactplugin.Connect(main, plugin.Name)
+
+	// Under Argo it is a regular container, so that is where a patch names it.
+	if at := slices.IndexFunc(spec.Containers, func(c corev1.Container) bool { return c.Name == plugin.Name }); at >= 0 {
+		var err error
+		if plugin, err = mergepatch.Merge(plugin, []byte(encode(spec.Containers[at]))); err != nil {
+			return err
+		}
+		spec.Containers = slices.Delete(spec.Containers, at, at+1)
+	}
+	artifactplugin.Add(spec, *plugin)
+	return nil
 }
 
 func patched(spec *corev1.PodSpec, text string) (_ *corev1.PodSpec, err error) {

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/internal/kube/apicall"
+	"github.com/tiphys-io/tiphys/internal/protocol/artifactplugin"
 	"github.com/tiphys-io/tiphys/internal/protocol/gcrequest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -55,6 +56,11 @@ func (r *reconciliation) createPod(ctx context.Context, wanted *corev1.Pod) erro
 	pod, err := r.pods.Create(ctx, wanted, metav1.CreateOptions{})
 	if main := &wanted.Spec.Containers[0]; outOfLimitRange(err) && apiequality.Semantic.DeepEqual(main.Resources, usualResources) {
 		main.Resources = corev1.ResourceRequirements{} // the LimitRange then gives it amounts that it allows
+		for i := range wanted.Spec.InitContainers {
+			if plugin := &wanted.Spec.InitContainers[i]; artifactplugin.In(plugin.Name) != "" {
+				plugin.Resources = main.Resources
+			}
+		}
 		pod, err = r.pods.Create(ctx, wanted, metav1.CreateOptions{})
 	}
 	switch {
@@ -76,9 +82,14 @@ func outOfLimitRange(err error) bool {
 func (r *reconciliation) awaitPod(pod *corev1.Pod, since string) {
 	r.waiting = fmt.Sprintf("waiting for pod %s to delete artifacts", pod.Name)
 	r.awaited = append(r.awaited, awaited{
-		name: pod.Name, since: since, ended: func(pod *corev1.Pod) bool { return exit(pod) != nil || stopped(pod) },
+		name: pod.Name, since: since, ended: done,
 	})
 	r.names.AddAfter(r.name, pod.CreationTimestamp.Add(podTimeout).Sub(r.now))
+}
+
+// done reports whether a pod will delete nothing more.
+func done(pod *corev1.Pod) bool {
+	return exit(pod) != nil || stopped(pod) || artifactplugin.Crash(pod) != ""
 }
 
 // exit looks at the container, since an injected sidecar may keep the pod running.
@@ -102,7 +113,7 @@ func (r *reconciliation) assess(ctx context.Context, b *batch, pod *corev1.Pod, 
 		r.more = r.more || b.full
 		r.recouped = append(r.recouped, pod.Name)
 		return nil
-	case !overdue && (pod.DeletionTimestamp != nil || end == nil && !stopped(pod)):
+	case !overdue && (pod.DeletionTimestamp != nil || !done(pod)):
 		r.awaitPod(pod, since) // a deletion is no failure of its own: another pod takes its place
 		return nil
 	case end != nil:
@@ -112,7 +123,7 @@ func (r *reconciliation) assess(ctx context.Context, b *batch, pod *corev1.Pod, 
 	case stopped(pod):
 		report.Cause = cmp.Or(pod.Status.Message, pod.Status.Reason, "it did not run")
 	default:
-		report.Cause = fmt.Sprintf("it is still %s after %s", pod.Status.Phase, podTimeout)
+		report.Cause = cmp.Or(artifactplugin.Crash(pod), fmt.Sprintf("it is still %s after %s", pod.Status.Phase, podTimeout))
 	}
 	r.recouped = append(r.recouped, pod.Name)
 	if gone := b.among(report.Deleted); len(gone) > 0 { // the rest is another list, and so another pod's
@@ -158,7 +169,7 @@ func (r *reconciliation) cancelPods(ctx context.Context) error {
 	return err
 }
 
-// A batch is the work of one pod: artifacts that share a service account and metadata.
+// A batch is the work of one pod: artifacts that share a service account, metadata and, if one keeps them, a plugin.
 type batch struct {
 	list   gcrequest.List
 	policy workflow.ArtifactGC
@@ -179,6 +190,9 @@ func batches(items []item) []*batch {
 		policy := it.policy
 		policy.Strategy = ""
 		kind := encode(policy)
+		if plugin := it.location.Plugin; plugin.External() {
+			kind += plugin.Name
+		}
 		if byKind[kind] == nil {
 			byKind[kind] = &batch{policy: policy}
 			all = append(all, byKind[kind])

@@ -36,6 +36,8 @@ type Store interface {
 	Endpoint() (url, ca string)
 	// Reserved names the PersistentVolumeClaims and the Secrets that no workflow may use.
 	Reserved() (claims, secrets []string)
+	// GrantKey returns the key for storeapi.Grant.
+	GrantKey() []byte
 }
 
 // Source is the last good reading of the config map.
@@ -100,6 +102,7 @@ func (s *Source) ForEngine() platform.Settings {
 	settings := s.flags.Engine
 	settings.PullPolicy = cmp.Or(settings.PullPolicy, current.ExecutorPullPolicy)
 	settings.Executor = current.Executor
+	settings.ArtifactDrivers = current.ArtifactDrivers
 	settings.MainContainer = current.MainContainer
 	settings.Defaults = current.WorkflowDefaults
 	settings.TemplateReferencing = current.WorkflowRestrictions.TemplateReferencing
@@ -111,6 +114,7 @@ func (s *Source) ForEngine() platform.Settings {
 	if store := s.flags.Store; store != nil {
 		settings.StoreURL, settings.StoreCA = store.Endpoint()
 		settings.StoreClaims, settings.StoreSecrets = store.Reserved()
+		settings.StoreGrantKey = store.GrantKey()
 	}
 	return settings
 }

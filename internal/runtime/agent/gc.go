@@ -31,6 +31,9 @@ func deleteArtifacts(ctx context.Context, args []string) error {
 		return err
 	}
 	mover := &artifact.Mover{Secret: artifactcreds.Dir(call.Access).ReadSecret, RetryFor: deleteRetryFor}
+	if len(call.List.Buckets) > 0 && call.List.Buckets[0].Plugin.External() {
+		mover.RetryFor = 0 // the plugin has as long to start as in a step
+	}
 	errs := make([]error, len(call.List.Keys))
 	var group errgroup.Group
 	group.SetLimit(keysAtOnce)

@@ -14,16 +14,14 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
+// storeDriver leads to the built-in store, or else to an artifact plugin.
 func (m *Mover) storeDriver(location *workflow.ArtifactLocation) (driver, error) {
 	l := location.Plugin
 	switch {
 	case l.Name != workflow.StoreName:
-		return nil, fmt.Errorf("the artifact plugin %q is not supported: the only one is %q, the built-in store",
-			l.Name, workflow.StoreName)
+		return m.pluginDriver(l)
 	case m.StoreURL == "" && m.Store == nil:
 		return nil, errors.New("the controller has no built-in store: install manifests/overlays/store")
-	case l.Key == "":
-		return nil, errors.New("plugin.key is empty")
 	}
 	isPackage, err := l.IsPackage()
 	if err != nil {
@@ -45,8 +43,20 @@ func (m *Mover) storeDriver(location *workflow.ArtifactLocation) (driver, error)
 		key += "/"
 	}
 	bucket := &storeBucket{mover: m, store: store.Marking(m.mark(l.Key))}
-	return &keyed{mover: m, bucket: bucket, name: fmt.Sprintf("key %q of the built-in store", l.Key), key: key}, nil
+	d := &keyed{mover: m, bucket: bucket, name: fmt.Sprintf("key %q of the built-in store", l.Key), key: key}
+	if l.Key == "" {
+		return wholeStore{d}, nil
+	}
+	return d, nil
 }
+
+var errNoKey = errors.New("plugin.key is empty")
+
+// wholeStore is the driver of a location with no key, which can only be listed.
+type wholeStore struct{ *keyed }
+
+func (wholeStore) load(context.Context, *stagedInput) error { return errNoKey }
+func (wholeStore) save(context.Context, *output) error      { return errNoKey }
 
 // storeBucket is the artifacts of the mover's namespace.
 type storeBucket struct {

@@ -55,6 +55,9 @@ var (
 	GetLogs       = Action{Verb: "get", Resource: "pods", ofCluster: true, subresource: "log"}
 )
 
+// Reads reports whether the action changes nothing.
+func (a Action) Reads() bool { return a.Verb == "get" || a.Verb == "list" }
+
 // In returns the action in one namespace.
 func (a Action) In(namespace string) Action {
 	a.Namespace = namespace
@@ -86,6 +89,8 @@ type Caller struct {
 	user authnv1.UserInfo
 	// home is the namespace that a pod's token is confined to. It is empty for other tokens.
 	home string
+	// reader says that the token is for storeapi.ReaderAudience.
+	reader bool
 	// token is the credential's hash.
 	token [sha256.Size]byte
 	// namespace is home, once it has been looked up.
@@ -157,7 +162,7 @@ func (g *Guard) Authenticate(ctx context.Context, token string) (*Caller, error)
 }
 
 func (g *Guard) review(ctx context.Context, token string) (*Caller, error) {
-	for _, audiences := range [][]string{{storeapi.Audience}, nil} {
+	for _, audiences := range [][]string{{storeapi.Audience, storeapi.ReaderAudience}, nil} {
 		review, err := g.client.AuthenticationV1().TokenReviews().Create(ctx,
 			&authnv1.TokenReview{Spec: authnv1.TokenReviewSpec{Token: token, Audiences: audiences}}, metav1.CreateOptions{})
 		if err != nil {
@@ -171,6 +176,7 @@ func (g *Guard) review(ctx context.Context, token string) (*Caller, error) {
 		if ok && slices.Contains(review.Status.Audiences, storeapi.Audience) {
 			caller.home, _, _ = strings.Cut(account, ":")
 		}
+		caller.reader = slices.Contains(review.Status.Audiences, storeapi.ReaderAudience)
 		return caller, nil
 	}
 	return nil, storeapi.Errorf(storeapi.Unauthenticated,
@@ -182,6 +188,9 @@ func (g *Guard) Authorize(ctx context.Context, caller *Caller, action Action) er
 	if caller.home != "" && caller.home != action.Namespace {
 		return storeapi.Errorf(storeapi.Forbidden, "the token of %s reaches only namespace %s, not %s",
 			caller.Name(), caller.home, action.Namespace)
+	}
+	if caller.reader && !action.Reads() {
+		return storeapi.Errorf(storeapi.Forbidden, "the token of %s is only for reading", caller.Name())
 	}
 	isStepsWork := action.Resource == Artifacts || slices.Contains([]string{"get", "list", "create"}, action.Verb)
 	if caller.home != "" && !action.ofCluster && isStepsWork {

@@ -94,6 +94,13 @@ func (c *Client) Marking(mark string) *Client {
 	return &marking
 }
 
+// Granted returns a client that reads what a signed storeapi.Grant names.
+func (c *Client) Granted(grant string) *Client {
+	granted := *c
+	granted.grant = grant
+	return &granted
+}
+
 // PutArtifact stores what r holds under a key, in place of what was there. A size
 // that is not positive means unknown; a known one lets a refusal come early.
 func (c *Client) PutArtifact(ctx context.Context, namespace, key string, r io.Reader, size int64) (storeapi.Artifact, error) {

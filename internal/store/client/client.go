@@ -53,6 +53,7 @@ type Client struct {
 	token     TokenSource
 	transport http.RoundTripper
 	mark      string
+	grant     string
 }
 
 // New makes no request.
@@ -136,6 +137,9 @@ func (c *Client) send(ctx context.Context, call call) (*http.Response, error) {
 		return nil, fmt.Errorf("getting a credential for the store: %w", err)
 	}
 	request.Header.Set(storeapi.HeaderToken, token)
+	if c.grant != "" {
+		request.Header.Set(storeapi.HeaderGrant, c.grant)
+	}
 	response, err := c.transport.RoundTrip(request)
 	if err != nil {
 		return nil, broken(ctx, "reaching the store at "+c.base, err)

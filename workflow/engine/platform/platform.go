@@ -26,6 +26,10 @@ type Settings struct {
 	StoreURL, StoreCA string
 	// StoreClaims and StoreSecrets hold the store's content and keys, in the controller's namespace.
 	StoreClaims, StoreSecrets []string
+	// StoreGrantKey signs the grants by which Argo's server reads a workflow's artifacts from the store.
+	StoreGrantKey []byte
+	// ArtifactDrivers are the artifact plugins that workflows may name.
+	ArtifactDrivers []workflow.ArtifactDriver
 
 	// Defaults fill in the labels, annotations and spec of a workflow when it first starts.
 	Defaults *workflow.Workflow

@@ -66,6 +66,9 @@ func (a *agentContainer) place(mount *corev1.VolumeMount, relative string) *agen
 
 // instructAgents gives each of the agent's containers its command, its task and the credentials, which no other container gets.
 func (b *builder) instructAgents() {
+	if b.mainIsAgent() {
+		b.addArtifactPlugins(b.agents[0])
+	}
 	credentials, needed := b.credentials()
 	if needed {
 		b.pod.Spec.Volumes = append(b.pod.Spec.Volumes, credentials)
@@ -112,16 +115,22 @@ func (b *builder) instructAgents() {
 func (b *builder) credentials() (volume corev1.Volume, needed bool) {
 	var locations []*workflow.ArtifactLocation
 	for _, agent := range b.agents {
-		t := &agent.task
-		if t.HTTP != nil { // its headers name Secrets as an HTTP artifact's do
-			locations = append(locations, &workflow.ArtifactLocation{HTTP: &workflow.HTTPArtifact{Headers: t.HTTP.Headers}})
-		}
-		for _, item := range slices.Concat(t.Inputs, t.Outputs) {
-			locations = append(locations, &item.ArtifactLocation)
-		}
-		for _, log := range t.Logs {
-			locations = append(locations, &log.ArtifactLocation)
-		}
+		locations = append(locations, agent.locations()...)
 	}
 	return artifactcreds.Volume(locations...)
+}
+
+// locations returns all that an agent reads or writes.
+func (a *agentContainer) locations() (locations []*workflow.ArtifactLocation) {
+	t := &a.task
+	if t.HTTP != nil { // its headers name Secrets as an HTTP artifact's do
+		locations = append(locations, &workflow.ArtifactLocation{HTTP: &workflow.HTTPArtifact{Headers: t.HTTP.Headers}})
+	}
+	for _, item := range slices.Concat(t.Inputs, t.Outputs) {
+		locations = append(locations, &item.ArtifactLocation)
+	}
+	for _, log := range t.Logs {
+		locations = append(locations, &log.ArtifactLocation)
+	}
+	return locations
 }

@@ -57,6 +57,7 @@ func (b *builder) addLoader() {
 		agent.task.Inputs = append(agent.task.Inputs, input)
 	}
 	b.pod.Spec.InitContainers = slices.Insert(b.pod.Spec.InitContainers, 0, container)
+	b.addArtifactPlugins(agent)
 }
 
 // placeInput arranges for an input to be written to one of the step's volumes. An agent that
@@ -112,6 +113,7 @@ func (b *builder) addSaver() {
 	// It follows the main containers at once, so that no sidecar's image keeps it from seeing them start.
 	at := 1 + slices.IndexFunc(b.pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == mains[len(mains)-1] })
 	b.pod.Spec.Containers = slices.Insert(b.pod.Spec.Containers, at, container)
+	b.addArtifactPlugins(agent)
 }
 
 // planSaves gives the agent the logs, and records all that it is to store.

@@ -43,6 +43,7 @@ var rules = []rule{
 	awaitingCause,
 	signalled,
 	initFailed,
+	pluginCrashed,
 	workEnded,
 	podEnded,
 	started,

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
+	"github.com/tiphys-io/tiphys/internal/protocol/artifactplugin"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/defaults"
 )
@@ -131,8 +132,11 @@ func trimStatuses(statuses []corev1.ContainerStatus, readiness bool) []corev1.Co
 	kept := make([]corev1.ContainerStatus, len(statuses))
 	for i := range statuses {
 		kept[i] = corev1.ContainerStatus{Name: statuses[i].Name, State: statuses[i].State, Ready: readiness && statuses[i].Ready}
-		if statuses[i].LastTerminationState.Terminated != nil { // it shows that the container has run
+		if last := statuses[i].LastTerminationState.Terminated; last != nil { // it shows that the container has run
 			kept[i].LastTerminationState.Terminated = &corev1.ContainerStateTerminated{}
+			if artifactplugin.In(statuses[i].Name) != "" {
+				kept[i].LastTerminationState.Terminated = &corev1.ContainerStateTerminated{ExitCode: last.ExitCode, Message: last.Message}
+			}
 		}
 		if end := kept[i].State.Terminated; end != nil && end.ContainerID != "" {
 			trimmed := *end

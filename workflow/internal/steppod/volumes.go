@@ -13,6 +13,7 @@ import (
 
 // attachVolumes gives the pod each volume that a container mounts.
 func (b *builder) attachVolumes() {
+	b.setAsidePluginPatches() // they are no containers, and their volumes are needed only where a plugin is
 	if missing := b.attachDeclaredVolumes(); missing != nil {
 		b.failf("volume %q is mounted, but neither the template nor the workflow declares it", missing[0])
 	}

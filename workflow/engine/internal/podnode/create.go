@@ -37,6 +37,7 @@ func create(h *handler) (wait.For, bool) {
 	if refused {
 		h.Workflow.Nodes.SetPhase(h.id, workflow.Pending, refusal.Message)
 	}
+	grantStore(h)
 	h.After.Create = append(h.After.Create, pod)
 	return wait.On(wait.Pod), true
 }
@@ -95,6 +96,9 @@ func build(h *handler) (*corev1.Pod, error) {
 	}
 	pod, err := steppod.Build(request)
 	if err != nil {
+		return nil, err
+	}
+	if err := h.Settings.SetPluginImages(&pod.Spec); err != nil {
 		return nil, err
 	}
 	if err := h.Settings.AdmitPod(pod.Namespace, &pod.Spec); err != nil {

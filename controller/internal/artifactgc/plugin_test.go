@@ -1,0 +1,37 @@
+package artifactgc
+
+import (
+	"testing"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+func inPlugin(plugin, key string) string {
+	return "{name: " + key + ", plugin: {name: " + plugin + ", configuration: c, key: " + key + "}}"
+}
+
+func TestEachPluginHasAPodOfItsOwn(t *testing.T) {
+	w := newWorld(t)
+	w.submit(onCompletion, step("a", inBucket("in-s3", ""), inPlugin("vault", "in-vault"), inPlugin("removed", "stranded")))
+	plain, pod := w.awaitSweeper("in-s3"), w.awaitSweeper("in-vault")
+	if len(plain.Spec.InitContainers) > 0 || *plain.Spec.AutomountServiceAccountToken {
+		t.Errorf("the pod that needs no plugin is %s", encode(plain.Spec))
+	}
+	plugin := pod.Spec.InitContainers[0]
+	if plugin.Image != "vault:1" || plugin.RestartPolicy == nil || pod.Spec.AutomountServiceAccountToken != nil {
+		t.Errorf("the pod with the plugin is %s", encode(pod.Spec))
+	}
+	w.awaitCondition("ArtifactGCError", `the artifact plugin "removed" is not among the artifactDrivers`)
+	w.exit(pod, 0, "")
+	w.await("a mark", func() bool { return len(marks(w.get())) > 0 })
+	w.same("marks", marks(w.get()), "in-vault")
+	w.same("finalizers", w.get().Finalizers, workflow.ArtifactGCFinalizer)
+}
+
+func TestPluginThatKeepsExitingIsAFailure(t *testing.T) {
+	w := newWorld(t)
+	w.submit(onCompletion, step("a", inPlugin("vault", "k")))
+	w.setStatus(w.awaitSweeper("k").Name, `{"initContainerStatuses": [{"name": "artifact-plugin-vault",
+		"state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": {"terminated": {"exitCode": 2}}}]}`)
+	w.awaitCondition("ArtifactGCError", "keeps exiting with code 2")
+}
