@@ -5,6 +5,7 @@
 //
 //	TIPHYS_E2E_KUBECONFIG, KUBECONFIG  use that cluster, where a controller is running
 //	TIPHYS_E2E_CONTROLLER_NAMESPACE    that controller's namespace, if not "tiphys"
+//	TIPHYS_E2E_HOST                    this machine's address for that cluster's pods, which tests of GCS and Azure need
 //	TIPHYS_E2E_UNCONFINED=1            run the embedded cluster's steps without namespaces
 //
 // It never reads ~/.kube/config unasked. Each test makes and deletes a namespace, and

@@ -42,6 +42,26 @@ type ManifestFrom struct {
 	Artifact *Artifact `json:"artifact"`
 }
 
+// Data is a step whose result is what its source gives, after each transformation.
+type Data struct {
+	Source         DataSource       `json:"source"`
+	Transformation []Transformation `json:"transformation"`
+}
+
+// DataSource is where a data step's first value comes from.
+type DataSource struct {
+	// ArtifactPaths gives the keys below its location.
+	ArtifactPaths *Artifact `json:"artifactPaths,omitempty"`
+}
+
+// DataVariable is the name under which a Transformation sees the value so far.
+const DataVariable = "data"
+
+// Transformation makes a data step's next value.
+type Transformation struct {
+	Expression string `json:"expression"`
+}
+
 // HTTPRequest is a step that makes one request.
 type HTTPRequest struct {
 	Method             string        `json:"method,omitempty"`

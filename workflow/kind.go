@@ -1,10 +1,6 @@
 package workflow
 
-import (
-	"encoding/json"
-
-	corev1 "k8s.io/api/core/v1"
-)
+import corev1 "k8s.io/api/core/v1"
 
 // BodyKind is what the engine, the validator and the CLI need to know of a kind of template.
 // +k8s:deepcopy-gen=false
@@ -33,7 +29,7 @@ var bodyKinds = []BodyKind{
 	{"containerSet", NodePod, true, true, pointerBody(func(t *Template) **ContainerSet { return &t.ContainerSet })},
 	{"resource", NodePod, false, true, pointerBody(func(t *Template) **ResourceAction { return &t.Resource })},
 	{"http", NodeHTTP, false, false, pointerBody(func(t *Template) **HTTPRequest { return &t.HTTP })},
-	{"data", "", false, false, rawBody(func(t *Template) *json.RawMessage { return &t.Data })},
+	{"data", NodePod, false, false, pointerBody(func(t *Template) **Data { return &t.Data })},
 	{"plugin", NodePlugin, false, false, pointerBody(func(t *Template) **PluginValue { return &t.Plugin })},
 }
 
@@ -47,13 +43,6 @@ type body struct {
 func pointerBody[T any](field func(*Template) **T) body {
 	return body{
 		isSet: func(t *Template) bool { return *field(t) != nil },
-		clear: func(t *Template) { *field(t) = nil },
-	}
-}
-
-func rawBody(field func(*Template) *json.RawMessage) body {
-	return body{
-		isSet: func(t *Template) bool { return len(*field(t)) > 0 && string(*field(t)) != "null" },
 		clear: func(t *Template) { *field(t) = nil },
 	}
 }

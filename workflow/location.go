@@ -39,16 +39,19 @@ type urlPlace interface {
 	join(subPath string) (ArtifactLocation, error)
 }
 
-// opaque is a location of a kind that Tiphys lacks, or nil for no location.
-type opaque json.RawMessage
+// opaque is a location of a kind that Tiphys lacks, or the zero value for no location.
+type opaque struct {
+	kind   string
+	fields json.RawMessage
+}
 
 func (opaque) address() string                      { return "" }
-func (o opaque) blank() bool                        { return o == nil }
+func (o opaque) blank() bool                        { return o.fields == nil }
 func (opaque) secrets() []*corev1.SecretKeySelector { return nil }
 
 func (o opaque) check(c LocationChecker) {
-	if len(o) > 0 && string(o) != "null" {
-		c.Unsupported()
+	if len(o.fields) > 0 && string(o.fields) != "null" {
+		c.Unsupported(routes[o.kind])
 	}
 }
 
@@ -59,7 +62,7 @@ func (l *ArtifactLocation) find() (locationKind, place) {
 			return kind, p
 		}
 	}
-	return locationKind{}, opaque(nil)
+	return locationKind{}, opaque{}
 }
 
 func (l *ArtifactLocation) kind() locationKind {
@@ -83,6 +86,9 @@ func (l *ArtifactLocation) ByURL() bool { return l.kind().byURL }
 
 // PlainURL reports whether the location is a file at a URL, and of a kind that has no keys.
 func (l *ArtifactLocation) PlainURL() bool { return l.ByURL() && !l.Keyed() }
+
+// Listable reports whether the location is of a kind whose keys can be listed.
+func (l *ArtifactLocation) Listable() bool { return l.Keyed() && !l.ByURL() }
 
 // Keyed reports whether the location is of a kind that keeps files under keys.
 func (l *ArtifactLocation) Keyed() bool {
@@ -159,6 +165,22 @@ func (l *ArtifactLocation) RelativeTo(repository *Repository) ArtifactLocation {
 	return *l
 }
 
+// IgnoredBucket returns a warning if l names a bucket that was replaced by the one in used, and otherwise "".
+func (l *ArtifactLocation) IgnoredBucket(used *ArtifactLocation) string {
+	var noun, named, actual string
+	switch {
+	case l.S3 != nil && used.S3 != nil:
+		noun, named, actual = "bucket", l.S3.Bucket, used.S3.Bucket
+	case l.Azure != nil && used.Azure != nil:
+		noun, named, actual = "container", l.Azure.Container, used.Azure.Container
+	}
+	if named == "" || named == actual {
+		return ""
+	}
+	return fmt.Sprintf("an artifact names the %[1]s %[2]q but no endpoint, so it is in the repository's %[1]s %[3]q: "+
+		"add %[4]s.endpoint and credentials to use another", noun, named, actual, l.Kind())
+}
+
 // Collector says who deletes an artifact in artifact GC.
 type Collector int
 
@@ -194,8 +216,12 @@ func (l *ArtifactLocation) Collector() Collector {
 type LocationChecker interface {
 	// Missing reports a required field that is empty.
 	Missing(field string)
-	// Unsupported refuses the kind.
-	Unsupported()
+	// Risk reports what fails a step that uses the location as it is written.
+	Risk(message string)
+	// Unsupported refuses the kind, and tells what to use in its place.
+	Unsupported(route string)
+	// URL checks a field that holds one.
+	URL(field, url string)
 	// Request checks the fields url and headers.
 	Request(url string, headers []HTTPHeader)
 	// Plugin checks a reference to the built-in store.

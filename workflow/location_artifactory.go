@@ -21,9 +21,14 @@ type ArtifactoryRepository struct {
 	KeyFormat string `json:"keyFormat,omitempty"`
 }
 
-func (a *ArtifactoryArtifact) address() string       { return urlOrEmpty(a.URL).Path }
-func (a *ArtifactoryArtifact) blank() bool           { return a.URL == "" }
-func (a *ArtifactoryArtifact) check(LocationChecker) {}
+func (a *ArtifactoryArtifact) address() string { return urlOrEmpty(a.URL).Path }
+func (a *ArtifactoryArtifact) blank() bool     { return a.URL == "" }
+
+func (a *ArtifactoryArtifact) check(c LocationChecker) {
+	if !a.blank() && !a.keyOnly() {
+		c.URL("url", a.URL)
+	}
+}
 
 func (a *ArtifactoryArtifact) secrets() []*corev1.SecretKeySelector {
 	return []*corev1.SecretKeySelector{a.UsernameSecret, a.PasswordSecret}

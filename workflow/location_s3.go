@@ -2,7 +2,6 @@ package workflow
 
 import (
 	"cmp"
-	"fmt"
 	"path"
 
 	corev1 "k8s.io/api/core/v1"
@@ -77,13 +76,4 @@ func (r *S3Repository) root() (ArtifactLocation, error) { return r.withKey(""), 
 
 func (r *S3Repository) keyFormat() string {
 	return cmp.Or(r.KeyFormat, path.Join(r.KeyPrefix, defaultKeyFormat))
-}
-
-// IgnoredBucket returns a warning if l names a bucket that was replaced by the one in used, and otherwise "".
-func (l *ArtifactLocation) IgnoredBucket(used *ArtifactLocation) string {
-	if l.S3 == nil || l.S3.Bucket == "" || used.S3 == nil || used.S3.Bucket == l.S3.Bucket {
-		return ""
-	}
-	return fmt.Sprintf("an artifact names the bucket %q but no endpoint, so it is in the repository's bucket %q: "+
-		"add s3.endpoint and credentials to use another", l.S3.Bucket, used.S3.Bucket)
 }

@@ -53,10 +53,13 @@ func (r *Repository) KeyFormat() string {
 // Locate completes the location of a node's output, if it has only a key.
 // Argo's executor records one like that even if the template names a bucket of its own.
 func (w *Workflow) Locate(node *Node, l *ArtifactLocation) (ArtifactLocation, error) {
-	if template := w.TemplateOf(node); template != nil && l.KeyOnly() {
-		if own := template.ArchiveLocation; own != nil && own.Keyed() && !own.KeyOnly() {
-			return own.WithKey(l.Key()), nil
-		}
+	return w.LocateIn(cmp.Or(w.TemplateOf(node), &Template{}).ArchiveLocation, l)
+}
+
+// LocateIn completes a location that has only a key: from a template's archiveLocation, which may be nil, or else from the repository.
+func (w *Workflow) LocateIn(archive, l *ArtifactLocation) (ArtifactLocation, error) {
+	if l.KeyOnly() && archive != nil && archive.Keyed() && !archive.KeyOnly() {
+		return archive.WithKey(l.Key()), nil
 	}
 	return l.In(cmp.Or(w.Status.ArtifactRepositoryRef, &RepositoryStatus{}).Repository)
 }

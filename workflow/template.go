@@ -25,7 +25,7 @@ type Template struct {
 	ContainerSet *ContainerSet     `json:"containerSet,omitempty"`
 	Resource     *ResourceAction   `json:"resource,omitempty"`
 	HTTP         *HTTPRequest      `json:"http,omitempty"`
-	Data         json.RawMessage   `json:"data,omitempty"`
+	Data         *Data             `json:"data,omitempty"`
 	Plugin       *PluginValue      `json:"plugin,omitempty"`
 
 	RetryStrategy         *RetryStrategy      `json:"retryStrategy,omitempty"`

@@ -48,7 +48,7 @@ func TestAcceptsFeatures(t *testing.T) {
 		"a metric's own variables":    {main: pod + `, metrics: {prometheus: [{name: m, help: h, gauge: {value: "{{duration}}"}}]}`},
 		"housekeeping":                {main: pod, spec: "podGC: {strategy: OnPodSuccess, deleteDelayDuration: 1m}\nttlStrategy: {secondsAfterCompletion: 0}\nvolumeClaimTemplates: [{metadata: {name: v}}]"},
 		"a reference to the unknown":  {main: after("templateRef: {name: l, template: t}", say("{{steps.a.outputs.parameters.any}}"))},
-		"a feature that is never run": {main: pod + "}\n- {name: unused, data: {source: {}}"},
+		"a feature that is never run": {main: pod + "}\n- {name: unused, container: {image: i}, nodeSelector: {kubernetes.io/os: windows}"},
 	} {
 		if problems := Review(build(t, c.main, c.spec), nil, nil).Problems; problems != nil {
 			t.Errorf("%s: refused: %v", name, problems)
@@ -97,10 +97,8 @@ func TestRefusesMisuseOfFeatures(t *testing.T) {
 
 		{pod + ", synchronization: {semaphores: [{database: {}}]}", "", main + ".synchronization.semaphores[0].database.key", "required"},
 		{pod, "executorPlugins: [{}]", "spec.executorPlugins", NotSupported},
-		{reads("path: /f, gcs: {key: k}"), "", in + ".gcs", NotSupported},
-		{reads("path: /f, oss: {key: k}"), "", in + ".oss", NotSupported},
-		{writes("path: /f, azure: {blob: k}"), "", out + ".azure", NotSupported},
-		{writes("path: /f, hdfs: {path: k}"), "", out + ".hdfs", NotSupported},
+		{reads("path: /f, oss: {key: k}"), "", in + ".oss", NotSupported + ": use s3"},
+		{writes("path: /f, hdfs: {path: k}"), "", out + ".hdfs", NotSupported + ": use an artifact plugin"},
 	} {
 		problems := Review(build(t, c.main, c.spec), nil, nil).Problems
 		if len(problems) != 1 || problems[0].Field != c.field || !strings.Contains(problems[0].Message, c.message) || strings.Contains(problems[0].Message, "secret") {

@@ -7,12 +7,9 @@ import (
 )
 
 func (c *checker) checkKind(t *template) {
-	if isPresent(t.Data) {
-		c.refuse(t.path+".data", "the data template", "")
-	}
 	switch fields := t.BodyFields(); {
 	case len(fields) == 0:
-		c.add(t.path, "needs one of container, script, containerSet, resource, http, plugin, steps, dag or suspend")
+		c.add(t.path, "needs one of container, script, containerSet, resource, data, http, plugin, steps, dag or suspend")
 	case len(fields) > 1:
 		c.add(t.path, "has %s; a template is of one kind", strings.Join(fields, " and "))
 	}
@@ -25,6 +22,8 @@ func (c *checker) checkBody(t *template, s *scope) {
 		c.graded(asRisk, func() { c.checkPod(t) })
 	case "resource":
 		c.graded(atRunTime, func() { c.checkResource(t) })
+	case "data":
+		c.checkData(t)
 	case "http":
 		c.graded(atRunTime, func() { c.checkHTTP(t, s) })
 	case "plugin":

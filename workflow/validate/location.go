@@ -23,7 +23,15 @@ type locationChecker struct {
 
 func (l locationChecker) Missing(field string)                   { l.c.add(l.path+"."+field, "is required") }
 func (l locationChecker) Plugin(plugin *workflow.PluginArtifact) { l.c.checkPlugin(l.path, plugin) }
-func (l locationChecker) Unsupported()                           { l.c.refuse(l.path, "the "+l.kind+" location", "") }
+func (l locationChecker) Risk(message string)                    { l.c.addGraded(asRisk, l.path, "%s", message) }
+
+func (l locationChecker) Unsupported(route string) {
+	l.c.refuse(l.path, "the "+l.kind+" location", ": "+route)
+}
+
+func (l locationChecker) URL(field, url string) {
+	l.c.graded(asRisk, func() { l.c.checkURL(l.path+"."+field, url) })
+}
 
 // Request finds only risks: an argument may replace the location, and an optional artifact may never use it.
 func (l locationChecker) Request(url string, headers []workflow.HTTPHeader) {

@@ -78,8 +78,8 @@ func TestSeverities(t *testing.T) {
 
 		// What Argo refuses too, and what Tiphys lacks, is refused behind a condition as well.
 		{problem, step("when: a == b, " + say("{{workflow.parameters.none}}")), "", "no parameter"},
-		{problem, callsOther(", when: a == b", "data: {source: {}}"), "", NotSupported},
-		{problem, step("template: pod, hooks: {exit: {template: pod, arguments: {artifacts: [{name: f, gcs: {key: k}}]}}}"), "", NotSupported},
+		{problem, callsOther(", when: a == b", "container: {image: i}, nodeSelector: {kubernetes.io/os: windows}"), "", NotSupported},
+		{problem, step("template: pod, hooks: {exit: {template: pod, arguments: {artifacts: [{name: f, oss: {key: k}}]}}}"), "", NotSupported},
 		{problem, `inputs: {parameters: [{name: x, value: "{{workflow.parameters.none}}"}]}, ` + pod, "", "no parameter"},
 		{problem, "inputs: {parameters: [{name: x, valueFrom: {supplied: {}}}]}, " + pod, "", `input "x" of template "main" has no value`},
 		{problem, pod, "arguments: {parameters: [{name: p, valueFrom: {event: payload}}]}", "only an event binding"},

@@ -24,7 +24,7 @@ func (c *checker) refuse(field, feature, advice string) {
 
 func (c *checker) refuseWindows(path string, settings *workflow.PodSettings) {
 	if settings.NodeSelector[corev1.LabelOSStable] == string(corev1.Windows) {
-		c.refuse(path+".nodeSelector", "running Windows pods", "")
+		c.refuse(path+".nodeSelector", "running Windows pods", ": a resource step can create a Job that runs on Windows, and wait for it")
 	}
 }
 

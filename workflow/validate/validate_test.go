@@ -138,7 +138,6 @@ func TestRefuses(t *testing.T) {
 		{after("template: wait", say("{{steps.a.outputs.result}}")), "", b + value, "has no result"},
 		{after("template: pod", say("{{tasks.a.status}}")), "", b + value, `did you mean "steps.a.status"?`},
 
-		{"data: {source: {}}", "", main + ".data", "not supported"},
 		{"plugin: {a: {}}", "", main + ".plugin", "not supported"},
 		{pod + ", nodeSelector: {kubernetes.io/os: windows}", "", main + ".nodeSelector", "Windows"},
 	} {

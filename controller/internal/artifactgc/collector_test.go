@@ -172,7 +172,7 @@ func TestPodThatNeverRunsIsAFailure(t *testing.T) {
 
 func TestWhatCannotBeTriedFailsByName(t *testing.T) {
 	for words, c := range map[string]struct{ spec, status string }{
-		"kind gcs":      {onCompletion, "nodes: {" + step("a", "{name: x, gcs: {key: k}}") + "}"},
+		"kind oss":      {onCompletion, "nodes: {" + step("a", "{name: x, oss: {key: k}}") + "}"},
 		"never deleted": {onCompletion, "nodes: {" + step("a", inStore("/", "")) + "}"},
 		"database":      {onCompletion, "offloadNodeStatusVersion: v"},
 		"podSpecPatch":  {"artifactGC: {podSpecPatch: 'containers: 1'}", "nodes: {" + step("a", inBucket("k", onCompletion)) + "}"},

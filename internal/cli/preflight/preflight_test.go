@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	sound = "entrypoint: a, templates: [{name: a, container: {image: i}, outputs: {artifacts: [{name: f, path: /f}]}}]"
-	data  = "entrypoint: a, templates: [{name: a, data: {source: {}}}]"
-	calls = "entrypoint: a, templates: [{name: a, steps: [[{name: s, templateRef: {name: library, template: t}}]]}]"
+	sound   = "entrypoint: a, templates: [{name: a, container: {image: i}, outputs: {artifacts: [{name: f, path: /f}]}}]"
+	windows = "entrypoint: a, templates: [{name: a, container: {image: i}, nodeSelector: {kubernetes.io/os: windows}}]"
+	calls   = "entrypoint: a, templates: [{name: a, steps: [[{name: s, templateRef: {name: library, template: t}}]]}]"
 )
 
 func object(kind, metadata, spec, status string) string {
@@ -28,15 +28,15 @@ func TestFindings(t *testing.T) {
 	const request = "nodes: {id: {name: w.ask, type: HTTP, phase: Pending}}"
 	const database = "persistence: 'postgresql: {host: db, database: argo, tableName: argo_workflows, " +
 		"userNameSecret: {name: db, key: user}, passwordSecret: {name: db, key: password}}'"
-	const inGCS = "artifactRepositoryRef: {artifactRepository: {gcs: {bucket: b}}}"
+	const inOSS = "artifactRepositoryRef: {artifactRepository: {oss: {bucket: b}}}"
 	for name, c := range map[string]struct{ files, want string }{
 		"a sound workflow":         {fresh(sound), ""},
-		"a missing feature":        {fresh(data), "error: spec.templates[0].data: the data template is not supported"},
-		"one in a template":        {object("WorkflowTemplate", "", data, ""), "error: spec.templates[0].data"},
-		"one in a cron workflow":   {object("CronWorkflow", "", "schedules: ['@daily'], workflowSpec: {"+data+"}", ""), "error: spec.workflowSpec.templates[0].data"},
-		"one in the past":          {object("Workflow", "labels: {workflows.argoproj.io/completed: 'true'}", data, "phase: Succeeded"), ""},
-		"one for another instance": {object("Workflow", "labels: {workflows.argoproj.io/controller-instanceid: x}", data, ""), ""},
-		"one for this instance":    {settings("instanceID: x") + object("Workflow", "labels: {workflows.argoproj.io/controller-instanceid: x}", data, ""), "error: spec.templates[0].data"},
+		"a missing feature":        {fresh(windows), "error: spec.templates[0].nodeSelector: running Windows pods is not supported"},
+		"one in a template":        {object("WorkflowTemplate", "", windows, ""), "error: spec.templates[0].nodeSelector"},
+		"one in a cron workflow":   {object("CronWorkflow", "", "schedules: ['@daily'], workflowSpec: {"+windows+"}", ""), "error: spec.workflowSpec.templates[0].nodeSelector"},
+		"one in the past":          {object("Workflow", "labels: {workflows.argoproj.io/completed: 'true'}", windows, "phase: Succeeded"), ""},
+		"one for another instance": {object("Workflow", "labels: {workflows.argoproj.io/controller-instanceid: x}", windows, ""), ""},
+		"one for this instance":    {settings("instanceID: x") + object("Workflow", "labels: {workflows.argoproj.io/controller-instanceid: x}", windows, ""), "error: spec.templates[0].nodeSelector"},
 		"an unknown field":         {fresh(sound + ", novel: 1"), "warning: spec.novel: unknown field"},
 		"a template elsewhere":     {fresh(calls), `warning: calls are not followed: there is no WorkflowTemplate "library"`},
 
@@ -44,8 +44,8 @@ func TestFindings(t *testing.T) {
 		"half a database":          {settings("persistence: 'archive: true'"), `error: data: the controller would not start: key "persistence"`},
 		"a waived key":             {settings("synchronization: 'controllerName: c'"), "warning: data.synchronization: --waive-config-keys names it"},
 		"a bad value":              {settings("parallelism: many"), `error: data: the controller would not start: key "parallelism"`},
-		"the default repository":   {settings("artifactRepository: 'gcs: {bucket: b}'"), "error: data.artifactRepository: an artifact repository of kind gcs"},
-		"a namespace's repository": {configMap("artifact-repositories", "a: 's3: {bucket: b}', b: 'azure: {container: c}'"), "error: data.b: an artifact repository of kind azure"},
+		"the default repository":   {settings("artifactRepository: 'oss: {bucket: b}'"), "error: data.artifactRepository: an artifact repository of kind oss"},
+		"a namespace's repository": {configMap("artifact-repositories", "a: 's3: {bucket: b}', b: 'hdfs: {path: /p}'"), "error: data.b: an artifact repository of kind hdfs"},
 		"defaults that complete":   {settings("workflowDefaults: 'spec: {entrypoint: a}'") + fresh("templates: [{name: a, suspend: {}}]"), ""},
 		"defaults that cannot run": {settings("workflowDefaults: 'spec: {executorPlugins: [{}]}'"), "error: data.workflowDefaults.spec.executorPlugins"},
 		"a restriction":            {settings("workflowRestrictions: 'templateReferencing: Strict'") + fresh(sound), "error: has no workflowTemplateRef"},
@@ -55,8 +55,8 @@ func TestFindings(t *testing.T) {
 		"a request with the agent":  {running(sound, request), `error: status.nodes.id: the HTTP step "w.ask" is with Argo's agent`},
 		"a request that has ended":  {running(sound, strings.Replace(request, "Pending", "Succeeded", 1)), ""},
 		"a request of our own":      {object("Workflow", "annotations: {tiphys.io/run: r}", sound, "phase: Running, "+request), ""},
-		"a pinned repository":       {running(sound, inGCS), "error: status.artifactRepositoryRef"},
-		"one that is not used":      {running("entrypoint: a, templates: [{name: a, suspend: {}}]", inGCS), ""},
+		"a pinned repository":       {running(sound, inOSS), "error: status.artifactRepositoryRef"},
+		"one that is not used":      {running("entrypoint: a, templates: [{name: a, suspend: {}}]", inOSS), ""},
 		"a frozen template":         {running(calls, "storedTemplates: {namespaced/library/t: {name: t, suspend: {}}}"), ""},
 		"one that cannot run":       {running(calls, "storedTemplates: {namespaced/library/t: {name: t, plugin: {p: {}}}}"), `error: WorkflowTemplate "library": spec.templates[0].plugin`},
 		"a frozen spec":             {running("workflowTemplateRef: {name: gone}", "storedWorkflowTemplateSpec: {"+sound+"}"), ""},

@@ -21,7 +21,7 @@ const (
 	Load = "load"
 	// Save stores Outputs and Logs once the containers in Await have ended.
 	Save = "save"
-	// Act is the main container of a resource or HTTP step.
+	// Act is the main container of a resource, data or HTTP step.
 	Act = "act"
 )
 
@@ -92,7 +92,7 @@ type Task struct {
 	// WorkflowUID marks what is saved, for artifact GC.
 	WorkflowUID string `json:"workflowUID,omitempty"`
 
-	// Inputs holds, for Act, the manifest alone.
+	// Inputs holds, for Act, only the manifest of a Resource or the source of Data.
 	Inputs []Item `json:"inputs,omitempty"`
 	// User is the UID that owns the inputs, where an agent that runs as root can arrange that.
 	User *int64 `json:"user,omitempty"`
@@ -100,6 +100,8 @@ type Task struct {
 	Outputs []Item   `json:"outputs,omitempty"`
 	Logs    []Log    `json:"logs,omitempty"`
 	Await   []string `json:"await,omitempty"`
+
+	Data *workflow.Data `json:"data,omitempty"`
 
 	Resource   *workflow.ResourceAction `json:"resource,omitempty"`
 	Parameters []workflow.Parameter     `json:"parameters,omitempty"`

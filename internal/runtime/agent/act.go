@@ -24,7 +24,7 @@ const (
 	logFile      = "main.log"
 )
 
-// act runs a resource or HTTP step, and archives its log.
+// act runs a resource, data or HTTP step, and archives its log.
 func (a *agent) act(ctx context.Context) (*execapi.Report, error) {
 	if len(a.task.Logs) == 0 {
 		return a.perform(ctx)
@@ -50,8 +50,11 @@ func (a *agent) perform(ctx context.Context) (*execapi.Report, error) {
 	if t.HTTP != nil {
 		return apistep.HTTP(ctx, t.HTTP, artifactcreds.Dir(a.Access))
 	}
+	if t.Data != nil && len(t.Inputs) == 1 {
+		return a.processData(ctx, &t.Inputs[0].Artifact)
+	}
 	if t.Resource == nil {
-		return nil, errors.New("the task has neither a resource nor a request")
+		return nil, errors.New("the task has nothing to act on")
 	}
 	cluster, err := apistep.InCluster()
 	if err != nil {

@@ -1,4 +1,4 @@
-// Package agent is tiphys-agent, the program that moves and deletes artifacts, and runs resource, HTTP and plugin steps.
+// Package agent is tiphys-agent, the program that moves and deletes artifacts, and runs resource, data, HTTP and plugin steps.
 //
 // It holds credentials that the step's own containers must not get. Whatever those
 // can write, it reads only through an os.Root, so that no link leads it elsewhere.

@@ -16,6 +16,8 @@ func TestArtifactoryIsReadAndWrittenWithAPassword(t *testing.T) {
 		switch user, password, _ := r.BasicAuth(); {
 		case user != "deployer" || password != "hidden":
 			w.WriteHeader(http.StatusUnauthorized)
+		case r.ContentLength < 0 && r.URL.Path == "/proxied/a.tgz":
+			w.WriteHeader(http.StatusLengthRequired)
 		case r.Method == http.MethodPut:
 			body, _ := io.ReadAll(r.Body)
 			stored.Store(r.URL.Path, body)
@@ -31,6 +33,8 @@ func TestArtifactoryIsReadAndWrittenWithAPassword(t *testing.T) {
 	}
 	b.must(b.save(at("/repo/a.tgz", "password"), directory))
 	b.loads(at("/repo/a.tgz", "password"), directory)
+	b.must(b.save(at("/proxied/a.tgz", "password"), directory))
+	b.loads(at("/proxied/a.tgz", "password"), directory)
 	b.notFound(b.loadError(at("/repo/absent", "password")))
 	b.fails(b.loadError(at("/repo/a.tgz", "user")), "401")
 	b.fails(b.loadError(at("/repo/a.tgz", "lost")), "artifactory.passwordSecret")

@@ -30,16 +30,18 @@ func onEachShelf(t *testing.T, test func(*shelf)) {
 		s, _ := s3Shelf(t)
 		test(s)
 	})
+	inEachCloud(t, func(c *cloud) { test(c.shelf) })
+}
+
+// bucketShelf takes the fields that locate a key in an object store.
+func bucketShelf(b *bench, at func(key string) string) *shelf {
+	return &shelf{b, at, func(d storeapi.Deletion) error { return b.Delete(b.Context(), &b.artifact(at("")).ArtifactLocation, d) }}
 }
 
 func s3Shelf(t *testing.T) (*shelf, *s3test.Server) {
-	s := &shelf{bench: newBench(t)}
-	server := s.startS3()
-	s.at = func(key string) string { return inS3(server, key, s3Keys) }
-	s.collect = func(d storeapi.Deletion) error {
-		return s.Delete(t.Context(), &s.artifact(s.at("")).ArtifactLocation, d)
-	}
-	return s, server
+	b := newBench(t)
+	server := b.startS3()
+	return bucketShelf(b, func(key string) string { return inS3(server, key, s3Keys) }), server
 }
 
 // saveAs saves with no archive. A workflow with no UID leaves no mark, as Argo's executor and other tools do.

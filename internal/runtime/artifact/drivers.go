@@ -36,6 +36,8 @@ type lister interface {
 // drivers has a row for each supported kind of location.
 var drivers = map[string]func(*Mover, *workflow.ArtifactLocation) (driver, error){
 	"s3":          (*Mover).s3Driver,
+	"gcs":         (*Mover).gcsDriver,
+	"azure":       (*Mover).azureDriver,
 	"plugin":      (*Mover).storeDriver,
 	"http":        (*Mover).httpDriver,
 	"artifactory": (*Mover).artifactoryDriver,
@@ -50,8 +52,7 @@ func (m *Mover) driverFor(l *workflow.ArtifactLocation) (driver, error) {
 	}
 	open, supported := drivers[kind]
 	if !supported {
-		return nil, fmt.Errorf("artifacts of kind %s are not supported: "+
-			"use s3, http, artifactory, git, raw or the built-in store", kind)
+		return nil, fmt.Errorf("artifacts of kind %s are not supported: the kinds are %s", kind, workflow.LocationKindNames)
 	}
 	return open(m, l)
 }

@@ -1,12 +1,14 @@
 package artifact
 
 import (
+	"crypto/x509"
 	"errors"
 	"io/fs"
 	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -19,24 +21,31 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// TestMain hides the machine's identities and proxies, and switches off the one source of
-// credentials that needs no setting. A test that wants a source points it at a server of its own.
+var ambient = regexp.MustCompile(`(?i)^(AWS|AZURE|GOOGLE|STORAGE_EMULATOR|SSH|GIT)_|_PROXY$`)
+
+// trusted stands in for the system's roots.
+var trusted = x509.NewCertPool()
+
+// TestMain hides the machine's identities and proxies, and switches off the sources of
+// credentials that need no setting. A test that wants a source points it at a server of its own.
 func TestMain(m *testing.M) {
 	for _, variable := range os.Environ() {
 		name, _, _ := strings.Cut(variable, "=")
-		if upper := strings.ToUpper(name); strings.HasPrefix(upper, "AWS_") || strings.HasPrefix(upper, "SSH_") ||
-			strings.HasPrefix(upper, "GIT_") || strings.HasSuffix(upper, "_PROXY") {
+		if ambient.MatchString(name) {
 			_ = os.Unsetenv(name)
 		}
 	}
 	for name, value := range map[string]string{
 		"AWS_EC2_METADATA_DISABLED": "true", "AWS_CONFIG_FILE": os.DevNull, "AWS_SHARED_CREDENTIALS_FILE": os.DevNull,
+		"GCE_METADATA_HOST": "127.0.0.1:1", gcsEndpointVariable: "http://127.0.0.1:1", "AZURE_TOKEN_CREDENTIALS": "WorkloadIdentityCredential",
+		"GODEBUG":         "x509usefallbackroots=1",
 		"SSH_KNOWN_HOSTS": os.DevNull, "GIT_CONFIG_GLOBAL": os.DevNull, "GIT_CONFIG_NOSYSTEM": "1",
 	} {
 		if err := os.Setenv(name, value); err != nil {
 			panic(err)
 		}
 	}
+	x509.SetFallbackRoots(trusted)
 	os.Exit(m.Run())
 }
 

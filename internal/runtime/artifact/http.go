@@ -22,6 +22,8 @@ import (
 
 const maxRedirects = 10
 
+var errLengthRequired = errors.New("set http.saveStreamViaFile")
+
 // httpFile is the driver of a URL.
 type httpFile struct {
 	mover    *Mover
@@ -67,20 +69,6 @@ func (m *Mover) openURL(l *workflow.HTTPArtifact) (*httpFile, error) {
 	}
 	w.client = &http.Client{Transport: m.newTransport(config), CheckRedirect: w.checkRedirect}
 	return w, cmp.Or(secrets.err, err)
-}
-
-// artifactoryDriver speaks plain HTTP with a password.
-func (m *Mover) artifactoryDriver(location *workflow.ArtifactLocation) (driver, error) {
-	l := location.Artifactory
-	w, err := m.openURL(&workflow.HTTPArtifact{URL: l.URL})
-	if err != nil {
-		return nil, errors.New("artifactory.url is not of the form http[s]://host/path")
-	}
-	secrets := &secretReader{mover: m}
-	w.setPassword(
-		secrets.line("artifactory.usernameSecret", l.UsernameSecret),
-		secrets.line("artifactory.passwordSecret", l.PasswordSecret))
-	return w, secrets.err
 }
 
 func (w *httpFile) setPassword(user, password string) {
@@ -177,7 +165,7 @@ func (w *httpFile) do(request *http.Request, use func(io.Reader) error) error {
 	case code == http.StatusNotFound && request.Method == http.MethodGet:
 		return ErrNotFound
 	case code == http.StatusLengthRequired:
-		return fmt.Errorf("%w: set http.saveStreamViaFile", err)
+		return fmt.Errorf("%w: %w", err, errLengthRequired)
 	case retryableStatus(code):
 		return retryableError{err}
 	}

@@ -23,10 +23,13 @@ const filesAtOnce = 8
 type bucket interface {
 	// get returns ErrNotFound if no file has exactly that key.
 	get(ctx context.Context, key string) (io.ReadCloser, error)
-	// list returns the keys that start with a prefix, which is empty or ends in a slash.
+	// list returns the keys that start with a prefix, which for the built-in store is empty or ends in a slash.
 	list(ctx context.Context, prefix string) ([]string, error)
 	put(ctx context.Context, key string, content payload) error
 }
+
+// errEmptyKey keeps a tag that is empty from reaching the whole bucket. Only list does that.
+var errEmptyKey = errors.New("the key is empty")
 
 // keyed is the driver of a key in a bucket. A directory is the keys below its own.
 type keyed struct {
@@ -47,6 +50,9 @@ func (k *keyed) prefix() string {
 }
 
 func (k *keyed) load(ctx context.Context, into *stagedInput) error {
+	if k.key == "" {
+		return errEmptyKey
+	}
 	if !k.onlyDirectory() {
 		// An error of receive is never ErrNotFound.
 		if err := k.read(ctx, k.key, func(r io.Reader) error { return into.receive(r, "") }); !errors.Is(err, ErrNotFound) {
@@ -91,9 +97,13 @@ func (k *keyed) read(ctx context.Context, key string, use func(io.Reader) error)
 	})
 }
 
-func (k *keyed) members(ctx context.Context) (keys []string, err error) {
+func (k *keyed) members(ctx context.Context) ([]string, error) {
+	return k.startingWith(ctx, k.prefix())
+}
+
+func (k *keyed) startingWith(ctx context.Context, prefix string) (keys []string, err error) {
 	err = k.mover.retry(ctx, func() (err error) {
-		keys, err = k.bucket.list(ctx, k.prefix())
+		keys, err = k.bucket.list(ctx, prefix)
 		return err
 	})
 	return keys, err
@@ -112,6 +122,9 @@ func (k *keyed) list(ctx context.Context) ([]string, error) {
 func isDirectoryMarker(key string) bool { return strings.HasSuffix(key, "/") }
 
 func (k *keyed) save(ctx context.Context, from *output) error {
+	if k.key == "" {
+		return errEmptyKey
+	}
 	if from.savedFileByFile() {
 		return k.saveFiles(ctx, from)
 	}

@@ -51,7 +51,7 @@ type Mover struct {
 
 	// Store, if set, stands in for StoreURL and its credentials.
 	Store *client.Client
-	// Dial, if set, makes the connections to S3 and HTTP servers.
+	// Dial, if set, makes the connections to object stores and HTTP servers.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// Progress, if set, gets each byte that Load receives. It may be called concurrently.
 	Progress io.Writer
@@ -62,6 +62,8 @@ type Mover struct {
 
 	// hidden are the credentials that have been used, which no error may show.
 	hidden redact.Secrets
+	// identities let all artifacts share one token.
+	identities identities
 }
 
 // Load puts an artifact at dest, unpacked and with its mode. Nothing appears there until all
@@ -108,6 +110,19 @@ func (m *Mover) Delete(ctx context.Context, bucket *workflow.ArtifactLocation, d
 		}
 		return collectable.delete(ctx, deletion)
 	})
+}
+
+// List returns the keys of the files below a location's key, or of all in its bucket if that is empty.
+func (m *Mover) List(ctx context.Context, l *workflow.ArtifactLocation) (keys []string, err error) {
+	err = m.with(l, func(d driver) (err error) {
+		listable, ok := d.(lister)
+		if !ok {
+			return errors.New("this kind of location cannot list its keys")
+		}
+		keys, err = listable.list(ctx)
+		return err
+	})
+	return keys, err
 }
 
 // mark returns what tells artifact GC that a file belongs to this workflow's artifact at that key.

@@ -36,6 +36,7 @@ func inEachBucket(t *testing.T, test func(b *bench, at func(key string) string))
 		server := b.startS3()
 		test(b, func(key string) string { return inS3(server, key, s3Keys) })
 	})
+	inEachCloud(t, func(c *cloud) { test(c.bench, c.at) })
 }
 
 const none = ", archive: {none: {}}"
@@ -88,7 +89,9 @@ func TestDirectoryWithoutArchiveIsAPrefix(t *testing.T) {
 
 func TestBadOutputsFailByName(t *testing.T) {
 	inEachBucket(t, func(b *bench, at func(string) string) {
-		b.fails(b.save(at("dir/"), oneFile), "ends in a slash")
+		if !strings.HasPrefix(at(""), "gcs") { // where the key is cleaned
+			b.fails(b.save(at("dir/"), oneFile), "ends in a slash")
+		}
 		b.fails(b.save(at("k")+", archive: {tar: {compressionLevel: 12}}", oneFile), "compressionLevel 12")
 		dir := b.TempDir()
 		b.must(syscall.Mkfifo(dir+"/pipe", 0o600))
@@ -154,11 +157,12 @@ func TestUnusableLocationsFailByName(t *testing.T) {
 	b := newBench(t)
 	for fields, words := range map[string]string{
 		"":                              "no location",
-		"gcs: {bucket: b}":              "kind gcs",
-		"azure: {}":                     "kind azure",
+		"oss: {bucket: b}":              "kind oss",
+		"gcs: {key: k}":                 "gcs needs a bucket",
+		"azure: {}":                     "azure needs an endpoint and a container",
 		"plugin: {name: other, key: k}": `plugin "other"`,
 		inStore("k"):                    "no built-in store",
-		"s3: {key: k}":                  "an endpoint, a bucket and a key",
+		"s3: {key: k}":                  "an endpoint and a bucket",
 		"http: {url: 'file:///etc'}":    "http.url",
 		"git: {repo: /a/local/path}":    "git.repo",
 	} {

@@ -1,7 +1,6 @@
 package artifact
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -9,10 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"mime"
+	"net/http"
 	"net/url"
 	"os"
-	"path"
 	"regexp"
 	"strings"
 	"sync"
@@ -28,21 +26,16 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// smallUpload is the most memory that an upload may take without the lock s3Bucket.memory.
-const smallUpload = 1 << 20
-
-// s3Bucket is the driver of a key in an S3-compatible service.
+// s3Bucket is an objectStore in an S3-compatible service, as one artifact uses it.
 type s3Bucket struct {
-	keyed
-
+	mover    *Mover
 	location *workflow.S3Artifact
 	core     *minio.Core
 	// The encryption of each object is either derived from customerKey, or shared.
 	customerKey string
 	shared      encrypt.ServerSide
 
-	// memory lets one file of a directory at a time use a large buffer.
-	memory sync.Mutex
+	memory largeBuffers
 	// creation guards exists.
 	creation sync.Mutex
 	exists   bool
@@ -54,15 +47,14 @@ var addressingStyles = map[string]minio.BucketLookupType{
 
 func (m *Mover) s3Driver(location *workflow.ArtifactLocation) (driver, error) {
 	l := location.S3
-	if l.Endpoint == "" || l.Bucket == "" || l.Key == "" {
-		return nil, errors.New("s3 needs an endpoint, a bucket and a key")
+	if l.Endpoint == "" || l.Bucket == "" {
+		return nil, errors.New("s3 needs an endpoint and a bucket")
 	}
 	lookup, known := addressingStyles[l.AddressingStyle]
 	if !known {
 		return nil, fmt.Errorf("s3.addressingStyle %q is not path or virtual-hosted", l.AddressingStyle)
 	}
-	b := &s3Bucket{location: l}
-	b.keyed = keyed{mover: m, bucket: b, name: fmt.Sprintf("s3://%s/%s at %s", l.Bucket, l.Key, l.Endpoint), key: l.Key}
+	b := &s3Bucket{mover: m, location: l}
 	secrets := &secretReader{mover: m}
 	creds, err := m.s3Credentials(l, secrets)
 	if err != nil {
@@ -90,7 +82,9 @@ func (m *Mover) s3Driver(location *workflow.ArtifactLocation) (driver, error) {
 	if err != nil {
 		return nil, fmt.Errorf("s3.endpoint %q is not of the form host[:port]: %w", l.Endpoint, err)
 	}
-	return b, nil
+	d := m.objectsIn(b, fmt.Sprintf("s3://%s/%s at %s", l.Bucket, l.Key, l.Endpoint), l.Key)
+	d.readRight = "s3:GetObject"
+	return d, nil
 }
 
 // s3Credentials prefers the location's own keys to the pod's identity.
@@ -167,8 +161,7 @@ func (b *s3Bucket) encryption(key string) encrypt.ServerSide {
 	if b.customerKey == "" {
 		return b.shared
 	}
-	b.memory.Lock()
-	defer b.memory.Unlock()
+	defer b.memory.reserve(64 << 20)()
 	return encrypt.DefaultPBKDF([]byte(b.customerKey), []byte(b.location.Bucket+key))
 }
 
@@ -187,6 +180,8 @@ func s3Error(err error) error {
 	case "RequestTimeout", "SlowDown", "InternalError", "OperationAborted", "BadDigest",
 		"Throttling", "ThrottlingException", "RequestLimitExceeded":
 		return retryableError{err}
+	case minio.AccessDenied:
+		return deniedError{err}
 	}
 	if retryableStatus(reply.StatusCode) {
 		return retryableError{err}
@@ -225,7 +220,7 @@ func (b *s3Bucket) put(ctx context.Context, key string, content payload) error {
 	upload := s3client.Upload{
 		Core: b.core, Bucket: b.location.Bucket, Key: key,
 		Options: minio.PutObjectOptions{
-			ContentType:          cmp.Or(mime.TypeByExtension(path.Ext(key)), "application/octet-stream"),
+			ContentType:          contentType(key),
 			ServerSideEncryption: b.encryption(key),
 		},
 		Do: func(request func() error) error { return b.call(ctx, request) },
@@ -233,10 +228,7 @@ func (b *s3Bucket) put(ctx context.Context, key string, content payload) error {
 	if mark := b.mover.mark(b.location.Key); mark != "" {
 		upload.Options.UserMetadata = map[string]string{storeapi.HeaderMark: mark}
 	}
-	if s3client.BufferFor(content.size) > smallUpload {
-		b.memory.Lock()
-		defer b.memory.Unlock()
-	}
+	defer b.memory.reserve(int64(s3client.BufferFor(content.size)))()
 	err := content.send(func(r io.Reader) error { return upload.Stream(ctx, r, content.size) })
 	if errors.Is(err, s3client.ErrTooLarge) {
 		return fmt.Errorf("an archive may have %w: use `archive: none`", err)
@@ -274,6 +266,32 @@ func (b *s3Bucket) create(ctx context.Context) error {
 	}
 	b.exists = true
 	return nil
+}
+
+func (b *s3Bucket) inspect(ctx context.Context, key string) (objectInfo, error) {
+	options := minio.GetObjectOptions{ServerSideEncryption: b.encryption(key)}
+	info, err := b.core.StatObject(ctx, b.location.Bucket, key, options)
+	if status := minio.ToErrorResponse(err).StatusCode; status == http.StatusForbidden || status == http.StatusBadRequest {
+		// The answer to a HEAD does not say why.
+		var body io.ReadCloser
+		body, info, _, err = b.core.GetObject(ctx, b.location.Bucket, key, options)
+		if err == nil {
+			_ = body.Close()
+		}
+	}
+	// An invalid request means that it is encrypted in another way than the location says.
+	if code := s3Code(err); code == minio.NoSuchKey || code == "InvalidRequest" {
+		return objectInfo{}, ErrNotFound
+	}
+	return objectInfo{mark: info.UserMetadata[storeapi.HeaderMark], written: info.LastModified}, s3Error(err)
+}
+
+func (b *s3Bucket) remove(ctx context.Context, key, _ string) error {
+	err := b.call(ctx, func() error { return b.core.RemoveObject(ctx, b.location.Bucket, key, minio.RemoveObjectOptions{}) })
+	if s3Code(err) == minio.NoSuchKey {
+		return nil
+	}
+	return err
 }
 
 func (b *s3Bucket) call(ctx context.Context, request func() error) error {

@@ -11,20 +11,24 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// mainIsAgent reports whether main is the agent, in a resource or HTTP step.
+// mainIsAgent reports whether main is the agent, in a resource, data or HTTP step.
 func (b *builder) mainIsAgent() bool { return len(b.agents) > 0 && b.agents[0].verb == agenttask.Act }
 
-// addActor makes the agent the main container of a resource or HTTP step.
+// addActor makes the agent the main container of a resource, data or HTTP step.
 func (b *builder) addActor() {
 	if len(b.Outputs) > 0 {
-		b.failf("outputs.artifacts.%s: a resource or HTTP step makes no files", b.Outputs[0].Name)
+		b.failf("outputs.artifacts.%s: a resource, data or HTTP step makes no files", b.Outputs[0].Name)
 	}
 	container := b.ownContainer(workflow.MainContainer, b.Executor.AgentImage, b.forQuota(agentForQuota))
 	agent := &agentContainer{name: workflow.MainContainer, verb: agenttask.Act}
-	if b.Template.HTTP != nil {
+	switch {
+	case b.Template.HTTP != nil:
 		b.layout.HTTP = true
 		agent.task.HTTP = expand(b, "http", b.Template.HTTP, b.Scope)
-	} else {
+	case b.Template.Data != nil:
+		b.layout.HTTP = true // like a request, it has a result that may be large, and fails in the agent's own words
+		b.describeData(&agent.task)
+	default:
 		b.describeResource(&agent.task)
 	}
 	if len(b.Logs) > 0 {
