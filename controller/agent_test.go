@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -110,7 +111,7 @@ func (w *world) markRunning(pod string) {
 // runAgent runs the real agent for a pod, in this process. It returns the function that sends it SIGTERM and waits for its end.
 func (w *world) runAgent(pod *corev1.Pod) (terminate func()) {
 	w.Helper()
-	server, err := stepserver.New(&agentapi.Setup{}, pod.UID, "", "")
+	server, err := stepserver.New(&agentapi.Setup{}, pod.UID, "", "", io.Discard)
 	w.must(err)
 	containers.agents.Store(pod.UID, server)
 	w.markRunning(pod.Name)
@@ -231,7 +232,7 @@ func TestAStepThatAnIdleAgentNeverTookMovesToTheNextPod(t *testing.T) {
 	w.start()
 	w.submit("wf", s.requests(2, "a"))
 	pod := w.awaitAgentPod("")
-	server, err := stepserver.New(&agentapi.Setup{}, pod.UID, "", "")
+	server, err := stepserver.New(&agentapi.Setup{}, pod.UID, "", "", io.Discard)
 	w.must(err)
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -342,7 +343,7 @@ func TestPluginsRunOnlyWhereTheyAreAllowed(t *testing.T) {
 }
 
 func TestABrokenPluginIsNamedAndKeepsNoOtherFromRunning(t *testing.T) {
-	w := installedWorld(t)
+	w := newWorld(t)
 	w.start(func(o *Options) { o.ExecutorPlugins = true })
 	w.must(w.send(http.MethodPost, w.in("/api/v1", "configmaps"), pluginMap("broken", "{name: broken, image: i}")))
 	w.must(w.send(http.MethodPost, w.in("/api/v1", "configmaps"), pluginMap("greet", pluginContainer)))

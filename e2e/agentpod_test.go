@@ -98,7 +98,7 @@ func TestAnExecutorPluginRunsSteps(t *testing.T) {
     plugin: {row: {who: "{{inputs.parameters.who}}", strokes: 9007199254740993}}
   - {name: sing, plugin: {sing: {}}}`)
 
-	for path, who := range map[string]string{"[0].row(0:Castor)": "Castor", `[0].row(1:Pol"lux)`: `Pol"lux`} {
+	for path, who := range map[string]string{"[0].row(0:Castor)": "Castor", `[0].row(1:Pol\"lux)`: `Pol"lux`} {
 		node := h.node(wf, path)
 		equal(h, "the type of "+path, node.Type, workflow.NodePlugin)
 		equal(h, "its message", node.Message, "rowed")

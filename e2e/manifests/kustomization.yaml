@@ -5,3 +5,7 @@ resources:
   - ../../manifests/overlays/store
 components:
   - ../../manifests/components/on-delete
+patches:
+  - target: {kind: Deployment, name: tiphys-controller}
+    patch: |
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --executor-plugins}

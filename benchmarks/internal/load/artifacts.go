@@ -31,16 +31,13 @@ type artifacts struct {
 // withArtifacts runs a chain of steps with artifacts, which the harness serves over HTTP, and checks the last.
 func withArtifacts(loads bool) func(*trial, context.Context, int) error {
 	return func(t *trial, ctx context.Context, size int) error {
-		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(t.spec.HostIP, "0"))
-		if err != nil {
-			return fmt.Errorf("--host-ip: %w", err)
-		}
 		files := &fileServer{files: map[string]string{"/0": line}}
-		server := &http.Server{Handler: files, ReadHeaderTimeout: time.Minute}
-		go func() { _ = server.Serve(listener) }() // a step fails if it ends early
-		defer func() { _ = server.Close() }()
-
-		chain := shape{chain: true, artifacts: &artifacts{url: "http://" + listener.Addr().String(), loads: loads}}
+		url, stop, err := t.serve(ctx, files)
+		if err != nil {
+			return err
+		}
+		defer stop()
+		chain := shape{chain: true, artifacts: &artifacts{url: url, loads: loads}}
 		if err := single(chain)(t, ctx, size); err != nil {
 			return err
 		}
@@ -56,6 +53,17 @@ func withArtifacts(loads bool) func(*trial, context.Context, int) error {
 		}
 		return nil
 	}
+}
+
+// serve answers the trial's pods.
+func (t *trial) serve(ctx context.Context, handler http.Handler) (url string, stop func(), err error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(t.spec.HostIP, "0"))
+	if err != nil {
+		return "", nil, fmt.Errorf("--host-ip: %w", err)
+	}
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}
+	go func() { _ = server.Serve(listener) }() // a step fails if it ends early
+	return "http://" + listener.Addr().String(), func() { _ = server.Close() }, nil
 }
 
 // addTo has step N of a chain load the file N and save the file N+1.

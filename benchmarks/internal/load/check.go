@@ -43,9 +43,9 @@ func (t *tracker) verify(live []metav1.PartialObjectMetadata, wantReleased bool)
 	var problems []error
 	for i := range live {
 		switch pod := &live[i].ObjectMeta; {
-		case t.pods[pod.UID] == nil:
+		case t.pods[pod.UID] == nil && pod.Labels[workflow.LabelComponent] != workflow.ComponentAgent:
 			problems = append(problems, fmt.Errorf("pod %s appeared after the last step", pod.Name))
-		case wantReleased && rig.HasFinalizer(pod):
+		case wantReleased && t.pods[pod.UID] != nil && rig.HasFinalizer(pod):
 			problems = append(problems, fmt.Errorf("pod %s still has its finalizer", pod.Name))
 		}
 	}

@@ -3,6 +3,7 @@ package load
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io/fs"
 	"net/http"
 	"os"
@@ -31,15 +32,18 @@ func readCRDs(spec *Spec) ([][]byte, error) {
 	return docs, err
 }
 
-// allowTaskResults lets Argo's wait containers report.
-func allowTaskResults(ctx context.Context, c *rig.Client) error {
+// allowArgosPods lets Argo's wait containers and its agent report.
+func allowArgosPods(ctx context.Context, c *rig.Client) error {
 	meta := metav1.ObjectMeta{Name: "executor"}
 	base := "/apis/rbac.authorization.k8s.io/v1/namespaces/" + c.Namespace
 	_, err := c.Write(ctx, http.MethodPost, base+"/roles", &rbacv1.Role{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{{
 		APIGroups: []string{workflow.GroupVersion.Group}, Resources: []string{"workflowtaskresults"},
 		Verbs: []string{"create", "patch"},
+	}, {
+		APIGroups: []string{workflow.GroupVersion.Group}, Resources: []string{"workflowtasksets", "workflowtasksets/status"},
+		Verbs: []string{"list", "watch", "patch"},
 	}}})
-	if err != nil {
+	if err := errors.Join(err, makeToken(ctx, c)); err != nil {
 		return err
 	}
 	_, err = c.Write(ctx, http.MethodPost, base+"/rolebindings", &rbacv1.RoleBinding{
@@ -85,7 +89,8 @@ func controllerCommand(spec *Spec, namespace string, fail func(error)) rig.Comma
 		if spec.ArgoExecutorImage != "" {
 			args = append(args, "--executor-image", spec.ArgoExecutorImage)
 		}
-		env = append(env, "ARGO_POD_STATUS_CAPTURE_FINALIZER=true", "DEFAULT_REQUEUE_TIME="+spec.RequeueTime)
+		env = append(env, "ARGO_POD_STATUS_CAPTURE_FINALIZER=true", "DEFAULT_REQUEUE_TIME="+spec.RequeueTime,
+			"ARGO_AGENT_CPU_LIMIT=2", "ARGO_AGENT_TASK_WORKERS=256") // its agent gets what ours has
 		return rig.Command{Program: spec.Argo, Args: args, Env: env, Fail: fail}
 	}
 	if spec.ExecutorImage != "" {

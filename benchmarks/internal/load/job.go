@@ -42,14 +42,19 @@ type shape struct {
 	costlyItems int
 	// artifacts is nil unless the steps have any.
 	artifacts *artifacts
+	// url, if set, makes its steps HTTP steps.
+	url string
 	// slots, if set, is the size of the semaphore that the workflow must hold, and podTime is how long its pod runs.
 	slots   int
 	podTime time.Duration
 }
 
-// pods is how many the workflow must have.
+// pods is how many the workflow must have, besides any agent pod.
 func (s shape) pods() int {
-	if s.exitHandler {
+	switch {
+	case s.url != "":
+		return 0
+	case s.exitHandler:
 		return s.steps + 1
 	}
 	return s.steps
@@ -100,6 +105,9 @@ func (w workload) scheduler() string {
 
 func (w workload) workflow(j *job) *workflow.Workflow {
 	step := workflow.Template{Name: stepName, Container: new(w.container(j))}
+	if j.url != "" {
+		step.Container, step.HTTP = nil, &workflow.HTTPRequest{URL: j.url}
+	}
 	if j.outputs {
 		step.Outputs.Parameters = []workflow.Parameter{{Name: outputName, ValueFrom: &workflow.ValueFrom{Path: outputPath}}}
 	}

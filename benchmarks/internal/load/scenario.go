@@ -70,6 +70,9 @@ var Scenarios = []Scenario{
 		run: single(shape{chain: true, outputs: true})},
 	{Name: "sequence-saves", DefaultSize: 10, TuneBy: report.Complete, RealKubelet: true, Serves: true, run: withArtifacts(false)},
 	{Name: "sequence-artifacts", DefaultSize: 10, TuneBy: report.Complete, RealKubelet: true, Serves: true, run: withArtifacts(true)},
+	{Name: "http", DefaultSize: 200, TuneBy: report.Complete, Only: controllers, RealKubelet: true, Serves: true, run: withRequests(shape{})},
+	{Name: "http-sequence", DefaultSize: 50, TuneBy: report.Complete, Only: controllers, RealKubelet: true, Serves: true,
+		run: withRequests(shape{chain: true})},
 	{Name: "parallel", DefaultSize: 50, TuneBy: report.Complete, RealKubelet: true, run: single(shape{})},
 	{Name: "parallel-outputs", DefaultSize: 50, TuneBy: report.Complete, RealKubelet: true, run: single(shape{outputs: true})},
 }

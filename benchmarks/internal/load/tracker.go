@@ -174,6 +174,9 @@ func stepSucceeded(pod *corev1.Pod) bool {
 
 // observePod takes a version of a pod, or its deletion.
 func (t *tracker) observePod(pod *corev1.Pod, deleted bool) {
+	if workflow.IsAgentPod(pod) {
+		return
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	defer t.changed.Broadcast()

@@ -143,7 +143,7 @@ func (t *trial) start(ctx, setup context.Context) error {
 		t.kubelet = &kubelet{client: t.client, pool: newPool(ctx, t.tracker.fail)}
 		t.tracker.onCreated = t.kubelet.admit
 	} else if t.spec.Contestant == report.Argo {
-		if err := allowTaskResults(setup, t.client); err != nil {
+		if err := allowArgosPods(setup, t.client); err != nil {
 			return err
 		}
 	}

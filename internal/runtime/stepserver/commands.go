@@ -53,7 +53,7 @@ func serve(ctx context.Context, args []string) error {
 	if len(args) > 0 {
 		secrets = artifactcreds.Dir(args[0])
 	}
-	server, err := New(setup, types.UID(os.Getenv(agentapi.PodUIDVariable)), ".", secrets)
+	server, err := New(setup, types.UID(os.Getenv(agentapi.PodUIDVariable)), ".", secrets, os.Stdout)
 	if err != nil {
 		return err
 	}

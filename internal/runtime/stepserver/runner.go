@@ -3,7 +3,7 @@ package stepserver
 import (
 	"context"
 	"fmt"
-	"os"
+	"io"
 	"strings"
 
 	"golang.org/x/sync/semaphore"
@@ -25,13 +25,15 @@ const (
 type runner struct {
 	setup                 *agentapi.Setup
 	secrets               artifactcreds.Dir
+	log                   io.Writer
 	plugins               []*plugin
 	requests, pluginCalls *semaphore.Weighted
 }
 
-func newRunner(setup *agentapi.Setup, dir string, secrets artifactcreds.Dir) (*runner, error) {
+func newRunner(setup *agentapi.Setup, dir string, secrets artifactcreds.Dir, log io.Writer) (*runner, error) {
 	r := &runner{
-		setup: setup, secrets: secrets, requests: semaphore.NewWeighted(maxRequests), pluginCalls: semaphore.NewWeighted(maxPluginCalls),
+		setup: setup, secrets: secrets, log: log,
+		requests: semaphore.NewWeighted(maxRequests), pluginCalls: semaphore.NewWeighted(maxPluginCalls),
 	}
 	for _, declared := range setup.Plugins {
 		p, err := newPlugin(declared, dir)
@@ -50,7 +52,7 @@ func (r *runner) run(ctx context.Context, step *agentapi.Step, maySend func() bo
 			return
 		}
 		if answer.Phase.Finished() {
-			_, _ = fmt.Fprintln(os.Stdout, strings.TrimSuffix(fmt.Sprintf("%s: %s: %.500s", step.ID, answer.Phase, answer.Message), ": "))
+			_, _ = fmt.Fprintln(r.log, strings.TrimSuffix(fmt.Sprintf("%s: %s: %.500s", step.ID, answer.Phase, answer.Message), ": "))
 		}
 		post(answer)
 	}

@@ -26,9 +26,9 @@ type Server struct {
 	board *board
 }
 
-// New returns a server that holds no step. The plugins' tokens are below dir.
-func New(setup *agentapi.Setup, pod types.UID, dir string, secrets artifactcreds.Dir) (*Server, error) {
-	run, err := newRunner(setup, dir, secrets)
+// New returns a server that holds no step. The plugins' tokens are below dir. The log gets a line for each step's end.
+func New(setup *agentapi.Setup, pod types.UID, dir string, secrets artifactcreds.Dir, log io.Writer) (*Server, error) {
+	run, err := newRunner(setup, dir, secrets, log)
 	return &Server{pod: pod, board: newBoard(run)}, err
 }
 

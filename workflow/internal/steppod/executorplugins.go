@@ -35,7 +35,9 @@ func (b *builder) addPlugins(plugins []Plugin) {
 		container := plugin.Container
 		addMount(&container, corev1.VolumeMount{Name: argoVolume, MountPath: agentapi.Dir, SubPath: container.Name, ReadOnly: true})
 		if plugin.TokenSecret != "" {
-			b.mountToken(&container, strconv.Itoa(i), corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: plugin.TokenSecret}})
+			// Without the Secret this plugin fails its own steps, rather than keep the pod from starting for all.
+			token := &corev1.SecretVolumeSource{SecretName: plugin.TokenSecret, Optional: new(true)}
+			b.mountToken(&container, strconv.Itoa(i), corev1.VolumeSource{Secret: token})
 		}
 		spec.Containers = append(spec.Containers, container)
 	}

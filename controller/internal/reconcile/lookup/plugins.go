@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -75,7 +74,8 @@ func (f *Fetcher) addInstalledPlugins(ctx context.Context, plugins *facts.Plugin
 		if slices.ContainsFunc(plugins.List, func(p facts.Plugin) bool { return p.Name == name }) {
 			continue // the workflow's namespace has its own
 		}
-		sidecar := workflow.PluginSidecar{AutomountServiceAccountToken: strings.TrimSpace(configMap.Data["sidecar.automountServiceAccountToken"]) == "true"}
+		var sidecar workflow.PluginSidecar
+		sidecar.AutomountServiceAccountToken = strings.TrimSpace(configMap.Data["sidecar.automountServiceAccountToken"]) == "true"
 		if err = yaml.UnmarshalStrict([]byte(configMap.Data["sidecar.container"]), &sidecar.Container); err != nil {
 			err = unusablePlugin{fmt.Errorf("sidecar.container: %w", err)}
 		} else {
@@ -110,21 +110,24 @@ func (f *Fetcher) addPlugin(ctx context.Context, plugins *facts.Plugins, name st
 }
 
 // tokenSecret names the Secret with the token of a service account in the workflow's namespace.
+// The account may name one, if the controller has the right to read it.
 func (f *Fetcher) tokenSecret(ctx context.Context, accountName string) (string, error) {
-	var account *corev1.ServiceAccount
-	err := error(apierrors.NewNotFound(corev1.Resource("serviceaccounts"), accountName))
-	if len(validation.IsDNS1123Subdomain(accountName)) == 0 {
-		account, err = f.Core.ServiceAccounts(f.Name.Namespace).Get(ctx, accountName, metav1.GetOptions{})
+	if faults := validation.IsDNS1123Subdomain(accountName); len(faults) > 0 {
+		return "", unusablePlugin{fmt.Errorf("%q cannot be its service account: %s", accountName, faults[0])}
 	}
-	switch {
-	case apierrors.IsNotFound(err) || apierrors.IsForbidden(err):
+	usual := accountName + ".service-account-token"
+	switch account, err := f.Core.ServiceAccounts(f.Name.Namespace).Get(ctx, accountName, metav1.GetOptions{}); {
+	case apierrors.IsForbidden(err):
+		return usual, nil
+	case apierrors.IsNotFound(err):
 		return "", unusablePlugin{fmt.Errorf("it asks for its service account's token: %w", err)}
 	case err != nil:
 		return "", err
 	case len(account.Secrets) > 0:
 		return account.Secrets[0].Name, nil
+	default:
+		return cmp.Or(account.Annotations[annotationTokenSecret], usual), nil
 	}
-	return cmp.Or(account.Annotations[annotationTokenSecret], accountName+".service-account-token"), nil
 }
 
 func (f *Fetcher) fetchTaskSet(ctx context.Context) (learned bool, err error) {
