@@ -277,6 +277,25 @@ func TestAnAgentPodThatCannotStartFailsItsSteps(t *testing.T) {
 	w.contains(httpNodes(w.ends("wf", workflow.Failed), workflow.Error)[1].Message, "the agent pod has failed: no room")
 }
 
+func TestAStepGetsItsOwnPodForASecretThatMayHaveBeenWrittenSinceTheAgentsStart(t *testing.T) {
+	w := newWorld(t)
+	s := w.newService()
+	w.start()
+	w.submit("wf", `
+spec:
+  entrypoint: main
+  templates:
+  - {name: main, steps: [[{name: before, template: call}], [{name: pause, template: pause}], [{name: after, template: call}]]}
+  - {name: pause, suspend: {duration: "1"}}
+  - {name: call, http: {url: "`+s.url+`", headers: [{name: Key, valueFrom: {secretKeyRef: {name: keys, key: id, optional: true}}}]}}`)
+	w.runAgent(w.awaitAgentPod(""))
+	isAfter := func(pod corev1.Pod) bool { return pod.Annotations[workflow.AnnotationNodeName] == "wf[2].after" }
+	if !slices.ContainsFunc(w.awaitPods("wf", 2), isAfter) {
+		t.Error("the step after the pause has no pod")
+	}
+	w.awaitRequests(s, 1)
+}
+
 func TestWhereExecIsForbiddenEachHTTPStepGetsAPod(t *testing.T) {
 	w := newWorld(t)
 	s, c := w.newService(), w.start()

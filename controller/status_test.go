@@ -95,7 +95,7 @@ func TestBadWorkflowFailsByNameAndDisturbsNoOther(t *testing.T) {
 		"status":      {oneStep + "\nstatus: {nodes: {a: {children: 7}}}", "Error", "children"},
 		"list":        {oneStep + "\nstatus: {nodes: [1]}", "Error", "nodes"},
 		"packed":      {oneStep + "\nstatus: {compressedNodes: '!'}", "Error", "status.compressedNodes"},
-		"unsupported": {"\nspec: {entrypoint: a, templates: [{name: a, plugin: {x: {}}}]}", "Failed", "plugin template is not supported"},
+		"unsupported": {"\nspec: {entrypoint: a, templates: [{name: a, container: {image: i}, nodeSelector: {kubernetes.io/os: windows}}]}", "Failed", "Windows pods is not supported"},
 	}
 	for name, bad := range cases {
 		w.submit("listed-"+name, bad.manifest)

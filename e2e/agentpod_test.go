@@ -27,10 +27,7 @@ func TestHTTPStepsShareAPodUnlessTheyNeedTheirOwn(t *testing.T) {
   - name: main
     steps:
     - [{name: server, template: server}]
-    - [`+call("loop", "shared", ", withSequence: {count: '10'}")+`, `+call("labelled", "labelled", "")+`, `+call("chosen", "chosen", "")+`]
-    - [{name: pause, template: pause}]
-    - [`+call("fresh", "shared", "")+`]
-  - {name: pause, suspend: {duration: "2"}}`+
+    - [`+call("loop", "shared", ", withSequence: {count: '10'}")+`, `+call("labelled", "labelled", "")+`, `+call("chosen", "chosen", "")+`]`+
 		post("shared", "word", "")+post("labelled", "word", "\n    metadata: {labels: {egress: allowed}}")+post("chosen", "{{inputs.parameters.key}}", "")+server)
 
 	for path, want := range map[string]struct {
@@ -45,7 +42,6 @@ func TestHTTPStepsShareAPodUnlessTheyNeedTheirOwn(t *testing.T) {
 		equal(h, "the result of "+path, text(h.outputs(wf, path).Result), want.result)
 		equal(h, "whether "+path+" ran in the agent pod", h.node(wf, path).InAgent(), want.shared)
 	}
-	equal(h, "the result after a pause", text(h.outputs(wf, "[3].fresh").Result), "POST fleece ahoy")
 	h.eventually("the agent pod has gone", func() bool {
 		for _, pod := range h.pods() {
 			if workflow.IsAgentPod(&pod) {

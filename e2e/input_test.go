@@ -71,8 +71,8 @@ func TestWorkflowThatCannotRunFailsAndNamesTheCause(t *testing.T) {
   templates: [{name: main, steps: [[{name: a, template: nowhere}]]}]`},
 		"a value of the wrong type": {want: "spec.templates[0].container.command", spec: `
   templates: [{name: main, container: {image: busybox, command: 7}}]`},
-		"an unsupported feature": {want: "the plugin template is not supported", spec: `
-  templates: [{name: main, plugin: {hello: {}}}]`},
+		"an unsupported feature": {want: "running Windows pods is not supported", spec: `
+  templates: [{name: main, container: {image: busybox}, nodeSelector: {kubernetes.io/os: windows}}]`},
 	} {
 		t.Run(problem, func(t *testing.T) {
 			h := start(t)

@@ -45,6 +45,7 @@ func TestAcceptsFeatures(t *testing.T) {
 		"a resource named by flags":   {main: "resource: {action: delete, flags: [pod, -l, a=b]}"},
 		"a resource with outputs":     {main: "resource: {action: create, manifest: '{}', successCondition: status.succeeded > 0}, outputs: {parameters: [{name: o, valueFrom: {jqFilter: .}}]}"},
 		"a request":                   {main: "http: {url: 'http://localhost', method: POST, successCondition: response.statusCode == 201}"},
+		"a plugin step":               {main: "plugin: {a: {of: '{{workflow.name}}'}}, outputs: {parameters: [{name: o}]}", spec: "executorPlugins: [" + ownPlugin + "]"},
 		"a metric's own variables":    {main: pod + `, metrics: {prometheus: [{name: m, help: h, gauge: {value: "{{duration}}"}}]}`},
 		"housekeeping":                {main: pod, spec: "podGC: {strategy: OnPodSuccess, deleteDelayDuration: 1m}\nttlStrategy: {secondsAfterCompletion: 0}\nvolumeClaimTemplates: [{metadata: {name: v}}]"},
 		"a reference to the unknown":  {main: after("templateRef: {name: l, template: t}", say("{{steps.a.outputs.parameters.any}}"))},
@@ -96,7 +97,9 @@ func TestRefusesMisuseOfFeatures(t *testing.T) {
 		{pod, "podDisruptionBudget: {minAvailable: 1, maxUnavailable: 1}", "spec.podDisruptionBudget", "keep one"},
 
 		{pod + ", synchronization: {semaphores: [{database: {}}]}", "", main + ".synchronization.semaphores[0].database.key", "required"},
-		{pod, "executorPlugins: [{}]", "spec.executorPlugins", NotSupported},
+		{pod, "executorPlugins: [{metadata: {name: p}, spec: {sidecar: {container: {name: c, image: i}}}}]", "spec.executorPlugins[0].spec.sidecar.container", "needs a port"},
+		{pod, "executorPlugins: [" + ownPlugin + ", " + ownPlugin + "]", "spec.executorPlugins[1].spec.sidecar.container", "of an earlier plugin"},
+		{"plugin: {a: {to: [x, '{{inputs.parameters.absent}}']}}", "", main + ".plugin.a.to[1]", "absent"},
 		{reads("path: /f, oss: {key: k}"), "", in + ".oss", NotSupported + ": use s3"},
 		{writes("path: /f, hdfs: {path: k}"), "", out + ".hdfs", NotSupported + ": use an artifact plugin"},
 	} {
@@ -159,3 +162,6 @@ spec:
 		}
 	}
 }
+
+const ownPlugin = `{metadata: {name: p}, spec: {sidecar: {container: {name: c, image: i, args: ['print(f"{{a}}")'], ports: [{containerPort: 1}],
+  resources: {requests: {cpu: 1}, limits: {cpu: 1}}, securityContext: {}}}}}`

@@ -138,7 +138,7 @@ func TestRefuses(t *testing.T) {
 		{after("template: wait", say("{{steps.a.outputs.result}}")), "", b + value, "has no result"},
 		{after("template: pod", say("{{tasks.a.status}}")), "", b + value, `did you mean "steps.a.status"?`},
 
-		{"plugin: {a: {}}", "", main + ".plugin", "not supported"},
+		{"plugin: {a: {}, b: {}}", "", main + ".plugin", "exactly one key"},
 		{pod + ", nodeSelector: {kubernetes.io/os: windows}", "", main + ".nodeSelector", "Windows"},
 	} {
 		problems := Review(build(t, c.main, c.spec), nil, nil).Problems

@@ -25,7 +25,6 @@ func TestFindings(t *testing.T) {
 	settings := func(data string) string { return configMap("settings", data) }
 	fresh := func(spec string) string { return object("Workflow", "", spec, "") }
 	running := func(spec, status string) string { return object("Workflow", "", spec, "phase: Running, "+status) }
-	const request = "nodes: {id: {name: w.ask, type: HTTP, phase: Pending}}"
 	const database = "persistence: 'postgresql: {host: db, database: argo, tableName: argo_workflows, " +
 		"userNameSecret: {name: db, key: user}, passwordSecret: {name: db, key: password}}'"
 	const inOSS = "artifactRepositoryRef: {artifactRepository: {oss: {bucket: b}}}"
@@ -47,18 +46,16 @@ func TestFindings(t *testing.T) {
 		"the default repository":   {settings("artifactRepository: 'oss: {bucket: b}'"), "error: data.artifactRepository: an artifact repository of kind oss"},
 		"a namespace's repository": {configMap("artifact-repositories", "a: 's3: {bucket: b}', b: 'hdfs: {path: /p}'"), "error: data.b: an artifact repository of kind hdfs"},
 		"defaults that complete":   {settings("workflowDefaults: 'spec: {entrypoint: a}'") + fresh("templates: [{name: a, suspend: {}}]"), ""},
-		"defaults that cannot run": {settings("workflowDefaults: 'spec: {executorPlugins: [{}]}'"), "error: data.workflowDefaults.spec.executorPlugins"},
+		"defaults that cannot run": {settings("workflowDefaults: 'spec: {nodeSelector: {kubernetes.io/os: windows}}'"), "error: data.workflowDefaults.spec.nodeSelector"},
 		"a restriction":            {settings("workflowRestrictions: 'templateReferencing: Strict'") + fresh(sound), "error: has no workflowTemplateRef"},
 
 		"offloaded nodes":           {running(sound, "offloadNodeStatusVersion: v"), "error: status.offloadNodeStatusVersion"},
 		"ones in the database":      {settings(database) + running(sound, "offloadNodeStatusVersion: v"), ""},
-		"a request with the agent":  {running(sound, request), `error: status.nodes.id: the HTTP step "w.ask" is with Argo's agent`},
-		"a request that has ended":  {running(sound, strings.Replace(request, "Pending", "Succeeded", 1)), ""},
-		"a request of our own":      {object("Workflow", "annotations: {tiphys.io/run: r}", sound, "phase: Running, "+request), ""},
+		"a request with the agent":  {running(sound, "nodes: {id: {name: w.ask, type: HTTP, phase: Pending}}"), ""},
 		"a pinned repository":       {running(sound, inOSS), "error: status.artifactRepositoryRef"},
 		"one that is not used":      {running("entrypoint: a, templates: [{name: a, suspend: {}}]", inOSS), ""},
 		"a frozen template":         {running(calls, "storedTemplates: {namespaced/library/t: {name: t, suspend: {}}}"), ""},
-		"one that cannot run":       {running(calls, "storedTemplates: {namespaced/library/t: {name: t, plugin: {p: {}}}}"), `error: WorkflowTemplate "library": spec.templates[0].plugin`},
+		"one that cannot run":       {running(calls, "storedTemplates: {namespaced/library/t: {name: t, plugin: {}}}"), `error: WorkflowTemplate "library": spec.templates[0].plugin`},
 		"a frozen spec":             {running("workflowTemplateRef: {name: gone}", "storedWorkflowTemplateSpec: {"+sound+"}"), ""},
 		"nodes that cannot be read": {running(sound, "compressedNodes: '!'"), "error: the status cannot be read"},
 	} {
