@@ -268,6 +268,47 @@ func TestAStepThatEndsEarlyHasItsRequestCancelled(t *testing.T) {
 	}
 }
 
+func TestAnAgentPodOnADeadNodeGivesUpItsName(t *testing.T) {
+	w := newWorld(t)
+	s := w.newService()
+	w.start()
+	w.submit("wf", s.requests(1, "a"))
+	pod := w.awaitAgentPod("")
+	w.patchPod(pod.Name, `{"spec":{"nodeName":"dead"}}`)
+	w.must(w.pods.Delete(t.Context(), pod.Name, *metav1.NewDeleteOptions(1)))
+	w.await("the grace period to pass", func() bool { return w.podsOf("wf")[0].DeletionTimestamp.Time.Before(time.Now()) })
+	w.patchPod(pod.Name, `{"status":{"phase":"Running","containerStatuses":[{"name":"main","state":{"terminated":{"exitCode":0}}}]}}`, "status")
+	w.runAgent(w.awaitAgentPod(pod.UID))
+	w.ends("wf", workflow.Succeeded)
+}
+
+func TestLargeStepsReachTheAgentAFewAtATime(t *testing.T) {
+	w := newWorld(t)
+	s := w.newService()
+	w.start()
+	w.submit("wf", strings.Replace(s.requests(12, "a"), "http: {", `http: {method: POST, body: "{{=repeat('x', 900000)}}", `, 1))
+	w.runAgent(w.awaitAgentPod(""))
+	w.ends("wf", workflow.Succeeded)
+	w.awaitRequests(s, 12)
+}
+
+func TestAStepWhosePodTheLastLeaderMayHaveMadeIsNotSentByTheAgentToo(t *testing.T) {
+	w := newWorld(t)
+	s := w.newService()
+	w.configure(map[string]string{"disableAgentPodCreation": "true"})
+	first := w.prepare()
+	first.inject("POST pods", unavailable)
+	first.launch()
+	w.submit("wf", s.requests(1, "a"))
+	first.awaitCalls("POST pods", 1)
+	first.stop()
+	w.configure(nil)
+	w.start()
+	if pod := w.awaitPods("wf", 1)[0]; workflow.IsAgentPod(&pod) {
+		t.Error("the step went to the agent")
+	}
+}
+
 func TestAnAgentPodThatCannotStartFailsItsSteps(t *testing.T) {
 	w := newWorld(t)
 	s := w.newService()

@@ -17,7 +17,7 @@ func (c *PodCleanup) releaseLater(ctx context.Context, t task, delay time.Durati
 	switch t.stop {
 	case hasten:
 		c.runKillCommands(ctx, t)
-	case expire, remove:
+	case expire, remove, purge:
 		if err := c.stopPod(ctx, t); err != nil {
 			return err
 		}

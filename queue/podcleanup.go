@@ -192,6 +192,9 @@ func (c *PodCleanup) process(ctx context.Context, t task) error {
 func (c *PodCleanup) enqueue(pod *corev1.Pod, path Path, stop stopMethod) {
 	if workflow.IsAgentPod(pod) { // its plugins would run for ever, and the next one needs its name
 		stop = remove
+		if deleted := pod.DeletionTimestamp; deleted != nil && deleted.Time.Before(time.Now()) {
+			stop = purge
+		}
 	}
 	if c.markQueued(pod.UID) {
 		c.add(releasePod, pod, path, stop)

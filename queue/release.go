@@ -52,7 +52,7 @@ func (c *PodCleanup) releasePod(ctx context.Context, t task) error {
 	}
 	var deadline int64
 	switch t.stop {
-	case remove:
+	case remove, purge:
 		if err := c.deletePod(ctx, t); err != nil {
 			return err
 		}

@@ -30,6 +30,8 @@ const (
 	hasten
 	// remove deletes a pod that no kubelet has taken, and so has no logs, or one that may not be expired.
 	remove
+	// purge frees the name of a deleted pod whose grace period is over, which its kubelet may never do.
+	purge
 )
 
 func planStop(pod *corev1.Pod) stopMethod {
@@ -75,7 +77,7 @@ func atRest(pod *corev1.Pod) bool {
 // stopPod stops a pod and leaves its finalizer on. It notes the time on the pod, so that
 // whoever waits for the end can tell, even after a restart, when the kubelet is overdue.
 func (c *PodCleanup) stopPod(ctx context.Context, t task) error {
-	if t.stop == remove {
+	if t.stop == remove || t.stop == purge {
 		return c.deletePod(ctx, t)
 	}
 	// A command goes to whichever pod has the name when it arrives, so none is sent, or under way, once this one may go.
@@ -144,6 +146,9 @@ func (c *PodCleanup) runKillCommand(ctx context.Context, pod *corev1.Pod, contai
 func (c *PodCleanup) deletePod(ctx context.Context, t task) error {
 	err := c.write(ctx, t, func(ctx context.Context) error {
 		options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(t.uid))}
+		if t.stop == purge {
+			options.GracePeriodSeconds = new(int64(0))
+		}
 		return c.config.Client.Pods(t.workflow.Namespace).Delete(ctx, t.pod, options)
 	})
 	return c.unlessGone(ctx, t, "deleting the pod", err)

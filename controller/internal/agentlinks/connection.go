@@ -25,7 +25,7 @@ const (
 
 var errSilent = errors.New("no answer")
 
-// run connects, and does so again for as long as a step waits for the agent.
+// run connects, and does so again for as long as the link says.
 func (l *link) run(ctx context.Context) {
 	for backoff := minBackoff; ; backoff = min(2*backoff, maxBackoff) {
 		start := time.Now()
@@ -76,6 +76,7 @@ func (l *link) write(ctx context.Context, to io.Writer) error {
 		if err := agentapi.Write(to, orders); err != nil || closed || lingered && !inUse {
 			return err
 		}
+		l.sent(orders)
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
@@ -90,7 +91,7 @@ func (l *link) write(ctx context.Context, to io.Writer) error {
 
 func (l *link) read(ctx context.Context, from io.Reader, silence *time.Timer) error {
 	greeted := false
-	return agentapi.Read(from, func(report *agentapi.Report, size int) error {
+	return agentapi.ReadReports(from, func(report *agentapi.Report, size int) error {
 		switch hello := report.Hello; {
 		case greeted && report.Answer != nil:
 			l.answered(report.Answer, size)

@@ -1,6 +1,7 @@
 package agentlinks
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -21,7 +22,7 @@ import (
 )
 
 const (
-	// patience is how long an agent that has never answered is tried before it counts as unreachable.
+	// patience is how long connecting may fail before the agent counts as unreachable.
 	patience = 15 * time.Second
 	// maxUnstored is the bytes of answers beyond which no more are read, until the workflow has stored some.
 	maxUnstored = 8 << 20
@@ -33,21 +34,20 @@ type link struct {
 	owner, podUID types.UID
 	pod           cache.ObjectName
 	notify        func()
-	createdAt     time.Time
 	// hasOrders and hasRoom wake the connection's writer and its reader.
 	hasOrders, hasRoom signal
 
 	mu    sync.Mutex
 	state facts.Agent
-	// bodies has the steps that the agent has yet to answer, for a new connection.
-	bodies map[string]*agentapi.Step
+	// failingSince is zero unless state has an error.
+	failingSince time.Time
 	// sizes has the size of each final answer, and unstored their sum.
 	sizes    map[string]int
 	unstored int
 	// orders wait for the connection's writer.
 	orders []agentapi.Order
-	// wanted says that a step waits for the agent, and running that run has been started and will see a change.
-	wanted, running, everConnected, closed bool
+	// hasPod says that the agent runs, wanted that a step waits for it, and running that run has been started and will see a change.
+	hasPod, wanted, running, closed bool
 }
 
 type signal chan struct{}
@@ -61,10 +61,10 @@ func (s signal) raise() {
 
 func newLink(client *podexec.Client, owner types.UID, pod *corev1.Pod, notify func()) *link {
 	return &link{
-		client: client, owner: owner, podUID: pod.UID, pod: cache.MetaObjectToName(pod), notify: notify, createdAt: time.Now(),
+		client: client, owner: owner, podUID: pod.UID, pod: cache.MetaObjectToName(pod), notify: notify,
 		hasOrders: make(signal, 1), hasRoom: make(signal, 1),
-		state:  facts.Agent{Pod: pod.UID, Steps: map[string]*agentapi.Answer{}},
-		bodies: map[string]*agentapi.Step{}, sizes: map[string]int{},
+		state: facts.Agent{Pod: pod.UID, Steps: map[string]*agentapi.Answer{}},
+		sizes: map[string]int{},
 	}
 }
 
@@ -84,19 +84,20 @@ func (l *link) update(asked *plan.Agent, isRunning func(nodeID string) bool, con
 		if !isRunning(id) {
 			l.unstored -= l.sizes[id]
 			delete(l.state.Steps, id)
-			delete(l.bodies, id)
 			delete(l.sizes, id)
 			l.order(agentapi.Order{Drop: id})
 		}
 	}
 	for _, step := range asked.Start {
-		if _, held := l.state.Steps[step.ID]; !held && asked.Pod != nil && isRunning(step.ID) {
-			l.state.Steps[step.ID], l.bodies[step.ID] = nil, &step
+		if _, held := l.state.Steps[step.ID]; !held && l.state.Connected && isRunning(step.ID) {
+			l.state.Steps[step.ID] = nil
+			l.state.Unsent += step.Size
 			l.order(agentapi.Order{Start: &step})
 		}
 	}
 	l.hasRoom.raise()
-	l.wanted = asked.Pod != nil && asked.Wanted
+	l.hasPod = asked.Pod != nil
+	l.wanted = l.hasPod && asked.Wanted
 	connect = !l.running && (l.wanted || connectAnyway)
 	l.running = l.running || connect
 	return len(l.state.Steps) > 0, connect
@@ -118,7 +119,7 @@ func (l *link) close() {
 	l.hasRoom.raise()
 }
 
-// connected takes in the steps that the agent holds, and orders those that it lacks.
+// connected takes in the steps that the agent holds. The engine starts any other again, since it never arrived.
 func (l *link) connected(ctx context.Context, held []string) {
 	l.mu.Lock()
 	defer l.notify()
@@ -126,31 +127,45 @@ func (l *link) connected(ctx context.Context, held []string) {
 	if ctx.Err() != nil { // a reader can outlast its connection
 		return
 	}
-	l.state.Connected, l.state.Err, l.state.Unreachable, l.everConnected = true, nil, false, true
+	steps := make(map[string]*agentapi.Answer, len(held))
 	for _, id := range held {
-		l.state.Steps[id] = l.state.Steps[id]
-		delete(l.bodies, id)
+		steps[id] = nil
 	}
-	for _, step := range l.bodies {
-		l.order(agentapi.Order{Start: step})
-	}
+	l.state = facts.Agent{Pod: l.podUID, Connected: true, Steps: steps} // their answers follow
+	l.failingSince, l.unstored = time.Time{}, 0
+	clear(l.sizes)
 }
 
-// disconnected notes why a connection has ended, if it has failed, and reports whether to make another.
+// disconnected reports whether to connect again. After a failure that is so even if no step waits, since the agent may be owed orders.
 func (l *link) disconnected(err error) (again bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.state.Connected, l.orders = false, nil
-	l.running = l.wanted && !l.closed
-	if !l.running {
-		return false
+	l.state.Connected, l.state.Unsent, l.orders = false, 0, nil
+	l.running = !l.closed && (l.wanted || l.hasPod && err != nil)
+	if l.running && err != nil {
+		l.failingSince = cmp.Or(l.failingSince, time.Now())
+		l.state.Err, l.state.Forbidden = err, apierrors.IsForbidden(err)
+		l.state.Unreachable = l.state.Forbidden || time.Since(l.failingSince) > patience
 	}
-	if err != nil {
-		l.state.Err = err
-		l.state.Unreachable = !l.everConnected && (apierrors.IsForbidden(err) || time.Since(l.createdAt) > patience)
+	if l.wanted {
+		l.notify()
 	}
-	l.notify()
-	return true
+	return l.running
+}
+
+// sent lets the engine start more steps in place of those that have been written.
+func (l *link) sent(orders []agentapi.Order) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	before := l.state.Unsent
+	for _, order := range orders {
+		if order.Start != nil {
+			l.state.Unsent -= order.Start.Size
+		}
+	}
+	if l.state.Unsent < before {
+		l.notify()
+	}
 }
 
 // answered notes an answer to a step that the link has. Whoever writes a workflow can have a program of their own send it.
@@ -164,10 +179,11 @@ func (l *link) answered(answer *agentapi.Answer, size int) {
 		l.sizes[answer.ID] = size
 		l.unstored += size
 	} else {
-		answer = &agentapi.Answer{ID: answer.ID, Message: strings.Clone(reason.Clip(answer.Message)), Progress: fmt.Sprintf("%.64s", answer.Progress)}
+		answer = &agentapi.Answer{
+			ID: answer.ID, Message: strings.Clone(reason.Clip(answer.Message)), Progress: fmt.Sprintf("%.64s", answer.Progress),
+		}
 	}
 	l.state.Steps[answer.ID] = answer
-	delete(l.bodies, answer.ID)
 	l.notify()
 }
 

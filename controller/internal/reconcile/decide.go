@@ -42,6 +42,7 @@ func (r *reconciliation) decide(ctx context.Context) (engine.Result, error) {
 	r.Input.TooLarge = r.memory.tooLarge
 	defer r.Facts.EndReconcile()
 	r.Facts.Execs = r.Commands.Results(r.Name, r.UID)
+	r.Facts.MayLand = r.memory.pods.MayLand()
 	r.Facts.Agent = r.Agents.Facts(r.Name, r.UID)
 	var refused error
 	for round := 1; ; round++ {

@@ -6,7 +6,9 @@ package agentapi
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
+	"fmt"
 	"io"
 	"time"
 
@@ -35,8 +37,13 @@ const (
 	Heartbeat = 5 * time.Second
 	// MaxOutputs bounds the JSON of a plugin's reply.
 	MaxOutputs = 2 * execapi.MaxTotal
-	// maxLine has room for a step whose strings are at their limit, even if each byte is escaped.
+	// MaxStep bounds the JSON of a step.
+	MaxStep = 16 << 20
+	// maxLine has room for that, and for a plugin's reply of which each byte is escaped.
 	maxLine = 32 << 20
+	// A few bytes of JSON can take hundreds in memory. So a report has a limit on its objects, and on its values, which may be node IDs.
+	maxObjects, maxValues = 10_000, workflow.MaxNodes + workflow.MaxExitNodes + 10
+	objectSize            = 512
 )
 
 // AttachCommand is what the controller runs in the main container.
@@ -92,6 +99,8 @@ type Step struct {
 	ID     string                `json:"id"`
 	HTTP   *workflow.HTTPRequest `json:"http,omitempty"`
 	Plugin *workflow.Template    `json:"plugin,omitempty"`
+	// Size is that of its JSON.
+	Size int `json:"-"`
 }
 
 // Report is a message from the agent. With neither field it is a heartbeat.
@@ -117,23 +126,63 @@ type Answer struct {
 	ResultTooLarge bool `json:"resultTooLarge,omitempty"`
 }
 
-// Read calls handle with each message and its size, until either fails. It returns io.EOF at the end of the stream.
-func Read[Message Order | Report](from io.Reader, handle func(message *Message, size int) error) error {
+// Weigh estimates the memory that a report, or a plugin's reply, takes once it is decoded. It refuses one with too many parts.
+func Weigh(data []byte) (size int, err error) {
+	objects, values, inString := 0, 0, false
+	for i := 0; i < len(data); i++ {
+		switch c := data[i]; {
+		case c == '"':
+			inString = !inString
+		case inString && c == '\\':
+			i++
+		case inString:
+		case c == '{':
+			objects++
+		case c == ',':
+			values++
+		}
+	}
+	if objects > maxObjects || values > maxValues {
+		return 0, fmt.Errorf("it has more than %d objects or %d values", maxObjects, maxValues)
+	}
+	return len(data) + objects*objectSize + values*16, nil
+}
+
+// ReadOrders calls handle with each order, until either fails. It returns io.EOF at the end of the stream.
+func ReadOrders(from io.Reader, handle func(*Order) error) error {
+	return eachLine(from, func(line []byte) error {
+		order := &Order{}
+		if err := json.Unmarshal(line, order); err != nil {
+			return err
+		}
+		return handle(order)
+	})
+}
+
+// ReadReports is ReadOrders for the other side, which the author of a workflow can replace. It passes on each report's weight.
+func ReadReports(from io.Reader, handle func(report *Report, size int) error) error {
+	return eachLine(from, func(line []byte) error {
+		report := &Report{}
+		size, err := Weigh(line)
+		if err == nil {
+			err = json.Unmarshal(line, report)
+		}
+		if err != nil {
+			return fmt.Errorf("the agent's report: %w", err)
+		}
+		return handle(report, size)
+	})
+}
+
+func eachLine(from io.Reader, handle func([]byte) error) error {
 	lines := bufio.NewScanner(from)
 	lines.Buffer(nil, maxLine)
 	for lines.Scan() {
-		message := new(Message)
-		if err := json.Unmarshal(lines.Bytes(), message); err != nil {
-			return err
-		}
-		if err := handle(message, len(lines.Bytes())); err != nil {
+		if err := handle(lines.Bytes()); err != nil {
 			return err
 		}
 	}
-	if err := lines.Err(); err != nil {
-		return err
-	}
-	return io.EOF
+	return cmp.Or(lines.Err(), io.EOF)
 }
 
 // Write sends messages in as few writes as it can.

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/tiphys-io/tiphys/internal/protocol/agentapi"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -47,7 +48,7 @@ type pluginRequest struct {
 type pluginReply struct {
 	// Node is nil if the template is not for this plugin.
 	Node    *agentapi.Answer `json:"node"`
-	Requeue metav1.Duration  `json:"requeue"`
+	Requeue *metav1.Duration `json:"requeue"`
 }
 
 // pluginClient knows no proxy. It keeps no connection either, which would hold up a plugin that serves one at a time.
@@ -73,7 +74,8 @@ func (r *runner) runPlugin(ctx context.Context, template *workflow.Template, rep
 			return
 		}
 		report(*reply.Node)
-		if reply.Node.Phase.Finished() || reply.Requeue.Duration <= 0 || !sleep(ctx, max(reply.Requeue.Duration, minRequeue)) {
+		requeue := ptr.Deref(reply.Requeue, metav1.Duration{}).Duration
+		if reply.Node.Phase.Finished() || requeue <= 0 || !sleep(ctx, max(requeue, minRequeue)) {
 			return
 		}
 	}
@@ -136,7 +138,10 @@ func (p *plugin) call(ctx context.Context, body []byte) (*pluginReply, error) {
 	case len(data) > agentapi.MaxOutputs:
 		return nil, fmt.Errorf("its reply is larger than %d MiB", agentapi.MaxOutputs>>20)
 	}
-	if err := json.Unmarshal(data, reply); err != nil {
+	if _, err = agentapi.Weigh(data); err == nil {
+		err = json.Unmarshal(data, reply)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("its reply: %w", err)
 	}
 	return reply, checkPhase(reply.Node)

@@ -48,18 +48,21 @@ func TestAPluginsRepliesDecideItsStep(t *testing.T) {
 		want        string
 		callsOfNext int64
 	}{
-		"the first takes it":  {[]string{done}, "Succeeded done", 0},
-		"it passes":           {[]string{"200{}"}, "Succeeded next", 1},
-		"it passes with null": {[]string{"200null"}, "Succeeded next", 1},
-		"it has no such call": {[]string{"404"}, "Succeeded next", 1},
-		"it is starting":      {[]string{"503", "503", done}, "Succeeded done", 0},
-		"it asks to be asked": {[]string{`200{"node":{"phase":"Running","message":"a"},"requeue":"1ms"}`, done}, "Running a, Succeeded done", 0},
-		"it asks for nothing": {[]string{`200{"node":{"phase":"Running","message":"a"}}`, done}, "Running a", 0},
-		"a failure is final":  {[]string{`200{"node":{"phase":"Failed","message":"no"},"requeue":"1ms"}`, done}, "Failed no", 0},
-		"it refuses":          {[]string{"403wrong token"}, "Failed plugin first: 403 Forbidden: wrong token", 0},
-		"it is not JSON":      {[]string{"200<html>"}, "Failed plugin first: its reply: invalid character", 0},
-		"an unknown phase":    {[]string{`200{"node":{"phase":"Done"}}`}, `Failed plugin first: its reply has the phase "Done"`, 0},
-		"it is too large":     {[]string{"200" + strings.Repeat(" ", agentapi.MaxOutputs+1)}, "Failed plugin first: its reply is larger than 4 MiB", 0},
+		"the first takes it":    {[]string{done}, "Succeeded done", 0},
+		"it has nulls":          {[]string{`200{"node":{"phase":"Succeeded","message":null,"outputs":null},"requeue":null}`}, "Succeeded ", 0},
+		"it has too many parts": {[]string{`200{"node":{"outputs":{"artifacts":[` + strings.Repeat("{},", 20_000) + `{}]}}}`}, "Failed plugin first: its reply: it has more", 0},
+		"its text has many":     {[]string{`200{"node":{"phase":"Succeeded","message":"\"` + strings.Repeat("{", 20_000) + `"}}`}, `Succeeded "{{`, 0},
+		"it passes":             {[]string{"200{}"}, "Succeeded next", 1},
+		"it passes with null":   {[]string{"200null"}, "Succeeded next", 1},
+		"it has no such call":   {[]string{"404"}, "Succeeded next", 1},
+		"it is starting":        {[]string{"503", "503", done}, "Succeeded done", 0},
+		"it asks to be asked":   {[]string{`200{"node":{"phase":"Running","message":"a"},"requeue":"1ms"}`, done}, "Running a, Succeeded done", 0},
+		"it asks for nothing":   {[]string{`200{"node":{"phase":"Running","message":"a"}}`, done}, "Running a", 0},
+		"a failure is final":    {[]string{`200{"node":{"phase":"Failed","message":"no"},"requeue":"1ms"}`, done}, "Failed no", 0},
+		"it refuses":            {[]string{"403wrong token"}, "Failed plugin first: 403 Forbidden: wrong token", 0},
+		"it is not JSON":        {[]string{"200<html>"}, "Failed plugin first: its reply: invalid character", 0},
+		"an unknown phase":      {[]string{`200{"node":{"phase":"Done"}}`}, `Failed plugin first: its reply has the phase "Done"`, 0},
+		"it is too large":       {[]string{"200" + strings.Repeat(" ", agentapi.MaxOutputs+1)}, "Failed plugin first: its reply is larger than 4 MiB", 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()

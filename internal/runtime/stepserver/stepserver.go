@@ -60,7 +60,7 @@ func (s *Server) Converse(orders io.Reader, to io.Writer) {
 	go func() {
 		defer cancel()
 		// Whatever ends the orders, the controller connects again.
-		_ = agentapi.Read(orders, func(order *agentapi.Order, _ int) error { return b.obey(out, order) })
+		_ = agentapi.ReadOrders(orders, func(order *agentapi.Order) error { return b.obey(out, order) })
 	}()
 	heartbeat := time.NewTicker(agentapi.Heartbeat)
 	defer heartbeat.Stop()

@@ -11,11 +11,13 @@ import (
 type Agent struct {
 	Pod       types.UID
 	Connected bool
-	// Err is why the last connection failed. Unreachable says that there never was one, and that none is to be hoped for.
-	Err         error
-	Unreachable bool
-	// Steps has those that the agent has, or is sure to be sent, by node ID. Each has its last answer, or nil.
+	// Err is why there is no connection. Unreachable says that this has lasted, or that it is Forbidden.
+	Err                    error
+	Unreachable, Forbidden bool
+	// Steps has those that the agent has or is being sent, by node ID. Each has its last answer, or nil.
 	Steps map[string]*agentapi.Answer
+	// Unsent is the size of those that are being sent.
+	Unsent int
 }
 
 // Plugin is an executor plugin.

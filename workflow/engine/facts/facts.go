@@ -64,7 +64,9 @@ type OfReconcile struct {
 	Memos map[MemoKey]Memo
 	// TaskResults holds what Argo's executor has reported, by node ID.
 	TaskResults map[string]TaskResult
-	Agent       Agent
+	// MayLand has the pods that a create of unknown result may have made, each with the time until which it still may.
+	MayLand map[string]time.Time
+	Agent   Agent
 	// Plugins and TaskSet are nil until they have been asked for.
 	Plugins *Plugins
 	TaskSet *TaskSet

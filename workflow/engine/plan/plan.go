@@ -57,8 +57,9 @@ type Agent struct {
 	// Pod is set while its agent runs, and Wanted while a step waits for that agent.
 	Pod    *corev1.Pod
 	Wanted bool
-	// Start lists the Running steps that the facts do not show the agent to have.
+	// Start lists the Running steps that the facts do not show the agent to have. Size is the sum of theirs.
 	Start []agentapi.Step
+	Size  int
 	// EmptyTaskSet asks for the workflow's WorkflowTaskSet to say that Argo's agent has no work, now or after a return to Argo.
 	EmptyTaskSet bool
 }

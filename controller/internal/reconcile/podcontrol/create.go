@@ -76,9 +76,13 @@ func (p *Pods) record(pods []*corev1.Pod, outcomes []createOutcome) (created int
 			lazymap.Set(&m.unseen, name, creation{resourceVersion: outcome.resourceVersion, cacheVersion: p.cacheVersion, at: now})
 			delete(p.Facts.CreateErrors, name)
 			delete(m.mayLand, name)
+			former := string(p.Facts.RemovedAgent)
 			if workflow.IsAgentPod(pods[i]) {
-				delete(p.Facts.Gone, name) // that was of the last one
-			} else if former := p.storedNode(pods[i]).RestartingPodUID; former != "" {
+				delete(p.Facts.Gone, name) // that was of the former
+			} else {
+				former = p.storedNode(pods[i]).RestartingPodUID
+			}
+			if former != "" {
 				lazymap.Set(&m.superseded, former, true)
 				p.view.override(name, nil)
 			}

@@ -63,7 +63,7 @@ type Memory struct {
 	unseen map[string]creation
 	// mayLand holds the pods that a create of unknown result may have made, and the time until which it still may.
 	mayLand map[string]time.Time
-	// superseded holds the UIDs of the pods that never started, and in whose place we have created others.
+	// superseded holds the UIDs of the pods that never started and of the agent pods, in whose place we have created others.
 	superseded map[string]bool
 	// inherited is set once mayLand has those that an earlier leader may have been creating.
 	inherited bool
@@ -87,6 +87,9 @@ type creation struct {
 
 // Unseen counts the pods that we created and the cache has yet to show.
 func (m *Memory) Unseen() int { return len(m.unseen) }
+
+// MayLand is the fact of that name. Only this package may change the map.
+func (m *Memory) MayLand() map[string]time.Time { return m.mayLand }
 
 // Stored says that this process has written the status, so that its new nodes are no earlier leader's.
 func (m *Memory) Stored() { m.inherited = true }

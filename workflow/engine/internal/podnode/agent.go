@@ -8,6 +8,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/protocol/agentapi"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine/internal/jsontext"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/scope"
 	"github.com/tiphys-io/tiphys/workflow/internal/steppod"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
@@ -17,6 +18,9 @@ import (
 
 // A step is stored as Running before the agent is given it, and the agent pod is replaced only while no HTTP step is Running.
 // So no request is sent twice. A plugin is asked the same thing again and again anyway, so its steps move to the next pod.
+
+// maxUnsent is the bytes of steps on their way to the agent beyond which the next one waits.
+const maxUnsent = 4 << 20
 
 // agentRules are the rules of a step in the agent pod.
 var agentRules = []rule{
@@ -31,10 +35,11 @@ var agentRules = []rule{
 // usesAgent reports whether an HTTP or plugin step is the agent pod's to run.
 func usesAgent(h *handler) bool {
 	_, refused := h.Facts.CreateErrors[h.podName]
+	_, mayExist := h.Facts.MayLand[h.podName]
 	switch {
 	case h.Node.InAgent():
 		return true
-	case h.created || refused || h.Node.RestartingPodUID != "" || reason.IsStopping(h.Node):
+	case h.created || refused || mayExist || h.Node.RestartingPodUID != "" || reason.IsStopping(h.Node):
 		return false
 	case h.Cleanup != nil || h.Settings.NoAgentPod || h.Agent.link().Unreachable: // a cleanup's pod has the clones of its Secrets
 		return false
@@ -157,16 +162,18 @@ func awaitAgent(h *handler) (wait.For, bool) {
 func handOver(h *handler) (wait.For, bool) {
 	link := h.Agent.link()
 	answer, held := link.Steps[h.id]
-	if !held {
+	asked := &h.After.Agent
+	asked.Wanted = true
+	if !held && link.Connected && link.Unsent+asked.Size < maxUnsent {
 		step, err := agentStep(h.Invocation)
 		if err != nil {
 			return h.WaitOrFail(h.id, err), true
 		}
-		h.After.Agent.Start = append(h.After.Agent.Start, step)
-	}
-	h.After.Agent.Wanted = true
-	if h.Node.Phase == workflow.Pending {
-		h.Workflow.Nodes.Move(h.id, func(node *workflow.Node) { node.Phase, node.Message = workflow.Running, "" })
+		asked.Start = append(asked.Start, step)
+		asked.Size += step.Size
+		if h.Node.Phase == workflow.Pending {
+			h.Workflow.Nodes.Move(h.id, func(node *workflow.Node) { node.Phase, node.Message = workflow.Running, "" })
+		}
 	}
 	message := ""
 	switch {
@@ -178,25 +185,30 @@ func handOver(h *handler) (wait.For, bool) {
 	default:
 		h.Backlog.Waiting++
 	}
-	h.Workflow.Nodes.SetPhase(h.id, workflow.Running, message)
+	h.Workflow.Nodes.SetPhase(h.id, h.node().Phase, message)
 	return wait.On(wait.Pod), true
 }
 
-func agentStep(in *scope.Invocation) (step agentapi.Step, err error) {
-	step.ID = in.Node.ID
-	if in.Template.HTTP != nil {
-		if step.HTTP, err = tmpl.ExpandAll(in.Template.HTTP, in); err != nil {
-			return step, fmt.Errorf("http: %w", err)
-		}
-		return step, nil
-	}
-	// The other fields are the controller's business, and some have tags that only it can fill in.
+func agentStep(in *scope.Invocation) (agentapi.Step, error) {
+	// A template's other fields are the controller's business, and some have tags that only it can fill in.
 	t := in.Template
-	step.Plugin, err = tmpl.ExpandAll(&workflow.Template{Name: t.Name, Plugin: t.Plugin, Outputs: t.Outputs, Metadata: t.Metadata}, in)
-	if err == nil {
-		step.Plugin.Inputs, step.Plugin.Annotations = in.Inputs, t.Annotations
+	part := &workflow.Template{HTTP: t.HTTP}
+	if t.HTTP == nil {
+		part = &workflow.Template{Name: t.Name, Plugin: t.Plugin, Outputs: t.Outputs, Metadata: t.Metadata}
 	}
-	return step, err
+	part, err := tmpl.ExpandAll(part, in)
+	if err != nil {
+		return agentapi.Step{}, err
+	}
+	step := agentapi.Step{ID: in.Node.ID, HTTP: part.HTTP}
+	if t.HTTP == nil {
+		part.Inputs, part.Annotations = in.Inputs, t.Annotations
+		step.Plugin = part
+	}
+	if step.Size = len(jsontext.Encode(step)); step.Size > agentapi.MaxStep {
+		return agentapi.Step{}, fmt.Errorf("with its tags filled in, the step is larger than %d MiB", agentapi.MaxStep>>20)
+	}
+	return step, nil
 }
 
 // followArgosAgent decides for a step that Argo's controller gave to its own agent, which goes on with it.

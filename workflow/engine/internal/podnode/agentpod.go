@@ -89,11 +89,13 @@ func (a *AgentPod) canTake(h *handler) (can bool, message string, err error) {
 		return false, "waiting for the agent pod to be replaced", nil
 	case !a.state.Running || isPlugin && !a.state.PluginsRunning:
 		return false, a.state.Message, nil
-	case link.Unreachable:
+	case link.Forbidden:
 		return false, "", fmt.Errorf("cannot reach the agent pod: %w", link.Err)
+	case link.Err != nil:
+		message = cannotReach(link.Err)
 	}
 	h.After.Agent.Wanted = true
-	return link.Connected, "", nil
+	return link.Connected, message, nil
 }
 
 // checkPlugins says why no plugin step can run, or returns facts.ErrPending.
