@@ -32,6 +32,7 @@ func TestDataStepListsTheBuiltInStore(t *testing.T) {
   - name: all
     data: {source: {artifactPaths: {name: keys, s3: {bucket: ignored}}}, transformation: []}
   - name: optional
+    outputs: {artifacts: [{name: ignored, path: /file}]}
     data: {source: {artifactPaths: {name: keys, optional: true, s3: {key: absent}}}, transformation: []}
   - name: absent
     data: {source: {artifactPaths: {name: keys, s3: {key: absent}}}, transformation: []}`)

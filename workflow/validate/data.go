@@ -13,6 +13,9 @@ func (c *checker) checkData(t *template) {
 	for i, step := range t.Data.Transformation {
 		c.checkTransformation(index(path+".transformation", i)+".expression", step.Expression)
 	}
+	if len(t.Outputs.Artifacts) > 0 {
+		c.addGraded(asNote, t.path+".outputs.artifacts", "has no effect: a data step has only a result")
+	}
 }
 
 func (c *checker) checkDataSource(path string, source *workflow.Artifact) {
@@ -38,7 +41,8 @@ func (c *checker) checkTransformation(path, expression string) {
 	}
 	for _, r := range references {
 		if root, _, _ := strings.Cut(r.Name, "."); root != workflow.DataVariable {
-			c.addGraded(atRunTime, path, "%s: a transformation sees only %s; bring in another value with a {{tag}}", r.Name, workflow.DataVariable)
+			c.addGraded(atRunTime, path, "%s: a transformation sees only %s; bring in another value with a {{tag}}",
+				r.Name, workflow.DataVariable)
 		}
 	}
 }

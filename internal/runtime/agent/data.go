@@ -24,7 +24,8 @@ func (a *agent) processData(ctx context.Context, source *workflow.Artifact) (*ex
 		return nil, err
 	}
 	if len(result) > execapi.MaxValue {
-		return nil, fmt.Errorf("the result has %d bytes, and the limit is %d: list a longer key, or filter the data", len(result), execapi.MaxValue)
+		return nil, fmt.Errorf("the result has %d bytes, and the limit is %d: list a longer key, or filter the data",
+			len(result), execapi.MaxValue)
 	}
 	return &execapi.Report{Result: &result}, nil
 }

@@ -98,22 +98,32 @@ func (m *Mover) googleIdentity(l *workflow.GCSArtifact) (oauth2.TokenSource, err
 	if known := m.identities.google[key]; known != nil {
 		return known, nil
 	}
-	ctx := context.WithValue(context.Background(), oauth2.HTTPClient, m.tokenClient())
-	var found *google.Credentials
-	var err error
-	if key == "" {
-		if found, err = google.FindDefaultCredentials(ctx, storage.DevstorageReadWriteScope); err != nil {
-			return nil, fmt.Errorf("set gcs.serviceAccountKeySecret, or give the pod's service account an identity: %w", err)
-		}
-	} else {
-		// Other types of credentials can name a file to read or a program to run, and a Secret may be anyone's.
-		found, err = google.CredentialsFromJSONWithType(ctx, []byte(key), google.ServiceAccount, storage.DevstorageReadWriteScope)
-		if err != nil {
-			return nil, m.hidden.Error(fmt.Errorf("gcs.serviceAccountKeySecret does not hold a service account's key in JSON: %w", err))
-		}
+	found, err := m.googleCredentials(key)
+	if err != nil {
+		return nil, m.hidden.Error(err)
 	}
 	lazymap.Set(&m.identities.google, key, found.TokenSource)
 	return found.TokenSource, nil
+}
+
+func (m *Mover) googleCredentials(key string) (*google.Credentials, error) {
+	ctx := context.WithValue(context.Background(), oauth2.HTTPClient, m.tokenClient())
+	if key != "" {
+		// Other types of credentials can name a file to read or a program to run, and a Secret may be anyone's.
+		found, err := google.CredentialsFromJSONWithType(ctx, []byte(key), google.ServiceAccount, storage.DevstorageReadWriteScope)
+		if err != nil {
+			return nil, fmt.Errorf("gcs.serviceAccountKeySecret does not hold a service account's key in JSON: %w", err)
+		}
+		return found, nil
+	}
+	found, err := google.FindDefaultCredentials(ctx, storage.DevstorageReadWriteScope)
+	switch {
+	case err == nil:
+		return found, nil
+	case m.Personal:
+		return nil, fmt.Errorf("it has no key, so run `gcloud auth application-default login`: %w", err)
+	}
+	return nil, fmt.Errorf("set gcs.serviceAccountKeySecret, or give the pod's service account an identity: %w", err)
 }
 
 // googleTokens tells its errors from those of the request that needed the token.

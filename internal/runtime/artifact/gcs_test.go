@@ -80,6 +80,11 @@ func TestGCSMistakesFailByNameAtOnce(t *testing.T) {
 	} {
 		s.fails(s.loadError(inGCS(server, "k", fields)), words)
 	}
+	s.Setenv("GOOGLE_APPLICATION_CREDENTIALS", "/absent")
+	s.identities = identities{}
+	s.fails(s.loadError(inGCS(server, "k", "")), "give the pod's service account an identity")
+	s.Personal = true
+	s.fails(s.loadError(inGCS(server, "k", "")), "gcloud auth")
 	if s.retries.Load() > 0 {
 		t.Error("one of them was retried")
 	}

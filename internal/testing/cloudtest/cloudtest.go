@@ -67,7 +67,7 @@ func (e *emulator) start() error {
 	}
 	e.url = &url.URL{Scheme: "http", Host: free.Addr().String()}
 	_ = free.Close()
-	command := exec.Command("sh", append([]string{"-c", `"$@" & read -r _; kill -9 $!`, "sh", path}, e.args(e.url.Port())...)...)
+	command := exec.Command("sh", append([]string{"-c", `"$@" & read -r _; kill -9 $!; wait`, "sh", path}, e.args(e.url.Port())...)...)
 	var output bytes.Buffer
 	command.Env, command.Stderr = append(os.Environ(), e.env...), &output
 	if e.life, err = command.StdinPipe(); err == nil {

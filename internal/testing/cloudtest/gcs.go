@@ -52,7 +52,8 @@ func StartGCS(t *testing.T, host string) *GCS {
 		"private_key": string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})),
 	})
 	must(t, err)
-	service, err := storage.NewService(t.Context(), option.WithHTTPClient(&http.Client{}), option.WithEndpoint(behind.String()+"/storage/v1/"))
+	endpoint := option.WithEndpoint(behind.String() + "/storage/v1/")
+	service, err := storage.NewService(t.Context(), option.WithHTTPClient(&http.Client{}), endpoint)
 	must(t, err)
 	g.Key, g.objects = string(text), service.Objects
 	_, err = service.Buckets.Insert("project", &storage.Bucket{Name: g.Name}).Do()

@@ -16,8 +16,8 @@ func (b *builder) mainIsAgent() bool { return len(b.agents) > 0 && b.agents[0].v
 
 // addActor makes the agent the main container of a resource, data or HTTP step.
 func (b *builder) addActor() {
-	if len(b.Outputs) > 0 {
-		b.failf("outputs.artifacts.%s: a resource, data or HTTP step makes no files", b.Outputs[0].Name)
+	if len(b.Outputs) > 0 && b.Template.Data == nil { // Argo runs a data step that declares some, and saves none
+		b.failf("outputs.artifacts.%s: a resource or HTTP step makes no files", b.Outputs[0].Name)
 	}
 	container := b.ownContainer(workflow.MainContainer, b.Executor.AgentImage, b.forQuota(agentForQuota))
 	agent := &agentContainer{name: workflow.MainContainer, verb: agenttask.Act}
