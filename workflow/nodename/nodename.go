@@ -111,6 +111,44 @@ func Enclosing(name string) iter.Seq[string] {
 	}
 }
 
+// Part is what the last segment of a name makes of its node.
+type Part int
+
+// A name has one of these. Each but the first is named after the function that adds it, and an exit handler is a hook.
+const (
+	EntrypointPart Part = iota
+	GroupPart
+	MemberPart
+	ItemPart
+	AttemptPart
+	HookPart
+)
+
+// Split takes the last segment off the name of one of a workflow's nodes.
+func Split(workflow, name string) (rest string, last Part) {
+	if len(name) <= len(workflow) {
+		return "", EntrypointPart
+	}
+	before := func(separator byte) string { return name[:max(strings.LastIndexByte(name, separator), len(workflow))] }
+	switch name[len(name)-1] {
+	case ']':
+		return before('['), GroupPart
+	case ')':
+		if rest = before('('); strings.Contains(name[len(rest):], ":") {
+			return rest, ItemPart
+		}
+		return rest, AttemptPart
+	}
+	rest = before('.')
+	if watched, ok := strings.CutSuffix(rest+".", hookInfix); ok && len(watched) >= len(workflow) {
+		return watched, HookPart
+	}
+	if name[len(rest):] == exitSuffix {
+		return rest, HookPart
+	}
+	return rest, MemberPart
+}
+
 // Short returns a name without that of the Steps or DAG node around it, and without its group.
 func Short(name, outer string) string {
 	name = strings.TrimPrefix(name, outer)

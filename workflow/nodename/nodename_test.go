@@ -58,3 +58,22 @@ func TestEnclosing(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestSplit(t *testing.T) {
+	for name, want := range map[string]struct {
+		rest string
+		last nodename.Part
+	}{
+		"my.hooks":                  {"", nodename.EntrypointPart},
+		"my.hooks.a":                {"my.hooks", nodename.MemberPart},
+		"my.hooks[1]":               {"my.hooks", nodename.GroupPart},
+		"my.hooks.a(2:x.y[0])":      {"my.hooks.a", nodename.ItemPart},
+		"my.hooks.a(2:x)(1)":        {"my.hooks.a(2:x)", nodename.AttemptPart},
+		"my.hooks.a(2:x).onExit":    {"my.hooks.a(2:x)", nodename.HookPart},
+		"my.hooks[0].a.hooks.watch": {"my.hooks[0].a", nodename.HookPart},
+	} {
+		if rest, last := nodename.Split("my.hooks", name); rest != want.rest || last != want.last {
+			t.Errorf("%s: got %q, %d; want %+v", name, rest, last, want)
+		}
+	}
+}

@@ -32,6 +32,10 @@ const (
 	EmptyLoop Fixed = "Skipped, empty params"
 	// AwaitsDaemons marks a node that runs again once the daemons before it have restarted.
 	AwaitsDaemons Fixed = "waiting for daemons to start again"
+	// AwaitsRerun marks a node that holds steps which succeeded before a retry, until the new run reaches it.
+	AwaitsRerun Fixed = "waiting to run again"
+	// NotRerun ends such a node if the run never does.
+	NotRerun Fixed = "it failed before the retry, which did not run it again"
 	// DaemonNotNeeded is why a daemon is stopped when the steps that it served are done.
 	DaemonNotNeeded Fixed = "it is no longer needed"
 	// PodDeleted ends a step whose pod was deleted before its command ended.

@@ -20,6 +20,8 @@ func TestFixedReasonsKeepTheirStoredText(t *testing.T) {
 		reason.TooDeep:                        fmt.Sprintf("templates are nested more than %d deep; does a recursion never end?", workflow.MaxDepth),
 		reason.Outgrown:                       "the workflow is too large",
 		reason.EmptyLoop:                      "Skipped, empty params",
+		reason.AwaitsRerun:                    "waiting to run again",
+		reason.NotRerun:                       "it failed before the retry, which did not run it again",
 		reason.AwaitsDaemons:                  "waiting for daemons to start again",
 		reason.DaemonNotNeeded:                "it is no longer needed",
 		reason.PodDeleted:                     "pod deleted",

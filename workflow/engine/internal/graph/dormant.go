@@ -8,16 +8,28 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
-// DropDormant removes the dormant nodes that a run never reached, and all inside them. Those that waited
-// for daemons fail instead: they may hold steps that succeeded, and the next retry reopens them.
+// DropDormant removes the dormant nodes that a run never reached, and all inside them. Those that waited for
+// daemons or to run again fail instead: they may hold steps that succeeded, and the next retry reopens them.
 func DropDormant(g *Graph) {
-	for _, id := range g.Select(AwaitsDaemons) {
+	ids := g.Select(Dormant)
+	if len(ids) == 0 {
+		return
+	}
+	defer attachOrphans(g)
+	fail := func(id string, why reason.Fixed) {
 		g.Update(id, func(node *workflow.Node) { node.StartedAt = g.now })
-		g.SetPhase(id, workflow.Failed, reason.Aborted.Message())
+		g.SetPhase(id, workflow.Failed, why.Message())
 	}
 	dropped := workflow.Nodes{}
-	for _, id := range g.Select(Dormant) {
-		dropped[id] = g.nodes[id]
+	for _, id := range ids {
+		switch node := g.nodes[id]; {
+		case AwaitsDaemons(node):
+			fail(id, reason.Aborted)
+		case reason.AwaitsRerun.Is(node.Message):
+			fail(id, reason.NotRerun)
+		default:
+			dropped[id] = node
+		}
 	}
 	if len(dropped) == 0 {
 		return
@@ -34,14 +46,30 @@ func DropDormant(g *Graph) {
 	PruneEdges(g)
 }
 
-// bridge links each node that only dropped ones led to from the nearest that remains.
-func bridge(g *Graph, dropped workflow.Nodes) {
+// attachOrphans links each node that no edge leads to from its Steps or DAG node, since a client's retry refuses such a node.
+func attachOrphans(g *Graph) {
+	attached := attachedIDs(g)
+	for _, id := range g.Select(func(node *workflow.Node) bool { return !attached[node.ID] }) {
+		if outer := g.nodes[id].BoundaryID; g.nodes[outer] != nil {
+			g.Link(outer, id)
+		}
+	}
+}
+
+// attachedIDs has the nodes that an edge leads to.
+func attachedIDs(g *Graph) map[string]bool {
 	attached := map[string]bool{}
 	for _, node := range g.nodes {
 		for _, id := range node.Children {
 			attached[id] = g.nodes[id] != nil
 		}
 	}
+	return attached
+}
+
+// bridge links each node that only dropped ones led to from the nearest that remains.
+func bridge(g *Graph, dropped workflow.Nodes) {
+	attached := attachedIDs(g)
 	for _, parent := range slices.Sorted(maps.Keys(g.nodes)) {
 		for queue := slices.Clone(g.nodes[parent].Children); len(queue) > 0; queue = queue[1:] {
 			id := queue[0]

@@ -25,6 +25,7 @@ func Prepare(wf *draft.Draft) {
 	republish(wf)
 	r := rerun{nodes: wf.Nodes, now: wf.Timestamp()}
 	r.reopenHalted()
+	r.reopenNotRerun()
 	r.dropFailedInSetup()
 	r.reopenAroundFailedDaemons()
 	r.endSupersededAttempts()
@@ -72,6 +73,15 @@ func wasHalted(node *workflow.Node) bool {
 		return node.Type == workflow.NodeTaskGroup
 	}
 	return false
+}
+
+// reopenNotRerun makes those nodes dormant again that the last retry did not reach.
+func (r rerun) reopenNotRerun() {
+	notRerun := func(node *workflow.Node) bool { return reason.NotRerun.Is(node.Message) }
+	ids := slices.DeleteFunc(r.nodes.Select(notRerun), func(id string) bool { return !r.reopen(r.enclosing(r.nodes.Get(id))) })
+	for _, id := range ids {
+		r.makeDormant(id, reason.AwaitsRerun)
+	}
 }
 
 // reopen reopens a chain of nodes, each inside the one before. It reports false,
