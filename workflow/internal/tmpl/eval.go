@@ -137,7 +137,7 @@ func (r *run) find(name string, indexed bool) slot {
 	last := name[strings.LastIndexByte(name, '.')+1:]
 	if s.state == Unknown || name == "item" {
 		s.children = r.scope.Children(name)
-	} else if indexed || last == "parameters" || last == "labels" || last == "annotations" {
+	} else if indexed || last == "outputs" || last == "parameters" || last == "labels" || last == "annotations" {
 		if children := r.scope.Children(name); len(children) > 0 {
 			s.children = children
 		}

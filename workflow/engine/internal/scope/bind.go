@@ -120,6 +120,9 @@ func (b *binder) argumentValue(argument, input *workflow.Parameter) (value strin
 	case b.Caller.InHook && b.Caller.Step == nil:
 		// As under Argo, an output parameter that the hook's own step did not write is empty.
 		value, err = b.values.Parameter(argument, Blanks{b.callerScope})
+	case b.values.Globals.ofMetaflow() && memberOutput.MatchString(absentName(err)):
+		// Where branches join, Metaflow names the output of each, and takes a tag that is left for a branch that did not run.
+		value, err = b.values.Parameter(argument, b.values.Lenient(b.callerScope, ""))
 	}
 	return value, err == nil, err
 }

@@ -109,7 +109,11 @@ func (f *Frame) Children(prefix string) []string {
 	case field == "":
 		return variable.OfMember
 	case field == "outputs":
-		return variable.OfOutputs
+		// Metaflow picks the branch that ran as the first whose outputs are not nil.
+		node := f.noteRead(f.Find(m.Step.Name))
+		if node == nil || graph.Outcome(node) == workflow.Succeeded || !f.values.Globals.ofMetaflow() {
+			return variable.OfOutputs
+		}
 	case field == "outputs.artifacts":
 		if node := f.noteRead(f.Find(m.Step.Name)); node != nil && node.Outputs != nil {
 			return artifactNames(node.Outputs.Artifacts)

@@ -198,6 +198,9 @@ func (g *Globals) Argument(parameter *workflow.Parameter) (string, error) {
 	return value, err
 }
 
+// ofMetaflow reports whether the workflow has the label that Metaflow gives each of its runs.
+func (g *Globals) ofMetaflow() bool { return g.wf.Labels["app.kubernetes.io/part-of"] == "metaflow" }
+
 // asArguments passes each of the workflow's arguments on under its own name.
 func (g *Globals) asArguments() workflow.Arguments {
 	arguments := g.wf.Spec.Arguments
