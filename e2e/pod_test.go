@@ -99,6 +99,25 @@ func TestStepReportsItsProgress(t *testing.T) {
 	equal(h, "the progress at the end", h.node(h.awaitEnd(workflow.Succeeded), "").Progress, "100/100")
 }
 
+// The script builds the variable's name, so that nothing in the template shows its use, as with a program in an image.
+func TestProgressOfAProgramInAnImage(t *testing.T) {
+	h := start(t)
+	const write = `eval file=\$ARGO_PROGRESS_"FILE"; echo 3/4 >$file`
+	h.submit(`
+  templates:
+  - name: main
+    dag: {tasks: [{name: annotated, template: annotated}, {name: silent, template: silent}]}
+  - name: annotated
+    metadata: {annotations: {workflows.argoproj.io/progress: 0/4}}
+    container: {image: busybox, command: [sh, -c, '` + write + `; until [ -e /var/run/argo/done ]; do sleep 0.1; done']}
+  - name: silent
+    container: {image: busybox, command: [sh, -c, '` + write + `; exit 1']}
+    outputs: {parameters: [{name: out, valueFrom: {path: /tmp/out, default: ""}}]}`)
+	wf := h.await("both show their figures", func(wf *workflow.Workflow) bool { return wf.Status.Progress == "6/8" })
+	h.execIn(h.pod(wf, ".annotated"), "touch /var/run/argo/done")
+	equal(h, "the progress at the end", h.awaitEnd(workflow.Failed).Status.Progress, "7/8")
+}
+
 func TestStepPausesForDebugging(t *testing.T) {
 	h := start(t)
 	h.submit(`

@@ -33,10 +33,9 @@ const (
 	patience = time.Second
 
 	// Polls have slots of their own, so that no number of them delays a safe shutdown.
-	// Their interval grows slowly between these bounds.
+	// Their interval grows slowly from the shortest to the runner's longest.
 	maxPolling      = 4
 	minPollInterval = 2 * time.Second
-	maxPollInterval = time.Minute
 )
 
 // Runner holds the commands of all workflows, and their results.
@@ -44,6 +43,8 @@ type Runner struct {
 	client           *podexec.Client
 	notify           func(cache.ObjectName)
 	slots, pollSlots *fair.Slots
+	// maxPollInterval is 0 if there are to be no polls.
+	maxPollInterval time.Duration
 	// A command outlives the reconcile that started it, and ends with the runner at the latest.
 	lifetime context.Context
 	cancel   context.CancelFunc
@@ -66,11 +67,11 @@ type command struct {
 }
 
 // New returns a runner that calls notify when a workflow has a new result.
-func New(client *podexec.Client, notify func(cache.ObjectName)) *Runner {
+func New(client *podexec.Client, notify func(cache.ObjectName), maxPollInterval time.Duration) *Runner {
 	lifetime, cancel := context.WithCancel(context.Background())
 	return &Runner{
 		client: client, notify: notify, lifetime: lifetime, cancel: cancel, commands: map[cache.ObjectName]map[commandID]*command{},
-		slots: fair.NewSlots(maxRepeating, patience), pollSlots: fair.NewSlots(maxPolling, patience),
+		slots: fair.NewSlots(maxRepeating, patience), pollSlots: fair.NewSlots(maxPolling, patience), maxPollInterval: maxPollInterval,
 	}
 }
 
@@ -92,6 +93,9 @@ func (r *Runner) Sync(name cache.ObjectName, uid types.UID, wanted []plan.Exec) 
 	defer r.mu.Unlock()
 	var kept map[commandID]*command
 	for _, exec := range wanted {
+		if exec.Poll && r.maxPollInterval == 0 {
+			continue
+		}
 		id := commandID{uid, exec.Key}
 		c := cmp.Or(kept[id], r.commands[name][id])
 		if c == nil {
@@ -119,7 +123,7 @@ func (r *Runner) Close() {
 }
 
 func (r *Runner) run(ctx context.Context, name cache.ObjectName, c *command, exec plan.Exec) {
-	for interval := nextInterval(exec, 0); ; interval = nextInterval(exec, interval) {
+	for interval := r.nextInterval(exec, 0); ; interval = r.nextInterval(exec, interval) {
 		result := r.once(ctx, name.Namespace, exec)
 		r.mu.Lock()
 		news := ctx.Err() == nil && (c.result == nil || !same(*c.result, result))
@@ -141,9 +145,9 @@ func (r *Runner) run(ctx context.Context, name cache.ObjectName, c *command, exe
 	}
 }
 
-func nextInterval(exec plan.Exec, last time.Duration) time.Duration {
+func (r *Runner) nextInterval(exec plan.Exec, last time.Duration) time.Duration {
 	if exec.Poll {
-		return min(max(last+last/8, minPollInterval), maxPollInterval)
+		return min(max(last+last/8, minPollInterval), r.maxPollInterval)
 	}
 	return min(max(2*last, minInterval), maxInterval)
 }

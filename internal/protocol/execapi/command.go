@@ -55,6 +55,9 @@ const (
 // Progress is the executor's command that prints the last line of the file that it is given.
 const Progress = "progress"
 
+// ProgressVariable names that file to the step.
+const ProgressVariable = "ARGO_PROGRESS_FILE"
+
 // Await is the executor's command that exits once the file that it is given exists.
 const Await = "await"
 

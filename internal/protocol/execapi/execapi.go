@@ -40,6 +40,8 @@ type Report struct {
 	Missing, Unreadable map[string]string
 	// Saved says, of each artifact that the agent was given, whether it was stored.
 	Saved []bool
+	// Progress is the last line of the step's progress file, if it has written one.
+	Progress string
 	// Stopped says that the command was sent a signal to stop before it ended.
 	Stopped bool
 }
@@ -62,6 +64,7 @@ const (
 	kindMissing    = 'm'
 	kindUnreadable = 'u'
 	kindSaved      = 's'
+	kindProgress   = 'g'
 )
 
 var errMalformed = errors.New("it is malformed")
@@ -78,6 +81,9 @@ func (r *Report) marshal() []byte {
 	}
 	if r.ResultTooLarge {
 		add(kindTooLarge, "", "")
+	}
+	if r.Progress != "" {
+		add(kindProgress, "", r.Progress)
 	}
 	addEach := func(kind byte, values map[string]string) {
 		for _, name := range slices.Sorted(maps.Keys(values)) {
@@ -98,7 +104,7 @@ func unmarshal(payload []byte) (*Report, error) {
 	for records := 0; len(payload) > 0; records++ {
 		name, rest, nameOK := cutField(payload[1:])
 		value, rest, valueOK := cutField(rest)
-		if !nameOK || !valueOK || records > MaxParameters+1 {
+		if !nameOK || !valueOK || records > MaxParameters+2 {
 			return nil, errMalformed
 		}
 		switch payload[0] {
@@ -112,6 +118,8 @@ func unmarshal(payload []byte) (*Report, error) {
 			lazymap.Set(&r.Parameters, name, value)
 		case kindUnreadable:
 			lazymap.Set(&r.Unreadable, name, value)
+		case kindProgress:
+			r.Progress = value
 		case kindSaved:
 			r.Saved = unpackBits(value)
 		default:

@@ -128,7 +128,7 @@ func TestForgedReportsAreRefused(t *testing.T) {
 	}
 	for name, termination := range map[string]string{
 		"compression bomb": forge(strings.Repeat("r", 2*maxPayload)),
-		"endless records":  forge(strings.Repeat("p\x00\x00", MaxParameters+3)),
+		"endless records":  forge(strings.Repeat("p\x00\x00", MaxParameters+4)),
 		"false length":     forge("r\x00\xff\xff\xff\xff\xff\xff\xff\xff\x7f"),
 		"oversized value":  forge(string((&Report{Result: new(strings.Repeat("x", MaxValue+1))}).marshal())),
 		"unknown record":   forge("x\x00\x00"),

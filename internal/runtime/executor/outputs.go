@@ -19,6 +19,7 @@ func collect(request *execapi.Run, stdout string) *execapi.Report {
 	if request.Result {
 		outputs.SetResult(strings.TrimSuffix(stdout, "\n"))
 	}
+	outputs.Progress = readProgress(os.Getenv(execapi.ProgressVariable))
 	room := execapi.MaxTotal
 	if outputs.Result != nil {
 		room -= len(*outputs.Result)
@@ -92,9 +93,19 @@ func openRegular(path string) (file *os.File, size int64, err error) {
 	return nil, 0, err
 }
 
-// printProgress prints the last line of a step's progress file, or an empty one if there is none yet.
-func printProgress(path string) error {
+// maxProgress is the length of the longest line that can be a step's progress.
+const maxProgress = 32
+
+// readProgress returns the last line of a step's progress file, or "" if there is none yet or it is too long.
+func readProgress(path string) string {
 	text := strings.TrimSpace(readMessage(path))
-	_, err := fmt.Println(strings.TrimSpace(text[strings.LastIndexByte(text, '\n')+1:]))
+	if line := strings.TrimSpace(text[strings.LastIndexByte(text, '\n')+1:]); len(line) <= maxProgress {
+		return line
+	}
+	return ""
+}
+
+func printProgress(path string) error {
+	_, err := fmt.Println(readProgress(path))
 	return err
 }

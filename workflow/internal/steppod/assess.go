@@ -39,6 +39,8 @@ type Outcome struct {
 	// Parameters holds the output parameters that were read. Missing has the error for
 	// each whose file does not exist, and Unreadable for each of the rest.
 	Parameters, Missing, Unreadable map[string]string
+	// Progress is the last line that the step left in its progress file, if it ran under the executor.
+	Progress string
 	// Reported says that the executor's report arrived whole.
 	Reported bool
 	// FinishedAt is zero if it is not known.
@@ -196,7 +198,7 @@ func (o *Outcome) readReport(f *facts, log *Log) error {
 	if err != nil {
 		return err
 	}
-	o.Reported, o.ResultTooLarge = true, outputs.ResultTooLarge
+	o.Reported, o.ResultTooLarge, o.Progress = true, outputs.ResultTooLarge, outputs.Progress
 	o.Parameters, o.Missing, o.Unreadable = outputs.Parameters, outputs.Missing, outputs.Unreadable
 	if f.layout.Saver == workflow.MainContainer {
 		o.noteSaved(f.layout.Saves, outputs.Saved)

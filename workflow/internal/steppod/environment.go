@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,8 +22,7 @@ const (
 	// argoTempVolume is one more of Argo's that a patch may mount.
 	argoTempVolume = "tmp-dir-argo"
 
-	progressVariable = "ARGO_PROGRESS_FILE"
-	progressPath     = argoDir + "/progress"
+	progressPath = argoDir + "/progress"
 
 	// maxTemplateVariable keeps a pod with several init containers well within its size.
 	maxTemplateVariable = 64 << 10
@@ -35,7 +35,7 @@ func (b *builder) addArgoEnvironment() {
 		{Name: "ARGO_INCLUDE_SCRIPT_OUTPUT", Value: strconv.FormatBool(b.CaptureResult)},
 		{Name: "ARGO_DEADLINE", Value: b.Deadline.UTC().Format(time.RFC3339)},
 		{Name: "ARGO_WORKFLOW_NAME", Value: b.Workflow.Name},
-		{Name: progressVariable, Value: progressPath},
+		{Name: execapi.ProgressVariable, Value: progressPath},
 		{Name: "ARGO_PROGRESS_PATCH_TICK_DURATION", Value: "1m0s"},
 		{Name: "ARGO_PROGRESS_FILE_TICK_DURATION", Value: "3s"},
 	}
@@ -102,9 +102,18 @@ func (b *builder) liftDeadlineForPause() {
 }
 
 // reportsProgress reports whether the step shows any sign of writing to its progress file.
+// Whether a program in an image does cannot be told without asking each pod.
 func (b *builder) reportsProgress() bool {
 	_, annotated := b.pod.Annotations[workflow.AnnotationProgress]
-	return annotated || b.mentions(progressVariable) || b.mentions(progressPath)
+	return annotated || b.anyText(namesProgressFile) || slices.ContainsFunc(b.layout.mains(), func(name string) bool {
+		return slices.ContainsFunc(b.container(name).Env, func(v corev1.EnvVar) bool {
+			return v.Name != execapi.ProgressVariable && namesProgressFile(v.Value) // every container has that one
+		})
+	})
+}
+
+func namesProgressFile(text string) bool {
+	return strings.Contains(text, execapi.ProgressVariable) || strings.Contains(text, progressPath)
 }
 
 // ProgressCommand returns the command that prints a step's progress, and the container in which to run it.

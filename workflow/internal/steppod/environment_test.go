@@ -108,8 +108,9 @@ func TestPausedStepHasNoDeadlineOfItsOwn(t *testing.T) {
 func TestOnlyAStepThatReportsProgressIsAskedForIt(t *testing.T) {
 	for template, want := range map[string]string{
 		commanded: "",
-		"script: {command: [sh], source: echo 1/2 >$ARGO_PROGRESS_FILE}":               "main",
-		commanded + "\nmetadata: {annotations: {workflows.argoproj.io/progress: 0/3}}": "main",
+		"container: {command: [train], env: [{name: STATUS, value: /var/run/argo/progress}]}": "main",
+		"script: {command: [sh], source: echo 1/2 >$ARGO_PROGRESS_FILE}":                      "main",
+		commanded + "\nmetadata: {annotations: {workflows.argoproj.io/progress: 0/3}}":        "main",
 	} {
 		pod := build(t, request(t, "", template))
 		pod.Status.ContainerStatuses = statuses{up("main")}

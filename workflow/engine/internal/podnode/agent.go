@@ -63,7 +63,7 @@ func takeAnswer(h *handler) (wait.For, bool) {
 }
 
 func recordAnswer(h *handler, answer *agentapi.Answer) {
-	showProgress(h, answer.Progress)
+	showProgress(h.Step, answer.Progress)
 	outputs := ptr.Deref(answer.Outputs, workflow.Outputs{})
 	if h.Node.Type == workflow.NodeHTTP {
 		record(h.Step, &steppod.Outcome{
@@ -181,7 +181,7 @@ func handOver(h *handler) (wait.For, bool) {
 		message = cannotReach(link.Err)
 	case answer != nil:
 		message = answer.Message
-		showProgress(h, answer.Progress)
+		showProgress(h.Step, answer.Progress)
 	default:
 		h.Backlog.Waiting++
 	}

@@ -80,7 +80,7 @@ func observe(h *handler) (wait.For, bool) {
 // maxProgress keeps the sum over a workflow's nodes within an int.
 const maxProgress = 1 << 44
 
-// followProgress shows the figure that a running step has written to its progress file. Any other text there is ignored.
+// followProgress shows the figure that a running step has written to its progress file.
 func followProgress(h *handler) {
 	container, command := steppod.ProgressCommand(h.pod)
 	if container == "" {
@@ -89,13 +89,16 @@ func followProgress(h *handler) {
 	key := "progress " + h.podName + " " + string(h.pod.UID)
 	h.After.Exec = append(h.After.Exec,
 		plan.Exec{Key: key, NodeID: h.id, Pod: h.podName, Container: container, Command: command, Poll: true})
-	showProgress(h, strings.TrimSpace(h.Facts.Execs[key].Stdout))
+	showProgress(h.Step, strings.TrimSpace(h.Facts.Execs[key].Stdout))
 }
 
-func showProgress(h *handler, text string) {
-	progress := graph.ParseProgress(text)
-	if progress.String() == text && progress.Total <= maxProgress && text != h.node().Progress {
-		h.Workflow.Nodes.Edit(h.id).Progress = text
+// showProgress ignores any text but a figure.
+func showProgress(s *Step, text string) {
+	if text == "" || text == s.node().Progress {
+		return
+	}
+	if progress := graph.ParseProgress(text); progress.String() == text && progress.Total <= maxProgress {
+		s.Workflow.Nodes.Edit(s.Node.ID).Progress = text
 	}
 }
 

@@ -38,6 +38,7 @@ func recordStopped(s *Step, outcome *steppod.Outcome, phase workflow.Phase, mess
 
 func recordEnd(s *Step, outcome *steppod.Outcome, phase workflow.Phase, message string) {
 	observeContainers(s, outcome.Members)
+	showProgress(s, outcome.Progress)
 	node := s.finish(phase, message)
 	node.ResourcesDuration = outcome.ResourcesDuration
 	backdate(node, outcome.FinishedAt)
