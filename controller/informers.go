@@ -12,6 +12,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/reconcile/lookup"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/indexes"
+	"github.com/tiphys-io/tiphys/internal/config"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 )
@@ -23,6 +24,8 @@ type informers struct {
 	workflows, pods, configMap cache.SharedIndexInformer
 	// repositories has each namespace's ConfigMap of artifact repositories.
 	repositories cache.SharedIndexInformer
+	// defaults has the ConfigMaps of namespaces' workflow defaults.
+	defaults cache.SharedIndexInformer
 }
 
 func (c *Controller) newInformers() *informers {
@@ -38,7 +41,18 @@ func (c *Controller) newInformers() *informers {
 		pods:         c.newPodInformer(podSelector, engine.TrimPod),
 		configMap:    oneConfigMap(func() string { return c.options.Namespace }, c.options.ConfigMap),
 		repositories: oneConfigMap(c.settings.ManagedNamespace, lookup.RepositoriesMap),
+		defaults: informer.New(informer.Options{
+			Source: func() *cache.ListWatch {
+				core := c.clients.unlimited.core.RESTClient()
+				return informer.Labelled(core, "configmaps", c.settings.ManagedNamespace(), config.DefaultsSelector)
+			},
+			Example: &corev1.ConfigMap{}, Indexers: byNamespace(), Transform: informer.Trimming(lookup.TrimDefaults),
+		}),
 	}
+}
+
+func byNamespace() cache.Indexers {
+	return cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc}
 }
 
 // newPodInformer watches those of this controller's pods that match a selector.

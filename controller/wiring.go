@@ -3,6 +3,7 @@ package controller
 import (
 	"cmp"
 	"context"
+	"os"
 
 	"github.com/sirupsen/logrus"
 	"golang.org/x/time/rate"
@@ -41,7 +42,11 @@ func (c *Controller) addQueues() {
 	c.workflows = queue.New(c.queueConfig("workflow", o.WorkflowWorkers), c.shares.Flow)
 	c.createGuard = createguard.New(c.clients.unlimited.core.ConfigMaps(o.Namespace))
 	c.agents = agentlinks.New(c.clients.exec, c.workflows.Add)
-	c.commands = podcommands.New(c.clients.exec, c.workflows.Add)
+	progressInterval, err := podcommands.ProgressInterval(os.Getenv)
+	if err != nil {
+		o.Log.WithError(err).Warn("Reading steps' progress at the default interval")
+	}
+	c.commands = podcommands.New(c.clients.exec, c.workflows.Add, progressInterval)
 	c.cleanup = queue.NewPodCleanup(queue.PodCleanupConfig{
 		Config:    c.backgroundQueue("pod_cleanup"),
 		Client:    c.clients.unlimited.core,
@@ -136,11 +141,12 @@ func (c *Controller) newLookups() *lookup.Service {
 		resolve = entrypoint.Registry(core)
 	}
 	library := templates.New(c.clients.config, c.settings.ManagedNamespace)
-	c.watch(library.Namespaced, library.Cluster)
-	c.handlersSynced = append(c.handlersSynced, c.informers.repositories.HasSynced)
+	c.watch(library.Namespaced, library.Cluster, c.informers.defaults)
+	c.handlersSynced = append(c.handlersSynced, c.informers.repositories.HasSynced, c.informers.defaults.HasSynced)
 	return &lookup.Service{
 		Core: core, Client: c.clients.workflows, Settings: c.settings, Namespace: c.options.Namespace,
 		Repositories: c.informers.repositories.GetStore(), Baselines: lookup.NewBaselines(c.informers.workflows.GetIndexer(), c.databases),
+		Defaults:  lookup.NewDefaults(core, c.informers.defaults.GetIndexer(), c.settings),
 		Templates: library, Entrypoints: entrypoint.NewCache(resolve),
 		Memos: memo.New(core.ConfigMaps(c.options.Namespace), c.options.ConfigMap, lookup.RepositoriesMap, createguard.ConfigMap),
 		Locks: c.locks, Keeper: c.keeper, Packages: c.options.Store, Enqueue: c.workflows.Add,
@@ -203,17 +209,18 @@ const reasonCronHistory housekeeping.Reason = "cron_history"
 
 // addCron runs CronWorkflows. Workflows do not wait for their cache, so a cluster without their CRD still works.
 func (c *Controller) addCron(counted func(*stored.Object)) *cron.Runner {
-	crons := c.newStoredInformer(workflow.CronResource, nil, "The CronWorkflow CRD is not installed; no schedule runs until it is")
+	crons := c.newStoredInformer(workflow.CronResource, byNamespace(), "The CronWorkflow CRD is not installed; no schedule runs until it is")
 	runner := cron.New(cron.Config{
 		Config: c.backgroundQueue("cron_wf"), Client: c.withOwnRateLimit().workflows, Crons: crons,
 		Workflows: c.informers.workflows.GetIndexer(), Counted: counted,
-		Defaults: func() *workflow.Workflow { return c.settings.Get().WorkflowDefaults },
+		Defaults: c.reconciler.Lookups.Defaults.Cached,
 		Metrics:  c.metrics, Events: c.events, Deleted: func(obj *stored.Object) { c.reportDeleted(obj, reasonCronHistory) },
 	})
 	c.watch(crons)
 	c.loops = append(c.loops, runner.Run)
 	c.settings.OnReload(runner.CheckAll)
 	handle(c, workflow.CronResource, crons, runner.CronChanged)
+	handle(c, workflow.CronResource, c.informers.defaults, runner.DefaultsChanged)
 	return runner
 }
 

@@ -20,12 +20,15 @@ const (
 	LabelWorkflowUID = tiphysPrefix + "workflow-uid"
 	// LabelOnExit is "true" on the pods of an exit handler.
 	LabelOnExit = argoPrefix + "on-exit"
-	// LabelConfigMapType must be ConfigMapOfParameters on a ConfigMap that supplies parameters.
+	// LabelConfigMapType says what a ConfigMap supplies to workflows.
 	LabelConfigMapType = argoPrefix + "configmap-type"
 )
 
-// ConfigMapOfParameters is a value of LabelConfigMapType.
-const ConfigMapOfParameters = "Parameter"
+// The values of LabelConfigMapType.
+const (
+	ConfigMapOfParameters = "Parameter"
+	ConfigMapOfDefaults   = "WorkflowDefaults"
+)
 
 // Annotations on workflows, templates and pods.
 const (

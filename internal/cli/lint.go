@@ -23,8 +23,9 @@ func newLintCommand() *cobra.Command {
 		Long: `Check workflows, templates and cron workflows with the controller's own validator,
 and print each problem as file:line: field: message. References are followed to
 the templates and ConfigMaps among the files, and if the controller's config map
-is among them, its workflowDefaults apply. A directory is searched for .yaml,
-.yml and .json files, and "-" reads standard input. No cluster is needed.`,
+or a namespace's defaults are among them, those workflowDefaults apply. A
+directory is searched for .yaml, .yml and .json files, and "-" reads standard
+input. No cluster is needed.`,
 		Example: `  tiphys lint workflows/
   tiphys lint -p message=hello hello.yaml templates/
   kubectl get workflows -o yaml | tiphys lint -`,
@@ -98,10 +99,12 @@ func (l *linter) check(documents []manifestfile.Document, overrides []manifestfi
 	set := manifestfile.NewSet(documents)
 	set.Overrides = overrides
 	defaults := map[*manifestfile.Document]*workflow.Workflow{}
+	var faultyDefaults manifestfile.Problems
 	verdicts := make([]*manifestfile.Verdict, len(documents))
 	for i := range documents {
 		d := &documents[i]
 		if !d.IsArgo() {
+			faultyDefaults = append(faultyDefaults, d.CheckDefaults()...)
 			continue
 		}
 		config := manifestfile.FindControllerConfig(documents, d, l.configMap)
@@ -110,8 +113,15 @@ func (l *linter) check(documents []manifestfile.Document, overrides []manifestfi
 			defaults[config], problems = config.WorkflowDefaults()
 			l.report(problems)
 		}
-		set.Defaults = defaults[config]
+		var problems manifestfile.Problems
+		set.Defaults, problems = manifestfile.NamespaceDefaults(documents, d, d.Namespace, defaults[config])
+		faultyDefaults = append(faultyDefaults, problems...)
 		verdicts[i] = set.Check(d)
+	}
+	for i, problem := range faultyDefaults { // once each, however many workflows they are for
+		if slices.Index(faultyDefaults, problem) == i {
+			l.report(manifestfile.Problems{problem})
+		}
 	}
 	return verdicts
 }

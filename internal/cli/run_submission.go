@@ -110,10 +110,13 @@ func (s *submission) setWorkflow(documents []manifestfile.Document, overrides []
 	set := manifestfile.NewSet(documents)
 	set.Overrides = overrides
 	set.Namespace = s.namespace
-	set.Defaults = s.defaults
+	var problems manifestfile.Problems
+	if set.Defaults, problems = manifestfile.NamespaceDefaults(documents, s.document, s.namespace, s.defaults); problems != nil {
+		return problems
+	}
 	set.Complete = []string{workflow.TemplateKind, workflow.ClusterTemplateKind}
 	verdict := set.Check(s.document)
-	problems := verdict.Faults()
+	problems = verdict.Faults()
 	for _, d := range verdict.Uses {
 		problems = append(problems, set.Check(d).Unknown...)
 	}

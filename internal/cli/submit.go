@@ -128,10 +128,9 @@ func (o *submitOptions) run(cmd *cobra.Command, paths []string) (err error) {
 
 // prepare applies the flags to each workflow and checks it. It returns the problems of all at once.
 func (o *submitOptions) prepare(b *batch, documents []manifestfile.Document) ([]*client.Stored, error) {
-	var defaults *workflow.Workflow
-	var defaultsErr error
+	defaults := clusterDefaults{batch: b}
 	if b.core != nil {
-		defaults, defaultsErr = o.config.workflowDefaults(b)
+		defaults.controller, defaults.unread = o.config.read(b)
 	}
 	var problems manifestfile.Problems
 	prepared := make([]*client.Stored, len(documents))
@@ -144,13 +143,13 @@ func (o *submitOptions) prepare(b *batch, documents []manifestfile.Document) ([]
 			return nil, err
 		}
 		var faults manifestfile.Problems
-		prepared[i], faults = o.check(b, d, defaults)
+		prepared[i], faults = o.check(b, d, &defaults)
 		problems = append(problems, faults...)
 	}
 	if len(problems) > 0 {
-		if defaultsErr != nil {
+		if defaults.unread != nil {
 			const advice = "if they supply what is missing, pass --validate=false"
-			b.note(fmt.Sprintf("note: workflowDefaults were not applied: %v; %s", defaultsErr, advice))
+			b.note(fmt.Sprintf("note: workflowDefaults were not applied: %v; %s", defaults.unread, advice))
 		}
 		return nil, problems
 	}
@@ -181,16 +180,19 @@ func readWorkflows(cmd *cobra.Command, paths ...string) (workflows, documents []
 }
 
 // check returns what to submit, unless there are problems. With no cluster, the defaults are those among the files.
-func (o *submitOptions) check(b *batch, d *manifestfile.Document, defaults *workflow.Workflow) (*client.Stored, manifestfile.Problems) {
+func (o *submitOptions) check(b *batch, d *manifestfile.Document, defaults *clusterDefaults) (*client.Stored, manifestfile.Problems) {
 	set := manifestfile.NewSet(nil)
 	set.Overrides = o.launch.parameters
-	set.Defaults = defaults
-	var problems manifestfile.Problems
+	namespace := cmp.Or(d.Namespace, b.namespace)
+	var problems, ofNamespace manifestfile.Problems
 	if b.workflows != nil {
-		set.Elsewhere = templateResources(b.finder, cmp.Or(d.Namespace, b.namespace))
+		set.Elsewhere = templateResources(b.finder, namespace)
+		set.Defaults, ofNamespace = defaults.of(d, namespace)
 	} else {
 		set.Defaults, problems = manifestfile.FindControllerConfig(o.files, d, o.config.name).WorkflowDefaults()
+		set.Defaults, ofNamespace = manifestfile.NamespaceDefaults(o.files, d, namespace, set.Defaults)
 	}
+	problems = append(problems, ofNamespace...)
 	verdict := set.Check(d)
 	problems = append(problems, verdict.Faults()...)
 	if verdict.Workflow == nil {
@@ -198,7 +200,7 @@ func (o *submitOptions) check(b *batch, d *manifestfile.Document, defaults *work
 	}
 	warn(b.cmd.ErrOrStderr(), verdict)
 	wf := verdict.Workflow
-	wf.Namespace = cmp.Or(wf.Namespace, b.namespace)
+	wf.Namespace = namespace
 	written, _, _ := validate.Decode(d.JSON)
 	declared := written.Spec.Arguments.Parameters
 	if ref := wf.Spec.WorkflowTemplateRef; ref != nil && ref.Name != "" && set.Elsewhere != nil {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
 	"github.com/tiphys-io/tiphys/internal/config"
@@ -114,15 +116,45 @@ func (c *controllerConfig) addFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&c.namespace, "controller-namespace", "", "namespace of that config map (default tiphys, then argo)")
 }
 
-// workflowDefaults reads the controller's defaults, which may be nil. Many users may not read its config map.
-func (c *controllerConfig) workflowDefaults(b *batch) (*workflow.Workflow, error) {
+// clusterDefaults are the defaults that a cluster's workflows get, as far as the user may read them.
+type clusterDefaults struct {
+	*batch
+	// controller may be nil.
+	controller *config.Config
+	// configMaps has those of each namespace that has been read.
+	configMaps map[string][]*corev1.ConfigMap
+	// unread says why some may be missing.
+	unread error
+}
+
+// of returns the defaults of a document that goes to a namespace.
+func (c *clusterDefaults) of(d *manifestfile.Document, namespace string) (*workflow.Workflow, manifestfile.Problems) {
+	configMaps, read := c.configMaps[namespace]
+	if !read {
+		list, err := c.core.ConfigMaps(namespace).List(c.ctx, metav1.ListOptions{LabelSelector: config.DefaultsSelector})
+		c.unread = cmp.Or(c.unread, err)
+		for i := 0; err == nil && i < len(list.Items); i++ {
+			configMaps = append(configMaps, &list.Items[i])
+		}
+		lazymap.Set(&c.configMaps, namespace, configMaps)
+	}
+	controller := cmp.Or(c.controller, &config.Config{})
+	defaults, err := controller.DefaultsWith(configMaps)
+	if err != nil {
+		return controller.WorkflowDefaults, manifestfile.Problems{d.Problem("", "%v", err)}
+	}
+	return defaults, nil
+}
+
+// read returns the controller's configuration, or nil. Many users may not read its config map.
+func (c *controllerConfig) read(b *batch) (*config.Config, error) {
 	namespaces := controllerNamespaces
 	if c.namespace != "" {
 		namespaces = []string{c.namespace}
 	}
 	var failure error
 	for _, namespace := range namespaces {
-		configMap, err := c.read(b, namespace)
+		configMap, err := c.readIn(b, namespace)
 		if err != nil {
 			failure = err
 		}
@@ -133,13 +165,13 @@ func (c *controllerConfig) workflowDefaults(b *batch) (*workflow.Workflow, error
 		if err != nil {
 			return nil, fmt.Errorf("ConfigMap %s/%s: %w", namespace, configMap.Name, err)
 		}
-		return settings.WorkflowDefaults, nil
+		return settings, nil
 	}
 	return nil, failure
 }
 
-// read returns nil and no error if the namespace has no such config map.
-func (c *controllerConfig) read(b *batch, namespace string) (*corev1.ConfigMap, error) {
+// readIn returns nil and no error if the namespace has no such config map.
+func (c *controllerConfig) readIn(b *batch, namespace string) (*corev1.ConfigMap, error) {
 	configMaps := b.core.ConfigMaps(namespace)
 	configMap, err := configMaps.Get(b.ctx, c.name, metav1.GetOptions{})
 	if err == nil {

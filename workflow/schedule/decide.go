@@ -18,11 +18,11 @@ import (
 // Input is all that a decision depends on. Decide changes none of it.
 type Input struct {
 	Cron *workflow.CronWorkflow
-	// Invalid says why the spec could not be decoded, or is nil.
+	// Invalid says why the spec could not be decoded or the defaults cannot be used, or is nil.
 	Invalid error
 	// Unknown are the fields of the spec that have no effect.
 	Unknown validate.Problems
-	// Defaults are the controller's workflowDefaults, or nil.
+	// Defaults are those of the namespace's workflows, or nil.
 	Defaults *workflow.Workflow
 	// Children are the workflows that it owns. An active one that is missing here is taken to be deleted.
 	Children []Child

@@ -1,6 +1,7 @@
 package cron
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,6 +37,10 @@ type reconciliation struct {
 }
 
 func (r *Runner) sync(ctx context.Context, name cache.ObjectName) error {
+	if name.Name == "" {
+		r.checkNamespace(name.Namespace)
+		return nil
+	}
 	cached := indexes.Find[stored.Object](r.config.Workflows, byCron, name.String())
 	m := r.recall(name)
 	s := &reconciliation{Runner: r, name: name, cursor: m.cursor, cached: cached}
@@ -150,9 +155,9 @@ func childOf(obj *stored.Object) schedule.Child {
 
 // decide returns a decision that is stored.
 func (r *reconciliation) decide(ctx context.Context, failure *schedule.Failure) (*schedule.Decision, error) {
-	before := r.version.Cron
+	before, defaults := r.version.Cron, r.config.Defaults(r.name.Namespace)
 	decision := schedule.Decide(schedule.Input{
-		Cron: before, Invalid: r.version.SpecErr, Unknown: r.version.Unknown, Defaults: r.config.Defaults(),
+		Cron: before, Invalid: cmp.Or(r.version.SpecErr, defaults.Err), Unknown: r.version.Unknown, Defaults: defaults.Workflow,
 		Children: r.children, Failure: failure, Cursor: r.cursor, Now: time.Now(),
 	})
 	if decision.Changed {

@@ -18,19 +18,22 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/events"
 	"github.com/tiphys-io/tiphys/controller/internal/metrics"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/queue"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 	"github.com/tiphys-io/tiphys/workflow/schedule"
 )
 
 type Config struct {
 	queue.Config
 	Client *stored.Client
-	Crons  cache.SharedInformer
+	// Crons has an index by namespace.
+	Crons cache.SharedIndexInformer
 	// Workflows is the cache of workflows, with Indexes.
 	Workflows cache.Indexer
-	// Defaults returns the controller's workflowDefaults, or nil.
-	Defaults func() *workflow.Workflow
+	// Defaults returns those of a namespace's workflows.
+	Defaults func(namespace string) *facts.Defaults
 	Metrics  *metrics.Metrics
 	Events   *events.Recorder
 	// Deleted is told of each workflow that is deleted to keep within a history limit.
@@ -108,6 +111,18 @@ func ownerOf(obj *stored.Object) cache.ObjectName {
 func (r *Runner) CheckAll() {
 	for _, item := range r.config.Crons.GetStore().List() {
 		r.CronChanged(nil, item.(*stored.Object))
+	}
+}
+
+// DefaultsChanged is the event handler for the ConfigMaps of namespaces' defaults. One of its arguments may be nil.
+// It queues a key with no name, which stands for the namespace.
+func (r *Runner) DefaultsChanged(before, after *corev1.ConfigMap) {
+	r.queue.Add(cache.ObjectName{Namespace: cmp.Or(after, before).Namespace})
+}
+
+func (r *Runner) checkNamespace(namespace string) {
+	for _, cron := range indexes.Find[stored.Object](r.config.Crons.GetIndexer(), cache.NamespaceIndex, namespace) {
+		r.CronChanged(nil, cron)
 	}
 }
 

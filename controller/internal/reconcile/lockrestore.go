@@ -81,7 +81,7 @@ var mentionOfLocks = []byte(`"synchronization`)
 
 // mayQueue reports, without decoding a workflow, whether it may have to wait for a lock or for a place under a limit.
 func (r *Reconciler) mayQueue(obj *stored.Object) bool {
-	if defaults := r.Settings.Get().WorkflowDefaults; defaults != nil && defaults.Spec.Synchronization != nil {
+	if defaults := r.Lookups.Defaults.Cached(obj.Namespace).Workflow; defaults != nil && defaults.Spec.Synchronization != nil {
 		return true
 	}
 	templateUnread := bytes.Contains(obj.Spec, []byte(`"workflowTemplateRef"`)) &&
@@ -97,6 +97,9 @@ func (r *Reconciler) forecastStart(ctx context.Context, version *stored.Version)
 	s.Input = engine.Input{Workflow: wf, Now: r.Clock.Now(), Settings: r.Settings.ForEngine()}
 	s.Input.Settings.Limited = r.Locks.Limited(wf.Namespace)
 	s.Facts.Repository = &facts.Repository{} // a start asks for it before its locks, and they do not depend on it
+	if wf.Status.Phase == "" {
+		s.Facts.Defaults = r.Lookups.Defaults.Cached(wf.Namespace)
+	}
 	for round := 1; ; round++ {
 		s.Input.Facts = s.Facts.Facts
 		result := s.step()

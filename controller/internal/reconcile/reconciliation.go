@@ -119,6 +119,9 @@ func (r *reconciliation) gather(obj *stored.Object) fingerprint {
 
 // advance runs the engine on the gathered inputs, and carries out its result.
 func (r *reconciliation) advance(ctx context.Context) error {
+	if err := r.lookups.FetchDefaults(ctx); err != nil {
+		return err
+	}
 	r.reporter.suspension()
 	r.pods.NoteInherited(r.memory.verified)
 	result, lookupErr := r.decide(ctx)

@@ -23,7 +23,7 @@ type Set struct {
 	Complete []string
 	// Elsewhere, if it is set, finds the template resources that are not among the documents.
 	Elsewhere validate.Resources
-	// Defaults are the controller's workflowDefaults, or nil.
+	// Defaults are those of the workflows to be checked, or nil.
 	Defaults *workflow.Workflow
 
 	byName    map[objectName][]*Document

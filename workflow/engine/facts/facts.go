@@ -58,6 +58,8 @@ type OfReconcile struct {
 	ConfigMaps map[string]ConfigMap
 	// Repository is the workflow's artifact repository. It is nil until it has been asked for.
 	Repository *Repository
+	// Defaults, if set, stand in for the controller's. The controller supplies them unasked to a workflow that is to take them.
+	Defaults *Defaults
 	// Grants holds the answers to lock requests, by node ID, or "" for the workflow's own.
 	Grants map[string]Grant
 	// Memos holds entries of memoization caches.
@@ -138,6 +140,12 @@ type TemplateResource struct {
 type Repository struct {
 	Status *workflow.RepositoryStatus
 	Err    error
+}
+
+// Defaults are a namespace's laid over the controller's, or the reason why they cannot be used. Both are nil if there are none.
+type Defaults struct {
+	Workflow *workflow.Workflow
+	Err      error
 }
 
 // Package is the newest version of a package, or the reason why that cannot be learned. Both are empty if it has none.

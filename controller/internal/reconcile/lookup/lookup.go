@@ -39,6 +39,7 @@ type Service struct {
 	Namespace string
 	// Repositories has each namespace's RepositoriesMap.
 	Repositories cache.Store
+	Defaults     *Defaults
 	Baselines    *Baselines
 	Templates    *templates.Library
 	Entrypoints  *entrypoint.Cache

@@ -81,5 +81,5 @@ func (f *Facts) Stored(workflowName string) {
 
 // EndRun drops all that is about one run, since the next reuses the names of its pods.
 func (f *Facts) EndRun() {
-	f.Facts = facts.Facts{OfRun: facts.OfRun{Entrypoints: f.Entrypoints, Templates: f.Templates}}
+	f.OfRun = facts.OfRun{Entrypoints: f.Entrypoints, Templates: f.Templates}
 }

@@ -1,25 +1,16 @@
 package prepare
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
-
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/halt"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/jsontext"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/state"
 	"github.com/tiphys-io/tiphys/workflow/engine/platform"
+	"github.com/tiphys-io/tiphys/workflow/validate"
 )
-
-// overridable are the fields that a restricted workflow may set: none of them says what runs, or with whose rights.
-var overridable = []string{
-	"activeDeadlineSeconds", "archiveLogs", "arguments", "artifactGC", "entrypoint", "metrics", "podGC", "priority",
-	"shutdown", "suspend", "ttlStrategy", "volumeClaimGC", "workflowMetadata", "workflowTemplateRef",
-}
 
 // CheckRestrictions says how the workflow's own spec goes against the controller's templateReferencing, if it does.
 func CheckRestrictions(s *state.State) error {
@@ -30,19 +21,7 @@ func CheckRestrictions(s *state.State) error {
 	if own.WorkflowTemplateRef == nil {
 		return fmt.Errorf("spec.workflowTemplateRef is required, since the controller's templateReferencing is %s", mode)
 	}
-	var fields map[string]json.RawMessage
-	if err := json.Unmarshal([]byte(jsontext.Encode(own)), &fields); err != nil {
-		return err
-	}
-	refused := sets.List(sets.KeySet(fields).Delete(overridable...))
-	if gc := own.ArtifactGC; gc != nil && (gc.PodSpecPatch != "" || gc.ServiceAccountName != "" || gc.PodMetadata != nil) {
-		refused = append(refused, "the pod settings of artifactGC")
-	}
-	if len(refused) > 0 {
-		return fmt.Errorf("spec may not set %s, since the controller's templateReferencing is %s",
-			strings.Join(refused, ", "), mode)
-	}
-	return nil
+	return validate.Restricted(own, mode)
 }
 
 // AbortIfTemplateChanged ends a Secure workflow whose template resource is no longer what it started with.
@@ -53,7 +32,7 @@ func AbortIfTemplateChanged(s *state.State) {
 		wf.Starting || wf.Status.Phase.Finished() || wf.Deleting() || halt.Aborting(wf) != nil {
 		return
 	}
-	switch spec, err := mergedSpec(s); {
+	switch spec, err := mergedSpec(s, s.Settings.Defaults); { // under restrictions, a namespace's defaults have no templates
 	case errors.Is(err, facts.ErrPending):
 	case err != nil:
 		halt.AbortSafely(wf, s.Facts.Pods, err.Error())

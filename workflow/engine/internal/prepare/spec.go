@@ -18,7 +18,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/validate"
 )
 
-// mergeSpec lays a new workflow over its template resource and the controller's defaults.
+// mergeSpec lays a new workflow over its template resource and the defaults.
 func (s start) mergeSpec() error {
 	wf, status := s.Workflow, &s.Workflow.Status
 	// Whoever creates a workflow can write its status too.
@@ -30,10 +30,20 @@ func (s start) mergeSpec() error {
 	}
 	// Argo's controller postpones a workflow before it gives it the defaults.
 	isNew := (status.Phase == "" || status.Phase == workflow.Pending) && len(wf.Nodes.All()) == 0
-	if wf.FromTemplate() && status.StoredSpec != nil || !wf.FromTemplate() && (!isNew || s.Settings.Defaults == nil) {
+	if wf.FromTemplate() && status.StoredSpec != nil || !wf.FromTemplate() && !isNew {
 		return nil
 	}
-	spec, err := mergedSpec(s.State)
+	under := s.Settings.Defaults
+	if fact := s.Facts.Defaults; fact != nil {
+		if fact.Err != nil {
+			return fact.Err
+		}
+		under = fact.Workflow
+	}
+	if under == nil && !wf.FromTemplate() {
+		return nil
+	}
+	spec, err := mergedSpec(s.State, under)
 	if err != nil {
 		return err
 	}
@@ -43,7 +53,7 @@ func (s start) mergeSpec() error {
 		status.StoredSpec = spec
 		s.labelWithTemplate(spec.WorkflowTemplateRef)
 	}
-	if under := s.Settings.Defaults; under != nil {
+	if under != nil {
 		for key, value := range defaults.Union(wf.Labels, under.Labels) {
 			wf.SetLabel(key, value)
 		}
@@ -54,11 +64,11 @@ func (s start) mergeSpec() error {
 	return nil
 }
 
-func mergedSpec(s *state.State) (*workflow.Spec, error) {
+func mergedSpec(s *state.State, base *workflow.Workflow) (*workflow.Spec, error) {
 	own := &s.Workflow.Stored.Spec
 	var under *workflow.Spec
-	if s.Settings.Defaults != nil {
-		under = &s.Settings.Defaults.Spec
+	if base != nil {
+		under = &base.Spec
 	}
 	if own.WorkflowTemplateRef != nil {
 		resource, err := s.Facts.Template(*own.WorkflowTemplateRef)
