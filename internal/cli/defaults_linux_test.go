@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"sigs.k8s.io/yaml"
 
 	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane"
 )
@@ -19,6 +21,13 @@ func TestRunAppliesTheDefaultsAmongItsFiles(t *testing.T) {
 	inOrder(t, p.stdout.String(), "Hello Argonauts\n")
 }
 
+func TestRunAppliesTheNamespacesDefaultsOverTheControllers(t *testing.T) {
+	t.Parallel()
+	files := greetsWho + defaultsIn("workflow-controller-configmap") + strings.Replace(namespaceDefaults("team", ""), "Argonauts", "crew", 1)
+	p := command(t, files, "run", "--allow-unconfined", "-").start().exits(0)
+	inOrder(t, p.stdout.String(), "Hello crew\n")
+}
+
 func TestSubmitAppliesTheControllersDefaults(t *testing.T) {
 	t.Parallel()
 	plane, err := controlplane.Start(t.Context(), controlplane.Options{Dir: t.TempDir()})
@@ -27,6 +36,13 @@ func TestSubmitAppliesTheControllersDefaults(t *testing.T) {
 	s := newSite(t, plane.Config(), plane.Kubeconfig(), "argo")
 	file := fileWith(t, greetsWho)
 	inOrder(t, s.fails("submit", file), `no parameter "who"`)
+
+	team := &corev1.ConfigMap{}
+	must(t, yaml.Unmarshal([]byte(namespaceDefaults("team", "")), team))
+	_, err = s.core.ConfigMaps("argo").Create(t.Context(), team, metav1.CreateOptions{})
+	must(t, err)
+	inOrder(t, s.succeeds("submit", "--dry-run=server", file), "dry run")
+	must(t, s.core.ConfigMaps("argo").Delete(t.Context(), "team", metav1.DeleteOptions{}))
 
 	storeHelmConfig(t, s.core)
 	inOrder(t, s.succeeds("submit", file), "/wf created")

@@ -22,6 +22,20 @@ spec:
 		args            []string
 		stdin, out, err string
 	}{
+		"a namespace's defaults": {args: []string{"-"}, stdin: needsValue + namespaceDefaults("team", ""), out: "no problems"},
+		"another namespace's defaults": {
+			args:  []string{"-"},
+			stdin: strings.Replace(needsValue, "w-}", "w-, namespace: a}", 1) + namespaceDefaults("team", "b"),
+			out:   "pass -p who=VALUE", err: "1 problem",
+		},
+		"two of them": {
+			args: []string{"-"}, stdin: valid + "---\n" + valid + namespaceDefaults("a", "") + namespaceDefaults("b", ""),
+			out: "has 2: a, b", err: "1 problem",
+		},
+		"invalid defaults": {
+			args: []string{"-"}, stdin: valid + strings.Replace(namespaceDefaults("team", ""), "arguments", "argument", 1),
+			out: `<stdin>:9: data: the namespace's defaults in ConfigMap "team": spec.argument: unknown field`, err: "1 problem",
+		},
 		"a valid workflow": {args: []string{"-"}, stdin: valid, out: "no problems, 1 valid workflow\n"},
 		"every problem is printed": {
 			args:  []string{"-"},
@@ -75,4 +89,9 @@ spec:
 func defaultsIn(name string) string {
 	return "\n---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: " + name + "}, " +
 		"data: {workflowDefaults: 'spec: {arguments: {parameters: [{name: who, value: Argonauts}]}}'}}\n"
+}
+
+// namespaceDefaults is defaultsIn for one namespace, which may be "".
+func namespaceDefaults(name, namespace string) string {
+	return defaultsIn(name + ", namespace: '" + namespace + "', labels: {workflows.argoproj.io/configmap-type: WorkflowDefaults}")
 }
