@@ -11,7 +11,7 @@ import (
 func TestFaultsInANamespacesDefaultsAreNamed(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                        "",
-		"spec: {nodeSelector: {gpu: true}}":       "",
+		"spec: {parallelism: 2}":                  "",
 		"spec: [":                                 "yaml: line 1",
 		"spec: {parallelism: many}":               "spec.parallelism: want an integer",
 		"spec: {serviceAcountName: a}":            `did you mean "serviceAccountName"?`,

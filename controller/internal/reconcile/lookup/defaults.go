@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/singleflight"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
@@ -16,6 +17,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/settings"
 	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/internal/config"
+	"github.com/tiphys-io/tiphys/internal/kube/apicall"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
@@ -75,13 +77,22 @@ func (d *Defaults) get(ctx context.Context, namespace string) (*facts.Defaults, 
 }
 
 func (d *Defaults) read(ctx context.Context, namespace string) (*facts.Defaults, error) {
-	list, err := d.core.ConfigMaps(namespace).List(ctx, metav1.ListOptions{LabelSelector: config.DefaultsSelector})
+	var live []*corev1.ConfigMap
+	err := apicall.Pages(metav1.ListOptions{LabelSelector: config.DefaultsSelector}, func(options metav1.ListOptions) (string, error) {
+		page, err := d.core.ConfigMaps(namespace).List(ctx, options)
+		if err != nil {
+			return "", err
+		}
+		for i := range page.Items {
+			live = append(live, &page.Items[i])
+		}
+		return page.Continue, nil
+	})
+	if apierrors.IsForbidden(err) { // the right has been withdrawn since the cache was filled, and waiting would not bring it back
+		return d.Cached(namespace), nil
+	}
 	if err != nil {
 		return nil, fmt.Errorf("reading the namespace's defaults: %w", err)
-	}
-	live := make([]*corev1.ConfigMap, len(list.Items))
-	for i := range list.Items {
-		live[i] = &list.Items[i]
 	}
 	if versionsOf(live) == versionsOf(d.inCache(namespace)) {
 		d.confirmed.Add(namespace, nil)
