@@ -64,6 +64,7 @@ linters:
           files: ["**/internal/runtime/**", "!$test"]
           allow:
             - github.com/tiphys-io/tiphys/workflow$
+            - github.com/tiphys-io/tiphys/workflow/transform
             - github.com/tiphys-io/tiphys/internal/base
             - github.com/tiphys-io/tiphys/internal/protocol
             - github.com/tiphys-io/tiphys/internal/kube

@@ -179,7 +179,7 @@ func withTemplates(templates ...fragment) fragment {
 
 func withBody(template fragment) fragment {
 	defaults := fragment{"name": encoded("main")}
-	bodies := []string{"container", "containerSet", "script", "steps", "dag", "suspend", "resource", "data", "http"}
+	bodies := []string{"container", "containerSet", "script", "steps", "dag", "suspend", "resource", "data", "http", "plugin"}
 	if !slices.ContainsFunc(bodies, func(key string) bool { return template[key] != nil }) {
 		defaults["container"] = json.RawMessage(`{"image": "busybox", "command": ["true"]}`)
 	}

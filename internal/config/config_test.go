@@ -81,7 +81,6 @@ func TestFaultsNameTheirKeyAndCause(t *testing.T) {
 func TestWhatHasNoEffectIsNamed(t *testing.T) {
 	for _, test := range []struct{ key, value, says string }{
 		{"paralellism", "5", `did you mean "parallelism"`},
-		{"disableAgentPodCreation", "true", "HTTP step"},
 		{"artifactRepository", "oss: {bucket: b}", "kind oss is not supported: use s3"},
 		{"workflowDefaults", "spec: {paralelism: 1}", "workflowDefaults.spec.paralelism"},
 		{"mainContainer", "resourcs: {}", "resourcs"},
