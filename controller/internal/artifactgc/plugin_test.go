@@ -1,8 +1,12 @@
 package artifactgc
 
 import (
+	"slices"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/tiphys-io/tiphys/internal/protocol/artifactcreds"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -10,21 +14,21 @@ func inPlugin(plugin, key string) string {
 	return "{name: " + key + ", plugin: {name: " + plugin + ", configuration: c, key: " + key + "}}"
 }
 
-func TestEachPluginHasAPodOfItsOwn(t *testing.T) {
+func TestPodHasItsPluginsAndAnUnknownOneHoldsUpNothing(t *testing.T) {
 	w := newWorld(t)
 	w.submit(onCompletion, step("a", inBucket("in-s3", ""), inPlugin("vault", "in-vault"), inPlugin("removed", "stranded")))
-	plain, pod := w.awaitSweeper("in-s3"), w.awaitSweeper("in-vault")
-	if len(plain.Spec.InitContainers) > 0 || *plain.Spec.AutomountServiceAccountToken {
-		t.Errorf("the pod that needs no plugin is %s", encode(plain.Spec))
-	}
+	pod := w.awaitSweeper("in-s3")
 	plugin := pod.Spec.InitContainers[0]
 	if plugin.Image != "vault:1" || plugin.RestartPolicy == nil || pod.Spec.AutomountServiceAccountToken != nil {
 		t.Errorf("the pod with the plugin is %s", encode(pod.Spec))
 	}
+	if slices.ContainsFunc(plugin.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == artifactcreds.Mount().Name }) {
+		t.Error("the plugin has the bucket's keys")
+	}
 	w.awaitCondition("ArtifactGCError", `the artifact plugin "removed" is not among the artifactDrivers`)
 	w.exit(pod, 0, "")
 	w.await("a mark", func() bool { return len(marks(w.get())) > 0 })
-	w.same("marks", marks(w.get()), "in-vault")
+	w.same("marks", marks(w.get()), "in-s3", "in-vault")
 	w.same("finalizers", w.get().Finalizers, workflow.ArtifactGCFinalizer)
 }
 

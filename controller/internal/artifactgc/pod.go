@@ -58,11 +58,13 @@ func buildPod(wf *workflow.Workflow, b *batch, settings platform.Settings) (*cor
 	if err != nil {
 		return nil, fmt.Errorf("spec.artifactGC.podSpecPatch: %w", err)
 	}
-	if err := addPlugin(spec, b.list.Buckets[0].Plugin); err != nil {
-		return nil, fmt.Errorf("spec.artifactGC.podSpecPatch: %w", err)
+	for _, plugin := range b.plugins() {
+		if err := addPlugin(spec, plugin); err != nil {
+			return nil, fmt.Errorf("spec.artifactGC.podSpecPatch: %w", err)
+		}
 	}
 	if err := settings.SetPluginImages(spec); err != nil {
-		return nil, fmt.Errorf("cannot delete %s: %w", b.items[0].label, err)
+		return nil, err
 	}
 	spec.ServiceAccountName = cmp.Or(b.policy.ServiceAccountName, spec.ServiceAccountName)
 	if err := settings.AdmitPod(wf.Namespace, spec); err != nil {
@@ -127,9 +129,10 @@ func podSpec(wf *workflow.Workflow, b *batch, args []string, settings platform.S
 	for i := range b.list.Buckets {
 		buckets = append(buckets, &b.list.Buckets[i])
 	}
-	if buckets[0].Plugin.External() { // a plugin reads its Secrets from the API server
+	if len(b.plugins()) > 0 { // a plugin reads its Secrets from the API server
 		spec.AutomountServiceAccountToken = nil
-	} else if volume, needed := artifactcreds.Volume(buckets...); needed {
+	}
+	if volume, needed := artifactcreds.Volume(buckets...); needed {
 		spec.Volumes = []corev1.Volume{volume}
 		main.VolumeMounts = []corev1.VolumeMount{artifactcreds.Mount()}
 	}
@@ -138,18 +141,18 @@ func podSpec(wf *workflow.Workflow, b *batch, args []string, settings platform.S
 	return spec
 }
 
-// addPlugin adds the plugin that keeps a bucket, if one does. It gets the settings of main, as patched.
-func addPlugin(spec *corev1.PodSpec, bucket *workflow.PluginArtifact) error {
-	if !bucket.External() {
-		return nil
-	}
+// addPlugin adds a plugin's container. It gets the settings of main, as patched, but not its credentials or other plugins.
+func addPlugin(spec *corev1.PodSpec, name string) error {
 	at := slices.IndexFunc(spec.Containers, func(c corev1.Container) bool { return c.Name == workflow.MainContainer })
 	if at < 0 {
 		return errors.New("it removes the container main")
 	}
 	main := &spec.Containers[at]
 	plugin := main.DeepCopy()
-	plugin.Name = artifactplugin.ContainerPrefix + bucket.Name
+	plugin.Name = artifactplugin.ContainerPrefix + name
+	plugin.VolumeMounts = slices.DeleteFunc(plugin.VolumeMounts, func(m corev1.VolumeMount) bool {
+		return m.Name == artifactcreds.Mount().Name || artifactplugin.In(m.Name) != ""
+	})
 	plugin.SecurityContext = cmp.Or(plugin.SecurityContext, &corev1.SecurityContext{})
 	security, pod := plugin.SecurityContext, cmp.Or(spec.SecurityContext, &corev1.PodSecurityContext{})
 	security.RunAsUser = cmp.Or(security.RunAsUser, pod.RunAsUser, new(int64(artifactplugin.AgentUser)))

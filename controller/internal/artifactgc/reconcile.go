@@ -108,10 +108,25 @@ func (r *reconciliation) collect(ctx context.Context, found *survey) error {
 	}
 	r.deleteFromStore(ctx, found.inStore)
 	var errs []error
-	for _, b := range batches(found.inBuckets) {
+	for _, b := range batches(r.withDrivers(found.inBuckets)) {
 		errs = append(errs, r.sweep(ctx, b))
 	}
 	return errors.Join(errs...)
+}
+
+// withDrivers fails each artifact whose plugin the config map lacks, so that it holds up no other, and returns the rest.
+func (r *reconciliation) withDrivers(items []item) []item {
+	settings := r.config.Settings()
+	return slices.DeleteFunc(items, func(it item) bool {
+		if !it.location.Plugin.External() {
+			return false
+		}
+		_, err := settings.PluginImage(it.location.Plugin.Name)
+		if err != nil {
+			r.fail(fmt.Sprintf("cannot delete %s: %v", it.label, err))
+		}
+		return err != nil
+	})
 }
 
 // awaitSteps delays the collection while a step that was stopped may still upload.

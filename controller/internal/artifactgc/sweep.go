@@ -169,7 +169,7 @@ func (r *reconciliation) cancelPods(ctx context.Context) error {
 	return err
 }
 
-// A batch is the work of one pod: artifacts that share a service account, metadata and, if one keeps them, a plugin.
+// A batch is the work of one pod: artifacts that share a service account and metadata.
 type batch struct {
 	list   gcrequest.List
 	policy workflow.ArtifactGC
@@ -190,9 +190,6 @@ func batches(items []item) []*batch {
 		policy := it.policy
 		policy.Strategy = ""
 		kind := encode(policy)
-		if plugin := it.location.Plugin; plugin.External() {
-			kind += plugin.Name
-		}
 		if byKind[kind] == nil {
 			byKind[kind] = &batch{policy: policy}
 			all = append(all, byKind[kind])
@@ -200,6 +197,16 @@ func batches(items []item) []*batch {
 		byKind[kind].add(it)
 	}
 	return all
+}
+
+// plugins names the artifact plugins that keep the batch's artifacts.
+func (b *batch) plugins() (names []string) {
+	for _, bucket := range b.list.Buckets {
+		if bucket.Plugin.External() && !slices.Contains(names, bucket.Plugin.Name) {
+			names = append(names, bucket.Plugin.Name)
+		}
+	}
+	return names
 }
 
 // encode is for plain data, which always has a JSON form.

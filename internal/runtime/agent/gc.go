@@ -31,15 +31,17 @@ func deleteArtifacts(ctx context.Context, args []string) error {
 		return err
 	}
 	mover := &artifact.Mover{Secret: artifactcreds.Dir(call.Access).ReadSecret, RetryFor: deleteRetryFor}
-	if len(call.List.Buckets) > 0 && call.List.Buckets[0].Plugin.External() {
-		mover.RetryFor = 0 // the plugin has as long to start as in a step
-	}
+	forPlugins := &artifact.Mover{} // a plugin has as long to start as in a step
 	errs := make([]error, len(call.List.Keys))
 	var group errgroup.Group
 	group.SetLimit(keysAtOnce)
 	for i, key := range call.List.Keys {
 		group.Go(func() error {
-			errs[i] = mover.Delete(ctx, &call.List.Buckets[key.Bucket], key.Deletion)
+			bucket, deleter := &call.List.Buckets[key.Bucket], mover
+			if bucket.Plugin.External() {
+				deleter = forPlugins
+			}
+			errs[i] = deleter.Delete(ctx, bucket, key.Deletion)
 			return errs[i]
 		})
 	}

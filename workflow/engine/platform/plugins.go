@@ -10,19 +10,24 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// SetPluginImages gives each artifact plugin in a new pod the image that ArtifactDrivers has for it.
-func (s *Settings) SetPluginImages(spec *corev1.PodSpec) error {
+// PluginImage returns the image that ArtifactDrivers has for an artifact plugin.
+func (s *Settings) PluginImage(name string) (string, error) {
+	at := slices.IndexFunc(s.ArtifactDrivers, func(d workflow.ArtifactDriver) bool { return d.Name == name })
+	if at < 0 {
+		return "", fmt.Errorf("the artifact plugin %.100q is not among the artifactDrivers of the controller's config map", name)
+	}
+	return s.ArtifactDrivers[at].Image, nil
+}
+
+// SetPluginImages gives each artifact plugin in a new pod its image.
+func (s *Settings) SetPluginImages(spec *corev1.PodSpec) (err error) {
 	for i := range spec.InitContainers {
 		container := &spec.InitContainers[i]
-		name := artifactplugin.In(container.Name)
-		if name == "" || container.Image != "" {
-			continue
+		if name := artifactplugin.In(container.Name); name != "" && container.Image == "" {
+			if container.Image, err = s.PluginImage(name); err != nil {
+				return err
+			}
 		}
-		at := slices.IndexFunc(s.ArtifactDrivers, func(d workflow.ArtifactDriver) bool { return d.Name == name })
-		if at < 0 {
-			return fmt.Errorf("the artifact plugin %.100q is not among the artifactDrivers of the controller's config map", name)
-		}
-		container.Image = s.ArtifactDrivers[at].Image
 	}
 	return nil
 }
