@@ -7,6 +7,7 @@ BENCH ?=
 SEEDS ?= 0-99999
 VULNDB ?=
 CHAOS ?=
+CHART := manifests/helm/tiphys
 
 # For a release; see docs/install.md.
 VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
@@ -16,7 +17,7 @@ OVERLAY   ?= manifests/base
 DISTFLAGS ?= -trimpath
 
 .DEFAULT_GOAL := help
-.PHONY: help run test race soak teeth build images dist push lint vulncheck generate bench chaos churn clean
+.PHONY: help run test race soak teeth build images dist push lint vulncheck generate chart-files bench chaos churn clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -57,11 +58,12 @@ build: ## Build the binaries into bin/
 
 images: ## Write the controller's, the executor's and the agent's images to dist/*.tar
 	GOOS=linux $(GO) build -ldflags='-s -w' -o dist/linux/ ./cmd/tiphys-controller ./cmd/tiphys-exec ./cmd/tiphys-agent
-	$(GO) run ./hack/images -o dist/tiphys-controller.tar -tag tiphys-controller:$(TAG) dist/linux/tiphys-controller
+	$(GO) run ./hack/images -o dist/tiphys-controller.tar -tag tiphys-controller:$(TAG) \
+		dist/linux/tiphys-controller dist/linux/tiphys-agent dist/linux/tiphys-exec
 	$(GO) run ./hack/images -o dist/tiphys-exec.tar -tag tiphys-exec:$(TAG) dist/linux/tiphys-exec
 	$(GO) run ./hack/images -o dist/tiphys-agent.tar -tag tiphys-agent:$(TAG) dist/linux/tiphys-agent dist/linux/tiphys-exec
 
-dist: ## Build a release into dist/VERSION: archives, images, install.yaml and checksums
+dist: ## Build a release into dist/VERSION: archives, images, install.yaml, the chart and checksums
 	$(GO) run ./hack/dist -version '$(VERSION)' -registry '$(REGISTRY)' -platforms '$(PLATFORMS)' \
 		-overlay '$(OVERLAY)' -go '$(GO)' -buildflags '$(DISTFLAGS)'
 
@@ -77,8 +79,15 @@ lint: ## Type-check and lint all code; needs golangci-lint
 vulncheck: ## Look for known vulnerabilities; VULNDB may name another database, such as file:///dir
 	$(GO) run golang.org/x/vuln/cmd/govulncheck@v1.10.0 $(if $(VULNDB),-db $(VULNDB)) $(VULNFLAGS) ./cmd/...
 
-generate: ## Regenerate the deep-copy functions
+generate: chart-files ## Regenerate the deep-copy functions and the chart's files
 	$(GO) generate ./...
+
+# A chart cannot read outside its directory.
+chart-files:
+	rm -rf $(CHART)/files
+	mkdir -p $(CHART)/files/crds $(CHART)/files/monitoring
+	cp manifests/crds/*workflow*.yaml $(CHART)/files/crds/
+	cp $(addprefix manifests/monitoring/,podmonitor.yaml alerts.yaml dashboard.json) $(CHART)/files/monitoring/
 
 bench: ## Run the load harness; pass its flags in BENCH (see benchmarks/README.md)
 	$(GO) build -o bin/ ./cmd/tiphys-controller ./cmd/tiphys ./benchmarks

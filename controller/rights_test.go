@@ -42,7 +42,7 @@ func (w *world) grantedRights() sets.Set[string] {
 	var rules []rbacv1.PolicyRule
 	manifests := os.DirFS("../manifests")
 	w.must(fs.WalkDir(manifests, ".", func(name string, _ fs.DirEntry, err error) error {
-		if err != nil || path.Ext(name) != ".yaml" || path.Base(name) == "rbac-people.yaml" {
+		if err != nil || path.Ext(name) != ".yaml" || path.Base(name) == "rbac-people.yaml" || strings.HasPrefix(name, "helm/") {
 			return err
 		}
 		text, err := fs.ReadFile(manifests, name)

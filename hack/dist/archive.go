@@ -2,6 +2,7 @@ package main
 
 import (
 	"archive/tar"
+	"bytes"
 	"compress/gzip"
 	"errors"
 	"io/fs"
@@ -26,13 +27,17 @@ type archive struct {
 
 // writeArchive writes dir/top.tar.gz, whose entries are all in the directory top.
 func (r *release) writeArchive(dir, top, binary string) error {
-	file, err := os.Create(filepath.Join(dir, top+".tar.gz"))
+	return pack(filepath.Join(dir, top+".tar.gz"), top, func(a archive) error { return r.fill(a, binary) })
+}
+
+func pack(name, top string, fill func(archive) error) error {
+	file, err := os.Create(name)
 	if err != nil {
 		return err
 	}
 	zipped := gzip.NewWriter(file)
 	a := archive{tar: tar.NewWriter(zipped), top: top}
-	return errors.Join(r.fill(a, binary), a.tar.Close(), zipped.Close(), file.Close())
+	return errors.Join(fill(a), a.tar.Close(), zipped.Close(), file.Close())
 }
 
 func (r *release) fill(a archive, binary string) error {
@@ -44,36 +49,35 @@ func (r *release) fill(a archive, binary string) error {
 		a.add(tar.Header{Typeflag: tar.TypeDir, Mode: 0o755}, nil),
 		a.add(tar.Header{Name: cli, Mode: 0o755}, program),
 		a.link("kubectl-"+cli), a.link("kubectl_complete-"+cli))
-	if err != nil {
-		return err
-	}
-	source := os.DirFS(r.root)
 	for _, tree := range shipped {
-		err := fs.WalkDir(source, tree, func(name string, entry fs.DirEntry, err error) error {
-			switch hidden := strings.HasPrefix(path.Base(name), "."); {
-			case err != nil:
-				return err
-			case entry.IsDir() && (hidden || entry.Name() == "testdata"):
-				return fs.SkipDir
-			case entry.IsDir():
-				return a.add(tar.Header{Name: name, Typeflag: tar.TypeDir, Mode: 0o755}, nil)
-			case hidden || path.Ext(name) == ".go":
-				return nil
-			}
-			content, err := fs.ReadFile(source, name)
-			if err != nil {
-				return err
-			}
-			if tree == "manifests" {
-				content = r.nameImages(content)
-			}
-			return a.add(tar.Header{Name: name, Mode: 0o644}, content)
-		})
+		edit := bytes.Clone
+		if tree == "manifests" {
+			edit = r.stamp
+		}
+		err = errors.Join(err, a.addTree(os.DirFS(r.root), tree, edit))
+	}
+	return err
+}
+
+// addTree leaves out hidden files and those that only tests use.
+func (a archive) addTree(source fs.FS, tree string, edit func([]byte) []byte) error {
+	return fs.WalkDir(source, tree, func(name string, entry fs.DirEntry, err error) error {
+		switch hidden := name != "." && strings.HasPrefix(path.Base(name), "."); {
+		case err != nil:
+			return err
+		case entry.IsDir() && (hidden || entry.Name() == "testdata"):
+			return fs.SkipDir
+		case entry.IsDir():
+			return a.add(tar.Header{Name: name, Typeflag: tar.TypeDir, Mode: 0o755}, nil)
+		case hidden || path.Ext(name) == ".go":
+			return nil
+		}
+		content, err := fs.ReadFile(source, name)
 		if err != nil {
 			return err
 		}
-	}
-	return nil
+		return a.add(tar.Header{Name: name, Mode: 0o644}, edit(content))
+	})
 }
 
 // link gives the CLI another name, under which kubectl looks for a plugin or for its completion.

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-const versionVariable = "github.com/tiphys-io/tiphys/internal/base/version.release"
+const versionPackage = "github.com/tiphys-io/tiphys/internal/base/version"
 
 type platform struct{ os, arch string }
 
@@ -38,10 +38,10 @@ func parsePlatforms(list string) ([]platform, error) {
 type compileFunc func(p platform, dir string, programs []string) error
 
 // compiler embeds no VCS information, so that a copy of the source gives the same bytes.
-func compiler(command string, flags []string, version string) compileFunc {
+func compiler(command string, flags []string, version, registry string) compileFunc {
 	return func(p platform, dir string, programs []string) error {
 		fmt.Println("Building for", p)
-		ldflags := "-ldflags=-s -w -X " + versionVariable + "=" + version
+		ldflags := "-ldflags=-s -w -X " + versionPackage + ".release=" + version + " -X " + versionPackage + ".registry=" + registry
 		args := slices.Concat([]string{"build", "-buildvcs=false", ldflags, "-o", dir + "/"}, flags)
 		for _, program := range programs {
 			args = append(args, "./cmd/"+program)

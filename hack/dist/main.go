@@ -36,7 +36,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	if err := r.build(targets, *overlay, compiler(*goCommand, strings.Fields(*buildFlags), r.version)); err != nil {
+	if err := r.build(targets, *overlay, compiler(*goCommand, strings.Fields(*buildFlags), r.version, r.registry)); err != nil {
 		return err
 	}
 	fmt.Println("The release is in", r.dir)

@@ -20,6 +20,10 @@ const cli = "tiphys"
 // images are the programs that each have an image of their name.
 var images = []string{"tiphys-controller", "tiphys-exec", "tiphys-agent"}
 
+// alsoIn names the other programs of an image. The agent's containers deliver
+// the executor, and in Argo's Deployment the controller's image stands for all three.
+var alsoIn = map[string][]string{"tiphys-agent": {"tiphys-exec"}, "tiphys-controller": {"tiphys-agent", "tiphys-exec"}}
+
 // validVersion is what may be both an image's tag and a file's name.
 var validVersion = regexp.MustCompile(`^\w[\w.-]{0,127}$`)
 
@@ -70,6 +74,9 @@ func (r *release) build(platforms []platform, overlay string, compile compileFun
 	if err := os.WriteFile(filepath.Join(out, "install.yaml"), install, 0o644); err != nil {
 		return err
 	}
+	if err := r.writeChart(out); err != nil {
+		return err
+	}
 	for _, p := range platforms {
 		if err := r.buildFor(p, filepath.Join(work, p.os, p.arch), out, compile); err != nil {
 			return err
@@ -94,9 +101,9 @@ func (r *release) buildFor(p platform, bin, out string, compile compileFunc) err
 	}
 	for _, program := range packed {
 		file := filepath.Join(out, r.fileName(program, p)+".tar")
-		binaries := []string{filepath.Join(bin, program)}
-		if program == "tiphys-agent" { // its containers deliver the executor
-			binaries = append(binaries, filepath.Join(bin, "tiphys-exec"))
+		var binaries []string
+		for _, name := range append([]string{program}, alsoIn[program]...) {
+			binaries = append(binaries, filepath.Join(bin, name))
 		}
 		if err := image.Write(file, r.imageName(program), p.arch, binaries...); err != nil {
 			return err

@@ -83,6 +83,7 @@ func TestChecksumsCoverEveryFile(t *testing.T) {
 	for _, file := range []string{
 		"install.yaml",
 		"tiphys-agent_v1.2.3_linux_amd64.tar", "tiphys-agent_v1.2.3_linux_arm64.tar",
+		"tiphys-chart_v1.2.3.tgz",
 		"tiphys-controller_v1.2.3_linux_amd64.tar", "tiphys-controller_v1.2.3_linux_arm64.tar",
 		"tiphys-exec_v1.2.3_linux_amd64.tar", "tiphys-exec_v1.2.3_linux_arm64.tar",
 		"tiphys_v1.2.3_darwin_arm64.tar.gz", "tiphys_v1.2.3_linux_amd64.tar.gz", "tiphys_v1.2.3_linux_arm64.tar.gz",
@@ -118,14 +119,32 @@ func TestArchiveHoldsTheCLIAndWhatItsREADMEUses(t *testing.T) {
 	}
 }
 
+func TestChartHasTheReleasesImagesAndAVersionThatHelmTakes(t *testing.T) {
+	archive, err := gzip.NewReader(bytes.NewReader(built(t, root, "example.com/crew", "manifests/base").read(t, "tiphys-chart_v1.2.3.tgz")))
+	must(t, err)
+	files := entries(t, archive)
+	for file, want := range map[string]string{
+		"Chart.yaml": "\nversion: 1.2.3\nappVersion: \"v1.2.3\"\n", "values.yaml": "agent: example.com/crew/tiphys-agent:v1.2.3\n",
+		"templates/_helpers.tpl": "define", "files/crds/workflows.yaml": "CustomResourceDefinition",
+	} {
+		if got := files["tiphys/"+file]; !strings.Contains(got, want) {
+			t.Errorf("%s lacks %q: %.80q", file, want, got)
+		}
+	}
+	for version, want := range map[string]string{"v2.0.0-rc.1": "2.0.0-rc.1", "0123abc": "0.0.0+0123abc", "v1.02_x": "0.0.0+v1-02-x"} {
+		if got := (&release{version: version}).chartVersion(); got != want {
+			t.Errorf("%s becomes %s, want %s", version, got, want)
+		}
+	}
+}
+
 func TestInstallNamesTheReleasesImagesEverywhere(t *testing.T) {
 	install := string(built(t, root, "example.com:5000/crew/", "e2e/manifests").read(t, "install.yaml"))
 	for text, want := range map[string]int{
 		"image: example.com:5000/crew/tiphys-controller:v1.2.3\n":     2, // one is the init container
 		"--executor-image=example.com:5000/crew/tiphys-exec:v1.2.3\n": 1,
 		"--agent-image=example.com:5000/crew/tiphys-agent:v1.2.3\n":   1,
-		"kind: CustomResourceDefinition\n":                            5,
-		":dev":                                                        0,
+		":dev": 0,
 	} {
 		if got := strings.Count(install, text); got != want {
 			t.Errorf("%q is there %d times, want %d", text, got, want)
@@ -179,8 +198,12 @@ func TestPushedTagServesEachArchitecture(t *testing.T) {
 			must(t, err)
 			files := mutate.Extract(image)
 			want := map[string]string{program: "755 " + program + " for linux/" + arch}
-			if program == "tiphys-agent" {
+			if program != "tiphys-exec" {
 				want["tiphys-exec"] = "755 tiphys-exec for linux/" + arch
+			}
+			if program == "tiphys-controller" {
+				want["tiphys-agent"] = "755 tiphys-agent for linux/" + arch
+				want["usr/local/bin/workflow-controller"] = "777 /tiphys-controller"
 			}
 			if got := entries(t, files); !maps.Equal(got, want) {
 				t.Errorf("got %q, want %q", got, want)

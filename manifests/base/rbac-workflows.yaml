@@ -22,7 +22,7 @@ rules:
   # Pods that Argo's controller made report their outputs in these.
   - apiGroups: [argoproj.io]
     resources: [workflowtaskresults]
-    verbs: [get, list]
+    verbs: [list]
   # Argo's agent takes its work from these, and answers there.
   - apiGroups: [argoproj.io]
     resources: [workflowtasksets]

@@ -23,6 +23,12 @@ import (
 // user is numeric so that the kubelet can verify runAsNonRoot.
 const user = "65532:65532"
 
+// searchPath is what most runtimes give an image that has none.
+const searchPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// aliases are further names of programs, which a container's command finds on the PATH. Argo's Deployment starts that one.
+var aliases = map[string]string{"tiphys-controller": "usr/local/bin/workflow-controller"}
+
 var epoch = time.Unix(0, 0).UTC()
 
 // Write packs binaries that were built for linux/arch into a tarball. The first is the entrypoint.
@@ -60,7 +66,7 @@ func build(binaries []string, arch string) (v1.Image, error) {
 		Architecture: arch,
 		Created:      v1.Time{Time: epoch},
 		RootFS:       v1.RootFS{Type: "layers"},
-		Config:       v1.Config{Entrypoint: []string{"/" + filepath.Base(binaries[0])}, User: user},
+		Config:       v1.Config{Entrypoint: []string{"/" + filepath.Base(binaries[0])}, User: user, Env: []string{searchPath}},
 	})
 	if err != nil {
 		return nil, err
@@ -75,6 +81,9 @@ func layerOf(file string, content []byte) (v1.Layer, error) {
 		return nil, err
 	}
 	_, err := w.Write(content)
+	if alias := aliases[file]; alias != "" && err == nil {
+		err = w.WriteHeader(&tar.Header{Name: alias, Typeflag: tar.TypeSymlink, Linkname: "/" + file, Mode: 0o777, ModTime: epoch})
+	}
 	if err := errors.Join(err, w.Close()); err != nil {
 		return nil, err
 	}

@@ -4,37 +4,5 @@ kind: Kustomization
 namespace: tiphys
 resources:
   - ../../base
-  - budget.yaml
-patches:
-  - patch: |-
-      apiVersion: apps/v1
-      kind: Deployment
-      metadata:
-        name: tiphys-controller
-      spec:
-        replicas: 2
-        # A standby is ready once it has seen a leader, so an update never waits for the lease.
-        strategy:
-          type: RollingUpdate
-          rollingUpdate:
-            maxSurge: 1
-            maxUnavailable: 0
-        template:
-          spec:
-            # Preferred, so that a cluster of one node or one zone still runs both.
-            topologySpreadConstraints:
-              - topologyKey: topology.kubernetes.io/zone
-                maxSkew: 1
-                whenUnsatisfiable: ScheduleAnyway
-                labelSelector:
-                  matchLabels:
-                    app.kubernetes.io/name: tiphys-controller
-            affinity:
-              podAntiAffinity:
-                preferredDuringSchedulingIgnoredDuringExecution:
-                  - weight: 100
-                    podAffinityTerm:
-                      topologyKey: kubernetes.io/hostname
-                      labelSelector:
-                        matchLabels:
-                          app.kubernetes.io/name: tiphys-controller
+components:
+  - ../../components/ha
