@@ -88,7 +88,8 @@ func (w *world) endWithLargeOutput() (value, log string) {
 
 const bigOutput = "\n    outputs: {parameters: [{name: big, valueFrom: {path: /big}}]}"
 
-func (w *world) reportInLog(pod corev1.Pod) (value, log string) {
+// largeReport returns a value, the termination message for it as JSON, and the courier's log.
+func (w *world) largeReport(pod corev1.Pod) (value, message, log string) {
 	w.Helper()
 	run := exectest.Wanted(exectest.Main(&pod.Spec).Command)
 	for len(value) < 8*run.Limit {
@@ -97,9 +98,15 @@ func (w *world) reportInLog(pod corev1.Pod) (value, log string) {
 	message, frames := execapi.Encode(&execapi.Report{Parameters: map[string]string{"big": value}}, "", run.Limit)
 	quoted, err := json.Marshal(message)
 	w.must(err)
-	w.patchPod(pod.Name, `{"status":{"phase":"Succeeded","containerStatuses":[{"name":"main","state":{"terminated":{"finishedAt":"2000-01-01T00:00:00Z","message":`+string(quoted)+`}}},
+	return value, string(quoted), strings.Join(frames, "")
+}
+
+func (w *world) reportInLog(pod corev1.Pod) (value, log string) {
+	w.Helper()
+	value, message, log := w.largeReport(pod)
+	w.patchPod(pod.Name, `{"status":{"phase":"Succeeded","containerStatuses":[{"name":"main","state":{"terminated":{"finishedAt":"2000-01-01T00:00:00Z","message":`+message+`}}},
 		{"name":"tiphys-report","state":{"terminated":{}}}]}}`, "status")
-	return value, strings.Join(frames, "")
+	return value, log
 }
 
 func TestResultInALogIsReadBeforeThePodIsReleased(t *testing.T) {

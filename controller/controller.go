@@ -31,6 +31,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/segments"
 	"github.com/tiphys-io/tiphys/controller/internal/settings"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/internal/config"
 	"github.com/tiphys-io/tiphys/internal/kube/apicall"
 	"github.com/tiphys-io/tiphys/internal/kube/argoinstall"
 	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
@@ -67,19 +68,21 @@ type Controller struct {
 	// loops and the workers start. All run only while the controller leads.
 	watchers, preparations, loops []func(ctx context.Context)
 	leading, synced               atomic.Bool
+	// configured is closed once the config map has been read.
+	configured chan struct{}
 }
 
 // New returns a controller that has not yet contacted the API server.
-func New(config *rest.Config, options Options) (*Controller, error) {
+func New(cluster *rest.Config, options Options) (*Controller, error) {
 	if err := options.check(); err != nil {
 		return nil, err
 	}
-	c := &Controller{options: options, settings: settings.New(options.flags(), options.Log)}
+	c := &Controller{options: options, settings: settings.New(options.flags(), options.Log), configured: make(chan struct{})}
 	c.metrics = metrics.New(options.Registerer, func() time.Duration { return c.settings.Get().MetricsTTL })
 	c.events = events.New(c.settings, c.metrics, options.Log)
 	nodeTable := func() *stored.NodeTable { return c.databases.NodeTable() }
 	var err error
-	if c.clients, err = newClients(apicall.CreatingOnce(config), &options, c.metrics.Requests, nodeTable); err != nil {
+	if c.clients, err = newClients(apicall.CreatingOnce(cluster), &options, c.metrics.Requests, nodeTable); err != nil {
 		return nil, fmt.Errorf("creating API clients: %w", err)
 	}
 	if err := c.addDatabases(); err != nil {
@@ -109,6 +112,16 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 // Run runs workflows until ctx ends. It returns an error if the config map is
 // unusable at the start, when it loses its lease, or when Argo's controller comes back. It may be called once.
 func (c *Controller) Run(ctx context.Context) error {
+	if c.options.Pod != nil {
+		var stop context.CancelFunc
+		ctx, stop = c.afterDrain(ctx)
+		defer stop()
+	}
+	return c.whileConfigured(ctx, c.guardAndLead)
+}
+
+// whileConfigured calls work once the config map has been read, and follows that until work returns.
+func (c *Controller) whileConfigured(ctx context.Context, work func(context.Context) error) error {
 	defer c.databases.Close()
 	ctx, stop := context.WithCancel(ctx)
 	var running sync.WaitGroup
@@ -123,23 +136,47 @@ func (c *Controller) Run(ctx context.Context) error {
 	if err := c.settings.Load(c.informers.cachedConfigMap()); err != nil {
 		return err
 	}
+	close(c.configured)
 	c.databases.Configure()
 	running.Go(func() { c.settings.Follow(ctx, c.informers.cachedConfigMap, c.events.WarnOfConfig) })
+	return work(ctx)
+}
+
+func (c *Controller) guardAndLead(ctx context.Context) error {
+	if c.options.Pod != nil {
+		c.fitToRole(ctx)
+	}
 	current := c.settings.Get()
 	self := argoguard.Self{
 		Namespace: c.options.Namespace, ConfigMap: c.options.ConfigMap, Configured: len(c.informers.cachedConfigMap().Data) > 0,
 		Scope: argoinstall.Scope{InstanceID: current.InstanceID, Namespace: c.settings.ManagedNamespace()},
-		Lease: current.LeaseName(), Elects: c.options.LeaderElection,
+		Lease: current.LeaseName(), Elects: c.options.LeaderElection, Pod: c.options.Pod,
 	}
 	return c.clients.argo.Run(ctx, self, c.leadOrStandBy, c.clients.fence.Close)
 }
 
 func (c *Controller) leadOrStandBy(ctx context.Context) error {
-	if !c.options.LeaderElection {
+	term := func(ctx context.Context) {
 		c.lead(ctx)
+		if c.options.Pod != nil {
+			c.leave(ctx)
+		}
+	}
+	if !c.options.LeaderElection {
+		term(ctx)
 		return nil
 	}
-	return c.elector.Run(ctx, c.options.Namespace, c.settings.Get().LeaseName(), c.lead)
+	return c.elector.Run(ctx, c.options.Namespace, c.settings.Get().LeaseName(), term)
+}
+
+// Config waits for the first reading of the config map. It returns nil if ctx ends first.
+func (c *Controller) Config(ctx context.Context) *config.Config {
+	select {
+	case <-c.configured:
+		return c.settings.Get()
+	case <-ctx.Done():
+		return nil
+	}
 }
 
 // History returns the archived workflows, for the store to serve.

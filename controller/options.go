@@ -49,6 +49,8 @@ type Options struct {
 	WaivedConfigKeys []string
 	// ServiceAccount is the controller's own, in Namespace. No workflow's pod may have it.
 	ServiceAccount string
+	// Pod is set if the controller runs in Argo's own Deployment, in place of Argo's image. It is the pod that it runs in.
+	Pod *corev1.Pod
 	// SharedLockNamespaces are those whose locks the workflows of any other may take. "*" stands for all.
 	SharedLockNamespaces []string
 	// TransientErrors, if set, matches more retryable errors: those of creating a pod, and the messages of failed attempts.
@@ -61,6 +63,8 @@ type Options struct {
 
 	// AlwaysOffload puts the nodes of every workflow in the database, if the config map offloads there at all.
 	AlwaysOffload bool
+	// NoArtifactGC keeps artifacts whatever their workflows ask.
+	NoArtifactGC bool
 	// History is the built-in history, which is off until it is given a file.
 	History History
 
@@ -132,6 +136,7 @@ func (o *Options) flags() settings.Flags {
 		Engine: platform.Settings{
 			ExecutorImage: o.ExecutorImage, AgentImage: o.AgentImage, PullPolicy: o.ExecutorPullPolicy,
 			TransientErrors: o.TransientErrors, OwnAccount: types.NamespacedName{Namespace: o.Namespace, Name: o.ServiceAccount},
+			NoArtifactGC: o.NoArtifactGC,
 		},
 	}
 	if o.History.File != "" {

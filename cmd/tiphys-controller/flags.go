@@ -25,7 +25,10 @@ type flags struct {
 	rules     *clientcmd.ClientConfigLoadingRules
 	overrides clientcmd.ConfigOverrides
 
-	namespaced, pprof             bool
+	// argo is set under the name workflow-controller.
+	argo *argoFlags
+
+	namespaced, pprof, handBack   bool
 	history, serveArchive         bool
 	healthAddress, metricsAddress string
 	logLevel, logFormat           string
@@ -45,6 +48,9 @@ func addFlags(set *pflag.FlagSet) *flags {
 	set.StringSliceVar(&o.WaivedConfigKeys, "waive-config-keys", nil, "keys of the config map to run without, such as persistence")
 	set.DurationVar(&o.LeaseDuration, "lease-duration", o.LeaseDuration,
 		"how long a standby waits for a leader that has fallen silent, in whole seconds")
+
+	set.BoolVar(&f.handBack, "hand-back", false,
+		"run no workflow: help Argo's controller with the pods that Tiphys made, and exit once they have ended")
 
 	set.StringVar(&o.ServiceAccount, "service-account", "", "the controller's own service account, which no workflow's pod may use")
 	set.StringSliceVar(&o.SharedLockNamespaces, "shared-lock-namespaces", nil,
@@ -85,7 +91,7 @@ func addFlags(set *pflag.FlagSet) *flags {
 // readEnvironment gives each flag that was not passed the value of ARGO_<FLAG>, if that is set.
 func readEnvironment(set *pflag.FlagSet) (err error) {
 	set.VisitAll(func(flag *pflag.Flag) {
-		if flag.Annotations[cobra.FlagSetByCobraAnnotation] != nil {
+		if flag.Annotations[cobra.FlagSetByCobraAnnotation] != nil || flag.Annotations[noVariable] != nil {
 			return // ARGO_VERSION is a common variable, and has nothing to do with --version
 		}
 		variable := "ARGO_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
@@ -112,6 +118,11 @@ func (f *flags) resolve() (*rest.Config, controller.Options, error) {
 	if options.Namespace, _, err = loader.Namespace(); err != nil {
 		return nil, options, fmt.Errorf("finding the controller's namespace: %w", err)
 	}
+	if f.argo != nil {
+		if err := f.argo.apply(&options); err != nil {
+			return nil, options, err
+		}
+	}
 	if f.namespaced {
 		options.ManagedNamespace = cmp.Or(options.ManagedNamespace, options.Namespace)
 	} else if options.ManagedNamespace != "" {
@@ -125,6 +136,7 @@ func (f *flags) resolve() (*rest.Config, controller.Options, error) {
 	if options.AlwaysOffload, err = boolVariable("ALWAYS_OFFLOAD_NODE_STATUS"); err != nil {
 		return nil, options, err
 	}
+	options.NoArtifactGC = os.Getenv("ARGO_ARTIFACT_GC_ENABLED") == "false"
 	if f.history && f.store.Dir != "" {
 		options.History.File = store.HistoryFile(f.store.Dir)
 	}

@@ -34,7 +34,7 @@ contexts:
 }
 
 // parse resolves a command line, whose leading NAME=value words are the environment.
-func parse(t *testing.T, line string) (*rest.Config, controller.Options, error) {
+func parse(t *testing.T, line string, prepare ...func(*flags, *pflag.FlagSet)) (*rest.Config, controller.Options, error) {
 	t.Setenv("KUBECONFIG", writeKubeconfig(t, "https://127.0.0.1:1"))
 	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	t.Setenv("LEADER_ELECTION_DISABLE", "")
@@ -45,6 +45,9 @@ func parse(t *testing.T, line string) (*rest.Config, controller.Options, error) 
 	}
 	set := pflag.NewFlagSet("test", pflag.ContinueOnError)
 	flags := addFlags(set)
+	for _, change := range prepare {
+		change(flags, set)
+	}
 	if err := errors.Join(set.Parse(words), readEnvironment(set)); err != nil {
 		return nil, controller.Options{}, err
 	}
@@ -101,7 +104,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 
 func TestVersionIsAFlagAndNoVariable(t *testing.T) {
 	t.Setenv("ARGO_VERSION", "v4.1.2")
-	command := newCommand()
+	command := newCommand("tiphys-controller")
 	var out strings.Builder
 	command.SetOut(&out)
 	command.SetArgs([]string{"--version"})
@@ -109,7 +112,7 @@ func TestVersionIsAFlagAndNoVariable(t *testing.T) {
 	if want := "tiphys-controller version " + version.String() + "\n"; out.String() != want {
 		t.Errorf("got %q, want %q", &out, want)
 	}
-	command = newCommand()
+	command = newCommand("tiphys-controller")
 	command.InitDefaultVersionFlag()
 	must(t, readEnvironment(command.Flags()))
 }

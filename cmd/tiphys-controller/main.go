@@ -9,20 +9,20 @@ import (
 	"net/http/pprof"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"runtime"
 	"syscall"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
 	_ "golang.org/x/crypto/x509roots/fallback" // the image has no CA bundle, and registries need one
 	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/rest"
 
 	"github.com/tiphys-io/tiphys/controller"
 	"github.com/tiphys-io/tiphys/internal/base/logging"
 	"github.com/tiphys-io/tiphys/internal/base/version"
+	"github.com/tiphys-io/tiphys/internal/kube/argoinstall"
 	"github.com/tiphys-io/tiphys/internal/kube/injection"
 	"github.com/tiphys-io/tiphys/internal/store"
 )
@@ -30,13 +30,13 @@ import (
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	if err := newCommand().ExecuteContext(ctx); err != nil {
+	if err := newCommand(filepath.Base(os.Args[0])).ExecuteContext(ctx); err != nil {
 		fmt.Fprintln(os.Stderr, "tiphys-controller:", err)
 		os.Exit(1)
 	}
 }
 
-func newCommand() *cobra.Command {
+func newCommand(name string) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "tiphys-controller",
 		Short: "Run argoproj.io/v1alpha1 workflows on a Kubernetes cluster",
@@ -48,6 +48,9 @@ func newCommand() *cobra.Command {
 	}
 	command.AddCommand(newClaimVolumeCommand())
 	flags := addFlags(command.Flags())
+	if name == argoinstall.Program {
+		flags.addArgoFlags(command.Flags())
+	}
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		if err := readEnvironment(command.Flags()); err != nil {
 			return err
@@ -70,7 +73,30 @@ func run(ctx context.Context, flags *flags) error {
 		runtime.MemProfileRate = 0
 	}
 	options.Log.WithField("version", version.String()).Info("Starting")
-	storeOptions, err := flags.resolveStore(config, options.Namespace)
+	if flags.argo != nil {
+		pod, err := readOwnPod(ctx, config, options.Namespace, options.Log)
+		if err != nil {
+			return err
+		}
+		flags.argo.adopt(pod, &options)
+	}
+	if flags.handBack {
+		return handBack(ctx, config, options)
+	}
+	return flags.runController(ctx, config, options)
+}
+
+func handBack(ctx context.Context, config *rest.Config, options controller.Options) error {
+	options.History.File = "" // it is the leader's
+	c, err := controller.New(config, options)
+	if err != nil {
+		return err
+	}
+	return c.HandBack(ctx)
+}
+
+func (f *flags) runController(ctx context.Context, config *rest.Config, options controller.Options) error {
+	storeOptions, err := f.resolveStore(config, options.Namespace)
 	if err != nil {
 		return err
 	}
@@ -88,8 +114,7 @@ func run(ctx context.Context, flags *flags) error {
 			options.Log.WithField("url", storeOptions.URL).Info("Serving the store")
 		}
 	}
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry := newRegistry()
 	options.Registerer = registry
 	options.Injection = injection.NewDetector()
 	c, err := controller.New(config, options)
@@ -101,9 +126,9 @@ func run(ctx context.Context, flags *flags) error {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
-		return serve(ctx, "--health-address", flags.healthAddress, healthHandler(c.Ready, flags.pprof))
+		return serve(ctx, "--health-address", &http.Server{Addr: f.healthAddress, Handler: healthHandler(c.Ready, f.pprof)})
 	})
-	group.Go(func() error { return serve(ctx, "--metrics-address", flags.metricsAddress, metricsHandler(registry)) })
+	group.Go(func() error { return f.serveMetrics(ctx, c.Config, registry) })
 	group.Go(func() error { return c.Run(ctx) })
 	group.Go(func() error {
 		select {
@@ -135,21 +160,19 @@ func healthHandler(ready func() bool, profiling bool) http.Handler {
 	return mux
 }
 
-func metricsHandler(registry *prometheus.Registry) http.Handler {
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-	return mux
-}
-
-// serve answers on an address, if there is one, until ctx ends.
-func serve(ctx context.Context, flag, address string, handler http.Handler) error {
-	if address == "" {
+// serve answers on the server's address, if it has one, until ctx ends. The setting is what gave that address.
+func serve(ctx context.Context, setting string, server *http.Server) error {
+	if server.Addr == "" {
 		return nil
 	}
-	server := &http.Server{Addr: address, Handler: handler, ReadHeaderTimeout: 10 * time.Second}
+	server.ReadHeaderTimeout = 10 * time.Second
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
-		return fmt.Errorf("%s: %w", flag, err)
+	listen := server.ListenAndServe
+	if server.TLSConfig != nil {
+		listen = func() error { return server.ListenAndServeTLS("", "") }
+	}
+	if err := listen(); !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("%s: %w", setting, err)
 	}
 	return nil
 }

@@ -37,8 +37,13 @@ func listen(t *testing.T) net.Listener {
 
 func awaitPage(t *testing.T, url string) string {
 	t.Helper()
+	return awaitPageBy(t, http.DefaultClient, url)
+}
+
+func awaitPageBy(t *testing.T, client *http.Client, url string) string {
+	t.Helper()
 	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
-		response, err := http.Get(url)
+		response, err := client.Get(url)
 		if err != nil {
 			continue
 		}
@@ -105,7 +110,7 @@ func TestHealthEndpoints(t *testing.T) {
 func TestBusyAddressNamesItsFlag(t *testing.T) {
 	busy := listen(t)
 	defer func() { must(t, busy.Close()) }()
-	if err := serve(t.Context(), "--metrics-address", busy.Addr().String(), nil); err == nil || !strings.Contains(err.Error(), "--metrics-address") {
+	if err := serve(t.Context(), "--metrics-address", &http.Server{Addr: busy.Addr().String()}); err == nil || !strings.Contains(err.Error(), "--metrics-address") {
 		t.Errorf("got %v", err)
 	}
 }

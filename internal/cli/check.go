@@ -92,6 +92,9 @@ func printPlan(cmd *cobra.Command, plan *preflight.Plan, errorCount int) error {
 		return err
 	}
 	heading := "# To replace Argo's controller, run this in the directory that holds manifests/"
+	if plan.Release != nil {
+		heading = "# To replace Argo's controller, set its image in the Helm release"
+	}
 	if errorCount > 0 {
 		heading += ", once the errors are mended"
 	}

@@ -54,6 +54,16 @@ type Config struct {
 	NodeEvents, WorkflowEvents Events
 	// MetricsTTL is how long a series of a custom metric outlives its last sample. Zero means for ever.
 	MetricsTTL time.Duration
+	// Metrics and Telemetry say where Argo's controller is scraped. They apply only in its Deployment.
+	Metrics, Telemetry Endpoint
+}
+
+// Endpoint is where metrics are served. A field that is not set has Argo's default.
+type Endpoint struct {
+	Enabled *bool  `json:"enabled"`
+	Path    string `json:"path"`
+	Port    uint16 `json:"port"`
+	Secure  *bool  `json:"secure"`
 }
 
 // LeaseName is Argo's, so that two controllers for the same workflows exclude each other in one namespace.

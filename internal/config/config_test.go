@@ -25,7 +25,7 @@ func TestBothLayoutsReadAlike(t *testing.T) {
 		NodeEvents: Events{Enabled: new(false)},
 	}
 	apart := map[string]string{
-		"instanceID": "7", "parallelism": "10", "resourceRateLimit": "{limit: 0.5, burst: 2}", "metricsConfig": "{metricsTTL: 2d, port: 9090}",
+		"instanceID": "7", "parallelism": "10", "resourceRateLimit": "{limit: 0.5, burst: 2}", "metricsConfig": "{metricsTTL: 2d}",
 		"images": `{"tool:1": {entrypoint: [/tool], cmd: [run]}}`, "nodeEvents": "{enabled: false}", "sso": "{issuer: x}", "links": "[{name: a}]",
 	}
 	var whole strings.Builder
@@ -67,6 +67,8 @@ func TestFaultsNameTheirKeyAndCause(t *testing.T) {
 		{"executor", "imagePullPolicy: Sometimes", "Sometimes"},
 		{"executor", "resources: 5", "resources"},
 		{"metricsConfig", "metricsTTL: soon", "soon"},
+		{"metricsConfig", "port: 70000", "port"},
+		{"telemetryConfig", "path: telemetry", "slash"},
 	} {
 		_, _, err := Parse(map[string]string{test.key: test.value})
 		if err == nil || !strings.Contains(err.Error(), `key "`+test.key+`"`) || !strings.Contains(err.Error(), test.cause) {
@@ -85,7 +87,7 @@ func TestWhatHasNoEffectIsNamed(t *testing.T) {
 		{"workflowDefaults", "spec: {paralelism: 1}", "workflowDefaults.spec.paralelism"},
 		{"mainContainer", "resourcs: {}", "resourcs"},
 		{"nodeEvents", "sendAsPod: true", "nodeEvents.sendAsPod"},
-		{"metricsConfig", "port: 8080", "--metrics-address"},
+		{"metricsConfig", "modifiers: {a: {}}", "relabel"},
 	} {
 		_, findings := parse(t, map[string]string{test.key: test.value})
 		if len(findings) != 1 || !strings.Contains(findings[0].String(), test.says) {

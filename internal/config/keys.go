@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/yaml"
 
 	"github.com/tiphys-io/tiphys/workflow"
@@ -40,6 +41,7 @@ var keys = map[string]func(*reading) error{
 	"nodeEvents":               readNodeEvents,
 	"workflowEvents":           func(r *reading) error { return tolerantly(r, &r.config.WorkflowEvents) },
 	"metricsConfig":            readMetrics,
+	"telemetryConfig":          func(r *reading) error { return readEndpoint(r, &r.config.Telemetry) },
 
 	"persistence":     readPersistence,
 	"synchronization": readSynchronization,
@@ -49,7 +51,6 @@ var keys = map[string]func(*reading) error{
 	"initlessPod":        unsupported("Tiphys lays its pods out in its own way"),
 	"kubeConfig":         unsupported("steps report their results without the API server"),
 	"podSpecLogStrategy": unsupported("pod specs are not logged, as they may hold secrets"),
-	"telemetryConfig":    unsupported("all metrics are served at --metrics-address"),
 
 	"columns": forTheServer, "links": forTheServer, "navColor": forTheServer, "sso": forTheServer,
 }
@@ -209,20 +210,37 @@ func readNodeEvents(r *reading) error {
 func readMetrics(r *reading) error {
 	var given struct {
 		TTL       Duration                   `json:"metricsTTL"`
-		Enabled   *bool                      `json:"enabled"`
-		Path      string                     `json:"path"`
-		Port      int                        `json:"port"`
-		Secure    bool                       `json:"secure"`
 		Modifiers map[string]json.RawMessage `json:"modifiers"`
 	}
-	err := yaml.Unmarshal(r.value, &given)
-	if given.Enabled != nil && !*given.Enabled || given.Path != "" && given.Path != "/metrics" ||
-		given.Port != 0 && given.Port != 9090 || given.Secure {
-		r.note("", "enabled, path, port and secure have no effect: /metrics is served over plain HTTP at --metrics-address")
+	if err := yaml.Unmarshal(r.value, &given); err != nil {
+		return cause(err)
 	}
 	if len(given.Modifiers) > 0 {
 		r.note("modifiers", "drop or relabel metrics where they are scraped")
 	}
 	r.config.MetricsTTL = time.Duration(given.TTL)
-	return cause(err)
+	return readEndpoint(r, &r.config.Metrics)
+}
+
+func readEndpoint(r *reading, into *Endpoint) error {
+	if err := yaml.Unmarshal(r.value, into); err != nil {
+		return cause(err)
+	}
+	if into.Path != "" && into.Path[0] != '/' {
+		return fmt.Errorf("path is %q, and must begin with a slash", into.Path)
+	}
+	return nil
+}
+
+// EndpointFindings are for a controller with a Deployment of its own, where --metrics-address says where it is scraped.
+func (c *Config) EndpointFindings() (findings []Finding) {
+	const reason = "enabled, path, port and secure have no effect: /metrics is served over plain HTTP at --metrics-address"
+	if m := c.Metrics; !ptr.Deref(m.Enabled, true) || m.Path != "" && m.Path != "/metrics" ||
+		m.Port != 0 && m.Port != 9090 || ptr.Deref(m.Secure, false) {
+		findings = append(findings, Finding{Key: "metricsConfig", Reason: reason})
+	}
+	if t := c.Telemetry; t != (Endpoint{}) && ptr.Deref(t.Enabled, true) {
+		findings = append(findings, Finding{Key: "telemetryConfig", Reason: reason})
+	}
+	return findings
 }

@@ -5,6 +5,7 @@ package agentlinks
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
@@ -22,6 +23,7 @@ type Links struct {
 	lifetime context.Context
 	cancel   context.CancelFunc
 	running  sync.WaitGroup
+	draining atomic.Bool
 
 	mu         sync.Mutex
 	byWorkflow map[cache.ObjectName]*link
@@ -42,7 +44,9 @@ func (ls *Links) find(name cache.ObjectName) *link {
 // Facts returns what is known of a workflow's agent.
 func (ls *Links) Facts(name cache.ObjectName, owner types.UID) facts.Agent {
 	if l := ls.find(name); l != nil && l.owner == owner {
-		return l.facts()
+		agent := l.facts()
+		agent.Connected = agent.Connected && !ls.draining.Load() // a step stays Pending until it is
+		return agent
 	}
 	return facts.Agent{}
 }

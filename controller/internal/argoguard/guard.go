@@ -15,6 +15,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	appsv1client "k8s.io/client-go/kubernetes/typed/apps/v1"
 	authorizationv1client "k8s.io/client-go/kubernetes/typed/authorization/v1"
@@ -43,6 +44,9 @@ type Self struct {
 	// Lease is the name of its Lease, and Elects whether it uses that.
 	Lease  string
 	Elects bool
+	// Pod is set if it runs in Argo's own Deployment. It then stands where Argo stood among
+	// the cluster's other controllers, and looks only at the pods of its own namespace.
+	Pod *corev1.Pod
 }
 
 type Guard struct {
@@ -89,7 +93,7 @@ func (g *Guard) Run(ctx context.Context, self Self, work func(context.Context) e
 	if !g.watch(ctx, &running) {
 		return nil
 	}
-	if !self.Configured {
+	if !self.Configured && self.Pod == nil { // in Argo's Deployment, the flags name the map that Argo read
 		if err := g.refuseEmptyConfig(ctx); err != nil {
 			return err
 		}

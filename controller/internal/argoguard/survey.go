@@ -74,7 +74,8 @@ func (g *Guard) candidates(ctx context.Context) (found []candidate, err error) {
 	addPod := func(pod *corev1.Pod) {
 		_, isStep := pod.Labels[workflow.LabelWorkflow]
 		ended := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-		if !isStep && !ended && argoinstall.Container(&pod.Spec) != nil {
+		isArgo := argoinstall.Container(&pod.Spec) != nil && (g.self.Pod == nil || argoinstall.IsArgoBeside(g.self.Pod, pod))
+		if !isStep && !ended && isArgo {
 			found = append(found, candidate{kind: "pod", namespace: pod.Namespace, name: pod.Name, spec: &pod.Spec, live: true})
 		}
 	}

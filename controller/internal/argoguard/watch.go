@@ -27,13 +27,19 @@ func (s source) listWatch(namespace string) *cache.ListWatch {
 	return informer.Labelled(s.client, s.resource, namespace, s.selector)
 }
 
+func (g *Guard) sources() []source {
+	pods := source{client: g.core.RESTClient(), resource: "pods", selector: argoinstall.PodSelector, example: &corev1.Pod{}}
+	if g.self.Pod != nil {
+		pods.selector = argoinstall.PeerSelector(g.self.Pod)
+		return []source{pods}
+	}
+	return []source{{client: g.apps.RESTClient(), resource: "deployments", example: &appsv1.Deployment{}}, pods}
+}
+
 // watch fills the stores, and returns false if ctx ends first.
 func (g *Guard) watch(ctx context.Context, running *sync.WaitGroup) bool {
 	var synced []cache.DoneChecker
-	for _, source := range []source{
-		{client: g.apps.RESTClient(), resource: "deployments", example: &appsv1.Deployment{}},
-		{client: g.core.RESTClient(), resource: "pods", selector: argoinstall.PodSelector, example: &corev1.Pod{}},
-	} {
+	for _, source := range g.sources() {
 		find := func(ctx context.Context) ([]string, error) { return g.readableNamespaces(ctx, source) }
 		namespaces, answered := untilAnswered(ctx, g, find)
 		if !answered {
@@ -58,6 +64,9 @@ func (g *Guard) watch(ctx context.Context, running *sync.WaitGroup) bool {
 
 // readableNamespaces returns the whole cluster if our rights reach that far, and otherwise those of our namespaces that they do.
 func (g *Guard) readableNamespaces(ctx context.Context, source source) ([]string, error) {
+	if g.self.Pod != nil {
+		return []string{g.self.Pod.Namespace}, nil
+	}
 	var readable []string
 	for _, namespace := range slices.Compact([]string{metav1.NamespaceAll, g.self.Namespace, g.self.Scope.Namespace}) {
 		_, err := source.listWatch(namespace).ListWithContext(ctx, metav1.ListOptions{Limit: 1})

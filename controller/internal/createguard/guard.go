@@ -39,6 +39,8 @@ type Pod struct {
 type Guard struct {
 	// Window may be changed only before the first call.
 	Window time.Duration
+	// Unrecorded says that earlier leaders may have lacked the right to write the record. It is read by Load.
+	Unrecorded bool
 
 	configMaps corev1client.ConfigMapInterface
 	// kept maps a Pod to the time until which a create of it may land.
@@ -139,11 +141,13 @@ func (g *Guard) Load(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
 	configMap, err := g.configMaps.Get(ctx, ConfigMap, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || apicall.Denied(err) { // no leader has written it, or could have
-		return nil
-	}
 	inherited := record{everyWorkflow: latest}
-	if err == nil {
+	switch {
+	case g.Unrecorded:
+		err = nil
+	case apierrors.IsNotFound(err) || apicall.Denied(err): // no leader has written it, or could have
+		return nil
+	case err == nil:
 		inherited = parse(configMap)
 	}
 	for key, until := range inherited {

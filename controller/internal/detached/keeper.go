@@ -184,8 +184,8 @@ func (k *Keeper) watch(resource schema.GroupVersionResource, selector string, ki
 		},
 		Example: &metav1.PartialObjectMetadata{}, Transform: informer.Trimming(trim),
 		Indexers: cache.Indexers{byOwner: indexByOwner, byOriginal: indexByOriginal},
-		// The rights to ConfigMaps and Secrets are optional. Asking again now and then notices when they are granted.
-		Expected: func(err error) bool { return kind != "" && apierrors.IsForbidden(err) },
+		// Only the right to pods is in every role. Asking again now and then notices when the others are granted.
+		Expected: func(err error) bool { return resource != pods && apierrors.IsForbidden(err) },
 	})
 	informer.OnChange(k.informers[resource], func(_, after *metav1.PartialObjectMetadata) {
 		if after != nil {

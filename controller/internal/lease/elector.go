@@ -5,11 +5,13 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
@@ -17,6 +19,7 @@ import (
 	coordinationv1client "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/utils/ptr"
 )
 
 // Timing must leave a leader that cannot renew the time to stop before its lease runs out.
@@ -36,7 +39,11 @@ type Elector struct {
 	Log    logrus.FieldLogger
 
 	sawLeader atomic.Bool
+	identity  string
 }
+
+// Identity is the name under which this candidate holds the lease. It is for the function that Run calls.
+func (e *Elector) Identity() string { return e.identity }
 
 // SawLeader reports whether another candidate has been seen to lead.
 func (e *Elector) SawLeader() bool { return e.sawLeader.Load() }
@@ -50,10 +57,11 @@ func (e *Elector) Run(ctx context.Context, namespace, leaseName string, lead fun
 	if err != nil {
 		return fmt.Errorf("naming this candidate: %w", err)
 	}
+	e.identity = host + separator + string(uuid.NewUUID())
 	lock := &resourcelock.LeaseLock{
 		LeaseMeta:  metav1.ObjectMeta{Namespace: namespace, Name: leaseName},
 		Client:     e.Client,
-		LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())},
+		LockConfig: resourcelock.ResourceLockConfig{Identity: e.identity},
 	}
 	elected := make(chan context.Context, 1)
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
@@ -112,4 +120,17 @@ func release(ctx context.Context, lock resourcelock.Interface) error {
 	record.HolderIdentity = ""
 	record.LeaseDurationSeconds = 1
 	return lock.Update(ctx, *record)
+}
+
+// separator is in the identity of each of our candidates. Argo's have the name of their pod, which cannot contain it.
+const separator = "_"
+
+// Holder returns the identity of the candidate of ours that holds a lease, or "" if none does.
+func Holder(lease *coordinationv1.Lease) string {
+	holder := ptr.Deref(lease.Spec.HolderIdentity, "")
+	duration := time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second
+	if !strings.Contains(holder, separator) || lease.Spec.RenewTime == nil || time.Since(lease.Spec.RenewTime.Time) > duration {
+		return ""
+	}
+	return holder
 }

@@ -101,6 +101,16 @@ func discardClaim(
 	// The UID is immutable, which makes naming it a precondition.
 	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"$deleteFromPrimitiveList/finalizers":[%q]}}`, claim.UID, claimProtection)
 	_, err = claims.Patch(ctx, name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
+	if !apierrors.IsForbidden(err) {
+		return err
+	}
+	// Argo's roles allow an update, and no patch.
+	deleted, err := claims.Get(ctx, name, metav1.GetOptions{})
+	if err != nil || deleted.UID != claim.UID {
+		return err
+	}
+	deleted.Finalizers = slices.DeleteFunc(deleted.Finalizers, func(f string) bool { return f == claimProtection })
+	_, err = claims.Update(ctx, deleted, metav1.UpdateOptions{})
 	return err
 }
 

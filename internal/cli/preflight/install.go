@@ -22,34 +22,24 @@ const defaultNamespace = "argo"
 var (
 	carriedFlags = []string{
 		"configmap", "managed-namespace", "executor-image-pull-policy", "loglevel", "log-format",
-		"workflow-workers", "pod-cleanup-workers", "qps", "burst",
+		"workflow-workers", "pod-cleanup-workers", "qps", "burst", "executor-plugins", "workflow-level-executor-plugins",
 	}
 	ignoredFlags = map[string]string{
-		"executor-image":                  "Tiphys has executor images of its own",
-		"executor-plugins":                "there are no executor plugins",
-		"workflow-level-executor-plugins": "there are no executor plugins",
-		"gloglevel":                       "--loglevel covers all logging",
-		"workflow-archive-workers":        "--pod-cleanup-workers sets the workers of every background queue",
+		"executor-image":           "Tiphys has executor images of its own",
+		"gloglevel":                "--loglevel covers all logging",
+		"workflow-archive-workers": "--pod-cleanup-workers sets the workers of every background queue",
 	}
 )
 
-// carriedVariables mean the same to Tiphys. ignoredVariables says what differs without some of the others.
+// carriedVariables mean the same to Tiphys. ignoredVariables count only in Argo's own Deployment.
 var (
 	carriedVariables = []string{
-		"TRANSIENT_ERROR_PATTERN", "TZ", "ARGO_PPROF", "ALWAYS_OFFLOAD_NODE_STATUS",
+		"TRANSIENT_ERROR_PATTERN", "TZ", "ARGO_PPROF", "ALWAYS_OFFLOAD_NODE_STATUS", "ARGO_ARTIFACT_GC_ENABLED",
 		"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy",
 	}
 	ignoredVariables = map[string]string{
-		argoinstall.ElectionVariable: "Tiphys elects a leader, and does nothing until this Deployment's pods have gone",
-
-		"LEADER_ELECTION_LEASE_DURATION":       "its flag is --lease-duration",
-		"POD_NAMES":                            "the pods of new workflows have their template in their names",
-		"ARGO_POD_STATUS_CAPTURE_FINALIZER":    "every pod has the finalizer",
-		"ARGO_REMOVE_PVC_PROTECTION_FINALIZER": "it always removes that finalizer from a workflow's own claims",
-		"WORKFLOW_USER_OVERRIDE_ALLOWLIST":     "under workflowRestrictions a workflow may set only the usual fields",
-		"ARCHIVED_WORKFLOW_GC_PERIOD":          "it removes expired records at least once a minute",
-		"OFFLOAD_NODE_STATUS_TTL":              "it deletes a row of nodes once no version of the workflow can name it",
-		"CACHE_GC_PERIOD":                      "memoization caches are not collected",
+		argoinstall.ElectionVariable:     "Tiphys elects a leader, and does nothing until this Deployment's pods have gone",
+		"LEADER_ELECTION_LEASE_DURATION": "its flag is --lease-duration",
 	}
 )
 
@@ -115,13 +105,19 @@ func (s *checker) chooseDeployment(found []*argoDeployment) error {
 
 // checkInstall copies the flags and variables that Tiphys also has into the plan, and reports each of the others.
 func (s *checker) checkInstall() {
-	s.Plan = &Plan{Deployment: s.argo.deployment, Namespace: s.Namespace}
-	flagProblems, flagWarnings := s.checkFlags()
-	variableProblems, variableWarnings := s.checkVariables()
+	s.Plan = &Plan{Deployment: s.argo.deployment, Namespace: s.Namespace, Release: releaseOf(s.argo.deployment)}
+	var problems, warnings manifestfile.Problems
+	if s.Plan.Release != nil {
+		warnings = s.checkRelease()
+	} else {
+		flagProblems, flagWarnings := s.checkFlags()
+		problems, warnings = s.checkVariables()
+		problems, warnings = append(flagProblems, problems...), append(flagWarnings, warnings...)
+	}
 	if len(s.Waived) > 0 {
 		s.Plan.Args = append(s.Plan.Args, "--waive-config-keys="+strings.Join(s.Waived, ","))
 	}
-	s.record(s.argo.document, slices.Concat(flagProblems, variableProblems), slices.Concat(flagWarnings, variableWarnings))
+	s.record(s.argo.document, problems, warnings)
 }
 
 func (s *checker) checkFlags() (problems, warnings manifestfile.Problems) {
@@ -163,19 +159,19 @@ func (s *checker) checkVariables() (problems, warnings manifestfile.Problems) {
 				"the value of %s cannot be read; set it in Tiphys's Deployment yourself", name))
 		case carried:
 			s.Plan.Env = append(s.Plan.Env, corev1.EnvVar{Name: name, Value: literal(value.Text), ValueFrom: value.From})
-		case name == "ARGO_ARTIFACT_GC_ENABLED" && value.Text == "false":
-			problems = append(problems, a.document.Problem("",
-				"Tiphys ignores the variable %s, and would delete the artifacts that it keeps; "+
-					"remove artifactGC from the workflows, and then it", name))
 		default:
 			warnings = append(warnings, a.document.Problem("",
-				"Tiphys ignores the variable %s%s", name, because(ignoredVariables[name])))
+				"Tiphys ignores the variable %s%s", name, because(cmp.Or(ignoredVariables[name], argoinstall.IgnoredVariables[name]))))
 		}
 	}
-	for _, unread := range a.Unread {
-		warnings = append(warnings, a.document.Problem("", "not checked: the variables from %s", unread))
+	return problems, append(warnings, s.checkUnread()...)
+}
+
+func (s *checker) checkUnread() (warnings manifestfile.Problems) {
+	for _, unread := range s.argo.Unread {
+		warnings = append(warnings, s.argo.document.Problem("", "not checked: the variables from %s", unread))
 	}
-	return problems, warnings
+	return warnings
 }
 
 func because(reason string) string {

@@ -85,6 +85,7 @@ func TestClusterWithArgosChart(t *testing.T) {
   args: [--configmap, ci-workflow-controller-configmap, --executor-image, argoexec, --gloglevel, "0", --namespaced, --novel],
   env: [
     {name: ARGO_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}, {name: LEADER_ELECTION_DISABLE, value: "true"},
+    {name: ARGO_ARTIFACT_GC_ENABLED, value: "false"},
     {name: ARGO_QPS, value: "50"}, {name: DEFAULT_REQUEUE_TIME, value: 2s}, {name: TRANSIENT_ERROR_PATTERN, value: "it's $(gone)\nEOF\n|$"}]`))
 	summary, found, err := check(Options{Waived: []string{"persistence"}})
 	must(t, err)
@@ -96,7 +97,7 @@ func TestClusterWithArgosChart(t *testing.T) {
 	calls, applied := run(t, summary.Plan, "--context=it's $HOME")
 	expect(t, calls, "--context=it's $HOME|-n|"+namespace+"|scale|deployment|ci-workflow-controller|--replicas=0|")
 	expect(t, applied, "name: tiphys-controller\n  namespace: "+namespace+"\nspec:", "- --configmap=ci-workflow-controller-configmap\n",
-		"- --namespaced\n", "- --qps=50\n", "- --waive-config-keys=persistence\n", "name: TRANSIENT_ERROR_PATTERN", "it's $$(gone)")
+		"- --namespaced\n", "- --qps=50\n", "- --waive-config-keys=persistence\n", "name: TRANSIENT_ERROR_PATTERN", "name: ARGO_ARTIFACT_GC_ENABLED", "it's $$(gone)")
 
 	store("/apis/"+clustertest.DeploymentVersion, "deployments", deployment(clustertest.DeploymentVersion, "name: second", "args: []"))
 	if _, _, err = check(Options{}); err == nil || !strings.Contains(err.Error(), "--deployment") {
@@ -122,12 +123,34 @@ func TestFilesWithArgosDeployment(t *testing.T) {
 		t.Errorf("found %s", found)
 	}
 	for container, want := range map[string]string{
-		"env: [{name: ARGO_ARTIFACT_GC_ENABLED, value: 'false'}]":                     "error: Tiphys ignores the variable ARGO_ARTIFACT_GC_ENABLED",
 		"env: [{name: ARGO_CONFIGMAP, valueFrom: {secretKeyRef: {name: s, key: k}}}]": "error: the value of --configmap cannot be read",
 		"envFrom: [{secretRef: {name: s}}]":                                           "warning: not checked: the variables from the Secret s",
 	} {
 		_, found := check(container)
 		expect(t, found, want)
+	}
+}
+
+func TestReleaseOfArgosChartGetsOneHelmCommand(t *testing.T) {
+	documents, _ := manifestfile.Read(strings.NewReader(deployment("apps/v1", `name: ci-workflow-controller, namespace: flows,
+  labels: {helm.sh/chart: argo-workflows-1.0.18}, annotations: {meta.helm.sh/release-name: ci, meta.helm.sh/release-namespace: ops}`, `
+  args: [--configmap, ci, --executor-image, argoexec, --gloglevel, "0", --cron-workflow-workers, "8"],
+  env: [{name: LEADER_ELECTION_DISABLE, value: "true"}, {name: DEFAULT_REQUEUE_TIME, value: 2s}]`)+"---\n"+
+		configMap("ci", "metricsConfig: 'port: 8080'")), "-")
+	var found []string
+	summary, err := Files(documents, Options{}, func(f Finding) { found = append(found, f.String()) })
+	must(t, err)
+	if len(found) != 1 || !strings.Contains(found[0], "warning: Tiphys ignores the variable DEFAULT_REQUEUE_TIME") {
+		t.Errorf("found %q", found)
+	}
+	commands, err := summary.Plan.Commands("--context=it's $HOME")
+	must(t, err)
+	calls, err := exec.CommandContext(t.Context(), "sh", "-ec", `helm() { printf '%s|' "$@"; }`+"\n"+commands).Output()
+	must(t, err)
+	const want = "--kube-context=it's $HOME|-n|ops|upgrade|ci|argo/argo-workflows|--version|1.0.18|--reuse-values|--set-string|" +
+		"controller.image.registry=,controller.image.repository=tiphys-controller,controller.image.tag=dev|"
+	if string(calls) != want {
+		t.Errorf("ran %s", calls)
 	}
 }
 

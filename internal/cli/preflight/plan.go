@@ -21,6 +21,8 @@ const (
 // Plan is how Tiphys replaces one Deployment of Argo's controller.
 type Plan struct {
 	Deployment *appsv1.Deployment
+	// Release is set if the Deployment is that of Argo's chart. Tiphys then runs in it.
+	Release *Release
 	// Namespace is where Tiphys is installed.
 	Namespace string
 	// Args and Env are added to Tiphys's container.
@@ -30,6 +32,9 @@ type Plan struct {
 
 // Commands returns a shell script, to be run in the directory that holds manifests/. Each kubectl in it gets the flags.
 func (p *Plan) Commands(kubectlFlags ...string) (string, error) {
+	if p.Release != nil {
+		return p.helmCommand(kubectlFlags), nil
+	}
 	var script strings.Builder
 	kubectl := func(args ...string) {
 		script.WriteString("kubectl")

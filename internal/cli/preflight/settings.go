@@ -28,6 +28,9 @@ func (s *checker) checkConfig(d *manifestfile.Document) {
 		return
 	}
 	s.config = parsed
+	if s.Plan == nil || s.Plan.Release == nil {
+		findings = append(findings, parsed.EndpointFindings()...)
+	}
 	var problems, warnings manifestfile.Problems
 	repositoryFault := unsupportedRepository(parsed.ArtifactRepository)
 	for _, f := range findings {

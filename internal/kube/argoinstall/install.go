@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	program = "workflow-controller"
+	// Program is the command of Argo's controller, which Tiphys's image answers to as well.
+	Program = "workflow-controller"
 	// DefaultConfigMap is the name that Argo's manifests use. Its Helm chart puts the release's name in front.
 	DefaultConfigMap = "workflow-controller-configmap"
 	// PodSelector matches the controller's pods, as both of those label them.
@@ -65,7 +66,7 @@ func isController(container *corev1.Container) bool {
 	if strings.Contains(image, "tiphys") || slices.ContainsFunc(words, isOurs) {
 		return false
 	}
-	return strings.Contains(image, program) || len(words) > 0 && path.Base(words[0]) == program
+	return strings.Contains(image, Program) || len(words) > 0 && path.Base(words[0]) == Program
 }
 
 // IsConfigMapName reports whether a name is one that Argo's manifests or its chart give the controller's config map.

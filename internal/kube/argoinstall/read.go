@@ -60,7 +60,7 @@ func commandLine(container *corev1.Container) []string {
 		return words
 	}
 	script := strings.Fields(strings.NewReplacer(`"`, "", "'", "", "\\\n", " ").Replace(words[2]))
-	if start := slices.IndexFunc(script, func(word string) bool { return path.Base(word) == program }); start >= 0 {
+	if start := slices.IndexFunc(script, func(word string) bool { return path.Base(word) == Program }); start >= 0 {
 		return script[start:]
 	}
 	return words

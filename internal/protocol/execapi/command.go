@@ -257,10 +257,13 @@ type Courier struct {
 	From string
 	// Dismiss tells the running courier to exit, because the report is no longer needed.
 	Dismiss bool
+	// Print asks only for the report that the running courier has printed, for a controller that may not read logs.
+	Print bool
 }
 
 func (c *Courier) flags() *Flags {
 	f := NewFlags("carry")
+	f.bool("print", &c.Print)
 	f.String("peers", &c.Peers)
 	f.String("name", &c.Name)
 	f.String("from", &c.From)

@@ -51,7 +51,7 @@ func carry(request *execapi.Courier) error {
 		return fmt.Errorf("print the report of container %q: %w", request.From, err)
 	}
 	deadline := time.Now().Add(maxCourierWait)
-	for state == containersync.WholeReport && !requests.requested(dismissRequest) && time.Now().Before(deadline) {
+	for state == containersync.WholeReport && !request.Print && !requests.requested(dismissRequest) && time.Now().Before(deadline) {
 		time.Sleep(containersync.Interval)
 	}
 	return nil

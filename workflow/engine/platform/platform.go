@@ -37,6 +37,8 @@ type Settings struct {
 	TemplateReferencing string
 	// NoAgentPod gives each HTTP step a pod of its own, and leaves none for plugin steps.
 	NoAgentPod bool
+	// NoArtifactGC keeps the artifacts of each workflow that does not have artifact GC's finalizer yet.
+	NoArtifactGC bool
 	// Limited says that a workflow must be granted a lock request before it starts, even if it names no lock.
 	Limited bool
 	// FailedPodRestarts is how often a step's pod is replaced after its node has failed it before its start.

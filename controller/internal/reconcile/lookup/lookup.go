@@ -46,6 +46,7 @@ type Service struct {
 	Memos        *memo.Caches
 	Locks        *lockbroker.Broker
 	Keeper       *detached.Keeper
+	Reports      Reports
 	TaskSets     taskset.Client
 	// ConfigMapPlugins and WorkflowPlugins say which executor plugins may run.
 	ConfigMapPlugins, WorkflowPlugins bool

@@ -5,11 +5,11 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -49,14 +49,11 @@ func (f *Fetcher) fetchLog(ctx context.Context, need facts.LogNeed) (bool, error
 	ctx, cancel := context.WithTimeout(ctx, logTimeout)
 	defer cancel()
 	m := f.memory
-	reply := f.Core.Pods(f.Name.Namespace).GetLogs(need.Pod, &corev1.PodLogOptions{
-		Container: need.Container, TailLines: &need.Lines, LimitBytes: new(int64(maxLogBytes)),
-	}).Do(ctx)
-	data, _ := reply.Raw()
-	err := reply.Error()
+	data, err := f.Reports.Read(ctx, f.Name.Namespace, need)
 	// A kubelet that has just restarted says "not found" too, until it has heard of its pods again.
 	pod := f.Input.Pods[need.Pod]
-	lost := apierrors.IsBadRequest(err) || apierrors.IsNotFound(err) && (pod == nil || pod.DeletionTimestamp != nil)
+	lost := errors.Is(err, ErrNoLogs) || apierrors.IsBadRequest(err) ||
+		apierrors.IsNotFound(err) && (pod == nil || pod.DeletionTimestamp != nil)
 	incomplete := err == nil && need.Growing && int64(bytes.Count(data, []byte("\n"))) < need.Lines
 	if err != nil && !lost || incomplete {
 		lazymap.Set(&m.logFailures, need.Pod, cmp.Or(m.logFailures[need.Pod], f.Input.Now))
@@ -113,25 +110,26 @@ func (f *Fetcher) readTaskResults(ctx context.Context, nodeIDs []string) (result
 		return f.Core.RESTClient().Get().AbsPath("/apis", workflow.GroupVersion.String()).
 			Namespace(f.Name.Namespace).Resource(TaskResultResource).SetHeader("Accept", runtime.ContentTypeJSON)
 	}
-	if len(nodeIDs) > ListTaskResultsAbove {
-		err := apicall.EachItem(ctx, request, f.ownObjects(), func(item json.RawMessage) error {
+	list := func(options metav1.ListOptions) error {
+		err := apicall.EachItem(ctx, request, options, func(item json.RawMessage) error {
 			results = append(results, item)
 			return nil
 		})
 		if apierrors.IsNotFound(err) {
-			return nil, nil
+			return nil
 		}
+		return err
+	}
+	if len(nodeIDs) > ListTaskResultsAbove {
+		err := list(f.ownObjects())
 		return results, err
 	}
 	for _, id := range nodeIDs {
 		if len(validation.IsDNS1123Subdomain(id)) > 0 {
 			continue
 		}
-		reply := request().Name(id).Do(ctx)
-		if err := reply.Error(); err == nil {
-			body, _ := reply.Raw() // its error is the same
-			results = append(results, body)
-		} else if !apierrors.IsNotFound(err) {
+		// Argo's roles allow no get.
+		if err := list(metav1.ListOptions{FieldSelector: "metadata.name=" + id}); err != nil {
 			return nil, err
 		}
 	}

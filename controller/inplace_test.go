@@ -1,0 +1,225 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/tiphys-io/tiphys/controller/internal/createguard"
+	"github.com/tiphys-io/tiphys/internal/testing/clustertest"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+const (
+	argosImage = "example.com/argoproj/workflow-controller:v4.1.2"
+	// mirroredImage is Tiphys's, under a name that does not say so.
+	mirroredImage = "example.com/argoproj/workflow-controller:next"
+)
+
+// chartWorld gives its controllers the role of Argo's chart, and its config map.
+func chartWorld(t *testing.T) *world {
+	w := newWorld(t)
+	w.credentials = clustertest.ArgoChartAccount(t, w.plane.Config(), w.namespace, "argo")
+	w.storeChartsConfig("nodeEvents: {enabled: true}")
+	return w
+}
+
+// addControllerPod adds a pod of the chart's Deployment.
+func (w *world) addControllerPod(name, image string) *corev1.Pod {
+	w.Helper()
+	w.must(w.send(http.MethodPost, w.in("/api/v1", "pods"), fmt.Sprintf(`{apiVersion: v1, kind: Pod,
+  metadata: {name: %s, labels: {app: renamed, pod-template-hash: h}}, spec: {serviceAccountName: argo, containers: [
+    {name: controller, image: %q, command: [workflow-controller], args: [--configmap, %s], env: [%s]}]}}`,
+		name, image, chartsConfig, noElection)))
+	pod, err := w.pods.Get(w.Context(), name, metav1.GetOptions{})
+	w.must(err)
+	return pod
+}
+
+func inPod(pod *corev1.Pod) func(*Options) {
+	return func(o *Options) { o.Pod, o.ConfigMap = pod, chartsConfig }
+}
+
+func TestInArgosDeploymentOnlyArgosPodsAreWaitedFor(t *testing.T) {
+	w := chartWorld(t)
+	w.addControllerPod("old", argosImage)
+	w.addControllerPod("peer", mirroredImage)
+	w.submit("wf", threeSteps)
+	c := w.start(inPod(w.addControllerPod("new", mirroredImage)))
+	c.awaitLog("argo:pod " + w.namespace + "/old]")
+	c.expectNoWrites()
+
+	w.deletePod("old")
+	w.drive("wf")
+	if !w.exists(w.in("/apis/coordination.k8s.io/v1", "leases/workflow-controller")) {
+		t.Error("with the election turned off it has taken no lease, so two replicas of Argo's could act beside it")
+	}
+}
+
+func TestChartsRoleSufficesForLargeOutputsAndClaims(t *testing.T) {
+	w := chartWorld(t)
+	c := w.start(inPod(w.addControllerPod("new", mirroredImage)))
+	c.awaitLog("right:get pods/log")
+	if !c.createGuard.Unrecorded {
+		t.Errorf("it counts on ConfigMap %s, which no leader may write", createguard.ConfigMap)
+	}
+	w.submit("wf", oneStep+bigOutput+withClaim)
+	pod := w.awaitPods("wf", 1)[0]
+	claim := w.in("/api/v1", "persistentvolumeclaims/wf-data")
+	w.must(w.send(http.MethodPatch, claim, "metadata: {finalizers: [kubernetes.io/pvc-protection]}"))
+	value, _ := w.endWithCourier(pod)
+	if got := *w.ends("wf", workflow.Succeeded).Status.Nodes["wf"].Outputs.Parameters[0].Value; string(got) != value {
+		t.Errorf("got %d bytes that are not the %d reported", len(got), len(value))
+	}
+	w.await("the claim to go", func() bool { return !w.exists(claim) })
+}
+
+// endWithCourier ends a step with a large output, whose courier runs on and answers commands.
+func (w *world) endWithCourier(pod corev1.Pod) (value string, dismissed *atomic.Bool) {
+	w.Helper()
+	value, message, log := w.largeReport(pod)
+	dismissed = &atomic.Bool{}
+	w.onExec(func(_ context.Context, argv []string) (string, int) {
+		if slices.Contains(argv, "--print") {
+			return log, 0
+		}
+		dismissed.Store(true)
+		return "", 0
+	})
+	w.patchPod(pod.Name, `{"spec":{"nodeName":"node-1"}}`)
+	w.patchPod(pod.Name, `{"status":{"phase":"Running","containerStatuses":[{"name":"main","state":{"terminated":{"message":`+message+`}}},
+		{"name":"tiphys-report","state":{"running":{}}}]}}`, "status")
+	return value, dismissed
+}
+
+// leaveAndHandBack stops a controller, and runs the pod that it leaves. It returns whether that pod has gone.
+func (c *instance) leaveAndHandBack() (gone func() bool) {
+	w := c.world
+	w.Helper()
+	c.stop()
+	w.deletePod(c.options.Pod.Name)
+	left, err := w.pods.List(w.Context(), metav1.ListOptions{LabelSelector: "app=tiphys-hand-back,!pod-template-hash"})
+	w.must(err)
+	if len(left.Items) != 1 {
+		w.Fatalf("it left %d pods", len(left.Items))
+	}
+	pod := &left.Items[0]
+	successor := w.prepare(inPod(pod))
+	ended := make(chan error, 1)
+	go func() { ended <- successor.HandBack(w.Context()) }()
+	w.Cleanup(func() { w.must(<-ended) })
+	return func() bool { return !w.exists(w.in("/api/v1", "pods/"+pod.Name)) }
+}
+
+func TestAfterARollbackArgoGetsTheOutputsOfRunningSteps(t *testing.T) {
+	w := chartWorld(t)
+	c := w.start(inPod(w.addControllerPod("new", mirroredImage)))
+	for _, name := range []string{"wf", "lost", "silent"} {
+		w.submit(name, oneStep+bigOutput)
+		w.awaitPods(name, 1)
+	}
+	w.submit("plain", oneStep)
+	w.awaitPods("plain", 1)
+	w.patch("plain", `{"metadata":{"finalizers":["`+workflow.ArchiveFinalizer+`"]}}`)
+	gone := c.leaveAndHandBack()
+	node := func(name string) *workflow.Node { return w.get(name).Status.Nodes[name] }
+	awaited := func(name string) bool { return !ptr.Deref(node(name).TaskResultSynced, true) }
+	if !awaited("wf") || awaited("plain") {
+		t.Fatalf("Argo would wait for the step with outputs: %t, and for the one with none: %t", awaited("wf"), awaited("plain"))
+	}
+
+	w.addControllerPod("old", argosImage)
+	w.awaitRelease()
+	w.await("the archive's finalizer to go", func() bool { return len(w.get("plain").Finalizers) == 0 })
+	for key := range w.rootPod().Annotations {
+		if strings.HasPrefix(key, workflow.AnnotationKillCommand) {
+			t.Errorf("by %s Argo would dismiss the courier before it is read", key)
+		}
+	}
+	value, dismissed := w.endWithCourier(*w.rootPod())
+	w.await("the courier's dismissal", dismissed.Load)
+	if got := node("wf"); awaited("wf") || got.Phase.Settled() || string(*got.Outputs.Parameters[0].Value) != value {
+		t.Errorf("the node is %.300v", got)
+	}
+	w.exit("wf", 0)
+
+	w.deletePod("lost")
+	w.await("Argo to be told not to wait for a deleted pod", func() bool { return !awaited("lost") })
+	w.exit("silent", 0)
+	w.await("the step with no report to be an error", func() bool { return node("silent").Phase == workflow.Error && !awaited("silent") })
+
+	// Argo cannot signal the pod of a step that it ends.
+	w.patchPod("plain", `{"spec":{"nodeName":"node-1"}}`)
+	w.patch("plain", `{"status":{"nodes":{"plain":{"phase":"Failed"}}}}`)
+	w.await("the pod to be stopped", func() bool { return w.podsOf("plain")[0].Spec.ActiveDeadlineSeconds != nil })
+	if gone() {
+		t.Error("the hand-back has ended while a pod runs")
+	}
+	w.exit("plain", 143)
+	w.await("the hand-back to end", gone)
+}
+
+func TestARollbackRepeatsNoRequest(t *testing.T) {
+	w := chartWorld(t)
+	s, c := w.newService(), w.start(inPod(w.addControllerPod("new", mirroredImage)))
+	w.submit("wf", s.requests(2, "slow", "later"))
+	w.runAgent(w.awaitAgentPod(""))
+	w.awaitRequests(s, 2)
+	stopped := make(chan struct{})
+	go func() { c.stop(); close(stopped) }()
+	w.await("the drain", func() bool { return !c.agents.Facts(w.key("wf"), w.get("wf").UID).Connected })
+	s.open()
+	<-stopped
+	if wf := w.get("wf"); len(httpNodes(wf, workflow.Succeeded)) != 2 || len(httpNodes(wf, workflow.Pending)) != 2 {
+		t.Fatalf("want the answers stored, and the later steps left to the next controller: %s", w.raw("wf"))
+	}
+	w.awaitRequests(s, 2)
+
+	// This one stands for a request that has outlasted the drain.
+	id := httpNodes(w.get("wf"), workflow.Pending)[0].ID
+	w.patch("wf", `{"status":{"nodes":{"`+id+`":{"phase":"Running"}}}}`)
+	c.leaveAndHandBack()
+	w.addControllerPod("old", argosImage)
+	w.awaitNodeMessage("wf", "the request may have been sent")
+}
+
+func TestAfterARestartNothingIsHandedBack(t *testing.T) {
+	w := chartWorld(t)
+	c := w.start(inPod(w.addControllerPod("first", mirroredImage)))
+	w.submit("wf", oneStep+bigOutput)
+	w.awaitPods("wf", 1)
+	gone := c.leaveAndHandBack()
+	w.start(inPod(w.addControllerPod("second", mirroredImage)))
+	w.await("the hand-back to end", gone)
+	if !held(*w.rootPod()) {
+		t.Error("the pod has lost its finalizer")
+	}
+	value, _ := w.endWithCourier(*w.rootPod())
+	if got := w.ends("wf", workflow.Succeeded).Status.Nodes["wf"]; string(*got.Outputs.Parameters[0].Value) != value || got.TaskResultSynced != nil {
+		t.Errorf("the node is %.300v", got)
+	}
+}
+
+func TestArtifactGCCanBeTurnedOff(t *testing.T) {
+	for _, off := range []bool{false, true} {
+		t.Run(fmt.Sprint(off), func(t *testing.T) {
+			w := newWorld(t)
+			w.start(func(o *Options) { o.NoArtifactGC = off })
+			w.submit("wf", oneStep+`
+    outputs: {artifacts: [{name: a, path: /a, s3: {endpoint: "127.0.0.1:1", bucket: b, key: k}}]}
+  artifactGC: {strategy: OnWorkflowDeletion}`)
+			w.awaitPods("wf", 1)
+			if finalizers := w.get("wf").Finalizers; slices.Contains(finalizers, workflow.ArtifactGCFinalizer) == off {
+				t.Errorf("the finalizers are %q", finalizers)
+			}
+		})
+	}
+}

@@ -1,0 +1,124 @@
+package handback
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/internal/kube/apicall"
+	"github.com/tiphys-io/tiphys/internal/kube/argoinstall"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
+)
+
+const (
+	// variable is the flag --hand-back, in the form that also reaches a controller which a shell starts.
+	variable = "ARGO_HAND_BACK"
+	// annotationLeftBy has the identity under which the leader that made the pod held the lease.
+	annotationLeftBy = "tiphys.io/left-by"
+	// annotationPeers selects the pods of that leader's Deployment.
+	annotationPeers = "tiphys.io/peers"
+)
+
+// Leave is for a leader that has stopped working and still has its lease. The pod that it leaves goes with the config map.
+func (s *Service) Leave(ctx context.Context, identity string, configMap *corev1.ConfigMap, workflows cache.Store) error {
+	pods, err := s.listPods(ctx)
+	if err == nil && len(pods) == 0 && !slices.ContainsFunc(workflows.List(), awaitsArchive) {
+		return nil
+	}
+	successor, createErr := s.Core.Pods(s.Pod.Namespace).Create(ctx, successorOf(s.Pod, identity, configMap), metav1.CreateOptions{})
+	if createErr == nil {
+		s.Log.WithField("pod", successor.Name).Info("Left a pod that hands the running steps back, in case Argo's controller comes next")
+	} else {
+		createErr = fmt.Errorf("creating the pod that would: %w", createErr)
+	}
+	var running errgroup.Group
+	running.SetLimit(workers)
+	for _, g := range byWorkflow(slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !engine.Reports(pod) })) {
+		running.Go(func() error {
+			return retry.RetryOnConflict(retry.DefaultRetry, func() error { return s.hold(ctx, g) })
+		})
+	}
+	return errors.Join(err, createErr, running.Wait())
+}
+
+func awaitsArchive(item any) bool {
+	return slices.Contains(item.(*stored.Object).Finalizers, workflow.ArchiveFinalizer)
+}
+
+// listPods reads live, since a cache may lack the pods that were created last.
+func (s *Service) listPods(ctx context.Context) (pods []*corev1.Pod, err error) {
+	options := metav1.ListOptions{LabelSelector: s.Settings.InstanceSelector() + "," + PodSelector}
+	err = apicall.Pages(options, func(options metav1.ListOptions) (string, error) {
+		page, err := s.Core.Pods(s.Settings.ManagedNamespace()).List(ctx, options)
+		if err != nil {
+			return "", fmt.Errorf("listing pods: %w", err)
+		}
+		for _, pod := range page.Items {
+			engine.TrimPod(&pod)
+			pods = append(pods, &pod)
+		}
+		return page.Continue, nil
+	})
+	return pods, err
+}
+
+func (s *Service) hold(ctx context.Context, g group) error {
+	version, err := s.load(ctx, g.name)
+	if version == nil {
+		return err
+	}
+	return s.store(ctx, version, toHold(version.Workflow, g.pods))
+}
+
+// successorOf copies the controller's pod, so that the copy reaches the API server and the databases in the same way.
+func successorOf(own *corev1.Pod, identity string, configMap *corev1.ConfigMap) *corev1.Pod {
+	pod := &corev1.Pod{Spec: *own.Spec.DeepCopy(), ObjectMeta: metav1.ObjectMeta{
+		GenerateName: "tiphys-hand-back-",
+		Labels:       map[string]string{},
+		Annotations:  map[string]string{},
+	}}
+	maps.Copy(pod.Labels, own.Labels)
+	maps.Copy(pod.Annotations, own.Annotations)
+	// No ReplicaSet, Service or budget may take it for the controller.
+	delete(pod.Labels, "pod-template-hash")
+	pod.Labels["app"] = "tiphys-hand-back"
+	pod.Labels["app.kubernetes.io/name"] = "tiphys-hand-back"
+	pod.Annotations[annotationLeftBy] = identity
+	pod.Annotations[annotationPeers] = argoinstall.PeerSelector(own)
+	if configMap.UID != "" && configMap.Namespace == own.Namespace {
+		pod.OwnerReferences = []metav1.OwnerReference{
+			{APIVersion: "v1", Kind: "ConfigMap", Name: configMap.Name, UID: configMap.UID, Controller: new(true)},
+		}
+	}
+	spec := &pod.Spec
+	spec.NodeName, spec.EphemeralContainers, spec.RestartPolicy = "", nil, corev1.RestartPolicyOnFailure
+	container := &spec.Containers[argoinstall.OwnContainer(own)]
+	container.Env = append(container.Env, corev1.EnvVar{Name: variable, Value: "true"})
+	container.Ports, container.LivenessProbe, container.ReadinessProbe, container.StartupProbe = nil, nil, nil, nil
+	container.Resources.Requests = smallRequests(container.Resources)
+	return pod
+}
+
+// smallRequests lets the pod be scheduled beside the next controller. An amount that is only limited would be requested in full.
+func smallRequests(own corev1.ResourceRequirements) corev1.ResourceList {
+	requests := corev1.ResourceList{}
+	for name, small := range map[corev1.ResourceName]string{corev1.ResourceCPU: "10m", corev1.ResourceMemory: "64Mi"} {
+		amount := resource.MustParse(small)
+		if limit, limited := own.Limits[name]; limited && limit.Cmp(amount) < 0 {
+			amount = limit
+		}
+		requests[name] = amount
+	}
+	return requests
+}

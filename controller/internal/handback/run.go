@@ -1,0 +1,192 @@
+package handback
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/tiphys-io/tiphys/controller/internal/informer"
+	"github.com/tiphys-io/tiphys/controller/internal/lease"
+	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/internal/kube/argoinstall"
+	"github.com/tiphys-io/tiphys/workflow"
+)
+
+const (
+	interval     = 500 * time.Millisecond
+	roundTimeout = time.Minute
+)
+
+// A handBack is one run of the pod that a leader has left.
+type handBack struct {
+	*Service
+	workflows, pods cache.Store
+	// begun is set once Argo has been seen.
+	begun bool
+
+	mu sync.Mutex
+	// due has the workflows that have changed since they were tended, each with the pods that have left the watch.
+	due map[cache.ObjectName][]*corev1.Pod
+	// open has those that will need more.
+	open map[cache.ObjectName]bool
+}
+
+// Run waits for the next controller and, if that is Argo's, tends the pods until the last has ended. It then deletes its own pod.
+// The informers must not have started.
+func (s *Service) Run(ctx context.Context, workflows, pods cache.SharedIndexInformer) error {
+	h := &handBack{
+		Service: s, workflows: workflows.GetStore(), pods: pods.GetStore(),
+		due: map[cache.ObjectName][]*corev1.Pod{}, open: map[cache.ObjectName]bool{},
+	}
+	synced := []cache.InformerSynced{informer.OnChange(workflows, h.workflowChanged), informer.OnChange(pods, h.podChanged)}
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	running.Go(func() { workflows.RunWithContext(ctx) })
+	running.Go(func() { pods.RunWithContext(ctx) })
+	if !cache.WaitForCacheSync(ctx.Done(), synced...) || wait.PollUntilContextCancel(ctx, interval, true, h.round) != nil {
+		return nil //nolint:nilerr // ctx has ended
+	}
+	if s.Pod == nil {
+		return nil
+	}
+	return unlessGone(s.Core.Pods(s.Pod.Namespace).Delete(ctx, s.Pod.Name, metav1.DeleteOptions{}))
+}
+
+func (h *handBack) workflowChanged(before, after *stored.Object) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if name := cache.MetaObjectToName(cmp.Or(after, before)); h.open[name] || after != nil && awaitsArchive(after) {
+		h.due[name] = slices.Clip(h.due[name])
+	}
+}
+
+func (h *handBack) podChanged(before, after *corev1.Pod) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	pod := cmp.Or(after, before)
+	name := cache.NewObjectName(pod.Namespace, pod.Labels[workflow.LabelWorkflow])
+	gone := h.due[name]
+	if after == nil {
+		gone = append(gone, pod)
+	}
+	h.due[name] = gone
+}
+
+// round reports whether the hand-back is over. What fails is tried in the next.
+func (h *handBack) round(ctx context.Context) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
+	defer cancel()
+	leads, err := h.tiphysLeads(ctx)
+	if leads {
+		h.Log.Info("Tiphys leads again, so there is nothing to hand back")
+		return true, nil
+	}
+	if err == nil && !h.begun {
+		if h.begun, err = h.argoIsBack(ctx); h.begun {
+			h.Log.Info("Handing the running steps back to Argo's controller")
+		}
+	}
+	if err != nil {
+		h.Log.WithError(err).Warn("Cannot tell which controller runs; will retry")
+	}
+	if err != nil || !h.begun || !h.tendAll(ctx) {
+		return false, nil //nolint:nilerr // it was logged
+	}
+	h.nameLeftovers()
+	h.Log.Info("Argo's controller has all the workflows")
+	return true, nil
+}
+
+func (h *handBack) tiphysLeads(ctx context.Context) (bool, error) {
+	current, err := h.Leases.Get(ctx, h.Settings.Get().LeaseName(), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	holder := lease.Holder(current)
+	return holder != "" && (h.Pod == nil || holder != h.Pod.Annotations[annotationLeftBy]), nil
+}
+
+func (h *handBack) argoIsBack(ctx context.Context) (bool, error) {
+	if h.Pod == nil {
+		return true, nil
+	}
+	selector := cmp.Or(h.Pod.Annotations[annotationPeers], argoinstall.PodSelector)
+	peers, err := h.Core.Pods(h.Pod.Namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
+	if err != nil {
+		return false, err
+	}
+	return slices.ContainsFunc(peers.Items, func(pod corev1.Pod) bool { return !ended(&pod) && argoinstall.IsArgoBeside(h.Pod, &pod) }), nil
+}
+
+// tendAll reports whether all is done.
+func (h *handBack) tendAll(ctx context.Context) bool {
+	h.mu.Lock()
+	due := h.due
+	h.due = map[cache.ObjectName][]*corev1.Pod{}
+	for name := range due {
+		h.open[name] = true
+	}
+	h.mu.Unlock()
+
+	var pods []*corev1.Pod
+	for _, item := range h.pods.List() {
+		pods = append(pods, item.(*corev1.Pod))
+	}
+	groups := byWorkflow(pods)
+	var running errgroup.Group
+	running.SetLimit(workers)
+	for name, gone := range due {
+		running.Go(func() error {
+			h.tendOne(ctx, group{name: name, pods: groups[name].pods, gone: gone})
+			return nil
+		})
+	}
+	_ = running.Wait() // none fails
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return len(h.due)+len(h.open) == 0
+}
+
+func (h *handBack) tendOne(ctx context.Context, g group) {
+	done, err := h.tend(ctx, g)
+	if obj := stored.Cached(h.workflows, g.name); err == nil && obj != nil && awaitsArchive(obj) {
+		// Argo archives without a finalizer. Until the cache shows that it is off, the workflow stays open.
+		done, err = false, h.Client.PatchMetadata(ctx, obj, obj.WithoutFinalizers(workflow.ArchiveFinalizer))
+	}
+	if err != nil && !apierrors.IsConflict(err) {
+		h.Log.WithField("workflow", g.name.String()).WithError(err).Warn("Cannot hand a workflow back; will retry")
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if err != nil {
+		h.due[g.name] = append(h.due[g.name], g.gone...)
+	} else if done {
+		delete(h.open, g.name)
+	}
+}
+
+// nameLeftovers removes nothing: to give up a cleanup is for a person to decide.
+func (h *handBack) nameLeftovers() {
+	for _, item := range h.workflows.List() {
+		obj := item.(*stored.Object)
+		if slices.Contains(obj.Finalizers, workflow.OnDeleteFinalizer) || slices.Contains(obj.Finalizers, workflow.ShutdownFinalizer) {
+			h.Log.WithField("workflow", cache.MetaObjectToName(obj).String()).
+				Warn("Argo runs no cleanup or safe shutdown, and cannot delete this workflow until `tiphys release-pods --workflows`")
+		}
+	}
+}
