@@ -129,6 +129,13 @@ func TestAfterARollbackArgoGetsTheOutputsOfRunningSteps(t *testing.T) {
 	w.submit("plain", oneStep)
 	w.awaitPods("plain", 1)
 	w.patch("plain", `{"metadata":{"finalizers":["`+workflow.ArchiveFinalizer+`"]}}`)
+	// Argo gives this to a node that it makes, such as one that waits for a lock.
+	w.patch("wf", `{"status":{"nodes":{"wf":{"taskResultSynced":true}}}}`)
+	w.submit("early", oneStep)
+	w.awaitPods("early", 1)
+	c.stop()
+	w.exit("early", 0) // and Argo is done with it before the hand-back has started
+	w.patchPod("early", `{"metadata":{"labels":{"`+workflow.LabelCompleted+`":"true"}}}`)
 	gone := c.leaveAndHandBack()
 	node := func(name string) *workflow.Node { return w.get(name).Status.Nodes[name] }
 	awaited := func(name string) bool { return !ptr.Deref(node(name).TaskResultSynced, true) }
@@ -138,6 +145,7 @@ func TestAfterARollbackArgoGetsTheOutputsOfRunningSteps(t *testing.T) {
 
 	w.addControllerPod("old", argosImage)
 	w.awaitRelease()
+	w.await("the release of the pod that Argo has labelled", func() bool { return !held(w.podsOf("early")[0]) })
 	w.await("the archive's finalizer to go", func() bool { return len(w.get("plain").Finalizers) == 0 })
 	for key := range w.rootPod().Annotations {
 		if strings.HasPrefix(key, workflow.AnnotationKillCommand) {

@@ -31,7 +31,9 @@ import (
 )
 
 // PodSelector matches the pods that Tiphys made and no controller has finished with.
-const PodSelector = workflow.LabelWorkflow + "," + workflow.LabelWorkflowUID + "," + workflow.LabelCompleted + "=false"
+const PodSelector = ownPods + "false"
+
+const ownPods = workflow.LabelWorkflow + "," + workflow.LabelWorkflowUID + "," + workflow.LabelCompleted + "="
 
 // workers is how many workflows are dealt with at once.
 const workers = 16
@@ -105,51 +107,57 @@ func (s *Service) store(ctx context.Context, version *stored.Version, nodes []*w
 // tend does what is due for the pods of one workflow, and reports whether nothing more will be.
 func (s *Service) tend(ctx context.Context, g group) (done bool, err error) {
 	for _, pod := range slices.Concat(g.pods, g.gone) {
-		if err := s.disown(ctx, pod); err != nil {
-			return false, err
-		}
+		err = errors.Join(err, s.disown(ctx, pod))
 	}
 	for _, pod := range g.gone {
 		if !ended(pod) && !engine.StepEnded(pod) { // such as a daemon
-			if err := s.stop(ctx, pod); err != nil {
-				return false, err
-			}
-		}
-	}
-	version, err := s.load(ctx, g.name)
-	if err != nil {
-		return false, err
-	}
-	wf := &workflow.Workflow{}
-	if version != nil {
-		wf = version.Workflow
-		delivered, err := s.outcomes(ctx, wf, g.pods)
-		if err == nil {
-			err = s.store(ctx, version, slices.Concat(toHold(wf, g.pods), delivered, orphans(wf, g.gone), unanswered(wf, g.pods)))
-		}
-		if err != nil {
-			return false, err
-		}
-	}
-	done = true
-	for _, pod := range g.pods {
-		node := nodeOf(wf, pod)
-		switch {
-		case ended(pod):
-			continue
-		case workflow.IsAgentPod(pod):
-			err = errors.Join(err, s.remove(ctx, pod))
-		case pod.Annotations[workflow.AnnotationNodeID] == "": // it is no step's, and ends by itself
-		case engine.StepEnded(pod) && courierRuns(pod):
-			_, dismissErr := s.Exec.Run(ctx, pod.Namespace, pod.Name, workflow.CourierContainer, engine.DismissCommand(), "")
-			err = errors.Join(err, dismissErr)
-		case engine.StepEnded(pod) && !wf.Status.Phase.Finished(): // a deadline now would fail the pod, and so the step
-		case node == nil || node.Phase.Settled() || wf.Status.Phase.Finished():
 			err = errors.Join(err, s.stop(ctx, pod))
 		}
-		done = false
 	}
-	return done, err
+	wf, updateErr := s.update(ctx, g)
+	if updateErr != nil {
+		return false, errors.Join(err, updateErr)
+	}
+	live := slices.DeleteFunc(slices.Clone(g.pods), ended)
+	for _, pod := range live {
+		err = errors.Join(err, s.endIfDone(ctx, wf, pod))
+	}
+	return len(live) == 0, err
+}
+
+// update stores what Argo needs to know of the pods. It returns the workflow as it was, which is empty if it has gone.
+func (s *Service) update(ctx context.Context, g group) (*workflow.Workflow, error) {
+	version, err := s.load(ctx, g.name)
+	if version == nil {
+		return &workflow.Workflow{}, err
+	}
+	wf := version.Workflow
+	delivered, err := s.outcomes(ctx, wf, g.pods)
+	if err != nil {
+		return nil, err
+	}
+	running := slices.DeleteFunc(slices.Clone(g.pods), engine.StepEnded)
+	return wf, s.store(ctx, version, slices.Concat(toHold(wf, running), delivered, orphans(wf, g.gone), unanswered(wf, g.pods)))
+}
+
+// errDismissal is usual: the pod's status may show a courier that has ended by itself, or is ending as it was told.
+var errDismissal = errors.New("dismissing the courier")
+
+// endIfDone ends a pod that has no more to do. Its outcome must be stored.
+func (s *Service) endIfDone(ctx context.Context, wf *workflow.Workflow, pod *corev1.Pod) error {
+	switch node := nodeOf(wf, pod); {
+	case workflow.IsAgentPod(pod):
+		return s.remove(ctx, pod)
+	case pod.Annotations[workflow.AnnotationNodeID] == "": // it is no step's, and ends by itself
+	case engine.StepEnded(pod) && courierRuns(pod):
+		if _, err := s.Exec.Run(ctx, pod.Namespace, pod.Name, workflow.CourierContainer, engine.DismissCommand(), ""); err != nil {
+			return fmt.Errorf("%w: %w", errDismissal, err)
+		}
+	case engine.StepEnded(pod) && !wf.Status.Phase.Finished(): // a deadline now would fail the pod, and so the step
+	case node == nil || node.Phase.Settled() || wf.Status.Phase.Finished():
+		return s.stop(ctx, pod)
+	}
+	return nil
 }
 
 func ended(pod *corev1.Pod) bool {

@@ -32,7 +32,7 @@ const (
 
 // Leave is for a leader that has stopped working and still has its lease. The pod that it leaves goes with the config map.
 func (s *Service) Leave(ctx context.Context, identity string, configMap *corev1.ConfigMap, workflows cache.Store) error {
-	pods, err := s.listPods(ctx)
+	pods, err := s.listPods(ctx, PodSelector, func(*corev1.Pod) bool { return true })
 	if err == nil && len(pods) == 0 && !slices.ContainsFunc(workflows.List(), awaitsArchive) {
 		return nil
 	}
@@ -57,16 +57,18 @@ func awaitsArchive(item any) bool {
 }
 
 // listPods reads live, since a cache may lack the pods that were created last.
-func (s *Service) listPods(ctx context.Context) (pods []*corev1.Pod, err error) {
-	options := metav1.ListOptions{LabelSelector: s.Settings.InstanceSelector() + "," + PodSelector}
+func (s *Service) listPods(ctx context.Context, selector string, wanted func(*corev1.Pod) bool) (pods []*corev1.Pod, err error) {
+	options := metav1.ListOptions{LabelSelector: s.Settings.InstanceSelector() + "," + selector}
 	err = apicall.Pages(options, func(options metav1.ListOptions) (string, error) {
 		page, err := s.Core.Pods(s.Settings.ManagedNamespace()).List(ctx, options)
 		if err != nil {
 			return "", fmt.Errorf("listing pods: %w", err)
 		}
 		for _, pod := range page.Items {
-			engine.TrimPod(&pod)
-			pods = append(pods, &pod)
+			if wanted(&pod) {
+				engine.TrimPod(&pod)
+				pods = append(pods, &pod)
+			}
 		}
 		return page.Continue, nil
 	})

@@ -25,10 +25,16 @@ const maxRounds = 12
 // held reports whether Argo waits for a node's outputs, as it does for those of a pod of its own.
 func held(node *workflow.Node) bool { return !ptr.Deref(node.TaskResultSynced, true) }
 
+// hasOutputs leaves out the exit code, which Argo reads from the pod itself.
+func hasOutputs(node *workflow.Node) bool {
+	o := node.Outputs
+	return o != nil && (o.Result != nil || len(o.Parameters)+len(o.Artifacts) > 0)
+}
+
 // toHold returns the nodes of running steps whose outputs Argo has yet to be told to wait for, with that mark.
 func toHold(wf *workflow.Workflow, pods []*corev1.Pod) (nodes []*workflow.Node) {
 	for _, pod := range pods {
-		if node := nodeOf(wf, pod); node != nil && node.TaskResultSynced == nil && !node.Phase.Settled() && engine.Reports(pod) {
+		if node := nodeOf(wf, pod); node != nil && !held(node) && !hasOutputs(node) && !node.Phase.Settled() && engine.Reports(pod) {
 			marked := *node
 			marked.TaskResultSynced = new(false)
 			nodes = append(nodes, &marked)
@@ -51,7 +57,7 @@ func (s *Service) outcomes(ctx context.Context, wf *workflow.Workflow, pods []*c
 	var due []*workflow.Node
 	for _, pod := range pods {
 		node := nodeOf(wf, pod)
-		if node != nil && engine.StepEnded(pod) && (held(node) || node.TaskResultSynced == nil && !node.Phase.Settled()) {
+		if node != nil && engine.StepEnded(pod) && (held(node) || !hasOutputs(node) && !node.Phase.Settled()) {
 			running := *node
 			running.Phase, running.FinishedAt, running.TaskResultSynced = workflow.Running, metav1.Time{}, nil
 			due = append(due, &running)
@@ -65,7 +71,10 @@ func (s *Service) outcomes(ctx context.Context, wf *workflow.Workflow, pods []*c
 		return nil, err
 	}
 	for _, node := range due {
-		nodes = append(nodes, deliver(*wf.Status.Nodes[node.ID], recorded[node.ID]))
+		stored := wf.Status.Nodes[node.ID]
+		if next := deliver(*stored, recorded[node.ID]); held(stored) || hasOutputs(next) || next.Phase != stored.Phase {
+			nodes = append(nodes, next)
+		}
 	}
 	return nodes, nil
 }

@@ -3,6 +3,7 @@ package handback
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -60,7 +61,10 @@ func (s *Service) Run(ctx context.Context, workflows, pods cache.SharedIndexInfo
 	if s.Pod == nil {
 		return nil
 	}
-	return unlessGone(s.Core.Pods(s.Pod.Namespace).Delete(ctx, s.Pod.Name, metav1.DeleteOptions{}))
+	// The signal that this brings may come before the reply.
+	deleting, cancel := context.WithTimeout(context.WithoutCancel(ctx), roundTimeout)
+	defer cancel()
+	return s.remove(deleting, s.Pod)
 }
 
 func (h *handBack) workflowChanged(before, after *stored.Object) {
@@ -93,9 +97,7 @@ func (h *handBack) round(ctx context.Context) (bool, error) {
 		return true, nil
 	}
 	if err == nil && !h.begun {
-		if h.begun, err = h.argoIsBack(ctx); h.begun {
-			h.Log.Info("Handing the running steps back to Argo's controller")
-		}
+		err = h.begin(ctx)
 	}
 	if err != nil {
 		h.Log.WithError(err).Warn("Cannot tell which controller runs; will retry")
@@ -118,6 +120,25 @@ func (h *handBack) tiphysLeads(ctx context.Context) (bool, error) {
 	}
 	holder := lease.Holder(current)
 	return holder != "" && (h.Pod == nil || holder != h.Pod.Annotations[annotationLeftBy]), nil
+}
+
+// begin does nothing until Argo is back. It then adds the pods that Argo has finished with before the watch could show them.
+func (h *handBack) begin(ctx context.Context) error {
+	if back, err := h.argoIsBack(ctx); !back {
+		return err
+	}
+	missed, err := h.listPods(ctx, ownPods+"true", func(pod *corev1.Pod) bool {
+		return slices.Contains(pod.Finalizers, workflow.PodFinalizer)
+	})
+	if err != nil {
+		return err
+	}
+	for _, pod := range missed {
+		h.podChanged(pod, nil)
+	}
+	h.begun = true
+	h.Log.Info("Handing the running steps back to Argo's controller")
+	return nil
 }
 
 func (h *handBack) argoIsBack(ctx context.Context) (bool, error) {
@@ -168,7 +189,7 @@ func (h *handBack) tendOne(ctx context.Context, g group) {
 		// Argo archives without a finalizer. Until the cache shows that it is off, the workflow stays open.
 		done, err = false, h.Client.PatchMetadata(ctx, obj, obj.WithoutFinalizers(workflow.ArchiveFinalizer))
 	}
-	if err != nil && !apierrors.IsConflict(err) {
+	if err != nil && !apierrors.IsConflict(err) && !errors.Is(err, errDismissal) {
 		h.Log.WithField("workflow", g.name.String()).WithError(err).Warn("Cannot hand a workflow back; will retry")
 	}
 	h.mu.Lock()
