@@ -169,10 +169,36 @@ func (p azureRetries) Do(request *policy.Request) (response *http.Response, _ er
 		}
 		return networkError(err)
 	})
+	if upload, ok := ctx.Value(azureUploadKey{}).(azureUpload); ok {
+		if err == nil && response.StatusCode >= http.StatusMultipleChoices {
+			err = azureError(runtime.NewResponseError(response))
+		}
+		if err != nil {
+			upload.stop(err)
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
 	return response, nil
+}
+
+// azureUpload is the source of an upload, which ends with its context or with the first request that fails for good.
+// The library would read all the rest before it reported either.
+type azureUpload struct {
+	source io.Reader
+	stop   context.CancelCauseFunc
+	cause  func() error
+}
+
+// azureUploadKey finds the azureUpload in the context of its requests.
+type azureUploadKey struct{}
+
+func (u azureUpload) Read(p []byte) (int, error) {
+	if u.cause() != nil {
+		return 0, context.Canceled // not the cause: if that wraps io.EOF, the library takes it for the source's end
+	}
+	return u.source.Read(p)
 }
 
 // azureError shortens the library's account of a refusal, which takes many lines.
@@ -244,8 +270,14 @@ func (c *azureContainer) put(ctx context.Context, key string, content payload) e
 		defer c.memory.reserve(options.BlockSize)()
 	}
 	return content.send(func(r io.Reader) error {
-		_, err := c.client.NewBlockBlobClient(key).UploadStream(ctx, r, options)
-		return azureError(err)
+		ctx, stop := context.WithCancelCause(ctx)
+		defer stop(nil)
+		upload := azureUpload{source: r, stop: stop, cause: func() error { return context.Cause(ctx) }}
+		_, err := c.client.NewBlockBlobClient(key).UploadStream(context.WithValue(ctx, azureUploadKey{}, upload), upload, options)
+		if err != nil {
+			return cmp.Or(upload.cause(), azureError(err))
+		}
+		return nil
 	})
 }
 

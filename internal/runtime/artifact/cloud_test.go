@@ -3,6 +3,7 @@ package artifact
 import (
 	"context"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"strings"
@@ -185,4 +186,47 @@ func (b *bench) hidesWhatIsQuoted(front *cloudtest.Front, fields string) {
 	})
 	defer front.Intercept(nil)
 	b.fails(b.loadError(fields), "refused [secret]")
+}
+
+func TestUploadThatFailsOrIsStoppedReadsNoFurther(t *testing.T) {
+	inEachCloud(t, func(c *cloud) {
+		const size = 256 << 20
+		d, err := c.driverFor(&c.artifact(c.at("k")).ArtifactLocation)
+		c.must(err)
+		for _, words := range []string{"the server answered 403", "context canceled"} {
+			ctx, cancel := context.WithCancel(c.Context())
+			c.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
+				_, _ = io.Copy(io.Discard, r.Body)
+				if words == "context canceled" {
+					cancel()
+					<-r.Context().Done()
+				}
+				w.WriteHeader(http.StatusForbidden)
+				return true
+			})
+			source := &io.LimitedReader{R: rand.NewChaCha8([32]byte{}), N: size}
+			content := payload{size: -1, open: func() (io.ReadCloser, error) { return io.NopCloser(source), nil }}
+			c.fails(d.(*objects).store.put(ctx, "k", content), words)
+			cancel()
+			if read := size - source.N; read > 32<<20 {
+				c.Errorf("%d MiB were read before %q", read>>20, words)
+			}
+		}
+		c.same("keys", c.keys(), nil)
+	})
+}
+
+func TestCloudsKeepNothingOfASourceThatBreaks(t *testing.T) {
+	inEachCloud(t, func(c *cloud) {
+		d, err := c.driverFor(&c.artifact(c.at("k")).ArtifactLocation)
+		c.must(err)
+		for _, size := range []int{5, 17 << 20} {
+			content := produced(func(w io.Writer) error {
+				_, _ = w.Write(make([]byte, size))
+				return io.ErrUnexpectedEOF
+			})
+			c.fails(d.(*objects).store.put(c.Context(), "k", content), "unexpected EOF")
+			c.same("keys", c.keys(), nil)
+		}
+	})
 }

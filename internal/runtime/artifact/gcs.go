@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"os"
 	"path"
 	"strconv"
@@ -65,12 +66,12 @@ func gcsKey(key string) string {
 
 func (m *Mover) gcsService(l *workflow.GCSArtifact) (*storage.Service, error) {
 	client, _ := m.cloudClient()
-	endpoint := os.Getenv(gcsEndpointVariable)
+	variable, endpoint := gcsEndpointVariable, os.Getenv(gcsEndpointVariable)
 	if emulator := os.Getenv(gcsEmulatorVariable); emulator != "" {
 		if !strings.Contains(emulator, "://") {
 			emulator = "http://" + emulator
 		}
-		endpoint = strings.TrimSuffix(emulator, "/") + "/storage/v1"
+		variable, endpoint = gcsEmulatorVariable, strings.TrimSuffix(emulator, "/")+"/storage/v1"
 	} else {
 		tokens, err := m.googleIdentity(l)
 		if err != nil {
@@ -81,6 +82,9 @@ func (m *Mover) gcsService(l *workflow.GCSArtifact) (*storage.Service, error) {
 	// Given a client, the library looks for no credentials of its own.
 	options := []option.ClientOption{option.WithHTTPClient(client)}
 	if endpoint != "" {
+		if parsed, err := url.Parse(endpoint); err != nil || parsed.Host == "" { // the library would panic
+			return nil, fmt.Errorf("%s is not of the form http[s]://host[:port]", variable)
+		}
 		options = append(options, option.WithEndpoint(strings.TrimSuffix(endpoint, "/")+"/"))
 	}
 	return storage.NewService(context.Background(), options...)

@@ -85,6 +85,10 @@ func TestGCSMistakesFailByNameAtOnce(t *testing.T) {
 	s.fails(s.loadError(inGCS(server, "k", "")), "give the pod's service account an identity")
 	s.Personal = true
 	s.fails(s.loadError(inGCS(server, "k", "")), "gcloud auth")
+	for _, variable := range []string{gcsEndpointVariable, gcsEmulatorVariable} {
+		s.Setenv(variable, "http://127.0.0.1:port")
+		s.fails(s.loadError(s.at("k")), variable+" is not")
+	}
 	if s.retries.Load() > 0 {
 		t.Error("one of them was retried")
 	}
