@@ -100,7 +100,7 @@ func TestMetaflowFindsTheFirstErrorAmongTheFailures(t *testing.T) {
   - name: preflight
     steps: [[{name: capture, template: capture, when: "{{workflow.status}} != Succeeded"}]]
   - name: capture
-    container: {image: busybox, command: [printenv, FAILURES], env: [{name: FAILURES, value: "{{workflow.failures}}"}]}`)
+    container: {image: busybox, command: [sh, -c, 'printf %s "$FAILURES"'], env: [{name: FAILURES, value: "{{workflow.failures}}"}]}`)
 	h.triggerFlow()
 	wf := h.awaitEnd(workflow.Failed)
 	equal(h, "the hook on error", h.node(wf, ".hooks.on-error").Phase, workflow.Succeeded)

@@ -97,7 +97,7 @@ func (l *linter) lint(documents []manifestfile.Document, overrides []manifestfil
 // check returns a verdict for each workflow, template resource and cron workflow, and nil for any other document.
 func (l *linter) check(documents []manifestfile.Document, overrides []manifestfile.Parameter) []*manifestfile.Verdict {
 	set := manifestfile.NewSet(documents)
-	set.Overrides = overrides
+	set.Overrides, set.NamesOptional = overrides, true
 	defaults := map[*manifestfile.Document]*workflow.Workflow{}
 	var faultyDefaults manifestfile.Problems
 	verdicts := make([]*manifestfile.Verdict, len(documents))

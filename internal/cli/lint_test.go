@@ -36,6 +36,7 @@ spec:
 			args: []string{"-"}, stdin: valid + strings.Replace(namespaceDefaults("team", ""), "arguments", "argument", 1),
 			out: `<stdin>:9: data: the namespace's defaults in ConfigMap "team": spec.argument: unknown field`, err: "1 problem",
 		},
+		"no name":          {args: []string{"-"}, stdin: strings.Replace(valid, "generateName: w-", "", 1), out: "needs --name or --generate-name\nno problems"},
 		"a valid workflow": {args: []string{"-"}, stdin: valid, out: "no problems, 1 valid workflow\n"},
 		"every problem is printed": {
 			args:  []string{"-"},

@@ -115,6 +115,10 @@ func (c *check) checkWorkflow() {
 		c.add(validate.Review(wf, nil, c.resource).Problems)
 		return
 	}
+	if c.set.NamesOptional && wf.Name == "" && wf.GenerateName == "" {
+		wf.Name = "unnamed"
+		c.Notes = append(c.Notes, c.document.Problem("metadata", "has no name or generateName, so submit needs --name or --generate-name"))
+	}
 	c.addFindings(validate.Review(wf, c.set.Defaults, c.resource))
 	c.checkConfigMaps("spec", &wf.Spec)
 }

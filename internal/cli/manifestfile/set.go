@@ -23,6 +23,8 @@ type Set struct {
 	Complete []string
 	// Elsewhere, if it is set, finds the template resources that are not among the documents.
 	Elsewhere validate.Resources
+	// NamesOptional makes a note of a workflow that has no name, since whoever submits it can give it one.
+	NamesOptional bool
 	// Defaults are those of the workflows to be checked, or nil.
 	Defaults *workflow.Workflow
 
