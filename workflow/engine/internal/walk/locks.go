@@ -44,7 +44,7 @@ func (lockLayer) run(e *execution, next handler) wait.For {
 		return next(e)
 	}
 	waits, ended := endIfPointless(e)
-	if suspension := w.gate.suspension(c); ended || suspension.Any() || isWaiting && !w.hasRoom(c) {
+	if suspension := w.gate.suspension(c); ended || suspension.Any() || isWaiting && !hasPlace(e) {
 		return waits.And(suspension)
 	}
 	locks, err := lockNames(e)
@@ -62,6 +62,12 @@ func (lockLayer) run(e *execution, next handler) wait.For {
 		return waits.And(refusal)
 	}
 	return next(e)
+}
+
+// hasPlace reports whether parallelism lets a waiting node enter. An attempt that a client's retry has reopened takes one already.
+func hasPlace(e *execution) bool {
+	reopened := func(child *workflow.Node) bool { return child.IsAttempt() && !child.Phase.Settled() }
+	return e.w.hasRoom(e.call) || e.Node.Type == workflow.NodeRetry && len(e.w.Workflow.Nodes.Children(e.Node, reopened)) > 0
 }
 
 // endIfPointless ends a node that has no more reason to wait for its locks.
