@@ -24,8 +24,8 @@ spec:
     dag: {tasks: [{name: a, template: work}, {name: b, template: work, depends: a.Succeeded}]}` + workTemplate
 
 func TestKubeflowsRetryIsANewRunThatWaitsForItsTurn(t *testing.T) {
-	for name, deleted := range map[string]bool{"updated": false, "created anew": true} {
-		t.Run(name, func(t *testing.T) {
+	for _, how := range []string{"updated", "created anew", "while no controller runs"} {
+		t.Run(how, func(t *testing.T) {
 			w := newWorld(t)
 			w.configure(map[string]string{"parallelism": "1"})
 			c := w.start()
@@ -49,7 +49,11 @@ func TestKubeflowsRetryIsANewRunThatWaitsForItsTurn(t *testing.T) {
 			for _, pod := range pods {
 				w.deletePod(pod)
 			}
-			if deleted {
+			first := c
+			if how == "while no controller runs" {
+				c.stop()
+			}
+			if how == "created anew" {
 				w.remove("wf")
 				wf.ResourceVersion = ""
 				w.restore(wf)
@@ -57,6 +61,9 @@ func TestKubeflowsRetryIsANewRunThatWaitsForItsTurn(t *testing.T) {
 				wf.ResourceVersion = w.get("wf").ResourceVersion
 				_, err = w.workflows.Update(t.Context(), wf)
 				w.must(err)
+			}
+			if how == "while no controller runs" {
+				c = w.start()
 			}
 			w.await("a place in the queue", func() bool { return w.get("wf").Status.Phase == workflow.Pending })
 			w.drive("other")
@@ -69,8 +76,11 @@ func TestKubeflowsRetryIsANewRunThatWaitsForItsTurn(t *testing.T) {
 			if run := workflow.AnnotationRun; done.Annotations[run] == failed.Annotations[run] || workflow.AwaitsArchive(&done.ObjectMeta) {
 				t.Errorf("the metadata is still the first run's: %v %v %v", done.Annotations, done.Labels, done.Finalizers)
 			}
-			created := slices.DeleteFunc(c.seen("POST pods"), func(c call) bool { return c.code != http.StatusCreated })
-			if len(created) != 4 {
+			created := first.seen("POST pods")
+			if c != first {
+				created = append(created, c.seen("POST pods")...)
+			}
+			if created = slices.DeleteFunc(created, func(c call) bool { return c.code != http.StatusCreated }); len(created) != 4 {
 				t.Errorf("created the pods %v, want a, b, other and b", created)
 			}
 		})

@@ -6,7 +6,6 @@ import (
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/kube/offload"
-	"github.com/tiphys-io/tiphys/workflow/clientedit"
 )
 
 // load sets Version, and reports whether it could. It decodes each version of a large
@@ -23,9 +22,6 @@ func (r *reconciliation) load(ctx context.Context, obj *stored.Object) (bool, er
 	version, err := r.Client.Load(ctx, obj, m.decoded)
 	if err == nil {
 		version, err = r.withReusedNodes(ctx, version)
-	}
-	if err == nil && version.StatusErr == nil && clientedit.RetriedByKubeflow(version.Workflow) {
-		version, err = version.Next(clientedit.CompleteKubeflowRetry(version.Workflow, r.Clock.Now()), false, nil)
 	}
 	if err == nil {
 		version, err = r.trusted(version)

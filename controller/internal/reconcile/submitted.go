@@ -46,8 +46,13 @@ func (r *reconciliation) withReusedNodes(ctx context.Context, version *stored.Ve
 //
 // Under workflowRestrictions that status is dropped, since it could freeze templates of the author's own. Otherwise its
 // nodes are kept, which is how a workflow comes back from a backup, but it must queue for its
-// locks and its place like any other.
-func (r *Reconciler) trusted(version *stored.Version) (*stored.Version, error) {
+// locks and its place like any other. So must one that Kubeflow Pipelines has retried, although it is written as Running.
+func (r *Reconciler) trusted(version *stored.Version) (_ *stored.Version, err error) {
+	if version.StatusErr == nil && clientedit.RetriedByKubeflow(version.Workflow) {
+		if version, err = version.Next(clientedit.CompleteKubeflowRetry(version.Workflow, r.Clock.Now()), false, nil); err != nil {
+			return nil, err
+		}
+	}
 	switch obj := version.Object; {
 	case !obj.AsSubmitted():
 		return version, nil
