@@ -126,14 +126,15 @@ func TestAfterARollbackArgoGetsTheOutputsOfRunningSteps(t *testing.T) {
 		w.submit(name, oneStep+bigOutput)
 		w.awaitPods(name, 1)
 	}
-	w.submit("plain", oneStep)
+	w.submit("plain", oneStep+"\n  synchronization: {mutexes: [{name: door}]}")
 	w.awaitPods("plain", 1)
-	w.patch("plain", `{"metadata":{"finalizers":["`+workflow.ArchiveFinalizer+`"]}}`)
+	w.contains(fmt.Sprint(w.get("plain").Finalizers), workflow.ShutdownFinalizer)
 	// Argo gives this to a node that it makes, such as one that waits for a lock.
 	w.patch("wf", `{"status":{"nodes":{"wf":{"taskResultSynced":true}}}}`)
 	w.submit("early", oneStep)
 	w.awaitPods("early", 1)
 	c.stop()
+	w.patch("early", `{"metadata":{"finalizers":["`+workflow.ArchiveFinalizer+`"]}}`)
 	w.exit("early", 0) // and Argo is done with it before the hand-back has started
 	w.patchPod("early", `{"metadata":{"labels":{"`+workflow.LabelCompleted+`":"true"}}}`)
 	gone := c.leaveAndHandBack()
@@ -146,7 +147,7 @@ func TestAfterARollbackArgoGetsTheOutputsOfRunningSteps(t *testing.T) {
 	w.addControllerPod("old", argosImage)
 	w.awaitRelease()
 	w.await("the release of the pod that Argo has labelled", func() bool { return !held(w.podsOf("early")[0]) })
-	w.await("the archive's finalizer to go", func() bool { return len(w.get("plain").Finalizers) == 0 })
+	w.await("the workflows' finalizers to go", func() bool { return len(w.get("plain").Finalizers)+len(w.get("early").Finalizers) == 0 })
 	for key := range w.rootPod().Annotations {
 		if strings.HasPrefix(key, workflow.AnnotationKillCommand) {
 			t.Errorf("by %s Argo would dismiss the courier before it is read", key)

@@ -33,7 +33,7 @@ const (
 // Leave is for a leader that has stopped working and still has its lease. The pod that it leaves goes with the config map.
 func (s *Service) Leave(ctx context.Context, identity string, configMap *corev1.ConfigMap, workflows cache.Store) error {
 	pods, err := s.listPods(ctx, PodSelector, func(*corev1.Pod) bool { return true })
-	if err == nil && len(pods) == 0 && !slices.ContainsFunc(workflows.List(), awaitsArchive) {
+	if err == nil && len(pods) == 0 && !slices.ContainsFunc(workflows.List(), isBlocked) {
 		return nil
 	}
 	successor, createErr := s.Core.Pods(s.Pod.Namespace).Create(ctx, successorOf(s.Pod, identity, configMap), metav1.CreateOptions{})
@@ -52,8 +52,12 @@ func (s *Service) Leave(ctx context.Context, identity string, configMap *corev1.
 	return errors.Join(err, createErr, running.Wait())
 }
 
-func awaitsArchive(item any) bool {
-	return slices.Contains(item.(*stored.Object).Finalizers, workflow.ArchiveFinalizer)
+// blocking are the finalizers that would only keep a workflow from being deleted under Argo, which archives without one.
+// Any workflow that holds a lock has the second.
+var blocking = []string{workflow.ArchiveFinalizer, workflow.ShutdownFinalizer}
+
+func isBlocked(item any) bool {
+	return slices.ContainsFunc(item.(*stored.Object).Finalizers, func(f string) bool { return slices.Contains(blocking, f) })
 }
 
 // listPods reads live, since a cache may lack the pods that were created last.

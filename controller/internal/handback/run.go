@@ -70,7 +70,7 @@ func (s *Service) Run(ctx context.Context, workflows, pods cache.SharedIndexInfo
 func (h *handBack) workflowChanged(before, after *stored.Object) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if name := cache.MetaObjectToName(cmp.Or(after, before)); h.open[name] || after != nil && awaitsArchive(after) {
+	if name := cache.MetaObjectToName(cmp.Or(after, before)); h.open[name] || after != nil && isBlocked(after) {
 		h.due[name] = slices.Clip(h.due[name])
 	}
 }
@@ -185,9 +185,9 @@ func (h *handBack) tendAll(ctx context.Context) bool {
 
 func (h *handBack) tendOne(ctx context.Context, g group) {
 	done, err := h.tend(ctx, g)
-	if obj := stored.Cached(h.workflows, g.name); err == nil && obj != nil && awaitsArchive(obj) {
-		// Argo archives without a finalizer. Until the cache shows that it is off, the workflow stays open.
-		done, err = false, h.Client.PatchMetadata(ctx, obj, obj.WithoutFinalizers(workflow.ArchiveFinalizer))
+	if obj := stored.Cached(h.workflows, g.name); err == nil && obj != nil && isBlocked(obj) {
+		// Until the cache shows that they are off, the workflow stays open.
+		done, err = false, h.Client.PatchMetadata(ctx, obj, obj.WithoutFinalizers(blocking...))
 	}
 	if err != nil && !apierrors.IsConflict(err) && !errors.Is(err, errDismissal) {
 		h.Log.WithField("workflow", g.name.String()).WithError(err).Warn("Cannot hand a workflow back; will retry")
@@ -205,9 +205,9 @@ func (h *handBack) tendOne(ctx context.Context, g group) {
 func (h *handBack) nameLeftovers() {
 	for _, item := range h.workflows.List() {
 		obj := item.(*stored.Object)
-		if slices.Contains(obj.Finalizers, workflow.OnDeleteFinalizer) || slices.Contains(obj.Finalizers, workflow.ShutdownFinalizer) {
+		if slices.Contains(obj.Finalizers, workflow.OnDeleteFinalizer) {
 			h.Log.WithField("workflow", cache.MetaObjectToName(obj).String()).
-				Warn("Argo runs no cleanup or safe shutdown, and cannot delete this workflow until `tiphys release-pods --workflows`")
+				Warn("Argo runs no cleanup, and cannot delete this workflow until `tiphys release-pods --workflows`")
 		}
 	}
 }
