@@ -108,7 +108,7 @@ func (c *Controller) leave(ctx context.Context) {
 	defer cancel()
 	err := c.newHandBack().Leave(ctx, c.elector.Identity(), c.informers.cachedConfigMap(), c.informers.workflows.GetStore())
 	if err != nil {
-		c.options.Log.WithError(err).Warn("Argo's controller, if it comes next, may not get the outputs of running steps without --hand-back")
+		c.options.Log.WithError(err).Warn("If Argo's controller comes next, running steps may need tiphys-controller --hand-back")
 	}
 }
 

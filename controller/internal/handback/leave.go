@@ -40,7 +40,7 @@ func (s *Service) Leave(ctx context.Context, identity string, configMap *corev1.
 	if createErr == nil {
 		s.Log.WithField("pod", successor.Name).Info("Left a pod that hands the running steps back, in case Argo's controller comes next")
 	} else {
-		createErr = fmt.Errorf("creating the pod that would: %w", createErr)
+		createErr = fmt.Errorf("creating the pod that hands back: %w", createErr)
 	}
 	var running errgroup.Group
 	running.SetLimit(workers)
