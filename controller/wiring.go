@@ -209,7 +209,8 @@ const reasonCronHistory housekeeping.Reason = "cron_history"
 
 // addCron runs CronWorkflows. Workflows do not wait for their cache, so a cluster without their CRD still works.
 func (c *Controller) addCron(counted func(*stored.Object)) *cron.Runner {
-	crons := c.newStoredInformer(workflow.CronResource, byNamespace(), "The CronWorkflow CRD is not installed; no schedule runs until it is")
+	crons := c.newStoredInformer(workflow.CronResource, byNamespace(),
+		"The CronWorkflow CRD is not installed; no schedule runs until it is")
 	runner := cron.New(cron.Config{
 		Config: c.backgroundQueue("cron_wf"), Client: c.withOwnRateLimit().workflows, Crons: crons,
 		Workflows: c.informers.workflows.GetIndexer(), Counted: counted,

@@ -41,7 +41,7 @@ func CompleteKubeflowRetry(wf *workflow.Workflow, now time.Time) *workflow.Workf
 	r := &repair{wf: wf, now: storedTime(now), fates: map[string]fate{}}
 	discarded := map[string]bool{}
 	for id, node := range wf.Status.Nodes {
-		if r.fateOf(node.Name) == discard {
+		if r.fateOf(node.Name, 0) == discard {
 			discarded[id] = true
 		}
 	}
@@ -99,7 +99,11 @@ func (r *repair) holderOf(name string) (holder string, holderType workflow.NodeT
 	return holder, workflow.NodePod, part // if it is missing, since no DAG is
 }
 
-func (r *repair) fateOf(name string) fate {
+// maxMissing bounds the nodes that are restored for one that is left, since anyone may have written its name.
+const maxMissing = 64
+
+// fateOf is told how many holders in a row have been missing on the way up to this name.
+func (r *repair) fateOf(name string, missing int) fate {
 	if known, ok := r.fates[name]; ok {
 		return known
 	}
@@ -107,8 +111,15 @@ func (r *repair) fateOf(name string) fate {
 	if part == nodename.EntrypointPart {
 		return revisit
 	}
-	result := r.fateOf(holderName)
-	switch holder := r.find(holderName); {
+	holder := r.find(holderName)
+	if missing++; holder != nil {
+		missing = 0
+	}
+	if missing > maxMissing {
+		return discard
+	}
+	result := r.fateOf(holderName, missing)
+	switch {
 	case result != revisit || part == nodename.HookPart:
 	case holder != nil && holder.Phase.Settled():
 		result = leave
@@ -122,7 +133,7 @@ func (r *repair) fateOf(name string) fate {
 
 // putAside makes a node dormant, or ends it again if the new run will not come to it.
 func (r *repair) putAside(node *workflow.Node) {
-	if r.fateOf(node.Name) == leave {
+	if r.fateOf(node.Name, 0) == leave {
 		node.Phase, node.Message = workflow.Failed, reason.NotRerun.Message()
 		node.StartedAt, node.FinishedAt = cmp.Or(node.StartedAt, r.now), r.now
 		return

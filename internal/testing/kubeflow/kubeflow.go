@@ -55,7 +55,8 @@ func Retry(failed *workflow.Workflow) (wf *workflow.Workflow, pods []string, err
 	delete(wf.Labels, workflow.LabelCompleted)
 	wf.Labels[workflow.LabelPhase] = string(workflow.Running)
 	status.Phase, status.Message, status.FinishedAt = workflow.Running, "", metav1.Time{}
-	status.Conditions = slices.DeleteFunc(status.Conditions, func(c workflow.Condition) bool { return c.Type == workflow.ConditionCompleted })
+	completed := func(c workflow.Condition) bool { return c.Type == workflow.ConditionCompleted }
+	status.Conditions = slices.DeleteFunc(status.Conditions, completed)
 	status.Conditions = append(status.Conditions, workflow.Condition{Type: workflow.ConditionCompleted, Status: metav1.ConditionFalse})
 	if deadline := wf.Spec.ActiveDeadlineSeconds; deadline != nil && *deadline == 0 {
 		wf.Spec.ActiveDeadlineSeconds = nil

@@ -75,11 +75,22 @@ func wasHalted(node *workflow.Node) bool {
 	return false
 }
 
-// reopenNotRerun makes those nodes dormant again that the last retry did not reach.
+// reopenNotRerun makes those nodes dormant again that the last retry did not reach, and any around them that could not be set up.
 func (r rerun) reopenNotRerun() {
-	notRerun := func(node *workflow.Node) bool { return reason.NotRerun.Is(node.Message) }
-	ids := slices.DeleteFunc(r.nodes.Select(notRerun), func(id string) bool { return !r.reopen(r.enclosing(r.nodes.Get(id))) })
-	for _, id := range ids {
+	var dormant []string
+	for _, id := range r.nodes.Select(func(node *workflow.Node) bool { return reason.NotRerun.Is(node.Message) }) {
+		chain := r.enclosing(r.nodes.Get(id))
+		if !r.reopen(chain) {
+			continue
+		}
+		dormant = append(dormant, id)
+		for _, outer := range chain {
+			if outer.Type == workflow.NodeSkipped && outer.Phase.Unsuccessful() {
+				dormant = append(dormant, outer.ID)
+			}
+		}
+	}
+	for _, id := range dormant {
 		r.makeDormant(id, reason.AwaitsRerun)
 	}
 }
