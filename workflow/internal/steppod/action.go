@@ -23,10 +23,10 @@ func (b *builder) addActor() {
 	agent := &agentContainer{name: workflow.MainContainer, verb: agenttask.Act}
 	switch {
 	case b.Template.HTTP != nil:
-		b.layout.HTTP = true
+		b.layout.Answers = true
 		agent.task.HTTP = expand(b, "http", b.Template.HTTP, b.Scope)
 	case b.Template.Data != nil:
-		b.layout.HTTP = true // like a request, it has a result that may be large, and fails in the agent's own words
+		b.layout.Answers = true
 		b.describeData(&agent.task)
 	default:
 		b.describeResource(&agent.task)

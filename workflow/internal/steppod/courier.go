@@ -36,7 +36,7 @@ func (b *builder) addCourier() {
 // reportsValues says whether main's report may hold a result or a parameter.
 func (b *builder) reportsValues() bool {
 	if b.mainIsAgent() {
-		return b.layout.HTTP || len(b.agents[0].task.Parameters) > 0
+		return b.layout.Answers || len(b.agents[0].task.Parameters) > 0
 	}
 	files := b.outputFiles()
 	return b.layout.hasMain() && (b.CaptureResult || len(files) > 0)

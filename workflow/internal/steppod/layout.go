@@ -25,8 +25,8 @@ type layout struct {
 	Courier bool `json:"courier,omitempty"`
 	// Deliverer is the courier or the saver, if that delivers the executor. There is then one main container.
 	Deliverer string `json:"deliverer,omitempty"`
-	// HTTP says that the step is a request, whose failure is not described as a container's.
-	HTTP bool `json:"http,omitempty"`
+	// Answers says that main is the agent in an HTTP or data step, whose result may be large and whose failure is in its own words.
+	Answers bool `json:"http,omitempty"`
 	// Progress says that the executor is to be asked how far the step has come.
 	Progress bool `json:"progress,omitempty"`
 }
@@ -64,7 +64,7 @@ func (l layout) has(name string) bool {
 
 // String returns the annotation's value, or "" for a plain pod.
 func (l layout) String() string {
-	if len(l.Members)+len(l.Sidecars) == 0 && l.Saver == "" && !l.Daemon && !l.HTTP && !l.Progress && !l.Courier {
+	if len(l.Members)+len(l.Sidecars) == 0 && l.Saver == "" && !l.Daemon && !l.Answers && !l.Progress && !l.Courier {
 		return ""
 	}
 	return string(encode(l))

@@ -102,7 +102,7 @@ func workEnded(f *facts) (workflow.Phase, string) {
 		return "", ""
 	case end.ExitCode == 0:
 		return workflow.Succeeded, ""
-	case f.layout.HTTP && name == workflow.MainContainer && end.ExitCode == 1 && execapi.Text(end.Message) != "":
+	case f.layout.Answers && name == workflow.MainContainer && end.ExitCode == 1 && execapi.Text(end.Message) != "":
 		return workflow.Failed, execapi.Text(end.Message)
 	case name == f.layout.Saver && name != workflow.MainContainer:
 		return workflow.Error, describeExit(name, end)
