@@ -36,6 +36,6 @@ func TestPluginThatKeepsExitingIsAFailure(t *testing.T) {
 	w := newWorld(t)
 	w.submit(onCompletion, step("a", inPlugin("vault", "k")))
 	w.setStatus(w.awaitSweeper("k").Name, `{"initContainerStatuses": [{"name": "artifact-plugin-vault",
-		"state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": {"terminated": {"exitCode": 2}}}]}`)
+		"restartCount": 2, "state": {"terminated": {"exitCode": 2}}}]}`)
 	w.awaitCondition("ArtifactGCError", "keeps exiting with code 2")
 }

@@ -6,6 +6,7 @@
 package artifactplugin
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
@@ -24,7 +25,9 @@ const (
 	// AgentUser is the user of the agent's image.
 	AgentUser = 65532
 
-	maxLogTail = 300
+	// maxRestarts is reached after about ten seconds.
+	maxRestarts = 2
+	maxLogTail  = 300
 )
 
 // Socket returns where a plugin listens, below Dir or what stands for it.
@@ -72,8 +75,9 @@ func Crash(pod *corev1.Pod) string {
 	}
 	for i := range pod.Status.InitContainerStatuses {
 		status := &pod.Status.InitContainerStatuses[i]
-		wait, end := status.State.Waiting, status.LastTerminationState.Terminated
-		if In(status.Name) == "" || wait == nil || wait.Reason != "CrashLoopBackOff" || end == nil {
+		// While it backs off, a kubelet reports the container as waiting, or still as terminated.
+		end := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
+		if In(status.Name) == "" || status.RestartCount < maxRestarts || status.State.Running != nil || end == nil {
 			continue
 		}
 		crash := fmt.Sprintf("the artifact plugin in container %q keeps exiting with code %d", status.Name, end.ExitCode)

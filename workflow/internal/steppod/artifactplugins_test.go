@@ -66,12 +66,19 @@ func TestResourceStepGetsThePluginOfItsLog(t *testing.T) {
 }
 
 func TestPluginThatKeepsExitingEndsAStepThatItHoldsUp(t *testing.T) {
-	for phase, want := range map[string]string{
-		"Pending": `Error: the artifact plugin in container "artifact-plugin-vault" keeps exiting with code 2: no licence`,
-		"Running": "Running: ",
+	const (
+		exited  = `{terminated: {exitCode: 2, message: "no licence\n"}}`
+		crashed = `Error: the artifact plugin in container "artifact-plugin-vault" keeps exiting with code 2: no licence`
+	)
+	for _, test := range []struct{ phase, plugin, want string }{
+		{"Pending", "restartCount: 2, state: " + exited, crashed},
+		{"Pending", "restartCount: 2, state: {waiting: {reason: CrashLoopBackOff}}, lastState: " + exited, crashed},
+		{"Pending", "restartCount: 1, state: " + exited, "Pending: "},
+		{"Pending", "restartCount: 2, state: {running: {}}, lastState: " + exited, "Pending: "},
+		{"Running", "restartCount: 2, state: " + exited, "Running: "},
 	} {
-		outcome := assess(t, parse[corev1.Pod](t, `status: {phase: `+phase+`, initContainerStatuses: [{name: artifact-plugin-vault,
-			state: {waiting: {reason: CrashLoopBackOff}}, lastState: {terminated: {exitCode: 2, message: "no licence\n"}}}]}`), nil)
-		same(t, "outcome", string(outcome.Phase)+": "+outcome.Message, want)
+		status := "status: {phase: " + test.phase + ", initContainerStatuses: [{name: artifact-plugin-vault, " + test.plugin + "}]}"
+		outcome := assess(t, parse[corev1.Pod](t, status), nil)
+		same(t, status, string(outcome.Phase)+": "+outcome.Message, test.want)
 	}
 }

@@ -132,11 +132,11 @@ func trimStatuses(statuses []corev1.ContainerStatus, readiness bool) []corev1.Co
 	kept := make([]corev1.ContainerStatus, len(statuses))
 	for i := range statuses {
 		kept[i] = corev1.ContainerStatus{Name: statuses[i].Name, State: statuses[i].State, Ready: readiness && statuses[i].Ready}
-		if last := statuses[i].LastTerminationState.Terminated; last != nil { // it shows that the container has run
+		if statuses[i].LastTerminationState.Terminated != nil { // it shows that the container has run
 			kept[i].LastTerminationState.Terminated = &corev1.ContainerStateTerminated{}
-			if artifactplugin.In(statuses[i].Name) != "" {
-				kept[i].LastTerminationState.Terminated = &corev1.ContainerStateTerminated{ExitCode: last.ExitCode, Message: last.Message}
-			}
+		}
+		if artifactplugin.In(statuses[i].Name) != "" { // for artifactplugin.Crash
+			kept[i].RestartCount, kept[i].LastTerminationState = statuses[i].RestartCount, statuses[i].LastTerminationState
 		}
 		if end := kept[i].State.Terminated; end != nil && end.ContainerID != "" {
 			trimmed := *end
