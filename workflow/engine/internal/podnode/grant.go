@@ -9,7 +9,10 @@ import (
 // completes each stored artifact's location from there, and that is all that it tells the store of the workflow.
 func grantStore(h *handler) {
 	ref, key := h.Workflow.Status.ArtifactRepositoryRef, h.Settings.StoreGrantKey
-	if key == nil || ref == nil || ref.Repository == nil || ref.Repository.Plugin == nil || ref.Repository.Plugin.Name != workflow.StoreName {
+	if key == nil || ref == nil || ref.Repository == nil {
+		return
+	}
+	if plugin := ref.Repository.Plugin; plugin == nil || plugin.Name != workflow.StoreName {
 		return
 	}
 	configuration := storeapi.GrantField + storeapi.Grant{Namespace: h.Workflow.Namespace, WorkflowUID: string(h.Workflow.UID)}.Sign(key)
