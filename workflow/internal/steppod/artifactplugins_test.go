@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/tiphys-io/tiphys/internal/testing/podsecuritytest"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -81,4 +82,12 @@ func TestPluginThatKeepsExitingEndsAStepThatItHoldsUp(t *testing.T) {
 		outcome := assess(t, parse[corev1.Pod](t, status), nil)
 		same(t, status, string(outcome.Phase)+": "+outcome.Message, test.want)
 	}
+}
+
+func TestPluginKeepsAPodRestricted(t *testing.T) {
+	r := request(t, "securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}",
+		"container: {image: i, command: [c], securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}}")
+	r.Inputs, r.Outputs = []workflow.Artifact{inPlugin("a")}, []workflow.Artifact{inPlugin("b")}
+	pod := build(t, r)
+	same(t, "violations", podsecuritytest.Violations(t, &pod.ObjectMeta, &pod.Spec), "")
 }
