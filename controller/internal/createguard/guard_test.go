@@ -80,3 +80,16 @@ func TestRecordThatCannotBeReadKeepsEveryPodForOneWindow(t *testing.T) {
 		}
 	})
 }
+
+func TestLeaderThatMayNotWriteTheRecordKeepsEveryPodForOneWindow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		guard := New(&oneMap{})
+		guard.Unrecorded = true
+		if err := guard.Load(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		if got := guard.Delay("any", "pod"); got != defaultWindow {
+			t.Errorf("a pod waits for %s", got)
+		}
+	})
+}
