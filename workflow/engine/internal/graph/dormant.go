@@ -4,9 +4,41 @@ import (
 	"maps"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/nodename"
 	"github.com/tiphys-io/tiphys/workflow/reason"
 )
+
+// PutAsideInside makes dormant what a retry has reopened inside a node, so that each begins anew in its turn.
+// It does nothing if a pod in there is under way, as in a workflow that was restored from a backup.
+func (g *Graph) PutAsideInside(outer *workflow.Node) {
+	var reopened []string
+	seen := map[string]bool{}
+	for queue := slices.Clone(outer.Children); len(queue) > 0; queue = queue[1:] {
+		id := queue[0]
+		node := g.nodes[id]
+		if node == nil || seen[id] || !nodename.Inside(node.Name, outer.Name) {
+			continue
+		}
+		seen[id] = true
+		queue = append(queue, node.Children...)
+		switch {
+		case node.Phase.Settled() || Dormant(node):
+		case node.Type.HasPod():
+			return
+		default:
+			reopened = append(reopened, id)
+		}
+	}
+	for _, id := range reopened {
+		g.Move(id, func(node *workflow.Node) {
+			node.Phase, node.Message = workflow.Pending, reason.AwaitsRerun.Message()
+			node.StartedAt, node.OutboundNodes, node.Synchronization = metav1.Time{}, nil, nil
+		})
+	}
+}
 
 // DropDormant removes the dormant nodes that a run never reached, and all inside them. Those that waited for
 // daemons or to run again fail instead: they may hold steps that succeeded, and the next retry reopens them.

@@ -36,38 +36,46 @@ func (lockLayer) begin(e *execution) error {
 }
 
 func (lockLayer) run(e *execution, next handler) wait.For {
-	w, c, node := e.w, e.call, e.Node
+	w, node := e.w, e.Node
 	isWaiting := node.Synchronization != nil
 	// A node that a client's retry has reopened runs, yet has given its locks back.
 	isReopened := hasLocks(e) && !node.Type.HasPod() && !graph.IsReadyDaemon(node) && !w.Locks.Holders()[node.ID]
 	if !isWaiting && !isReopened {
 		return next(e)
 	}
+	waits, entered := tryToEnter(e, isWaiting)
+	if entered {
+		return next(e)
+	}
+	// What was reopened with it would take places under parallelism while it does nothing, and miss the retry's new parameters.
+	if !isWaiting {
+		w.Workflow.Nodes.PutAsideInside(node)
+	}
+	return waits
+}
+
+// tryToEnter reports whether the node has got its locks. If not, it has ended or waits.
+func tryToEnter(e *execution, isWaiting bool) (waits wait.For, entered bool) {
+	w, c, node := e.w, e.call, e.Node
 	waits, ended := endIfPointless(e)
-	if suspension := w.gate.suspension(c); ended || suspension.Any() || isWaiting && !hasPlace(e) {
-		return waits.And(suspension)
+	if suspension := w.gate.suspension(c); ended || suspension.Any() || isWaiting && !w.hasRoom(c) {
+		return waits.And(suspension), false
 	}
 	locks, err := lockNames(e)
 	if err != nil {
-		return waits.And(w.WaitOrFail(node.ID, err))
+		return waits.And(w.WaitOrFail(node.ID, err)), false
 	}
 	// A cleanup's target runs until the cleanup is done. So the cleanup runs under the target's locks, or it would wait for ever.
 	if cleanup := c.tree.cleanup; cleanup != nil && len(cleanup.Targets) > 0 && c.frame == nil {
 		locks = slices.DeleteFunc(locks, w.Locks.Has)
 	}
 	if len(locks) == 0 && !isWaiting {
-		return next(e) // it has entered before, with nothing to hold
+		return wait.For{}, true // it has entered before, with nothing to hold
 	}
 	if refusal := acquire(e, locks); refusal.Any() || w.Workflow.Nodes.Get(node.ID).Phase.Settled() {
-		return waits.And(refusal)
+		return waits.And(refusal), false
 	}
-	return next(e)
-}
-
-// hasPlace reports whether parallelism lets a waiting node enter. An attempt that a client's retry has reopened takes one already.
-func hasPlace(e *execution) bool {
-	reopened := func(child *workflow.Node) bool { return child.IsAttempt() && !child.Phase.Settled() }
-	return e.w.hasRoom(e.call) || e.Node.Type == workflow.NodeRetry && len(e.w.Workflow.Nodes.Children(e.Node, reopened)) > 0
+	return wait.For{}, true
 }
 
 // endIfPointless ends a node that has no more reason to wait for its locks.

@@ -41,7 +41,9 @@ func runRetry(e *execution) (waits wait.For) {
 	r.policy, r.policyErr = newRetryPolicy(r.strategy, e.Invocation)
 	for {
 		n := len(r.attempts)
-		if n > 0 {
+		// An attempt that a client's retry has reopened was decided on in the last run.
+		follows := n > 0 && (!r.attempts[n-1].Phase.Settled() || !r.awaitsRerun(n))
+		if follows {
 			r.attempts[n-1], waits = w.run(r.attemptCall(n - 1))
 			last := r.attempts[n-1]
 			if graph.IsReadyDaemon(last) {
@@ -63,7 +65,7 @@ func runRetry(e *execution) (waits wait.For) {
 			}
 			return waits.And(blocked)
 		}
-		if n > 0 {
+		if follows {
 			metrics.SampleNode(w.State, e.Invocation, r.attempts[n-1], n-1)
 		}
 		nodes.SetPhase(e.Node.ID, workflow.Running, "")
@@ -87,6 +89,12 @@ func findAttempts(e *execution) (attempts []*workflow.Node) {
 			attempts = append(attempts, node)
 		}
 	}
+}
+
+func (r *retry) awaitsRerun(n int) bool {
+	wf := r.w.Workflow
+	node, _ := wf.Nodes.All().Find(wf.Name, nodename.Attempt(r.call.name, n))
+	return node != nil && reason.AwaitsRerun.Is(node.Message)
 }
 
 func (r *retry) attemptCall(n int) *call {
