@@ -99,7 +99,8 @@ func (r *repair) holderOf(name string) (holder string, holderType workflow.NodeT
 	return holder, workflow.NodePod, part // if it is missing, since no DAG is
 }
 
-// maxMissing bounds the nodes that are restored for one that is left, since anyone may have written its name.
+// maxMissing bounds the nodes that are restored for one that is left, and workflow.MaxNodes those for all,
+// since anyone may have written their names.
 const maxMissing = 64
 
 // fateOf is told how many holders in a row have been missing on the way up to this name.
@@ -115,7 +116,7 @@ func (r *repair) fateOf(name string, missing int) fate {
 	if missing++; holder != nil {
 		missing = 0
 	}
-	if missing > maxMissing {
+	if missing > maxMissing || missing > 0 && len(r.fates) > len(r.wf.Status.Nodes)+workflow.MaxNodes {
 		return discard
 	}
 	result := r.fateOf(holderName, missing)
