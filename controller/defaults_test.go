@@ -100,6 +100,22 @@ func TestWorkflowsKeepTheirNamespaceDefaultsAcrossEditsAndRestarts(t *testing.T)
 	}
 }
 
+func TestARetryThatLeavesNoNodeKeepsItsNamespaceDefaults(t *testing.T) {
+	w := newWorld(t)
+	w.setDefaults("team", "spec: {serviceAccountName: first}")
+	c := w.start()
+	w.submit("wf", "\nspec: {entrypoint: work, templates: [{name: work, container: {image: busybox, command: [work]}}]}")
+	first := w.awaitPods("wf", 1)[0]
+	w.exit(first.Name, 1)
+	w.setDefaults("team", "spec: [")
+	c.awaitDefaultsError(true)
+	w.retryByHand()
+	w.await("the new run", func() bool { return w.get("wf").Status.Phase != "" })
+	if wf := w.get("wf"); wf.Status.Phase != workflow.Running || wf.Spec.ServiceAccountName != "first" {
+		t.Errorf("the workflow is %s with the account %q: %s", wf.Status.Phase, wf.Spec.ServiceAccountName, wf.Status.Message)
+	}
+}
+
 func TestNamespaceDefaultsAreAsRestrictedAsAuthors(t *testing.T) {
 	w := newWorld(t)
 	w.configure(map[string]string{"workflowRestrictions": "templateReferencing: Secure"})

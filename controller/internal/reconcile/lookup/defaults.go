@@ -18,6 +18,7 @@ import (
 	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/internal/config"
 	"github.com/tiphys-io/tiphys/internal/kube/apicall"
+	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
@@ -133,6 +134,8 @@ func (f *Fetcher) FetchDefaults(ctx context.Context) (err error) {
 	isNew := wf.Status.Phase == "" && len(wf.Status.Nodes) == 0
 	if wf.Spec.WorkflowTemplateRef != nil {
 		isNew = isNew || wf.Status.StoredSpec == nil && !wf.Status.Phase.Finished()
+	} else if wf.Annotations[workflow.AnnotationRun] != "" && !f.Version.Object.AsSubmitted() { // a retry may leave no node
+		isNew = false
 	}
 	f.Facts.Defaults = nil
 	if isNew {
