@@ -68,6 +68,9 @@ type Options struct {
 	// History is the built-in history, which is off until it is given a file.
 	History History
 
+	// ProgressInterval is the longest time between two readings of a step's progress. Zero means that there are none.
+	ProgressInterval time.Duration
+
 	WorkflowWorkers int
 	// QPS and Burst limit the API calls of the workflow workers together.
 	QPS   float64
@@ -119,6 +122,7 @@ func DefaultOptions() Options {
 		MaxWorkflowSize:   storedjson.CompressAbove,
 		MaxOffloadedMiB:   256,
 		History:           History{TTL: 30 * 24 * time.Hour, LogSize: 1 << 20, LogQuota: 4 << 30},
+		ProgressInterval:  time.Minute,
 		WorkflowWorkers:   32,
 		QPS:               500,
 		Burst:             1000,

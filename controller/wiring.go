@@ -3,7 +3,6 @@ package controller
 import (
 	"cmp"
 	"context"
-	"os"
 
 	"github.com/sirupsen/logrus"
 	"golang.org/x/time/rate"
@@ -42,11 +41,7 @@ func (c *Controller) addQueues() {
 	c.workflows = queue.New(c.queueConfig("workflow", o.WorkflowWorkers), c.shares.Flow)
 	c.createGuard = createguard.New(c.clients.unlimited.core.ConfigMaps(o.Namespace))
 	c.agents = agentlinks.New(c.clients.exec, c.workflows.Add)
-	progressInterval, err := podcommands.ProgressInterval(os.Getenv)
-	if err != nil {
-		o.Log.WithError(err).Warn("Reading steps' progress at the default interval")
-	}
-	c.commands = podcommands.New(c.clients.exec, c.workflows.Add, progressInterval)
+	c.commands = podcommands.New(c.clients.exec, c.workflows.Add, o.ProgressInterval)
 	c.cleanup = queue.NewPodCleanup(queue.PodCleanupConfig{
 		Config:    c.backgroundQueue("pod_cleanup"),
 		Client:    c.clients.unlimited.core,

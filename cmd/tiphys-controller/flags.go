@@ -136,6 +136,9 @@ func (f *flags) resolve() (*rest.Config, controller.Options, error) {
 	if options.AlwaysOffload, err = boolVariable("ALWAYS_OFFLOAD_NODE_STATUS"); err != nil {
 		return nil, options, err
 	}
+	if options.ProgressInterval, err = progressInterval(options.ProgressInterval, os.Getenv); err != nil {
+		return nil, options, err
+	}
 	options.NoArtifactGC = os.Getenv("ARGO_ARTIFACT_GC_ENABLED") == "false"
 	if f.history && f.store.Dir != "" {
 		options.History.File = store.HistoryFile(f.store.Dir)

@@ -35,6 +35,7 @@ var (
 var (
 	carriedVariables = []string{
 		"TRANSIENT_ERROR_PATTERN", "TZ", "ARGO_PPROF", "ALWAYS_OFFLOAD_NODE_STATUS", "ARGO_ARTIFACT_GC_ENABLED",
+		"ARGO_PROGRESS_FILE_TICK_DURATION", "ARGO_PROGRESS_PATCH_TICK_DURATION",
 		"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy",
 	}
 	ignoredVariables = map[string]string{

@@ -1,4 +1,4 @@
-package podcommands
+package main
 
 import (
 	"fmt"
@@ -6,16 +6,14 @@ import (
 )
 
 const (
-	patchTickVariable       = "ARGO_PROGRESS_PATCH_TICK_DURATION"
-	defaultProgressInterval = time.Minute
+	patchTickVariable = "ARGO_PROGRESS_PATCH_TICK_DURATION"
 	// minProgressInterval keeps a setting that was meant for reading a file from flooding the API server.
 	minProgressInterval = time.Second
 )
 
-// ProgressInterval returns the longest time between two readings of a step's progress, by the variables of
-// Argo's controller. It is 0 if either turns them off. Beside an error, it returns the default.
-func ProgressInterval(getenv func(name string) string) (time.Duration, error) {
-	interval := defaultProgressInterval
+// progressInterval returns the longest time between two readings of a step's progress, by the variables of
+// Argo's controller. It is 0 if either turns them off.
+func progressInterval(interval time.Duration, getenv func(name string) string) (time.Duration, error) {
 	for _, name := range []string{"ARGO_PROGRESS_FILE_TICK_DURATION", patchTickVariable} {
 		text := getenv(name)
 		if text == "" {
@@ -23,7 +21,7 @@ func ProgressInterval(getenv func(name string) string) (time.Duration, error) {
 		}
 		switch tick, err := time.ParseDuration(text); {
 		case err != nil || tick < 0:
-			return defaultProgressInterval, fmt.Errorf("%s: %q is not a duration such as 30s", name, text)
+			return 0, fmt.Errorf("%s: %q is not a duration such as 30s", name, text)
 		case tick == 0:
 			return 0, nil
 		case name == patchTickVariable:

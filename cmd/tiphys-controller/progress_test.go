@@ -1,10 +1,8 @@
-package podcommands
+package main
 
 import (
 	"testing"
 	"time"
-
-	"github.com/tiphys-io/tiphys/workflow/engine/plan"
 )
 
 func TestArgosVariablesBoundThePolls(t *testing.T) {
@@ -18,11 +16,10 @@ func TestArgosVariablesBoundThePolls(t *testing.T) {
 		{"1ms", "", time.Second, false},
 		{"0", "", 0, false},
 		{"7s", "0s", 0, false},
-		{"often", "", time.Minute, true},
+		{"often", "", 0, true},
 	} {
 		env := map[string]string{"ARGO_PROGRESS_PATCH_TICK_DURATION": c.patchTick, "ARGO_PROGRESS_FILE_TICK_DURATION": c.fileTick}
-		interval, err := ProgressInterval(func(name string) string { return env[name] })
-		longest := New(nil, nil, interval).nextInterval(plan.Exec{Poll: true}, time.Hour)
+		longest, err := progressInterval(time.Minute, func(name string) string { return env[name] })
 		if longest != c.longest || (err != nil) != c.invalid {
 			t.Errorf("%+v: got %s, %v", c, longest, err)
 		}
