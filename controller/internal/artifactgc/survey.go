@@ -70,7 +70,9 @@ func deletionOf(wf *workflow.Workflow, node *workflow.Node, a *workflow.Artifact
 	d := storeapi.Deletion{Key: key, Mark: storeapi.Mark(string(wf.UID), key)}
 	d.Loose = a.Archive != nil && a.Archive.None != nil
 	podFolder := "/" + wf.Name + "/" + workflow.PodName(&wf.ObjectMeta, node) + "/"
-	d.Private = strings.Contains("/"+key, podFolder) || strings.Contains(key, string(wf.UID))
+	// A directory's key is cleaned, so ".." can lead from the workflow's own folder to anyone's, or to the whole bucket.
+	leadsOut := strings.Contains("/"+key+"/", "/../")
+	d.Private = !leadsOut && (strings.Contains("/"+key, podFolder) || strings.Contains(key, string(wf.UID)))
 	switch finished := wf.Status.FinishedAt; {
 	case d.Private:
 		d.UnmarkedUntil = finished.Add(stepTimeout)

@@ -30,6 +30,9 @@ func TestWhichFilesCountAsAnArtifacts(t *testing.T) {
 		"unmarked, at a key that was not saved":  {key: "reports", cutShort: true, written: during},
 		"unmarked, in the pod's folder":          {key: "p/reports/reports/dir", below: true, cutShort: true, written: after, want: true},
 		"unmarked, in a folder named by the UID": {key: "the-uid/dir", below: true, written: during, want: true},
+		"unmarked, where the key leads out":      {key: "the-uid/../shared/", below: true, written: during},
+		"unmarked, where it leads to the top":    {key: "reports/reports/..", below: true, written: during},
+		"unmarked, in a folder with dots":        {key: "the-uid/a..b", below: true, written: during, want: true},
 	} {
 		node := &workflow.Node{ID: "reports", Name: "reports", Phase: workflow.Failed, Outputs: &workflow.Outputs{}}
 		if !c.cutShort {

@@ -138,22 +138,3 @@ func TestNamesThatAreNotUTF8SurviveAnArchive(t *testing.T) {
 		b.loads(fields, content)
 	}
 }
-
-// A tag's value can lead from the workflow's own folder to one that is everyone's.
-func TestCollectionLeavesUnmarkedFilesWhereAKeyLeadsOutOfAPrivateFolder(t *testing.T) {
-	test := func(s *shelf) {
-		s.saveAs("", "shared/by-hand", oneFile)
-		s.saveAs("ours", "uid/../shared/", files{"a": "1"})
-		for _, key := range []string{"uid/../shared/", "uid/../"} {
-			d := ours(key)
-			d.UnmarkedUntil, d.Private = time.Now().Add(time.Hour), true
-			s.must(s.collect(d))
-			s.loads(s.at("shared"), files{"by-hand": "hello"})
-		}
-	}
-	t.Run("s3", func(t *testing.T) {
-		s, _ := s3Shelf(t)
-		test(s)
-	})
-	inEachCloud(t, func(c *cloud) { test(c.shelf) })
-}

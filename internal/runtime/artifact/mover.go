@@ -103,8 +103,6 @@ func (m *Mover) Save(ctx context.Context, a *workflow.Artifact, fsys fs.FS, name
 
 // Delete removes from a bucket the objects of one artifact, and none that anyone else wrote. There need be none.
 func (m *Mover) Delete(ctx context.Context, bucket *workflow.ArtifactLocation, deletion storeapi.Deletion) error {
-	// A directory's key is cleaned, so ".." can lead from the workflow's own folder to anyone's, or to the whole bucket.
-	deletion.Private = deletion.Private && !strings.Contains("/"+deletion.Key+"/", "/../")
 	return m.with(new(bucket.WithKey(deletion.Key)), func(d driver) error {
 		collectable, ok := d.(deleter)
 		if !ok {
