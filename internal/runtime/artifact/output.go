@@ -21,8 +21,9 @@ const pipeBuffer = 256 << 10
 
 // An output is a file or directory that is about to be saved.
 type output struct {
-	source archive.Source
-	info   fs.FileInfo
+	artifact *workflow.Artifact
+	source   archive.Source
+	info     fs.FileInfo
 	// format is the one that the artifact names, or "".
 	format storeapi.Format
 	level  int
@@ -47,7 +48,7 @@ func newOutput(a *workflow.Artifact, source archive.Source) (*output, error) {
 	if source.Top == "/" || source.Top == "." || source.Top == ".." {
 		source.Top = a.Name
 	}
-	o := &output{source: source, info: info, format: formatOf(a.Archive), level: archive.DefaultLevel}
+	o := &output{artifact: a, source: source, info: info, format: formatOf(a.Archive), level: archive.DefaultLevel}
 	if o.format == storeapi.FormatTar && a.Archive.Tar.CompressionLevel != nil {
 		o.level = int(*a.Archive.Tar.CompressionLevel)
 	}

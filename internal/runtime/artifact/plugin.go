@@ -3,6 +3,7 @@ package artifact
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -104,17 +105,28 @@ func (p *plugin) awaitSocket(ctx context.Context) error {
 	}
 }
 
-// exchange gives use a new directory that the plugin sees at the same path, and may write to.
-func (p *plugin) exchange(use func(dir string) error) error {
-	dir, err := os.MkdirTemp(filepath.Dir(p.socket), "transfer-")
+// exchange gives use a new directory that the plugin sees at the same path, and may write to. The plugin
+// could put a link in its place, so the path is only for the plugin, and the agent goes through root.
+func (p *plugin) exchange(use func(dir string, root *os.Root) error) error {
+	shared, err := os.OpenRoot(filepath.Dir(p.socket))
 	if err != nil {
 		return err
 	}
-	defer func() { _ = os.RemoveAll(dir) }()
-	if err := os.Chmod(dir, 0o777); err != nil { // a loader that is root has a plugin that is not
+	defer func() { _ = shared.Close() }()
+	name := "transfer-" + rand.Text()
+	if err := shared.Mkdir(name, 0o700); err != nil {
 		return err
 	}
-	return use(dir)
+	defer func() { _ = shared.RemoveAll(name) }()
+	if err := shared.Chmod(name, 0o777); err != nil { // a loader that is root has a plugin that is not
+		return err
+	}
+	root, err := shared.OpenRoot(name)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = root.Close() }()
+	return use(filepath.Join(shared.Name(), name), root)
 }
 
 // orNotFound returns ErrNotFound for a failure that means that. Words alone may be about a Secret or a
@@ -138,15 +150,10 @@ func (p *plugin) load(ctx context.Context, into *stagedInput) error {
 	}
 	a := p.describe(into.artifact)
 	return p.call(ctx, func(client *pluginrpc.Client) error {
-		return p.exchange(func(dir string) error {
+		return p.exchange(func(dir string, root *os.Root) error {
 			if err := client.Load(ctx, a, filepath.Join(dir, "content")); err != nil {
 				return orNotFound(ctx, client, a, err)
 			}
-			root, err := os.OpenRoot(dir)
-			if err != nil {
-				return err
-			}
-			defer func() { _ = root.Close() }()
 			return takeLoaded(archive.RootFS(root), "content", into)
 		})
 	})
@@ -164,7 +171,7 @@ func takeLoaded(fsys fs.FS, name string, into *stagedInput) error {
 		if err != nil {
 			return err
 		}
-		return copyFiles(fsys, name, dir)
+		return archive.Fill(dir, func(tree *archive.Tree) error { return copyFiles(fsys, name, tree, ".") })
 	case !info.Mode().IsRegular():
 		return errors.New("the plugin wrote neither a regular file nor a directory")
 	}
@@ -184,29 +191,27 @@ func takeLoaded(fsys fs.FS, name string, into *stagedInput) error {
 }
 
 // copyFiles copies a directory as a bucket would keep it: without links, modes or empty directories.
-func copyFiles(fsys fs.FS, top, to string) error {
-	return archive.Fill(to, func(tree *archive.Tree) error {
-		return fs.WalkDir(fsys, top, func(name string, entry fs.DirEntry, err error) error {
-			if err != nil || !entry.Type().IsRegular() {
-				return err
-			}
-			file, err := fsys.Open(name)
-			if err != nil {
-				return err
-			}
-			defer func() { _ = file.Close() }()
-			return tree.WriteFile(archive.Below(top, name), file)
-		})
+func copyFiles(fsys fs.FS, top string, tree *archive.Tree, to string) error {
+	return fs.WalkDir(fsys, top, func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.Type().IsRegular() {
+			return err
+		}
+		file, err := fsys.Open(name)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = file.Close() }()
+		return tree.WriteFile(path.Join(to, archive.Below(top, name)), file)
 	})
 }
 
 func (p *plugin) save(ctx context.Context, from *output) error {
-	a := p.describe(&workflow.Artifact{})
-	return p.exchange(func(dir string) error {
+	a := p.describe(from.artifact)
+	return p.exchange(func(dir string, root *os.Root) error {
 		// A plugin may take the content's type from the file's name.
 		name := strings.TrimLeft(path.Base(path.Join("/", p.location.Key)), "/")
 		name = cmp.Or(name[max(0, len(name)-100):], "content")
-		if err := handOver(from, dir, name); err != nil {
+		if err := handOver(from, root, name); err != nil {
 			return err
 		}
 		return p.call(ctx, func(client *pluginrpc.Client) error { return client.Save(ctx, a, filepath.Join(dir, name)) })
@@ -214,17 +219,19 @@ func (p *plugin) save(ctx context.Context, from *output) error {
 }
 
 // handOver writes an output as it is to be stored.
-func handOver(from *output, dir, name string) error {
+func handOver(from *output, root *os.Root, name string) error {
+	tree := archive.TreeIn(root)
 	if from.savedFileByFile() {
-		return copyFiles(from.source.FS, from.source.Name, filepath.Join(dir, name))
+		if err := root.Mkdir(name, 0o755); err != nil { // it may have no files
+			return err
+		}
+		return copyFiles(from.source.FS, from.source.Name, tree, name)
 	}
 	content, err := from.packed(from.format)
 	if err != nil {
 		return err
 	}
-	return archive.Fill(dir, func(tree *archive.Tree) error {
-		return content.send(func(r io.Reader) error { return tree.WriteFile(name, r) })
-	})
+	return content.send(func(r io.Reader) error { return tree.WriteFile(name, r) })
 }
 
 func (p *plugin) list(ctx context.Context) (keys []string, err error) {

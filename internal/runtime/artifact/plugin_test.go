@@ -82,6 +82,12 @@ func (diskPlugin) Open(context.Context, *pluginrpc.Artifact) (io.ReadCloser, err
 
 // withPlugin serves the plugin "disk", and returns where it keeps its files.
 func (b *bench) withPlugin() (kept string) {
+	kept = b.TempDir()
+	b.servePlugin(diskPlugin(kept))
+	return kept
+}
+
+func (b *bench) servePlugin(plugin pluginrpc.Mover) {
 	var err error
 	b.Plugins, err = os.MkdirTemp("", "plugins") // a test's own directory has too long a name for a socket
 	b.must(err)
@@ -89,11 +95,23 @@ func (b *bench) withPlugin() (kept string) {
 	b.must(os.Mkdir(b.Plugins+"/disk", 0o777))
 	listener, err := net.Listen("unix", artifactplugin.Socket(b.Plugins, "disk"))
 	b.must(err)
-	kept = b.TempDir()
-	server := pluginrpc.NewServer(diskPlugin(kept))
+	server := pluginrpc.NewServer(plugin)
 	go func() { _ = server.Serve(listener) }()
 	b.Cleanup(server.Stop)
-	return kept
+}
+
+// A scriptedPlugin answers Load and Save with a function.
+type scriptedPlugin struct {
+	diskPlugin
+	answer func(a *pluginrpc.Artifact, path string) error
+}
+
+func (s scriptedPlugin) Load(_ context.Context, a *pluginrpc.Artifact, to string) error {
+	return s.answer(a, to)
+}
+
+func (s scriptedPlugin) Save(_ context.Context, a *pluginrpc.Artifact, from string) error {
+	return s.answer(a, from)
 }
 
 func onDiskPlugin(key string) string {
@@ -128,6 +146,36 @@ func TestPluginIsGivenNoLink(t *testing.T) {
 	b.must(b.Save(t.Context(), b.artifact(onDiskPlugin("k")+", archive: {none: {}}"), os.DirFS(dir), "out", nil))
 	if entries, _ := os.ReadDir(kept + "/k"); len(entries) != 1 {
 		t.Errorf("the plugin got %v", entries)
+	}
+}
+
+func TestPluginIsToldWhichOutputItSaves(t *testing.T) {
+	b := newBench(t)
+	told := make(chan []string, 1)
+	b.servePlugin(scriptedPlugin{answer: func(a *pluginrpc.Artifact, _ string) error {
+		told <- []string{a.Name, a.Path, a.Location.Key}
+		return nil
+	}})
+	b.must(b.save(onDiskPlugin("k")+", path: /out", oneFile))
+	b.same("the name, path and key", <-told, []string{"a", "/out", "k"})
+}
+
+func TestNoLinkOfAPluginLeadsToTheAgentsFiles(t *testing.T) {
+	own := t.TempDir()
+	for name, link := range map[string]func(to string) error{
+		"the file": func(to string) error { return os.Symlink(own+"/content", to) },
+		"its directory": func(to string) error {
+			return errors.Join(os.Remove(filepath.Dir(to)), os.Symlink(own, filepath.Dir(to)))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t)
+			b.write(own, files{"content": "the agent's own"})
+			b.servePlugin(scriptedPlugin{answer: func(_ *pluginrpc.Artifact, to string) error { return link(to) }})
+			if dest, err := b.load(onDiskPlugin("k")); err == nil {
+				t.Errorf("the input is %v", b.read(dest))
+			}
+		})
 	}
 }
 

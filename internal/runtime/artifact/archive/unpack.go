@@ -160,6 +160,9 @@ func Fill(dir string, fill func(*Tree) error) error {
 	return errors.Join(fill(&Tree{root}), root.Close())
 }
 
+// TreeIn returns the tree of a directory that is open.
+func TreeIn(root *os.Root) *Tree { return &Tree{root} }
+
 // WriteFile adds a file that all may read, in place of any of that name.
 func (t *Tree) WriteFile(name string, content io.Reader) error {
 	return t.add(entry{name: name, mode: 0o644}, content)
