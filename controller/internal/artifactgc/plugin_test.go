@@ -39,3 +39,17 @@ func TestPluginThatKeepsExitingIsAFailure(t *testing.T) {
 		"restartCount": 2, "state": {"terminated": {"exitCode": 2}}}]}`)
 	w.awaitCondition("ArtifactGCError", "keeps exiting with code 2")
 }
+
+// One patch serves all of a workflow's pods, and each has only the plugins of its own artifacts.
+func TestPatchForAnAbsentPluginAddsNoContainer(t *testing.T) {
+	w := newWorld(t)
+	w.submit(`artifactGC: {strategy: OnWorkflowCompletion, podSpecPatch: '{containers: [{name: artifact-plugin-vault, workingDir: /w}]}'}`,
+		step("a", inBucket("in-s3", "artifactGC: {serviceAccountName: other}"), inPlugin("vault", "in-vault")))
+	if spec := w.awaitSweeper("in-vault").Spec; len(spec.Containers) != 1 || spec.InitContainers[0].WorkingDir != "/w" {
+		t.Errorf("the pod with the plugin is %s", encode(spec))
+	}
+	spec := w.awaitSweeper("in-s3").Spec
+	if len(spec.Containers) != 1 || len(spec.InitContainers) != 0 {
+		t.Errorf("the pod without the plugin is %s", encode(spec))
+	}
+}

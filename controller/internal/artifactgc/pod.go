@@ -63,6 +63,10 @@ func buildPod(wf *workflow.Workflow, b *batch, settings platform.Settings) (*cor
 			return nil, fmt.Errorf("spec.artifactGC.podSpecPatch: %w", err)
 		}
 	}
+	// The patch is for all of the workflow's pods, so it may name a plugin that only another one has.
+	spec.Containers = slices.DeleteFunc(spec.Containers, func(c corev1.Container) bool {
+		return artifactplugin.In(c.Name) != "" && c.Image == ""
+	})
 	if err := settings.SetPluginImages(spec); err != nil {
 		return nil, err
 	}
