@@ -48,7 +48,7 @@ func (c Cluster) Artifact(
 		Namespace: wf.Namespace, RetryFor: retryFor, Progress: progress, Dial: services.dial, Private: true, Personal: true,
 		Secret: func(name, key string) ([]byte, error) { return c.secret(ctx, wf.Namespace, name, key) },
 	}
-	if output.Plugin != nil {
+	if output.Plugin != nil && !output.Plugin.External() {
 		if mover.Store, err = c.History.Client(ctx); err != nil {
 			return err
 		}

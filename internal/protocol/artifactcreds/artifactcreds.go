@@ -35,7 +35,8 @@ func Volume(locations ...*workflow.ArtifactLocation) (corev1.Volume, bool) {
 		selectors = append(selectors, location.Secrets()...)
 	}
 	volume, needed := SecretVolume(selectors...)
-	if !slices.ContainsFunc(locations, func(l *workflow.ArtifactLocation) bool { return l.Plugin != nil }) {
+	inStore := func(l *workflow.ArtifactLocation) bool { return l.Plugin != nil && !l.Plugin.External() }
+	if !slices.ContainsFunc(locations, inStore) {
 		return volume, needed
 	}
 	token := &corev1.ServiceAccountTokenProjection{

@@ -30,6 +30,8 @@ func TestOneNativeSidecarServesBothAgents(t *testing.T) {
 	same(t, "restart policy", *plugin.RestartPolicy, corev1.ContainerRestartPolicyAlways)
 	same(t, "patched variable", plugin.Env[0], corev1.EnvVar{Name: "A", Value: "1"})
 	same(t, "mounts", mounts(plugin), []string{pluginMount})
+	hasToken := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Projected != nil })
+	same(t, "a token for the built-in store", hasToken, false)
 	for container, want := range map[string]bool{"tiphys-load": true, "wait": true, "main": false} {
 		same(t, container+" reaches the plugin", slices.Contains(mounts(named(t, pod, container)), pluginMount), want)
 	}
