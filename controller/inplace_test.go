@@ -10,7 +10,9 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"github.com/tiphys-io/tiphys/controller/internal/createguard"
@@ -21,7 +23,7 @@ import (
 const (
 	argosImage = "example.com/argoproj/workflow-controller:v4.1.2"
 	// mirroredImage is Tiphys's, under a name that does not say so.
-	mirroredImage = "example.com/argoproj/workflow-controller:next"
+	mirroredImage = "example.com:5000/mirror/workflow-controller:next"
 )
 
 // chartWorld gives its controllers the role of Argo's chart, and its config map.
@@ -36,7 +38,8 @@ func chartWorld(t *testing.T) *world {
 func (w *world) addControllerPod(name, image string) *corev1.Pod {
 	w.Helper()
 	w.must(w.send(http.MethodPost, w.in("/api/v1", "pods"), fmt.Sprintf(`{apiVersion: v1, kind: Pod,
-  metadata: {name: %s, labels: {app: renamed, pod-template-hash: h}}, spec: {serviceAccountName: argo, containers: [
+  metadata: {name: %s, labels: {app: renamed, pod-template-hash: h}, annotations: {mesh: inject}},
+  spec: {serviceAccountName: argo, containers: [
     {name: controller, image: %q, command: [workflow-controller], args: [--configmap, %s], env: [%s]}]}}`,
 		name, image, chartsConfig, noElection)))
 	pod, err := w.pods.Get(w.Context(), name, metav1.GetOptions{})
@@ -100,8 +103,8 @@ func (w *world) endWithCourier(pod corev1.Pod) (value string, dismissed *atomic.
 	return value, dismissed
 }
 
-// leaveAndHandBack stops a controller, and runs the pod that it leaves. It returns whether that pod has gone.
-func (c *instance) leaveAndHandBack() (gone func() bool) {
+// leavesPod stops a controller, and returns the pod that it leaves, which must be the only such pod.
+func (c *instance) leavesPod() *corev1.Pod {
 	w := c.world
 	w.Helper()
 	c.stop()
@@ -111,12 +114,19 @@ func (c *instance) leaveAndHandBack() (gone func() bool) {
 	if len(left.Items) != 1 {
 		w.Fatalf("it left %d pods", len(left.Items))
 	}
-	pod := &left.Items[0]
-	successor := w.prepare(inPod(pod))
+	return &left.Items[0]
+}
+
+// leaveAndHandBack stops a controller, and runs the pod that it leaves. It also returns whether that pod has gone.
+func (c *instance) leaveAndHandBack() (successor *instance, gone func() bool) {
+	w := c.world
+	w.Helper()
+	pod := c.leavesPod()
+	successor = w.prepare(inPod(pod))
 	ended := make(chan error, 1)
 	go func() { ended <- successor.HandBack(w.Context()) }()
 	w.Cleanup(func() { w.must(<-ended) })
-	return func() bool { return !w.exists(w.in("/api/v1", "pods/"+pod.Name)) }
+	return successor, func() bool { return !w.exists(w.in("/api/v1", "pods/"+pod.Name)) }
 }
 
 func TestAfterARollbackArgoGetsTheOutputsOfRunningSteps(t *testing.T) {
@@ -137,7 +147,7 @@ func TestAfterARollbackArgoGetsTheOutputsOfRunningSteps(t *testing.T) {
 	w.patch("early", `{"metadata":{"finalizers":["`+workflow.ArchiveFinalizer+`"]}}`)
 	w.exit("early", 0) // and Argo is done with it before the hand-back has started
 	w.patchPod("early", `{"metadata":{"labels":{"`+workflow.LabelCompleted+`":"true"}}}`)
-	gone := c.leaveAndHandBack()
+	_, gone := c.leaveAndHandBack()
 	node := func(name string) *workflow.Node { return w.get(name).Status.Nodes[name] }
 	awaited := func(name string) bool { return !ptr.Deref(node(name).TaskResultSynced, true) }
 	if !awaited("wf") || awaited("plain") {
@@ -200,13 +210,15 @@ func TestARollbackRepeatsNoRequest(t *testing.T) {
 	w.awaitNodeMessage("wf", "the request may have been sent")
 }
 
-func TestAfterARestartNothingIsHandedBack(t *testing.T) {
+func TestAfterAnUpgradeNothingIsHandedBack(t *testing.T) {
 	w := chartWorld(t)
 	c := w.start(inPod(w.addControllerPod("first", mirroredImage)))
 	w.submit("wf", oneStep+bigOutput)
 	w.awaitPods("wf", 1)
-	gone := c.leaveAndHandBack()
-	w.start(inPod(w.addControllerPod("second", mirroredImage)))
+	successor, gone := c.leaveAndHandBack()
+	upgraded := w.addControllerPod("second", mirroredImage+"-but-one")
+	successor.awaitCalls("GET leases", len(successor.seen("GET leases"))+3)
+	w.start(inPod(upgraded))
 	w.await("the hand-back to end", gone)
 	if !held(*w.rootPod()) {
 		t.Error("the pod has lost its finalizer")
@@ -214,6 +226,58 @@ func TestAfterARestartNothingIsHandedBack(t *testing.T) {
 	value, _ := w.endWithCourier(*w.rootPod())
 	if got := w.ends("wf", workflow.Succeeded).Status.Nodes["wf"]; string(*got.Outputs.Parameters[0].Value) != value || got.TaskResultSynced != nil {
 		t.Errorf("the node is %.300v", got)
+	}
+}
+
+func TestHandBackWaitsForAReportThatIsNotThereYet(t *testing.T) {
+	w := chartWorld(t)
+	clustertest.Grant(t, w.plane.Config(), w.namespace, "argo",
+		rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"pods/log"}, Verbs: []string{"get"}})
+	c := w.start(inPod(w.addControllerPod("new", mirroredImage)))
+	w.submit("wf", oneStep+bigOutput)
+	pod := w.awaitPods("wf", 1)[0]
+	successor, _ := c.leaveAndHandBack()
+	// Argo's image is in the same repository, so it counts only once it has run for a while.
+	w.addControllerPod("old", mirroredImage+"-argo")
+	w.patchPod("old", `{"status":{"phase":"Running"}}`, "status")
+	w.setLog("")
+	w.endWithCourier(pod)
+	successor.awaitLog("still being written")
+
+	containers.logs.Delete(w.namespace)
+	value, log := w.reportInLog(pod)
+	successor.awaitLog("the kubelet cannot be reached")
+	w.setLog(log)
+	w.await("the outputs", func() bool { return ptr.Deref(w.get("wf").Status.Nodes["wf"].TaskResultSynced, true) })
+	if got := w.get("wf").Status.Nodes["wf"]; got.Phase.Settled() || string(*got.Outputs.Parameters[0].Value) != value {
+		t.Errorf("the node is %.300v", got)
+	}
+}
+
+func TestThePodThatIsLeftCanRunBesideTheReplicasAndDoesNotPileUp(t *testing.T) {
+	w := chartWorld(t)
+	c := w.start(inPod(w.addControllerPod("first", mirroredImage)))
+	w.submit("wf", oneStep)
+	w.awaitPods("wf", 1)
+	c.leavesPod() // and that never runs
+
+	w.addControllerPod("second", mirroredImage)
+	own, err := w.pods.Patch(w.Context(), "second", types.MergePatchType, []byte(`{"metadata":{"annotations":{"address":"10.0.0.1"}}}`),
+		metav1.PatchOptions{FieldManager: "network"})
+	w.must(err)
+	own.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
+		RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
+			{TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "renamed"}}},
+		},
+	}}
+	c = w.start(inPod(own))
+	c.awaitLog("Caches are filled")
+	left := c.leavesPod()
+	if affinity := left.Spec.Affinity; affinity != nil && affinity.PodAntiAffinity != nil {
+		t.Error("it cannot be scheduled on a Node that has a replica")
+	}
+	if left.Annotations["address"] != "" || left.Annotations["mesh"] != "inject" {
+		t.Errorf("want the annotations of the template, and not those that the pod got later: %v", left.Annotations)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
@@ -22,7 +23,6 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/tiphys-io/tiphys/controller/internal/reconcile/lookup"
 	"github.com/tiphys-io/tiphys/controller/internal/settings"
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/kube/podexec"
@@ -48,6 +48,9 @@ type Service struct {
 	// Pod is the one that this process runs in. It is nil for a hand-back that somebody has started by hand.
 	Pod *corev1.Pod
 	Log logrus.FieldLogger
+
+	// unread has, by a pod's UID, the time at which its report was first out of reach.
+	unread sync.Map
 }
 
 // A group is the pods of one workflow.
@@ -205,5 +208,3 @@ func unlessGone(err error) error {
 	}
 	return err
 }
-
-func (s *Service) reports() lookup.Reports { return lookup.Reports{Core: s.Core, Exec: s.Exec} }

@@ -2,10 +2,12 @@ package handback
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -28,6 +30,10 @@ const (
 	annotationLeftBy = "tiphys.io/left-by"
 	// annotationPeers selects the pods of that leader's Deployment.
 	annotationPeers = "tiphys.io/peers"
+	// annotationLease tells the pods of one instance from those of another in the same namespace.
+	annotationLease = "tiphys.io/lease"
+	// app is in the labels that name what a pod runs.
+	app = "tiphys-hand-back"
 )
 
 // Leave is for a leader that has stopped working and still has its lease. The pod that it leaves goes with the config map.
@@ -36,12 +42,7 @@ func (s *Service) Leave(ctx context.Context, identity string, configMap *corev1.
 	if err == nil && len(pods) == 0 && !slices.ContainsFunc(workflows.List(), isBlocked) {
 		return nil
 	}
-	successor, createErr := s.Core.Pods(s.Pod.Namespace).Create(ctx, successorOf(s.Pod, identity, configMap), metav1.CreateOptions{})
-	if createErr == nil {
-		s.Log.WithField("pod", successor.Name).Info("Left a pod that hands the running steps back, in case Argo's controller comes next")
-	} else {
-		createErr = fmt.Errorf("creating the pod that hands back: %w", createErr)
-	}
+	createErr := s.leavePod(ctx, identity, configMap)
 	var running errgroup.Group
 	running.SetLimit(workers)
 	for _, g := range byWorkflow(slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !engine.Reports(pod) })) {
@@ -50,6 +51,26 @@ func (s *Service) Leave(ctx context.Context, identity string, configMap *corev1.
 		})
 	}
 	return errors.Join(err, createErr, running.Wait())
+}
+
+// leavePod also deletes those of earlier leaders. They delete themselves, but not if they cannot be scheduled or were evicted.
+func (s *Service) leavePod(ctx context.Context, identity string, configMap *corev1.ConfigMap) error {
+	pods, lease := s.Core.Pods(s.Pod.Namespace), s.Settings.Get().LeaseName()
+	successor, err := pods.Create(ctx, successorOf(s.Pod, lease, identity, configMap), metav1.CreateOptions{})
+	if err != nil {
+		return fmt.Errorf("creating the pod that hands back: %w", err)
+	}
+	s.Log.WithField("pod", successor.Name).Info("Left a pod that hands the running steps back, in case Argo's controller comes next")
+	left, err := pods.List(ctx, metav1.ListOptions{LabelSelector: "app=" + app})
+	if err != nil {
+		return fmt.Errorf("listing the pods that earlier leaders left: %w", err)
+	}
+	for _, pod := range left.Items {
+		if pod.UID != successor.UID && pod.Annotations[annotationLease] == lease {
+			err = errors.Join(err, s.remove(ctx, &pod))
+		}
+	}
+	return err
 }
 
 // blocking are the finalizers that would only keep a workflow from being deleted under Argo, which archives without one.
@@ -88,18 +109,21 @@ func (s *Service) hold(ctx context.Context, g group) error {
 }
 
 // successorOf copies the controller's pod, so that the copy reaches the API server and the databases in the same way.
-func successorOf(own *corev1.Pod, identity string, configMap *corev1.ConfigMap) *corev1.Pod {
+func successorOf(own *corev1.Pod, lease, identity string, configMap *corev1.ConfigMap) *corev1.Pod {
 	pod := &corev1.Pod{Spec: *own.Spec.DeepCopy(), ObjectMeta: metav1.ObjectMeta{
-		GenerateName: "tiphys-hand-back-",
+		GenerateName: app + "-",
 		Labels:       map[string]string{},
 		Annotations:  map[string]string{},
 	}}
 	maps.Copy(pod.Labels, own.Labels)
 	maps.Copy(pod.Annotations, own.Annotations)
-	// No ReplicaSet, Service or budget may take it for the controller.
+	for _, key := range addedAnnotations(own) {
+		delete(pod.Annotations, key)
+	}
+	// No ReplicaSet, Service, budget or anti-affinity may take it for the controller.
 	delete(pod.Labels, "pod-template-hash")
-	pod.Labels["app"] = "tiphys-hand-back"
-	pod.Labels["app.kubernetes.io/name"] = "tiphys-hand-back"
+	pod.Labels["app"], pod.Labels["app.kubernetes.io/name"], pod.Labels["app.kubernetes.io/component"] = app, app, app
+	pod.Annotations[annotationLease] = lease
 	pod.Annotations[annotationLeftBy] = identity
 	pod.Annotations[annotationPeers] = argoinstall.PeerSelector(own)
 	if configMap.UID != "" && configMap.Namespace == own.Namespace {
@@ -109,11 +133,35 @@ func successorOf(own *corev1.Pod, identity string, configMap *corev1.ConfigMap) 
 	}
 	spec := &pod.Spec
 	spec.NodeName, spec.EphemeralContainers, spec.RestartPolicy = "", nil, corev1.RestartPolicyOnFailure
+	// What keeps the replicas apart would keep it off every Node that has one.
+	spec.TopologySpreadConstraints = nil
+	if spec.Affinity != nil {
+		spec.Affinity.PodAntiAffinity = nil
+	}
 	container := &spec.Containers[argoinstall.OwnContainer(own)]
 	container.Env = append(container.Env, corev1.EnvVar{Name: variable, Value: "true"})
 	container.Ports, container.LivenessProbe, container.ReadinessProbe, container.StartupProbe = nil, nil, nil, nil
 	container.Resources.Requests = smallRequests(container.Resources)
 	return pod
+}
+
+// addedAnnotations names those that a pod got after it was created. They are about that one pod, such as its address in a network.
+func addedAnnotations(pod *corev1.Pod) (keys []string) {
+	for _, entry := range pod.ManagedFields {
+		var owned struct {
+			Metadata struct {
+				Annotations map[string]struct{} `json:"f:annotations"`
+			} `json:"f:metadata"`
+			Spec *struct{} `json:"f:spec"`
+		}
+		if json.Unmarshal(entry.FieldsV1.GetRawBytes(), &owned) != nil || owned.Spec != nil {
+			continue
+		}
+		for field := range owned.Metadata.Annotations {
+			keys = append(keys, strings.TrimPrefix(field, "f:"))
+		}
+	}
+	return keys
 }
 
 // smallRequests lets the pod be scheduled beside the next controller. An amount that is only limited would be requested in full.

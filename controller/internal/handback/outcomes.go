@@ -1,8 +1,10 @@
 package handback
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -106,11 +108,11 @@ func (s *Service) record(ctx context.Context, wf *workflow.Workflow, pods []*cor
 			return result.Workflow.Status.Nodes, nil
 		}
 		for _, need := range needs.Logs {
-			data, err := s.reports().Read(ctx, wf.Namespace, need)
-			if err != nil && !errors.Is(err, lookup.ErrNoLogs) && need.Growing {
+			log, err := s.readReport(ctx, input.Pods[need.Pod], need)
+			if err != nil {
 				return nil, err
 			}
-			lazymap.Set(&input.Facts.Logs, need.Pod, facts.Log{Data: data, Err: err})
+			lazymap.Set(&input.Facts.Logs, need.Pod, log)
 		}
 		for _, name := range needs.ConfigMaps {
 			configMap, err := s.Core.ConfigMaps(wf.Namespace).Get(ctx, name, metav1.GetOptions{})
@@ -122,6 +124,18 @@ func (s *Service) record(ctx context.Context, wf *workflow.Workflow, pods []*cor
 			lazymap.Set(&input.Facts.ConfigMaps, name, facts.ConfigMap{Object: configMap})
 		}
 	}
+}
+
+// readReport is as patient as a leader: what is stored for a report that cannot be read is final.
+func (s *Service) readReport(ctx context.Context, pod *corev1.Pod, need facts.LogNeed) (facts.Log, error) {
+	log, final := lookup.Reports{Core: s.Core, Exec: s.Exec}.Read(ctx, pod.Namespace, need, pod)
+	if final {
+		return log, nil
+	}
+	if since, _ := s.unread.LoadOrStore(pod.UID, time.Now()); time.Since(since.(time.Time)) >= lookup.LogPatience {
+		return log, nil
+	}
+	return log, fmt.Errorf("reading the result of pod %q: %w", pod.Name, cmp.Or(log.Err, errors.New("it is still being written")))
 }
 
 // orphans returns the nodes that Argo waits for in vain, since their pods have gone, without that mark.

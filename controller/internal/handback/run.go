@@ -25,6 +25,10 @@ import (
 const (
 	interval     = 500 * time.Millisecond
 	roundTimeout = time.Minute
+	// startup is how long a Tiphys that has started may need to take a lease that is free.
+	startup = 5 * time.Second
+	// refusalPatience outlasts a role that is being replaced.
+	refusalPatience = time.Minute
 )
 
 // A handBack is one run of the pod that a leader has left.
@@ -33,6 +37,8 @@ type handBack struct {
 	workflows, pods cache.Store
 	// begun is set once Argo has been seen.
 	begun bool
+	// doubted is since when a peer has run that may be either controller, and refused since when the API server has refused us.
+	doubted, refused time.Time
 
 	mu sync.Mutex
 	// due has the workflows that have changed since they were tended, each with the pods that have left the watch.
@@ -56,7 +62,7 @@ func (s *Service) Run(ctx context.Context, workflows, pods cache.SharedIndexInfo
 	running.Go(func() { workflows.RunWithContext(ctx) })
 	running.Go(func() { pods.RunWithContext(ctx) })
 	if !cache.WaitForCacheSync(ctx.Done(), synced...) || wait.PollUntilContextCancel(ctx, interval, true, h.round) != nil {
-		return nil //nolint:nilerr // ctx has ended
+		return nil //nolint:nilerr // ctx has ended, or our rights have gone and a failure would only restart the pod
 	}
 	if s.Pod == nil {
 		return nil
@@ -99,6 +105,10 @@ func (h *handBack) round(ctx context.Context) (bool, error) {
 	if err == nil && !h.begun {
 		err = h.begin(ctx)
 	}
+	if h.lostRights(err) {
+		h.Log.WithError(err).Warn("Giving up, since the controller's rights have gone, as after an uninstall")
+		return false, err
+	}
 	if err != nil {
 		h.Log.WithError(err).Warn("Cannot tell which controller runs; will retry")
 	}
@@ -108,6 +118,22 @@ func (h *handBack) round(ctx context.Context) (bool, error) {
 	h.nameLeftovers()
 	h.Log.Info("Argo's controller has all the workflows")
 	return true, nil
+}
+
+// lostRights is for a pod that has outlived its release, as it does if the config map was no part of that.
+func (h *handBack) lostRights(err error) bool {
+	refused := h.Pod != nil && (apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err))
+	return lasted(&h.refused, refused, refusalPatience)
+}
+
+// lasted reports whether a condition has held for that long. It keeps in since when it began to.
+func lasted(since *time.Time, holds bool, long time.Duration) bool {
+	if !holds {
+		*since = time.Time{}
+	} else if since.IsZero() {
+		*since = time.Now()
+	}
+	return holds && time.Since(*since) >= long
 }
 
 func (h *handBack) tiphysLeads(ctx context.Context) (bool, error) {
@@ -150,7 +176,18 @@ func (h *handBack) argoIsBack(ctx context.Context) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	return slices.ContainsFunc(peers.Items, func(pod corev1.Pod) bool { return !ended(&pod) && argoinstall.IsArgoBeside(h.Pod, &pod) }), nil
+	doubtful := false
+	for _, pod := range peers.Items {
+		if ended(&pod) || !argoinstall.IsArgoBeside(h.Pod, &pod) {
+			continue
+		}
+		if !argoinstall.SameRepository(h.Pod, &pod) {
+			return true, nil
+		}
+		// It may be another version of Tiphys, which shows by taking the lease.
+		doubtful = doubtful || pod.Status.Phase == corev1.PodRunning
+	}
+	return lasted(&h.doubted, doubtful, startup), nil
 }
 
 // tendAll reports whether all is done.

@@ -3,6 +3,7 @@ package argoinstall
 import (
 	"path"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -27,4 +28,14 @@ func PeerSelector(own *corev1.Pod) string {
 func IsArgoBeside(own, pod *corev1.Pod) bool {
 	container := Container(&pod.Spec)
 	return container != nil && container.Image != own.Spec.Containers[OwnContainer(own)].Image
+}
+
+// SameRepository reports whether the controllers' images in two pods differ in no more than their tags or digests.
+func SameRepository(a, b *corev1.Pod) bool { return repositoryOf(a) == repositoryOf(b) }
+
+func repositoryOf(pod *corev1.Pod) string {
+	image, _, _ := strings.Cut(pod.Spec.Containers[OwnContainer(pod)].Image, "@")
+	directory, name := path.Split(image)
+	name, _, _ = strings.Cut(name, ":")
+	return directory + name
 }

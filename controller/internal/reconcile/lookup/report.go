@@ -16,8 +16,8 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
-// ErrNoLogs means that a report is only in a log, which the controller may not read.
-var ErrNoLogs = errors.New("the container that held it has ended, and the controller lacks the right to get pods/log")
+// errNoLogs means that a report is only in a log, which the controller may not read.
+var errNoLogs = errors.New("the container that held it has ended, and the controller lacks the right to get pods/log")
 
 // Reports reads the reports that are too large for a termination message.
 type Reports struct {
@@ -25,8 +25,20 @@ type Reports struct {
 	Exec *podexec.Client
 }
 
-// Read asks the courier itself if it may not read its log. Argo's roles allow pods/exec, and not pods/log.
-func (r Reports) Read(ctx context.Context, namespace string, need facts.LogNeed) ([]byte, error) {
+// Read also says whether its answer is final. If not, the report is still being written, or is out of reach for now.
+func (r Reports) Read(ctx context.Context, namespace string, need facts.LogNeed, pod *corev1.Pod) (log facts.Log, final bool) {
+	ctx, cancel := context.WithTimeout(ctx, logTimeout)
+	defer cancel()
+	data, err := r.read(ctx, namespace, need)
+	// A kubelet that has just restarted says "not found" too, until it has heard of its pods again.
+	lost := errors.Is(err, errNoLogs) || apierrors.IsBadRequest(err) ||
+		apierrors.IsNotFound(err) && (pod == nil || pod.DeletionTimestamp != nil)
+	whole := err == nil && (!need.Growing || int64(bytes.Count(data, []byte("\n"))) >= need.Lines)
+	return facts.Log{Data: data, Err: err}, lost || whole
+}
+
+// read asks the courier itself if it may not read its log. Argo's roles allow pods/exec, and not pods/log.
+func (r Reports) read(ctx context.Context, namespace string, need facts.LogNeed) ([]byte, error) {
 	reply := r.Core.Pods(namespace).GetLogs(need.Pod, &corev1.PodLogOptions{
 		Container: need.Container, TailLines: &need.Lines, LimitBytes: new(int64(maxLogBytes)),
 	}).Do(ctx)
@@ -36,7 +48,7 @@ func (r Reports) Read(ctx context.Context, namespace string, need facts.LogNeed)
 	}
 	data, err := r.ask(ctx, namespace, need)
 	if err != nil && !need.Growing {
-		return nil, ErrNoLogs
+		return nil, errNoLogs
 	}
 	return data, err
 }

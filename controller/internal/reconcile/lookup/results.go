@@ -1,11 +1,9 @@
 package lookup
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -24,8 +22,8 @@ import (
 )
 
 const (
-	// logPatience is how long a result in a log may be out of reach before it counts as lost.
-	logPatience = 10 * time.Minute
+	// LogPatience is how long a result in a log may be out of reach before it counts as lost.
+	LogPatience = 10 * time.Minute
 	logTimeout  = 15 * time.Second
 	maxLogBytes = 16 << 20
 	// logInterval is how soon a log that is still being written is read again.
@@ -46,27 +44,20 @@ func (f *Fetcher) failedLast(needs []facts.LogNeed) []facts.LogNeed {
 }
 
 func (f *Fetcher) fetchLog(ctx context.Context, need facts.LogNeed) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, logTimeout)
-	defer cancel()
 	m := f.memory
-	data, err := f.Reports.Read(ctx, f.Name.Namespace, need)
-	// A kubelet that has just restarted says "not found" too, until it has heard of its pods again.
-	pod := f.Input.Pods[need.Pod]
-	lost := errors.Is(err, ErrNoLogs) || apierrors.IsBadRequest(err) ||
-		apierrors.IsNotFound(err) && (pod == nil || pod.DeletionTimestamp != nil)
-	incomplete := err == nil && need.Growing && int64(bytes.Count(data, []byte("\n"))) < need.Lines
-	if err != nil && !lost || incomplete {
+	log, final := f.Reports.Read(ctx, f.Name.Namespace, need, f.Input.Pods[need.Pod])
+	if !final {
 		lazymap.Set(&m.logFailures, need.Pod, cmp.Or(m.logFailures[need.Pod], f.Input.Now))
 		switch {
-		case f.Input.Now.Sub(m.logFailures[need.Pod]) >= logPatience:
-		case incomplete:
+		case f.Input.Now.Sub(m.logFailures[need.Pod]) >= LogPatience:
+		case log.Err == nil:
 			f.RetryAt(f.Input.Now.Add(logInterval))
 			return false, nil
 		default:
-			return false, fmt.Errorf("reading the result of pod %q from its log: %w", need.Pod, err)
+			return false, fmt.Errorf("reading the result of pod %q from its log: %w", need.Pod, log.Err)
 		}
 	}
-	lazymap.Set(&f.Facts.Logs, need.Pod, facts.Log{Data: data, Err: err})
+	lazymap.Set(&f.Facts.Logs, need.Pod, log)
 	return true, nil
 }
 
