@@ -147,7 +147,8 @@ func TestChartRefusesValuesThatCannotWork(t *testing.T) {
 
 func TestChartWritesAConfigMapThatTheControllerReads(t *testing.T) {
 	out := render(t, chart, `
-config: {instanceID: blue, parallelism: 2000000, workflowDefaults: {metadata: {labels: {step: "{{workflow.name}}"}}}}
+config: {instanceID: blue, parallelism: 2000000, namespaceParallelism: "  # text\n5",
+  workflowDefaults: {metadata: {labels: {step: "{{workflow.name}}"}}}}
 database: {persistence: {archive: true, postgresql: {host: db, database: argo,
   userNameSecret: {name: db, key: user}, passwordSecret: {name: db, key: password}}}}`)
 	got, findings, err := config.Parse(objectOf[corev1.ConfigMap](t, out, "ConfigMap").Data)

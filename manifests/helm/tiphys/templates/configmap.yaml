@@ -17,7 +17,6 @@ metadata:
 data:
   {{- range $key, $value := . }}
   {{- /* Text is taken for YAML, as in a config map. */}}
-  {{ $key }}: |
-    {{- ternary $value (toYaml $value) (kindIs "string" $value) | nindent 4 }}
+  {{ quote $key }}: {{ ternary $value (toYaml $value) (kindIs "string" $value) | toJson }}
   {{- end }}
 {{- end }}
