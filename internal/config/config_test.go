@@ -67,8 +67,6 @@ func TestFaultsNameTheirKeyAndCause(t *testing.T) {
 		{"executor", "imagePullPolicy: Sometimes", "Sometimes"},
 		{"executor", "resources: 5", "resources"},
 		{"metricsConfig", "metricsTTL: soon", "soon"},
-		{"metricsConfig", "port: 70000", "port"},
-		{"telemetryConfig", "path: telemetry", "slash"},
 	} {
 		_, _, err := Parse(map[string]string{test.key: test.value})
 		if err == nil || !strings.Contains(err.Error(), `key "`+test.key+`"`) || !strings.Contains(err.Error(), test.cause) {
@@ -87,6 +85,8 @@ func TestWhatHasNoEffectIsNamed(t *testing.T) {
 		{"workflowDefaults", "spec: {paralelism: 1}", "workflowDefaults.spec.paralelism"},
 		{"mainContainer", "resourcs: {}", "resourcs"},
 		{"nodeEvents", "sendAsPod: true", "nodeEvents.sendAsPod"},
+		{"metricsConfig", "port: 70000", "port"},
+		{"telemetryConfig", "path: telemetry", "slash"},
 		{"metricsConfig", "modifiers: {a: {}}", "relabel"},
 	} {
 		_, findings := parse(t, map[string]string{test.key: test.value})

@@ -222,12 +222,16 @@ func readMetrics(r *reading) error {
 	return readEndpoint(r, &r.config.Metrics)
 }
 
+// readEndpoint refuses nothing, since most controllers do not use the endpoint.
 func readEndpoint(r *reading, into *Endpoint) error {
-	if err := yaml.Unmarshal(r.value, into); err != nil {
-		return cause(err)
-	}
-	if into.Path != "" && into.Path[0] != '/' {
-		return fmt.Errorf("path is %q, and must begin with a slash", into.Path)
+	var given Endpoint
+	switch err := yaml.Unmarshal(r.value, &given); {
+	case err != nil:
+		r.note("", cause(err).Error())
+	case given.Path != "" && given.Path[0] != '/':
+		r.note("", fmt.Sprintf("path is %q, and must begin with a slash", given.Path))
+	default:
+		*into = given
 	}
 	return nil
 }
