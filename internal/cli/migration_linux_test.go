@@ -59,14 +59,14 @@ func TestCheckReadsACluster(t *testing.T) {
 	c.store("v1", "ConfigMap", "metadata: {name: workflow-controller-configmap}, data: {persistence: 'archive: true'}")
 	c.store(argoVersion, workflow.TemplateKind, "metadata: {name: odd}, spec: {templates: 7}")
 	c.store(argoVersion, workflow.CronKind, "metadata: {name: nightly}, spec: {schedules: ['@daily'], workflowSpec: {workflowTemplateRef: {name: gone}}}")
-	c.store(argoVersion, workflow.Kind, "metadata: {name: asking}, spec: "+waits+", status: {phase: Running, nodes: {id: {name: ask, type: HTTP, phase: Running}}}")
+	c.store(argoVersion, workflow.Kind, "metadata: {name: pinned}, spec: "+waits+", status: {phase: Running, artifactRepositoryRef: {artifactRepository: {archiveLogs: true, oss: {bucket: b}}}}")
 	c.store(argoVersion, workflow.Kind, "metadata: {name: theirs, labels: {"+workflow.LabelInstanceID+": other}}, spec: {}")
 	p := c.start("check").exits(1)
 	inOrder(t, p.stdout.String(),
 		"configmap argo/workflow-controller-configmap: error: data: the controller would not start: key \"persistence\": set exactly one of",
 		"workflowtemplate argo/odd: error: spec.templates: want a list",
 		`cronworkflow argo/nightly: error: spec.workflowSpec.workflowTemplateRef.name: there is no WorkflowTemplate "gone"`,
-		"workflow argo/asking: error: status.nodes.id: the HTTP step")
+		"workflow argo/pinned: error: status.artifactRepositoryRef")
 	inOrder(t, p.stderr.String(), "4 errors and 0 warnings in 202 workflows", "skipped 1 ", "would not work: 1 workflow, 1 template, 1 cron workflow, 1 config map")
 }
 

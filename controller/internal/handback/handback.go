@@ -82,7 +82,7 @@ func (s *Service) load(ctx context.Context, name cache.ObjectName) (*stored.Vers
 	version, err := s.Client.Load(ctx, obj, nil)
 	if err == nil && version.StatusErr != nil {
 		s.Log.WithField("workflow", name.String()).WithError(version.StatusErr).Warn("Cannot hand a workflow back")
-		return nil, nil
+		return nil, nil //nolint:nilerr // another try would read the same
 	}
 	return version, err
 }

@@ -83,7 +83,7 @@ func TestCloudsListByTheStartOfAName(t *testing.T) {
 
 func TestMissingBucketIsNotAMissingInput(t *testing.T) {
 	inEachCloud(t, func(c *cloud) {
-		err := c.loadError(strings.Replace(c.at("k"), c.Front.Name, "absent", 1))
+		err := c.loadError(strings.Replace(c.at("k"), c.Name, "absent", 1))
 		c.fails(err, map[bool]string{true: "the bucket does not exist", false: "ContainerNotFound"}[strings.HasPrefix(c.at(""), "gcs")])
 	})
 }

@@ -228,7 +228,7 @@ func (b *s3Bucket) put(ctx context.Context, key string, content payload) error {
 	if mark := b.mover.mark(b.location.Key); mark != "" {
 		upload.Options.UserMetadata = map[string]string{storeapi.HeaderMark: mark}
 	}
-	defer b.memory.reserve(int64(s3client.BufferFor(content.size)))()
+	defer b.memory.reserve(s3client.BufferFor(content.size))()
 	err := content.send(func(r io.Reader) error { return upload.Stream(ctx, r, content.size) })
 	if errors.Is(err, s3client.ErrTooLarge) {
 		return fmt.Errorf("an archive may have %w: use `archive: none`", err)
