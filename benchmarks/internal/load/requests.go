@@ -25,7 +25,7 @@ func withRequests(s shape) func(*trial, context.Context, int) error {
 			mu.Lock()
 			defer mu.Unlock()
 			counts[r.URL.Path]++
-			_, _ = fmt.Fprint(w, line)
+			_, _ = fmt.Fprint(w, `{"ok":true}`) // Argo cannot gather a loop's results unless they are JSON
 		}))
 		if err != nil {
 			return err

@@ -98,6 +98,9 @@ func (t *trial) recordUsage(before, after *reading) {
 		return
 	}
 	pods := float64(after.pods - t.unmeteredPods)
+	if pods == 0 { // HTTP steps have none
+		return
+	}
 	if cpu, ok := t.result.Figures[report.ControllerCPU]; ok {
 		t.set(report.CPUPerPod, cpu/pods)
 	}
