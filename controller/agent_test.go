@@ -149,6 +149,23 @@ func TestHTTPStepsShareOnePodThatGoesWithTheWorkflow(t *testing.T) {
 	})
 }
 
+func TestTheAgentGetsItsStepsBeforeItsKubeletSaysThatItRuns(t *testing.T) {
+	w := newWorld(t)
+	s, c := w.newService(), w.start()
+	w.submit("wf", s.requests(2, "a"))
+	pod := w.awaitAgentPod("")
+	w.patchPod(pod.Name, `{"spec":{"nodeName":"node-1"}}`)
+	c.awaitCalls("POST exec", 3)
+	if raw := w.raw("wf"); strings.Contains(raw, "cannot reach") {
+		t.Errorf("a pod that is starting counts as out of reach: %s", raw)
+	}
+	server, err := stepserver.New(&agentapi.Setup{}, pod.UID, "", "", io.Discard)
+	w.must(err)
+	containers.agents.Store(pod.UID, server)
+	w.ends("wf", workflow.Succeeded)
+	w.awaitRequests(s, 2)
+}
+
 func TestNoRequestIsSentBeforeItsNodeIsStoredAsRunning(t *testing.T) {
 	w := newWorld(t)
 	s, c := w.newService(), w.start()

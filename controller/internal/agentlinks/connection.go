@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// After a failure, connecting waits for a delay that doubles between these bounds.
+	// After a failure, connecting waits for a delay that grows by a quarter between these bounds.
 	minBackoff = 50 * time.Millisecond
 	maxBackoff = 5 * time.Second
 	// maxSilence tells a connection that has died with no word from one that has nothing to say.
@@ -27,7 +27,7 @@ var errSilent = errors.New("no answer")
 
 // run connects, and does so again for as long as the link says.
 func (l *link) run(ctx context.Context) {
-	for backoff := minBackoff; ; backoff = min(2*backoff, maxBackoff) {
+	for backoff := minBackoff; ; backoff = min(backoff+backoff/4, maxBackoff) {
 		start := time.Now()
 		if err := l.connect(ctx); !l.disconnected(err) {
 			return
@@ -38,6 +38,8 @@ func (l *link) run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
+		case <-l.hasStarted:
+			backoff = minBackoff
 		case <-time.After(backoff):
 		}
 	}

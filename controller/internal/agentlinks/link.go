@@ -34,8 +34,8 @@ type link struct {
 	owner, podUID types.UID
 	pod           cache.ObjectName
 	notify        func()
-	// hasOrders and hasRoom wake the connection's writer and its reader.
-	hasOrders, hasRoom signal
+	// hasOrders and hasRoom wake the connection's writer and its reader, and hasStarted ends the wait for the next connection.
+	hasOrders, hasRoom, hasStarted signal
 
 	mu    sync.Mutex
 	state facts.Agent
@@ -48,6 +48,8 @@ type link struct {
 	orders []agentapi.Order
 	// hasPod says that the agent runs, wanted that a step waits for it, and running that run has been started and will see a change.
 	hasPod, wanted, running, closed bool
+	// starting says that a connection is expected to fail.
+	starting bool
 }
 
 type signal chan struct{}
@@ -62,7 +64,7 @@ func (s signal) raise() {
 func newLink(client *podexec.Client, owner types.UID, pod *corev1.Pod, notify func()) *link {
 	return &link{
 		client: client, owner: owner, podUID: pod.UID, pod: cache.MetaObjectToName(pod), notify: notify,
-		hasOrders: make(signal, 1), hasRoom: make(signal, 1),
+		hasOrders: make(signal, 1), hasRoom: make(signal, 1), hasStarted: make(signal, 1),
 		state: facts.Agent{Pod: pod.UID, Steps: map[string]*agentapi.Answer{}},
 		sizes: map[string]int{},
 	}
@@ -96,7 +98,10 @@ func (l *link) update(asked *plan.Agent, isRunning func(nodeID string) bool, con
 		}
 	}
 	l.hasRoom.raise()
-	l.hasPod = asked.Pod != nil
+	if l.starting && !asked.Starting {
+		l.hasStarted.raise()
+	}
+	l.hasPod, l.starting = asked.Pod != nil, asked.Starting
 	l.wanted = l.hasPod && asked.Wanted
 	connect = !l.running && (l.wanted || connectAnyway)
 	l.running = l.running || connect
@@ -140,8 +145,12 @@ func (l *link) connected(ctx context.Context, held []string) {
 func (l *link) disconnected(err error) (again bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	wasConnected := l.state.Connected
 	l.state.Connected, l.state.Unsent, l.orders = false, 0, nil
 	l.running = !l.closed && (l.wanted || l.hasPod && err != nil)
+	if l.starting && !wasConnected && !apierrors.IsForbidden(err) {
+		return l.running
+	}
 	if l.running && err != nil {
 		l.failingSince = cmp.Or(l.failingSince, time.Now())
 		l.state.Err, l.state.Forbidden = err, apierrors.IsForbidden(err)

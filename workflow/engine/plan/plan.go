@@ -54,9 +54,9 @@ type AfterWrite struct {
 
 // Agent is what is asked of the agent pod. The pod itself is in Create and Release, which then count only if the whole result is stored.
 type Agent struct {
-	// Pod is set while its agent runs, and Wanted while a step waits for that agent.
-	Pod    *corev1.Pod
-	Wanted bool
+	// Pod is set while its agent runs or is Starting, and Wanted while a step waits for that agent.
+	Pod              *corev1.Pod
+	Starting, Wanted bool
 	// Start lists the Running steps that the facts do not show the agent to have. Size is the sum of theirs.
 	Start []agentapi.Step
 	Size  int

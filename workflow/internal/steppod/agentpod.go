@@ -14,6 +14,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/protocol/artifactcreds"
 	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
 // annotationAgent holds the agent pod's Equipment.
@@ -145,6 +146,8 @@ type AgentState struct {
 	Equipment
 	// Running says that the agent is, and PluginsRunning that all the pod's containers are.
 	Running, PluginsRunning bool
+	// Starting says that the agent may be running although its kubelet has yet to say so, which takes that about a second.
+	Starting bool
 	// Ended says that the agent has. With Idle it held no step then, so none that it was offered has been started.
 	Ended, Idle bool
 	// Message says why the pod has ended, or what it waits for.
@@ -173,5 +176,7 @@ func AssessAgent(pod *corev1.Pod) AgentState {
 			state.Running = status.State.Running != nil && !state.Ended
 		}
 	}
+	waits := state.Message == "" || reason.IsStarting(state.Message)
+	state.Starting = waits && !state.Running && !state.Ended && !state.Plugins && pod.Spec.NodeName != ""
 	return state
 }

@@ -48,7 +48,7 @@ func FindAgentPod(s *state.State) *AgentPod {
 	if pod := s.Facts.Pods[workflow.AgentPodName(wf.Name)]; pod != nil && workflow.SameRun(&wf.ObjectMeta, pod) {
 		a.pod, a.state = pod, steppod.AssessAgent(pod)
 		if pod.DeletionTimestamp != nil && unreachable(wf, pod) {
-			a.state.Ended, a.state.Running = true, false
+			a.state.Ended = true
 		}
 	}
 	return a
@@ -85,9 +85,9 @@ func (a *AgentPod) canTake(h *handler) (can bool, message string, err error) {
 	case a.pod == nil:
 		message, err = a.create(h)
 		return false, message, err
-	case a.state.Ended || a.pod.DeletionTimestamp != nil || isPlugin && a.state.Running && !a.state.Plugins:
+	case a.state.Ended || a.pod.DeletionTimestamp != nil || isPlugin && !a.state.Plugins:
 		return false, "waiting for the agent pod to be replaced", nil
-	case !a.state.Running || isPlugin && !a.state.PluginsRunning:
+	case !a.state.Running && !a.state.Starting || isPlugin && !a.state.PluginsRunning:
 		return false, a.state.Message, nil
 	case link.Forbidden:
 		return false, "", fmt.Errorf("cannot reach the agent pod: %w", link.Err)
@@ -261,8 +261,8 @@ func (a *AgentPod) Settle() (waits wait.For) {
 		creates = false
 	case a.state.Ended:
 		s.After.Release = append(s.After.Release, a.pod)
-	case a.state.Running:
-		s.After.Agent.Pod = a.pod
+	case a.state.Running || a.state.Starting:
+		s.After.Agent.Pod, s.After.Agent.Starting = a.pod, a.state.Starting
 	}
 	if a.pod != nil && !a.state.Ended {
 		waits = wait.Deadline(deletionReportedBy(a.pod))
