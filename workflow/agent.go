@@ -30,6 +30,9 @@ func (n *Node) InAgent() bool {
 	return n.Type == NodePlugin || n.Type == NodeHTTP && n.Phase != Pending && n.HostNodeName == ""
 }
 
+// MayBeSent reports whether a node is an HTTP step whose request the agent pod may have sent, and that has no answer yet.
+func (n *Node) MayBeSent() bool { return n.Type == NodeHTTP && n.Phase == Running && n.InAgent() }
+
 // RunsIn returns the name of the pod in which a node runs: its own, or the agent pod.
 func RunsIn(workflow *metav1.ObjectMeta, node *Node) string {
 	if node.InAgent() {

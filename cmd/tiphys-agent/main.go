@@ -1,4 +1,5 @@
-// Command tiphys-agent runs inside a step's pod, to move its artifacts or to be a resource or HTTP step.
+// Command tiphys-agent runs inside a step's pod, to move its artifacts or to be a resource, data or HTTP step.
+// In a workflow's agent pod, it runs the HTTP and plugin steps.
 // Beside Argo's server, it serves the built-in store's artifacts.
 package main
 

@@ -37,7 +37,7 @@ type Config struct {
 	// Images supplies the entrypoints of images, which spares asking their registry.
 	Images map[string]Image
 
-	// DisableAgentPodCreation leaves the HTTP and plugin steps of each workflow to an agent that someone else runs.
+	// DisableAgentPodCreation gives each HTTP step a pod of its own, and makes a plugin step an Error.
 	DisableAgentPodCreation bool
 
 	// FailedPodRestarts is how often a pod that its node has failed before its start is made again.

@@ -157,7 +157,7 @@ func unanswered(wf *workflow.Workflow, pods []*corev1.Pod) (nodes []*workflow.No
 		return nil
 	}
 	for _, node := range wf.Status.Nodes {
-		if node.Type == workflow.NodeHTTP && node.Phase == workflow.Running && node.InAgent() {
+		if node.MayBeSent() {
 			failed := *node
 			failed.Phase, failed.FinishedAt = workflow.Error, metav1.Now()
 			failed.Message = "Argo's controller took over before the answer came, and the request may have been sent"

@@ -2,7 +2,6 @@ package reconcile
 
 import (
 	"context"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -14,8 +13,10 @@ import (
 // by which to tell what the stored status allows, so this is only for a result that is stored.
 func agentPods(result *engine.Result) (create, release []*corev1.Pod) {
 	only := func(pods []*corev1.Pod) (agents []*corev1.Pod) {
-		if i := slices.IndexFunc(pods, workflow.IsAgentPod); i >= 0 {
-			agents = slices.DeleteFunc(slices.Clone(pods[i:]), func(pod *corev1.Pod) bool { return !workflow.IsAgentPod(pod) })
+		for _, pod := range pods {
+			if workflow.IsAgentPod(pod) {
+				agents = append(agents, pod)
+			}
 		}
 		return agents
 	}

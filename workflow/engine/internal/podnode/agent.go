@@ -95,7 +95,7 @@ func missAgent(h *handler) (wait.For, bool) {
 	case agent.pod == nil && (running || h.Facts.Created[name] && h.Halt == nil) && h.Facts.ConfirmGone(name) != nil:
 		return wait.On(wait.Lookup), true
 	case agent.pod != nil && !agent.state.Ended:
-	case mayBeSent(h.Node) && !agent.state.Idle:
+	case h.Node.MayBeSent() && !agent.state.Idle:
 		h.finish(workflow.Error, "the agent pod has ended, and the request may have been sent: "+
 			cmp.Or(agent.state.Message, reason.PodDeleted.Message()))
 		return wait.For{}, true

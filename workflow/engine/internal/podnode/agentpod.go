@@ -256,7 +256,8 @@ func (a *AgentPod) Settle() (waits wait.For) {
 	s := a.s
 	creates := a.built != nil && slices.Contains(s.After.Create, a.built)
 	switch {
-	case (creates || a.state.Ended) && len(s.Workflow.Nodes.Select(mayBeSent)) > 0: // a walk that had to wait has not come to it
+	case (creates || a.state.Ended) && len(s.Workflow.Nodes.Select((*workflow.Node).MayBeSent)) > 0:
+		// A walk that had to wait has not come to that step.
 		s.After.Create = slices.DeleteFunc(s.After.Create, workflow.IsAgentPod)
 		creates = false
 	case a.state.Ended:
@@ -277,10 +278,6 @@ func (a *AgentPod) Settle() (waits wait.For) {
 		s.Facts.Needs.TaskSet = true
 	}
 	return waits
-}
-
-func mayBeSent(node *workflow.Node) bool {
-	return node.Type == workflow.NodeHTTP && node.Phase == workflow.Running && node.InAgent()
 }
 
 func (a *AgentPod) argosAgentIsDone() bool {
