@@ -1,18 +1,16 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
+	"github.com/tiphys-io/tiphys/internal/cli/steer"
 	"github.com/tiphys-io/tiphys/internal/cli/steps"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
@@ -82,39 +80,29 @@ func (d *decision) apply(b *batch, summary *workflow.Workflow) (outcome string, 
 	if err != nil {
 		return "", err
 	}
-	edit := clientedit.NodeEdit{Phase: d.phase, Message: d.message, Outputs: byName(outputs)}
 	verb := "approved"
 	if d.phase != workflow.Succeeded {
 		verb = "rejected"
-		edit.Message = cmp.Or(edit.Message, verb)
 	}
 	// The steps are chosen once, so that a retry after a conflict cannot approve a later step.
 	var ids []string
-	err = b.retryOnConflict(summary, func(stored *client.Stored, wf *workflow.Workflow) error {
-		if ids == nil {
-			nodes, err := d.choose(wf)
-			if err != nil {
-				return err
-			}
-			for _, node := range nodes {
-				ids = append(ids, node.ID)
-			}
-			outcome = verb + " at " + stepList(wf, nodes)
+	chooseOnce := func(wf *workflow.Workflow) ([]string, error) {
+		if ids != nil {
+			return ids, nil
 		}
-		next, err := clientedit.Decide(wf, ids, edit, time.Now())
-		if missing, ok := errors.AsType[clientedit.MissingOutput](err); ok {
-			args := append(slices.Clone(d.steps), "-p", missing.Output+"=VALUE")
-			return fmt.Errorf("step %s needs a value: %s", missing.Node, b.hints.Command("approve", wf, args...))
-		} else if err != nil {
-			return err
+		nodes, err := d.choose(wf)
+		for _, node := range nodes {
+			ids = append(ids, node.ID)
 		}
-		clientedit.RecordDecision(next, ids, d.phase, b.user())
-		manifest, err := stored.Edited(b.ctx, next)
-		if err == nil {
-			_, err = b.objects(wf).Replace(b.ctx, wf.Name, manifest, false)
-		}
-		return err
-	})
+		outcome = verb + " at " + stepList(wf, nodes)
+		return ids, err
+	}
+	edit := clientedit.NodeEdit{Phase: d.phase, Message: d.message, Outputs: byName(outputs)}
+	err = b.steering().Decide(b.ctx, summary, steer.Decision{NodeEdit: edit, User: b.user(), Choose: chooseOnce})
+	if missing, ok := errors.AsType[clientedit.MissingOutput](err); ok {
+		args := append(slices.Clone(d.steps), "-p", missing.Output+"=VALUE")
+		return "", fmt.Errorf("step %s needs a value: %s", missing.Node, b.hints.Command("approve", summary, args...))
+	}
 	return outcome, err
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/cli/download"
 	"github.com/tiphys-io/tiphys/internal/cli/hint"
+	"github.com/tiphys-io/tiphys/internal/cli/steer"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -43,6 +44,24 @@ func (b *batch) result() error {
 
 func (b *batch) downloads() download.Cluster {
 	return download.Cluster{Config: b.config, Core: b.core, History: b.workflows.History()}
+}
+
+func (b *batch) steering() steer.Cluster {
+	return steer.Cluster{Config: b.config, Workflows: b.workflows, Core: b.core, Archive: b.archive.enabled}
+}
+
+// user asks the cluster only once who the caller is.
+func (b *batch) user() string {
+	b.userOnce.Do(func() { b.userName = b.steering().User(b.ctx) })
+	return b.userName
+}
+
+// withNodes reads the whole of a workflow. If that fails, it returns the summary.
+func (b *batch) withNodes(summary *workflow.Workflow) *workflow.Workflow {
+	if _, wf, err := b.steering().Read(b.ctx, summary); err == nil {
+		return wf
+	}
+	return summary
 }
 
 // each visits the named workflows, or with no names the selected ones.

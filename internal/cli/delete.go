@@ -14,6 +14,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/cli/progress"
+	"github.com/tiphys-io/tiphys/internal/cli/steer"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -90,7 +91,7 @@ func (o *deleteOptions) run(cmd *cobra.Command, names []string) error {
 
 func (o *deleteOptions) remove(b *batch, wf *workflow.Workflow) (terminating *client.Stored, err error) {
 	if o.force {
-		if err := annotate(b, wf, workflow.AnnotationForceDelete, string(wf.UID)); err != nil {
+		if err := steer.Annotate(b.ctx, b.objects(wf), wf, workflow.AnnotationForceDelete, string(wf.UID)); err != nil {
 			return nil, err
 		}
 	}

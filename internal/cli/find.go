@@ -3,16 +3,12 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/util/retry"
 
 	"github.com/tiphys-io/tiphys/internal/base/nearmiss"
 	"github.com/tiphys-io/tiphys/internal/cli/client"
@@ -124,48 +120,4 @@ func (f *finder) newest() (*client.Stored, error) {
 		})
 	}
 	return f.kind.Read(f.ctx, newest.Name)
-}
-
-// readAgain reads the workflow with the summary's UID, or else its record, and refuses another that has taken its name.
-func (f *finder) readAgain(summary *workflow.Workflow) (*client.Stored, *workflow.Workflow, error) {
-	objects := f.objects(summary)
-	stored, err := objects.Read(f.ctx, summary.Name)
-	if gone := apierrors.IsNotFound(err) || err == nil && stored.Summary.UID != summary.UID; gone && f.archive.enabled {
-		switch record, archiveErr := objects.ReadArchived(f.ctx, string(summary.UID)); {
-		case record != nil:
-			stored, err = record, nil
-		case archiveErr != nil && !client.NoHistory(archiveErr):
-			err = archiveErr
-		}
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	if stored.Summary.UID != summary.UID {
-		return nil, nil, errors.New("another workflow has taken its name")
-	}
-	wf, err := stored.Decode(f.ctx)
-	return stored, wf, err
-}
-
-// withNodes reads the whole of a workflow. If that fails, it returns the summary.
-func (f *finder) withNodes(summary *workflow.Workflow) *workflow.Workflow {
-	if _, wf, err := f.readAgain(summary); err == nil {
-		return wf
-	}
-	return summary
-}
-
-// conflictBackoff allows many quick tries, since the controller may be writing the workflow all the time.
-var conflictBackoff = wait.Backoff{Steps: 30, Duration: 10 * time.Millisecond, Factor: 1.2, Jitter: 1}
-
-// retryOnConflict reads a workflow and calls write with it, until that does not end in a conflict.
-func (f *finder) retryOnConflict(summary *workflow.Workflow, write func(*client.Stored, *workflow.Workflow) error) error {
-	return retry.RetryOnConflict(conflictBackoff, func() error {
-		stored, wf, err := f.readAgain(summary)
-		if err != nil {
-			return err
-		}
-		return write(stored, wf)
-	})
 }

@@ -1,14 +1,9 @@
 package cli
 
 import (
-	"cmp"
-	"time"
-
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/tiphys-io/tiphys/internal/cli/client"
-	"github.com/tiphys-io/tiphys/internal/kube/storedjson"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
 )
@@ -51,41 +46,11 @@ func newResubmitCommand() *cobra.Command {
 }
 
 func (o *resubmitOptions) resubmit(b *batch, summary *workflow.Workflow) (*client.Stored, error) {
-	stored, wf, err := b.readAgain(summary)
+	stored, wf, err := b.steering().Read(b.ctx, summary)
 	if err != nil {
 		return nil, err
 	}
 	o.launch.noteMisspelled(b.printer, wf.EffectiveSpec().Arguments.Parameters)
 	options := clientedit.ResubmitOptions{Memoized: o.memoized, Parameters: byName(o.launch.parameters), Creator: b.user()}
-	if o.memoized { // Node IDs depend on the name, so generate it here as the API server would.
-		const maxPrefix, suffix = 58, 5
-		prefix := cmp.Or(wf.GenerateName, wf.Name+"-")
-		options.Name = prefix[:min(len(prefix), maxPrefix)] + rand.String(suffix)
-	}
-	options.ByReference = stored.Offloaded()
-	manifest, err := resubmitted(b, stored, wf, options)
-	if err == nil && len(manifest) > storedjson.CompressAbove && !stored.Archived {
-		options.ByReference = true
-		manifest, err = resubmitted(b, stored, wf, options)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return b.objects(wf).Submit(b.ctx, manifest, false)
-}
-
-func resubmitted(b *batch, stored *client.Stored, wf *workflow.Workflow, options clientedit.ResubmitOptions) ([]byte, error) {
-	next, err := clientedit.Resubmit(wf, options, time.Now())
-	if err != nil {
-		return nil, err
-	}
-	if !stored.Archived {
-		return stored.Derived(next)
-	}
-	next.OwnerReferences = nil // if its owner has gone too, Kubernetes would delete the copy
-	manifest, err := stored.Derived(next)
-	if err != nil {
-		return nil, err
-	}
-	return stored.Fit(b.ctx, manifest, next) // the controller could not copy its nodes
+	return b.steering().Resubmit(b.ctx, stored, wf, options)
 }

@@ -8,21 +8,13 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
 	"github.com/tiphys-io/tiphys/internal/cli/steps"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
 	"github.com/tiphys-io/tiphys/workflow/validate"
 )
-
-// podDeleters bounds the deletions that are in flight at once.
-const podDeleters = 16
 
 type retryOptions struct {
 	cluster clusterFlags
@@ -98,21 +90,10 @@ func (o *retryOptions) run(b *batch, names []string) {
 		if phase := summary.Status.Phase; len(names) == 0 && !phase.Unsuccessful() && (!restarts || !phase.Finished()) {
 			continue
 		}
-		b.checkFor(summary, b.retryOnConflict(summary, func(stored *client.Stored, wf *workflow.Workflow) error {
-			next, pods, err := o.plan(b, wf)
-			if err != nil {
-				return err
-			}
-			if stored.Archived {
-				stored, err = revive(b, stored, next)
-			} else {
-				stored, err = reopen(b, stored, next, pods)
-			}
-			if err == nil {
-				o.launch.add(b, stored, "retried")
-			}
-			return err
-		}))
+		plan := func(wf *workflow.Workflow) (*workflow.Workflow, []string, error) { return o.plan(b, wf) }
+		if stored, err := b.steering().Retry(b.ctx, summary, plan); b.checkFor(summary, err) {
+			o.launch.add(b, stored, "retried")
+		}
 	}
 	o.launch.finish(b, len(names) != 1)
 }
@@ -170,57 +151,6 @@ func (o *retryOptions) restarts(wf *workflow.Workflow) (ids []string, err error)
 		ids = append(ids, node.ID)
 	}
 	return ids, nil
-}
-
-// revive creates an archived workflow again.
-func revive(b *batch, record *client.Stored, wf *workflow.Workflow) (*client.Stored, error) {
-	clientedit.Revive(wf)
-	manifest, err := record.Edited(b.ctx, wf)
-	if err != nil {
-		return nil, err
-	}
-	stored, err := b.objects(wf).Submit(b.ctx, manifest, false)
-	if apierrors.IsAlreadyExists(err) {
-		return nil, errors.New("another workflow has taken its name; delete that one first, or resubmit this one with --memoized")
-	}
-	return stored, err
-}
-
-// reopen deletes the pods first, since the new run takes their names. A dry run of the write comes
-// before that, so that no log is lost if the write would be refused or would conflict.
-func reopen(b *batch, stored *client.Stored, wf *workflow.Workflow, podNames []string) (*client.Stored, error) {
-	ctx := b.ctx
-	manifest, err := stored.Edited(ctx, wf)
-	if err != nil {
-		return nil, err
-	}
-	pods := b.core.Pods(wf.Namespace)
-	names := sets.New(podNames...)
-	list, err := pods.List(ctx, metav1.ListOptions{LabelSelector: workflow.LabelWorkflow + "=" + wf.Name})
-	if err != nil {
-		return nil, err
-	}
-	if _, err := b.objects(wf).Replace(ctx, wf.Name, manifest, true); err != nil {
-		return nil, err
-	}
-	var deletions errgroup.Group
-	deletions.SetLimit(podDeleters)
-	for i := range list.Items {
-		if pod := &list.Items[i]; names.Has(pod.Name) && workflow.OwnerUID(pod) == wf.UID {
-			deletions.Go(func() error {
-				sameUID := metav1.NewUIDPreconditions(string(pod.UID))
-				err := pods.Delete(ctx, pod.Name, metav1.DeleteOptions{Preconditions: sameUID})
-				if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
-					return nil
-				}
-				return err
-			})
-		}
-	}
-	if err := deletions.Wait(); err != nil {
-		return nil, err
-	}
-	return b.objects(wf).Replace(ctx, wf.Name, manifest, false)
 }
 
 // replaceSpec replaces the fields of the spec that a file sets. The others may have come from flags or from the

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tiphys-io/tiphys/internal/cli/steer"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -73,8 +74,7 @@ func (o *shutdownOptions) run(b *batch, names []string) {
 			ending = append(ending, wf)
 			return "is already being terminated", nil
 		}
-		patch := fmt.Appendf(nil, `{"metadata": {"uid": %q}, "spec": {"shutdown": %q}}`, wf.UID, o.strategy)
-		err := b.objects(wf).Edit(b.ctx, wf.Name, patch)
+		err := steer.Shutdown(b.ctx, b.objects(wf), wf, o.strategy)
 		if err == nil {
 			ending = append(ending, wf)
 		}

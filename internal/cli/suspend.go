@@ -2,14 +2,13 @@ package cli
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tiphys-io/tiphys/internal/cli/steer"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
 )
@@ -52,7 +51,7 @@ running go on, and nothing new starts. A CronWorkflow skips its slots.`,
 		Args:              opts.checkSelection,
 		RunE: func(cmd *cobra.Command, names []string) error {
 			value := cmp.Or(message, "true")
-			if !suspends(value) {
+			if !steer.Suspends(value) {
 				return fmt.Errorf(`--message %q would be read as "not suspended"; give another reason`, message)
 			}
 			b, err := opts.connect(cmd)
@@ -66,10 +65,10 @@ running go on, and nothing new starts. A CronWorkflow skips its slots.`,
 					return "", fmt.Errorf("cannot suspend a workflow that has finished (%s)", wf.Status.Phase)
 				case finished:
 					return "", nil
-				case annotated && suspends(current) && !cmd.Flags().Changed("message"):
+				case annotated && steer.Suspends(current) && !cmd.Flags().Changed("message"):
 					return "is already suspended", nil
 				}
-				return "suspended", annotate(b, wf, workflow.AnnotationSuspended, value)
+				return "suspended", steer.Annotate(b.ctx, b.objects(wf), wf, workflow.AnnotationSuspended, value)
 			})
 			return b.result()
 		},
@@ -78,12 +77,6 @@ running go on, and nothing new starts. A CronWorkflow skips its slots.`,
 	cmd.Flags().BoolVar(&crons, "cron", false, cronFlagUsage)
 	cmd.Flags().StringVarP(&message, "message", "m", "", "the reason (default the one already given, if any)")
 	return cmd
-}
-
-// suspends reports whether a value of the annotation suspends a workflow by itself.
-func suspends(value string) bool {
-	wf := workflow.Workflow{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{workflow.AnnotationSuspended: value}}}
-	return wf.IsSuspended()
 }
 
 func newResumeCommand() *cobra.Command {
@@ -107,7 +100,7 @@ named has neither, approve the suspend steps that it waits at, as argo resume do
 				case approval.nodeSelector != "" && isWorkflow:
 					return approval.apply(b, wf)
 				case wf.IsSuspended():
-					err := b.objects(wf).Edit(b.ctx, wf.Name, resumePatch(wf))
+					err := steer.Resume(b.ctx, b.objects(wf), wf)
 					if err == nil && isWorkflow && len(names) > 0 {
 						for _, line := range b.hints.Approvals(b.withNodes(wf)) {
 							b.note(line)
@@ -128,18 +121,4 @@ named has neither, approve the suspend steps that it waits at, as argo resume do
 	cmd.Flags().StringVar(&approval.nodeSelector, nodeSelectorFlag, "",
 		"only approve the suspend steps that match, as in displayName=review")
 	return cmd
-}
-
-func annotate(b *batch, wf *workflow.Workflow, key, value string) error {
-	annotations, _ := json.Marshal(map[string]string{key: value}) // Strings always marshal.
-	return b.objects(wf).Edit(b.ctx, wf.Name, fmt.Appendf(nil, `{"metadata": {"annotations": %s}}`, annotations))
-}
-
-// resumePatch leaves "suspend: false" alone, since a GitOps tool would see its removal as drift.
-func resumePatch(wf *workflow.Workflow) []byte {
-	var spec string
-	if wf.Spec.Suspend != nil && *wf.Spec.Suspend {
-		spec = `, "spec": {"suspend": null}`
-	}
-	return fmt.Appendf(nil, `{"metadata": {"annotations": {%q: null}}%s}`, workflow.AnnotationSuspended, spec)
 }
