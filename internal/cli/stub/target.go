@@ -1,0 +1,128 @@
+package stub
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
+	"github.com/tiphys-io/tiphys/internal/cli/steps"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/nodename"
+)
+
+// templatePrefix makes a name that of a template, even if a step has it too.
+const templatePrefix = "template/"
+
+// A Target is a name for steps that may have yet to begin. It is a path, as in the other commands: "build.test",
+// "each(3)" or "each(Lemnos)". If no step has that name, it is a template's.
+type Target struct {
+	text     string
+	path     nodename.Path
+	template string
+}
+
+var pathSyntax = regexp.MustCompile(`^[^.()\[\]\s]+(\([^()]+\))*(\.[^.()\[\]\s]+(\([^()]+\))*)*$`)
+
+// ParseTarget reports whether text is a name at all.
+func ParseTarget(text string) (Target, bool) {
+	if template, ok := strings.CutPrefix(text, templatePrefix); ok {
+		return Target{text: text, template: template}, template != ""
+	}
+	return Target{text: text, path: nodename.ParsePath(text), template: text}, pathSyntax.MatchString(text)
+}
+
+// ReadTarget is ParseTarget for a name that is written at a value.
+func ReadTarget(text string, at manifestfile.Value) Target {
+	target, ok := ParseTarget(text)
+	if !ok {
+		at.Fail("%q is not a step's name; want one such as build, build.test, each(3) or %sNAME", text, templatePrefix)
+	}
+	return target
+}
+
+func (t Target) String() string { return t.text }
+
+// Path is nil for a target that can only be a template.
+func (t Target) Path() nodename.Path { return t.path }
+
+// Template is the name that a template must have to be the target.
+func (t Target) Template() string { return t.template }
+
+// A Step is a node with its path.
+type Step struct {
+	*workflow.Node
+	// Path starts with the workflow, and calls each try at the cleanup an attempt of onDelete.
+	Path nodename.Path
+}
+
+// StepOf returns the step of one of a workflow's nodes.
+func StepOf(wf *workflow.Workflow, node *workflow.Node) Step {
+	path := nodename.PathOf(wf.Name, node.Name)
+	if nodename.InCleanup(wf.Name, node.Name) {
+		path[1].Step = nodename.CleanupLabel
+	}
+	return Step{node, path}
+}
+
+// Template returns the name of the step's template, which is "" for an inline one.
+func (s Step) Template() string {
+	if s.TemplateRef != nil {
+		return s.TemplateRef.Template
+	}
+	return s.TemplateName
+}
+
+// Is reports whether a step is the target, or an item or an attempt of it.
+func (t Target) Is(wf *workflow.Workflow, step Step) bool {
+	return t.endsAt(step.Path) || t.isTemplateOf(wf, step)
+}
+
+func (t Target) isTemplateOf(wf *workflow.Workflow, step Step) bool {
+	return step.Template() == t.template && (t.path == nil || !steps.Declares(wf, t.text))
+}
+
+func (t Target) endsAt(path nodename.Path) bool {
+	start := len(path) - len(t.path)
+	return t.path != nil && start >= 1 && slices.EqualFunc(t.path, path[start:], abbreviates)
+}
+
+// abbreviates lets a name leave out a step's attempt, or that and its item.
+func abbreviates(short, full nodename.Segment) bool {
+	if short.Step != full.Step || len(short.Repetitions) > len(full.Repetitions) {
+		return false
+	}
+	return slices.EqualFunc(short.Repetitions, full.Repetitions[:len(short.Repetitions)], namesRepetition)
+}
+
+// namesRepetition reads a number as an index, as the other commands do. Other text is an item's value, or one "key:value"
+// of an item that is a map. An item whose value is a number is "=7".
+func namesRepetition(text, repetition string) bool {
+	index, label, isItem := strings.Cut(repetition, ":")
+	if _, err := strconv.Atoi(text); err == nil || !isItem {
+		return text == index
+	}
+	value := strings.TrimPrefix(text, "=")
+	return text == repetition || value == label || strings.Contains(value, ":") && strings.Contains(","+label+",", ","+value+",")
+}
+
+// rank says how closely the target names a step or one around it, or is nil if it names neither. Whichever names
+// more items and attempts is closer, then whichever names a step further in, and then the longer path.
+func (t Target) rank(wf *workflow.Workflow, step Step) []int {
+	for end := len(step.Path); end > 1; end-- {
+		if t.endsAt(step.Path[:end]) {
+			repetitions := 0
+			for _, segment := range t.path {
+				repetitions += len(segment.Repetitions)
+			}
+			return []int{repetitions, end, len(t.path)}
+		}
+	}
+	for node := step.Node; node != nil; node = wf.Status.Nodes[node.BoundaryID] {
+		if t.isTemplateOf(wf, Step{Node: node}) {
+			return []int{0, len(StepOf(wf, node).Path), 0}
+		}
+	}
+	return nil
+}
