@@ -8,6 +8,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/cli/headline"
 )
 
 func newListCommand() *cobra.Command {
@@ -38,13 +39,7 @@ func newListCommand() *cobra.Command {
 			table.Archived = opts.only
 			table.Wide = output == "wide"
 			table.Now = time.Now()
-			b.each(nil, func(stored *client.Stored) {
-				if stored.Summary.Status.Phase.Unsuccessful() && !stored.Offloaded() {
-					table.Add(stored.DecodeOrSummary(b.ctx)) // for the name of the step that failed
-				} else {
-					table.Add(stored.Summary)
-				}
-			})
+			b.each(nil, func(stored *client.Stored) { table.Add(stored.Summary, headline.OfStored(stored)) })
 			if lines := table.Lines(); len(lines) > 0 {
 				b.print(lines...)
 			}

@@ -73,6 +73,7 @@ func Decide(in Input) Decision {
 	d := Decision{Cron: &cron, Cursor: Cursor{schedules: fingerprint(&cron.Spec), seen: in.Now}, checkpoint: stored}
 	d.updateActive(in.Children, in.Failure)
 	d.warnOfUnknown(in.Unknown)
+	recordZone(&cron, in.Now)
 	if err := d.checkSpec(in); err != nil {
 		d.setCondition(workflow.ConditionSpecError, err.Error())
 		d.Cursor = Cursor{} // No timer is set, so the slots until the spec is fixed count as missed.

@@ -42,16 +42,24 @@ func (p pause) cause() string { return "the CronWorkflow was " + string(p) }
 
 // skipThrough reports as missed every slot after the checkpoint, up to and including end.
 func (d *Decision) skipThrough(slots timetable, end time.Time, cause string) {
-	start := d.checkpoint.start(d.Cron)
-	missed := Missed{First: slots.next(start), Last: slots.latest(start, end), Cause: cause}
-	if missed.Last.IsZero() {
+	missed := slots.missed(d.checkpoint.start(d.Cron), end, cause)
+	if missed.Count == 0 {
 		return
-	}
-	for slot := missed.First; !slot.IsZero() && !slot.After(end) && missed.Count < maxCounted; slot = slots.next(slot) {
-		missed.Count++
 	}
 	d.checkpoint.Through = missed.Last
 	d.report(missed)
+}
+
+// missed returns the slots after start, up to and including end. It is zero if there are none.
+func (t timetable) missed(start, end time.Time, cause string) Missed {
+	missed := Missed{First: t.next(start), Last: t.latest(start, end), Cause: cause}
+	if missed.Last.IsZero() {
+		return Missed{}
+	}
+	for slot := missed.First; !slot.IsZero() && !slot.After(end) && missed.Count < maxCounted; slot = t.next(slot) {
+		missed.Count++
+	}
+	return missed
 }
 
 func (d *Decision) report(missed Missed) {

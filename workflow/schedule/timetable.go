@@ -25,8 +25,13 @@ func Next(cron *workflow.CronWorkflow, after time.Time) time.Time {
 	return slots.next(after)
 }
 
-func parseTimetable(cron *workflow.CronWorkflow) (slots timetable, problems validate.Problems) {
-	zone, err := zoneOf(cron)
+// parseTimetable is for the controller, whose zone is the local one.
+func parseTimetable(cron *workflow.CronWorkflow) (timetable, validate.Problems) {
+	return parseTimetableIn(cron, time.Local)
+}
+
+func parseTimetableIn(cron *workflow.CronWorkflow, controllerZone *time.Location) (slots timetable, problems validate.Problems) {
+	zone, err := zoneOf(cron, controllerZone)
 	if err != nil {
 		problems = append(problems, validate.Problem{
 			Field:   "spec.timezone",
@@ -53,9 +58,9 @@ func parseTimetable(cron *workflow.CronWorkflow) (slots timetable, problems vali
 	return slots, problems
 }
 
-func zoneOf(cron *workflow.CronWorkflow) (*time.Location, error) {
+func zoneOf(cron *workflow.CronWorkflow, controllerZone *time.Location) (*time.Location, error) {
 	if cron.Spec.Timezone == "" {
-		return time.Local, nil
+		return controllerZone, nil
 	}
 	return time.LoadLocation(cron.Spec.Timezone)
 }

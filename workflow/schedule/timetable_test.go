@@ -118,7 +118,7 @@ func TestDailyScheduleRunsOnceOnEachDayOfTheYear(t *testing.T) {
 	for _, name := range []string{"Europe/Paris", "America/New_York", "America/Santiago", "America/Havana", "Australia/Lord_Howe"} {
 		for _, schedule := range []string{"0 0 * * *", "45 1 * * *", "0 2 * * *", "15 2 * * *", "0 3 * * *", "30 23 * * *"} {
 			cron := cronOf(t, `schedules: ["`+schedule+`"], timezone: `+name)
-			zone, _ := zoneOf(cron)
+			zone, _ := zoneOf(cron, time.Local)
 			slots, _ := parseTimetable(cron)
 			slot := time.Date(2024, 12, 31, 23, 59, 59, 0, zone)
 			for day := 1; day <= 365; day++ {

@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"github.com/tiphys-io/tiphys/internal/cli/headline"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -37,7 +38,7 @@ type cell struct {
 }
 
 // Add appends a workflow's row.
-func (t *Table) Add(wf *workflow.Workflow) {
+func (t *Table) Add(wf *workflow.Workflow, line headline.Headline) {
 	var headings, row []string
 	for i, c := range []cell{
 		{"NAMESPACE", wf.Namespace, t.Namespaces},
@@ -50,7 +51,7 @@ func (t *Table) Add(wf *workflow.Workflow) {
 		{"FROM", origin(wf), t.Wide},
 		{"UID", string(wf.UID), t.Archived},
 		{"REASON", wf.SuspendReason(), !t.Archived},
-		{"MESSAGE", message(wf), true},
+		{"MESSAGE", message(wf, line), true},
 	} {
 		text := strings.ReplaceAll(Clean(c.text), "\t", " ")
 		if !t.Wide && i > 1 { // a name is never cut
@@ -72,6 +73,14 @@ func (t *Table) Lines() []string {
 		return nil
 	}
 	return align(t.rows)
+}
+
+// message leaves out a suspension, which has columns of its own.
+func message(wf *workflow.Workflow, line headline.Headline) string {
+	if line.Kind == headline.Suspended {
+		return wf.Status.Message
+	}
+	return line.Text
 }
 
 // origin names what a workflow was made from, as submit --from would.
@@ -139,7 +148,7 @@ func Header(wf *workflow.Workflow, archived bool, now time.Time, flags string) [
 	for _, row := range people(wf) {
 		add(row[0], row[1])
 	}
-	add("MESSAGE", message(wf))
+	add("MESSAGE", message(wf, headline.Of(wf)))
 	addAll := func(label string, parameters []workflow.Parameter) {
 		for _, p := range parameters {
 			if p.Value != nil {

@@ -22,7 +22,6 @@ import (
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/nodename"
-	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
 const maxNameWidth = 60
@@ -74,14 +73,6 @@ func StepName(workflowName, nodeName string) string {
 		return "…" + string(name[len(name)-maxNameWidth+1:])
 	}
 	return string(name)
-}
-
-// message returns a workflow's message with the failed step's name in place of its ID, if the nodes were decoded.
-func message(wf *workflow.Workflow) string {
-	if id, ok := reason.FailedChild(wf.Status.Message); ok && wf.Status.Nodes[id] != nil {
-		return "step " + StepName(wf.Name, wf.Status.Nodes[id].Name) + " failed"
-	}
-	return wf.Status.Message
 }
 
 // Clip cuts text to at most size characters.

@@ -7,6 +7,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/tiphys-io/tiphys/internal/cli/headline"
 	"github.com/tiphys-io/tiphys/internal/cli/steps"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/nodename"
@@ -51,15 +52,15 @@ func Nodes(wf *workflow.Workflow, now time.Time, style Style, view View) []strin
 	return t.lines()
 }
 
-// Outcome returns a line with a workflow's phase, its duration and its message.
+// Outcome returns a line with a workflow's phase, its duration and its headline.
 func Outcome(wf *workflow.Workflow, now time.Time) string {
 	status := &wf.Status
 	line := wf.Name + " " + string(cmp.Or(status.Phase, workflow.Pending))
 	if elapsed := Elapsed(status.StartedAt, status.FinishedAt, now); elapsed != "" {
 		line += " after " + elapsed
 	}
-	if status.Message != "" {
-		line += ": " + message(wf)
+	if text := headline.Of(wf).Text; text != "" {
+		line += ": " + text
 	}
 	return Clean(line)
 }

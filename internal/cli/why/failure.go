@@ -3,13 +3,12 @@ package why
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/tiphys-io/tiphys/internal/cli/headline"
 	"github.com/tiphys-io/tiphys/internal/cli/steplog"
-	"github.com/tiphys-io/tiphys/internal/cli/steps"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/reason"
 )
@@ -20,7 +19,7 @@ const logLines = 10
 // failure explains a workflow that ended in Failed or Error.
 func (e *explanation) failure(ctx context.Context) {
 	wf := e.wf
-	cut, causes := partition(e.causes(), e.cutShort)
+	cut, causes := partition(headline.FailedSteps(wf), e.cutShort)
 	during := with(", during ", list(cut, e.name))
 	switch {
 	case wf.Spec.Shutdown == workflow.ShutdownTerminate:
@@ -30,7 +29,7 @@ func (e *explanation) failure(ctx context.Context) {
 	case reason.TooLarge.Is(wf.Status.Message):
 		limit, _ := reason.TooLarge.Detail(wf.Status.Message)
 		e.say(nil, "%s was ended for its size%s, and keeps the results of the steps that had finished%s", wf.Name, e.after(), with(": ", limit))
-	case e.outOfTime():
+	case headline.OutOfTime(e.wf):
 		e.say(nil, "%s ran out of its activeDeadlineSeconds, %d%s", wf.Name, *wf.EffectiveSpec().ActiveDeadlineSeconds, during)
 	case len(causes) == 0:
 		e.say(nil, "%s failed%s", wf.Name, with(": ", wf.Status.Message))
@@ -38,49 +37,11 @@ func (e *explanation) failure(ctx context.Context) {
 	e.failed(ctx, causes, "failed")
 }
 
-func (e *explanation) outOfTime() bool {
-	limit := e.wf.EffectiveSpec().ActiveDeadlineSeconds
-	status := &e.wf.Status
-	return limit != nil && !status.StartedAt.IsZero() && int64(status.FinishedAt.Sub(status.StartedAt.Time).Seconds()) >= *limit
-}
-
 // cutShort reports whether a node failed only because the whole workflow was ended.
 func (e *explanation) cutShort(node *workflow.Node) bool {
 	stopped := e.wf.Spec.Shutdown != "" && reason.MentionsStop(node.Message)
 	outgrown := reason.Outgrown.Is(node.Message) || reason.TooLarge.Is(node.Message)
-	return stopped || outgrown || e.outOfTime() && reason.MentionsDeadline(node.Message)
-}
-
-// causes returns the innermost nodes whose failure was not recovered from, in order.
-func (e *explanation) causes() []*workflow.Node {
-	inside := steps.Nest(e.wf)
-	var within func(outer *workflow.Node) []*workflow.Node
-	within = func(outer *workflow.Node) (causes []*workflow.Node) {
-		members := inside[outer]
-		if outer != nil && outer.Type == workflow.NodeRetry { // Only its last attempt counts.
-			members = members[max(0, len(members)-1):]
-		}
-		for _, node := range members {
-			retrying := node.Type == workflow.NodeRetry && !node.Phase.Settled()
-			if retrying || node.Phase.Settled() && !node.Phase.Unsuccessful() {
-				continue
-			}
-			inner := within(node)
-			causes = append(causes, inner...)
-			if len(inner) == 0 && node.Phase.Unsuccessful() {
-				causes = append(causes, node)
-			}
-		}
-		return causes
-	}
-	// A failure that later steps ran after, as continueOn allows, is the less likely cause.
-	continued, final := partition(within(nil), func(node *workflow.Node) bool {
-		return slices.ContainsFunc(node.Children, func(id string) bool {
-			next := e.wf.Status.Nodes[id]
-			return next != nil && !next.IsHook() && next.Type != workflow.NodeContainer && next.Phase != workflow.Omitted
-		})
-	})
-	return append(final, continued...)
+	return stopped || outgrown || headline.OutOfTime(e.wf) && reason.MentionsDeadline(node.Message)
 }
 
 // failed explains the first of the steps in full, and names the others.

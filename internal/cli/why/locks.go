@@ -7,34 +7,17 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/internal/cli/client"
+	"github.com/tiphys-io/tiphys/internal/cli/headline"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/nodename"
 	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
-// awaitedLock returns the lock that a workflow waits for before its start, or "".
-func awaitedLock(s *workflow.SynchronizationStatus) string {
-	switch {
-	case s == nil:
-	case s.Mutex != nil && len(s.Mutex.Waiting) > 0:
-		return s.Awaited(s.Mutex.Waiting[0].Mutex)
-	case s.Semaphore != nil && len(s.Semaphore.Waiting) > 0:
-		return s.Semaphore.Waiting[0].Semaphore
-	}
-	return ""
-}
-
 // lock describes a lock and its holders. The message is that of the node or workflow that waits for it.
 func (e *explanation) lock(ctx context.Context, lock, message string) string {
 	parsed := workflow.ParseLockName(lock)
 	namespace := parsed.Namespace
-	text := "the semaphore " + parsed.Name
-	if parsed.IsMutex() {
-		text = "the mutex " + parsed.Name
-	}
-	if namespace != e.wf.Namespace {
-		text += " of namespace " + namespace
-	}
+	text := headline.LockName(e.wf, lock)
 	switch waiting, ok := reason.ParseLockWait(message); {
 	case waiting.Problem != "":
 		return text + ", which cannot be used: " + waiting.Problem

@@ -13,88 +13,38 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
+	"github.com/tiphys-io/tiphys/internal/cli/headline"
 	"github.com/tiphys-io/tiphys/internal/cli/steps"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
 	"github.com/tiphys-io/tiphys/workflow/reason"
-	"github.com/tiphys-io/tiphys/workflow/wait"
 )
-
-// A situation is what an unfinished step is doing. Those that most need a person come first.
-type situation int
-
-const (
-	awaitsApproval situation = iota
-	awaitsLock
-	unschedulable
-	cannotPullImage
-	overQuota
-	podBlocked
-	backingOff
-	podStarting
-	pausing
-	podRunning
-	awaitsOtherNodes
-)
-
-func situationOf(wf *workflow.Workflow, node *workflow.Node) situation {
-	switch wait.OfNode(wf, node) {
-	case wait.Person:
-		return awaitsApproval
-	case wait.Lock:
-		return awaitsLock
-	case wait.Pod:
-		return podSituation(node)
-	case wait.Timer:
-		if node.Type == workflow.NodeRetry {
-			return backingOff
-		}
-		return pausing
-	}
-	return awaitsOtherNodes
-}
-
-func podSituation(node *workflow.Node) situation {
-	switch message := node.Message; {
-	case reason.IsUnschedulable(message):
-		return unschedulable
-	case reason.IsImagePullFailure(message):
-		return cannotPullImage
-	case reason.IsOverQuota(message):
-		return overQuota
-	case message != "" && !reason.IsStarting(message) && (node.Type != workflow.NodePlugin || node.Phase != workflow.Running):
-		return podBlocked
-	case node.Phase != workflow.Running:
-		return podStarting
-	}
-	return podRunning
-}
 
 // describe explains the steps that are in one situation.
-func (e *explanation) describe(ctx context.Context, s situation, nodes []*workflow.Node) {
+func (e *explanation) describe(ctx context.Context, s headline.Situation, nodes []*workflow.Node) {
 	quote := func(one, several string) {
 		e.say(nodes[0], "%s: %s", e.subject(nodes, one, several), reason.SchedulerDetail(nodes[0].Message))
 	}
 	switch s {
-	case awaitsApproval:
+	case headline.AwaitsApproval:
 		e.approval(nodes)
-	case awaitsLock:
+	case headline.AwaitsLock:
 		e.locked(ctx, nodes)
-	case unschedulable:
+	case headline.Unschedulable:
 		quote("cannot be scheduled", "cannot be scheduled")
-	case cannotPullImage:
+	case headline.CannotPullImage:
 		quote("cannot pull its image", "cannot pull their images")
-	case overQuota:
+	case headline.OverQuota:
 		quote("waits for quota", "wait for quota")
-	case podBlocked:
+	case headline.PodBlocked:
 		quote("is held up", "are held up")
-	case backingOff:
+	case headline.BackingOff:
 		e.backoff(ctx, nodes)
-	case podStarting:
+	case headline.PodStarting:
 		e.starting(ctx, nodes)
-	case pausing:
+	case headline.Pausing:
 		e.pause(nodes)
-	case podRunning:
+	case headline.PodRunning:
 		e.running(ctx, nodes)
 	}
 }
@@ -107,9 +57,9 @@ func (e *explanation) progress(ctx context.Context) {
 	e.suspension()
 	e.conditions()
 	unfinished := steps.Ordered(e.wf, func(n *workflow.Node) bool { return !n.Phase.Settled() })
-	bySituation := map[situation][]*workflow.Node{}
+	bySituation := map[headline.Situation][]*workflow.Node{}
 	for _, node := range unfinished {
-		s := situationOf(e.wf, node)
+		s := headline.SituationOf(e.wf, node)
 		bySituation[s] = append(bySituation[s], node)
 	}
 	for _, s := range slices.Sorted(maps.Keys(bySituation)) {
@@ -120,7 +70,7 @@ func (e *explanation) progress(ctx context.Context) {
 		e.say(nil, "%s is running, and no step is under way%s. If it stays so, check that the controller is running",
 			e.wf.Name, with(": ", e.wf.Status.Message))
 	}
-	e.failed(ctx, slices.DeleteFunc(e.causes(), e.cutShort), "has failed")
+	e.failed(ctx, slices.DeleteFunc(headline.FailedSteps(e.wf), e.cutShort), "has failed")
 }
 
 func (e *explanation) approval(nodes []*workflow.Node) {

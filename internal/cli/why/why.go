@@ -14,6 +14,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/download"
+	"github.com/tiphys-io/tiphys/internal/cli/headline"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/nodename"
 	"github.com/tiphys-io/tiphys/workflow/reason"
@@ -132,7 +133,7 @@ func (e *explanation) suspension() {
 func (e *explanation) start(ctx context.Context) {
 	wf := e.wf
 	e.suspension()
-	switch lock := awaitedLock(wf.Status.Synchronization); {
+	switch lock := headline.AwaitedLock(wf.Status.Synchronization); {
 	case wf.Status.Phase == "":
 		e.notPickedUp()
 	case len(e.reasons) > 0:
