@@ -12,6 +12,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/cli/download"
 	"github.com/tiphys-io/tiphys/internal/cli/hint"
+	"github.com/tiphys-io/tiphys/internal/cli/kubeconfig"
 	"github.com/tiphys-io/tiphys/internal/cli/steer"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -43,7 +44,7 @@ func (b *batch) result() error {
 }
 
 func (b *batch) downloads() download.Cluster {
-	return download.Cluster{Config: b.config, Core: b.core, History: b.workflows.History()}
+	return download.Cluster{Config: kubeconfig.Current(b.config), Core: b.core, History: b.workflows.History()}
 }
 
 func (b *batch) steering() steer.Cluster {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/cli/kubeconfig"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -54,7 +55,7 @@ func completing(flags *clusterFlags, choices func(b *batch, args []string) []str
 }
 
 func completeContexts(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-	if config, _ := loadingRules(cmd.Flag("kubeconfig").Value.String()).Load(); config != nil {
+	if config, _ := kubeconfig.LoadingRules(cmd.Flag("kubeconfig").Value.String()).Load(); config != nil {
 		return matching(slices.Sorted(maps.Keys(config.Contexts)), typed)
 	}
 	return matching(nil, typed)

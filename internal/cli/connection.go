@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -15,8 +14,8 @@ import (
 	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/cli/hint"
+	"github.com/tiphys-io/tiphys/internal/cli/kubeconfig"
 	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
-	storeconnect "github.com/tiphys-io/tiphys/internal/store/connect"
 )
 
 // connection holds the flags that choose a cluster and a namespace, as kubectl's do.
@@ -40,43 +39,33 @@ func (c *connection) addAllNamespacesFlags(cmd *cobra.Command) {
 	c.register(cmd.Flags(), "namespace (default all)")
 }
 
-func loadingRules(kubeconfig string) *clientcmd.ClientConfigLoadingRules {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = kubeconfig
-	return rules
+func (c *connection) loadContext() (*kubeconfig.Context, error) {
+	context, err := kubeconfig.Load(kubeconfig.Choice{Kubeconfig: c.kubeconfig, Context: c.context, Namespace: c.namespace})
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, fmt.Errorf("no cluster is configured: set KUBECONFIG or pass --kubeconfig; %s up starts a local one", display.Program())
+	}
+	if err != nil {
+		return nil, fmt.Errorf("load the kubeconfig: %w", err)
+	}
+	return context, nil
 }
 
 // load finds the cluster, and the namespace that -n or else the context names.
 func (c *connection) load() (config *rest.Config, namespace string, err error) {
-	overrides := &clientcmd.ConfigOverrides{CurrentContext: c.context}
-	overrides.Context.Namespace = c.namespace
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(loadingRules(c.kubeconfig), overrides)
-	config, err = loader.ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return nil, "", fmt.Errorf("no cluster is configured: set KUBECONFIG or pass --kubeconfig; %s up starts a local one",
-			display.Program())
-	}
-	if err == nil {
-		namespace, _, err = loader.Namespace()
-	}
+	context, err := c.loadContext()
 	if err != nil {
-		return nil, "", fmt.Errorf("load the kubeconfig: %w", err)
+		return nil, "", err
 	}
-	config.QPS = -1 // No client-side rate limit: few calls are in flight at once, so the server sets the pace.
-	return config, namespace, nil
+	return context.Config, context.Namespace, nil
 }
 
 // access returns what the kubeconfig says of the cluster's store, or nil.
 func (c *connection) access() (*storeapi.Access, error) {
-	config, err := loadingRules(c.kubeconfig).Load()
+	context, err := c.loadContext()
 	if err != nil {
-		return nil, fmt.Errorf("load the kubeconfig: %w", err)
+		return nil, err
 	}
-	chosen := config.Contexts[cmp.Or(c.context, config.CurrentContext)]
-	if chosen == nil {
-		return nil, nil
-	}
-	return storeconnect.AccessIn(config.Clusters[chosen.Cluster])
+	return context.StoreAccess()
 }
 
 // clusterFlags choose a cluster, and workflows in it.
@@ -111,8 +100,13 @@ func (c *clusterFlags) connect(cmd *cobra.Command) (b *batch, err error) {
 	if _, err := labels.Parse(c.selector); err != nil {
 		return nil, fmt.Errorf("--selector %q: %w", c.selector, err)
 	}
+	context, err := c.loadContext()
+	if err != nil {
+		return nil, err
+	}
 	b = c.offline(cmd)
-	if b.config, b.namespace, err = c.load(); err != nil {
+	b.namespace = context.Namespace
+	if b.config, err = context.Follow(); err != nil {
 		return nil, err
 	}
 	if c.allNamespaces {
@@ -121,10 +115,7 @@ func (c *clusterFlags) connect(cmd *cobra.Command) (b *batch, err error) {
 	if b.workflows, err = client.New(b.config, b.namespace); err != nil {
 		return nil, err
 	}
-	b.workflows.History().Options = func() (storeconnect.Options, error) {
-		access, err := c.access()
-		return storeconnect.Options{Config: b.config, Access: access, Namespace: c.storeNamespace}, err
-	}
+	b.workflows.History().Namespace = c.storeNamespace
 	if b.core, err = corev1client.NewForConfig(b.config); err != nil {
 		return nil, err
 	}

@@ -57,7 +57,7 @@ func serveUI(cmd *cobra.Command, opts *clusterFlags, names []string, port int) e
 	if err != nil {
 		return err
 	}
-	server.History().Options = b.workflows.History().Options
+	server.History().Namespace = b.workflows.History().Namespace
 	defer server.History().Close()
 	b.note("The page is served until you press Ctrl-C. Open this address, and keep it to yourself:")
 	b.print(server.URL(name))

@@ -16,7 +16,6 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/kube/apicall"
 	"github.com/tiphys-io/tiphys/internal/kube/offload"
-	"github.com/tiphys-io/tiphys/internal/store/connect"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -26,8 +25,7 @@ func New(config *rest.Config, namespace string) (*Objects, error) {
 	if err := workflow.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
-	given := connect.Options{Config: config}
-	history := &History{Options: func() (connect.Options, error) { return given, nil }}
+	history := &History{config: config}
 	config = rest.CopyConfig(config)
 	config.GroupVersion = &workflow.GroupVersion
 	config.APIPath = "/apis"

@@ -49,7 +49,8 @@ func (c *Objects) Follow(ctx context.Context, from *metav1.ObjectMeta, done func
 	return wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
 		over, err := follow(ctx)
 		failures++
-		if apicall.Unavailable(err) && failures < maxOutage {
+		// Credentials that have expired may be about to be replaced.
+		if (apicall.Unavailable(err) || apierrors.IsUnauthorized(err)) && failures < maxOutage {
 			return false, nil
 		}
 		failures = 0

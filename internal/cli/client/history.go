@@ -6,6 +6,9 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/client-go/rest"
+
+	"github.com/tiphys-io/tiphys/internal/cli/kubeconfig"
 	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	storeclient "github.com/tiphys-io/tiphys/internal/store/client"
 	"github.com/tiphys-io/tiphys/internal/store/connect"
@@ -20,13 +23,17 @@ const (
 
 // History is the way to the controller's archive and store. It connects only once it is used, and is safe for concurrent use.
 type History struct {
-	// Options is called for each connect.
-	Options func() (connect.Options, error)
+	// Namespace is that of the store's Service, or "" for the usual one.
+	Namespace string
+
+	config *rest.Config
 
 	mu      sync.Mutex
 	session *connect.Session
-	err     error
-	expires time.Time
+	// openedWith is the version of the config that the session, or the error, comes from.
+	openedWith *rest.Config
+	err        error
+	expires    time.Time
 }
 
 // NoHistory reports whether an error only says that the cluster keeps no archived workflows.
@@ -39,12 +46,18 @@ func NoHistory(err error) bool {
 func (h *History) Client(ctx context.Context) (*storeclient.Client, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if time.Now().After(h.expires) { // an old login is left to expire, since a transfer may still use it
-		var options connect.Options
-		if options, h.err = h.Options(); h.err == nil {
-			options.Reading = true
-			h.session, h.err = connect.Open(ctx, options)
+	options, err := kubeconfig.Store(h.config)
+	if err != nil {
+		return nil, err
+	}
+	// An old login is left to expire, since a transfer may still use it.
+	if time.Now().After(h.expires) || options.Config != h.openedWith {
+		options.Namespace, options.Reading = h.Namespace, true
+		session, err := connect.Open(ctx, options)
+		if err != nil && ctx.Err() != nil { // That says nothing to other callers.
+			return nil, err
 		}
+		h.session, h.err, h.openedWith = session, err, options.Config
 		if h.expires = time.Now().Add(sessionLife); h.err != nil {
 			h.session, h.expires = nil, time.Now().Add(failureLife)
 		}
