@@ -152,7 +152,9 @@ const (
 // A logStart comes first. It names the pod's containers if the pod can be read.
 type logStart struct {
 	Containers []string `json:"containers,omitempty"`
-	Tail       int      `json:"tail"`
+	// Container is the one that is read.
+	Container string `json:"container,omitempty"`
+	Tail      int    `json:"tail"`
 }
 
 type logLine struct {
@@ -167,7 +169,7 @@ func (s *Server) followLog(ctx context.Context, query url.Values, out *stream) e
 		return steplog.ErrNotStarted
 	}
 	pods := s.core.Pods(wf.Namespace)
-	start := logStart{Tail: logTail}
+	start := logStart{Container: cmp.Or(query.Get("container"), workflow.MainContainer), Tail: logTail}
 	if node.Type.HasPod() {
 		if pod, err := pods.Get(ctx, workflow.PodName(&wf.ObjectMeta, node), metav1.GetOptions{}); err == nil {
 			for _, container := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
@@ -179,7 +181,7 @@ func (s *Server) followLog(ctx context.Context, query url.Values, out *stream) e
 	}
 	out.send(start)
 	opts := corev1.PodLogOptions{Container: query.Get("container"), Follow: true, TailLines: new(int64(logTail))}
-	return steplog.Read(ctx, pods, s.saved, wf, node, opts, func(line string) {
+	return steplog.Read(ctx, pods, s.downloads(), wf, node, opts, func(line string) {
 		// A progress bar redraws itself after each carriage return. Keep the last, as a terminal would.
 		line = strings.TrimRight(line, "\r")
 		line = line[strings.LastIndexByte(line, '\r')+1:]

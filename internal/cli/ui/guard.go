@@ -5,6 +5,9 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
+
+	"github.com/gorilla/websocket"
 )
 
 // The page holds no inline code, and Trusted Types make the browser refuse any string as HTML.
@@ -55,10 +58,23 @@ func isCrossSite(r *http.Request) bool {
 // withToken keeps other users of the machine out. A cookie would not: it goes to every port of a host.
 func withToken(token string, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+token)) != 1 {
+		if subtle.ConstantTimeCompare([]byte(tokenOf(r)), []byte(token)) != 1 {
 			http.Error(w, "open the address that tiphys ui printed, which holds the token", http.StatusUnauthorized)
 			return
 		}
 		next.ServeHTTP(w, r)
 	})
+}
+
+// tokenOf returns the token that a request presents. A browser lets a page set no header on a WebSocket but its subprotocols.
+func tokenOf(r *http.Request) string {
+	if token, ok := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer "); ok {
+		return token
+	}
+	for _, protocol := range websocket.Subprotocols(r) {
+		if token, ok := strings.CutPrefix(protocol, "bearer."); ok {
+			return token
+		}
+	}
+	return ""
 }

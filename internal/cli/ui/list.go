@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tiphys-io/tiphys/internal/cli/client"
+	"github.com/tiphys-io/tiphys/internal/cli/kubeconfig"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -23,7 +24,10 @@ type session struct {
 
 // session answers at once, and again with the namespaces, as the cluster may be slow or unreachable.
 func (s *Server) session(ctx context.Context, _ url.Values, out *stream) error {
-	answer := session{Cluster: s.cluster, Namespace: s.namespace}
+	answer := session{Cluster: kubeconfig.Current(s.config).Host, Namespace: s.namespace}
+	if address, err := url.Parse(answer.Cluster); err == nil && address.Host != "" {
+		answer.Cluster = address.Host
+	}
 	out.send(answer)
 	list, err := s.core.Namespaces().List(ctx, metav1.ListOptions{})
 	if err != nil {

@@ -20,6 +20,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/download"
+	"github.com/tiphys-io/tiphys/internal/cli/kubeconfig"
 )
 
 //go:embed page
@@ -27,20 +28,16 @@ var files embed.FS
 
 // A Server serves the page.
 type Server struct {
-	listener           net.Listener
-	token              string
-	cluster, namespace string
-	workflows          *client.Objects
-	core               corev1client.CoreV1Interface
-	saved              download.Cluster
+	listener         net.Listener
+	token, namespace string
+	config           *rest.Config
+	workflows        *client.Objects
+	core             corev1client.CoreV1Interface
 }
 
 // Listen opens a loopback port, or with 0 a free one, which Serve closes. The namespace is shown first; "" is all of them.
 func Listen(config *rest.Config, namespace string, port int) (*Server, error) {
-	s := &Server{token: rand.Text(), cluster: config.Host, namespace: namespace}
-	if address, err := url.Parse(s.cluster); err == nil && address.Host != "" {
-		s.cluster = address.Host
-	}
+	s := &Server{token: rand.Text(), config: config, namespace: namespace}
 	var err error
 	if s.workflows, err = client.New(config, ""); err != nil {
 		return nil, err
@@ -48,7 +45,6 @@ func Listen(config *rest.Config, namespace string, port int) (*Server, error) {
 	if s.core, err = corev1client.NewForConfig(config); err != nil {
 		return nil, fmt.Errorf("set up the client: %w", err)
 	}
-	s.saved = download.Cluster{Config: config, Core: s.core, History: s.workflows.History()}
 	if s.listener, err = net.Listen("tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port))); err != nil {
 		return nil, err
 	}
@@ -57,6 +53,10 @@ func Listen(config *rest.Config, namespace string, port int) (*Server, error) {
 
 // History returns the way to the logs of pods that have gone, and to nodes in a database. The caller closes it.
 func (s *Server) History() *client.History { return s.workflows.History() }
+
+func (s *Server) downloads() download.Cluster {
+	return download.Cluster{Config: kubeconfig.Current(s.config), Core: s.core, History: s.History()}
+}
 
 // URL returns the address of a workflow in the namespace, or with "" of the list. It holds the
 // token in its fragment, which a browser never sends.
@@ -75,6 +75,7 @@ func (s *Server) URL(workflow string) string {
 func (s *Server) Serve(ctx context.Context) error {
 	page, _ := fs.Sub(files, "page") // It fails only for an invalid path.
 	api := http.NewServeMux()
+	api.HandleFunc("GET /api/token", func(http.ResponseWriter, *http.Request) {}) // It says only that the token is good.
 	api.Handle("GET /api/session", route(s.session))
 	api.Handle("GET /api/workflows", route(s.followList))
 	api.Handle("GET /api/workflow", route(s.followWorkflow))
@@ -84,7 +85,10 @@ func (s *Server) Serve(ctx context.Context) error {
 	all.Handle("GET /api/", withToken(s.token, api))
 	all.Handle("GET /", http.FileServerFS(page))
 
-	server := &http.Server{Handler: guarded(all), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	server := &http.Server{
+		Handler: guarded(all), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute,
+		BaseContext: func(net.Listener) context.Context { return ctx }, // Close does not end WebSockets.
+	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.Serve(s.listener); !errors.Is(err, http.ErrServerClosed) {
 		return err

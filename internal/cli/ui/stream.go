@@ -11,21 +11,63 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gorilla/websocket"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tiphys-io/tiphys/internal/cli/steplog"
 )
 
-// A route answers with lines of JSON, until it is done. A failure is always
-// the last line and not an HTTP status, so the page reads every route in the same way.
+// A route answers with JSON messages until it is done: as lines, or over a WebSocket if it is asked for one. The page asks
+// for one where the answer lasts, since a browser allows all its tabs together only six ordinary connections to a server.
+// A failure is always the last message and not an HTTP status, so the page reads every route in the same way.
 type route func(ctx context.Context, query url.Values, out *stream) error
 
 func (serve route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if websocket.IsWebSocketUpgrade(r) {
+		serve.overSocket(w, r)
+		return
+	}
 	w.Header().Set("Content-Type", "application/x-ndjson")
+	serve.answer(r.Context(), r.URL.Query(), func(message any) error {
+		return errors.Join(json.NewEncoder(w).Encode(message), http.NewResponseController(w).Flush())
+	})
+}
+
+// The upgrader refuses other origins too.
+var upgrader = websocket.Upgrader{Subprotocols: []string{"tiphys"}}
+
+// closeTimeout is how long the browser may take to read the end of an answer.
+const closeTimeout = time.Minute
+
+func (serve route) overSocket(w http.ResponseWriter, r *http.Request) {
+	socket, err := upgrader.Upgrade(w, r, nil)
+	if err != nil {
+		return // Upgrade has answered.
+	}
 	ctx, cancel := context.WithCancel(r.Context())
-	out := &stream{w: w, cancel: cancel}
-	err := serve(ctx, r.URL.Query(), out)
+	defer cancel()
+	context.AfterFunc(ctx, func() { _ = socket.Close() })
+	go func() {
+		_, _, _ = socket.NextReader() // The page sends nothing, so this returns when it closes the socket.
+		cancel()
+	}()
+	serve.answer(ctx, r.URL.Query(), socket.WriteJSON)
+	if ctx.Err() != nil {
+		return
+	}
+	// A normal closure tells the page that the answer is whole.
+	_ = socket.WriteMessage(websocket.CloseMessage, websocket.FormatCloseMessage(websocket.CloseNormalClosure, ""))
+	select {
+	case <-ctx.Done():
+	case <-time.After(closeTimeout):
+	}
+}
+
+func (serve route) answer(ctx context.Context, query url.Values, write func(message any) error) {
+	ctx, cancel := context.WithCancel(ctx)
+	out := &stream{write: write, cancel: cancel}
+	err := serve(ctx, query, out)
 	failed := err != nil && ctx.Err() == nil
 	cancel()
 	out.senders.Wait()
@@ -55,8 +97,8 @@ func reasonFor(err error) string {
 }
 
 type stream struct {
-	mu sync.Mutex
-	w  http.ResponseWriter
+	mu    sync.Mutex
+	write func(message any) error
 	// cancel ends the route once the browser has gone.
 	cancel  context.CancelFunc
 	senders sync.WaitGroup
@@ -65,7 +107,7 @@ type stream struct {
 func (s *stream) send(message any) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if json.NewEncoder(s.w).Encode(message) != nil || http.NewResponseController(s.w).Flush() != nil {
+	if s.write(message) != nil {
 		s.cancel()
 	}
 }

@@ -1,4 +1,4 @@
-// Reading the server, whose every answer is lines of JSON.
+// Reading the server, whose every answer is a series of JSON messages.
 
 // Unlike a cookie, local storage belongs to one port.
 const tokenKey = 'token';
@@ -11,25 +11,27 @@ export class Failure extends Error {
   }
 }
 
+const offline = error => error instanceof Failure ? error : new Failure('Offline', 'tiphys ui does not answer. Is it still running?');
+
 async function open(route, query, signal, token = localStorage.getItem(tokenKey)) {
   const response = await fetch(`api/${route}?${new URLSearchParams(query)}`, {signal, headers: {Authorization: `Bearer ${token}`}});
   if (!response.ok) throw new Failure(response.status === 401 ? 'Token' : 'Refused', await response.text());
   return response.body.pipeThrough(new TextDecoderStream()).getReader();
 }
 
-/** Keeps a token if it works, so that no link can replace a good one. */
+/** Keeps a token if it works, so that no link can replace a good one. Resolves to whether it does. */
 export async function offerToken(token) {
   try {
-    await (await open('session', {}, null, token)).cancel();
+    await (await open('token', {}, null, token)).cancel();
     localStorage.setItem(tokenKey, token);
+    return true;
   } catch {
-    // The next request says what is wrong.
+    return false; // The next request says what is wrong.
   }
 }
 
-/** Passes each message to receive. Resolves to the failure that ended the stream, if one did. */
+/** Passes each message of a short answer to receive. Resolves to the failure that ended it, if one did. */
 export async function read(route, query, signal, receive) {
-  const offline = error => error instanceof Failure ? error : new Failure('Offline', 'tiphys ui does not answer. Is it still running?');
   const reader = await open(route, query, signal).catch(offline);
   if (reader instanceof Failure) return reader;
   for (let rest = ''; ;) {
@@ -47,12 +49,48 @@ export async function read(route, query, signal, receive) {
   }
 }
 
-export const sleep = milliseconds => new Promise(resolve => setTimeout(resolve, milliseconds));
-
 /**
- * Calls run while the tab is visible, with a signal that ends when it is hidden. A browser
- * allows six connections to a server, which a few tabs in the background would use up.
+ * Is read for an answer that lasts. It takes a WebSocket, which does not count among
+ * the six connections that a browser allows all its tabs to one server.
  */
+export async function listen(route, query, signal, receive) {
+  // A socket that is refused does not say why, and browsers delay the next after each that fails.
+  const refusal = await open('token', {}, signal).then(reader => reader.cancel()).catch(offline);
+  if (refusal || signal.aborted) return refusal ?? null;
+  return new Promise(resolve => {
+    const address = new URL(`api/${route}?${new URLSearchParams(query)}`, location.href.replace(/^http/, 'ws'));
+    const socket = new WebSocket(address, ['tiphys', `bearer.${localStorage.getItem(tokenKey)}`]);
+    const abort = () => end(null);
+    const end = failure => {
+      signal.removeEventListener('abort', abort);
+      socket.onmessage = socket.onclose = null;
+      socket.close();
+      resolve(failure);
+    };
+    signal.addEventListener('abort', abort);
+    socket.onclose = ({code}) => end(code === 1000 ? null : offline());
+    socket.onmessage = ({data}) => {
+      const message = JSON.parse(data);
+      if (message.failure) end(new Failure(message.failure, message.message));
+      else receive(message);
+    };
+  });
+}
+
+/** Waits before another try, but not once another tab has been given a token. */
+export function sleep(milliseconds) {
+  return new Promise(resolve => {
+    const wake = event => {
+      if (event && event.key !== tokenKey) return;
+      removeEventListener('storage', wake);
+      resolve();
+    };
+    addEventListener('storage', wake);
+    setTimeout(wake, milliseconds);
+  });
+}
+
+/** Calls run while the tab is visible, with a signal that ends when it is hidden, so that a forgotten tab costs the cluster nothing. */
 export function whileVisible(signal, run) {
   let turn;
   const update = () => {
@@ -69,7 +107,7 @@ export function follow(route, query, signal, {receive, fail}) {
   whileVisible(signal, async visible => {
     for (let pause = 500; !visible.aborted; pause = Math.min(2 * pause, 5000)) {
       let first = true;
-      const failure = await read(route, query, visible, message => {
+      const failure = await listen(route, query, visible, message => {
         receive(message, first);
         first = false;
       });

@@ -3,25 +3,26 @@
 import {offerToken, read} from './api.js';
 import {byId, setText} from './dom.js';
 import {ListView} from './list.js';
-import {amend, current, href} from './route.js';
-import {showConnecting, showTrail} from './shell.js';
+import {amend, current, href, recallPlace, samePlace} from './route.js';
+import {onReconnect, showConnecting, showTrail} from './shell.js';
 import {WorkflowView} from './workflow.js';
 
-let view, leave;
+let view, viewRoute, leave;
+const session = {};
 
-/** Resolves to the session's first message, or to nothing. The namespaces follow when the cluster has given them. */
+/** Resolves at the session's first message, or when there is none. The namespaces follow when the cluster has given them. */
 function loadSession(signal) {
   return new Promise(resolve => {
-    const session = {};
     read('session', {}, signal, message => {
       setText(byId('cluster'), message.cluster);
       resolve(Object.assign(session, message));
       view?.update();
-    }).then(() => resolve(session));
+    }).then(resolve);
   });
 }
 
 async function navigate() {
+  if (view?.restore && samePlace(viewRoute, current())) return view.restore(current().options);
   leave?.abort();
   const {signal} = leave = new AbortController();
   view = null;
@@ -29,11 +30,11 @@ async function navigate() {
   const {token} = current().options;
   if (token) {
     amend({token: ''});
-    await offerToken(token);
+    if (await offerToken(token)) recallPlace();
   }
-  const session = await loadSession(signal);
+  await loadSession(signal);
   if (signal.aborted) return;
-  const route = current();
+  const route = viewRoute = current();
   if (!route.namespace) history.replaceState(null, '', href(Object.assign(route, {namespace: session.namespace || '*'})));
   showTrail(route);
   view = route.name ? new WorkflowView(route, signal) : new ListView(route, session, signal);
@@ -55,11 +56,12 @@ function press(event) {
   }
   if (key === '?') byId('keys').showModal();
   else if (key === '/') view?.search.field.select();
-  else if (!view?.press(key)) return;
+  else if (!view?.press(key, event.repeat)) return;
   event.preventDefault();
 }
 
 addEventListener('hashchange', navigate);
+onReconnect(() => loadSession(leave.signal));
 addEventListener('keydown', press);
 matchMedia('(prefers-color-scheme: dark)').addEventListener('change', () => view?.update());
 byId('show-keys').addEventListener('click', () => byId('keys').showModal());

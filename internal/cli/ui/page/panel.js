@@ -123,7 +123,9 @@ export class Panel {
     this.#stopLog?.abort();
     this.#stopLog = new AbortController();
     const signal = AbortSignal.any([this.signal, this.#stopLog.signal]);
-    this.log.replaceChildren(...step ? [new LogView({...this.place, step: step.id}, signal).element] : []);
+    const log = step && new LogView({...this.place, step: step.id});
+    this.log.replaceChildren(...log ? [log.element] : []);
+    log?.follow(signal);
   }
 }
 

@@ -1,7 +1,7 @@
 // What is around each view: the trail, the state of the connection, and notices.
 
 import {blank, byId, h, icon, setAttribute, setText} from './dom.js';
-import {href} from './route.js';
+import {href, rememberPlace} from './route.js';
 
 export function showTrail({namespace, name}) {
   const list = namespace === '*' ? 'All namespaces' : namespace;
@@ -20,7 +20,14 @@ function show(link, label, notice) {
 
 export const showConnecting = () => show('connecting', 'Connecting', '');
 
-export const showLive = (notice = '') => show('live', 'Live', notice);
+/** Calls back each time that the page is live again after a failure. */
+export const onReconnect = callback => document.body.addEventListener('reconnect', callback);
+
+export function showLive(notice = '') {
+  const wasLost = document.body.dataset.link === 'lost';
+  show('live', 'Live', notice);
+  if (wasLost) document.body.dispatchEvent(new Event('reconnect'));
+}
 
 const titles = new Map([
   ['Token', 'This tab has no valid token'],
@@ -33,10 +40,15 @@ const titles = new Map([
 
 const titleOf = failure => titles.get(failure.reason) ?? 'The cluster does not answer';
 
-const adviceOn = failure => failure.reason === 'Token' ? 'Open the address that tiphys ui printed. Each start makes a new one.' : failure.message;
+function adviceOn({reason, message}) {
+  if (reason === 'Offline') return `${message} If you start it on another port, give it this page's address: tiphys ui '${location.href}'`;
+  if (reason !== 'Token') return message;
+  return 'Open the address that tiphys ui printed, and you will come back here. Each start makes a new one.';
+}
 
 /** Tells of a failure: above what is shown, if anything is, and otherwise in the element that it returns. */
 export function showFailure(failure, stale) {
+  if (failure.reason === 'Token') rememberPlace();
   show('lost', 'Disconnected', stale ? `${titleOf(failure)}. What you see may be out of date. ${adviceOn(failure)}` : '');
   return stale ? null : blank(titleOf(failure), adviceOn(failure));
 }

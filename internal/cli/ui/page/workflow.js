@@ -6,7 +6,7 @@ import {elapsed, number, statusOf, workflowState} from './format.js';
 import {GraphView} from './graph.js';
 import {Model} from './model.js';
 import {Panel} from './panel.js';
-import {amend, href} from './route.js';
+import {advance, amend, href} from './route.js';
 import {showFailure, showLive} from './shell.js';
 import {TimelineView} from './timeline.js';
 
@@ -18,11 +18,12 @@ export class WorkflowView {
   /** What is shown in place of the workflow, and in place of its steps. */
   #absence = blank('Loading…');
   #unreadable = '';
+  /** The steps that a held key runs through are not worth a place in the history. */
+  #keyHeld = false;
 
   constructor({namespace, name, options}, signal) {
     const choose = step => this.#choose(step);
     this.place = {namespace, name};
-    this.#model.choose(options.step ?? '');
     this.views = new Map([['Graph', new GraphView(this.#model, choose)], ['Timeline', new TimelineView(this.#model, choose)]]);
     this.panel = new Panel(this.place, this.#model, choose, signal);
     this.search = searchBox('Find a step', '', query => {
@@ -30,7 +31,7 @@ export class WorkflowView {
       this.update();
     });
     this.#build();
-    this.#switchTo(options.view === 'timeline' ? 'Timeline' : 'Graph');
+    this.restore(options);
     follow('workflow', this.place, signal, {
       receive: (change, first) => this.#receive(change, first),
       fail: failure => {
@@ -38,6 +39,12 @@ export class WorkflowView {
         this.update();
       },
     });
+  }
+
+  /** Shows the step and the view that the address names, as after Back. */
+  restore({step = '', view}) {
+    this.#model.choose(step);
+    this.#switchTo(view === 'timeline' ? 'Timeline' : 'Graph');
   }
 
   #build() {
@@ -95,7 +102,7 @@ export class WorkflowView {
 
   #choose(step) {
     this.#model.choose(step?.id ?? '');
-    amend({step: step?.id});
+    (this.#keyHeld ? amend : advance)({step: step?.id});
     if (step) this.view.reveal(step);
     this.update();
   }
@@ -127,7 +134,14 @@ export class WorkflowView {
     if (steps.length > 0) this.#choose(steps.at(at < 0 ? Math.min(by, 0) : (at + by) % steps.length));
   }
 
-  press(key) {
+  press(key, held = false) {
+    this.#keyHeld = held;
+    const handled = this.#act(key);
+    this.#keyHeld = false;
+    return handled;
+  }
+
+  #act(key) {
     const {chosen, failures, matches} = this.#model;
     switch (key) {
       case 'g': this.#switchTo('Graph'); break;
