@@ -138,6 +138,9 @@ func warn(notes io.Writer, verdict *manifestfile.Verdict) {
 }
 
 func noteSkipped(notes io.Writer, d *manifestfile.Document) {
+	if d.IsTest() { // a pattern such as *.yaml takes those in too
+		return
+	}
 	note(notes, d.Problem("", "skipped %s", cmp.Or(d.Kind, "a document with no kind")))
 }
 

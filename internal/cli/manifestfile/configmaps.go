@@ -108,13 +108,19 @@ func FindControllerConfig(documents []Document, from *Document, wanted string) *
 
 // WorkflowDefaults returns the workflowDefaults in a controller's config map, or nil. The document may be nil.
 func (d *Document) WorkflowDefaults() (*workflow.Workflow, Problems) {
+	settings, problems := d.ControllerConfig()
+	return settings.WorkflowDefaults, problems
+}
+
+// ControllerConfig returns the settings in a controller's config map, or else the default ones. The document may be nil.
+func (d *Document) ControllerConfig() (*config.Config, Problems) {
 	configMap := d.ConfigMap()
 	if configMap == nil {
-		return nil, nil // If there is a document, Companion says what is wrong with it.
+		return &config.Config{}, nil // If there is a document, Companion says what is wrong with it.
 	}
 	settings, _, err := config.Parse(configMap.Data, config.DatabaseKeys...)
 	if err != nil {
-		return nil, Problems{d.Problem("data", "the controller would not start: %v", err)}
+		return &config.Config{}, Problems{d.Problem("data", "the controller would not start: %v", err)}
 	}
-	return settings.WorkflowDefaults, nil
+	return settings, nil
 }

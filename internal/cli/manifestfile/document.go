@@ -2,6 +2,7 @@ package manifestfile
 
 import (
 	"fmt"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strconv"
@@ -172,6 +173,18 @@ func (d *Document) IsArgo() bool {
 	spec := child(d.root, "spec")
 	return child(spec, "entrypoint") != nil && child(spec, "templates") != nil
 }
+
+// TestInfix comes before the extension of a file that holds tests of a workflow.
+const TestInfix = ".test"
+
+// IsTestFile reports whether a file's name is that of a workflow's tests.
+func IsTestFile(path string) bool {
+	extension := filepath.Ext(path)
+	return isManifestFile(path) && strings.HasSuffix(strings.TrimSuffix(path, extension), TestInfix)
+}
+
+// IsTest reports whether the document holds tests, which only `tiphys test` reads.
+func (d *Document) IsTest() bool { return d.Kind == "" && IsTestFile(d.File) && !d.IsArgo() }
 
 // IsTemplate reports whether the document is a WorkflowTemplate or a ClusterWorkflowTemplate.
 func (d *Document) IsTemplate() bool {

@@ -25,7 +25,7 @@ const (
 )
 
 // Read returns the documents at each path: those in a file, in the .yaml, .yml and
-// .json files below a directory, or in stdin for "-". A file that is reached twice
+// .json files below a directory, tests aside, or in stdin for "-". A file that is reached twice
 // is read once. The problems come with the documents that could be read.
 func Read(stdin io.Reader, paths ...string) ([]Document, Problems) {
 	r := reader{seen: map[string]bool{}}
@@ -49,7 +49,9 @@ type reader struct {
 	seen      map[string]bool // by absolute path
 }
 
-func (r *reader) fail(file string, err error) {
+func (r *reader) fail(file string, err error) { r.problems = append(r.problems, problemIn(file, err)) }
+
+func problemIn(file string, err error) Problem {
 	problem := Problem{Message: err.Error()}
 	if located, ok := errors.AsType[Problem](err); ok {
 		problem = located
@@ -57,28 +59,46 @@ func (r *reader) fail(file string, err error) {
 		problem.Message = pathErr.Err.Error()
 	}
 	problem.File = file
-	r.problems = append(r.problems, problem)
+	return problem
 }
 
-// readDir skips hidden entries, which belong to editors and other tools, and
-// follows no link to a directory, so it cannot loop.
+// readDir leaves out tests, which are no manifests.
 func (r *reader) readDir(dir string) {
+	files, problems := List(dir, true)
+	r.problems = append(r.problems, problems...)
+	for _, file := range files {
+		before := len(r.documents)
+		r.readFile(file)
+		kept := slices.DeleteFunc(r.documents[before:], func(d Document) bool { return d.IsTest() })
+		r.documents = r.documents[:before+len(kept)]
+	}
+}
+
+// List returns the .yaml, .yml and .json files in a directory, and if deep is set those below it. It skips hidden
+// entries, which belong to editors and other tools, and follows no link to a directory, so it cannot loop.
+func List(dir string, deep bool) (files []string, problems Problems) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
-		r.fail(dir, err)
+		problems = append(problems, problemIn(dir, err))
 	}
 	for _, entry := range entries {
 		switch path := filepath.Join(dir, entry.Name()); {
 		case strings.HasPrefix(entry.Name(), "."):
-		case entry.IsDir():
-			r.readDir(path)
-		case slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))):
+		case entry.IsDir() && deep:
+			below, more := List(path, deep)
+			files, problems = append(files, below...), append(problems, more...)
+		case isManifestFile(path):
 			// Opening a pipe would block.
 			if info, err := os.Stat(path); err != nil || info.Mode().IsRegular() {
-				r.readFile(path)
+				files = append(files, path)
 			}
 		}
 	}
+	return files, problems
+}
+
+func isManifestFile(path string) bool {
+	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path)))
 }
 
 func (r *reader) readFile(path string) {

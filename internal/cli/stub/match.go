@@ -22,7 +22,7 @@ type Matcher[T any] struct {
 	layers [][]*Rule[T]
 	given  map[string]*T // by node name
 	runs   map[runKey[T]]int
-	used   map[*Rule[T]]int
+	used   map[*Rule[T]]bool
 }
 
 // runKey is a step whatever its attempt.
@@ -33,7 +33,7 @@ type runKey[T any] struct {
 
 // NewMatcher takes lists of rules, of which each serves only the steps that those before it leave.
 func NewMatcher[T any](layers ...[]*Rule[T]) *Matcher[T] {
-	return &Matcher[T]{layers: layers, given: map[string]*T{}, runs: map[runKey[T]]int{}, used: map[*Rule[T]]int{}}
+	return &Matcher[T]{layers: layers, given: map[string]*T{}, runs: map[runKey[T]]int{}, used: map[*Rule[T]]bool{}}
 }
 
 // For returns what the closest rule says of a node, or nil if none applies. The first call for a node counts as a
@@ -45,9 +45,8 @@ func (m *Matcher[T]) For(wf *workflow.Workflow, node *workflow.Node) *T {
 	step := StepOf(wf, node)
 	var entry *T
 	if rule := m.closest(wf, step); rule != nil {
-		index := min(m.count(rule, step), len(rule.Runs)-1)
-		m.used[rule] = max(m.used[rule], index+1)
-		entry = &rule.Runs[index]
+		m.used[rule] = true
+		entry = &rule.Runs[min(m.count(rule, step), len(rule.Runs)-1)]
 	}
 	m.given[node.Name] = entry
 	return entry
@@ -91,10 +90,7 @@ func (m *Matcher[T]) count(rule *Rule[T], step Step) (before int) {
 	return before
 }
 
-// Used returns how many of a rule's runs, from the first, were handed out.
-func (m *Matcher[T]) Used(rule *Rule[T]) int { return m.used[rule] }
-
 // Unused returns the rules that no node was given.
 func (m *Matcher[T]) Unused() []*Rule[T] {
-	return slices.DeleteFunc(slices.Concat(m.layers...), func(rule *Rule[T]) bool { return m.used[rule] > 0 })
+	return slices.DeleteFunc(slices.Concat(m.layers...), func(rule *Rule[T]) bool { return m.used[rule] })
 }

@@ -21,6 +21,8 @@ import (
 type Outcome struct {
 	manifestfile.Place
 	ExitCode int
+	// Message is what the step leaves in its termination log.
+	Message string
 	// Error, if set, is the message with which the step ends in Error, as if its pod were lost.
 	Error     string
 	Result    *string
@@ -105,6 +107,7 @@ func readOutcome(v manifestfile.Value) Outcome {
 	o := Outcome{Place: v.Place}
 	v.Read(manifestfile.Fields{
 		"exitCode":  func(v manifestfile.Value) { o.ExitCode = v.Int(255) },
+		"message":   func(v manifestfile.Value) { o.Message = v.Text() },
 		"result":    func(v manifestfile.Value) { o.Result = new(v.TextOrJSON()) },
 		"outputs":   func(v manifestfile.Value) { o.Outputs = readOutputs(v) },
 		"artifacts": func(v manifestfile.Value) { o.Artifacts = readArtifacts(v) },
@@ -115,8 +118,8 @@ func readOutcome(v manifestfile.Value) Outcome {
 			}
 		},
 	})
-	if o.Error != "" && (o.ExitCode != 0 || o.Result != nil || o.Outputs != nil || o.Artifacts != nil) {
-		v.Fail("a step that ends in an error has no exit code and no outputs")
+	if o.Error != "" && (o.ExitCode != 0 || o.Message != "" || o.Result != nil || o.Outputs != nil || o.Artifacts != nil) {
+		v.Fail("a step that ends in an error has no exit code, other message or outputs")
 	}
 	return o
 }

@@ -62,6 +62,8 @@ stubs:
 		{".flaky(0:a)(0)", "t", "first"},
 		{".outer(0).flaky", "t", "first"},
 		{".outer(1).flaky", "t", "later"},
+		{".each(0:a).onExit", "t", ""},
+		{".nest(1:b)[0].test.hooks.running", "t", "around"},
 		{"[0].flip", "t", "tails"},
 		{"[1].again[0].flip", "t", "edge"},
 		{"[1].again[1].again[0].flip", "t", "heads"},

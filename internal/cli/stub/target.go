@@ -44,12 +44,6 @@ func ReadTarget(text string, at manifestfile.Value) Target {
 
 func (t Target) String() string { return t.text }
 
-// Path is nil for a target that can only be a template.
-func (t Target) Path() nodename.Path { return t.path }
-
-// Template is the name that a template must have to be the target.
-func (t Target) Template() string { return t.template }
-
 // A Step is a node with its path.
 type Step struct {
 	*workflow.Node
@@ -80,7 +74,7 @@ func (t Target) Is(wf *workflow.Workflow, step Step) bool {
 }
 
 func (t Target) isTemplateOf(wf *workflow.Workflow, step Step) bool {
-	return step.Template() == t.template && (t.path == nil || !steps.Declares(wf, t.text))
+	return step.Type != workflow.NodeContainer && step.Template() == t.template && (t.path == nil || !steps.Declares(wf, t.text))
 }
 
 func (t Target) endsAt(path nodename.Path) bool {
@@ -107,11 +101,14 @@ func namesRepetition(text, repetition string) bool {
 	return text == repetition || value == label || strings.Contains(value, ":") && strings.Contains(","+label+",", ","+value+",")
 }
 
-// rank says how closely the target names a step or one around it, or is nil if it names neither. Whichever names
-// more items and attempts is closer, then whichever names a step further in, and then the longer path.
+// Covers reports whether a step is the target or inside it. A step's own hooks are not.
+func (t Target) Covers(wf *workflow.Workflow, step Step) bool { return t.rank(wf, step) != nil }
+
+// rank says how closely the target covers a step, or is nil if it does not. Whichever names more
+// items and attempts is closer, then whichever names a step further in, and then the longer path.
 func (t Target) rank(wf *workflow.Workflow, step Step) []int {
 	for end := len(step.Path); end > 1; end-- {
-		if t.endsAt(step.Path[:end]) {
+		if t.endsAt(step.Path[:end]) && (end == len(step.Path) || !step.Path[end:end+1].NamesHook()) {
 			repetitions := 0
 			for _, segment := range t.path {
 				repetitions += len(segment.Repetitions)
