@@ -9,12 +9,12 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/cli/download"
 	"github.com/tiphys-io/tiphys/internal/cli/steps"
 	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -75,9 +75,9 @@ func (o *copyOptions) run(b *batch, wf *workflow.Workflow, args []string) error 
 				others = append(others, artifact.Name)
 				continue
 			}
-			dest := filepath.Join(dir, stepFolder(wf, node), fileName(artifact.Name))
+			dest := filepath.Join(dir, stepFolder(wf, node), download.FileName(artifact.Name))
 			if taken[strings.ToLower(dest)] { // some file systems ignore case
-				dest += "." + fileName(node.ID)
+				dest += "." + download.FileName(node.ID)
 			}
 			taken[strings.ToLower(dest)] = true
 			err := o.fetch(ctx, b, wf, node, artifact, dest)
@@ -120,27 +120,12 @@ func stepAndDirectory(wf *workflow.Workflow, args []string) (step, dir string, e
 // stepFolder is "" for the workflow's only step.
 func stepFolder(wf *workflow.Workflow, node *workflow.Node) string {
 	if path := nodename.PathOf(wf.Name, node.Name); len(path) > 1 {
-		return fileName(path[1:].String())
+		return download.FileName(path[1:].String())
 	}
 	if node.Name != wf.Name { // an attempt, or an exit handler
-		return fileName(strings.TrimLeft(strings.TrimPrefix(node.Name, wf.Name), "."))
+		return download.FileName(strings.TrimLeft(strings.TrimPrefix(node.Name, wf.Name), "."))
 	}
 	return ""
-}
-
-// fileName makes one part of a path from a name that the workflow's author has chosen.
-func fileName(name string) string {
-	const maxLength = 160
-	name = strings.Map(func(r rune) rune {
-		if r == '/' || r == '\\' || !unicode.IsPrint(r) {
-			return '_'
-		}
-		return r
-	}, name)
-	if name == "" || name[0] == '.' {
-		name = "_" + name
-	}
-	return strings.ToValidUTF8(name[:min(len(name), maxLength)], "")
 }
 
 func (o *copyOptions) fetch(

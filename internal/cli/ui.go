@@ -11,12 +11,13 @@ import (
 func newUICommand() *cobra.Command {
 	var opts clusterFlags
 	var port int
+	var readOnly bool
 	cmd := &cobra.Command{
 		Use:   "ui [NAME]",
 		Short: "Serve a page with workflows, their live graphs, timelines and logs",
 		Long: `Serve a page on loopback until interrupted, and print its address. The page reads the
-cluster with your credentials and changes nothing. The address holds a token that
-keeps other users of this machine out.`,
+cluster with your credentials, and can approve, suspend, stop, retry and resubmit with
+them. The address holds a token that keeps other users of this machine out.`,
 		Example: `  tiphys ui
   tiphys ui @latest
   tiphys ui -A --port 2746`,
@@ -29,16 +30,17 @@ keeps other users of this machine out.`,
 			if len(names) > 0 && opts.allNamespaces {
 				return errors.New("a workflow is in one namespace: use -n in place of -A")
 			}
-			return serveUI(cmd, &opts, names, port)
+			return serveUI(cmd, &opts, names, port, readOnly)
 		},
 	}
 	opts.connection.addFlags(cmd)
 	cmd.Flags().BoolVarP(&opts.allNamespaces, "all-namespaces", "A", false, "start with the workflows of every namespace")
 	cmd.Flags().IntVar(&port, "port", 0, "loopback port of the page (default a free one)")
+	cmd.Flags().BoolVar(&readOnly, "read-only", false, "let the page change nothing, as when you share it")
 	return cmd
 }
 
-func serveUI(cmd *cobra.Command, opts *clusterFlags, names []string, port int) error {
+func serveUI(cmd *cobra.Command, opts *clusterFlags, names []string, port int, readOnly bool) error {
 	b, err := opts.connect(cmd)
 	if err != nil {
 		return err
@@ -57,6 +59,7 @@ func serveUI(cmd *cobra.Command, opts *clusterFlags, names []string, port int) e
 	if err != nil {
 		return err
 	}
+	server.ReadOnly = readOnly
 	server.History().Namespace = b.workflows.History().Namespace
 	defer server.History().Close()
 	b.note("The page is served until you press Ctrl-C. Open this address, and keep it to yourself:")

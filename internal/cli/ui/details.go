@@ -22,6 +22,8 @@ const maxValue = 64 << 10
 type field struct {
 	Name  string `json:"name"`
 	Value string `json:"value"`
+	// Download is set for an artifact that the page can download.
+	Download bool `json:"download,omitempty"`
 }
 
 // An overview is what the panel shows when no step is chosen.
@@ -41,12 +43,12 @@ func overviewOf(wf *workflow.Workflow) *overview {
 	}
 	for _, condition := range wf.Status.Conditions {
 		if condition.Message != "" {
-			o.Conditions = append(o.Conditions, field{string(condition.Type), shorten(condition.Message, maxValue)})
+			o.Conditions = append(o.Conditions, field{Name: string(condition.Type), Value: shorten(condition.Message, maxValue)})
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(wf.Labels)) {
 		if key != workflow.LabelPhase && key != workflow.LabelCompleted { // which repeat the status
-			o.Labels = append(o.Labels, field{key, wf.Labels[key]})
+			o.Labels = append(o.Labels, field{Name: key, Value: wf.Labels[key]})
 		}
 	}
 	return o
@@ -88,11 +90,7 @@ func (s *Server) step(ctx context.Context, query url.Values, out *stream) error 
 
 // readNode returns no node for a step that has not begun, or for a loop that the status has none for.
 func (s *Server) readNode(ctx context.Context, query url.Values) (*workflow.Workflow, *workflow.Node, error) {
-	namespace, name, err := namespaceAndName(query)
-	if err != nil {
-		return nil, nil, err
-	}
-	stored, err := s.workflows.In(namespace).Read(ctx, name)
+	stored, err := s.readWorkflow(ctx, query)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -109,7 +107,7 @@ func outputs(o *workflow.Outputs) []field {
 	}
 	fields := values(o.Parameters, o.Artifacts)
 	if o.Result != nil {
-		fields = append(fields, field{"result", shorten(*o.Result, maxValue)})
+		fields = append(fields, field{Name: "result", Value: shorten(*o.Result, maxValue)})
 	}
 	return fields
 }
@@ -118,10 +116,10 @@ func values(parameters []workflow.Parameter, artifacts []workflow.Artifact) []fi
 	var fields []field
 	for _, parameter := range parameters {
 		value := cmp.Or(parameter.Value, parameter.Default, new(workflow.Text))
-		fields = append(fields, field{parameter.Name, shorten(string(*value), maxValue)})
+		fields = append(fields, field{Name: parameter.Name, Value: shorten(string(*value), maxValue)})
 	}
-	for i := range artifacts {
-		fields = append(fields, field{artifacts[i].Name, shorten(locate(&artifacts[i]), maxValue)})
+	for _, a := range artifacts {
+		fields = append(fields, field{Name: a.Name, Value: shorten(locate(&a), maxValue), Download: isDownloadable(&a)})
 	}
 	return fields
 }

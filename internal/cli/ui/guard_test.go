@@ -29,7 +29,7 @@ func TestOnlyThePageIsAnswered(t *testing.T) {
 		"a rebound name":           {token: token, host: "127.0.0.1.example.test", status: http.StatusMisdirectedRequest},
 		"another origin":           {token: token, origin: "http://127.0.0.1:1", status: http.StatusForbidden},
 		"another port of the host": {token: token, site: "same-site", status: http.StatusForbidden},
-		"a write":                  {method: http.MethodPost, token: token, status: http.StatusMethodNotAllowed},
+		"a write to what is read":  {method: http.MethodPost, token: token, status: http.StatusMethodNotAllowed},
 		"a path for a name":        {path: "/api/step?namespace=default&name=../../secrets", token: token, status: http.StatusOK, body: `"failure":"BadRequest"`},
 	} {
 		request, err := http.NewRequestWithContext(t.Context(), c.method, "http://"+address+cmp.Or(c.path, "/api/session"), nil)

@@ -50,6 +50,7 @@ type summary struct {
 	Message   string         `json:"message,omitempty"`
 	Suspended bool           `json:"suspended,omitempty"`
 	Reason    string         `json:"reason,omitempty"`
+	Stopping  bool           `json:"stopping,omitempty"`
 	Deleted   bool           `json:"deleted,omitempty"`
 	Created   int64          `json:"created"`
 	Started   int64          `json:"started,omitempty"`
@@ -61,7 +62,7 @@ func summarize(wf *workflow.Workflow) summary {
 		UID: wf.UID, Namespace: wf.Namespace, Name: wf.Name,
 		Phase: cmp.Or(wf.Status.Phase, workflow.Pending), Progress: wf.Status.Progress, Message: brief(wf.Status.Message),
 		Suspended: wf.IsSuspended() && !wf.Status.Phase.Finished(), Reason: brief(wf.SuspendReason()),
-		Deleted: wf.DeletionTimestamp != nil, Created: unix(wf.CreationTimestamp.Time),
+		Stopping: wf.Spec.Shutdown != "", Deleted: wf.DeletionTimestamp != nil, Created: unix(wf.CreationTimestamp.Time),
 		Started: unix(wf.Status.StartedAt.Time), Finished: unix(wf.Status.FinishedAt.Time),
 	}
 }
@@ -94,8 +95,8 @@ type listChange struct {
 }
 
 func (s *Server) followList(ctx context.Context, query url.Values, out *stream) error {
-	namespace := query.Get("namespace")
-	if err := checkName("namespace", namespace); namespace != "" && err != nil {
+	namespace, err := namespaceOrAll(query)
+	if err != nil {
 		return err
 	}
 	var mu sync.Mutex

@@ -1,5 +1,5 @@
-// Package ui is the page that `tiphys ui` serves, and the routes that it reads. It acts with
-// its user's credentials, so it listens on loopback, demands a token, and can change nothing.
+// Package ui is the page that `tiphys ui` serves, and the routes that it calls. It acts with
+// its user's credentials, so it listens on loopback, demands a token, and answers no other site.
 package ui
 
 import (
@@ -21,6 +21,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/download"
 	"github.com/tiphys-io/tiphys/internal/cli/kubeconfig"
+	"github.com/tiphys-io/tiphys/internal/cli/steer"
 )
 
 //go:embed page
@@ -28,11 +29,15 @@ var files embed.FS
 
 // A Server serves the page.
 type Server struct {
+	// ReadOnly refuses every action. It is set before Serve.
+	ReadOnly bool
+
 	listener         net.Listener
 	token, namespace string
 	config           *rest.Config
 	workflows        *client.Objects
 	core             corev1client.CoreV1Interface
+	tickets          tickets
 }
 
 // Listen opens a loopback port, or with 0 a free one, which Serve closes. The namespace is shown first; "" is all of them.
@@ -58,6 +63,10 @@ func (s *Server) downloads() download.Cluster {
 	return download.Cluster{Config: kubeconfig.Current(s.config), Core: s.core, History: s.History()}
 }
 
+func (s *Server) steering() steer.Cluster {
+	return steer.Cluster{Config: s.config, Workflows: s.workflows, Core: s.core, Archive: true}
+}
+
 // URL returns the address of a workflow in the namespace, or with "" of the list. It holds the
 // token in its fragment, which a browser never sends.
 func (s *Server) URL(workflow string) string {
@@ -81,14 +90,23 @@ func (s *Server) Serve(ctx context.Context) error {
 	api.Handle("GET /api/workflow", route(s.followWorkflow))
 	api.Handle("GET /api/step", route(s.step))
 	api.Handle("GET /api/log", route(s.followLog))
+	api.Handle("GET /api/archive", route(s.listArchive))
+	api.Handle("GET /api/crons", route(s.followCrons))
+	api.Handle("GET /api/artifact", route(s.fetchArtifact))
+	api.Handle("GET /api/rights", route(s.rights))
+	api.Handle("GET /api/form", route(s.form))
+	api.HandleFunc("POST /api/act", s.act)
 	all := http.NewServeMux()
+	all.Handle("POST /api/", withToken(s.token, api))
 	all.Handle("GET /api/", withToken(s.token, api))
+	all.Handle("GET /download/{ticket}", &s.tickets)
 	all.Handle("GET /", http.FileServerFS(page))
 
 	server := &http.Server{
 		Handler: guarded(all), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute,
 		BaseContext: func(net.Listener) context.Context { return ctx }, // Close does not end WebSockets.
 	}
+	defer s.tickets.removeAll()
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.Serve(s.listener); !errors.Is(err, http.ErrServerClosed) {
 		return err

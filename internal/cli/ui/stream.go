@@ -13,9 +13,11 @@ import (
 
 	"github.com/gorilla/websocket"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tiphys-io/tiphys/internal/cli/steplog"
+	storeclient "github.com/tiphys-io/tiphys/internal/store/client"
 )
 
 // A route answers with JSON messages until it is done: as lines, or over a WebSocket if it is asked for one. The page asks
@@ -90,6 +92,10 @@ func reasonFor(err error) string {
 		return "NotStarted"
 	case errors.Is(err, steplog.ErrNoPod):
 		return "NoPod"
+	case errors.Is(err, errNoRecord):
+		return "NoRecord"
+	case errors.Is(err, storeclient.ErrRefused):
+		return string(metav1.StatusReasonForbidden)
 	case reason != "":
 		return string(reason)
 	}
@@ -150,6 +156,14 @@ const minSendInterval = 200 * time.Millisecond
 func namespaceAndName(query url.Values) (namespace, name string, err error) {
 	namespace, name = query.Get("namespace"), query.Get("name")
 	return namespace, name, errors.Join(checkName("namespace", namespace), checkName("workflow", name))
+}
+
+// namespaceOrAll returns that of a requested list, which is "" for all.
+func namespaceOrAll(query url.Values) (string, error) {
+	if namespace := query.Get("namespace"); namespace != "" {
+		return namespace, checkName("namespace", namespace)
+	}
+	return metav1.NamespaceAll, nil
 }
 
 func checkName(what, name string) error {

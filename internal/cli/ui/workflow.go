@@ -88,6 +88,15 @@ func (s *Server) followWorkflow(ctx context.Context, query url.Values, out *stre
 	again = time.AfterFunc(maxExplainInterval, f.needsExplaining.fire)
 	defer again.Stop()
 	f.changed = out.whenFired(ctx, minSendInterval, func() { f.sendChange(ctx) })
+	if query.Get("archived") != "" {
+		record, err := s.readWorkflow(ctx, query)
+		if err == nil {
+			f.stored.Store(record)
+			f.changed.fire()
+			<-ctx.Done()
+		}
+		return err
+	}
 	return s.workflows.In(namespace).Mirror(ctx, name, f.changed.fire, func(stored *client.Stored, deleted bool) {
 		if deleted {
 			stored = nil

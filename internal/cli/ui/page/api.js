@@ -13,8 +13,8 @@ export class Failure extends Error {
 
 const offline = error => error instanceof Failure ? error : new Failure('Offline', 'tiphys ui does not answer. Is it still running?');
 
-async function open(route, query, signal, token = localStorage.getItem(tokenKey)) {
-  const response = await fetch(`api/${route}?${new URLSearchParams(query)}`, {signal, headers: {Authorization: `Bearer ${token}`}});
+async function open(route, query, request, token = localStorage.getItem(tokenKey)) {
+  const response = await fetch(`api/${route}?${new URLSearchParams(query)}`, {...request, headers: {Authorization: `Bearer ${token}`}});
   if (!response.ok) throw new Failure(response.status === 401 ? 'Token' : 'Refused', await response.text());
   return response.body.pipeThrough(new TextDecoderStream()).getReader();
 }
@@ -22,7 +22,7 @@ async function open(route, query, signal, token = localStorage.getItem(tokenKey)
 /** Keeps a token if it works, so that no link can replace a good one. Resolves to whether it does. */
 export async function offerToken(token) {
   try {
-    await (await open('token', {}, null, token)).cancel();
+    await (await open('token', {}, {}, token)).cancel();
     localStorage.setItem(tokenKey, token);
     return true;
   } catch {
@@ -31,13 +31,18 @@ export async function offerToken(token) {
 }
 
 /** Passes each message of a short answer to receive. Resolves to the failure that ended it, if one did. */
-export async function read(route, query, signal, receive) {
-  const reader = await open(route, query, signal).catch(offline);
+export const read = (route, query, signal, receive) => exchange(route, query, {signal}, receive);
+
+/** Is read for a request that changes something. */
+export const post = (route, body, receive) => exchange(route, {}, {method: 'POST', body: JSON.stringify(body)}, receive);
+
+async function exchange(route, query, request, receive) {
+  const reader = await open(route, query, request).catch(offline);
   if (reader instanceof Failure) return reader;
   for (let rest = ''; ;) {
     const chunk = await reader.read().catch(offline);
     if (chunk instanceof Failure) return chunk;
-    if (chunk.done || signal.aborted) return null;
+    if (chunk.done || request.signal?.aborted) return null;
     const lines = chunk.value.split('\n');
     lines[0] = rest + lines[0];
     rest = lines.pop();
@@ -55,7 +60,7 @@ export async function read(route, query, signal, receive) {
  */
 export async function listen(route, query, signal, receive) {
   // A socket that is refused does not say why, and browsers delay the next after each that fails.
-  const refusal = await open('token', {}, signal).then(reader => reader.cancel()).catch(offline);
+  const refusal = await open('token', {}, {signal}).then(reader => reader.cancel()).catch(offline);
   if (refusal || signal.aborted) return refusal ?? null;
   return new Promise(resolve => {
     const address = new URL(`api/${route}?${new URLSearchParams(query)}`, location.href.replace(/^http/, 'ws'));

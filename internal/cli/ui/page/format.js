@@ -6,6 +6,11 @@ export const number = n => n.toLocaleString('en');
 
 export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? '' : 's'}`;
 
+export function size(bytes) {
+  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), 3);
+  return `${(bytes / 1024 ** power).toFixed(power > 0 ? 1 : 0)} ${['B', 'KiB', 'MiB', 'GiB'][power]}`;
+}
+
 const units = [['d', 86400], ['h', 3600], ['m', 60], ['s', 1]];
 
 /** Returns the largest parts of a span, as in "2m 5s". */

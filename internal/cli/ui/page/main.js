@@ -1,11 +1,15 @@
 // Starts the view that the address names, and passes it the keyboard and the clock.
 
 import {offerToken, read} from './api.js';
+import {ArchiveView} from './archive.js';
+import {CronsView} from './crons.js';
 import {byId, setText} from './dom.js';
 import {ListView} from './list.js';
 import {amend, current, href, recallPlace, samePlace} from './route.js';
 import {onReconnect, showConnecting, showTrail} from './shell.js';
 import {WorkflowView} from './workflow.js';
+
+const lists = new Map([['archive', ArchiveView], ['crons', CronsView]]);
 
 let view, viewRoute, leave;
 const session = {};
@@ -37,7 +41,7 @@ async function navigate() {
   const route = viewRoute = current();
   if (!route.namespace) history.replaceState(null, '', href(Object.assign(route, {namespace: session.namespace || '*'})));
   showTrail(route);
-  view = route.name ? new WorkflowView(route, signal) : new ListView(route, session, signal);
+  view = route.name ? new WorkflowView(route, signal) : new (lists.get(route.options.list) ?? ListView)(route, session, signal);
   byId('view').replaceChildren(view.element);
   view.update();
 }
@@ -46,7 +50,7 @@ const aliases = {j: 'ArrowDown', k: 'ArrowUp'};
 
 function press(event) {
   const {target} = event;
-  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || byId('keys').open) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || document.querySelector('dialog[open]')) return;
   let key = aliases[event.key] ?? event.key;
   if (target === view?.search.field) {
     if (event.key === 'Escape') return target.blur();

@@ -2,6 +2,7 @@
 
 import {read} from './api.js';
 import {h, icon, iconButton, setAttribute, setChildren, setIcon, setText} from './dom.js';
+import {downloadButton} from './download.js';
 import {count, elapsed, isBad, moment, number, statusOf} from './format.js';
 import {LogView} from './log.js';
 import {census, isMosaic, isSimpleRetry, pathTo} from './model.js';
@@ -15,8 +16,8 @@ export class Panel {
   #stopDetails = null;
   #stopLog = null;
 
-  /** place is {namespace, name}. choose takes a step, or nothing for the workflow. */
-  constructor(place, model, choose, signal) {
+  /** place is {namespace, name}. choose takes a step, or nothing for the workflow. decision holds a waiting step's buttons. */
+  constructor(place, model, choose, signal, decision) {
     Object.assign(this, {place, model, choose, signal});
     this.mark = icon('planned');
     this.title = h('h2');
@@ -28,7 +29,7 @@ export class Panel {
     this.element = h('aside', {class: 'panel', 'aria-label': 'Details'},
       h('header', {}, this.mark, h('div', {}, this.title, this.path),
         iconButton('widen', 'Enlarge or shrink', () => this.element.classList.toggle('wide')), this.close),
-      h('div', {class: 'details', tabindex: 0}, this.facts, this.sections), this.log);
+      h('div', {class: 'details', tabindex: 0}, this.facts, decision, this.sections), this.log);
   }
 
   update(workflow, overview) {
@@ -58,8 +59,8 @@ export class Panel {
     setChildren(this.sections, [workflow.message, overview, failures.length, linkKeys(failures)], () => [
       message(workflow, workflow.message),
       this.#links(count(failures.length, 'failed step'), failures),
-      fields('Conditions', overview.conditions), fields('Parameters', overview.parameters),
-      fields('Outputs', overview.outputs), fields('Labels', overview.labels, 'stacked'),
+      fields('Conditions', overview.conditions), fields('Parameters', overview.parameters, {source: {...this.place, side: 'inputs'}}),
+      fields('Outputs', overview.outputs, {source: this.place}), fields('Labels', overview.labels, {style: 'stacked'}),
     ]);
   }
 
@@ -78,7 +79,8 @@ export class Panel {
     setChildren(this.sections, [step.id, step.state, text, details, failed.length, linkKeys([...attempts, ...failed]), linkKeys(before)], () => [
       message(step, text), details.failure && h('p', {class: 'message'}, details.failure),
       this.#links(count(attempts.length, 'attempt'), attempts), this.#links(`${number(failed.length)} failed`, failed),
-      this.#links('Follows', before), fields('Inputs', details.inputs), fields('Outputs', details.outputs),
+      this.#links('Follows', before), fields('Inputs', details.inputs, {source: {...this.place, step: details.id, side: 'inputs'}}),
+      fields('Outputs', details.outputs, {source: {...this.place, step: details.id}}),
     ]);
   }
 
@@ -133,8 +135,10 @@ const linkKeys = steps => steps.slice(0, maxLinks).map(step => [step.id, step.st
 
 const message = (subject, text) => text && h('p', {class: isBad(subject) ? 'message bad' : 'message'}, text);
 
-function fields(title, list, style = '') {
+/** source is the query for the artifacts among them, less the name. */
+function fields(title, list, {style = '', source} = {}) {
   if (!list?.length) return null;
   return h('section', {}, h('h3', {}, title),
-    h('dl', {class: `fields ${style}`}, list.flatMap(({name, value}) => [h('dt', {}, name), h('dd', {}, value)])));
+    h('dl', {class: `fields ${style}`}, list.flatMap(({name, value, download}) =>
+      [h('dt', {}, name), h('dd', {}, value, download && downloadButton({...source, artifact: name}))])));
 }

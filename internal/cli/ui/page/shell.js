@@ -3,10 +3,11 @@
 import {blank, byId, h, icon, setAttribute, setText} from './dom.js';
 import {href, rememberPlace} from './route.js';
 
-export function showTrail({namespace, name}) {
+export function showTrail({namespace, name, options}) {
   const list = namespace === '*' ? 'All namespaces' : namespace;
   byId('trail').replaceChildren(
     icon('chevron'), h('a', {href: href({namespace})}, list),
+    ...options.archived ? [icon('chevron'), h('a', {href: href({namespace, options: {list: 'archive'}})}, 'Archive')] : [],
     ...name ? [icon('chevron'), h('span', {}, name)] : []);
   document.title = `${name || list} · Tiphys`;
 }
@@ -35,6 +36,7 @@ const titles = new Map([
   ['Forbidden', 'You may not see this'],
   ['Unauthorized', 'The cluster refused your credentials'],
   ['NotFound', 'This cluster has no workflows API'],
+  ['NoRecord', 'This run is not in the archive'],
   ['BadRequest', 'This address is not valid'],
 ]);
 

@@ -1,6 +1,8 @@
 // One workflow: its head, the graph or the timeline, and the panel.
 
+import {Actions} from './actions.js';
 import {follow} from './api.js';
+import {archiveLink} from './archive.js';
 import {blank, h, icon, meter, searchBox, setAttribute, setChildren, setIcon, setMeter, setText} from './dom.js';
 import {elapsed, number, statusOf, workflowState} from './format.js';
 import {GraphView} from './graph.js';
@@ -23,9 +25,10 @@ export class WorkflowView {
 
   constructor({namespace, name, options}, signal) {
     const choose = step => this.#choose(step);
-    this.place = {namespace, name};
+    this.place = {namespace, name, archived: options.archived ?? ''};
+    this.actions = new Actions(this.place, this.#model, choose, signal);
     this.views = new Map([['Graph', new GraphView(this.#model, choose)], ['Timeline', new TimelineView(this.#model, choose)]]);
-    this.panel = new Panel(this.place, this.#model, choose, signal);
+    this.panel = new Panel(this.place, this.#model, choose, signal, this.actions.decision);
     this.search = searchBox('Find a step', '', query => {
       this.#model.search(query);
       this.update();
@@ -54,7 +57,7 @@ export class WorkflowView {
     this.figures = h('span', {class: 'figures'});
     this.why = h('div', {class: 'why'});
     this.head = h('header', {class: 'summary'},
-      h('div', {class: 'title'}, this.mark, h('h1', {}, this.place.name), this.status, this.meter, this.figures), this.why);
+      h('div', {class: 'title'}, this.mark, h('h1', {}, this.place.name), this.status, this.meter, this.figures), this.why, this.actions.approvals);
     this.tabs = [...this.views.keys()].map(name => h('button', {click: () => this.#switchTo(name)}, name));
     this.failed = h('button', {class: 'failures', title: 'Go to the next failed step (f)', click: () => this.press('f')}, icon('failed'), h('span'));
     this.found = h('small', {role: 'status'});
@@ -63,20 +66,21 @@ export class WorkflowView {
     this.cover = h('div', {class: 'cover'});
     this.element = h('section', {class: 'workflow'},
       h('div', {class: 'main'}, this.head,
-        h('div', {class: 'toolbar'}, h('div', {class: 'tabs'}, this.tabs), this.failed, this.found, this.search.element),
+        h('div', {class: 'toolbar'}, h('div', {class: 'tabs'}, this.tabs), this.failed, this.found, this.search.element, this.actions.buttons),
         h('div', {class: 'stage-frame'}, this.stage, this.stageCover)),
       this.panel.element, this.cover);
   }
 
   #receive(change, first) {
     const opening = !this.#workflow;
+    if (first) this.actions.refresh();
     if (change.why) {
       this.#why = change.why;
     } else if (change.absent) {
       // After a reconnection the server takes it that we have no steps, so those that we show must go when it sends some.
       this.forget ||= first;
       this.#why = [];
-      this.#absence = opening ? blank(`There is no workflow ${this.place.name} in ${this.place.namespace}`, 'It may have been deleted. This page will show it if it appears.') : null;
+      this.#absence = opening ? blank(`There is no workflow ${this.place.name} in ${this.place.namespace}`, 'It may have been deleted. This page will show it if it appears.', archiveLink(this.place)) : null;
       showLive(opening ? '' : 'This workflow has been deleted. You see its last state.');
     } else {
       this.#workflow = {...change.workflow, state: workflowState(change.workflow)};
@@ -85,7 +89,7 @@ export class WorkflowView {
       this.#absence = null;
       this.#model.apply(change, first || this.forget);
       this.forget = false;
-      showLive();
+      showLive(this.place.archived && 'This is the record of a run, from the archive.');
     }
     this.update();
     if (opening && this.#model.chosen) this.view.reveal(this.#model.chosen);
@@ -124,6 +128,7 @@ export class WorkflowView {
     setText(this.found, matches ? `${number(matches.size)} found` : '');
     setChildren(this.stageCover, [this.#unreadable, all.length > 0], () =>
       this.#unreadable ? blank('The steps cannot be read', this.#unreadable) : all.length === 0 && blank('No steps'));
+    this.actions.update(workflow);
     this.view.update();
     this.panel.update(workflow, this.#overview);
   }
@@ -157,7 +162,7 @@ export class WorkflowView {
         break;
       case 'Escape':
         if (chosen) this.#choose();
-        else location.hash = href({namespace: this.place.namespace});
+        else location.hash = href({namespace: this.place.namespace, options: {list: this.place.archived && 'archive'}});
         break;
       default: return this.view.press(key);
     }
