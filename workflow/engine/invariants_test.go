@@ -12,6 +12,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
 	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/engine/internal/graph"
 	"github.com/tiphys-io/tiphys/workflow/wait"
 )
 
@@ -33,6 +34,7 @@ func (w *world) checkedStep() engine.Result {
 		w.checkHistory(before, result.Workflow)
 		w.checkGraph(result.Workflow)
 		w.checkParallelism(result.Workflow)
+		w.checkProgress(result)
 	}
 	return result
 }
@@ -254,4 +256,30 @@ func templateOf(wf *workflow.Workflow, node *workflow.Node) *workflow.Template {
 		}
 	}
 	return &workflow.Template{}
+}
+
+// checkProgress holds a bar to be full after a success and not after a failure, and to be no reason of its own for a write.
+func (w *world) checkProgress(result engine.Result) {
+	wf := result.Workflow
+	check := func(name, text string, phase workflow.Phase) {
+		p := graph.ParseProgress(text)
+		if full := p.Done == p.Total; p.String() != text || phase == workflow.Succeeded && !full || phase.Unsuccessful() && full {
+			w.fatal(wf, "%s is %s at %s", name, phase, text)
+		}
+	}
+	if len(wf.Status.Nodes) > 0 && wf.Status.Progress != "" {
+		check("the workflow", wf.Status.Progress, wf.Status.Phase)
+	}
+	onlyProgress := result.Change == engine.Cosmetic
+	for _, id := range result.ChangedNodes {
+		node, old := wf.Status.Nodes[id], w.status().Nodes[id]
+		holdsOthers := node != nil && !graph.IsLeaf(node.Type) && node.Type != workflow.NodeSkipped
+		if holdsOthers && node.Progress != "" {
+			check(node.Name, node.Progress, node.Phase)
+		}
+		onlyProgress = onlyProgress && holdsOthers && old != nil && old.Progress != node.Progress && old.Message == node.Message
+	}
+	if onlyProgress && w.ownStatus == w.in.Workflow.ResourceVersion {
+		w.fatal(wf, "a step changes only the progress of %q", result.ChangedNodes)
+	}
 }

@@ -60,6 +60,8 @@ type world struct {
 	// shadowed holds the steps of an unchecked world against those with a cache, as those of a checked one are.
 	shadowed bool
 	shadow   shadow
+	// ownStatus is the version that the engine stored last. A client's edit makes another.
+	ownStatus string
 	// reopened is set after a client's retry or resubmit.
 	reopened bool
 	// onAction is told of each thing that is done to a pod.
@@ -133,6 +135,7 @@ func (w *world) settle() {
 		if w.last.Change != engine.Unchanged {
 			freed = w.keep()
 			w.store(w.last.Workflow)
+			w.ownStatus = w.in.Workflow.ResourceVersion
 		}
 		if acted, learned := w.act(), w.learn(); !acted && !learned && !freed && !w.last.Wait.Has(wait.Turn) {
 			return

@@ -35,6 +35,9 @@ func (d *Draft) Finish(phase workflow.Phase, message string) {
 	status.Phase = phase
 	status.Message = reason.Clip(message)
 	status.FinishedAt = d.Timestamp()
+	if len(d.Nodes.All()) > 0 {
+		status.Progress = graph.ParseProgress(status.Progress).Ended(phase).String()
+	}
 }
 
 func (d *Draft) endNodes(phase workflow.Phase, message string) {
@@ -49,13 +52,13 @@ func (d *Draft) RefusedAtStart() bool {
 
 // Summarize brings the totals and the conditions that follow from the nodes up to date.
 func (d *Draft) Summarize() {
-	totals, podRunning := d.Nodes.Summarize()
-	d.Status.Progress = totals.String()
+	totals := d.Nodes.Summarize()
+	d.Status.Progress = graph.ParseProgress(d.Status.Progress).String()
 	if !maps.Equal(d.Status.ResourcesDuration, totals.Resources) {
 		d.Status.ResourcesDuration = totals.Resources
 	}
 	running := workflow.Condition{Type: workflow.ConditionPodRunning, Status: metav1.ConditionFalse}
-	if podRunning {
+	if totals.RunningPods > 0 {
 		running.Status = metav1.ConditionTrue
 	}
 	d.Status.Conditions = withCondition(d.Status.Conditions, running)

@@ -2,6 +2,7 @@ package graph
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -88,6 +89,16 @@ func (g *Graph) lastInside(node *workflow.Node) []string {
 
 // Visit calls visit once for each node that edges lead to from start, and for start itself.
 func (g *Graph) Visit(start *workflow.Node, visit func(*workflow.Node)) {
+	g.visitNamed(start, "", visit)
+}
+
+// visitInside is Visit without the successors of start.
+func (g *Graph) visitInside(start *workflow.Node, visit func(*workflow.Node)) {
+	g.visitNamed(start, start.Name, visit)
+}
+
+// visitNamed follows only the edges to nodes whose names begin with a prefix.
+func (g *Graph) visitNamed(start *workflow.Node, prefix string, visit func(*workflow.Node)) {
 	seen := map[*workflow.Node]bool{start: true}
 	for stack := []*workflow.Node{start}; len(stack) > 0; {
 		node := stack[len(stack)-1]
@@ -96,7 +107,7 @@ func (g *Graph) Visit(start *workflow.Node, visit func(*workflow.Node)) {
 		isGroup := node.Type == workflow.NodeStepGroup || node.Type == workflow.NodeTaskGroup
 		for _, id := range node.Children {
 			switch child := g.nodes[id]; {
-			case child == nil:
+			case child == nil || !strings.HasPrefix(child.Name, prefix):
 			case isGroup && len(child.Children) == 0 && IsLeaf(child.Type):
 				visit(child) // an item has no other parent, so a wide loop need not be remembered
 			case !seen[child]:

@@ -1,14 +1,12 @@
 package graph
 
 import (
-	"strings"
-
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/nodename"
 	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
-// Finish settles a node and fixes its progress and resource use, which count only what is inside it.
+// Finish settles a node and fixes its progress, and its resource use, which counts only what is inside it.
 func (g *Graph) Finish(id string, phase workflow.Phase, message string) *workflow.Node {
 	if node := g.nodes[id]; node.Phase.Settled() {
 		return node
@@ -25,15 +23,8 @@ func (g *Graph) Finish(id string, phase workflow.Phase, message string) *workflo
 		return node
 	}
 	var sum Totals
-	g.Visit(node, func(next *workflow.Node) {
-		if strings.HasPrefix(next.Name, node.Name) { // a node that a retry has reopened may have successors
-			sum.add(next, +1)
-		}
-	})
+	g.visitInside(node, func(inner *workflow.Node) { sum.add(inner, +1) })
 	node.ResourcesDuration = sum.Resources
-	if sum.Total > 0 {
-		node.Progress = sum.String()
-	}
 	return node
 }
 

@@ -32,10 +32,10 @@ type Graph struct {
 	lastLinked int
 
 	// The rest is handed on to the next step. ownsStored is set if an earlier graph made the stored
-	// map, and spare is nil or a copy of that. tally is of the stored nodes, and newTally of the current ones.
-	ownsStored      bool
-	spare           workflow.Nodes
-	tally, newTally *tally
+	// map, and spare is nil or a copy of that. totals are of the stored nodes, and newTotals of the current ones.
+	ownsStored        bool
+	spare             workflow.Nodes
+	totals, newTotals *Totals
 	// loops has indexes by the ID of their group and the name of their loop.
 	loops map[string]map[string]*loopIndex
 }
@@ -245,7 +245,7 @@ func (g *Graph) Remove(id string) {
 	g.Count.add(g.nodes[id], -1)
 	g.Edit(id)
 	delete(g.nodes, id)
-	g.loops, g.tally = nil, nil
+	g.loops, g.totals = nil, nil
 }
 
 // SetPhase changes the phase and the message of an unsettled node. A settled one never changes its phase.
@@ -260,6 +260,9 @@ func (g *Graph) SetPhase(id string, phase workflow.Phase, message string) *workf
 	return g.Move(id, func(node *workflow.Node) {
 		node.Phase, node.Message = phase, message
 		node.FinishedAt = g.now
+		if !IsLeaf(node.Type) && node.Progress != "" {
+			node.Progress = ParseProgress(node.Progress).Ended(phase).String()
+		}
 		node.Synchronization = nil
 		node.TaskResultSynced = nil
 		node.RestartingPodUID = ""

@@ -68,7 +68,7 @@ func TestASettledNodeKeepsItsOutcome(t *testing.T) {
 	if first, second := g.Get(pods[0]), g.Get(pods[1]); first.Phase != workflow.Succeeded || second.Phase != workflow.Error {
 		t.Errorf("got %s and %s", first.Phase, second.Phase)
 	}
-	if got := g.Finish(group, workflow.Failed, "").Progress; got != "1/2" {
+	if got := g.Recount(g.Finish(group, workflow.Failed, "")).String(); got != "1/2" {
 		t.Errorf("the group's progress is %q", got)
 	}
 }

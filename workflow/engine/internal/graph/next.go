@@ -22,7 +22,7 @@ func (g *Graph) Commit(now metav1.Time) *Graph {
 	if g.ownsStored {
 		next.spare = g.copyChanges(g.stored, g.nodes)
 	}
-	next.tally = g.tally.then(g.newTally)
+	next.totals = g.newTotals
 	return next
 }
 
@@ -50,7 +50,7 @@ func (g *Graph) Rollback(now metav1.Time) *Graph {
 func (g *Graph) successor(now metav1.Time) *Graph {
 	return &Graph{
 		Count: g.Count, workflowName: g.workflowName, now: now, stored: g.stored, nodes: g.stored,
-		ownsStored: g.ownsStored, spare: g.spare, tally: g.tally, loops: g.loops,
+		ownsStored: g.ownsStored, spare: g.spare, totals: g.totals, loops: g.loops,
 	}
 }
 

@@ -1,21 +1,41 @@
 package graph
 
 import (
-	"maps"
 	"strconv"
 	"strings"
 
-	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/nodename"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
+
+// MaxProgress bounds the total of one step, and of a loop's items that have yet to begin. It keeps a workflow's sum within an int.
+const MaxProgress = 1 << 44
 
 // Progress is stored as "Done/Total".
 type Progress struct{ Done, Total int }
 
 func (p Progress) String() string { return strconv.Itoa(p.Done) + "/" + strconv.Itoa(p.Total) }
 
-// ParseProgress reads any text that is not valid as "0/1".
+// Plus returns the sum of two.
+func (p Progress) Plus(other Progress) Progress {
+	return Progress{p.Done + other.Done, p.Total + other.Total}
+}
+
+// Times returns the sum of so many calls that have yet to begin.
+func (p Progress) Times(calls int) Progress { return Progress{Total: min(p.Total*calls, MaxProgress)} }
+
+// Full returns p with nothing left to do.
+func (p Progress) Full() Progress { return Progress{p.Total, p.Total} }
+
+// Ended returns p for work that has ended in a phase. It is full after a success, and never after a failure.
+func (p Progress) Ended(phase workflow.Phase) Progress {
+	if !phase.Unsuccessful() {
+		return p.Full()
+	}
+	return Progress{p.Done, max(p.Total, p.Done+1)}
+}
+
+// ParseProgress reads any text that is not valid as "0/0".
 func ParseProgress(text string) Progress {
 	if text == "1/1" {
 		return Progress{1, 1}
@@ -23,10 +43,18 @@ func ParseProgress(text string) Progress {
 	left, right, _ := strings.Cut(text, "/")
 	done, doneErr := strconv.Atoi(left)
 	total, totalErr := strconv.Atoi(right)
-	if doneErr != nil || totalErr != nil || done < 0 || total < max(done, 1) {
-		return Progress{0, 1}
+	if doneErr != nil || totalErr != nil || done < 0 || total < done {
+		return Progress{}
 	}
 	return Progress{done, total}
+}
+
+// LeafProgress is ParseProgress for the figure of one step, and reads any text that is not valid as "0/1".
+func LeafProgress(text string) Progress {
+	if p := ParseProgress(text); p.Total > 0 && p.Total <= MaxProgress {
+		return p
+	}
+	return Progress{0, 1}
 }
 
 // FinalProgress is that of a settled leaf: full unless it failed.
@@ -34,141 +62,50 @@ func FinalProgress(node *workflow.Node) string {
 	if node.Phase.Unsuccessful() {
 		return node.Progress
 	}
-	total := ParseProgress(node.Progress).Total
-	return Progress{total, total}.String()
+	return LeafProgress(node.Progress).Full().String()
 }
 
-// Totals are the sums over leaves.
-type Totals struct {
-	Progress
-	Resources workflow.ResourcesDuration
-}
-
-// add counts a node in if sign is 1, and out if it is -1. It returns what the node's progress counts for.
-func (t *Totals) add(node *workflow.Node, sign int) (share Progress) {
-	if !IsLeaf(node.Type) || Dormant(node) {
-		return Progress{}
+// SetProgress stores that of an unsettled node which holds others.
+func (g *Graph) SetProgress(id string, p Progress) {
+	if node := g.nodes[id]; !node.Phase.Settled() && ParseProgress(node.Progress) != p {
+		g.Edit(id).Progress = p.String()
 	}
-	for name, amount := range node.ResourcesDuration {
-		lazymap.Set(&t.Resources, name, t.Resources[name]+int64(sign)*amount)
-	}
-	share = ParseProgress(node.Progress)
-	t.Progress.add(share, sign)
-	return share
 }
 
-func (p *Progress) add(share Progress, sign int) {
-	p.Done += sign * share.Done
-	p.Total += sign * share.Total
-}
-
-// tally sums up the leaves of the whole graph, and those under each unsettled node that holds others.
-type tally struct {
-	all         Totals
-	runningPods int
-	// open has those nodes by name. If base is set it has only the ones that differ from base's, and no ID for one that has settled.
-	open map[string]openNode
-	base *tally
-}
-
-type openNode struct {
-	id string
-	Progress
-}
-
-func isOpen(node *workflow.Node) bool { return !IsLeaf(node.Type) && !node.Phase.Settled() }
-
-func (t *tally) find(name string) (open openNode, ok bool) {
-	if open, ok = t.open[name]; !ok && t.base != nil {
-		open = t.base.open[name]
-	}
-	return open, open.id != ""
-}
-
-func (t *tally) add(workflowName string, node *workflow.Node, sign int) {
-	if node.Phase == workflow.Running && node.Type.HasPod() {
-		t.runningPods += sign
-	}
-	share := t.all.add(node, sign)
-	if share.Total == 0 {
-		return
-	}
-	for name := range nodename.Enclosing(node.Name) {
-		if open, ok := t.find(name); ok && (name != workflowName || !nodename.InCleanup(workflowName, node.Name)) {
-			open.add(share, sign)
-			t.open[name] = open
+// Share returns what a node and all inside it count for in the progress of the node around it. That leaves out its hooks.
+func (g *Graph) Share(node *workflow.Node) Progress {
+	p := ownShare(node)
+	// A set's containers are the first children of its pod.
+	if node.Type == workflow.NodePod && len(node.Children) > 0 && isContainerOf(node, g.nodes[node.Children[0]]) {
+		for _, id := range g.Containers(node) {
+			p = p.Plus(ownShare(g.nodes[id]))
 		}
 	}
+	if IsReadyDaemon(node) {
+		return p.Full()
+	}
+	return p
 }
 
-// then returns the tally that follows t once a step's is stored. Either may be nil, which stands for one that is not known.
-func (t *tally) then(next *tally) *tally {
-	if next == nil || next.base == nil {
-		return next
+func ownShare(node *workflow.Node) (p Progress) {
+	switch {
+	case IsLeaf(node.Type) || reason.IsReused(node):
+		p = LeafProgress(node.Progress)
+	case node.Type != workflow.NodeSkipped:
+		p = ParseProgress(node.Progress)
 	}
-	t.all, t.runningPods = next.all, next.runningPods
-	for name, open := range next.open {
-		if open.id == "" {
-			delete(t.open, name)
-		} else {
-			t.open[name] = open
-		}
+	if node.Phase.Settled() {
+		return p.Ended(node.Phase)
 	}
-	return t
+	return p
 }
 
-func (g *Graph) tallyAll() *tally {
-	t := &tally{open: map[string]openNode{}}
-	for id, node := range g.nodes {
-		if isOpen(node) {
-			t.open[node.Name] = openNode{id: id}
+// Recount is Share from the leaves inside a settled node, for one whose own figure cannot be trusted.
+func (g *Graph) Recount(outer *workflow.Node) (sum Progress) {
+	g.visitInside(outer, func(node *workflow.Node) {
+		if IsLeaf(node.Type) && !Dormant(node) {
+			sum = sum.Plus(ownShare(node))
 		}
-	}
-	for _, node := range g.nodes {
-		t.add(g.workflowName, node, +1)
-	}
-	return t
-}
-
-// tallyChanges returns nil if the changes alone do not give the sums, as when a node was removed or reopened.
-func (g *Graph) tallyChanges() *tally {
-	base := g.tally
-	if base == nil {
-		return nil
-	}
-	t := &tally{all: base.all, runningPods: base.runningPods, open: map[string]openNode{}, base: base}
-	t.all.Resources = maps.Clone(t.all.Resources)
-	for before, after := range g.Changes() {
-		switch {
-		case after == nil || before != nil && isOpen(after) && !isOpen(before):
-			return nil
-		case isOpen(after):
-			t.open[after.Name] = openNode{after.ID, base.open[after.Name].Progress}
-		case before != nil && isOpen(before):
-			t.open[after.Name] = openNode{}
-		}
-	}
-	for before, after := range g.Changes() {
-		if before != nil {
-			t.add(g.workflowName, before, -1)
-		}
-		t.add(g.workflowName, after, +1)
-	}
-	return t
-}
-
-// Summarize brings the progress of the running nodes that hold others up to date. It returns the workflow's totals.
-// No node may change after it.
-func (g *Graph) Summarize() (all Totals, podRunning bool) {
-	t := g.tallyChanges()
-	if t == nil {
-		t = g.tallyAll()
-	}
-	g.newTally = t
-	for _, open := range t.open {
-		if node := g.nodes[open.id]; open.Total > 0 && node.Phase == workflow.Running && node.Progress != open.String() {
-			g.Edit(open.id).Progress = open.String()
-		}
-	}
-	return t.all, t.runningPods > 0
+	})
+	return sum.Ended(outer.Phase)
 }

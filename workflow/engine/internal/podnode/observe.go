@@ -77,9 +77,6 @@ func observe(h *handler) (wait.For, bool) {
 	return waits, false
 }
 
-// maxProgress keeps the sum over a workflow's nodes within an int.
-const maxProgress = 1 << 44
-
 // followProgress shows the figure that a running step has written to its progress file.
 func followProgress(h *handler) {
 	container, command := steppod.ProgressCommand(h.pod)
@@ -97,7 +94,7 @@ func showProgress(s *Step, text string) {
 	if text == "" || text == s.node().Progress {
 		return
 	}
-	if progress := graph.ParseProgress(text); progress.String() == text && progress.Total <= maxProgress {
+	if graph.LeafProgress(text).String() == text {
 		s.Workflow.Nodes.Edit(s.Node.ID).Progress = text
 	}
 }

@@ -28,6 +28,15 @@ func OfStep(step *workflow.Step) Target { return Target{step.Template, step.Temp
 // OfHook returns the target of a hook.
 func OfHook(hook *workflow.Hook) Target { return Target{Name: hook.Template, Ref: hook.TemplateRef} }
 
+// ExitHook returns the exit handler of a workflow, a step or a task, if it has one. The field onExit is its short form.
+func ExitHook(onExit string, hooks map[string]workflow.Hook) (hook workflow.Hook, ok bool) {
+	if onExit != "" {
+		return workflow.Hook{Template: onExit}, true
+	}
+	hook, ok = hooks[workflow.ExitHook]
+	return hook, ok
+}
+
 // As returns the target with the names that a node has recorded, in which the tags are expanded.
 func (t Target) As(node *workflow.Node) Target {
 	return Target{node.TemplateName, node.TemplateRef, t.Inline}
@@ -60,6 +69,8 @@ type Library struct {
 	withDefaults map[*workflow.Template]*workflow.Template
 	layouts      map[*workflow.Template]*Layout
 	sizes        map[*workflow.Template]int
+	works        map[*workflow.Template]Work
+	listLengths  map[string]int
 	// ownsStored is set once status.storedTemplates is a copy that may be changed.
 	ownsStored bool
 }
@@ -112,6 +123,16 @@ func (l *Library) Resolve(caller Resource, t Target) (*workflow.Template, Resour
 		lazymap.Set(&l.withDefaults, written, merged)
 	}
 	return l.withDefaults[written], resource, nil
+}
+
+// known is Resolve for a call that has yet to begin. It asks for nothing, and returns nil if the template is not at hand.
+func (l *Library) known(caller Resource, t Target) (*workflow.Template, Resource) {
+	resource, name := t.place(caller)
+	if tmpl.HasTag(name) || t.Inline == nil && (resource != Own || t.Ref != nil) && !l.isStored(resource, name) {
+		return nil, resource
+	}
+	template, resource, _ := l.Resolve(caller, t) // an error is reported when the call begins
+	return template, resource
 }
 
 func (l *Library) written(resource Resource, name string, t Target) (*workflow.Template, error) {
@@ -196,6 +217,7 @@ func (l *Library) store(ref Resource, name string) {
 		return
 	}
 	status := l.wf.EditStatus()
+	l.works = nil // they may have counted this template as one step
 	if !l.ownsStored {
 		status.StoredTemplates = maps.Clone(status.StoredTemplates)
 		l.ownsStored = true

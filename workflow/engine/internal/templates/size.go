@@ -5,7 +5,6 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
 // Size is what the spec alone says of one call of a step, or of one item of its loop.
@@ -18,13 +17,8 @@ type Size struct {
 
 // SizeOf lets a loop that cannot fit be refused before it runs. What depends on a value counts as one node.
 func (l *Library) SizeOf(caller Resource, step *workflow.Step) Size {
-	target := OfStep(step)
-	resource, name := target.place(caller)
-	if tmpl.HasTag(name) || target.Inline == nil && (resource != Own || target.Ref != nil) && !l.isStored(resource, name) {
-		return Size{Nodes: 1}
-	}
-	template, resource, err := l.Resolve(caller, target)
-	if err != nil {
+	template, resource := l.known(caller, OfStep(step))
+	if template == nil {
 		return Size{Nodes: 1}
 	}
 	size := Size{Nodes: 1, Nested: template.DAG != nil || len(template.Steps) > 0}

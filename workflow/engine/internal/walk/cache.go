@@ -62,7 +62,7 @@ func readCache(e *execution, node *workflow.Node) error {
 	if hit {
 		node.Type = e.Template.Kind().Node // there will be no attempts
 		node.Outputs = memo.Outputs
-		node.Progress = initialProgress(node.Type, e.Template)
+		node.Progress = initialProgress(e, node.Type)
 	}
 	return nil
 }

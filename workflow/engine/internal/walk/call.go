@@ -152,8 +152,8 @@ func (w *Walker) setUp(c *call) (*workflow.Node, error) {
 		node.Phase = workflow.Pending
 	}
 	_, node.ID = w.Workflow.Nodes.All().Find(w.Workflow.Name, c.name)
-	node.Progress = initialProgress(node.Type, template)
 	e := &execution{Invocation: w.Values.Invoke(&c.Caller, template, resource, node), w: w, call: c}
+	node.Progress = initialProgress(e, node.Type)
 	node.Inputs, err = e.Bind()
 	if err != nil {
 		return nil, err
@@ -186,16 +186,6 @@ func expandTarget(c *call, node *workflow.Node) (err error) {
 		return fmt.Errorf("templateRef: %w", err)
 	}
 	return nil
-}
-
-func initialProgress(nodeType workflow.NodeType, template *workflow.Template) string {
-	if !graph.IsLeaf(nodeType) {
-		return ""
-	}
-	if text, ok := template.Metadata.Annotations[workflow.AnnotationProgress]; ok {
-		return graph.ParseProgress(text).String()
-	}
-	return "0/1"
 }
 
 // waitFor returns what could make a call's error go away. A halted call waits for nothing.

@@ -31,6 +31,7 @@ func runDAG(e *execution) wait.For {
 		return e.waitOrFail(err)
 	}
 	d.members = d.row.run(d.visit)
+	e.w.Workflow.Nodes.SetProgress(d.Node.ID, d.members.progress)
 	if !d.isOver(d.members) {
 		return d.members.waits
 	}
@@ -85,7 +86,7 @@ func (d *dag) ids(tasks []string) []string {
 func (d *dag) visit(index int) summary {
 	task := &d.order.Tasks[index]
 	ready := !slices.ContainsFunc(task.Predecessors, func(before int) bool { return before < 0 || !d.done[before] })
-	result := d.runTask(task.Name, ready)
+	result := d.expect(d.Layout.Members[task.Name].Step, d.runTask(task.Name, ready))
 	result.walked = true
 	// A task that ended in an earlier run lets nothing start while one before it, such as a daemon, starts again.
 	if done := ready && result.done(); done != d.done[index] {

@@ -80,9 +80,9 @@ func (h *hooks) runAll() (exit *workflow.Node, all summary) {
 			all.add(result)
 		}
 	}
-	hook, hasExit := h.hooks[workflow.ExitHook]
-	if h.onExit != "" {
-		hook, hasExit = workflow.Hook{Template: h.onExit}, true
+	hook, hasExit := templates.ExitHook(h.onExit, h.hooks)
+	if all.running && hasExit && hook.Expression == "" {
+		all.progress = all.progress.Plus(h.expectHook(templates.OfHook(&hook)))
 	}
 	if all.running || !hasExit || !node.Phase.Finished() && !ofWorkflow {
 		return nil, all
@@ -97,7 +97,7 @@ func (h *hooks) runAll() (exit *workflow.Node, all summary) {
 	}
 	if h.Workflow.Nodes.Find(c.name) == nil && h.gate.halt(c) == nil {
 		if _, inspection := podnode.AwaitInspection(h.State); inspection.Any() {
-			all.add(summary{running: true, waits: inspection})
+			all.add(summary{running: true, waits: inspection, progress: h.expectHook(c.target)})
 			return nil, all
 		}
 	}
@@ -121,7 +121,8 @@ func (h *hooks) newCall(name string, hook *workflow.Hook) *call {
 func (h *hooks) runOne(c *call, expression string) (*workflow.Node, summary) {
 	var node *workflow.Node
 	var waits wait.For
-	switch fires, err := h.fires(c, expression); {
+	fires, err := h.fires(c, expression)
+	switch {
 	case err == nil && !fires:
 		return nil, summary{}
 	case err == nil:
@@ -132,7 +133,13 @@ func (h *hooks) runOne(c *call, expression string) (*workflow.Node, summary) {
 	default:
 		node, waits = h.refuse(c, fmt.Errorf("expression: %w", err))
 	}
-	return node, summary{running: node == nil || !node.Phase.Settled(), waits: waits}
+	result := summary{running: node == nil || !node.Phase.Settled(), waits: waits}
+	if node != nil {
+		result.progress = h.share(node)
+	} else if err == nil {
+		result.progress = h.expectHook(c.target)
+	}
+	return node, result
 }
 
 // fires reports whether a hook has begun, or is to begin now.

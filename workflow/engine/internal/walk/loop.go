@@ -67,7 +67,8 @@ func openLoop(c *call, begun bool) (*loop, summary) {
 	if whenErr == nil && !holds && !tmpl.HasTag(condition) {
 		return nil, summarize(skipUnwanted(c, condition), wait.For{})
 	}
-	return nil, summarize(w.refuse(c, list.err))
+	standIn, waits := w.refuse(c, list.err)
+	return nil, c.frame.summarizeMember(c.Step, standIn, waits)
 }
 
 func listOf(c *call) list {
@@ -97,8 +98,10 @@ func (l *loop) run(groupID string, hooks map[string]workflow.Hook) summary {
 	if l.err != nil {
 		all.add(l.judge(l.reportLost()))
 	}
+	left := max(l.count()-all.items, 0)
+	all.progress = all.progress.Plus(w.Templates.OfItem(l.call.resource(), l.call.Step).Times(left))
 	if all.notStarted && l.isOpen() {
-		w.Backlog.Nodes += max(l.count()-all.items, 0) * l.size.Nodes
+		w.Backlog.Nodes += left * l.size.Nodes
 	}
 	return all
 }
@@ -123,7 +126,7 @@ func (l *loop) visit(index int) summary {
 		}
 	case node.Phase.Settled() && !hasHooks && node.Daemoned == nil:
 		publishSupplied(w.State, node)
-		return l.judge(summarize(node, wait.For{}))
+		return l.judge(l.call.frame.summarizeMember(l.call.Step, node, wait.For{}))
 	}
 	memos, locks := len(w.Facts.Needs.Memos), len(w.After.LockRequests)+len(w.Facts.Needs.Locks)
 	item := l.judge(runMember(l.itemCall(index, node), l.hooks))
@@ -198,5 +201,6 @@ func (l *loop) reportLost() summary {
 	if !w.gate.mayBegin(&c) {
 		return summarize(nil, w.gate.suspension(&c))
 	}
-	return summarize(w.refuse(&c, l.err))
+	node, waits := w.refuse(&c, l.err)
+	return c.frame.summarizeMember(c.Step, node, waits)
 }

@@ -13,7 +13,7 @@ import (
 func runMember(c *call, hooks map[string]workflow.Hook) summary {
 	f := c.frame
 	node, waits := runIfWanted(c)
-	result := summarize(node, waits)
+	result := f.summarizeMember(c.Step, node, waits)
 	result.walked = true
 	if node == nil {
 		return result
@@ -87,8 +87,9 @@ type summary struct {
 	// notStarted is set while a call has no node.
 	notStarted bool
 	// failed is the first node that ended badly.
-	failed *workflow.Node
-	waits  wait.For
+	failed   *workflow.Node
+	waits    wait.For
+	progress graph.Progress
 
 	// lostDaemon is the first daemon that failed after it was ready. daemonHooks is set while a daemon's hooks run.
 	lostDaemon  *workflow.Node
@@ -112,6 +113,15 @@ func summarize(node *workflow.Node, waits wait.For) summary {
 	return summary{running: !graph.Unblocks(node), waits: waits}
 }
 
+// summarizeMember is summarize for a step, a task or an item, and adds its progress.
+func (f *frame) summarizeMember(step *workflow.Step, node *workflow.Node, waits wait.For) summary {
+	result := summarize(node, waits)
+	if node != nil {
+		result.progress = f.w.memberShare(step, node)
+	}
+	return result
+}
+
 func (s *summary) done() bool { return !s.running && !s.notStarted }
 
 func (s *summary) add(other summary) {
@@ -119,6 +129,7 @@ func (s *summary) add(other summary) {
 	s.notStarted = s.notStarted || other.notStarted
 	s.failed = cmp.Or(s.failed, other.failed)
 	s.waits = s.waits.And(other.waits)
+	s.progress = s.progress.Plus(other.progress)
 	s.lostDaemon = cmp.Or(s.lostDaemon, other.lostDaemon)
 	s.daemonHooks = s.daemonHooks || other.daemonHooks
 	s.walked = s.walked || other.walked

@@ -18,6 +18,8 @@ type Memory struct {
 	lists     scope.Lists
 	rows      map[string]*rowMemory
 	keptItems int
+	// storedTemplates is how many the workflow had.
+	storedTemplates int
 	// pods has those in spans by name, as they were when last visited.
 	pods map[string]watchedPod
 	// newSpans and newLists are from this step, and so may rest on its changes.
@@ -61,6 +63,13 @@ func (m *Memory) Resume(pods map[string]*corev1.Pod, changed sets.Set[string], d
 			watched.span.disturb()
 			delete(m.pods, name)
 		}
+	}
+}
+
+// forgetUnless empties the memory if the number of stored templates has changed, since the progress in a summary rests on them.
+func (m *Memory) forgetUnless(storedTemplates int) {
+	if m.storedTemplates != storedTemplates {
+		*m = Memory{storedTemplates: storedTemplates}
 	}
 }
 

@@ -46,6 +46,7 @@ func runRetry(e *execution) (waits wait.For) {
 		if follows {
 			r.attempts[n-1], waits = w.run(r.attemptCall(n - 1))
 			last := r.attempts[n-1]
+			r.showProgress(false)
 			if graph.IsReadyDaemon(last) {
 				nodes.MarkReady(e.Node.ID, last.PodIP) // and it stays so while a later attempt starts
 			}
@@ -146,6 +147,7 @@ func (r *retry) finishIfOver(last *workflow.Node) bool {
 		node := r.w.Workflow.Nodes.Edit(r.Node.ID)
 		node.Outputs = last.Outputs
 		node.HostNodeName = last.HostNodeName
+		r.showProgress(last.Phase.Unsuccessful())
 		r.finish(graph.Outcome(last), message)
 	}
 	return over || err != nil

@@ -2,6 +2,7 @@ package walk
 
 import (
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine/internal/graph"
 	"github.com/tiphys-io/tiphys/workflow/nodename"
 	"github.com/tiphys-io/tiphys/workflow/reason"
 	"github.com/tiphys-io/tiphys/workflow/wait"
@@ -9,41 +10,58 @@ import (
 
 // runSteps runs groups one after another, and the steps of each group together.
 func runSteps(e *execution) wait.For {
+	work := e.w.Templates.Work(e.Resource, e.Template) // before the frame replaces a template whose names hold tags
 	f, err := newFrame(e)
 	if err != nil {
 		return e.waitOrFail(err)
 	}
 	w, nodes := e.w, e.w.Workflow.Nodes
-	var last []string // the ID of the group before, if there is one
+	groups, waits := runGroups(f)
+	var progress graph.Progress
+	var last []string // the ID of the last group, if there is one
+	for i, share := range work.Groups {
+		if i < len(groups) {
+			share, last = w.share(groups[i]), append(last[:0], groups[i].ID)
+		}
+		progress = progress.Plus(share)
+	}
+	nodes.SetProgress(f.Node.ID, progress)
+	switch n := len(groups); {
+	case n > 0 && groups[n-1].Phase.Unsuccessful():
+		return f.fail(workflow.Failed, groups[n-1].Message, last...)
+	case n > 0 && !groups[n-1].Phase.Settled():
+		return f.members.waits
+	case n == len(f.Template.Steps) || f.members.lostDaemon != nil:
+		return f.succeed(last...)
+	case w.gate.closed(f):
+		return f.fail(workflow.Failed, f.closedMessage(), last...)
+	}
+	return f.members.waits.And(waits)
+}
+
+// runGroups returns the groups that have begun, up to the first that has not succeeded, and what keeps the next from beginning.
+func runGroups(f *frame) (groups []*workflow.Node, _ wait.For) {
+	w, nodes := f.w, f.w.Workflow.Nodes
 	for i, steps := range f.Template.Steps {
 		name := nodename.Group(f.Node.Name, i)
 		group := nodes.Find(name)
-		if group == nil && f.members.lostDaemon != nil {
-			break
-		}
 		if group == nil {
 			c := f.newCall(name, under(f.Node.ID))
-			if last != nil {
-				c.parents = func() []string { return nodes.Outbound(last...) }
+			if i > 0 {
+				c.parents = func() []string { return nodes.Outbound(groups[i-1].ID) }
 			}
-			if w.gate.closed(f) {
-				return f.fail(workflow.Failed, f.closedMessage(), last...)
-			}
-			if !w.gate.mayBegin(c) {
-				return f.members.waits.And(w.gate.suspension(c))
+			if f.members.lostDaemon != nil || !w.gate.mayBegin(c) {
+				return groups, w.gate.suspension(c)
 			}
 			group = w.add(c, w.newNode(c, workflow.NodeStepGroup, workflow.Running))
 		}
 		group = runGroup(f, group, steps)
-		last = append(last[:0], group.ID)
-		if group.Phase.Unsuccessful() {
-			return f.fail(workflow.Failed, group.Message, last...)
-		}
-		if !group.Phase.Settled() {
-			return f.members.waits
+		groups = append(groups, group)
+		if group.Phase.Unsuccessful() || !group.Phase.Settled() {
+			break
 		}
 	}
-	return f.succeed(last...)
+	return groups, wait.For{}
 }
 
 // runGroup visits the steps of a group, or if that has ended, the daemons that have outlived it.
@@ -57,12 +75,13 @@ func runGroup(f *frame, group *workflow.Node, steps []workflow.Step) *workflow.N
 	row.calm = row.calm && !settled
 	all := row.run(func(i int) (step summary) {
 		if c := f.memberCall(&steps[i], parents); !settled || hasDaemon(c, group.ID) {
-			step = runStep(c, group.ID)
+			step = f.expect(c.Step, runStep(c, group.ID))
 		}
 		step.walked = true
 		return step
 	})
 	f.members.add(all)
+	nodes.SetProgress(group.ID, all.progress)
 	switch {
 	case settled || !f.isOver(all):
 		return nodes.Get(group.ID)
@@ -83,7 +102,7 @@ func runStep(c *call, groupID string) (result summary) {
 	if !c.Step.Loops() {
 		result = runMember(c, c.Step.Hooks)
 	} else if standIn := nodes.Find(c.name); standIn != nil {
-		result = summarize(standIn, wait.For{})
+		result = f.summarizeMember(c.Step, standIn, wait.For{})
 	} else if l, instead := openLoop(c, nodes.Loop(groupID, c.name).Begun()); l == nil {
 		result = instead
 	} else {

@@ -14,7 +14,7 @@ import (
 func runTaskGroup(c *call) summary {
 	items := runTaskItems(c)
 	group := c.frame.w.Workflow.Nodes.Find(c.name)
-	result := summarize(group, items.waits)
+	result := c.frame.summarizeMember(c.Step, group, items.waits)
 	result.lostDaemon, result.daemonHooks = items.lostDaemon, items.daemonHooks
 	if group == nil {
 		return result
@@ -49,6 +49,7 @@ func runTaskItems(c *call) (all summary) {
 		hooks = map[string]workflow.Hook{workflow.ExitHook: exit}
 	}
 	all = l.run(group.ID, hooks)
+	nodes.SetProgress(group.ID, all.progress)
 	all.failed = cmp.Or(all.lastFault, all.failed) // an item that continueOn covers must not hide one that it does not
 	switch {
 	case !c.frame.isOver(all):

@@ -82,6 +82,7 @@ func (w *Walker) Entrypoint(halted *halt.Halt, spare string) wait.For {
 		tree:   &tree{root: wf.Name, halt: halted, spare: spare},
 		name:   wf.Name, target: templates.Target{Name: wf.Spec.Entrypoint},
 	}
+	w.memory.forgetUnless(len(wf.Status.StoredTemplates))
 	root, waits := w.run(c)
 	if root == nil {
 		if halted := w.gate.anyHalt(c); halted != nil {
@@ -95,6 +96,7 @@ func (w *Walker) Entrypoint(halted *halt.Halt, spare string) wait.For {
 	}
 	exit, hooked := h.runAll()
 	waits = waits.And(hooked.waits)
+	wf.Status.Progress = w.share(root).Plus(hooked.progress).String() // it is stored with the changes that it follows from
 	if hooked.running {
 		return waits
 	}
