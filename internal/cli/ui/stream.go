@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tiphys-io/tiphys/internal/cli/steplog"
-	storeclient "github.com/tiphys-io/tiphys/internal/store/client"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 )
 
 // A route answers with JSON messages until it is done: as lines, or over a WebSocket if it is asked for one. The page asks
@@ -85,6 +85,7 @@ type failure struct {
 }
 
 func reasonFor(err error) string {
+	refusal, fromStore := errors.AsType[*storeapi.Error](err)
 	switch reason := apierrors.ReasonForError(err); {
 	case errors.Is(err, steplog.ErrGone):
 		return "PodGone"
@@ -94,7 +95,7 @@ func reasonFor(err error) string {
 		return "NoPod"
 	case errors.Is(err, errNoRecord):
 		return "NoRecord"
-	case errors.Is(err, storeclient.ErrRefused):
+	case fromStore && refusal.Reason == storeapi.Forbidden:
 		return string(metav1.StatusReasonForbidden)
 	case reason != "":
 		return string(reason)
