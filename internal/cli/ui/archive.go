@@ -11,7 +11,7 @@ import (
 )
 
 // archivePage is how many records the page gets at a time.
-const archivePage = 100
+const archivePage = 50
 
 type records struct {
 	Workflows []summary `json:"workflows,omitempty"`

@@ -16,7 +16,7 @@ export function downloadButton(query) {
     let done = false;
     const failure = await listen('artifact', query, new AbortController().signal, ({bytes, ticket}) => {
       if (done) return;
-      setText(status, ticket ? size(bytes) : `Fetching… ${size(bytes)}`);
+      setText(status, ticket ? '' : `Fetching… ${size(bytes)}`);
       if (done = Boolean(ticket)) h('a', {href: `download/${ticket}`, download: ''}).click();
     });
     button.disabled = false;
