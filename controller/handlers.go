@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -43,6 +44,9 @@ func (c *Controller) workflowChanged(before, after *stored.Object) {
 		after.Completed() || after.Labels[workflow.LabelCompleted] != before.Labels[workflow.LabelCompleted]) {
 		c.keeper.Check(detached.Owner{Name: cache.MetaObjectToName(before), UID: before.UID})
 	}
+	if mayJoinGroup(before, after) || mayLeaveGroup(before, after) {
+		c.locks.Expect(cache.MetaObjectToName(cmp.Or(after, before)))
+	}
 	if after == nil {
 		c.workflows.Add(cache.MetaObjectToName(before))
 		return
@@ -56,6 +60,17 @@ func (c *Controller) workflowChanged(before, after *stored.Object) {
 	if after.Completed() || after.DeletionTimestamp != nil {
 		c.cleanup.CheckOwner(name, after.UID)
 	}
+}
+
+// mayJoinGroup is true of a workflow that has been submitted or retried. Its template or its defaults may name a group.
+func mayJoinGroup(before, after *stored.Object) bool {
+	return after != nil && after.Labels[workflow.LabelCompleted] == "" && !after.Idle() &&
+		(before == nil || before.UID != after.UID || before.Completed())
+}
+
+func mayLeaveGroup(before, after *stored.Object) bool {
+	return before != nil && before.NamesGroup() && !before.Completed() &&
+		(after == nil || after.UID != before.UID || after.Completed() || after.Idle())
 }
 
 func (c *Controller) podChanged(before, after *corev1.Pod) {

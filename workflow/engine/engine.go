@@ -71,6 +71,7 @@ func Step(in Input) Result {
 		in.TooLarge = tooManyNodes
 		return Step(in)
 	}
+	explainReplacement(s.Workflow)
 	podnode.SetShutdownConditions(s.Workflow)
 	waits := progress.waits.And(teardown.SyncFinalizers(s)).And(walker.Agent.Settle())
 	estimate(s)

@@ -39,6 +39,8 @@ var (
 		workflow.AnnotationOnDeleteTarget:    onWorkflow,
 		workflow.AnnotationOnDeleteTimeout:   onWorkflow,
 		workflow.AnnotationForceDelete:       onWorkflow,
+		workflow.AnnotationConcurrencyGroup:  onWorkflow,
+		workflow.AnnotationConcurrencyPolicy: onWorkflow,
 		workflow.AnnotationShutdown:          onPod,
 		workflow.AnnotationShutdownCommand:   onPod,
 		workflow.AnnotationShutdownTimeout:   onPod,
@@ -75,7 +77,7 @@ func (c *checker) checkUnknownKey(path, key string) {
 		c.add(path+"."+key, "unknown annotation; did you mean %q?", annotationPrefix+closest)
 		return
 	}
-	for _, family := range []string{"on-delete", "shutdown", "suspend"} {
+	for _, family := range []string{"on-delete", "shutdown", "suspend", "concurrency"} {
 		if strings.HasPrefix(name, family) {
 			related := slices.DeleteFunc(known, func(k string) bool { return !strings.HasPrefix(k, family) })
 			c.add(path+"."+key, "unknown annotation; after %s comes %s", annotationPrefix, strings.Join(related, " or "))

@@ -127,3 +127,25 @@ func TestMalformedKillCommandIsARisk(t *testing.T) {
 		}
 	}
 }
+
+func TestConcurrencyGroupIsChecked(t *testing.T) {
+	const group, policy = "metadata.annotations.~concurrency-group", "metadata.annotations.~concurrency-policy"
+	for _, c := range []annotatedCase{
+		{annotations: "~concurrency-group: 'a/b {{workflow.parameters.p}}', ~concurrency-policy: skip", main: pod, spec: parameterP},
+		{annotations: "~concurrency-policy: replace", main: pod, spec: "workflowMetadata: {annotations: {~concurrency-group: '{{=workflow.name}}'}}"},
+
+		{"~concurrency-group: ' '", pod, "", group, "is empty"},
+		{"~concurrency-group: " + strings.Repeat("x", 401), pod, "", group, "the limit is 400"},
+		{"~concurrency-group: '{{workflow.parameters.q}}'", pod, parameterP, group, "workflow.parameters.q"},
+		{"~concurrency-group: '{{workflow.status}}'", pod, "", group, "not known before the workflow starts"},
+		{"~concurrency-group: '{{env}}'", pod, "", group, "not known before the workflow starts"},
+		{"", pod, "workflowMetadata: {annotations: {~concurrency-group: '{{tasks.a.ip}}'}}", "spec.workflowMetadata.annotations.~concurrency-group", "not known"},
+		{"~concurrency-group: g, ~concurrency-policy: replce", pod, "", policy, `did you mean "replace"?`},
+		{"~concurrency-policy: skip", pod, "", policy, "needs ~concurrency-group"},
+		{"~concurrency-grop: g", pod, "", "metadata.annotations.~concurrency-grop", `did you mean "~concurrency-group"?`},
+		{"", pod + ", " + metadata("~concurrency-group: g"), "", "spec.templates[0].metadata.annotations.~concurrency-group", "belongs in the workflow's"},
+		{"", pod, "synchronization: {mutexes: [{name: ~concurrency-group/g}]}", "spec.synchronization.mutexes[0].name", "use the annotation"},
+	} {
+		c.check(t)
+	}
+}

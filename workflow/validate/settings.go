@@ -128,6 +128,10 @@ func (c *checker) checkSemaphore(path string, semaphore *workflow.Semaphore) {
 
 func (c *checker) checkMutex(path string, mutex *workflow.Mutex) {
 	c.graded(atRunTime, func() { c.require(path+".name", mutex.Name) })
+	if _, reserved := (workflow.LockName{Kind: workflow.LockKindMutex, Name: mutex.Name}).Group(); reserved && !mutex.Database {
+		c.addGraded(atRunTime, path+".name", "begins like the mutex of a concurrency group; to join one, use the annotation %s",
+			workflow.AnnotationConcurrencyGroup)
+	}
 }
 
 func (c *checker) checkMemoize(path string, memoize *workflow.Memoize) {

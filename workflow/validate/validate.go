@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/annotated"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
@@ -44,6 +45,7 @@ func (c *checker) checkAll(annotations map[string]string) {
 	own := c.indexTemplates()
 	c.checkSpec()
 	c.checkOnDelete(annotations)
+	c.checkGroup(annotations)
 	if c.partial {
 		for i := range own {
 			c.markCalled(&own[i])
@@ -227,7 +229,8 @@ func (c *checker) checkWorkflowMetadata(path string, metadata *workflow.Workflow
 	}
 	c.checkAnnotations(path+".annotations", metadata.Annotations, onWorkflow)
 	for _, key := range sortedKeys(metadata.Annotations) {
-		if places[key] == onWorkflow { // in any other annotation, a tag may stay as text
+		// In any other annotation, a tag may stay as text. Those of a group have a stricter check.
+		if places[key] == onWorkflow && !slices.Contains(annotated.GroupKeys, key) {
 			s.checkText(path+".annotations."+key, metadata.Annotations[key])
 		}
 	}

@@ -133,6 +133,13 @@ func (e *Recorder) Suspension(wf *workflow.Workflow) {
 	}
 }
 
+// EndedByGroup reports the condition of a workflow that its concurrency group has replaced or skipped.
+func (e *Recorder) EndedByGroup(wf *workflow.Workflow, condition *workflow.Condition) {
+	if ptr.Deref(e.settings.Get().WorkflowEvents.Enabled, true) {
+		e.recorder.Event(referenceTo(wf), corev1.EventTypeNormal, "Workflow"+string(condition.Type), condition.Message)
+	}
+}
+
 // Committed reports the changes that a write has stored. A workflow is admitted once it has had its turn to start.
 func (e *Recorder) Committed(before *workflow.Workflow, result *engine.Result, admitted bool) {
 	wf := result.Workflow

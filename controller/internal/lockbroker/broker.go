@@ -185,9 +185,14 @@ func awaitsSize(reply locks.Reply) bool {
 
 // explain names no holders: they change with every grant, and to keep up would cost a write for each waiter.
 func explain(reply locks.Reply) facts.Grant {
-	grant := facts.Grant{Granted: reply.Granted, Lock: reply.Lock, Deadlock: statusNames(reply.Deadlock)}
-	switch {
+	grant := facts.Grant{
+		Granted: reply.Granted, Lock: reply.Lock, Deadlock: statusNames(reply.Deadlock),
+		ReplacedBy: reply.ReplacedBy, SkippedFor: reply.SkippedFor,
+	}
+	switch group, isGroup := workflow.ParseLockName(reply.Lock).Group(); {
 	case reply.Granted:
+	case isGroup:
+		grant.Message = reason.GroupWait(group)
 	case reply.Own:
 		grant.Err = errors.New(describe(reply.Lock) + " is held by the workflow itself, so its step could never have it")
 	case len(reply.Circle) == 1:

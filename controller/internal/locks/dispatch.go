@@ -151,6 +151,7 @@ func (m *Manager) park(l *line, p *pool) {
 
 // dispatch grants all that can be granted, in order. Afterwards every line is parked at a pool that stops it.
 func (m *Manager) dispatch() {
+	m.reviewGroups()
 	for _, p := range m.touched {
 		m.call(p)
 	}
@@ -206,8 +207,8 @@ func (m *Manager) grant(c *requester) {
 	m.withdraw(c)
 	c.promised, c.confirmed, c.grantedAt = true, false, m.tick()
 	m.hold(c)
-	if isAsking := m.asking != 0 && c.named == m.asking; !isAsking && len(c.claimed()) == 0 {
-		m.wakeOwner(c.owner)
+	if len(c.claimed()) == 0 {
+		m.wakeUnlessAsking(c)
 	}
 }
 

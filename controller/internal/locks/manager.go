@@ -1,5 +1,5 @@
-// Package locks decides who holds each mutex, each slot of a semaphore and each
-// place under the limits on running workflows.
+// Package locks decides who holds each mutex, each slot of a semaphore and each place
+// under the limits on running workflows, and what becomes of each member of a concurrency group.
 //
 // It does no I/O and reads no clock. The stored workflows are the record of who
 // holds what; the manager adds only the queues, and the grants that are on their
@@ -38,6 +38,8 @@ type State struct {
 	Taken []string
 	// Requests are all that wait.
 	Requests []facts.LockRequest
+	// Group is nil unless the workflow waits or runs in a concurrency group.
+	Group *facts.GroupRequest
 }
 
 // Holding is the locks of one workflow or node.
@@ -60,6 +62,8 @@ type Reply struct {
 	Circle []string
 	// Deadlock is such a circle with a semaphore in it. The request goes on waiting, since a semaphore can be enlarged.
 	Deadlock []string
+	// ReplacedBy and SkippedFor are as in facts.Grant.
+	ReplacedBy, SkippedFor string
 }
 
 // Manager is safe for concurrent use.
@@ -74,6 +78,8 @@ type Manager struct {
 	owners map[cache.ObjectName]*owner
 	pools
 	queues
+	groups   groups
+	arrivals arrivals
 	// ticks numbers requesters, wakes and calls.
 	ticks uint64
 	// asking is the tick of the Ask under way, whose requests are answered without a wake.
@@ -84,7 +90,7 @@ type Manager struct {
 // Neither wake nor sizes may block or call the manager.
 func New(sizes Sizes, wake func(cache.ObjectName)) *Manager {
 	return &Manager{
-		sizes: sizes, wake: wake, owners: map[cache.ObjectName]*owner{}, queues: newQueues(),
+		sizes: sizes, wake: wake, owners: map[cache.ObjectName]*owner{}, queues: newQueues(), groups: groups{byLock: map[string]*group{}},
 		pools: pools{locks: map[string]*pool{}, gates: map[string]*pool{}, deadlocked: map[*pool]bool{}},
 	}
 }
@@ -100,13 +106,20 @@ func (m *Manager) Ask(wf Workflow, requests []facts.LockRequest) []Reply {
 	for i, request := range requests {
 		requesters[i] = m.requester(o, request.NodeID)
 		requesters[i].named = m.asking
+		if request.NodeID == "" {
+			m.join(o, request.Group)
+		}
 		m.request(requesters[i], request)
 	}
 	m.dispatch()
 	m.asking = 0
 	replies := make([]Reply, len(requests))
 	for i, c := range requesters {
-		replies[i] = c.reply()
+		if requests[i].Group != nil {
+			replies[i] = m.replyInGroup(c)
+		} else {
+			replies[i] = c.reply()
+		}
 	}
 	m.breakCircles(requesters, replies)
 	m.reportDeadlocks(requesters, replies)
@@ -149,6 +162,13 @@ func (m *Manager) wakeOwner(o *owner) {
 	m.wake(o.Name)
 }
 
+// wakeUnlessAsking spares a requester the wake if the Ask under way will answer it.
+func (m *Manager) wakeUnlessAsking(c *requester) {
+	if m.asking == 0 || c.named != m.asking {
+		m.wakeOwner(c.owner)
+	}
+}
+
 func (m *Manager) tick() uint64 {
 	m.ticks++
 	return m.ticks
@@ -168,6 +188,10 @@ func (m *Manager) Usage() (locks map[string]Usage, workflows Usage) {
 			usage.Waiting += l.waiters.Len()
 		}
 		locks[name] = usage
+	}
+	for name, g := range m.groups.byLock {
+		held := locks[name].Held
+		locks[name] = Usage{Held: held, Waiting: max(0, g.inTurn.Len()-held)}
 	}
 	if all := m.gates[""]; all != nil {
 		workflows.Held = all.used
@@ -194,6 +218,7 @@ func StateOf(stored, next *workflow.Workflow, requests []facts.LockRequest) Stat
 	s := State{
 		Workflow: Identify(next), Version: stored.ResourceVersion,
 		Running: stored.Status.Phase == workflow.Running, Held: holdings(stored), Requests: requests,
+		Group: placeInGroup(stored, next, requests),
 	}
 	if !s.Running && next.Status.Phase == workflow.Running {
 		s.Taken = append(s.Taken, "")

@@ -17,6 +17,8 @@ type owner struct {
 	wokenAt    uint64
 	// running is what is stored. admitted says that the workflow is counted at the gates.
 	running, admitted bool
+	// member is nil unless the workflow is in a concurrency group.
+	member *member
 }
 
 // requester is a workflow or one of its nodes.
@@ -107,11 +109,14 @@ func (m *Manager) request(c *requester, request facts.LockRequest) {
 	c.wants = request.Locks
 	c.promised = false
 	m.hold(c)
-	m.enqueue(c)
+	if request.Group == nil { // else its group says when
+		m.enqueue(c)
+	}
 }
 
 func (m *Manager) settle(o *owner, s *State) {
 	now := m.tick()
+	m.join(o, s.Group)
 	for _, request := range s.Requests {
 		m.requester(o, request.NodeID).named = now
 	}
@@ -143,7 +148,7 @@ func (m *Manager) settle(o *owner, s *State) {
 		m.request(o.requesters[request.NodeID], request)
 	}
 	m.admit(o)
-	if !o.admitted && len(o.requesters) == 0 {
+	if !o.admitted && o.member == nil && len(o.requesters) == 0 {
 		delete(m.owners, o.Name)
 	}
 }

@@ -120,6 +120,9 @@ func (m *Manager) give(p *pool) {
 	m.announce(p)
 	m.reviewDeadlocks(p)
 	m.touched = append(m.touched, p)
+	if g := m.groups.byLock[p.name]; g != nil {
+		m.groups.changed = append(m.groups.changed, g)
+	}
 }
 
 // discard drops a pool that is out of use. It may have been dropped already.

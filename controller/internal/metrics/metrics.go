@@ -33,6 +33,7 @@ type Metrics struct {
 	PodsCollected                        prometheus.Counter
 
 	StatusWrites, WorkflowsFinished, WorkflowsDeleted *prometheus.CounterVec
+	EndedByGroup                                      *prometheus.CounterVec
 	StatusBytes                                       prometheus.Counter
 
 	WorkflowsArchived, RecordsExpired prometheus.Counter
@@ -68,6 +69,7 @@ func (m *Metrics) addOwn(f factory) {
 	m.StatusWrites = f.counter("status_writes_total", "Attempts to write a workflow's status.", "result")
 	m.StatusBytes = f.counter("status_written_bytes_total", "Bytes of status written.").WithLabelValues()
 	m.WorkflowsFinished = f.counter("workflows_finished_total", "Workflows that this process saw to their end.", "phase")
+	m.EndedByGroup = f.counter("concurrency_group_endings_total", "Workflows that their concurrency group replaced or skipped.", "reason")
 	m.WorkflowsDeleted = f.counter("workflows_deleted_total", "Completed workflows that the controller has deleted.", "reason")
 	m.WorkflowsArchived = f.counter("archive_writes_total", "Records written to the archive.").WithLabelValues()
 	m.RecordsExpired = f.counter("archive_expired_total", "Records removed from the archive for their age.").WithLabelValues()
@@ -80,6 +82,7 @@ func (m *Metrics) addOwn(f factory) {
 	startAtZero(m.PodsCreated, "ok", "postponed", "refused")
 	startAtZero(m.StatusWrites, "ok", "conflict", "error")
 	startAtZero(m.WorkflowsFinished, workflow.Succeeded, workflow.Failed, workflow.Error)
+	startAtZero(m.EndedByGroup, workflow.ConditionReplaced, workflow.ConditionSkipped)
 	startAtZero(m.LifecycleFailures, "DrainFailed", "BudgetFailed", "CleanupFailed", "CleanupAbandoned", "CloneFailed",
 		"ForceDeleted", "ArtifactGCFailed", "ArtifactGCAbandoned", "MemoizationFailed", "MetricsError", "DiscardFailed", "WriteDenied",
 		"ArchiveFailed", "NodesUnavailable")

@@ -81,12 +81,21 @@ var mentionOfLocks = []byte(`"synchronization`)
 
 // mayQueue reports, without decoding a workflow, whether it may have to wait for a lock or for a place under a limit.
 func (r *Reconciler) mayQueue(obj *stored.Object) bool {
-	if defaults := r.Lookups.Defaults.Cached(obj.Namespace).Workflow; defaults != nil && defaults.Spec.Synchronization != nil {
+	if defaults := r.Lookups.Defaults.Cached(obj.Namespace).Workflow; defaults != nil && bringsLocks(defaults) {
+		return true
+	}
+	if obj.NamesGroup() || bytes.Contains(obj.Spec, []byte(workflow.AnnotationConcurrencyGroup)) {
 		return true
 	}
 	templateUnread := bytes.Contains(obj.Spec, []byte(`"workflowTemplateRef"`)) &&
 		!bytes.Contains(obj.Status, []byte(`"storedWorkflowTemplateSpec"`))
 	return templateUnread || r.Locks.Limited(obj.Namespace) || bytes.Contains(obj.Spec, mentionOfLocks)
+}
+
+func bringsLocks(defaults *workflow.Workflow) bool {
+	metadata := defaults.Spec.WorkflowMetadata
+	return defaults.Spec.Synchronization != nil || defaults.Annotations[workflow.AnnotationConcurrencyGroup] != "" ||
+		metadata != nil && metadata.Annotations[workflow.AnnotationConcurrencyGroup] != ""
 }
 
 // forecastStart runs the engine on a workflow that has yet to start as far as its lock requests. It stores and creates nothing.

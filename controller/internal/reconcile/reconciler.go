@@ -61,9 +61,11 @@ type Reconciler struct {
 
 // Sync is the workflow queue's worker function.
 func (r *Reconciler) Sync(ctx context.Context, name cache.ObjectName) error {
+	arrival := r.Locks.Expected(name) // before the cache is read, which then has that event
 	cached := stored.Cached(r.Workflows, name)
 	if cached == nil {
 		r.forget(name)
+		r.Locks.Seen(arrival, false)
 		return nil
 	}
 	if r.Shares.weigh(cached) {
@@ -79,6 +81,9 @@ func (r *Reconciler) Sync(ctx context.Context, name cache.ObjectName) error {
 	s := r.begin(name, m)
 	start := r.Clock.Now()
 	err := s.run(ctx, cached)
+	if !s.tooSoon {
+		r.Locks.Seen(arrival, err != nil)
+	}
 	took := r.Clock.Since(start)
 	if took >= slowTime {
 		r.Shares.markSlow(name)

@@ -31,6 +31,8 @@ type reconciliation struct {
 	pods        *podcontrol.Pods
 	provisioner provisioner
 	reporter    reporter
+	// tooSoon is set if the reconcile was put off before it looked at the workflow.
+	tooSoon bool
 }
 
 func (r *reconciliation) run(ctx context.Context, cached *stored.Object) error {
@@ -53,6 +55,7 @@ func (r *reconciliation) run(ctx context.Context, cached *stored.Object) error {
 	}
 	if next := r.notBefore(obj); r.Clock.Now().Before(next) {
 		r.WakeAt(next)
+		r.tooSoon = true
 		return nil
 	}
 	seen := r.gather(obj)
@@ -124,6 +127,9 @@ func (r *reconciliation) advance(ctx context.Context) error {
 	}
 	r.reporter.suspension()
 	r.pods.NoteInherited(r.memory.verified)
+	if goOn, err := r.stopIfReplaced(ctx); !goOn {
+		return err
+	}
 	result, lookupErr := r.decide(ctx)
 	defer func() {
 		r.Locks.Reconciled(r.Version, &result)

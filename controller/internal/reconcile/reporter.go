@@ -46,6 +46,7 @@ func (s reporter) committed(before *workflow.Workflow, result *engine.Result) {
 	s.refusedMetric(result.Workflow, s.metrics.Custom.Record(result.After.Samples))
 	s.events.Committed(before, result, len(s.Facts.Provided) > 0)
 	s.conditions(before, result.Workflow)
+	s.endedByGroup(before, result.Workflow)
 	if phase := result.Workflow.Status.Phase; phase.Finished() && !before.Status.Phase.Finished() {
 		s.metrics.WorkflowsFinished.WithLabelValues(string(phase)).Inc()
 		s.Log().WithField("phase", phase).Info("Workflow finished")
@@ -60,6 +61,18 @@ func (s reporter) conditions(before, after *workflow.Workflow) {
 	} {
 		if condition := newCondition(before, after, conditionType); condition != nil {
 			s.events.Warn(after, string(conditionType), condition.Message)
+		}
+	}
+}
+
+// endedByGroup reports a workflow that its concurrency group has replaced or skipped, which is as its users have asked.
+func (s reporter) endedByGroup(before, after *workflow.Workflow) {
+	for _, conditionType := range []workflow.ConditionType{workflow.ConditionReplaced, workflow.ConditionSkipped} {
+		// A retry keeps the condition, so one that ends in the same way does not get it anew.
+		condition := after.Status.FindCondition(conditionType)
+		if condition != nil && (before.Status.Phase == "" || before.Status.FindCondition(conditionType) == nil) {
+			s.metrics.EndedByGroup.WithLabelValues(string(conditionType)).Inc()
+			s.events.EndedByGroup(after, condition)
 		}
 	}
 }

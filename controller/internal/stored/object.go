@@ -49,6 +49,11 @@ func (o *Object) WantsCleanup() bool {
 	return metav1.HasAnnotation(o.ObjectMeta, workflow.AnnotationOnDelete)
 }
 
+// NamesGroup reports whether the workflow's annotations name a concurrency group, or its place in one.
+func (o *Object) NamesGroup() bool {
+	return o.Annotations[workflow.AnnotationConcurrencyGroup] != "" || o.Annotations[workflow.AnnotationGroupMember] != ""
+}
+
 // WithoutFinalizers returns a shallow copy that lacks those finalizers.
 func (o *Object) WithoutFinalizers(names ...string) *Object {
 	next := *o

@@ -1,6 +1,10 @@
 package headline
 
-import "github.com/tiphys-io/tiphys/workflow"
+import (
+	"strconv"
+
+	"github.com/tiphys-io/tiphys/workflow"
+)
 
 // AwaitedLock returns a lock that a workflow or one of its steps waits for, or "". The status may be nil.
 func AwaitedLock(s *workflow.SynchronizationStatus) string {
@@ -18,7 +22,9 @@ func AwaitedLock(s *workflow.SynchronizationStatus) string {
 func LockName(wf *workflow.Workflow, lock string) string {
 	parsed := workflow.ParseLockName(lock)
 	text := "the semaphore " + parsed.Name
-	if parsed.IsMutex() {
+	if group, ok := parsed.Group(); ok {
+		text = "the concurrency group " + strconv.Quote(group)
+	} else if parsed.IsMutex() {
 		text = "the mutex " + parsed.Name
 	}
 	if parsed.Namespace != wf.Namespace {

@@ -25,7 +25,8 @@ func (e *explanation) lock(ctx context.Context, lock, message string) string {
 		return text + ", whose size is 0"
 	}
 	holders, err := e.holders(ctx, namespace, lock)
-	if len(holders) == 0 { // A workflow of any namespace may take it.
+	_, isGroup := parsed.Group()
+	if len(holders) == 0 && !isGroup { // A workflow of any namespace may take it.
 		holders, err = e.holders(ctx, metav1.NamespaceAll, lock)
 	}
 	switch {
@@ -33,6 +34,8 @@ func (e *explanation) lock(ctx context.Context, lock, message string) string {
 		return text + ", held by " + list(holders, func(h holder) string { return e.describeHolder(ctx, h) })
 	case err != nil:
 		return text + ", whose holder cannot be looked up: " + err.Error()
+	case isGroup:
+		return text + ", in which none runs: another is ahead of it and has yet to start, or to end as replaced"
 	case parsed.InDatabase():
 		return text + ", which is held or awaited in another cluster; the database's table of lock states says by whom"
 	}
@@ -73,7 +76,9 @@ func (e *explanation) describeHolder(ctx context.Context, h holder) string {
 	if step != "" && step != summary.Name {
 		text = "step " + step + " of " + text
 	}
-	if summary.IsSuspended() {
+	if summary.Spec.Shutdown != "" {
+		text += " (being stopped)"
+	} else if summary.IsSuspended() {
 		text += " (suspended" + with(": ", summary.SuspendReason()) + ")"
 	}
 	return text

@@ -23,6 +23,7 @@ const (
 	nodesFinal   check = "4 (finished nodes never change)"
 	withinLimits check = "5 (limits are never exceeded)"
 	sameEnding   check = "6 (every workflow ends as it would have)"
+	oneOfAGroup  check = "8 (a concurrency group runs one workflow, as its policies say)"
 	// sound fails on a panic, or on something that the simulation cannot simulate.
 	sound check = "0 (the run is sound)"
 )
@@ -45,6 +46,8 @@ type checker struct {
 	api      *kube.Server
 	counts   counts
 	segments offload.Client
+	// faultFree is set if there are no faults, and users only submit.
+	faultFree bool
 	// caller is the controller's call that is being served, or nil.
 	caller *call
 	// violation is the first.
@@ -70,6 +73,7 @@ type workflowRecord struct {
 	gone      bool
 	// attempts has each node of the status, by ID.
 	attempts map[string]*attempt
+	member   membership
 
 	// disturbed is set once a user has done something that may change the result.
 	disturbed, suspended, cleanedUp bool
@@ -140,6 +144,10 @@ func (c *checker) workflowChanged(change kube.Change) {
 		if w.attempts[id] == nil {
 			w.attempts[id] = &attempt{since: c.api.Version()}
 		}
+	}
+	c.noteMembership(w, before, change)
+	if c.caller != nil && w.plan.group != "" {
+		c.checkGroup(w, before)
 	}
 	if c.caller != nil {
 		c.checkDeletion(w, change)

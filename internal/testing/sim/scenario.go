@@ -5,12 +5,14 @@ import (
 	"hash/fnv"
 	"maps"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/tiphys-io/tiphys/controller"
 	"github.com/tiphys-io/tiphys/internal/testing/sim/kube"
@@ -49,6 +51,11 @@ type plan struct {
 	// deterministic is set if the workflow's result does not depend on timing.
 	deterministic   bool
 	cleanupFailures int
+	// group is "" unless the workflow has a concurrency group.
+	group  string
+	policy workflow.GroupPolicy
+	// follows is set if it is submitted only once the workflow before it has a status, and so may well run.
+	follows bool
 }
 
 func newScenario(number uint64) *scenario {
@@ -64,8 +71,41 @@ func newScenario(number uint64) *scenario {
 		s.plans = append(s.plans, newPlan(random, name, locked))
 	}
 	s.maxSize = oneOf(random, 0, 0, 0, 0, 1<<10, 4<<10)
+	if len(s.plans) > 1 && oneIn(random, 2) {
+		s.addGroups(random)
+	}
 	return s
 }
+
+// addGroups puts most of the workflows in one concurrency group. It has the name of a mutex that they may use too.
+func (s *scenario) addGroups(random *rand.Rand) {
+	if oneIn(random, 2) {
+		slices.Reverse(s.plans) // so that their names do not tell their ages
+	}
+	mayEndEarly := false
+	for i, p := range s.plans {
+		p.follows = i > 0 && !oneIn(random, 3)
+		p.group = oneOf(random, "workflows", "workflows", "workflows", "workflows", "other")
+		p.policy = oneOf(random, workflow.GroupQueue, workflow.GroupReplace, workflow.GroupReplace, workflow.GroupSkip)
+		mayEndEarly = mayEndEarly || p.policy != workflow.GroupQueue
+		annotations := map[string]string{workflow.AnnotationConcurrencyGroup: p.group, workflow.AnnotationConcurrencyPolicy: string(p.policy)}
+		if oneIn(random, 2) {
+			p.spec.WorkflowMetadata = &workflow.WorkflowMetadata{Annotations: annotations}
+		} else {
+			maps.Copy(annotations, p.object.Annotations)
+			p.object.Annotations = annotations
+		}
+		if oneIn(random, 4) {
+			p.spec.Priority = new(random.Int32N(2))
+		}
+		p.object.Spec = []byte(asJSON(p.spec))
+	}
+	for _, p := range s.plans {
+		p.deterministic = p.deterministic && !mayEndEarly
+	}
+}
+
+func (p *plan) priority() int32 { return ptr.Deref(p.spec.Priority, 0) }
 
 func mutexName(name string) string    { return workflow.MutexName(namespace, name) }
 func semaphoreName(key string) string { return workflow.SemaphoreName(namespace, limitsMap, key) }

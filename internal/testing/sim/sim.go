@@ -77,6 +77,7 @@ func simulate(t *testing.T, scenario *scenario, seed uint64, faulty, traced bool
 			s.users.plan(s.random, s.mix.moves)
 		}
 		s.checker = newChecker(scenario, s.api, s.counts)
+		s.checker.faultFree = !faulty
 		s.api.Observe = s.observe
 		s.install()
 		s.boot()

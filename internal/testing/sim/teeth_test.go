@@ -68,6 +68,14 @@ var mutants = []mutant{
 		old: ".Settle(states...)", new: ".Settle(states[:0]...)",
 	},
 	{
+		without: "the wait for earlier arrivals in a group", file: "controller/handlers.go", fails: oneOfAGroup,
+		old: "mayJoinGroup(before, after) ||", new: "false ||",
+	},
+	{
+		without: "the wait for the end of those that are replaced", file: "controller/internal/locks/groups.go", fails: oneOfAGroup,
+		old: "oldest.replacer() != nil {", new: "oldest == first && oldest.replacer() != nil {",
+	},
+	{
 		without: "the live read of a missing pod", file: "controller/internal/reconcile/podcontrol/pods.go", fails: sameEnding,
 		old: "case err == nil && p.owns(pod):", new: "case false:",
 	},

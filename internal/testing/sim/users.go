@@ -43,12 +43,19 @@ func (u *users) plan(random *rand.Rand, moves int) {
 }
 
 func (s *simulation) offerSubmissions() {
-	if s.users.submitted < len(s.scenario.plans) {
-		s.offer(s.mix.submissions, func() {
-			s.submit(s.scenario.plans[s.users.submitted])
-			s.users.submitted++
-		})
+	if s.users.submitted == len(s.scenario.plans) {
+		return
 	}
+	next := s.scenario.plans[s.users.submitted]
+	if next.follows {
+		if last := s.checker.history[len(s.checker.history)-1]; last.status.Phase == "" && !last.over() {
+			return
+		}
+	}
+	s.offer(s.mix.submissions, func() {
+		s.submit(next)
+		s.users.submitted++
+	})
 }
 
 func (s *simulation) submit(p *plan) {

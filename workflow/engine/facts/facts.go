@@ -162,6 +162,16 @@ type LockRequest struct {
 	Locks []string
 	// Within names the holders of locks that cannot finish while the node waits: nodes around it, or "" for its workflow.
 	Within []string
+	// Group is set if the workflow itself asks, and is in a concurrency group. Locks then has the group's
+	// mutex too. It is empty while the member is suspended, which asks only whether it has been replaced.
+	Group *GroupRequest
+}
+
+// GroupRequest is a workflow's place in a concurrency group.
+type GroupRequest struct {
+	workflow.GroupMember
+	// Arriving is set until the workflow is stored as waiting for its turn. Only until then can it be skipped.
+	Arriving bool
 }
 
 // Grant answers a LockRequest.
@@ -171,6 +181,8 @@ type Grant struct {
 	Lock, Message string
 	// Deadlock has the locks of a circle that the request is part of: the holders of each wait for the next.
 	Deadlock []string
+	// ReplacedBy and SkippedFor name a workflow of the same concurrency group, because of which this one is not to start.
+	ReplacedBy, SkippedFor string
 	// Err says that the request can never be granted.
 	Err error
 }

@@ -1,5 +1,5 @@
-// Package annotated parses the annotations that ask for a cleanup on deletion
-// or a safe shutdown, so that the validator and the engine read them alike.
+// Package annotated parses the annotations that ask for a cleanup on deletion, a safe
+// shutdown or a concurrency group, so that the validator and the engine read them alike.
 // Whether a template that they name exists is for its callers to judge.
 package annotated
 

@@ -2,6 +2,11 @@
 // The engine gives them their values and the validator refuses any other, both from these lists.
 package variable
 
+import (
+	"slices"
+	"strings"
+)
+
 // A field is one segment of a variable's name.
 const (
 	Annotations        = "annotations"
@@ -50,3 +55,10 @@ var (
 	// OfNode follow "node." and "pod.".
 	OfNode = []string{Name}
 )
+
+// IsChanging reports whether a variable's name begins with "workflow." and one of Changing.
+func IsChanging(name string) bool {
+	rest, ok := strings.CutPrefix(name, "workflow.")
+	field, _, _ := strings.Cut(rest, ".")
+	return ok && slices.Contains(Changing, field)
+}

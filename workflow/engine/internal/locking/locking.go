@@ -45,6 +45,9 @@ func Names(written *workflow.Synchronization, namespace string, scope tmpl.Scope
 		if mutex.Database {
 			name.Kind = workflow.LockKindDatabaseMutex
 		}
+		if _, reserved := workflow.ParseLockName(name.String()).Group(); reserved {
+			return nil, fmt.Errorf("synchronization: mutex %.200q is named like that of a concurrency group", mutex.Name)
+		}
 		names = append(names, name.String())
 	}
 	for _, semaphore := range locks.AllSemaphores() {

@@ -41,7 +41,7 @@ var stages = []func(start) error{
 type (
 	// invalidSpec is a fault in the workflow's own text.
 	invalidSpec struct{ error }
-	// halted says that the workflow was stopped or deleted before its start.
+	// halted says that the workflow was stopped, deleted, replaced or skipped before its start.
 	halted struct{ error }
 	// postponed keeps the workflow Pending.
 	postponed struct {
@@ -103,23 +103,29 @@ func notStarted(s *state.State, err error) wait.For {
 	return wait.For{}
 }
 
-// awaitTurn keeps a workflow Pending until it has its own locks and a place among those that may run.
+// awaitTurn keeps a workflow Pending until it has its concurrency group, its own locks and a place among those that may run.
 func (s start) awaitTurn() error {
 	wf := s.Workflow
 	locks, err := locking.Names(wf.Spec.Synchronization, wf.Namespace, s.Values.Globals)
+	if err != nil {
+		return err
+	}
+	group, err := s.joinGroup()
 	switch {
-	case err != nil || len(locks) == 0 && !s.Settings.Limited:
+	case err != nil || len(locks) == 0 && group == nil && !s.Settings.Limited:
 		return err
 	case wf.Deleting():
 		return halted{errors.New(halt.DeletedMessage)}
 	case wf.Spec.Shutdown != "":
 		return halted{errors.New(reason.Stopped(wf.Spec.Shutdown).Message())}
 	case wf.IsSuspended():
-		s.Locks.Queue("")
-		return postponed{"Waiting to be resumed before it asks for its turn", wait.Person}
+		return s.awaitResume(group)
+	case group != nil:
+		locks = append(locks, workflow.GroupLock(wf.Namespace, group.Group))
+		slices.Sort(locks)
 	}
-	request := facts.LockRequest{Locks: locks}
-	grant, err := s.Locks.Request(request)
+	request := facts.LockRequest{Locks: locks, Group: group}
+	grant, err := s.ask(request)
 	if err != nil {
 		return err
 	}
@@ -129,4 +135,15 @@ func (s start) awaitTurn() error {
 	}
 	s.Locks.Take(request)
 	return nil
+}
+
+// awaitResume keeps a suspended workflow out of the queues. In a group, which may be nil, it can be replaced meanwhile.
+func (s start) awaitResume(group *facts.GroupRequest) error {
+	if group != nil {
+		if _, err := s.ask(facts.LockRequest{Group: group}); err != nil {
+			return err
+		}
+	}
+	s.Locks.Queue("")
+	return postponed{"Waiting to be resumed before it asks for its turn", wait.Person}
 }

@@ -1,0 +1,83 @@
+package locks
+
+import (
+	"fmt"
+	"strconv"
+	"testing"
+
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine/facts"
+)
+
+var deploy = workflow.GroupLock("ns", "deploy")
+
+// arrive asks for the turn of a workflow that was created at that version.
+func (r *rig) arrive(name string, version int, policy workflow.GroupPolicy, locks ...string) Reply {
+	member := workflow.GroupMember{Group: "deploy", Policy: policy, Version: strconv.Itoa(version)}
+	request := facts.LockRequest{Locks: append(locks, deploy), Group: &facts.GroupRequest{GroupMember: member, Arriving: true}}
+	return r.Ask(named(name), []facts.LockRequest{request})[0]
+}
+
+func TestMemberIsNotAnsweredBeforeEarlierArrivalsAreSeen(t *testing.T) {
+	for _, fails := range []bool{false, true} {
+		r := newRig()
+		first, second := named("first").Name, named("second").Name
+		r.Expect(first)
+		r.Expect(second)
+		if reply := r.arrive("second", 10, workflow.GroupSkip); reply.Granted || reply.Size.Known {
+			t.Fatalf("the second got the answer %+v", reply)
+		}
+		r.Seen(r.Expected(second), false)
+		if fails {
+			for range maxMisses {
+				r.wantWoken(t)
+				r.Seen(r.Expected(first), true)
+			}
+		} else {
+			r.arrive("first", 9, workflow.GroupSkip)
+			r.Seen(r.Expected(first), false)
+		}
+		if reply := r.arrive("second", 10, workflow.GroupSkip); len(r.woken) == 0 || reply.Granted != fails || (reply.SkippedFor == "first") == fails {
+			t.Errorf("with the first failing: %v, the second got %+v after the wakes %v", fails, reply, r.woken)
+		}
+		r.Forget(first)
+		r.Forget(second)
+		if left := len(r.arrivals.first) + len(r.arrivals.last) + len(r.arrivals.latest) + len(r.groups.byLock) + len(r.owners); left > 0 {
+			t.Errorf("%d entries are left", left)
+		}
+	}
+}
+
+func TestMemberThatWaitsForItsGroupKeepsNoOtherLock(t *testing.T) {
+	r := newRig()
+	r.arrive("holder", 1, workflow.GroupQueue)
+	r.arrive("waiter", 2, workflow.GroupQueue, alpha)
+	if !r.ask("younger", "", alpha).Granted {
+		t.Error("the mutex is kept for one that cannot use it")
+	}
+}
+
+func TestEachReplacerWakesOnlyThoseThatItIsTheFirstToReplace(t *testing.T) {
+	const count = 5000
+	r := newRig()
+	for i := range count {
+		r.arrive(fmt.Sprint("w", i), i, workflow.GroupReplace)
+	}
+	if len(r.woken) != count-1 {
+		t.Errorf("%d replacers cost %d wakes", count, len(r.woken))
+	}
+	newest := fmt.Sprint("w", count-1)
+	for i := range count - 1 {
+		name := fmt.Sprint("w", i)
+		if reply := r.arrive(name, i, workflow.GroupReplace); reply.ReplacedBy != newest {
+			t.Fatalf("%s got %+v", name, reply)
+		}
+		if r.arrive(newest, count-1, workflow.GroupReplace).Granted {
+			t.Fatalf("the newest may start before %s has ended", name)
+		}
+		r.Forget(named(name).Name)
+	}
+	if !r.arrive(newest, count-1, workflow.GroupReplace).Granted {
+		t.Error("the newest may not start")
+	}
+}
