@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -13,14 +14,17 @@ func newUICommand() *cobra.Command {
 	var port int
 	var readOnly bool
 	cmd := &cobra.Command{
-		Use:   "ui [NAME]",
+		Use:   "ui [NAME|LINK]",
 		Short: "Serve a page with workflows, their live graphs, timelines and logs",
 		Long: `Serve a page on loopback until interrupted, and print its address. The page reads the
 cluster with your credentials, and can approve, suspend, stop, retry and resubmit with
-them. The address holds a token that keeps other users of this machine out.`,
+them. The address holds a token that keeps other users of this machine out.
+A LINK is an address from the page's address bar, yours or a colleague's, which has no
+token. The address that is printed then opens the same workflow and step.`,
 		Example: `  tiphys ui
   tiphys ui @latest
-  tiphys ui -A --port 2746`,
+  tiphys ui -A --port 2746
+  tiphys ui 'http://127.0.0.1:2746/#/default/nightly?step=nightly-1372583931'`,
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeNameAndSteps(&opts, nil, nil),
 		RunE: func(cmd *cobra.Command, names []string) error {
@@ -46,7 +50,13 @@ func serveUI(cmd *cobra.Command, opts *clusterFlags, names []string, port int, r
 		return err
 	}
 	var name string
-	if len(names) > 0 {
+	var link ui.Link
+	isLink := len(names) > 0 && strings.Contains(names[0], "://")
+	if isLink {
+		if link, err = ui.ParseLink(names[0]); err != nil {
+			return err
+		}
+	} else if len(names) > 0 {
 		stored, err := b.find(names[0])
 		if err != nil {
 			return err
@@ -63,7 +73,11 @@ func serveUI(cmd *cobra.Command, opts *clusterFlags, names []string, port int, r
 	server.History().Namespace = b.workflows.History().Namespace
 	defer server.History().Close()
 	b.note("The page is served until you press Ctrl-C. Open this address, and keep it to yourself:")
-	b.print(server.URL(name))
+	if isLink {
+		b.print(server.URLOf(link))
+	} else {
+		b.print(server.URL(name))
+	}
 	if b.failed {
 		stop()
 	}

@@ -13,12 +13,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/tiphys-io/tiphys/internal/cli/download"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/nodename"
 )
 
 // maxLine is where a line is broken, to bound memory.
@@ -28,37 +26,20 @@ const maxLine = 1 << 20
 var (
 	ErrNoPod      = errors.New("the step ran no pod of its own, so it has no log")
 	ErrNotStarted = errors.New("the container has not started")
-	ErrGone       = errors.New("the log went with its pod")
+	// ErrNeverStarted is an ErrNotStarted that will not change.
+	ErrNeverStarted = fmt.Errorf("%w and never will", ErrNotStarted)
+	ErrGone         = errors.New("the log went with its pod")
 )
 
-// Read passes each line of a node's log to line. A member of a container set is a node too.
-// The container defaults to the one that runs the step. If the pod has gone, a saved copy is read.
+// Read passes each line of a node's log to line. It is Find, and then Log.Read.
 func Read(ctx context.Context, pods corev1client.PodInterface, saved download.Cluster, wf *workflow.Workflow, node *workflow.Node,
 	opts corev1.PodLogOptions, line func(string),
 ) error {
-	if set := wf.Status.Nodes[node.BoundaryID]; node.Type == workflow.NodeContainer && set != nil {
-		if container, ok := nodename.MemberOf(set.Name, node.Name); ok {
-			opts.Container = cmp.Or(opts.Container, container)
-			node = set
-		}
-	}
-	if !RunsPod(node) {
-		return ErrNoPod
-	}
-	pod, err := pods.Get(ctx, workflow.PodName(&wf.ObjectMeta, node), metav1.GetOptions{})
-	switch {
-	case err == nil && InCurrentRun(pod, wf):
-		return ReadPod(ctx, pods, pod, opts, line)
-	case err != nil && !apierrors.IsNotFound(err):
-		return err
-	case !node.Phase.Settled():
-		return WhyNoPod(wf, node)
-	}
-	opts.Container = cmp.Or(opts.Container, workflow.MainContainer)
-	if _, err := FindSaved(ctx, saved, wf, node).Read(ctx, opts, line); !errors.Is(err, ErrGone) {
+	log, err := Find(ctx, pods, saved, wf, node)
+	if err != nil {
 		return err
 	}
-	return WhyNoPod(wf, node)
+	return log.Read(ctx, opts, line)
 }
 
 // RunsPod reports whether a node has, had or may yet have a pod of its own.

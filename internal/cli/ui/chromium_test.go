@@ -89,7 +89,7 @@ type tab struct {
 
 func openTab(t testing.TB, browser *rod.Browser, address string) *tab {
 	t.Helper()
-	page, err := browser.Page(proto.TargetCreateTarget{})
+	page, err := browser.Page(proto.TargetCreateTarget{NewWindow: true}) // In one window, only the last would be visible.
 	must(t, err)
 	must(t, page.SetViewport(&proto.EmulationSetDeviceMetricsOverride{Width: 1280, Height: 800}))
 	listen := page.Context(t.Context()).EachEvent(func(e *proto.RuntimeExceptionThrown) {
@@ -159,4 +159,15 @@ func (t *tab) press(keys string) {
 
 func (t *tab) count(selector string) int {
 	return t.page.MustEval(`selector => document.querySelectorAll(selector).length`, selector).Int()
+}
+
+// hide minimizes the tab's window, until the function that it returns is called.
+func (t *tab) hide() (show func()) {
+	t.Helper()
+	set := func(state proto.BrowserWindowState, visibility string) {
+		must(t, t.page.SetWindow(&proto.BrowserBounds{WindowState: state}))
+		t.until("for", `(_, state) => document.visibilityState === state`, "the visibility", visibility)
+	}
+	set(proto.BrowserWindowStateMinimized, "hidden")
+	return func() { set(proto.BrowserWindowStateNormal, "visible") }
 }

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/cli/steplog"
@@ -72,7 +71,7 @@ func (s *Server) step(ctx context.Context, query url.Values, out *stream) error 
 	}
 	var d details
 	if node != nil {
-		d = details{Message: shorten(node.Message, maxValue), Host: node.HostNodeName, Outputs: outputs(node.Outputs)}
+		d = details{Message: shorten(messageOf(wf, node), maxValue), Host: node.HostNodeName, Outputs: outputs(node.Outputs)}
 		d.CacheHit = node.Memoization != nil && node.Memoization.Hit
 		if steplog.RunsPod(node) {
 			d.Pod = workflow.PodName(&wf.ObjectMeta, node)
@@ -147,7 +146,7 @@ const (
 	maxLogLine = 8 << 10
 )
 
-// A logStart comes first. It names the pod's containers if the pod can be read.
+// A logStart comes before the lines.
 type logStart struct {
 	Containers []string `json:"containers,omitempty"`
 	// Container is the one that is read.
@@ -166,20 +165,13 @@ func (s *Server) followLog(ctx context.Context, query url.Values, out *stream) e
 	} else if node == nil {
 		return steplog.ErrNotStarted
 	}
-	pods := s.core.Pods(wf.Namespace)
-	start := logStart{Container: cmp.Or(query.Get("container"), workflow.MainContainer), Tail: logTail}
-	if node.Type.HasPod() {
-		if pod, err := pods.Get(ctx, workflow.PodName(&wf.ObjectMeta, node), metav1.GetOptions{}); err == nil {
-			for _, container := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
-				if container.Name != workflow.CourierContainer {
-					start.Containers = append(start.Containers, container.Name)
-				}
-			}
-		}
+	log, err := steplog.Find(ctx, s.core.Pods(wf.Namespace), s.downloads(), wf, node)
+	if err != nil {
+		return err
 	}
-	out.send(start)
 	opts := corev1.PodLogOptions{Container: query.Get("container"), Follow: true, TailLines: new(int64(logTail))}
-	return steplog.Read(ctx, pods, s.downloads(), wf, node, opts, func(line string) {
+	out.send(logStart{Containers: log.Containers, Container: cmp.Or(opts.Container, log.Default), Tail: logTail})
+	return log.Read(ctx, opts, func(line string) {
 		// A progress bar redraws itself after each carriage return. Keep the last, as a terminal would.
 		line = strings.TrimRight(line, "\r")
 		line = line[strings.LastIndexByte(line, '\r')+1:]

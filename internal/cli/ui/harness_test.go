@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
+	"sync"
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
@@ -76,14 +79,25 @@ func newSite(t testing.TB) *site {
 }
 
 // serve starts a server with those credentials, and makes it the site's.
-func (s *site) serve(config *rest.Config) {
-	server, err := Listen(config, s.namespace, 0)
+func (s *site) serve(config *rest.Config) { s.serveOn(config, 0) }
+
+// restart replaces the server by one on the same port, which has another token.
+func (s *site) restart() {
+	s.stop()
+	s.serveOn(s.server.config, s.server.listener.Addr().(*net.TCPAddr).Port)
+}
+
+func (s *site) serveOn(config *rest.Config, port int) {
+	server, err := Listen(config, s.namespace, port)
 	must(s, err)
 	ctx, cancel := context.WithCancel(s.Context())
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(ctx) }()
-	s.Cleanup(func() { must(s, <-served) })
-	s.server, s.stop = server, cancel
+	s.server, s.stop = server, sync.OnceFunc(func() {
+		cancel()
+		must(s, <-served)
+	})
+	s.Cleanup(s.stop)
 }
 
 // submit takes the inside of the metadata in flow style, and a spec whose entrypoint is main, indented by two spaces.
@@ -101,6 +115,13 @@ func (s *site) await(name string, phase workflow.Phase) {
 	defer cancel()
 	_, err := s.workflows.Watch(ctx, name, func(wf *workflow.Workflow) bool { return wf.Status.Phase == phase })
 	must(s, err)
+}
+
+func (s *site) eventually(condition func() bool) {
+	s.Helper()
+	must(s, wait.PollUntilContextTimeout(s.Context(), 50*time.Millisecond, patience, true, func(context.Context) (bool, error) {
+		return condition(), nil
+	}))
 }
 
 const waitingSpec = "\n  templates: [{name: main, suspend: {}}]"

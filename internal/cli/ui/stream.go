@@ -89,6 +89,8 @@ func reasonFor(err error) string {
 	switch reason := apierrors.ReasonForError(err); {
 	case errors.Is(err, steplog.ErrGone):
 		return "PodGone"
+	case errors.Is(err, steplog.ErrNeverStarted):
+		return "NeverStarted"
 	case errors.Is(err, steplog.ErrNotStarted):
 		return "NotStarted"
 	case errors.Is(err, steplog.ErrNoPod):

@@ -11,6 +11,8 @@ import (
 	"github.com/tiphys-io/tiphys/internal/cli/diagram"
 	"github.com/tiphys-io/tiphys/internal/cli/why"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/nodename"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
 // An explanation reads pods and other workflows, which we do not watch, so it is also repeated on a timer.
@@ -49,10 +51,10 @@ type step struct {
 }
 
 type explanation struct {
-	Why []reason `json:"why"`
+	Why []sentence `json:"why"`
 }
 
-type reason struct {
+type sentence struct {
 	Text string `json:"text"`
 	Step string `json:"step,omitempty"`
 }
@@ -110,10 +112,11 @@ func (f *follower) sendChange(ctx context.Context) {
 	stored := f.stored.Load()
 	if stored == nil {
 		f.shown.Store(nil)
+		f.steps = nil
 		f.out.send(workflowChange{Absent: true})
 		return
 	}
-	change := workflowChange{Workflow: new(summarize(stored.Summary))}
+	var change workflowChange
 	var vertices []*diagram.Vertex
 	wf, err := stored.Decode(ctx)
 	if err != nil {
@@ -122,24 +125,25 @@ func (f *follower) sendChange(ctx context.Context) {
 	} else {
 		vertices = diagram.Live(wf)
 	}
+	change.Workflow = new(summarize(wf))
 	if latest := overviewOf(wf); !reflect.DeepEqual(latest, f.overview) {
 		change.Overview, f.overview = latest, latest
 	}
-	change.Steps, change.Gone = f.diff(vertices)
-	f.out.send(change)
+	change.Steps, change.Gone = f.diff(wf, vertices)
 	f.shown.Store(wf)
+	f.out.send(change)
 	f.needsExplaining.fire()
 }
 
 // diff returns the steps that are new or have changed since the last message, and the IDs of those that are gone.
-func (f *follower) diff(vertices []*diagram.Vertex) (changed []step, gone []string) {
+func (f *follower) diff(wf *workflow.Workflow, vertices []*diagram.Vertex) (changed []step, gone []string) {
 	steps := make(map[string]step, len(f.steps))
 	sizes := map[*diagram.Vertex]int{}
 	diagram.Visit(vertices, func(v, parent *diagram.Vertex) {
 		if _, taken := steps[v.ID]; taken {
 			return
 		}
-		s := stepOf(v, parent, sizes[parent])
+		s := stepOf(wf, v, parent, sizes[parent])
 		steps[s.ID] = s
 		sizes[parent]++
 		if !reflect.DeepEqual(s, f.steps[s.ID]) {
@@ -155,7 +159,7 @@ func (f *follower) diff(vertices []*diagram.Vertex) (changed []step, gone []stri
 	return changed, gone
 }
 
-func stepOf(v, parent *diagram.Vertex, order int) step {
+func stepOf(wf *workflow.Workflow, v, parent *diagram.Vertex, order int) step {
 	s := step{ID: v.ID, Order: order, Kind: v.Kind, Label: brief(v.Label), Hook: v.Hook, Phase: v.Phase()}
 	if parent != nil {
 		s.Parent = parent.ID
@@ -167,22 +171,34 @@ func stepOf(v, parent *diagram.Vertex, order int) step {
 		s.Notes = append(s.Notes, brief(note))
 	}
 	if node := v.Node; node != nil {
-		s.Message = brief(node.Message)
+		s.Message = brief(messageOf(wf, node))
 		s.Started, s.Finished = unix(node.StartedAt.Time), unix(node.FinishedAt.Time)
+		if s.Finished == 0 && wf.Status.Phase.Finished() { // No clock may run on in a workflow that has ended.
+			s.Finished = unix(wf.Status.FinishedAt.Time)
+		}
 	}
 	return s
 }
 
+// messageOf returns a node's message, with a step's name in place of the ID in "child 'ID' failed".
+func messageOf(wf *workflow.Workflow, node *workflow.Node) string {
+	if id, ok := reason.FailedChild(node.Message); ok && wf.Status.Nodes[id] != nil {
+		return "step " + nodename.Readable(wf.Name, wf.Status.Nodes[id].Name) + " failed"
+	}
+	return node.Message
+}
+
 func (f *follower) explain(ctx context.Context, wf *workflow.Workflow) {
-	reasons := []reason{}
+	reasons := []sentence{}
 	for _, r := range why.Explain(ctx, f.cluster, wf, time.Now()) {
-		next := reason{Text: r.Text}
+		next := sentence{Text: r.Text}
 		if r.Node != nil {
 			next.Step = r.Node.ID
 		}
 		reasons = append(reasons, next)
 	}
-	if ctx.Err() == nil {
+	// The page drops an explanation when the run or the phase changes, and must not get it back.
+	if shown := f.shown.Load(); ctx.Err() == nil && shown != nil && shown.UID == wf.UID && shown.Status.Phase == wf.Status.Phase {
 		f.out.send(explanation{reasons})
 	}
 }

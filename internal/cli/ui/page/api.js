@@ -107,8 +107,8 @@ export function whileVisible(signal, run) {
   update();
 }
 
-/** Reads a stream until signal ends, and reconnects. The first message of each connection is marked, as it holds everything. */
-export function follow(route, query, signal, {receive, fail}) {
+/** Reads a stream until signal ends, and reconnects. The first message of each connection is marked, as it holds everything. end follows the last. */
+export function follow(route, query, signal, {receive, fail, end}) {
   whileVisible(signal, async visible => {
     for (let pause = 500; !visible.aborted; pause = Math.min(2 * pause, 5000)) {
       let first = true;
@@ -116,6 +116,7 @@ export function follow(route, query, signal, {receive, fail}) {
         receive(message, first);
         first = false;
       });
+      if (!first) end?.();
       if (visible.aborted) return;
       if (failure) fail(failure);
       if (!first && failure?.reason !== 'Forbidden') pause = 500;

@@ -62,8 +62,8 @@ export function searchBox(label, value, input) {
 
 export const meter = () => h('span', {class: 'meter'}, h('span'));
 
-/** Fills a meter from a progress such as "3/10". */
-export function setMeter(element, progress = '') {
+/** Fills a meter from a workflow's progress, such as "3/10". One that succeeded has no work left, whatever was counted. */
+export function setMeter(element, {progress = '', phase}) {
   const [done, total] = progress.split('/').map(Number);
-  element.firstChild.style.width = `${total > 0 ? Math.min(100, 100 * done / total) : 0}%`;
+  element.firstChild.style.width = `${phase === 'Succeeded' ? 100 : total > 0 ? Math.min(100, 100 * done / total) : 0}%`;
 }

@@ -1,6 +1,11 @@
 // Words and figures. Times are Unix seconds.
 
-export const now = () => Date.now() / 1000;
+let stoppedAt = null;
+
+export const now = () => stoppedAt ?? Date.now() / 1000;
+
+/** Stops every clock at a time, since what is shown is known only up to then. With null they go again. */
+export const stopClocks = time => stoppedAt = time;
 
 export const number = n => n.toLocaleString('en');
 
@@ -26,9 +31,9 @@ export function duration(seconds, parts = 2) {
 }
 
 /** How long a workflow or a step ran, or has run. */
-export function elapsed({started, finished, state}) {
-  return started && state !== 'skipped' ? duration((finished ?? now()) - started) : '';
-}
+export const elapsed = subject => subject.started && subject.state !== 'skipped' ? duration(endOf(subject) - subject.started) : '';
+
+export const endOf = subject => subject.finished ?? subject.lastSeen ?? (isActive(subject) ? now() : subject.started);
 
 export const moment = time => time ? new Date(time * 1000).toLocaleString(undefined, {dateStyle: 'medium', timeStyle: 'medium'}) : '';
 
@@ -47,9 +52,12 @@ export function workflowState({phase, suspended, deleted}) {
   return suspended ? 'suspended' : states.get(phase) ?? 'pending';
 }
 
-const stateNames = {planned: 'Not started', suspended: 'Suspended', terminating: 'Terminating'};
+const stateNames = {planned: 'Not started', suspended: 'Suspended', terminating: 'Terminating', deleted: 'Deleted', unfinished: 'Unfinished'};
 
-export const statusOf = ({state, phase}) => stateNames[state] ?? phase;
+export const statusOf = ({state, phase, waits}) => stateNames[state] ?? (waits === 'approval' ? 'Waiting' : phase);
+
+/** A workflow that waits for a person looks suspended, though it is not. */
+export const iconOf = ({state, waits}) => state === 'running' && waits === 'approval' ? 'suspended' : state;
 
 export const isBad = ({state}) => state === 'failed' || state === 'error';
 

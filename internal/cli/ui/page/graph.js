@@ -92,12 +92,12 @@ export class GraphView {
     const open = new Set(), queue = [[this.model.root, 0]];
     let room = maxCards - this.#shown(this.model.root).length;
     for (const [box, depth] of queue) {
+      // Items and attempts are alike, so only one is worth the room: the first item that went wrong, or the last attempt.
+      const sample = box.kind === 'retry' || box.inside.length === 1 ? box.inside.at(-1) : box.inside.find(item => item.troubled);
       for (const step of this.#shown(box)) {
         if (step.inside.length === 0) continue;
         const size = this.#shown(step).length;
-        // The items of a loop are alike, so only one that went wrong is worth the room.
-        const wanted = !isSimpleRetry(step) && depth < maxOpenDepth && size <= room &&
-          (!repeats(box) || step === box.inside.find(item => item.troubled) || box.inside.length === 1);
+        const wanted = !isSimpleRetry(step) && depth < maxOpenDepth && size <= room && (!repeats(box) || step === sample);
         if (!(this.#unfolded.get(step.id) ?? wanted)) continue;
         room -= size;
         open.add(step);

@@ -2,7 +2,7 @@
 
 import {follow} from './api.js';
 import {blank, h, icon, meter, setAttribute, setIcon, setMeter, setText} from './dom.js';
-import {duration, elapsed, isBad, matcher, moment, now, number, statusOf, workflowState} from './format.js';
+import {duration, elapsed, iconOf, isBad, matcher, moment, now, number, statusOf, workflowState} from './format.js';
 import {href} from './route.js';
 import {showFailure, showLive} from './shell.js';
 import {TableView} from './table.js';
@@ -10,6 +10,7 @@ import {TableView} from './table.js';
 const filters = new Map([
   ['All', () => true],
   ['Running', ({state}) => ['pending', 'running', 'terminating'].includes(state)],
+  ['Waiting', ({waits}) => Boolean(waits)],
   ['Suspended', ({state}) => state === 'suspended'],
   ['Failed', isBad],
   ['Succeeded', ({state}) => state === 'succeeded'],
@@ -32,11 +33,12 @@ export class RunsView extends TableView {
   fill(row, wf) {
     const [name, status, progress, time, age, note] = row.children;
     setAttribute(row, 'href', this.addressOf(wf));
-    setIcon(name.firstChild, wf.state);
+    setAttribute(row, 'data-waits', wf.waits);
+    setIcon(name.firstChild, iconOf(wf));
     setText(name.children[1], wf.name);
     setText(name.children[2], this.namespace === '*' ? wf.namespace : '');
     setText(status, statusOf(wf));
-    setMeter(progress.firstChild, wf.progress);
+    setMeter(progress.firstChild, wf);
     setText(progress.lastChild, wf.progress ?? '');
     setText(time, elapsed(wf));
     setText(age, duration(now() - wf.created, 1));
@@ -67,7 +69,7 @@ export class ListView extends RunsView {
     for (const uid of gone) this.#byUID.delete(uid);
     for (const wf of workflows) {
       wf.state = workflowState(wf);
-      wf.note = wf.suspended && wf.reason || wf.message || '';
+      wf.note = wf.suspended ? wf.reason ?? '' : wf.message ?? '';
       wf.text = [this.namespace === '*' ? wf.namespace : '', wf.name, statusOf(wf), wf.note].join(' ').toLowerCase();
       this.#byUID.set(wf.uid, wf);
     }

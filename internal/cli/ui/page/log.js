@@ -84,7 +84,8 @@ export class LogView {
 function remarkOn(failure, text) {
   if (!failure) return text.isEmpty ? 'This step wrote nothing.' : '';
   if (!text.isEmpty && ['PodGone', 'NotFound'].includes(failure.reason)) return 'The pod has gone. This is what was read before that.';
-  const {message} = failure;
+  if (!text.isEmpty && failure.reason === 'NotStarted') return ''; // between an init container and the next
+  const message = failure.reason === 'NotFound' ? 'the log went with the workflow' : failure.message;
   return message.charAt(0).toUpperCase() + message.slice(1) + (/[.?]$/.test(message.trim()) ? '' : '.');
 }
 

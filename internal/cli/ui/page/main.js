@@ -1,6 +1,6 @@
 // Starts the view that the address names, and passes it the keyboard and the clock.
 
-import {offerToken, read} from './api.js';
+import {listen, offerToken} from './api.js';
 import {ArchiveView} from './archive.js';
 import {CronsView} from './crons.js';
 import {byId, setText} from './dom.js';
@@ -17,7 +17,7 @@ const session = {};
 /** Resolves at the session's first message, or when there is none. The namespaces follow when the cluster has given them. */
 function loadSession(signal) {
   return new Promise(resolve => {
-    read('session', {}, signal, message => {
+    listen('session', {}, signal, message => {
       setText(byId('cluster'), message.cluster);
       resolve(Object.assign(session, message));
       view?.update();

@@ -5,14 +5,19 @@ import {h, icon, iconButton, setAttribute, setChildren, setIcon, setText} from '
 import {downloadButton} from './download.js';
 import {count, elapsed, isBad, moment, number, statusOf} from './format.js';
 import {LogView} from './log.js';
-import {census, isMosaic, isSimpleRetry, pathTo} from './model.js';
+import {census, isMosaic, isSimpleRetry, pathOf} from './model.js';
 
 const maxLinks = 12;
+/** So many logs are kept, with the reader's place in each, for when their steps are chosen again. */
+const maxLogs = 8;
 
 export class Panel {
   #details = {};
   #asked = '';
-  #logged = '';
+  /** The logs by their step's key, the one shown last at the end. */
+  #logs = new Map();
+  #log = null;
+  #workflow = {};
   #stopDetails = null;
   #stopLog = null;
 
@@ -33,6 +38,7 @@ export class Panel {
   }
 
   update(workflow, overview) {
+    this.#forgetEarlierRun(workflow);
     const step = this.model.chosen;
     // A retry stands for its last attempt.
     const source = step && isSimpleRetry(step) && step.inside.at(-1) || step;
@@ -40,24 +46,36 @@ export class Panel {
     this.#follow(source?.kind === 'step' && source.phase && source.state !== 'skipped' ? source : null);
     const subject = step ?? workflow;
     setAttribute(this.element, 'data-state', subject.state);
+    setAttribute(this.element, 'data-waits', subject.waits);
     setIcon(this.mark, subject.state);
     setText(this.title, step?.label ?? 'Overview');
-    setText(this.path, pathTo(step?.box).map(box => box.label).join(' › '));
+    setText(this.path, pathOf(step?.box));
     this.mark.toggleAttribute('hidden', !step);
     this.close.hidden = !step;
     if (step) this.#showStep(step);
     else this.#showWorkflow(workflow, overview);
   }
 
+  /** A retry, or a new workflow of the same name, gives its steps the IDs that the old ones had. A retry keeps what succeeded. */
+  #forgetEarlierRun(workflow) {
+    const earlier = this.#workflow;
+    this.#workflow = workflow;
+    if (workflow.uid === earlier.uid && workflow.run === earlier.run) return;
+    for (const [key, {place}] of this.#logs) {
+      if (workflow.uid !== earlier.uid || this.model.byId.get(place.step)?.state !== 'succeeded') this.#logs.delete(key);
+    }
+    [this.#details, this.#asked] = [{}, null];
+  }
+
   #showWorkflow(workflow, overview) {
-    const {failures, all} = this.model;
+    const {failures, all} = this.model, text = !workflow.suspended && !workflow.waits && workflow.message;
     this.#showFacts([
       ['Status', statusOf(workflow)], ['Reason', workflow.suspended && workflow.reason],
       ['Created', moment(workflow.created)], ['Finished', moment(workflow.finished)], ['Duration', elapsed(workflow)],
       ['Steps', all.length > 0 && number(all.filter(step => step.inside.length === 0).length)],
     ]);
-    setChildren(this.sections, [workflow.message, overview, failures.length, linkKeys(failures)], () => [
-      message(workflow, workflow.message),
+    setChildren(this.sections, [text, workflow.state, overview, failures.length, linkKeys(failures)], () => [
+      message(workflow, text),
       this.#links(count(failures.length, 'failed step'), failures),
       fields('Conditions', overview.conditions), fields('Parameters', overview.parameters, {source: {...this.place, side: 'inputs'}}),
       fields('Outputs', overview.outputs, {source: this.place}), fields('Labels', overview.labels, {style: 'stacked'}),
@@ -73,13 +91,13 @@ export class Panel {
       ['Contains', step.kind !== 'retry' && step.phase && census(step)], ['Pod', details.pod], ['Node', details.host],
     ]);
     const attempts = step.kind === 'retry' && step.inside.length > 1 ? step.inside.toReversed() : [];
-    const failed = step.kind === 'retry' ? [] : step.inside.filter(isBad);
+    const failed = step.failures?.filter(failure => failure !== step) ?? [];
     const before = !step.phase || isMosaic(step.box ?? this.model.root) ? this.model.before(step) : [];
     const text = step.kind === 'retry' ? step.message : details.message ?? step.message;
     setChildren(this.sections, [step.id, step.state, text, details, failed.length, linkKeys([...attempts, ...failed]), linkKeys(before)], () => [
       message(step, text), details.failure && h('p', {class: 'message'}, details.failure),
-      this.#links(count(attempts.length, 'attempt'), attempts), this.#links(`${number(failed.length)} failed`, failed),
-      this.#links('Follows', before), fields('Inputs', details.inputs, {source: {...this.place, step: details.id, side: 'inputs'}}),
+      this.#links(count(attempts.length, 'attempt'), attempts, step), this.#links(`${number(failed.length)} failed`, failed, step),
+      this.#links('Follows', before, step.box), fields('Inputs', details.inputs, {source: {...this.place, step: details.id, side: 'inputs'}}),
       fields('Outputs', details.outputs, {source: {...this.place, step: details.id}}),
     ]);
   }
@@ -90,46 +108,54 @@ export class Panel {
     facts.forEach(([, value], i) => setText(this.facts.children[2 * i + 1], value));
   }
 
-  #links(title, steps) {
+  /** Names each step by its path inside outer. */
+  #links(title, steps, outer) {
     if (steps.length === 0) return null;
     return h('section', {class: 'links'}, h('h3', {}, title),
-      steps.slice(0, maxLinks).map(step => h('button', {'data-state': step.state, click: () => this.choose(this.model.byId.get(step.id))},
-        icon(step.state), h('strong', {}, step.label), h('small', {}, step.message))),
+      steps.slice(0, maxLinks).map(step => h('button', {'data-state': step.state, title: pathOf(step), click: () => this.choose(this.model.byId.get(step.id))},
+        icon(step.state), h('strong', {}, pathOf(step, outer)), h('small', {}, step.message))),
       steps.length > maxLinks && h('small', {}, `and ${number(steps.length - maxLinks)} more`));
   }
 
   /** Fetches what the graph lacks, whenever the step has changed. */
   async #ask(step) {
-    const key = step?.phase ? JSON.stringify([step.id, step.phase, step.message, step.started]) : '';
+    const key = step?.phase ? JSON.stringify([keyOf(step), step.phase, step.message, step.finished]) : '';
     if (key === this.#asked) return;
     this.#asked = key;
-    if (this.#details.id !== step?.id) this.#details = {};
+    if (this.#details.key !== keyOf(step)) this.#details = {};
     this.#stopDetails?.abort();
     if (!key) return;
     this.#stopDetails = new AbortController();
     const signal = AbortSignal.any([this.signal, this.#stopDetails.signal]);
     const show = details => {
-      this.#details = {...details, id: step.id};
+      this.#details = {...details, id: step.id, key: keyOf(step)};
       if (this.model.chosen) this.#showStep(this.model.chosen);
     };
     const failure = await read('step', {...this.place, step: step.id}, signal, show);
     if (!failure || signal.aborted) return;
-    show({failure: `Inputs and outputs cannot be read: ${failure.message}`});
+    const cause = failure.reason === 'NotFound' ? 'the workflow has been deleted' : failure.message;
+    show({...this.#details, failure: `Inputs and outputs cannot be read: ${cause}`});
     if (failure.reason !== 'NotFound') this.#asked = null; // the next tick tries again
   }
 
   #follow(step) {
-    const key = step ? `${step.id} ${step.started}` : '';
-    if (key === this.#logged) return;
-    this.#logged = key;
+    const key = keyOf(step);
+    const log = step && (this.#logs.get(key) ?? new LogView({...this.place, step: step.id}));
+    if (log === this.#log) return;
+    this.#log = log;
     this.#stopLog?.abort();
-    this.#stopLog = new AbortController();
-    const signal = AbortSignal.any([this.signal, this.#stopLog.signal]);
-    const log = step && new LogView({...this.place, step: step.id});
     this.log.replaceChildren(...log ? [log.element] : []);
-    log?.follow(signal);
+    if (!log) return;
+    this.#logs.delete(key);
+    this.#logs.set(key, log);
+    if (this.#logs.size > maxLogs) this.#logs.delete(this.#logs.keys().next().value);
+    this.#stopLog = new AbortController();
+    log.follow(AbortSignal.any([this.signal, this.#stopLog.signal]));
   }
 }
+
+/** Tells one run of a step from the next, which has the same ID. */
+const keyOf = step => step?.phase ? `${step.id} ${step.started}` : '';
 
 const linkKeys = steps => steps.slice(0, maxLinks).map(step => [step.id, step.state, step.message]);
 

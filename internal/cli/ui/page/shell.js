@@ -1,6 +1,7 @@
 // What is around each view: the trail, the state of the connection, and notices.
 
 import {blank, byId, h, icon, setAttribute, setText} from './dom.js';
+import {now, stopClocks} from './format.js';
 import {href, rememberPlace} from './route.js';
 
 export function showTrail({namespace, name, options}) {
@@ -13,6 +14,7 @@ export function showTrail({namespace, name, options}) {
 }
 
 function show(link, label, notice) {
+  stopClocks(link === 'lost' ? now() : null);
   setAttribute(document.body, 'data-link', link);
   setText(byId('link'), label);
   setText(byId('notice'), notice);
@@ -43,7 +45,7 @@ const titles = new Map([
 const titleOf = failure => titles.get(failure.reason) ?? 'The cluster does not answer';
 
 function adviceOn({reason, message}) {
-  if (reason === 'Offline') return `${message} If you start it on another port, give it this page's address: tiphys ui '${location.href}'`;
+  if (reason === 'Offline') return `${message} To come back here on another port, start it with this page's address as its argument.`;
   if (reason !== 'Token') return message;
   return 'Open the address that tiphys ui printed, and you will come back here. Each start makes a new one.';
 }

@@ -1,8 +1,8 @@
 // The timeline: a row for each step, with a bar from its start to its end.
 
 import {h, icon, setAttribute, setChildren, setIcon, setText} from './dom.js';
-import {duration, elapsed, isActive, now, statusOf} from './format.js';
-import {census, isLong, isSimpleRetry, pathTo, repeats} from './model.js';
+import {duration, elapsed, endOf, statusOf} from './format.js';
+import {census, isLong, isSimpleRetry, isSuperseded, pathOf, repeats} from './model.js';
 import {VirtualList} from './virtual.js';
 
 const tickSizes = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400];
@@ -31,7 +31,7 @@ export class TimelineView {
   }
 
   isUnfolded(step) {
-    const dull = isLong(step) || isSimpleRetry(step) && step.inside.length === 1;
+    const dull = isLong(step) || isSimpleRetry(step) && step.inside.length === 1 || isSuperseded(step);
     return step.inside.length > 0 && (this.#unfolded.get(step.id) ?? !dull);
   }
 
@@ -108,7 +108,7 @@ export class TimelineView {
     name.style.paddingLeft = `${Math.min(depth, 10) * 16}px`;
     setIcon(mark, step.state);
     setText(label, step.label);
-    setText(note, found ? pathTo(step.box).map(box => box.label).join(' › ') : isLong(step) ? census(step) : '');
+    setText(note, found ? pathOf(step.box) : isLong(step) ? census(step) : '');
     setText(time, elapsed(step));
     bar.hidden = !step.started || step.state === 'skipped';
     if (bar.hidden) return;
@@ -116,5 +116,3 @@ export class TimelineView {
     bar.style.width = `${100 * (endOf(step) - step.started) / this.span}%`;
   }
 }
-
-const endOf = step => step.finished ?? (isActive(step) ? now() : step.started);

@@ -4,7 +4,7 @@ import {Actions} from './actions.js';
 import {follow} from './api.js';
 import {archiveLink} from './archive.js';
 import {blank, h, icon, meter, searchBox, setAttribute, setChildren, setIcon, setMeter, setText} from './dom.js';
-import {elapsed, number, statusOf, workflowState} from './format.js';
+import {elapsed, iconOf, now, number, statusOf, workflowState} from './format.js';
 import {GraphView} from './graph.js';
 import {Model} from './model.js';
 import {Panel} from './panel.js';
@@ -20,6 +20,8 @@ export class WorkflowView {
   /** What is shown in place of the workflow, and in place of its steps. */
   #absence = blank('Loading…');
   #unreadable = '';
+  /** When the last stream ended, and with it what we know. */
+  #watchedUntil = 0;
   /** The steps that a held key runs through are not worth a place in the history. */
   #keyHeld = false;
 
@@ -37,6 +39,7 @@ export class WorkflowView {
     this.restore(options);
     follow('workflow', this.place, signal, {
       receive: (change, first) => this.#receive(change, first),
+      end: () => this.#watchedUntil = now(),
       fail: failure => {
         this.#absence = showFailure(failure, this.#workflow !== null);
         this.update();
@@ -77,12 +80,15 @@ export class WorkflowView {
     if (change.why) {
       this.#why = change.why;
     } else if (change.absent) {
-      // After a reconnection the server takes it that we have no steps, so those that we show must go when it sends some.
-      this.forget ||= first;
+      // The server now takes it that we have no steps, so those that we show must go when it sends some.
+      this.forget = true;
       this.#why = [];
       this.#absence = opening ? blank(`There is no workflow ${this.place.name} in ${this.place.namespace}`, 'It may have been deleted. This page will show it if it appears.', archiveLink(this.place)) : null;
+      if (!opening) this.#markDeleted(first ? this.#watchedUntil : now());
       showLive(opening ? '' : 'This workflow has been deleted. You see its last state.');
     } else {
+      const {uid, phase} = change.workflow;
+      if (uid !== this.#workflow?.uid || phase !== this.#workflow.phase) this.#why = [];
       this.#workflow = {...change.workflow, state: workflowState(change.workflow)};
       this.#overview = change.overview ?? this.#overview;
       this.#unreadable = change.unreadable;
@@ -93,6 +99,14 @@ export class WorkflowView {
     }
     this.update();
     if (opening && this.#model.chosen) this.view.reveal(this.#model.chosen);
+  }
+
+  #markDeleted(time) {
+    const workflow = this.#workflow;
+    if (workflow.state === 'deleted') return;
+    const lastSeen = Math.max(time, workflow.started ?? 0);
+    this.#workflow = {...workflow, state: 'deleted', gone: true, waits: null, suspended: false, message: workflow.finished && workflow.message, lastSeen};
+    this.#model.abandon(lastSeen);
   }
 
   #switchTo(name) {
@@ -116,9 +130,10 @@ export class WorkflowView {
     setChildren(this.cover, this.#absence?.textContent ?? null, () => this.#absence);
     if (!workflow) return;
     setAttribute(this.head, 'data-state', workflow.state);
-    setIcon(this.mark, workflow.state);
+    setAttribute(this.head, 'data-waits', workflow.waits);
+    setIcon(this.mark, iconOf(workflow));
     setText(this.status, statusOf(workflow));
-    setMeter(this.meter, workflow.progress);
+    setMeter(this.meter, workflow);
     setText(this.figures, [workflow.progress, elapsed(workflow)].filter(Boolean).join(' · '));
     const why = workflow.state === 'succeeded' ? [] : this.#why;
     setChildren(this.why, why, () => why.map(({text, step}) =>
