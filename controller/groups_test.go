@@ -125,6 +125,14 @@ func TestOnlyTheGroupDecidesASkip(t *testing.T) {
 	w.awaitQueued("/Mutex/door", "first")
 	w.endsUnstarted("second", workflow.ConditionSkipped, reason.SkippedFor(deployGroup, "first"))
 
+	// A resubmitted copy has the stamp of the run before it, and still nothing to clean up after.
+	w.submit("copy", deployment+"\n  ttlStrategy: {secondsAfterFailure: 0}", inGroup, skipping,
+		workflow.AnnotationRun+`: "1"`, workflow.AnnotationOnDelete+": work")
+	w.await("the copy to be deleted with no cleanup", func() bool {
+		_, err := w.workflows.Get(w.Context(), "copy")
+		return apierrors.IsNotFound(err)
+	})
+
 	w.drive("filler") // there is room for the third, but it is not its turn
 	w.awaitGroup("third")
 	c = c.restart()

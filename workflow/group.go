@@ -95,3 +95,8 @@ func (w *Workflow) GroupMember() *GroupMember {
 	}
 	return nil
 }
+
+// KeptFromStarting reports whether its concurrency group has ended the workflow before its run began. One that ran was stopped.
+func (w *Workflow) KeptFromStarting() bool {
+	return w.Status.FindCondition(ConditionSkipped) != nil || w.Status.FindCondition(ConditionReplaced) != nil && w.Spec.Shutdown == ""
+}

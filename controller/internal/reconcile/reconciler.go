@@ -80,10 +80,14 @@ func (r *Reconciler) Sync(ctx context.Context, name cache.ObjectName) error {
 	}
 	s := r.begin(name, m)
 	start := r.Clock.Now()
+	failed := true // if it panics too
+	defer func() {
+		if !s.tooSoon {
+			r.Locks.Seen(arrival, failed)
+		}
+	}()
 	err := s.run(ctx, cached)
-	if !s.tooSoon {
-		r.Locks.Seen(arrival, err != nil)
-	}
+	failed = err != nil
 	took := r.Clock.Since(start)
 	if took >= slowTime {
 		r.Shares.markSlow(name)

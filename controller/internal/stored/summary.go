@@ -48,11 +48,13 @@ func (o *Object) cleanupRefused() bool {
 	if slices.Contains(o.Finalizers, workflow.OnDeleteFinalizer) {
 		return false
 	}
-	var status workflow.Status
+	var wf workflow.Workflow
+	wf.Spec.Shutdown = workflow.ShutdownStrategy(gjson.GetBytes(o.Spec, "shutdown").Str)
+	status := &wf.Status
 	_ = json.Unmarshal([]byte(gjson.GetBytes(o.Status, "conditions").Raw), &status.Conditions) // absent, if it cannot be read
 	hasNodes := gjson.GetBytes(o.Status, "nodes.*").Exists() || gjson.GetBytes(o.Status, "compressedNodes").Str != "" ||
 		gjson.GetBytes(o.Status, offload.Field).Str != ""
-	return !hasNodes && o.Annotations[workflow.AnnotationRun] == "" ||
+	return !hasNodes && o.Annotations[workflow.AnnotationRun] == "" || wf.KeptFromStarting() ||
 		status.FindCondition(workflow.ConditionSpecError) != nil || status.FindCondition(workflow.ConditionCleanupFailed) != nil
 }
 

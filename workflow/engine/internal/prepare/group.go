@@ -19,7 +19,6 @@ import (
 // Once the workflow has asked for its turn, the group and the policy stay as they are until a retry.
 func (s start) joinGroup() (*facts.GroupRequest, error) {
 	wf := s.Workflow
-	s.forgetGroupEnding()
 	member := wf.Stored.GroupMember()
 	arriving := member == nil || member.Suspended
 	if arriving {
@@ -40,13 +39,14 @@ func (s start) joinGroup() (*facts.GroupRequest, error) {
 }
 
 // forgetGroupEnding drops what a client's retry has left of the last run's end.
-func (s start) forgetGroupEnding() {
+func (s start) forgetGroupEnding() error {
 	ofGroup := func(c workflow.Condition) bool {
 		return c.Type == workflow.ConditionReplaced || c.Type == workflow.ConditionSkipped
 	}
 	if conditions := s.Workflow.Status.Conditions; slices.ContainsFunc(conditions, ofGroup) {
 		s.Workflow.EditStatus().Conditions = slices.DeleteFunc(slices.Clone(conditions), ofGroup)
 	}
+	return nil
 }
 
 // readGroup expands the annotations. They keep their tags, so that a resubmit with other parameters finds its own group.

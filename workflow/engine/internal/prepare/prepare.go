@@ -28,6 +28,7 @@ type start struct {
 
 // stages come in this order. Each may be gone through many times before the run begins.
 var stages = []func(start) error{
+	start.forgetGroupEnding,
 	start.mergeSpec,
 	start.pinRepository,
 	start.checkSpec,

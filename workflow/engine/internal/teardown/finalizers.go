@@ -17,7 +17,7 @@ func SyncFinalizers(s *state.State) wait.For {
 	case wf.Deleting():
 		return finishDeletion(s)
 	case wf.Status.Phase == "" || wf.Status.Phase == workflow.Pending:
-	case wf.RefusedAtStart() && annotated.WantsCleanup(wf.Annotations): // nothing ran, and the cleanup could not either
+	case annotated.WantsCleanup(wf.Annotations) && (wf.RefusedAtStart() || wf.KeptFromStarting()): // nothing ran
 	default:
 		syncShutdownFinalizer(s)
 		syncOnDeleteFinalizer(s)
