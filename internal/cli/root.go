@@ -63,7 +63,7 @@ func newRootCommand() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	addGroup("On this machine, with no cluster:", newRunCommand(), newUpCommand(), newLintCommand())
+	addGroup("On this machine, with no cluster:", newRunCommand(), newUpCommand(), newLintCommand(), newTestCommand())
 	addGroup("Start and follow:", newSubmitCommand(), newWatchCommand(), newWaitCommand(), newLogsCommand())
 	addGroup("Look:", newListCommand(), newGetCommand(), newWhyCommand(), newGraphCommand(), newCopyCommand(), newUICommand())
 	addGroup("Steer:", newApproveCommand(), newRejectCommand(), newSuspendCommand(), newResumeCommand(),

@@ -1,7 +1,6 @@
 package manifestfile
 
 import (
-	"cmp"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,7 +11,7 @@ import (
 )
 
 // NewWorkflow returns a workflow that runs the document: itself, one that refers to the template resource, or a
-// CronWorkflow's for a slot. It has nothing that a cluster recorded. Set.Check says whether the document can be decoded.
+// CronWorkflow's for a slot. It has nothing that a cluster recorded. CheckFields says whether the document can be decoded.
 func (d *Document) NewWorkflow(slot time.Time) *workflow.Workflow {
 	wf := &workflow.Workflow{}
 	switch d.Kind {
@@ -38,6 +37,18 @@ func (d *Document) NewWorkflow(slot time.Time) *workflow.Workflow {
 	}
 }
 
+// CheckFields returns what keeps a workflow, a template resource or a CronWorkflow from being decoded, and its unknown fields.
+func (d *Document) CheckFields() Problems {
+	if problems := d.checkType(); problems != nil {
+		return problems
+	}
+	_, wrong, unknown := validate.Decode(d.JSON)
+	if d.Kind == workflow.CronKind {
+		_, wrong, unknown = validate.DecodeCron(d.JSON)
+	}
+	return inLineOrder((&check{document: d}).locate(append(wrong, unknown...)))
+}
+
 // CheckRun validates a workflow that began as the document's NewWorkflow, and places the problems in the files.
 func (s *Set) CheckRun(d *Document, wf *workflow.Workflow) Problems {
 	c := &check{set: s, document: d, used: map[workflow.WorkflowTemplateRef]*Document{}}
@@ -50,7 +61,7 @@ func (s *Set) CheckRun(d *Document, wf *workflow.Workflow) Problems {
 
 // Template returns the template resource that a document means by a reference, and where it is. Both are nil if the set has none.
 func (s *Set) Template(from *Document, ref workflow.WorkflowTemplateRef) (*workflow.WorkflowTemplate, *Document) {
-	d := s.find(from, cmp.Or(s.namespaceOf(from), s.Namespace), objectName{ref.Kind(), ref.Name})
+	d := s.find(from, s.namespaceOf(from), objectName{ref.Kind(), ref.Name})
 	if d == nil {
 		return nil, nil
 	}

@@ -86,8 +86,9 @@ func (v Value) Entries() iter.Seq2[string, Value] {
 // Fields says how to read each key that a map may have.
 type Fields map[string]func(Value)
 
-// Read reads a map that has no other keys than the fields'.
-func (v Value) Read(fields Fields) {
+// Read reads a map that has no other keys than the fields', and reports whether that added no problem.
+func (v Value) Read(fields Fields) bool {
+	before := len(*v.problems)
 	for key, value := range v.Entries() {
 		if read := fields[key]; read != nil {
 			read(value)
@@ -97,6 +98,7 @@ func (v Value) Read(fields Fields) {
 			value.Fail("unknown field %q; want one of %s", key, strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
 		}
 	}
+	return len(*v.problems) == before
 }
 
 // Items returns the items of a list. Any other value is a list of one.

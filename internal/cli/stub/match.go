@@ -2,7 +2,6 @@ package stub
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
 	"github.com/tiphys-io/tiphys/workflow"
@@ -72,13 +71,7 @@ func (m *Matcher[T]) count(rule *Rule[T], step Step) (before int) {
 	if len(rule.Runs) == 1 {
 		return 0
 	}
-	names := make([]string, len(step.Path))
-	for i, segment := range step.Path {
-		names[i] = segment.Step
-		if len(segment.Repetitions) > 0 && strings.Contains(segment.Repetitions[0], ":") {
-			names[i] += "(" + segment.Repetitions[0] + ")"
-		}
-	}
+	names := step.WithoutAttempts()
 	last := len(names) - 1
 	key := runKey[T]{rule: rule, step: names[last] + " " + step.Template()}
 	before = m.runs[key]

@@ -14,45 +14,72 @@ import (
 type Names struct {
 	// parts can be segments of a path.
 	parts, templates map[string]bool
+	// calls has the templates that the steps of each name call, and members the steps or
+	// containers of each template. An inline template goes by its step's name.
+	calls, members map[string][]string
 	// tagged is set if a step's name has a tag, and so may be anything.
 	tagged bool
 }
 
 // NamesIn returns the names in some specs.
 func NamesIn(specs ...*workflow.Spec) *Names {
-	n := &Names{parts: map[string]bool{}, templates: map[string]bool{}}
+	n := &Names{parts: map[string]bool{}, templates: map[string]bool{}, calls: map[string][]string{}, members: map[string][]string{}}
 	for _, spec := range specs {
 		n.addHooks(spec.Hooks)
 		for i := range spec.Templates {
-			n.templates[spec.Templates[i].Name] = true
-			n.addParts(&spec.Templates[i])
+			t := &spec.Templates[i]
+			n.templates[t.Name] = true
+			n.addMembers(t.Name, t)
 		}
 	}
 	return n
 }
 
-func (n *Names) addParts(t *workflow.Template) {
+func (n *Names) addMembers(name string, t *workflow.Template) {
 	for step := range t.Members() {
-		n.add(step.Name)
+		n.addMember(name, step.Name)
 		n.addHooks(step.Hooks)
-		n.addParts(step.Inline)
+		called := step.Template
+		switch {
+		case step.TemplateRef != nil:
+			called = step.TemplateRef.Template
+		case step.Inline != nil:
+			called = step.Name
+			n.addMembers(called, step.Inline)
+		}
+		n.calls[step.Name] = append(n.calls[step.Name], called)
 	}
-	if t != nil && t.ContainerSet != nil {
+	if t.ContainerSet != nil {
 		for _, container := range t.ContainerSet.Containers {
-			n.add(container.Name)
+			n.addMember(name, container.Name)
 		}
 	}
 }
 
+func (n *Names) addMember(template, name string) {
+	n.parts[name], n.members[template] = true, append(n.members[template], name)
+	n.tagged = n.tagged || strings.Contains(name, "{{")
+}
+
 func (n *Names) addHooks(hooks map[string]workflow.Hook) {
 	for name := range hooks {
-		n.add(name)
+		n.parts[name] = true
 	}
 }
 
-func (n *Names) add(name string) {
-	n.parts[name] = true
-	n.tagged = n.tagged || strings.Contains(name, "{{")
+// checkInside refuses a step that no step of the outer name can have.
+func (n *Names) checkInside(outer, name string) error {
+	var members []string
+	for _, called := range n.calls[outer] {
+		if !n.templates[called] && n.members[called] == nil && called != outer { // a tag, or a library that is not known
+			return nil
+		}
+		members = append(members, n.members[called]...)
+	}
+	if n.calls[outer] == nil || slices.Contains(members, name) {
+		return nil
+	}
+	return fmt.Errorf("there is no step %q in %q%s", name, outer, Choices(name, members))
 }
 
 // Check returns an error if no step can be the target, whatever happens in a run.
@@ -66,7 +93,12 @@ func (n *Names) Check(t Target) error {
 	for i, segment := range t.path {
 		name := segment.Step
 		switch {
-		case n.parts[name] || name == nodename.CleanupLabel || t.path[i:i+1].NamesHook():
+		case name == nodename.CleanupLabel || t.path[i:i+1].NamesHook():
+		case n.parts[name] && i > 0:
+			if err := n.checkInside(t.path[i-1].Step, name); err != nil {
+				return err
+			}
+		case n.parts[name]:
 		case n.templates[name]:
 			return fmt.Errorf("%q is a template, and only steps have paths, items and attempts", name)
 		default:

@@ -68,6 +68,34 @@ func (s Step) Template() string {
 	return s.TemplateName
 }
 
+// WithoutAttempts returns the segments of the path, each with its item if it has one.
+func (s Step) WithoutAttempts() []string {
+	names := make([]string, len(s.Path))
+	for i, segment := range s.Path {
+		names[i] = segment.Step
+		if len(segment.Repetitions) > 0 && strings.Contains(segment.Repetitions[0], ":") {
+			names[i] += "(" + segment.Repetitions[0] + ")"
+		}
+	}
+	return names
+}
+
+// ShortName returns the target that names the step with all its items and attempts. The entrypoint goes by its template.
+func (s Step) ShortName() string {
+	if len(s.Path) == 1 {
+		return s.Template()
+	}
+	return s.Path[1:].Steps()
+}
+
+// ItemName is ShortName with the index of each item, as in "each(3).test".
+func (s Step) ItemName() string {
+	if len(s.Path) == 1 {
+		return s.Template()
+	}
+	return nodename.ParsePath(strings.Join(s.WithoutAttempts()[1:], ".")).String()
+}
+
 // Is reports whether a step is the target, or an item or an attempt of it.
 func (t Target) Is(wf *workflow.Workflow, step Step) bool {
 	return t.endsAt(step.Path) || t.isTemplateOf(wf, step)

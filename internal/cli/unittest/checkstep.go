@@ -1,0 +1,238 @@
+package unittest
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
+	"github.com/tiphys-io/tiphys/internal/cli/stub"
+	"github.com/tiphys-io/tiphys/internal/cli/unittest/world"
+	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/nodename"
+)
+
+// A step is what can be expected of one node. Of a step that was retried, all but the phase are its last attempt's.
+type step struct {
+	*checker
+	phase   workflow.Phase
+	message string
+	inputs  workflow.Arguments
+	outputs workflow.Outputs
+	call    world.Call
+	// container is empty for a step that ran none.
+	container *corev1.Container
+}
+
+// A stepText is a field of a step's expectation that has one text.
+type stepText struct {
+	read func(manifestfile.Value) written
+	// of returns nil if the step has none.
+	of func(*step) *string
+	// isPart says that the text need only contain what is expected.
+	isPart bool
+}
+
+var stepTexts = map[string]stepText{
+	"phase": {
+		read: func(v manifestfile.Value) written { return readPhase(v, stepPhases...) },
+		of:   func(s *step) *string { return new(string(s.phase)) },
+	},
+	"exitCode": {read: readText, of: func(s *step) *string { return s.outputs.ExitCode }},
+	"result":   {read: readValue, of: func(s *step) *string { return s.outputs.Result }},
+	"image":    {read: readText, of: func(s *step) *string { return unlessEmpty(s.container.Image) }},
+	"url":      {read: readText, of: func(s *step) *string { return unlessEmpty(s.call.URL) }},
+	"message":  {read: readPart, isPart: true, of: func(s *step) *string { return unlessEmpty(s.message) }},
+	"script":   {read: readPart, isPart: true, of: func(s *step) *string { return unlessEmpty(s.call.Script) }},
+	"manifest": {read: readPart, isPart: true, of: func(s *step) *string { return unlessEmpty(s.call.Manifest) }},
+	"body":     {read: readValue, of: func(s *step) *string { return unlessEmpty(s.call.Body) }},
+	"command":  {read: readWords, of: func(s *step) *string { return words(s.call.Command) }},
+}
+
+// stepValues are the fields of a step's expectation that have named values, of which it may give some.
+var stepValues = map[string]struct {
+	noun string
+	of   func(*step) map[string]string
+}{
+	"inputs":  {"input", func(s *step) map[string]string { return s.valuesOf(s.inputs.Parameters, s.inputs.Artifacts) }},
+	"outputs": {"output", func(s *step) map[string]string { return s.valuesOf(s.outputs.Parameters, s.outputs.Artifacts) }},
+	"env":     {"variable", (*step).environment},
+}
+
+func unlessEmpty(text string) *string {
+	if text == "" {
+		return nil
+	}
+	return &text
+}
+
+// readWords reads a list of texts, in which 10 is as good as "10".
+func readWords(v manifestfile.Value) written {
+	if !v.IsList() {
+		v.Fail("want the list of the command's words, and then its arguments")
+	}
+	texts := []string{}
+	for _, item := range v.Items() {
+		texts = append(texts, item.Text())
+	}
+	return written{Place: v.Place, text: *words(texts), isJSON: true}
+}
+
+func words(texts []string) *string {
+	if texts == nil {
+		return nil
+	}
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(texts) // strings always encode
+	return new(strings.TrimSpace(text.String()))
+}
+
+func (c *checker) checkSteps(e *stepExpectations) {
+	matches := slices.DeleteFunc(slices.Clone(c.steps), func(s stub.Step) bool { return !e.Is(c.Workflow, s) })
+	names := map[string]bool{}
+	for _, s := range matches {
+		names[s.Name] = true
+	}
+	// A step stands for its attempts.
+	matches = slices.DeleteFunc(matches, func(s stub.Step) bool { return s.IsAttempt() && names[nodename.RetryOf(s.Name)] })
+	subject := "step " + e.String()
+	switch {
+	case e.isList && len(e.each) != len(matches):
+		c.fail(e.Place, subject, display.Count(len(e.each), "item"), display.Count(len(matches), "item"))
+	case e.isList:
+		for i, s := range matches {
+			c.checkRuns("step "+c.nameOf(s), e.each[i].runs, matches[i:i+1])
+			c.checkStep(s, &e.each[i])
+		}
+	case len(matches) == 0 && (e.each[0].runs.text != "0" || len(e.each[0].texts)+len(e.each[0].values) > 0):
+		c.fail(e.Place, subject, "it is reached", "the workflow never reached it; to expect that, write {runs: 0}")
+	default:
+		c.checkRuns(subject, e.each[0].runs, matches)
+		// The first that is wrong tells enough of a wide loop.
+		for i, failures := 0, len(c.failures); i < len(matches) && len(c.failures) == failures; i++ {
+			c.checkStep(matches[i], &e.each[0])
+		}
+	}
+}
+
+// checkRuns counts each item and each attempt.
+func (c *checker) checkRuns(subject string, expected written, matches []stub.Step) {
+	if !expected.isSet() {
+		return
+	}
+	runs := 0
+	for _, s := range matches {
+		for _, node := range c.attemptsOf(s.Node) {
+			isCacheHit := node.Memoization != nil && node.Memoization.Hit
+			if c.work[node.ID] != nil || (node.Type == workflow.NodeSteps || node.Type == workflow.NodeDAG) && !isCacheHit {
+				runs++
+			}
+		}
+	}
+	if strconv.Itoa(runs) != expected.text {
+		c.fail(expected.Place, "the runs of "+subject, expected.text, strconv.Itoa(runs))
+	}
+}
+
+// attemptsOf returns the attempts of a Retry node. Any other node is its own.
+func (c *checker) attemptsOf(node *workflow.Node) (attempts []*workflow.Node) {
+	for node.Type == workflow.NodeRetry {
+		attempt, _ := c.Workflow.Status.Nodes.Find(c.Workflow.Name, nodename.Attempt(node.Name, len(attempts)))
+		if attempt == nil {
+			break
+		}
+		attempts = append(attempts, attempt)
+	}
+	if attempts == nil {
+		return []*workflow.Node{node}
+	}
+	return attempts
+}
+
+func (c *checker) checkStep(of stub.Step, e *stepExpectation) {
+	attempts := c.attemptsOf(of.Node)
+	last := attempts[len(attempts)-1]
+	s := &step{
+		checker: c, phase: of.Phase, message: of.Message,
+		inputs: ptr.Deref(last.Inputs, workflow.Arguments{}), outputs: ptr.Deref(last.Outputs, workflow.Outputs{}),
+		call: cmp.Or(c.work[last.ID], &world.Work{}).Call,
+	}
+	s.container = cmp.Or(s.call.Container, &corev1.Container{})
+	if !strings.Contains(s.message, last.Message) {
+		s.message = strings.TrimPrefix(s.message+": "+last.Message, ": ")
+	}
+	name := "step " + c.nameOf(of)
+	if of.Type == workflow.NodeSkipped && !slices.ContainsFunc(e.texts, isOfAnyNode) && len(e.texts)+len(e.values) > 0 {
+		c.fail(e.Place, name, "it runs", strings.TrimSuffix(string(s.phase)+": "+s.message, ": "))
+		return
+	}
+	for _, expected := range e.texts {
+		subject, text := "the "+expected.name+" of "+name, stepTexts[expected.name]
+		switch got := text.of(s); {
+		case text.isPart:
+			c.contains(subject, expected.written, got)
+		case expected.name != "phase":
+			c.equal(subject, expected.written, got)
+		case expected.text != *got:
+			c.fail(expected.Place, subject, expected.text, strings.TrimSuffix(*got+": "+s.message, ": "))
+		}
+	}
+	for _, field := range slices.Sorted(maps.Keys(e.values)) {
+		c.checkValues(stepValues[field].noun+" %s of "+name, e.values[field], stepValues[field].of(s))
+	}
+}
+
+// isOfAnyNode reports whether even a step that was skipped has the field.
+func isOfAnyNode(field entry) bool { return field.name == "phase" || field.name == "message" }
+
+func (s *step) environment() map[string]string {
+	values := map[string]string{}
+	for _, variable := range s.container.Env {
+		if variable.ValueFrom == nil {
+			values[variable.Name] = variable.Value
+		}
+	}
+	return values
+}
+
+// valuesOf gives each artifact its source as a value. A parameter of the same name comes first.
+func (s *step) valuesOf(parameters []workflow.Parameter, artifacts []workflow.Artifact) map[string]string {
+	values := map[string]string{}
+	for i := range artifacts {
+		if artifacts[i].Kind() != "" {
+			values[artifacts[i].Name] = s.sourceOf(&artifacts[i].ArtifactLocation)
+		}
+	}
+	maps.Copy(values, parametersOf(parameters))
+	return values
+}
+
+// sourceOf returns STEP.NAME for the output of a step, and else the artifact's text, key or URL.
+func (c *checker) sourceOf(location *workflow.ArtifactLocation) string {
+	if location.Raw != nil {
+		return location.Raw.Data
+	}
+	address := cmp.Or(location.Key(), location.Address())
+	for _, work := range slices.Backward(c.Work) {
+		node := cmp.Or(c.Workflow.Status.Nodes[work.ID], work.Node)
+		for _, output := range ptr.Deref(node.Outputs, workflow.Outputs{}).Artifacts {
+			subPath, ok := strings.CutPrefix(address, cmp.Or(output.Key(), output.Address()))
+			if ok && (subPath == "" || subPath[0] == '/') {
+				return work.ItemName() + "." + output.Name + subPath
+			}
+		}
+	}
+	if location.ByURL() {
+		return location.Address()
+	}
+	return address
+}
