@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -13,11 +14,12 @@ import (
 
 // examples holds what to do with each example once it is submitted.
 var examples = map[string]func(*harness){
-	"dag.yaml":     printsLast(".report", "150 rowers in three watches pull 1000 strokes a minute\n"),
-	"hello.yaml":   printsLast("", "Hello, world!\n"),
-	"loop.yaml":    printsLast("[2].logbook", `visited ["IOLCUS","LEMNOS","COLCHIS"]`+"\n"),
-	"outputs.yaml": printsLast("[1].sail", "hoist the sail\n"),
-	"retry.yaml":   printsLast(".onExit", "the passage Succeeded\n"),
+	"dag.yaml":               printsLast(".report", "150 rowers in three watches pull 1000 strokes a minute\n"),
+	"hello.yaml":             printsLast("", "Hello, world!\n"),
+	"loop.yaml":              printsLast("[2].logbook", `visited ["IOLCUS","LEMNOS","COLCHIS"]`+"\n"),
+	"outputs.yaml":           printsLast("[1].sail", "hoist the sail\n"),
+	"retry.yaml":             printsLast(".onExit", "the passage Succeeded\n"),
+	"concurrency-group.yaml": printsLast(".onExit", "the deployment Succeeded\n"),
 	"suspended.yaml": func(h *harness) {
 		h.awaitEvent("WorkflowSuspended", "waiting for the tide")
 		h.annotate(workflow.AnnotationSuspended, "")
@@ -47,6 +49,8 @@ func printsLast(step, log string) func(*harness) {
 func TestExamples(t *testing.T) {
 	t.Parallel()
 	documents, err := manifestfile.Read(nil, "../examples")
+	// An example of several files has a directory of its own, and the CLI's tests run it.
+	documents = slices.DeleteFunc(documents, func(d manifestfile.Document) bool { return filepath.Dir(d.File) != "../examples" })
 	if err != nil || len(documents) != len(examples) {
 		t.Fatalf("read %d examples, want %d: %v", len(documents), len(examples), err)
 	}

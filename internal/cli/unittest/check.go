@@ -180,21 +180,22 @@ func (c *checker) checkOrder(stages [][]placedTarget) {
 
 // checkBefore holds that a target has ended before the later ones begin, and that this is no accident of steps that take no time.
 func (c *checker) checkBefore(first placedTarget, later []placedTarget) {
-	var slowed *world.Run
+	slowed := c.Run
+	if c.Races(first.Target) {
+		setup := *c.setup
+		setup.Slow = &first.Target
+		slowed = world.Play(&setup)
+	}
 	for _, next := range later {
-		expected := fmt.Sprintf("%s ends before %s begins", first, next)
-		if early, late := overlap(c.Run, first, next); early != nil {
-			c.fail(next.Place, "the order of steps", expected, fmt.Sprintf("%s began before %s had ended", c.nameOf(early.Step), c.nameOf(late.Step)))
-			continue
+		happened := "%s began before %s had ended"
+		early, late := overlap(c.Run, first, next)
+		if early == nil {
+			happened = "only by chance: %s does not wait for %s"
+			early, late = overlap(slowed, first, next)
 		}
-		if slowed == nil {
-			setup := *c.setup
-			setup.Slow = &first.Target
-			slowed = world.Play(&setup)
-		}
-		if early, late := overlap(slowed, first, next); early != nil {
-			c.fail(next.Place, "the order of steps", expected,
-				fmt.Sprintf("only by chance: %s does not wait for %s", c.nameOf(early.Step), c.nameOf(late.Step)))
+		if early != nil {
+			expected := fmt.Sprintf("%s ends before %s begins", first, next)
+			c.fail(next.Place, "the order of steps", expected, fmt.Sprintf(happened, c.nameOf(early.Step), c.nameOf(late.Step)))
 		}
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/cli/unittest/world"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/nodename"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
 // A step is what can be expected of one node. Of a step that was retried, all but the phase are its last attempt's.
@@ -172,7 +173,7 @@ func (c *checker) checkStep(of stub.Step, e *stepExpectation) {
 	}
 	name := "step " + c.nameOf(of)
 	if of.Type == workflow.NodeSkipped && !slices.ContainsFunc(e.texts, isOfAnyNode) && len(e.texts)+len(e.values) > 0 {
-		c.fail(e.Place, name, "it runs", strings.TrimSuffix(string(s.phase)+": "+s.message, ": "))
+		c.fail(e.Place, name, "it runs", s.state())
 		return
 	}
 	for _, expected := range e.texts {
@@ -183,12 +184,16 @@ func (c *checker) checkStep(of stub.Step, e *stepExpectation) {
 		case expected.name != "phase":
 			c.equal(subject, expected.written, got)
 		case expected.text != *got:
-			c.fail(expected.Place, subject, expected.text, strings.TrimSuffix(*got+": "+s.message, ": "))
+			c.fail(expected.Place, subject, expected.text, s.state())
 		}
 	}
 	for _, field := range slices.Sorted(maps.Keys(e.values)) {
 		c.checkValues(stepValues[field].noun+" %s of "+name, e.values[field], stepValues[field].of(s))
 	}
+}
+
+func (s *step) state() string {
+	return strings.TrimSuffix(string(s.phase)+": "+strings.TrimPrefix(s.message, string(reason.Omitted)), ": ")
 }
 
 // isOfAnyNode reports whether even a step that was skipped has the field.

@@ -1,7 +1,6 @@
 package unittest
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -113,8 +112,8 @@ func (s *subject) templateOf(node *workflow.Node) unit {
 	return unit{document: placeOf(s.specs[at].document, ""), template: name}
 }
 
-// Unreached returns the steps that no case has run, in the order of the files, and how many steps there are in all.
-func (c *Coverage) Unreached() (unreached manifestfile.Problems, total int) {
+// unreached returns the steps that no case has run, and how many steps there are in all.
+func (c *Coverage) unreached() (unreached manifestfile.Problems, total int) {
 	for u, place := range c.units {
 		switch {
 		case c.reached[u]:
@@ -124,8 +123,6 @@ func (c *Coverage) Unreached() (unreached manifestfile.Problems, total int) {
 			unreached = append(unreached, place.Problem("step %s of template %s", u.step, u.template))
 		}
 	}
-	slices.SortFunc(unreached, func(a, b manifestfile.Problem) int {
-		return cmp.Or(strings.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), strings.Compare(a.Message, b.Message))
-	})
+	slices.SortFunc(unreached, func(a, b manifestfile.Problem) int { return strings.Compare(a.Message, b.Message) })
 	return unreached, len(c.units)
 }

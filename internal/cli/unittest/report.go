@@ -1,7 +1,9 @@
 package unittest
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
@@ -63,7 +65,10 @@ func (r *Result) details(style display.Style, verbose bool) (lines []string) {
 }
 
 func problemLines(problems manifestfile.Problems) (lines []string) {
-	for _, problem := range problems {
+	byLine := func(a, b manifestfile.Problem) int {
+		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
+	}
+	for _, problem := range slices.SortedStableFunc(slices.Values(problems), byLine) {
 		lines = append(lines, display.Clean(problem.Error()))
 	}
 	return lines
@@ -80,7 +85,7 @@ func indent(prefix string, lines []string) []string {
 
 // Lines lists the steps that no case has reached.
 func (c *Coverage) Lines() []string {
-	unreached, total := c.Unreached()
+	unreached, total := c.unreached()
 	if len(unreached) == 0 {
 		return []string{fmt.Sprintf("The cases reach every step, %d in all.", total)}
 	}

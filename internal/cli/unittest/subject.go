@@ -331,6 +331,9 @@ func withKeys(configMap *corev1.ConfigMap, name string, layers ...map[string]str
 	return configMap
 }
 
+// flagAdvice is the validator's, for a flag that a test does not have.
+var flagAdvice = regexp.MustCompile(`pass -p (\S+)=VALUE`)
+
 // explainInvalid places the faults for which the engine has refused a workflow.
 func (s *subject) explainInvalid(setup *world.Setup, message string) manifestfile.Problems {
 	problems := s.set.CheckRun(s.document, setup.Workflow)
@@ -339,6 +342,7 @@ func (s *subject) explainInvalid(setup *world.Setup, message string) manifestfil
 	}
 	for i := range problems {
 		problems[i].User = ""
+		problems[i].Message = flagAdvice.ReplaceAllString(problems[i].Message, "give the case parameters: {$1: VALUE}")
 	}
 	return problems
 }

@@ -147,7 +147,7 @@ func (r *Runner) runSuite(s *suite, result *FileResult) {
 		}
 	}
 	if complete {
-		result.Problems = append(result.Problems, matchesNothing(idle, "in any case")...)
+		result.Problems = append(result.Problems, matchesNothing(idle, "is used by no case")...)
 	}
 }
 
@@ -169,24 +169,32 @@ func (r *Runner) runCase(subject *subject, s *suite, c *testCase) (*Result, *wor
 		}
 		return result, nil
 	}
-	result.Workflow, result.Now = run.Workflow, run.Now
 	r.Coverage.add(subject, run)
-	result.Problems = append(result.Problems, endlessRecursion(c, run.Workflow)...)
+	if endless := endlessRecursion(c, run.Workflow); endless != nil {
+		result.Problems = append(result.Problems, endless...)
+		return result, nil // Its tree would bury that.
+	}
+	result.Workflow, result.Now = run.Workflow, run.Now
 	if result.Problems == nil {
 		result.Failures = c.expect.check(setup, run)
-		result.Problems = matchesNothing(unusedOf(c.Set, run), "that ran")
+		result.Problems = matchesNothing(unusedOf(c.Set, run), "is not used")
 	}
 	return result, run
 }
 
 // endlessRecursion keeps the engine's limit from passing for a failure that a case expects.
 func endlessRecursion(c *testCase, wf *workflow.Workflow) manifestfile.Problems {
+	var deepest []string
 	for _, node := range wf.Status.Nodes {
-		if reason.TooDeep.Is(node.Message) {
-			return manifestfile.Problems{c.Problem("%s A stub that is a list gives each round its own outcome", node.Message)}
+		if reason.TooDeep.Is(node.Message) && node.Type == workflow.NodeSkipped {
+			deepest = append(deepest, node.DisplayName)
 		}
 	}
-	return nil
+	if deepest == nil {
+		return nil
+	}
+	return manifestfile.Problems{c.Problem("a recursion through step %s has not ended after %d levels; "+
+		"a stub that is a list gives each level its own outcome", slices.Min(deepest), workflow.MaxDepth)}
 }
 
 // unusedOf returns the rules of a set that no step of a run was given.
@@ -198,12 +206,12 @@ func common[T comparable](some, others []T) []T {
 	return slices.DeleteFunc(others, func(one T) bool { return !slices.Contains(some, one) })
 }
 
-func matchesNothing(unused stub.Set, when string) (problems manifestfile.Problems) {
+func matchesNothing(unused stub.Set, verdict string) (problems manifestfile.Problems) {
 	for _, rule := range unused.Stubs {
-		problems = append(problems, rule.Problem("the stub of %s applies to no step %s", rule.Target, when))
+		problems = append(problems, rule.Problem("the stub of %s %s: no such step ran, or another stub is closer", rule.Target, verdict))
 	}
 	for _, rule := range unused.Approvals {
-		problems = append(problems, rule.Problem("the approval of %s applies to no suspend step %s", rule.Target, when))
+		problems = append(problems, rule.Problem("the approval of %s %s: no such step waited, or another is closer", rule.Target, verdict))
 	}
 	return problems
 }

@@ -65,6 +65,17 @@ type Run struct {
 	Notes     []string
 	Stubs     *stub.Matcher[stub.Outcome]
 	Approvals *stub.Matcher[stub.Decision]
+
+	// ties are the events that happened together.
+	ties [][]event
+}
+
+// Races reports whether a target's steps ended together with anything else. If not, making it Slow would change nothing.
+func (r *Run) Races(target stub.Target) bool {
+	isCovered := func(e event) bool { return e.work != nil && target.Covers(r.Workflow, e.work.Step) }
+	return slices.ContainsFunc(r.ties, func(tie []event) bool {
+		return slices.ContainsFunc(tie, isCovered) && slices.ContainsFunc(tie, func(e event) bool { return !isCovered(e) })
+	})
 }
 
 // Work is one run of a step that calls no others.
@@ -192,6 +203,9 @@ func (w *world) advance() bool {
 		node := w.in.Workflow.Status.Nodes[e.work.ID]
 		return node == nil || node.Phase.Settled()
 	})
+	if w.last.Wait.Causes == wait.Lock && len(w.agenda) == 0 { // the controller would refuse the lock, or report it
+		w.giveUp("the workflow waits for a lock that can never come free, since no other workflow is there")
+	}
 	next := w.last.Wait.Wake
 	for _, e := range w.agenda {
 		if next.IsZero() || e.at.Before(next) {
@@ -222,6 +236,9 @@ func (w *world) fire(slow bool) bool {
 	})
 	for _, e := range due {
 		e.happen()
+	}
+	if len(due) > 1 {
+		w.ties = append(w.ties, due)
 	}
 	return len(due) > 0
 }

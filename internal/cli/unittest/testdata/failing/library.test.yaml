@@ -1,0 +1,1 @@
+cases: [{name: a library that is elsewhere}]
