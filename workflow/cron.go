@@ -17,6 +17,8 @@ const (
 	cronPrefix = "cronworkflows.argoproj.io/"
 	// LabelCronStopped is "true" on a CronWorkflow whose stop strategy has fired.
 	LabelCronStopped = cronPrefix + "completed"
+	// LabelBackfill is the name of the CronWorkflow, on a workflow that a client has made for one of its past slots.
+	LabelBackfill = tiphysPrefix + "backfill"
 	// AnnotationLastUsedSchedule holds the schedules under which a CronWorkflow last ran.
 	AnnotationLastUsedSchedule = cronPrefix + "last-used-schedule"
 )

@@ -20,8 +20,8 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/validate"
 )
 
-// maxName leaves room for "-" and a slot's ten digits in a workflow's name.
-const maxName = 52
+// MaxName leaves room for "-" and a slot's ten digits in a workflow's name.
+const MaxName = 52
 
 // Check returns the reasons why a CronWorkflow cannot run, or nil. It leaves spec.workflowSpec to CheckWorkflow.
 func Check(cron *workflow.CronWorkflow) validate.Problems {
@@ -29,8 +29,8 @@ func Check(cron *workflow.CronWorkflow) validate.Problems {
 	add := func(path, format string, args ...any) {
 		problems = append(problems, validate.Problem{Field: path, Message: fmt.Sprintf(format, args...)})
 	}
-	if len(cron.Name) > maxName {
-		add("metadata.name", "has %d characters; the limit is %d, as each workflow adds its time to it", len(cron.Name), maxName)
+	if len(cron.Name) > MaxName {
+		add("metadata.name", "has %d characters; the limit is %d, as each workflow adds its time to it", len(cron.Name), MaxName)
 	}
 	spec := &cron.Spec
 	switch spec.ConcurrencyPolicy {
@@ -49,6 +49,11 @@ func Check(cron *workflow.CronWorkflow) validate.Problems {
 	} else if stop != nil {
 		if err := checkVariables(tmpl.ExpressionReferences(stop.Expression)); err != nil {
 			add(stopField, "%v", err)
+		}
+	}
+	for _, key := range []string{workflow.AnnotationConcurrencyGroup, workflow.AnnotationConcurrencyPolicy} {
+		if _, misplaced := cron.Annotations[key]; misplaced {
+			add("metadata.annotations."+key, "has no effect here; it belongs in spec.workflowMetadata.annotations")
 		}
 	}
 	return append(problems, checkMetadata(spec.WorkflowMetadata)...)

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +24,8 @@ type Child struct {
 	Phase      workflow.Phase
 	FinishedAt time.Time
 	Deleting   bool
+	// Backfill is set if a client has made it for a past slot.
+	Backfill bool
 }
 
 // inherited are the labels that a workflow takes from its CronWorkflow.
@@ -61,6 +64,14 @@ func childName(cron *workflow.CronWorkflow, slot time.Time) string {
 	return cron.Name + "-" + strconv.FormatInt(slot.Unix(), 10)
 }
 
+// slotOf is the inverse of childName.
+func slotOf(cron, child string) (slot time.Time, ok bool) {
+	const generated = 5 // the length of the random end of a generated name, which may be all digits
+	digits, ok := strings.CutPrefix(child, cron+"-")
+	seconds, err := strconv.ParseUint(digits, 10, 40)
+	return time.Unix(int64(seconds), 0), ok && err == nil && len(digits) > generated
+}
+
 // Reserved returns the slot that is in status.active but has no workflow yet, if there is one.
 func Reserved(cron *workflow.CronWorkflow) (slot time.Time, ok bool) {
 	last := cron.Status.LastScheduledTime
@@ -72,8 +83,8 @@ func Reserved(cron *workflow.CronWorkflow) (slot time.Time, ok bool) {
 	})
 }
 
-// IsActive reports whether a workflow is in status.active, and so has not been counted as succeeded or failed.
-func IsActive(status *workflow.CronStatus, name string, uid types.UID) bool {
+// isActive reports whether a workflow is in status.active, and so has not been counted as succeeded or failed.
+func isActive(status *workflow.CronStatus, name string, uid types.UID) bool {
 	return slices.ContainsFunc(status.Active, func(entry corev1.ObjectReference) bool { return refersTo(entry, name, uid) })
 }
 

@@ -62,6 +62,9 @@ type Decision struct {
 	Wake time.Time
 
 	checkpoint checkpoint
+	record     record
+	// found names the workflows that a controller has created for slots that the record lacked.
+	found []string
 }
 
 // Decide counts the workflows that have finished, and reserves the slot that is due, if any.
@@ -71,6 +74,9 @@ func Decide(in Input) Decision {
 	cron.Status = *in.Cron.Status.DeepCopy()
 	stored := readCheckpoint(&cron)
 	d := Decision{Cron: &cron, Cursor: Cursor{schedules: fingerprint(&cron.Spec), seen: in.Now}, checkpoint: stored}
+	d.record = readRecord(&cron.ObjectMeta, &cron.Status)
+	recorded := d.record.String()
+	d.recordChildren(in.Children)
 	d.updateActive(in.Children, in.Failure)
 	d.warnOfUnknown(in.Unknown)
 	recordZone(&cron, in.Now)
@@ -82,6 +88,9 @@ func Decide(in Input) Decision {
 		d.clearCondition(workflow.ConditionSpecError)
 		d.Surplus = surplus(&cron.Spec, in.Children)
 		d.schedule(in)
+	}
+	if text := d.record.String(); text != recorded {
+		metav1.SetMetaDataAnnotation(&cron.ObjectMeta, AnnotationRecord, text)
 	}
 	if d.checkpoint != stored || differ(&cron, in.Cron) {
 		d.checkpoint.writeTo(&cron)
@@ -132,7 +141,7 @@ func (d *Decision) updateActive(children []Child, failure *Failure) {
 		d.setCondition(workflow.ConditionSubmissionError, slotFailed.Message(failure.Message))
 	}
 	for _, child := range children { // submitted by a client, or retried
-		if !child.Phase.Finished() && !IsActive(status, child.Name, child.UID) {
+		if !child.Phase.Finished() && !isActive(status, child.Name, child.UID) {
 			status.Active = append(status.Active, reference(d.Cron, child))
 		}
 	}

@@ -32,7 +32,7 @@ func (d *Decision) schedule(in Input) {
 	}
 	slot := slots.latest(d.checkpoint.start(cron), in.Now)
 	// Argo's controller creates a workflow first and records its slot afterwards, unless it is stopped in between.
-	if slices.ContainsFunc(in.Children, func(child Child) bool { return child.Name == childName(cron, slot) }) {
+	if slices.Contains(d.found, childName(cron, slot)) {
 		d.skipThrough(slots, slot.Add(-time.Second), d.causeOfDelay())
 		d.markScheduled(slot)
 		return
@@ -56,9 +56,13 @@ func (d *Decision) handleScheduleEdit(in Input) {
 	}
 	d.checkpoint.Schedules = schedules
 	d.checkpoint.Through = in.Now
+	if spans := d.record.Spans; len(spans) > 0 { // They stood for other slots.
+		d.record.Unsure = spans[len(spans)-1][1]
+	}
 	if in.Cursor.schedules == schedules { // This controller had seen these schedules at its last decision.
 		d.checkpoint.Through = in.Cursor.seen
 	}
+	d.record.Edited = d.checkpoint.Through.Unix()
 }
 
 // skipWhileSuspended stores and reports the first slot of a suspension. The others cost no write, and are reported
@@ -76,9 +80,11 @@ func (d *Decision) runOrSkip(in Input, slots timetable, slot time.Time) {
 	cron := d.Cron
 	onTime := in.Cursor.schedules == d.Cursor.schedules && slot.After(in.Cursor.seen)
 	switch {
+	case d.record.has(slot): // by a backfill
+		d.checkpoint.Through = slot
 	case !onTime && !d.mayRunLate(slot, in.Now):
 		d.skipThrough(slots, slot, d.causeOfDelay())
-	case !d.whenAllows(slot, in.Now):
+	case !d.whenAllows(slots, slot, in.Now):
 		d.checkpoint.Through = slot
 	case forbidden(cron, in.Children, slot, onTime):
 		if slot.After(in.Cursor.seen) {
@@ -136,15 +142,18 @@ func (d *Decision) causeOfDelay() string {
 
 func (d *Decision) markScheduled(slot time.Time) {
 	d.Cron.Status.LastScheduledTime = &metav1.Time{Time: slot}
+	d.record.Through = slot.Unix()
 	metav1.SetMetaDataAnnotation(&d.Cron.ObjectMeta, workflow.AnnotationLastUsedSchedule, d.Cursor.schedules)
 }
 
 // whenAllows evaluates spec.when. An error counts as a failed workflow.
-func (d *Decision) whenAllows(slot, now time.Time) bool {
+func (d *Decision) whenAllows(slots timetable, slot, now time.Time) bool {
 	wanted, err := scope{d.Cron, now}.when()
 	if err != nil {
 		d.setCondition(workflow.ConditionSubmissionError, reason.SlotFailed(slot).Message("spec.when: "+err.Error()))
 		d.Cron.Status.Failed++
+	} else if !wanted {
+		d.record.add(slots, slot)
 	}
 	return wanted
 }

@@ -21,6 +21,9 @@ type Missed struct {
 	Cause string
 }
 
+// Capped reports whether there may be more than Count.
+func (m Missed) Capped() bool { return m.Count == maxCounted }
+
 func (m Missed) String() string {
 	first, last := m.First.UTC().Format(time.RFC3339), m.Last.UTC().Format(time.RFC3339)
 	switch m.Count {

@@ -57,7 +57,9 @@ type Summary struct {
 	SubmissionError, Warning string
 
 	// slots is nil if the schedules are invalid.
-	slots timetable
+	slots  timetable
+	record record
+	now    time.Time
 }
 
 // Summarize takes a CronWorkflow as the API server stores it, which may not fit our types.
@@ -74,6 +76,7 @@ func Summarize(manifest []byte, now time.Time) Summary {
 		LastMissed:      cron.Annotations[annotationLastMissed],
 		SubmissionError: conditionMessage(cron, workflow.ConditionSubmissionError),
 		Warning:         conditionMessage(cron, workflow.ConditionSpecWarning),
+		record:          readRecord(&cron.ObjectMeta, &cron.Status), now: now,
 	}
 	if last := cron.Status.LastScheduledTime; last != nil {
 		s.LastSlot = last.In(s.Zone)
@@ -88,7 +91,7 @@ func Summarize(manifest []byte, now time.Time) Summary {
 	for slot := s.slots.next(now); s.State == Active && !slot.IsZero() && len(s.Next) < upcoming; slot = s.slots.next(slot) {
 		s.Next = append(s.Next, slot.In(s.Zone))
 	}
-	s.findUnreported(now)
+	s.findUnreported()
 	return s
 }
 
@@ -117,14 +120,14 @@ func conditionMessage(cron *workflow.CronWorkflow, conditionType workflow.Condit
 	return ""
 }
 
-func (s *Summary) findUnreported(now time.Time) {
+func (s *Summary) findUnreported() {
 	cron := s.Cron
 	stored := readCheckpoint(cron)
 	// A stopped one has no more slots, and after an edit of the schedules it is unknown which were due.
 	if s.State == Stopped || stored.Schedules != fingerprint(&cron.Spec) {
 		return
 	}
-	start, end := stored.start(cron), now.Add(-reactionTime)
+	start, end := stored.start(cron), s.now.Add(-reactionTime)
 	_, reserved := Reserved(cron)
 	switch deadline := cron.Spec.StartingDeadlineSeconds; {
 	case s.State == Invalid:
@@ -142,3 +145,9 @@ func (s *Summary) findUnreported(now time.Time) {
 		}
 	}
 }
+
+// LastWorkflow returns the name of the workflow of LastSlot.
+func (s *Summary) LastWorkflow() string { return childName(s.Cron, s.LastSlot) }
+
+// WhenAllows evaluates spec.when at a slot that is still to come, with the status as it is now.
+func (s *Summary) WhenAllows(slot time.Time) (bool, error) { return scope{s.Cron, slot}.when() }

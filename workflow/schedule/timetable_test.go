@@ -178,7 +178,7 @@ func TestChecksNameTheFieldAndTheCause(t *testing.T) {
 
 func TestNameLeavesRoomForTheSlot(t *testing.T) {
 	cron := cronOf(t, "")
-	cron.Name = strings.Repeat("n", maxName)
+	cron.Name = strings.Repeat("n", MaxName)
 	if name := Workflow(cron, noon).Name; Check(cron) != nil || len(name) != 63 {
 		t.Errorf("got the name %s and the problems %v", name, Check(cron))
 	}
@@ -198,6 +198,14 @@ func TestDefaultsMayCompleteTheWorkflow(t *testing.T) {
 func TestTheWorkflowsPodGCIsChecked(t *testing.T) {
 	cron := cronOf(t, `workflowSpec: {podGC: {strategy: Soon}}`)
 	if got := CheckWorkflow(cron, nil, nil).Error(); !strings.Contains(got, "spec.workflowSpec.podGC.strategy") {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestConcurrencyGroupBelongsToTheWorkflows(t *testing.T) {
+	cron := cronOf(t, "")
+	cron.Annotations = map[string]string{workflow.AnnotationConcurrencyGroup: "g"}
+	if got := Check(cron).Error(); !strings.Contains(got, "belongs in spec.workflowMetadata.annotations") {
 		t.Errorf("got %q", got)
 	}
 }

@@ -8,12 +8,12 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
-// annotationZone tells clients in which zone the controller reads a CronWorkflow that names none.
+// annotationZone tells clients the controller's zone, which is that of workflow.scheduledTime, and of schedules that name none.
 // It is absent for UTC, so the usual controller never writes it.
-const annotationZone = "tiphys.io/cron-timezone"
+const annotationZone = "tiphys.io/controller-timezone"
 
 func recordZone(cron *workflow.CronWorkflow, now time.Time) {
-	if cron.Spec.Timezone != "" || keepsUTC(time.Local, now) {
+	if keepsUTC(time.Local, now) {
 		delete(cron.Annotations, annotationZone)
 		return
 	}

@@ -142,6 +142,7 @@ func (r *reconciliation) owns(obj *stored.Object) bool {
 func childOf(obj *stored.Object) schedule.Child {
 	child := schedule.Child{
 		Name: obj.Name, UID: obj.UID, ResourceVersion: obj.ResourceVersion, Deleting: obj.DeletionTimestamp != nil,
+		Backfill: obj.Labels[workflow.LabelBackfill] != "",
 	}
 	if summary := obj.Summary; summary != nil {
 		child.Phase = summary.Phase

@@ -126,7 +126,7 @@ func (r *Runner) checkNamespace(namespace string) {
 	}
 }
 
-// Awaits reports whether a workflow's CronWorkflow may have yet to count it.
+// Awaits reports whether a workflow's CronWorkflow may have yet to count it, or to record its slot.
 // Were it deleted now, the count would be wrong, or its slot would run again.
 func (r *Runner) Awaits(obj *stored.Object) bool {
 	name, uid := obj.CronOwner()
@@ -141,7 +141,7 @@ func (r *Runner) Awaits(obj *stored.Object) bool {
 		return false
 	}
 	status := cron.CronStatus()
-	return schedule.IsActive(&status, obj.Name, obj.UID)
+	return schedule.Awaits(&cron.ObjectMeta, &status, &obj.ObjectMeta)
 }
 
 // recall returns a CronWorkflow's memory, brought up to date by the cache. It is zero for one that has gone.
