@@ -51,7 +51,7 @@ func TestStockKubectlWorks(t *testing.T) {
 		{args: "apply -f -", stdin: changed, want: `configmap/settings configured`},
 		{args: "apply --server-side -f -", stdin: changed, want: `pod/step serverside-applied`},
 		{args: "create -f -", stdin: "apiVersion: v1\nkind: ConfigMap\ndta: {}", want: `unknown field "dta"`, fails: true},
-		{args: "get wf", want: `NAME +STATUS +PROGRESS +AGE +MESSAGE\nhello +Succeeded +1/1`},
+		{args: "get wf", want: `NAME +STATUS +PROGRESS +AGE +SUSPENDED +SPEC.SUSPEND +MESSAGE\nhello +Succeeded +1/1`},
 		{args: "get pods", want: `NAME +READY +STATUS +RESTARTS +AGE\nstep +0/1 +Pending +0`},
 		{args: "get cm,secrets,sa,pvc,leases,pdb,ev,wftmpl,cwft,cwf", want: `(?s)token +Opaque +1.*work +Bound +1Gi.*leader +me.*budget +50%`},
 		{args: "describe pod step", want: `Image: +busybox`},

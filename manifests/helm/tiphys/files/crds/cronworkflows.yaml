@@ -19,7 +19,12 @@ spec:
         - name: Schedules
           type: string
           jsonPath: .spec.schedules
+        # A column has one path, and there are two ways to suspend.
         - name: Suspended
+          description: The reason that tiphys suspend was given, or true.
+          type: string
+          jsonPath: .metadata.annotations.tiphys\.io/suspended
+        - name: Spec.Suspend
           type: boolean
           jsonPath: .spec.suspend
         - name: Last Run

@@ -25,6 +25,14 @@ spec:
         - name: Age
           type: date
           jsonPath: .metadata.creationTimestamp
+        # A column has one path, and there are two ways to suspend.
+        - name: Suspended
+          description: The reason that tiphys suspend was given, or true.
+          type: string
+          jsonPath: .metadata.annotations.tiphys\.io/suspended
+        - name: Spec.Suspend
+          type: boolean
+          jsonPath: .spec.suspend
         - name: Message
           type: string
           jsonPath: .status.message
