@@ -13,3 +13,6 @@ const (
 	// MaxValueSize is the longest string, in bytes, that substitution may produce.
 	MaxValueSize = 4 << 20
 )
+
+// LabelParallelismLimit, on a namespace, is how many workflows may run there at once. Zero is no limit.
+const LabelParallelismLimit = argoPrefix + "parallelism-limit"

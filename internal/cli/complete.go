@@ -93,6 +93,17 @@ func completeWorkflows(flags *clusterFlags, suits func(workflow.Phase) bool) cob
 	})
 }
 
+func completeCrons(flags *clusterFlags) cobra.CompletionFunc {
+	return completing(flags, func(b *batch, given []string) (names []string) {
+		_ = b.workflows.Crons().Metadata().Each(b.ctx, "", func(stored *client.Stored) {
+			if !slices.Contains(given, stored.Summary.Name) {
+				names = append(names, stored.Summary.Name)
+			}
+		})
+		return names
+	})
+}
+
 // completeSteps offers some of the steps of the workflow that is named first.
 func completeSteps(flags *clusterFlags, choices func(*workflow.Workflow) []string) cobra.CompletionFunc {
 	return completing(flags, func(b *batch, args []string) []string {

@@ -36,11 +36,15 @@ var (
 type kind struct {
 	*client.Objects
 	prefix, plural string
+	// names may come before the slash in a name.
+	names []string
 }
 
-func workflowKind(c *client.Objects) kind { return kind{c, namePrefix, "workflows"} }
+func workflowKind(c *client.Objects) kind { return kind{c, namePrefix, "workflows", workflowNames} }
 
-func cronKind(c *client.Objects) kind { return kind{c.Crons(), "cron" + namePrefix, "CronWorkflows"} }
+func cronKind(c *client.Objects) kind {
+	return kind{c.Crons(), "cron" + namePrefix, "CronWorkflows", cronNames}
+}
 
 // A finder reads workflows, or CronWorkflows, by the names that people type.
 type finder struct {
@@ -59,7 +63,7 @@ func (f *finder) objects(wf *workflow.Workflow) *client.Objects { return f.kind.
 
 // find reads the workflow that a name stands for.
 func (f *finder) find(name string) (*client.Stored, error) {
-	if prefix, rest, ok := strings.Cut(name, "/"); ok && slices.Contains(workflowNames, prefix) {
+	if prefix, rest, ok := strings.Cut(name, "/"); ok && slices.Contains(f.kind.names, prefix) {
 		name = rest
 	}
 	if f.archive.only {

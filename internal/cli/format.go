@@ -58,7 +58,7 @@ func (f formatFlag) Set(value string) error {
 // export prints workflows for programs. Like kubectl, it wraps all but a single name in a List.
 func export(b *batch, names []string, f format) {
 	if f == "name" {
-		b.each(names, func(stored *client.Stored) { b.print(display.Clean(namePrefix + stored.Summary.Name)) })
+		b.each(names, func(stored *client.Stored) { b.print(display.Clean(b.kind.prefix + stored.Summary.Name)) })
 		return
 	}
 	var items [][]byte

@@ -67,7 +67,7 @@ func newRootCommand() *cobra.Command {
 	addGroup("Start and follow:", newSubmitCommand(), newWatchCommand(), newWaitCommand(), newLogsCommand())
 	addGroup("Look:", newListCommand(), newGetCommand(), newWhyCommand(), newGraphCommand(), newCopyCommand(), newUICommand())
 	addGroup("Steer:", newApproveCommand(), newRejectCommand(), newSuspendCommand(), newResumeCommand(),
-		newStopCommand(), newTerminateCommand(), newRetryCommand(), newResubmitCommand(), newDeleteCommand())
+		newStopCommand(), newTerminateCommand(), newRetryCommand(), newResubmitCommand(), newDeleteCommand(), newCronCommand())
 	addGroup("Administer:", newPackageCommand(), newCheckCommand(), newReleaseCommand())
 	root.AddCommand(newVersionCommand())
 	root.AddCommand(argoRedirects()...)
@@ -110,8 +110,6 @@ func argoRedirects() []*cobra.Command {
 			"lint checks one, and submit --from wftmpl/NAME starts it"),
 		redirect("cluster-template", "kubectl applies, gets and deletes ClusterWorkflowTemplates (cwft); "+
 			"lint checks one, and submit --from cwft/NAME starts it"),
-		redirect("cron", "kubectl applies, gets and deletes CronWorkflows (cwf); "+
-			"lint checks one, and suspend, resume and submit --from take cron/NAME"),
 		redirect("archive", "list --archived lists archived workflows; "+
 			"get, why, logs, graph, cp, retry and resubmit take one by its name or its UID"),
 		redirect("node", "approve NAME STEP -p OUTPUT=VALUE ends a suspend step with success, and reject with failure"),

@@ -45,6 +45,14 @@ func (s *selection) checkSelection(cmd *cobra.Command, names []string) error {
 	return nil
 }
 
+// checkCronSelection is checkSelection for CronWorkflows.
+func (s *selection) checkCronSelection(cmd *cobra.Command, names []string) error {
+	if len(names) == 0 && !s.all && !cmd.Flags().Changed("selector") {
+		return errors.New("name a CronWorkflow, or give --all or -l SELECTOR; cron list shows what there is")
+	}
+	return s.checkSelection(cmd, names)
+}
+
 func nameAndSteps(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return fmt.Errorf("name a workflow, or %s for the newest; usage: %s", latest, cmd.UseLine())

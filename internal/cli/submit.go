@@ -51,6 +51,7 @@ would refuse any. A fault that a run may never meet is only a warning.`,
   tiphys submit examples/hello.yaml -p who=Argonauts --log
   tiphys submit --from workflowtemplate/build --parameter-file values.yaml
   tiphys submit --from cronworkflow/backup --wait
+  tiphys submit --from cronworkflow/backup --scheduled-time 2025-01-31T04:30
   tiphys submit examples/hello.yaml --dry-run=server -o yaml`,
 		Args: opts.checkArgs,
 		RunE: opts.run,
@@ -101,7 +102,8 @@ func (o *submitOptions) run(cmd *cobra.Command, paths []string) (err error) {
 	}
 	var documents []manifestfile.Document
 	if o.from != "" {
-		documents, err = workflowFrom(b.finder, o.from)
+		documents = make([]manifestfile.Document, 1)
+		documents[0], err = o.workflowFrom(b)
 	} else {
 		documents, o.files, err = readWorkflows(cmd, paths...)
 	}

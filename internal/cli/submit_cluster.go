@@ -31,37 +31,39 @@ type manifest struct {
 	Spec            json.RawMessage   `json:"spec"`
 }
 
+func (m *manifest) document(origin string) (manifestfile.Document, error) {
+	m.APIVersion, m.Kind = workflow.GroupVersion.String(), workflow.Kind
+	data, err := json.Marshal(m)
+	return manifestfile.Document{File: origin, APIVersion: m.APIVersion, Kind: m.Kind, JSON: data}, err
+}
+
 // workflowFrom returns the one workflow that --from asks for.
-func workflowFrom(f *finder, from string) ([]manifestfile.Document, error) {
-	kind, name, _ := strings.Cut(from, "/")
+func (o *submitOptions) workflowFrom(b *batch) (none manifestfile.Document, err error) {
+	kind, name, _ := strings.Cut(o.from, "/")
 	kind = strings.ToLower(kind)
 	isCron, clusterScope := slices.Contains(cronNames, kind), slices.Contains(clusterTemplateNames, kind)
 	if name == "" || !isCron && !clusterScope && !slices.Contains(templateNames, kind) {
-		return nil, fmt.Errorf("--from %q: want workflowtemplate/NAME, clusterworkflowtemplate/NAME or cronworkflow/NAME", from)
+		return none, fmt.Errorf("--from %q: want workflowtemplate/NAME, clusterworkflowtemplate/NAME or cronworkflow/NAME", o.from)
 	}
-	objects := f.workflows.Templates(clusterScope)
+	objects := b.workflows.Templates(clusterScope)
 	if isCron {
-		objects = f.workflows.Crons()
+		objects = b.workflows.Crons()
 	}
-	stored, err := objects.Read(f.ctx, name)
+	stored, err := objects.Read(b.ctx, name)
 	if apierrors.IsNotFound(err) {
-		err = f.explainNotFound(objects, name, err)
+		err = b.explainNotFound(objects, name, err)
 	}
 	if err != nil {
-		return nil, err
+		return none, err
 	}
-	m := manifest{TypeMeta: metav1.TypeMeta{APIVersion: workflow.GroupVersion.String(), Kind: workflow.Kind}}
 	if isCron {
-		err = m.fromCron(stored)
-	} else {
-		err = m.fromTemplate(stored.Summary, clusterScope)
+		return documentOfCron(stored, o.workflowOfCron(b, stored))
 	}
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", from, err)
+	m := manifest{Metadata: metav1.ObjectMeta{GenerateName: name + "-"}}
+	if err := m.fromTemplate(stored.Summary, clusterScope); err != nil {
+		return none, err
 	}
-	m.Metadata.Name, m.Metadata.GenerateName = "", name+"-"
-	data, err := json.Marshal(m)
-	return []manifestfile.Document{{File: from, APIVersion: m.APIVersion, Kind: m.Kind, JSON: data}}, err
+	return m.document(o.from)
 }
 
 func (m *manifest) fromTemplate(template *workflow.Workflow, clusterScope bool) (err error) {
@@ -81,20 +83,47 @@ func (m *manifest) fromTemplate(template *workflow.Workflow, clusterScope bool) 
 	return err
 }
 
-func (m *manifest) fromCron(stored *client.Stored) error {
-	cron, wrong, _ := validate.DecodeCron(stored.JSON)
-	if wrong != nil {
-		return wrong
+// workflowOfCron takes --scheduled-time, which it may read in the CronWorkflow's zone.
+// A workflow for a past slot is named after it, and so counts as that slot's.
+func (o *submitOptions) workflowOfCron(b *batch, stored *client.Stored) *workflow.Workflow {
+	at, given := time.Now(), o.customization.scheduledTime
+	cron := schedule.Summarize(stored.JSON, at)
+	if given.isSet() {
+		at, o.customization.scheduledTime = given.in(cron.Zone), timeFlag{}
+	}
+	if active, setting := cron.Cron.Status.Active, exclusion(cron.Cron); len(active) > 0 && setting != "" {
+		b.note(fmt.Sprintf("note: this does not wait for %s, although %s; cron backfill would", active[0].Name, setting))
+	}
+	switch {
+	case !given.isSet():
+	case !cron.IsSlot(at):
+		b.note(fmt.Sprintf("note: %s is no past slot of %s, so this makes up none", at.Format(time.RFC3339), cron.Cron.Name))
+	case cron.FateOf(at) == schedule.Owed:
+		return cron.Backfill(at)
+	default:
+		b.note(fmt.Sprintf("note: the slot at %s may have had a workflow already, and gets another", at.Format(time.RFC3339)))
+	}
+	wf := cron.WorkflowAt(at)
+	wf.Name, wf.GenerateName = "", cron.Cron.Name+"-"
+	return wf
+}
+
+// documentOfCron returns a workflow of a CronWorkflow, with the spec as that has stored it.
+func documentOfCron(stored *client.Stored, wf *workflow.Workflow) (manifestfile.Document, error) {
+	origin := "cronworkflow/" + stored.Summary.Name
+	if _, wrong, _ := validate.DecodeCron(stored.JSON); wrong != nil {
+		return manifestfile.Document{}, fmt.Errorf("%s: %w", origin, wrong)
 	}
 	var raw struct {
 		Spec struct {
 			WorkflowSpec json.RawMessage `json:"workflowSpec"`
 		} `json:"spec"`
 	}
-	err := json.Unmarshal(stored.JSON, &raw)
-	m.Metadata = schedule.Workflow(cron, time.Now()).ObjectMeta
-	m.Spec = raw.Spec.WorkflowSpec
-	return err
+	if err := json.Unmarshal(stored.JSON, &raw); err != nil {
+		return manifestfile.Document{}, fmt.Errorf("%s: %w", origin, err)
+	}
+	m := manifest{Metadata: wf.ObjectMeta, Spec: raw.Spec.WorkflowSpec}
+	return m.document(origin)
 }
 
 // controllerNamespaces are where the manifests put the controller: in Argo's place, or in its own.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"time"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,6 +22,7 @@ type customization struct {
 	name, generateName         string
 	entrypoint, serviceAccount string
 	labels                     []string
+	scheduledTime              timeFlag
 }
 
 func (c *customization) addFlags(cmd *cobra.Command) {
@@ -30,6 +32,7 @@ func (c *customization) addFlags(cmd *cobra.Command) {
 	flags.StringVar(&c.entrypoint, "entrypoint", "", "the template to begin with")
 	flags.StringVar(&c.serviceAccount, "serviceaccount", "", "the service account of the steps' pods")
 	flags.StringArrayVarP(&c.labels, "labels", "l", nil, "add labels, as in team=data,tier=2 (repeatable)")
+	flags.Var(&c.scheduledTime, "scheduled-time", "set workflow.scheduledTime, as in 2030-01-31T04:30:00Z; a CronWorkflow's may leave out the zone")
 	cmd.MarkFlagsMutuallyExclusive("name", "generate-name")
 }
 
@@ -52,7 +55,7 @@ func (c *customization) apply(d *manifestfile.Document) error {
 	old := &before.Metadata
 	after := customizable{Spec: before.Spec, Metadata: metav1.ObjectMeta{
 		Name: old.Name, GenerateName: old.GenerateName, Namespace: old.Namespace, Labels: map[string]string{},
-		Annotations: old.Annotations, Finalizers: old.Finalizers, OwnerReferences: old.OwnerReferences,
+		Annotations: maps.Clone(old.Annotations), Finalizers: old.Finalizers, OwnerReferences: old.OwnerReferences,
 	}}
 	meta := &after.Metadata
 	if old.UID != "" {
@@ -70,6 +73,12 @@ func (c *customization) apply(d *manifestfile.Document) error {
 			return fmt.Errorf("--labels %q: want name=value,name=value: %w", list, err)
 		}
 		maps.Copy(meta.Labels, added)
+	}
+	if at := &c.scheduledTime; at.isSet() {
+		if !at.hasZone() {
+			return fmt.Errorf("--scheduled-time %s: only a CronWorkflow supplies a zone; write it as in 2030-01-31T04:30:00Z", at)
+		}
+		metav1.SetMetaDataAnnotation(meta, workflow.AnnotationScheduledTime, at.in(time.UTC).Format(time.RFC3339))
 	}
 	after.Spec.Entrypoint = cmp.Or(c.entrypoint, before.Spec.Entrypoint)
 	after.Spec.ServiceAccountName = cmp.Or(c.serviceAccount, before.Spec.ServiceAccountName)

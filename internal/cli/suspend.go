@@ -13,7 +13,24 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
 )
 
-const cronFlagUsage = "take CronWorkflows in place of workflows"
+const cronFlag = "cron"
+
+// addCronFlag lets a command take CronWorkflows in place of unfinished workflows.
+func addCronFlag(cmd *cobra.Command, opts *clusterFlags, crons *bool) {
+	cmd.Flags().BoolVar(crons, cronFlag, false, "take CronWorkflows in place of workflows")
+	cmd.Args = func(cmd *cobra.Command, names []string) error {
+		if *crons {
+			return opts.checkCronSelection(cmd, names)
+		}
+		return opts.checkSelection(cmd, names)
+	}
+	cmd.ValidArgsFunction = func(cmd *cobra.Command, given []string, typed string) ([]string, cobra.ShellCompDirective) {
+		if *crons {
+			return completeCrons(opts)(cmd, given, typed)
+		}
+		return completeWorkflows(opts, unfinished)(cmd, given, typed)
+	}
+}
 
 // changeEither is change for workflows and CronWorkflows alike.
 func changeEither(b *batch, names []string, crons bool, act func(*workflow.Workflow) (string, error)) {
@@ -27,9 +44,8 @@ func changeEither(b *batch, names []string, crons bool, act func(*workflow.Workf
 	}
 	for _, name := range names {
 		b.kind = usual
-		if prefix, rest, ok := strings.Cut(name, "/"); ok && slices.Contains(cronNames, prefix) {
+		if prefix, _, ok := strings.Cut(name, "/"); ok && slices.Contains(cronNames, prefix) {
 			b.kind = cronKind(b.workflows)
-			name = rest
 		}
 		b.change([]string{name}, act)
 	}
@@ -47,8 +63,6 @@ running go on, and nothing new starts. A CronWorkflow skips its slots.`,
 		Example: `  tiphys suspend nightly -m "waiting for the schema change"
   tiphys suspend -l team=data
   tiphys suspend cron/backup -m "the disk is being replaced"`,
-		ValidArgsFunction: completeWorkflows(&opts, unfinished),
-		Args:              opts.checkSelection,
 		RunE: func(cmd *cobra.Command, names []string) error {
 			value := cmp.Or(message, "true")
 			if !steer.Suspends(value) {
@@ -74,7 +88,7 @@ running go on, and nothing new starts. A CronWorkflow skips its slots.`,
 		},
 	}
 	opts.addUnfilteredFlags(cmd)
-	cmd.Flags().BoolVar(&crons, "cron", false, cronFlagUsage)
+	addCronFlag(cmd, &opts, &crons)
 	cmd.Flags().StringVarP(&message, "message", "m", "", "the reason (default the one already given, if any)")
 	return cmd
 }
@@ -91,8 +105,6 @@ named has neither, approve the suspend steps that it waits at, as argo resume do
 		Example: `  tiphys resume nightly
   tiphys resume -l team=data
   tiphys resume cron/backup`,
-		Args:              opts.checkSelection,
-		ValidArgsFunction: completeWorkflows(&opts, unfinished),
 		RunE: opts.with(func(b *batch, names []string) {
 			changeEither(b, names, crons, func(wf *workflow.Workflow) (string, error) {
 				isWorkflow := b.kind.prefix == namePrefix
@@ -117,7 +129,7 @@ named has neither, approve the suspend steps that it waits at, as argo resume do
 		}),
 	}
 	opts.addUnfilteredFlags(cmd)
-	cmd.Flags().BoolVar(&crons, "cron", false, cronFlagUsage)
+	addCronFlag(cmd, &opts, &crons)
 	cmd.Flags().StringVar(&approval.nodeSelector, nodeSelectorFlag, "",
 		"only approve the suspend steps that match, as in displayName=review")
 	return cmd

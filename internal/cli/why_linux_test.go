@@ -3,6 +3,7 @@ package cli
 import (
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -127,4 +128,63 @@ func whyItEnded(s *site) {
 		"fine":    {"fine succeeded after"},
 		"huge":    {"huge was ended for its size", "more than 250000 nodes; split it"},
 	})
+}
+
+func whyASemaphore(s *site) {
+	sizes := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "sizes"}, Data: map[string]string{"oars": "2", "none": "0", "lost": "0"}}
+	_, err := s.core.ConfigMaps(s.namespace).Create(s.Context(), sizes, metav1.CreateOptions{})
+	must(s.T, err)
+	semaphore := func(key string) string {
+		return "synchronization: {semaphores: [{configMapKeyRef: {name: sizes, key: " + key + "}}]}"
+	}
+	const group = ", annotations: {" + workflow.AnnotationConcurrencyGroup + ": g}"
+	s.create("name: holder"+group, "\n  "+semaphore("oars")+waitingSpec)
+	s.await("holder", workflow.Running)
+	s.create("name: loop", `
+  templates:
+  - {name: main, steps: [[{name: each, template: row, withItems: [a, b, c]}]]}
+  - {name: row, suspend: {}, `+semaphore("oars")+`}`)
+	s.awaitStatus("loop", `"holding"`)
+	for _, key := range []string{"oars", "none", "lost"} {
+		s.create("name: "+key, "\n  "+semaphore(key)+waitingSpec)
+		s.awaitStatus(key, "Waiting for")
+	}
+	s.create("name: grouped"+group, waitingSpec)
+	_, err = s.core.ConfigMaps(s.namespace).Patch(s.Context(), "sizes", types.MergePatchType, []byte(`{"data": {"lost": null}}`), metav1.PatchOptions{})
+	must(s.T, err)
+	s.awaitStatus("lost", "no key")
+	s.awaitStatus("grouped", "Waiting for")
+
+	s.explains(map[string][]string{
+		"loop":    {"Steps each(1:b) and each(2:c) wait for the semaphore sizes/oars, held by workflow holder and its own step each(0:a)."},
+		"oars":    {"oars waits for the semaphore sizes/oars, held by workflow holder and step each(0:a) of workflow loop."},
+		"none":    {"none waits for the semaphore sizes/none, whose size is 0."},
+		"lost":    {"lost waits for the semaphore sizes/lost, which cannot be used: ConfigMap"},
+		"grouped": {`grouped waits for the concurrency group "g", held by workflow holder.`},
+	})
+	inOrder(s.T, s.succeeds("list", "--status", "Pending"), `waits for the concurrency group "g"`, "waits for the semaphore sizes/lost\n")
+}
+
+func whyANamespacesLimit(s *site) {
+	label := []byte(`{"metadata": {"labels": {"` + workflow.LabelParallelismLimit + `": "1"}}}`)
+	_, err := s.core.Namespaces().Patch(s.Context(), s.namespace, types.MergePatchType, label, metav1.PatchOptions{})
+	must(s.T, err)
+	s.create("name: first", waitingSpec)
+	s.await("first", workflow.Running)
+	s.succeeds("suspend", "first", "-m", "low tide")
+	eventually(s.T, "the controller knows the label", func() bool {
+		s.create("name: second", waitingSpec)
+		eventually(s.T, "second has a phase", func() bool { return s.read("second").Status.Phase != "" })
+		if s.read("second").Status.Phase == workflow.Pending {
+			return true
+		}
+		s.succeeds("delete", "second")
+		return false
+	})
+
+	s.explains(map[string][]string{"second": {
+		"second waits for its turn: its namespace's label " + workflow.LabelParallelismLimit + " lets 1 run at once. ",
+		"first (suspended: low tide).",
+	}})
+	inOrder(s.T, s.succeeds("list"), "second Pending ", "waits for its turn")
 }

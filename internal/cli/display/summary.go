@@ -18,7 +18,7 @@ import (
 // maxCellWidth keeps one long reason or message from stretching a whole table.
 const maxCellWidth = 80
 
-// A Table shows workflows, one to a row.
+// A Table shows workflows or CronWorkflows, one to a row.
 type Table struct {
 	// Namespaces adds a first column with the namespace.
 	Namespaces bool
@@ -29,6 +29,8 @@ type Table struct {
 	Now             time.Time
 
 	rows [][]string
+	// widths are those of the columns that Flush has returned.
+	widths []int
 }
 
 // A cell is a workflow's text in a column, which a table may not have.
@@ -39,11 +41,24 @@ type cell struct {
 
 // Add appends a workflow's row.
 func (t *Table) Add(wf *workflow.Workflow, line headline.Headline) {
-	var headings, row []string
-	for i, c := range []cell{
+	t.add(t.cells(wf, State(wf), line))
+}
+
+// AddDeleted appends the last row of a workflow that has gone.
+func (t *Table) AddDeleted(wf *workflow.Workflow) { t.add(t.cells(wf, "Deleted", headline.Headline{})) }
+
+// Key returns a text that changes with a workflow's row, but not with the time.
+func (t *Table) Key(wf *workflow.Workflow, line headline.Headline) string {
+	timeless := Table{Namespaces: t.Namespaces, Wide: t.Wide}
+	_, row := timeless.texts(timeless.cells(wf, State(wf), line))
+	return strings.Join(row, "\t")
+}
+
+func (t *Table) cells(wf *workflow.Workflow, state string, line headline.Headline) []cell {
+	return []cell{
 		{"NAMESPACE", wf.Namespace, t.Namespaces},
 		{"NAME", wf.Name, true},
-		{"STATUS", State(wf), true},
+		{"STATUS", state, true},
 		{"SUSPENDED", strconv.FormatBool(wf.IsSuspended()), !t.Archived},
 		{"PROGRESS", wf.Status.Progress, true},
 		{"AGE", age(wf.CreationTimestamp.Time, t.Now), true},
@@ -52,7 +67,12 @@ func (t *Table) Add(wf *workflow.Workflow, line headline.Headline) {
 		{"UID", string(wf.UID), t.Archived},
 		{"REASON", wf.SuspendReason(), !t.Archived},
 		{"MESSAGE", message(wf, line), true},
-	} {
+	}
+}
+
+// texts returns the headings and the texts of the cells that are shown.
+func (t *Table) texts(cells []cell) (headings, row []string) {
+	for i, c := range cells {
 		text := strings.ReplaceAll(Clean(c.text), "\t", " ")
 		if !t.Wide && i > 1 { // a name is never cut
 			text = Clip(text, maxCellWidth)
@@ -61,6 +81,11 @@ func (t *Table) Add(wf *workflow.Workflow, line headline.Headline) {
 			headings, row = append(headings, c.heading), append(row, text)
 		}
 	}
+	return headings, row
+}
+
+func (t *Table) add(cells []cell) {
+	headings, row := t.texts(cells)
 	if len(t.rows) == 0 && !t.NoHeaders {
 		t.rows = append(t.rows, headings)
 	}
@@ -73,6 +98,19 @@ func (t *Table) Lines() []string {
 		return nil
 	}
 	return align(t.rows)
+}
+
+// Flush is Lines for a table that goes on. It returns each row once, and its columns never narrow.
+func (t *Table) Flush() []string {
+	if len(t.rows) == 0 {
+		return nil
+	}
+	if t.widths == nil {
+		t.widths = make([]int, len(t.rows[0]))
+	}
+	lines := alignTo(t.widths, t.rows)
+	t.rows, t.NoHeaders = nil, true
+	return lines
 }
 
 // message leaves out a suspension, which has columns of its own.
@@ -95,8 +133,10 @@ func origin(wf *workflow.Workflow) string {
 	return ""
 }
 
-func align(rows [][]string) []string {
-	widths := make([]int, len(rows[0]))
+func align(rows [][]string) []string { return alignTo(make([]int, len(rows[0])), rows) }
+
+// alignTo widens the columns that are too narrow.
+func alignTo(widths []int, rows [][]string) []string {
 	for _, row := range rows {
 		for i, cell := range row {
 			widths[i] = max(widths[i], utf8.RuneCountInString(cell))

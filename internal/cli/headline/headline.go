@@ -18,7 +18,7 @@ import (
 // Kind is what a headline is about. It is empty for a workflow's own message, which may be empty too.
 type Kind string
 
-// The kinds. Limit is a limit on running workflows, and Pod a pod that cannot start.
+// The kinds. Limit is a limit or a quota that keeps a workflow from starting, and Pod a pod that cannot start.
 const (
 	Suspended Kind = "suspended"
 	Approval  Kind = "approval"
@@ -64,6 +64,8 @@ func Of(wf *workflow.Workflow) Headline {
 		return Headline{Suspended, withDetail("suspended", wf.SuspendReason())}
 	case reason.Postponed.Is(status.Message):
 		return Headline{Limit, "waits for its turn under a limit on running workflows"}
+	case reason.IsOverQuota(status.Message):
+		return Headline{Limit, "waits for quota"}
 	}
 	return obstacle(wf)
 }

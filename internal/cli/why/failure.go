@@ -23,9 +23,9 @@ func (e *explanation) failure(ctx context.Context) {
 	during := with(", during ", list(cut, e.name))
 	switch {
 	case wf.Spec.Shutdown == workflow.ShutdownTerminate:
-		e.say(nil, "%s was terminated%s%s", wf.Name, e.after(), during)
+		e.say(nil, "%s was terminated%s%s%s", wf.Name, e.after(), during, e.replacement())
 	case wf.Spec.Shutdown != "":
-		e.say(nil, "%s was stopped%s%s", wf.Name, e.after(), during)
+		e.say(nil, "%s was stopped%s%s%s", wf.Name, e.after(), during, e.replacement())
 	case reason.TooLarge.Is(wf.Status.Message):
 		limit, _ := reason.TooLarge.Detail(wf.Status.Message)
 		e.say(nil, "%s was ended for its size%s, and keeps the results of the steps that had finished%s", wf.Name, e.after(), with(": ", limit))
@@ -35,6 +35,14 @@ func (e *explanation) failure(ctx context.Context) {
 		e.say(nil, "%s failed%s", wf.Name, with(": ", wf.Status.Message))
 	}
 	e.failed(ctx, causes, "failed")
+}
+
+// replacement names the workflow for which a concurrency group has stopped this one, as a further sentence.
+func (e *explanation) replacement() string {
+	if replaced := e.wf.Status.FindCondition(workflow.ConditionReplaced); replaced != nil {
+		return with(". ", replaced.Message)
+	}
+	return ""
 }
 
 // cutShort reports whether a node failed only because the whole workflow was ended.

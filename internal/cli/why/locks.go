@@ -2,7 +2,6 @@ package why
 
 import (
 	"context"
-	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -82,17 +81,4 @@ func (e *explanation) describeHolder(ctx context.Context, h holder) string {
 		text += " (suspended" + with(": ", summary.SuspendReason()) + ")"
 	}
 	return text
-}
-
-// runningWorkflows names the workflows that run in the same namespace, as the end of a sentence.
-func (e *explanation) runningWorkflows(ctx context.Context) string {
-	var names []string
-	selector := workflow.LabelPhase + "=" + string(workflow.Running)
-	err := e.Workflows.In(e.wf.Namespace).Metadata().Each(ctx, selector, func(stored *client.Stored) {
-		names = append(names, stored.Summary.Name)
-	})
-	if err != nil || len(names) == 0 {
-		return ""
-	}
-	return fmt.Sprintf(". Running in namespace %s: %s", e.wf.Namespace, list(names, func(name string) string { return name }))
 }

@@ -52,7 +52,7 @@ func (e *explanation) describe(ctx context.Context, s headline.Situation, nodes 
 // progress explains a workflow that runs.
 func (e *explanation) progress(ctx context.Context) {
 	if e.wf.Spec.Shutdown != "" {
-		e.say(nil, "%s was told to %s, and is ending", e.wf.Name, strings.ToLower(string(e.wf.Spec.Shutdown)))
+		e.say(nil, "%s was told to %s, and is ending%s", e.wf.Name, strings.ToLower(string(e.wf.Spec.Shutdown)), e.replacement())
 	}
 	e.suspension()
 	e.conditions()
@@ -165,6 +165,8 @@ func (e *explanation) pod(ctx context.Context, node *workflow.Node) (*corev1.Pod
 func (e *explanation) starting(ctx context.Context, nodes []*workflow.Node) {
 	var detail string
 	switch pod, err := e.pod(ctx, nodes[0]); {
+	case apierrors.IsNotFound(err) && slices.ContainsFunc(e.reasons, isOverQuota):
+		detail = "the controller tries few pods at a time while a quota refuses them"
 	case apierrors.IsNotFound(err):
 		detail = "the controller has not created the pod"
 	case err != nil:
@@ -177,6 +179,8 @@ func (e *explanation) starting(ctx context.Context, nodes []*workflow.Node) {
 	}
 	e.sayForHowLong(nodes, "starting", detail)
 }
+
+func isOverQuota(r Reason) bool { return r.Node != nil && reason.IsOverQuota(r.Node.Message) }
 
 // warning returns the last warning about a pod. A volume that cannot be mounted shows nowhere else.
 func (e *explanation) warning(ctx context.Context, pod *corev1.Pod) string {

@@ -1,4 +1,4 @@
-// Package why says what a workflow is waiting for, or why it failed. It only reads.
+// Package why says what a workflow is waiting for or why it failed, and whether a CronWorkflow will run. It only reads.
 // A read that fails makes the explanation shorter, and is no error.
 package why
 
@@ -66,11 +66,15 @@ type explanation struct {
 }
 
 func (e *explanation) say(node *workflow.Node, format string, args ...any) {
-	text := strings.TrimSpace(fmt.Sprintf(format, args...))
+	e.reasons = append(e.reasons, Reason{Text: sentence(fmt.Sprintf(format, args...)), Node: node})
+}
+
+func sentence(text string) string {
+	text = strings.TrimSpace(text)
 	if !strings.HasSuffix(text, ".") && !strings.HasSuffix(text, "?") {
 		text += "."
 	}
-	e.reasons = append(e.reasons, Reason{Text: text, Node: node})
+	return text
 }
 
 // after says how long the workflow ran, if it both started and finished.
@@ -140,8 +144,9 @@ func (e *explanation) start(ctx context.Context) {
 	case lock != "":
 		e.say(nil, "%s waits for %s", wf.Name, e.lock(ctx, lock, wf.Status.Message))
 	case reason.Postponed.Is(wf.Status.Message):
-		e.say(nil, "%s waits for its turn: the controller's parallelism, or its namespace's, lets no more workflows run%s",
-			wf.Name, e.runningWorkflows(ctx))
+		e.limit(ctx)
+	case reason.IsOverQuota(wf.Status.Message):
+		e.say(nil, "%s waits for quota: %s", wf.Name, wf.Status.Message)
 	default:
 		e.say(nil, "%s cannot start yet%s", wf.Name, with(": ", wf.Status.Message))
 	}
