@@ -25,7 +25,7 @@ var onlyParsed = []string{"up", "ui", "release-pods"}
 
 // scenes is keyed by the word after tiphys, which the bare program lacks.
 var scenes = map[string]scene{
-	"run": nil, "lint": nil, "check": nil, "version": nil, "completion": nil, "help": nil, "": nil,
+	"run": nil, "lint": nil, "test": nil, "check": nil, "version": nil, "completion": nil, "help": nil, "": nil,
 
 	"list": waitingWorkflows, "get": waitingWorkflows, "suspend": waitingWorkflows, "resume": waitingWorkflows, "delete": waitingWorkflows,
 	"why": waitingWorkflows, "approve": waitingWorkflows, "reject": waitingWorkflows, "stop": waitingWorkflows, "terminate": waitingWorkflows,
@@ -52,7 +52,7 @@ var scenes = map[string]scene{
 // readersFiles are the files that the manual supposes its reader to have, and the examples that stand in for them.
 var readersFiles = map[string]string{
 	"my-workflow.yaml": "hello.yaml", "nightly.yaml": "hello.yaml", "nightly/nightly.yaml": "hello.yaml",
-	"templates/other.yaml": "hello.yaml", "model.onnx": "hello.yaml",
+	"templates/other.yaml": "hello.yaml", "model.onnx": "hello.yaml", "my-workflow.test.yaml": "hello.test.yaml",
 }
 
 var placeholderWord = regexp.MustCompile(`^[A-Z]{3,}\b`)
@@ -112,7 +112,8 @@ func (s *site) typeIn(c doctest.Command, cmd *cobra.Command, args []string) {
 	dir, examples := s.TempDir(), os.DirFS(filepath.Join(repositoryRoot, "examples"))
 	must(s.T, os.CopyFS(filepath.Join(dir, "examples"), examples))
 	for file, example := range readersFiles {
-		if top, _, _ := strings.Cut(file, "/"); strings.Contains(c.Text, top) {
+		top, _, _ := strings.Cut(file, "/")
+		if strings.Contains(c.Text, top) || strings.Contains(c.Text, strings.Replace(top, ".yaml", ".test.yaml", 1)) {
 			must(s.T, os.MkdirAll(filepath.Dir(filepath.Join(dir, file)), 0o700))
 			must(s.T, os.Link(filepath.Join(dir, "examples", example), filepath.Join(dir, file)))
 		}

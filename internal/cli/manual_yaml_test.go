@@ -21,7 +21,7 @@ import (
 
 func TestManualsYAMLIsValid(t *testing.T) {
 	for _, block := range doctest.Read(t, repositoryRoot).Blocks {
-		if block.Language != "yaml" {
+		if block.Language != "yaml" || partOfTest.MatchString(block.Text) { // TestManualsTestsPass has those
 			continue
 		}
 		if err := checkExample(block.Text); err != nil {

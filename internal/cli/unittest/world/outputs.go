@@ -34,9 +34,10 @@ type guesses struct {
 	reads   map[readKey]bool
 }
 
-// A guess is an output that a stub, which may be the zero Outcome, leaves out.
+// A guess is an output that no stub gives.
 type guess struct {
 	work *Work
+	// stub is zero if the step has none.
 	stub manifestfile.Place
 	// parameter is "" for the result.
 	parameter string
@@ -49,7 +50,7 @@ type readKey struct{ boundaryID, step, field string }
 func (w *world) outcomeOf(node *workflow.Node) *stub.Outcome {
 	outcome := w.Stubs.For(w.in.Workflow, node)
 	if outcome == nil {
-		return &stub.Outcome{Place: w.Place}
+		return &stub.Outcome{}
 	}
 	// A plugin may give parameters that are not declared.
 	if template := w.templateOf(node); node.Type != workflow.NodePlugin {
@@ -128,7 +129,11 @@ func (w *world) demand(g guess, why string) {
 		what, entry = "output "+g.parameter, "outputs: {"+g.parameter+": VALUE}"
 	}
 	name := g.work.ShortName()
-	w.fail(g.stub.Problem("no stub gives the %s of step %s, and %s; write %s: {%s} under stubs", what, name, why, name, entry))
+	if g.stub == (manifestfile.Place{}) {
+		w.fail(w.Problem("no stub gives the %s of step %s, and %s; write %s: {%s} under stubs", what, name, why, name, entry))
+	} else {
+		w.fail(g.stub.Problem("this stub does not give the %s of step %s, and %s; add %s", what, name, why, entry))
+	}
 }
 
 // save says which of an agent's artifacts and logs are stored. A step that succeeds leaves all that are not optional.

@@ -58,6 +58,7 @@ func (w *world) actOnPods() (changed bool) {
 	plan := &w.last.After
 	for _, object := range plan.Release {
 		delete(w.in.Pods, object.Name)
+		w.in.ChangedPods.Insert(object.Name)
 		w.stop(w.pods[object.Name])
 		changed = changed || w.last.Needs.AllPods
 	}
@@ -124,6 +125,7 @@ func (w *world) edit(p *pod, change func(*corev1.Pod)) {
 	p.object = &object
 	if w.in.Pods[object.Name] != nil {
 		w.in.Pods[object.Name] = p.object
+		w.in.ChangedPods.Insert(object.Name)
 	}
 }
 

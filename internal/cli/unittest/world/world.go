@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
 	"github.com/tiphys-io/tiphys/internal/cli/stub"
@@ -145,8 +146,9 @@ func Play(setup *Setup) *Run {
 // reconcile does what one of the controller's does, and reports whether the engine has yet to see what came of it.
 func (w *world) reconcile() (again bool) {
 	w.forgetLookups()
-	for w.last = engine.Step(w.in); w.lookUp(); {
+	for learned := true; learned; learned = w.lookUp() {
 		w.last = engine.Step(w.in)
+		w.in.ChangedPods = sets.New[string]()
 	}
 	w.in.Workflow = w.last.Workflow
 	w.memoize()

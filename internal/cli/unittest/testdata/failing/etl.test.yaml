@@ -31,7 +31,7 @@ cases:
     approvals: {warm: approve}
   - name: an output that is read and has no stub
   - name: an output that is not declared
-    stubs: {list: {outputs: {shard: [a], shards: []}}}
+    stubs: {list: {outputs: {shard: [a]}}}
   - name: an input with no value
     entrypoint: say
   - name: an approval that nobody gives
