@@ -6,6 +6,8 @@ const (
 	MaxDepth = 100
 	// MaxLoopItems is the largest number of items in one loop.
 	MaxLoopItems = 100_000
+	// MaxGathered is the largest number of items whose artifacts one step may gather. Their keys fit in its pod.
+	MaxGathered = 50_000
 	// MaxNodes is the largest number of nodes in one workflow. The longest loop fits with a Retry node for each item.
 	MaxNodes = 250_000
 	// MaxExitNodes is how many more its exit handler and its cleanup may add.

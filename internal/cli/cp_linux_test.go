@@ -67,6 +67,28 @@ func copyArtifacts(s *site) {
 	inOrder(s.T, s.fails("cp", "wf", out, "--artifact", "two"), "there are loose, one, packed")
 }
 
+// A cache hit has none of the loop's nodes, so its gathered output is all that there is to download.
+func copyGathered(s *site) {
+	spec := strings.ReplaceAll(`
+  templates:
+  - name: main
+    memoize: {key: k, cache: {configMap: {name: cache}}}
+    steps: [[{name: make, template: make, withItems: [a, b]}]]
+    outputs: {artifacts: [{name: all, from: "{{steps.make.outputs.artifacts.part}}"}]}
+  - name: make
+    container: {image: busybox, command: [sh, -c, "mkdir -p DIR; echo made >DIR/{{pod.name}}"]}
+    outputs: {artifacts: [{name: part, path: "DIR/{{pod.name}}"}]}`, "DIR", s.TempDir()+"/made")
+	for _, name := range []string{"first", "second"} {
+		s.create("name: "+name, spec)
+		s.await(name, workflow.Succeeded)
+	}
+	inOrder(s.T, s.succeeds("get", "second"), "artifact all (2 gathered)")
+	out := filepath.Join(s.TempDir(), "out")
+	s.succeeds("cp", "first", out)
+	s.succeeds("cp", "second", out)
+	s.holds(out, "all/0=made", "all/1=made", "make(0)/part=made", "make(1)/part=made")
+}
+
 // The log is longer than what the history keeps of it, so its beginning can only come from the bucket.
 func filesInABucket(s *site) {
 	bucket := s3test.Start(s, false)

@@ -139,6 +139,7 @@ func TestCommandsOnACluster(t *testing.T) {
 		"archived-containers":    archivedContainers,
 		"archived-list":          archivedList,
 		"archived-rights":        archivedRights,
+		"copy gathered":          copyGathered,
 		"copy":                   copyArtifacts,
 		"files-in-a-bucket":      filesInABucket,
 	} {

@@ -219,6 +219,7 @@ func (s *story) podCommand(created *corev1.Pod, verb, text string) {
 		fields := map[string]any{
 			"argv": argv(created), "affinity": spec.Affinity, "deadline": spec.ActiveDeadlineSeconds, "nodeSelector": spec.NodeSelector,
 			"image": exectest.Main(spec).Image, "detached": created.Labels[workflow.LabelDetached], "inits": len(spec.InitContainers),
+			"loads": describeLoads(s.t, created),
 		}
 		s.output = append(s.output, nodeName(created)+" "+text+": "+s.encode(fields[text]))
 	default:

@@ -127,6 +127,7 @@ func (c *checker) checkOutputArtifacts(t *template, s *scope) {
 		c.checkGlobalName(field, a.GlobalName)
 		checkTags(s, field, a)
 		c.guarded(a.Optional, func() { s.checkExpression(field+".fromExpression", a.FromExpression) })
+		c.noteTaking(taking{scope: *s, origin: c.origin, paths: []string{field}, artifacts: []workflow.Artifact{*a}})
 	})
 }
 

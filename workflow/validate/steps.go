@@ -116,6 +116,7 @@ func (c *checker) checkCall(s scope) {
 	arguments := c.checkArguments(m.path+".arguments", &m.Arguments, false)
 	checkTags(&s, m.path+".arguments", &m.Arguments)
 	s.checkArgumentExpressions(m.path, m.Arguments.Artifacts)
+	s.noteArguments(m.path, m.Arguments.Artifacts, m.callee)
 	if m.callee != nil {
 		c.checkInputs(m.path, m.callee, arguments, m.Arguments.Artifacts)
 		c.checkExitClash(m.path, m.callee, m.OnExit, m.Hooks)
@@ -154,7 +155,8 @@ func (c *checker) checkHook(path string, isExit bool, hook workflow.Hook, s scop
 
 func (c *checker) checkHookCall(path string, isExit bool, hook workflow.Hook, s scope) {
 	arguments := c.checkArguments(path+".arguments", &hook.Arguments, false)
-	switch callee := c.findHookCallee(path, &hook); {
+	callee := c.findHookCallee(path, &hook)
+	switch {
 	case callee == nil:
 	case isExit && len(arguments)+len(hook.Arguments.Artifacts) == 0:
 		c.checkExitInputs(path, callee)
@@ -163,6 +165,7 @@ func (c *checker) checkHookCall(path string, isExit bool, hook workflow.Hook, s 
 	}
 	checkTags(&s, path, &hook)
 	s.checkArgumentExpressions(path, hook.Arguments.Artifacts)
+	s.noteArguments(path, hook.Arguments.Artifacts, callee)
 }
 
 func (c *checker) findHookCallee(path string, hook *workflow.Hook) *template {

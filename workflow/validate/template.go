@@ -28,6 +28,7 @@ type template struct {
 	// uses counts its calls, and these two maps the calls that pass each parameter and artifact.
 	uses                    int
 	passed, passedArtifacts map[string]int
+	graph                   *graph       // nil until its steps or tasks are checked
 	volumes                 *volumeNames // gathered on first use
 	exitChecked             bool         // against spec.arguments, which are the same for every caller
 }
@@ -93,6 +94,7 @@ func (c *checker) checkTemplate(t *template, caller *scope) {
 		c.checkSettings(t, s)
 		c.checkOwnTags(t, s)
 		c.checkBody(t, s)
+		t.graph = s.graph
 		c.checkOutputs(t, s)
 		c.checkOutputArtifacts(t, s)
 	})

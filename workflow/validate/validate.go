@@ -61,6 +61,10 @@ func (c *checker) checkAll(annotations map[string]string) {
 		c.enter(s.template.library)
 		c.checkFallbacks(s)
 	}
+	for _, t := range c.takings {
+		c.enter(t.template.library)
+		c.at(t.origin, func() { c.graded(atRunTime, func() { c.checkTaking(t) }) })
+	}
 	if c.spec.WorkflowTemplateRef != nil {
 		return // the other templates are for other workflows
 	}
@@ -89,6 +93,7 @@ type checker struct {
 	calls  []call
 	// withInputs are the scopes of the templates with inputs, whose own values are checked once all callers are known.
 	withInputs []*scope
+	takings    []taking
 
 	parameters names    // of spec.arguments
 	globals    *globals // gathered on first use

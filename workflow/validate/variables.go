@@ -258,6 +258,8 @@ func (s *scope) memberField(r reference, producer *member, name string) string {
 		return callee.title() + " has no result, as it runs nothing itself"
 	case kind == "result" && callee.ContainerSet != nil && !callee.setMayHaveMain() && !r.InExpression:
 		return callee.title() + " has no result, as it has no container named main"
+	case kind == "artifacts" && producer.Loops() && strings.Contains(output, ".") && !s.inHook:
+		return "what is gathered from a loop has no fields; choose one item's with subPath"
 	case kind == "artifacts" && !strings.HasSuffix(output, "-logs"): // archived logs are not declared
 		return s.declaredArtifact(output, callee.Outputs.Artifacts, callee.title()+" has no output artifact")
 	case kind != "parameters":

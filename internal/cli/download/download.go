@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/protocol/artifactcreds"
+	"github.com/tiphys-io/tiphys/internal/protocol/gathered"
 	"github.com/tiphys-io/tiphys/internal/runtime/artifact"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -37,7 +39,7 @@ func (c Cluster) Artifact(
 	if output.Deleted {
 		return errors.New("artifact GC has deleted it")
 	}
-	if output.ArtifactLocation, err = wf.Locate(node, &output.ArtifactLocation); err != nil {
+	if output.ArtifactLocation, err = locate(wf, node, &output.ArtifactLocation); err != nil {
 		return err
 	}
 	output.Mode = nil
@@ -48,13 +50,32 @@ func (c Cluster) Artifact(
 		Namespace: wf.Namespace, RetryFor: retryFor, Progress: progress, Dial: services.dial, Private: true, Personal: true,
 		Secret: func(name, key string) ([]byte, error) { return c.secret(ctx, wf.Namespace, name, key) },
 	}
-	if output.Plugin != nil && !output.Plugin.External() {
+	if slices.ContainsFunc(gathered.Sources(&output.ArtifactLocation), inStore) {
 		if mover.Store, err = c.History.Client(ctx); err != nil {
 			return err
 		}
 	}
 	return mover.Load(ctx, &output, dest)
 }
+
+// locate completes an output's location, or each one in the listing of a gathered output.
+func locate(wf *workflow.Workflow, node *workflow.Node, l *workflow.ArtifactLocation) (workflow.ArtifactLocation, error) {
+	if !gathered.IsListing(l) {
+		return wf.Locate(node, l)
+	}
+	root, err := gathered.Unpack(l)
+	if err != nil {
+		return *l, err
+	}
+	for _, source := range root.Locations() {
+		if *source, err = wf.LocateIn(nil, source); err != nil {
+			return *l, err
+		}
+	}
+	return root.Pack()
+}
+
+func inStore(l *workflow.ArtifactLocation) bool { return l.Plugin != nil && !l.Plugin.External() }
 
 func (c Cluster) secret(ctx context.Context, namespace, name, key string) ([]byte, error) {
 	secret, err := c.Core.Secrets(namespace).Get(ctx, name, metav1.GetOptions{})

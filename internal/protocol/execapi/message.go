@@ -188,6 +188,6 @@ func (e Envelope) payload(log []byte) ([]byte, error) {
 	case e.lines > 0:
 		return e.assembleFrames(log)
 	default:
-		return unpack(e.packed, maxPayload)
+		return Unpack(e.packed, maxPayload)
 	}
 }

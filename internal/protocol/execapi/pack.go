@@ -22,6 +22,9 @@ var alphabet = base64.RawURLEncoding
 // pack renders data as one word of ASCII, compressed if it is longer than threshold.
 func pack(data []byte, threshold int) string { return encodeWord(compress(data, threshold)) }
 
+// Pack renders data as one word of ASCII, and compresses it if that helps.
+func Pack(data []byte) string { return pack(data, 0) }
+
 // encodeWord encodes the data as base64, after its first byte, which is already a letter.
 func encodeWord(compressed []byte) string {
 	return string(compressed[:1]) + alphabet.EncodeToString(compressed[1:])
@@ -42,8 +45,8 @@ func compress(data []byte, threshold int) []byte {
 	return append([]byte{packedPlain}, data...)
 }
 
-// unpack reverses pack, and refuses to produce more than limit bytes.
-func unpack(packed string, limit int) ([]byte, error) {
+// Unpack reverses Pack, and refuses to produce more than limit bytes.
+func Unpack(packed string, limit int) ([]byte, error) {
 	if packed == "" {
 		return nil, errMalformed
 	}
@@ -117,7 +120,7 @@ func StagedFile(file int, getenv func(name string) string) ([]byte, error) {
 	for i := 0; getenv(stagedName(file, i)) != ""; i++ {
 		packed.WriteString(getenv(stagedName(file, i)))
 	}
-	content, err := unpack(packed.String(), maxStaged)
+	content, err := Unpack(packed.String(), maxStaged)
 	if err != nil {
 		return nil, fmt.Errorf("content in $%s: %w", stagedName(file, 0), err)
 	}

@@ -61,7 +61,7 @@ func (e Envelope) assembleFrames(log []byte) ([]byte, error) {
 	if checksum(packed) != e.sum {
 		return nil, errors.New("its parts in the log do not match its checksum")
 	}
-	return unpack(packed, maxPayload)
+	return Unpack(packed, maxPayload)
 }
 
 // parseFrame accepts text before the marker: a timestamp, or the start of a

@@ -58,8 +58,10 @@ func (m *Mover) azureDriver(location *workflow.ArtifactLocation) (driver, error)
 	if err != nil {
 		return nil, err
 	}
-	name := fmt.Sprintf("blob %s/%s at %s", l.Container, l.Blob, endpoint.Host)
-	d := m.objectsIn(&azureContainer{client: client, mark: m.mark(l.Blob)}, name, l.Blob)
+	locate := func(key string) (_, _ string) {
+		return fmt.Sprintf("blob %s/%s at %s", l.Container, key, endpoint.Host), key
+	}
+	d := m.objectsIn(&azureContainer{client: client, mark: m.mark(l.Blob)}, locate, l.Blob)
 	d.readRight, d.listPrefix = "blobs/read, or a SAS token's permission r", &l.Blob
 	return d, nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/tiphys-io/tiphys/internal/protocol/gathered"
 	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -33,6 +34,11 @@ type lister interface {
 	list(ctx context.Context) ([]string, error)
 }
 
+// A rekeyer is a driver whose connections and credentials can load another key of the same bucket.
+type rekeyer interface {
+	at(key string) (driver, error)
+}
+
 // drivers has a row for each supported kind of location.
 var drivers = map[string]func(*Mover, *workflow.ArtifactLocation) (driver, error){
 	"s3":          (*Mover).s3Driver,
@@ -49,6 +55,12 @@ func (m *Mover) driverFor(l *workflow.ArtifactLocation) (driver, error) {
 	kind := l.Kind()
 	if kind == "" {
 		return nil, errors.New("the artifact has no location")
+	}
+	if loop, isLoop := gathered.LoopAt(l); isLoop {
+		return nil, fmt.Errorf("it is gathered from the items of %s, which each have the artifact %q", loop.Name, loop.Artifact)
+	}
+	if gathered.IsListing(l) {
+		return m.gatherDriver(l)
 	}
 	open, supported := drivers[kind]
 	if !supported {

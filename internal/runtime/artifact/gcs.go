@@ -51,7 +51,8 @@ func (m *Mover) gcsDriver(location *workflow.ArtifactLocation) (driver, error) {
 		return nil, err
 	}
 	b := &gcsBucket{mover: m, objects: service.Objects, name: l.Bucket, mark: m.mark(l.Key)}
-	d := m.objectsIn(b, fmt.Sprintf("gs://%s/%s", l.Bucket, l.Key), gcsKey(l.Key))
+	locate := func(key string) (_, _ string) { return fmt.Sprintf("gs://%s/%s", l.Bucket, key), gcsKey(key) }
+	d := m.objectsIn(b, locate, l.Key)
 	d.readRight, d.listPrefix = "storage.objects.get", &l.Key
 	return d, nil
 }

@@ -112,6 +112,9 @@ func (w *httpFile) authenticate(auth *workflow.HTTPAuth, secrets *secretReader, 
 // String leaves out the query, which may hold a signature.
 func (w *httpFile) String() string { return w.url.Scheme + "://" + w.url.Host + w.url.EscapedPath() }
 
+// closeIdle keeps the files of a long loop from each holding a connection.
+func (w *httpFile) closeIdle() { w.client.CloseIdleConnections() }
+
 func (w *httpFile) checkRedirect(next *http.Request, earlier []*http.Request) error {
 	switch {
 	case len(earlier) >= maxRedirects:

@@ -22,6 +22,8 @@ type stagedInput struct {
 	content string
 	// progress is the mover's.
 	progress io.Writer
+	// setMode applies the artifact's mode, once it is in place.
+	setMode func(dest string, mode fs.FileMode, recurse bool) error
 }
 
 func newStagedInput(a *workflow.Artifact, dest string) (*stagedInput, error) {
@@ -34,7 +36,7 @@ func newStagedInput(a *workflow.Artifact, dest string) (*stagedInput, error) {
 		return nil, err
 	}
 	stage, err := os.MkdirTemp(parent, ".tiphys-")
-	return &stagedInput{artifact: a, dest: dest, stage: stage}, err
+	return &stagedInput{artifact: a, dest: dest, stage: stage, setMode: chmod}, err
 }
 
 // isDirectory does not follow a link.
@@ -186,7 +188,7 @@ func (in *stagedInput) place() error {
 	if in.artifact.Mode == nil {
 		return nil
 	}
-	return chmod(in.dest, fs.FileMode(*in.artifact.Mode).Perm(), in.artifact.RecurseMode)
+	return in.setMode(in.dest, fs.FileMode(*in.artifact.Mode).Perm(), in.artifact.RecurseMode)
 }
 
 // move replaces files and links, but never a directory, and follows no link.

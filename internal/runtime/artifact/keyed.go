@@ -36,7 +36,18 @@ type keyed struct {
 	mover     *Mover
 	bucket    bucket
 	name, key string
+	// locate returns those two for a key as a workflow writes it.
+	locate locator
 }
+
+type locator func(written string) (name, key string)
+
+func (m *Mover) keyedIn(b bucket, locate locator, written string) *keyed {
+	name, key := locate(written)
+	return &keyed{mover: m, bucket: b, name: name, key: key, locate: locate}
+}
+
+func (k *keyed) at(key string) (driver, error) { return k.mover.keyedIn(k.bucket, k.locate, key), nil }
 
 func (k *keyed) String() string { return k.name }
 
@@ -161,8 +172,12 @@ func (k *keyed) saveFiles(ctx context.Context, from *output) error {
 
 // each works on a few names at once, and stops at the first failure.
 func each(ctx context.Context, names []string, work func(ctx context.Context, name string) error) error {
+	return eachOf(ctx, names, filesAtOnce, work)
+}
+
+func eachOf(ctx context.Context, names []string, atOnce int, work func(ctx context.Context, name string) error) error {
 	group, running := errgroup.WithContext(ctx)
-	group.SetLimit(filesAtOnce)
+	group.SetLimit(atOnce)
 	for _, name := range names {
 		if running.Err() != nil {
 			break

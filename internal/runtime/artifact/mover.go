@@ -44,7 +44,7 @@ type Mover struct {
 	Scratch string
 	// RetryFor limits the total wait between the tries of one request. Zero means two minutes.
 	RetryFor time.Duration
-	// Warn, if set, is called with each failure that will be retried. It may be called concurrently.
+	// Warn, if set, is called with each failure that will be retried or passed over. It may be called concurrently.
 	Warn func(error)
 
 	// The fields below are for a mover outside the cluster.
@@ -69,21 +69,27 @@ type Mover struct {
 // Load puts an artifact at dest, unpacked and with its mode. Nothing appears there until all
 // of it has arrived. A directory is merged into one that is there, which may be a mount point.
 func (m *Mover) Load(ctx context.Context, a *workflow.Artifact, dest string) error {
-	return m.with(&a.ArtifactLocation, func(d driver) error {
-		into, err := newStagedInput(a, dest)
-		if err != nil {
-			return err
-		}
-		defer into.discard()
-		into.progress = m.Progress
-		if err = d.load(ctx, into); err == nil && m.Private {
-			err = makePrivate(into.content)
-		}
-		if err != nil {
-			return err
-		}
-		return into.place()
-	})
+	return m.with(&a.ArtifactLocation, func(d driver) error { return m.load(ctx, d, a, "", dest) })
+}
+
+// load keeps only subPath of the artifact, unless that is empty.
+func (m *Mover) load(ctx context.Context, d driver, a *workflow.Artifact, subPath, dest string) error {
+	into, err := newStagedInput(a, dest)
+	if err != nil {
+		return err
+	}
+	defer into.discard()
+	into.progress = m.Progress
+	if err = d.load(ctx, into); err == nil && subPath != "" {
+		err = into.selectSubPath(subPath)
+	}
+	if err == nil && m.Private {
+		err = makePrivate(into.content)
+	}
+	if err != nil {
+		return err
+	}
+	return into.place()
 }
 
 // Save packs the file or directory of that name and stores it at the artifact's location. For modes, see archive.Source.

@@ -52,8 +52,8 @@ type objects struct {
 	listPrefix *string
 }
 
-func (m *Mover) objectsIn(store objectStore, name, key string) *objects {
-	return &objects{keyed: keyed{mover: m, bucket: store, name: name, key: key}, store: store}
+func (m *Mover) objectsIn(store objectStore, locate locator, key string) *objects {
+	return &objects{keyed: *m.keyedIn(store, locate, key), store: store}
 }
 
 func (o *objects) list(ctx context.Context) ([]string, error) {

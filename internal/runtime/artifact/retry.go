@@ -118,6 +118,6 @@ func (m *Mover) newTransport(config *tls.Config) *http.Transport {
 		transport.DialContext = m.Dial
 	}
 	transport.ResponseHeaderTimeout = 10 * time.Minute
-	transport.MaxIdleConnsPerHost = filesAtOnce
+	transport.MaxIdleConnsPerHost = max(filesAtOnce, entriesAtOnce)
 	return transport
 }

@@ -82,7 +82,8 @@ func (m *Mover) s3Driver(location *workflow.ArtifactLocation) (driver, error) {
 	if err != nil {
 		return nil, fmt.Errorf("s3.endpoint %q is not of the form host[:port]: %w", l.Endpoint, err)
 	}
-	d := m.objectsIn(b, fmt.Sprintf("s3://%s/%s at %s", l.Bucket, l.Key, l.Endpoint), l.Key)
+	locate := func(key string) (_, _ string) { return fmt.Sprintf("s3://%s/%s at %s", l.Bucket, key, l.Endpoint), key }
+	d := m.objectsIn(b, locate, l.Key)
 	d.readRight = "s3:GetObject"
 	return d, nil
 }

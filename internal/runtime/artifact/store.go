@@ -34,20 +34,21 @@ func (m *Mover) storeDriver(location *workflow.ArtifactLocation) (driver, error)
 		}
 	}
 	if isPackage {
-		name, subPath, _ := strings.Cut(l.Key, "/")
-		ref, err := storeapi.ParseRef(m.Namespace, name)
-		return &storedPackage{mover: m, store: store, ref: ref, subPath: subPath}, err
+		return (&storedPackage{mover: m, store: store}).at(l.Key)
 	}
-	key := artifactcreds.StoreKey(l.Key)
-	if key == "" || strings.HasSuffix(l.Key, "/") {
-		key += "/"
-	}
-	bucket := &storeBucket{mover: m, store: store.Marking(m.mark(l.Key))}
-	d := &keyed{mover: m, bucket: bucket, name: fmt.Sprintf("key %q of the built-in store", l.Key), key: key}
+	d := m.keyedIn(&storeBucket{mover: m, store: store.Marking(m.mark(l.Key))}, locateInStore, l.Key)
 	if l.Key == "" {
 		return wholeStore{d}, nil
 	}
 	return d, nil
+}
+
+func locateInStore(written string) (name, key string) {
+	key = artifactcreds.StoreKey(written)
+	if key == "" || strings.HasSuffix(written, "/") {
+		key += "/"
+	}
+	return fmt.Sprintf("key %q of the built-in store", written), key
 }
 
 var errNoKey = errors.New("plugin.key is empty")
@@ -101,6 +102,12 @@ type storedPackage struct {
 	store   *client.Client
 	ref     storeapi.Ref
 	subPath string
+}
+
+func (p *storedPackage) at(key string) (driver, error) {
+	name, subPath, _ := strings.Cut(key, "/")
+	ref, err := storeapi.ParseRef(p.mover.Namespace, name)
+	return &storedPackage{mover: p.mover, store: p.store, ref: ref, subPath: subPath}, err
 }
 
 func (p *storedPackage) String() string { return "package " + p.ref.String() }

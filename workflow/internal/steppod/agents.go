@@ -9,6 +9,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/protocol/agenttask"
 	"github.com/tiphys-io/tiphys/internal/protocol/artifactcreds"
 	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
+	"github.com/tiphys-io/tiphys/internal/protocol/gathered"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -108,7 +109,7 @@ func (b *builder) instructAgents() {
 		b.check(err)
 		size += addVariables(container, variables)
 	}
-	b.checkPackedSize("the manifest, request or raw artifacts", size)
+	b.checkPackedSize("the manifest, request, raw artifacts or gathered keys", size)
 }
 
 // credentials returns the volume with all that the agents' tasks call for.
@@ -127,7 +128,7 @@ func (a *agentContainer) locations() (locations []*workflow.ArtifactLocation) {
 		locations = append(locations, &workflow.ArtifactLocation{HTTP: &workflow.HTTPArtifact{Headers: t.HTTP.Headers}})
 	}
 	for _, item := range slices.Concat(t.Inputs, t.Outputs) {
-		locations = append(locations, &item.ArtifactLocation)
+		locations = append(locations, gathered.Sources(&item.ArtifactLocation)...)
 	}
 	for _, log := range t.Logs {
 		locations = append(locations, &log.ArtifactLocation)

@@ -218,6 +218,8 @@ func estimateSize(node *workflow.Node) int {
 		size += 200
 		if artifact.Raw != nil {
 			size += len(artifact.Raw.Data)
+		} else if artifact.Plugin != nil {
+			size += len(artifact.Plugin.Configuration)
 		}
 	}
 	return size

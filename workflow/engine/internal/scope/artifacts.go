@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tiphys-io/tiphys/internal/protocol/gathered"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
@@ -37,6 +38,13 @@ func (r *Resolver) artifact(written *workflow.Artifact, scope tmpl.Scope) (*work
 	}
 	if found.Blank() {
 		return nil, fmt.Errorf("%w: it has no location", ErrNoValue)
+	}
+	if own.SubPath != "" && gathered.Is(&found.ArtifactLocation) {
+		part, err := r.partOfGathered(&found, own.SubPath)
+		if err != nil {
+			return nil, fmt.Errorf("subPath %q: %w", own.SubPath, err)
+		}
+		return &workflow.Artifact{ArtifactLocation: part.ArtifactLocation, Archive: cmp.Or(written.Archive, part.Archive)}, nil
 	}
 	location, err := r.sources.PinPackage(found.ArtifactLocation)
 	if err == nil && own.SubPath != "" {

@@ -115,26 +115,28 @@ func (f *Frame) Children(prefix string) []string {
 			return variable.OfOutputs
 		}
 	case field == "outputs.artifacts":
-		if node := f.noteRead(f.Find(m.Step.Name)); node != nil && node.Outputs != nil {
+		if node := f.noteRead(f.Find(m.Step.Name)); m.Step.Loops() {
+			return artifactNames(f.declaredOutputs(m, node).Artifacts)
+		} else if node != nil && node.Outputs != nil {
 			return artifactNames(node.Outputs.Artifacts)
 		}
 	case field == "outputs.parameters":
-		return parameterNames(f.declaredOutputs(m, f.noteRead(f.Find(m.Step.Name))))
+		return parameterNames(f.declaredOutputs(m, f.noteRead(f.Find(m.Step.Name))).Parameters)
 	}
 	return nil
 }
 
-// declaredOutputs returns the output parameters of a member's template.
-func (f *Frame) declaredOutputs(m templates.Member, node *workflow.Node) []workflow.Parameter {
+// declaredOutputs returns the outputs of a member's template.
+func (f *Frame) declaredOutputs(m templates.Member, node *workflow.Node) *workflow.Outputs {
 	target := templates.OfStep(m.Step)
 	if node != nil {
 		target = target.As(node)
 	}
 	template, _, err := f.library.Resolve(f.Resource, target)
 	if err != nil {
-		return nil
+		return &workflow.Outputs{}
 	}
-	return template.Outputs.Parameters
+	return &template.Outputs
 }
 
 // nodeVariable returns one field of a member, as the given node has it.
@@ -170,7 +172,7 @@ func (f *Frame) nodeVariable(m templates.Member, field string, node *workflow.No
 	}
 	value, state := outputValue(node.Outputs, key)
 	if name, ok := strings.CutPrefix(key, "parameters."); ok && state != tmpl.Present && node.Phase.Settled() {
-		declared := workflow.FindParameter(f.declaredOutputs(m, node), name)
+		declared := workflow.FindParameter(f.declaredOutputs(m, node).Parameters, name)
 		if declared != nil && declared.ValueFrom != nil && declared.ValueFrom.Default != nil {
 			return tmpl.ExpandOrKeep(string(*declared.ValueFrom.Default), f.values.Globals), tmpl.Present
 		}

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
+	"github.com/tiphys-io/tiphys/internal/protocol/gathered"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/graph"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/jsontext"
@@ -12,8 +13,8 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
-// loopVariable returns a field of a member that loops. Its outputs are JSON
-// lists over the items that succeeded, in order. The rest describes its group.
+// loopVariable returns a field of a member that loops. Its parameters and results are JSON lists over the
+// items that succeeded, in order, and its artifacts are references to the loop. The rest describes its group.
 func (f *Frame) loopVariable(name string, m templates.Member, field string, group *workflow.Node) (string, tmpl.State) {
 	if group == nil && f.Template.DAG == nil {
 		group = f.nodes.Find(m.GroupName(f.Node.Name))
@@ -21,12 +22,15 @@ func (f *Frame) loopVariable(name string, m templates.Member, field string, grou
 	if f.noteRead(group) == nil || !strings.HasPrefix(field, "outputs.") {
 		return f.nodeVariable(m, field, group)
 	}
+	if artifact, ok := strings.CutPrefix(field, "outputs.artifacts."); ok {
+		return loopArtifact(group, gathered.Loop{Name: m.NodeName(f.Node.Name), Artifact: artifact})
+	}
 	if value, ok := f.gathered[name]; ok {
 		return value, tmpl.Present
 	}
 	var succeeded []*workflow.Node
 	for _, item := range f.nodes.Loop(group.ID, m.NodeName(f.Node.Name)).Items() {
-		if item != nil && item.Outputs != nil && graph.Outcome(item) == workflow.Succeeded {
+		if gives(item) {
 			succeeded = append(succeeded, item)
 		}
 	}
@@ -49,6 +53,19 @@ func (f *Frame) loopVariable(name string, m templates.Member, field string, grou
 		lazymap.Set(&f.gathered, name, value)
 	}
 	return value, tmpl.Present
+}
+
+// gives reports whether an item, which may be nil, has outputs to gather.
+func gives(item *workflow.Node) bool {
+	return item != nil && item.Outputs != nil && graph.Outcome(item) == workflow.Succeeded
+}
+
+// loopArtifact has no value until the loop has ended. A name with a dot would be a field of an artifact, which a loop's lacks.
+func loopArtifact(group *workflow.Node, loop gathered.Loop) (string, tmpl.State) {
+	if !group.Phase.Settled() || loop.Artifact == "" || strings.Contains(loop.Artifact, ".") {
+		return "", tmpl.Absent
+	}
+	return jsontext.Encode(workflow.Artifact{Name: loop.Artifact, ArtifactLocation: loop.Location()}), tmpl.Present
 }
 
 func gatherResults(items []*workflow.Node) (string, error) {

@@ -25,6 +25,7 @@ type Layout struct {
 	// volumes are the workflow's, which may use the members' outputs.
 	volumes  []corev1.Volume
 	mentions mentions
+	gathers  map[string]int
 	rules    map[string]*Rule
 	order    *Order
 }

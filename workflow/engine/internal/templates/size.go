@@ -1,10 +1,9 @@
 package templates
 
 import (
-	"strconv"
-
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/internal/loops"
 )
 
 // Size is what the spec alone says of one call of a step, or of one item of its loop.
@@ -58,20 +57,7 @@ func (l *Library) fewestNodes(resource Resource, template *workflow.Template) in
 func (l *Library) fewestOfMember(resource Resource, step *workflow.Step) int {
 	calls := 1
 	if step.Loops() {
-		calls = writtenCount(step)
+		calls, _ = loops.Count(step, func(text string) string { return text })
 	}
 	return min(max(calls*l.SizeOf(resource, step).Nodes, 1), workflow.MaxNodes+1)
-}
-
-// writtenCount returns the number of a loop's items if the spec spells it out, and else 0.
-func writtenCount(step *workflow.Step) int {
-	switch sequence := step.WithSequence; {
-	case sequence == nil && step.WithParam == "":
-		return len(step.WithItems)
-	case sequence == nil || sequence.Count == nil || sequence.End != nil:
-		return 0
-	default:
-		count, _ := strconv.Atoi(sequence.Count.String())
-		return min(max(count, 0), workflow.MaxLoopItems)
-	}
 }

@@ -1,15 +1,12 @@
 package templates
 
 import (
-	"encoding/json"
-	"strconv"
 	"strings"
-
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/graph"
+	"github.com/tiphys-io/tiphys/workflow/internal/loops"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 )
 
@@ -109,36 +106,17 @@ func (l *Library) OfMember(caller Resource, step *workflow.Step) Work {
 
 // likelyCount returns the number of a loop's items if the spec or one of the workflow's parameters tells it, and else 1.
 func (l *Library) likelyCount(step *workflow.Step) int {
-	sequence := step.WithSequence
-	switch {
-	case sequence == nil && step.WithParam == "":
-		return len(step.WithItems)
-	case sequence == nil:
-		if _, known := l.listLengths[step.WithParam]; !known {
-			items := make([]json.RawMessage, 1)
-			_ = json.Unmarshal([]byte(l.withParameter(step.WithParam)), &items) // other text leaves the one
-			lazymap.Set(&l.listLengths, step.WithParam, min(len(items), workflow.MaxLoopItems))
-		}
-		return l.listLengths[step.WithParam]
+	if count, kept := l.listLengths[step.WithParam]; kept {
+		return count
 	}
-	known := true
-	number := func(written *intstr.IntOrString) int {
-		if written == nil {
-			return 0
-		}
-		n, err := strconv.ParseInt(l.withParameter(written.String()), 10, 32)
-		known = known && err == nil
-		return int(n)
-	}
-	count := number(sequence.Count)
-	if sequence.End != nil {
-		span := number(sequence.End) - number(sequence.Start)
-		count = max(span, -span) + 1
-	}
+	count, known := loops.Count(step, l.withParameter)
 	if !known {
-		return 1
+		count = 1
 	}
-	return min(max(count, 0), workflow.MaxLoopItems)
+	if step.WithParam != "" { // a long list is parsed once
+		lazymap.Set(&l.listLengths, step.WithParam, count)
+	}
+	return count
 }
 
 // withParameter replaces text that is the tag of a workflow's parameter. It reads only the spec, so the result may be kept.

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
+	"github.com/tiphys-io/tiphys/internal/protocol/gathered"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/scope"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
@@ -39,15 +40,19 @@ func For(wf *workflow.Workflow, step *scope.Invocation) *Planner {
 
 // Inputs locates the input artifacts. An optional one that has no source is left out.
 func (p *Planner) Inputs() (inputs []workflow.Artifact, err error) {
+	lister := p.step.Lister()
 	for _, input := range p.step.Inputs.Artifacts {
 		if input.Kind() == "" {
 			continue
 		}
 		written := input.ArtifactLocation
 		declared := workflow.FindArtifact(p.step.Template.Inputs.Artifacts, input.Name)
-		if declared != nil && declared.KeyOnly() {
+		switch {
+		case gathered.Is(&written):
+			input.ArtifactLocation, err = p.list(lister, &input)
+		case declared != nil && declared.KeyOnly():
 			input.ArtifactLocation, err = p.locate(written, input.Name)
-		} else { // a key that another step recorded is the repository's
+		default: // a key that another step recorded is the repository's
 			input.ArtifactLocation, err = input.In(p.repository)
 		}
 		if err != nil {
@@ -57,6 +62,20 @@ func (p *Planner) Inputs() (inputs []workflow.Artifact, err error) {
 		inputs = append(inputs, input)
 	}
 	return inputs, nil
+}
+
+// list returns the listing of a gathered input, with each location complete.
+func (p *Planner) list(lister *scope.Lister, input *workflow.Artifact) (workflow.ArtifactLocation, error) {
+	root, err := lister.List(input)
+	if err != nil {
+		return workflow.ArtifactLocation{}, err
+	}
+	for _, location := range root.Locations() {
+		if *location, err = location.In(p.repository); err != nil {
+			return workflow.ArtifactLocation{}, err
+		}
+	}
+	return root.Pack()
 }
 
 // Outputs locates the output artifacts, and the logs to archive by their containers' names.

@@ -32,10 +32,19 @@ func (cacheLayer) run(e *execution, next handler) wait.For {
 	}
 	waits := next(e)
 	if node := wf.Nodes.Get(e.Node.ID); node.Memoization != nil && node.Phase == workflow.Succeeded {
-		entry := plan.CacheEntry{MemoKey: storedKey(node), NodeID: node.ID, Outputs: node.Outputs}
-		e.w.Before.Memoize = append(e.w.Before.Memoize, entry)
+		memoize(e.w, node)
 	}
 	return waits
+}
+
+// memoize lists what a node has gathered, since whoever reads the cache lacks the loop's nodes. What no step could gather is not kept.
+func memoize(w *Walker, node *workflow.Node) {
+	outputs, err := w.Values.WithListings(node.Outputs)
+	if err != nil {
+		return
+	}
+	w.Workflow.Nodes.Edit(node.ID).Outputs = outputs // so that the files outlive the run's record
+	w.Before.Memoize = append(w.Before.Memoize, plan.CacheEntry{MemoKey: storedKey(node), NodeID: node.ID, Outputs: outputs})
 }
 
 func isCacheHit(node *workflow.Node) bool { return node.Memoization != nil && node.Memoization.Hit }

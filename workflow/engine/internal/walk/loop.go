@@ -5,6 +5,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/graph"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/scope"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/templates"
+	"github.com/tiphys-io/tiphys/workflow/internal/loops"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
 	"github.com/tiphys-io/tiphys/workflow/nodename"
 	"github.com/tiphys-io/tiphys/workflow/reason"
@@ -56,6 +57,9 @@ func openLoop(c *call, begun bool) (*loop, summary) {
 		return nil, summarize(nil, w.gate.suspension(c))
 	}
 	list := listOf(c)
+	if gathered := list.count() * c.frame.Layout.Gathers(c.Step.Name); !begun && gathered > workflow.MaxGathered {
+		list.items, list.err = nil, loops.TooManyGathered(gathered)
+	}
 	switch {
 	case begun || list.count() > 0:
 		return &loop{w: w, call: *c, list: list}, summary{}
