@@ -163,6 +163,8 @@ func offloadedNodes(s *site, browser *rod.Browser) {
 	if must(s, err); !stored.Offloaded() {
 		s.Error("the nodes were not offloaded")
 	}
+	tab.click("#trail a", s.namespace)
+	tab.sees(".note", "step wait waits for approval")
 }
 
 func failuresAreExplained(s *site, browser *rod.Browser) {
