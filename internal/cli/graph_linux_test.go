@@ -61,4 +61,8 @@ func graphAndUI(s *site) {
 
 	inOrder(s.T, s.start("ui", "--port", parts[1]).exits(1).stderr.String(), parts[1], "address already in use")
 	ui.signal(syscall.SIGINT).exits(0)
+
+	ui = s.start("ui", parts[0]+"/#/other/weekly?step=weekly-7").awaitOutput("\n")
+	submatches(s.T, `^http://127\.0\.0\.1:\d+/#/other/weekly\?step=weekly-7&token=(\w+)\n$`, ui.stdout.String())
+	ui.signal(syscall.SIGINT).exits(0)
 }

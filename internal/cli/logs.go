@@ -24,6 +24,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/cli/steps"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/nodename"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
 type logsOptions struct {
@@ -111,6 +112,16 @@ func (c *stepChoice) includes(nodeName string) bool {
 func (c *stepChoice) member(pod *corev1.Pod, container string) *workflow.Node {
 	node, _ := c.wf.Status.Nodes.Find(c.wf.Name, nodename.Member(pod.Annotations[workflow.AnnotationNodeName], container))
 	return node
+}
+
+// blocksMember reports whether a container is one of the user's, such as an init container, that has failed the set of a chosen member.
+func (c *stepChoice) blocksMember(pod *corev1.Pod, container string) bool {
+	set, _ := c.wf.Status.Nodes.Find(c.wf.Name, pod.Annotations[workflow.AnnotationNodeName])
+	if set == nil || !c.sets[set.ID] || c.member(pod, container) != nil {
+		return false
+	}
+	failed, _ := reason.ExitedContainer(set.Message)
+	return failed == container && !workflow.IsHelperContainer(container)
 }
 
 func (r *logReader) choose(wf *workflow.Workflow) {
@@ -220,7 +231,7 @@ func (r *logReader) chosen(pod *corev1.Pod, container string) bool {
 	if member := choice.member(pod, container); member != nil {
 		name = member.Name
 	}
-	return choice.includes(name)
+	return choice.includes(name) || choice.blocksMember(pod, container)
 }
 
 func (r *logReader) print(ctx context.Context, pod *corev1.Pod, container string) {
@@ -267,7 +278,10 @@ func (r *logReader) prefixes(pod *corev1.Pod, container string) bool {
 		return r.prefix
 	}
 	alone := r.container != "" || container == workflow.MainContainer && r.choice.Load().member(pod, container) == nil
-	return r.single.Type != workflow.NodeContainer && (!r.single.Type.HasPod() || !alone)
+	if r.single.Type == workflow.NodeContainer {
+		return r.container == "" && r.choice.Load().blocksMember(pod, container)
+	}
+	return !r.single.Type.HasPod() || !alone
 }
 
 // followSteps returns once the workflow, or the single step, has finished and its output is printed.
@@ -322,6 +336,8 @@ func (r *logReader) reportMissing(pods map[string]*corev1.Pod) error {
 		return fmt.Errorf("no output of %s: %w", stepList(wf, gone), steplog.WhyNoPod(wf, gone[0]))
 	case len(gone) > 0:
 		r.batch.note(fmt.Sprintf("note: no output of %s: %v", stepList(wf, gone), steplog.WhyNoPod(wf, gone[0])))
+	case len(r.seen) == 0 && r.container != "":
+		r.batch.note(fmt.Sprintf("The container %s has not started. To see why: %s", r.container, r.batch.hints.Command("why", wf)))
 	case len(r.seen) == 0:
 		r.batch.note("No container has started. To see why: " + r.batch.hints.Command("why", wf))
 	}

@@ -127,6 +127,7 @@ func TestCommandsOnACluster(t *testing.T) {
 		"approve-and-reject":     approveAndReject,
 		"stop-and-terminate":     stopAndTerminate,
 		"logs-of-steps":          logsOfSteps,
+		"logs-of-failed-init":    logsOfAFailedInit,
 		"long-loop":              longLoop,
 		"offloaded-nodes":        offloadedNodes,
 		"why-it-waits":           whyItWaits,
