@@ -65,7 +65,7 @@ func (n *nesting) addGroup(workflowName string, group *workflow.Node,
 	boxes map[*workflow.Node]*workflow.Node, loops map[string]*workflow.Node,
 ) {
 	var made []*workflow.Node
-	busy := false
+	busy, onlyItems := false, true
 	for _, id := range group.Children {
 		child := n.nodes[id]
 		if child == nil || !isMember(group, child) {
@@ -74,7 +74,7 @@ func (n *nesting) addGroup(workflowName string, group *workflow.Node,
 		busy = busy || !child.Phase.Settled()
 		name, isItem := nodename.Repeated(group.Name, child.Name)
 		if !isItem {
-			n.stage[child] = group
+			n.stage[child], onlyItems = group, false
 			continue
 		}
 		if loops[name] == nil {
@@ -90,6 +90,9 @@ func (n *nesting) addGroup(workflowName string, group *workflow.Node,
 		}
 		boxes[child] = loops[name]
 		coverItem(loops[name], child)
+	}
+	if onlyItems && len(made) == 1 {
+		made[0].Progress = group.Progress
 	}
 	for _, loop := range made {
 		// An unfinished group in which nothing runs has items that are still to start.

@@ -20,6 +20,7 @@ func TestThePageStaysTrue(t *testing.T) {
 	browser := startChromium(t)
 	for name, test := range map[string]func(*site, *rod.Browser){
 		"a new run replaces the old":   newRunReplacesOld,
+		"bars count all known work":    barsCountAllWork,
 		"the list says what holds up":  listSaysWhy,
 		"deletion stops the clocks":    deletionStopsClocks,
 		"a log outlasts its pod":       logOutlastsPod,
@@ -110,6 +111,28 @@ func newRunReplacesOld(s *site, browser *rod.Browser) {
 	showsOnly("elm", "pine")
 }
 
+func (t *tab) seesMeter(selector, width string) {
+	t.Helper()
+	t.until("for the width of", `(selector, width) => document.querySelector(selector + ' .meter span')?.style.width === width`, selector, width)
+}
+
+func barsCountAllWork(s *site, browser *rod.Browser) {
+	s.submit("name: loop", `
+  templates:
+  - {name: main, parallelism: 8, steps: [[{name: each, template: item, withSequence: {count: 300}, arguments: {parameters: [{name: i, value: "{{item}}"}]}}]]}
+  - {name: item, inputs: {parameters: [{name: i}]}, dag: {tasks: [{name: rest, template: rest, arguments: {parameters: [{name: i, value: "{{inputs.parameters.i}}"}]}}]}}
+  - {name: rest, inputs: {parameters: [{name: i}]}, suspend: {duration: "{{=asInt(inputs.parameters.i) < 75 ? 0 : 3600}}"}}`)
+	s.submit("name: retried", `
+  templates: [{name: main, retryStrategy: {limit: 2}, `+shell("[ {{retries}} = 1 ]")+`}]`)
+	tab := openTab(s, browser, s.server.URL(""))
+	tab.sees("a[data-state=succeeded] .progress", "1/1")
+	tab.seesMeter("a[data-state=succeeded]", "100%")
+	tab.click("a[data-state=running]", "75/300")
+	tab.sees(".figures", "75/300")
+	tab.seesMeter(".summary", "25%")
+	tab.sees(".box > .head", "75/300 · 8 running")
+}
+
 func listSaysWhy(s *site, browser *rod.Browser) {
 	const locked = `
   templates:
@@ -195,6 +218,8 @@ func logOutlastsPod(s *site, browser *rod.Browser) {
 	tab := openTab(s, browser, s.server.URL("tidy"))
 	tab.click(".card[data-state=running]", "count")
 	tab.sees(".log pre", "\n500\n")
+	tab.page.MustEval(`() => document.querySelector('.details').style.minHeight = '300px'`)
+	tab.until("for the end of", `selector => (e => e.scrollHeight - e.scrollTop - e.clientHeight < 2)(document.querySelector(selector))`, ".log pre", "")
 	tab.page.MustEval(`() => document.querySelector('.log pre').scrollTop = 1000`)
 	kept := func() {
 		s.Helper()

@@ -37,6 +37,8 @@ func clusterRestarts(s *site, browser *rod.Browser) {
 	s.awaitNoPods()
 	step := openTab(s, browser, s.server.URL("before")+"&step=before")
 	step.sees(".log pre", "a torn sail")
+	step.sees(".why", "failed")
+	step.lacks(".why", "cannot be shown")
 
 	must(s, local.Close())
 	list.sees("#link", "Disconnected")

@@ -38,16 +38,18 @@ type step struct {
 	ID     string `json:"id"`
 	Parent string `json:"parent,omitempty"`
 	// Order is its place in its parent.
-	Order    int            `json:"order"`
-	After    []string       `json:"after,omitempty"`
-	Kind     diagram.Kind   `json:"kind"`
-	Label    string         `json:"label"`
-	Notes    []string       `json:"notes,omitempty"`
-	Hook     bool           `json:"hook,omitempty"`
-	Phase    workflow.Phase `json:"phase,omitempty"`
-	Message  string         `json:"message,omitempty"`
-	Started  int64          `json:"started,omitempty"`
-	Finished int64          `json:"finished,omitempty"`
+	Order   int            `json:"order"`
+	After   []string       `json:"after,omitempty"`
+	Kind    diagram.Kind   `json:"kind"`
+	Label   string         `json:"label"`
+	Notes   []string       `json:"notes,omitempty"`
+	Hook    bool           `json:"hook,omitempty"`
+	Phase   workflow.Phase `json:"phase,omitempty"`
+	Message string         `json:"message,omitempty"`
+	// Progress is that of a box that is under way. It counts what has no vertex yet, such as items that parallelism holds back.
+	Progress string `json:"progress,omitempty"`
+	Started  int64  `json:"started,omitempty"`
+	Finished int64  `json:"finished,omitempty"`
 }
 
 type explanation struct {
@@ -77,7 +79,7 @@ func (s *Server) followWorkflow(ctx context.Context, query url.Values, out *stre
 	if err != nil {
 		return err
 	}
-	f := &follower{out: out, cluster: why.Cluster{Workflows: s.workflows, Core: s.core}}
+	f := &follower{out: out, cluster: why.Cluster{Workflows: s.workflows, Core: s.core, Saved: s.downloads()}}
 	var again *time.Timer
 	f.needsExplaining = out.whenFired(ctx, minExplainInterval, func() {
 		if wf := f.shown.Load(); wf != nil {
@@ -173,6 +175,9 @@ func stepOf(wf *workflow.Workflow, v, parent *diagram.Vertex, order int) step {
 	if node := v.Node; node != nil {
 		s.Message = brief(messageOf(wf, node))
 		s.Started, s.Finished = unix(node.StartedAt.Time), unix(node.FinishedAt.Time)
+		if len(v.Inside) > 0 && !node.Phase.Settled() {
+			s.Progress = brief(node.Progress)
+		}
 		if s.Finished == 0 && wf.Status.Phase.Finished() { // No clock may run on in a workflow that has ended.
 			s.Finished = unix(wf.Status.FinishedAt.Time)
 		}

@@ -203,6 +203,7 @@ function caption(step, form) {
   let detail = step.notes?.[0];
   if (step.kind === 'retry' && size > 1) detail = count(size, 'attempt');
   else if (step.kind === 'group' && form === 'box' && isMosaic(step)) detail = census(step);
+  else if (step.kind === 'loop' && step.progress) detail = form === 'box' ? `${step.progress} · ${census(step)}` : step.progress;
   else if (step.kind === 'loop') detail = form === 'box' ? census(step) : count(size, 'item');
   else if (step.kind === 'group' && form === 'card') detail = count(step.inside.filter(({kind}) => kind !== 'join').length, 'step');
   return [elapsed(step), detail].filter(Boolean).join(' · ');

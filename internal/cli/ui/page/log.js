@@ -98,9 +98,11 @@ class LogText {
   #frame = 0;
   /** Where the reader has scrolled to, or null at the end, which moves. */
   #position = null;
+  #restoredTo = 0;
 
   constructor() {
     this.element = h('pre', {tabindex: 0, 'aria-label': 'Log', scroll: () => this.#notePosition()});
+    new ResizeObserver(() => this.#position ?? this.restorePosition()).observe(this.element);
   }
 
   get isEmpty() {
@@ -137,12 +139,15 @@ class LogText {
 
   #notePosition() {
     const {scrollTop, clientHeight, scrollHeight, isConnected} = this.element;
-    if (isConnected) this.#position = scrollTop + clientHeight >= scrollHeight - 24 ? null : scrollTop;
+    // The end also leaves the view when the panel's other parts grow, which is not the reader's doing.
+    const stillFollows = this.#position === null && scrollTop >= this.#restoredTo;
+    if (isConnected) this.#position = stillFollows || scrollTop + clientHeight >= scrollHeight - 24 ? null : scrollTop;
   }
 
   /** An element forgets its scrolling when it leaves the page. */
   restorePosition() {
     this.element.scrollTop = this.#position ?? this.element.scrollHeight;
+    this.#restoredTo = this.element.scrollTop;
   }
 
   paint() {

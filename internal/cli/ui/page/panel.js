@@ -87,7 +87,7 @@ export class Panel {
     this.#showFacts([
       ['Status', statusOf(step) + (details.exitCode && details.exitCode !== '0' ? `, exit code ${details.exitCode}` : '') + (details.cacheHit ? ', from the cache' : '')],
       [step.phase ? 'Template' : 'Plan', step.notes?.join(', ')],
-      ['Started', moment(step.started)], ['Duration', elapsed(step)],
+      ['Started', moment(step.started)], ['Duration', elapsed(step)], ['Progress', step.progress],
       ['Contains', step.kind !== 'retry' && step.phase && census(step)], ['Pod', details.pod], ['Node', details.host],
     ]);
     const attempts = step.kind === 'retry' && step.inside.length > 1 ? step.inside.toReversed() : [];
