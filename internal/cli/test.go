@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
+	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
 	"github.com/tiphys-io/tiphys/internal/cli/unittest"
 )
 
@@ -58,6 +59,9 @@ func (o *testOptions) run(cmd *cobra.Command, paths []string) error {
 	filter, err := regexp.Compile(o.filter)
 	if err != nil {
 		return fmt.Errorf("--run: %w", err)
+	}
+	if manifestfile.IsManifestFile(o.junit) { // Its value was left out, and it has taken a path's place.
+		return fmt.Errorf("--junit: want a file to write, such as report.xml, not %s", o.junit)
 	}
 	files, problems := unittest.Find(paths)
 	if problems != nil {

@@ -61,6 +61,9 @@ cases: [{name: right, expect: {ran: [forecast, row]}}, {name: wrong, expect: {ph
 	if _, err := callInProcess("test", workflow, "--run", "absent"); err == nil {
 		t.Error("a filter that matches nothing passes")
 	}
+	if _, err := callInProcess("test", "--junit", workflow, dir); err == nil || errors.Is(err, errReported) {
+		t.Errorf("a report in place of a workflow: %v", err)
+	}
 	for _, paths := range [][]string{{dir}, {workflow, filepath.Join(dir, "outputs.test.yaml")}} {
 		if out, err := callInProcess(append([]string{"lint"}, paths...)...); err != nil || strings.Contains(out, ".test.yaml") {
 			t.Errorf("lint %s: %v\n%s", paths, err, out)

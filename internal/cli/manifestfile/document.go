@@ -180,7 +180,7 @@ const TestInfix = ".test"
 // IsTestFile reports whether a file's name is that of a workflow's tests.
 func IsTestFile(path string) bool {
 	extension := filepath.Ext(path)
-	return isManifestFile(path) && strings.HasSuffix(strings.TrimSuffix(path, extension), TestInfix)
+	return IsManifestFile(path) && strings.HasSuffix(strings.TrimSuffix(path, extension), TestInfix)
 }
 
 // IsTest reports whether the document holds tests, which only `tiphys test` reads.

@@ -87,7 +87,7 @@ func List(dir string, deep bool) (files []string, problems Problems) {
 		case entry.IsDir() && deep:
 			below, more := List(path, deep)
 			files, problems = append(files, below...), append(problems, more...)
-		case isManifestFile(path):
+		case IsManifestFile(path):
 			// Opening a pipe would block.
 			if info, err := os.Stat(path); err != nil || info.Mode().IsRegular() {
 				files = append(files, path)
@@ -97,7 +97,8 @@ func List(dir string, deep bool) (files []string, problems Problems) {
 	return files, problems
 }
 
-func isManifestFile(path string) bool {
+// IsManifestFile reports whether a path has the extension of YAML or JSON.
+func IsManifestFile(path string) bool {
 	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path)))
 }
 

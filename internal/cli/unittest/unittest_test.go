@@ -102,7 +102,9 @@ func TestFilesAreFound(t *testing.T) {
 		head     = "apiVersion: argoproj.io/v1alpha1\nkind: "
 		library  = head + "WorkflowTemplate\nmetadata: {name: lib}\nspec: {entrypoint: t, templates: [{name: t, container: {image: i}}]}\n"
 		workflow = head + "Workflow\nmetadata: {name: w}\nspec: {workflowTemplateRef: {name: lib}}\n"
-		cases    = "cases: [{name: first}, {name: second}]\n"
+		defaults = `{apiVersion: v1, kind: ConfigMap, data: {workflowDefaults: "spec: {onExit: t}"},
+  metadata: {name: team, labels: {workflows.argoproj.io/configmap-type: WorkflowDefaults}}}`
+		cases = "cases: [{name: first}, {name: second}]\n"
 	)
 	dir := write(t, map[string]string{
 		"lib/lib.yaml": library, "lib/values.test.yaml": "replicas: 1", "lib/smoke.test.yaml": workflow,
@@ -110,6 +112,7 @@ func TestFilesAreFound(t *testing.T) {
 		"two/both.yaml":      library + "---\n" + strings.Replace(library, "lib", "other", 1),
 		"two/both.test.yaml": cases, "two/named.yaml": "workflow: {file: both.yaml, name: other}\n" + cases,
 		"typo/w.yaml": library + "sepc: {}", "typo/w.test.yaml": cases, "typo/x.test.yaml": "case: []", "empty/w.test.yaml": "",
+		"team/w.yaml": library + "---\n" + defaults, "team/w.test.yaml": "uses: .\ncases: [{name: a, expect: {ran: [t, onExit]}}]",
 		"near/w.yaml": workflow, "near/w.test.yaml": cases, "near/lib.yaml": library + "\t",
 	})
 	for _, row := range []struct{ paths, filter, want string }{
@@ -122,6 +125,7 @@ func TestFilesAreFound(t *testing.T) {
 		{"two/named.yaml", "", "\n2 passed\n"},
 		{"typo", "", `w.yaml:5: sepc: unknown field "sepc"`},
 		{"typo", "", `unknown field "case"; did you mean "cases"?`},
+		{"team", "", "\n1 passed\n"},
 		{"empty", "", "the file has no cases"},
 		{"near", "", "note: a file beside the workflow is left out: "},
 	} {

@@ -52,12 +52,17 @@ func (w *world) outcomeOf(node *workflow.Node) *stub.Outcome {
 	if outcome == nil {
 		return &stub.Outcome{}
 	}
-	// A plugin may give parameters that are not declared.
-	if template := w.templateOf(node); node.Type != workflow.NodePlugin {
-		if problem, wrong := errors.AsType[manifestfile.Problem](outcome.Check(template)); wrong {
-			w.fail(problem)
+	problem, wrong := errors.AsType[manifestfile.Problem](outcome.Check(w.templateOf(node)))
+	if !wrong || node.Type == workflow.NodePlugin { // which may give parameters that are not declared
+		return outcome
+	}
+	nodes := w.in.Workflow.Status.Nodes
+	for outer := nodes[node.BoundaryID]; outer != nil; outer = nodes[outer.BoundaryID] {
+		if template := w.templateOf(outer); outcome.Check(template) == nil {
+			problem.Message = fmt.Sprintf("template %q takes its outputs from the steps inside it, so stub those", template.Name)
 		}
 	}
+	w.fail(problem)
 	return outcome
 }
 

@@ -102,7 +102,7 @@ func (w *world) create(object *corev1.Pod) {
 		object.Status = corev1.PodStatus{Phase: corev1.PodRunning, StartTime: &now, PodIP: podIP}
 		for _, container := range object.Spec.Containers {
 			running := corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now}}
-			status := corev1.ContainerStatus{Name: container.Name, Ready: true, State: running}
+			status := corev1.ContainerStatus{Name: container.Name, State: running}
 			object.Status.ContainerStatuses = append(object.Status.ContainerStatuses, status)
 		}
 	})
@@ -114,7 +114,7 @@ func (w *world) create(object *corev1.Pod) {
 	w.findMains(p)
 	w.beginMains(p)
 	if seconds := object.Spec.ActiveDeadlineSeconds; seconds != nil {
-		w.agenda = append(w.agenda, event{at: w.in.Now.Add(time.Duration(*seconds) * time.Second), work: p.work, happen: func() { w.stop(p) }})
+		w.after(time.Duration(min(*seconds, math.MaxInt32))*time.Second, p.work, func() { w.stop(p) })
 	}
 }
 
@@ -166,13 +166,22 @@ func (w *world) beginMains(p *pod) {
 		}
 		main.outcome = w.outcomeOf(main.node)
 		if ptr.Deref(w.templateOf(p.work.Node).Daemon, false) {
-			work.Ended = w.round + 1
+			w.after(0, work, func() { w.becomeReady(p, work) })
 			if main.outcome.ExitCode == 0 && main.outcome.Error == "" {
 				continue
 			}
 		}
 		w.after(main.outcome.Takes, work, func() { w.exit(p, main) })
 	}
+}
+
+func (w *world) becomeReady(p *pod, work *Work) {
+	work.Ended = w.round
+	w.edit(p, func(object *corev1.Pod) {
+		for i := range object.Status.ContainerStatuses {
+			object.Status.ContainerStatuses[i].Ready = true
+		}
+	})
 }
 
 // exit ends a main container as its stub says. A failure stops the rest of a set.
@@ -226,7 +235,8 @@ func (w *world) terminate(p *pod, main *mainContainer, exitCode int, report *exe
 }
 
 func (w *world) setEnd(p *pod, container string, exitCode int, report *execapi.Report, message string) {
-	end := &corev1.ContainerStateTerminated{ExitCode: int32(exitCode), StartedAt: *p.object.Status.StartTime, FinishedAt: metav1.NewTime(w.in.Now)}
+	end := &corev1.ContainerStateTerminated{ExitCode: int32(exitCode), StartedAt: *p.object.Status.StartTime}
+	end.FinishedAt = metav1.NewTime(w.in.Now)
 	end.Message, _ = execapi.Encode(report, message, math.MaxInt32) // so that no report needs a log
 	w.edit(p, func(object *corev1.Pod) {
 		statuses := object.Status.ContainerStatuses

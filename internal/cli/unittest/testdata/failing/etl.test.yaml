@@ -56,6 +56,12 @@ cases:
   - name: an action that comes too late
     entrypoint: work
     actions: {stop: 1s}
+  - name: outputs of a step that calls others
+    entrypoint: outer
+    stubs: {outer: {outputs: {all: b}}}
+  - name: a daemon that nothing waits for
+    entrypoint: served
+    expect: {order: [db, two]}
 ---
 stubs: {alert: {}, list: {outputs: {shards: []}}}
 cases:

@@ -23,4 +23,7 @@ spec:
     - {name: inner, synchronization: {mutexes: [{name: m}]}, container: {image: i}}
     - {name: limited, synchronization: {semaphores: [{configMapKeyRef: {name: limits, key: jobs}}]}, container: {image: i}}
     - {name: sized, inputs: {parameters: [{name: size, valueFrom: {configMapKeyRef: {name: settings, key: size}}}]}, container: {image: i}}
+    - {name: outer, steps: [[{name: l, template: list}]], outputs: {parameters: [{name: all, valueFrom: {expression: "'a'"}}]}}
+    - {name: served, dag: {tasks: [{name: db, template: db}, {name: one, template: work}, {name: two, template: work, depends: one}]}}
+    - {name: db, daemon: true, container: {image: i}}
     - {name: huge, steps: [[{name: each, template: work, when: "false", withSequence: {count: 30000}}]]}
