@@ -15,6 +15,7 @@ import (
 // examples holds what to do with each example once it is submitted.
 var examples = map[string]func(*harness){
 	"dag.yaml":               printsLast(".report", "150 rowers in three watches pull 1000 strokes a minute\n"),
+	"gather.yaml":            printsLast(".logbook", "0: called at Iolcus\n1: called at Lemnos\n2: called at Colchis\n"),
 	"hello.yaml":             printsLast("", "Hello, world!\n"),
 	"loop.yaml":              printsLast("[2].logbook", `visited ["IOLCUS","LEMNOS","COLCHIS"]`+"\n"),
 	"outputs.yaml":           printsLast("[1].sail", "hoist the sail\n"),

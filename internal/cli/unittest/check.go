@@ -25,11 +25,12 @@ type checker struct {
 	// steps has the nodes that an author would call steps, by name.
 	steps    []stub.Step
 	work     map[string]*world.Work // by node ID
+	savers   map[string]saver       // by address
 	failures []Failure
 }
 
 func (e *expectation) check(setup *world.Setup, run *world.Run) []Failure {
-	c := &checker{Run: run, setup: setup, work: map[string]*world.Work{}}
+	c := &checker{Run: run, setup: setup, work: map[string]*world.Work{}, savers: saversOf(run)}
 	for _, node := range run.Workflow.Status.Nodes {
 		if node.Type != workflow.NodeStepGroup && node.Type != workflow.NodeTaskGroup {
 			c.steps = append(c.steps, stub.StepOf(run.Workflow, node))
@@ -102,7 +103,8 @@ func parametersOf(parameters []workflow.Parameter) map[string]string {
 
 // covered returns the runs of a target, and of the steps inside it.
 func covered(run *world.Run, target stub.Target) []*world.Work {
-	return slices.DeleteFunc(slices.Clone(run.Work), func(work *world.Work) bool { return work.IsSet || !target.Covers(run.Workflow, work.Step) })
+	isOutside := func(work *world.Work) bool { return work.IsSet || !target.Covers(run.Workflow, work.Step) }
+	return slices.DeleteFunc(slices.Clone(run.Work), isOutside)
 }
 
 // checkRan holds that the targets have run, and nothing else.

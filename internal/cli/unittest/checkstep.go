@@ -27,8 +27,8 @@ type step struct {
 	message string
 	inputs  workflow.Arguments
 	outputs workflow.Outputs
-	call    world.Call
-	// container is empty for a step that ran none.
+	work    *world.Work
+	// container is empty for a step that ran none, as work is for one that did not run.
 	container *corev1.Container
 }
 
@@ -49,12 +49,12 @@ var stepTexts = map[string]stepText{
 	"exitCode": {read: readText, of: func(s *step) *string { return s.outputs.ExitCode }},
 	"result":   {read: readValue, of: func(s *step) *string { return s.outputs.Result }},
 	"image":    {read: readText, of: func(s *step) *string { return unlessEmpty(s.container.Image) }},
-	"url":      {read: readText, of: func(s *step) *string { return unlessEmpty(s.call.URL) }},
+	"url":      {read: readText, of: func(s *step) *string { return unlessEmpty(s.work.Call.URL) }},
 	"message":  {read: readPart, isPart: true, of: func(s *step) *string { return unlessEmpty(s.message) }},
-	"script":   {read: readPart, isPart: true, of: func(s *step) *string { return unlessEmpty(s.call.Script) }},
-	"manifest": {read: readPart, isPart: true, of: func(s *step) *string { return unlessEmpty(s.call.Manifest) }},
-	"body":     {read: readValue, of: func(s *step) *string { return unlessEmpty(s.call.Body) }},
-	"command":  {read: readWords, of: func(s *step) *string { return words(s.call.Command) }},
+	"script":   {read: readPart, isPart: true, of: func(s *step) *string { return unlessEmpty(s.work.Call.Script) }},
+	"manifest": {read: readPart, isPart: true, of: func(s *step) *string { return unlessEmpty(s.work.Call.Manifest) }},
+	"body":     {read: readValue, of: func(s *step) *string { return unlessEmpty(s.work.Call.Body) }},
+	"command":  {read: readWords, of: func(s *step) *string { return words(s.work.Call.Command) }},
 }
 
 // stepValues are the fields of a step's expectation that have named values, of which it may give some.
@@ -62,7 +62,7 @@ var stepValues = map[string]struct {
 	noun string
 	of   func(*step) map[string]string
 }{
-	"inputs":  {"input", func(s *step) map[string]string { return s.valuesOf(s.inputs.Parameters, s.inputs.Artifacts) }},
+	"inputs":  {"input", func(s *step) map[string]string { return s.valuesOf(s.inputs.Parameters, s.loaded()) }},
 	"outputs": {"output", func(s *step) map[string]string { return s.valuesOf(s.outputs.Parameters, s.outputs.Artifacts) }},
 	"env":     {"variable", (*step).environment},
 }
@@ -165,9 +165,9 @@ func (c *checker) checkStep(of stub.Step, e *stepExpectation) {
 	s := &step{
 		checker: c, phase: of.Phase, message: of.Message,
 		inputs: ptr.Deref(last.Inputs, workflow.Arguments{}), outputs: ptr.Deref(last.Outputs, workflow.Outputs{}),
-		call: cmp.Or(c.work[last.ID], &world.Work{}).Call,
+		work: cmp.Or(c.work[last.ID], &world.Work{}),
 	}
-	s.container = cmp.Or(s.call.Container, &corev1.Container{})
+	s.container = cmp.Or(s.work.Call.Container, &corev1.Container{})
 	if !strings.Contains(s.message, last.Message) {
 		s.message = strings.TrimPrefix(s.message+": "+last.Message, ": ")
 	}
@@ -207,37 +207,4 @@ func (s *step) environment() map[string]string {
 		}
 	}
 	return values
-}
-
-// valuesOf gives each artifact its source as a value. A parameter of the same name comes first.
-func (s *step) valuesOf(parameters []workflow.Parameter, artifacts []workflow.Artifact) map[string]string {
-	values := map[string]string{}
-	for i := range artifacts {
-		if artifacts[i].Kind() != "" {
-			values[artifacts[i].Name] = s.sourceOf(&artifacts[i].ArtifactLocation)
-		}
-	}
-	maps.Copy(values, parametersOf(parameters))
-	return values
-}
-
-// sourceOf returns STEP.NAME for the output of a step, and else the artifact's text, key or URL.
-func (c *checker) sourceOf(location *workflow.ArtifactLocation) string {
-	if location.Raw != nil {
-		return location.Raw.Data
-	}
-	address := cmp.Or(location.Key(), location.Address())
-	for _, work := range slices.Backward(c.Work) {
-		node := cmp.Or(c.Workflow.Status.Nodes[work.ID], work.Node)
-		for _, output := range ptr.Deref(node.Outputs, workflow.Outputs{}).Artifacts {
-			subPath, ok := strings.CutPrefix(address, cmp.Or(output.Key(), output.Address()))
-			if ok && (subPath == "" || subPath[0] == '/') {
-				return work.ItemName() + "." + output.Name + subPath
-			}
-		}
-	}
-	if location.ByURL() {
-		return location.Address()
-	}
-	return address
 }

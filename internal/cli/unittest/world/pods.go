@@ -111,6 +111,7 @@ func (w *world) create(object *corev1.Pod) {
 		return
 	}
 	p.work = w.begin(w.in.Workflow.Status.Nodes[object.Annotations[workflow.AnnotationNodeID]])
+	p.work.pod = object
 	w.findMains(p)
 	w.beginMains(p)
 	if seconds := object.Spec.ActiveDeadlineSeconds; seconds != nil {
@@ -275,6 +276,19 @@ func taskOf(container *corev1.Container) *agenttask.Task {
 		}
 	}
 	return &agenttask.Task{}
+}
+
+// Loads returns the input artifacts as the step's pod, if it has one, is told to load them.
+func (w *Work) Loads() (inputs []workflow.Artifact) {
+	if w.pod == nil {
+		return nil
+	}
+	for i := range w.pod.Spec.InitContainers {
+		for _, input := range taskOf(&w.pod.Spec.InitContainers[i]).Inputs {
+			inputs = append(inputs, input.Artifact)
+		}
+	}
+	return inputs
 }
 
 func callOf(object *corev1.Pod, container *corev1.Container) Call {

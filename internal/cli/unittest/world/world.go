@@ -88,6 +88,8 @@ type Work struct {
 	// IsSet marks the pod of a container set, whose containers have Work of their own.
 	IsSet bool
 	Call  Call
+
+	pod *corev1.Pod
 }
 
 // A Call is what a step would have run or sent, with its tags filled in.

@@ -67,3 +67,11 @@ cases:
     entrypoint: wide
     stubs: {each: {takes: 1m}}
     expect: {duration: 2m, steps: {each: {runs: 600, phase: Succeeded}}}
+  - name: an artifact's value is where it comes from
+    entrypoint: harvest
+    stubs: {each(b): {exitCode: 1}}
+    expect:
+      steps:
+        each(a): {outputs: {crop: crops/a}}
+        store: {inputs: {all: [each(0).crop, each(2).crop], one: each(2).crop/top, web: "https://example.org/a"}}
+        harvest: {outputs: {all: each.crop}}

@@ -50,6 +50,20 @@ spec:
     - name: timed
       steps: [[{name: pause, template: pause}], [{name: after, template: work}]]
     - {name: pause, suspend: {duration: 72h}}
+    - name: harvest
+      steps:
+        - - {name: each, template: reap, withItems: [a, b, c], continueOn: {failed: true}, arguments: {parameters: [{name: id, value: "{{item}}"}]}}
+        - - name: store
+            inline: {inputs: {artifacts: [{name: all, path: /all}, {name: one, path: /one}, {name: web, path: /web, http: {url: "https://example.org/a"}}]}, container: {image: i}}
+            arguments:
+              artifacts:
+                - {name: all, from: "{{steps.each.outputs.artifacts.crop}}"}
+                - {name: one, from: "{{steps.each.outputs.artifacts.crop}}", subPath: 2/top}
+      outputs: {artifacts: [{name: all, from: "{{steps.each.outputs.artifacts.crop}}"}]}
+    - name: reap
+      inputs: {parameters: [{name: id}]}
+      container: {image: i}
+      outputs: {artifacts: [{name: crop, path: /crop, s3: {key: "crops/{{inputs.parameters.id}}"}}]}
     - name: wide
       parallelism: 300
       dag:
