@@ -10,11 +10,32 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/tiphys-io/tiphys/controller"
 	"github.com/tiphys-io/tiphys/internal/kube/pullsecret"
 	"github.com/tiphys-io/tiphys/internal/localcluster/images"
+	"github.com/tiphys-io/tiphys/internal/localcluster/node"
+	"github.com/tiphys-io/tiphys/internal/store"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
+
+func (c *Cluster) newController(opts Options, settings controller.Options) (*controller.Controller, error) {
+	settings.Store = c.store
+	if c.directed {
+		settings.Store = sparingStore{c.store}
+	}
+	if opts.History {
+		history := &settings.History
+		history.File, history.Volatile, history.TTL = store.HistoryFile(storeDir(opts.Dir)), !opts.Durable, opts.HistoryTTL
+	}
+	settings.ResolveEntrypoint = c.resolveEntrypoint
+	workflows, err := controller.New(c.Config(), settings)
+	if err != nil {
+		return nil, fmt.Errorf("set up the controller: %w", err)
+	}
+	c.store.ServeHistory(workflows.History())
+	return workflows, nil
+}
 
 // storeDefaults writes the controller's config map before the controller starts, so that no workflow can miss it.
 // The control plane has created the namespace.
@@ -45,6 +66,9 @@ func (c *Cluster) resolveEntrypoint(ctx context.Context, namespace string, need 
 		// Without images, a container's args replace this cmd and act as its command. With no args, the step fails
 		// because no program has this name.
 		return facts.Entrypoint{Cmd: []string{"the image's entrypoint"}}
+	}
+	if c.directed { // The step may never run, and then its registry is not to be asked.
+		return facts.Entrypoint{Entrypoint: []string{node.ImageEntrypoint}, Cmd: []string{node.ImageCmd}}
 	}
 	client, err := corev1client.NewForConfig(c.Config())
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/tiphys-io/tiphys/controller"
@@ -20,6 +21,8 @@ import (
 	_ "github.com/tiphys-io/tiphys/internal/localcluster/asexecutor" // and for the executor's.
 	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane"
 	"github.com/tiphys-io/tiphys/internal/localcluster/images"
+	"github.com/tiphys-io/tiphys/internal/localcluster/node"
+	"github.com/tiphys-io/tiphys/internal/localcluster/standin"
 	"github.com/tiphys-io/tiphys/internal/store"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -51,10 +54,18 @@ type Options struct {
 	// History keeps the records and logs of workflows, for HistoryTTL or with zero for ever.
 	History    bool
 	HistoryTTL time.Duration
+	// Restore, if set, is a directory that Snapshot has filled. A new cluster starts with a copy of what it has.
+	Restore string
+	// Prepare, if set, is called once the API server and the store answer, before the controller sees any object.
+	Prepare func(context.Context, *Cluster) error
+	// Director, if set, may end any step in place of running it. Artifact GC then spares the store, since it may reuse the files.
+	Director standin.Director
 }
 
 // Cluster is a running cluster.
 type Cluster struct {
+	dir                                      string
+	directed                                 bool
 	plane                                    *controlplane.ControlPlane
 	store                                    *store.Server
 	pull                                     *images.Store
@@ -72,14 +83,7 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	if err := makeRoom(opts.Dir, minFreeDisk); err != nil {
 		return nil, err
 	}
-	local, err := newNode(opts, settings)
-	if err != nil {
-		return nil, err
-	}
-	plane, err := controlplane.Start(ctx, controlplane.Options{
-		Dir: opts.Dir, Port: opts.Port, Durable: opts.Durable, SmallMemory: true,
-		Logs: local, Exec: local, OpenNamespaces: true,
-	})
+	local, plane, err := startPlane(ctx, opts, settings)
 	if err != nil {
 		return nil, err
 	}
@@ -90,18 +94,14 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	if err != nil {
 		return nil, errors.Join(err, plane.Close())
 	}
-	c := &Cluster{plane: plane, store: packages, pull: opts.Pull, failed: make(chan error, 3)}
-	settings.Store = packages
-	if opts.History {
-		history := &settings.History
-		history.File, history.Volatile, history.TTL = store.HistoryFile(storeDir(opts.Dir)), !opts.Durable, opts.HistoryTTL
+	c := &Cluster{dir: opts.Dir, directed: opts.Director != nil, plane: plane, store: packages, pull: opts.Pull, failed: make(chan error, 3)}
+	workflows, err := c.newController(opts, settings)
+	if err == nil && opts.Prepare != nil {
+		err = opts.Prepare(ctx, c)
 	}
-	settings.ResolveEntrypoint = c.resolveEntrypoint
-	workflows, err := controller.New(plane.Config(), settings)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("set up the controller: %w", err), packages.Close(), plane.Close())
+		return nil, errors.Join(err, packages.Close(), plane.Close())
 	}
-	packages.ServeHistory(workflows.History())
 	c.stopStoreWatch = c.background("store", func(ctx context.Context) error {
 		select {
 		case err := <-packages.Failed():
@@ -113,6 +113,34 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	c.stopNode = c.background("node", func(ctx context.Context) error { return local.Run(ctx, plane.Config()) })
 	c.stopController = c.background("controller", workflows.Run)
 	return c, nil
+}
+
+// startPlane also returns the node, which has yet to run.
+func startPlane(ctx context.Context, opts Options, settings controller.Options) (*node.Node, *controlplane.ControlPlane, error) {
+	objects, err := restore(opts.Restore, opts.Dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	cast := &standin.Cast{Director: opts.Director}
+	local, err := newNode(opts, settings, cast)
+	if err != nil {
+		return nil, nil, err
+	}
+	planeOptions := controlplane.Options{
+		Dir: opts.Dir, Port: opts.Port, Durable: opts.Durable, SmallMemory: true,
+		Logs: local, Exec: local, OpenNamespaces: true, Restore: objects,
+	}
+	if opts.Director != nil {
+		planeOptions.Exec = cast.Agents(local)
+	}
+	plane, err := controlplane.Start(ctx, planeOptions)
+	if err != nil {
+		return nil, nil, err
+	}
+	if cast.Core, err = corev1client.NewForConfig(plane.Config()); err != nil {
+		return nil, nil, errors.Join(err, plane.Close())
+	}
+	return local, plane, nil
 }
 
 // background starts a part, and returns a function that stops it and waits for its end.

@@ -9,6 +9,7 @@ import (
 	"github.com/tiphys-io/tiphys/controller"
 	"github.com/tiphys-io/tiphys/internal/localcluster/node"
 	"github.com/tiphys-io/tiphys/internal/localcluster/sandbox"
+	"github.com/tiphys-io/tiphys/internal/localcluster/standin"
 	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 )
 
@@ -18,7 +19,7 @@ const imageUser = 65532
 func nodeDir(dir string) string { return filepath.Join(dir, "node") }
 
 // newNode makes this program the executor's and the agent's image, so that neither is pulled.
-func newNode(opts Options, settings controller.Options) (*node.Node, error) {
+func newNode(opts Options, settings controller.Options, cast *standin.Cast) (*node.Node, error) {
 	if opts.Dir == "" {
 		return nil, errors.New("the cluster needs a data directory")
 	}
@@ -46,7 +47,7 @@ func newNode(opts Options, settings controller.Options) (*node.Node, error) {
 		programs["/"+execapi.Executable] = self // it is in both
 		return node.Image{Programs: programs, Entrypoint: []string{"/" + program}, User: user}
 	}
-	return node.New(node.Options{
+	options := node.Options{
 		Dir:        nodeDir(opts.Dir),
 		Hide:       []string{opts.Dir},
 		Unconfined: opts.Unconfined,
@@ -57,5 +58,9 @@ func newNode(opts Options, settings controller.Options) (*node.Node, error) {
 		},
 		Pull:   opts.Pull,
 		Loader: loader,
-	})
+	}
+	if cast.Director != nil {
+		options.StandIn = cast.Pod
+	}
+	return node.New(options)
 }

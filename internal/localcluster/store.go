@@ -14,6 +14,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane"
 	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/internal/store"
+	"github.com/tiphys-io/tiphys/internal/store/client"
 )
 
 func storeDir(dir string) string { return filepath.Join(dir, "store") }
@@ -54,10 +55,34 @@ func listenOnSavedPort(file string) (net.Listener, error) {
 	return listener, nil
 }
 
-func advertise(plane *controlplane.ControlPlane, server *store.Server) (err error) {
-	var access storeapi.Access
+// sparingStore is the store as artifact GC sees it if that is to delete nothing.
+type sparingStore struct{ *store.Server }
+
+func (sparingStore) DeleteArtifact(context.Context, string, storeapi.Deletion) error { return nil }
+
+// DeleteArtifact removes the files of one artifact of a workflow from the store, if there are any.
+func (c *Cluster) DeleteArtifact(ctx context.Context, namespace string, deletion storeapi.Deletion) error {
+	return c.store.DeleteArtifact(ctx, namespace, deletion)
+}
+
+// Store returns a client of the store with full rights.
+func (c *Cluster) Store() (*client.Client, error) {
+	access, err := storeAccess(c.plane, c.store)
+	if err != nil {
+		return nil, err
+	}
+	return client.New(client.Options{URL: access.URL, CA: access.CA, Token: client.Token(access.Token)})
+}
+
+func storeAccess(plane *controlplane.ControlPlane, server *store.Server) (access storeapi.Access, err error) {
 	access.URL, access.CA = server.Endpoint()
-	if access.Token, err = plane.Token(storeapi.Audience); err != nil {
+	access.Token, err = plane.Token(storeapi.Audience)
+	return access, err
+}
+
+func advertise(plane *controlplane.ControlPlane, server *store.Server) error {
+	access, err := storeAccess(plane, server)
+	if err != nil {
 		return err
 	}
 	value, err := json.Marshal(access)

@@ -54,6 +54,8 @@ type Options struct {
 	DisableGC bool
 	// OpenNamespaces gives each service account every right in its own namespace.
 	OpenNamespaces bool
+	// Restore has objects to start with.
+	Restore etcdstore.Dump
 }
 
 // ControlPlane is a running control plane.
@@ -61,6 +63,7 @@ type ControlPlane struct {
 	config     *rest.Config
 	kubeconfig string
 	authority  *identity.Authority
+	etcd       *etcdstore.Etcd
 
 	lock      io.Closer
 	stops     []func() // run in reverse
@@ -89,7 +92,11 @@ func (c *ControlPlane) start(ctx context.Context, dir string, opts Options) erro
 	if err != nil {
 		return err
 	}
+	c.etcd = etcd
 	c.stops = append(c.stops, etcd.Close)
+	if err := etcd.Restore(ctx, opts.Restore); err != nil {
+		return fmt.Errorf("restore the objects: %w", err)
+	}
 
 	listener, err := net.Listen("tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(opts.Port)))
 	if err != nil {
@@ -140,6 +147,11 @@ func (c *ControlPlane) Token(audience string) (string, error) {
 func (c *ControlPlane) Advertise(name string, value []byte) error {
 	extension := &runtime.Unknown{Raw: value, ContentType: runtime.ContentTypeJSON}
 	return writeKubeconfig(c.kubeconfig, c.config, map[string]runtime.Object{name: extension})
+}
+
+// Dump returns the objects whose paths are wanted, for Options.Restore.
+func (c *ControlPlane) Dump(ctx context.Context, wanted func(path string) bool) (etcdstore.Dump, error) {
+	return c.etcd.Dump(ctx, wanted)
 }
 
 // Close cuts every connection, stops the control plane and unlocks its directory, whose

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -17,6 +18,13 @@ import (
 
 // reasonPullFailed is the kubelet's reason. Unlike a kubelet, this node fails the pod instead of retrying.
 const reasonPullFailed = "ErrImagePull"
+
+// In a command line, these stand for the entrypoint and the cmd of the container's pulled image.
+// A pod that has them can be made without asking a registry.
+const (
+	ImageEntrypoint = "tiphys.io/image-entrypoint"
+	ImageCmd        = "tiphys.io/image-cmd"
+)
 
 // startPulls pulls the pod's images in the background, and reports on r.pulled. No container starts until all are
 // pulled, so none waits for a container whose pull has failed.
@@ -53,6 +61,14 @@ func (r *podRun) startPulls(ctx context.Context) {
 func (r *podRun) useImage(spec *sandbox.Spec, c *container) (environment, error) {
 	config := &c.image.Config
 	spec.Args = commandLine(c.spec, spec.Args, config.Entrypoint, config.Cmd)
+	if i := slices.Index(spec.Args, ImageCmd); i >= 0 {
+		spec.Args = slices.Replace(spec.Args, i, i+1, config.Cmd...)
+	}
+	if i := slices.Index(spec.Args, ImageEntrypoint); i >= 0 {
+		if spec.Args = slices.Replace(spec.Args, i, i+1, config.Entrypoint...); len(spec.Args) == i {
+			spec.Args = nil
+		}
+	}
 	if len(spec.Args) == 0 {
 		return nil, fmt.Errorf("container %q needs a command, as the image %q has no entrypoint or cmd",
 			c.spec.Name, c.spec.Image)

@@ -8,7 +8,7 @@ import (
 )
 
 func (n *Node) podsDir() string   { return filepath.Join(n.opts.Dir, "pods") }
-func (n *Node) claimsDir() string { return filepath.Join(n.opts.Dir, "claims") }
+func (n *Node) claimsDir() string { return ClaimsDir(n.opts.Dir) }
 
 func (n *Node) podDir(uid types.UID) podDir   { return podDir(filepath.Join(n.podsDir(), string(uid))) }
 func (n *Node) claimDir(uid types.UID) string { return filepath.Join(n.claimsDir(), string(uid)) }

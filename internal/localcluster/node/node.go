@@ -48,6 +48,8 @@ type Options struct {
 	Loader *sandbox.Loader
 	// WholeLogs keeps all that containers print. Otherwise their logs are rotated.
 	WholeLogs bool
+	// StandIn, if set, is asked about each new pod, and returns nil for one that is to run. It may block until its context ends.
+	StandIn func(context.Context, *corev1.Pod) *Ending
 	// maxRunning is how many pods run at once; the rest stay Pending. Tests lower it from defaultMaxRunning.
 	maxRunning int
 }
@@ -176,6 +178,9 @@ func (n *Node) dispatch(pod *corev1.Pod, client kubernetes.Interface) *worker {
 func isOnOtherNode(pod *corev1.Pod) bool {
 	return pod.Spec.NodeName != "" && pod.Spec.NodeName != nodeName
 }
+
+// ClaimsDir returns the directory that has the files of PersistentVolumeClaims, for a node with that Options.Dir.
+func ClaimsDir(dir string) string { return filepath.Join(dir, "claims") }
 
 func (n *Node) forget(uid types.UID) {
 	n.mu.Lock()

@@ -57,6 +57,7 @@ func (w *worker) run(ctx context.Context) {
 	case isFinished(pod.Status.Phase):
 	case w.dir.hasStarted() || pod.Status.Phase == corev1.PodRunning:
 		w.writeStatus(ctx, interruptedStatus(pod))
+	case w.standIn(ctx):
 	case w.acquireSlot(ctx):
 		if pod := w.bind(ctx); pod != nil {
 			newPodRun(w, pod).run(ctx)

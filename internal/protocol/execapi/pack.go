@@ -127,6 +127,11 @@ func StagedFile(file int, getenv func(name string) string) ([]byte, error) {
 	return content, nil
 }
 
+// StagesFile reports whether a variable is one of those that carry the file.
+func StagesFile(variable string, file int) bool {
+	return strings.HasPrefix(variable, strings.TrimSuffix(stagedName(file, 0), "0"))
+}
+
 func stagedName(file, piece int) string {
 	return fmt.Sprintf("TIPHYS_FILE_%d_%d", file, piece)
 }

@@ -25,7 +25,7 @@ const cacheFillTimeout = time.Minute
 
 // RESTOptions returns storage for resources encoded with codec.
 func (e *Etcd) RESTOptions(codec runtime.Codec) generic.RESTOptionsGetter {
-	return restOptions{etcd: e, config: storagebackend.NewDefaultConfig("/registry", codec)}
+	return restOptions{etcd: e, config: storagebackend.NewDefaultConfig(keyPrefix, codec)}
 }
 
 type restOptions struct {
