@@ -1,4 +1,4 @@
-# A workflow that starts paused, and says why. `tiphys run` prints the command that resumes it.
+# A workflow that starts paused, and says why. `tiphys run` asks whether to resume it, unless you pass --resume.
 apiVersion: argoproj.io/v1alpha1
 kind: Workflow
 metadata:

@@ -18,7 +18,7 @@ func runAnnotated(t *testing.T, annotations, spec string, flags ...string) *proc
 
 func TestRunSaysWhyItIsSuspended(t *testing.T) {
 	t.Parallel()
-	p := runAnnotated(t, "annotations: {tiphys.io/suspended: low tide}", shellSpec("true")).awaitOutput("tiphys resume")
+	p := runAnnotated(t, "annotations: {tiphys.io/suspended: low tide}", shellSpec("true"), "--wait").awaitOutput("tiphys resume")
 	inOrder(t, p.stdout.String(), "The workflow is suspended: low tide\n")
 	command(t, "", strings.Fields(submatches(t, `tiphys (resume .*)`, p.stdout.String())[0])...).start().exits(0)
 	p.exits(0)

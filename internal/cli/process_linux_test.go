@@ -65,7 +65,7 @@ func command(t *testing.T, stdin string, args ...string) *process {
 	p.cmd = &exec.Cmd{
 		Path:   self,
 		Args:   append([]string{"tiphys"}, args...),
-		Env:    append(os.Environ(), "TMPDIR="+temp),
+		Env:    append(os.Environ(), "TMPDIR="+temp, "XDG_CACHE_HOME="+t.TempDir()),
 		Stdin:  strings.NewReader(stdin),
 		Stdout: &p.stdout,
 		Stderr: &p.stderr,

@@ -244,7 +244,7 @@ func TestRunSaysHowToResume(t *testing.T) {
 	p := runSpec(t, `
   templates:
   - {name: main, steps: [[{name: approve, template: wait}]]}
-  - {name: wait, suspend: {}}`).start().awaitOutput(" wf approve\n")
+  - {name: wait, suspend: {}}`, "--wait").start().awaitOutput(" wf approve\n")
 	inOrder(t, p.stdout.String(), "approve is suspended")
 	advice := submatches(t, `    tiphys (approve .*)`, p.stdout.String())
 	command(t, "", strings.Fields(advice[0])...).start().exits(0)
@@ -276,7 +276,7 @@ func TestUpKeepsWorkflowsAndLogsAcrossARestart(t *testing.T) {
 			{"name": "wait", "suspend": {}},
 			{"name": "say", "container": {"image": "busybox", "command": ["echo", "ahoy"]}}]}}`))
 	must(t, err)
-	wf := reach(workflows, "1/2")
+	wf := reach(workflows, "1/3")
 	inOrder(t, command(t, "", "up", "--allow-unconfined", "--dir", dir).start().exits(1).stderr.String(), "in use by another cluster")
 	first.signal(syscall.SIGINT).exits(0)
 

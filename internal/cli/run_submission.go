@@ -6,90 +6,74 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
+	"errors"
 	"io"
 	"slices"
+	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/dynamic"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/tiphys-io/tiphys/internal/cli/client"
+	"github.com/tiphys-io/tiphys/internal/cli/localrun"
 	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
+	"github.com/tiphys-io/tiphys/internal/kube/storedjson"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/schedule"
 )
 
-// A submission is what some files ask to run: one workflow and the objects that it reads.
+// A submission is what some files and flags ask to run: one workflow, the objects that it reads, and what stands in for its steps.
 type submission struct {
-	document   *manifestfile.Document
-	namespace  string
-	manifest   []byte
-	companions []companion
-	// config is the controller's config map among the files, and defaults are its workflowDefaults. Both may be nil.
-	config   *manifestfile.Document
-	defaults *workflow.Workflow
-}
-
-// A companion is an object that the workflow reads, such as a template or a ConfigMap. It is created first.
-type companion struct {
-	document  *manifestfile.Document
-	resource  schema.GroupVersionResource
-	namespace string // "" if it is cluster-scoped
-	manifest  []byte
+	// source is the document that was chosen, and document the Workflow or CronWorkflow that runs it.
+	source, document *manifestfile.Document
+	companions
+	inputs []*localrun.Input
+	plan   *localrun.Plan
+	// scheduledTime is zero if the workflow has none.
+	scheduledTime time.Time
 }
 
 // readSubmission takes the workflow from the first path, and what it may need from all of them.
-// It reports every problem at once, and on notes what it skips.
-func readSubmission(paths []string, stdin io.Reader, notes io.Writer,
-	overrides []manifestfile.Parameter, configMap string,
-) (*submission, error) {
-	documents, problems := manifestfile.Read(stdin, paths...)
-	s := &submission{}
-	for i := range documents {
-		switch d := &documents[i]; {
-		case !d.IsArgo() || d.IsTemplate() || d.Kind == workflow.CronKind || d.Argument > 0:
-		case s.document == nil:
-			s.document = d
-		default:
-			second := d.Problem("", "this is a second workflow, after the one at %s; name the file of the one to run first",
-				s.document.Place())
-			return nil, append(problems, second)
+// It reports the problems of the files all at once, and on stderr what it skips.
+func (o *runOptions) readSubmission(cmd *cobra.Command, paths []string) (*submission, error) {
+	documents, problems := manifestfile.Read(cmd.InOrStdin(), paths...)
+	source, err := o.chooseDocument(documents, paths[0])
+	if err != nil && problems != nil {
+		return nil, problems
+	} else if err != nil {
+		return nil, err
+	}
+	s := &submission{source: source, document: source}
+	s.namespace = cmp.Or(source.Namespace, sharedNamespace(documents), metav1.NamespaceDefault)
+	config := manifestfile.FindControllerConfig(documents, source, o.configMap)
+	defaults, ofConfig := config.WorkflowDefaults()
+	ofConfig = append(ofConfig, s.addDefaults(config, defaults)...)
+	defaults, ofNamespace := manifestfile.NamespaceDefaults(documents, source, s.namespace, defaults)
+	if problems = slices.Concat(problems, ofConfig, ofNamespace); problems != nil {
+		return nil, problems
+	}
+	if err := checkEntrypoint(source, o.entrypoint); err != nil {
+		return nil, err
+	}
+	if source.IsTemplate() {
+		s.document = &manifestfile.Document{File: source.File, Line: source.Line, APIVersion: workflow.GroupVersion.String(), Kind: workflow.Kind}
+		s.document.JSON, _ = json.Marshal(source.NewWorkflow(time.Time{})) // It has only a name and a reference.
+	}
+
+	// A fault in the files comes first, since it may be why a flag finds no step.
+	flagErr := o.applyFlags(cmd, s, documents, defaults)
+	problems = s.check(documents, o.parameterFlags.parameters, defaults, cmd.ErrOrStderr())
+	if problems = append(problems, s.addBuiltIn(documents, config, cmd.ErrOrStderr())...); problems != nil {
+		if _, ofInput := errors.AsType[inputError](flagErr); !ofInput {
+			return nil, problems
 		}
 	}
-	if s.document == nil && problems == nil {
-		return nil, fmt.Errorf("no workflow found in %s%s", paths[0], adviseOnKind(documents))
-	} else if s.document == nil {
-		return nil, problems
-	}
-	s.namespace = cmp.Or(s.document.Namespace, sharedNamespace(documents), metav1.NamespaceDefault)
-	var configProblems manifestfile.Problems
-	s.config = manifestfile.FindControllerConfig(documents, s.document, configMap)
-	s.defaults, configProblems = s.config.WorkflowDefaults()
-	problems = append(problems, configProblems...)
-	problems = append(problems, s.setWorkflow(documents, overrides, notes)...)
-	problems = append(problems, s.addCompanions(documents, notes)...)
-	if len(problems) > 0 {
-		return nil, problems
-	}
-	return s, nil
+	return s, flagErr
 }
 
-func adviseOnKind(documents []manifestfile.Document) string {
-	switch i := slices.IndexFunc(documents, func(d manifestfile.Document) bool { return d.IsArgo() }); {
-	case i < 0:
-		return ""
-	case documents[i].Argument > 0:
-		return "; name the workflow's file first"
-	case documents[i].IsTemplate():
-		return fmt.Sprintf("; to run the %s %q, add a Workflow with a workflowTemplateRef to it",
-			documents[i].Kind, documents[i].Name)
-	}
-	return "; a CronWorkflow needs a cluster that stays, such as that of tiphys up"
-}
+// An inputError is about --artifact. The workflow then lacks that input, which is no fault of its file.
+type inputError struct{ error }
 
 // sharedNamespace returns the namespace that the WorkflowTemplates name, if they name just one.
 func sharedNamespace(documents []manifestfile.Document) (shared string) {
@@ -104,19 +88,86 @@ func sharedNamespace(documents []manifestfile.Document) (shared string) {
 	return shared
 }
 
-// setWorkflow also adds the template resources. One that the workflow is not seen to
-// use may still be named at run time, so it is left out only if it is faulty.
-func (s *submission) setWorkflow(documents []manifestfile.Document, overrides []manifestfile.Parameter, notes io.Writer) manifestfile.Problems {
-	set := manifestfile.NewSet(documents)
-	set.Overrides = overrides
-	set.Namespace = s.namespace
-	var problems manifestfile.Problems
-	if set.Defaults, problems = manifestfile.NamespaceDefaults(documents, s.document, s.namespace, s.defaults); problems != nil {
-		return problems
+// applyFlags edits the documents in place, so that they are checked as they will run, and problems keep their lines.
+func (o *runOptions) applyFlags(cmd *cobra.Command, s *submission, documents []manifestfile.Document, defaults *workflow.Workflow) (err error) {
+	wf, ok := decodeRunnable(s.document)
+	if !ok {
+		return nil // check says why
 	}
+	specs := map[*manifestfile.Document]*workflow.Spec{s.document: &wf.Spec}
+	resources := map[workflow.WorkflowTemplateRef]*workflow.Spec{}
+	for i := range documents {
+		d := &documents[i]
+		ref := workflow.WorkflowTemplateRef{Name: d.Name, ClusterScope: d.Kind == workflow.ClusterTemplateKind}
+		if !d.IsTemplate() || !ref.ClusterScope && cmp.Or(d.Namespace, s.namespace) != s.namespace {
+			continue
+		}
+		if resource, ok := decodeRunnable(d); ok {
+			specs[d], resources[ref] = &resource.Spec, &resource.Spec
+		}
+	}
+	wf.Spec.Entrypoint = cmp.Or(o.entrypoint, wf.Spec.Entrypoint)
+	library := localrun.NewLibrary(wf, defaults, resources)
+	o.noteMisspelled(&printer{cmd: cmd}, library.Parameters())
+	defer func() {
+		for d, spec := range specs {
+			err = cmp.Or(err, replaceSpecIn(d, spec))
+		}
+	}()
+
+	s.inputs, err = localrun.ReadInputs(o.artifacts)
+	for i := 0; err == nil && i < len(s.inputs); i++ {
+		err = s.inputs[i].Attach(library)
+	}
+	if err = cmp.Or(err, library.MissingInput()); err != nil {
+		return inputError{err}
+	}
+	if s.plan, err = o.standIns.Plan(library); err != nil {
+		return err
+	}
+	s.plan.Pull = o.pull
+	library.KeepStubsLocal(s.plan)
+	s.scheduledTime, err = o.scheduledFor(s.source)
+	return cmp.Or(err, library.Check(s.plan))
+}
+
+func (o *runOptions) scheduledFor(d *manifestfile.Document) (time.Time, error) {
+	switch at := o.scheduledTime; {
+	case !at.isSet():
+		return time.Time{}, nil
+	case d.Kind == workflow.CronKind:
+		return at.in(schedule.Summarize(d.JSON, time.Now()).Zone), nil
+	case !at.hasZone():
+		return time.Time{}, errors.New("--scheduled-time: only a CronWorkflow supplies a zone; write it as in 2030-01-31T04:30:00Z")
+	default:
+		return at.in(time.UTC), nil
+	}
+}
+
+// replaceSpecIn changes only those parts of a document's JSON in which a spec differs from the one that it has.
+func replaceSpecIn(d *manifestfile.Document, spec *workflow.Spec) (err error) {
+	old, _ := decodeRunnable(d)
+	if d.Kind == workflow.CronKind {
+		asCron := func(spec *workflow.Spec) *workflow.CronWorkflow {
+			return &workflow.CronWorkflow{Spec: workflow.CronSpec{WorkflowSpec: *spec}}
+		}
+		d.JSON, err = storedjson.Rebase(d.JSON, asCron(&old.Spec), asCron(spec))
+	} else {
+		d.JSON, err = storedjson.Rebase(d.JSON, &workflow.Workflow{Spec: old.Spec}, &workflow.Workflow{Spec: *spec})
+	}
+	return err
+}
+
+// check applies the parameters, and adds the template resources. One that the workflow is not seen to
+// use may still be named at run time, so it is left out only if it is faulty.
+func (s *submission) check(documents []manifestfile.Document, parameters []manifestfile.Parameter,
+	defaults *workflow.Workflow, notes io.Writer,
+) manifestfile.Problems {
+	set := manifestfile.NewSet(documents)
+	set.Overrides, set.Namespace, set.Defaults = parameters, s.namespace, defaults
 	set.Complete = []string{workflow.TemplateKind, workflow.ClusterTemplateKind}
 	verdict := set.Check(s.document)
-	problems = verdict.Faults()
+	problems := verdict.Faults()
 	for _, d := range verdict.Uses {
 		problems = append(problems, set.Check(d).Unknown...)
 	}
@@ -124,130 +175,36 @@ func (s *submission) setWorkflow(documents []manifestfile.Document, overrides []
 		return problems
 	}
 	warn(notes, verdict)
-	var err error
-	if s.manifest, err = asNew(verdict.Manifest); err != nil {
-		return manifestfile.Problems{s.document.Problem("", "%v", err)}
-	}
+	s.document.JSON = verdict.Manifest
 	for i := range documents {
 		if d := &documents[i]; d.IsTemplate() && (slices.Contains(verdict.Uses, d) || set.Check(d).Problems == nil) {
-			problems = append(problems, s.addTemplate(d)...)
+			problems = append(problems, s.addArgo(d)...)
 		}
 	}
 	return problems
 }
 
-func (s *submission) addTemplate(d *manifestfile.Document) manifestfile.Problems {
-	c := companion{document: d, resource: workflow.GroupVersion.WithResource(workflow.ClusterTemplateResource)}
-	if d.Kind == workflow.TemplateKind {
-		c.resource.Resource = workflow.TemplateResource
-		c.namespace = cmp.Or(d.Namespace, s.namespace)
-	}
-	var err error
-	if c.manifest, err = asNew(d.JSON); err != nil {
-		return manifestfile.Problems{d.Problem("", "%v", err)}
-	}
-	return s.add(c)
-}
-
-func (s *submission) addCompanions(documents []manifestfile.Document, notes io.Writer) (problems manifestfile.Problems) {
-	for i := range documents {
-		d := &documents[i]
-		found, faults := d.Companion()
-		problems = append(problems, faults...)
-		if found == nil {
-			// Other workflows are expected where templates are kept.
-			if faults == nil && d != s.document && !d.IsTemplate() && (d.Argument == 0 || !d.IsArgo()) {
-				noteSkipped(notes, d)
-			}
-			continue
-		}
-		if d == s.config { // Its other settings describe another cluster.
-			continue
-		}
-		found.Object.SetResourceVersion("")
-		found.Object.SetOwnerReferences(nil) // The owner is not here, so the object would be collected.
-		manifest, err := json.Marshal(found.Object)
-		if err != nil {
-			return append(problems, d.Problem("", "%v", err))
-		}
-		c := companion{document: d, resource: found.Resource, manifest: manifest}
-		if !found.ClusterScoped {
-			c.namespace = cmp.Or(d.Namespace, s.namespace)
-		}
-		problems = append(problems, s.add(c)...)
-	}
-	return problems
-}
-
-func (s *submission) add(c companion) manifestfile.Problems {
-	for _, first := range s.companions {
-		d := c.document
-		if first.resource == c.resource && first.namespace == c.namespace && first.document.Name == d.Name && d.Name != "" {
-			return manifestfile.Problems{d.Problem("metadata.name", "%s %q is also defined at %s",
-				d.Kind, d.Name, first.document.Place())}
-		}
-	}
-	s.companions = append(s.companions, c)
-	return nil
-}
-
-// asNew drops what another cluster recorded, so that an exported workflow runs afresh.
-func asNew(manifest []byte) (_ []byte, err error) {
-	var old metav1.PartialObjectMetadata
-	var fields map[string]json.RawMessage
-	if err := cmp.Or(json.Unmarshal(manifest, &old), json.Unmarshal(manifest, &fields)); err != nil {
-		return nil, err
-	}
-	for _, label := range []string{workflow.LabelCompleted, workflow.LabelPhase, workflow.LabelInstanceID} {
-		delete(old.Labels, label)
-	}
-	delete(fields, "status")
-	meta := metav1.ObjectMeta{Name: old.Name, GenerateName: old.GenerateName, Labels: old.Labels, Annotations: old.Annotations}
-	if fields["metadata"], err = json.Marshal(meta); err != nil {
-		return nil, err
-	}
-	return json.Marshal(fields)
-}
-
-// submit creates the namespaces, the companions and then the workflow.
-func (s *submission) submit(ctx context.Context, core corev1client.CoreV1Interface,
-	workflows *client.Objects,
-) (*workflow.Workflow, error) {
+// submit loads the companions, and creates the workflow. After a failed run it gives that one's workflow a new start instead,
+// so that the name, the UID and the objects which it owns stay the same.
+func (s *submission) submit(ctx context.Context, core corev1client.CoreV1Interface, workflows *client.Objects, earlier *keeper) (*workflow.Workflow, error) {
 	if err := ensureNamespace(ctx, core, s.namespace); err != nil {
 		return nil, s.document.Problem("", "%v", err)
 	}
-	for _, c := range s.companions {
-		if err := c.create(ctx, core); err != nil {
-			return nil, c.document.Problem("", "%v", err)
+	for _, c := range s.list {
+		if err := earlier.load(ctx, core, c); err != nil {
+			return nil, err
 		}
 	}
-	stored, err := workflows.Submit(ctx, s.manifest, false)
+	if s.source.Kind == workflow.CronKind && s.scheduledTime.IsZero() {
+		s.scheduledTime = time.Now().Truncate(time.Second)
+	}
+	wf := s.document.NewWorkflow(s.scheduledTime)
+	if !s.scheduledTime.IsZero() {
+		metav1.SetMetaDataAnnotation(&wf.ObjectMeta, workflow.AnnotationScheduledTime, s.scheduledTime.Format(time.RFC3339))
+	}
+	stored, err := earlier.start(ctx, workflows, wf)
 	if err != nil {
 		return nil, s.document.Problem("", "%v", err)
 	}
 	return stored.Decode(ctx)
-}
-
-func (c *companion) create(ctx context.Context, core corev1client.CoreV1Interface) error {
-	if c.namespace != "" {
-		if err := ensureNamespace(ctx, core, c.namespace); err != nil {
-			return err
-		}
-	}
-	root := dynamic.LegacyAPIPathResolverFunc(c.resource.GroupVersion().WithKind(c.document.Kind))
-	err := core.RESTClient().Post().AbsPath(root, c.resource.Group, c.resource.Version).
-		NamespaceIfScoped(c.namespace, c.namespace != "").Resource(c.resource.Resource).
-		SetHeader("Content-Type", runtime.ContentTypeJSON).Body(c.manifest).Do(ctx).Error()
-	if apierrors.IsAlreadyExists(err) && c.document.Kind == "ServiceAccount" {
-		return nil // each namespace comes with its default one
-	}
-	return err
-}
-
-func ensureNamespace(ctx context.Context, core corev1client.CoreV1Interface, name string) error {
-	_, err := core.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
-	if apierrors.IsAlreadyExists(err) {
-		return nil
-	}
-	return err
 }

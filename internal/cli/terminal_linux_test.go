@@ -17,14 +17,34 @@ import (
 // onTerminal starts a process with a pseudo-terminal as its stdout. The function waits for the last of the output.
 func (p *process) onTerminal(env ...string) (drained func() string) {
 	p.t.Helper()
+	master, terminal := p.openTerminal()
+	return p.startOn(master, terminal, env...)
+}
+
+// atTerminal starts a process with a pseudo-terminal as its stdin and stdout, and returns where to type.
+func (p *process) atTerminal() io.Writer {
+	p.t.Helper()
+	master, terminal := p.openTerminal()
+	p.cmd.Stdin = terminal
+	p.startOn(master, terminal)
+	return master
+}
+
+func (p *process) openTerminal() (master, terminal *os.File) {
+	p.t.Helper()
 	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|syscall.O_NOCTTY, 0)
 	must(p.t, err)
 	p.t.Cleanup(func() { _ = master.Close() })
 	must(p.t, unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0))
 	number, err := unix.IoctlGetInt(int(master.Fd()), unix.TIOCGPTN)
 	must(p.t, err)
-	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0)
+	terminal, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0)
 	must(p.t, err)
+	return master, terminal
+}
+
+func (p *process) startOn(master, terminal *os.File, env ...string) (drained func() string) {
+	p.t.Helper()
 	p.cmd.Stdout, p.cmd.Env = terminal, append(append(p.cmd.Env, "TERM=xterm", "NO_COLOR="), env...)
 	p.start()
 	must(p.t, terminal.Close())

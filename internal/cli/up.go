@@ -3,6 +3,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/controller"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
@@ -21,34 +23,41 @@ import (
 
 type upOptions struct {
 	confinement
-	dir        string
-	port       int
-	historyTTL config.Duration
+	dir                  string
+	port                 int
+	historyTTL           config.Duration
+	namespace, configMap string
 }
 
 func newUpCommand() *cobra.Command {
 	opts := upOptions{historyTTL: config.Duration(controller.DefaultOptions().History.TTL)}
 	cmd := &cobra.Command{
-		Use:   "up",
+		Use:   "up [FILE|DIR|-...]",
 		Short: "Keep a local cluster running, for kubectl and other clients",
 		Long: `Run an API server, the controller, the store and a local node until interrupted.
 They listen on loopback behind tokens. Workflows, logs and packages are kept in a
-directory, and are there again at the next start.`,
-		Example: `  tiphys up
+directory, and are there again at the next start.
+
+The templates, CronWorkflows, ConfigMaps, Secrets, PersistentVolumeClaims, service
+accounts and roles at the paths are checked, and then created or updated. If the
+cluster is up already, they are loaded into it and the command ends.`,
+		Example: `  tiphys up examples/etl
   export KUBECONFIG=~/.local/share/tiphys/cluster/kubeconfig   # in another shell
-  kubectl create -f examples/dag.yaml`,
-		Args: cobra.NoArgs,
+  tiphys submit --from workflowtemplate/etl
+  tiphys up examples/etl   # after an edit`,
 		RunE: opts.run,
 	}
 	cmd.Flags().StringVar(&opts.dir, "dir", "",
 		"data directory (default $XDG_DATA_HOME/tiphys/cluster, or ~/.local/share/tiphys/cluster)")
 	cmd.Flags().IntVar(&opts.port, "port", 0, "loopback port of the API server (default a free one)")
 	cmd.Flags().Var(&opts.historyTTL, "history-ttl", "how long a finished workflow's record, logs and artifacts are kept; 0 for ever")
+	cmd.Flags().StringVarP(&opts.namespace, "namespace", "n", metav1.NamespaceDefault, "the namespace of each object that names none")
+	addConfigMapFlag(cmd, &opts.configMap)
 	opts.addFlags(cmd)
 	return cmd
 }
 
-func (o *upOptions) run(cmd *cobra.Command, _ []string) error {
+func (o *upOptions) run(cmd *cobra.Command, paths []string) error {
 	if err := checkPort(o.port); err != nil {
 		return err
 	}
@@ -56,9 +65,27 @@ func (o *upOptions) run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
+	objects, err := o.readObjects(cmd, paths)
+	if err != nil {
+		return err
+	}
 	ctx, stop := interruptible(cmd.Context())
 	defer stop()
+	if len(paths) == 0 || !localcluster.IsUp(dir) {
+		return o.serve(ctx, cmd, dir, objects)
+	}
+	config, err := localcluster.ConfigIn(dir)
+	if err == nil {
+		err = objects.load(ctx, cmd, config)
+	}
+	if err == nil {
+		cmd.PrintErrln(display.Clean("The cluster in " + dir + " was up already, and goes on as it was started."))
+	}
+	return causeOr(ctx, err)
+}
 
+// serve runs the cluster until ctx ends.
+func (o *upOptions) serve(ctx context.Context, cmd *cobra.Command, dir string, objects *companions) error {
 	notice, err := o.decide(sandbox.Check())
 	if err != nil {
 		return err
@@ -66,6 +93,9 @@ func (o *upOptions) run(cmd *cobra.Command, _ []string) error {
 	cmd.PrintErrln(notice)
 	opts := localcluster.Options{
 		Dir: dir, Port: o.port, Durable: true, Unconfined: o.unconfined, History: true, HistoryTTL: time.Duration(o.historyTTL),
+		Prepare: func(ctx context.Context, local *localcluster.Cluster) error {
+			return objects.load(ctx, cmd, local.Config())
+		},
 	}
 	if o.pull {
 		console := display.NewConsole(cmd.ErrOrStderr(), func(error) {}) // A closed stderr must not stop the cluster.

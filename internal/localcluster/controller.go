@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/rest"
 
 	"github.com/tiphys-io/tiphys/controller"
 	"github.com/tiphys-io/tiphys/internal/kube/pullsecret"
@@ -21,7 +20,7 @@ import (
 
 func (c *Cluster) newController(opts Options, settings controller.Options) (*controller.Controller, error) {
 	settings.Store = c.store
-	if c.directed {
+	if c.intercepted {
 		settings.Store = sparingStore{c.store}
 	}
 	if opts.History {
@@ -37,27 +36,19 @@ func (c *Cluster) newController(opts Options, settings controller.Options) (*con
 	return workflows, nil
 }
 
-// storeDefaults writes the controller's config map before the controller starts, so that no workflow can miss it.
-// The control plane has created the namespace.
-func storeDefaults(ctx context.Context, config *rest.Config, namespace, name string, defaults *workflow.Workflow) error {
+// ControllerConfig returns the config map that gives a cluster's controller some workflowDefaults, which may be nil.
+func ControllerConfig(defaults *workflow.Workflow) (*corev1.ConfigMap, error) {
+	settings := controller.DefaultOptions()
+	configMap := &corev1.ConfigMap{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: settings.Namespace, Name: settings.ConfigMap},
+	}
 	if defaults == nil {
-		return nil
+		return configMap, nil
 	}
 	text, err := json.Marshal(defaults)
-	if err != nil {
-		return err
-	}
-	core, err := corev1client.NewForConfig(config)
-	if err != nil {
-		return err
-	}
-	configMap := &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string]string{"workflowDefaults": string(text)},
-	}
-	if _, err := core.ConfigMaps(namespace).Create(ctx, configMap, metav1.CreateOptions{}); err != nil {
-		return fmt.Errorf("store the workflowDefaults: %w", err)
-	}
-	return nil
+	configMap.Data = map[string]string{"workflowDefaults": string(text)}
+	return configMap, err
 }
 
 // resolveEntrypoint finds an image's entrypoint for the controller, in the way that the local node will run it.
@@ -67,7 +58,7 @@ func (c *Cluster) resolveEntrypoint(ctx context.Context, namespace string, need 
 		// because no program has this name.
 		return facts.Entrypoint{Cmd: []string{"the image's entrypoint"}}
 	}
-	if c.directed { // The step may never run, and then its registry is not to be asked.
+	if c.intercepted { // The step may never run, and then its registry is not to be asked.
 		return facts.Entrypoint{Entrypoint: []string{node.ImageEntrypoint}, Cmd: []string{node.ImageCmd}}
 	}
 	client, err := corev1client.NewForConfig(c.Config())

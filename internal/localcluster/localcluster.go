@@ -15,6 +15,7 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/tiphys-io/tiphys/controller"
 	_ "github.com/tiphys-io/tiphys/internal/localcluster/asagent"    // This binary stands in for the agent's image,
@@ -24,7 +25,6 @@ import (
 	"github.com/tiphys-io/tiphys/internal/localcluster/node"
 	"github.com/tiphys-io/tiphys/internal/localcluster/standin"
 	"github.com/tiphys-io/tiphys/internal/store"
-	"github.com/tiphys-io/tiphys/workflow"
 )
 
 // The API server reports every request that its client abandons as an unhandled error,
@@ -49,8 +49,6 @@ type Options struct {
 	WholeLogs bool
 	// Pull supplies the steps' images. If it is nil, the host's programs stand in for them.
 	Pull *images.Store
-	// WorkflowDefaults, if set, go into the config map of a cluster that has none.
-	WorkflowDefaults *workflow.Workflow
 	// History keeps the records and logs of workflows, for HistoryTTL or with zero for ever.
 	History    bool
 	HistoryTTL time.Duration
@@ -58,14 +56,14 @@ type Options struct {
 	Restore string
 	// Prepare, if set, is called once the API server and the store answer, before the controller sees any object.
 	Prepare func(context.Context, *Cluster) error
-	// Director, if set, may end any step in place of running it. Artifact GC then spares the store, since it may reuse the files.
-	Director standin.Director
+	// Decider, if set, may end any step in place of running it. Artifact GC then spares the store, since it may reuse the files.
+	Decider standin.Decider
 }
 
 // Cluster is a running cluster.
 type Cluster struct {
 	dir                                      string
-	directed                                 bool
+	intercepted                              bool
 	plane                                    *controlplane.ControlPlane
 	store                                    *store.Server
 	pull                                     *images.Store
@@ -87,14 +85,11 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := storeDefaults(ctx, plane.Config(), settings.Namespace, settings.ConfigMap, opts.WorkflowDefaults); err != nil {
-		return nil, errors.Join(err, plane.Close())
-	}
 	packages, err := startStore(ctx, opts, plane)
 	if err != nil {
 		return nil, errors.Join(err, plane.Close())
 	}
-	c := &Cluster{dir: opts.Dir, directed: opts.Director != nil, plane: plane, store: packages, pull: opts.Pull, failed: make(chan error, 3)}
+	c := &Cluster{dir: opts.Dir, intercepted: opts.Decider != nil, plane: plane, store: packages, pull: opts.Pull, failed: make(chan error, 3)}
 	workflows, err := c.newController(opts, settings)
 	if err == nil && opts.Prepare != nil {
 		err = opts.Prepare(ctx, c)
@@ -121,8 +116,8 @@ func startPlane(ctx context.Context, opts Options, settings controller.Options) 
 	if err != nil {
 		return nil, nil, err
 	}
-	cast := &standin.Cast{Director: opts.Director}
-	local, err := newNode(opts, settings, cast)
+	interceptor := &standin.Interceptor{Decider: opts.Decider}
+	local, err := newNode(opts, settings, interceptor)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -130,14 +125,14 @@ func startPlane(ctx context.Context, opts Options, settings controller.Options) 
 		Dir: opts.Dir, Port: opts.Port, Durable: opts.Durable, SmallMemory: true,
 		Logs: local, Exec: local, OpenNamespaces: true, Restore: objects,
 	}
-	if opts.Director != nil {
-		planeOptions.Exec = cast.Agents(local)
+	if opts.Decider != nil {
+		planeOptions.Exec = interceptor.Agents(local)
 	}
 	plane, err := controlplane.Start(ctx, planeOptions)
 	if err != nil {
 		return nil, nil, err
 	}
-	if cast.Core, err = corev1client.NewForConfig(plane.Config()); err != nil {
+	if interceptor.Core, err = corev1client.NewForConfig(plane.Config()); err != nil {
 		return nil, nil, errors.Join(err, plane.Close())
 	}
 	return local, plane, nil
@@ -163,6 +158,25 @@ func (c *Cluster) Config() *rest.Config { return c.plane.Config() }
 
 // Kubeconfig returns the path of a kubeconfig file, which each start rewrites. It has the store's address too.
 func (c *Cluster) Kubeconfig() string { return c.plane.Kubeconfig() }
+
+// IsUp reports whether a cluster runs in a directory.
+func IsUp(dir string) bool {
+	lock, err := controlplane.Lock(dir)
+	if err == nil {
+		_ = lock.Close() // Nothing was written to it.
+	}
+	return errors.Is(err, controlplane.ErrInUse)
+}
+
+// ConfigIn is Config for the cluster that another process runs in a directory.
+func ConfigIn(dir string) (*rest.Config, error) {
+	config, err := clientcmd.BuildConfigFromFlags("", controlplane.KubeconfigIn(dir))
+	if err != nil {
+		return nil, fmt.Errorf("connect to the cluster in %s, which may still be starting: %w", dir, err)
+	}
+	config.QPS = -1
+	return config, nil
+}
 
 // Failed delivers the error of a part that stopped by itself.
 func (c *Cluster) Failed() <-chan error { return c.failed }

@@ -19,7 +19,7 @@ const imageUser = 65532
 func nodeDir(dir string) string { return filepath.Join(dir, "node") }
 
 // newNode makes this program the executor's and the agent's image, so that neither is pulled.
-func newNode(opts Options, settings controller.Options, cast *standin.Cast) (*node.Node, error) {
+func newNode(opts Options, settings controller.Options, interceptor *standin.Interceptor) (*node.Node, error) {
 	if opts.Dir == "" {
 		return nil, errors.New("the cluster needs a data directory")
 	}
@@ -59,8 +59,8 @@ func newNode(opts Options, settings controller.Options, cast *standin.Cast) (*no
 		Pull:   opts.Pull,
 		Loader: loader,
 	}
-	if cast.Director != nil {
-		options.StandIn = cast.Pod
+	if interceptor.Decider != nil {
+		options.StandIn = interceptor.Pod
 	}
 	return node.New(options)
 }

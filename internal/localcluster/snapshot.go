@@ -25,7 +25,7 @@ const objectsFile = "objects.json"
 var snapshotDirs = []string{storeDir(""), node.ClaimsDir(nodeDir(""))}
 
 // leftOut begin the paths of the objects that a snapshot lacks. The last are the controller's own.
-var leftOut = []string{"pods/", "events/", "coordination.k8s.io/", "configmaps/tiphys/workflow-controller-configmap", "configmaps/tiphys/tiphys-"}
+var leftOut = []string{"pods/", "events/", "coordination.k8s.io/", "configmaps/tiphys/tiphys-"}
 
 func inSnapshot(path string) bool {
 	ownCRD := strings.HasPrefix(path, "apiextensions.k8s.io/") && strings.HasSuffix(path, "."+workflow.GroupVersion.Group)

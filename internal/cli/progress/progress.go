@@ -32,6 +32,12 @@ type Lines struct {
 	// CatchUp prints a finished pod's output, which belongs before the line about its end. It may be nil.
 	CatchUp func(pod string)
 
+	// NoHints is for a caller that ends the waits for a person itself, and NoStarts for one that calls Started.
+	NoHints, NoStarts bool
+
+	// status is held while the status line is drawn or hidden.
+	status    sync.Mutex
+	hidden    bool
 	latest    atomic.Pointer[workflow.Workflow]
 	shown     map[string]stepState // by node ID
 	suspended bool
@@ -65,7 +71,7 @@ func (l *Lines) Update(wf *workflow.Workflow) {
 		l.report(wf, node)
 		l.shown[node.ID] = stateOf(node)
 	}
-	if wf.IsSuspended() && !l.suspended && !wf.Status.Phase.Finished() {
+	if wf.IsSuspended() && !l.suspended && !wf.Status.Phase.Finished() && !l.NoHints {
 		l.explainSuspension(wf)
 	}
 	l.suspended = wf.IsSuspended()
@@ -95,16 +101,38 @@ func (l *Lines) report(wf *workflow.Workflow, node *workflow.Node) {
 			l.CatchUp(workflow.PodName(&wf.ObjectMeta, node))
 		}
 		say(node.Phase, string(node.Phase)+" after "+cmp.Or(display.Elapsed(node.StartedAt, node.FinishedAt, time.Now()), "0s"))
-	case node.Type == workflow.NodeSuspend && !steps.EndsByItself(wf, node):
+	case node.Type == workflow.NodeSuspend && !steps.EndsByItself(wf, node) && !l.NoHints:
 		l.Console.Print(
 			l.Console.Mark(workflow.Pending)+" "+name+" is suspended. To approve it, run this in another shell:",
 			"    "+l.Hints.Approval(wf, node),
 		)
 	case state.message != "":
 		say(workflow.Pending, "is waiting")
-	case !seen && !l.Console.Live:
+	case !seen && !l.Console.Live && (!l.NoStarts || !node.Type.HasPod()):
 		say(workflow.Running, "started")
 	}
+}
+
+// Started reports that a step starts, with any reason why it runs again. It may be called at any time.
+func (l *Lines) Started(wf *workflow.Workflow, node *workflow.Node, again string) {
+	line := l.Console.Mark(workflow.Running) + " " + display.StepName(wf.Name, node.Name)
+	if again != "" {
+		l.Console.Print(line + " runs again: " + again)
+	} else if !l.Console.Live {
+		l.Console.Print(line + " started")
+	}
+}
+
+// HideStatus removes the status line, which would overwrite what a person types, until show.
+func (l *Lines) HideStatus() (show func()) {
+	set := func(hidden bool) {
+		l.status.Lock()
+		defer l.status.Unlock()
+		l.hidden = hidden
+		l.Console.SetStatus("")
+	}
+	set(true)
+	return func() { set(false) }
 }
 
 // unfoldedItems is how many items of a loop are reported even if they succeed.
@@ -156,6 +184,11 @@ func (l *Lines) Start() (stop func()) {
 func (l *Lines) showStatus() {
 	wf := l.latest.Load()
 	if wf == nil || !l.Console.Live {
+		return
+	}
+	l.status.Lock()
+	defer l.status.Unlock()
+	if l.hidden {
 		return
 	}
 	status := &wf.Status

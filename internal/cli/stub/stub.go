@@ -70,7 +70,7 @@ func (s *Set) Fields() manifestfile.Fields {
 	}
 }
 
-// ReadFile reads a file that has only stubs and approvals.
+// ReadFile reads a file that has only stubs and approvals or, of a file of tests, those that its cases share.
 func ReadFile(path string) (*Set, error) {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		return nil, manifestfile.Problem{File: path, Message: "want a file of stubs, not a directory"}
@@ -78,7 +78,15 @@ func ReadFile(path string) (*Set, error) {
 	documents, problems := manifestfile.Read(strings.NewReader(""), path)
 	set := &Set{}
 	for i := range documents {
-		documents[i].Value(&problems).Read(set.Fields())
+		fields, value := set.Fields(), documents[i].Value(&problems)
+		if documents[i].IsTest() && value.IsMap() {
+			for key := range value.Entries() {
+				if fields[key] == nil {
+					fields[key] = func(manifestfile.Value) {}
+				}
+			}
+		}
+		value.Read(fields)
 	}
 	switch {
 	case problems != nil:

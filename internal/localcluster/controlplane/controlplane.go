@@ -127,7 +127,7 @@ func (c *ControlPlane) start(ctx context.Context, dir string, opts Options) erro
 		return fmt.Errorf("set up garbage collection and namespace termination: %w", err)
 	}
 	c.stops = append(c.stops, stopCollectors)
-	c.kubeconfig = filepath.Join(dir, "kubeconfig")
+	c.kubeconfig = KubeconfigIn(dir)
 	return writeKubeconfig(c.kubeconfig, c.config, nil)
 }
 

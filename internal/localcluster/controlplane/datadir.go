@@ -38,12 +38,17 @@ func openDataDir(dir string) (string, io.Closer, error) {
 	return dir, lock, nil
 }
 
+// ErrInUse is the cause of Lock's error if a control plane runs in the directory.
+var ErrInUse = errors.New("in use by another cluster")
+
+// KubeconfigIn returns the path of the kubeconfig in a data directory.
+func KubeconfigIn(dir string) string { return filepath.Join(dir, "kubeconfig") }
+
 // Lock keeps a control plane from starting in dir, and fails if one runs there.
 func Lock(dir string) (io.Closer, error) {
 	lock, err := fileutil.TryLockFile(filepath.Join(dir, "lock"), os.O_WRONLY|os.O_CREATE, 0o600)
 	if errors.Is(err, fileutil.ErrLocked) {
-		const advice = "stop that one or choose another directory"
-		return nil, fmt.Errorf("data directory %s is in use by another cluster: %s", dir, advice)
+		return nil, fmt.Errorf("data directory %s is %w: stop that one or choose another directory", dir, ErrInUse)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("lock the data directory: %w", err)

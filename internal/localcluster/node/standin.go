@@ -54,10 +54,10 @@ func (w *worker) standIn(ctx context.Context) bool {
 			return err
 		})
 	}
-	r.fail(ending.Reason, ending.Message, 0)
 	for _, c := range r.containers {
 		r.endAs(c, ending.Containers[c.spec.Name])
 	}
+	r.fail(ending.Reason, ending.Message, 0) // With no reason, this only says that the pod is over.
 	w.writeStatus(ctx, r.status())
 	return true
 }

@@ -17,13 +17,13 @@ import (
 
 // Agents returns a runner that sits between the controller and each agent pod, where HTTP and plugin steps run.
 // It answers the orders to start a step that has a stand-in, and passes on all else.
-func (c *Cast) Agents(runner registry.CommandRunner) registry.CommandRunner {
-	return agentFilter{runner, c}
+func (in *Interceptor) Agents(runner registry.CommandRunner) registry.CommandRunner {
+	return agentFilter{runner, in}
 }
 
 type agentFilter struct {
 	registry.CommandRunner
-	cast *Cast
+	interceptor *Interceptor
 }
 
 func (f agentFilter) Exec(
@@ -37,29 +37,33 @@ func (f agentFilter) Exec(
 	reports := &reportWriter{out: stdout}
 	go func() {
 		toAgent.CloseWithError(agentapi.ReadOrders(stdin, func(order *agentapi.Order) error {
-			if answer := f.cast.answer(ctx, pod, order.Start); answer != nil {
+			if answer := f.interceptor.answer(ctx, pod, order.Start); answer != nil {
 				return reports.insert(answer)
-			} else if ctx.Err() != nil { // The director may have given up before it could decide.
+			} else if ctx.Err() != nil { // The decider may have given up before it could decide.
 				return ctx.Err()
 			}
 			return agentapi.Write(toAgent, []agentapi.Order{*order})
 		}))
 	}()
-	return f.CommandRunner.Exec(ctx, pod, opts, orders, reports, stderr)
+	code, err := f.CommandRunner.Exec(ctx, pod, opts, orders, reports, stderr)
+	if ctx.Err() != nil { // The controller has hung up, and the API server would log that as an error.
+		err = nil
+	}
+	return code, err
 }
 
 // answer returns nil unless there is a step, and it has a stand-in.
-func (c *Cast) answer(ctx context.Context, agent *corev1.Pod, step *agentapi.Step) *agentapi.Answer {
+func (in *Interceptor) answer(ctx context.Context, agent *corev1.Pod, step *agentapi.Step) *agentapi.Answer {
 	if step == nil {
 		return nil
 	}
-	outcome := c.Director(ctx, &Step{WorkflowUID: workflow.OwnerUID(agent), NodeID: step.ID, Digest: c.digestAgentStep(ctx, agent, step)})
+	outcome := in.Decider(ctx, &Step{WorkflowUID: workflow.OwnerUID(agent), NodeID: step.ID, Digest: in.digestAgentStep(ctx, agent, step)})
 	if outcome == nil {
 		return nil
 	}
 	answer := &agentapi.Answer{ID: step.ID, Phase: outcome.Phase, Message: outcome.Message, Outputs: &outcome.Outputs}
 	if answer.Phase == workflow.Failed && answer.Message == "" {
-		answer.Message = fmt.Sprint("exit code ", outcome.exitCode())
+		answer.Message = fmt.Sprint("exit code ", outcome.ExitCode)
 	}
 	return answer
 }

@@ -45,8 +45,8 @@ func (g *given) digest() string {
 	return Digest(g.values...)
 }
 
-func (c *Cast) digestPod(ctx context.Context, pod *corev1.Pod) string {
-	g := &given{ctx: ctx, core: c.Core, namespace: pod.Namespace}
+func (in *Interceptor) digestPod(ctx context.Context, pod *corev1.Pod) string {
+	g := &given{ctx: ctx, core: in.Core, namespace: pod.Namespace}
 	annotations := maps.Clone(pod.Annotations)
 	maps.DeleteFunc(annotations, func(key, _ string) bool { return strings.HasPrefix(key, "tiphys.io/") })
 	spec := pod.Spec.DeepCopy()
@@ -64,8 +64,8 @@ func (c *Cast) digestPod(ctx context.Context, pod *corev1.Pod) string {
 }
 
 // digestAgentStep covers a plugin's containers, and of the agent pod's Secrets those that an HTTP step reads.
-func (c *Cast) digestAgentStep(ctx context.Context, agent *corev1.Pod, step *agentapi.Step) string {
-	g := &given{ctx: ctx, core: c.Core, namespace: agent.Namespace, values: []any{step}}
+func (in *Interceptor) digestAgentStep(ctx context.Context, agent *corev1.Pod, step *agentapi.Step) string {
+	g := &given{ctx: ctx, core: in.Core, namespace: agent.Namespace, values: []any{step}}
 	if step.HTTP != nil {
 		for _, header := range step.HTTP.Headers {
 			if from := header.ValueFrom; from != nil && from.SecretKeyRef != nil {

@@ -1,12 +1,11 @@
 // Package standin lets the local cluster end a step without running it. It answers in place of the step's pod, or of the
-// agent pod, in their own protocols, so the controller knows nothing of it. Which steps, and how, is for a Director to say.
+// agent pod, in their own protocols, so the controller knows nothing of it. Which steps, and how, is for a Decider to say.
 package standin
 
 import (
 	"context"
 	"encoding/json"
 	"slices"
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,10 +17,11 @@ import (
 	"github.com/tiphys-io/tiphys/internal/protocol/agenttask"
 	"github.com/tiphys-io/tiphys/internal/protocol/execapi"
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/engine"
 )
 
-// A Director is asked, concurrently, about each step that is about to run. It returns nil for one that is to.
-type Director func(context.Context, *Step) *Outcome
+// A Decider is asked, concurrently, about each step that is about to run. It returns nil for one that is to.
+type Decider func(context.Context, *Step) *Outcome
 
 // A Step is the work of one node.
 type Step struct {
@@ -38,9 +38,11 @@ type Step struct {
 
 // An Outcome is how a step ends.
 type Outcome struct {
-	// Phase is Succeeded, Failed or Error.
+	// Phase is Succeeded, Failed or Error. Message is the Error's, or else the step's termination message.
 	Phase   workflow.Phase `json:"phase"`
 	Message string         `json:"message,omitempty"`
+	// ExitCode is that of a step that has Failed.
+	ExitCode int32 `json:"exitCode,omitempty"`
 	// Outputs names the artifacts that are where the step would have saved them.
 	Outputs workflow.Outputs `json:"outputs,omitzero"`
 	// Annotations are those of another Step, if the artifacts are where that one saved them.
@@ -49,20 +51,20 @@ type Outcome struct {
 	Daemon bool `json:"-"`
 }
 
-// A Cast plays the parts that its director gives it.
-type Cast struct {
-	Director Director
+// An Interceptor puts each step to its decider, and carries out the answer.
+type Interceptor struct {
+	Decider Decider
 	// Core must be set before any pod is created.
 	Core corev1client.CoreV1Interface
 }
 
 // Pod is a node.Options.StandIn.
-func (c *Cast) Pod(ctx context.Context, pod *corev1.Pod) *node.Ending {
+func (in *Interceptor) Pod(ctx context.Context, pod *corev1.Pod) *node.Ending {
 	id := pod.Annotations[workflow.AnnotationNodeID]
 	if id == "" || pod.Name == workflow.AgentPodName(pod.Labels[workflow.LabelWorkflow]) {
 		return nil
 	}
-	step := &Step{WorkflowUID: workflow.OwnerUID(pod), NodeID: id, Digest: c.digestPod(ctx, pod)}
+	step := &Step{WorkflowUID: workflow.OwnerUID(pod), NodeID: id, Digest: in.digestPod(ctx, pod)}
 	for key, value := range pod.Annotations {
 		if strings.HasPrefix(key, "tiphys.io/") && key != workflow.AnnotationRun {
 			lazymap.Set(&step.Annotations, key, value)
@@ -72,7 +74,7 @@ func (c *Cast) Pod(ctx context.Context, pod *corev1.Pod) *node.Ending {
 	for _, output := range task.Outputs {
 		step.Outputs = append(step.Outputs, output.Artifact)
 	}
-	if outcome := c.Director(ctx, step); outcome != nil {
+	if outcome := in.Decider(ctx, step); outcome != nil {
 		return outcome.ending(pod, saver, task)
 	}
 	return nil
@@ -80,15 +82,10 @@ func (c *Cast) Pod(ctx context.Context, pod *corev1.Pod) *node.Ending {
 
 // taskOf returns nil unless the container is the agent.
 func taskOf(container *corev1.Container) *agenttask.Task {
-	if len(container.Command) == 0 || container.Command[0] != "/"+execapi.AgentExecutable {
+	if !slices.Contains(container.Command, "/"+execapi.AgentExecutable) { // The executor may come before it.
 		return nil
 	}
-	data, err := execapi.StagedFile(0, func(name string) string {
-		if i := slices.IndexFunc(container.Env, func(v corev1.EnvVar) bool { return v.Name == name }); i >= 0 {
-			return container.Env[i].Value
-		}
-		return ""
-	})
+	data, err := execapi.StagedFile(0, engine.Getenv(container))
 	task := &agenttask.Task{}
 	if err != nil || json.Unmarshal(data, task) != nil {
 		return nil
@@ -124,9 +121,6 @@ func (o *Outcome) ending(pod *corev1.Pod, saver string, task *agenttask.Task) *n
 		return ending
 	}
 	ending.Lingers = o.Daemon && o.Phase == workflow.Succeeded
-	if o.Phase == workflow.Failed {
-		ending.Message = o.Message
-	}
 
 	report, saved := &execapi.Report{}, o.saved(task)
 	if saver == main {
@@ -144,9 +138,9 @@ func (o *Outcome) ending(pod *corev1.Pod, saver string, task *agenttask.Task) *n
 			lazymap.Set(&report.Parameters, parameter.Name, string(*parameter.Value))
 		}
 	}
-	message, lines := execapi.Encode(report, "", limit)
+	message, lines := execapi.Encode(report, o.Message, limit)
 	ending.Containers[workflow.CourierContainer] = node.ContainerEnding{Log: strings.Join(lines, "")}
-	ending.Containers[main] = node.ContainerEnding{ExitCode: o.exitCode(), Message: message}
+	ending.Containers[main] = node.ContainerEnding{ExitCode: o.ExitCode, Message: message}
 	return ending
 }
 
@@ -159,16 +153,4 @@ func (o *Outcome) saved(task *agenttask.Task) (saved []bool) {
 		saved = append(saved, workflow.FindArtifact(o.Outputs.Artifacts, log.Name) != nil)
 	}
 	return saved
-}
-
-func (o *Outcome) exitCode() int32 {
-	if o.Phase == workflow.Succeeded {
-		return 0
-	}
-	if text := o.Outputs.ExitCode; text != nil {
-		if code, err := strconv.ParseInt(*text, 10, 32); err == nil && code != 0 {
-			return int32(code)
-		}
-	}
-	return 1
 }
