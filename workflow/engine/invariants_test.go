@@ -54,9 +54,9 @@ func (w *world) checkIdempotent(first engine.Result) {
 		in := w.in
 		in.Workflow = wf
 		second := engine.Step(in)
-		// A hook on a phase that has passed begins in this pass or never. If it waits for its cache, the result
+		// A hook on a phase that has passed, as a pod's or a new workflow's may have, begins in this pass or never. If it waits for its cache, the result
 		// is stored only when the cache cannot be read, and the pass that follows that error goes on without it.
-		if len(second.Needs.Memos) < len(first.Needs.Memos) && w.podRanUnseen(wf) {
+		if len(second.Needs.Memos) < len(first.Needs.Memos) && (w.status().Phase != workflow.Running || w.podRanUnseen(wf)) {
 			return
 		}
 		if second.Change != engine.Unchanged {

@@ -13,10 +13,13 @@ import (
 
 // PutAsideInside makes dormant what a retry has reopened inside a node, so that each begins anew in its turn.
 // It does nothing if a pod in there is under way, as in a workflow that was restored from a backup.
-func (g *Graph) PutAsideInside(outer *workflow.Node) {
+func (g *Graph) PutAsideInside(outer *workflow.Node) { g.PutAsideFrom(outer, outer.Children...) }
+
+// PutAsideFrom is PutAsideInside for some nodes in there, and all that follow them.
+func (g *Graph) PutAsideFrom(outer *workflow.Node, ids ...string) {
 	var reopened []string
 	seen := map[string]bool{}
-	for queue := slices.Clone(outer.Children); len(queue) > 0; queue = queue[1:] {
+	for queue := slices.Clone(ids); len(queue) > 0; queue = queue[1:] {
 		id := queue[0]
 		node := g.nodes[id]
 		if node == nil || seen[id] || !nodename.Inside(node.Name, outer.Name) {

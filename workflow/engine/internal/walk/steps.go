@@ -58,6 +58,10 @@ func runGroups(f *frame) (groups []*workflow.Node, _ wait.For) {
 		group = runGroup(f, group, steps)
 		groups = append(groups, group)
 		if group.Phase.Unsuccessful() || !group.Phase.Settled() {
+			// A retry may have reopened later groups too. No walk reaches them for now, so they must not seem to run.
+			if next := nodes.Find(nodename.Group(f.Node.Name, i+1)); next != nil {
+				nodes.PutAsideFrom(f.Node, next.ID)
+			}
 			break
 		}
 	}
