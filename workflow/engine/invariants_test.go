@@ -13,6 +13,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
 	"github.com/tiphys-io/tiphys/workflow/engine"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/graph"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 	"github.com/tiphys-io/tiphys/workflow/wait"
 )
 
@@ -146,7 +147,8 @@ func (w *world) checkHolds(result engine.Result) {
 func (w *world) checkHistory(before, after *workflow.Workflow) {
 	for id, old := range before.Status.Nodes {
 		node := after.Status.Nodes[id]
-		mayReopen := before.Status.Phase == "" && (old.Type != workflow.NodePod && old.Phase != workflow.Succeeded || restartsWithDaemon(before, old))
+		ranPod := old.Type == workflow.NodePod && !reason.NotRerun.Is(old.Message) // Kubeflow's retry may leave one that only holds a place
+		mayReopen := before.Status.Phase == "" && (!ranPod && old.Phase != workflow.Succeeded || restartsWithDaemon(before, old))
 		if !old.Phase.Settled() || w.reopened && (node == nil || mayReopen) || node == nil && inCleanup(old.Name) ||
 			old.TaskResultSynced != nil && !*old.TaskResultSynced {
 			continue
