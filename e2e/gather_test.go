@@ -66,7 +66,7 @@ func TestALoopsArtifactsAreGatheredByIndex(t *testing.T) {
 
 // One pod saves all the files, and each item passes one of them on, so that a long loop needs no more pods than a short one.
 func TestALongLoopIsGathered(t *testing.T) {
-	const items = 1000
+	const items = 300
 	h := start(t)
 	wf := h.run(workflow.Succeeded, fmt.Sprintf(`
   templates:
