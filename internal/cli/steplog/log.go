@@ -76,7 +76,8 @@ func (l *Log) usePod(pod *corev1.Pod) {
 func (l *Log) useSaved(saved *Saved) {
 	l.saved, l.Default = saved, l.own
 	l.Containers, _ = saved.Containers() // Read reports the error.
-	if failed, ok := reason.ExitedContainer(l.node.Message); ok && slices.Contains(l.Containers, failed) && !slices.Contains(l.Containers, l.own) {
+	failed, _ := reason.ExitedContainer(l.node.Message)
+	if slices.Contains(l.Containers, failed) && !slices.Contains(l.Containers, l.own) {
 		l.Default = failed
 	}
 }
@@ -116,9 +117,26 @@ func (l *Log) Read(ctx context.Context, opts corev1.PodLogOptions, line func(str
 		}
 		return ErrNeverStarted
 	}
-	err := ReadPod(ctx, l.pods, l.pod, opts, line)
-	if err == nil && standsIn && opts.Follow && !l.node.Phase.Settled() {
+	if err := ReadPod(ctx, l.pods, l.pod, opts, line); err != nil || !opts.Follow || l.node.Phase.Settled() {
+		return err
+	}
+	if standsIn {
 		return ErrNotStarted
 	}
-	return err
+	return l.checkEnded(ctx, opts.Container)
+}
+
+// checkEnded tells the end of a log from that of its stream, which a kubelet or a proxy may close at any time.
+func (l *Log) checkEnded(ctx context.Context, container string) error {
+	pod, err := l.pods.Get(ctx, l.pod.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	runs := func(s corev1.ContainerStatus) bool { return s.Name == container && s.State.Running != nil }
+	if slices.ContainsFunc(StartedContainers(pod), runs) {
+		return ErrInterrupted
+	}
+	return nil
 }

@@ -31,6 +31,9 @@ var (
 	ErrGone         = errors.New("the log went with its pod")
 )
 
+// ErrInterrupted says that a log which was followed has ended while its container is still said to run.
+var ErrInterrupted = errors.New("the log was interrupted")
+
 // Read passes each line of a node's log to line. It is Find, and then Log.Read.
 func Read(ctx context.Context, pods corev1client.PodInterface, saved download.Cluster, wf *workflow.Workflow, node *workflow.Node,
 	opts corev1.PodLogOptions, line func(string),

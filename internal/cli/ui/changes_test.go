@@ -1,16 +1,21 @@
 package ui
 
 import (
+	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/go-rod/rod"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 
 	"github.com/tiphys-io/tiphys/internal/cli/steer"
+	"github.com/tiphys-io/tiphys/internal/kube/apicall"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
 )
@@ -25,6 +30,7 @@ func TestThePageStaysTrue(t *testing.T) {
 		"deletion stops the clocks":    deletionStopsClocks,
 		"a log outlasts its pod":       logOutlastsPod,
 		"a log resumes after a break":  logResumes,
+		"a cut or long log goes on":    logGoesOn,
 		"failures are told apart":      failuresAreToldApart,
 		"init containers show":         initContainersShow,
 		"Back and links find the step": backAndLinks,
@@ -257,6 +263,31 @@ func logResumes(s *site, browser *rod.Browser) {
 	if log := tab.page.MustElement(".log pre").MustProperty("textContent").Str(); log != "pull\npull\npull\nrest\n" {
 		s.Errorf("the log is %q", log)
 	}
+}
+
+func logGoesOn(s *site, browser *rod.Browser) {
+	gate := s.gate()
+	s.submit("name: long", "\n  templates: [{name: main, "+shell("echo first; "+gate.wait()+"; seq 30000; exec sleep 600")+"}]")
+	// The first log that has a line ends there, with no error.
+	var cut atomic.Bool
+	config := rest.CopyConfig(admin)
+	config.Wrap(apicall.Intercept(func(next http.RoundTripper, request *http.Request) (*http.Response, error) {
+		response, err := next.RoundTrip(request)
+		if err == nil && response.StatusCode == http.StatusOK && strings.HasSuffix(request.URL.Path, "/log") && !cut.Swap(true) {
+			response.Body = struct {
+				io.Reader
+				io.Closer
+			}{io.LimitReader(response.Body, int64(len("first\n"))), response.Body}
+		}
+		return response, err
+	}))
+	s.serve(config)
+	tab := openTab(s, browser, s.server.URL("long")+"&step=long")
+	tab.sees(".log pre", "first")
+	gate.open(s)
+	tab.sees(".log pre", "25001\n25002\n", "\n30000\n")
+	tab.lacks(".log pre", "first")
+	must(s, s.workflows.Delete(s.Context(), "long", metav1.DeleteOptions{}))
 }
 
 func failuresAreToldApart(s *site, browser *rod.Browser) {

@@ -141,11 +141,19 @@ func (t *tab) lacks(selector, text string) {
 func (t *tab) click(selector, text string) {
 	t.Helper()
 	t.sees(selector, text)
-	middle := t.page.MustEval(`(selector, text) => {
-		const {x, y, width, height} = `+find+`.getBoundingClientRect();
-		return {x: x + width / 2, y: y + height / 2};
-	}`, selector, text)
-	must(t, t.page.Mouse.MoveTo(proto.Point{X: middle.Get("x").Num(), Y: middle.Get("y").Num()}))
+	// The page shifts as its parts arrive, so aim until the target has held still.
+	for last := (proto.Point{X: -1}); ; {
+		middle := t.page.MustEval(`(selector, text) => {
+			const {x, y, width, height} = `+find+`.getBoundingClientRect();
+			return {x: x + width / 2, y: y + height / 2};
+		}`, selector, text)
+		point := proto.Point{X: middle.Get("x").Num(), Y: middle.Get("y").Num()}
+		if point == last {
+			break
+		}
+		must(t, t.page.Mouse.MoveTo(point))
+		last = point
+	}
 	must(t, t.page.Mouse.Click(proto.InputMouseButtonLeft, 1))
 }
 

@@ -6,11 +6,7 @@ import (
 	"maps"
 	"net/url"
 	"slices"
-	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
-	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/cli/steplog"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -137,44 +133,4 @@ func locate(artifact *workflow.Artifact) string {
 		text += " (deleted)"
 	}
 	return text
-}
-
-const (
-	// logTail is as many lines as the page keeps.
-	logTail = 5000
-	// maxLogLine is in bytes.
-	maxLogLine = 8 << 10
-)
-
-// A logStart comes before the lines.
-type logStart struct {
-	Containers []string `json:"containers,omitempty"`
-	// Container is the one that is read.
-	Container string `json:"container,omitempty"`
-	Tail      int    `json:"tail"`
-}
-
-type logLine struct {
-	Line string `json:"line"`
-}
-
-func (s *Server) followLog(ctx context.Context, query url.Values, out *stream) error {
-	wf, node, err := s.readNode(ctx, query)
-	if err != nil {
-		return err
-	} else if node == nil {
-		return steplog.ErrNotStarted
-	}
-	log, err := steplog.Find(ctx, s.core.Pods(wf.Namespace), s.downloads(), wf, node)
-	if err != nil {
-		return err
-	}
-	opts := corev1.PodLogOptions{Container: query.Get("container"), Follow: true, TailLines: new(int64(logTail))}
-	out.send(logStart{Containers: log.Containers, Container: cmp.Or(opts.Container, log.Default), Tail: logTail})
-	return log.Read(ctx, opts, func(line string) {
-		// A progress bar redraws itself after each carriage return. Keep the last, as a terminal would.
-		line = strings.TrimRight(line, "\r")
-		line = line[strings.LastIndexByte(line, '\r')+1:]
-		out.send(logLine{display.Clean(shorten(line, maxLogLine))})
-	})
 }

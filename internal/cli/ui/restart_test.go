@@ -1,12 +1,13 @@
 package ui
 
 import (
+	"strings"
+
 	"github.com/go-rod/rod"
 
 	"github.com/tiphys-io/tiphys/internal/cli/kubeconfig"
 	"github.com/tiphys-io/tiphys/internal/localcluster"
 	"github.com/tiphys-io/tiphys/internal/testing/clienttest"
-	"github.com/tiphys-io/tiphys/internal/testing/clustertest"
 )
 
 // clusterRestarts does to a cluster of its own what stopping and starting `tiphys up` does: a new port, CA, token and store.
@@ -41,15 +42,15 @@ func clusterRestarts(s *site, browser *rod.Browser) {
 	step.lacks(".why", "cannot be shown")
 
 	must(s, local.Close())
-	list.sees("#link", "Disconnected")
+	step.sees("#link", "Disconnected")
+	must(s, list.page.Reload())
+	list.sees(".blank", "The cluster does not answer")
 	start()
-	namespace := clustertest.Namespace(s, local.Config())
 	s.submit("name: after", waitingSpec)
 	list.sees("a.workflow-row", "after")
-	list.sees("#link", "Live")
-	list.sees("#cluster", local.Config().Host[len("https://"):])
+	list.sees(".namespace select", "tiphys")
+	step.sees("#link", "Live")
+	step.sees("#cluster", strings.TrimPrefix(local.Config().Host, "https://"))
 	must(s, step.page.Reload())
 	step.sees(".log pre", "a torn sail")
-	must(s, list.page.Reload())
-	list.sees(".namespace select", namespace)
 }

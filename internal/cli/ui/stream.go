@@ -93,6 +93,8 @@ func reasonFor(err error) string {
 		return "NeverStarted"
 	case errors.Is(err, steplog.ErrNotStarted):
 		return "NotStarted"
+	case errors.Is(err, steplog.ErrInterrupted):
+		return "Interrupted"
 	case errors.Is(err, steplog.ErrNoPod):
 		return "NoPod"
 	case errors.Is(err, errNoRecord):

@@ -43,8 +43,8 @@ export class LogView {
     setText(this.remark, '');
     while (!signal.aborted) {
       const failure = await listen('log', {...this.place, container}, signal, message => {
-        if (message.line !== undefined) {
-          text.add(message.line);
+        if (message.lines) {
+          for (const line of message.lines) text.add(line);
           setText(this.remark, '');
           return;
         }
@@ -84,7 +84,8 @@ export class LogView {
 function remarkOn(failure, text) {
   if (!failure) return text.isEmpty ? 'This step wrote nothing.' : '';
   if (!text.isEmpty && ['PodGone', 'NotFound'].includes(failure.reason)) return 'The pod has gone. This is what was read before that.';
-  if (!text.isEmpty && failure.reason === 'NotStarted') return ''; // between an init container and the next
+  // The next try goes on, with the same container or with the one after an init container.
+  if (failure.reason === 'Interrupted' || !text.isEmpty && failure.reason === 'NotStarted') return '';
   const message = failure.reason === 'NotFound' ? 'the log went with the workflow' : failure.message;
   return message.charAt(0).toUpperCase() + message.slice(1) + (/[.?]$/.test(message.trim()) ? '' : '.');
 }
@@ -156,6 +157,10 @@ class LogText {
     this.#frame = 0;
     if (this.#unpainted.length === 0) return;
     this.#notePosition();
+    if (this.#unpainted.length >= this.tail) { // Lines may have been dropped before these, so no older ones may seem to lead to them.
+      element.replaceChildren();
+      this.#painted = 0;
+    }
     for (const line of this.#unpainted.splice(0).slice(-this.tail)) {
       const block = element.lastChild?.childNodes.length < blockLines ? element.lastChild : element.appendChild(h('div'));
       block.append(`${line}\n`);
