@@ -57,7 +57,8 @@ func startChromium(t testing.TB) *rod.Browser {
 		"--no-sandbox", "--disable-gpu", "--no-first-run", "--no-startup-window", "--disable-extensions", "--disable-breakpad",
 		"--disable-background-networking", "--disable-component-update", "--disable-sync", "--password-store=basic",
 		"--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-		"--force-prefers-reduced-motion") // Without a GPU, a spinner takes a whole core.
+		"--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI", // Each window would load them as pages.
+		"--force-prefers-reduced-motion")                                         // Without a GPU, a spinner takes a whole core.
 	theirCommands, commands, err := os.Pipe()
 	must(t, err)
 	answers, theirAnswers, err := os.Pipe()
