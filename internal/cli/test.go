@@ -1,10 +1,11 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -43,7 +44,12 @@ The exit code is 1 if a case fails or has an error, or if there is none.`,
 		Example: `  tiphys test examples
   tiphys test examples/retry.yaml --run "every attempt" --verbose
   tiphys test examples --coverage --junit report.xml`,
-		Args: somePaths,
+		Args: func(_ *cobra.Command, paths []string) error {
+			if len(paths) == 0 || slices.Contains(paths, "-") { // A test's paths start at its file.
+				return errors.New(`name a file or a directory, such as "."`)
+			}
+			return nil
+		},
 		RunE: opts.run,
 	}
 	flags := cmd.Flags()
@@ -68,9 +74,13 @@ func (o *testOptions) run(cmd *cobra.Command, paths []string) error {
 		return problems
 	}
 	out := cmd.OutOrStdout()
+	endsBlank := false
 	show := func(lines []string) {
-		if lines != nil {
-			_, _ = fmt.Fprintln(out, strings.Join(lines, "\n"))
+		for _, line := range lines {
+			if line != "" || !endsBlank {
+				_, _ = fmt.Fprintln(out, line)
+			}
+			endsBlank = line == ""
 		}
 	}
 	runner := unittest.Runner{Filter: filter}

@@ -102,7 +102,19 @@ func (t Target) Is(wf *workflow.Workflow, step Step) bool {
 }
 
 func (t Target) isTemplateOf(wf *workflow.Workflow, step Step) bool {
-	return step.Type != workflow.NodeContainer && step.Template() == t.template && (t.path == nil || !steps.Declares(wf, t.text))
+	if step.Type == workflow.NodeContainer || step.Template() != t.template {
+		return false
+	}
+	return t.path == nil || isLoneEntrypoint(wf, step.Node) || !steps.Declares(wf, t.text)
+}
+
+// isLoneEntrypoint reports whether a node is an entrypoint that calls no steps, so that none can be meant by its name.
+func isLoneEntrypoint(wf *workflow.Workflow, node *workflow.Node) bool {
+	if node.BoundaryID != "" || len(nodename.PathOf(wf.Name, node.Name)) > 1 {
+		return false
+	}
+	template := wf.TemplateOf(node)
+	return template != nil && !template.Kind().CallsTemplates()
 }
 
 func (t Target) endsAt(path nodename.Path) bool {

@@ -47,7 +47,11 @@ cases:
   - name: a pause ends by itself
     entrypoint: timed
     expect: {duration: 72h, order: [pause, after]}
-  - name: or by an approval
+  - name: an entrypoint goes by its template, though a step elsewhere has that name
+    entrypoint: pause
+    approvals: {pause: reject}
+    expect: {phase: Failed, ran: [pause], steps: {pause: Failed}}
+  - name: an approval ends a pause early
     entrypoint: timed
     approvals: {pause: {after: 1h}}
     expect: {duration: 1h}
