@@ -158,7 +158,7 @@ func (s *suite) readCases(v manifestfile.Value) {
 	lines := map[string]int{}
 	for _, item := range v.Items() {
 		c := &testCase{Place: item.Place, expect: expectation{Place: item.Place}}
-		fields := c.givens.fields()
+		fields := c.fields()
 		fields["name"] = func(v manifestfile.Value) { c.name = v.Text() }
 		fields["actions"] = c.readActions
 		fields["expect"] = c.expect.read
