@@ -2,6 +2,7 @@ package scope
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
@@ -23,7 +24,7 @@ func (f *Frame) loopVariable(name string, m templates.Member, field string, grou
 		return f.nodeVariable(m, field, group)
 	}
 	if artifact, ok := strings.CutPrefix(field, "outputs.artifacts."); ok {
-		return loopArtifact(group, gathered.Loop{Name: m.NodeName(f.Node.Name), Artifact: artifact})
+		return f.loopArtifact(m, group, artifact)
 	}
 	if value, ok := f.gathered[name]; ok {
 		return value, tmpl.Present
@@ -61,11 +62,35 @@ func gives(item *workflow.Node) bool {
 }
 
 // loopArtifact has no value until the loop has ended. A name with a dot would be a field of an artifact, which a loop's lacks.
-func loopArtifact(group *workflow.Node, loop gathered.Loop) (string, tmpl.State) {
-	if !group.Phase.Settled() || loop.Artifact == "" || strings.Contains(loop.Artifact, ".") {
+func (f *Frame) loopArtifact(m templates.Member, group *workflow.Node, name string) (string, tmpl.State) {
+	reference := gathered.Loop{Name: m.NodeName(f.Node.Name), Artifact: name}
+	if !group.Phase.Settled() || name == "" || strings.Contains(name, ".") || f.isForeign(m, f.nodes.Loop(group.ID, reference.Name), name) {
 		return "", tmpl.Absent
 	}
-	return jsontext.Encode(workflow.Artifact{Name: loop.Artifact, ArtifactLocation: loop.Location()}), tmpl.Present
+	return jsontext.Encode(workflow.Artifact{Name: name, ArtifactLocation: reference.Location()}), tmpl.Present
+}
+
+// isForeign reports whether items have succeeded, and none knows an artifact of that name.
+// The validator cannot tell that of a log, or of a template that a tag names, and an empty directory would hide the mistake.
+func (f *Frame) isForeign(m templates.Member, loop graph.Loop, name string) (foreign bool) {
+	declares := func(target templates.Target) bool {
+		template, _ := f.library.Known(f.Resource, target)
+		mayBe := func(output workflow.Artifact) bool { return output.Name == name || tmpl.HasTag(output.Name) }
+		return template != nil && slices.ContainsFunc(template.Outputs.Artifacts, mayBe)
+	}
+	target := templates.OfStep(m.Step)
+	if declares(target) {
+		return false
+	}
+	for index := range loop.Len() {
+		if item := loop.At(index); item != nil && graph.Outcome(item) == workflow.Succeeded {
+			if artifactOf(item, name) != nil || declares(target.As(item)) {
+				return false
+			}
+			foreign = true
+		}
+	}
+	return foreign
 }
 
 func gatherResults(items []*workflow.Node) (string, error) {

@@ -125,8 +125,8 @@ func (l *Library) Resolve(caller Resource, t Target) (*workflow.Template, Resour
 	return l.withDefaults[written], resource, nil
 }
 
-// known is Resolve for a call that has yet to begin. It asks for nothing, and returns nil if the template is not at hand.
-func (l *Library) known(caller Resource, t Target) (*workflow.Template, Resource) {
+// Known is Resolve for a call that has yet to begin. It asks for nothing, and returns nil if the template is not at hand.
+func (l *Library) Known(caller Resource, t Target) (*workflow.Template, Resource) {
 	resource, name := t.place(caller)
 	if tmpl.HasTag(name) || t.Inline == nil && (resource != Own || t.Ref != nil) && !l.isStored(resource, name) {
 		return nil, resource

@@ -16,7 +16,7 @@ type Size struct {
 
 // SizeOf lets a loop that cannot fit be refused before it runs. What depends on a value counts as one node.
 func (l *Library) SizeOf(caller Resource, step *workflow.Step) Size {
-	template, resource := l.known(caller, OfStep(step))
+	template, resource := l.Known(caller, OfStep(step))
 	if template == nil {
 		return Size{Nodes: 1}
 	}

@@ -75,7 +75,7 @@ func (l *Library) wantedTasks(template *workflow.Template) (tasks []*workflow.St
 
 // OfTarget returns the work of one call. A recursive template counts as one step, whichever of a circle is asked for first.
 func (l *Library) OfTarget(caller Resource, target Target) Work {
-	template, resource := l.known(caller, target)
+	template, resource := l.Known(caller, target)
 	if template == nil {
 		return oneStep
 	}
