@@ -56,6 +56,12 @@ func ItemIndex(loop, name string) (index int, ok bool) {
 // Attempt names an attempt of a Retry node. The first is 0.
 func Attempt(retry string, number int) string { return retry + "(" + strconv.Itoa(number) + ")" }
 
+// AttemptNumber returns the number that Attempt has put in a name.
+func AttemptNumber(retry, name string) (number int, ok bool) {
+	number, err := strconv.Atoi(strings.Trim(strings.TrimPrefix(name, retry), "()"))
+	return number, err == nil && number >= 0 && Attempt(retry, number) == name
+}
+
 // RetryOf is the inverse of Attempt.
 func RetryOf(attempt string) string { return attempt[:max(strings.LastIndexByte(attempt, '('), 0)] }
 

@@ -77,13 +77,19 @@ func runRetry(e *execution) (waits wait.For) {
 // findAttempts goes by name, since a Retry node's children include its hooks.
 func findAttempts(e *execution) (attempts []*workflow.Node) {
 	wf := e.w.Workflow
+	// One that succeeded before a resubmit stands for the tries before it. They do not run again, and a second resubmit lacks them.
+	for _, id := range wf.Nodes.Attempts(e.Node) {
+		if node := wf.Nodes.Get(id); reason.IsReused(node) {
+			if n, ok := nodename.AttemptNumber(e.call.name, node.Name); ok && n < workflow.MaxNodes {
+				return slices.Repeat([]*workflow.Node{node}, n+1)
+			}
+		}
+	}
 	begun := true
 	for n := 0; ; n++ {
 		switch node, _ := wf.Nodes.All().Find(wf.Name, nodename.Attempt(e.call.name, n)); {
 		case node == nil:
 			return attempts
-		case reason.IsReused(node): // it succeeded before a resubmit, so the tries before it do not run again
-			return slices.Repeat([]*workflow.Node{node}, n+1)
 		case graph.Dormant(node):
 			begun = false
 		case begun:
