@@ -140,7 +140,7 @@ func TestCommandsOnACluster(t *testing.T) {
 		"archived-containers":    archivedContainers,
 		"archived-list":          archivedList,
 		"archived-rights":        archivedRights,
-		"copy gathered":          copyGathered,
+		"copy-gathered":          copyGathered,
 		"copy":                   copyArtifacts,
 		"files-in-a-bucket":      filesInABucket,
 	} {
