@@ -97,7 +97,9 @@ func (cs *companions) addDefaults(config *manifestfile.Document, defaults *workf
 	return cs.add(&d, corev1.SchemeGroupVersion.WithResource("configmaps"), false, manifest)
 }
 
-func (cs *companions) add(d *manifestfile.Document, resource schema.GroupVersionResource, clusterScoped bool, manifest []byte) manifestfile.Problems {
+func (cs *companions) add(
+	d *manifestfile.Document, resource schema.GroupVersionResource, clusterScoped bool, manifest []byte,
+) manifestfile.Problems {
 	c := &companion{document: d, resource: resource, manifest: manifest}
 	if !clusterScoped {
 		c.namespace = cmp.Or(d.Namespace, cs.namespace)
@@ -182,7 +184,8 @@ func (c *companion) unload(ctx context.Context, core corev1client.CoreV1Interfac
 		return nil
 	}
 	options, _ := json.Marshal(metav1.NewRVDeletionPrecondition(c.version)) // It has only text.
-	err := c.scope(core.RESTClient().Delete()).Name(c.document.Name).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(options).Do(ctx).Error()
+	err := c.scope(core.RESTClient().Delete()).Name(c.document.Name).
+		SetHeader("Content-Type", runtime.ContentTypeJSON).Body(options).Do(ctx).Error()
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return nil
 	}

@@ -77,11 +77,14 @@ func (o *runOptions) addFlags(cmd *cobra.Command) {
 	flags.StringVarP(&o.output, "output", "o", "", "json prints the final Workflow on stdout, and all else on stderr")
 	flags.StringVar(&o.from, "from", "", "run this one of the files' objects, as in workflowtemplate/NAME or cronworkflow/NAME")
 	flags.StringVar(&o.entrypoint, "entrypoint", "", "the template to begin with, which takes its inputs from -p and --artifact")
-	flags.Var(&o.scheduledTime, "scheduled-time", "set workflow.scheduledTime, as in 2030-01-31T04:30:00Z; a CronWorkflow's may leave out the zone")
+	flags.Var(&o.scheduledTime, "scheduled-time",
+		"set workflow.scheduledTime, as in 2030-01-31T04:30:00Z; a CronWorkflow's may leave out the zone")
 	flags.StringArrayVar(&o.artifacts, "artifact", nil, "take an input artifact from a file or a directory, as NAME=PATH (repeatable)")
-	flags.StringArrayVar(&o.standIns.Stubs, "stub", nil, "let STEP succeed without running, or give it an output, as STEP:NAME=VALUE (repeatable)")
+	flags.StringArrayVar(&o.standIns.Stubs, "stub", nil,
+		"let STEP succeed without running, or give it an output, as STEP:NAME=VALUE (repeatable)")
 	flags.StringArrayVar(&o.standIns.Files, "stubs", nil, "read stubs and approvals from a file, such as one of tests (repeatable)")
-	flags.StringArrayVar(&o.standIns.Approvals, "approve", nil, "approve the suspend step STEP, or supply an output, as STEP:NAME=VALUE (repeatable)")
+	flags.StringArrayVar(&o.standIns.Approvals, "approve", nil,
+		"approve the suspend step STEP, or supply an output, as STEP:NAME=VALUE (repeatable)")
 	flags.StringArrayVar(&o.standIns.Rejections, "reject", nil, "reject the suspend step STEP (repeatable)")
 	flags.BoolVar(&o.resume, "resume", false, "let a workflow that starts suspended go on")
 	flags.BoolVar(&o.wait, "wait", false, "wait for approve or resume in another shell, in place of asking or ending")

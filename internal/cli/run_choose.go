@@ -73,7 +73,8 @@ func (o *runOptions) chooseDocument(documents []manifestfile.Document, firstPath
 	case len(left) == 0:
 		return nil, fmt.Errorf("no workflow found in %s; name the workflow's file first", firstPath)
 	case len(left) > 1 && left[0].Kind == workflow.Kind:
-		return nil, left[1].Problem("", "this is a second workflow, after the one at %s; name the file of the one to run first", left[0].Place())
+		return nil, left[1].Problem("", "this is a second workflow, after the one at %s; name the file of the one to run first",
+			left[0].Place())
 	case len(left) > 1:
 		return nil, fmt.Errorf("%s has several things to run; choose one with --from%s", firstPath, stub.Choices("", references(left)))
 	}

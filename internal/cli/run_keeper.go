@@ -197,7 +197,7 @@ func (e *execution) unload(ctx context.Context, record *runRecord) error {
 func (k *keeper) advice(cause, whyNot error) []string {
 	what, flags := "After a mend, this runs", []string(nil)
 	if unanswered, ok := errors.AsType[*localrun.Unanswered](cause); ok {
-		what, flags = "This goes on, and runs", unanswered.Flags
+		what, flags = "With that answer, this runs", unanswered.Flags
 	}
 	command := func(flags ...string) string {
 		return "    " + display.Clean(display.Program()+" "+localrun.Quote(withFlags(k.args, flags)))
@@ -205,13 +205,16 @@ func (k *keeper) advice(cause, whyNot error) []string {
 	retry := command(append(flags, "--retry")...)
 	switch earlier, _ := k.read(); {
 	case whyNot == nil:
-		kept := fmt.Sprintf("The run is kept for a week in %s (%s), which you may delete.", k.slot.Dir, storeapi.FormatSize(filetree.Size(k.slot.Dir)))
+		size := storeapi.FormatSize(filetree.Size(k.slot.Dir))
+		kept := fmt.Sprintf("The run is kept for up to a week in %s (%s), which you may delete.", k.slot.Dir, size)
 		return []string{display.Clean(kept), what + " only the steps that have failed, changed or yet to run:", retry}
 	case earlier != nil:
-		return []string{display.Clean("This run is not kept: " + whyNot.Error() + "."), what + " what an earlier failed run has left to do:", retry}
+		return []string{notKept(whyNot), what + " what an earlier failed run has left to do:", retry}
 	}
-	return []string{display.Clean("The run is not kept: " + whyNot.Error() + "."), what + " every step:", command(flags...)}
+	return []string{notKept(whyNot), what + " every step:", command(flags...)}
 }
+
+func notKept(why error) string { return display.Clean("The run is not kept: " + why.Error() + ".") }
 
 // withFlags returns a run's arguments with more flags, and without those that were for one retry.
 func withFlags(args, flags []string) (words []string) {

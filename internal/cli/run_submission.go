@@ -57,8 +57,9 @@ func (o *runOptions) readSubmission(cmd *cobra.Command, paths []string) (*submis
 		return nil, err
 	}
 	if source.IsTemplate() {
-		s.document = &manifestfile.Document{File: source.File, Line: source.Line, APIVersion: workflow.GroupVersion.String(), Kind: workflow.Kind}
-		s.document.JSON, _ = json.Marshal(source.NewWorkflow(time.Time{})) // It has only a name and a reference.
+		wf := source.NewWorkflow(time.Time{})
+		s.document = &manifestfile.Document{File: source.File, Line: source.Line, APIVersion: wf.APIVersion, Kind: wf.Kind}
+		s.document.JSON, _ = json.Marshal(wf) // It has only a name and a reference.
 	}
 
 	// A fault in the files comes first, since it may be why a flag finds no step.
@@ -89,7 +90,9 @@ func sharedNamespace(documents []manifestfile.Document) (shared string) {
 }
 
 // applyFlags edits the documents in place, so that they are checked as they will run, and problems keep their lines.
-func (o *runOptions) applyFlags(cmd *cobra.Command, s *submission, documents []manifestfile.Document, defaults *workflow.Workflow) (err error) {
+func (o *runOptions) applyFlags(
+	cmd *cobra.Command, s *submission, documents []manifestfile.Document, defaults *workflow.Workflow,
+) (err error) {
 	wf, ok := decodeRunnable(s.document)
 	if !ok {
 		return nil // check says why
@@ -186,7 +189,9 @@ func (s *submission) check(documents []manifestfile.Document, parameters []manif
 
 // submit loads the companions, and creates the workflow. After a failed run it gives that one's workflow a new start instead,
 // so that the name, the UID and the objects which it owns stay the same.
-func (s *submission) submit(ctx context.Context, core corev1client.CoreV1Interface, workflows *client.Objects, earlier *keeper) (*workflow.Workflow, error) {
+func (s *submission) submit(
+	ctx context.Context, core corev1client.CoreV1Interface, workflows *client.Objects, earlier *keeper,
+) (*workflow.Workflow, error) {
 	if err := ensureNamespace(ctx, core, s.namespace); err != nil {
 		return nil, s.document.Problem("", "%v", err)
 	}

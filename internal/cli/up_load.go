@@ -28,7 +28,8 @@ func (o *upOptions) readObjects(cmd *cobra.Command, paths []string) (*companions
 	documents, problems := manifestfile.Read(cmd.InOrStdin(), paths...)
 	config := manifestfile.FindControllerConfig(documents, &manifestfile.Document{File: paths[0]}, o.configMap)
 	defaults, faults := config.WorkflowDefaults()
-	problems = slices.Concat(problems, faults, objects.addDefaults(config, defaults), objects.addBuiltIn(documents, config, cmd.ErrOrStderr()))
+	problems = slices.Concat(problems, faults, objects.addDefaults(config, defaults))
+	problems = append(problems, objects.addBuiltIn(documents, config, cmd.ErrOrStderr())...)
 
 	// A reference may be to what the cluster has already, so the set is not complete.
 	set := manifestfile.NewSet(documents)

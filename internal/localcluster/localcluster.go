@@ -89,7 +89,8 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	if err != nil {
 		return nil, errors.Join(err, plane.Close())
 	}
-	c := &Cluster{dir: opts.Dir, intercepted: opts.Decider != nil, plane: plane, store: packages, pull: opts.Pull, failed: make(chan error, 3)}
+	c := &Cluster{dir: opts.Dir, plane: plane, store: packages, pull: opts.Pull, failed: make(chan error, 3)}
+	c.intercepted = opts.Decider != nil
 	workflows, err := c.newController(opts, settings)
 	if err == nil && opts.Prepare != nil {
 		err = opts.Prepare(ctx, c)

@@ -24,7 +24,7 @@ const objectsFile = "objects.json"
 // snapshotDirs are the same in a snapshot and in a cluster's directory.
 var snapshotDirs = []string{storeDir(""), node.ClaimsDir(nodeDir(""))}
 
-// leftOut begin the paths of the objects that a snapshot lacks. The last are the controller's own.
+// leftOut begin the paths of the objects that a snapshot lacks. The last is for the controller's own ConfigMaps.
 var leftOut = []string{"pods/", "events/", "coordination.k8s.io/", "configmaps/tiphys/tiphys-"}
 
 func inSnapshot(path string) bool {

@@ -129,7 +129,8 @@ func (c call) checkDecision(decision *stub.Decision) error {
 		return nil
 	}
 	for _, output := range node.Outputs.Parameters {
-		if input := workflow.FindParameter(node.Inputs.Parameters, output.Name); input != nil && output.ValueFrom != nil && input.Default != nil {
+		input := workflow.FindParameter(node.Inputs.Parameters, output.Name)
+		if input != nil && output.ValueFrom != nil && input.Default != nil {
 			output.ValueFrom.Default = input.Default
 		}
 	}

@@ -79,7 +79,9 @@ func (l *Library) MissingInput() error {
 	entrypoint := findTemplate(l.layers, l.entrypoint())
 	for i := 0; entrypoint != nil && i < len(entrypoint.Inputs.Artifacts); i++ {
 		a := &entrypoint.Inputs.Artifacts[i]
-		given := slices.ContainsFunc(l.layers, func(spec *workflow.Spec) bool { return workflow.FindArtifact(spec.Arguments.Artifacts, a.Name) != nil })
+		given := slices.ContainsFunc(l.layers, func(spec *workflow.Spec) bool {
+			return workflow.FindArtifact(spec.Arguments.Artifacts, a.Name) != nil
+		})
 		if !given && !a.Optional && a.Kind() == "" && a.From+a.FromExpression == "" {
 			return fmt.Errorf("template %q takes the artifact %q; pass --artifact %[2]s=PATH", entrypoint.Name, a.Name)
 		}
@@ -92,7 +94,9 @@ func (l *Library) MissingInput() error {
 func (in *Input) locate(l *Library) {
 	location := &workflow.PluginArtifact{Name: workflow.StoreName, Key: "local-input@" + in.file.digest, Configuration: "kind: package"}
 	overrules := func(c call) bool {
-		return slices.ContainsFunc(c.template.Inputs.Artifacts, func(a workflow.Artifact) bool { return a.Archive != nil && a.Archive.Tar == nil })
+		return slices.ContainsFunc(c.template.Inputs.Artifacts, func(a workflow.Artifact) bool {
+			return a.Archive != nil && a.Archive.Tar == nil
+		})
 	}
 	if in.file.isDir && slices.ContainsFunc(l.calls, overrules) {
 		location.Key, location.Configuration = inputsOwner+"/"+in.file.digest, ""

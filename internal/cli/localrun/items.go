@@ -33,7 +33,9 @@ func (l *Library) itemRuleOf(place manifestfile.Place, target stub.Target) *item
 	rule := &itemRule{Place: place, target: target}
 	rule.step, _ = stub.ParseTarget(path.Steps())
 	if calls, certain := l.named(target); certain && len(calls) == 1 && calls[0].caller != nil && l.calledOnce(calls[0].caller) {
-		limited := slices.ContainsFunc(l.layers, func(spec *workflow.Spec) bool { return spec.Parallelism != nil || spec.TemplateDefaults != nil })
+		limited := slices.ContainsFunc(l.layers, func(spec *workflow.Spec) bool {
+			return spec.Parallelism != nil || spec.TemplateDefaults != nil
+		})
 		rule.once = true
 		rule.together = calls[0].step.Loops() && len(path[len(path)-1].Repetitions) == 1 && !limited && calls[0].caller.Parallelism == nil
 	}
@@ -65,15 +67,17 @@ func (l *Library) calledOnce(template *workflow.Template) bool {
 func missingItems(wf *workflow.Workflow, rules []*itemRule) (doubtful []*itemRule, err error) {
 	for _, rule := range rules {
 		var matched, begun, running bool
+		steady := wf.Spec.Shutdown == "" && !wf.IsSuspended() // Otherwise, or after a failure, items may be held back.
 		for _, node := range wf.Status.Nodes {
+			steady = steady && !node.Phase.Unsuccessful()
 			if step := stub.StepOf(wf, node); rule.step.Covers(wf, step) {
 				matched = matched || rule.target.Covers(wf, step)
 				begun = begun || node.Type != workflow.NodeSkipped && node.Type != workflow.NodeTaskGroup
 				running = running || !node.Phase.Settled()
 			}
 		}
-		steady := wf.Spec.Shutdown == "" && !wf.IsSuspended() && !wf.Status.Phase.Unsuccessful()
-		complete := wf.Status.Phase == workflow.Succeeded || steady && rule.once && (!running || rule.together && len(wf.Status.Nodes) < fewNodes)
+		allBegun := !running || rule.together && len(wf.Status.Nodes) < fewNodes
+		complete := wf.Status.Phase == workflow.Succeeded || steady && rule.once && allBegun
 		switch {
 		case matched:
 		case begun && complete:

@@ -103,7 +103,8 @@ func (s *Store) saveStubbed(ctx context.Context, wf *workflow.Workflow, a *workf
 	if !inStore(a) {
 		return "", fmt.Errorf("it would go to %s, and a stub writes only to the local cluster's store", a.Kind())
 	}
-	f := &localFile{dir: fstest.MapFS{"text": {Data: []byte(content.Text), Mode: 0o644}}, name: "text", digest: standin.Digest(content.Text)}
+	text := fstest.MapFS{"text": {Data: []byte(content.Text), Mode: 0o644}}
+	f := &localFile{dir: text, name: "text", digest: standin.Digest(content.Text)}
 	if content.Path != "" {
 		read, _ := s.files.LoadOrStore(content.Path, sync.OnceValues(func() (*localFile, error) { return readLocal(content.Path) }))
 		var err error

@@ -126,7 +126,8 @@ func (c call) checkStub(wf *workflow.Workflow, given *stub.Outcome, readersRun b
 	require(given.Result != nil, false, "outputs.result", "result=VALUE")
 	for _, name := range requiredParameters(c.template) {
 		_, has := given.Outputs[name]
-		require(has, workflow.FindParameter(c.template.Outputs.Parameters, name).GlobalName != "", "outputs.parameters."+name, name+"=VALUE")
+		global := workflow.FindParameter(c.template.Outputs.Parameters, name).GlobalName != ""
+		require(has, global, "outputs.parameters."+name, name+"=VALUE")
 	}
 	for _, declared := range c.template.Outputs.Artifacts {
 		_, has := given.Artifacts[declared.Name]

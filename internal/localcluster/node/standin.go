@@ -73,7 +73,8 @@ func (r *podRun) linger(ctx context.Context, bound *corev1.Pod) {
 	}
 	r.writeStatus(ctx, r.status())
 	for ctx.Err() == nil && !isClosed(r.gone) {
-		if pod := r.pod.Load(); pod.DeletionTimestamp != nil || !ptr.Equal(pod.Spec.ActiveDeadlineSeconds, bound.Spec.ActiveDeadlineSeconds) {
+		pod := r.pod.Load()
+		if pod.DeletionTimestamp != nil || !ptr.Equal(pod.Spec.ActiveDeadlineSeconds, bound.Spec.ActiveDeadlineSeconds) {
 			break
 		}
 		select {
