@@ -129,7 +129,9 @@ func (o *runOptions) applyFlags(
 		return err
 	}
 	s.plan.Pull = o.pull
-	library.KeepStubsLocal(s.plan)
+	library.KeepStubsLocal(s.plan, slices.ContainsFunc(documents, func(d manifestfile.Document) bool {
+		return d.Kind == "ConfigMap" && d.Name == "artifact-repositories"
+	}))
 	s.scheduledTime, err = o.scheduledFor(s.source)
 	return cmp.Or(err, library.Check(s.plan))
 }

@@ -203,14 +203,23 @@ func (l *Library) leaves(calls []call) (leaves []call) {
 
 // KeepStubsLocal sends to the local cluster's store the output artifacts of each template that a stub lets succeed.
 // The steps after it then look there, and nothing that is made up reaches a real bucket.
-func (l *Library) KeepStubsLocal(plan *Plan) {
+// Unless the files may name another repository, a template that names no location is left alone, and so is still reused.
+func (l *Library) KeepStubsLocal(plan *Plan, hasRepositories bool) {
+	for _, spec := range l.layers {
+		hasRepositories = hasRepositories || spec.ArtifactRepositoryRef != nil ||
+			spec.TemplateDefaults != nil && spec.TemplateDefaults.ArchiveLocation != nil
+	}
+	hasFolder := func(t *workflow.Template) bool { return t.ArchiveLocation != nil && t.ArchiveLocation.Kind() != "" }
+	isElsewhere := func(a workflow.Artifact) bool { return a.Kind() != "" && !a.KeyOnly() && !inStore(&a) }
 	for _, rule := range slices.Concat(plan.Flags.Stubs, plan.Files.Stubs) {
 		calls, _ := l.named(rule.Target)
 		if !slices.ContainsFunc(rule.Runs, func(o stub.Outcome) bool { return len(o.Artifacts) > 0 || succeeds(&o) }) {
 			continue
 		}
 		for _, c := range l.leaves(calls) {
-			keepLocal(c.template)
+			if t := c.template; hasRepositories || hasFolder(t) || slices.ContainsFunc(t.Outputs.Artifacts, isElsewhere) {
+				keepLocal(t)
+			}
 		}
 	}
 }
