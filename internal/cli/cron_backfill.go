@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -97,6 +98,8 @@ type backfill struct {
 	existing map[string]*workflow.Workflow
 	// checked is the workflow of the first slot, from which the others differ in their metadata.
 	checked *client.Stored
+	// exclusion names the setting by which no run may overlap another, or is "".
+	exclusion string
 
 	// The outcome, which batch.mu guards.
 	succeeded, unsuccessful int
@@ -122,6 +125,10 @@ func (f *backfill) plan(name string) error {
 		return err
 	}
 	f.checked, f.existing = prepared[0], map[string]*workflow.Workflow{}
+	f.exclusion = cmp.Or(exclusion(f.cron.Cron), f.exclusionByGroup(&document))
+	if f.exclusion != "" && f.options.parallelism > 1 {
+		return fmt.Errorf("%s: its %s, so its slots run one at a time: leave out --parallelism", f.summary.Name, f.exclusion)
+	}
 	return f.workflows.Each(f.ctx, runsSelector(f.summary.Name), func(stored *client.Stored) {
 		f.existing[stored.Summary.Name] = stored.Summary
 	})
@@ -137,8 +144,6 @@ func (f *backfill) chooseSlots() (err error) {
 	switch {
 	case f.cron.State == schedule.Invalid:
 		return errors.New(f.cron.Reason)
-	case o.parallelism > 1 && exclusion(f.cron.Cron) != "":
-		return fmt.Errorf("its %s, so its slots run one at a time: leave out --parallelism", exclusion(f.cron.Cron))
 	case end.Before(start):
 		return fmt.Errorf("the period %s ends before it starts", period)
 	}
@@ -151,13 +156,34 @@ func (f *backfill) chooseSlots() (err error) {
 	return nil
 }
 
-// exclusion names the setting by which one workflow of a CronWorkflow would end or shut out another, or is "".
+// exclusion names the concurrencyPolicy if by that one workflow of a CronWorkflow would end or shut out another, or is "".
 func exclusion(cron *workflow.CronWorkflow) string {
 	if policy := cron.Spec.ConcurrencyPolicy; policy == workflow.ConcurrencyForbid || policy == workflow.ConcurrencyReplace {
 		return "concurrencyPolicy is " + string(policy)
 	}
-	if meta := cron.Spec.WorkflowMetadata; meta != nil {
-		if policy := meta.Annotations[workflow.AnnotationConcurrencyPolicy]; policy != "" && policy != string(workflow.GroupQueue) {
+	return ""
+}
+
+// exclusionByGroup is exclusion for a concurrency group, wherever the checked workflow gets its policy from.
+func (f *backfill) exclusionByGroup(document *manifestfile.Document) string {
+	sources := []*workflow.Workflow{f.checked.Summary}
+	if defaults, _ := f.options.submit.defaults.of(document, f.namespace); defaults != nil { // The check has shown any problem.
+		sources = append(sources, defaults)
+	}
+	if ref := f.checked.Summary.Spec.WorkflowTemplateRef; ref != nil {
+		if template, _ := templateResources(f.finder, f.namespace)(*ref); template != nil {
+			sources = append(sources, &workflow.Workflow{Spec: template.Spec})
+		}
+	}
+	var policies []string
+	for _, source := range sources {
+		policies = append(policies, source.Annotations[workflow.AnnotationConcurrencyPolicy])
+		if meta := source.Spec.WorkflowMetadata; meta != nil {
+			policies = append(policies, meta.Annotations[workflow.AnnotationConcurrencyPolicy])
+		}
+	}
+	for _, policy := range policies {
+		if policy != "" && policy != string(workflow.GroupQueue) {
 			return workflow.AnnotationConcurrencyPolicy + " is " + policy
 		}
 	}
@@ -252,8 +278,8 @@ func (f *backfill) noteEffects() {
 	}
 	if f.cron.State != schedule.Active {
 		f.note(fmt.Sprintf("note: the CronWorkflow is %s, which does not hold a backfill back", strings.ToLower(string(f.cron.State))))
-	} else if setting := exclusion(f.cron.Cron); setting != "" {
-		f.note(fmt.Sprintf("note: %s, so each run waits for the live one, and a live slot that comes during a run %s", setting, clash))
+	} else if f.exclusion != "" {
+		f.note(fmt.Sprintf("note: %s, so each run waits for the live one, and a live slot that comes during a run %s", f.exclusion, clash))
 	}
 	if spec.StopStrategy != nil && f.cron.State != schedule.Stopped {
 		f.note("note: these runs count towards the stopStrategy, " + spec.StopStrategy.Expression)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -138,7 +139,7 @@ func (f *backfill) adopt(slot schedule.Slot, wf *workflow.Workflow) (*workflow.W
 
 // isFree applies the concurrency policy. It says what it waits for if that differs from last, which it then sets.
 func (f *backfill) isFree(cron *schedule.Summary, last *string) (bool, error) {
-	setting := exclusion(cron.Cron)
+	setting := cmp.Or(exclusion(cron.Cron), f.exclusion)
 	if setting == "" {
 		return true, nil
 	}
@@ -218,6 +219,9 @@ func (f *backfill) await(slot schedule.Slot, wf *workflow.Workflow) {
 // conclude is given how many slots were not started.
 func (f *backfill) conclude(left int) {
 	f.note(fmt.Sprintf("%d succeeded, %d failed, %d not started.", f.succeeded, f.unsuccessful, left))
+	if f.unsuccessful > 0 {
+		f.note("A slot that failed counts as run: retry its workflow, or once that has gone, backfill the slot with --rerun.")
+	}
 	if f.ctx.Err() != nil {
 		f.note("The workflows that have started go on.")
 	}

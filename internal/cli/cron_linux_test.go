@@ -136,6 +136,7 @@ func cronStates(s *site) {
 	inOrder(s.T, s.succeeds("cron", "get", "idle", "-o", "jsonpath={.kind}"), "CronWorkflow\n")
 	inOrder(s.T, s.fails("cron", "get", "bussy"), `did you mean "busy"?`)
 	inOrder(s.T, s.fails("cron", "backfill", "typo", "--start", "2026-01-01"), "typo: spec.schedules[0]")
+	inOrder(s.T, s.fails("why", "cwf/busy"), "cron why")
 	inOrder(s.T, s.fails("cron", "delete", "busy"), "kubectl delete cwf")
 	for _, verb := range []string{"why", "resume"} {
 		complete := command(s.T, "", "__complete", "cron", verb, "--kubeconfig", s.kubeconfig, "-n", s.namespace, "bu")
@@ -191,6 +192,11 @@ func backfillBesideALiveRun(s *site) {
 	s.succeeds("submit", "--from", "cron/c", "--name", "live")
 	args := []string{"cron", "backfill", "c", "--start", "2020-01-01", "--end", "2020-01-01"}
 	inOrder(s.T, s.fails(append(args, "--parallelism", "2")...), "concurrencyPolicy is Replace, so its slots run one at a time")
+
+	s.store(workflow.TemplateKind, "deploy", `{entrypoint: main, templates: `+waits+`, workflowMetadata: {annotations: {`+
+		workflow.AnnotationConcurrencyGroup+`: g, `+workflow.AnnotationConcurrencyPolicy+`: skip}}}`)
+	s.store(workflow.CronKind, "grouped", "{"+yearly+", workflowSpec: {workflowTemplateRef: {name: deploy}}}")
+	inOrder(s.T, s.fails("cron", "backfill", "grouped", "--start", "2020-01-01", "--parallelism", "2"), "concurrency-policy is skip, so its")
 
 	p := s.start(args...).awaitNote("Waiting for live")
 	s.await("live", workflow.Running)

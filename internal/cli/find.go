@@ -65,6 +65,8 @@ func (f *finder) objects(wf *workflow.Workflow) *client.Objects { return f.kind.
 func (f *finder) find(name string) (*client.Stored, error) {
 	if prefix, rest, ok := strings.Cut(name, "/"); ok && slices.Contains(f.kind.names, prefix) {
 		name = rest
+	} else if ok && slices.Contains(cronNames, prefix) {
+		return nil, fmt.Errorf("%s is no workflow; cron get and cron why show a CronWorkflow", name)
 	}
 	if f.archive.only {
 		return f.onlyArchived(name)

@@ -35,6 +35,8 @@ type submitOptions struct {
 
 	// files are all the documents at the paths, of any kind.
 	files []manifestfile.Document
+	// defaults is set by prepare.
+	defaults clusterDefaults
 }
 
 func newSubmitCommand() *cobra.Command {
@@ -130,7 +132,8 @@ func (o *submitOptions) run(cmd *cobra.Command, paths []string) (err error) {
 
 // prepare applies the flags to each workflow and checks it. It returns the problems of all at once.
 func (o *submitOptions) prepare(b *batch, documents []manifestfile.Document) ([]*client.Stored, error) {
-	defaults := clusterDefaults{batch: b}
+	o.defaults = clusterDefaults{batch: b}
+	defaults := &o.defaults
 	if b.core != nil {
 		defaults.controller, defaults.unread = o.config.read(b)
 	}
@@ -145,7 +148,7 @@ func (o *submitOptions) prepare(b *batch, documents []manifestfile.Document) ([]
 			return nil, err
 		}
 		var faults manifestfile.Problems
-		prepared[i], faults = o.check(b, d, &defaults)
+		prepared[i], faults = o.check(b, d)
 		problems = append(problems, faults...)
 	}
 	if len(problems) > 0 {
@@ -182,14 +185,14 @@ func readWorkflows(cmd *cobra.Command, paths ...string) (workflows, documents []
 }
 
 // check returns what to submit, unless there are problems. With no cluster, the defaults are those among the files.
-func (o *submitOptions) check(b *batch, d *manifestfile.Document, defaults *clusterDefaults) (*client.Stored, manifestfile.Problems) {
+func (o *submitOptions) check(b *batch, d *manifestfile.Document) (*client.Stored, manifestfile.Problems) {
 	set := manifestfile.NewSet(nil)
 	set.Overrides = o.launch.parameters
 	namespace := cmp.Or(d.Namespace, b.namespace)
 	var problems, ofNamespace manifestfile.Problems
 	if b.workflows != nil {
 		set.Elsewhere = templateResources(b.finder, namespace)
-		set.Defaults, ofNamespace = defaults.of(d, namespace)
+		set.Defaults, ofNamespace = o.defaults.of(d, namespace)
 	} else {
 		set.Defaults, problems = manifestfile.FindControllerConfig(o.files, d, o.config.name).WorkflowDefaults()
 		set.Defaults, ofNamespace = manifestfile.NamespaceDefaults(o.files, d, namespace, set.Defaults)

@@ -32,7 +32,8 @@ func (c *customization) addFlags(cmd *cobra.Command) {
 	flags.StringVar(&c.entrypoint, "entrypoint", "", "the template to begin with")
 	flags.StringVar(&c.serviceAccount, "serviceaccount", "", "the service account of the steps' pods")
 	flags.StringArrayVarP(&c.labels, "labels", "l", nil, "add labels, as in team=data,tier=2 (repeatable)")
-	flags.Var(&c.scheduledTime, "scheduled-time", "set workflow.scheduledTime, as in 2030-01-31T04:30:00Z; a CronWorkflow's may leave out the zone")
+	flags.Var(&c.scheduledTime, "scheduled-time",
+		"set workflow.scheduledTime, as in 2030-01-31T04:30:00Z; a CronWorkflow's may leave out the zone")
 	cmd.MarkFlagsMutuallyExclusive("name", "generate-name")
 }
 

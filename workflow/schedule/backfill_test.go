@@ -183,3 +183,11 @@ func TestClientsReadSchedulesInTheControllersZone(t *testing.T) {
 		}
 	}
 }
+
+func TestSlotsBeforeAReplaceMayHaveRun(t *testing.T) {
+	s := begin(t, "")
+	s.look(0, 60)
+	s.Cron.Annotations, s.Cron.Status, s.Children = nil, workflow.CronStatus{}, nil
+	s.look(61, 120)
+	s.expectFates(121, "ouud")
+}

@@ -54,10 +54,13 @@ func (d *Decision) handleScheduleEdit(in Input) {
 	if d.checkpoint.Schedules == schedules {
 		return
 	}
+	if d.checkpoint.Schedules == "" && d.record.Through == 0 { // Its past may have been wiped, as by kubectl replace.
+		d.record.assume(d.Cron.CreationTimestamp.Unix(), in.Now.Unix())
+	}
 	d.checkpoint.Schedules = schedules
 	d.checkpoint.Through = in.Now
 	if spans := d.record.Spans; len(spans) > 0 { // They stood for other slots.
-		d.record.Unsure = spans[len(spans)-1][1]
+		d.record.Unsure = max(d.record.Unsure, spans[len(spans)-1][1])
 	}
 	if in.Cursor.schedules == schedules { // This controller had seen these schedules at its last decision.
 		d.checkpoint.Through = in.Cursor.seen

@@ -43,8 +43,8 @@ func readRecord(meta *metav1.ObjectMeta, status *workflow.CronStatus) record {
 		}
 	}
 	if last := status.LastScheduledTime; last != nil && last.Unix() > r.Through {
-		r.cover(span{min(max(r.Through+1, meta.CreationTimestamp.Unix()), last.Unix()), last.Unix()})
-		r.Through, r.Unsure = last.Unix(), max(r.Unsure, last.Unix())
+		r.assume(min(max(r.Through+1, meta.CreationTimestamp.Unix()), last.Unix()), last.Unix())
+		r.Through = last.Unix()
 	}
 	return r
 }
@@ -75,6 +75,12 @@ func (r *record) cover(s span) {
 		s = span{min(s[0], r.Spans[end][0]), max(s[1], r.Spans[end][1])}
 	}
 	r.Spans = slices.Replace(r.Spans, first, end, s)
+}
+
+// assume covers a time of which nothing is known.
+func (r *record) assume(first, last int64) {
+	r.cover(span{first, last})
+	r.Unsure = max(r.Unsure, last)
 }
 
 // add joins a slot to each neighbouring span from which no other slot parts it.

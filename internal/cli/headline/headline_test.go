@@ -1,11 +1,19 @@
 package headline
 
 import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
+	"github.com/tiphys-io/tiphys/internal/cli/client"
+	"github.com/tiphys-io/tiphys/internal/kube/storedjson"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -34,5 +42,29 @@ func TestHeadline(t *testing.T) {
 		if got := Of(&wf); got != want {
 			t.Errorf("%s: got %q, want %q", status, got, want)
 		}
+	}
+}
+
+func TestListExpandsCompressedNodesAndFetchesNone(t *testing.T) {
+	compressed, err := storedjson.Compress([]byte(`{"a": {"name": "wf.a", "type": "Suspend", "phase": "Running", "templateName": "ask"}}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var calls atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		calls.Add(1)
+		_, _ = fmt.Fprintf(w, `{"items":[{"metadata":{"name":"wf"},"spec":{"templates":[{"name":"ask","suspend":{}}]},
+			"status":{"phase":"Running","compressedNodes":%s}},
+			{"metadata":{"name":"wf"},"status":{"phase":"Failed","offloadNodeStatusVersion":"tiphys/v1:1:abc::"}}]}`, compressed)
+	}))
+	defer server.Close()
+	objects, err := client.New(&rest.Config{Host: server.URL}, "ns")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	err = objects.Each(t.Context(), "", func(stored *client.Stored) { got = append(got, OfStored(stored).Text) })
+	if err != nil || calls.Load() != 1 || !slices.Equal(got, []string{"step a waits for approval", "a step failed"}) {
+		t.Errorf("got %q and %v, in %d calls", got, err, calls.Load())
 	}
 }

@@ -68,7 +68,8 @@ func (e *cronExplanation) state() {
 
 func (e *cronExplanation) unattended() {
 	cron := e.Cron
-	text := "No controller has started the slot of " + cron.Name + " at " + display.Moment(cmp.Or(e.Unreported.Last, e.LastSlot).In(e.Zone), e.now)
+	slot := cmp.Or(e.Unreported.Last, e.LastSlot).In(e.Zone)
+	text := "No controller has started the slot of " + cron.Name + " at " + display.Moment(slot, e.now)
 	if instance, assigned := cron.Labels[workflow.LabelInstanceID]; assigned {
 		e.say("%s. Its label %s leaves it to one whose instanceID is %q", text, workflow.LabelInstanceID, instance)
 	} else {
