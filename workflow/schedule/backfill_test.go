@@ -191,3 +191,11 @@ func TestSlotsBeforeAReplaceMayHaveRun(t *testing.T) {
 	s.look(61, 120)
 	s.expectFates(121, "ouud")
 }
+
+func TestBackfillThatEndedUnseenIsCountedOnce(t *testing.T) {
+	s := begin(t, "")
+	s.backfill(-60)
+	s.end(workflow.Succeeded)
+	s.look(-29, -28)
+	s.expectCounts(0, 1, 0)
+}

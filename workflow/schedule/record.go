@@ -134,8 +134,11 @@ func (d *Decision) recordChildren(children []Child) {
 			slots, _ = parseTimetable(d.Cron)
 		}
 		d.record.add(slots, slot)
-		if !child.Backfill {
+		switch status := &d.Cron.Status; {
+		case !child.Backfill:
 			d.found = append(d.found, child.Name)
+		case !isActive(status, child.Name, child.UID): // It is counted even if it was over before we saw it.
+			status.Active = append(status.Active, reference(d.Cron, child))
 		}
 	}
 }

@@ -115,7 +115,8 @@ func (o *Object) trim() {
 	o.Spec = nil
 	o.Status = nil
 	o.OwnerReferences = owners
-	o.Labels = only(o.Labels, workflow.LabelCompleted, workflow.LabelTemplate, workflow.LabelClusterTemplate, workflow.LabelCron)
+	o.Labels = only(o.Labels, workflow.LabelCompleted, workflow.LabelTemplate, workflow.LabelClusterTemplate, workflow.LabelCron,
+		workflow.LabelBackfill)
 	o.Annotations = only(o.Annotations, workflow.AnnotationRun, workflow.AnnotationOnDelete)
 }
 
