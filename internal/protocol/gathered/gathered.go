@@ -113,7 +113,8 @@ func (e *Entry) Pack() (workflow.ArtifactLocation, error) {
 		return workflow.ArtifactLocation{}, err
 	}
 	key := fmt.Sprintf("(%d gathered)", len(e.Locations()))
-	return workflow.ArtifactLocation{Plugin: &workflow.PluginArtifact{Name: listingPlugin, Key: key, Configuration: execapi.Pack(data)}}, nil
+	listing := &workflow.PluginArtifact{Name: listingPlugin, Key: key, Configuration: execapi.Pack(data)}
+	return workflow.ArtifactLocation{Plugin: listing}, nil
 }
 
 // Unpack is the inverse of Entry.Pack.
