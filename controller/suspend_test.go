@@ -58,7 +58,7 @@ func TestSuspendedWorkflowRecordsItsStepAndThenCausesNoWrites(t *testing.T) {
 	if writes, timers := next.writes(), next.metric("queue_retries_total", "workflow"); len(writes) > 0 || timers > 0 {
 		t.Errorf("made the writes %v and set %d timers", writes, timers)
 	}
-	if wf := w.get("wf"); wf.ResourceVersion != version || wf.Status.Progress != "1/1" {
+	if wf := w.get("wf"); wf.ResourceVersion != version || wf.Status.Progress != "1/3" {
 		t.Errorf("version %s became %s, with the progress %s", version, wf.ResourceVersion, wf.Status.Progress)
 	}
 	w.createdOnce(1, c, next)

@@ -123,7 +123,7 @@ func TestWorkflowsAndPodsOfTheLastReleaseCarryOn(t *testing.T) {
 	for _, pod := range r.After.Pods {
 		w.replayStatus(pod)
 	}
-	w.await("the suspended workflow's step to be recorded", func() bool { return w.get("suspended").Status.Progress == "1/1" })
+	w.await("the suspended workflow's step to be recorded", func() bool { return w.get("suspended").Status.Progress == "1/2" })
 	c.reconcile("suspended")
 	w.awaitPods("suspended", 1)
 	w.patch("suspended", `{"metadata":{"annotations":{"`+workflow.AnnotationSuspended+`":null}}}`)

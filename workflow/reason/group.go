@@ -1,25 +1,11 @@
 package reason
 
-import (
-	"fmt"
-	"strconv"
-)
-
-// awaitsGroup is followed by the group's name, quoted.
-const awaitsGroup Detailed = "Waiting for its turn in concurrency group "
+import "fmt"
 
 // GroupWait is the message of a workflow that others of its concurrency group keep from starting.
 // It names none of them, since to keep up with them would cost a write for each waiter.
-func GroupWait(group string) string { return awaitsGroup.Message(strconv.Quote(group)) }
-
-// AwaitedGroup is the inverse of GroupWait.
-func AwaitedGroup(message string) (group string, ok bool) {
-	quoted, ok := awaitsGroup.Detail(message)
-	if !ok {
-		return "", false
-	}
-	group, err := strconv.Unquote(quoted)
-	return group, err == nil
+func GroupWait(group string) string {
+	return fmt.Sprintf("Waiting for its turn in concurrency group %q", group)
 }
 
 // Replaced is the message of a workflow that a newer one of its concurrency group has stopped, or kept from starting.

@@ -84,10 +84,3 @@ func TestClipCutsBetweenCharacters(t *testing.T) {
 		t.Errorf("got %d bytes, want %d", len(got), len(want))
 	}
 }
-
-func TestGroupWaitKeepsItsStoredText(t *testing.T) {
-	const group, stored = "a \"b\"\n", `Waiting for its turn in concurrency group "a \"b\"\n"`
-	if got, ok := reason.AwaitedGroup(stored); !ok || got != group || reason.GroupWait(group) != stored {
-		t.Errorf("got the group %q, %t", got, ok)
-	}
-}

@@ -66,7 +66,7 @@ func (c *checker) checkGroup(w *workflowRecord, before *workflow.Status) {
 	if skipped := isNew(workflow.ConditionSkipped); skipped != nil {
 		c.checkSkipped(w, before, skipped.Message, others)
 	}
-	if _, waits := reason.AwaitedGroup(w.status.Message); waits && w.status.Message != before.Message {
+	if w.status.Message == reason.GroupWait(w.plan.group) && w.status.Message != before.Message {
 		c.counts[groupWaits]++
 	}
 }
