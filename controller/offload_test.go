@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/metadata"
 
+	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/kube/offload"
 	"github.com/tiphys-io/tiphys/internal/localcluster/controlplane"
 	"github.com/tiphys-io/tiphys/internal/testing/clustertest"
@@ -232,6 +233,28 @@ func TestFallbackReadsTheOffloadedNodesOfADeletedWorkflowAfterAnOutage(t *testin
 	w.remove("wf")
 	c.awaitCalls("GET workflowsegments", 5) // by now the collector has had several looks
 	c.inject("GET workflowsegments", nil)
+	c.released(queue.PathFallback, 2)
+	w.awaitNoSegments()
+}
+
+func TestSegmentsOfADeletedWorkflowStayUntilTheWatchShowsItsDeletion(t *testing.T) {
+	w := newWorld(t)
+	c := w.start(offloadingAll)
+	c.withhold("pods")
+	w.submit("wf", heavy(loopOf(2)))
+	w.awaitPods("wf", 2)
+	w.await("the cache to have the nodes", func() bool {
+		cached := stored.Cached(c.informers.workflows.GetStore(), w.key("wf"))
+		return cached != nil && cached.OffloadReference() != ""
+	})
+	resume := c.withhold("workflows")
+	w.remove("wf")
+	looks := c.metric("queue_work_duration_seconds", "segments")
+	w.await("the collector to have had several looks", func() bool {
+		c.segments.Check(w.key("wf"))
+		return c.metric("queue_work_duration_seconds", "segments") > looks+10 || len(w.segments()) == 0
+	})
+	resume()
 	c.released(queue.PathFallback, 2)
 	w.awaitNoSegments()
 }

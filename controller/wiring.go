@@ -68,7 +68,7 @@ func (c *Controller) addSegments() {
 	c.segments = segments.New(segments.Config{
 		Config: c.backgroundQueue("segments"), API: api.config, Client: api.workflows, Resolving: c.readsNodes,
 		Namespace: c.settings.ManagedNamespace, Instance: func() string { return c.settings.Get().InstanceID },
-		NamespaceLimit: c.options.MaxOffloadedMiB << 20,
+		Workflows: c.informers.workflows.GetStore(), NamespaceLimit: c.options.MaxOffloadedMiB << 20,
 	})
 	c.watch(c.segments.Informer)
 	c.loops = append(c.loops, c.segments.Run)

@@ -39,6 +39,8 @@ type Config struct {
 	// API must be usable, and carries the collector's rate limit.
 	API    *rest.Config
 	Client *stored.Client
+	// Workflows is the controller's cache.
+	Workflows cache.Store
 	// Namespace returns the one to watch, or "" for all. It is not called before the informer runs.
 	Namespace func() string
 	// Instance returns the controller's instance ID. The segments of another instance's workflow are left alone.
@@ -69,6 +71,8 @@ type task struct {
 
 	segment    string
 	uid, owner types.UID
+	// ownerGone is set if a live read did not find the workflow that the segment was written for.
+	ownerGone bool
 }
 
 func (t task) flow() fair.Flow { return queue.ByNamespace(t.workflow) }
@@ -176,7 +180,8 @@ func (c *Collector) sweep(ctx context.Context, t task) error {
 			uncommitted = true
 		default:
 			owner, _, _ := strings.Cut(base, "/")
-			c.tasks.AddAfter(task{workflow: t.workflow, segment: s.Name, uid: s.UID, owner: types.UID(owner)}, c.Grace)
+			deletion := task{workflow: t.workflow, segment: s.Name, uid: s.UID, owner: types.UID(owner), ownerGone: owner != string(live.UID)}
+			c.tasks.AddAfter(deletion, c.Grace)
 		}
 	}
 	if !uncommitted {
@@ -194,7 +199,9 @@ func (c *Collector) sweep(ctx context.Context, t task) error {
 }
 
 func (c *Collector) delete(ctx context.Context, t task) error {
-	if c.config.Resolving(t.owner) {
+	// While the cache still has a deleted workflow, the event that will have its nodes read is yet to come.
+	cached := stored.Cached(c.config.Workflows, t.workflow)
+	if t.ownerGone && cached != nil && cached.UID == t.owner || c.config.Resolving(t.owner) {
 		c.tasks.AddAfter(t, c.Grace)
 		return nil
 	}
