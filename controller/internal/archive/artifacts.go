@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tiphys-io/tiphys/internal/protocol/artifactcreds"
+	"github.com/tiphys-io/tiphys/internal/protocol/gathered"
 	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/workflow"
 )
@@ -63,6 +64,10 @@ func sortArtifacts(wf *workflow.Workflow) (generated, kept sets.Set[string]) {
 		}
 		for i := range node.Outputs.Artifacts {
 			switch a := &node.Outputs.Artifacts[i]; {
+			case gathered.IsListing(&a.ArtifactLocation): // only a memoized node has one
+				for _, source := range gathered.Sources(&a.ArtifactLocation) {
+					kept.Insert(source.Key())
+				}
 			case a.Collector() != workflow.CollectorStore:
 			case node.Memoization != nil || hasStrategy(wf, a) || isNamed(wf.TemplateOf(node), a.Name):
 				kept.Insert(a.Key())
