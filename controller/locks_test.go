@@ -14,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/tiphys-io/tiphys/controller/internal/locklimits"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/reason"
 )
@@ -352,7 +351,7 @@ func TestParallelismFollowsTheConfigMapAndTheNamespacesLabel(t *testing.T) {
 
 	w.configure(map[string]string{"namespaceParallelism": "3"})
 	c.onlyRunning("early", "a", "b")
-	label := fmt.Appendf(nil, `{"metadata": {"labels": {%q: "4"}}}`, locklimits.LabelParallelism)
+	label := fmt.Appendf(nil, `{"metadata": {"labels": {%q: "4"}}}`, workflow.LabelParallelismLimit)
 	_, err := w.core.Namespaces().Patch(t.Context(), w.namespace, types.MergePatchType, label, metav1.PatchOptions{})
 	w.must(err)
 	c.onlyRunning("early", "a", "b", "c")

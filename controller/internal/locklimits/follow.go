@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/controller/internal/informer"
+	"github.com/tiphys-io/tiphys/workflow"
 )
 
 // follow calls changed with all the objects of a small list, at first and after each change, until ctx ends.
@@ -40,9 +41,6 @@ func follow[T runtime.Object](ctx context.Context, source *cache.ListWatch, exam
 	cache.NewReflector(informer.Current(reporting), example, store, 0).RunWithContext(ctx)
 }
 
-// LabelParallelism, on a namespace, limits the workflows that run in it. Zero means no limit.
-const LabelParallelism = "workflows.argoproj.io/parallelism-limit"
-
 // FollowNamespaces reports the limits of all labelled namespaces, at first and after each change, until ctx ends.
 // If it may not list namespaces, as in an installation without a cluster role, it reports none and returns.
 func FollowNamespaces(
@@ -50,18 +48,19 @@ func FollowNamespaces(
 ) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	source := informer.Labelled(core.RESTClient(), "namespaces", "", LabelParallelism)
+	source := informer.Labelled(core.RESTClient(), "namespaces", "", workflow.LabelParallelismLimit)
 	var limits map[string]int
 	follow(ctx, source, &corev1.Namespace{}, func(namespaces []*corev1.Namespace) {
 		last := limits
 		limits = make(map[string]int, len(namespaces))
 		for _, namespace := range namespaces {
-			value := namespace.Labels[LabelParallelism]
+			value := namespace.Labels[workflow.LabelParallelismLimit]
 			if limit, err := strconv.Atoi(value); err == nil {
 				limits[namespace.Name] = limit
 				continue
 			}
-			log.WithField("namespace", namespace.Name).Warnf("Ignoring the label %s: %q is not a whole number", LabelParallelism, value)
+			log.WithField("namespace", namespace.Name).
+				Warnf("Ignoring the label %s: %q is not a whole number", workflow.LabelParallelismLimit, value)
 			if limit, ok := last[namespace.Name]; ok {
 				limits[namespace.Name] = limit
 			}
@@ -69,7 +68,7 @@ func FollowNamespaces(
 		report(limits)
 	}, func(error) {
 		if limits == nil { // else the right was there, and may come back
-			log.Info("Namespaces may not be listed, so their label " + LabelParallelism + " has no effect")
+			log.Info("Namespaces may not be listed, so their label " + workflow.LabelParallelismLimit + " has no effect")
 			report(nil)
 			stop()
 		}
