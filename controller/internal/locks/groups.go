@@ -16,8 +16,8 @@ import (
 // So no other lock changes the order of the members, and one that waits here keeps no slot of another lock.
 type group struct {
 	lock string
-	// byAge has all members. inTurn and replacers lack those that are suspended.
-	byAge, inTurn, replacers *btree.BTree[*member]
+	// all has every member, by age. The others lack those that are suspended.
+	all, byAge, inTurn, replacers *btree.BTree[*member]
 	// called is the last requester that was let into a line.
 	called *requester
 }
@@ -66,11 +66,12 @@ func (m *Manager) join(o *owner, place *facts.GroupRequest) {
 	}
 	joined := &member{Workflow: o.Workflow, GroupRequest: *place, owner: o, group: g}
 	o.member = joined
-	g.byAge.ReplaceOrInsert(joined)
+	g.all.ReplaceOrInsert(joined)
 	m.groups.changed = append(m.groups.changed, g)
 	if place.Suspended {
 		return
 	}
+	g.byAge.ReplaceOrInsert(joined)
 	g.inTurn.ReplaceOrInsert(joined)
 	if place.Policy == workflow.GroupReplace {
 		g.replacers.ReplaceOrInsert(joined)
@@ -82,7 +83,8 @@ func (m *Manager) group(lock string) *group {
 	g := m.groups.byLock[lock]
 	if g == nil {
 		g = &group{
-			lock: lock, byAge: btree.New(treeDegree, older), inTurn: btree.New(treeDegree, turnBefore), replacers: btree.New(treeDegree, older),
+			lock: lock, all: btree.New(treeDegree, older), byAge: btree.New(treeDegree, older),
+			inTurn: btree.New(treeDegree, turnBefore), replacers: btree.New(treeDegree, older),
 		}
 		m.groups.byLock[lock] = g
 	}
@@ -94,9 +96,9 @@ func (m *Manager) group(lock string) *group {
 func (m *Manager) wakeReplaced(replacer, last *member) {
 	wake := func(replaced *member) bool { m.wakeOwner(replaced.owner); return true }
 	if last == nil {
-		replacer.group.byAge.AscendLessThan(replacer, wake)
+		replacer.group.all.AscendLessThan(replacer, wake)
 	} else if older(last, replacer) {
-		replacer.group.byAge.AscendRange(last, replacer, wake)
+		replacer.group.all.AscendRange(last, replacer, wake)
 	}
 }
 
@@ -107,6 +109,7 @@ func (m *Manager) leave(o *owner) {
 	}
 	o.member = nil
 	g := left.group
+	g.all.Delete(left)
 	g.byAge.Delete(left)
 	g.inTurn.Delete(left)
 	g.replacers.Delete(left)
@@ -130,7 +133,7 @@ func (m *Manager) reviewGroups() {
 			m.enqueue(next)
 			m.wakeUnlessAsking(next)
 		}
-		if g.byAge.Len() == 0 && m.groups.byLock[g.lock] == g {
+		if g.all.Len() == 0 && m.groups.byLock[g.lock] == g {
 			delete(m.groups.byLock, g.lock)
 		}
 	}
@@ -144,7 +147,11 @@ func (m *Manager) nextIn(g *group) *requester {
 		return nil
 	}
 	// Were a replacer to start and end before the end of an older member is stored, that one would start after all.
-	if oldest, _ := g.byAge.Min(); oldest.replacer() != nil {
+	if oldest, _ := g.all.Min(); oldest.replacer() != nil {
+		return nil
+	}
+	// One that came first and has yet to be answered must not find a later one running, and be skipped for it.
+	if oldest, _ := g.byAge.Min(); oldest != first && oldest.maySkip() {
 		return nil
 	}
 	if c := first.owner.requesters[""]; c != nil && slices.Contains(c.wants, g.lock) {
@@ -181,8 +188,8 @@ func (mb *member) replacer() *member {
 
 // reasonToSkip returns the workflow for which a member is to be skipped, or nil. It is one of the group that
 // runs or is older, so that neither another lock nor a limit on running workflows has a say.
-func (m *Manager) reasonToSkip(mb *member) (other *owner) {
-	if mb.Policy != workflow.GroupSkip || !mb.Arriving || mb.Suspended {
+func (m *Manager) reasonToSkip(mb *member) *owner {
+	if !mb.maySkip() {
 		return nil
 	}
 	if holder := m.holderOf(mb.group); holder == mb.owner {
@@ -190,13 +197,14 @@ func (m *Manager) reasonToSkip(mb *member) (other *owner) {
 	} else if holder != nil {
 		return holder
 	}
-	mb.group.byAge.AscendLessThan(mb, func(earlier *member) bool {
-		if !earlier.Suspended {
-			other = earlier.owner
-		}
-		return other == nil
-	})
-	return other
+	if oldest, _ := mb.group.byAge.Min(); oldest != mb {
+		return oldest.owner
+	}
+	return nil
+}
+
+func (mb *member) maySkip() bool {
+	return mb.Policy == workflow.GroupSkip && mb.Arriving && !mb.Suspended
 }
 
 // replyInGroup answers the request of a workflow that is a member.

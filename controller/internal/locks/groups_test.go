@@ -11,11 +11,14 @@ import (
 
 var deploy = workflow.GroupLock("ns", "deploy")
 
-// arrive asks for the turn of a workflow that was created at that version.
-func (r *rig) arrive(name string, version int, policy workflow.GroupPolicy, locks ...string) Reply {
+// arrival is the first request of a workflow that was created at that version.
+func arrival(version int, policy workflow.GroupPolicy, locks ...string) facts.LockRequest {
 	member := workflow.GroupMember{Group: "deploy", Policy: policy, Version: strconv.Itoa(version)}
-	request := facts.LockRequest{Locks: append(locks, deploy), Group: &facts.GroupRequest{GroupMember: member, Arriving: true}}
-	return r.Ask(named(name), []facts.LockRequest{request})[0]
+	return facts.LockRequest{Locks: append(locks, deploy), Group: &facts.GroupRequest{GroupMember: member, Arriving: true}}
+}
+
+func (r *rig) arrive(name string, version int, policy workflow.GroupPolicy, locks ...string) Reply {
+	return r.Ask(named(name), []facts.LockRequest{arrival(version, policy, locks...)})[0]
 }
 
 func TestMemberIsNotAnsweredBeforeEarlierArrivalsAreSeen(t *testing.T) {
@@ -79,5 +82,43 @@ func TestEachReplacerWakesOnlyThoseThatItIsTheFirstToReplace(t *testing.T) {
 	}
 	if !r.arrive(newest, count-1, workflow.GroupReplace).Granted {
 		t.Error("the newest may not start")
+	}
+}
+
+func TestFirstToArriveIsNotSkippedForALaterOneOfHigherPriority(t *testing.T) {
+	r := newRig()
+	restored := func(name string, version int, policy workflow.GroupPolicy) State {
+		request := arrival(version, policy)
+		return State{Workflow: named(name), Requests: []facts.LockRequest{request}, Group: request.Group}
+	}
+	urgent := restored("urgent", 2, workflow.GroupQueue)
+	urgent.Priority = 1
+	r.Settle(restored("first", 1, workflow.GroupSkip), urgent)
+	if reply := r.arrive("first", 1, workflow.GroupSkip); reply.SkippedFor != "" || reply.Granted {
+		t.Fatalf("the first got %+v", reply)
+	}
+	waiting := restored("first", 1, workflow.GroupSkip)
+	waiting.Group.Arriving = false
+	r.Settle(waiting)
+	if !r.Ask(urgent.Workflow, urgent.Requests)[0].Granted {
+		t.Error("the urgent one may not start")
+	}
+}
+
+func TestReplacerOfHigherPriorityWaitsForTheEndOfThoseThatItReplaces(t *testing.T) {
+	r := newRig()
+	r.arrive("holder", 1, workflow.GroupQueue)
+	r.arrive("waiter", 2, workflow.GroupQueue)
+	urgent, requests := named("urgent"), []facts.LockRequest{arrival(3, workflow.GroupReplace)}
+	urgent.Priority = 1
+	r.Ask(urgent, requests)
+	for _, replaced := range []string{"holder", "waiter"} {
+		if r.Ask(urgent, requests)[0].Granted {
+			t.Fatalf("it may start before the end of the %s", replaced)
+		}
+		r.Forget(named(replaced).Name)
+	}
+	if !r.Ask(urgent, requests)[0].Granted {
+		t.Error("it may not start")
 	}
 }

@@ -77,9 +77,6 @@ func (c *checker) checkBeside(w *workflowRecord, before *workflow.Status, other 
 		c.fail(oneOfAGroup, "workflow %s becomes %s, although %s of its group %s", w.object.Name, w.status.Phase, other.object.Name, how)
 	}
 	starts, replaces := w.status.Phase == workflow.Running, other.plan.policy == workflow.GroupReplace
-	// A fault may keep the controller from knowing of one that has no status yet.
-	known := !other.member.wasSuspended &&
-		(other.member.joined != 0 && other.member.joined < w.member.arrived || c.faultFree && other.olderThan(w))
 	switch {
 	case starts && other.status.Phase == workflow.Running:
 		fail("is running")
@@ -88,7 +85,7 @@ func (c *checker) checkBeside(w *workflowRecord, before *workflow.Status, other 
 		if waited && replaces && w.olderThan(other) && w.status.FindCondition(workflow.ConditionReplaced) == nil {
 			fail("has been waiting to replace it")
 		}
-	case !known:
+	case !c.mustBeKnown(other, w):
 	case w.plan.policy == workflow.GroupSkip && before.Phase == "" && !w.member.wasSuspended &&
 		other.member.joined != 0 && (other.olderThan(w) || other.status.Phase == workflow.Running && other.member.joined < w.member.arrived):
 		fail("was there first, and its policy is to skip")
@@ -100,6 +97,24 @@ func (c *checker) checkBeside(w *workflowRecord, before *workflow.Status, other 
 	case other.plan.priority() > w.plan.priority() || other.plan.priority() == w.plan.priority() && other.olderThan(w):
 		fail("is ahead of it")
 	}
+}
+
+// mustBeKnown reports whether the controller has had to count one workflow as a member whenever it decided on another.
+func (c *checker) mustBeKnown(one, another *workflowRecord) bool {
+	switch m := &one.member; {
+	case m.wasSuspended || m.arrived > another.member.arrived:
+		return false
+	case m.joined != 0 && m.joined < another.member.arrived:
+		return true
+	case one.disturbed || m.joined == 0 && one.plan.policy == workflow.GroupSkip: // its end may be on its way
+		return false
+	}
+	// A new list has no order of arrival, and the controller does not wait for ever for a workflow whose reconciles fail.
+	failures := 0
+	for _, fault := range []event{throttled, serverError, requestLost, replyLost, lateWrite, slowRequest, slowReply, timeJump} {
+		failures += c.counts[fault]
+	}
+	return c.counts[watchExpired] == 0 && failures < 8
 }
 
 func (c *checker) checkReplaced(w *workflowRecord, message string, others []*workflowRecord) {

@@ -42,6 +42,8 @@ type scenario struct {
 	slots       map[string]int
 	// maxSize is the controller's MaxWorkflowSize, or 0 for the default.
 	maxSize int
+	// awaitsController is set if users submit only to a controller that works, which then sees each workflow arrive.
+	awaitsController bool
 }
 
 // plan is a workflow to submit.
@@ -82,9 +84,10 @@ func (s *scenario) addGroups(random *rand.Rand) {
 	if oneIn(random, 2) {
 		slices.Reverse(s.plans) // so that their names do not tell their ages
 	}
+	s.awaitsController = !oneIn(random, 4)
 	mayEndEarly := false
 	for i, p := range s.plans {
-		p.follows = i > 0 && !oneIn(random, 3)
+		p.follows = i > 0 && oneIn(random, 2)
 		p.group = oneOf(random, "workflows", "workflows", "workflows", "workflows", "other")
 		p.policy = oneOf(random, workflow.GroupQueue, workflow.GroupReplace, workflow.GroupReplace, workflow.GroupSkip)
 		mayEndEarly = mayEndEarly || p.policy != workflow.GroupQueue
@@ -95,8 +98,8 @@ func (s *scenario) addGroups(random *rand.Rand) {
 			maps.Copy(annotations, p.object.Annotations)
 			p.object.Annotations = annotations
 		}
-		if oneIn(random, 4) {
-			p.spec.Priority = new(random.Int32N(2))
+		if oneIn(random, 2) {
+			p.spec.Priority = new(random.Int32N(int32(i + 1)))
 		}
 		p.object.Spec = []byte(asJSON(p.spec))
 	}

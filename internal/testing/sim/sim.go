@@ -126,6 +126,9 @@ func (s *simulation) run() {
 // waitOrEnd is called when no move is possible. It reports whether the schedule is over.
 func (s *simulation) waitOrEnd() (over bool) {
 	outstanding := s.checker.outstanding()
+	if outstanding == nil && s.users.submitted < len(s.scenario.plans) {
+		outstanding = violated(sameEnding, "the controller never gets to work")
+	}
 	switch {
 	case s.faultsActive() && (outstanding == nil || s.next.IsZero() && s.process.working()):
 		if !s.actAsUser(true) {

@@ -72,8 +72,8 @@ var mutants = []mutant{
 		old: "mayJoinGroup(before, after) ||", new: "false ||",
 	},
 	{
-		without: "the wait for the end of those that are replaced", file: "controller/internal/locks/groups.go", fails: oneOfAGroup,
-		old: "oldest.replacer() != nil {", new: "oldest == first && oldest.replacer() != nil {",
+		without: "the order of a group within one second", file: "controller/internal/locks/groups.go", fails: oneOfAGroup,
+		old: "older(a, b *member) bool {\n", new: "older(a, b *member) bool {\n\tif a.Created == b.Created {\n\t\treturn a.Name.Name < b.Name.Name\n\t}\n",
 	},
 	{
 		without: "the live read of a missing pod", file: "controller/internal/reconcile/podcontrol/pods.go", fails: sameEnding,

@@ -43,7 +43,7 @@ func (u *users) plan(random *rand.Rand, moves int) {
 }
 
 func (s *simulation) offerSubmissions() {
-	if s.users.submitted == len(s.scenario.plans) {
+	if s.users.submitted == len(s.scenario.plans) || s.scenario.awaitsController && !s.process.working() {
 		return
 	}
 	next := s.scenario.plans[s.users.submitted]
