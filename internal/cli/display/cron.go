@@ -37,7 +37,7 @@ func (t *Table) AddCron(s *schedule.Summary, result string) {
 		{"FAILED", strconv.FormatInt(cron.Status.Failed, 10), t.Wide},
 		{"POLICY", policy(cron), t.Wide},
 		{"AGE", age(cron.CreationTimestamp.Time, t.Now), t.Wide},
-		{"MESSAGE", cronMessage(s), true},
+		{"MESSAGE", CronMessage(s), true},
 	})
 }
 
@@ -45,7 +45,8 @@ func policy(cron *workflow.CronWorkflow) string {
 	return string(cmp.Or(cron.Spec.ConcurrencyPolicy, workflow.ConcurrencyAllow))
 }
 
-func cronMessage(s *schedule.Summary) string {
+// CronMessage says in one line, unescaped, why a CronWorkflow does not run or what it has missed. It may be empty.
+func CronMessage(s *schedule.Summary) string {
 	if s.State != schedule.Active {
 		return s.Reason
 	}

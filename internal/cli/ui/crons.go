@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tiphys-io/tiphys/internal/cli/client"
+	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/workflow/schedule"
 )
 
@@ -42,16 +43,11 @@ func summarizeCron(stored *client.Stored, now time.Time) cronSummary {
 		UID: s.Cron.UID, Namespace: s.Cron.Namespace, Name: s.Cron.Name, Status: s.State, Suspended: stored.Summary.IsSuspended(),
 		Schedule: brief(strings.Join(s.Schedules, ", ")), Zone: s.Zone.String(), Last: unix(s.LastSlot),
 		Active: len(s.Cron.Status.Active), Succeeded: s.Cron.Status.Succeeded, Failed: s.Cron.Status.Failed,
+		Note: brief(display.CronMessage(&s)),
 	}
 	if len(s.Next) > 0 {
 		row.Next = s.Next[0].Unix()
 	}
-	missed := s.LastMissed
-	if s.Unreported.Count > 0 {
-		missed = s.Unreported.String()
-	}
-	notes := slices.DeleteFunc([]string{s.Reason, s.SubmissionError, missed}, func(note string) bool { return note == "" })
-	row.Note = brief(strings.Join(notes, " · "))
 	return row
 }
 

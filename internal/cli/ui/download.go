@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 
 	"github.com/tiphys-io/tiphys/internal/cli/steps"
+	"github.com/tiphys-io/tiphys/internal/protocol/gathered"
 	"github.com/tiphys-io/tiphys/workflow"
 )
 
@@ -73,9 +74,10 @@ func artifactsOf(outputs *workflow.Outputs) []workflow.Artifact {
 	return cmp.Or(outputs, &workflow.Outputs{}).Artifacts
 }
 
-// isDownloadable leaves out URLs and Git repositories, for which the page shows the address.
+// isDownloadable leaves out URLs and Git repositories, for which the page shows the address, and a loop, whose items each have theirs.
 func isDownloadable(artifact *workflow.Artifact) bool {
-	return artifact.Keyed() && !artifact.Blank() && !artifact.Deleted
+	_, isLoop := gathered.LoopAt(&artifact.ArtifactLocation)
+	return !isLoop && artifact.Keyed() && !artifact.Blank() && !artifact.Deleted
 }
 
 // origin returns the step that saved an artifact, and its output. Only those say in which bucket a bare key is, and whether
