@@ -130,6 +130,9 @@ func locate(artifact *workflow.Artifact) string {
 	if address, err := url.Parse(place); err == nil && address.User != nil {
 		place = address.Redacted()
 	}
+	if loop, ok := gathered.LoopAt(&artifact.ArtifactLocation); ok {
+		place = "gathered from " + loop.Name
+	}
 	text := "artifact"
 	if place != "" {
 		text += " " + place
