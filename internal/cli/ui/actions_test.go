@@ -79,6 +79,13 @@ func approvals(o *operator) {
 }
 
 func steering(o *operator) {
+	o.submit("name: nap", "\n  templates: [{name: main, suspend: {duration: 1h}}]")
+	nap := o.open("nap", "")
+	nap.sees(".card[data-state=suspended]", "nap")
+	if nap.count(".approval") > 0 {
+		o.Error("a step that waits for a time asks for approval")
+	}
+
 	o.submit("name: voyage", reviewSpec+`
   - {name: farewell, suspend: {duration: "0"}}
   onExit: farewell`)

@@ -3,7 +3,6 @@ package ui
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"net/url"
 	"slices"
@@ -123,9 +122,6 @@ func values(parameters []workflow.Parameter, artifacts []workflow.Artifact) []fi
 
 // locate says where an artifact is, without the password that an address may hold.
 func locate(artifact *workflow.Artifact) string {
-	if loop, ok := gathered.LoopAt(&artifact.ArtifactLocation); ok {
-		return fmt.Sprintf("artifact %s of each item of %s", loop.Artifact, loop.Name)
-	}
 	place := artifact.Address()
 	if address, err := url.Parse(place); err == nil && address.User != nil {
 		place = address.Redacted()

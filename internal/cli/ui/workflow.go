@@ -13,6 +13,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/nodename"
 	"github.com/tiphys-io/tiphys/workflow/reason"
+	"github.com/tiphys-io/tiphys/workflow/wait"
 )
 
 // An explanation reads pods and other workflows, which we do not watch, so it is also repeated on a timer.
@@ -48,8 +49,10 @@ type step struct {
 	Message string         `json:"message,omitempty"`
 	// Progress is that of a box that is under way. It counts what has no vertex yet, such as items that parallelism holds back.
 	Progress string `json:"progress,omitempty"`
-	Started  int64  `json:"started,omitempty"`
-	Finished int64  `json:"finished,omitempty"`
+	// Timed is set for a suspend step that ends by itself.
+	Timed    bool  `json:"timed,omitempty"`
+	Started  int64 `json:"started,omitempty"`
+	Finished int64 `json:"finished,omitempty"`
 }
 
 type explanation struct {
@@ -175,6 +178,7 @@ func stepOf(wf *workflow.Workflow, v, parent *diagram.Vertex, order int) step {
 	if node := v.Node; node != nil {
 		s.Message = brief(messageOf(wf, node))
 		s.Started, s.Finished = unix(node.StartedAt.Time), unix(node.FinishedAt.Time)
+		s.Timed = node.Type == workflow.NodeSuspend && wait.OfNode(wf, node) == wait.Timer
 		if len(v.Inside) > 0 && !node.Phase.Settled() {
 			s.Progress = brief(node.Progress)
 		}

@@ -3,17 +3,17 @@
 import {read} from './api.js';
 import {confirmAction} from './dialog.js';
 import {h, setChildren} from './dom.js';
-import {pathTo} from './model.js';
+import {pathOf} from './model.js';
 import {href} from './route.js';
 
 /** Each returns what its dialog says. place is the query that names the workflow. */
 const dialogs = {
   approve: ({name}, place, step) => ({
-    verb: 'Approve', title: `Approve ${nameOf(step)}?`, effect: `${name} goes on from this step.`,
+    verb: 'Approve', title: `Approve ${pathOf(step)}?`, effect: `${name} goes on from this step.`,
     form: {...place, step: step.id}, entriesTitle: 'Values to supply', note: 'Note (optional)',
   }),
   reject: ({name}, place, step) => ({
-    verb: 'Reject', title: `Reject ${nameOf(step)}?`, effect: `The step fails, and ${name} goes on as after any failure. A retry asks again.`,
+    verb: 'Reject', title: `Reject ${pathOf(step)}?`, effect: `The step fails, and ${name} goes on as after any failure. A retry asks again.`,
     form: {...place, step: step.id}, note: 'Note (optional)', danger: true,
   }),
   suspend: ({name}) => ({
@@ -43,8 +43,6 @@ const dialogs = {
 
 const hasFailed = ({phase}) => phase === 'Failed' || phase === 'Error';
 
-const nameOf = step => pathTo(step).map(({label}) => label).join(' › ');
-
 /** Asks for an action on a workflow or a CronWorkflow, and goes to the workflow that it has started. */
 export async function act(action, subject, place, step) {
   const {namespace, name, uid} = subject;
@@ -65,7 +63,7 @@ export function actionButton(label, refusal, click, style = '') {
   return h('button', {class: `action ${style}`, 'aria-disabled': Boolean(refusal), title: refusal, click: () => refusal || click()}, label);
 }
 
-/** How many of the steps that wait get buttons above the graph. Each has them in its panel too. */
+/** How many of the steps that wait for a person get buttons above the graph. Any suspend step has them in its panel. */
 const maxApprovals = 3;
 
 const onWorkflows = ['approve', 'reject', 'suspend', 'resume', 'stop', 'retry', 'revive', 'resubmit'];
@@ -101,11 +99,11 @@ export class Actions {
     setChildren(this.buttons, [offered, refused], () => offered.map(action =>
       actionButton(dialogs[action](workflow).verb, refused[action], () => act(action, this.#workflow, this.#placeOf(this.#workflow)))));
 
-    const waiting = live ? this.model.all.filter(waits) : [];
+    const waiting = live ? this.model.all.filter(step => waits(step) && !step.timed) : [];
     const shown = waiting.slice(0, maxApprovals);
-    setChildren(this.approvals, [shown.map(step => [step.id, nameOf(step)]), waiting.length, refused], () => [
+    setChildren(this.approvals, [shown.map(step => [step.id, pathOf(step)]), waiting.length, refused], () => [
       shown.map(step => h('div', {class: 'approval'},
-        h('button', {class: 'link', click: () => this.choose(this.model.byId.get(step.id))}, nameOf(step)), this.#decisionButtons(step.id))),
+        h('button', {class: 'link', click: () => this.choose(this.model.byId.get(step.id))}, pathOf(step)), this.#decisionButtons(step.id))),
       waiting.length > shown.length && h('small', {}, `and ${waiting.length - shown.length} more wait`),
     ]);
     const chosen = live && waits(this.model.chosen) ? this.model.chosen.id : null;
