@@ -45,7 +45,8 @@ func (c *Controller) workflowChanged(before, after *stored.Object) {
 		c.keeper.Check(detached.Owner{Name: cache.MetaObjectToName(before), UID: before.UID})
 	}
 	if mayJoinGroup(before, after) || mayLeaveGroup(before, after) {
-		c.locks.Expect(cache.MetaObjectToName(cmp.Or(after, before)))
+		last := cmp.Or(after, before)
+		c.locks.Expect(cache.MetaObjectToName(last), last.ResourceVersion)
 	}
 	if after == nil {
 		c.workflows.Add(cache.MetaObjectToName(before))

@@ -1,7 +1,10 @@
 package locks
 
 import (
+	"cmp"
+
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/third_party/forked/golang/btree"
 
 	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 )
@@ -15,36 +18,48 @@ const maxMisses = 8
 // So a new member gets no answer until the events before its own, in its namespace, have been taken in.
 type Arrival struct {
 	name cache.ObjectName
-	// next is the following one of the namespace, and earlier the preceding one of the same workflow.
-	next, earlier *Arrival
-	seen          bool
-	misses        int
+	// version orders them, since a list that follows a broken watch is in the order of the names.
+	version string
+	tick    uint64
+	// earlier is the preceding one of the same workflow.
+	earlier *Arrival
+	seen    bool
+	misses  int
 }
 
-// arrivals has a list for each namespace, whose first entry has not been seen.
+func arrivedBefore(a, b *Arrival) bool {
+	return cmp.Or(compareVersions(a.version, b.version), cmp.Compare(a.tick, b.tick)) < 0
+}
+
+// compareVersions compares resource versions as the numbers that they are.
+func compareVersions(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }
+
 type arrivals struct {
-	first, last map[string]*Arrival
+	// byNamespace has no empty queue, and the first of each has not been seen.
+	byNamespace map[string]*btree.BTree[*Arrival]
 	// latest has each workflow's last entry.
 	latest map[cache.ObjectName]*Arrival
 }
 
 func (a *arrivals) isEarly(name cache.ObjectName) bool {
 	own := a.latest[name]
-	return own != nil && own != a.first[name.Namespace]
+	if own == nil {
+		return false
+	}
+	first, _ := a.byNamespace[name.Namespace].Min()
+	return own != first
 }
 
-// Expect is told, in the order of their events, of each workflow that may have joined or left a group. A reconcile must follow.
-func (m *Manager) Expect(name cache.ObjectName) {
+// Expect is told of each version of a workflow by which it may have joined or left a group. A reconcile must follow.
+func (m *Manager) Expect(name cache.ObjectName, version string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	a := &m.arrivals
-	arrival := &Arrival{name: name, earlier: a.latest[name]}
-	if last := a.last[name.Namespace]; last != nil {
-		last.next = arrival
-	} else {
-		lazymap.Set(&a.first, name.Namespace, arrival)
+	if a.byNamespace[name.Namespace] == nil {
+		lazymap.Set(&a.byNamespace, name.Namespace, btree.New(treeDegree, arrivedBefore))
 	}
-	lazymap.Set(&a.last, name.Namespace, arrival)
+	arrival := &Arrival{name: name, version: version, tick: m.tick(), earlier: a.latest[name]}
+	a.byNamespace[name.Namespace].ReplaceOrInsert(arrival)
 	lazymap.Set(&a.latest, name, arrival)
 }
 
@@ -52,7 +67,10 @@ func (m *Manager) Expect(name cache.ObjectName) {
 func (m *Manager) Expected(name cache.ObjectName) *Arrival {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.arrivals.latest[name]
+	if arrival := m.arrivals.latest[name]; arrival != nil && !arrival.seen {
+		return arrival
+	}
+	return nil
 }
 
 // Seen is told of the end of that reconcile. The arrival may be nil.
@@ -62,27 +80,31 @@ func (m *Manager) Seen(arrival *Arrival, failed bool) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if arrival.misses++; failed && arrival.misses < maxMisses {
+	arrival.misses++
+	if failed && arrival.misses < maxMisses {
 		return
 	}
 	for own := arrival; own != nil && !own.seen; own = own.earlier {
 		own.seen = true
 	}
-	a, namespace := &m.arrivals, arrival.name.Namespace
-	for first := a.first[namespace]; first != nil && first.seen; first = first.next {
+	m.dropSeen(arrival.name.Namespace)
+	m.dispatch()
+}
+
+// dropSeen takes the arrivals that have been seen off the front of a namespace's queue, and wakes the members that waited for them.
+func (m *Manager) dropSeen(namespace string) {
+	a := &m.arrivals
+	queue := a.byNamespace[namespace]
+	for first, ok := queue.Min(); ok && first.seen; {
+		queue.DeleteMin()
 		if a.latest[first.name] == first {
 			delete(a.latest, first.name)
 		}
-		if first.next == nil {
-			delete(a.first, namespace)
-			delete(a.last, namespace)
-			break
-		}
-		a.first[namespace] = first.next
-		if o := m.owners[first.next.name]; o != nil && o.member != nil {
+		if first, ok = queue.Min(); !ok {
+			delete(a.byNamespace, namespace)
+		} else if o := m.owners[first.name]; o != nil && o.member != nil {
 			m.groups.changed = append(m.groups.changed, o.member.group)
 			m.wakeOwner(o)
 		}
 	}
-	m.dispatch()
 }

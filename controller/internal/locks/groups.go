@@ -30,10 +30,8 @@ type member struct {
 	group *group
 }
 
-// older compares resource versions as the numbers that they are.
 func older(a, b *member) bool {
-	return cmp.Or(cmp.Compare(a.Created, b.Created), cmp.Compare(len(a.Version), len(b.Version)),
-		cmp.Compare(a.Version, b.Version), cmp.Compare(a.Name.Name, b.Name.Name)) < 0
+	return cmp.Or(cmp.Compare(a.Created, b.Created), compareVersions(a.Version, b.Version), cmp.Compare(a.Name.Name, b.Name.Name)) < 0
 }
 
 func turnBefore(a, b *member) bool {
@@ -239,7 +237,11 @@ func (m *Manager) ReplacedBy(name cache.ObjectName) (group, by string, replaced 
 // placeInGroup returns nil unless a stored workflow is in a group, or the next version of it asks to be.
 func placeInGroup(stored, next *workflow.Workflow, requests []facts.LockRequest) *facts.GroupRequest {
 	if len(requests) > 0 && requests[0].Group != nil {
-		return requests[0].Group
+		place := *requests[0].Group
+		if joined := stored.GroupMember(); joined != nil && !joined.Suspended { // perhaps by the write that followed the request
+			place.Arriving = false
+		}
+		return &place
 	}
 	member := next.GroupMember()
 	switch {

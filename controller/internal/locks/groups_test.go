@@ -25,8 +25,8 @@ func TestMemberIsNotAnsweredBeforeEarlierArrivalsAreSeen(t *testing.T) {
 	for _, fails := range []bool{false, true} {
 		r := newRig()
 		first, second := named("first").Name, named("second").Name
-		r.Expect(first)
-		r.Expect(second)
+		r.Expect(second, "10") // as in a list
+		r.Expect(first, "9")
 		if reply := r.arrive("second", 10, workflow.GroupSkip); reply.Granted || reply.Size.Known {
 			t.Fatalf("the second got the answer %+v", reply)
 		}
@@ -45,7 +45,7 @@ func TestMemberIsNotAnsweredBeforeEarlierArrivalsAreSeen(t *testing.T) {
 		}
 		r.Forget(first)
 		r.Forget(second)
-		if left := len(r.arrivals.first) + len(r.arrivals.last) + len(r.arrivals.latest) + len(r.groups.byLock) + len(r.owners); left > 0 {
+		if left := len(r.arrivals.byNamespace) + len(r.arrivals.latest) + len(r.groups.byLock) + len(r.owners); left > 0 {
 			t.Errorf("%d entries are left", left)
 		}
 	}
@@ -97,9 +97,13 @@ func TestFirstToArriveIsNotSkippedForALaterOneOfHigherPriority(t *testing.T) {
 	if reply := r.arrive("first", 1, workflow.GroupSkip); reply.SkippedFor != "" || reply.Granted {
 		t.Fatalf("the first got %+v", reply)
 	}
-	waiting := restored("first", 1, workflow.GroupSkip)
-	waiting.Group.Arriving = false
-	r.Settle(waiting)
+	// Its reconcile stores that it waits, and ends with the request that it made before.
+	waiting := &workflow.Workflow{Status: workflow.Status{Phase: workflow.Pending}}
+	waiting.Namespace, waiting.Name, waiting.UID = "ns", "first", "first"
+	waiting.Annotations = map[string]string{workflow.AnnotationGroupMember: `{"group":"deploy","policy":"skip","version":"1","uid":"first"}`}
+	state := StateOf(waiting, waiting, []facts.LockRequest{arrival(1, workflow.GroupSkip)})
+	state.Created = 0
+	r.Settle(state)
 	if !r.Ask(urgent.Workflow, urgent.Requests)[0].Granted {
 		t.Error("the urgent one may not start")
 	}

@@ -86,8 +86,8 @@ func (c *checker) checkBeside(w *workflowRecord, before *workflow.Status, other 
 			fail("has been waiting to replace it")
 		}
 	case !c.mustBeKnown(other, w):
-	case w.plan.policy == workflow.GroupSkip && before.Phase == "" && !w.member.wasSuspended &&
-		other.member.joined != 0 && (other.olderThan(w) || other.status.Phase == workflow.Running && other.member.joined < w.member.arrived):
+	case w.plan.policy == workflow.GroupSkip && before.Phase == "" && !w.member.wasSuspended && other.member.joined != 0 &&
+		(other.olderThan(w) || other.status.Phase == workflow.Running && other.member.joined < w.member.arrived):
 		fail("was there first, and its policy is to skip")
 	case !starts:
 	case replaces && w.olderThan(other):
@@ -109,12 +109,12 @@ func (c *checker) mustBeKnown(one, another *workflowRecord) bool {
 	case one.disturbed || m.joined == 0 && one.plan.policy == workflow.GroupSkip: // its end may be on its way
 		return false
 	}
-	// A new list has no order of arrival, and the controller does not wait for ever for a workflow whose reconciles fail.
+	// The controller does not wait for ever for a workflow whose reconciles fail.
 	failures := 0
 	for _, fault := range []event{throttled, serverError, requestLost, replyLost, lateWrite, slowRequest, slowReply, timeJump} {
 		failures += c.counts[fault]
 	}
-	return c.counts[watchExpired] == 0 && failures < 8
+	return failures < 8
 }
 
 func (c *checker) checkReplaced(w *workflowRecord, message string, others []*workflowRecord) {
@@ -124,7 +124,8 @@ func (c *checker) checkReplaced(w *workflowRecord, message string, others []*wor
 		c.counts[waitingReplaced]++
 	}
 	if !slices.ContainsFunc(others, func(other *workflowRecord) bool {
-		return message == reason.Replaced(w.plan.group, other.object.Name) && other.plan.policy == workflow.GroupReplace && !other.olderThan(w)
+		named := message == reason.Replaced(w.plan.group, other.object.Name)
+		return named && other.plan.policy == workflow.GroupReplace && !other.olderThan(w)
 	}) {
 		c.fail(oneOfAGroup, "workflow %s says %q, but no newer one of that name replaces others", w.object.Name, message)
 	}

@@ -91,7 +91,9 @@ func (s *scenario) addGroups(random *rand.Rand) {
 		p.group = oneOf(random, "workflows", "workflows", "workflows", "workflows", "other")
 		p.policy = oneOf(random, workflow.GroupQueue, workflow.GroupReplace, workflow.GroupReplace, workflow.GroupSkip)
 		mayEndEarly = mayEndEarly || p.policy != workflow.GroupQueue
-		annotations := map[string]string{workflow.AnnotationConcurrencyGroup: p.group, workflow.AnnotationConcurrencyPolicy: string(p.policy)}
+		annotations := map[string]string{
+			workflow.AnnotationConcurrencyGroup: p.group, workflow.AnnotationConcurrencyPolicy: string(p.policy),
+		}
 		if oneIn(random, 2) {
 			p.spec.WorkflowMetadata = &workflow.WorkflowMetadata{Annotations: annotations}
 		} else {
