@@ -187,7 +187,9 @@ func TestWhatOperatorsAreShownMatchesARunningController(t *testing.T) {
 				fmt.Fprintf(&text, "%s=%v ", column.Name, row.Cells[i])
 			}
 		}
-		if !regexp.MustCompile(`Name=holder Status=Running Progress=0/1 Age=\d+s .*Name=waiter Status=Pending Progress=\S+ Age=\d+s Message=Waiting`).MatchString(text.String()) {
+		const want = `Name=holder Status=Running Progress=0/1 Age=\d+s .*` +
+			`Name=waiter Status=Pending Progress=\S+ Age=\d+s Suspended=<nil> Spec.Suspend=<nil> Message=Waiting`
+		if !regexp.MustCompile(want).MatchString(text.String()) {
 			t.Errorf("the table is %s", &text)
 		}
 	})

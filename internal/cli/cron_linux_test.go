@@ -80,15 +80,13 @@ func (s *site) awaitCron(name, text string) (cron workflow.CronWorkflow) {
 	return cron
 }
 
-func (s *site) awaitCount(count int) (all []workflow.Workflow) {
+func (s *site) awaitCount(count int) {
 	s.Helper()
 	eventually(s.T, fmt.Sprintf("there are %d workflows", count), func() bool {
 		list, err := s.workflows.List(s.Context(), metav1.ListOptions{})
 		must(s.T, err)
-		all = list.Items
-		return len(all) == count
+		return len(list.Items) == count
 	})
-	return all
 }
 
 func (p *process) awaitNote(text string) *process {

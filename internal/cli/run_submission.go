@@ -64,7 +64,7 @@ func (o *runOptions) readSubmission(cmd *cobra.Command, paths []string) (*submis
 
 	// A fault in the files comes first, since it may be why a flag finds no step.
 	flagErr := o.applyFlags(cmd, s, documents, defaults)
-	problems = s.check(documents, o.parameterFlags.parameters, defaults, cmd.ErrOrStderr())
+	problems = s.check(documents, o.parameters, defaults, cmd.ErrOrStderr())
 	if problems = append(problems, s.addBuiltIn(documents, config, cmd.ErrOrStderr())...); problems != nil {
 		if _, ofInput := errors.AsType[inputError](flagErr); !ofInput {
 			return nil, problems

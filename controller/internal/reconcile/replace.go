@@ -11,8 +11,9 @@ import (
 // It reports whether the reconcile can go on. A workflow that is ending already is left to that.
 func (r *reconciliation) stopIfReplaced(ctx context.Context) (bool, error) {
 	wf := r.Version.Workflow
-	if wf.Status.Synchronization == nil || wf.Status.Phase != workflow.Running || wf.Spec.Shutdown != "" || wf.DeletionTimestamp != nil ||
-		r.Version.SpecErr != nil || r.Version.StatusErr != nil {
+	readable := r.Version.SpecErr == nil && r.Version.StatusErr == nil
+	ending := wf.Spec.Shutdown != "" || wf.DeletionTimestamp != nil
+	if !readable || ending || wf.Status.Synchronization == nil || wf.Status.Phase != workflow.Running {
 		return true, nil
 	}
 	group, by, replaced := r.Locks.ReplacedBy(r.Name)

@@ -45,7 +45,7 @@ func texts(parameters []workflow.Parameter) map[string]string {
 
 func approvals(o *operator) {
 	o.submit("name: release", reviewSpec)
-	tab := o.open("release", "")
+	tab := o.open("release")
 	tab.ask("Reject")
 	tab.fill("note", "not on a <i>Friday</i>")
 	tab.confirm()
@@ -80,7 +80,7 @@ func approvals(o *operator) {
 
 func steering(o *operator) {
 	o.submit("name: nap", "\n  templates: [{name: main, suspend: {duration: 1h}}]")
-	nap := o.open("nap", "")
+	nap := o.open("nap")
 	nap.sees(".card[data-state=suspended]", "nap")
 	if nap.count(".approval") > 0 {
 		o.Error("a step that waits for a time asks for approval")
@@ -89,7 +89,7 @@ func steering(o *operator) {
 	o.submit("name: voyage", reviewSpec+`
   - {name: farewell, suspend: {duration: "0"}}
   onExit: farewell`)
-	tab := o.open("voyage", "")
+	tab := o.open("voyage")
 	tab.ask("Stop")
 	tab.press("\r") // The focus is on Cancel.
 	tab.lacks(".confirm", "")
@@ -124,7 +124,7 @@ func steering(o *operator) {
 
 func staleOrders(o *operator) {
 	o.submit("name: twin", waitingSpec)
-	tab := o.open("twin", "")
+	tab := o.open("twin")
 	tab.ask("Stop")
 	first := o.get("twin")
 	must(o, o.workflows.Delete(o.Context(), "twin", metav1.DeleteOptions{}))
@@ -152,7 +152,7 @@ func restrictedRights(o *operator) {
 	o.submit("name: theirs", waitingSpec)
 	o.submit("name: ours", waitingSpec)
 	o.becomeGuest(allow("argoproj.io", "workflows", "update", "ours"))
-	tab := o.open("theirs", "")
+	tab := o.open("theirs")
 	tab.sees(`.action[aria-disabled=true][title^="You may not update workflows"]`, "Approve", "Reject")
 	tab.sees(`.action[aria-disabled=true][title^="You may not patch workflows"]`, "Suspend", "Stop")
 	tab.sees(`.action[aria-disabled=true][title^="You may not create workflows"]`, "Resubmit")
@@ -199,7 +199,7 @@ func restrictedRights(o *operator) {
 // anotherSiteActs tries each kind of request that a page can make, and even knows the token.
 func anotherSiteActs(o *operator) {
 	o.submit("name: target", waitingSpec)
-	o.open("target", "").sees(".action", "Approve")
+	o.open("target").sees(".action", "Approve")
 	stop := order{Action: "stop", Namespace: o.namespace, Name: "target", UID: o.get("target").UID}
 	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, "<p>another site") }))
 	defer other.Close()

@@ -41,7 +41,7 @@ func archivedRuns(o *operator) {
 	o.submit("name: nightly", fmt.Sprintf(spec, 0))
 	o.archive("nightly", workflow.Succeeded)
 
-	tab := o.open("nightly", "")
+	tab := o.open("nightly")
 	tab.click(".blank a", "Look in the archive")
 	tab.sees("a.workflow-row", "Succeeded", "Failed")
 	tab.click(".tabs button", "Failed")
@@ -91,7 +91,7 @@ func downloads(o *operator) {
       command: [sh, -ec, "cd DIR; echo '<script>x</script>' > r.html; mkdir -p d/e; echo barley > d/e/f; ln -s /etc/hostname d/link"]
     outputs: {artifacts: [{name: report, path: DIR/r.html}, {name: sheaves, path: DIR/d}]}`, "DIR", dir))
 	o.await("harvest", workflow.Succeeded)
-	tab := o.open("harvest", "")
+	tab := o.open("harvest")
 	download := func(artifact string) (*proto.PageDownloadWillBegin, []byte) {
 		into := o.TempDir()
 		done := o.browser.Timeout(patience).WaitDownload(into)
@@ -135,7 +135,7 @@ func crons(o *operator) {
 			"spec": {"schedules": [%q], "workflowSpec": {"entrypoint": "main", "templates": [{"name": "main", "suspend": {}}]}}}`, name, schedule), false)
 		must(o, err)
 	}
-	tab := o.open("", "")
+	tab := o.open("")
 	tab.click(".sections a", "Crons")
 	tab.sees(".cron-row[data-state=failed]", "broken", "Invalid", "spec.schedules[0]")
 	tab.click(".tabs button", "Active")

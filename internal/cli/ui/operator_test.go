@@ -103,10 +103,7 @@ func allow(group, resources, verbs string, names ...string) rbacv1.PolicyRule {
 	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: strings.Fields(resources), Verbs: strings.Fields(verbs), ResourceNames: names}
 }
 
-// open takes a workflow's name, or a list's.
-func (o *operator) open(name, list string) *tab {
-	return openTab(o, o.browser, o.server.URL(name)+"&list="+list)
-}
+func (o *operator) open(name string) *tab { return openTab(o, o.browser, o.server.URL(name)) }
 
 func (o *operator) get(name string) *workflow.Workflow {
 	o.Helper()

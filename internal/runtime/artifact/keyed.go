@@ -47,6 +47,7 @@ func (m *Mover) keyedIn(b bucket, locate locator, written string) *keyed {
 	return &keyed{mover: m, bucket: b, name: name, key: key, locate: locate}
 }
 
+//nolint:unparam // A rekeyer may fail.
 func (k *keyed) at(key string) (driver, error) { return k.mover.keyedIn(k.bucket, k.locate, key), nil }
 
 func (k *keyed) String() string { return k.name }
