@@ -4,14 +4,17 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tiphys-io/tiphys/internal/cli/client"
 	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
+	"github.com/tiphys-io/tiphys/internal/protocol/storeapi"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/schedule"
 )
@@ -96,6 +99,8 @@ type backfill struct {
 	slots   []schedule.Slot
 	// existing has the CronWorkflow's workflows by name.
 	existing map[string]*workflow.Workflow
+	// archivedFailures are the slots' workflows that have failed and gone since.
+	archivedFailures []*workflow.Workflow
 	// checked is the workflow of the first slot, from which the others differ in their metadata.
 	checked *client.Stored
 	// exclusion names the setting by which no run may overlap another, or is "".
@@ -129,9 +134,39 @@ func (f *backfill) plan(name string) error {
 	if f.exclusion != "" && f.options.parallelism > 1 {
 		return fmt.Errorf("%s: its %s, so its slots run one at a time: leave out --parallelism", f.summary.Name, f.exclusion)
 	}
-	return f.workflows.Each(f.ctx, runsSelector(f.summary.Name), func(stored *client.Stored) {
+	err = f.workflows.Each(f.ctx, runsSelector(f.summary.Name), func(stored *client.Stored) {
 		f.existing[stored.Summary.Name] = stored.Summary
 	})
+	if err == nil {
+		f.findArchivedFailures()
+	}
+	return err
+}
+
+// findArchivedFailures looks for the outcomes of the slots that have run. A history limit keeps few workflows that failed.
+func (f *backfill) findArchivedFailures() {
+	gone := sets.New[string]()
+	for _, slot := range slices.Concat(f.slotsFor(actionDone), f.slotsFor(actionUnsure)) {
+		gone.Insert(slot.Workflow)
+	}
+	query := storeapi.WorkflowQuery{
+		LabelSelector: runsSelector(f.summary.Name), CreatedAfter: f.slots[0].Time.Add(-time.Second), Limit: storeapi.MaxPageSize,
+	}
+	for more := len(gone) > 0; more; {
+		page, next, err := f.workflows.ListArchived(f.ctx, query)
+		if client.NoHistory(err) {
+			f.note("note: with no archive, it is not known whether the slots that have run succeeded")
+		} else if err != nil {
+			f.note("note: it is not known whether the slots that have run succeeded: " + err.Error())
+		}
+		for _, record := range page { // The last run of a name comes first.
+			if wf := record.Summary; gone.Has(wf.Name) && wf.Status.Phase.Unsuccessful() {
+				f.archivedFailures = append(f.archivedFailures, wf)
+			}
+			gone.Delete(record.Summary.Name)
+		}
+		query.Continue, more = next, next != "" && len(gone) > 0
+	}
 }
 
 func (f *backfill) chooseSlots() (err error) {
@@ -264,7 +299,7 @@ func (f *backfill) failedEarlier() (failed []*workflow.Workflow) {
 			failed = append(failed, wf)
 		}
 	}
-	return failed
+	return append(failed, f.archivedFailures...)
 }
 
 func (f *backfill) noteEffects() {

@@ -164,6 +164,14 @@ func backfillOnce(s *site) {
 		s.Errorf("lastScheduledTime has moved to %s", cron.Status.LastScheduledTime)
 	}
 	inOrder(s.T, s.fails("cron", "backfill", "c", "--start", "2026-04-01", "--end", "2026-05-01"), "no slot from 2026-04-01T00:00:00+02:00")
+	named := s.start("submit", "--from", "cronworkflow/c", "--scheduled-time", "2025-03-28T02:30", "--name", "mine", "--dry-run")
+	inOrder(s.T, named.exits(0).stderr.String(), "makes up none")
+
+	s.schedule("bad", yearly+", failedJobsHistoryLimit: 0", `[{name: main, suspend: {duration: "{{workflow.name}}"}}]`)
+	period := []string{"cron", "backfill", "bad", "--start", "2020-01-01", "--end", "2020-01-01"}
+	s.start(period...).exits(1)
+	s.awaitCount(0)
+	inOrder(s.T, s.start(period...).exits(1).stderr.String(), "1 skipped: has run", "what failed earlier: tiphys retry", "bad-1577836800")
 }
 
 func backfillGoesOn(s *site) {

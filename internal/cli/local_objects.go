@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes/scheme"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
@@ -162,20 +163,32 @@ func versionIn(result rest.Result) (string, error) {
 
 // load applies the object on the server, which removes the fields that the file has lost and keeps those of the controller.
 func (c *companion) load(ctx context.Context, core corev1client.CoreV1Interface) (err error) {
+	c.version, err = c.apply(ctx, core, metav1.PatchOptions{})
+	return err
+}
+
+// rehearse asks whether load would be refused. It creates only the namespace.
+func (c *companion) rehearse(ctx context.Context, core corev1client.CoreV1Interface) error {
+	_, err := c.apply(ctx, core, metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
+	return err
+}
+
+func (c *companion) apply(ctx context.Context, core corev1client.CoreV1Interface, opts metav1.PatchOptions) (version string, err error) {
 	request := core.RESTClient().Post().SetHeader("Content-Type", runtime.ContentTypeJSON) // for a generated name
 	if c.document.Name != "" {
 		request = core.RESTClient().Patch(types.ApplyPatchType).Name(c.document.Name).Param("fieldManager", "tiphys").Param("force", "true")
 	}
+	request = request.VersionedParams(&opts, scheme.ParameterCodec)
 	if c.namespace != "" {
 		err = ensureNamespace(ctx, core, c.namespace)
 	}
 	if err == nil {
-		c.version, err = versionIn(c.scope(request).SetHeader("Accept", runtime.ContentTypeJSON).Body(c.manifest).Do(ctx))
+		version, err = versionIn(c.scope(request).SetHeader("Accept", runtime.ContentTypeJSON).Body(c.manifest).Do(ctx))
 	}
 	if err != nil {
-		return c.document.Problem("", "%v", err)
+		return "", c.document.Problem("", "%v", err)
 	}
-	return nil
+	return version, nil
 }
 
 // unload deletes the object, unless something has changed it since load.

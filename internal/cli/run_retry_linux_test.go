@@ -165,3 +165,48 @@ func TestRunThatOutgrowsKeepIsNotKept(t *testing.T) {
 		t.Errorf("these are kept: %v", left)
 	}
 }
+
+// unseen has a step that reads a volume after each kind of writer from which no edge of the status leads to it.
+const unseen = `
+  arguments: {parameters: [{name: word, value: old}]}
+  volumeClaimTemplates: [{metadata: {name: hold}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}]
+  templates:
+  - name: main
+    dag:
+      tasks:
+      - {name: attempt, template: retried}
+      - {name: hook, template: idle, hooks: {exit: {template: write, arguments: {parameters: [{name: file, value: hook}]}}}}
+      - {name: inner, template: inner, hooks: {exit: {template: read, arguments: {parameters: [{name: file, value: inner}]}}}}
+      - {name: failure, template: fail}
+      - {name: a, depends: attempt, template: read, arguments: {parameters: [{name: file, value: attempt}]}}
+      - {name: b, depends: hook, template: read, arguments: {parameters: [{name: file, value: hook}]}}
+      - {name: c, depends: failure.Failed, template: read, arguments: {parameters: [{name: file, value: failure}]}}
+      - {name: last, depends: a && b && c && inner, template: last}
+  - {name: retried, retryStrategy: {limit: 1}, steps: [[{name: w, template: write, arguments: {parameters: [{name: file, value: attempt}]}}]]}
+  - {name: inner, steps: [[{name: w, template: write, arguments: {parameters: [{name: file, value: inner}]}}]]}
+  - {name: idle, container: {image: busybox, command: ["true"]}}
+  - name: write
+    inputs: {parameters: [{name: file}]}
+    container: {image: busybox, command: [sh, -c, "echo {{workflow.parameters.word}} > /mnt/hold/{{inputs.parameters.file}}"], HOLD}
+  - name: fail
+    inputs: {artifacts: [{name: word, path: /mnt/in/word, http: {url: "URL"}}]}
+    container: {image: busybox, command: [sh, -c, "cp /mnt/in/word /mnt/hold/failure; false"], HOLD}
+  - name: read
+    inputs: {parameters: [{name: file}]}
+    container: {image: busybox, command: [sh, -c, "cd /mnt/hold; cp {{inputs.parameters.file}} {{inputs.parameters.file}}.seen"], HOLD}
+  - {name: last, container: {image: busybox, command: [sh, -c, "cd /mnt/hold; echo $(grep . *.seen); false"], HOLD}}`
+
+func TestRetryRunsAgainWhatFollowsAChangeThatNoEdgeShows(t *testing.T) {
+	t.Parallel()
+	var word atomic.Value
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, word.Load()) }))
+	defer server.Close()
+	spec := strings.NewReplacer("HOLD", "volumeMounts: [{name: hold, mountPath: /mnt/hold}]", "URL", server.URL).Replace(unseen)
+	a := newAuthor(t, map[string]string{"wf.yaml": manifestOf(spec)})
+	word.Store("old")
+	inOrder(t, a.command("run", "wf.yaml").start().exits(1).stdout.String(), "attempt.seen:old failure.seen:old hook.seen:old inner.seen:old")
+	word.Store("new")
+	out := a.command("run", "wf.yaml", "-p", "word=new", "--retry").start().exits(1).stdout.String()
+	inOrder(t, out, "attempt.seen:new failure.seen:new hook.seen:new inner.seen:new", "(1 step reused)")
+	inOrder(t, a.command("run", "wf.yaml", "-p", "word=new", "--retry").start().exits(1).stdout.String(), "(7 steps reused)")
+}

@@ -98,6 +98,8 @@ func (o *submitOptions) workflowOfCron(b *batch, stored *client.Stored) *workflo
 	case !given.isSet():
 	case !cron.IsSlot(at):
 		b.note(fmt.Sprintf("note: %s is no past slot of %s, so this makes up none", at.Format(time.RFC3339), cron.Cron.Name))
+	case o.customization.name+o.customization.generateName != "":
+		b.note("note: a slot is known by its workflow's name, so with another name this makes up none")
 	case cron.FateOf(at) == schedule.Owed:
 		return cron.Backfill(at)
 	default:

@@ -68,6 +68,9 @@ spec:
 	inOrder(t, load().exits(1).stderr.String(), "files/all.yaml:6: spec.entrypoint")
 	a.edit("files/all.yaml", "mian\n  suspend: true", "main")
 	a.edit("files/all.yaml", "$WORD one", "$WORD two")
+	a.edit("files/all.yaml", "name: yearly}", "name: yearly, labels: {a: not valid}}")
+	inOrder(t, load().exits(1).stderr.String(), "files/all.yaml:", "metadata.labels")
+	a.edit("files/all.yaml", ", labels: {a: not valid}", "")
 	inOrder(t, load().exits(0).stderr.String(), "configmap/words unchanged\n", "workflowtemplate/say updated\n", "cronworkflow/yearly unchanged\n")
 
 	submit := command(t, "", "submit", "--kubeconfig", filepath.Join(a.dir, "data", "kubeconfig"), "--from", "cronworkflow/yearly", "--log")

@@ -5,6 +5,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -70,6 +71,12 @@ func (o *upOptions) readObjects(cmd *cobra.Command, paths []string) (*companions
 // load says of each object what has become of it.
 func (cs *companions) load(ctx context.Context, cmd *cobra.Command, config *rest.Config) error {
 	core, err := corev1client.NewForConfig(config)
+	if err != nil {
+		return err
+	}
+	for _, c := range cs.list {
+		err = errors.Join(err, c.rehearse(ctx, core))
+	}
 	if err != nil {
 		return err
 	}

@@ -68,6 +68,9 @@ func RetryOf(attempt string) string { return attempt[:max(strings.LastIndexByte(
 // Hook names a node's hook, other than its exit handler.
 func Hook(node, hook string) string { return node + hookInfix + hook }
 
+// InHookOf reports whether a name is that of one of a node's lifecycle hooks, or of a node inside one.
+func InHookOf(node, name string) bool { return strings.HasPrefix(name, node+hookInfix) }
+
 // Exit names a node's exit handler.
 func Exit(node string) string { return node + exitSuffix }
 

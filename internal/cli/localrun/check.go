@@ -13,7 +13,6 @@ import (
 	"github.com/tiphys-io/tiphys/internal/cli/stub"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
-	"github.com/tiphys-io/tiphys/workflow/nodename"
 )
 
 // Check returns the mistakes in a plan that the files alone show, and notes in it what is left for the run to check.
@@ -74,30 +73,8 @@ func (l *Library) resolve(names *stub.Names, target stub.Target, suspend bool) (
 		return nil, fmt.Errorf("%s is no suspend step, so it waits for no approval", target)
 	case len(leaves) == 0:
 		return nil, fmt.Errorf("%s is a suspend step, which takes an approval and no stub", target)
-	case !slices.ContainsFunc(calls, func(c call) bool { return c.mayHaveItem(target) }):
-		return nil, fmt.Errorf("the loop has no item %s", target)
 	}
 	return leaves, nil
-}
-
-// mayHaveItem is false only if the target ends with an item that a list of plain values lacks.
-func (c call) mayHaveItem(target stub.Target) bool {
-	path := nodename.ParsePath(target.String())
-	if c.step == nil || c.step.WithItems == nil || len(path) == 0 || len(path[len(path)-1].Repetitions) == 0 {
-		return true
-	}
-	item, _ := stub.ParseTarget(c.step.Name + "(" + path[len(path)-1].Repetitions[0] + ")")
-	wf := &workflow.Workflow{}
-	wf.Name = "wf"
-	for i, raw := range c.step.WithItems {
-		text := string(raw)
-		_ = json.Unmarshal(raw, &text) // A number stays as it is written.
-		node := &workflow.Node{Name: nodename.Item(nodename.Member(wf.Name, c.step.Name), i, nodename.ItemLabel(text))}
-		if strings.ContainsAny(text, "{[") || item.Is(wf, stub.StepOf(wf, node)) {
-			return true
-		}
-	}
-	return false
 }
 
 // checkRuns returns the first mistake that a rule has for each of the steps.

@@ -69,8 +69,6 @@ func (d *Decider) tokenOf(wf *workflow.Workflow, node *workflow.Node) string {
 		return b.token
 	case isDaemon(wf, node): // It starts again in each run, and the steps that it has served keep their results.
 		return d.definition(wf, node, b.Digest)
-	case node.Phase.Unsuccessful(): // It runs again, and may fail just as it did.
-		return standin.Digest(d.definition(wf, node, b.Digest), node.Phase, node.Outputs)
 	default:
 		return b.token
 	}
@@ -161,54 +159,4 @@ func reported(template *workflow.Template, node *workflow.Node) workflow.Outputs
 func comesFromPod(declared *workflow.Parameter) bool {
 	from := declared.ValueFrom
 	return from != nil && from.Path+from.JSONPath+from.JQFilter != ""
-}
-
-// lineage digests the tokens along a workflow's edges.
-type lineage struct {
-	token func(*workflow.Workflow, *workflow.Node) string
-	// known has, by ID, the digest of each node that another has followed, with all before it.
-	known map[string]string
-	// parents are those in the state of.
-	of      *workflow.Workflow
-	parents map[string][]*workflow.Node
-}
-
-func (l *lineage) before(wf *workflow.Workflow, node *workflow.Node) string {
-	if l.of != wf {
-		l.of, l.parents = wf, map[string][]*workflow.Node{}
-		for _, parent := range wf.Status.Nodes {
-			for _, child := range parent.Children {
-				l.parents[child] = append(l.parents[child], parent)
-			}
-		}
-	}
-	var digests []string
-	for _, parent := range l.parents[node.ID] {
-		if digest := l.through(wf, parent); digest != "" {
-			digests = append(digests, digest)
-		}
-	}
-	slices.Sort(digests)
-	switch digests = slices.Compact(digests); len(digests) {
-	case 0:
-		return ""
-	case 1: // So a mend that only regroups steps changes nothing.
-		return digests[0]
-	}
-	return standin.Digest(digests)
-}
-
-func (l *lineage) through(wf *workflow.Workflow, node *workflow.Node) string {
-	digest, known := l.known[node.ID]
-	if known {
-		return digest
-	}
-	digest = l.before(wf, node)
-	if token := l.token(wf, node); token != "" {
-		digest = standin.Digest(digest, token)
-	}
-	if node.Phase.Settled() || !node.Type.HasPod() && node.Type != workflow.NodeSuspend { // A hook may follow a step that still runs.
-		l.known[node.ID] = digest
-	}
-	return digest
 }

@@ -1,11 +1,14 @@
 package stub
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/tiphys-io/tiphys/internal/base/lazymap"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/nodename"
 )
@@ -17,6 +20,8 @@ type Names struct {
 	// calls has the templates that the steps of each name call, and members the steps or
 	// containers of each template. An inline template goes by its step's name.
 	calls, members map[string][]string
+	// steps has those of each name.
+	steps map[string][]*workflow.Step
 	// tagged is set if a step's name has a tag, and so may be anything.
 	tagged bool
 }
@@ -38,6 +43,7 @@ func NamesIn(specs ...*workflow.Spec) *Names {
 func (n *Names) addMembers(name string, t *workflow.Template) {
 	for step := range t.Members() {
 		n.addMember(name, step.Name)
+		lazymap.Set(&n.steps, step.Name, append(n.steps[step.Name], step))
 		n.addHooks(step.Hooks)
 		called := step.Template
 		switch {
@@ -82,6 +88,21 @@ func (n *Names) checkInside(outer, name string) error {
 	return fmt.Errorf("there is no step %q in %q%s", name, outer, Choices(name, members))
 }
 
+// mayHaveItem returns a test that is false only for a step with a written list of plain values, which lacks the segment's item.
+func mayHaveItem(segment nodename.Segment) func(*workflow.Step) bool {
+	return func(step *workflow.Step) bool {
+		for i, raw := range step.WithItems {
+			text := string(raw)
+			_ = json.Unmarshal(raw, &text) // A number stays as it is written.
+			if len(segment.Repetitions) == 0 || strings.ContainsAny(text, "{[") ||
+				namesRepetition(segment.Repetitions[0], strconv.Itoa(i)+":"+nodename.ItemLabel(text)) {
+				return true
+			}
+		}
+		return len(step.WithItems) == 0
+	}
+}
+
 // Check returns an error if no step can be the target, whatever happens in a run.
 func (n *Names) Check(t Target) error {
 	if n.templates[t.template] || n.tagged && t.path != nil {
@@ -92,6 +113,9 @@ func (n *Names) Check(t Target) error {
 	}
 	for i, segment := range t.path {
 		name := segment.Step
+		if steps := n.steps[name]; steps != nil && !slices.ContainsFunc(steps, mayHaveItem(segment)) {
+			return fmt.Errorf("the loop has no item %s(%s)", name, segment.Repetitions[0])
+		}
 		switch {
 		case name == nodename.CleanupLabel || t.path[i:i+1].NamesHook():
 		case n.parts[name] && i > 0:

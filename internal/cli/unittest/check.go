@@ -180,14 +180,11 @@ func (c *checker) checkOrder(stages [][]placedTarget) {
 	}
 }
 
-// checkBefore holds that a target has ended before the later ones begin, and that this is no accident of steps that take no time.
+// checkBefore holds that a target has ended before the later ones begin, and that this is no accident of how long the stubs take.
 func (c *checker) checkBefore(first placedTarget, later []placedTarget) {
-	slowed := c.Run
-	if c.Races(first.Target) {
-		setup := *c.setup
-		setup.Slow = &first.Target
-		slowed = world.Play(&setup)
-	}
+	setup := *c.setup
+	setup.Slow = &first.Target
+	slowed := world.Play(&setup)
 	for _, next := range later {
 		happened := "%s began before %s had ended"
 		early, late := overlap(c.Run, first, next)

@@ -1,6 +1,7 @@
 package unittest
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 
@@ -34,8 +35,8 @@ func (s *subject) isPartlyKnown() bool {
 	})
 }
 
-// checkGivens finds the names that are misspelt.
-func (s *subject) checkGivens(g *givens) manifestfile.Problems {
+// checkGivens finds the names that are misspelt, or that none of the entrypoints takes. An empty one is the workflow's own.
+func (s *subject) checkGivens(g *givens, entrypoints ...string) manifestfile.Problems {
 	var targets []placedTarget
 	for _, rule := range g.Stubs {
 		targets = append(targets, placedTarget{rule.Place, rule.Target})
@@ -47,7 +48,7 @@ func (s *subject) checkGivens(g *givens) manifestfile.Problems {
 	if s.isPartlyKnown() {
 		return problems
 	}
-	templates, parameters, artifacts := s.declared()
+	templates, parameters, artifacts := s.declared(entrypoints)
 	if name := g.entrypoint.text; g.entrypoint.isSet() && !slices.Contains(templates, name) {
 		problems = append(problems, g.entrypoint.Problem("there is no template %q%s", name, stub.Choices(name, templates)))
 	}
@@ -76,8 +77,9 @@ func (s *subject) base() []*workflow.Spec {
 	return specs
 }
 
-// declared returns the names of the templates that can be an entrypoint, and of the arguments that the workflow or those take.
-func (s *subject) declared() (templates, parameters, artifacts []string) {
+// declared returns the names of the templates that can be an entrypoint, and of the arguments that the workflow
+// takes, or the given entrypoints, or its exit handler and hooks.
+func (s *subject) declared(entrypoints []string) (templates, parameters, artifacts []string) {
 	add := func(arguments *workflow.Arguments) {
 		for _, parameter := range arguments.Parameters {
 			parameters = append(parameters, parameter.Name)
@@ -86,11 +88,23 @@ func (s *subject) declared() (templates, parameters, artifacts []string) {
 			artifacts = append(artifacts, artifact.Name)
 		}
 	}
+	takers, own := slices.Clone(entrypoints), ""
+	for _, spec := range s.base() {
+		own, takers = cmp.Or(own, spec.Entrypoint), append(takers, spec.OnExit)
+		for _, hook := range spec.Hooks {
+			takers = append(takers, hook.Template)
+		}
+	}
+	if slices.Contains(entrypoints, "") {
+		takers = append(takers, own)
+	}
 	for _, spec := range s.base() {
 		add(&spec.Arguments)
 		for i := range spec.Templates {
 			templates = append(templates, spec.Templates[i].Name)
-			add(&spec.Templates[i].Inputs)
+			if slices.Contains(takers, spec.Templates[i].Name) {
+				add(&spec.Templates[i].Inputs)
+			}
 		}
 	}
 	slices.Sort(parameters)

@@ -128,7 +128,11 @@ func (r *Runner) runSuite(s *suite, result *FileResult) {
 	}
 	subject, problems := r.load(s)
 	if problems == nil {
-		problems = subject.checkGivens(&s.givens)
+		var entrypoints []string
+		for _, c := range s.cases {
+			entrypoints = append(entrypoints, s.entrypointOf(c))
+		}
+		problems = subject.checkGivens(&s.givens, entrypoints...)
 	}
 	if problems != nil {
 		result.Problems = append(result.Problems, problems...)
@@ -151,9 +155,12 @@ func (r *Runner) runSuite(s *suite, result *FileResult) {
 	}
 }
 
+// entrypointOf returns "" for the workflow's own.
+func (s *suite) entrypointOf(c *testCase) string { return cmp.Or(c.entrypoint.text, s.entrypoint.text) }
+
 func (r *Runner) runCase(subject *subject, s *suite, c *testCase) (*Result, *world.Run) {
 	result := &Result{Place: c.Place, Name: c.name}
-	result.Problems = slices.Concat(subject.checkGivens(&c.givens), subject.checkTargets(c.expect.targets()))
+	result.Problems = slices.Concat(subject.checkGivens(&c.givens, s.entrypointOf(c)), subject.checkTargets(c.expect.targets()))
 	if result.Problems != nil {
 		return result, nil
 	}

@@ -49,7 +49,7 @@ type Setup struct {
 	// Own comes before Shared.
 	Own, Shared stub.Set
 	Actions     []Action
-	// Slow, if set, covers steps that end only after all else that happens at the same time.
+	// Slow, if set, covers steps that end only once nothing else can happen.
 	Slow *stub.Target
 }
 
@@ -66,17 +66,6 @@ type Run struct {
 	Notes     []string
 	Stubs     *stub.Matcher[stub.Outcome]
 	Approvals *stub.Matcher[stub.Decision]
-
-	// ties are the events that happened together.
-	ties [][]event
-}
-
-// Races reports whether a target's steps ended together with anything else. If not, making it Slow would change nothing.
-func (r *Run) Races(target stub.Target) bool {
-	isCovered := func(e event) bool { return e.work != nil && target.Covers(r.Workflow, e.work.Step) }
-	return slices.ContainsFunc(r.ties, func(tie []event) bool {
-		return slices.ContainsFunc(tie, isCovered) && slices.ContainsFunc(tie, func(e event) bool { return !isCovered(e) })
-	})
 }
 
 // Work is one run of a step that calls no others.
@@ -210,9 +199,11 @@ func (w *world) advance() bool {
 	if w.last.Wait.Causes == wait.Lock && len(w.agenda) == 0 { // the controller would refuse the lock, or report it
 		w.giveUp("the workflow waits for a lock that can never come free, since no other workflow is there")
 	}
+	// Slow steps outlast all other events and timers. They do not wait for a deadline.
+	slow := len(w.agenda) > 0 && !w.last.Wait.Has(wait.Timer) && !slices.ContainsFunc(w.agenda, func(e event) bool { return !e.slow })
 	next := w.last.Wait.Wake
 	for _, e := range w.agenda {
-		if next.IsZero() || e.at.Before(next) {
+		if e.slow == slow && (next.IsZero() || e.at.Before(next)) {
 			next = e.at
 		}
 	}
@@ -222,14 +213,12 @@ func (w *world) advance() bool {
 	if next.After(w.in.Now) {
 		w.in.Now = next
 	}
-	if !w.fire(false) {
-		w.fire(true)
-	}
+	w.fire(slow)
 	return true
 }
 
-// fire lets the events happen that are due and that are slow, or not. It reports whether there were any.
-func (w *world) fire(slow bool) bool {
+// fire lets the events happen that are due and that are slow, or not.
+func (w *world) fire(slow bool) {
 	var due []event
 	w.agenda = slices.DeleteFunc(w.agenda, func(e event) bool {
 		isDue := e.slow == slow && !e.at.After(w.in.Now)
@@ -241,10 +230,6 @@ func (w *world) fire(slow bool) bool {
 	for _, e := range due {
 		e.happen()
 	}
-	if len(due) > 1 {
-		w.ties = append(w.ties, due)
-	}
-	return len(due) > 0
 }
 
 func (w *world) checkLimits() {

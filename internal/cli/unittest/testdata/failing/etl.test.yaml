@@ -15,7 +15,7 @@ cases:
         warm: Failed
         shard(7): Succeeded
   - name: an order that holds only by chance
-    stubs: {list: {outputs: {shards: [a]}}}
+    stubs: {list: {outputs: {shards: [a]}, takes: 5m}}
     expect: {order: [warm, shard]}
   - name: "text stays text \e[2J <&> \0"
     entrypoint: say
@@ -62,6 +62,10 @@ cases:
   - name: a daemon that nothing waits for
     entrypoint: served
     expect: {order: [db, two]}
+  - name: an item that a written list lacks, and an input of another template
+    entrypoint: ports
+    parameters: {text: unused}
+    expect: {steps: {port(Lemnoss): {runs: 0}, port(Lemnos): {runs: 1}, port(=7): {runs: 1}, port(3): {runs: 0}}}
 ---
 stubs: {alert: {}, list: {outputs: {shards: []}}}
 cases:

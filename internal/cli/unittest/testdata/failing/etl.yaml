@@ -27,3 +27,4 @@ spec:
     - {name: served, dag: {tasks: [{name: db, template: db}, {name: one, template: work}, {name: two, template: work, depends: one}]}}
     - {name: db, daemon: true, container: {image: i}}
     - {name: huge, steps: [[{name: each, template: work, when: "false", withSequence: {count: 30000}}]]}
+    - {name: ports, steps: [[{name: port, template: work, withItems: [Iolcus, Lemnos, 7]}]]}

@@ -26,7 +26,7 @@ cases:
   - name: a semaphore from a file
     entrypoint: queue
     stubs: {each: {takes: 1m}}
-    expect: {duration: 3m, order: [each(0), each(4)]}
+    expect: {duration: 3m}
   - name: a semaphore from the case
     entrypoint: queue
     configMaps: {limits: {jobs: 1}}
