@@ -18,7 +18,6 @@ import (
 	"github.com/tiphys-io/tiphys/internal/testing/dbserver"
 	"github.com/tiphys-io/tiphys/internal/testing/dbtest"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/clientedit"
 )
 
 const (
@@ -310,9 +309,9 @@ func TestRecordStaysWhileItsRunOrAnHeirDoes(t *testing.T) {
 		}
 		completed := workflow.LabelCompleted + `: "true"`
 		end("name: retry, labels: {"+completed+"}, annotations: {"+workflow.AnnotationRetriedFrom+": retried}", "")
-		end("name: memoized, labels: {"+completed+", "+clientedit.LabelResubmittedFrom+": reused}",
+		end("name: memoized, labels: {"+completed+", "+workflow.LabelResubmittedFrom+": reused}",
 			"a: {id: a, name: a, type: Skipped, phase: Skipped, message: 'original pod: reused-1'}")
-		end("name: plain, labels: {"+completed+", "+clientedit.LabelResubmittedFrom+": repeated}", "")
+		end("name: plain, labels: {"+completed+", "+workflow.LabelResubmittedFrom+": repeated}", "")
 		end("name: live, labels: {"+completed+"}", "")
 		for _, name := range []string{"retry", "memoized", "plain"} {
 			w.remove(name)

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"testing"
@@ -145,6 +146,41 @@ func TestOnlyTheGroupDecidesASkip(t *testing.T) {
 	w.drive("third")
 	w.submit("fourth", deployment, inGroup, skipping)
 	w.drive("fourth")
+}
+
+func TestPastSlotQueuesAndAHolderInItsExitHandlerEndsAsItWould(t *testing.T) {
+	w := newWorld(t)
+	c := w.start()
+	w.submit("old", deployment+"\n  onExit: work", inGroup)
+	step := w.awaitPods("old", 1)[0].Name
+	w.submit("past", deployment, inGroup, skipping)
+	w.endsUnstarted("past", workflow.ConditionSkipped, reason.SkippedFor(deployGroup, "old"))
+	slot, err := clientedit.Resubmit(w.get("past"), clientedit.ResubmitOptions{Name: "slot"}, w.get("past").CreationTimestamp.Time)
+	w.must(err)
+	slot.Labels[workflow.LabelBackfill] = "nightly"
+	manifest, err := json.Marshal(slot)
+	w.must(err)
+	_, err = w.workflows.Create(w.Context(), manifest)
+	w.must(err)
+	w.awaitGroup("slot")
+
+	w.exit(step, 0)
+	w.await("the exit handler", func() bool {
+		return len(w.get("old").Status.Nodes) > 1 && w.get("old").Status.Nodes["old"].Phase.Finished()
+	})
+	w.submit("new", deployment, inGroup, replacing)
+	w.endsUnstarted("slot", workflow.ConditionReplaced, reason.Replaced(deployGroup, "new"))
+	w.awaitGroup("new")
+	c.onlyRunning("old")
+	for _, pod := range w.awaitPods("old", 2) {
+		if pod.Name != step {
+			w.exit(pod.Name, 0)
+		}
+	}
+	if old := w.ends("old", workflow.Succeeded); old.Spec.Shutdown != "" || old.Status.FindCondition(workflow.ConditionReplaced) != nil {
+		t.Errorf("a holder whose steps had ended was replaced: %v", old.Status.Conditions)
+	}
+	w.drive("new")
 }
 
 func TestOldestOfManyStaysInItsGroupWhileWritesFail(t *testing.T) {

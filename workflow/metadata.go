@@ -9,6 +9,8 @@ const (
 const (
 	// LabelPhase mirrors a workflow's status.phase.
 	LabelPhase = argoPrefix + "phase"
+	// LabelResubmittedFrom names the workflow that another is a copy of.
+	LabelResubmittedFrom = argoPrefix + "resubmitted-from-workflow"
 	// LabelCompleted is "true" on a finished workflow and on a released pod, else "false".
 	LabelCompleted = argoPrefix + "completed"
 	// LabelInstanceID assigns an object to one of several controllers.

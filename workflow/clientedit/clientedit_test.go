@@ -76,7 +76,7 @@ func TestResubmitStartsAfresh(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	labels := map[string]string{"team": "blue", clientedit.LabelResubmittedFrom: "w"}
+	labels := map[string]string{"team": "blue", workflow.LabelResubmittedFrom: "w"}
 	if got.GenerateName != "w-" || !reflect.DeepEqual(got.Labels, labels) || got.Status.Nodes != nil ||
 		got.Spec.Shutdown != "" || *got.Spec.Arguments.Parameters[0].Value != "1" {
 		t.Errorf("got %+v", got)

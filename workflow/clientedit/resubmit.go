@@ -13,9 +13,6 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
-// LabelResubmittedFrom names the workflow that another is a copy of.
-const LabelResubmittedFrom = "workflows.argoproj.io/resubmitted-from-workflow"
-
 // AnnotationReuseFrom has the UID of that workflow. It is set on a memoized resubmit
 // whose nodes are too large to create it with, so that the controller copies them.
 const AnnotationReuseFrom = "tiphys.io/reuse-from"
@@ -56,7 +53,7 @@ func Resubmit(wf *workflow.Workflow, options ResubmitOptions, now time.Time) (*w
 	})
 	setPerson(&next.Labels, LabelActor, "")
 	SetCreator(&next.Labels, options.Creator)
-	next.Labels[LabelResubmittedFrom] = old.Name
+	next.Labels[workflow.LabelResubmittedFrom] = old.Name
 	resetSpec(&next.Spec, options.Parameters)
 	for _, key := range []string{AnnotationReuseFrom, AnnotationDecisions, workflow.AnnotationRetriedFrom} {
 		delete(next.Annotations, key)

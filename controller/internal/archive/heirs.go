@@ -16,7 +16,6 @@ import (
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/internal/database"
 	"github.com/tiphys-io/tiphys/workflow"
-	"github.com/tiphys-io/tiphys/workflow/clientedit"
 	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
@@ -41,7 +40,7 @@ func usedByWorkflows(workflows cache.Store) runsInUse {
 		obj := item.(*stored.Object)
 		runs.uids.Insert(string(obj.UID))
 		runs.uids.Insert(workflow.RetriedFrom(obj.Meta())...)
-		if name := obj.Labels[clientedit.LabelResubmittedFrom]; name != "" {
+		if name := obj.Labels[workflow.LabelResubmittedFrom]; name != "" {
 			runs.names.Insert(cache.NewObjectName(obj.Namespace, name))
 		}
 	}
@@ -61,10 +60,10 @@ func (r runsInUse) addHeirs(ctx context.Context, archive *databases.Archive, bat
 	if err != nil {
 		return err
 	}
-	return eachLabelled(ctx, archive, clientedit.LabelResubmittedFrom, names, func(heir *database.Entry, meta *metav1.ObjectMeta) error {
+	return eachLabelled(ctx, archive, workflow.LabelResubmittedFrom, names, func(heir *database.Entry, meta *metav1.ObjectMeta) error {
 		wf, err := archive.Decoded(ctx, heir.Namespace, heir.UID)
 		if wf != nil && reusesSteps(wf) {
-			r.names.Insert(cache.NewObjectName(heir.Namespace, meta.Labels[clientedit.LabelResubmittedFrom]))
+			r.names.Insert(cache.NewObjectName(heir.Namespace, meta.Labels[workflow.LabelResubmittedFrom]))
 		}
 		return err
 	})

@@ -13,6 +13,9 @@ func (r *reconciliation) stopIfReplaced(ctx context.Context) (bool, error) {
 	wf := r.Version.Workflow
 	readable := r.Version.SpecErr == nil && r.Version.StatusErr == nil
 	ending := wf.Spec.Shutdown != "" || wf.DeletionTimestamp != nil
+	if root := wf.Status.Nodes[wf.Name]; root != nil && root.Phase.Settled() && !wf.IsSuspended() {
+		ending = true // Only exit handlers are left, and a stop would hide its own outcome.
+	}
 	if !readable || ending || wf.Status.Synchronization == nil || wf.Status.Phase != workflow.Running {
 		return true, nil
 	}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tiphys-io/tiphys/controller/internal/stored"
+	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
 )
 
@@ -17,7 +18,7 @@ import (
 // If that one has been deleted, their steps run again.
 func (r *reconciliation) withReusedNodes(ctx context.Context, version *stored.Version) (*stored.Version, error) {
 	obj, wf := version.Object, version.Workflow
-	from, wantsAll := obj.Labels[clientedit.LabelResubmittedFrom], obj.Annotations[clientedit.AnnotationReuseFrom] != ""
+	from, wantsAll := obj.Labels[workflow.LabelResubmittedFrom], obj.Annotations[clientedit.AnnotationReuseFrom] != ""
 	if from == "" || !obj.AsSubmitted() || !obj.HasProgress() && !wantsAll {
 		return version, nil
 	}

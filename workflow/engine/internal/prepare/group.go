@@ -74,6 +74,9 @@ func (s start) readGroup() (*workflow.GroupMember, error) {
 	if group == "" {
 		return nil, nil
 	}
+	if wf.Labels[workflow.LabelBackfill] != "" { // A past slot must not be used up by a skip, or replace today's work.
+		policy = workflow.GroupQueue
+	}
 	member := &workflow.GroupMember{Group: group, Policy: policy, Version: wf.ResourceVersion, UID: wf.UID}
 	if last := wf.LastGroupMember(); last != nil { // a retry makes no workflow newer
 		member.Version = last.Version

@@ -9,10 +9,13 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/tiphys-io/tiphys/internal/protocol/gathered"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/graph"
 	"github.com/tiphys-io/tiphys/workflow/nodename"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
 var errTooManyGathered = fmt.Errorf("a step may gather at most %d artifacts: gather them in batches", workflow.MaxGathered)
@@ -29,6 +32,14 @@ func (in *Invocation) Lister() *Lister { return &Lister{values: in.values} }
 
 // List returns the entry of any artifact.
 func (l *Lister) List(a *workflow.Artifact) (*gathered.Entry, error) {
+	entry, err := l.list(a)
+	if loop, isLoop := gathered.LoopAt(&a.ArtifactLocation); isLoop && err == nil {
+		err = l.values.checkApart(loop, entry)
+	}
+	return entry, err
+}
+
+func (l *Lister) list(a *workflow.Artifact) (*gathered.Entry, error) {
 	if gathered.IsListing(&a.ArtifactLocation) {
 		entry, err := gathered.Unpack(&a.ArtifactLocation)
 		if err != nil {
@@ -45,13 +56,13 @@ func (l *Lister) List(a *workflow.Artifact) (*gathered.Entry, error) {
 		return nil, err
 	}
 	items := loop.Items()
-	if err := cmp.Or(l.count(len(items)), checkApart(items, reference.Artifact)); err != nil {
+	if err := l.count(len(items)); err != nil {
 		return nil, err
 	}
 	directory := &gathered.Entry{Items: make([]*gathered.Entry, len(items))}
 	for index, item := range items {
 		if output := artifactOf(item, reference.Artifact); output != nil {
-			if directory.Items[index], err = l.List(output); err != nil {
+			if directory.Items[index], err = l.list(output); err != nil {
 				return nil, err
 			}
 		}
@@ -77,22 +88,48 @@ func artifactOf(item *workflow.Node, name string) *workflow.Artifact {
 	return nil
 }
 
-// checkApart refuses items whose pods have overwritten each other's artifacts. Others may well pass on the same one.
-func checkApart(items []*workflow.Node, name string) error {
-	savers := map[string]*workflow.Node{}
-	for _, item := range items {
-		output := artifactOf(item, name)
-		if output == nil || item.Outputs.ExitCode == nil || item.Memoization != nil && item.Memoization.Hit {
-			continue
+// checkApart refuses a loop whose pods have overwritten each other's entries. Items may well pass on the same artifact.
+func (r *Resolver) checkApart(loop gathered.Loop, directory *gathered.Entry) error {
+	seen, repeated := sets.New[string](), sets.New[string]()
+	for _, location := range directory.Locations() {
+		if address := location.Address(); seen.Has(address) {
+			repeated.Insert(address)
+		} else {
+			seen.Insert(address)
 		}
-		other := savers[output.Address()]
-		if other != nil && reflect.DeepEqual(artifactOf(other, name).ArtifactLocation, output.ArtifactLocation) {
-			return fmt.Errorf("%s and %s have saved %q in the same place, so one is lost: put {{pod.name}} in its key",
-				other.DisplayName, item.DisplayName, name)
+	}
+	if len(repeated) == 0 {
+		return nil
+	}
+	wf := r.Globals.wf
+	ids := wf.Nodes.Select(func(node *workflow.Node) bool { return hasSaved(node) && nodename.Repeats(loop.Name, node.Name) })
+	slices.SortFunc(ids, func(a, b string) int { return strings.Compare(wf.Nodes.Get(a).Name, wf.Nodes.Get(b).Name) })
+	type saving struct {
+		node   *workflow.Node
+		output *workflow.Artifact
+	}
+	earlier := map[string]saving{}
+	for _, id := range ids {
+		node := wf.Nodes.Get(id)
+		for i := range node.Outputs.Artifacts {
+			output := &node.Outputs.Artifacts[i]
+			if !repeated.Has(output.Address()) {
+				continue
+			}
+			if other := earlier[output.Address()]; other.node != nil && reflect.DeepEqual(other.output.ArtifactLocation, output.ArtifactLocation) {
+				return fmt.Errorf("%s and %s have saved %q in the same place, so one is lost: put {{pod.name}} in its key",
+					nodename.Readable(wf.Name, other.node.Name), nodename.Readable(wf.Name, node.Name), output.Name)
+			}
+			earlier[output.Address()] = saving{node, output}
 		}
-		savers[output.Address()] = item
 	}
 	return nil
+}
+
+// hasSaved reports whether a node's own pod has succeeded and saved its outputs, in this run or in one that is reused.
+func hasSaved(node *workflow.Node) bool {
+	isCacheHit := node.Memoization != nil && node.Memoization.Hit
+	return (node.Type == workflow.NodePod || reason.IsReused(node)) && gives(node) && !isCacheHit
 }
 
 // endedLoop finds a loop by its name. That is a task's own node, and a step's items are in its group.

@@ -1,6 +1,8 @@
 package walk
 
 import (
+	"fmt"
+
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/graph"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/scope"
@@ -40,6 +42,8 @@ type list struct {
 	err error
 	// final is set if the list would be the same at any later time.
 	final bool
+	// remembered is set if an earlier walk has had the list.
+	remembered bool
 }
 
 func (l list) count() int {
@@ -78,7 +82,7 @@ func openLoop(c *call, begun bool) (*loop, summary) {
 func listOf(c *call) list {
 	w := c.frame.w
 	if known := w.memory.rows[c.name]; known != nil && known.items != nil {
-		return list{items: known.items, final: true}
+		return list{items: known.items, final: true, remembered: true}
 	}
 	before := w.activity()
 	items, err := w.memory.lists.Of(c.Step, c.Scope)
@@ -89,6 +93,11 @@ func listOf(c *call) list {
 func (l *loop) run(groupID string, hooks map[string]workflow.Hook) summary {
 	w := l.w
 	l.begun = w.Workflow.Nodes.Loop(groupID, l.call.name)
+	if !l.remembered && l.final {
+		if err := l.checkKeptItems(); err != nil {
+			l.list = list{err: err}
+		}
+	}
 	l.hooks = hooks
 	l.size = w.Templates.SizeOf(l.call.resource(), l.call.Step)
 	l.row = l.call.frame.newRow(l.call.name, max(l.count(), l.begun.Len()))
@@ -108,6 +117,25 @@ func (l *loop) run(groupID string, hooks map[string]workflow.Hook) summary {
 		w.Backlog.Nodes += left * l.size.Nodes
 	}
 	return all
+}
+
+// checkKeptItems refuses a list that differs in an item that a retry or a resubmit has kept. Items go by their
+// indexes, so the loop's outputs would otherwise be those of two lists, or of one that nobody has asked for.
+func (l *loop) checkKeptItems() error {
+	wf := l.w.Workflow
+	resubmitted := wf.Labels[workflow.LabelResubmittedFrom] != ""
+	for index := range l.begun.Len() {
+		node := l.begun.At(index)
+		if node == nil || !resubmitted && !node.StartedAt.Before(&wf.Status.StartedAt) {
+			continue
+		}
+		item := scope.Item{Items: l.items, Index: index}
+		if index >= l.count() || node.Name != nodename.Item(l.call.name, index, item.Label()) {
+			return fmt.Errorf("the list has changed, and no longer has %s, which is kept from an earlier run: "+
+				"run the whole loop again, as with a plain resubmit", node.DisplayName)
+		}
+	}
+	return nil
 }
 
 // isOpen reports whether the items that have yet to begin ever will.
