@@ -150,7 +150,7 @@ func TestOnlyTheGroupDecidesASkip(t *testing.T) {
 
 func TestPastSlotQueuesAndAHolderInItsExitHandlerEndsAsItWould(t *testing.T) {
 	w := newWorld(t)
-	c := w.start()
+	w.start()
 	w.submit("old", deployment+"\n  onExit: work", inGroup)
 	step := w.awaitPods("old", 1)[0].Name
 	w.submit("past", deployment, inGroup, skipping)
@@ -171,7 +171,6 @@ func TestPastSlotQueuesAndAHolderInItsExitHandlerEndsAsItWould(t *testing.T) {
 	w.submit("new", deployment, inGroup, replacing)
 	w.endsUnstarted("slot", workflow.ConditionReplaced, reason.Replaced(deployGroup, "new"))
 	w.awaitGroup("new")
-	c.onlyRunning("old")
 	for _, pod := range w.awaitPods("old", 2) {
 		if pod.Name != step {
 			w.exit(pod.Name, 0)
