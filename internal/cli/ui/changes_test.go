@@ -286,7 +286,11 @@ func logGoesOn(s *site, browser *rod.Browser) {
 	tab.sees(".log pre", "first")
 	gate.open(s)
 	tab.sees(".log pre", "25001\n25002\n", "\n30000\n")
-	tab.lacks(".log pre", "first")
+	// The first line stays only if the new stream has begun after the last, and then the gap is marked.
+	log := tab.page.MustElement(".log pre").MustProperty("textContent").Str()
+	if lines := strings.Count(log, "\n"); lines > logTail+100 || strings.HasPrefix(log, "first") && !strings.HasPrefix(log, "first\n[Lines may be") {
+		s.Errorf("the log has %d lines, and begins %.80q", lines, log)
+	}
 	must(s, s.workflows.Delete(s.Context(), "long", metav1.DeleteOptions{}))
 }
 

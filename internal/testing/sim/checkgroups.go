@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -13,7 +14,8 @@ import (
 type membership struct {
 	// arrived is the creation or the last retry. joined, this run's first status, and left, its end, are 0 until then.
 	created, arrived, joined, left int
-	joinedAt                       time.Time
+	// workEndedAt is when only its exit handlers were left, or zero.
+	joinedAt, workEndedAt time.Time
 	// edited is set if a user changed it before its first status, which leaves its age uncertain within a second.
 	edited, wasSuspended bool
 }
@@ -25,13 +27,16 @@ func (c *checker) noteMembership(w *workflowRecord, before *workflow.Status, cha
 	case change.Before == nil:
 		m.created, m.arrived = now, now
 	case before.Phase.Finished() && !w.status.Phase.Finished():
-		m.arrived, m.joined, m.left = now, 0, 0
+		m.arrived, m.joined, m.left, m.workEndedAt = now, 0, 0, time.Time{}
 	case m.arrived == m.created && w.status.Phase == "":
 		m.edited = true
 	}
 	m.wasSuspended = m.wasSuspended || w.suspended
 	if m.joined == 0 && w.status.Phase != "" {
 		m.joined, m.joinedAt = now, time.Now()
+	}
+	if root := w.status.Nodes[w.object.Name]; m.workEndedAt.IsZero() && root != nil && root.Phase.Settled() {
+		m.workEndedAt = time.Now()
 	}
 	if m.left == 0 && (w.over() || w.status.Phase.Finished()) {
 		m.left = now
@@ -81,7 +86,7 @@ func (c *checker) checkBeside(w *workflowRecord, before *workflow.Status, other 
 	case starts && other.status.Phase == workflow.Running:
 		fail("is running")
 	case w.status.Phase.Finished():
-		waited := c.faultFree && other.member.joined != 0 && other.member.joinedAt.Before(time.Now())
+		waited := c.faultFree && other.member.joined != 0 && other.member.joinedAt.Before(cmp.Or(w.member.workEndedAt, time.Now()))
 		if waited && replaces && w.olderThan(other) && w.status.FindCondition(workflow.ConditionReplaced) == nil {
 			fail("has been waiting to replace it")
 		}
