@@ -8,6 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/tiphys-io/tiphys/controller/internal/stored"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
 	"github.com/tiphys-io/tiphys/workflow/reason"
@@ -180,6 +181,14 @@ func TestPastSlotQueuesAndAHolderInItsExitHandlerEndsAsItWould(t *testing.T) {
 		t.Errorf("a holder whose steps had ended was replaced: %v", old.Status.Conditions)
 	}
 	w.drive("new")
+}
+
+func TestRetryIsAnArrivalEvenIfTheWatchHasMissedTheEndBeforeIt(t *testing.T) {
+	running, retried := &stored.Object{}, &stored.Object{}
+	running.Labels = map[string]string{workflow.LabelCompleted: "false"}
+	if !mayJoinGroup(running, retried) || mayJoinGroup(running, running) || mayJoinGroup(retried, retried) {
+		t.Error("only the change from a running workflow to one that has yet to start is an arrival")
+	}
 }
 
 func TestOldestOfManyStaysInItsGroupWhileWritesFail(t *testing.T) {
