@@ -96,5 +96,8 @@ type NodeFlag struct {
 // IsHook reports whether the node is a lifecycle hook or an exit handler.
 func (n *Node) IsHook() bool { return n.NodeFlag != nil && n.NodeFlag.Hooked }
 
+// IsCacheHit reports whether the node took its outputs from a memoization cache, and so did not run.
+func (n *Node) IsCacheHit() bool { return n.Memoization != nil && n.Memoization.Hit }
+
 // IsAttempt reports whether the node is one attempt of a Retry node.
 func (n *Node) IsAttempt() bool { return n.NodeFlag != nil && n.NodeFlag.Retried }

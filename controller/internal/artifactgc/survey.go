@@ -41,7 +41,7 @@ func takeSurvey(wf *workflow.Workflow) *survey {
 	for _, id := range slices.Sorted(maps.Keys(wf.Status.Nodes)) {
 		// Other nodes only pass on what a pod made, and a cache hit's outputs are another workflow's.
 		node := wf.Status.Nodes[id]
-		if node.Type != workflow.NodePod || node.Outputs == nil || node.Memoization != nil && node.Memoization.Hit {
+		if node.Type != workflow.NodePod || node.Outputs == nil || node.IsCacheHit() {
 			continue
 		}
 		for i := range node.Outputs.Artifacts {

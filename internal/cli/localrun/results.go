@@ -59,7 +59,7 @@ func (d *Decider) reusable(wf *workflow.Workflow, node *workflow.Node, digest st
 // tokenOf identifies what a node has given to those after it, and is "" if it only groups others.
 func (d *Decider) tokenOf(wf *workflow.Workflow, node *workflow.Node) string {
 	switch b := d.begun[node.ID]; {
-	case node.Type == workflow.NodeSuspend || node.Memoization != nil && node.Memoization.Hit:
+	case node.Type == workflow.NodeSuspend || node.IsCacheHit():
 		return standin.Digest(node.Phase, node.Outputs)
 	case !node.Type.HasPod():
 		return ""

@@ -17,9 +17,6 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/nodename"
 )
 
-// notStubbed is the value of an output that a stub leaves out, and nothing reads.
-const notStubbed = "<not stubbed>"
-
 // playStub saves a stub's artifacts where the step would have, and fills in its outcome. A stub takes no time.
 func (d *Decider) playStub(ctx context.Context, wf *workflow.Workflow, node *workflow.Node, given *stub.Outcome, b *begun) error {
 	b.mark = markStubbed
@@ -87,7 +84,7 @@ func outcomeOf(given *stub.Outcome, template *workflow.Template) *standin.Outcom
 		outcome.Phase = workflow.Failed
 	} else {
 		for _, name := range requiredParameters(template) {
-			values[name] = notStubbed
+			values[name] = stub.Placeholder
 		}
 	}
 	maps.Copy(values, given.Outputs)

@@ -156,7 +156,6 @@ func EndsByItself(wf *workflow.Workflow, node *workflow.Node) bool {
 
 // HasOwnOutputs is false for a node that only passes on the outputs of those inside it.
 func HasOwnOutputs(node *workflow.Node) bool {
-	isCacheHit := node.Memoization != nil && node.Memoization.Hit
 	isLeaf := node.Type.HasPod() || node.Type == workflow.NodeSuspend || reason.IsReused(node)
-	return node.Outputs != nil && (isLeaf || isCacheHit)
+	return node.Outputs != nil && (isLeaf || node.IsCacheHit())
 }

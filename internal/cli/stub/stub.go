@@ -221,3 +221,6 @@ func Choices(name string, others []string) string {
 	}
 	return "; there are " + strings.Join(others, ", ")
 }
+
+// Placeholder is the value of an output that no stub gives and nothing reads.
+const Placeholder = "<not stubbed>"

@@ -69,7 +69,7 @@ func (s *Server) step(ctx context.Context, query url.Values, out *stream) error 
 	var d details
 	if node != nil {
 		d = details{Message: shorten(messageOf(wf, node), maxValue), Host: node.HostNodeName, Outputs: outputs(node.Outputs)}
-		d.CacheHit = node.Memoization != nil && node.Memoization.Hit
+		d.CacheHit = node.IsCacheHit()
 		if steplog.RunsPod(node) {
 			d.Pod = workflow.PodName(&wf.ObjectMeta, node)
 		}

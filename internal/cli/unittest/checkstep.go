@@ -133,8 +133,7 @@ func (c *checker) checkRuns(subject string, expected written, matches []stub.Ste
 	runs := 0
 	for _, s := range matches {
 		for _, node := range c.attemptsOf(s.Node) {
-			isCacheHit := node.Memoization != nil && node.Memoization.Hit
-			if c.work[node.ID] != nil || (node.Type == workflow.NodeSteps || node.Type == workflow.NodeDAG) && !isCacheHit {
+			if c.work[node.ID] != nil || (node.Type == workflow.NodeSteps || node.Type == workflow.NodeDAG) && !node.IsCacheHit() {
 				runs++
 			}
 		}

@@ -18,9 +18,6 @@ import (
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
 
-// notStubbed is the value of an output that no stub gives and nothing reads.
-const notStubbed = "<not stubbed>"
-
 // outputs are those that a step is asked for.
 type outputs struct {
 	result     bool
@@ -29,7 +26,7 @@ type outputs struct {
 
 // guesses keeps a value that nobody chose from deciding anything.
 type guesses struct {
-	// guessed has the outputs that are notStubbed, by node ID.
+	// guessed has the outputs that are stub.Placeholder, by node ID.
 	guessed map[string][]guess
 	reads   map[readKey]bool
 }
@@ -112,7 +109,7 @@ func (w *world) guess(g guess, isGlobal bool) string {
 		w.demand(g, "the workflow reads it")
 	}
 	lazymap.Set(&w.guessed, g.work.ID, append(w.guessed[g.work.ID], g))
-	return notStubbed
+	return stub.Placeholder
 }
 
 func (w *world) mayRead(work *Work, field string) bool {

@@ -156,8 +156,7 @@ func (w *world) reconcile() (again bool) {
 
 // observe follows a node into a new phase.
 func (w *world) observe(node *workflow.Node) {
-	isCacheHit := node.Memoization != nil && node.Memoization.Hit
-	if node.Type == workflow.NodeSuspend && w.work[node.ID] == nil && !isCacheHit {
+	if node.Type == workflow.NodeSuspend && w.work[node.ID] == nil && !node.IsCacheHit() {
 		if node.Phase == workflow.Running || node.Phase == workflow.Succeeded {
 			w.awaitDecision(w.begin(node))
 		}

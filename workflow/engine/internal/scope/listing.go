@@ -128,8 +128,7 @@ func (r *Resolver) checkApart(loop gathered.Loop, directory *gathered.Entry) err
 
 // hasSaved reports whether a node's own pod has succeeded and saved its outputs, in this run or in one that is reused.
 func hasSaved(node *workflow.Node) bool {
-	isCacheHit := node.Memoization != nil && node.Memoization.Hit
-	return (node.Type == workflow.NodePod || reason.IsReused(node)) && gives(node) && !isCacheHit
+	return (node.Type == workflow.NodePod || reason.IsReused(node)) && gives(node) && !node.IsCacheHit()
 }
 
 // endedLoop finds a loop by its name. That is a task's own node, and a step's items are in its group.

@@ -25,7 +25,7 @@ func (cacheLayer) begin(e *execution) error {
 
 func (cacheLayer) run(e *execution, next handler) wait.For {
 	wf := e.w.Workflow
-	if isCacheHit(e.Node) {
+	if e.Node.IsCacheHit() {
 		wf.SetOutputs(e.Node.ID, e.Node.Outputs)
 		e.finish(workflow.Succeeded, "")
 		return wait.For{}
@@ -46,8 +46,6 @@ func memoize(w *Walker, node *workflow.Node) {
 	w.Workflow.Nodes.Edit(node.ID).Outputs = outputs // so that the files outlive the run's record
 	w.Before.Memoize = append(w.Before.Memoize, plan.CacheEntry{MemoKey: storedKey(node), NodeID: node.ID, Outputs: outputs})
 }
-
-func isCacheHit(node *workflow.Node) bool { return node.Memoization != nil && node.Memoization.Hit }
 
 func storedKey(node *workflow.Node) facts.MemoKey {
 	return facts.MemoKey{Cache: node.Memoization.CacheName, Key: node.Memoization.Key}
@@ -105,7 +103,7 @@ func cacheKey(e *execution) (key facts.MemoKey, maxAge time.Duration, err error)
 
 // keyHasChanged reports whether a node that missed its cache would no longer be looked up under the same key.
 func keyHasChanged(e *execution) bool {
-	if e.Node.Memoization == nil || isCacheHit(e.Node) || e.Template.Memoize == nil {
+	if e.Node.Memoization == nil || e.Node.IsCacheHit() || e.Template.Memoize == nil {
 		return false
 	}
 	key, _, err := cacheKey(e)

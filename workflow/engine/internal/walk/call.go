@@ -102,7 +102,7 @@ func (w *Walker) resume(c *call, node *workflow.Node) (*execution, error) {
 	if nodeType == workflow.NodeRetry {
 		node = takeover.AsRetry(w.Workflow.Nodes, node, template)
 	}
-	if node.Type == "" || nodeType != node.Type && !isCacheHit(node) {
+	if node.Type == "" || nodeType != node.Type && !node.IsCacheHit() {
 		return nil, fmt.Errorf("template %q no longer describes a %s node; was the spec edited?", template.Name, node.Type)
 	}
 	e := &execution{Invocation: w.Values.Invoke(&c.Caller, template, resource, node), w: w, call: c}

@@ -48,7 +48,7 @@ type artifactGCLayer struct{}
 
 func (artifactGCLayer) begin(e *execution) error {
 	wf := e.w.Workflow
-	if !e.Template.Kind().Node.HasPod() || isCacheHit(e.Node) || wf.Deleting() || e.w.Settings.NoArtifactGC {
+	if !e.Template.Kind().Node.HasPod() || e.Node.IsCacheHit() || wf.Deleting() || e.w.Settings.NoArtifactGC {
 		return nil
 	}
 	collected := transfer.For(wf.Workflow, e.Invocation).AnyCollected()

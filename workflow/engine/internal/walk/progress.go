@@ -20,7 +20,7 @@ func initialProgress(e *execution, nodeType workflow.NodeType) string {
 // share is Graph.Share. In a run that Argo's controller began, the figure of a settled node counts its successors too.
 func (w *Walker) share(node *workflow.Node) graph.Progress {
 	wf := w.Workflow
-	holdsOthers := !graph.IsLeaf(node.Type) && node.Type != workflow.NodeSkipped && !isCacheHit(node)
+	holdsOthers := !graph.IsLeaf(node.Type) && node.Type != workflow.NodeSkipped && !node.IsCacheHit()
 	if _, ownRun := wf.Annotations[workflow.AnnotationRun]; !ownRun && holdsOthers && node.Phase.Settled() {
 		return wf.Nodes.Recount(node)
 	}
