@@ -53,15 +53,15 @@ func (s uncached) relay(source watch.Interface, events chan<- watch.Event, stop 
 			revision = max(revision, int64(version))
 		}
 		for sent := false; !sent; {
+			if revision < s.etcd.CompactRevision() {
+				return
+			}
 			select {
 			case events <- event:
 				sent = true
 			case <-stop:
 				return
 			case <-check.C:
-				if revision < s.etcd.CompactRevision() {
-					return
-				}
 			}
 		}
 	}
