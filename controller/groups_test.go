@@ -3,6 +3,7 @@ package controller
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"slices"
 	"testing"
 
@@ -189,6 +190,45 @@ func TestRetryIsAnArrivalEvenIfTheWatchHasMissedTheEndBeforeIt(t *testing.T) {
 	if !mayJoinGroup(running, retried) || mayJoinGroup(running, running) || mayJoinGroup(retried, retried) {
 		t.Error("only the change from a running workflow to one that has yet to start is an arrival")
 	}
+	submitted := &stored.Object{}
+	retried.Annotations = map[string]string{workflow.AnnotationRun: "4"}
+	if !mayJoinGroup(submitted, retried) {
+		t.Error("a retry is no arrival if the watch has missed the whole run before it")
+	}
+}
+
+func TestRetryThatALiveReadShowsFirstWaitsForThoseThatCameBeforeIt(t *testing.T) {
+	w := newWorld(t)
+	c := w.start()
+	w.submit("old", deployment, inGroup)
+	pod := w.awaitPods("old", 1)[0].Name
+	c.onlyRunning("old")
+
+	// The controller is not to learn of the failure: neither from its watch, nor from its write, nor from a read.
+	resume := c.withhold("workflows")
+	c.inject("PUT workflows", loseReply)
+	c.inject("GET workflows", func(request *http.Request, send sender) (*http.Response, error) {
+		if w.get("old").Status.Phase.Finished() {
+			return loseReply(request, send)
+		}
+		return send()
+	})
+	w.exit(pod, 1)
+	failed := w.ends("old", workflow.Failed)
+	c.inject("PUT workflows", nil)
+	w.submit("new", deployment, inGroup, replacing)
+	retried, _, err := clientedit.Retry(failed, clientedit.RetryOptions{}, failed.CreationTimestamp.Time)
+	w.must(err)
+	_, err = w.workflows.Update(w.Context(), retried)
+	w.must(err)
+
+	c.reconcile("old")
+	if phase := w.get("old").Status.Phase; phase != "" {
+		t.Fatalf("the retry is %s before the controller knows of the newer workflow", phase)
+	}
+	resume()
+	w.contains(w.ends("old", workflow.Failed).Status.Message, reason.Replaced(deployGroup, "new"))
+	w.drive("new")
 }
 
 func TestOldestOfManyStaysInItsGroupWhileWritesFail(t *testing.T) {

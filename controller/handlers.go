@@ -64,10 +64,10 @@ func (c *Controller) workflowChanged(before, after *stored.Object) {
 }
 
 // mayJoinGroup is true of a workflow that has been submitted or retried. Its template or its defaults may name a group.
-// After a broken watch, the version before a retry may be one that still runs.
+// After a broken watch, the version before a retry may be one that still runs, or has yet to.
 func mayJoinGroup(before, after *stored.Object) bool {
-	return after != nil && after.Labels[workflow.LabelCompleted] == "" && !after.Idle() &&
-		(before == nil || before.UID != after.UID || before.Labels[workflow.LabelCompleted] != "")
+	return after != nil && after.Arriving() && !after.Idle() && (before == nil || before.UID != after.UID || !before.Arriving() ||
+		before.Annotations[workflow.AnnotationRun] != after.Annotations[workflow.AnnotationRun])
 }
 
 func mayLeaveGroup(before, after *stored.Object) bool {

@@ -38,7 +38,7 @@ type reconciliation struct {
 func (r *reconciliation) run(ctx context.Context, cached *stored.Object) error {
 	m := r.memory
 	if m.needsLiveRead {
-		if found, err := r.readLive(ctx); !found {
+		if found, err := r.readLive(ctx, cached); !found {
 			return err
 		}
 	}
@@ -81,14 +81,17 @@ func (r *reconciliation) run(ctx context.Context, cached *stored.Object) error {
 	return nil
 }
 
-// readLive replaces the version that we have by the live one, and reports whether there is one.
-func (r *reconciliation) readLive(ctx context.Context) (found bool, err error) {
+// readLive replaces the version that we have by the live one, and reports whether there is one to go on with.
+func (r *reconciliation) readLive(ctx context.Context, cached *stored.Object) (found bool, err error) {
 	obj, err := r.Client.Get(ctx, r.Name)
 	switch {
 	case apierrors.IsNotFound(err) || err == nil && obj.UID != r.UID:
 		return false, nil // an event is on its way
 	case err != nil:
 		return false, fmt.Errorf("reading the workflow: %w", err)
+	case obj.Arriving() && !stored.AtLeast(cached.ResourceVersion, obj.ResourceVersion):
+		r.tooSoon = true // only its event says which workflows came to its concurrency group before it
+		return false, nil
 	}
 	r.memory.latest = obj
 	r.memory.verified = true

@@ -44,6 +44,9 @@ func (o *Object) Meta() *metav1.ObjectMeta { return &o.ObjectMeta }
 // Completed reports whether the workflow is labelled as finished. Only a client's retry undoes that.
 func (o *Object) Completed() bool { return o.Labels[workflow.LabelCompleted] == "true" }
 
+// Arriving reports whether the workflow has been submitted or retried, and has had no status from a controller since.
+func (o *Object) Arriving() bool { return o.Labels[workflow.LabelCompleted] == "" }
+
 // WantsCleanup reports whether the workflow names a template to run when it is deleted.
 func (o *Object) WantsCleanup() bool {
 	return metav1.HasAnnotation(o.ObjectMeta, workflow.AnnotationOnDelete)
