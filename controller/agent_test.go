@@ -41,6 +41,7 @@ func (w *world) newService() *service {
 		counts[path]++
 	}
 	server := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body) // or the server resets the connection of one who is still sending
 		count(s.calls, r.URL.Path)
 		if strings.HasPrefix(r.URL.Path, "/slow") {
 			select {
