@@ -158,6 +158,28 @@ func TestReleaseSparesAPodThatTookTheName(t *testing.T) {
 	}
 }
 
+func TestKillCommandSparesAPodThatTookTheName(t *testing.T) {
+	b := newBench(t)
+	var told []string
+	b.config.Exec = func(_ context.Context, pod *corev1.Pod, _ string, _ []string) error {
+		told = append(told, pod.Name)
+		return nil
+	}
+	for _, name := range []string{"replaced", "kept"} {
+		pod := b.create(name, ownerUID)
+		pod.Annotations[workflow.AnnotationKillCommand+"main"] = `["kill", "1"]`
+		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
+		b.index(pod)
+		b.Release(pod)
+	}
+	b.destroy("replaced")
+	b.create("replaced", ownerUID)
+	b.drain(PathRecorded)
+	if !slices.Equal(told, []string{"kept"}) {
+		t.Errorf("kill commands went to %v", told)
+	}
+}
+
 func TestAPodKeepsItsNameWhileItsKillCommandIsUnderWay(t *testing.T) {
 	b := newBench(t)
 	pod := b.create("pod", ownerUID)

@@ -106,7 +106,7 @@ func (c *PodCleanup) runKillCommands(ctx context.Context, t task) (deadline int6
 	told := len(pod.Status.ContainerStatuses) > 0
 	for _, status := range pod.Status.ContainerStatuses {
 		if status.State.Terminated == nil {
-			delivered := status.State.Running != nil && c.runKillCommand(ctx, pod, status.Name)
+			delivered := status.State.Running != nil && c.runKillCommand(ctx, t, pod, status.Name)
 			told = told && (delivered || status.Name == workflow.CourierContainer) // which ends with the step, told or not
 		}
 	}
@@ -127,20 +127,30 @@ func (c *PodCleanup) runKillCommands(ctx context.Context, t task) (deadline int6
 const maxKillGrace = 300
 
 // runKillCommand reports whether the container has a kill command, and that has been delivered.
-func (c *PodCleanup) runKillCommand(ctx context.Context, pod *corev1.Pod, container string) bool {
+func (c *PodCleanup) runKillCommand(ctx context.Context, t task, pod *corev1.Pod, container string) (delivered bool) {
 	command, err := workflow.KillCommand(pod.Annotations, container)
 	if command != nil {
-		err = c.call(ctx, func(ctx context.Context) error {
-			ctx, cancel := context.WithTimeout(ctx, killTimeout)
-			defer cancel()
-			return c.config.Exec(ctx, pod, container, command)
-		})
+		delivered, err = c.execUnlessGone(ctx, t, container, command)
 	}
 	if err != nil {
 		c.config.Log.WithField("pod", pod.Namespace+"/"+pod.Name).WithField("container", container).WithError(err).
 			Warn("The container's kill command failed")
 	}
-	return command != nil && err == nil
+	return delivered
+}
+
+// execUnlessGone reads the pod first. An exec takes no UID, and the cache may still show a pod whose name a retry has given to another.
+func (c *PodCleanup) execUnlessGone(ctx context.Context, t task, container string, command []string) (ran bool, err error) {
+	pod, err := c.getPod(ctx, t)
+	if pod == nil || pod.UID != t.uid {
+		return false, err
+	}
+	err = c.call(ctx, func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, killTimeout)
+		defer cancel()
+		return c.config.Exec(ctx, pod, container, command)
+	})
+	return err == nil, err
 }
 
 func (c *PodCleanup) deletePod(ctx context.Context, t task) error {
