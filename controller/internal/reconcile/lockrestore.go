@@ -43,7 +43,7 @@ func (r *Reconciler) storedLocks(ctx context.Context, obj *stored.Object) (resto
 		}
 	}()
 	var version *stored.Version
-	if (obj.AsSubmitted() || obj.Labels[workflow.LabelCompleted] == "") && len(obj.Status) > 0 { // a client wrote the status last
+	if (obj.AsSubmitted() || obj.Arriving()) && len(obj.Status) > 0 { // a client wrote the status last
 		var err error
 		if version, err = r.trusted(r.loadOrDecode(ctx, obj)); err != nil { // its reconciles fail in the same way, so it runs nothing
 			return locks.State{Workflow: locks.Workflow{Name: name}}
