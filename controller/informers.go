@@ -30,7 +30,7 @@ type informers struct {
 
 func (c *Controller) newInformers() *informers {
 	oneConfigMap := func(namespace func() string, name string) cache.SharedIndexInformer {
-		return informer.New(informer.Options{Example: &corev1.ConfigMap{}, Source: func() *cache.ListWatch {
+		return informer.New(informer.Options{Example: &corev1.ConfigMap{}, Indexers: byNamespace(), Source: func() *cache.ListWatch {
 			return informer.Named(c.clients.unlimited.core.RESTClient(), "configmaps", cache.NewObjectName(namespace(), name))
 		}})
 	}

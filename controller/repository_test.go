@@ -4,6 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"net/http"
+	"slices"
 	"testing"
 	"time"
 
@@ -85,15 +88,48 @@ func TestDefaultRepositoryIsTheNearestAndCostsNoCall(t *testing.T) {
 		w.await("the repository "+want, func() bool { return c.repository(workflow.ArtifactRepositoryRef{}) == want })
 	}
 	becomes(`{"default":true,"artifactRepository":{"plugin":{"name":"packages"}}}`)
+	lists := len(c.seen("LIST configmaps"))
 	w.configure(map[string]string{"artifactRepository": "archiveLogs: true"})
 	becomes(`{"default":true,"artifactRepository":{"archiveLogs":true,"plugin":{"name":"packages"}}}`)
 	w.configure(map[string]string{"artifactRepository": "s3: {bucket: all}"})
 	becomes(`{"default":true,"artifactRepository":{"s3":{"bucket":"all"}}}`)
 	w.addRepositories(w.namespace, lookup.RepositoriesMap, "v1", map[string]string{"v1": "s3: {bucket: team}"})
 	becomes(`{"configMap":"artifact-repositories","key":"v1","namespace":"` + w.namespace + `","artifactRepository":{"s3":{"bucket":"team"}}}`)
-	if calls := c.seen("GET"); len(calls) > 0 {
+	if calls := append(c.seen("GET"), c.seen("LIST configmaps")[lists:]...); len(calls) > 0 {
 		t.Errorf("made the calls %v", calls)
 	}
+}
+
+func TestNamespacesRepositoryAppliesAlthoughTheCacheIsBehind(t *testing.T) {
+	w := newWorld(t)
+	c := w.start(withShelf)
+	edit := func(text string) {
+		t.Helper()
+		w.must(w.send(http.MethodPatch, w.in("/api/v1", "configmaps/"+lookup.RepositoriesMap), fmt.Sprintf("data: {v1: %q}", text)))
+	}
+	resume := c.withhold("configmaps")
+	w.addRepositories(w.namespace, lookup.RepositoriesMap, "v1", map[string]string{"v1": "s3: {bucket: new}"})
+	for _, name := range []string{"first", "second"} {
+		w.submit(name, oneStep)
+		w.awaitPods(name, 1)
+		if got := w.get(name).Status.ArtifactRepositoryRef; got.Repository.S3 == nil || got.Repository.S3.Bucket != "new" {
+			t.Errorf("the %s workflow has the repository %+v", name, got.Repository)
+		}
+	}
+	resume()
+	edit("s3: [1]")
+	w.await("the cache to have the broken repository", func() bool {
+		cached := c.informers.repositories.GetStore().List()
+		return slices.ContainsFunc(cached, func(item any) bool {
+			configMap := item.(*corev1.ConfigMap)
+			return configMap.Namespace == w.namespace && configMap.Data["v1"] == "s3: [1]"
+		})
+	})
+	w.contains(c.repository(workflow.ArtifactRepositoryRef{}), `key "v1"`, "array")
+
+	defer c.withhold("configmaps")()
+	edit("s3: {bucket: mended}")
+	w.contains(c.repository(workflow.ArtifactRepositoryRef{}), `"mended"`)
 }
 
 func TestNamedRepositoryIsSoughtInBothNamespaces(t *testing.T) {

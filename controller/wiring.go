@@ -140,9 +140,10 @@ func (c *Controller) newLookups() *lookup.Service {
 	c.handlersSynced = append(c.handlersSynced, c.informers.repositories.HasSynced, c.informers.defaults.HasSynced)
 	return &lookup.Service{
 		Core: core, Client: c.clients.workflows, Settings: c.settings, Namespace: c.options.Namespace,
-		Repositories: c.informers.repositories.GetStore(), Baselines: lookup.NewBaselines(c.informers.workflows.GetIndexer(), c.databases),
-		Defaults:  lookup.NewDefaults(core, c.informers.defaults.GetIndexer(), c.settings),
-		Templates: library, Entrypoints: entrypoint.NewCache(resolve), Reports: lookup.Reports{Core: core, Exec: c.clients.exec},
+		Repositories: lookup.NewRepositories(core, c.informers.repositories.GetIndexer()),
+		Baselines:    lookup.NewBaselines(c.informers.workflows.GetIndexer(), c.databases),
+		Defaults:     lookup.NewDefaults(core, c.informers.defaults.GetIndexer(), c.settings),
+		Templates:    library, Entrypoints: entrypoint.NewCache(resolve), Reports: lookup.Reports{Core: core, Exec: c.clients.exec},
 		Memos: memo.New(core.ConfigMaps(c.options.Namespace), c.options.ConfigMap, lookup.RepositoriesMap, createguard.ConfigMap),
 		Locks: c.locks, Keeper: c.keeper, Packages: c.options.Store, Enqueue: c.workflows.Add,
 		TaskSets:         taskset.Client{REST: core.RESTClient()},

@@ -38,7 +38,7 @@ type Service struct {
 	// Namespace is the controller's own.
 	Namespace string
 	// Repositories has each namespace's RepositoriesMap.
-	Repositories cache.Store
+	Repositories *WatchedConfigMaps
 	Defaults     *Defaults
 	Baselines    *Baselines
 	Templates    *templates.Library

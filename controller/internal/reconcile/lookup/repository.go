@@ -11,9 +11,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/tiphys-io/tiphys/indexes"
 	"github.com/tiphys-io/tiphys/internal/config"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
@@ -26,17 +26,18 @@ const (
 	AnnotationDefaultRepository = "workflows.argoproj.io/default-artifact-repository"
 )
 
-func (f *Fetcher) fetchRepository(ctx context.Context, ref workflow.ArtifactRepositoryRef) (bool, error) {
+// NewRepositories takes the cache of each namespace's RepositoriesMap, with an index by namespace.
+func NewRepositories(core corev1client.ConfigMapsGetter, configMaps cache.Indexer) *WatchedConfigMaps {
+	return newWatchedConfigMaps(core, configMaps, metav1.ListOptions{FieldSelector: "metadata.name=" + RepositoriesMap})
+}
+
+func (f *Fetcher) fetchRepository(ctx context.Context, ref workflow.ArtifactRepositoryRef) (learned bool, err error) {
 	var found *facts.Repository
 	if ref.ConfigMap == "" || ref.ConfigMap == RepositoriesMap {
-		name := cache.NewObjectName(f.Name.Namespace, RepositoriesMap)
-		if configMap := indexes.Get[corev1.ConfigMap](f.Repositories, name); configMap != nil {
-			found = repositoryIn(configMap, ref.Key)
-		}
+		found, err = f.namespaceRepository(ctx, ref.Key)
 	}
-	var err error
 	switch {
-	case found != nil:
+	case found != nil || err != nil:
 	case ref == workflow.ArtifactRepositoryRef{}:
 		found = f.defaultRepository()
 	default:
@@ -44,6 +45,24 @@ func (f *Fetcher) fetchRepository(ctx context.Context, ref workflow.ArtifactRepo
 	}
 	f.Facts.Repository = found
 	return err == nil, err
+}
+
+// namespaceRepository returns nil if the workflow's namespace has no RepositoriesMap with the key.
+func (f *Fetcher) namespaceRepository(ctx context.Context, key string) (*facts.Repository, error) {
+	find := func(configMaps []*corev1.ConfigMap) *facts.Repository {
+		if len(configMaps) == 0 {
+			return nil
+		}
+		return repositoryIn(configMaps[0], key)
+	}
+	configMaps, err := f.Repositories.get(ctx, f.Name.Namespace, func(configMaps []*corev1.ConfigMap) bool {
+		found := find(configMaps)
+		return found == nil || found.Err == nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("reading the namespace's artifact repositories: %w", err)
+	}
+	return find(configMaps), nil
 }
 
 // defaultRepository is the config map's, or else the built-in store.
