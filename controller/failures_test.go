@@ -212,9 +212,7 @@ func TestLeaseIsRenewedWhileTheWorkersAreRateLimited(t *testing.T) {
 	w := newWorld(t)
 	c := w.start(withElection, func(o *Options) { o.QPS, o.Burst = 1e-4, 1 })
 	w.submit("wf", threeSteps)
-	w.await("a call to be rate limited", func() bool {
-		return c.metric("pod_creates_total", "postponed")+c.metric("status_writes_total", "error") > 0
-	})
+	c.awaitLog("client rate limiter")
 	c.awaitCalls("PUT leases", len(c.seen("PUT leases"))+3)
 	if !c.Ready() {
 		t.Error("the leader is not ready")
