@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -103,6 +105,30 @@ func TestMutexGoesByPriorityAndWaitingCostsOneWrite(t *testing.T) {
 	if held := w.drive("a-low").Status.Synchronization.Holdings(); len(held) > 0 {
 		t.Errorf("a finished workflow holds %v", held)
 	}
+}
+
+func TestMutexOfAWorkflowFromAnotherInstanceCountsBeforeItsFirstWrite(t *testing.T) {
+	w := newWorld(t)
+	c := w.start()
+	w.submit("holder", behindMutex)
+	c.onlyRunning("holder")
+	w.patch("holder", `{"metadata":{"labels":{"`+workflow.LabelInstanceID+`":"canary"}}}`)
+	w.await("the mutex to be forgotten", func() bool { return c.lockGauge("argo_workflows_locks_held") == 0 })
+	w.exit("holder", 0) // the mutex is free only once that is stored
+
+	var writing atomic.Bool
+	c.inject("PUT workflows", func(request *http.Request, send sender) (*http.Response, error) {
+		if path.Base(request.URL.Path) != "holder" {
+			return send()
+		}
+		writing.Store(true)
+		return hang(request, send)
+	})
+	w.patch("holder", `{"metadata":{"labels":{"`+workflow.LabelInstanceID+`":null}}}`)
+	w.await("the holder's write", writing.Load)
+	w.submit("waiter", behindMutex)
+	w.await("the waiter's answer", func() bool { return w.get("waiter").Status.Phase != "" })
+	w.contains(w.get("waiter").Status.Message, "Waiting for "+w.namespace+"/Mutex/door")
 }
 
 func TestRestartKeepsHoldersAndTheOrderOfTheQueue(t *testing.T) {

@@ -31,6 +31,14 @@ func (b *Broker) Restore(ctx context.Context, states []locks.State) {
 	}
 }
 
+// FirstSeen counts what a workflow holds if it was running before it came to this controller, as from another instance.
+// Its first reconcile would do so only after its write and its creates, while other workers grant locks.
+func (b *Broker) FirstSeen(wf *workflow.Workflow) {
+	if wf.Status.Phase == workflow.Running {
+		b.Adopt(b.scope.confine(locks.StateOf(wf, wf, nil)))
+	}
+}
+
 // StoredRequests has a lock request, oldest first, for the one lock that each waiting node names.
 func StoredRequests(wf *workflow.Workflow) []facts.LockRequest {
 	var requests []facts.LockRequest

@@ -137,6 +137,16 @@ func (m *Manager) Settle(states ...State) {
 	m.dispatch()
 }
 
+// Adopt is Settle for a workflow that the manager does not know, and does nothing for one that it does.
+func (m *Manager) Adopt(state State) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.owners[state.Name] == nil {
+		m.settle(m.owner(state.Workflow), &state)
+		m.dispatch()
+	}
+}
+
 // Forget gives back all that a workflow holds, and withdraws its requests.
 func (m *Manager) Forget(name cache.ObjectName) {
 	m.mu.Lock()

@@ -34,6 +34,10 @@ func (r *reconciliation) load(ctx context.Context, obj *stored.Object) (bool, er
 		r.reporter.denial(obj.Meta(), "reading the nodes", err)
 		return false, err
 	}
+	if !m.loaded {
+		r.Locks.FirstSeen(version.Workflow)
+		m.loaded = true
+	}
 	m.keep(version)
 	r.Residents.note(r.Name, expandedSize(version)) // only a write of ours ends it
 	r.Version = version

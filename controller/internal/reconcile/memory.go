@@ -34,6 +34,8 @@ type memory struct {
 	decoded *stored.Version
 	// cache is the engine's, and is kept for as long as a decoded version is.
 	cache *engine.Cache
+	// loaded is set once any version has been decoded.
+	loaded bool
 	// verified is set while no write of a controller can be missing from the version that we have.
 	verified bool
 	// needsLiveRead is set after a write that failed or whose result is unknown.
