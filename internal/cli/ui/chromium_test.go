@@ -138,25 +138,39 @@ func (t *tab) lacks(selector, text string) {
 	t.until("to be rid of", `(selector, text) => !`+find, selector, text)
 }
 
-// click uses the mouse, so it misses what is covered or out of sight.
+// click uses the mouse, so it cannot reach what is covered or out of sight.
+// The page shifts as its parts arrive, so a click that misses is kept from the page, and made again.
 func (t *tab) click(selector, text string) {
 	t.Helper()
-	t.sees(selector, text)
-	// The page shifts as its parts arrive, so aim until the target has held still.
-	for last := (proto.Point{X: -1}); ; {
-		middle := t.page.MustEval(`(selector, text) => {
-			const {x, y, width, height} = `+find+`.getBoundingClientRect();
-			return {x: x + width / 2, y: y + height / 2};
-		}`, selector, text)
-		point := proto.Point{X: middle.Get("x").Num(), Y: middle.Get("y").Num()}
-		if point == last {
-			break
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
+		t.sees(selector, text)
+		middle := t.page.MustEval(aim, selector, text)
+		if middle.Nil() {
+			continue
 		}
-		must(t, t.page.Mouse.MoveTo(point))
-		last = point
+		must(t, t.page.Mouse.MoveTo(proto.Point{X: middle.Get("x").Num(), Y: middle.Get("y").Num()}))
+		must(t, t.page.Mouse.Click(proto.InputMouseButtonLeft, 1))
+		if !t.page.MustEval(`() => Boolean(window.aimedAt)`).Bool() {
+			return
+		}
 	}
-	must(t, t.page.Mouse.Click(proto.InputMouseButtonLeft, 1))
+	t.Fatalf("no click reached %s with %q", selector, text)
 }
+
+// aim returns the middle of an element. Until a click has reached that, it stays in window.aimedAt and other clicks are dropped.
+const aim = `(selector, text) => {
+	const target = ` + find + `;
+	if (!target) return null;
+	window.aimedAt = target;
+	window.dropMiss ??= event => {
+		if (!window.aimedAt || window.aimedAt.contains(event.target)) return void (window.aimedAt = null);
+		event.preventDefault();
+		event.stopPropagation();
+	};
+	window.addEventListener('click', window.dropMiss, true);
+	const {x, y, width, height} = target.getBoundingClientRect();
+	return {x: x + width / 2, y: y + height / 2};
+}`
 
 // press takes "\r" for Enter.
 func (t *tab) press(keys string) {
