@@ -244,11 +244,7 @@ func placeInGroup(stored, next *workflow.Workflow, requests []facts.LockRequest)
 		return &place
 	}
 	member := next.GroupMember()
-	switch {
-	case member != nil || next == stored || stored.Status.Phase.Finished():
-	case stored.Status.Phase == "" && next.Status.FindCondition(workflow.ConditionReplaced) != nil:
-		member = next.LastGroupMember() // its end has yet to be stored
-	default:
+	if member == nil { // its end may have yet to be stored
 		member = stored.GroupMember()
 	}
 	if member == nil {

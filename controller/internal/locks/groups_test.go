@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
@@ -124,5 +125,27 @@ func TestReplacerOfHigherPriorityWaitsForTheEndOfThoseThatItReplaces(t *testing.
 	}
 	if !r.Ask(urgent, requests)[0].Granted {
 		t.Error("it may not start")
+	}
+}
+
+func TestMemberThatEndsInItsFirstReconcileKeepsItsPlaceUntilThatIsStored(t *testing.T) {
+	for _, policy := range []workflow.GroupPolicy{workflow.GroupQueue, workflow.GroupReplace} {
+		r := newRig()
+		stored := &workflow.Workflow{}
+		stored.CreationTimestamp.Time = time.Unix(0, 0)
+		stored.Namespace, stored.Name, stored.UID, stored.ResourceVersion = "ns", "brief", "brief", "1"
+		ended := stored.DeepCopy()
+		ended.ResourceVersion, ended.Status.Phase = "3", workflow.Succeeded
+		if !r.arrive("brief", 1, workflow.GroupQueue).Granted {
+			t.Fatal("the first may not start")
+		}
+		r.Settle(StateOf(stored, ended, nil))
+		if r.arrive("later", 2, policy).Granted {
+			t.Errorf("with the policy %s, a later one may start although the write of that end has failed", policy)
+		}
+		r.Settle(StateOf(ended, ended, nil))
+		if !r.arrive("later", 2, policy).Granted {
+			t.Errorf("with the policy %s, a later one may not start once that end is stored", policy)
+		}
 	}
 }

@@ -40,6 +40,8 @@ type State struct {
 	Requests []facts.LockRequest
 	// Group is nil unless the workflow waits or runs in a concurrency group.
 	Group *facts.GroupRequest
+	// KeepsPlace is set instead if it has ended before its place could be stored. It has that place until its end is stored.
+	KeepsPlace bool
 }
 
 // Holding is the locks of one workflow or node.
@@ -228,7 +230,7 @@ func StateOf(stored, next *workflow.Workflow, requests []facts.LockRequest) Stat
 	s := State{
 		Workflow: Identify(next), Version: stored.ResourceVersion,
 		Running: stored.Status.Phase == workflow.Running, Held: holdings(stored), Requests: requests,
-		Group: placeInGroup(stored, next, requests),
+		Group: placeInGroup(stored, next, requests), KeepsPlace: stored.Status.Phase == "" && next.Status.Phase.Finished(),
 	}
 	if !s.Running && next.Status.Phase == workflow.Running {
 		s.Taken = append(s.Taken, "")

@@ -116,7 +116,11 @@ func (m *Manager) request(c *requester, request facts.LockRequest) {
 
 func (m *Manager) settle(o *owner, s *State) {
 	now := m.tick()
-	m.join(o, s.Group)
+	place := s.Group
+	if s.KeepsPlace && o.member != nil {
+		place = &o.member.GroupRequest
+	}
+	m.join(o, place)
 	for _, request := range s.Requests {
 		m.requester(o, request.NodeID).named = now
 	}
