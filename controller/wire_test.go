@@ -62,7 +62,11 @@ func (w *wire) wrap(next http.RoundTripper) http.RoundTripper {
 		fault, epoch := w.faults[c.kind], w.epoch
 		w.mu.Unlock()
 		send := func() (*http.Response, error) {
-			response, err := next.RoundTrip(request)
+			sent := request
+			if c.pod != nil && request.Context().Err() == nil { // or a pod that is made as the controller stops would go uncounted
+				sent = request.WithContext(context.WithoutCancel(request.Context()))
+			}
+			response, err := next.RoundTrip(sent)
 			if err != nil {
 				return nil, err
 			}
