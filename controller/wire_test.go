@@ -63,8 +63,8 @@ func (w *wire) wrap(next http.RoundTripper) http.RoundTripper {
 		w.mu.Unlock()
 		send := func() (*http.Response, error) {
 			sent := request
-			if c.pod != nil && request.Context().Err() == nil { // or a pod that is made as the controller stops would go uncounted
-				sent = request.WithContext(context.WithoutCancel(request.Context()))
+			if c.pod != nil {
+				sent = untilDeadline(request) // or a pod that is made as the controller stops would go uncounted
 			}
 			response, err := next.RoundTrip(sent)
 			if err != nil {
@@ -86,6 +86,17 @@ func (w *wire) wrap(next http.RoundTripper) http.RoundTripper {
 		}
 		return send()
 	})
+}
+
+// untilDeadline lets a request outlast its sender, though not its time limit.
+func untilDeadline(request *http.Request) *http.Request {
+	deadline, limited := request.Context().Deadline()
+	if !limited || request.Context().Err() != nil {
+		return request
+	}
+	ctx, cancel := context.WithDeadline(context.WithoutCancel(request.Context()), deadline)
+	context.AfterFunc(ctx, cancel)
+	return request.WithContext(ctx)
 }
 
 func describe(request *http.Request) (*call, error) {
