@@ -10,7 +10,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/clock"
+	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/tiphys-io/tiphys/controller/internal/archive"
 	"github.com/tiphys-io/tiphys/internal/database"
@@ -297,7 +297,8 @@ func TestRecordStaysWhileItsRunOrAnHeirDoes(t *testing.T) {
 	onEveryDatabase(t, func(w *world, b *backend) {
 		w.configure(b.archiving("archiveTTL: 30d"))
 		c := b.start()
-		longAgo := time.Now().Add(-100 * 24 * time.Hour)
+		// Records expire only by the test's clock: the controller's own sweeps have no store, and so ignore heirs.
+		longAgo, later := time.Now().Add(-20*24*time.Hour), time.Now().Add(20*24*time.Hour)
 		for _, name := range []string{"retried", "reused", "repeated"} {
 			w.must(c.databases.Archive().Put(w.Context(), &database.Record{
 				UID: name, Namespace: w.namespace, Name: name, Phase: "Failed", JSON: []byte("{}"), FinishedAt: time.Now(),
@@ -322,7 +323,7 @@ func TestRecordStaysWhileItsRunOrAnHeirDoes(t *testing.T) {
 
 		expiry := archive.Expiry{
 			Databases: c.databases, Workflows: c.informers.workflows.GetStore(),
-			Store: noArtifacts{}, Metrics: c.metrics, Clock: clock.RealClock{},
+			Store: noArtifacts{}, Metrics: c.metrics, Clock: clocktesting.NewFakeClock(later),
 		}
 		age := func(names string) {
 			b.execute("update argo_archived_workflows set finishedat = '" + longAgo.Format(time.DateTime) + "' where name in (" + names + ")")
