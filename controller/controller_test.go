@@ -8,6 +8,7 @@ import (
 	"runtime/pprof"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -18,6 +19,8 @@ import (
 
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
+
+const leaseName = "workflow-controller"
 
 func withElection(o *Options) { o.LeaderElection = true }
 
@@ -35,7 +38,6 @@ func TestStandbyIsReadyDoesNothingAndTakesOver(t *testing.T) {
 		}
 	}
 
-	const leaseName = "workflow-controller"
 	leases := standby.clients.leases.Leases(w.namespace)
 	before, err := leases.Get(t.Context(), leaseName, metav1.GetOptions{})
 	w.must(err)
@@ -52,6 +54,49 @@ func TestStandbyIsReadyDoesNothingAndTakesOver(t *testing.T) {
 	}
 }
 
+func TestLeaderGivesUpItsLeaseThoughARenewalLandsLate(t *testing.T) {
+	w := newWorld(t)
+	c := w.start(withElection)
+	leases := w.prepare(withElection).clients.leases.Leases(w.namespace)
+	renew := sync.OnceValue(func() error {
+		lease, err := leases.Get(t.Context(), leaseName, metav1.GetOptions{})
+		if err == nil {
+			lease.Spec.RenewTime = new(metav1.NowMicro())
+			_, err = leases.Update(t.Context(), lease, metav1.UpdateOptions{})
+		}
+		return err
+	})
+	c.inject("PUT leases", func(request *http.Request, send sender) (*http.Response, error) {
+		if givesUp(t, request) {
+			if err := renew(); err != nil {
+				t.Errorf("the late renewal: %v", err)
+			}
+		}
+		return send()
+	})
+	c.stop()
+	lease, err := leases.Get(t.Context(), leaseName, metav1.GetOptions{})
+	w.must(err)
+	if holder := *lease.Spec.HolderIdentity; holder != "" {
+		t.Errorf("%s still holds the lease", holder)
+	}
+}
+
+// givesUp reports whether a write of the lease frees it.
+func givesUp(t *testing.T, request *http.Request) bool {
+	body, err := io.ReadAll(request.Body)
+	request.Body = io.NopCloser(bytes.NewReader(body))
+	var lease coordinationv1.Lease
+	if err == nil {
+		_, _, err = scheme.Codecs.UniversalDeserializer().Decode(body, nil, &lease)
+	}
+	if err != nil {
+		t.Errorf("reading a write of the lease: %v", err)
+		return false
+	}
+	return *lease.Spec.HolderIdentity == ""
+}
+
 func TestLeaderThatCannotRenewStopsBeforeItGivesUpTheLease(t *testing.T) {
 	w := newWorld(t)
 	c := w.prepare(withElection)
@@ -62,15 +107,7 @@ func TestLeaderThatCannotRenewStopsBeforeItGivesUpTheLease(t *testing.T) {
 
 	var gaveUpWhileWorking atomic.Bool
 	c.inject("PUT leases", func(request *http.Request, send sender) (*http.Response, error) {
-		body, err := io.ReadAll(request.Body)
-		if err != nil {
-			return nil, err
-		}
-		var lease coordinationv1.Lease
-		if _, _, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, &lease); err != nil {
-			return nil, err
-		}
-		if *lease.Spec.HolderIdentity == "" && c.Ready() {
+		if givesUp(t, request) && c.Ready() {
 			gaveUpWhileWorking.Store(true)
 		}
 		return unavailable(request, send)

@@ -19,6 +19,7 @@ import (
 	coordinationv1client "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/client-go/util/retry"
 	"k8s.io/utils/ptr"
 )
 
@@ -86,7 +87,9 @@ func (e *Elector) Run(ctx context.Context, namespace, leaseName string, lead fun
 	defer func() {
 		resign()
 		running.Wait()
-		if err := release(context.WithoutCancel(ctx), lock); err != nil {
+		// A renewal that was abandoned in flight may yet land.
+		err := retry.RetryOnConflict(retry.DefaultRetry, func() error { return release(context.WithoutCancel(ctx), lock) })
+		if err != nil {
 			e.Log.WithError(err).Warn("Cannot give up the leader lease; it will expire")
 		}
 	}()
