@@ -3,7 +3,6 @@ package controller
 import (
 	"bytes"
 	"context"
-	"io"
 	"net/http"
 	"runtime/pprof"
 	"slices"
@@ -15,7 +14,6 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/tiphys-io/tiphys/workflow/engine/facts"
 )
@@ -84,13 +82,8 @@ func TestLeaderGivesUpItsLeaseThoughARenewalLandsLate(t *testing.T) {
 
 // givesUp reports whether a write of the lease frees it.
 func givesUp(t *testing.T, request *http.Request) bool {
-	body, err := io.ReadAll(request.Body)
-	request.Body = io.NopCloser(bytes.NewReader(body))
 	var lease coordinationv1.Lease
-	if err == nil {
-		_, _, err = scheme.Codecs.UniversalDeserializer().Decode(body, nil, &lease)
-	}
-	if err != nil {
+	if err := decodeBody(request, &lease); err != nil {
 		t.Errorf("reading a write of the lease: %v", err)
 		return false
 	}

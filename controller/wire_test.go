@@ -14,6 +14,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/tiphys-io/tiphys/controller/internal/createguard"
@@ -116,14 +117,21 @@ func describe(request *http.Request) (*call, error) {
 	if c.kind != "POST pods" {
 		return c, nil
 	}
-	body, err := io.ReadAll(request.Body)
-	if err != nil {
-		return nil, err
-	}
-	request.Body, c.pod = io.NopCloser(bytes.NewReader(body)), &corev1.Pod{}
-	_, _, err = scheme.Codecs.UniversalDeserializer().Decode(body, nil, c.pod)
+	c.pod = &corev1.Pod{}
+	err := decodeBody(request, c.pod)
 	c.name = c.pod.Name
 	return c, err
+}
+
+// decodeBody leaves the request fit to be sent.
+func decodeBody(request *http.Request, into runtime.Object) error {
+	body, err := io.ReadAll(request.Body)
+	if err != nil {
+		return err
+	}
+	request.Body = io.NopCloser(bytes.NewReader(body))
+	_, _, err = scheme.Codecs.UniversalDeserializer().Decode(body, nil, into)
+	return err
 }
 
 // inject applies a fault to one kind of call. A nil fault heals it.
