@@ -146,6 +146,20 @@ func TestRunEndsIfItStartsSuspendedAndNobodyCanBeAsked(t *testing.T) {
 	inOrder(t, command(t, "", advice...).start().exits(0).stdout.String(), "| the ship is afloat")
 }
 
+func TestDurationThatExpandsToNothingWaitsForApproval(t *testing.T) {
+	t.Parallel()
+	const spec = `
+  arguments: {parameters: [{name: delay, value: ""}]}
+  templates:
+  - {name: main, steps: [[{name: gate, inline: {suspend: {duration: "{{workflow.parameters.delay}}"}}}]]}`
+	inOrder(t, runSpec(t, spec).start().exits(1).stderr.String(), "waits for approval at gate")
+	inOrder(t, runSpec(t, spec, "-p", "delay=1").start().exits(0).stdout.String(), "gate Succeeded")
+	_, end, ended := strings.Cut(runSpec(t, spec, "-p", "delay=1h", "--approve", "gate").start().exits(0).stdout.String(), "gate Succeeded")
+	if !ended || strings.Contains(end, "pausing") {
+		t.Errorf("an approved step still says that it pauses, or has not ended: %q", end)
+	}
+}
+
 func TestRunAsksOnATerminal(t *testing.T) {
 	t.Parallel()
 	p := newAuthor(t, map[string]string{"wf.yaml": manifestOf(`

@@ -53,6 +53,14 @@ func whyItWaits(s *site) {
   - {name: main, parallelism: 1, steps: [[{name: each, template: inner, withItems: [a, b]}]]}
   - {name: inner, steps: [[{name: nap, template: nap}]]}
   - {name: nap, suspend: {duration: 1h}}`)
+	s.create("name: computed", `
+  templates:
+  - name: main
+    steps: [[{name: nap, template: nap, withItems: ["5400", ""], arguments: {parameters: [{name: d, value: "{{item}}"}]}}]]
+  - name: nap
+    inputs: {parameters: [{name: d}]}
+    suspend: {duration: "{{inputs.parameters.d}}"}
+    synchronization: {mutexes: [{name: "berth{{inputs.parameters.d}}"}]}`)
 	s.create("name: backoff", `
   templates:
   - name: main
@@ -62,15 +70,17 @@ func whyItWaits(s *site) {
 	s.awaitStatus("step", "Waiting for")
 	s.awaitStatus("backoff", "Backoff for")
 	s.await("paused", workflow.Running)
+	s.awaitStatus("computed", "pausing for")
 
 	s.explains(map[string][]string{
-		"holder":  {`holder is suspended: low tide\x1b[2J.`, "for approval", "tiphys resume", "tiphys approve"},
-		"waiter":  {"waiter waits for the mutex helm, held by workflow holder (suspended: low tide"},
-		"step":    {"Step steer waits for the mutex helm, held by workflow holder"},
-		"held":    {"held was deleted", "the finalizer example.com/audit holds it"},
-		"foreign": {"No controller has picked foreign up", `instanceID is "other"`},
-		"paused":  {"Step each(0:a).nap pauses", "1h", "its parallelism is 1"},
-		"backoff": {"backs off for 1 hour", "exit code 1", "| becalmed\n"},
+		"holder":   {`holder is suspended: low tide\x1b[2J.`, "for approval", "tiphys resume", "tiphys approve"},
+		"waiter":   {"waiter waits for the mutex helm, held by workflow holder (suspended: low tide"},
+		"step":     {"Step steer waits for the mutex helm, held by workflow holder"},
+		"held":     {"held was deleted", "the finalizer example.com/audit holds it"},
+		"foreign":  {"No controller has picked foreign up", `instanceID is "other"`},
+		"paused":   {"Step each(0:a).nap pauses", "1h", "its parallelism is 1"},
+		"computed": {"Step nap(1:) has waited for approval", "Step nap(0:5400) pauses: the duration is 1 hour 30 minutes"},
+		"backoff":  {"backs off for 1 hour", "exit code 1", "| becalmed\n"},
 	})
 }
 

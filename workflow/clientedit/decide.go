@@ -1,13 +1,13 @@
 package clientedit
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/tiphys-io/tiphys/workflow"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 )
 
 // Waiting returns the Suspend nodes that have yet to end, by name.
@@ -56,7 +56,9 @@ func Decide(wf *workflow.Workflow, ids []string, edit NodeEdit, now time.Time) (
 			return nil, err
 		}
 		node.Phase = edit.Phase
-		node.Message = cmp.Or(edit.Message, node.Message)
+		if edit.Message != "" || reason.Pausing.Is(node.Message) {
+			node.Message = edit.Message
+		}
 		node.FinishedAt = storedTime(now)
 	}
 	return wf, nil

@@ -60,6 +60,8 @@ const (
 	RunsInPod Detailed = "running in pod "
 	// Backoff marks a Retry node between two attempts. The detail is how long it waits.
 	Backoff Detailed = "Backoff for "
+	// Pausing marks a Suspend node whose duration was computed, and was not empty. The detail is that duration.
+	Pausing Detailed = "pausing for "
 	// Evicted ends a step whose pod the cluster took away. The detail says how.
 	Evicted Detailed = "pod evicted"
 	// TooLarge ends a workflow for its size. The detail names the limit.

@@ -44,6 +44,7 @@ func TestDetailedReasonsKeepTheirStoredText(t *testing.T) {
 		{reason.Reused, "wf-123", "original pod: wf-123"},
 		{reason.RunsInPod, "wf-db-1", "running in pod wf-db-1"},
 		{reason.Backoff, "1 minute 30 seconds", "Backoff for 1 minute 30 seconds"},
+		{reason.Pausing, "5 minutes", "pausing for 5 minutes"},
 		{reason.Evicted, ": out of disk", "pod evicted: out of disk"},
 		{reason.TooLarge, "a limit", "the workflow is too large: a limit"},
 		{reason.Undelivered, "wait was too late", "the executor was not delivered: wait was too late"},

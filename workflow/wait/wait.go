@@ -3,6 +3,7 @@
 package wait
 
 import (
+	"strings"
 	"time"
 
 	"github.com/tiphys-io/tiphys/workflow"
@@ -76,9 +77,19 @@ func OfNode(wf *workflow.Workflow, node *workflow.Node) Cause {
 		return Timer
 	case node.Type != workflow.NodeSuspend || node.Phase != workflow.Running:
 		return 0
-	}
-	if t := wf.TemplateOf(node); t != nil && t.Suspend != nil && t.Suspend.Duration != "" {
+	case Pause(wf, node) != "":
 		return Timer
 	}
 	return Person
+}
+
+// Pause says how long a running Suspend node waits in all, or is "" if it waits for a person.
+func Pause(wf *workflow.Workflow, node *workflow.Node) string {
+	if computed, ok := reason.Pausing.Detail(node.Message); ok {
+		return computed
+	}
+	if t := wf.TemplateOf(node); t != nil && t.Suspend != nil && !strings.Contains(string(t.Suspend.Duration), "{{") {
+		return string(t.Suspend.Duration)
+	}
+	return ""
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/tiphys-io/tiphys/internal/cli/steps"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
+	"github.com/tiphys-io/tiphys/workflow/wait"
 )
 
 // maxApprovals is how many approve commands are suggested at once.
@@ -51,7 +52,7 @@ func (h Hints) Command(verb string, wf *workflow.Workflow, args ...string) strin
 // Approvals returns a command for each of the first few steps that wait for a person.
 func (h Hints) Approvals(wf *workflow.Workflow) (lines []string) {
 	for _, node := range clientedit.Waiting(wf) {
-		if len(lines) < maxApprovals && !steps.EndsByItself(wf, node) && wf.DeletionTimestamp == nil {
+		if len(lines) < maxApprovals && wait.Pause(wf, node) == "" && wf.DeletionTimestamp == nil {
 			lines = append(lines, "To approve: "+h.Approval(wf, node))
 		}
 	}

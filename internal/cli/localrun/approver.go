@@ -11,11 +11,11 @@ import (
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/cli/steer"
-	"github.com/tiphys-io/tiphys/internal/cli/steps"
 	"github.com/tiphys-io/tiphys/internal/cli/stub"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
 	"github.com/tiphys-io/tiphys/workflow/nodename"
+	"github.com/tiphys-io/tiphys/workflow/wait"
 )
 
 // An Approver ends a workflow's waits for a person: as the plan says, as they were ended in the earlier run, or by asking.
@@ -91,7 +91,7 @@ func (a *Approver) answer(ctx context.Context, wf *workflow.Workflow) error {
 		}
 		if decision != nil {
 			planned[decision] = append(planned[decision], node.ID)
-		} else if steps.SuspendDuration(wf, node) == "" {
+		} else if wait.Pause(wf, node) == "" {
 			open = append(open, node)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
+	utilwait "k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/tiphys-io/tiphys/internal/cli/display"
 	"github.com/tiphys-io/tiphys/internal/cli/hint"
@@ -18,6 +18,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/nodename"
 	"github.com/tiphys-io/tiphys/workflow/reason"
+	"github.com/tiphys-io/tiphys/workflow/wait"
 )
 
 // namesInStatus is how many of the running steps the status line names.
@@ -101,7 +102,7 @@ func (l *Lines) report(wf *workflow.Workflow, node *workflow.Node) {
 			l.CatchUp(workflow.PodName(&wf.ObjectMeta, node))
 		}
 		say(node.Phase, string(node.Phase)+" after "+cmp.Or(display.Elapsed(node.StartedAt, node.FinishedAt, time.Now()), "0s"))
-	case node.Type == workflow.NodeSuspend && !steps.EndsByItself(wf, node) && !l.NoHints:
+	case node.Type == workflow.NodeSuspend && wait.Pause(wf, node) == "" && !l.NoHints:
 		l.Console.Print(
 			l.Console.Mark(workflow.Pending)+" "+name+" is suspended. To approve it, run this in another shell:",
 			"    "+l.Hints.Approval(wf, node),
@@ -210,7 +211,7 @@ func (l *Lines) showStatus() {
 func redrawEverySecond(console *display.Console, draw func()) (stop func()) {
 	stopped := make(chan struct{})
 	var running sync.WaitGroup
-	running.Go(func() { wait.NonSlidingUntil(draw, time.Second, stopped) })
+	running.Go(func() { utilwait.NonSlidingUntil(draw, time.Second, stopped) })
 	return func() {
 		close(stopped)
 		running.Wait()

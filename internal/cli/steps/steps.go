@@ -140,20 +140,6 @@ func ShortName(wf *workflow.Workflow, node *workflow.Node) string {
 	return node.ID
 }
 
-// SuspendDuration returns the duration in a Suspend node's template, unexpanded, or "" if it waits for a person.
-func SuspendDuration(wf *workflow.Workflow, node *workflow.Node) string {
-	if t := wf.TemplateOf(node); t != nil && t.Suspend != nil {
-		return string(t.Suspend.Duration)
-	}
-	return ""
-}
-
-// EndsByItself reports whether a Suspend node is sure to have a duration. A tag may expand to none.
-func EndsByItself(wf *workflow.Workflow, node *workflow.Node) bool {
-	duration := SuspendDuration(wf, node)
-	return duration != "" && !strings.Contains(duration, "{{")
-}
-
 // HasOwnOutputs is false for a node that only passes on the outputs of those inside it.
 func HasOwnOutputs(node *workflow.Node) bool {
 	isLeaf := node.Type.HasPod() || node.Type == workflow.NodeSuspend || reason.IsReused(node)

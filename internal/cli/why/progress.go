@@ -18,6 +18,7 @@ import (
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
 	"github.com/tiphys-io/tiphys/workflow/reason"
+	"github.com/tiphys-io/tiphys/workflow/wait"
 )
 
 // describe explains the steps that are in one situation.
@@ -90,7 +91,7 @@ func (e *explanation) approval(nodes []*workflow.Node) {
 
 func (e *explanation) pause(nodes []*workflow.Node) {
 	e.say(nodes[0], "%s: the duration is %s, and %s has passed",
-		e.subject(nodes, "pauses", "pause"), steps.SuspendDuration(e.wf, nodes[0]), e.since(nodes[0].StartedAt.Time))
+		e.subject(nodes, "pauses", "pause"), wait.Pause(e.wf, nodes[0]), e.since(nodes[0].StartedAt.Time))
 }
 
 func (e *explanation) locked(ctx context.Context, nodes []*workflow.Node) {

@@ -10,10 +10,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tiphys-io/tiphys/internal/cli/manifestfile"
-	"github.com/tiphys-io/tiphys/internal/cli/steps"
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/clientedit"
 	"github.com/tiphys-io/tiphys/workflow/engine"
+	"github.com/tiphys-io/tiphys/workflow/wait"
 )
 
 // An Action is what a person does to the whole workflow, some time after its creation.
@@ -68,7 +68,7 @@ func (w *world) act(action Action) {
 func (w *world) awaitDecision(work *Work) {
 	decision := w.Approvals.For(w.in.Workflow, work.Node)
 	if decision == nil {
-		if !steps.EndsByItself(w.in.Workflow, work.Node) && work.Phase == workflow.Running {
+		if wait.Pause(w.in.Workflow, work.Node) == "" && work.Phase == workflow.Running {
 			w.note(fmt.Sprintf("nobody approved step %[1]s; to do so, write %[1]s: approve under approvals", work.ShortName()))
 		}
 		return

@@ -3,12 +3,14 @@ package walk
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/tiphys-io/tiphys/workflow"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/graph"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/scope"
 	"github.com/tiphys-io/tiphys/workflow/engine/internal/state"
 	"github.com/tiphys-io/tiphys/workflow/internal/tmpl"
+	"github.com/tiphys-io/tiphys/workflow/reason"
 	"github.com/tiphys-io/tiphys/workflow/wait"
 )
 
@@ -29,17 +31,25 @@ func suspend(e *execution) (wait.For, error) {
 	if err := declareOutputs(e); err != nil {
 		return wait.For{}, err
 	}
-	if e.Template.Suspend.Duration == "" {
+	written := string(e.Template.Suspend.Duration)
+	text, err := tmpl.Expand(written, e.Invocation)
+	var duration time.Duration
+	if err == nil && text != "" {
+		duration, err = tmpl.Duration(text)
+	}
+	switch until := e.Node.StartedAt.Add(duration); {
+	case err != nil && !errors.Is(err, tmpl.ErrNegative): // a wait that was computed may be over already
+		return wait.For{}, fmt.Errorf("suspend.duration: %w", err)
+	case text == "":
 		return wait.On(wait.Person), nil
-	}
-	duration, err := scope.Duration("suspend.duration", e.Template.Suspend.Duration, e.Invocation)
-	if err != nil && !errors.Is(err, tmpl.ErrNegative) { // a wait that was computed may be over already
-		return wait.For{}, err
-	}
-	if until := e.Node.StartedAt.Add(duration); !e.w.Workflow.Reached(until) {
+	case e.w.Workflow.Reached(until):
+		return wait.For{}, resume(e)
+	default:
+		if text != written && e.Node.Message == "" { // clients cannot expand it
+			e.w.Workflow.Nodes.Edit(e.Node.ID).Message = reason.Pausing.Message(reason.InWords(duration))
+		}
 		return wait.Until(until), nil
 	}
-	return wait.For{}, resume(e)
 }
 
 // declareOutputs puts the outputs on the node before they have values, which is where clients look for what to supply.

@@ -24,6 +24,8 @@ func TestHandlersReturnWhatTheyWaitFor(t *testing.T) {
 		"steps: [[{name: a, inline: {" + pod + "}}, {name: b, inline: {suspend: {}}}]]":                  wait.On(wait.Pod | wait.Person),
 		"dag: {tasks: [{name: a, inline: {suspend: {}}}, {name: b, depends: a, inline: {" + pod + "}}]}": wait.On(wait.Person),
 		"suspend: {duration: '0'}": {},
+		"inputs: {parameters: [{name: d, value: ''}]}, suspend: {duration: '{{inputs.parameters.d}}'}": wait.On(wait.Person),
+		"inputs: {parameters: [{name: d, value: 1m}]}, suspend: {duration: '{{inputs.parameters.d}}'}": wait.Until(inAMinute),
 	} {
 		s := statetest.New(t, "spec: {entrypoint: main, templates: [{name: main, "+body+"}]}\nstatus: {phase: Running}")
 		s.Facts.Grants = map[string]facts.Grant{"wf": {Lock: "ns/Mutex/m"}}
