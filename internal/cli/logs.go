@@ -236,7 +236,7 @@ func (r *logReader) chosen(pod *corev1.Pod, container string) bool {
 
 func (r *logReader) print(ctx context.Context, pod *corev1.Pod, container string) {
 	r.printFrom(ctx, pod, container, r.begun[pod.UID], func(opts corev1.PodLogOptions, line func(string)) error {
-		return steplog.ReadPod(ctx, r.pods, pod, opts, line)
+		return r.output.Read(ctx, pod, opts, line)
 	})
 }
 

@@ -128,6 +128,7 @@ func TestCommandsOnACluster(t *testing.T) {
 		"stop-and-terminate":     stopAndTerminate,
 		"logs-of-steps":          logsOfSteps,
 		"logs-of-failed-init":    logsOfAFailedInit,
+		"logs-that-are-cut":      logsThatAreCut,
 		"long-loop":              longLoop,
 		"offloaded-nodes":        offloadedNodes,
 		"why-it-waits":           whyItWaits,

@@ -18,16 +18,18 @@ func FollowOutput(pods corev1client.PodInterface, wf *workflow.Workflow, console
 		node, _ := wf.Status.Nodes.Find(wf.Name, pod.Annotations[workflow.AnnotationNodeName])
 		return steplog.InCurrentRun(pod, wf) && (node == nil || !node.Phase.Settled())
 	}
-	return steplog.NewFollower(pods, wf, wanted, func(ctx context.Context, pod *corev1.Pod, container string) {
+	var follower *steplog.Follower
+	follower = steplog.NewFollower(pods, wf, wanted, func(ctx context.Context, pod *corev1.Pod, container string) {
 		name := ContainerName(wf, pod, container)
 		prefix := "  " + console.Step(name+" |") + " "
-		err := steplog.ReadPod(ctx, pods, pod, corev1.PodLogOptions{Container: container, Follow: true}, func(line string) {
+		err := follower.Read(ctx, pod, corev1.PodLogOptions{Container: container, Follow: true}, func(line string) {
 			console.Print(prefix + display.Clean(line))
 		})
 		if err != nil && ctx.Err() == nil && !errors.Is(err, steplog.ErrNotStarted) && !errors.Is(err, steplog.ErrGone) {
 			console.Print(console.Mark(workflow.Error) + " " + name + ": some output is missing: " + display.Clean(err.Error()))
 		}
 	})
+	return follower
 }
 
 // ContainerName names a container by its step. The result is escaped.

@@ -33,6 +33,13 @@ type Follower struct {
 	mu      sync.Mutex
 	printed map[containerID]chan struct{} // closed at the end of the log
 	ended   map[string][]chan struct{}    // by pod name, once the pod has finished
+	lives   map[containerID]life
+}
+
+// A life ends with its container. The cause is ErrGone if the pod was deleted first.
+type life struct {
+	ctx context.Context
+	end context.CancelCauseFunc
 }
 
 type containerID struct {
@@ -48,6 +55,7 @@ func NewFollower(pods corev1client.PodInterface, wf *workflow.Workflow,
 		pods: pods, selector: workflow.LabelWorkflow + "=" + wf.Name, wanted: wanted, print: printLog,
 		printed: map[containerID]chan struct{}{},
 		ended:   map[string][]chan struct{}{},
+		lives:   map[containerID]life{},
 	}
 }
 
@@ -58,9 +66,15 @@ func (f *Follower) Run(ctx context.Context) {
 		f.retain(ctx, obj.(*corev1.Pod))
 		onPod(obj)
 	}
+	onDelete := func(obj any) {
+		if last, missed := obj.(cache.DeletedFinalStateUnknown); missed {
+			obj = last.Obj
+		}
+		f.deleted(obj.(*corev1.Pod))
+	}
 	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 		ObjectType: &corev1.Pod{},
-		Handler:    cache.ResourceEventHandlerFuncs{AddFunc: onNewPod, UpdateFunc: func(_, obj any) { onPod(obj) }},
+		Handler:    cache.ResourceEventHandlerFuncs{AddFunc: onNewPod, UpdateFunc: func(_, obj any) { onPod(obj) }, DeleteFunc: onDelete},
 		ListerWatcher: &cache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
 				opts.LabelSelector = f.selector
@@ -145,6 +159,7 @@ func awaitAll(events []chan struct{}) {
 func (f *Follower) follow(ctx context.Context, pod *corev1.Pod) (finished []chan struct{}) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	podFinished := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 	for _, status := range StartedContainers(pod) {
 		if !f.wanted(pod, status.Name) {
 			continue
@@ -154,18 +169,39 @@ func (f *Follower) follow(ctx context.Context, pod *corev1.Pod) (finished []chan
 			done := make(chan struct{})
 			earlier := slices.Clone(finished)
 			f.printed[id] = done
+			alive, end := context.WithCancelCause(context.Background())
+			f.lives[id] = life{alive, end}
 			go func() {
 				defer close(done)
 				awaitAll(earlier)
 				f.print(ctx, pod, status.Name)
 			}()
 		}
+		if status.State.Terminated != nil || podFinished { // a lost node leaves its containers running
+			f.lives[id].end(nil)
+		}
 		if status.State.Terminated != nil {
 			finished = append(finished, f.printed[id])
 		}
 	}
-	if phase := pod.Status.Phase; phase == corev1.PodSucceeded || phase == corev1.PodFailed {
+	if podFinished {
 		f.ended[pod.Name] = finished
 	}
 	return finished
+}
+
+func (f *Follower) deleted(pod *corev1.Pod) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		if life, followed := f.lives[containerID{pod.UID, container.Name}]; followed {
+			life.end(ErrGone)
+		}
+	}
+}
+
+func (f *Follower) lifeOf(id containerID) context.Context {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.lives[id].ctx
 }

@@ -117,7 +117,7 @@ func scan(log io.Reader, line func(string)) error {
 	lines := bufio.NewScanner(log)
 	lines.Buffer(nil, maxLine)
 	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
-		return bufio.ScanLines(data, atEOF || len(data) >= maxLine)
+		return bufio.ScanLines(data, atEOF && lines.Err() == nil || len(data) >= maxLine) // half a line is left for the next stream
 	})
 	for lines.Scan() {
 		line(lines.Text())
