@@ -229,7 +229,7 @@ func TestAFaultThatNeverHappenedFailsTheRun(t *testing.T) {
 
 func TestChurnTellsALeakFromAWarmUp(t *testing.T) {
 	for want, at := range map[string]func(n float64) sample{
-		"":                    func(n float64) sample { return sample{heap: 1e6 * min(n, samplesPerPart), rss: 5e7, goroutines: 200} },
+		"":                    func(n float64) sample { return sample{heap: 1e6 * min(n, 3*samplesPerPart), rss: 5e7, goroutines: 200} },
 		"live heap, MB: grew": func(n float64) sample { return sample{heap: 1e7 + 1e4*n, rss: 5e7, goroutines: 200} },
 		"RSS, MB: grew":       func(n float64) sample { return sample{heap: 1e7, rss: 5e7 + 1e5*n, goroutines: 200} },
 		"goroutines: grew":    func(n float64) sample { return sample{heap: 1e7, rss: 5e7, goroutines: 200 + n/10} },

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// A run has six parts. The first fills the bounded caches, and the last is compared with the second.
+	// A run has six parts. The first fills the bounded caches, and the last is compared with an earlier one.
 	churnParts, samplesPerPart = 6, 20
 	churnTTL                   = 5
 )
@@ -30,15 +30,17 @@ type Churn struct {
 // sample is what the controller uses at one moment, just after a garbage collection.
 type sample struct{ heap, rss, goroutines float64 }
 
-// gauges are what must stay flat, each with the share by which its median may rise.
+// gauges are what must stay flat, each with the part that it is compared with, and the share by which its median may rise.
 var gauges = []struct {
 	name      string
 	read      func(sample) float64
+	since     int
 	tolerance float64
 }{
-	{"live heap, MB", func(s sample) float64 { return s.heap / 1e6 }, 0.05},
-	{"RSS, MB", func(s sample) float64 { return s.rss / 1e6 }, 0.10},
-	{"goroutines", func(s sample) float64 { return s.goroutines }, 0.02},
+	// The maps of client-go's three event caches grow once more after they are full, which at the default rate is in part 3.
+	{"live heap, MB", func(s sample) float64 { return s.heap / 1e6 }, 4, 0.025},
+	{"RSS, MB", func(s sample) float64 { return s.rss / 1e6 }, 2, 0.10},
+	{"goroutines", func(s sample) float64 { return s.goroutines }, 2, 0.02},
 }
 
 func (w *world) churn(ctx context.Context) (err error) {
@@ -128,10 +130,10 @@ func takeSample(ctx context.Context, controller *rig.Controller) (_ sample, prof
 	return s, profile, nil
 }
 
-// flatness compares the medians of the second part of a run and of the last.
+// flatness compares the medians of an earlier part of a run and of the last.
 func flatness(samples []sample) (table string, err error) {
 	part := len(samples) / churnParts
-	table = fmt.Sprintf("%-16s %14s %14s %8s %8s\n", "Median", "second sixth", "last sixth", "change", "allowed")
+	table = fmt.Sprintf("%-16s %8s %10s %12s %8s %8s\n", "Median", "sixth", "then", "last sixth", "change", "allowed")
 	for _, gauge := range gauges {
 		median := func(samples []sample) float64 {
 			values := make([]float64, len(samples))
@@ -140,9 +142,10 @@ func flatness(samples []sample) (table string, err error) {
 			}
 			return report.Percentile(values, 50)
 		}
-		early, late := median(samples[part:2*part]), median(samples[len(samples)-part:])
+		early, late := median(samples[(gauge.since-1)*part:gauge.since*part]), median(samples[len(samples)-part:])
 		change := late/early - 1
-		table += fmt.Sprintf("%-16s %14.2f %14.2f %+7.1f%% %+7.0f%%\n", gauge.name, early, late, 100*change, 100*gauge.tolerance)
+		table += fmt.Sprintf("%-16s %8d %10.2f %12.2f %+7.1f%% %+7.1f%%\n",
+			gauge.name, gauge.since, early, late, 100*change, 100*gauge.tolerance)
 		if early == 0 {
 			err = errors.Join(err, fmt.Errorf("%s: the controller reports none", gauge.name))
 		} else if change > gauge.tolerance {
