@@ -3,7 +3,6 @@ package steplog
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -30,16 +29,17 @@ type Follower struct {
 	wanted   func(pod *corev1.Pod, container string) bool
 	print    func(ctx context.Context, pod *corev1.Pod, container string)
 
-	mu      sync.Mutex
-	printed map[containerID]chan struct{} // closed at the end of the log
-	ended   map[string][]chan struct{}    // by pod name, once the pod has finished
-	lives   map[containerID]life
+	mu    sync.Mutex
+	logs  map[containerID]*followed
+	ended map[string][]chan struct{} // by pod name, once the pod has finished
 }
 
-// A life ends with its container. The cause is ErrGone if the pod was deleted first.
-type life struct {
-	ctx context.Context
-	end context.CancelCauseFunc
+// followed is the log of one container.
+type followed struct {
+	printed chan struct{} // closed at the end of the log
+	// life ends with the container. The cause is ErrGone if the pod was deleted first.
+	life context.Context
+	end  context.CancelCauseFunc
 }
 
 type containerID struct {
@@ -53,9 +53,8 @@ func NewFollower(pods corev1client.PodInterface, wf *workflow.Workflow,
 ) *Follower {
 	return &Follower{
 		pods: pods, selector: workflow.LabelWorkflow + "=" + wf.Name, wanted: wanted, print: printLog,
-		printed: map[containerID]chan struct{}{},
-		ended:   map[string][]chan struct{}{},
-		lives:   map[containerID]life{},
+		logs:  map[containerID]*followed{},
+		ended: map[string][]chan struct{}{},
 	}
 }
 
@@ -132,7 +131,10 @@ func (f *Follower) Finish(ctx context.Context) error {
 		f.Add(ctx, &pods.Items[i])
 	}
 	f.mu.Lock()
-	logs := slices.Collect(maps.Values(f.printed)) // Those of deleted pods are among them.
+	var logs []chan struct{}
+	for _, log := range f.logs { // Those of deleted pods are among them.
+		logs = append(logs, log.printed)
+	}
 	f.mu.Unlock()
 	if f.Retain != nil { // A throwaway cluster has stopped every container by now.
 		awaitAll(logs)
@@ -165,23 +167,23 @@ func (f *Follower) follow(ctx context.Context, pod *corev1.Pod) (finished []chan
 			continue
 		}
 		id := containerID{pod.UID, status.Name}
-		if f.printed[id] == nil {
-			done := make(chan struct{})
+		log := f.logs[id]
+		if log == nil {
+			life, end := context.WithCancelCause(context.Background())
+			log = &followed{printed: make(chan struct{}), life: life, end: end}
+			f.logs[id] = log
 			earlier := slices.Clone(finished)
-			f.printed[id] = done
-			alive, end := context.WithCancelCause(context.Background())
-			f.lives[id] = life{alive, end}
 			go func() {
-				defer close(done)
+				defer close(log.printed)
 				awaitAll(earlier)
 				f.print(ctx, pod, status.Name)
 			}()
 		}
 		if status.State.Terminated != nil || podFinished { // a lost node leaves its containers running
-			f.lives[id].end(nil)
+			log.end(nil)
 		}
 		if status.State.Terminated != nil {
-			finished = append(finished, f.printed[id])
+			finished = append(finished, log.printed)
 		}
 	}
 	if podFinished {
@@ -194,8 +196,8 @@ func (f *Follower) deleted(pod *corev1.Pod) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		if life, followed := f.lives[containerID{pod.UID, container.Name}]; followed {
-			life.end(ErrGone)
+		if log := f.logs[containerID{pod.UID, container.Name}]; log != nil {
+			log.end(ErrGone)
 		}
 	}
 }
@@ -203,5 +205,5 @@ func (f *Follower) deleted(pod *corev1.Pod) {
 func (f *Follower) lifeOf(id containerID) context.Context {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.lives[id].ctx
+	return f.logs[id].life
 }
